@@ -1,0 +1,148 @@
+#include "common/folder.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+
+namespace gpuform {
+
+namespace fs = std::filesystem;
+
+std::string Parent(std::string_view path) {
+  const size_t slash = path.rfind('/');
+  if (slash == std::string_view::npos) return ".";
+  return std::string(path.substr(0, std::max<size_t>(slash, 1)));
+}
+
+std::string BaseName(std::string_view path) {
+  return std::string(path.substr(path.rfind('/') + 1));
+}
+
+bool StaysInside(std::string_view path) {
+  const Strings parts = Split(path, "/\n");
+  return !parts.empty() && Join(parts, "/") == path && Printable(path) == path &&
+         !Contains(parts, "..") && !Contains(parts, ".");
+}
+
+bool Exists(const std::string& path) {
+  struct stat info{};
+  return lstat(path.c_str(), &info) == 0;
+}
+
+bool IsFolder(const std::string& path) {
+  std::error_code error;
+  return fs::is_directory(path, error);
+}
+
+std::optional<uint64_t> FileSize(const std::string& path) {
+  std::error_code error;
+  const uint64_t size = fs::file_size(path, error);
+  return error ? std::nullopt : std::optional(size);
+}
+
+std::optional<std::string> ReadLink(const std::string& path) {
+  std::error_code error;
+  const fs::path target = fs::read_symlink(path, error);
+  return error ? std::nullopt : std::optional(target.string());
+}
+
+std::optional<std::string> RealPath(const std::string& path) {
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  return error ? std::nullopt : std::optional(real.string());
+}
+
+StatusOr<Strings> ListFolder(const std::string& path) {
+  Strings names;
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) return ErrnoError(error.value(), "cannot list " + path);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Strings Glob(const std::string& pattern) {
+  glob_t found{};
+  Strings paths;
+  if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found) == 0) {
+    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  }
+  globfree(&found);
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+Status MakeFolders(const std::string& path, mode_t mode) {
+  if (IsFolder(path)) return OkStatus();
+  if (Parent(path) != path) RETURN_IF_ERROR(MakeFolders(Parent(path)));
+  if (mkdir(path.c_str(), mode) != 0) {
+    const int number = errno;
+    if (!IsFolder(path)) return ErrnoError(number, "cannot make the folder " + path);
+  }
+  return SyncFolder(Parent(path));
+}
+
+Status RemoveTree(const std::string& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (error) return ErrnoError(error.value(), "cannot remove " + path);
+  return OkStatus();
+}
+
+Status SyncFolder(const std::string& path) {
+  ASSIGN_OR_RETURN(const Fd fd, OpenFile(path, O_RDONLY | O_DIRECTORY));
+  if (fsync(fd.get()) != 0) return SystemError("cannot sync {}", path);
+  return OkStatus();
+}
+
+Status Rename(const std::string& from, const std::string& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) {
+    return SystemError("cannot rename {} to {}", from, to);
+  }
+  return SyncFolder(Parent(to));
+}
+
+StatusOr<Fd> OpenParentInside(const std::string& root, const std::string& path) {
+  if (!StaysInside(path)) return Corrupt("'{}' leads out of its folder", Printable(path));
+  ASSIGN_OR_RETURN(Fd folder, OpenFile(root, O_RDONLY | O_DIRECTORY));
+  Strings parts = Split(path, "/");
+  parts.pop_back();
+  for (const std::string& part : parts) {
+    const bool made = mkdirat(folder.get(), part.c_str(), 0755) == 0;
+    if (!made && errno != EEXIST) return SystemError("cannot make a folder for {}/{}", root, path);
+    Fd next(openat(folder.get(), part.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    if (!next.valid()) {
+      if (errno != ENOTDIR && errno != ELOOP) return SystemError("cannot open {}/{}", root, path);
+      return Corrupt("'{}' would be written through '{}', which is not a folder", path, part);
+    }
+    folder = std::move(next);
+  }
+  return folder;
+}
+
+Status MakeLinkInside(const std::string& root, const std::string& path, const std::string& target) {
+  ASSIGN_OR_RETURN(const Fd folder, OpenParentInside(root, path));
+  if (symlinkat(target.c_str(), folder.get(), BaseName(path).c_str()) == 0) return OkStatus();
+  const int number = errno;
+  if (number == EEXIST && ReadLink(root + "/" + path) == target) return OkStatus();
+  return ErrnoError(number, Format("cannot make the link {}/{}", root, path));
+}
+
+StatusOr<ScratchFolder> ScratchFolder::Create(const std::string& parent) {
+  std::string path = parent + "/gpuform-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) return SystemError("cannot make a folder in {}", parent);
+  return ScratchFolder(path);
+}
+
+ScratchFolder::~ScratchFolder() {
+  if (!path_.empty()) RemoveTree(path_).IgnoreError();
+}
+
+}  // namespace gpuform

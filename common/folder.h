@@ -1,0 +1,60 @@
+// Paths and folders. Errors name the path.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/file.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace gpuform {
+
+// "." for a bare name.
+std::string Parent(std::string_view path);
+std::string BaseName(std::string_view path);
+// Whether `path` is relative, and has no empty, "." or ".." part and no control character.
+bool StaysInside(std::string_view path);
+
+// True for a dangling link too.
+bool Exists(const std::string& path);
+// These two follow links.
+bool IsFolder(const std::string& path);
+std::optional<uint64_t> FileSize(const std::string& path);
+std::optional<std::string> ReadLink(const std::string& path);
+std::optional<std::string> RealPath(const std::string& path);
+// Sorted names.
+StatusOr<Strings> ListFolder(const std::string& path);
+// Sorted paths that match a shell pattern.
+Strings Glob(const std::string& pattern);
+
+// `mode` is for the last folder; missing parents get 0755.
+Status MakeFolders(const std::string& path, mode_t mode = 0755);
+// Never follows a link. Succeeds where there is nothing.
+Status RemoveTree(const std::string& path);
+Status SyncFolder(const std::string& path);
+// After success the new name survives a power cut.
+Status Rename(const std::string& from, const std::string& to);
+
+// Opens the folder that holds `root`/`path`, making what is missing. It follows no link below
+// `root`, so whatever is made through the result lies inside `root`.
+StatusOr<Fd> OpenParentInside(const std::string& root, const std::string& path);
+// Makes `root`/`path` a link in the same way. Succeeds if that very link is there already.
+Status MakeLinkInside(const std::string& root, const std::string& path, const std::string& target);
+
+// A private folder that is removed with this object.
+class ScratchFolder {
+ public:
+  static StatusOr<ScratchFolder> Create(const std::string& parent);
+  ScratchFolder(ScratchFolder&& other) noexcept : path_(std::exchange(other.path_, "")) {}
+  ScratchFolder& operator=(ScratchFolder&&) = delete;
+  ~ScratchFolder();
+  const std::string& path() const { return path_; }
+
+ private:
+  explicit ScratchFolder(std::string path) : path_(std::move(path)) {}
+  std::string path_;
+};
+
+}  // namespace gpuform

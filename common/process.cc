@@ -1,0 +1,160 @@
+#include "common/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+constexpr size_t kMostOutput = size_t{16} << 20;
+
+std::vector<char*> Pointers(const Strings& strings) {
+  std::vector<char*> pointers;
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+struct Pipe {
+  Fd reader;
+  Fd writer;
+};
+
+StatusOr<Pipe> MakePipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot make a pipe");
+  return Pipe{Fd(ends[0]), Fd(ends[1])};
+}
+
+bool HasEnded(pid_t child) {
+  siginfo_t info{};
+  return waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+// Collects the child's output until it ends. False if the deadline came first.
+bool Collect(pid_t child, std::array<pollfd, 2> pipes, std::chrono::seconds deadline,
+             Completion& completion) {
+  const auto end = std::chrono::steady_clock::now() + deadline;
+  std::array<char, 16384> buffer{};
+  while (std::chrono::steady_clock::now() < end) {
+    // A daemon that the child started may hold the pipes open for ever.
+    const bool ended = HasEnded(child);
+    const bool open = pipes[0].fd >= 0 || pipes[1].fd >= 0;
+    const int ready = poll(pipes.data(), pipes.size(), ended ? 0 : open ? 100 : 1);
+    if (ready == 0 && ended) return true;
+    for (size_t i = 0; ready > 0 && i < pipes.size(); ++i) {
+      if (pipes[i].revents == 0) continue;
+      const ssize_t got = TEMP_FAILURE_RETRY(read(pipes[i].fd, buffer.data(), buffer.size()));
+      std::string& text = i == 0 ? completion.output : completion.errors;
+      if (got <= 0) pipes[i].fd = -1;
+      if (got > 0 && text.size() < kMostOutput) text.append(buffer.data(), got);
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+StatusOr<pid_t> Spawn(const Command& command, int input, int output, int errors) {
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawnattr_init(&attributes);
+  const absl::Cleanup destroy = [&] {
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+  };
+  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
+  posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+  sigset_t signals;
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           static_cast<int16_t>(POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK |
+                                                (command.own_session ? POSIX_SPAWN_SETSID : 0)));
+  pid_t child = 0;
+  const int error =
+      posix_spawn(&child, command.arguments.front().c_str(), &actions, &attributes,
+                  Pointers(command.arguments).data(), Pointers(command.environment).data());
+  if (error != 0) return ErrnoError(error, "cannot run " + command.arguments.front());
+  return child;
+}
+
+int Wait(pid_t child) {
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return -1;
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+StatusOr<Completion> Run(const Command& command) {
+  const Fd input(memfd_create("input", MFD_CLOEXEC));
+  if (!input.valid()) return SystemError("cannot prepare a program's input");
+  RETURN_IF_ERROR(WriteAll(input.get(), command.input, "a program's input"));
+  lseek(input.get(), 0, SEEK_SET);
+  ASSIGN_OR_RETURN(Pipe output, MakePipe());
+  ASSIGN_OR_RETURN(Pipe errors, MakePipe());
+  ASSIGN_OR_RETURN(const pid_t child,
+                   Spawn(command, input.get(), output.writer.get(), errors.writer.get()));
+  output.writer = Fd();
+  errors.writer = Fd();
+
+  Completion completion;
+  const bool in_time =
+      Collect(child, {{{output.reader.get(), POLLIN, 0}, {errors.reader.get(), POLLIN, 0}}},
+              command.deadline, completion);
+  if (!in_time) kill(command.own_session ? -child : child, SIGKILL);
+  completion.exit_status = Wait(child);
+  if (in_time) return completion;
+  return absl::DeadlineExceededError(
+      Format("{} did not finish within {} s", command.arguments.front(), command.deadline.count()));
+}
+
+StatusOr<std::string> RunOrFail(const Command& command) {
+  ASSIGN_OR_RETURN(Completion completion, Run(command));
+  if (completion.exit_status == 0) return std::move(completion.output);
+  const std::string_view complaint =
+      Trim(completion.errors.empty() ? completion.output : completion.errors);
+  return Failed("{} exited with status {}: {}", command.arguments.front(), completion.exit_status,
+                Printable(complaint.substr(complaint.size() > 2000 ? complaint.size() - 2000 : 0)));
+}
+
+StatusOr<std::string> FindProgram(const std::string& name, std::string_view folders) {
+  for (const std::string& folder : Split(folders, ":")) {
+    const std::string path = folder + "/" + name;
+    if (access(path.c_str(), X_OK) == 0 && !IsFolder(path)) return path;
+  }
+  return NotFound("there is no program '{}' in {}", name, folders);
+}
+
+Strings CleanEnvironment() { return {Format("PATH={}", kSystemPath), "LC_ALL=C"}; }
+
+Strings InheritedEnvironment() {
+  Strings variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    variables.emplace_back(*variable);
+  }
+  return variables;
+}
+
+std::string OwnProgram() {
+  // It still works after an upgrade replaced the file, but a chroot may have no /proc.
+  if (Exists("/proc/self/exe")) return "/proc/self/exe";
+  return reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace gpuform

@@ -1,0 +1,55 @@
+#include "common/status.h"
+
+#include <system_error>
+
+#include "absl/strings/cord.h"
+
+namespace gpuform {
+namespace {
+
+constexpr char kIdKey[] = "gpuform/id";
+constexpr char kFixKey[] = "gpuform/fix";
+
+std::string Payload(const Status& status, const char* key) {
+  return std::string(status.GetPayload(key).value_or(absl::Cord()));
+}
+
+}  // namespace
+
+Error&& Error::Id(std::string_view id) && {
+  status_.SetPayload(kIdKey, absl::Cord(std::string(id)));
+  return std::move(*this);
+}
+
+void Error::SetFix(const std::string& fix) { status_.SetPayload(kFixKey, absl::Cord(fix)); }
+
+Error&& Error::In(std::string_view context) && {
+  Status wider(status_.code(), Format("{}: {}", context, MessageOf(status_)));
+  status_.ForEachPayload(
+      [&](absl::string_view key, const absl::Cord& value) { wider.SetPayload(key, value); });
+  status_ = wider;
+  return std::move(*this);
+}
+
+Error ErrnoError(int number, const std::string& action) {
+  const std::string message = Format("{}: {}", action, std::generic_category().message(number));
+  switch (number) {
+    case ENOENT:
+      return NotFound("{}", message);
+    case ENOSPC:
+    case EDQUOT:
+      return Refused("{}", message).Id("disk.full").Fix("Free some space there and try again.");
+    case EROFS:
+      return Refused("{}", message).Fix("Mount that file system read-write and try again.");
+    case EACCES:
+      return {absl::StatusCode::kPermissionDenied, message};
+    default:
+      return Failed("{}", message);
+  }
+}
+
+std::string MessageOf(const Status& status) { return std::string(status.message()); }
+std::string IdOf(const Status& status) { return Payload(status, kIdKey); }
+std::string FixOf(const Status& status) { return Payload(status, kFixKey); }
+
+}  // namespace gpuform

@@ -1,0 +1,194 @@
+#include "common/unpack.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <map>
+#include <memory>
+
+#include "common/elf.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+constexpr uint64_t kMostBytes = uint64_t{32} << 30;
+constexpr int kMostFiles = 200000;
+
+Error Escapes(std::string_view what) {
+  return Corrupt("{} leads out of the archive's folder", Printable(what))
+      .Id("artifact.unsafe")
+      .Fix("NVIDIA's archives never do this. Do not use this copy: check the mirror or index.");
+}
+
+// Climbing is allowed only at the start: after a name, which may itself be a link, ".." could
+// lead anywhere.
+bool LinkStaysInside(const std::string& path, const std::string& target) {
+  if (target.empty() || target.starts_with('/') || Printable(target) != target) return false;
+  size_t depth = Split(path, "/").size() - 1;
+  for (const std::string& part : Split(target, "/")) {
+    if (part == ".") continue;
+    if (part == ".." && depth == 0) return false;
+    depth = part == ".." ? depth - 1 : 0;
+  }
+  return true;
+}
+
+// Where a member belongs in the toolkit. Empty for one that is only packaging.
+StatusOr<std::string> Destination(const char* member, const v1::Artifact& artifact) {
+  if (member == nullptr) return Corrupt("a member's name cannot be read");
+  Strings parts = Split(member, "/");
+  std::erase(parts, ".");
+  if (parts.empty()) return "";
+  if (member[0] == '/' || !StaysInside(Join(parts, "/"))) return Escapes(Format("'{}'", member));
+
+  const std::string name = parts.back();
+  const std::string documents = Format("share/doc/{}/{}", artifact.component(), name);
+  if (artifact.format() == v1::Artifact::WHEEL) {
+    if (parts[0].ends_with(".dist-info"))
+      return Lower(name).starts_with("license") ? documents : "";
+    if (parts.size() < 4 || parts[0] != "nvidia" || parts[2] == ".metadata" ||
+        name == "__init__.py") {
+      return "";
+    }
+    parts.erase(parts.begin());
+  }
+  parts.erase(parts.begin());
+  if (parts.empty() || parts == Strings{"lib64"}) return "";
+  if (parts[0] == "lib64") parts[0] = "lib";
+  // Every archive has a LICENSE at its top.
+  return parts.size() == 1 ? documents : Join(parts, "/");
+}
+
+class Unpacker {
+ public:
+  Unpacker(const v1::Artifact& artifact, const std::string& root)
+      : artifact_(artifact), root_(root) {}
+
+  StatusOr<v1::Contents> Run(const std::string& path) {
+    ASSIGN_OR_RETURN(const Fd fd, OpenRegularFile(path));
+    contents_.set_archive_size(FileSize(path).value_or(0));
+    if (artifact_.format() == v1::Artifact::WHEEL) {
+      archive_read_support_format_zip_seekable(reader_.get());
+    } else {
+      archive_read_support_format_tar(reader_.get());
+      archive_read_support_filter_xz(reader_.get());
+      archive_read_support_filter_gzip(reader_.get());
+    }
+    if (archive_read_open_fd(reader_.get(), fd.get(), 1 << 16) != ARCHIVE_OK) return Unreadable();
+    for (archive_entry* entry = nullptr;;) {
+      const int result = archive_read_next_header(reader_.get(), &entry);
+      if (result == ARCHIVE_EOF) break;
+      if (result < ARCHIVE_WARN) return Unreadable();
+      RETURN_IF_ERROR(Member(entry));
+    }
+    if (contents_.files().empty()) return Corrupt("it holds no files of a CUDA toolkit");
+    return std::move(contents_);
+  }
+
+ private:
+  Error Unreadable() {
+    const char* reason = archive_error_string(reader_.get());
+    return Corrupt("the archive is damaged: {}", reason == nullptr ? "it ends early" : reason);
+  }
+
+  Status Member(archive_entry* entry) {
+    ASSIGN_OR_RETURN(const std::string path, Destination(archive_entry_pathname(entry), artifact_));
+    const mode_t type = archive_entry_filetype(entry);
+    const char* link = archive_entry_symlink(entry);
+    if (link != nullptr) {
+      // Judged where the archive puts it as well, since a moved or dropped link is no less a sign.
+      const std::string member = archive_entry_pathname(entry);
+      if (!LinkStaysInside(member, link) || (!path.empty() && !LinkStaysInside(path, link))) {
+        return Escapes(Format("the link '{}' to '{}'", member, link));
+      }
+    }
+    if (path.empty() || type == AE_IFDIR) return OkStatus();
+    if (contents_.files_size() >= kMostFiles) return Corrupt("it has over {} files", kMostFiles);
+    if (index_.contains(path)) return Corrupt("it holds '{}' twice", path);
+
+    v1::File file;
+    file.set_path(path);
+    file.set_executable(link == nullptr && (archive_entry_perm(entry) & 0100) != 0);
+    if (link != nullptr) {
+      file.set_link(link);
+      RETURN_IF_ERROR(MakeLinkInside(root_, path, link));
+    } else if (const char* original = archive_entry_hardlink(entry)) {
+      ASSIGN_OR_RETURN(const std::string source, Destination(original, artifact_));
+      if (!index_.contains(source) || !contents_.files(index_[source]).link().empty()) {
+        return Escapes(Format("the hard link '{}' to '{}'", path, original));
+      }
+      RETURN_IF_ERROR(
+          Write(file, [&](const ChunkSink& to) { return StreamFile(root_ + "/" + source, to); }));
+    } else if (type == AE_IFREG) {
+      RETURN_IF_ERROR(Write(file, [&](const ChunkSink& to) { return StreamMember(to); }));
+    } else {
+      return Corrupt("'{}' is a device or a pipe", path).Id("artifact.unsafe");
+    }
+    index_[path] = contents_.files_size();
+    *contents_.add_files() = std::move(file);
+    return OkStatus();
+  }
+
+  Status StreamMember(const ChunkSink& sink) {
+    while (true) {
+      const la_ssize_t got = archive_read_data(reader_.get(), buffer_.data(), buffer_.size());
+      if (got < 0) return Unreadable();
+      if (got == 0) return OkStatus();
+      RETURN_IF_ERROR(sink({buffer_.data(), static_cast<size_t>(got)}));
+    }
+  }
+
+  Status Write(v1::File& file, const std::function<Status(const ChunkSink&)>& stream) {
+    const std::string full = root_ + "/" + file.path();
+    ASSIGN_OR_RETURN(const Fd folder, OpenParentInside(root_, file.path()));
+    const Fd out(openat(folder.get(), BaseName(full).c_str(),
+                        O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file.executable() ? 0755 : 0644));
+    if (!out.valid() && errno != EEXIST) return SystemError("cannot write {}", full);
+    Sha256 hash;
+    RETURN_IF_ERROR(stream([&](std::string_view chunk) -> Status {
+      hash.Add(chunk);
+      file.set_size(file.size() + chunk.size());
+      bytes_ += chunk.size();
+      if (bytes_ > kMostBytes) return Corrupt("it unpacks to over {}", HumanBytes(kMostBytes));
+      return out.valid() ? WriteAll(out.get(), chunk, full) : OkStatus();
+    }));
+    file.set_sha256(hash.Finish());
+    // Two components may carry the same file.
+    if (!out.valid() && (ReadLink(full) || Sha256OfFile(full).value_or("") != file.sha256())) {
+      return Corrupt("another component has a different '{}'", file.path());
+    }
+    DescribeLibrary(full, file);
+    return OkStatus();
+  }
+
+  const v1::Artifact& artifact_;
+  const std::string& root_;
+  std::unique_ptr<archive, int (*)(archive*)> reader_{archive_read_new(), archive_read_free};
+  std::string buffer_ = std::string(size_t{256} << 10, '\0');
+  v1::Contents contents_;
+  std::map<std::string, int> index_;
+  uint64_t bytes_ = 0;
+};
+
+}  // namespace
+
+void DescribeLibrary(const std::string& path, v1::File& file) {
+  if (Parent(file.path()) != "lib" || !GlobMatches("lib/lib*.so*", file.path())) return;
+  const auto section = ReadDynamicSection(path);
+  if (!section.ok() || !IsWord(section->soname, "._+-")) return;
+  file.set_soname(section->soname);
+  for (const std::string& needed : section->needed) file.add_needed(Printable(needed));
+}
+
+StatusOr<v1::Contents> Unpack(const std::string& archive, const v1::Artifact& artifact,
+                              const std::string& root) {
+  auto contents = Unpacker(artifact, root).Run(archive);
+  if (!contents.ok()) return Error(contents.status()).In("cannot unpack " + artifact.file_name());
+  return contents;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,23 @@
+// Unpacks a component's archive into a toolkit's layout. The controller does it once to learn an
+// artifact's contents; each node does it to install.
+#pragma once
+
+#include <string>
+
+#include "common/status.h"
+#include "gpuform/v1/stack.pb.h"
+
+namespace gpuform {
+
+// Writes the files of `artifact`, read from `archive`, below the existing folder `root`, which may
+// hold other components already. Files get mode 0644 or 0755 whatever the archive says.
+//
+// It writes nothing outside `root`: a member or a link that leads out, a device, or a different
+// file under a name that is taken gives DataLoss. After a failure `root` may hold some files.
+StatusOr<v1::Contents> Unpack(const std::string& archive, const v1::Artifact& artifact,
+                              const std::string& root);
+
+// Fills in the soname and needs of `file`, read from `path`, if it is a shared library in lib/.
+void DescribeLibrary(const std::string& path, v1::File& file);
+
+}  // namespace gpuform

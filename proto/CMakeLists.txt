@@ -1,0 +1,12 @@
+add_library(proto STATIC
+  gpuform/v1/stack.proto gpuform/v1/report.proto gpuform/v1/agent.proto
+  gpuform/internal/stored.proto gpuform/internal/probe.proto gpuform/internal/lock.proto
+  grpc/health/v1/health.proto)
+protobuf_generate(TARGET proto LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(proto PUBLIC static_protobuf)
+
+add_library(proto_grpc STATIC gpuform/v1/agent.proto)
+protobuf_generate(TARGET proto_grpc LANGUAGE grpc IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
+  GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc PLUGIN "protoc-gen-grpc=${GRPC_CPP_PLUGIN}")
+target_link_libraries(proto_grpc PUBLIC proto static_grpc)
