@@ -1,0 +1,2 @@
+add_library(agent_diagnose STATIC failed_checks.cc)
+target_link_libraries(agent_diagnose PUBLIC agent_inspect)

@@ -1,0 +1,114 @@
+#include "agent/diagnose/failed_checks.h"
+
+#include <array>
+
+#include "common/format.h"
+#include "common/text.h"
+
+namespace gpuform {
+namespace {
+
+struct Rule {
+  // A pattern for the check's id, and words in its evidence.
+  const char* check;
+  const char* sign;
+  const char* id;
+  // Follows the check's subject.
+  const char* summary;
+  const char* fix;
+};
+
+constexpr char kApplyAgain[] = "Apply the playbook again: it mends only what differs.";
+
+// The first that fits is used.
+constexpr auto kRules = std::to_array<Rule>({
+    {"toolkit.files", "", "drift.toolkit", "is not as it was installed", kApplyAgain},
+    {"toolkit.link", "", "drift.toolkit", "is not as it was installed", kApplyAgain},
+    {"header.bridge", "", "drift.headers", "is not as it was bridged", kApplyAgain},
+    {"loader.cache", "is ahead of", "loader.shadowed", "gives another copy of a library",
+     "Take that folder out of the loader's configuration, or move it after 00-gpuform.conf."},
+    {"loader.*", "", "drift.loader", "is not as gpuform left it", kApplyAgain},
+    {"*.compile", "no host compiler", "toolkit.host", "cannot be compiled without g++",
+     "Install g++ on the node (gcc-c++ on RHEL), then apply again."},
+    {"*.compile", "unsupported GNU version", "toolkit.host", "does not accept this node's gcc",
+     "Make an older gcc the node's default, or use a newer toolkit."},
+    {"*.compile", "exception specification is incompatible", "toolkit.host",
+     "does not work with this node's glibc",
+     "glibc 2.41 needs CUDA 13.0 or later, and glibc 2.42 needs CUDA 13.2 or later."},
+    {"*.compile", "has no target", "toolkit.arch", "cannot compile for this node's GPUs",
+     "Use a toolkit that supports them."},
+    {"header.compile", "No such file", "header.missing", "needs a header that is missing",
+     "Add that header to `need`, or its component to the toolkit."},
+    {"header.compile", "", "header.bridge", "does not compile",
+     "Install the toolkit's own component (via: install), or bridge from a nearer toolkit."},
+    {"toolkit.compile", "", "toolkit.incomplete", "cannot build a kernel",
+     "Check the toolkit's source: a mirror must hold NVIDIA's archives unchanged."},
+    {"*", "in place of", "loader.shadowed", "loads from the wrong place",
+     "Take the other copy out of the loader's configuration."},
+    {"*", "GLIBC", "abi.version", "needs a newer system library than this node has",
+     "Use an older toolkit, or a newer distribution."},
+    {"nvrtc.compile", "cannot compile", "loader.unreachable", "cannot compile",
+     "Check that libnvrtc-builtins of the same release is on the loader's path."},
+    {"*", "", "loader.missing", "does not load",
+     "Install the component or the OS package that has the missing library."},
+});
+
+v1::Finding Explain(const v1::Check& check) {
+  v1::Finding finding;
+  finding.set_subject(check.subject());
+  finding.set_cause(check.evidence());
+  if (check.result() == v1::Check::UNKNOWN) {
+    finding.set_id("check.unknown");
+    finding.set_severity(v1::Finding::WARNING);
+    finding.set_summary(Format("{} could not tell for {}", check.id(), check.subject()));
+    finding.set_fix("Remove the cause and try again. Until then the node is not verified.");
+    return finding;
+  }
+  const Rule& rule = *std::find_if(kRules.begin(), kRules.end(), [&](const Rule& one) {
+    return GlobMatches(one.check, check.id()) && Mentions(check.evidence(), one.sign);
+  });
+  finding.set_id(rule.id);
+  finding.set_summary(Format("{} {}", check.subject(), rule.summary));
+  finding.set_fix(rule.fix);
+  return finding;
+}
+
+// The kinds of drift that can make a probe fail.
+Strings PossibleCauses(const v1::Check& check, const v1::Finding& finding) {
+  if (finding.severity() != v1::Finding::ERROR || finding.id() == "toolkit.host") return {};
+  if (check.id().starts_with("toolkit.")) return {"drift.toolkit"};
+  return {"drift.toolkit", check.id().starts_with("header.") ? "drift.headers" : "drift.loader"};
+}
+
+}  // namespace
+
+void Diagnose(v1::Report& report) {
+  Strings drifts;
+  std::vector<std::pair<const v1::Check*, v1::Finding>> others;
+  bool failed = false;
+  for (const v1::Check& check : report.checks()) {
+    if (check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED) continue;
+    failed |= check.result() == v1::Check::FAIL;
+    v1::Finding finding = Explain(check);
+    if (finding.id().starts_with("drift.")) {
+      drifts.push_back(finding.id());
+      *report.add_findings() = std::move(finding);
+    } else if (others.empty() || others.back().second.summary() != finding.summary()) {
+      others.emplace_back(&check, std::move(finding));
+    }
+  }
+  for (auto& [check, finding] : others) {
+    for (const std::string& cause : PossibleCauses(*check, finding)) {
+      if (!Contains(drifts, cause)) continue;
+      finding.add_caused_by(cause);
+      finding.set_fix(kApplyAgain);
+    }
+    *report.add_findings() = std::move(finding);
+  }
+  report.set_state(!drifts.empty()  ? v1::Report::DRIFTED
+                   : failed         ? v1::Report::FAILED
+                   : others.empty() ? v1::Report::VERIFIED
+                                    : v1::Report::PENDING);
+}
+
+}  // namespace gpuform

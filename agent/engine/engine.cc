@@ -1,0 +1,180 @@
+#include "agent/engine/engine.h"
+
+#include <unistd.h>
+
+#include "agent/diagnose/failed_checks.h"
+#include "agent/engine/blob_writer.h"
+#include "agent/engine/transaction.h"
+#include "agent/host/log.h"
+#include "agent/host/node_lock.h"
+#include "common/protocol.h"
+
+namespace gpuform {
+namespace {
+
+void Identify(const Records& records, v1::Report& report) {
+  report.set_generation(records.node.generation());
+  report.set_playbook(records.LiveStack().name());
+}
+
+Error Interrupted(const stored::Journal& journal) {
+  return Refused("a change by {}, begun at {}, was interrupted", journal.actor(),
+                 journal.started_at())
+      .Id("change.interrupted")
+      .Fix("Run apply or rollback: either undoes it first.");
+}
+
+// Runs `body`, which loads `records`, and turns its error into a report.
+v1::Report Reporting(v1::Report::Outcome on_error,
+                     const std::function<StatusOr<v1::Report>(Records&)>& body) {
+  Records records;
+  StatusOr<v1::Report> result = body(records);
+  v1::Report report;
+  if (result.ok()) {
+    report = *std::move(result);
+  } else {
+    Status error = result.status();
+    if (absl::IsPermissionDenied(error) && geteuid() != 0) {
+      error = Error(error).Fix("Run this as root.");
+    }
+    AddFailure(report, error, "node.error");
+    report.set_outcome(on_error);
+    if (IdOf(error) == "node.busy" || IdOf(error) == "change.interrupted") {
+      report.set_state(v1::Report::PENDING);
+      report.mutable_plan()->set_needs_recovery(IdOf(error) == "change.interrupted");
+    }
+  }
+  Identify(records, report);
+  if (report.state() == v1::Report::VERIFIED && report.generation() == 0) {
+    report.set_state(v1::Report::UNMANAGED);
+  }
+  return report;
+}
+
+// Loads the records of a node that is at rest.
+Status ReadAtRest(const Layout& layout, Records& records) {
+  ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
+  RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
+  if (!records.journal) return OkStatus();
+  // That change may have ended just before the lock was tested.
+  ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
+  if (!records.journal) return OkStatus();
+  RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
+  return Interrupted(*records.journal);
+}
+
+v1::Report Judge(const Draft& draft, const Verdict& verdict) {
+  v1::Report report;
+  *report.mutable_toolkits() = draft.report.toolkits();
+  *report.mutable_bridges() = draft.report.bridges();
+  report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
+  Diagnose(report);
+  return report;
+}
+
+// Evidence only saves time, so failing to keep it fails nothing.
+void Remember(const Layout& layout, const Draft& draft, const Verdict& verdict) {
+  auto store = Store::Open(layout.Database());
+  const Status saved = store.ok() ? SaveKnowledge(*store, draft, verdict) : store.status();
+  if (!saved.ok()) LogWarning("cannot save evidence: " + MessageOf(saved));
+}
+
+}  // namespace
+
+v1::Report Engine::Plan(const v1::PlanRequest& request) const {
+  return Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
+    RETURN_IF_ERROR(ReadAtRest(layout_, records));
+    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, records, request));
+    v1::Report& report = proposal.draft.report;
+    const bool same_stack = proposal.draft.next_node.generation() == records.node.generation();
+    report.set_state(same_stack ? v1::Report::DRIFTED : v1::Report::PENDING);
+    if (same_stack && report.changes().empty()) {
+      const Verdict verdict = Recall(proposal.draft, records.evidence);
+      const bool proved = verdict.Passed() && !verdict.had_gaps;
+      report.set_state(proved ? v1::Report::VERIFIED : v1::Report::PENDING);
+    }
+    return std::move(report);
+  });
+}
+
+v1::Report Engine::Apply(const v1::ApplyRequest& request, const std::string& actor,
+                         const Progress& progress) const {
+  return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
+    const std::string doing = request.request().has_rollback()
+                                  ? "rolling back"
+                                  : Format("applying '{}'", request.request().stack().name());
+    RETURN_IF_ERROR(MakeStateFolder(layout_));
+    const auto lock = NodeLock::Acquire(layout_.LockFile(), Format("{}, {}", actor, doing));
+    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
+    RETURN_IF_ERROR(lock.status());
+    if (records.journal) return Interrupted(*records.journal);
+
+    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, records, request.request()));
+    const Draft& draft = proposal.draft;
+    if (request.token().empty() || request.token() != draft.report.plan().token()) {
+      return Refused("the node has changed since the plan was made")
+          .Id("plan.stale")
+          .Fix("Nothing was done. Run the command again to see the new plan.");
+    }
+    if (draft.report.changes().empty()) {
+      const Verdict verdict = Verify(draft, Where::kLive, records.evidence, progress);
+      Remember(layout_, draft, verdict);
+      v1::Report report = Judge(draft, verdict);
+      report.set_outcome(v1::Report::UNCHANGED);
+      return report;
+    }
+    if (const auto& missing = draft.report.plan().needs_blobs(); !missing.empty()) {
+      return Refused("the node has no intact copy of the archive {}", missing[0])
+          .Id("artifact.missing")
+          .Fix("Apply the playbook that names it: the controller then sends it again.");
+    }
+
+    LogInfo(Format("{} is {}", actor, doing));
+    ASSIGN_OR_RETURN(Store store, Store::Open(layout_.Database()));
+    v1::Report report = Transact(store, records, std::move(proposal), actor, progress);
+    for (const v1::Change& change : report.changes()) LogInfo(change.summary());
+    for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
+    LogInfo("outcome: " + Lower(v1::Report::Outcome_Name(report.outcome())));
+    records = Store::Read(layout_.Database()).value_or(records);
+    return report;
+  });
+}
+
+v1::Report Engine::Recover(const std::string& actor) const {
+  return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
+    v1::Report report;
+    report.set_state(v1::Report::PENDING);
+    report.set_outcome(v1::Report::UNCHANGED);
+    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
+    if (!records.journal) return report;
+    ASSIGN_OR_RETURN(
+        const NodeLock lock,
+        NodeLock::Acquire(layout_.LockFile(), actor + ", undoing an interrupted change"));
+    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
+    if (!records.journal) return report;
+    LogWarning(MessageOf(Interrupted(*records.journal)) + "; undoing it");
+    ASSIGN_OR_RETURN(Store store, Store::Open(layout_.Database()));
+    const Status undone = Undo(store, layout_, *records.journal);
+    report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
+    if (!undone.ok()) AddFailure(report, undone, "change.undo");
+    return report;
+  });
+}
+
+v1::Report Engine::Check(bool anew) const {
+  return Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
+    while (true) {
+      RETURN_IF_ERROR(ReadAtRest(layout_, records));
+      if (anew) records.evidence.clear();
+      ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, records, anew));
+      const Verdict verdict = Verify(draft, Where::kLive, records.evidence, [](const auto&) {});
+      // What a change did meanwhile is not drift.
+      if (!verdict.Passed()) RETURN_IF_ERROR(ReadAtRest(layout_, records));
+      if (records.node.changes() != draft.node.changes()) continue;
+      if (records.node.generation() != 0) Remember(layout_, draft, verdict);
+      return Judge(draft, verdict);
+    }
+  });
+}
+
+}  // namespace gpuform

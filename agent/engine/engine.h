@@ -1,0 +1,32 @@
+// What the agent can be asked to do, whichever way the request came. Each call reads the node
+// afresh and always returns a report. Safe to call from many threads and processes at once.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "agent/host/layout.h"
+#include "gpuform/v1/agent.pb.h"
+
+namespace gpuform {
+
+class Engine {
+ public:
+  explicit Engine(Layout layout) : layout_(std::move(layout)) {}
+
+  const Layout& layout() const { return layout_; }
+
+  // Writes nothing.
+  v1::Report Plan(const v1::PlanRequest& request) const;
+  v1::Report Apply(const v1::ApplyRequest& request, const std::string& actor,
+                   const std::function<void(const std::string&)>& progress) const;
+  // The outcome is UNCHANGED, and nothing is written, if no change was interrupted.
+  v1::Report Recover(const std::string& actor) const;
+  // Writes only the evidence that it gathers.
+  v1::Report Check(bool anew) const;
+
+ private:
+  Layout layout_;
+};
+
+}  // namespace gpuform

@@ -1,0 +1,23 @@
+// Works out drafts. It reads the node and writes nothing.
+#pragma once
+
+#include "agent/engine/store.h"
+#include "agent/resources/draft.h"
+
+namespace gpuform {
+
+struct Proposal {
+  Draft draft;
+  // Set when the change makes a new generation, as a repair or a rollback does not.
+  std::optional<stored::Generation> generation;
+};
+
+// What it would take to satisfy `request`. If the plan lists needs_contents, nothing else is set.
+// An error is a refusal.
+StatusOr<Proposal> Propose(const Layout& layout, const Records& records,
+                           const v1::PlanRequest& request);
+
+// The active generation, to be verified.
+StatusOr<Draft> Observe(const Layout& layout, const Records& records, bool hash_all);
+
+}  // namespace gpuform

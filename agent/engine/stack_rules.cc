@@ -1,0 +1,69 @@
+#include "agent/engine/stack_rules.h"
+
+#include "agent/host/machine.h"
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+#include "common/version.h"
+
+namespace gpuform {
+namespace {
+
+Status Require(bool holds, std::string_view what, const std::string& value) {
+  if (holds) return OkStatus();
+  return Invalid("the stack has a bad {}: '{}'", what, Printable(value)).Id("stack.invalid");
+}
+
+Status CheckToolkit(const v1::Toolkit& toolkit) {
+  const Version release = Version::Of(toolkit.release());
+  RETURN_IF_ERROR(Require(release.size() >= 2, "release", toolkit.release()));
+  RETURN_IF_ERROR(Require(release.Text(2) == toolkit.version(), "version", toolkit.version()));
+  RETURN_IF_ERROR(Require(IsWord(toolkit.source(), ""), "source", toolkit.source()));
+  for (const v1::Artifact& artifact : toolkit.artifacts()) {
+    RETURN_IF_ERROR(Require(IsSha256(artifact.sha256()), "hash", artifact.sha256()));
+    RETURN_IF_ERROR(
+        Require(IsWord(artifact.component(), "_") && !IsDriverPart(artifact.component()),
+                "component", artifact.component()));
+  }
+  return OkStatus();
+}
+
+Status CheckStack(const v1::Stack& stack) {
+  RETURN_IF_ERROR(Require(IsWord(stack.name(), "._-"), "name", stack.name()));
+  RETURN_IF_ERROR(Require(stack.platform() == kPlatform, "platform", stack.platform()));
+  Strings versions;
+  for (const v1::Toolkit& toolkit : stack.toolkits()) {
+    RETURN_IF_ERROR(CheckToolkit(toolkit));
+    RETURN_IF_ERROR(Require(!Contains(versions, toolkit.version()), "twin", toolkit.version()));
+    versions.push_back(toolkit.version());
+  }
+  const std::string& chosen = stack.default_toolkit();
+  RETURN_IF_ERROR(Require(chosen.empty() || Contains(versions, chosen), "default toolkit", chosen));
+  for (const std::string& soname : stack.libraries()) {
+    RETURN_IF_ERROR(Require(IsWord(soname, "._+-"), "soname", soname));
+  }
+  for (const v1::Headers& headers : stack.headers()) {
+    RETURN_IF_ERROR(Require(Contains(versions, headers.toolkit()), "toolkit", headers.toolkit()));
+    for (const std::string& header : headers.need()) {
+      RETURN_IF_ERROR(Require(IsWord(header, "._+-/") && StaysInside(header), "header", header));
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status CheckRequest(const v1::PlanRequest& request) {
+  if (request.has_rollback()) return OkStatus();
+  RETURN_IF_ERROR(CheckStack(request.stack()));
+  for (const auto& [sha256, contents] : request.contents()) {
+    for (const v1::File& file : contents.files()) {
+      RETURN_IF_ERROR(Require(StaysInside(file.path()), "path", file.path()));
+      RETURN_IF_ERROR(
+          Require(file.soname().empty() || IsWord(file.soname(), "._+-"), "soname", file.soname()));
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace gpuform

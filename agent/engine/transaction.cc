@@ -1,0 +1,174 @@
+#include "agent/engine/transaction.h"
+
+#include <unistd.h>
+
+#include "agent/diagnose/failed_checks.h"
+#include "agent/host/entry.h"
+#include "agent/host/machine.h"
+#include "agent/resources/toolkit.h"
+#include "common/folder.h"
+#include "common/protocol.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+std::string LoaderCacheHash(const Layout& layout) {
+  return Sha256OfFile(layout.LoaderCache()).value_or("");
+}
+
+class Transaction {
+ public:
+  Transaction(Store& store, const Records& records, Proposal proposal, const std::string& actor,
+              const Progress& progress)
+      : store_(store),
+        next_(records),
+        generation_(std::move(proposal.generation)),
+        draft_(std::move(proposal.draft)),
+        progress_(progress) {
+    journal_.set_actor(actor);
+    journal_.set_started_at(Timestamp());
+    if (generation_) {
+      generation_->set_actor(actor);
+      generation_->set_created_at(journal_.started_at());
+    }
+  }
+
+  v1::Report Run() {
+    Status done = Stage();
+    if (done.ok() && verdict_.Passed()) done = Switch();
+    if (done.ok() && verdict_.Passed()) done = Commit();
+
+    v1::Report report = draft_.report;
+    report.mutable_checks()->Assign(verdict_.checks.begin(), verdict_.checks.end());
+    if (!done.ok()) AddFailure(report, done, "change.failed");
+    Diagnose(report);
+    if (done.ok() && verdict_.Passed()) {
+      report.set_outcome(v1::Report::CHANGED);
+      return report;
+    }
+    report.set_state(v1::Report::FAILED);
+    report.set_outcome(switched_ ? v1::Report::ROLLED_BACK : v1::Report::REFUSED);
+    report.clear_toolkits();
+    report.clear_bridges();
+    progress_("undoing the change");
+    if (const Status undone = Undo(store_, draft_.layout, journal_); !undone.ok()) {
+      AddFailure(report, undone, "change.undo");
+      if (switched_) report.set_outcome(v1::Report::ROLLBACK_FAILED);
+    }
+    return report;
+  }
+
+ private:
+  Status Stage() {
+    for (const ToolkitDraft& toolkit : draft_.toolkits) {
+      if (toolkit.to_build) journal_.add_new_trees(toolkit.tree.folder());
+    }
+    RETURN_IF_ERROR(store_.Put(journal_));
+    next_.trees = draft_.trees;
+    for (ToolkitDraft& toolkit : draft_.toolkits) {
+      if (!toolkit.to_build) continue;
+      RETURN_IF_ERROR(BuildToolkit(draft_, toolkit, progress_));
+      next_.trees.push_back(toolkit.tree);
+    }
+    verdict_ = Verify(draft_, Where::kStaged, {}, progress_);
+    return OkStatus();
+  }
+
+  Status Switch() {
+    // Staging takes minutes, and the steps hold only what was there when it began.
+    for (const stored::Step& step : draft_.steps) {
+      ASSIGN_OR_RETURN(const stored::Entry now, ReadEntry(step.path()));
+      if (step.before().has_kept_at() ? IsAbsent(now) : !SameEntry(now, step.before())) {
+        return Refused("{} was changed by something else during this change", step.path())
+            .Id("plan.stale")
+            .Fix("Run the command again.");
+      }
+    }
+    progress_("switching");
+    journal_.mutable_steps()->Assign(draft_.steps.begin(), draft_.steps.end());
+    journal_.set_runs_ldconfig(draft_.runs_ldconfig);
+    journal_.set_loader_cache_sha256(LoaderCacheHash(draft_.layout));
+    RETURN_IF_ERROR(store_.Put(journal_));
+    switched_ = true;
+    for (const stored::Step& step : draft_.steps) RETURN_IF_ERROR(TakeStep(step));
+    if (draft_.runs_ldconfig) {
+      RETURN_IF_ERROR(RunLdconfig());
+      RETURN_IF_ERROR(SyncFolder(draft_.layout.etc));
+    }
+
+    next_.node = draft_.next_node;
+    if (generation_) next_.generations.push_back(*generation_);
+    ASSIGN_OR_RETURN(live_, Observe(draft_.layout, next_, false));
+    verdict_ = Verify(live_, Where::kLive, next_.evidence, progress_);
+    return OkStatus();
+  }
+
+  Status Commit() {
+    return store_.Atomically([&] {
+      for (const stored::Tree& tree : live_.trees) {
+        if (Contains(journal_.new_trees(), tree.folder()) || draft_.scans.contains(tree.folder())) {
+          RETURN_IF_ERROR(store_.Put(tree));
+        }
+      }
+      if (generation_) RETURN_IF_ERROR(store_.Put(*generation_));
+      RETURN_IF_ERROR(store_.Put(next_.node));
+      RETURN_IF_ERROR(store_.ReplaceEvidence(verdict_.evidence));
+      return store_.ClearJournal();
+    });
+  }
+
+  Store& store_;
+  Records next_;
+  std::optional<stored::Generation> generation_;
+  Draft draft_;
+  Draft live_;
+  const Progress& progress_;
+  stored::Journal journal_;
+  Verdict verdict_;
+  bool switched_ = false;
+};
+
+}  // namespace
+
+v1::Report Transact(Store& store, const Records& records, Proposal proposal,
+                    const std::string& actor, const Progress& progress) {
+  return Transaction(store, records, std::move(proposal), actor, progress).Run();
+}
+
+Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) {
+  // One step that cannot be undone is no reason to leave the others.
+  Status result;
+  for (auto step = journal.steps().rbegin(); step != journal.steps().rend(); ++step) {
+    result.Update(UndoStep(*step));
+  }
+  if (journal.runs_ldconfig() && LoaderCacheHash(layout) != journal.loader_cache_sha256()) {
+    result.Update(RunLdconfig());
+  }
+  if (!result.ok()) {
+    return Error(result)
+        .In("cannot undo the change")
+        .Id("change.undo")
+        .Fix("Remove the cause. The next apply or rollback finishes the undo first.");
+  }
+  for (const std::string& tree : journal.new_trees()) RETURN_IF_ERROR(RemoveTree(tree));
+  // These fail, as they should, unless the folders are empty.
+  rmdir(layout.Trees().c_str());
+  rmdir(layout.store.c_str());
+  return store.ClearJournal();
+}
+
+Status SaveKnowledge(Store& store, const Draft& draft, const Verdict& verdict) {
+  std::vector<const stored::Tree*> restamped;
+  for (const stored::Tree& tree : draft.trees) {
+    const auto scan = draft.scans.find(tree.folder());
+    if (scan != draft.scans.end() && scan->second.restamped) restamped.push_back(&tree);
+  }
+  if (restamped.empty() && !verdict.had_gaps) return OkStatus();
+  return store.Atomically([&] {
+    for (const stored::Tree* tree : restamped) RETURN_IF_ERROR(store.Put(*tree));
+    return store.ReplaceEvidence(verdict.evidence);
+  });
+}
+
+}  // namespace gpuform

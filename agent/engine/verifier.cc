@@ -1,0 +1,97 @@
+#include "agent/engine/verifier.h"
+
+#include "agent/engine/goals.h"
+#include "agent/host/machine.h"
+#include "agent/host/sandbox.h"
+#include "agent/resources/headers.h"
+#include "agent/resources/loader.h"
+#include "agent/resources/toolkit.h"
+#include "common/protocol.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+std::string Digest(const Probe& probe, const stored::Evidence& evidence) {
+  Sha256 digest;
+  digest.AddField(ProgramVersion());
+  digest.AddField(probe.request.SerializeAsString());
+  digest.AddField(probe.fingerprint);
+  for (const std::string& input : evidence.inputs())
+    digest.AddField(std::to_string(StampOf(input)));
+  return digest.Finish();
+}
+
+stored::Evidence RunAnew(const Probe& probe) {
+  probe::Result result = RunInSandbox(probe.request);
+  if (probe.may_lack_driver && result.evidence().starts_with("libcuda.so.1: cannot open")) {
+    result = ProbeResult(v1::Check::SKIPPED, "it needs the driver, and this node has none");
+  }
+  stored::Evidence evidence;
+  v1::Check& check = *evidence.mutable_check();
+  check.set_id(probe.id);
+  check.set_subject(probe.subject);
+  check.set_result(result.result());
+  check.set_checked_at(Timestamp());
+  check.set_evidence(Printable(result.evidence()));
+  *evidence.mutable_inputs() = result.inputs();
+  evidence.set_digest(Digest(probe, evidence));
+  return evidence;
+}
+
+// Without `progress` it runs no probe.
+Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,
+               const Progress* progress) {
+  Checklist list;
+  if (where == Where::kLive) CheckGoals(draft, list);
+  CheckToolkits(draft, where, list);
+  CheckHeaders(draft, where, list);
+  if (where == Where::kLive) CheckLoader(draft, list);
+
+  Verdict verdict = {.checks = list.settled};
+  for (const Probe& probe : list.probes) {
+    const auto reusable = std::find_if(earlier.begin(), earlier.end(), [&](const auto& one) {
+      return one.check().id() == probe.id && one.check().subject() == probe.subject &&
+             one.digest() == Digest(probe, one);
+    });
+    const bool cached = reusable != earlier.end();
+    if (!cached && !std::exchange(verdict.had_gaps, true) && progress != nullptr) {
+      (*progress)(where == Where::kStaged ? "verifying what was built"
+                                          : "verifying the live stack");
+    }
+    if (!cached && progress == nullptr) continue;
+    const stored::Evidence evidence = cached ? *reusable : RunAnew(probe);
+    verdict.checks.emplace_back(evidence.check()).set_cached(cached);
+    if (evidence.check().result() == v1::Check::PASS) verdict.evidence.push_back(evidence);
+  }
+  const auto order = [](const v1::Check& check) {
+    const std::string& id = check.id();
+    const int family = id.starts_with("toolkit.")  ? 0
+                       : id.starts_with("header.") ? 1
+                       : id.starts_with("loader.") ? 2
+                                                   : 3;
+    return std::pair<int, std::string_view>(family, check.subject());
+  };
+  std::stable_sort(verdict.checks.begin(), verdict.checks.end(),
+                   [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  return verdict;
+}
+
+}  // namespace
+
+bool Verdict::Passed() const {
+  return std::all_of(checks.begin(), checks.end(), [](const v1::Check& check) {
+    return check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED;
+  });
+}
+
+Verdict Verify(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,
+               const Progress& progress) {
+  return Gather(draft, where, earlier, &progress);
+}
+
+Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier) {
+  return Gather(draft, Where::kLive, earlier, nullptr);
+}
+
+}  // namespace gpuform

@@ -1,0 +1,30 @@
+// Runs a draft's checks. A probe's earlier pass is reused only if every file that it used, and
+// every file of its toolkit, has the same inode as then.
+#pragma once
+
+#include <functional>
+
+#include "agent/resources/draft.h"
+
+namespace gpuform {
+
+using Progress = std::function<void(const std::string&)>;
+
+struct Verdict {
+  // No check failed or is unknown.
+  bool Passed() const;
+
+  std::vector<v1::Check> checks;
+  // Replaces the earlier evidence.
+  std::vector<stored::Evidence> evidence;
+  // There was no reusable evidence for some probe.
+  bool had_gaps = false;
+};
+
+Verdict Verify(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,
+               const Progress& progress);
+
+// The same for the live stack without running anything: a probe that would have to run is left out.
+Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier);
+
+}  // namespace gpuform

@@ -1,0 +1,119 @@
+#include "agent/host/entry.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+using stored::Entry;
+
+constexpr off_t kLargestRecordedFile = 64 << 10;
+
+// A folder that is not empty stays.
+Status Clear(const std::string& path) {
+  const bool is_folder = IsFolder(path) && !ReadLink(path);
+  if ((is_folder ? rmdir(path.c_str()) : unlink(path.c_str())) == 0)
+    return SyncFolder(Parent(path));
+  if (errno == ENOENT || errno == ENOTEMPTY) return OkStatus();
+  return SystemError("cannot remove {}", path);
+}
+
+Status PutLink(const std::string& path, const std::string& target) {
+  const std::string temporary = Format("{}/.{}.gpuform-new", Parent(path), BaseName(path));
+  unlink(temporary.c_str());
+  if (symlink(target.c_str(), temporary.c_str()) != 0) {
+    return SystemError("cannot make the link {}", path);
+  }
+  Status renamed = Rename(temporary, path);
+  if (!renamed.ok()) unlink(temporary.c_str());
+  return renamed;
+}
+
+Status PutFile(const std::string& path, const Entry::File& wanted) {
+  ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path, wanted.mode()));
+  RETURN_IF_ERROR(file.Write(wanted.content()));
+  if (fchown(file.fd(), wanted.uid(), wanted.gid()) != 0) {
+    return SystemError("cannot set the owner of {}", path);
+  }
+  return file.Commit();
+}
+
+Status Replace(const std::string& path, const Entry& from, const Entry& to) {
+  if (from.has_kept_at() && !Exists(from.kept_at()) && Exists(path)) {
+    RETURN_IF_ERROR(Rename(path, from.kept_at()));
+  }
+  if (IsAbsent(to)) return Clear(path);
+  RETURN_IF_ERROR(MakeFolders(Parent(path)));
+  if (to.has_kept_at()) {
+    if (!Exists(to.kept_at())) return OkStatus();
+    RETURN_IF_ERROR(Clear(path));
+    return Rename(to.kept_at(), path);
+  }
+  if (from.has_folder() || to.has_folder()) RETURN_IF_ERROR(Clear(path));
+  if (to.has_folder()) return MakeFolders(path);
+  return to.has_link() ? PutLink(path, to.link()) : PutFile(path, to.file());
+}
+
+}  // namespace
+
+Entry LinkEntry(const std::string& target) {
+  Entry entry;
+  entry.set_link(target);
+  return entry;
+}
+
+Entry FileEntry(const std::string& content) {
+  Entry entry;
+  entry.mutable_file()->set_content(content);
+  entry.mutable_file()->set_mode(0644);
+  entry.mutable_file()->set_uid(geteuid());
+  entry.mutable_file()->set_gid(getegid());
+  return entry;
+}
+
+Entry FolderEntry() {
+  Entry entry;
+  entry.set_folder(true);
+  return entry;
+}
+
+bool SameEntry(const Entry& a, const Entry& b) {
+  return a.SerializeAsString() == b.SerializeAsString();
+}
+
+StatusOr<Entry> ReadEntry(const std::string& path) {
+  struct stat info{};
+  Entry entry;
+  if (lstat(path.c_str(), &info) != 0) {
+    if (errno == ENOENT || errno == ENOTDIR) return entry;
+    return SystemError("cannot examine {}", path);
+  }
+  if (S_ISDIR(info.st_mode)) return FolderEntry();
+  if (const auto target = ReadLink(path)) return LinkEntry(*target);
+  if (!S_ISREG(info.st_mode) || info.st_size > kLargestRecordedFile) {
+    entry.set_kept_at("");
+    return entry;
+  }
+  Entry::File& file = *entry.mutable_file();
+  ASSIGN_OR_RETURN(*file.mutable_content(), ReadFile(path));
+  file.set_mode(info.st_mode & 07777);
+  file.set_uid(info.st_uid);
+  file.set_gid(info.st_gid);
+  return entry;
+}
+
+Status TakeStep(const stored::Step& step) {
+  return Replace(step.path(), step.before(), step.after());
+}
+
+Status UndoStep(const stored::Step& step) {
+  ASSIGN_OR_RETURN(const Entry now, ReadEntry(step.path()));
+  if (SameEntry(now, step.before())) return OkStatus();
+  const bool ours = IsAbsent(now) || SameEntry(now, step.after()) || step.after().has_kept_at();
+  return ours ? Replace(step.path(), step.after(), step.before()) : OkStatus();
+}
+
+}  // namespace gpuform

@@ -1,0 +1,49 @@
+// Small facts about this machine and its file systems, and the system programs that gpuform runs.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "common/status.h"
+
+namespace gpuform {
+
+// NVIDIA's names for this machine: in manifests, and below a toolkit's targets/.
+#if defined(__x86_64__)
+inline constexpr char kPlatform[] = "linux-x86_64";
+inline constexpr char kTargetFolder[] = "targets/x86_64-linux";
+#elif defined(__aarch64__)
+inline constexpr char kPlatform[] = "linux-sbsa";
+inline constexpr char kTargetFolder[] = "targets/sbsa-linux";
+#endif
+
+std::string HostName();
+
+// A digest of an inode that changes with any write, chmod, chown or replacement. Never 0.
+uint64_t Stamp(const struct stat& info);
+// Follows links. 0 where there is nothing.
+uint64_t StampOf(const std::string& path);
+
+// Calls `visit` with the relative path of everything below `root`, in a fixed order, and follows
+// no link.
+Status Walk(const std::string& root,
+            const std::function<void(const std::string&, const struct stat&)>& visit);
+
+struct DiskSpace {
+  uint64_t device = 0;
+  uint64_t free_bytes = 0;
+};
+// For the file system that `path` is on, or would be on if it were made.
+StatusOr<DiskSpace> SpaceAt(const std::string& path);
+// Flushes the whole file system that `folder` is on: one call in place of one for each file.
+Status SyncFileSystem(const std::string& folder);
+
+// Gives the regular file `from` the second name `root`/`path`. AlreadyExists if that is taken.
+Status HardLinkInside(const std::string& from, const std::string& root, const std::string& path);
+
+Status RunLdconfig();
+
+}  // namespace gpuform

@@ -1,0 +1,24 @@
+// The node-wide lock on changes. It holds between threads as well as between processes, and the
+// kernel frees it when its holder dies.
+#pragma once
+
+#include <string>
+
+#include "common/file.h"
+#include "common/status.h"
+
+namespace gpuform {
+
+class NodeLock {
+ public:
+  // Does not wait. If the lock is held, the error has the id node.busy and names the holder.
+  static StatusOr<NodeLock> Acquire(const std::string& path, const std::string& holder);
+  // The same error without taking the lock or writing anything. OK if it is free.
+  static Status CheckFree(const std::string& path);
+
+ private:
+  explicit NodeLock(Fd fd) : fd_(std::move(fd)) {}
+  Fd fd_;
+};
+
+}  // namespace gpuform

@@ -1,0 +1,131 @@
+#include <set>
+
+#include "agent/host/sandbox.h"
+#include "agent/inspect/probes.h"
+#include "common/folder.h"
+#include "common/process.h"
+
+namespace gpuform {
+namespace {
+
+Command Tool(Strings arguments) {
+  return {.arguments = std::move(arguments),
+          .environment = InheritedEnvironment(),
+          .deadline = std::chrono::minutes(4),
+          .own_session = false};
+}
+
+// Only `nvcc --help` names the targets with a suffix.
+StatusOr<Strings> ChooseTargets(const std::string& nvcc, const std::string& name,
+                                const probe::Compile& request) {
+  ASSIGN_OR_RETURN(const std::string help, RunOrFail(Tool({nvcc, "--help"})));
+  std::set<std::string> known;
+  uint64_t newest = 0;
+  for (const std::string& word : Split(help, "',. \n")) {
+    if (!word.starts_with("sm_")) continue;
+    known.insert(word.substr(3));
+    newest = std::max(newest, ParseNumber(word.substr(3)).value_or(0));
+  }
+  std::vector<uint64_t> wanted(request.capabilities().begin(), request.capabilities().end());
+  if (wanted.empty()) wanted = {std::min<uint64_t>(kAssumedCapability, newest)};
+  Strings targets;
+  for (const uint64_t capability : wanted) {
+    const Strings choices = {Format("{}f", capability), Format("{}a", capability),
+                             Format("{}", capability)};
+    const auto best =
+        std::find_first_of(choices.begin(), choices.end(), known.begin(), known.end());
+    if (best == choices.end()) return Refused("{} has no target sm_{}", name, capability);
+    targets.push_back(*best);
+  }
+  return targets;
+}
+
+// The lines that say why a compile failed.
+std::string Complaint(const Completion& compile) {
+  const Strings lines = Split(compile.errors, "\n");
+  Strings errors;
+  for (const std::string& line : lines) {
+    if (errors.size() < 3 && (Mentions(line, "error") || Mentions(line, "fatal") ||
+                              Mentions(line, "cannot find") || Mentions(line, "not found"))) {
+      errors.emplace_back(Trim(line).substr(0, 400));
+    }
+  }
+  if (errors.empty() && !lines.empty()) errors.push_back(lines.back().substr(0, 400));
+  return errors.empty() ? Format("exit status {}", compile.exit_status) : Join(errors, "\n");
+}
+
+// The headers that it read, the files that it linked, and the host's compiler.
+std::set<std::string> Inputs(const std::string& compiler, const Completion& compile) {
+  std::set<std::string> inputs;
+  const std::string scratch = Environment("HOME");
+  for (const std::string& word :
+       Split(ReadFile("probe.d").value_or("") + compile.output, " \t\n\\()")) {
+    if (word.starts_with('/') && !word.starts_with(scratch)) inputs.insert(word);
+  }
+  for (const std::string& folder : Split(kSystemPath, ":")) {
+    for (const char* name : {"gcc", "g++", "as", "ld"}) inputs.insert(folder + "/" + name);
+  }
+  inputs.emplace(Trim(RunOrFail(Tool({compiler, "-print-prog-name=cc1plus"})).value_or("")));
+  return inputs;
+}
+
+StatusOr<probe::Result> Compile(const probe::Compile& request) {
+  RETURN_IF_ERROR(WriteFileAtomically("probe.cu", request.source()));
+  for (const auto& [header, file] : request.lent_headers()) {
+    RETURN_IF_ERROR(MakeLinkInside(".", "lent/" + header, file));
+  }
+  const auto host = FindProgram("g++");
+  if (!host.ok()) return Refused("there is no host compiler: g++ is not installed");
+  ASSIGN_OR_RETURN(const std::string host_version, RunOrFail(Tool({*host, "-dumpfullversion"})));
+
+  const std::string& root = request.toolkit();
+  Strings arguments;
+  std::string who = Format("g++ {}", Trim(host_version));
+  std::string did = "compiled it as host code, since the toolkit has no nvcc";
+  if (request.has_nvcc()) {
+    const std::string nvcc = root + "/bin/nvcc";
+    ASSIGN_OR_RETURN(const std::string version, RunOrFail(Tool({nvcc, "--version"})));
+    const size_t mark = version.find(", V");
+    const std::string name =
+        "nvcc " + (mark == std::string::npos ? "?" : Split(version.substr(mark + 2), "V\n").at(0));
+    ASSIGN_OR_RETURN(Strings targets, ChooseTargets(nvcc, name, request));
+    arguments = {nvcc, "-std=c++17", "-o", "probe", "-Xlinker", "--trace"};
+    for (std::string& target : targets) {
+      arguments.push_back(Format("-gencode=arch=compute_{0},code=sm_{0}", target));
+      target.insert(0, "sm_");
+    }
+    who = Format("{} with {}", name, who);
+    did = "compiled and linked a kernel for " + Join(targets);
+  } else {
+    arguments = {*host,
+                 "-xc++",
+                 "-std=c++17",
+                 "-fsyntax-only",
+                 "-I" + root + "/include",
+                 "-I" + root + "/include/cccl"};
+  }
+  arguments.insert(arguments.begin() + 1, "-Ilent");
+  arguments.insert(arguments.end(), {"-MD", "-MF", "probe.d", "probe.cu"});
+  arguments.insert(arguments.end(), request.link_flags().begin(), request.link_flags().end());
+
+  ASSIGN_OR_RETURN(const Completion compile, Run(Tool(arguments)));
+  if (compile.exit_status != 0) return Refused("{} failed: {}", who, Complaint(compile));
+  if (request.has_nvcc() && !Exists("probe")) return Refused("{} produced no program", who);
+  probe::Result result = ProbeResult(v1::Check::PASS, who + " " + did);
+  for (const std::string& input : Inputs(*host, compile)) result.add_inputs(input);
+  return result;
+}
+
+}  // namespace
+
+probe::Result ProbeCompiler(const probe::Compile& request) {
+  const auto result = Compile(request);
+  if (result.ok()) return *result;
+  const std::string why = MessageOf(result.status());
+  // Neither a slow machine nor a full /tmp says anything about the toolkit.
+  const bool unknown =
+      absl::IsDeadlineExceeded(result.status()) || Mentions(why, "No space left on device");
+  return ProbeResult(unknown ? v1::Check::UNKNOWN : v1::Check::FAIL, why);
+}
+
+}  // namespace gpuform

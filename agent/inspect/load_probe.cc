@@ -1,0 +1,101 @@
+#include <dlfcn.h>
+#include <link.h>
+
+#include "agent/host/sandbox.h"
+#include "agent/inspect/probes.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+// Never closed: the process ends with the probe.
+StatusOr<void*> Load(const std::string& library) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW);
+  if (handle == nullptr) return Refused("{}", dlerror());
+  return handle;
+}
+
+// Calls one of NVRTC's functions, which all return 0 for success.
+template <typename... Args>
+Status Call(void* library, const char* name, Args... arguments) {
+  auto* function = reinterpret_cast<int (*)(Args...)>(dlsym(library, name));
+  if (function == nullptr) return Refused("it has no function {}", name);
+  const int code = function(arguments...);
+  if (code != 0) return Refused("{} returned {}", name, code);
+  return OkStatus();
+}
+
+StatusOr<std::string> CompileFor(void* nvrtc, uint32_t capability) {
+  constexpr char kKernel[] =
+      R"(extern "C" __global__ void scale(float* x) { x[threadIdx.x] *= sinf(x[0]); })";
+  void* program = nullptr;
+  RETURN_IF_ERROR(Call(nvrtc, "nvrtcCreateProgram", &program, kKernel, "probe.cu", 0,
+                       static_cast<void*>(nullptr), static_cast<void*>(nullptr)));
+  const std::string option = Format("--gpu-architecture=sm_{}", capability);
+  const char* options = option.c_str();
+  size_t size = 0;
+  if (const Status compiled = Call(nvrtc, "nvrtcCompileProgram", program, 1, &options);
+      !compiled.ok()) {
+    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLogSize", program, &size));
+    std::string log(size + 1, '\0');
+    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLog", program, log.data()));
+    return Refused("it loads, but cannot compile for sm_{}: {}", capability, Trim(log.c_str()));
+  }
+  RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetCUBINSize", program, &size));
+  if (size == 0) return Refused("it produced no code for sm_{}", capability);
+  return Format("{} of sm_{} code", HumanBytes(size), capability);
+}
+
+// NVRTC loads even when its builtins are missing, so only compiling proves it.
+StatusOr<std::string> CompileWithNvrtc(void* nvrtc, const probe::Load& request) {
+  int major = 0;
+  int minor = 0;
+  RETURN_IF_ERROR(Call(nvrtc, "nvrtcVersion", &major, &minor));
+  std::vector<uint32_t> wanted(request.capabilities().begin(), request.capabilities().end());
+  if (wanted.empty()) {
+    int count = 0;
+    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetNumSupportedArchs", &count));
+    std::vector<uint32_t> known(std::max(count, 1));
+    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetSupportedArchs", known.data()));
+    wanted = {std::min(kAssumedCapability, *std::max_element(known.begin(), known.end()))};
+  }
+  Strings code;
+  for (const uint32_t capability : wanted) {
+    ASSIGN_OR_RETURN(code.emplace_back(), CompileFor(nvrtc, capability));
+  }
+  return Format("NVRTC {}.{} compiled a kernel to {}", major, minor, Join(code));
+}
+
+StatusOr<std::string> Prove(const probe::Load& request) {
+  for (const std::string& file : request.preload()) RETURN_IF_ERROR(Load(file).status());
+  ASSIGN_OR_RETURN(void* library, Load(request.library()));
+  link_map* loaded = nullptr;
+  if (dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0) {
+    return Refused("{}", dlerror());
+  }
+  if (!request.expected().empty() && RealPath(loaded->l_name) != RealPath(request.expected())) {
+    return Refused("the loader picks {} in place of {}", loaded->l_name, request.expected());
+  }
+  if (request.compile_with_nvrtc()) return CompileWithNvrtc(library, request);
+  return Format("a fresh process loaded {}", loaded->l_name);
+}
+
+}  // namespace
+
+probe::Result ProbeLibrary(const probe::Load& request) {
+  const auto evidence = Prove(request);
+  if (!evidence.ok()) return ProbeResult(v1::Check::FAIL, MessageOf(evidence.status()));
+  probe::Result result = ProbeResult(v1::Check::PASS, *evidence);
+  result.add_inputs("/etc/ld.so.cache");
+  result.add_inputs("/etc/ld.so.preload");
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* to) {
+        if (object->dlpi_name[0] == '/')
+          static_cast<probe::Result*>(to)->add_inputs(object->dlpi_name);
+        return 0;
+      },
+      &result);
+  return result;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,97 @@
+#include "agent/inspect/tree_scan.h"
+
+#include <unistd.h>
+
+#include <unordered_map>
+
+#include "agent/host/machine.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+std::string AccessFault(const struct stat& info, mode_t mode) {
+  if ((info.st_mode & 0777) != mode) {
+    return Format("has mode {:o}, not {:o}", info.st_mode & 0777, mode);
+  }
+  return info.st_uid == geteuid() ? "" : Format("belongs to user {}", info.st_uid);
+}
+
+// Empty if the file is as recorded.
+std::string Fault(const std::string& path, const v1::File& file, const struct stat& info) {
+  if (!file.link().empty()) {
+    return ReadLink(path) == file.link() ? "" : "is no longer a link to " + file.link();
+  }
+  if (!S_ISREG(info.st_mode)) return "is no longer a regular file";
+  if (static_cast<uint64_t>(info.st_size) != file.size()) {
+    return Format("has {} bytes, not {}", info.st_size, file.size());
+  }
+  const auto hash = Sha256OfFile(path);
+  if (!hash.ok()) return "cannot be read";
+  if (*hash != file.sha256()) return "has other content";
+  return AccessFault(info, file.executable() ? 0755 : 0644);
+}
+
+}  // namespace
+
+StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all) {
+  TreeScan scan;
+  struct Found {
+    struct stat info;
+    bool recorded = false;
+  };
+  std::unordered_map<std::string, Found> found;
+  Sha256 fingerprint;
+  const auto visit = [&](const std::string& path, const struct stat& info) {
+    fingerprint.AddField(path);
+    fingerprint.AddField(std::to_string(Stamp(info)));
+    if (!S_ISDIR(info.st_mode)) {
+      found.emplace(path, Found{info});
+    } else if ((info.st_mode & 0057) != 0055) {
+      scan.damage.push_back({Printable(path), AccessFault(info, 0755)});
+    }
+  };
+  struct stat top{};
+  if (lstat(tree.folder().c_str(), &top) == 0 && S_ISDIR(top.st_mode)) {
+    visit(".", top);
+    RETURN_IF_ERROR(Walk(tree.folder(), visit));
+  }
+  scan.fingerprint = fingerprint.Finish();
+
+  for (int index = 0; index < tree.parts_size(); ++index) {
+    stored::Tree::Part& part = *tree.mutable_parts(index);
+    part.mutable_stamps()->Resize(part.contents().files_size(), 0);
+    for (int i = 0; i < part.contents().files_size(); ++i, ++scan.files) {
+      const v1::File& file = part.contents().files(i);
+      const auto there = found.find(file.path());
+      if (there == found.end()) {
+        scan.damage.push_back({file.path(), "is missing", index});
+        continue;
+      }
+      there->second.recorded = true;
+      uint64_t stamp = Stamp(there->second.info);
+      if (!hash_all && stamp == part.stamps(i)) continue;
+      const std::string fault = Fault(tree.folder() + "/" + file.path(), file, there->second.info);
+      if (!fault.empty()) {
+        scan.damage.push_back({file.path(), fault, index});
+        stamp = 0;  // So that later scans see it too, though its inode has not changed.
+      }
+      scan.restamped |= stamp != part.stamps(i);
+      part.set_stamps(i, stamp);
+    }
+  }
+  for (const auto& [path, file] : found) {
+    if (!file.recorded) scan.extras.push_back(path);
+  }
+  std::sort(scan.extras.begin(), scan.extras.end());
+  return scan;
+}
+
+std::string DescribeDamage(const std::vector<Damage>& damage) {
+  Strings sentences;
+  for (const Damage& one : damage) sentences.push_back(one.path + " " + one.how);
+  return JoinSome(sentences);
+}
+
+}  // namespace gpuform

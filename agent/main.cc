@@ -1,0 +1,61 @@
+#include <malloc.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <clocale>
+#include <csignal>
+#include <iostream>
+
+#include "agent/host/log.h"
+#include "agent/host/sandbox.h"
+#include "agent/inspect/probes.h"
+#include "agent/rpc/server.h"
+#include "common/protocol.h"
+
+namespace gpuform {
+namespace {
+
+int Main(int argc, char** argv) {
+  // What it installs is for every user, whatever the caller's umask.
+  umask(022);
+  std::signal(SIGPIPE, SIG_IGN);
+  // For the names in archives.
+  std::setlocale(LC_CTYPE, "C.UTF-8");
+  // An arena for each of gRPC's threads would hold on to memory.
+  mallopt(M_ARENA_MAX, 1);
+
+  CLI::App app("The node's side of gpuform: it makes this host's CUDA stack match a playbook.",
+               "gpuform-agent");
+  app.set_version_flag("--version", Format("gpuform-agent {}", ProgramVersion()));
+  app.require_subcommand(1);
+  std::string address = Format("[::]:{}", kDefaultPort);
+  std::string tls_folder = "/etc/gpuform/tls";
+  CLI::App* serve = app.add_subcommand("serve", "Serve controllers over mutual TLS");
+  serve->add_option("--listen", address, "Address and port")->capture_default_str();
+  serve->add_option("--tls-dir", tls_folder, "Folder with ca.pem, cert.pem and key.pem")
+      ->capture_default_str();
+  app.add_subcommand("stdio", "Serve one connection on standard input and output");
+  CLI::App* probe = app.add_subcommand(kProbeCommand)->group("");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  // Without exit handlers: the probed library's are not part of the probe.
+  if (*probe) _exit(ServeProbe(RunProbe));
+  if (*serve) StartLogging();
+  const Engine engine{Layout()};
+  const Status result = *serve ? ServeTls(engine, address, tls_folder) : ServeStdio(engine);
+  if (result.ok()) return 0;
+  std::cerr << "error: " << MessageOf(result) << "\n";
+  if (!FixOf(result).empty()) std::cerr << "  fix  " << FixOf(result) << "\n";
+  return 1;
+}
+
+}  // namespace
+}  // namespace gpuform
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in declaring the options can throw.
+int main(int argc, char** argv) { return gpuform::Main(argc, argv); }

@@ -1,0 +1,129 @@
+#include <deque>
+#include <set>
+
+#include "agent/host/entry.h"
+#include "agent/inspect/loader_config.h"
+#include "agent/resources/loader.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int kMostLinks = 40;
+
+// The file system as it is now, or as it will be after a draft's steps.
+class View {
+ public:
+  View(const Draft& draft, bool after) : draft_(draft), after_(after) {
+    if (!after) return;
+    for (const stored::Step& step : draft.steps) pending_[step.path()] = step.after();
+  }
+
+  // The file that `path` leads to, named by its toolkit if it is in one. Empty if there is none.
+  std::string Find(const std::string& path) const {
+    const std::string soname = BaseName(path);
+    const Strings parts = Split(path, "/");
+    std::deque<std::string> rest(parts.begin(), parts.end());
+    std::string here;
+    for (int links = 0; !rest.empty() && links < kMostLinks;) {
+      const std::string part = rest.front();
+      rest.pop_front();
+      if (part == ".") continue;
+      here = part == ".." ? here.substr(0, here.rfind('/')) : here + "/" + part;
+
+      const auto pending = pending_.find(here);
+      if (pending != pending_.end() && IsAbsent(pending->second)) return "";
+      if (IsToolkit(here)) return InToolkit(here, Join(rest, "/"));
+      std::optional<std::string> target = ReadLink(here);
+      if (pending != pending_.end()) {
+        const stored::Entry& entry = pending->second;
+        target = entry.has_link()      ? std::optional(entry.link())
+                 : entry.has_kept_at() ? std::optional(entry.kept_at())
+                                       : std::nullopt;
+      }
+      if (!target) continue;
+      ++links;
+      const Strings more = Split(*target, "/");
+      rest.insert(rest.begin(), more.begin(), more.end());
+      here = target->starts_with('/') ? "" : here.substr(0, here.rfind('/'));
+    }
+    return FileSize(here) ? Parent(here) + "/" + soname : "";
+  }
+
+ private:
+  bool IsToolkit(const std::string& path) const {
+    const auto& toolkits = (after_ ? draft_.stack : draft_.live_stack).toolkits();
+    return std::any_of(toolkits.begin(), toolkits.end(),
+                       [&](const v1::Toolkit& toolkit) {
+                         return draft_.layout.Toolkit(toolkit.version()) == path;
+                       }) ||
+           Planned(path) != nullptr;
+  }
+
+  const ToolkitDraft* Planned(const std::string& path) const {
+    for (const ToolkitDraft& toolkit : draft_.toolkits) {
+      if (toolkit.path == path) return &toolkit;
+    }
+    return nullptr;
+  }
+
+  std::string InToolkit(const std::string& root, const std::string& path) const {
+    const std::string folder = Parent(path);
+    const std::string soname = BaseName(path);
+    const bool is_lib =
+        folder == "lib" || folder == "lib64" || GlobMatches("targets/*/lib", folder);
+    bool there = FileSize(root + "/" + path).has_value();
+    if (const ToolkitDraft* toolkit = after_ ? Planned(root) : nullptr; toolkit && is_lib) {
+      there = toolkit->Library(soname) != nullptr || Contains(toolkit->extras, "lib/" + soname) ||
+              FileSize(toolkit->tree.folder() + "/lib/" + soname);
+    }
+    return there ? Format("{}/{}/{}", root, is_lib ? "lib64" : folder, soname) : "";
+  }
+
+  const Draft& draft_;
+  bool after_;
+  std::map<std::string, stored::Entry> pending_;
+};
+
+}  // namespace
+
+std::vector<v1::Handover> PredictHandovers(const Draft& draft) {
+  const View before(draft, false);
+  const View after(draft, true);
+  const LoaderCache cache = ReadLoaderCache(draft.layout.LoaderCache()).value_or(LoaderCache());
+
+  std::map<std::string, std::string> pending_confs;
+  for (const stored::Step& step : draft.steps) {
+    if (step.path() == draft.layout.LoaderConf()) {
+      pending_confs[step.path()] = step.after().file().content();
+    }
+  }
+  const Strings folders = ConfiguredFolders(draft.layout.LoaderMainConf(), pending_confs);
+
+  std::set<std::string> sonames;
+  for (const ToolkitDraft& toolkit : draft.toolkits) {
+    for (const std::string& soname : toolkit.Sonames()) sonames.insert(soname);
+  }
+  for (const auto& [soname, path] : cache) {
+    const bool affected = path.starts_with(draft.layout.DefaultToolkit()) ||
+                          path.starts_with(draft.layout.LibraryLinks());
+    if (affected && !soname.ends_with(".so")) sonames.insert(soname);
+  }
+
+  std::vector<v1::Handover> handovers;
+  for (const std::string& soname : sonames) {
+    const std::string from = cache.contains(soname) ? before.Find(cache.at(soname)) : "";
+    std::string to;
+    for (size_t i = 0; i < folders.size() && to.empty(); ++i) {
+      to = after.Find(folders[i] + "/" + soname);
+    }
+    if (from == to) continue;
+    v1::Handover& handover = handovers.emplace_back();
+    handover.set_soname(Printable(soname));
+    handover.set_from(Printable(from));
+    handover.set_to(Printable(to));
+  }
+  return handovers;
+}
+
+}  // namespace gpuform

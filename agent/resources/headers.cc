@@ -1,0 +1,215 @@
+#include "agent/resources/headers.h"
+
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/version.h"
+
+namespace gpuform {
+namespace {
+
+constexpr std::string_view kInclude = "include/";
+
+// The headers of a library with device code prove nothing until a kernel uses them.
+constexpr char kCurandKernel[] = R"(
+#ifdef __CUDACC__
+#include <curand_kernel.h>
+__global__ void sample(float* out) {
+  curandStatePhilox4_32_10_t state;
+  curand_init(1, threadIdx.x, 0, &state);
+  out[threadIdx.x] = curand_uniform(&state);
+}
+#endif
+)";
+constexpr char kPlainKernel[] = R"(
+#ifdef __CUDACC__
+__global__ void fill(float* out) { out[threadIdx.x] = 1; }
+#endif
+)";
+
+const stored::Tree::Part* PartWithHeader(const ToolkitDraft& toolkit, const std::string& header) {
+  const auto* part = toolkit.PartWith("include/" + header);
+  return part != nullptr ? part : toolkit.PartWith("include/cccl/" + header);
+}
+
+const v1::Bridge* BridgeWith(const v1::Report& report, const std::string& toolkit,
+                             const std::string& header) {
+  for (const v1::Bridge& bridge : report.bridges()) {
+    if (bridge.toolkit() == toolkit && Contains(bridge.headers(), header)) return &bridge;
+  }
+  return nullptr;
+}
+
+// Null if no toolkit has the header. The same major beats another, then the nearest minor wins.
+const ToolkitDraft* FindDonor(const Draft& draft, const v1::Headers& wanted,
+                              const std::string& header) {
+  const auto distance = [&](const ToolkitDraft& toolkit) {
+    const Version a = Version::Of(toolkit.spec.version());
+    const Version b = Version::Of(wanted.toolkit());
+    return std::pair(a[0] != b[0], std::abs((a[0] * 100L + a[1]) - (b[0] * 100L + b[1])));
+  };
+  const ToolkitDraft* donor = nullptr;
+  for (const ToolkitDraft& toolkit : draft.toolkits) {
+    if (PartWithHeader(toolkit, header) == nullptr) continue;
+    if (!wanted.from().empty() && wanted.from() != toolkit.spec.version()) continue;
+    if (donor == nullptr || distance(toolkit) < distance(*donor)) donor = &toolkit;
+  }
+  return donor;
+}
+
+Error NoDonor(const Draft& draft, const v1::Headers& wanted, const std::string& header) {
+  const Component* component = ComponentWithHeader(header);
+  const std::string name = component == nullptr ? "its component" : component->name;
+  for (const v1::Toolkit& was : draft.live_stack.toolkits()) {
+    const bool had_it = std::any_of(was.artifacts().begin(), was.artifacts().end(),
+                                    [&](const auto& one) { return one.component() == name; });
+    const auto target = ReadLink(draft.Toolkit(wanted.toolkit())->path + "/include/" + header);
+    if (had_it && target && target->starts_with(draft.layout.Toolkit(was.version()) + "/")) {
+      return Refused("CUDA {} lends {} to CUDA {}, so its {} cannot be removed", was.version(),
+                     header, wanted.toolkit(), name)
+          .Id("header.bridge")
+          .Fix("Keep it, or give CUDA {} its own {} with `via: install`.", wanted.toolkit(), name);
+    }
+  }
+  const std::string lenders = wanted.via() == v1::Headers::INSTALL ? "the playbook allows no bridge"
+                              : wanted.from().empty() ? "no other toolkit has it to lend"
+                                                      : Format("nor has CUDA {}", wanted.from());
+  return Refused("CUDA {} has no {}, and {}", wanted.toolkit(), header, lenders)
+      .Id("header.missing")
+      .Fix("Check the name, or add {} to the components of {}.", name,
+           wanted.from().empty() ? "a toolkit" : "CUDA " + wanted.from());
+}
+
+Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& header) {
+  const ToolkitDraft& toolkit = *draft.Toolkit(wanted.toolkit());
+  if (PartWithHeader(toolkit, header) != nullptr ||
+      BridgeWith(draft.report, wanted.toolkit(), header) != nullptr) {
+    return OkStatus();
+  }
+  const ToolkitDraft* donor = FindDonor(draft, wanted, header);
+  if (donor == nullptr || wanted.via() == v1::Headers::INSTALL)
+    return NoDonor(draft, wanted, header);
+  const stored::Tree::Part& part = *PartWithHeader(*donor, header);
+  const std::string& name = part.artifact().component();
+  if (const Component* component = FindComponent(name); component && component->tied_to_compiler) {
+    return Refused("{} belongs to {}, whose headers only work with their own compiler", header,
+                   name)
+        .Id("header.bridge")
+        .Fix("Add {} to the components of CUDA {}.", name, wanted.toolkit());
+  }
+
+  v1::Bridge bridge;
+  bridge.set_toolkit(wanted.toolkit());
+  bridge.set_component(name);
+  bridge.set_donor(donor->spec.version());
+  bridge.set_donor_release(donor->spec.release());
+  for (const v1::File& file : part.contents().files()) {
+    if (!file.path().starts_with(kInclude)) continue;
+    const std::string lent = file.path().substr(kInclude.size());
+    if (toolkit.PartWith(file.path()) != nullptr ||
+        BridgeWith(draft.report, wanted.toolkit(), lent) != nullptr) {
+      return Refused("CUDA {} has {}'s {} from another release, and two releases cannot be mixed",
+                     wanted.toolkit(), name, lent)
+          .Id("header.bridge")
+          .Fix("Take {} out of `need`: that release of {} does not have it.", header, name);
+    }
+    bridge.add_headers(lent);
+  }
+  *draft.report.add_bridges() = bridge;
+  return OkStatus();
+}
+
+std::string Describe(const v1::Bridge& bridge) {
+  return Format("{} of {} from CUDA {}", Count(bridge.headers_size(), "header"), bridge.component(),
+                bridge.donor_release());
+}
+
+void CheckBridge(const Draft& draft, const v1::Bridge& bridge, Checklist& list) {
+  const ToolkitDraft& toolkit = *draft.Toolkit(bridge.toolkit());
+  const std::string lender = draft.Toolkit(bridge.donor())->path + "/include";
+  std::vector<Damage> damage;
+  for (const std::string& header : bridge.headers()) {
+    const std::string link = toolkit.path + "/include/" + header;
+    if (!Exists(link)) {
+      damage.push_back({header, "is missing"});
+    } else if (ReadLink(link) != lender + "/" + header) {
+      damage.push_back({header, "is no longer a link into " + lender});
+    } else if (!RealPath(link)) {
+      damage.push_back({header, "leads nowhere"});
+    }
+  }
+  list.Add("header.bridge", Format("{}/{}", toolkit.Name(), bridge.component()),
+           damage.empty() ? v1::Check::PASS : v1::Check::FAIL,
+           damage.empty() ? Format("{} are links into {}", Describe(bridge), lender)
+                          : DescribeDamage(damage));
+}
+
+Probe HeaderProbe(const Draft& draft, const ToolkitDraft& toolkit, const std::string& header,
+                  Where where) {
+  Probe probe = {
+      "header.compile", Format("{}/{}", toolkit.Name(), header), {}, toolkit.scan.fingerprint};
+  probe::Compile& compile = *probe.request.mutable_compile();
+  compile.set_toolkit(RootOf(toolkit, where));
+  compile.set_has_nvcc(toolkit.PartWith("bin/nvcc") != nullptr);
+  // Some of cuRAND's headers compile only after curand_kernel.h, so the kernel comes first.
+  const Component* component = ComponentWithHeader(header);
+  const bool curand = component != nullptr && component->name == "curand";
+  compile.set_source(
+      Format("{}#include <{}>\nint main() {{}}\n", curand ? kCurandKernel : kPlainKernel, header));
+  // Until the switch, a bridge's links do not lead to a donor that is new too.
+  for (const v1::Bridge& bridge : draft.report.bridges()) {
+    if (where != Where::kStaged || bridge.toolkit() != toolkit.spec.version()) continue;
+    for (const std::string& lent : bridge.headers()) {
+      (*compile.mutable_lent_headers())[lent] =
+          RootOf(*draft.Toolkit(bridge.donor()), where) + "/include/" + lent;
+    }
+  }
+  return probe;
+}
+
+}  // namespace
+
+Status PlanBridges(Draft& draft) {
+  for (const v1::Headers& wanted : draft.stack.headers()) {
+    for (const std::string& header : wanted.need()) {
+      RETURN_IF_ERROR(PlanBridge(draft, wanted, header));
+    }
+  }
+  return OkStatus();
+}
+
+void AddBridgeChanges(Draft& draft, const v1::Report& live) {
+  const auto has = [](const v1::Report& report, const v1::Bridge& bridge) {
+    return std::any_of(report.bridges().begin(), report.bridges().end(), [&](const auto& other) {
+      return other.SerializeAsString() == bridge.SerializeAsString();
+    });
+  };
+  for (const v1::Bridge& bridge : live.bridges()) {
+    if (has(draft.report, bridge)) continue;
+    draft.AddChange("headers",
+                    Format("stop lending {} to CUDA {}", Describe(bridge), bridge.toolkit()));
+  }
+  for (const v1::Bridge& bridge : draft.report.bridges()) {
+    if (has(live, bridge)) continue;
+    Strings paths;
+    for (const std::string& header : bridge.headers()) {
+      paths.push_back(draft.Toolkit(bridge.toolkit())->path + "/include/" + header);
+    }
+    draft.AddChange("headers", Format("bridge {} into CUDA {}", Describe(bridge), bridge.toolkit()),
+                    paths);
+  }
+}
+
+void CheckHeaders(const Draft& draft, Where where, Checklist& list) {
+  if (where == Where::kLive) {
+    for (const v1::Bridge& bridge : draft.report.bridges()) CheckBridge(draft, bridge, list);
+  }
+  for (const v1::Headers& wanted : draft.stack.headers()) {
+    const ToolkitDraft& toolkit = *draft.Toolkit(wanted.toolkit());
+    if (where == Where::kStaged && !toolkit.to_build) continue;
+    for (const std::string& header : wanted.need()) {
+      list.probes.push_back(HeaderProbe(draft, toolkit, header, where));
+    }
+  }
+}
+
+}  // namespace gpuform

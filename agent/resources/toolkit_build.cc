@@ -1,0 +1,135 @@
+#include <nlohmann/json.hpp>
+
+#include "agent/host/machine.h"
+#include "agent/resources/link_stub.h"
+#include "agent/resources/toolkit.h"
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+#include "common/unpack.h"
+
+namespace gpuform {
+namespace {
+
+constexpr char kStub[] = "lib/stubs/libcuda.so";
+
+std::string VersionJson(const v1::Toolkit& toolkit) {
+  nlohmann::ordered_json json;
+  json["cuda"] = {{"name", "CUDA SDK"}, {"version", toolkit.release()}};
+  for (const v1::Artifact& artifact : toolkit.artifacts()) {
+    const Component* component = FindComponent(artifact.component());
+    json[component == nullptr ? artifact.component() : component->manifest_keys.front()] = {
+        {"name", artifact.component()}, {"version", artifact.version()}};
+  }
+  return json.dump(3) + "\n";
+}
+
+Status LinkCopy(const std::string& from, const std::string& root, const std::string& path) {
+  if (const auto target = ReadLink(from + "/" + path)) return MakeLinkInside(root, path, *target);
+  const Status linked = HardLinkInside(from + "/" + path, root, path);
+  // Two components may carry the same file.
+  return absl::IsAlreadyExists(linked) ? OkStatus() : linked;
+}
+
+Status AddFile(const std::string& root, const std::string& path, const std::string& content,
+               v1::Contents& generated) {
+  RETURN_IF_ERROR(OpenParentInside(root, path).status());
+  RETURN_IF_ERROR(WriteFileAtomically(root + "/" + path, content));
+  v1::File& file = *generated.add_files();
+  file.set_path(path);
+  file.set_size(content.size());
+  file.set_sha256(Sha256Of(content));
+  return OkStatus();
+}
+
+StatusOr<v1::Contents> Generate(const Draft& draft, const ToolkitDraft& toolkit) {
+  const std::string& root = toolkit.tree.folder();
+  v1::Contents generated;
+  RETURN_IF_ERROR(MakeFolders(root + "/include"));
+  RETURN_IF_ERROR(MakeFolders(root + "/lib"));
+  ASSIGN_OR_RETURN(const auto links, LayoutLinks(draft, toolkit));
+  for (const auto& [path, target] : links) {
+    RETURN_IF_ERROR(MakeLinkInside(root, path, target));
+    v1::File& file = *generated.add_files();
+    file.set_path(path);
+    file.set_link(target);
+  }
+  RETURN_IF_ERROR(AddFile(root, "version.json", VersionJson(toolkit.spec), generated));
+  if (toolkit.PartWith("include/cuda.h") != nullptr && toolkit.PartWith(kStub) == nullptr) {
+    ASSIGN_OR_RETURN(const std::string stub, DriverLinkStub(root + "/include"));
+    RETURN_IF_ERROR(AddFile(root, kStub, stub, generated));
+  }
+  return generated;
+}
+
+}  // namespace
+
+StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
+                                                         const ToolkitDraft& toolkit) {
+  std::map<std::string, const v1::File*> files;
+  std::map<std::string, std::string> links = {
+      {"lib64", "lib"},
+      {Format("{}/include", kTargetFolder), "../../include"},
+      {Format("{}/lib", kTargetFolder), "../../lib"}};
+  for (const stored::Tree::Part& part : toolkit.tree.parts()) {
+    for (const v1::File& file : part.contents().files()) {
+      const v1::File* first = files.emplace(file.path(), &file).first->second;
+      if (first->sha256() != file.sha256() || first->link() != file.link()) {
+        return Refused("{} and another component of CUDA {} each have a different {}",
+                       part.artifact().component(), toolkit.spec.release(), file.path())
+            .Fix("Leave one of them out of the toolkit's components.");
+      }
+      if (file.soname().empty()) continue;
+      // ldconfig would add the first itself, unrecorded; the linker needs the second.
+      links.emplace("lib/" + file.soname(), BaseName(file.path()));
+      links.emplace(Format("lib/{}.so", LibraryStem(file.soname())), file.soname());
+    }
+  }
+  for (const v1::Bridge& bridge : draft.report.bridges()) {
+    if (bridge.toolkit() != toolkit.spec.version()) continue;
+    for (const std::string& header : bridge.headers()) {
+      links["include/" + header] = draft.Toolkit(bridge.donor())->path + "/include/" + header;
+    }
+  }
+  std::erase_if(links, [&](const auto& link) { return files.contains(link.first); });
+  return links;
+}
+
+Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
+                    const std::function<void(const std::string&)>& progress) {
+  const std::string root = toolkit.tree.folder();
+  RETURN_IF_ERROR(MakeFolders(root));
+  for (int i = 0; i < toolkit.tree.parts_size(); ++i) {
+    const stored::Tree::Part& part = toolkit.tree.parts(i);
+    if (!toolkit.reuse[i].empty()) {
+      for (const v1::File& file : part.contents().files()) {
+        RETURN_IF_ERROR(LinkCopy(toolkit.reuse[i], root, file.path()));
+      }
+      continue;
+    }
+    const v1::Artifact& artifact = part.artifact();
+    progress(Format("unpacking {} {}", artifact.component(), artifact.version()));
+    ASSIGN_OR_RETURN(const v1::Contents unpacked,
+                     Unpack(draft.layout.Blob(artifact.sha256()), artifact, root));
+    if (unpacked.SerializeAsString() != part.contents().SerializeAsString()) {
+      return Corrupt("{} does not hold the files that were planned", artifact.file_name())
+          .Fix("Use the same version of gpuform on the controller and the node.");
+    }
+  }
+  ASSIGN_OR_RETURN(const v1::Contents generated, Generate(draft, toolkit));
+  *toolkit.tree.add_parts()->mutable_contents() = generated;
+  for (const std::string& path : toolkit.extras) {
+    const Status kept = LinkCopy(toolkit.extras_from, root, path);
+    // One that has no place in the new tree stays in the old.
+    if (IdOf(kept) == "disk.full") return kept;
+  }
+  for (stored::Tree::Part& part : *toolkit.tree.mutable_parts()) {
+    for (const v1::File& file : part.contents().files()) {
+      // A link gets none, and the first scan reads it.
+      part.add_stamps(file.link().empty() ? StampOf(root + "/" + file.path()) : 0);
+    }
+  }
+  return SyncFileSystem(root);
+}
+
+}  // namespace gpuform

@@ -1,0 +1,92 @@
+#include "agent/resources/toolkit.h"
+#include "common/components.h"
+
+namespace gpuform {
+namespace {
+
+// It needs crt, CCCL, the runtime and the driver's link stub, as a framework's kernel does.
+constexpr char kKernel[] = R"(
+#include <cuda.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+__global__ void scale(__half* x) { x[threadIdx.x] = __hmul(x[threadIdx.x], x[0]); }
+int main() {
+  scale<<<1, 32>>>(nullptr);
+  return cuInit(0) + cudaDeviceSynchronize();
+}
+)";
+
+void CheckFiles(const Draft& draft, const ToolkitDraft& toolkit, Checklist& list) {
+  std::vector<Damage> damage = toolkit.scan.damage;
+  // A bridge has a check of its own.
+  for (const v1::Bridge& bridge : draft.report.bridges()) {
+    if (bridge.toolkit() != toolkit.spec.version()) continue;
+    for (const std::string& header : bridge.headers()) {
+      std::erase_if(damage, [&](const Damage& one) { return one.path == "include/" + header; });
+    }
+  }
+  if (!damage.empty()) {
+    list.Add("toolkit.files", toolkit.Name(), v1::Check::FAIL, DescribeDamage(damage));
+    return;
+  }
+  std::string evidence =
+      Format("{} of CUDA {} {}", Count(toolkit.scan.files, "file"), toolkit.spec.release(),
+             draft.hash_all ? "match their hashes" : "are unchanged since they were hashed");
+  if (!toolkit.scan.extras.empty()) evidence += "; added by hand: " + JoinSome(toolkit.scan.extras);
+  list.Add("toolkit.files", toolkit.Name(), v1::Check::PASS, evidence);
+}
+
+void CheckCompiler(const ToolkitDraft& toolkit, Where where, Checklist& list) {
+  const bool asked_for =
+      std::any_of(toolkit.spec.artifacts().begin(), toolkit.spec.artifacts().end(),
+                  [](const v1::Artifact& artifact) { return artifact.component() == "nvcc"; });
+  if (!asked_for && toolkit.PartWith("bin/nvcc") == nullptr) {
+    list.Add("toolkit.compile", toolkit.Name(), v1::Check::SKIPPED,
+             "nvcc is not among its components");
+    return;
+  }
+  Probe probe = {"toolkit.compile", toolkit.Name(), {}, toolkit.scan.fingerprint};
+  probe::Compile& compile = *probe.request.mutable_compile();
+  const std::string& root = RootOf(toolkit, where);
+  compile.set_toolkit(root);
+  compile.set_has_nvcc(true);
+  compile.set_source(kKernel);
+  for (const std::string& flag :
+       Strings{"-L" + root + "/lib64", "-L" + root + "/lib64/stubs", "-lcudart", "-lcuda"}) {
+    compile.add_link_flags(flag);
+  }
+  list.probes.push_back(probe);
+}
+
+void CheckLibraries(const ToolkitDraft& toolkit, Where where, Checklist& list) {
+  for (const std::string& soname : toolkit.Sonames()) {
+    const Component* component = ComponentWithLibrary(soname);
+    if (component == nullptr) continue;
+    Probe probe = {"toolkit.library",
+                   Format("{}/{}", toolkit.Name(), soname),
+                   {},
+                   toolkit.scan.fingerprint,
+                   true};
+    probe::Load& load = *probe.request.mutable_load();
+    for (const std::string& name : toolkit.Closure(soname)) {
+      (name == soname ? *load.mutable_library() : *load.add_preload()) =
+          Format("{}/lib64/{}", RootOf(toolkit, where), name);
+    }
+    load.set_compile_with_nvrtc(component->name == "nvrtc");
+    list.probes.push_back(probe);
+  }
+}
+
+}  // namespace
+
+void CheckToolkits(const Draft& draft, Where where, Checklist& list) {
+  for (const ToolkitDraft& toolkit : draft.toolkits) {
+    if (where == Where::kStaged && !toolkit.to_build) continue;
+    if (where == Where::kLive) CheckFiles(draft, toolkit, list);
+    CheckCompiler(toolkit, where, list);
+    CheckLibraries(toolkit, where, list);
+  }
+}
+
+}  // namespace gpuform

@@ -1,0 +1,146 @@
+#include "agent/rpc/server.h"
+
+#include <fcntl.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/server_posix.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <thread>
+
+#include "agent/host/log.h"
+#include "agent/host/machine.h"
+#include "agent/rpc/service.h"
+#include "common/certificate.h"
+#include "common/file.h"
+#include "common/protocol.h"
+#include "common/text.h"
+#include "grpc/health/v1/health.pb.h"
+
+namespace gpuform {
+namespace {
+
+void Configure(grpc::ServerBuilder& builder, Service& service) {
+  builder.RegisterService(&service);
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // Else gRPC grows its window until much of a blob waits in memory for a slow disk.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kKeepaliveMilliseconds / 2);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 4 * kKeepaliveMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+}
+
+StatusOr<Credentials> LoadNodeCredentials(const std::string& folder) {
+  auto credentials = Credentials::Load(folder);
+  if (!credentials.ok()) {
+    return Error(credentials.status())
+        .In("the agent has no usable certificate")
+        .Fix(
+            "On the controller run `gpuform cert issue HOST`, with this node's name in the "
+            "inventory, and copy the three files to {}.",
+            folder);
+  }
+  // It still listens, so that a controller can see what is wrong and say so.
+  if (const Status valid = credentials->Verify(); !valid.ok()) LogWarning(MessageOf(valid));
+  return credentials;
+}
+
+// sd_notify, without libsystemd, which has no static build.
+void NotifySystemd(std::string_view state) {
+  const std::string path = Environment("NOTIFY_SOCKET");
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof address.sun_path) return;
+  path.copy(address.sun_path, path.size());
+  if (path[0] == '@') address.sun_path[0] = '\0';
+  const Fd fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sendto(fd.get(), state.data(), state.size(), MSG_NOSIGNAL, reinterpret_cast<sockaddr*>(&address),
+         offsetof(sockaddr_un, sun_path) + path.size());
+}
+
+void Pump(int from, int to) {
+  std::array<char, 65536> buffer{};
+  while (true) {
+    const ssize_t got = TEMP_FAILURE_RETRY(read(from, buffer.data(), buffer.size()));
+    if (got <= 0 || !WriteAll(to, {buffer.data(), static_cast<size_t>(got)}, "a pipe").ok()) return;
+  }
+}
+
+}  // namespace
+
+Status ServeTls(const Engine& engine, const std::string& address, const std::string& tls_folder) {
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTERM);
+  sigaddset(&stop, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+
+  const v1::Report recovery = engine.Recover("the agent, as it starts");
+  for (const v1::Finding& finding : recovery.findings()) LogWarning(finding.summary());
+
+  ASSIGN_OR_RETURN(const Credentials credentials, LoadNodeCredentials(tls_folder));
+  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  tls.pem_root_certs = credentials.authority.Pem();
+  tls.pem_key_cert_pairs.push_back({credentials.key_pem, credentials.certificate.Pem()});
+
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  // Links the descriptor that reflection gives for the health service.
+  grpc::health::v1::HealthCheckRequest::descriptor();
+  Service service(engine, true);
+  grpc::ServerBuilder builder;
+  Configure(builder, service);
+  // Else a second agent could silently share the port.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddListeningPort(address, grpc::SslServerCredentials(tls));
+  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (!server) {
+    return Failed("cannot listen on {}", address)
+        .Fix("Check that --listen is ADDRESS:PORT, and that no other agent is running.");
+  }
+  LogInfo(Format("gpuform-agent {} is listening on {} as {}", ProgramVersion(), address,
+                 credentials.certificate.name()));
+  NotifySystemd("READY=1");
+
+  int signal = 0;
+  sigwait(&stop, &signal);
+  NotifySystemd("STOPPING=1");
+  // After the deadline calls are cancelled, but their handlers still run to the end.
+  server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(2));
+  return OkStatus();
+}
+
+Status ServeStdio(const Engine& engine) {
+  std::signal(SIGHUP, SIG_IGN);
+  // A stray print would end the connection, so the protocol moves off descriptor 1.
+  const Fd output(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  // gRPC needs a socket, and one that does not block.
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return SystemError("cannot make a socket pair");
+  }
+  const Fd near(ends[0]);
+  fcntl(ends[1], F_SETFL, O_NONBLOCK);
+
+  Service service(engine, false);
+  grpc::ServerBuilder builder;
+  Configure(builder, service);
+  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  RETURN_IF_ERROR(WriteAll(output.get(), kStdioMarker, "standard output"));
+  grpc::AddInsecureChannelFromFd(server.get(), ends[1]);
+
+  std::thread out(Pump, near.get(), output.get());
+  Pump(STDIN_FILENO, near.get());
+  shutdown(near.get(), SHUT_RDWR);
+  server->Shutdown();
+  out.join();
+  return OkStatus();
+}
+
+}  // namespace gpuform

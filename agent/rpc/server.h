@@ -1,0 +1,18 @@
+// The two ways to serve the engine. Both let a running change end before they return.
+#pragma once
+
+#include <string>
+
+#include "agent/engine/engine.h"
+#include "common/status.h"
+
+namespace gpuform {
+
+// Listens with mutual TLS, and in no other way, until SIGTERM or SIGINT. Call before any thread
+// is started.
+Status ServeTls(const Engine& engine, const std::string& address, const std::string& tls_folder);
+
+// Serves one connection on standard input and output, until its end.
+Status ServeStdio(const Engine& engine);
+
+}  // namespace gpuform

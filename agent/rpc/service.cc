@@ -1,0 +1,123 @@
+#include "agent/rpc/service.h"
+
+#include <grpc/grpc_security_constants.h>
+#include <malloc.h>
+
+#include "agent/engine/blob_writer.h"
+#include "agent/host/log.h"
+#include "agent/host/machine.h"
+#include "common/certificate.h"
+#include "common/protocol.h"
+#include "common/text.h"
+
+namespace gpuform {
+namespace {
+
+StatusOr<Certificate> PeerCertificate(const grpc::ServerContext& context) {
+  const auto pems = context.auth_context()->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+  if (pems.empty()) return absl::UnauthenticatedError("the caller showed no certificate");
+  return Certificate::FromPem(std::string(pems[0].data(), pems[0].size()));
+}
+
+std::string Actor(const std::string& claimed, const std::string& certified) {
+  const std::string name = claimed.empty() ? "someone" : Printable(claimed.substr(0, 200));
+  return certified.empty() ? name : Format("{} (certificate '{}')", name, certified);
+}
+
+}  // namespace
+
+grpc::Status Service::Guard(grpc::ServerContext* context, Access access,
+                            const std::function<absl::Status(const std::string&)>& body) const {
+  const absl::Status result = [&]() -> absl::Status {
+    if (!check_roles_) return body("");
+    ASSIGN_OR_RETURN(const Certificate peer, PeerCertificate(*context));
+    // A connection can outlive the certificate that opened it.
+    if (peer.expires() < std::time(nullptr)) {
+      return absl::UnauthenticatedError(
+          Format("the certificate '{}' expired at {}", peer.name(), Timestamp(peer.expires())));
+    }
+    if (peer.role() == kOperatorRole || (peer.role() == kViewerRole && access == Access::kRead)) {
+      return body(peer.name());
+    }
+    const std::string why = Format("the certificate '{}' has the role '{}', and this needs '{}'",
+                                   peer.name(), peer.role(), kOperatorRole);
+    LogWarning(Format("refused {}: {}", context->peer(), why));
+    return absl::PermissionDeniedError(why);
+  }();
+  // The agent is idle nearly always, so it keeps nothing that a call needed.
+  malloc_trim(0);
+  return {static_cast<grpc::StatusCode>(result.code()), MessageOf(result)};
+}
+
+grpc::Status Service::Hello(grpc::ServerContext* context, const v1::HelloRequest* request,
+                            v1::HelloResponse* response) {
+  return Guard(context, Access::kRead, [&](const std::string&) -> absl::Status {
+    if (request->oldest_protocol() > kProtocol) {
+      return Refused("agent {} speaks protocol {}, and gpuform {} needs {} or later",
+                     ProgramVersion(), kProtocol, Printable(request->version()),
+                     request->oldest_protocol());
+    }
+    response->set_version(std::string(ProgramVersion()));
+    response->set_protocol(kProtocol);
+    response->set_platform(kPlatform);
+    response->set_hostname(HostName());
+    return OkStatus();
+  });
+}
+
+grpc::Status Service::Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
+                           v1::Report* report) {
+  return Guard(context, Access::kRead, [&](const std::string&) {
+    *report = engine_.Plan(*request);
+    return OkStatus();
+  });
+}
+
+grpc::Status Service::PutBlob(grpc::ServerContext* context,
+                              grpc::ServerReader<v1::BlobChunk>* reader,
+                              v1::PutBlobResponse* /*response*/) {
+  return Guard(context, Access::kChange, [&](const std::string&) -> absl::Status {
+    v1::BlobChunk chunk;
+    if (!reader->Read(&chunk)) return Invalid("the blob has no chunks");
+    ASSIGN_OR_RETURN(BlobWriter blob, BlobWriter::Create(engine_.layout(), chunk.sha256()));
+    do {
+      RETURN_IF_ERROR(blob.Write(chunk.data()));
+    } while (reader->Read(&chunk));
+    // A cut upload ends just as a whole one does. Only the hash tells them apart.
+    return blob.Finish();
+  });
+}
+
+grpc::Status Service::Apply(grpc::ServerContext* context, const v1::ApplyRequest* request,
+                            grpc::ServerWriter<v1::ApplyEvent>* writer) {
+  return Guard(context, Access::kChange, [&](const std::string& certified) {
+    // Failed writes are ignored: the change goes on without its caller.
+    v1::ApplyEvent event;
+    const v1::Report report =
+        engine_.Apply(*request, Actor(request->actor(), certified), [&](const std::string& doing) {
+          event.set_progress(Printable(doing));
+          writer->Write(event);
+        });
+    *event.mutable_report() = report;
+    writer->Write(event);
+    return OkStatus();
+  });
+}
+
+grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,
+                              v1::Report* report) {
+  return Guard(context, Access::kChange, [&](const std::string& certified) {
+    *report = engine_.Recover(Actor(request->actor(), certified));
+    return OkStatus();
+  });
+}
+
+grpc::Status Service::Status(grpc::ServerContext* context, const v1::StatusRequest* request,
+                             v1::Report* report) {
+  return Guard(context, Access::kRead, [&](const std::string&) {
+    *report = engine_.Check(request->verify());
+    return OkStatus();
+  });
+}
+
+}  // namespace gpuform
