@@ -1,0 +1,11 @@
+add_subdirectory(progress)
+add_subdirectory(playbook)
+add_subdirectory(sources)
+add_subdirectory(transport)
+add_subdirectory(fleet)
+add_subdirectory(cli)
+
+find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
+add_executable(gpuform main.cc)
+target_link_libraries(gpuform PRIVATE controller_cli CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB)

@@ -1,0 +1,20 @@
+// The commands. Each returns its exit status, or an error for the caller to print.
+#pragma once
+
+#include "controller/cli/console.h"
+#include "controller/cli/options.h"
+
+namespace gpuform {
+
+StatusOr<int> Init(const Options& options, Console& console);
+StatusOr<int> IssueCertificates(const Options& options, Console& console);
+
+StatusOr<int> Validate(const Options& options, Console& console);
+StatusOr<int> Lock(const Options& options, Console& console);
+StatusOr<int> Plan(const Options& options, Console& console);
+StatusOr<int> Apply(const Options& options, Console& console);
+
+StatusOr<int> ShowStatus(const Options& options, Console& console);
+StatusOr<int> RollBack(const Options& options, Console& console);
+
+}  // namespace gpuform

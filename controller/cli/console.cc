@@ -1,0 +1,69 @@
+#include "controller/cli/console.h"
+
+#include <unistd.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+namespace gpuform {
+namespace {
+
+bool UsesColor(int fd) { return IsTerminal(fd) && Environment("NO_COLOR").empty(); }
+
+}  // namespace
+
+Console::Console(bool json, bool yes) : json_(json), yes_(yes), progress_(STDERR_FILENO) {}
+
+void Console::Print(const std::string& text, const Json& json) const {
+  Json whole = {{"schema", 1}};
+  whole.update(json);
+  std::cout << (json_ ? whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n" : text)
+            << std::flush;
+}
+
+int Console::Print(const std::vector<HostReport>& reports, View view) const {
+  Print(RenderText(reports, view, UsesColor(STDOUT_FILENO)), RenderJson(reports));
+  return ExitStatus(reports, view);
+}
+
+int Console::PrintError(const Status& error) const {
+  const std::string message = Printable(MessageOf(error));
+  const std::string fix = Printable(FixOf(error));
+  if (json_) {
+    Print("", {{"error", message}, {"fix", fix}});
+  } else {
+    for (const std::string& line : Split(message, "\n")) {
+      std::cerr << (UsesColor(STDERR_FILENO) ? "\x1b[31merror\x1b[0m  " : "error  ") << line
+                << "\n";
+    }
+    if (!fix.empty()) std::cerr << "  fix  " << fix << "\n";
+  }
+  return absl::IsInvalidArgument(error) ? 2 : 1;
+}
+
+StatusOr<bool> Console::Confirm(const std::string& question) const {
+  if (yes_) return true;
+  std::cerr << question << " [y/N] " << std::flush;
+  std::string answer;
+  const bool answered = static_cast<bool>(std::getline(std::cin, answer));
+  if (!answered || isatty(STDIN_FILENO) == 0) std::cerr << "\n";
+  if (!answered) {
+    return Invalid("nothing was changed, since no one answered").Fix("Add --yes to go on unasked.");
+  }
+  return Contains(Strings{"y", "yes"}, Lower(Trim(answer)));
+}
+
+StatusOr<bool> Console::Agree(Fleet& fleet) const {
+  if (fleet.ToChange() == 0) return true;
+  if (!json_ || !yes_) {
+    const bool color = UsesColor(json_ ? STDERR_FILENO : STDOUT_FILENO);
+    (json_ ? std::cerr : std::cout) << RenderText(fleet.Reports(), View::kPlan, color) << "\n"
+                                    << std::flush;
+  }
+  ASSIGN_OR_RETURN(const bool agreed,
+                   Confirm(Format("Change {}?", Count(fleet.ToChange(), "host"))));
+  if (!agreed) fleet.Decline(Refused("the change was declined").Id("change.declined"));
+  return agreed;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,34 @@
+// The commands that need hosts but no playbook.
+#include "controller/cli/commands.h"
+#include "controller/cli/workspace.h"
+
+namespace gpuform {
+namespace {
+
+StatusOr<std::unique_ptr<Fleet>> ConnectToNamed(const Options& options, bool changing,
+                                                Console& console) {
+  ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
+  ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
+  return Connect(hosts, options, changing, console);
+}
+
+}  // namespace
+
+StatusOr<int> ShowStatus(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, false, console));
+  fleet->Check(options.verify);
+  return console.Print(fleet->Reports(), View::kStatus);
+}
+
+StatusOr<int> RollBack(const Options& options, Console& console) {
+  if (options.hosts.empty() && !options.local) {
+    return Invalid("rollback needs the hosts to roll back").Fix("Name them, or write `all`.");
+  }
+  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, true, console));
+  fleet->PlanRollback({});
+  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet));
+  if (agreed) fleet->Apply();
+  return console.Print(fleet->Reports(), View::kResult);
+}
+
+}  // namespace gpuform

@@ -1,0 +1,233 @@
+#include "common/folder.h"
+#include "controller/cli/reports.h"
+
+namespace gpuform {
+namespace {
+
+enum class Tone { kBad = 31, kGood = 32, kUnsure = 33, kQuiet = 2 };
+
+// Later lines of `text` start at `column`.
+std::string Hanging(const std::string& text, size_t column) {
+  return Join(Split(Printable(text), "\n"), "\n" + std::string(column, ' '));
+}
+
+std::string Spaced(const std::string& name) { return Join(Split(Lower(name), "_"), " "); }
+
+// Many files of one folder are shown as that folder.
+std::string PathList(const v1::Change& change) {
+  Strings paths(change.paths().begin(), change.paths().end());
+  const std::string folder = Parent(paths.back());
+  std::erase(paths, folder);
+  const bool together = std::all_of(paths.begin(), paths.end(), [&](const std::string& path) {
+    return path.starts_with(folder + "/");
+  });
+  if (paths.size() < 2 || !together) return JoinSome(paths);
+  for (std::string& path : paths) path.erase(0, folder.size() + 1);
+  return Format("in {}: {}", folder, JoinSome(paths));
+}
+
+using Groups = std::vector<std::pair<std::string, Strings>>;
+
+// Adds `member` to the entry for `key`, keeping the order in which keys first came.
+void Group(Groups& groups, const std::string& key, const std::string& member) {
+  auto same =
+      std::find_if(groups.begin(), groups.end(), [&](auto& one) { return one.first == key; });
+  if (same == groups.end()) same = groups.insert(same, {key, {}});
+  same->second.push_back(member);
+}
+
+class HostText {
+ public:
+  HostText(View view, bool color) : view_(view), color_(color) {}
+
+  std::string Word(const v1::Report& report) const {
+    if (report.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
+      return Spaced(v1::Report::Outcome_Name(report.outcome()));
+    }
+    if (view_ != View::kPlan || report.plan().token().empty()) {
+      return Spaced(v1::Report::State_Name(report.state()));
+    }
+    return report.changes().empty() ? "unchanged" : "to change";
+  }
+
+  // All but the host's name.
+  std::string Host(const v1::Report& report) {
+    text_.clear();
+    Headline(report);
+    if (view_ == View::kPlan && !report.plan().token().empty()) Plan(report);
+    if (view_ == View::kStatus) Toolkits(report);
+    Checks(report);
+    Findings(report);
+    return text_;
+  }
+
+ private:
+  std::string Paint(Tone tone, const std::string& text) const {
+    return color_ ? Format("\x1b[{}m{}\x1b[0m", static_cast<int>(tone), text) : text;
+  }
+
+  void Headline(const v1::Report& report) {
+    const v1::Report::State state = report.state();
+    const int status = ExitStatus({{"", report}}, view_);
+    const bool to_change = view_ == View::kPlan && !report.changes().empty();
+    Strings facts = {Paint(status == 1                ? Tone::kBad
+                           : status != 0 || to_change ? Tone::kUnsure
+                                                      : Tone::kGood,
+                           Word(report))};
+    const bool ran =
+        report.outcome() == v1::Report::CHANGED || report.outcome() == v1::Report::UNCHANGED;
+    if (ran || (to_change && state == v1::Report::DRIFTED)) {
+      facts.push_back(Spaced(v1::Report::State_Name(state)));
+    }
+    if (state != v1::Report::UNREACHABLE && (report.generation() != 0 || status == 0)) {
+      facts.push_back(
+          Format("{}generation {}{}", to_change ? "now at " : "", report.generation(),
+                 report.playbook().empty() ? "" : " of " + Printable(report.playbook())));
+    }
+    text_ += Join(facts) + "\n";
+  }
+
+  void Plan(const v1::Report& report) {
+    for (const v1::Change& change : report.changes()) {
+      text_ += Format("  {:9}{}\n", Printable(change.resource()), Hanging(change.summary(), 11));
+      if (change.paths().empty() ||
+          (change.paths_size() == 1 && Mentions(change.summary(), change.paths(0)))) {
+        continue;
+      }
+      text_ += Format("{:13}{}\n", "", Paint(Tone::kQuiet, Printable(PathList(change))));
+    }
+    const v1::Plan& plan = report.plan();
+    Groups moves;
+    for (const v1::Handover& one : plan.sonames()) {
+      const std::string move = one.from().empty() ? "new in " + Parent(one.to())
+                               : one.to().empty()
+                                   ? "no longer found, now in " + Parent(one.from())
+                                   : Format("from {} to {}", Parent(one.from()), Parent(one.to()));
+      Group(moves, move, one.soname());
+    }
+    for (const auto& [move, sonames] : moves) {
+      text_ += Format("  {:9}{}\n", "sonames", Printable(move + ": " + Join(sonames)));
+    }
+    if (plan.disk_bytes() == 0) return;
+    text_ += Format("  {:9}{}; {} to download, {} to send, {} on disk\n", "size",
+                    Count(plan.files(), "file"), HumanBytes(plan.download_bytes()),
+                    HumanBytes(plan.transfer_bytes()), HumanBytes(plan.disk_bytes()));
+  }
+
+  void Toolkits(const v1::Report& report) {
+    for (const v1::InstalledToolkit& one : report.toolkits()) {
+      text_ += Printable(Format("  CUDA {} at {}{}, from {}: {}\n", one.release(), one.path(),
+                                one.is_default() ? " (default)" : "", one.source(),
+                                Join(one.components())));
+    }
+  }
+
+  void Checks(const v1::Report& report) {
+    if (view_ != View::kStatus) {
+      size_t passed = 0;
+      size_t cached = 0;
+      for (const v1::Check& check : report.checks()) {
+        passed += check.result() == v1::Check::PASS ? 1 : 0;
+        cached += check.cached() ? 1 : 0;
+      }
+      if (passed == 0 || !report.findings().empty()) return;
+      text_ += Format("  {} passed{}\n", Count(passed, "check"),
+                      cached == 0 ? "" : Format(", {} of them cached", cached));
+      return;
+    }
+    size_t id_width = 0;
+    size_t subject_width = 0;
+    for (const v1::Check& check : report.checks()) {
+      id_width = std::max(id_width, check.id().size());
+      subject_width = std::max(subject_width, check.subject().size());
+    }
+    for (const v1::Check& check : report.checks()) {
+      const v1::Check::Result result = check.result();
+      const Tone tone = result == v1::Check::PASS      ? Tone::kGood
+                        : result == v1::Check::FAIL    ? Tone::kBad
+                        : result == v1::Check::SKIPPED ? Tone::kQuiet
+                                                       : Tone::kUnsure;
+      text_ += Format("  {}  {:{}}  {:{}}  {}{}\n",
+                      Paint(tone, Format("{:7}", Lower(v1::Check::Result_Name(result)))),
+                      Printable(check.id()), id_width, Printable(check.subject()), subject_width,
+                      Hanging(check.evidence(), 15 + id_width + subject_width),
+                      check.cached() ? Paint(Tone::kQuiet, " (cached)") : "");
+    }
+  }
+
+  // A finding that follows from another is folded under it.
+  void Findings(const v1::Report& report) {
+    std::vector<const v1::Finding*> roots;
+    for (const v1::Finding& finding : report.findings()) {
+      if (finding.caused_by().empty()) roots.push_back(&finding);
+    }
+    for (size_t i = 0; i < roots.size(); ++i) {
+      const v1::Finding& root = *roots[i];
+      const Tone tone = root.severity() == v1::Finding::ERROR     ? Tone::kBad
+                        : root.severity() == v1::Finding::WARNING ? Tone::kUnsure
+                                                                  : Tone::kQuiet;
+      text_ +=
+          Format("  {}  {}  {}\n", Paint(tone, Lower(v1::Finding::Severity_Name(root.severity()))),
+                 Printable(root.id()), Hanging(root.summary(), 11));
+      if (!root.cause().empty()) text_ += Format("    cause  {}\n", Hanging(root.cause(), 11));
+      for (const v1::Finding& effect : report.findings()) {
+        const auto is_cause = [&](const auto* one) {
+          return Contains(effect.caused_by(), one->id());
+        };
+        // Under the last of its causes, so that it is shown once.
+        if (is_cause(&root) &&
+            std::none_of(roots.begin() + static_cast<ptrdiff_t>(i) + 1, roots.end(), is_cause)) {
+          text_ += Format("    so     {}\n", Hanging(effect.summary(), 11));
+        }
+      }
+      const bool repeats = i + 1 < roots.size() && roots[i + 1]->fix() == root.fix();
+      if (!root.fix().empty() && !repeats)
+        text_ += Format("    fix    {}\n", Hanging(root.fix(), 11));
+    }
+  }
+
+  View view_;
+  bool color_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string RenderText(const std::vector<HostReport>& reports, View view, bool color) {
+  HostText page(view, color);
+  Groups bodies;
+  Groups words;
+  for (const HostReport& host : reports) {
+    Group(bodies, page.Host(host.report), host.host);
+    Group(words, page.Word(host.report), host.host);
+  }
+  Strings blocks;
+  for (const auto& [body, hosts] : bodies) blocks.push_back(Format("{}: {}", Join(hosts), body));
+  if (bodies.size() > 1) {
+    Strings counts;
+    for (const auto& [word, hosts] : words) counts.push_back(Format("{} {}", hosts.size(), word));
+    blocks.push_back(Format("{}: {}\n", Count(reports.size(), "host"), Join(counts)));
+  }
+  return Join(blocks, "\n");
+}
+
+int ExitStatus(const std::vector<HostReport>& reports, View view) {
+  int status = 0;
+  for (const HostReport& host : reports) {
+    const v1::Report& report = host.report;
+    if (report.state() == v1::Report::UNREACHABLE) {
+      status = 3;
+      continue;
+    }
+    for (const v1::Finding& finding : report.findings()) {
+      // To `status`, a node in the middle of a change is only not known yet.
+      const bool busy = view == View::kStatus && finding.id() == "node.busy";
+      if (finding.severity() == v1::Finding::ERROR && !busy) return 1;
+    }
+    if (report.state() == v1::Report::FAILED) return 1;
+    if (report.state() == v1::Report::PENDING && view != View::kPlan) status = 3;
+  }
+  return status;
+}
+
+}  // namespace gpuform

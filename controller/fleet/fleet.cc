@@ -1,0 +1,192 @@
+#include "controller/fleet/fleet.h"
+
+#include <atomic>
+
+#include "controller/progress/parallel.h"
+
+namespace gpuform {
+namespace {
+
+// A mirror that does not answer must not read as a node that does not.
+Status AsRefusal(const Status& error) {
+  return Refused("{}", MessageOf(error))
+      .Id(IdOf(error).empty() ? "artifact.unusable" : IdOf(error))
+      .Fix("{}", FixOf(error));
+}
+
+bool HasError(const v1::Report& report) {
+  return std::any_of(report.findings().begin(), report.findings().end(),
+                     [](const auto& finding) { return finding.severity() == v1::Finding::ERROR; });
+}
+
+}  // namespace
+
+Fleet::Fleet(const std::vector<Host>& hosts, const Connector& connect, Options options,
+             Progress& progress)
+    : members_(hosts.size()), options_(std::move(options)), progress_(progress) {
+  InParallel(hosts.size(), options_.hosts_at_once, [&](size_t i) {
+    members_[i].host = hosts[i];
+    auto agent = connect(hosts[i]);
+    if (!agent.ok()) return Drop(members_[i], agent.status());
+    members_[i].agent = *std::move(agent);
+  });
+}
+
+void Fleet::Drop(Member& member, const Status& error) const {
+  member.agent.reset();
+  v1::Report& report = member.report;
+  report.clear_plan();
+  report.clear_toolkits();
+  report.clear_bridges();
+  if (!error.ok()) AddFailure(report, error, "node.error");
+  if (absl::IsUnavailable(error)) {
+    report.set_state(v1::Report::UNREACHABLE);
+  } else if (options_.changing && report.outcome() == v1::Report::OUTCOME_UNSPECIFIED) {
+    report.set_outcome(v1::Report::REFUSED);
+  }
+}
+
+void Fleet::ForEach(const std::function<Status(Member&, Progress::Task&)>& work) {
+  Progress::Task all(progress_, "hosts", Progress::Unit::kHosts);
+  all.Advance(0, members_.size());
+  std::atomic<size_t> done = 0;
+  InParallel(members_.size(), options_.hosts_at_once, [&](size_t i) {
+    if (Member& member = members_[i]; member.agent) {
+      Progress::Task task(progress_, member.host.name);
+      if (const Status result = work(member, task); !result.ok()) Drop(member, result);
+    }
+    all.Advance(++done, members_.size());
+  });
+}
+
+void Fleet::Check(bool anew) {
+  ForEach([&](Member& member, Progress::Task& task) {
+    if (anew) task.Doing("hashing every file and running every probe");
+    ASSIGN_OR_RETURN(member.report, member.agent->Check(anew));
+    return OkStatus();
+  });
+}
+
+Status Fleet::AskForPlan(Member& member, Progress::Task& task) const {
+  ASSIGN_OR_RETURN(member.report, member.agent->Plan(member.request));
+  if (member.report.plan().needs_recovery() && options_.changing) {
+    task.Doing("undoing a change that was interrupted");
+    ASSIGN_OR_RETURN(member.report, member.agent->Recover(options_.actor));
+    if (!HasError(member.report)) {
+      ASSIGN_OR_RETURN(member.report, member.agent->Plan(member.request));
+    }
+  }
+  if (HasError(member.report)) Drop(member, OkStatus());
+  return OkStatus();
+}
+
+std::set<std::string> Fleet::Needed(
+    const google::protobuf::RepeatedPtrField<std::string>& (v1::Plan::*list)() const) const {
+  std::set<std::string> hashes;
+  for (const Member& member : members_) {
+    for (const std::string& sha256 : (member.report.plan().*list)()) hashes.insert(sha256);
+  }
+  return hashes;
+}
+
+void Fleet::Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool replace) {
+  supply_ = &supply;
+  for (size_t i = 0; i < members_.size(); ++i) {
+    Member& member = members_[i];
+    if (!member.agent) continue;
+    const auto stack = supply.StackFor(stacks[i], member.agent->hello().platform());
+    if (!stack.ok()) Drop(member, stack.status());
+    if (stack.ok()) *member.request.mutable_stack() = *stack;
+    member.request.set_replace(replace);
+  }
+  ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, task); });
+
+  // A node that has every artifact already costs no download and no second question.
+  if (const auto unknown = Needed(&v1::Plan::needs_contents); !unknown.empty()) {
+    supply.Describe(unknown);
+    ForEach([&](Member& member, Progress::Task& task) {
+      if (member.report.plan().needs_contents().empty()) return OkStatus();
+      for (const std::string& sha256 : member.report.plan().needs_contents()) {
+        const auto contents = supply.ContentsOf(sha256);
+        if (!contents.ok()) return AsRefusal(contents.status());
+        (*member.request.mutable_contents())[sha256] = *contents;
+      }
+      return AskForPlan(member, task);
+    });
+  }
+  for (Member& member : members_) {
+    if (!member.agent) continue;
+    v1::Plan& plan = *member.report.mutable_plan();
+    for (const std::string& sha256 : plan.needs_blobs()) {
+      plan.set_download_bytes(plan.download_bytes() + supply.DownloadBytes(sha256));
+    }
+  }
+}
+
+void Fleet::PlanRollback(const v1::Rollback& rollback) {
+  ForEach([&](Member& member, Progress::Task& task) {
+    *member.request.mutable_rollback() = rollback;
+    return AskForPlan(member, task);
+  });
+}
+
+size_t Fleet::Planned() const {
+  return std::count_if(members_.begin(), members_.end(),
+                       [](const Member& member) { return member.agent != nullptr; });
+}
+
+size_t Fleet::ToChange() const {
+  return std::count_if(members_.begin(), members_.end(), [](const Member& member) {
+    return member.agent && !member.report.changes().empty();
+  });
+}
+
+Status Fleet::SendBlobs(Member& member, Progress::Task& task) const {
+  const v1::Plan& plan = member.report.plan();
+  // Nothing is sent unless everything can be.
+  for (const std::string& sha256 : plan.needs_blobs()) {
+    if (const auto path = supply_->PathOf(sha256); !path.ok()) return AsRefusal(path.status());
+  }
+  uint64_t sent = 0;
+  for (const std::string& sha256 : plan.needs_blobs()) {
+    task.Doing("sending " + supply_->NameOf(sha256));
+    RETURN_IF_ERROR(member.agent->PutBlob(sha256, *supply_->PathOf(sha256), [&](size_t bytes) {
+      task.Advance(sent += bytes, plan.transfer_bytes());
+    }));
+  }
+  return OkStatus();
+}
+
+void Fleet::Apply() {
+  if (supply_ != nullptr) supply_->Fetch(Needed(&v1::Plan::needs_blobs));
+  ForEach([&](Member& member, Progress::Task& task) {
+    if (supply_ != nullptr) RETURN_IF_ERROR(SendBlobs(member, task));
+    const v1::Plan plan = member.report.plan();
+    v1::ApplyRequest request;
+    *request.mutable_request() = member.request;
+    request.set_token(plan.token());
+    request.set_actor(options_.actor);
+    ASSIGN_OR_RETURN(member.report,
+                     member.agent->Apply(request, [&](const auto& doing) { task.Doing(doing); }));
+    // The node's own copy no longer counts what was sent.
+    if (!member.report.changes().empty()) *member.report.mutable_plan() = plan;
+    return OkStatus();
+  });
+}
+
+void Fleet::Decline(const Status& reason) {
+  for (Member& member : members_) {
+    if (!member.agent || member.report.changes().empty()) continue;
+    const v1::Report::State state = member.report.state();
+    Drop(member, reason);
+    member.report.set_state(state);
+  }
+}
+
+std::vector<HostReport> Fleet::Reports() const {
+  std::vector<HostReport> reports;
+  for (const Member& member : members_) reports.push_back({member.host.name, member.report});
+  return reports;
+}
+
+}  // namespace gpuform

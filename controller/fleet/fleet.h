@@ -1,0 +1,71 @@
+// One command's work on many hosts at once. A host that fails drops out with a report that says
+// why, and the others go on. Use it from one thread.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "controller/sources/supply.h"
+#include "controller/transport/agent_client.h"
+
+namespace gpuform {
+
+struct HostReport {
+  std::string host;
+  v1::Report report;
+};
+
+class Fleet {
+ public:
+  using Connector = std::function<StatusOr<std::unique_ptr<AgentClient>>(const Host&)>;
+  struct Options {
+    size_t hosts_at_once = 32;
+    // As user@host.
+    std::string actor;
+    // The command will change hosts: it may undo an interrupted change, and gives outcomes.
+    bool changing = false;
+  };
+
+  // Connects to every host.
+  Fleet(const std::vector<Host>& hosts, const Connector& connect, Options options,
+        Progress& progress);
+
+  void Check(bool anew);
+
+  // `stacks` has one for each host. `supply` must outlive the fleet.
+  void Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool replace);
+  void PlanRollback(const v1::Rollback& rollback);
+  // Hosts that have a plan, and those of them that it would change.
+  size_t Planned() const;
+  size_t ToChange() const;
+
+  // Carries out the plans. A host with nothing to change is verified.
+  void Apply();
+  // Gives up the plans that would change something, for `reason`.
+  void Decline(const Status& reason);
+
+  std::vector<HostReport> Reports() const;
+
+ private:
+  struct Member {
+    Host host;
+    // Null once it has dropped out.
+    std::unique_ptr<AgentClient> agent;
+    v1::PlanRequest request;
+    v1::Report report;
+  };
+  void ForEach(const std::function<Status(Member&, Progress::Task&)>& work);
+  void Drop(Member& member, const Status& error) const;
+  Status AskForPlan(Member& member, Progress::Task& task) const;
+  Status SendBlobs(Member& member, Progress::Task& task) const;
+  std::set<std::string> Needed(
+      const google::protobuf::RepeatedPtrField<std::string>& (v1::Plan::*list)() const) const;
+
+  std::vector<Member> members_;
+  Options options_;
+  Progress& progress_;
+  Supply* supply_ = nullptr;
+};
+
+}  // namespace gpuform

@@ -1,0 +1,43 @@
+// The hosts of a fleet, and how to pick among them.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/protocol.h"
+#include "controller/playbook/yaml.h"
+
+namespace gpuform {
+
+struct Host {
+  // Also the name that its certificate must have.
+  std::string name;
+  // Where to dial, if not at the name.
+  std::string address;
+  int port = kDefaultPort;
+  std::set<std::string> groups;
+  Variables labels;
+  Variables variables;
+};
+
+struct Inventory {
+  static StatusOr<Inventory> Load(const std::string& path);
+
+  // Each pattern is a comma-separated list of hosts, ranges, groups, globs, `label=value` or
+  // `all`. A term that starts with ! takes hosts away, and one with & keeps only its own. No
+  // patterns select every host. A term that matches nothing is an error, since it is a slip.
+  StatusOr<std::vector<Host>> Select(const Strings& patterns) const;
+
+  std::vector<Host> hosts;
+  // Also those with no hosts.
+  std::set<std::string> groups;
+};
+
+// "gpu[01-03]" gives gpu01, gpu02 and gpu03. Ansible's [01:03], [01:09:2] and [a:c] work too.
+StatusOr<Strings> ExpandRanges(const std::string& pattern);
+
+// A DNS name or an IP address.
+bool IsHostName(const std::string& name);
+
+}  // namespace gpuform

@@ -1,0 +1,63 @@
+#include "controller/playbook/playbook.h"
+
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+std::string WithoutExtension(const std::string& path) {
+  const size_t dot = BaseName(path).rfind('.');
+  if (dot == std::string::npos || dot == 0 || path.ends_with(".lock")) return path;
+  return path.substr(0, path.rfind('.'));
+}
+
+}  // namespace
+
+StatusOr<Playbook> Playbook::Load(const std::string& path) {
+  Playbook playbook;
+  playbook.problems_ = std::make_unique<Problems>(path);
+  ASSIGN_OR_RETURN(const Yaml file, Yaml::Load(*playbook.problems_));
+  const Fields fields =
+      file.Keys({"version", "name", "hosts", "vars", "stack"}, {"rollout", "drift", "accept"});
+  if (const auto version = fields["version"].Text(); version && *version != "1") {
+    fields["version"].Complain(
+        Format("this gpuform reads playbooks of version 1, not '{}'.", *version));
+  }
+  if (const auto name = fields["name"].Text()) {
+    playbook.name_ = *name;
+    if (!IsWord(*name, "._-")) {
+      fields["name"].Complain("a name has only letters, digits, '.', '_' and '-'.");
+    }
+  } else {
+    for (const char c : BaseName(WithoutExtension(path))) {
+      playbook.name_ += IsWord({&c, 1}, "._") ? c : '-';
+    }
+  }
+  for (const Yaml& pattern : fields["hosts"].List()) {
+    if (const auto text = pattern.Text()) playbook.hosts_.push_back(*text);
+  }
+  if (fields["hosts"].present() && playbook.hosts_.empty()) {
+    fields["hosts"].Complain("the list of hosts is empty. Name some, or write `all`.");
+  }
+  playbook.variables_ = fields["vars"].TextMap();
+  playbook.stack_ = fields["stack"];
+  return playbook;
+}
+
+std::string Playbook::LockPath() const { return WithoutExtension(problems_->file()) + ".lock"; }
+
+StatusOr<std::vector<StackSpec>> Playbook::Stacks(const std::vector<Host>& hosts) const {
+  const std::string folder = RealPath(Parent(problems_->file())).value_or(".");
+  std::vector<StackSpec> stacks;
+  for (const Host& host : hosts) {
+    Variables variables = host.variables;
+    variables.insert(variables_.begin(), variables_.end());
+    variables.emplace("host", host.name);
+    stacks.push_back(ReadStack(stack_.With(variables), folder));
+    stacks.back().stack.set_name(name_);
+  }
+  RETURN_IF_ERROR(problems_->ToStatus());
+  return stacks;
+}
+
+}  // namespace gpuform

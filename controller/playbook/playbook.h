@@ -1,0 +1,56 @@
+// A playbook, read into plain data. Its stack is read once for each host, with that host's
+// variables.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "controller/playbook/inventory.h"
+#include "controller/playbook/yaml.h"
+#include "gpuform/internal/lock.pb.h"
+#include "gpuform/v1/stack.pb.h"
+
+namespace gpuform {
+
+struct ToolkitSpec {
+  lock::Request request;
+  // A URL or an absolute path. Empty for the source's usual place.
+  std::string mirror;
+  // "file:line:column", for errors that only the source can find.
+  std::string where;
+};
+
+struct StackSpec {
+  // Complete but for the platform, and each toolkit's release and artifacts.
+  v1::Stack stack;
+  // One for each toolkit of `stack`, in its order.
+  std::vector<ToolkitSpec> toolkits;
+};
+
+class Playbook {
+ public:
+  // Fails only if the file is not YAML. Other problems wait for Stacks, so that all come at once.
+  static StatusOr<Playbook> Load(const std::string& path);
+
+  const std::string& name() const { return name_; }
+  // Patterns for Inventory::Select.
+  const Strings& hosts() const { return hosts_; }
+  // The playbook's path, with .lock in place of its extension.
+  std::string LockPath() const;
+
+  // One for each host. The error lists every problem in the file.
+  StatusOr<std::vector<StackSpec>> Stacks(const std::vector<Host>& hosts) const;
+
+ private:
+  std::unique_ptr<Problems> problems_;
+  std::string name_;
+  Strings hosts_;
+  Variables variables_;
+  Yaml stack_;
+};
+
+// Reads a playbook's `stack`. `folder` is where the playbook is.
+StackSpec ReadStack(const Yaml& section, const std::string& folder);
+
+}  // namespace gpuform

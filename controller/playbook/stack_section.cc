@@ -1,0 +1,190 @@
+#include <set>
+
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/version.h"
+#include "controller/playbook/playbook.h"
+
+namespace gpuform {
+namespace {
+
+struct Toolkit {
+  v1::Toolkit toolkit;
+  ToolkitSpec spec;
+  std::optional<bool> ldconfig;
+  // Sets, so that the order in which a playbook lists things never changes a node.
+  std::set<std::string> components;
+  std::set<std::string> optional;
+};
+
+// By X.Y.
+using Toolkits = std::map<Version, Toolkit>;
+
+std::optional<Version> ReadVersion(const Yaml& value) {
+  const auto text = value.Text();
+  if (!text) return std::nullopt;
+  auto version = Version::Parse(Trim(*text));
+  if (version && (version->size() == 2 || version->size() == 3)) return version;
+  value.Complain(version && version->size() == 1
+                     ? Format("'{0}' could be any CUDA {0}.x. Did you mean '{0}.0'?", (*version)[0])
+                     : Format("'{}' is not a CUDA version. Write 13.0, or 13.0.1.", *text));
+  return std::nullopt;
+}
+
+// Null after a complaint, and where the value is absent.
+Toolkit* ReadReference(const Yaml& value, Toolkits& toolkits) {
+  const auto version = ReadVersion(value);
+  if (!version) return nullptr;
+  const auto found = toolkits.find(Version::Of(version->Text(2)));
+  if (found != toolkits.end()) return &found->second;
+  Strings listed;
+  for (const auto& [known, unused] : toolkits) listed.push_back(known.Text(2));
+  value.Complain(Format("CUDA {} is not under `toolkits`{}. Add it there.", version->Text(2),
+                        listed.empty() ? "" : ", which has " + Join(listed)));
+  return nullptr;
+}
+
+void ReadComponents(const Yaml& list, Toolkit& toolkit) {
+  if (!list.present()) {
+    for (const Component& component : Components()) {
+      if (component.standard) toolkit.optional.insert(component.name);
+    }
+    toolkit.optional.erase("nvcc");
+    toolkit.components = {"nvcc"};
+  } else if (list.List().empty()) {
+    list.Complain(
+        "the list is empty. Leave `components` out to get the compiler and all libraries.");
+  }
+  for (const Yaml& item : list.List()) {
+    const auto name = item.Text();
+    if (!name) continue;
+    if (const Component* component = FindComponent(Trim(*name))) {
+      toolkit.components.insert(component->name);
+    } else if (IsDriverPart(*name)) {
+      item.Complain(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
+    } else {
+      item.Complain(Format("unknown component '{}'. {}", *name, Suggest(*name, ComponentNames())));
+    }
+  }
+}
+
+void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkits) {
+  const Fields fields = entry.Keys({"version", "source", "mirror", "components", "ldconfig"});
+  Toolkit read;
+  const std::string source = fields["source"].Choice({"nvidia", "pypi"}).value_or("nvidia");
+  read.toolkit.set_source(source);
+  read.spec.request.set_source(source);
+  read.spec.where = entry.Where();
+  read.ldconfig = fields["ldconfig"].Flag();
+  ReadComponents(fields["components"], read);
+  if (const auto mirror = fields["mirror"].Text(); mirror && !mirror->empty()) {
+    const bool absolute = Mentions(*mirror, "://") || mirror->starts_with('/');
+    read.spec.mirror = absolute ? *mirror : folder + "/" + *mirror;
+  }
+  const auto version = ReadVersion(fields.Required("version"));
+  if (!version) return;
+  read.toolkit.set_version(version->Text(2));
+  read.spec.request.set_version(version->Text(version->size()));
+  if (!toolkits.emplace(Version::Of(version->Text(2)), read).second) {
+    fields["version"].Complain(Format(
+        "CUDA {0} is listed twice, and only one can be /usr/local/cuda-{0}.", version->Text(2)));
+  }
+}
+
+// Asks the toolkit's source for what the header needs. False after a complaint.
+bool PlanHeader(const Yaml& item, const std::string& header, v1::Headers::Via via,
+                Toolkit* toolkit) {
+  if (!IsWord(header, "._+-/") || !StaysInside(header)) {
+    item.Complain(Format("'{}' is not a path below include/, such as curand.h.", header));
+    return false;
+  }
+  const Component* component = ComponentWithHeader(header);
+  if (component == nullptr) {
+    // It may be newer than gpuform, so the node looks for it. But a slip is worth naming now.
+    Strings known;
+    for (const Component& other : Components()) {
+      if (!other.headers.empty()) known.push_back(other.headers.front());
+    }
+    const auto nearest = Nearest(header, known);
+    if (nearest) item.Complain(Format("unknown header '{}'. Did you mean '{}'?", header, *nearest));
+    return !nearest;
+  }
+  if (via == v1::Headers::BRIDGE && component->tied_to_compiler) {
+    item.Complain(
+        Format("{} belongs to {}, whose headers only work with their own compiler, so it "
+               "cannot be bridged. Use `via: install`.",
+               header, component->name));
+    return false;
+  }
+  if (toolkit != nullptr && via != v1::Headers::BRIDGE) {
+    const bool must = via == v1::Headers::INSTALL || component->tied_to_compiler;
+    (must ? toolkit->components : toolkit->optional).insert(component->name);
+  }
+  return true;
+}
+
+void ReadHeaders(const Yaml& entry, Toolkits& toolkits, v1::Stack& stack) {
+  const Fields fields = entry.Keys({"toolkit", "need", "via", "from"});
+  v1::Headers headers;
+  const auto via = fields["via"].Choice({"auto", "install", "bridge"});
+  headers.set_via(via == "install"  ? v1::Headers::INSTALL
+                  : via == "bridge" ? v1::Headers::BRIDGE
+                                    : v1::Headers::AUTO);
+  Toolkit* toolkit = ReadReference(fields.Required("toolkit"), toolkits);
+  if (const Toolkit* donor = ReadReference(fields["from"], toolkits)) {
+    headers.set_from(donor->toolkit.version());
+    if (donor == toolkit) fields["from"].Complain("a toolkit cannot lend to itself.");
+    if (via == "install") fields["from"].Complain("`from` has no meaning with `via: install`.");
+  }
+  std::set<std::string> need;
+  for (const Yaml& item : fields.Required("need").List()) {
+    const auto header = item.Text();
+    if (header && PlanHeader(item, *header, headers.via(), toolkit)) need.insert(*header);
+  }
+  if (toolkit == nullptr) return;
+  // No library's header compiles without these. nvcc brings them by itself.
+  if (!toolkit->components.contains("nvcc")) toolkit->optional.insert({"cccl", "crt", "cudart"});
+  headers.set_toolkit(toolkit->toolkit.version());
+  headers.mutable_need()->Assign(need.begin(), need.end());
+  *stack.add_headers() = headers;
+}
+
+void ReadLibraries(const Yaml& list, v1::Stack& stack) {
+  std::set<std::string> sonames;
+  for (const Yaml& item : list.List()) {
+    const auto soname = item.Text();
+    if (!soname) continue;
+    if (!IsWord(*soname, "._+-") || !GlobMatches("?*.so*", *soname)) {
+      item.Complain(Format("'{}' is not a soname, such as libnvrtc.so.13.", *soname));
+    }
+    sonames.insert(*soname);
+  }
+  stack.mutable_libraries()->Assign(sonames.begin(), sonames.end());
+}
+
+}  // namespace
+
+StackSpec ReadStack(const Yaml& section, const std::string& folder) {
+  const Fields fields = section.Keys({"toolkits", "default_toolkit", "libraries", "headers"},
+                                     {"requires", "packages", "python", "services"});
+  StackSpec spec;
+  Toolkits toolkits;
+  for (const Yaml& entry : fields["toolkits"].List()) ReadToolkit(entry, folder, toolkits);
+  const Toolkit* chosen = ReadReference(fields["default_toolkit"], toolkits);
+  if (chosen != nullptr) spec.stack.set_default_toolkit(chosen->toolkit.version());
+  ReadLibraries(fields["libraries"], spec.stack);
+  for (const Yaml& entry : fields["headers"].List()) ReadHeaders(entry, toolkits, spec.stack);
+
+  for (auto& [version, read] : toolkits) {
+    read.toolkit.set_ldconfig(read.ldconfig.value_or(&read == chosen));
+    for (const std::string& name : read.components) read.spec.request.add_components(name);
+    for (const std::string& name : read.optional) {
+      if (!read.components.contains(name)) read.spec.request.add_optional(name);
+    }
+    *spec.stack.add_toolkits() = read.toolkit;
+    spec.toolkits.push_back(read.spec);
+  }
+  return spec;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,217 @@
+#include "controller/playbook/yaml.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <set>
+
+#include "common/file.h"
+
+namespace gpuform {
+namespace {
+
+constexpr size_t kLargestFile = 16 << 20;
+// An alias can merge a map into itself, or the same maps a billion times.
+constexpr int kDeepestMerge = 16;
+constexpr size_t kMostMerges = 1000;
+
+}  // namespace
+
+void Problems::Add(int line, int column, const std::string& message) {
+  std::tuple problem(line, column, Printable(message));
+  if (!Contains(problems_, problem)) problems_.push_back(std::move(problem));
+}
+
+Status Problems::ToStatus() const {
+  if (problems_.empty()) return OkStatus();
+  auto sorted = problems_;
+  std::sort(sorted.begin(), sorted.end());
+  Strings lines;
+  for (const auto& [line, column, message] : sorted) {
+    lines.push_back(Format("{}:{}:{}: {}", file_, line, column, message));
+  }
+  return Invalid("{}", Join(lines, "\n"));
+}
+
+StatusOr<Yaml> Yaml::Load(Problems& problems) {
+  const auto text = ReadFile(problems.file(), kLargestFile);
+  if (!text.ok()) return Invalid("{}", MessageOf(text.status()));
+  Yaml file;
+  file.problems_ = &problems;
+  try {
+    std::vector<YAML::Node> documents;
+    for (const YAML::Node& document : YAML::LoadAll(*text)) {
+      if (!document.IsNull()) documents.push_back(document);
+    }
+    if (documents.size() == 1) return file.Child(documents[0]);
+    if (documents.empty()) file.Complain("the file is empty.");
+    if (!documents.empty()) file.Child(documents[1]).Complain("a second document starts here.");
+  } catch (const YAML::Exception& error) {
+    problems.Add(error.mark.line + 1, error.mark.column + 1,
+                 Format("this is not valid YAML: {}. Check the brackets, quotes and indentation "
+                        "(spaces, not tabs); inside [ ] or {{ }}, put \"${{name}}\" in quotes.",
+                        error.msg));
+  }
+  return problems.ToStatus();
+}
+
+Yaml Yaml::Child(const YAML::Node& node) const {
+  Yaml child = *this;
+  child.node_ = std::make_shared<const YAML::Node>(node);
+  if (!node.IsNull()) {
+    child.line_ = node.Mark().line + 1;
+    child.column_ = node.Mark().column + 1;
+  }
+  return child;
+}
+
+Yaml Yaml::With(const Variables& variables) const {
+  Yaml copy = *this;
+  copy.variables_ = &variables;
+  return copy;
+}
+
+bool Yaml::present() const { return node_ && !node_->IsNull(); }
+bool Yaml::is_map() const { return node_ && node_->IsMap(); }
+bool Yaml::is_scalar() const { return node_ && node_->IsScalar(); }
+std::string Yaml::Where() const { return Format("{}:{}:{}", problems_->file(), line_, column_); }
+void Yaml::Complain(const std::string& message) const { problems_->Add(line_, column_, message); }
+
+std::optional<std::string> Yaml::Substitute(const std::string& text) const {
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    if (text.compare(at, 3, "$${") == 0)
+      ++at;  // An escape.
+    else if (text.compare(at, 2, "${") == 0) {
+      const size_t end = text.find('}', at);
+      const std::string name = text.substr(at + 2, end - at - 2);
+      if (end == std::string::npos || !variables_->contains(name)) {
+        Strings names;
+        for (const auto& [known, unused] : *variables_) names.push_back(known);
+        Complain(Format("the variable '{}' is not set in `vars` or the inventory. {}", name,
+                        Suggest(name, names)));
+        return std::nullopt;
+      }
+      result += variables_->at(name);
+      at = end + 1;
+      continue;
+    }
+    result += text[at++];
+  }
+  return result;
+}
+
+std::optional<std::string> Yaml::Text() const {
+  if (!present()) return std::nullopt;
+  if (!is_scalar()) {
+    Complain(Format("expected one value here, not a {}.", is_map() ? "map" : "list"));
+    return std::nullopt;
+  }
+  return variables_ == nullptr ? node_->Scalar() : Substitute(node_->Scalar());
+}
+
+std::optional<bool> Yaml::Flag() const {
+  const auto text = Text();
+  if (!text) return std::nullopt;
+  if (Contains(Strings{"true", "yes", "on"}, Lower(*text))) return true;
+  if (Contains(Strings{"false", "no", "off"}, Lower(*text))) return false;
+  Complain(Format("expected true or false, not '{}'.", *text));
+  return std::nullopt;
+}
+
+std::optional<uint64_t> Yaml::Number(uint64_t least, uint64_t most) const {
+  const auto text = Text();
+  if (!text) return std::nullopt;
+  const auto number = ParseNumber(Trim(*text));
+  if (number && *number >= least && *number <= most) return number;
+  Complain(Format("expected a whole number from {} to {}, not '{}'.", least, most, *text));
+  return std::nullopt;
+}
+
+std::optional<std::string> Yaml::Choice(const Strings& choices) const {
+  const auto text = Text();
+  if (!text) return std::nullopt;
+  if (Contains(choices, Lower(Trim(*text)))) return Lower(Trim(*text));
+  Complain(Format("'{}' is not allowed here. {}", *text, Suggest(*text, choices)));
+  return std::nullopt;
+}
+
+std::vector<Yaml> Yaml::List() const {
+  if (!present()) return {};
+  if (!node_->IsSequence()) return {*this};
+  std::vector<Yaml> items;
+  for (const YAML::Node& item : *node_) {
+    if (!item.IsNull()) items.push_back(Child(item));
+  }
+  return items;
+}
+
+void Yaml::AddPairs(int depth, size_t& budget, std::vector<std::pair<Yaml, Yaml>>& pairs) const {
+  if (!present()) return;
+  if (!is_map()) return Complain("expected keys with values here, as in `key: value`.");
+  if (depth > kDeepestMerge || budget == 0) return Complain("too many maps are merged here.");
+  --budget;
+  std::set<std::string> overridden;
+  for (const auto& [key, value] : pairs) overridden.insert(key.node_->Scalar());
+  std::map<std::string, int> lines;
+  std::vector<Yaml> merged;
+  for (const auto& pair : *node_) {
+    Yaml key = Child(pair.first);
+    const Yaml value = key.Child(pair.second);
+    key.variables_ = nullptr;
+    if (!key.is_scalar()) {
+      key.Complain("expected a plain key here.");
+    } else if (const std::string& name = pair.first.Scalar(); name == "<<") {
+      for (const Yaml& map : value.List()) merged.push_back(map);
+    } else if (!lines.emplace(name, key.line_).second) {
+      key.Complain(Format("'{}' is given twice; the first is on line {}. Keep one of them.", name,
+                          lines[name]));
+    } else if (!overridden.contains(name)) {
+      pairs.emplace_back(key, value);
+    }
+  }
+  for (const Yaml& map : merged) map.AddPairs(depth + 1, budget, pairs);
+}
+
+std::vector<std::pair<Yaml, Yaml>> Yaml::Pairs() const {
+  std::vector<std::pair<Yaml, Yaml>> pairs;
+  size_t budget = kMostMerges;
+  AddPairs(0, budget, pairs);
+  return pairs;
+}
+
+Variables Yaml::TextMap() const {
+  Variables map;
+  for (const auto& [key, value] : Pairs()) map[*key.Text()] = value.Text().value_or("");
+  return map;
+}
+
+Fields Yaml::Keys(const Strings& known, const Strings& unsupported) const {
+  Fields fields;
+  fields.map_ = *this;
+  for (const auto& [key, value] : Pairs()) {
+    const std::string name = *key.Text();
+    if (Contains(known, name)) {
+      fields.values_.emplace(name, value);
+    } else if (Contains(unsupported, name)) {
+      key.Complain(Format("this version of gpuform cannot act on '{}'. Remove it.", name));
+    } else if (!name.starts_with("x-")) {
+      key.Complain(Format("unknown key '{}'. {}", name, Suggest(name, known)));
+    }
+  }
+  return fields;
+}
+
+Yaml Fields::operator[](const std::string& key) const {
+  if (values_.contains(key)) return values_.at(key);
+  Yaml missing = map_;
+  missing.node_ = nullptr;
+  return missing;
+}
+
+Yaml Fields::Required(const std::string& key) const {
+  Yaml value = (*this)[key];
+  if (!value.present() && map_.is_map()) value.Complain(Format("'{}' is needed here.", key));
+  return value;
+}
+
+}  // namespace gpuform

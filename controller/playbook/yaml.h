@@ -1,0 +1,97 @@
+// Reads YAML strictly, and collects every problem with its place in the file. Nothing here throws.
+// A value that is wrong reads as absent, so a reader can go on and find the next problem.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "common/text.h"
+
+namespace YAML {
+class Node;
+}
+
+namespace gpuform {
+
+using Variables = std::map<std::string, std::string>;
+
+// What is wrong with one file.
+class Problems {
+ public:
+  explicit Problems(std::string file) : file_(std::move(file)) {}
+  // Lines and columns count from 1. The same problem is kept once.
+  void Add(int line, int column, const std::string& message);
+  // All of them, in the file's order, a line each.
+  Status ToStatus() const;
+  const std::string& file() const { return file_; }
+
+ private:
+  std::string file_;
+  std::vector<std::tuple<int, int, std::string>> problems_;
+};
+
+class Fields;
+
+// One value in a file. Use it from one thread; `problems` must outlive it.
+class Yaml {
+ public:
+  // Fails only if the file cannot be read or parsed.
+  static StatusOr<Yaml> Load(Problems& problems);
+
+  // The same value, in whose text ${name} is replaced. `variables` must outlive the result.
+  Yaml With(const Variables& variables) const;
+
+  // False for a missing key and for an empty value.
+  bool present() const;
+  bool is_map() const;
+  bool is_scalar() const;
+  // "file:line:column".
+  std::string Where() const;
+  void Complain(const std::string& message) const;
+
+  // Each complains if the value is present and of another kind.
+  std::optional<std::string> Text() const;
+  std::optional<bool> Flag() const;
+  std::optional<uint64_t> Number(uint64_t least, uint64_t most) const;
+  std::optional<std::string> Choice(const Strings& choices) const;
+  // One value in place of a list is a list of one.
+  std::vector<Yaml> List() const;
+  // Keys and values, with merge keys (<<) applied. Complains of duplicates.
+  std::vector<std::pair<Yaml, Yaml>> Pairs() const;
+  // A map of text to text.
+  Variables TextMap() const;
+  // A map whose keys are among `known`. One in `unsupported` is named as such. Keys that start
+  // with "x-" are ignored, as a place for anchors.
+  Fields Keys(const Strings& known, const Strings& unsupported = {}) const;
+
+ private:
+  friend class Fields;
+  Yaml Child(const YAML::Node& node) const;
+  void AddPairs(int depth, size_t& budget, std::vector<std::pair<Yaml, Yaml>>& pairs) const;
+  std::optional<std::string> Substitute(const std::string& text) const;
+
+  // Null for a missing key, whose place is that of its map.
+  std::shared_ptr<const YAML::Node> node_;
+  int line_ = 1;
+  int column_ = 1;
+  Problems* problems_ = nullptr;
+  const Variables* variables_ = nullptr;
+};
+
+class Fields {
+ public:
+  Yaml operator[](const std::string& key) const;
+  // Complains if it is absent.
+  Yaml Required(const std::string& key) const;
+
+ private:
+  friend class Yaml;
+  Yaml map_;
+  std::map<std::string, Yaml> values_;
+};
+
+}  // namespace gpuform

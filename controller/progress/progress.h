@@ -1,0 +1,63 @@
+// Shows what is going on: bars that redraw on a terminal, plain lines anywhere else.
+// Safe to use from many threads.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <string>
+
+namespace gpuform {
+
+// Whether `fd` is a terminal that can move its cursor.
+bool IsTerminal(int fd);
+
+class Progress {
+  struct Row;
+
+ public:
+  enum class Unit { kBytes, kHosts };
+
+  // One row, which goes away with this object.
+  class Task {
+   public:
+    Task(Progress& progress, std::string label, Unit unit = Unit::kBytes);
+    Task(const Task&) = delete;
+    Task& operator=(const Task&) = delete;
+    ~Task();
+
+    // Says what it is doing now, and clears its bar.
+    void Doing(const std::string& note);
+    void Advance(uint64_t done, uint64_t total);
+
+   private:
+    Progress& progress_;
+    std::list<Row>::iterator row_;
+  };
+
+  explicit Progress(int fd) : fd_(fd), terminal_(IsTerminal(fd)) {}
+
+  // A line that stays.
+  void Say(const std::string& line);
+
+ private:
+  struct Row {
+    std::string label;
+    Unit unit;
+    std::string note;
+    uint64_t done = 0;
+    uint64_t total = 0;
+  };
+  // Prints `line`, if there is one, and the rows below it. The mutex must be held.
+  void Draw(const std::string& line = "");
+
+  const int fd_;
+  const bool terminal_;
+  std::mutex mutex_;
+  std::list<Row> rows_;
+  size_t rows_on_screen_ = 0;
+  std::chrono::steady_clock::time_point drawn_at_;
+};
+
+}  // namespace gpuform

@@ -1,0 +1,92 @@
+#include "controller/sources/cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/folder.h"
+#include "common/protocol.h"
+#include "common/sha256.h"
+#include "common/unpack.h"
+
+namespace gpuform {
+namespace {
+
+// An archive's project and version, as in "nvidia_curand 10.4.0.35".
+std::string ShortName(const std::string& name) {
+  const Strings parts = Split(name, "-");
+  if (parts.size() < 3) return name;
+  return parts[0] + " " + (name.ends_with(".whl") ? parts[1] : parts[parts.size() - 2]);
+}
+
+}  // namespace
+
+StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& name,
+                                const std::function<StatusOr<Address>()>& locate) const {
+  const std::string path = Path(sha256);
+  if (Sha256OfFile(path).value_or("") == sha256) return 0;
+  RETURN_IF_ERROR(MakeFolders(folder_));
+  ASSIGN_OR_RETURN(const Fd lock, OpenFile(path + ".lock", O_RDWR | O_CREAT, 0644));
+  if (flock(lock.get(), LOCK_EX) != 0) return SystemError("cannot lock {}", path);
+  // Another gpuform may have fetched it meanwhile.
+  if (Sha256OfFile(path).value_or("") == sha256) return 0;
+
+  ASSIGN_OR_RETURN(const Address address, locate());
+  Progress::Task task(progress_, ShortName(name));
+  task.Doing("downloading");
+  const std::string partial = path + ".partial";
+  // What an earlier run left may be the bad part, so a resumed download gets a second go.
+  for (bool resumed = FileSize(partial).value_or(0) > 0;; resumed = false) {
+    ASSIGN_OR_RETURN(const Fd file, OpenFile(partial, O_WRONLY | O_CREAT | O_APPEND, 0644));
+    const Status arrived = Download(
+        address, file.get(), [&](uint64_t done, uint64_t total) { task.Advance(done, total); });
+    if (!arrived.ok()) return Error(arrived).Id("artifact.download");
+    ASSIGN_OR_RETURN(const std::string got, Sha256OfFile(partial));
+    if (got == sha256) break;
+    const uint64_t size = FileSize(partial).value_or(0);
+    RETURN_IF_ERROR(RemoveTree(partial));
+    if (resumed) continue;
+    return Corrupt("{} does not match its hash: expected SHA-256 {}, but the {} from {} have {}",
+                   name, sha256, HumanBytes(size), RedactUrl(address.url), got)
+        .Id("artifact.hash")
+        .Fix(
+            "The copy there is cut short or altered, and was discarded. Mend the mirror; or, if "
+            "it was replaced on purpose, run `gpuform lock --upgrade`.");
+  }
+  RETURN_IF_ERROR(Rename(partial, path));
+  return FileSize(path).value_or(0);
+}
+
+StatusOr<std::string> Cache::FetchUnpinned(const Address& address, const std::string& name) const {
+  RETURN_IF_ERROR(MakeFolders(folder_));
+  ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(folder_));
+  const std::string path = scratch.path() + "/download";
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | O_APPEND, 0644));
+  Progress::Task task(progress_, ShortName(name));
+  task.Doing("downloading, to pin its hash");
+  RETURN_IF_ERROR(Download(address, file.get(),
+                           [&](uint64_t done, uint64_t total) { task.Advance(done, total); }));
+  ASSIGN_OR_RETURN(std::string sha256, Sha256OfFile(path));
+  RETURN_IF_ERROR(Rename(path, Path(sha256)));
+  return sha256;
+}
+
+StatusOr<v1::Contents> Cache::Contents(const v1::Artifact& artifact,
+                                       const std::function<Status()>& fetch) const {
+  const std::string remembered =
+      Format("{}.{}.contents-{}", Path(artifact.sha256()), artifact.component(), ProgramVersion());
+  v1::Contents contents;
+  if (contents.ParseFromString(ReadFile(remembered).value_or("")) && !contents.files().empty()) {
+    return contents;
+  }
+  RETURN_IF_ERROR(fetch());
+  Progress::Task task(progress_, ShortName(artifact.file_name()));
+  task.Doing("reading its contents");
+  // Unpacking it here also stops an unsafe archive before any node gets it.
+  ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(folder_));
+  ASSIGN_OR_RETURN(contents, Unpack(Path(artifact.sha256()), artifact, scratch.path()));
+  RETURN_IF_ERROR(WriteFileAtomically(remembered, contents.SerializeAsString()));
+  return contents;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,37 @@
+// The controller's downloads, by SHA-256. Safe to share between threads and processes.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "controller/progress/progress.h"
+#include "controller/sources/download.h"
+#include "gpuform/v1/stack.pb.h"
+
+namespace gpuform {
+
+class Cache {
+ public:
+  Cache(const std::string& folder, Progress& progress)
+      : folder_(folder + "/v1"), progress_(progress) {}
+
+  std::string Path(const std::string& sha256) const { return folder_ + "/" + sha256; }
+
+  // After success Path(sha256) holds bytes that were just seen to match. Returns how many it
+  // downloaded. `locate` is called only if there is a need to.
+  StatusOr<uint64_t> Fetch(const std::string& sha256, const std::string& name,
+                           const std::function<StatusOr<Address>()>& locate) const;
+
+  // For a source that gives no hash. Returns the hash of what it gave.
+  StatusOr<std::string> FetchUnpinned(const Address& address, const std::string& name) const;
+
+  // What an artifact unpacks to. `fetch` is called first unless that is remembered.
+  StatusOr<v1::Contents> Contents(const v1::Artifact& artifact,
+                                  const std::function<Status()>& fetch) const;
+
+ private:
+  std::string folder_;
+  Progress& progress_;
+};
+
+}  // namespace gpuform

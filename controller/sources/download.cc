@@ -1,0 +1,230 @@
+#include "controller/sources/download.h"
+
+#include <curl/curl.h>
+#include <unistd.h>
+
+#include <array>
+#include <memory>
+#include <thread>
+
+#include "common/file.h"
+#include "common/protocol.h"
+#include "common/text.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int kAttempts = 4;
+constexpr size_t kLargestPage = 64 << 20;
+
+using Url = std::unique_ptr<CURLU, void (*)(CURLU*)>;
+
+Url ParseUrl(const std::string& text) {
+  Url url(curl_url(), curl_url_cleanup);
+  if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_ALLOW_SPACE) != CURLUE_OK)
+    url.reset();
+  return url;
+}
+
+std::string Part(const Url& url, CURLUPart part, unsigned flags = 0) {
+  char* text = nullptr;
+  if (!url || curl_url_get(url.get(), part, &text, flags) != CURLUE_OK) return "";
+  const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
+  return text;
+}
+
+std::string CaBundle(const Address& address) {
+  if (std::string own = Environment("GPUFORM_CA_BUNDLE"); !own.empty()) return own;
+  if (!address.ca_bundle.empty()) return address.ca_bundle;
+  for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
+    if (std::string bundle = Environment(name); !bundle.empty()) return bundle;
+  }
+  return "";
+}
+
+// One attempt. Unavailable is worth another, and OutOfRange another from the start.
+class Request {
+ public:
+  Request(const Address& address, const std::string& accept)
+      : shown_(RedactUrl(address.url)),
+        headers_(curl_slist_append(nullptr, ("Accept: " + accept).c_str()), curl_slist_free_all) {
+    Set(CURLOPT_URL, address.url.c_str());
+    Set(CURLOPT_PROTOCOLS_STR, "http,https,file");
+    // Never from TLS down to plain text: a manifest vouches for all that follows.
+    Set(CURLOPT_REDIR_PROTOCOLS_STR, address.url.starts_with("https:") ? "https" : "http,https");
+    Set(CURLOPT_FOLLOWLOCATION, 1L);
+    Set(CURLOPT_MAXREDIRS, 10L);
+    Set(CURLOPT_FAILONERROR, 1L);
+    Set(CURLOPT_NOSIGNAL, 1L);
+    Set(CURLOPT_NETRC, static_cast<int64_t>(CURL_NETRC_OPTIONAL));
+    Set(CURLOPT_CONNECTTIMEOUT, 20L);
+    Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+    Set(CURLOPT_LOW_SPEED_TIME, 120L);
+    Set(CURLOPT_BUFFERSIZE, 256L << 10);
+    Set(CURLOPT_USERAGENT, Format("gpuform/{}", ProgramVersion()).c_str());
+    Set(CURLOPT_HTTPHEADER, headers_.get());
+    Set(CURLOPT_ERRORBUFFER, reason_.data());
+    if (const std::string bundle = CaBundle(address); !bundle.empty()) {
+      Set(CURLOPT_CAINFO, bundle.c_str());
+    }
+    if (!address.proxy.empty()) Set(CURLOPT_PROXY, address.proxy.c_str());
+  }
+
+  template <typename Value>
+  void Set(CURLoption option, Value value) {
+    curl_easy_setopt(curl_.get(), option, value);
+  }
+
+  template <typename Value>
+  Value Get(CURLINFO info) {
+    Value value{};
+    curl_easy_getinfo(curl_.get(), info, &value);
+    return value;
+  }
+
+  Status Run(const ChunkSink& sink) {
+    sink_ = &sink;
+    Set(CURLOPT_WRITEDATA, this);
+    Set(
+        CURLOPT_WRITEFUNCTION, +[](char* data, size_t, size_t size, void* self) {
+          auto& request = *static_cast<Request*>(self);
+          request.sunk_ = (*request.sink_)({data, size});
+          return request.sunk_.ok() ? size : 0;
+        });
+    const CURLcode code = curl_easy_perform(curl_.get());
+    RETURN_IF_ERROR(sunk_);
+    const auto http = Get<int64_t>(CURLINFO_RESPONSE_CODE);
+    if (code == CURLE_RANGE_ERROR || code == CURLE_BAD_DOWNLOAD_RESUME || http == 416) {
+      return absl::OutOfRangeError(shown_ + " cannot be resumed");
+    }
+    return code == CURLE_OK ? OkStatus() : Explain(code, http);
+  }
+
+ private:
+  Status Explain(CURLcode code, int64_t http) const {
+    const std::string why = Format("cannot fetch {}: {}", shown_,
+                                   reason_[0] != 0 ? reason_.data() : curl_easy_strerror(code));
+    if (code == CURLE_FILE_COULDNT_READ_FILE || http == 404 || http == 410) {
+      return NotFound("{}", why).Fix("Check that the mirror or index is right and complete.");
+    }
+    if (http == 401 || http == 403) {
+      return Error(absl::PermissionDeniedError(why)).Fix("Put a login in the URL or in ~/.netrc.");
+    }
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+      return Refused("{}", why).Fix("For a private authority, set GPUFORM_CA_BUNDLE to its file.");
+    }
+    if (code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT) {
+      return Invalid("{}", why).Fix("Use an https://, http:// or file:// URL, or a folder.");
+    }
+    if (code == CURLE_HTTP_RETURNED_ERROR && http < 500 && http != 408 && http != 429) {
+      return Refused("{}", why);
+    }
+    return Unavailable("{}", why).Fix(
+        "Check the network and any proxy (https_proxy), or give the toolkit a `mirror`. Then run "
+        "the command again: a download goes on where it stopped.");
+  }
+
+  std::string shown_;
+  std::array<char, CURL_ERROR_SIZE> reason_{};
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_;
+  std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
+  const ChunkSink* sink_ = nullptr;
+  Status sunk_;
+};
+
+// An attempt that got further than any before it is not counted.
+Status WithRetries(const std::function<Status()>& attempt,
+                   const std::function<uint64_t()>& reached) {
+  static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
+  if (kStarted != CURLE_OK) return Failed("cannot start libcurl");
+  uint64_t furthest = reached();
+  for (int failures = 0;;) {
+    Status result = attempt();
+    if (!absl::IsUnavailable(result) && !absl::IsOutOfRange(result)) return result;
+    failures = reached() > furthest ? 0 : failures + 1;
+    furthest = std::max(furthest, reached());
+    if (failures == kAttempts) return result;
+    std::this_thread::sleep_for(std::chrono::milliseconds(125 << failures));
+  }
+}
+
+}  // namespace
+
+StatusOr<Page> GetPage(const Address& address, const std::string& accept) {
+  Page page;
+  const auto attempt = [&] {
+    page.body.clear();
+    Request request(address, accept);
+    request.Set(CURLOPT_ACCEPT_ENCODING, "");
+    RETURN_IF_ERROR(request.Run([&](std::string_view chunk) -> Status {
+      page.body += chunk;
+      if (page.body.size() <= kLargestPage) return OkStatus();
+      return Refused("{} is larger than {}", RedactUrl(address.url), HumanBytes(kLargestPage));
+    }));
+    page.url = ResolveLink(address.url, request.Get<const char*>(CURLINFO_EFFECTIVE_URL));
+    return OkStatus();
+  };
+  RETURN_IF_ERROR(WithRetries(attempt, [] { return 0; }));
+  return page;
+}
+
+Status Download(const Address& address, int fd,
+                const std::function<void(uint64_t, uint64_t)>& advance) {
+  const auto size = [fd] { return static_cast<uint64_t>(lseek(fd, 0, SEEK_END)); };
+  const auto attempt = [&]() -> Status {
+    const uint64_t start = size();
+    uint64_t done = start;
+    Request request(address, "*/*");
+    request.Set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(start));
+    Status result = request.Run([&](std::string_view chunk) {
+      const auto length = request.Get<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
+      done += chunk.size();
+      advance(done, length < 0 ? 0 : start + length);
+      return WriteAll(fd, chunk, "the download cache");
+    });
+    if (absl::IsOutOfRange(result) && ftruncate(fd, 0) != 0) {
+      return SystemError("cannot write the download cache");
+    }
+    return result;
+  };
+  return WithRetries(attempt, size);
+}
+
+std::string ToUrl(const std::string& location) {
+  if (!location.starts_with('/')) return location;
+  std::string url = "file://";
+  for (const char c : location) {
+    url += IsWord({&c, 1}, "/._-") ? std::string(1, c) : Format("%{:02X}", static_cast<uint8_t>(c));
+  }
+  return url;
+}
+
+std::string LocalPath(const std::string& url) {
+  return url.starts_with("file:") ? Part(ParseUrl(url), CURLUPART_PATH, CURLU_URLDECODE) : "";
+}
+
+std::string ResolveLink(const std::string& base, const std::string& link) {
+  const Url from = ParseUrl(base);
+  const Url to = ParseUrl(base);
+  if (!to || curl_url_set(to.get(), CURLUPART_URL, link.c_str(), CURLU_ALLOW_SPACE) != CURLUE_OK) {
+    return "";
+  }
+  const auto same = [&](CURLUPart part) { return Part(from, part) == Part(to, part); };
+  if (Part(to, CURLUPART_SCHEME) == "file" && !same(CURLUPART_SCHEME)) return "";
+  if (same(CURLUPART_SCHEME) && same(CURLUPART_HOST) && same(CURLUPART_PORT)) {
+    for (const CURLUPart part : {CURLUPART_USER, CURLUPART_PASSWORD}) {
+      const std::string secret = Part(from, part);
+      if (!secret.empty() && Part(to, part).empty())
+        curl_url_set(to.get(), part, secret.c_str(), 0);
+    }
+  }
+  return Part(to, CURLUPART_URL);
+}
+
+std::string DecodePercents(const std::string& text) {
+  const std::unique_ptr<char, void (*)(void*)> decoded(
+      curl_easy_unescape(nullptr, text.c_str(), 0, nullptr), curl_free);
+  return decoded ? decoded.get() : text;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,199 @@
+// NVIDIA's own wheels. The `cuda-toolkit` package of each release pins its components' versions.
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <mutex>
+#include <set>
+
+#include "common/folder.h"
+#include "common/protocol.h"
+#include "controller/sources/pip_config.h"
+#include "controller/sources/simple_index.h"
+#include "controller/sources/source.h"
+
+namespace gpuform {
+namespace {
+
+constexpr char kToolkitProject[] = "cuda-toolkit";
+
+// One Requires-Dist line.
+struct Requirement {
+  std::string project;
+  Version version;
+  std::string extra;
+};
+
+// Null for a project that is no component.
+const Component* ComponentOf(const std::string& project) {
+  const bool suffixed = GlobMatches("*-cu[0-9][0-9]", project);
+  return FindComponent(suffixed ? project.substr(0, project.size() - 5) : project);
+}
+
+StatusOr<std::string> ReadMetadata(const std::string& wheel) {
+  const std::unique_ptr<archive, int (*)(archive*)> reader(archive_read_new(), archive_read_free);
+  archive_read_support_format_zip_seekable(reader.get());
+  archive_entry* entry = nullptr;
+  const bool open = archive_read_open_filename(reader.get(), wheel.c_str(), 1 << 16) == ARCHIVE_OK;
+  while (open && archive_read_next_header(reader.get(), &entry) == ARCHIVE_OK) {
+    const char* name = archive_entry_pathname(entry);
+    if (name == nullptr || !GlobMatches("*.dist-info/METADATA", name)) continue;
+    std::string text(size_t{4} << 20, '\0');
+    const la_ssize_t size = archive_read_data(reader.get(), text.data(), text.size());
+    if (size > 0) return text.substr(0, size);
+  }
+  return Corrupt("the {} wheel has no readable METADATA", kToolkitProject);
+}
+
+std::vector<Requirement> ParseRequirements(const std::string& metadata) {
+  std::vector<Requirement> requirements;
+  for (const std::string& line : Split(metadata, "\r\n")) {
+    if (!line.starts_with("Requires-Dist:")) continue;
+    const std::string wanted = Join(Split(line.substr(14, line.find(';') - 14), " ()"), "");
+    // A range, as for nvJitLink, starts at the release's own version.
+    const size_t pin = std::min(wanted.find("=="), wanted.find(">="));
+    if (pin == std::string::npos) continue;
+    std::string version = wanted.substr(pin + 2, wanted.find(',', pin) - pin - 2);
+    if (version.ends_with(".*")) version.resize(version.size() - 2);
+    const Strings marker = Split(line.substr(std::min(line.find("extra"), line.size())), " ='\"()");
+    requirements.push_back({NormalizeProject(wanted.substr(0, wanted.find_first_of("<>=!~["))),
+                            Version::Of(version), marker.size() > 1 ? marker[1] : ""});
+  }
+  return requirements;
+}
+
+bool RunsOn(const Wheel& wheel, std::string_view platform) {
+  const char* machine = platform == "linux-x86_64" ? "*linux*_x86_64*" : "*linux*_aarch64*";
+  return wheel.platform_tags == "any" ||
+         (GlobMatches(machine, wheel.platform_tags) && !Mentions(wheel.platform_tags, "musl"));
+}
+
+// Null if there is none. A yanked wheel serves only for an exact pin, and only as a last resort.
+const Wheel* Newest(const std::vector<Wheel>& wheels, const Version& prefix,
+                    std::string_view platform) {
+  const Wheel* best = nullptr;
+  const auto rank = [](const Wheel& wheel) {
+    return std::pair(!wheel.yanked, Version::Of(wheel.version));
+  };
+  for (const Wheel& wheel : wheels) {
+    const auto version = Version::Parse(wheel.version);
+    if (!version || !version->StartsWith(prefix) || !RunsOn(wheel, platform)) continue;
+    if (wheel.yanked && prefix.size() < 3) continue;
+    if (best == nullptr || rank(wheel) > rank(*best)) best = &wheel;
+  }
+  return best;
+}
+
+class Pypi final : public Source {
+ public:
+  Pypi(std::string mirror, const Cache& cache) : mirror_(std::move(mirror)), cache_(cache) {}
+
+  StatusOr<std::string> FindRelease(const Version& version) override {
+    const std::lock_guard lock(mutex_);
+    ASSIGN_OR_RETURN(const Wheel* wheel, ToolkitWheel(version));
+    return Version::Of(wheel->version).Text(3);
+  }
+
+  StatusOr<Offer> Find(const std::string& release, const Component& component) override {
+    const std::lock_guard lock(mutex_);
+    ASSIGN_OR_RETURN(const std::vector<Requirement>* all, Requirements(release));
+    Offer offer = {.lacks_compiler = component.name == "nvcc" && Version::Of(release)[0] < 13};
+    const auto own = std::find_if(all->begin(), all->end(), [&](const Requirement& one) {
+      return ComponentOf(one.project) == &component && one.version.size() > 0;
+    });
+    if (own == all->end()) return offer;
+    for (const Requirement& other : *all) {
+      const Component* needed = ComponentOf(other.project);
+      if (other.extra == component.name && needed != nullptr) offer.needs.push_back(needed->name);
+    }
+    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, Wheels(own->project));
+    for (const std::string_view platform : kPlatforms) {
+      const Wheel* wheel = Newest(*wheels, own->version, platform);
+      if (wheel == nullptr) continue;
+      lock::Artifact& artifact = offer.artifacts[std::string(platform)];
+      artifact.set_version(wheel->version);
+      artifact.set_file(wheel->file);
+      artifact.set_size(wheel->size);
+      ASSIGN_OR_RETURN(*artifact.mutable_sha256(), HashOf(*wheel));
+    }
+    return offer;
+  }
+
+  StatusOr<Address> Locate(const lock::Artifact& artifact) override {
+    const std::lock_guard lock(mutex_);
+    const std::string project =
+        NormalizeProject(artifact.file().substr(0, artifact.file().find('-')));
+    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, Wheels(project));
+    for (const Wheel& wheel : *wheels) {
+      if (wheel.file == artifact.file()) return wheel.address;
+    }
+    return Refused("{} does not have {}", Shown(), artifact.file())
+        .Id("artifact.download")
+        .Fix("Use an index that has it, or run `gpuform lock --upgrade`.");
+  }
+
+ private:
+  std::string Shown() const { return "the index " + RedactUrl(indexes_.front().url); }
+
+  // From the first index that knows the project, so that a later one cannot take over its name.
+  StatusOr<const std::vector<Wheel>*> Wheels(const std::string& project) {
+    if (indexes_.empty()) {
+      ASSIGN_OR_RETURN(indexes_, ConfiguredIndexes(mirror_));
+    }
+    std::vector<Wheel>& wheels = projects_[project];
+    for (size_t i = 0; i < indexes_.size() && wheels.empty(); ++i) {
+      ASSIGN_OR_RETURN(wheels, ListWheels(indexes_[i], project));
+    }
+    return &wheels;
+  }
+
+  StatusOr<std::string> HashOf(const Wheel& wheel) {
+    if (!wheel.sha256.empty()) return wheel.sha256;
+    return cache_.FetchUnpinned(wheel.address, wheel.file);
+  }
+
+  StatusOr<const Wheel*> ToolkitWheel(const Version& version) {
+    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, Wheels(kToolkitProject));
+    if (const Wheel* wheel = Newest(*wheels, version, kPlatforms[0])) return wheel;
+    std::set<Version> same_major;
+    std::set<Version> all;
+    for (const Wheel& other : *wheels) {
+      const Version release = Version::Of(other.version);
+      if (release.size() == 0 || other.yanked) continue;
+      all.insert(Version::Of(release.Text(2)));
+      if (release[0] == version[0]) same_major.insert(Version::Of(release.Text(3)));
+    }
+    Strings shown;
+    for (const Version& release : same_major.empty() ? all : same_major) {
+      shown.push_back(release.Text(release.size()));
+    }
+    return Invalid("{} has no CUDA {}", Shown(), version.Text(version.size()))
+        .Fix("{}", shown.empty() ? Format("It does not serve NVIDIA's {} package.", kToolkitProject)
+                                 : Format("It has {}.", Join(shown)));
+  }
+
+  StatusOr<const std::vector<Requirement>*> Requirements(const std::string& release) {
+    if (!requirements_.contains(release)) {
+      ASSIGN_OR_RETURN(const Wheel* wheel, ToolkitWheel(Version::Of(release)));
+      ASSIGN_OR_RETURN(const std::string sha256, HashOf(*wheel));
+      RETURN_IF_ERROR(cache_.Fetch(sha256, wheel->file, [&] { return wheel->address; }).status());
+      ASSIGN_OR_RETURN(const std::string metadata, ReadMetadata(cache_.Path(sha256)));
+      requirements_[release] = ParseRequirements(metadata);
+    }
+    return &requirements_[release];
+  }
+
+  const std::string mirror_;
+  const Cache& cache_;
+  std::mutex mutex_;
+  std::vector<Address> indexes_;
+  std::map<std::string, std::vector<Wheel>> projects_;
+  std::map<std::string, std::vector<Requirement>> requirements_;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> PypiSource(const std::string& mirror, const Cache& cache) {
+  return std::make_unique<Pypi>(mirror, cache);
+}
+
+}  // namespace gpuform

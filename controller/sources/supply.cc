@@ -1,0 +1,105 @@
+#include "controller/sources/supply.h"
+
+#include "common/folder.h"
+#include "controller/progress/parallel.h"
+
+namespace gpuform {
+namespace {
+
+constexpr size_t kDownloadsAtOnce = 4;
+
+}  // namespace
+
+StatusOr<v1::Stack> Supply::StackFor(const StackSpec& spec, const std::string& platform) {
+  v1::Stack stack = spec.stack;
+  stack.set_platform(platform);
+  for (int i = 0; i < stack.toolkits_size(); ++i) {
+    const ToolkitSpec& wanted = spec.toolkits[i];
+    const lock::Toolkit& answer = *FindAnswer(lock_, wanted.request);
+    const auto locked = std::find_if(answer.platforms().begin(), answer.platforms().end(),
+                                     [&](const auto& one) { return one.name() == platform; });
+    if (locked == answer.platforms().end()) {
+      return Refused("the lock has no CUDA {} for {}", answer.release(), platform)
+          .Id("artifact.missing")
+          .Fix("Run `gpuform lock --upgrade`.");
+    }
+    if (!locked->unavailable().empty()) {
+      return Refused("{}", locked->unavailable())
+          .Id("artifact.missing")
+          .Fix("Use another release or source for hosts of this kind.");
+    }
+    v1::Toolkit& toolkit = *stack.mutable_toolkits(i);
+    toolkit.set_release(answer.release());
+    for (const lock::Artifact& pin : locked->artifacts()) {
+      v1::Artifact& artifact = *toolkit.add_artifacts();
+      artifact.set_component(pin.component());
+      artifact.set_version(pin.version());
+      artifact.set_file_name(BaseName(pin.file()));
+      artifact.set_sha256(pin.sha256());
+      artifact.set_format(toolkit.source() == "pypi" ? v1::Artifact::WHEEL
+                                                     : v1::Artifact::REDISTRIBUTABLE);
+      items_.try_emplace(pin.sha256(),
+                         Item{artifact, pin, &sources_.Get(toolkit.source(), wanted.mirror)});
+    }
+  }
+  return stack;
+}
+
+Status Supply::FetchOnce(Item& item) const {
+  if (!item.fetched) {
+    const auto downloaded = cache_.Fetch(item.artifact.sha256(), item.artifact.file_name(),
+                                         [&] { return item.source->Locate(item.locked); });
+    item.fetched = downloaded.status();
+    item.downloaded = downloaded.value_or(0);
+  }
+  return *item.fetched;
+}
+
+void Supply::ForEach(const std::set<std::string>& hashes, const std::function<void(Item&)>& work) {
+  std::vector<Item*> items;
+  for (const std::string& sha256 : hashes) {
+    if (items_.contains(sha256)) items.push_back(&items_[sha256]);
+  }
+  InParallel(items.size(), kDownloadsAtOnce, [&](size_t i) { work(*items[i]); });
+}
+
+void Supply::Describe(const std::set<std::string>& hashes) {
+  ForEach(hashes, [&](Item& item) {
+    item.contents = cache_.Contents(item.artifact, [&] { return FetchOnce(item); });
+  });
+}
+
+void Supply::Fetch(const std::set<std::string>& hashes) {
+  ForEach(hashes, [&](Item& item) { FetchOnce(item).IgnoreError(); });
+}
+
+StatusOr<const Supply::Item*> Supply::Find(const std::string& sha256) const {
+  if (items_.contains(sha256)) return &items_.at(sha256);
+  return Failed("the node asked for an artifact that is not in its stack");
+}
+
+StatusOr<v1::Contents> Supply::ContentsOf(const std::string& sha256) const {
+  ASSIGN_OR_RETURN(const Item* item, Find(sha256));
+  return item->contents;
+}
+
+StatusOr<std::string> Supply::PathOf(const std::string& sha256) const {
+  ASSIGN_OR_RETURN(const Item* item, Find(sha256));
+  RETURN_IF_ERROR(item->fetched.value_or(Failed("{} was not fetched", item->artifact.file_name())));
+  return cache_.Path(sha256);
+}
+
+std::string Supply::NameOf(const std::string& sha256) const {
+  const auto item = Find(sha256);
+  if (!item.ok()) return sha256;
+  return Format("{} {}", (*item)->artifact.component(), (*item)->artifact.version());
+}
+
+uint64_t Supply::DownloadBytes(const std::string& sha256) const {
+  const auto item = Find(sha256);
+  if (!item.ok()) return 0;
+  if ((*item)->fetched || Exists(cache_.Path(sha256))) return (*item)->downloaded;
+  return (*item)->contents.ok() ? (*item)->contents->archive_size() : (*item)->locked.size();
+}
+
+}  // namespace gpuform

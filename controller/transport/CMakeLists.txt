@@ -1,0 +1,2 @@
+add_library(controller_transport STATIC agent_client.cc authority.cc tls_diagnosis.cc)
+target_link_libraries(controller_transport PUBLIC controller_playbook PRIVATE proto_grpc)

@@ -1,0 +1,204 @@
+#include "controller/transport/agent_client.h"
+
+#include <fcntl.h>
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/grpcpp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "common/folder.h"
+#include "common/process.h"
+#include "controller/transport/tls_diagnosis.h"
+#include "gpuform/v1/agent.grpc.pb.h"
+
+namespace gpuform {
+namespace {
+
+constexpr std::chrono::seconds kHelloDeadline{10};
+// The oldest agent that understands everything this controller may send.
+constexpr uint32_t kOldestProtocol = 1;
+
+grpc::ChannelArguments Arguments() {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // https_proxy is for downloads.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Calls have no deadline, since a change may take long. Pings tell slow from dead.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * kKeepaliveMilliseconds);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  return arguments;
+}
+
+Status FromGrpc(const grpc::Status& status) {
+  if (status.ok()) return OkStatus();
+  const Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+  if (absl::IsPermissionDenied(error) && Mentions(MessageOf(error), "role")) {
+    return Error(error).Id("tls.role").Fix("Use a certificate with the role 'operator'.");
+  }
+  if (absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error)) {
+    return Unavailable("the agent stopped answering: {}", MessageOf(error))
+        .Id("node.unreachable")
+        .Fix("Check the host and its agent, then run `gpuform status`.");
+  }
+  return error;
+}
+
+template <typename Request>
+StatusOr<v1::Report> Ask(v1::Agent::Stub& stub,
+                         grpc::Status (v1::Agent::Stub::*call)(grpc::ClientContext*, const Request&,
+                                                               v1::Report*),
+                         const Request& request) {
+  grpc::ClientContext context;
+  v1::Report report;
+  RETURN_IF_ERROR(FromGrpc((stub.*call)(&context, request, &report)));
+  return report;
+}
+
+Status SkipToMarker(int fd) {
+  std::string seen;
+  for (char byte = 0; !seen.ends_with(kStdioMarker); seen += byte) {
+    if (TEMP_FAILURE_RETRY(read(fd, &byte, 1)) != 1) {
+      return Unavailable("gpuform-agent ended before it answered");
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+struct AgentClient::Connection {
+  std::unique_ptr<v1::Agent::Stub> stub;
+  // For an agent that is a child: its id, and a second handle on its socket.
+  pid_t child = 0;
+  Fd socket;
+};
+
+AgentClient::AgentClient() : connection_(std::make_unique<Connection>()) {}
+
+AgentClient::~AgentClient() {
+  if (connection_->child == 0) return;
+  shutdown(connection_->socket.get(), SHUT_RDWR);
+  Wait(connection_->child);
+}
+
+StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
+                                                            const Credentials& credentials) {
+  const auto bracketed = [](const std::string& name) {
+    return Mentions(name, ":") ? "[" + name + "]" : name;
+  };
+  grpc::ChannelArguments arguments = Arguments();
+  // The node must prove its name in the inventory, at whatever address it is dialled.
+  arguments.SetSslTargetNameOverride(bracketed(host.name));
+  std::unique_ptr<AgentClient> client(new AgentClient);
+  client->connection_->stub = v1::Agent::NewStub(grpc::CreateCustomChannel(
+      Format("dns:///{}:{}", bracketed(host.address.empty() ? host.name : host.address), host.port),
+      grpc::SslCredentials(
+          {credentials.authority.Pem(), credentials.key_pem, credentials.certificate.Pem()}),
+      arguments));
+  const Status greeted = client->Greet();
+  if (greeted.ok()) return client;
+  if (!absl::IsUnavailable(greeted)) return greeted;
+  const Status cause = DiagnoseConnection(host, credentials);
+  if (cause.ok()) return greeted;
+  return Unavailable("{}", MessageOf(cause))
+      .Id(IdOf(cause).empty() ? "node.unreachable" : IdOf(cause))
+      .Fix("{}", FixOf(cause));
+}
+
+StatusOr<std::unique_ptr<AgentClient>> AgentClient::AsChild() {
+  const std::string beside = Parent(RealPath(OwnProgram()).value_or("/"));
+  const auto program = FindProgram("gpuform-agent", beside + ":" + Environment("PATH"));
+  if (!program.ok()) {
+    return Unavailable("there is no gpuform-agent in {} or on PATH", beside)
+        .Fix("--local runs the agent as a child process. Put it beside gpuform.");
+  }
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return SystemError("cannot make a socket pair");
+  }
+  std::unique_ptr<AgentClient> client(new AgentClient);
+  Connection& connection = *client->connection_;
+  connection.socket = Fd(ends[0]);
+  {
+    const Fd far(ends[1]);
+    ASSIGN_OR_RETURN(connection.child,
+                     Spawn({.arguments = {*program, "stdio"}, .environment = CleanEnvironment()},
+                           far.get(), far.get(), STDERR_FILENO));
+  }
+  RETURN_IF_ERROR(SkipToMarker(ends[0]));
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  connection.stub = v1::Agent::NewStub(grpc::CreateCustomInsecureChannelFromFd(
+      "local", fcntl(ends[0], F_DUPFD_CLOEXEC, 3), Arguments()));
+  RETURN_IF_ERROR(client->Greet());
+  return client;
+}
+
+Status AgentClient::Greet() {
+  v1::HelloRequest request;
+  request.set_version(std::string(ProgramVersion()));
+  request.set_oldest_protocol(kOldestProtocol);
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + kHelloDeadline);
+  Status greeted = FromGrpc(connection_->stub->Hello(&context, request, &hello_));
+  if (absl::IsFailedPrecondition(greeted) || absl::IsUnimplemented(greeted)) {
+    return Error(greeted).Id("agent.version").Fix("Upgrade gpuform-agent on that node.");
+  }
+  return greeted;
+}
+
+StatusOr<v1::Report> AgentClient::Plan(const v1::PlanRequest& request) {
+  return Ask(*connection_->stub, &v1::Agent::Stub::Plan, request);
+}
+
+StatusOr<v1::Report> AgentClient::Recover(const std::string& actor) {
+  v1::RecoverRequest request;
+  request.set_actor(actor);
+  return Ask(*connection_->stub, &v1::Agent::Stub::Recover, request);
+}
+
+StatusOr<v1::Report> AgentClient::Check(bool anew) {
+  v1::StatusRequest request;
+  request.set_verify(anew);
+  return Ask(*connection_->stub, &v1::Agent::Stub::Status, request);
+}
+
+Status AgentClient::PutBlob(const std::string& sha256, const std::string& path,
+                            const std::function<void(size_t)>& sent) {
+  grpc::ClientContext context;
+  v1::PutBlobResponse response;
+  const auto writer = connection_->stub->PutBlob(&context, &response);
+  v1::BlobChunk chunk;
+  chunk.set_sha256(sha256);
+  Status streamed = StreamFile(path, [&](std::string_view data) {
+    chunk.set_data(data.data(), data.size());
+    if (!writer->Write(chunk)) return absl::AbortedError("the node ended the upload");
+    chunk.clear_sha256();
+    sent(data.size());
+    return OkStatus();
+  });
+  writer->WritesDone();
+  Status stored = FromGrpc(writer->Finish());
+  return streamed.ok() || absl::IsAborted(streamed) ? stored : streamed;
+}
+
+StatusOr<v1::Report> AgentClient::Apply(const v1::ApplyRequest& request,
+                                        const std::function<void(const std::string&)>& progress) {
+  grpc::ClientContext context;
+  const auto reader = connection_->stub->Apply(&context, request);
+  std::optional<v1::Report> report;
+  for (v1::ApplyEvent event; reader->Read(&event);) {
+    if (event.has_report()) report = event.report();
+    if (event.has_progress()) progress(event.progress());
+  }
+  const Status finished = FromGrpc(reader->Finish());
+  if (report) return *report;
+  if (!finished.ok() && !absl::IsUnavailable(finished)) return finished;
+  return Unavailable("the connection was lost during the change, so its outcome is not known")
+      .Id("node.unreachable")
+      .Fix("The node finishes or undoes the change by itself. `gpuform status` shows which.");
+}
+
+}  // namespace gpuform

@@ -1,0 +1,43 @@
+// A connection to one agent. Nothing above it knows which kind it is. Use it from one thread at a
+// time. An error is a failure to talk: a refusal comes as a Report.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "common/certificate.h"
+#include "controller/playbook/inventory.h"
+#include "gpuform/v1/agent.pb.h"
+
+namespace gpuform {
+
+class AgentClient {
+ public:
+  // Both make the version handshake.
+  static StatusOr<std::unique_ptr<AgentClient>> OverTls(const Host& host,
+                                                        const Credentials& credentials);
+  // Starts `gpuform-agent stdio`, from beside this program or from PATH.
+  static StatusOr<std::unique_ptr<AgentClient>> AsChild();
+  ~AgentClient();
+
+  const v1::HelloResponse& hello() const { return hello_; }
+
+  StatusOr<v1::Report> Plan(const v1::PlanRequest& request);
+  // `sent` gets the size of each chunk as it goes.
+  Status PutBlob(const std::string& sha256, const std::string& path,
+                 const std::function<void(size_t)>& sent);
+  StatusOr<v1::Report> Apply(const v1::ApplyRequest& request,
+                             const std::function<void(const std::string&)>& progress);
+  StatusOr<v1::Report> Recover(const std::string& actor);
+  StatusOr<v1::Report> Check(bool anew);
+
+ private:
+  struct Connection;
+  AgentClient();
+  Status Greet();
+
+  std::unique_ptr<Connection> connection_;
+  v1::HelloResponse hello_;
+};
+
+}  // namespace gpuform

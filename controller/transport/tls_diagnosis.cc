@@ -1,0 +1,83 @@
+#include "controller/transport/tls_diagnosis.h"
+
+#include <netdb.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sys/socket.h>
+
+#include "common/file.h"
+#include "common/openssl.h"
+
+namespace gpuform {
+namespace {
+
+constexpr timeval kPatience = {3, 0};
+
+StatusOr<Fd> Dial(const std::string& address, int port) {
+  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int code = getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    return Unavailable("cannot find the address of {}: {}", address, gai_strerror(code))
+        .Fix("Check the name, or give the host an `address` in the inventory.");
+  }
+  const Owner<addrinfo, freeaddrinfo> owner(found);
+  int reason = 0;
+  for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+    Fd fd(socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof kPatience);
+    setsockopt(fd.get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+    if (connect(fd.get(), one->ai_addr, one->ai_addrlen) == 0) return fd;
+    reason = errno == EINPROGRESS ? ETIMEDOUT : errno;
+  }
+  return ErrnoError(reason, Format("cannot connect to port {} of {}", port, address))
+      .Fix("{}", reason == ECONNREFUSED
+                     ? "Start the agent there: systemctl start gpuform-agent"
+                     : "Check that the host is up, and that no firewall blocks the port.");
+}
+
+}  // namespace
+
+Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
+  const std::string& address = host.address.empty() ? host.name : host.address;
+  ASSIGN_OR_RETURN(const Fd fd, Dial(address, host.port));
+  const Owner<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_client_method()));
+  SSL_CTX_use_certificate(context.get(), credentials.certificate.get());
+  SSL_CTX_use_PrivateKey(context.get(), KeyFromPem(credentials.key_pem).get());
+  // In TLS 1.2 a refused client certificate fails the handshake itself.
+  SSL_CTX_set_max_proto_version(context.get(), TLS1_2_VERSION);
+  const Owner<SSL, SSL_free> ssl(SSL_new(context.get()));
+  SSL_set_alpn_protos(ssl.get(), reinterpret_cast<const unsigned char*>("\x02h2"), 3);
+  SSL_set_fd(ssl.get(), fd.get());
+  const bool shook_hands = SSL_connect(ssl.get()) == 1;
+  ERR_clear_error();
+
+  X509* shown = SSL_get1_peer_certificate(ssl.get());
+  if (shown == nullptr) {
+    return Unavailable("port {} of {} is open, but no TLS handshake came from it", host.port,
+                       address)
+        .Fix("Check the port, and that gpuform-agent there is not hung.");
+  }
+  const Certificate certificate(shown);
+  const std::string reissue = Format(
+      "Run `gpuform cert issue {}`, copy the three files to /etc/gpuform/tls there, and restart "
+      "the agent.",
+      host.name);
+  if (const Status valid = certificate.Verify(credentials.authority, "the node's certificate");
+      !valid.ok()) {
+    return Error(valid).Fix("{}", reissue);
+  }
+  if (certificate.role() != kNodeRole || !certificate.IsFor(host.name)) {
+    return Refused("the agent at {} has the certificate of the {} '{}', not of the node '{}'",
+                   address, certificate.role(), certificate.name(), host.name)
+        .Id("tls.name")
+        .Fix("If the inventory's address is right: {}", reissue);
+  }
+  if (shook_hands) return OkStatus();
+  return Refused(
+             "the node refuses this controller's certificate: its ca.pem is another "
+             "authority's, or its clock is wrong")
+      .Id("tls.rejected")
+      .Fix("Check the node's clock. Else: {}", reissue);
+}
+
+}  // namespace gpuform

@@ -1,0 +1,13 @@
+// gRPC reports every TLS failure as a closed socket. This makes one handshake of its own, and
+// sends no request, to find out what is wrong.
+#pragma once
+
+#include "common/certificate.h"
+#include "controller/playbook/inventory.h"
+
+namespace gpuform {
+
+// The reason that `host` cannot be used, with its fix. OK if none was found.
+Status DiagnoseConnection(const Host& host, const Credentials& credentials);
+
+}  // namespace gpuform
