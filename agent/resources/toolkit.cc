@@ -99,7 +99,7 @@ Status PlanBuild(Draft& draft, ToolkitDraft& toolkit) {
 
   v1::Plan& plan = *draft.report.mutable_plan();
   ASSIGN_OR_RETURN(const auto links, LayoutLinks(draft, toolkit));
-  plan.set_files(plan.files() + links.size());
+  plan.set_files(plan.files() + links.size() + GeneratedFiles(toolkit).size());
   for (const stored::Tree::Part& part : toolkit.tree.parts()) {
     plan.set_files(plan.files() + part.contents().files_size());
     ASSIGN_OR_RETURN(toolkit.reuse.emplace_back(), FindIntactCopy(draft, part.artifact()));

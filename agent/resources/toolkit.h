@@ -21,6 +21,9 @@ Status PlanToolkits(Draft& draft);
 StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
                                                          const ToolkitDraft& toolkit);
 
+// The regular files that gpuform writes into it.
+Strings GeneratedFiles(const ToolkitDraft& toolkit);
+
 // Builds `toolkit.tree` and completes its record. After a failure the folder may hold some files.
 Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
                     const std::function<void(const std::string&)>& progress);

@@ -54,10 +54,10 @@ StatusOr<v1::Contents> Generate(const Draft& draft, const ToolkitDraft& toolkit)
     file.set_path(path);
     file.set_link(target);
   }
-  RETURN_IF_ERROR(AddFile(root, "version.json", VersionJson(toolkit.spec), generated));
-  if (toolkit.PartWith("include/cuda.h") != nullptr && toolkit.PartWith(kStub) == nullptr) {
-    ASSIGN_OR_RETURN(const std::string stub, DriverLinkStub(root + "/include"));
-    RETURN_IF_ERROR(AddFile(root, kStub, stub, generated));
+  for (const std::string& path : GeneratedFiles(toolkit)) {
+    ASSIGN_OR_RETURN(const std::string content,
+                     path == kStub ? DriverLinkStub(root + "/include") : VersionJson(toolkit.spec));
+    RETURN_IF_ERROR(AddFile(root, path, content, generated));
   }
   return generated;
 }
@@ -93,6 +93,14 @@ StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
   }
   std::erase_if(links, [&](const auto& link) { return files.contains(link.first); });
   return links;
+}
+
+Strings GeneratedFiles(const ToolkitDraft& toolkit) {
+  Strings paths = {"version.json"};
+  if (toolkit.PartWith("include/cuda.h") != nullptr && toolkit.PartWith(kStub) == nullptr) {
+    paths.emplace_back(kStub);
+  }
+  return paths;
 }
 
 Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,

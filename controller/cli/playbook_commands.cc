@@ -87,13 +87,13 @@ StatusOr<int> Converge(const Options& options, bool changing, Console& console) 
     hosts.push_back(play.hosts[i]);
     stacks.push_back(play.stacks[i]);
   }
+  ASSIGN_OR_RETURN(const auto fleet, Connect(hosts, options, changing, console));
 
   const Cache cache(CacheFolder(), console.progress());
   Sources sources(cache);
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(play.playbook.LockPath()));
   ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, sources));
   Supply supply(lock, sources, cache);
-  ASSIGN_OR_RETURN(const auto fleet, Connect(hosts, options, changing, console));
   fleet->Plan(stacks, supply, options.replace);
   if (!changing) {
     const int status = console.Print(fleet->Reports(), View::kPlan);

@@ -1,0 +1,17 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
+include(GoogleTest)
+
+add_executable(unit_tests
+  support.cc
+  common/process_test.cc common/text_test.cc common/unpack_test.cc
+  agent/entry_test.cc agent/link_stub_test.cc agent/loader_config_test.cc agent/planner_test.cc
+  controller/inventory_test.cc controller/locker_test.cc controller/playbook_test.cc
+  controller/report_test.cc)
+set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# Optimising the tests would double the time that they take to compile.
+target_compile_options(unit_tests PRIVATE -O0)
+target_link_libraries(unit_tests PRIVATE
+  agent_engine controller_cli GTest::gmock_main OpenSSL::SSL ZLIB::ZLIB)
+gtest_discover_tests(unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)

@@ -1,0 +1,82 @@
+"""What people and scripts see."""
+
+import contextlib
+import os
+import pty
+import subprocess
+
+import pytest
+
+from lab.nodes import BIN, TOP, run
+
+
+def on_a_terminal(gpuform, *arguments, **env):
+    ours, theirs = pty.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    command = [BIN / "gpuform", *arguments]
+    with subprocess.Popen(command, cwd=gpuform.folder, env=gpuform.env | env, **streams):
+        os.close(theirs)
+        screen = b""
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    os.close(ours)
+    return screen.decode()
+
+
+def test_a_terminal_gets_bars_and_colour_and_a_pipe_gets_lines(gpuform, node, toolkit, cold_cache):
+    playbook = gpuform.playbook({"toolkits": [toolkit("13.0.1")]})
+    bars = [
+        line
+        for line in on_a_terminal(gpuform, "apply", playbook, "-y").splitlines()
+        if "] " in line
+    ]
+    for words in ["downloading", "sending cudart", "1 of 1"]:
+        assert any(words in bar for bar in bars), words
+    assert "\x1b[32mverified" in on_a_terminal(gpuform, "status")
+    assert "\x1b[32m" not in on_a_terminal(gpuform, "status", NO_COLOR="1")
+
+    piped = gpuform("apply", gpuform.playbook({"toolkits": [toolkit("12.8")]}), "-y")
+    assert "node1: unpacking cudart 12.8.90\n" in piped.stderr
+    assert "\x1b" not in piped.stdout + piped.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["aply"], "Did you mean 'apply'?"),
+        (["apply"], "PLAYBOOK is required"),
+        (["apply", "none.yaml"], "cannot open none.yaml"),
+        (["apply", "playbook.yaml"], "no host is selected"),
+        (["status", "-i", "none.yaml"], "there is no inventory"),
+        (["status", "gpu01"], "matches 'gpu01'"),
+        (["rollback"], "needs the hosts"),
+        (["cert", "issue", "../x"], "cannot be the name"),
+    ],
+)
+def test_bad_usage_exits_with_2(gpuform, arguments, words):
+    answer = gpuform.json(*arguments, expect=2)
+    assert answer["schema"] == 1 and words in answer["error"] + answer["fix"]
+    plain = gpuform(*arguments, expect=2)
+    assert plain.stdout == "" and words in plain.stderr
+
+
+def test_init_replaces_nothing(gpuform):
+    gpuform.write("inventory.yaml", "hosts: [mine.example.com]\n")
+    files = {path: path.read_bytes() for path in gpuform.folder.rglob("*") if path.is_file()}
+    assert gpuform.json("init")["created"] == []
+    assert {path: path.read_bytes() for path in files} == files
+    assert (gpuform.folder / "state/authority/key.pem").stat().st_mode & 0o077 == 0
+
+
+def test_every_shipped_playbook_is_valid(gpuform):
+    for playbook in ["playbook.yaml", *TOP.glob("playbooks/*.yaml")]:
+        assert gpuform.json("validate", playbook)["valid"]
+
+
+def test_the_portability_check_can_fail():
+    assert (
+        "above the limit"
+        in run(TOP / "tools/check-portable", BIN / "gpuform-agent", "2.28", expect=1).stderr
+    )
+    assert "libcurl" in run(TOP / "tools/check-portable", BIN / "gpuform", "9.99", expect=1).stderr
