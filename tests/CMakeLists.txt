@@ -7,6 +7,7 @@ add_executable(unit_tests
   support.cc
   common/process_test.cc common/text_test.cc common/unpack_test.cc
   agent/entry_test.cc agent/link_stub_test.cc agent/loader_config_test.cc agent/planner_test.cc
+  controller/ansible_inventory_test.cc
   controller/inventory_test.cc controller/locker_test.cc controller/playbook_test.cc
   controller/report_test.cc)
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -38,6 +38,46 @@ bool Matches(const Host& host, const std::string& term, const std::set<std::stri
                      [&](const std::string& group) { return GlobMatches(term, group); });
 }
 
+// Cuts `term` at each colon outside brackets; with `signed_only`, at those before a ! or an &.
+Strings SplitAtColons(const std::string& term, bool signed_only) {
+  Strings pieces(1);
+  bool in_range = false;
+  for (size_t at = 0; at < term.size(); ++at) {
+    if (term[at] == '[' || term[at] == ']') in_range = term[at] == '[';
+    const bool before_sign = term[at + 1] == '!' || term[at + 1] == '&';
+    if (term[at] == ':' && !in_range && (before_sign || !signed_only)) {
+      pieces.emplace_back();
+    } else {
+      pieces.back() += term[at];
+    }
+  }
+  // An empty piece is part of an IPv6 address, or a slip that must not widen the selection.
+  return Contains(pieces, "") ? Strings{term} : pieces;
+}
+
+std::set<std::string> NamesInRange(const std::string& term) {
+  if (!Mentions(term, "[") || term.find_first_of("*?") != std::string::npos) return {};
+  const Strings names = ExpandRanges(term).value_or(Strings());
+  return {names.begin(), names.end()};
+}
+
+// Ansible also joins terms with colons. An IPv6 address or a label's value has colons of its own,
+// so what matches a host as it stands is left whole.
+Strings Terms(const Strings& patterns, const std::vector<Host>& hosts) {
+  Strings terms;
+  for (const std::string& listed : Split(Join(patterns, ","), ", ")) {
+    for (const std::string& whole : SplitAtColons(listed, true)) {
+      const std::string term = whole.substr(whole[0] == '!' || whole[0] == '&' ? 1 : 0);
+      const std::set<std::string> range = NamesInRange(term);
+      const bool matches = std::any_of(
+          hosts.begin(), hosts.end(), [&](const Host& host) { return Matches(host, term, range); });
+      const Strings pieces = matches ? Strings{whole} : SplitAtColons(whole, false);
+      terms.insert(terms.end(), pieces.begin(), pieces.end());
+    }
+  }
+  return terms;
+}
+
 }  // namespace
 
 bool IsHostName(const std::string& name) {
@@ -64,7 +104,7 @@ StatusOr<Strings> ExpandRanges(const std::string& pattern) {
 }
 
 StatusOr<std::vector<Host>> Inventory::Select(const Strings& patterns) const {
-  const Strings terms = Split(Join(patterns, ","), ", ");
+  const Strings terms = Terms(patterns, hosts);
   // An empty variable in a script must not mean the whole fleet.
   if (terms.empty() && !patterns.empty()) return Invalid("the list of hosts is empty");
   std::vector<bool> added(hosts.size());
@@ -73,10 +113,7 @@ StatusOr<std::vector<Host>> Inventory::Select(const Strings& patterns) const {
   for (const std::string& whole : terms) {
     const char sign = whole[0] == '!' || whole[0] == '&' ? whole[0] : '+';
     const std::string term = sign == '+' ? whole : whole.substr(1);
-    std::set<std::string> range;
-    if (Mentions(term, "[") && term.find_first_of("*?") == std::string::npos) {
-      for (const std::string& name : ExpandRanges(term).value_or(Strings())) range.insert(name);
-    }
+    const std::set<std::string> range = NamesInRange(term);
     adds |= sign == '+';
     bool known = term == "all" || groups.contains(term);
     for (size_t i = 0; i < hosts.size(); ++i) {

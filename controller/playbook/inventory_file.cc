@@ -1,4 +1,5 @@
 #include "common/folder.h"
+#include "controller/playbook/ansible_files.h"
 #include "controller/playbook/inventory.h"
 
 namespace gpuform {
@@ -119,6 +120,7 @@ StatusOr<Inventory> Inventory::Load(const std::string& path) {
     return Invalid("there is no inventory at {}", path)
         .Fix("Name one with -i, make one with `gpuform init`, or use --local for this machine.");
   }
+  if (IsAnsibleInventory(path)) return LoadAnsibleInventory(path);
   Problems problems(path);
   ASSIGN_OR_RETURN(const Yaml file, Yaml::Load(problems));
   Inventory inventory = Reader().Read(file);

@@ -1,0 +1,16 @@
+// Ansible's INI inventories.
+#pragma once
+
+#include <string_view>
+
+#include "controller/playbook/ansible_groups.h"
+
+namespace gpuform {
+
+// False for YAML, even if it is broken, and for a file of comments.
+bool IsAnsibleIni(std::string_view text);
+
+// Adds what `text` declares to `groups`. `problems` must outlive them.
+void ReadAnsibleIni(std::string_view text, Problems& problems, AnsibleGroups& groups);
+
+}  // namespace gpuform

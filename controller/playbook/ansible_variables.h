@@ -1,0 +1,39 @@
+// Ansible's variables, and what they mean for one host.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "controller/playbook/inventory.h"
+
+namespace gpuform {
+
+// Somewhere in a file. `problems` must outlive it.
+struct Place {
+  void Complain(const std::string& message) const { problems->Add(line, column, message); }
+
+  Problems* problems = nullptr;
+  int line = 1;
+  int column = 1;
+};
+
+struct AnsibleValue {
+  // Absent for null, a list, a map or an encrypted value. It still hides a weaker value.
+  std::optional<std::string> text;
+  Place place;
+  // Tagged !unsafe, so its braces are not Jinja.
+  bool literal = false;
+};
+
+using AnsibleVariables = std::map<std::string, AnsibleValue>;
+
+// Sets the host's address, port, variables and labels, and leaves passwords out. A bad address or
+// port is reported where it was written.
+void ApplyAnsibleVariables(AnsibleVariables variables, Host& host);
+
+// "'word'" if it is a plain name, else "this". A slip can put a password where a name belongs, so
+// messages quote an Ansible file only through here.
+std::string QuoteName(const std::string& word);
+
+}  // namespace gpuform
