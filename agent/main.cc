@@ -7,6 +7,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/probes.h"
@@ -36,6 +37,8 @@ int Main(int argc, char** argv) {
   serve->add_option("--tls-dir", tls_folder, "Folder with ca.pem, cert.pem and key.pem")
       ->capture_default_str();
   app.add_subcommand("stdio", "Serve one connection on standard input and output");
+  CLI::App* recover =
+      app.add_subcommand(kRecoverCommand, "Undo a change that was interrupted, if there is one");
   CLI::App* probe = app.add_subcommand(kProbeCommand)->group("");
   try {
     app.parse(argc, argv);
@@ -45,8 +48,14 @@ int Main(int argc, char** argv) {
 
   // Without exit handlers: the probed library's are not part of the probe.
   if (*probe) _exit(ServeProbe(RunProbe));
-  if (*serve) StartLogging();
+  if (*serve || *recover) StartLogging();
   const Engine engine{Layout()};
+  if (*recover) {
+    const v1::Report report = engine.Recover("gpuform-agent recover");
+    for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
+    if (report.findings().empty()) DisarmBootRecovery(engine.layout());
+    return report.findings().empty() ? 0 : 1;
+  }
   const Status result = *serve ? ServeTls(engine, address, tls_folder) : ServeStdio(engine);
   if (result.ok()) return 0;
   std::cerr << "error: " << MessageOf(result) << "\n";

@@ -16,15 +16,18 @@ const std::vector<Component>& Components() {
   static const std::vector<Component> kComponents = {
       {.name = "nvcc", .manifest_keys = {"cuda_nvcc"}, .project = "nvidia-cuda-nvcc",
        .needs = {"cudart", "cccl", "crt", "nvvm"}, .headers = {"fatbinary_section.h"},
+       .marker = "bin/nvcc", .packages = {"cuda-nvcc"},
        .tied_to_compiler = true, .standard = true},
       {.name = "crt", .manifest_keys = {"cuda_crt"}, .project = "nvidia-cuda-crt",
        .inside_before_13 = "nvcc", .headers = {"crt/host_config.h", "crt/*"},
-       .tied_to_compiler = true},
+       .packages = {"cuda-crt"}, .tied_to_compiler = true},
       {.name = "nvvm", .manifest_keys = {"libnvvm"}, .project = "nvidia-nvvm",
-       .inside_before_13 = "nvcc", .headers = {"nvvm.h"}},
+       .inside_before_13 = "nvcc", .headers = {"nvvm.h"},
+       .marker = "nvvm/bin/cicc", .packages = {"libnvvm"}},
       {.name = "nvptxcompiler", .manifest_keys = {"libnvptxcompiler"},
        .project = "nvidia-nvptxcompiler", .inside_before_13 = "nvcc",
-       .headers = {"nvPTXCompiler.h"}, .standard = true},
+       .headers = {"nvPTXCompiler.h"},
+       .packages = {"libnvptxcompiler"}, .standard = true},
       {.name = "cudart", .manifest_keys = {"cuda_cudart"}, .project = "nvidia-cuda-runtime",
        .headers = {"cuda_runtime.h", "cuda.h", "cuda_runtime_api.h", "cuda_fp*", "cuda_bf16.*",
                    "cuda_awbarrier*", "cuda_pipeline*", "cuda_*_interop.h", "cuda_occupancy.h",
@@ -33,59 +36,83 @@ const std::vector<Component>& Components() {
                    "builtin_types.h", "channel_descriptor.h", "common_functions.h", "device_*",
                    "driver_*", "host_config.h", "host_defines.h", "library_types.h", "math_*",
                    "mma.h", "sm_*", "surface_*", "texture_*", "vector_*"},
-       .libraries = {"libcudart"}, .tied_to_compiler = true, .standard = true},
+       .libraries = {"libcudart"},
+       .packages = {"cuda-cudart", "cuda-cudart-dev", "cuda-driver-dev"},
+       .tied_to_compiler = true, .standard = true},
       {.name = "cccl", .manifest_keys = {"cuda_cccl", "cccl"}, .project = "nvidia-cuda-cccl",
        .headers = {"cub/cub.cuh", "cub/*", "thrust/*", "cuda/*", "nv/*", "cccl/*"},
-       .tied_to_compiler = true},
+       .packages = {"cuda-cccl"}, .tied_to_compiler = true},
       {.name = "culibos", .manifest_keys = {"cuda_culibos"}, .project = "nvidia-cuda-culibos",
-       .inside_before_13 = "cudart", .standard = true},
+       .inside_before_13 = "cudart",
+       .marker = "lib/libculibos.a", .packages = {"cuda-culibos-dev"}, .standard = true},
       {.name = "nvrtc", .manifest_keys = {"cuda_nvrtc"}, .project = "nvidia-cuda-nvrtc",
-       .headers = {"nvrtc.h"}, .libraries = {"libnvrtc"}, .standard = true},
+       .headers = {"nvrtc.h"}, .libraries = {"libnvrtc"},
+       .packages = {"cuda-nvrtc", "cuda-nvrtc-dev"}, .standard = true},
       {.name = "nvjitlink", .manifest_keys = {"libnvjitlink"}, .project = "nvidia-nvjitlink",
-       .headers = {"nvJitLink.h"}, .libraries = {"libnvJitLink"}, .standard = true},
+       .headers = {"nvJitLink.h"}, .libraries = {"libnvJitLink"},
+       .packages = {"libnvjitlink", "libnvjitlink-dev"}, .standard = true},
       {.name = "nvfatbin", .manifest_keys = {"libnvfatbin"}, .project = "nvidia-nvfatbin",
-       .headers = {"nvFatbin.h"}, .libraries = {"libnvfatbin"}, .standard = true},
+       .headers = {"nvFatbin.h"}, .libraries = {"libnvfatbin"},
+       .packages = {"libnvfatbin", "libnvfatbin-dev"}, .standard = true},
       {.name = "cublas", .manifest_keys = {"libcublas"}, .project = "nvidia-cublas",
        .headers = {"cublas_v2.h", "cublas*", "nvblas.h"},
-       .libraries = {"libcublas", "libcublasLt"}, .standard = true},
+       .libraries = {"libcublas", "libcublasLt"},
+       .packages = {"libcublas", "libcublas-dev"}, .standard = true},
       {.name = "cufft", .manifest_keys = {"libcufft"}, .project = "nvidia-cufft",
        .needs = {"nvjitlink"}, .headers = {"cufft.h", "cufft*", "cudalibxt.h"},
-       .libraries = {"libcufft"}, .standard = true},
+       .libraries = {"libcufft"},
+       .packages = {"libcufft", "libcufft-dev"}, .standard = true},
       {.name = "cufile", .manifest_keys = {"libcufile"}, .project = "nvidia-cufile",
-       .headers = {"cufile.h"}, .libraries = {"libcufile"}, .standard = true},
+       .headers = {"cufile.h"}, .libraries = {"libcufile"},
+       .packages = {"libcufile", "libcufile-dev"}, .standard = true},
       {.name = "curand", .manifest_keys = {"libcurand"}, .project = "nvidia-curand",
-       .headers = {"curand.h", "curand_*"}, .libraries = {"libcurand"}, .standard = true},
+       .headers = {"curand.h", "curand_*"}, .libraries = {"libcurand"},
+       .packages = {"libcurand", "libcurand-dev"}, .standard = true},
       {.name = "cusolver", .manifest_keys = {"libcusolver"}, .project = "nvidia-cusolver",
        .needs = {"cublas", "cusparse"}, .headers = {"cusolverDn.h", "cusolver*"},
-       .libraries = {"libcusolver"}, .standard = true},
+       .libraries = {"libcusolver"},
+       .packages = {"libcusolver", "libcusolver-dev"}, .standard = true},
       {.name = "cusparse", .manifest_keys = {"libcusparse"}, .project = "nvidia-cusparse",
        .needs = {"nvjitlink"}, .headers = {"cusparse.h", "cusparse_v2.h"},
-       .libraries = {"libcusparse"}, .standard = true},
+       .libraries = {"libcusparse"},
+       .packages = {"libcusparse", "libcusparse-dev"}, .standard = true},
       {.name = "npp", .manifest_keys = {"libnpp"}, .project = "nvidia-npp",
-       .headers = {"npp.h", "npp*"}, .libraries = {"libnppc"}, .standard = true},
+       .headers = {"npp.h", "npp*"}, .libraries = {"libnppc"},
+       .packages = {"libnpp", "libnpp-dev"}, .standard = true},
       {.name = "nvjpeg", .manifest_keys = {"libnvjpeg"}, .project = "nvidia-nvjpeg",
-       .headers = {"nvjpeg.h"}, .libraries = {"libnvjpeg"}, .standard = true},
+       .headers = {"nvjpeg.h"}, .libraries = {"libnvjpeg"},
+       .packages = {"libnvjpeg", "libnvjpeg-dev"}, .standard = true},
       {.name = "cupti", .manifest_keys = {"cuda_cupti"}, .project = "nvidia-cuda-cupti",
-       .headers = {"cupti.h", "cupti_*", "nvperf_*"}, .libraries = {"libcupti"}, .standard = true},
+       .headers = {"cupti.h", "cupti_*", "nvperf_*"}, .libraries = {"libcupti"},
+       .packages = {"cuda-cupti", "cuda-cupti-dev"}, .standard = true},
       {.name = "nvtx", .manifest_keys = {"cuda_nvtx"}, .project = "nvidia-nvtx",
-       .headers = {"nvtx3/nvToolsExt.h", "nvtx3/*", "nvToolsExt*"}, .standard = true},
+       .headers = {"nvtx3/nvToolsExt.h", "nvtx3/*", "nvToolsExt*"},
+       .packages = {"cuda-nvtx"}, .standard = true},
       {.name = "nvml", .manifest_keys = {"cuda_nvml_dev"}, .project = "nvidia-nvml-dev",
-       .headers = {"nvml.h"}, .standard = true},
+       .headers = {"nvml.h"},
+       .packages = {"cuda-nvml-dev"}, .standard = true},
       {.name = "profiler", .manifest_keys = {"cuda_profiler_api"},
        .project = "nvidia-cuda-profiler-api",
-       .headers = {"cuda_profiler_api.h", "cudaProfiler.h"}, .standard = true},
+       .headers = {"cuda_profiler_api.h", "cudaProfiler.h"},
+       .packages = {"cuda-profiler-api"}, .standard = true},
       {.name = "cuobjdump", .manifest_keys = {"cuda_cuobjdump"},
-       .project = "nvidia-cuda-cuobjdump", .standard = true},
+       .project = "nvidia-cuda-cuobjdump",
+       .marker = "bin/cuobjdump", .packages = {"cuda-cuobjdump"}, .standard = true},
       {.name = "nvdisasm", .manifest_keys = {"cuda_nvdisasm"}, .project = "nvidia-cuda-nvdisasm",
-       .standard = true},
+       .marker = "bin/nvdisasm", .packages = {"cuda-nvdisasm"}, .standard = true},
       {.name = "cuxxfilt", .manifest_keys = {"cuda_cuxxfilt"}, .project = "nvidia-cuda-cuxxfilt",
-       .headers = {"nv_decode.h"}},
-      {.name = "nvprune", .manifest_keys = {"cuda_nvprune"}},
+       .headers = {"nv_decode.h"},
+       .packages = {"cuda-cuxxfilt"}},
+      {.name = "nvprune", .manifest_keys = {"cuda_nvprune"},
+       .marker = "bin/nvprune", .packages = {"cuda-nvprune"}},
       {.name = "tileiras", .manifest_keys = {"cuda_tileiras"}, .project = "nvidia-cuda-tileiras",
-       .needs = {"nvcc", "nvjitlink"}},
+       .needs = {"nvcc", "nvjitlink"},
+       .marker = "bin/tileiras", .packages = {"cuda-tileiras"}},
       {.name = "sanitizer", .manifest_keys = {"cuda_sanitizer_api"},
-       .project = "nvidia-cuda-sanitizer-api"},
-      {.name = "gdb", .manifest_keys = {"cuda_gdb"}},
+       .project = "nvidia-cuda-sanitizer-api",
+       .marker = "bin/compute-sanitizer", .packages = {"cuda-sanitizer"}},
+      {.name = "gdb", .manifest_keys = {"cuda_gdb"},
+       .marker = "bin/cuda-gdb", .packages = {"cuda-gdb"}},
   };
   // clang-format on
   return kComponents;
@@ -118,12 +145,48 @@ const Component* ComponentWithLibrary(std::string_view soname) {
   return FindIf([&](const Component& component) { return Contains(component.libraries, stem); });
 }
 
+Strings WithNeeds(const Strings& names, uint32_t major) {
+  Strings all = names;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Component* component = FindComponent(all[i]);
+    if (component == nullptr) continue;
+    for (const std::string& needed : component->needs) {
+      // nvJitLink came with CUDA 12.
+      if (!Contains(all, needed) && (major >= 12 || needed != "nvjitlink")) all.push_back(needed);
+    }
+  }
+  return all;
+}
+
+const Component& HolderOf(const Component& component, uint32_t major) {
+  const bool inside = major < 13 && !component.inside_before_13.empty();
+  return inside ? *FindComponent(component.inside_before_13) : component;
+}
+
 bool IsDriverPart(std::string_view name) {
   const std::string lower = Lower(name);
   for (const char* part : {"driver", "fabric", "imex", "nvidia_fs", "compat", "nscq"}) {
     if (Mentions(lower, part)) return true;
   }
   return false;
+}
+
+bool IsDriverPackage(const std::string& name) {
+  for (const char* pattern :
+       {"nvidia-container*", "libnvidia-container*", "nvidia-cuda-*", "nvidia-docker*"}) {
+    if (GlobMatches(pattern, name)) return false;
+  }
+  for (const char* pattern :
+       {"nvidia-*", "libnvidia-*", "*-nvidia", "*-nvidia-*", "cuda-drivers*", "libcuda1*"}) {
+    if (GlobMatches(pattern, name)) return true;
+  }
+  return false;
+}
+
+bool IsPackageName(std::string_view name) {
+  // To apt, a trailing hyphen means "remove", and a file's name installs that file.
+  return IsWord(name, "._+-") && IsWord(name.substr(0, 1), "") && !name.ends_with('-') &&
+         !name.ends_with(".deb") && !name.ends_with(".rpm");
 }
 
 std::string LibraryStem(std::string_view soname) {

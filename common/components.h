@@ -23,6 +23,10 @@ struct Component {
   Strings headers;
   // The libraries that must load, without ".so.N". Optional plug-ins are left out.
   Strings libraries;
+  // The file that shows it is installed, where its header and libraries do not.
+  std::string marker;
+  // Its packages, without the -X-Y. An rpm has -devel for -dev.
+  Strings packages;
   // Its headers only work with the compiler of their own release.
   bool tied_to_compiler = false;
   // Installed when a playbook lists no components.
@@ -38,8 +42,17 @@ const Component* FindComponent(std::string_view name);
 const Component* ComponentWithHeader(const std::string& header);
 const Component* ComponentWithLibrary(std::string_view soname);
 
+// `names` and all that they need in a toolkit of that major.
+Strings WithNeeds(const Strings& names, uint32_t major);
+// The component whose archive or package has `component`'s files.
+const Component& HolderOf(const Component& component, uint32_t major);
+
 // Whether `name` is one of the things in NVIDIA's manifests that belong to the driver.
 bool IsDriverPart(std::string_view name);
+
+// The same for a distribution's package. In doubt, NVIDIA's packages count as the driver's.
+bool IsDriverPackage(const std::string& name);
+bool IsPackageName(std::string_view name);
 
 // "libnvrtc" for "libnvrtc.so.13".
 std::string LibraryStem(std::string_view soname);

@@ -28,6 +28,11 @@ bool StaysInside(std::string_view path) {
          !Contains(parts, "..") && !Contains(parts, ".");
 }
 
+bool IsWithin(std::string_view path, std::string_view folder) {
+  return !folder.empty() && path.starts_with(folder) &&
+         (path.size() == folder.size() || path[folder.size()] == '/');
+}
+
 bool Exists(const std::string& path) {
   struct stat info{};
   return lstat(path.c_str(), &info) == 0;

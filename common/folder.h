@@ -17,6 +17,9 @@ std::string BaseName(std::string_view path);
 // Whether `path` is relative, and has no empty, "." or ".." part and no control character.
 bool StaysInside(std::string_view path);
 
+// Whether `path` is `folder` or below it, by its text alone.
+bool IsWithin(std::string_view path, std::string_view folder);
+
 // True for a dangling link too.
 bool Exists(const std::string& path);
 // These two follow links.

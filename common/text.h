@@ -43,6 +43,13 @@ std::string Join(const Range& pieces, std::string_view separator = ", ") {
   return joined;
 }
 
+template <typename Map>
+Strings KeysOf(const Map& map) {
+  Strings keys;
+  for (const auto& [key, value] : map) keys.push_back(key);
+  return keys;
+}
+
 // "a, b, c and 4 more".
 std::string JoinSome(const Strings& pieces, size_t most = 3);
 // "1 file", "2 files".

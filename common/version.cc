@@ -26,4 +26,20 @@ std::string Version::Text(size_t count) const {
   return Join(fields, ".");
 }
 
+std::optional<bool> Satisfies(const Version& version, std::string_view constraint) {
+  std::optional<bool> all;
+  for (const std::string& term : Split(constraint, ",")) {
+    const size_t digits = std::min(term.find_first_of("0123456789"), term.size());
+    const std::string sign(Trim(term.substr(0, digits)));
+    const auto bound = Version::Parse(Trim(term.substr(digits)));
+    if (!bound || !Contains(Strings{"", "=", "==", "!=", "<", "<=", ">", ">="}, sign))
+      return std::nullopt;
+    const Version ours = Version::Of(version.Text(bound->size()));
+    const bool holds = ours == *bound ? sign != "!=" && sign != "<" && sign != ">"
+                                      : sign == "!=" || sign.starts_with(ours < *bound ? '<' : '>');
+    all = all.value_or(true) && holds;
+  }
+  return all;
+}
+
 }  // namespace gpuform

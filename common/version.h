@@ -32,4 +32,8 @@ class Version {
   std::vector<uint32_t> fields_;
 };
 
+// Whether `version` meets comparisons such as ">=580, <600". A bare number means "starts with".
+// Only as many fields are compared as a bound has. Unset if `constraint` is malformed.
+std::optional<bool> Satisfies(const Version& version, std::string_view constraint);
+
 }  // namespace gpuform

@@ -78,6 +78,15 @@ class CommandLine {
 
   void Asks(CLI::App& command) { command.add_flag("-y,--yes", options_.yes, "Do not ask first"); }
 
+  void Changes(CLI::App& command) {
+    Asks(command);
+    command.add_flag("--wait", options_.wait, "Wait for a change that someone else is making");
+    command
+        .add_option("--package-wait", options_.package_wait,
+                    "Seconds to wait for apt's or dnf's lock")
+        ->capture_default_str();
+  }
+
   void DeclareSetup() {
     Asks(Add(app_, "init", "Make the certificate authority, a starter inventory and a playbook",
              Init));
@@ -124,7 +133,8 @@ class CommandLine {
     lock.add_option("--fetch", options_.fetch, "Also download everything for this platform")
         ->check(CLI::IsMember(Strings(kPlatforms.begin(), kPlatforms.end())));
     plan.add_flag("--check", options_.check, "Exit with 4 if there are changes to make");
-    Asks(apply);
+    plan.add_option("--explain", options_.explain, "Only print the stack that this host gets");
+    Changes(apply);
   }
 
   void DeclareHostCommands() {
@@ -132,12 +142,22 @@ class CommandLine {
         Add(app_, "status", "Show each host's checks and their evidence", ShowStatus);
     CLI::App& rollback =
         Add(app_, "rollback", "Return hosts to their previous generation", RollBack);
-    for (CLI::App* command : {&status, &rollback}) {
+    CLI::App& generations =
+        Add(app_, "generations", "List what each host can be rolled back to", ShowGenerations);
+    CLI::App& gc =
+        Add(app_, "gc", "Delete old generations and retired toolkits from hosts", CollectGarbage);
+    for (CLI::App* command : {&status, &rollback, &generations, &gc}) {
       command->add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
       TakesHosts(*command);
     }
     status.add_flag("--verify", options_.verify, "Hash every file and run every probe anew");
-    Asks(rollback);
+    rollback.add_option_function<uint32_t>(
+        "--to", [this](uint32_t number) { options_.to = number; },
+        "This generation; 0 is the host as gpuform found it");
+    gc.add_option("--keep", options_.keep, "Generations to keep besides the active one")
+        ->capture_default_str();
+    Changes(rollback);
+    Changes(gc);
   }
 
   CLI::App app_{

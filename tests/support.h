@@ -18,16 +18,16 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 
-inline const Status& StatusOf(const Status& status) { return status; }
+inline Status StatusOf(const Status& status) { return status; }
 template <typename T>
-const Status& StatusOf(const StatusOr<T>& result) {
+Status StatusOf(const StatusOr<T>& result) {
   return result.status();
 }
 
 // The message and the fix of an error; "ok" for a success.
 template <typename Result>
 std::string Said(const Result& result) {
-  const Status& status = StatusOf(result);
+  const Status status = StatusOf(result);
   return status.ok() ? "ok" : MessageOf(status) + " " + FixOf(status);
 }
 

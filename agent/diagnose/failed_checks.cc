@@ -23,6 +23,16 @@ constexpr char kApplyAgain[] = "Apply the playbook again: it mends only what dif
 // The first that fits is used.
 constexpr auto kRules = std::to_array<Rule>({
     {"toolkit.files", "", "drift.toolkit", "is not as it was installed", kApplyAgain},
+    {"toolkit.components", "", "drift.toolkit", "is not whole",
+     "Apply the playbook again. With `source: existing`, put it back by hand."},
+    {"toolkit.retired", "", "drift.toolkit", "is retired, but is there", kApplyAgain},
+    {"packages.installed", "", "drift.packages", "must be installed", kApplyAgain},
+    {"requires.gpus", "", "gpu.health", "are not as the playbook requires",
+     "Check the hardware with nvidia-smi, or change `requires`."},
+    {"requires.driver", "", "driver.old", "does not fit the stack",
+     "`gpuform plan` gives the steps to upgrade it."},
+    {"*", "Permission denied", "toolkit.access", "cannot be used by an ordinary user",
+     "Let every user enter each folder above it (chmod o+rx)."},
     {"toolkit.link", "", "drift.toolkit", "is not as it was installed", kApplyAgain},
     {"header.bridge", "", "drift.headers", "is not as it was bridged", kApplyAgain},
     {"loader.cache", "is ahead of", "loader.shadowed", "gives another copy of a library",
@@ -42,7 +52,8 @@ constexpr auto kRules = std::to_array<Rule>({
     {"header.compile", "", "header.bridge", "does not compile",
      "Install the toolkit's own component (via: install), or bridge from a nearer toolkit."},
     {"toolkit.compile", "", "toolkit.incomplete", "cannot build a kernel",
-     "Check the toolkit's source: a mirror must hold NVIDIA's archives unchanged."},
+     "List nvcc in its `components`, with a source that can complete it. A mirror must hold "
+     "NVIDIA's archives unchanged."},
     {"*", "in place of", "loader.shadowed", "loads from the wrong place",
      "Take the other copy out of the loader's configuration."},
     {"*", "GLIBC", "abi.version", "needs a newer system library than this node has",
@@ -75,7 +86,9 @@ v1::Finding Explain(const v1::Check& check) {
 
 // The kinds of drift that can make a probe fail.
 Strings PossibleCauses(const v1::Check& check, const v1::Finding& finding) {
-  if (finding.severity() != v1::Finding::ERROR || finding.id() == "toolkit.host") return {};
+  if (finding.severity() != v1::Finding::ERROR || finding.id() == "toolkit.host" ||
+      check.id().starts_with("requires."))
+    return {};
   if (check.id().starts_with("toolkit.")) return {"drift.toolkit"};
   return {"drift.toolkit", check.id().starts_with("header.") ? "drift.headers" : "drift.loader"};
 }

@@ -4,9 +4,12 @@
 
 #include "agent/diagnose/failed_checks.h"
 #include "agent/engine/blob_writer.h"
-#include "agent/engine/transaction.h"
+#include "agent/engine/change.h"
+#include "agent/engine/collector.h"
+#include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
+#include "agent/inspect/gpus.h"
 #include "common/protocol.h"
 
 namespace gpuform {
@@ -21,7 +24,7 @@ Error Interrupted(const stored::Journal& journal) {
   return Refused("a change by {}, begun at {}, was interrupted", journal.actor(),
                  journal.started_at())
       .Id("change.interrupted")
-      .Fix("Run apply or rollback: either undoes it first.");
+      .Fix("The next apply or rollback undoes it first, and so does the next boot.");
 }
 
 // Runs `body`, which loads `records`, and turns its error into a report.
@@ -41,6 +44,7 @@ v1::Report Reporting(v1::Report::Outcome on_error,
     report.set_outcome(on_error);
     if (IdOf(error) == "node.busy" || IdOf(error) == "change.interrupted") {
       report.set_state(v1::Report::PENDING);
+      report.mutable_plan()->set_busy(IdOf(error) == "node.busy");
       report.mutable_plan()->set_needs_recovery(IdOf(error) == "change.interrupted");
     }
   }
@@ -67,6 +71,7 @@ v1::Report Judge(const Draft& draft, const Verdict& verdict) {
   v1::Report report;
   *report.mutable_toolkits() = draft.report.toolkits();
   *report.mutable_bridges() = draft.report.bridges();
+  *report.mutable_findings() = draft.report.findings();
   report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
   Diagnose(report);
   return report;
@@ -79,63 +84,129 @@ void Remember(const Layout& layout, const Draft& draft, const Verdict& verdict) 
   if (!saved.ok()) LogWarning("cannot save evidence: " + MessageOf(saved));
 }
 
+Status CheckToken(const v1::ApplyRequest& request, const v1::Report& planned) {
+  if (!request.token().empty() && request.token() == planned.plan().token()) return OkStatus();
+  return Refused("the node has changed since the plan was made")
+      .Id("plan.stale")
+      .Fix("Nothing was done. Run the command again to see the new plan.");
+}
+
+v1::Report Reverify(const Layout& layout, const Draft& draft, const Records& records,
+                    const Caller& caller) {
+  const Verdict verdict = Verify(draft, Where::kLive, records.evidence, caller.progress);
+  if (records.node.generation() != 0) Remember(layout, draft, verdict);
+  v1::Report report = Judge(draft, verdict);
+  report.set_outcome(v1::Report::UNCHANGED);
+  return report;
+}
+
+StatusOr<v1::Report> FreeSpace(const Layout& layout, Records& records,
+                               const v1::ApplyRequest& request, const Caller& caller) {
+  const Collection collection = PlanCollection(layout, records, request.request().collect().keep());
+  RETURN_IF_ERROR(CheckToken(request, collection.report));
+  if (!collection.report.changes().empty()) {
+    ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
+    RETURN_IF_ERROR(Collect(store, records, collection));
+    for (const v1::Change& change : collection.report.changes())
+      LogInfo(Format("{}: {}", caller.actor, change.summary()));
+    ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
+  }
+  ASSIGN_OR_RETURN(const Draft draft, Observe(layout, FindGpus(layout), records, false));
+  v1::Report report = Reverify(layout, draft, records, caller);
+  report.MergeFrom(collection.report);
+  if (!report.changes().empty()) report.set_outcome(v1::Report::CHANGED);
+  return report;
+}
+
+std::string Summarize(const v1::Stack& stack) {
+  Strings parts;
+  for (const v1::Toolkit& toolkit : stack.toolkits()) {
+    parts.push_back(Format("CUDA {}{}", toolkit.release(),
+                           toolkit.version() == stack.default_toolkit() ? " (default)" : ""));
+  }
+  for (const std::string& version : stack.retired()) parts.push_back(version + " retired");
+  return parts.empty() ? "no toolkit" : Join(parts);
+}
+
 }  // namespace
 
 v1::Report Engine::Plan(const v1::PlanRequest& request) const {
-  return Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
-    RETURN_IF_ERROR(ReadAtRest(layout_, records));
-    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, records, request));
-    v1::Report& report = proposal.draft.report;
-    const bool same_stack = proposal.draft.next_node.generation() == records.node.generation();
-    report.set_state(same_stack ? v1::Report::DRIFTED : v1::Report::PENDING);
-    if (same_stack && report.changes().empty()) {
-      const Verdict verdict = Recall(proposal.draft, records.evidence);
-      const bool proved = verdict.Passed() && !verdict.had_gaps;
-      report.set_state(proved ? v1::Report::VERIFIED : v1::Report::PENDING);
-    }
-    return std::move(report);
-  });
+  v1::Report planned =
+      Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
+        RETURN_IF_ERROR(ReadAtRest(layout_, records));
+        if (request.has_collect())
+          return PlanCollection(layout_, records, request.collect().keep()).report;
+        ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, FindGpus(layout_), records, request));
+        v1::Report& report = proposal.draft.report;
+        const bool same_stack =
+            proposal.draft.next_node.generation() == records.node.generation() &&
+            !report.plan().token().empty();
+        report.set_state(same_stack ? v1::Report::DRIFTED : v1::Report::PENDING);
+        if (same_stack && report.changes().empty()) {
+          const Verdict verdict = Recall(proposal.draft, records.evidence);
+          const bool proved = verdict.Passed() && !verdict.had_gaps;
+          report.set_state(proved ? v1::Report::VERIFIED : v1::Report::PENDING);
+        }
+        return std::move(report);
+      });
+  if (planned.state() == v1::Report::STATE_UNSPECIFIED) planned.set_state(v1::Report::PENDING);
+  if (planned.plan().busy())
+    planned.mutable_plan()->set_unattended(ChangeLog::IsUnattended(layout_));
+  return planned;
 }
 
-v1::Report Engine::Apply(const v1::ApplyRequest& request, const std::string& actor,
-                         const Progress& progress) const {
+v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) const {
   return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
-    const std::string doing = request.request().has_rollback()
-                                  ? "rolling back"
-                                  : Format("applying '{}'", request.request().stack().name());
+    const v1::PlanRequest& wanted = request.request();
+    const std::string doing = wanted.has_rollback() ? "rolling back"
+                              : wanted.has_collect()
+                                  ? "freeing disk space"
+                                  : Format("applying '{}'", wanted.stack().name());
     RETURN_IF_ERROR(MakeStateFolder(layout_));
-    const auto lock = NodeLock::Acquire(layout_.LockFile(), Format("{}, {}", actor, doing));
+    const auto lock = NodeLock::Acquire(layout_.LockFile(), Format("{}, {}", caller.actor, doing));
     ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
     RETURN_IF_ERROR(lock.status());
     if (records.journal) return Interrupted(*records.journal);
+    if (wanted.has_collect()) return FreeSpace(layout_, records, request, caller);
 
-    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, records, request.request()));
+    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, FindGpus(layout_), records, wanted));
     const Draft& draft = proposal.draft;
-    if (request.token().empty() || request.token() != draft.report.plan().token()) {
-      return Refused("the node has changed since the plan was made")
-          .Id("plan.stale")
-          .Fix("Nothing was done. Run the command again to see the new plan.");
-    }
-    if (draft.report.changes().empty()) {
-      const Verdict verdict = Verify(draft, Where::kLive, records.evidence, progress);
-      Remember(layout_, draft, verdict);
-      v1::Report report = Judge(draft, verdict);
-      report.set_outcome(v1::Report::UNCHANGED);
-      return report;
-    }
+    RETURN_IF_ERROR(CheckToken(request, draft.report));
+    if (draft.report.changes().empty()) return Reverify(layout_, draft, records, caller);
     if (const auto& missing = draft.report.plan().needs_blobs(); !missing.empty()) {
       return Refused("the node has no intact copy of the archive {}", missing[0])
           .Id("artifact.missing")
           .Fix("Apply the playbook that names it: the controller then sends it again.");
     }
 
-    LogInfo(Format("{} is {}", actor, doing));
+    LogInfo(Format("{} is {}", caller.actor, doing));
     ASSIGN_OR_RETURN(Store store, Store::Open(layout_.Database()));
-    v1::Report report = Transact(store, records, std::move(proposal), actor, progress);
+    const ChangeLog log(layout_, caller);
+    v1::Report report = MakeChange(store, records, std::move(proposal), request, caller.actor,
+                                   [&](const std::string& line) { log.Add(line); });
     for (const v1::Change& change : report.changes()) LogInfo(change.summary());
     for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
     LogInfo("outcome: " + Lower(v1::Report::Outcome_Name(report.outcome())));
     records = Store::Read(layout_.Database()).value_or(records);
+    Identify(records, report);
+    log.Finish(report);
+    return report;
+  });
+}
+
+v1::Report Engine::Generations() const {
+  return Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
+    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
+    v1::Report report;
+    for (const stored::Generation& stored : records.generations) {
+      v1::Generation& shown = *report.add_generations();
+      shown.set_number(stored.number());
+      shown.set_parent(stored.parent());
+      shown.set_playbook(stored.stack().name());
+      shown.set_created_at(stored.created_at());
+      shown.set_actor(stored.actor());
+      shown.set_summary(Summarize(stored.stack()));
+    }
     return report;
   });
 }
@@ -157,6 +228,7 @@ v1::Report Engine::Recover(const std::string& actor) const {
     const Status undone = Undo(store, layout_, *records.journal);
     report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
     if (!undone.ok()) AddFailure(report, undone, "change.undo");
+    if (undone.ok()) DisarmBootRecovery(layout_);
     return report;
   });
 }
@@ -166,7 +238,7 @@ v1::Report Engine::Check(bool anew) const {
     while (true) {
       RETURN_IF_ERROR(ReadAtRest(layout_, records));
       if (anew) records.evidence.clear();
-      ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, records, anew));
+      ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, FindGpus(layout_), records, anew));
       const Verdict verdict = Verify(draft, Where::kLive, records.evidence, [](const auto&) {});
       // What a change did meanwhile is not drift.
       if (!verdict.Passed()) RETURN_IF_ERROR(ReadAtRest(layout_, records));

@@ -2,9 +2,9 @@
 // afresh and always returns a report. Safe to call from many threads and processes at once.
 #pragma once
 
-#include <functional>
 #include <string>
 
+#include "agent/engine/change_log.h"
 #include "agent/host/layout.h"
 #include "gpuform/v1/agent.pb.h"
 
@@ -18,8 +18,9 @@ class Engine {
 
   // Writes nothing.
   v1::Report Plan(const v1::PlanRequest& request) const;
-  v1::Report Apply(const v1::ApplyRequest& request, const std::string& actor,
-                   const std::function<void(const std::string&)>& progress) const;
+  v1::Report Apply(const v1::ApplyRequest& request, const Caller& caller) const;
+  v1::Report Attach(const Caller& caller) const { return ChangeLog::Follow(layout_, caller); }
+  v1::Report Generations() const;
   // The outcome is UNCHANGED, and nothing is written, if no change was interrupted.
   v1::Report Recover(const std::string& actor) const;
   // Writes only the evidence that it gathers.

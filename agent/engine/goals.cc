@@ -12,6 +12,11 @@ using stored::Entry;
 
 std::string Describe(const Entry& entry) {
   if (entry.has_link()) return "a link to " + entry.link();
+  if (entry.has_alternative()) {
+    return Format("{} {} by update-alternatives",
+                  entry.alternative().manual() ? "set to" : "left at",
+                  entry.alternative().target());
+  }
   if (entry.has_folder()) return "a folder";
   return IsAbsent(entry) ? "missing" : "a file";
 }
@@ -50,10 +55,14 @@ Status CompareGoal(Draft& draft, Goal& goal,
       goal.differences.push_back(path + " " + Difference(now, wanted));
       const bool foreign = was == owned.end() || !SameEntry(now, was->second->entry());
       // A link is noted in the plan; anything with content of its own is kept as it is.
-      if (foreign && now.has_link()) notes.push_back("it was " + Describe(now));
-      if (foreign && !now.has_link() && !IsAbsent(now)) {
+      if (foreign && (now.has_link() || now.has_alternative())) {
+        const std::string note =
+            goal.entries.size() > 1 ? "it replaces links made by hand" : "it was " + Describe(now);
+        if (!Contains(notes, note)) notes.push_back(note);
+      } else if (foreign && !IsAbsent(now)) {
         now.set_kept_at(KeepingPlace(draft, path));
-        notes.push_back("what is there now is kept as " + now.kept_at());
+        notes.push_back(Format("{} is kept as {}",
+                               goal.retires.empty() ? "what is there now" : path, now.kept_at()));
       }
       AddStep(draft, path, now, wanted);
       paths.push_back(path);
@@ -63,12 +72,29 @@ Status CompareGoal(Draft& draft, Goal& goal,
     next.set_resource(goal.resource);
     next.set_what(goal.what);
     *next.mutable_entry() = wanted;
-    *next.mutable_original() = was == owned.end() ? now : was->second->original();
+    *next.mutable_original() =
+        was == owned.end() || !goal.retires.empty() ? now : was->second->original();
+    // After a lost state file, gpuform's own work is not what it found.
+    if (IsWithin(next.original().link(), draft.layout.Trees()) ||
+        (wanted.has_file() && SameEntry(next.original(), wanted))) {
+      next.clear_original();
+    }
+    next.set_retired(goal.retires);
+    if (!goal.retires.empty()) next.set_retired_in(draft.next_node.generation());
   }
   if (paths.empty()) return OkStatus();
   draft.AddChange(goal.resource,
                   goal.summary + (notes.empty() ? "" : Format(" ({})", JoinSome(notes))), paths);
   return OkStatus();
+}
+
+// Taking `state: absent` out of a playbook does not bring a toolkit back. Asking for it does, and
+// so does a rollback to before it was retired.
+bool StaysRetired(const Draft& draft, const stored::Owned& owned) {
+  if (owned.retired().empty() || draft.Toolkit(owned.retired()) != nullptr) return false;
+  return draft.purpose != Draft::Purpose::kRollBack ||
+         Contains(draft.stack.retired(), owned.retired()) ||
+         draft.next_node.generation() >= owned.retired_in();
 }
 
 // Gives back the paths that no goal wants any more, newest first.
@@ -78,16 +104,29 @@ Status ReleaseUnwanted(Draft& draft) {
   std::string last;
   for (auto owned = draft.node.owned().rbegin(); owned != draft.node.owned().rend(); ++owned) {
     if (wanted.contains(owned->path())) continue;
-    ASSIGN_OR_RETURN(const Entry now, ReadEntry(owned->path()));
+    if (StaysRetired(draft, *owned)) {
+      *draft.next_node.add_owned() = *owned;
+      continue;
+    }
+    ASSIGN_OR_RETURN(Entry now, ReadEntry(owned->path()));
     Entry original = owned->original();
     if (original.has_kept_at() && !Exists(original.kept_at())) original.Clear();
-    // What someone else has put there since is theirs.
-    if (SameEntry(now, original) || !(IsAbsent(now) || SameEntry(now, owned->entry()))) continue;
+    if (SameEntry(now, original) || (IsAbsent(now) && owned->entry().has_alternative())) continue;
+    std::string note;
+    if (!IsAbsent(now) && !SameEntry(now, owned->entry())) {
+      // What someone else has put there since is theirs, but gpuform's file with edits is not.
+      if (!now.has_file() || !owned->entry().has_file()) continue;
+      now.set_kept_at(KeepingPlace(draft, owned->path()));
+      note = Format(" (it was edited, and is kept as {})", now.kept_at());
+    }
+    // It went with its toolkit's folder.
+    if (IsAbsent(now) && !IsFolder(Parent(owned->path()))) continue;
     AddStep(draft, owned->path(), now, original);
     if (std::exchange(last, owned->what()) != owned->what()) {
       draft.AddChange(owned->resource(),
-                      IsAbsent(original)
-                          ? "remove " + owned->what()
+                      IsAbsent(original) ? "remove " + owned->what() + note
+                      : !owned->retired().empty()
+                          ? "bring back " + owned->what()
                           : Format("put back what was at {} before gpuform", owned->path()));
     }
     draft.report.mutable_changes()->rbegin()->add_paths(owned->path());
@@ -101,18 +140,31 @@ Status CompareGoals(Draft& draft) {
   std::map<std::string, const stored::Owned*> owned;
   for (const stored::Owned& one : draft.node.owned()) owned[one.path()] = &one;
   for (Goal& goal : draft.goals) RETURN_IF_ERROR(CompareGoal(draft, goal, owned));
-  return ReleaseUnwanted(draft);
+  RETURN_IF_ERROR(ReleaseUnwanted(draft));
+  // A toolkit comes back before anything is added to it, and goes once its additions are out.
+  const auto rank = [&](const stored::Step& step) {
+    if (Parent(step.path()) != draft.layout.prefix) return 1;
+    if (step.after().has_kept_at() && IsAbsent(step.before())) return 0;
+    return step.before().has_kept_at() && IsAbsent(step.after()) ? 2 : 1;
+  };
+  std::stable_sort(draft.steps.begin(), draft.steps.end(),
+                   [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
+  return OkStatus();
 }
 
 void CheckGoals(const Draft& draft, Checklist& list) {
   for (const Goal& goal : draft.goals) {
+    if (goal.check.empty()) continue;
     if (!goal.differences.empty()) {
       list.Add(goal.check, goal.subject, v1::Check::FAIL, JoinSome(goal.differences));
       continue;
     }
     const Entry& last = goal.entries.back().second;
     list.Add(goal.check, goal.subject, v1::Check::PASS,
-             last.has_link() ? Describe(last) : "it is as gpuform wrote it");
+             goal.entries.size() > 1
+                 ? Format("its {} links and folders are in place", goal.entries.size())
+             : last.has_file() ? "it is as gpuform wrote it"
+                               : Describe(last));
   }
 }
 

@@ -5,26 +5,34 @@
 #include "agent/host/machine.h"
 #include "agent/resources/headers.h"
 #include "agent/resources/loader.h"
+#include "agent/resources/packages.h"
+#include "agent/resources/requirements.h"
+#include "agent/resources/retirement.h"
 #include "agent/resources/toolkit.h"
 #include "common/sha256.h"
 
 namespace gpuform {
 namespace {
 
-// Room for the state file, generated files and the loader's cache.
-constexpr uint64_t kSpareBytes = 16 << 20;
+// Room for the state file, generated files, the loader's cache and the recovery agent.
+constexpr uint64_t kSpareBytes = 48 << 20;
 
-Draft Begin(const Layout& layout, const Records& records, Draft::Purpose purpose) {
+Draft Begin(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+            Draft::Purpose purpose) {
   return {.layout = layout,
           .purpose = purpose,
           .stack = records.LiveStack(),
           .node = records.node,
           .live_stack = records.LiveStack(),
-          .trees = records.trees};
+          .trees = records.trees,
+          .gpus = gpus,
+          .package_manager = PackageManager::Detect(layout)};
 }
 
 Status PlanResources(Draft& draft) {
+  RETURN_IF_ERROR(PlanPackages(draft));
   RETURN_IF_ERROR(PlanBridges(draft));
+  RETURN_IF_ERROR(PlanRetirements(draft));
   RETURN_IF_ERROR(PlanToolkits(draft));
   RETURN_IF_ERROR(PlanLoader(draft));
   return CompareGoals(draft);
@@ -59,19 +67,30 @@ std::string Token(const Draft& draft) {
   return token.Finish();
 }
 
-Status AimAtEarlierGeneration(const Records& records, Proposal& proposal) {
+Status AimAtEarlierGeneration(const Records& records, const v1::Rollback& rollback,
+                              Proposal& proposal) {
   const stored::Generation* live = records.Generation(records.node.generation());
-  if (live == nullptr) {
+  if (live == nullptr && !rollback.has_to()) {
     return Refused("there is nothing to roll back: the node is as gpuform found it")
         .Id("rollback.none")
         .Fix("To install a stack, apply a playbook.");
   }
-  const stored::Generation* earlier = records.Generation(live->parent());
+  const uint32_t number = rollback.has_to() ? rollback.to() : live->parent();
+  const stored::Generation* earlier = records.Generation(number);
+  if (earlier == nullptr && number != 0) {
+    Strings numbers = {"0"};
+    for (const auto& one : records.generations) numbers.push_back(std::to_string(one.number()));
+    return Refused("the node has no generation {}{}", number,
+                   number <= records.node.newest_generation() ? " any more" : "")
+        .Id("rollback.none")
+        .Fix("Give --to one of {}.", Join(numbers));
+  }
   Draft& draft = proposal.draft;
   draft.purpose = Draft::Purpose::kRollBack;
   draft.hash_all = true;
   draft.stack = earlier == nullptr ? v1::Stack() : earlier->stack();
-  draft.next_node.set_generation(live->parent());
+  draft.next_node.set_generation(number);
+  if (number == records.node.generation()) return OkStatus();
   draft.AddChange("stack",
                   earlier == nullptr
                       ? "return to generation 0, the node as gpuform found it"
@@ -91,10 +110,8 @@ Status AimAtStack(const Records& records, const v1::PlanRequest& request, Propos
   draft.stack = request.stack();
   draft.next_node.set_generation(records.node.generation());
   if (draft.stack.SerializeAsString() == draft.live_stack.SerializeAsString()) return OkStatus();
-  uint32_t newest = 0;
-  for (const auto& generation : records.generations) newest = std::max(newest, generation.number());
   stored::Generation& generation = proposal.generation.emplace();
-  generation.set_number(newest + 1);
+  generation.set_number(records.node.newest_generation() + 1);
   generation.set_parent(records.node.generation());
   *generation.mutable_stack() = draft.stack;
   draft.next_node.set_generation(generation.number());
@@ -103,25 +120,35 @@ Status AimAtStack(const Records& records, const v1::PlanRequest& request, Propos
 
 }  // namespace
 
-StatusOr<Proposal> Propose(const Layout& layout, const Records& records,
+StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                            const v1::PlanRequest& request) {
   RETURN_IF_ERROR(CheckRequest(request));
-  Proposal proposal = {.draft = Begin(layout, records, Draft::Purpose::kApply)};
+  Proposal proposal = {.draft = Begin(layout, gpus, records, Draft::Purpose::kApply)};
   Draft& draft = proposal.draft;
-  RETURN_IF_ERROR(request.has_rollback() ? AimAtEarlierGeneration(records, proposal)
-                                         : AimAtStack(records, request, proposal));
+  RETURN_IF_ERROR(request.has_rollback()
+                      ? AimAtEarlierGeneration(records, request.rollback(), proposal)
+                      : AimAtStack(records, request, proposal));
   draft.next_node.set_changes(records.node.changes() + 1);
-  DescribeToolkits(draft, request.contents());
-  if (!draft.report.plan().needs_contents().empty()) return proposal;
+  draft.next_node.set_newest_generation(
+      std::max(records.node.newest_generation(), draft.next_node.generation()));
+  if (!request.has_rollback()) RETURN_IF_ERROR(RequireHardware(draft));
+  RETURN_IF_ERROR(DescribeToolkits(draft, request.contents()));
+  const v1::Plan& plan = draft.report.plan();
+  if (!plan.needs_contents().empty() || !plan.needs_release().empty()) {
+    if (!request.has_rollback()) return proposal;
+    return Refused("that generation's toolkits can no longer be completed from what the node has")
+        .Id("artifact.missing")
+        .Fix("Apply its playbook again.");
+  }
 
   RETURN_IF_ERROR(PlanResources(draft));
   if (draft.next_node.generation() != records.node.generation()) {
-    Draft live = Begin(layout, records, Draft::Purpose::kVerify);
-    DescribeToolkits(live, {});
+    Draft live = Begin(layout, gpus, records, Draft::Purpose::kVerify);
+    RETURN_IF_ERROR(DescribeToolkits(live, {}));
     RETURN_IF_ERROR(PlanBridges(live));
     AddBridgeChanges(draft, live.report);
   }
-  PlanLoaderCache(draft);
+  RETURN_IF_ERROR(PlanLoaderCache(draft));
   if (proposal.generation && draft.report.changes().empty()) {
     draft.AddChange("stack",
                     Format("record the new stack of '{}'; no file changes", draft.stack.name()));
@@ -131,10 +158,12 @@ StatusOr<Proposal> Propose(const Layout& layout, const Records& records,
   return proposal;
 }
 
-StatusOr<Draft> Observe(const Layout& layout, const Records& records, bool hash_all) {
-  Draft draft = Begin(layout, records, Draft::Purpose::kVerify);
+StatusOr<Draft> Observe(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                        bool hash_all) {
+  Draft draft = Begin(layout, gpus, records, Draft::Purpose::kVerify);
   draft.hash_all = hash_all;
-  DescribeToolkits(draft, {});
+  draft.next_node.set_generation(records.node.generation());
+  RETURN_IF_ERROR(DescribeToolkits(draft, {}));
   RETURN_IF_ERROR(PlanResources(draft));
   return draft;
 }

@@ -12,12 +12,13 @@ struct Proposal {
   std::optional<stored::Generation> generation;
 };
 
-// What it would take to satisfy `request`. If the plan lists needs_contents, nothing else is set.
+// What it would take to satisfy `request`. If the plan has no token, it lists what it needs first.
 // An error is a refusal.
-StatusOr<Proposal> Propose(const Layout& layout, const Records& records,
+StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                            const v1::PlanRequest& request);
 
 // The active generation, to be verified.
-StatusOr<Draft> Observe(const Layout& layout, const Records& records, bool hash_all);
+StatusOr<Draft> Observe(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                        bool hash_all);
 
 }  // namespace gpuform

@@ -19,6 +19,12 @@ Status CheckToolkit(const v1::Toolkit& toolkit) {
   RETURN_IF_ERROR(Require(release.size() >= 2, "release", toolkit.release()));
   RETURN_IF_ERROR(Require(release.Text(2) == toolkit.version(), "version", toolkit.version()));
   RETURN_IF_ERROR(Require(IsWord(toolkit.source(), ""), "source", toolkit.source()));
+  const std::string& path = toolkit.path();
+  RETURN_IF_ERROR(
+      Require(path.empty() || (path[0] == '/' && StaysInside(path.substr(1))), "path", path));
+  for (const std::string& name : toolkit.components()) {
+    RETURN_IF_ERROR(Require(FindComponent(name) != nullptr, "component", name));
+  }
   for (const v1::Artifact& artifact : toolkit.artifacts()) {
     RETURN_IF_ERROR(Require(IsSha256(artifact.sha256()), "hash", artifact.sha256()));
     RETURN_IF_ERROR(
@@ -37,6 +43,12 @@ Status CheckStack(const v1::Stack& stack) {
     RETURN_IF_ERROR(Require(!Contains(versions, toolkit.version()), "twin", toolkit.version()));
     versions.push_back(toolkit.version());
   }
+  for (const std::string& version : stack.retired()) {
+    RETURN_IF_ERROR(Require(Version::Of(version).Text(2) == version && !Contains(versions, version),
+                            "retired toolkit", version));
+  }
+  for (const std::string& name : stack.packages())
+    RETURN_IF_ERROR(Require(IsPackageName(name), "package", name));
   const std::string& chosen = stack.default_toolkit();
   RETURN_IF_ERROR(Require(chosen.empty() || Contains(versions, chosen), "default toolkit", chosen));
   for (const std::string& soname : stack.libraries()) {
@@ -54,7 +66,7 @@ Status CheckStack(const v1::Stack& stack) {
 }  // namespace
 
 Status CheckRequest(const v1::PlanRequest& request) {
-  if (request.has_rollback()) return OkStatus();
+  if (request.has_rollback() || request.has_collect()) return OkStatus();
   RETURN_IF_ERROR(CheckStack(request.stack()));
   for (const auto& [sha256, contents] : request.contents()) {
     for (const v1::File& file : contents.files()) {

@@ -166,6 +166,14 @@ Status Store::ReplaceEvidence(const std::vector<stored::Evidence>& evidence) {
   return OkStatus();
 }
 
+Status Store::DeleteGeneration(uint32_t number) {
+  return Execute("DELETE FROM generations WHERE key = CAST(?1 AS TEXT)", {std::to_string(number)});
+}
+
+Status Store::DeleteTree(const std::string& folder) {
+  return Execute("DELETE FROM trees WHERE key = CAST(?1 AS TEXT)", {folder});
+}
+
 Status Store::ClearJournal() { return Execute("DELETE FROM journal"); }
 
 }  // namespace gpuform

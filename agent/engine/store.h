@@ -48,6 +48,8 @@ class Store {
   Status Put(const stored::Tree& tree);
   Status ReplaceEvidence(const std::vector<stored::Evidence>& evidence);
   Status ClearJournal();
+  Status DeleteGeneration(uint32_t number);
+  Status DeleteTree(const std::string& folder);
 
  private:
   Store(sqlite3* database, std::string path);

@@ -1,7 +1,5 @@
 #include "agent/engine/transaction.h"
 
-#include <unistd.h>
-
 #include "agent/diagnose/failed_checks.h"
 #include "agent/host/entry.h"
 #include "agent/host/machine.h"
@@ -36,19 +34,25 @@ class Transaction {
 
   v1::Report Run() {
     Status done = Stage();
-    if (done.ok() && verdict_.Passed()) done = Switch();
-    if (done.ok() && verdict_.Passed()) done = Commit();
+    if (done.ok() && Passed()) done = Switch();
+    if (done.ok() && Passed()) done = Commit();
 
     v1::Report report = draft_.report;
     report.mutable_checks()->Assign(verdict_.checks.begin(), verdict_.checks.end());
     if (!done.ok()) AddFailure(report, done, "change.failed");
     Diagnose(report);
-    if (done.ok() && verdict_.Passed()) {
+    if (done.ok() && Passed()) {
       report.set_outcome(v1::Report::CHANGED);
       return report;
     }
     report.set_state(v1::Report::FAILED);
     report.set_outcome(switched_ ? v1::Report::ROLLED_BACK : v1::Report::REFUSED);
+    for (v1::Finding& finding : *report.mutable_findings()) {
+      if (finding.id().starts_with("drift.") || !finding.caused_by().empty()) {
+        finding.set_fix(
+            "Something on the node changed this as it was put in place. Find that first.");
+      }
+    }
     report.clear_toolkits();
     report.clear_bridges();
     progress_("undoing the change");
@@ -60,6 +64,14 @@ class Transaction {
   }
 
  private:
+  // An apply has met the requirements already, and a rollback must not be stopped by them.
+  // A packaged toolkit is retired only after this transaction.
+  bool Passed() const {
+    Strings except = {"requires.gpus", "requires.driver"};
+    if (!draft_.removals.empty()) except.emplace_back("toolkit.retired");
+    return verdict_.Passed(except);
+  }
+
   Status Stage() {
     for (const ToolkitDraft& toolkit : draft_.toolkits) {
       if (toolkit.to_build) journal_.add_new_trees(toolkit.tree.folder());
@@ -99,7 +111,7 @@ class Transaction {
 
     next_.node = draft_.next_node;
     if (generation_) next_.generations.push_back(*generation_);
-    ASSIGN_OR_RETURN(live_, Observe(draft_.layout, next_, false));
+    ASSIGN_OR_RETURN(live_, Observe(draft_.layout, draft_.gpus, next_, false));
     verdict_ = Verify(live_, Where::kLive, next_.evidence, progress_);
     return OkStatus();
   }
@@ -111,7 +123,12 @@ class Transaction {
           RETURN_IF_ERROR(store_.Put(tree));
         }
       }
-      if (generation_) RETURN_IF_ERROR(store_.Put(*generation_));
+      if (const stored::Generation* active = next_.Generation(next_.node.generation())) {
+        stored::Generation generation = *active;
+        generation.clear_trees();
+        for (const auto& [version, folder] : next_.node.trees()) generation.add_trees(folder);
+        RETURN_IF_ERROR(store_.Put(generation));
+      }
       RETURN_IF_ERROR(store_.Put(next_.node));
       RETURN_IF_ERROR(store_.ReplaceEvidence(verdict_.evidence));
       return store_.ClearJournal();
@@ -152,9 +169,10 @@ Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) 
         .Fix("Remove the cause. The next apply or rollback finishes the undo first.");
   }
   for (const std::string& tree : journal.new_trees()) RETURN_IF_ERROR(RemoveTree(tree));
-  // These fail, as they should, unless the folders are empty.
-  rmdir(layout.Trees().c_str());
-  rmdir(layout.store.c_str());
+  if (const auto manager = journal.runs_packages() ? PackageManager::Detect(layout) : nullptr) {
+    // If this fails, the next plan gets the package manager's own complaint.
+    manager->FinishInterrupted().IgnoreError();
+  }
   return store.ClearJournal();
 }
 

@@ -5,7 +5,11 @@
 #include "agent/host/sandbox.h"
 #include "agent/resources/headers.h"
 #include "agent/resources/loader.h"
+#include "agent/resources/packages.h"
+#include "agent/resources/requirements.h"
+#include "agent/resources/retirement.h"
 #include "agent/resources/toolkit.h"
+#include "common/folder.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
 
@@ -20,6 +24,22 @@ std::string Digest(const Probe& probe, const stored::Evidence& evidence) {
   for (const std::string& input : evidence.inputs())
     digest.AddField(std::to_string(StampOf(input)));
   return digest.Finish();
+}
+
+// The modes of the folders above the stack, which decide whether an ordinary user reaches it.
+std::string AccessOf(const Draft& draft) {
+  Strings folders = {draft.layout.Trees(), draft.layout.LibraryLinks(), draft.layout.prefix};
+  for (const ToolkitDraft& toolkit : draft.toolkits) {
+    if (toolkit.existing) folders.push_back(toolkit.existing->Place("lib"));
+  }
+  std::string modes;
+  for (const std::string& folder : folders) {
+    for (std::string path = folder; path != "/"; path = Parent(path)) {
+      struct stat info{};
+      if (stat(path.c_str(), &info) == 0) modes += Format("{:o} ", info.st_mode);
+    }
+  }
+  return modes;
 }
 
 stored::Evidence RunAnew(const Probe& probe) {
@@ -43,13 +63,26 @@ stored::Evidence RunAnew(const Probe& probe) {
 Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,
                const Progress* progress) {
   Checklist list;
-  if (where == Where::kLive) CheckGoals(draft, list);
+  if (where == Where::kLive) {
+    CheckRequirements(draft, list);
+    CheckPackages(draft, list);
+    CheckRetirements(draft, list);
+    CheckGoals(draft, list);
+  }
   CheckToolkits(draft, where, list);
   CheckHeaders(draft, where, list);
   if (where == Where::kLive) CheckLoader(draft, list);
 
+  const std::vector<uint32_t> targets = TargetCapabilities(draft);
+  const std::string access = AccessOf(draft);
   Verdict verdict = {.checks = list.settled};
-  for (const Probe& probe : list.probes) {
+  for (Probe& probe : list.probes) {
+    probe.fingerprint += access;
+    probe::Request& request = probe.request;
+    if (request.has_compile())
+      request.mutable_compile()->mutable_capabilities()->Assign(targets.begin(), targets.end());
+    if (request.has_load())
+      request.mutable_load()->mutable_capabilities()->Assign(targets.begin(), targets.end());
     const auto reusable = std::find_if(earlier.begin(), earlier.end(), [&](const auto& one) {
       return one.check().id() == probe.id && one.check().subject() == probe.subject &&
              one.digest() == Digest(probe, one);
@@ -65,12 +98,11 @@ Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Eviden
     if (evidence.check().result() == v1::Check::PASS) verdict.evidence.push_back(evidence);
   }
   const auto order = [](const v1::Check& check) {
-    const std::string& id = check.id();
-    const int family = id.starts_with("toolkit.")  ? 0
-                       : id.starts_with("header.") ? 1
-                       : id.starts_with("loader.") ? 2
-                                                   : 3;
-    return std::pair<int, std::string_view>(family, check.subject());
+    const Strings families = {"requires", "packages", "toolkit", "header", "loader"};
+    const auto family =
+        std::find(families.begin(), families.end(), check.id().substr(0, check.id().find('.'))) -
+        families.begin();
+    return std::pair<ptrdiff_t, std::string_view>(family, check.subject());
   };
   std::stable_sort(verdict.checks.begin(), verdict.checks.end(),
                    [&](const auto& a, const auto& b) { return order(a) < order(b); });
@@ -79,9 +111,10 @@ Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Eviden
 
 }  // namespace
 
-bool Verdict::Passed() const {
-  return std::all_of(checks.begin(), checks.end(), [](const v1::Check& check) {
-    return check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED;
+bool Verdict::Passed(const Strings& except) const {
+  return std::all_of(checks.begin(), checks.end(), [&](const v1::Check& check) {
+    return Contains(except, check.id()) || check.result() == v1::Check::PASS ||
+           check.result() == v1::Check::SKIPPED;
   });
 }
 

@@ -11,8 +11,8 @@ namespace gpuform {
 using Progress = std::function<void(const std::string&)>;
 
 struct Verdict {
-  // No check failed or is unknown.
-  bool Passed() const;
+  // No check failed or is unknown, other than those with these ids.
+  bool Passed(const Strings& except = {}) const;
 
   std::vector<v1::Check> checks;
   // Replaces the earlier evidence.

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/host/alternatives.h"
 #include "common/folder.h"
 
 namespace gpuform {
@@ -42,6 +43,7 @@ Status PutFile(const std::string& path, const Entry::File& wanted) {
 }
 
 Status Replace(const std::string& path, const Entry& from, const Entry& to) {
+  if (to.has_alternative()) return Choose(path, from.alternative(), to.alternative());
   if (from.has_kept_at() && !Exists(from.kept_at()) && Exists(path)) {
     RETURN_IF_ERROR(Rename(path, from.kept_at()));
   }
@@ -91,6 +93,10 @@ StatusOr<Entry> ReadEntry(const std::string& path) {
     if (errno == ENOENT || errno == ENOTDIR) return entry;
     return SystemError("cannot examine {}", path);
   }
+  if (IsAlternativesRecord(path)) {
+    ASSIGN_OR_RETURN(*entry.mutable_alternative(), ReadAlternative(path));
+    return entry;
+  }
   if (S_ISDIR(info.st_mode)) return FolderEntry();
   if (const auto target = ReadLink(path)) return LinkEntry(*target);
   if (!S_ISREG(info.st_mode) || info.st_size > kLargestRecordedFile) {
@@ -112,7 +118,9 @@ Status TakeStep(const stored::Step& step) {
 Status UndoStep(const stored::Step& step) {
   ASSIGN_OR_RETURN(const Entry now, ReadEntry(step.path()));
   if (SameEntry(now, step.before())) return OkStatus();
-  const bool ours = IsAbsent(now) || SameEntry(now, step.after()) || step.after().has_kept_at();
+  // A choice among alternatives takes two commands, so it can be half made.
+  const bool ours = IsAbsent(now) || SameEntry(now, step.after()) || step.after().has_kept_at() ||
+                    now.has_alternative();
   return ours ? Replace(step.path(), step.after(), step.before()) : OkStatus();
 }
 

@@ -8,7 +8,7 @@ namespace gpuform {
 struct Layout {
   static Layout Below(const std::string& root) {
     const Layout usual;
-    return {root + usual.state, root + usual.store, root + usual.prefix, root + usual.etc};
+    return {root + usual.state, root + usual.store, root + usual.prefix, root + usual.etc, root};
   }
 
   // Only gpuform needs these files.
@@ -17,6 +17,8 @@ struct Layout {
   std::string store = "/opt/gpuform";
   std::string prefix = "/usr/local";
   std::string etc = "/etc";
+  // Goes before any other path.
+  std::string root;
 
   std::string Database() const { return state + "/state.db"; }
   std::string LockFile() const { return state + "/lock"; }

@@ -11,8 +11,7 @@
 namespace gpuform {
 namespace {
 
-Status WalkBelow(const std::string& root, const std::string& prefix,
-                 const std::function<void(const std::string&, const struct stat&)>& visit) {
+Status WalkBelow(const std::string& root, const std::string& prefix, const Visitor& visit) {
   const std::string path = root + "/" + prefix;
   ASSIGN_OR_RETURN(const Fd folder, OpenFile(path, O_RDONLY | O_DIRECTORY));
   ASSIGN_OR_RETURN(const Strings names, ListFolder(path));
@@ -22,8 +21,9 @@ Status WalkBelow(const std::string& root, const std::string& prefix,
       if (errno == ENOENT) continue;
       return SystemError("cannot examine {}{}", path, name);
     }
-    visit(prefix + name, info);
-    if (S_ISDIR(info.st_mode)) RETURN_IF_ERROR(WalkBelow(root, prefix + name + "/", visit));
+    if (!visit(prefix + name, info) || !S_ISDIR(info.st_mode)) continue;
+    Status below = WalkBelow(root, prefix + name + "/", visit);
+    if (!below.ok() && !absl::IsNotFound(below)) return below;
   }
   return OkStatus();
 }
@@ -55,9 +55,32 @@ uint64_t StampOf(const std::string& path) {
   return stat(path.c_str(), &info) == 0 ? Stamp(info) : 0;
 }
 
-Status Walk(const std::string& root,
-            const std::function<void(const std::string&, const struct stat&)>& visit) {
-  return WalkBelow(root, "", visit);
+Status Walk(const std::string& root, const Visitor& visit) { return WalkBelow(root, "", visit); }
+
+uint64_t DiskUsage(const std::string& path) {
+  uint64_t bytes = 0;
+  const Visitor add = [&](const std::string&, const struct stat& info) {
+    // A file with another name frees nothing.
+    if (S_ISDIR(info.st_mode) || info.st_nlink == 1) bytes += info.st_blocks * 512;
+    return true;
+  };
+  struct stat top{};
+  if (lstat(path.c_str(), &top) == 0 && add("", top) && S_ISDIR(top.st_mode))
+    Walk(path, add).IgnoreError();
+  return bytes;
+}
+
+std::map<std::string, std::string> MappedFiles() {
+  std::map<std::string, std::string> files;
+  for (const std::string& process : Glob("/proc/[0-9]*")) {
+    const std::string who = Format("process {} ({})", BaseName(process),
+                                   Trim(ReadFile(process + "/comm").value_or("")));
+    for (const std::string& line : Split(ReadFile(process + "/maps").value_or(""), "\n")) {
+      if (const size_t path = line.find(" /"); path != std::string::npos)
+        files.emplace(line.substr(path + 1), who);
+    }
+  }
+  return files;
 }
 
 StatusOr<DiskSpace> SpaceAt(const std::string& path) {

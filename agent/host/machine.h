@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 
 #include "common/status.h"
@@ -28,9 +29,13 @@ uint64_t Stamp(const struct stat& info);
 uint64_t StampOf(const std::string& path);
 
 // Calls `visit` with the relative path of everything below `root`, in a fixed order, and follows
-// no link.
-Status Walk(const std::string& root,
-            const std::function<void(const std::string&, const struct stat&)>& visit);
+// no link. It enters a folder only if `visit` returns true.
+using Visitor = std::function<bool(const std::string&, const struct stat&)>;
+Status Walk(const std::string& root, const Visitor& visit);
+uint64_t DiskUsage(const std::string& path);
+
+// Each file that a running process maps, with one such process in words.
+std::map<std::string, std::string> MappedFiles();
 
 struct DiskSpace {
   uint64_t device = 0;

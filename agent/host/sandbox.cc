@@ -18,19 +18,11 @@ namespace {
 constexpr uid_t kNobody = 65534;
 constexpr std::chrono::minutes kDeadline{5};
 
-StatusOr<probe::Result> RunChild(const probe::Request& request) {
-  ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create("/tmp"));
-  // One level down, so that the child cannot swap the folder that root removes.
-  const std::string home = scratch.path() + "/home";
-  RETURN_IF_ERROR(MakeFolders(home, 0700));
-  if (chmod(scratch.path().c_str(), 0711) != 0 ||
-      (geteuid() == 0 && chown(home.c_str(), kNobody, kNobody) != 0)) {
-    return SystemError("cannot hand {} to the user nobody", home);
-  }
+StatusOr<probe::Result> RunChild(const probe::Request& request, const std::string& home) {
   Command command = {.arguments = {OwnProgram(), kProbeCommand},
                      .environment = CleanEnvironment(),
                      .input = request.SerializeAsString(),
-                     .deadline = kDeadline};
+                     .deadline = request.nvml() ? std::chrono::minutes(1) : kDeadline};
   command.environment.insert(command.environment.end(), {"HOME=" + home, "TMPDIR=" + home});
   ASSIGN_OR_RETURN(const Completion child, Run(command));
   const int signal = child.exit_status - 128;
@@ -42,6 +34,18 @@ StatusOr<probe::Result> RunChild(const probe::Request& request) {
     return Failed("it ended with status {}: {}", child.exit_status, Trim(child.errors));
   }
   return result;
+}
+
+StatusOr<probe::Result> RunInScratchFolder(const probe::Request& request) {
+  ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create("/tmp"));
+  // One level down, so that the child cannot swap the folder that root removes.
+  const std::string home = scratch.path() + "/home";
+  RETURN_IF_ERROR(MakeFolders(home, 0700));
+  if (chmod(scratch.path().c_str(), 0711) != 0 ||
+      (geteuid() == 0 && chown(home.c_str(), kNobody, kNobody) != 0)) {
+    return SystemError("cannot hand {} to the user nobody", home);
+  }
+  return RunChild(request, home);
 }
 
 Status GiveUpPrivileges() {
@@ -65,7 +69,8 @@ probe::Result ProbeResult(v1::Check::Result result, const std::string& evidence)
 }
 
 probe::Result RunInSandbox(const probe::Request& request) {
-  const auto result = RunChild(request);
+  // NVML is asked during a plan too, which may write nothing.
+  const auto result = request.nvml() ? RunChild(request, "/") : RunInScratchFolder(request);
   if (result.ok()) return *result;
   return ProbeResult(v1::Check::UNKNOWN, "the probe did not run: " + MessageOf(result.status()));
 }

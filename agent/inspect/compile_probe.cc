@@ -79,6 +79,7 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
   ASSIGN_OR_RETURN(const std::string host_version, RunOrFail(Tool({*host, "-dumpfullversion"})));
 
   const std::string& root = request.toolkit();
+  const std::string include = root + "/" + request.include_folder();
   Strings arguments;
   std::string who = Format("g++ {}", Trim(host_version));
   std::string did = "compiled it as host code, since the toolkit has no nvcc";
@@ -97,12 +98,8 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
     who = Format("{} with {}", name, who);
     did = "compiled and linked a kernel for " + Join(targets);
   } else {
-    arguments = {*host,
-                 "-xc++",
-                 "-std=c++17",
-                 "-fsyntax-only",
-                 "-I" + root + "/include",
-                 "-I" + root + "/include/cccl"};
+    arguments = {*host,           "-xc++",        "-std=c++17",
+                 "-fsyntax-only", "-I" + include, "-I" + include + "/cccl"};
   }
   arguments.insert(arguments.begin() + 1, "-Ilent");
   arguments.insert(arguments.end(), {"-MD", "-MF", "probe.d", "probe.cu"});

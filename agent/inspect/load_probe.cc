@@ -18,9 +18,7 @@ StatusOr<void*> Load(const std::string& library) {
 // Calls one of NVRTC's functions, which all return 0 for success.
 template <typename... Args>
 Status Call(void* library, const char* name, Args... arguments) {
-  auto* function = reinterpret_cast<int (*)(Args...)>(dlsym(library, name));
-  if (function == nullptr) return Refused("it has no function {}", name);
-  const int code = function(arguments...);
+  ASSIGN_OR_RETURN(const int code, CallByName(library, name, arguments...));
   if (code != 0) return Refused("{} returned {}", name, code);
   return OkStatus();
 }

@@ -10,6 +10,8 @@ probe::Result RunProbe(const probe::Request& request) {
       return ProbeCompiler(request.compile());
     case probe::Request::kLoad:
       return ProbeLibrary(request.load());
+    case probe::Request::kNvml:
+      return ProbeNvml();
     case probe::Request::KIND_NOT_SET:
       break;
   }

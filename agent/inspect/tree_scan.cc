@@ -33,6 +33,15 @@ std::string Fault(const std::string& path, const v1::File& file, const struct st
   return AccessFault(info, file.executable() ? 0755 : 0644);
 }
 
+bool HoldsRecordedFiles(const stored::Tree& tree, const std::string& folder) {
+  for (const stored::Tree::Part& part : tree.parts()) {
+    for (const v1::File& file : part.contents().files()) {
+      if (folder == "." || IsWithin(file.path(), folder)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all) {
@@ -48,9 +57,10 @@ StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all) {
     fingerprint.AddField(std::to_string(Stamp(info)));
     if (!S_ISDIR(info.st_mode)) {
       found.emplace(path, Found{info});
-    } else if ((info.st_mode & 0057) != 0055) {
+    } else if ((info.st_mode & 0057) != 0055 && HoldsRecordedFiles(tree, path)) {
       scan.damage.push_back({Printable(path), AccessFault(info, 0755)});
     }
+    return true;
   };
   struct stat top{};
   if (lstat(tree.folder().c_str(), &top) == 0 && S_ISDIR(top.st_mode)) {

@@ -3,13 +3,39 @@
 #include <functional>
 #include <set>
 
+#include "agent/host/entry.h"
 #include "common/components.h"
 
 namespace gpuform {
 
-const v1::File* ToolkitDraft::Library(const std::string& soname) const {
+std::vector<const stored::Tree::Part*> ToolkitDraft::Parts() const {
+  std::vector<const stored::Tree::Part*> parts;
+  if (existing) {
+    for (const auto& part : existing->parts) parts.push_back(&part);
+  }
   for (const auto& part : tree.parts()) {
-    for (const v1::File& file : part.contents().files()) {
+    if (part.has_artifact()) parts.push_back(&part);
+  }
+  return parts;
+}
+
+Strings ToolkitDraft::Components() const {
+  std::set<std::string> names(from_packages.begin(), from_packages.end());
+  if (existing) names.insert(existing->components.begin(), existing->components.end());
+  for (const auto& part : tree.parts()) {
+    if (part.has_artifact()) names.insert(part.artifact().component());
+  }
+  return {names.begin(), names.end()};
+}
+
+std::string ToolkitDraft::Release() const {
+  if (!existing) return spec.release();
+  return existing->release.empty() ? spec.version() : existing->release;
+}
+
+const v1::File* ToolkitDraft::Library(const std::string& soname) const {
+  for (const auto* part : Parts()) {
+    for (const v1::File& file : part->contents().files()) {
       if (file.soname() == soname) return &file;
     }
   }
@@ -17,10 +43,9 @@ const v1::File* ToolkitDraft::Library(const std::string& soname) const {
 }
 
 const stored::Tree::Part* ToolkitDraft::PartWith(const std::string& file) const {
-  for (const auto& part : tree.parts()) {
-    if (!part.has_artifact()) continue;
-    for (const v1::File& one : part.contents().files()) {
-      if (one.path() == file) return &part;
+  for (const auto* part : Parts()) {
+    for (const v1::File& one : part->contents().files()) {
+      if (one.path() == file) return part;
     }
   }
   return nullptr;
@@ -28,8 +53,8 @@ const stored::Tree::Part* ToolkitDraft::PartWith(const std::string& file) const 
 
 Strings ToolkitDraft::Sonames() const {
   std::set<std::string> sonames;
-  for (const auto& part : tree.parts()) {
-    for (const v1::File& file : part.contents().files()) {
+  for (const auto* part : Parts()) {
+    for (const v1::File& file : part->contents().files()) {
       if (!file.soname().empty()) sonames.insert(file.soname());
     }
   }
@@ -72,6 +97,37 @@ void Draft::AddChange(const std::string& resource, const std::string& summary,
   change.set_resource(resource);
   change.set_summary(Printable(summary));
   for (const std::string& path : paths) change.add_paths(Printable(path));
+}
+
+void Draft::AddFinding(v1::Finding::Severity severity, const std::string& id,
+                       const std::string& subject, const std::string& summary,
+                       const std::string& fix) {
+  v1::Finding& finding = *report.add_findings();
+  finding.set_severity(severity);
+  finding.set_id(id);
+  finding.set_subject(Printable(subject));
+  finding.set_summary(Printable(summary));
+  finding.set_fix(Printable(fix));
+}
+
+const stored::Owned* Draft::Owned(const std::string& path) const {
+  for (const stored::Owned& owned : node.owned()) {
+    if (owned.path() == path) return &owned;
+  }
+  return nullptr;
+}
+
+bool Draft::IsOurs(const std::string& path) const {
+  const stored::Owned* owned = Owned(path);
+  return owned != nullptr && SameEntry(ReadEntry(path).value_or(stored::Entry()), owned->entry());
+}
+
+StatusOr<const std::map<std::string, std::string>*> Draft::InstalledPackages() {
+  if (!installed_packages && package_manager) {
+    ASSIGN_OR_RETURN(installed_packages, package_manager->Installed());
+  }
+  if (!installed_packages) installed_packages.emplace();
+  return &*installed_packages;
 }
 
 void Checklist::Add(const std::string& id, const std::string& subject, v1::Check::Result result,

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "agent/host/layout.h"
+#include "agent/host/package_manager.h"
+#include "agent/inspect/existing_toolkit.h"
 #include "agent/inspect/tree_scan.h"
 #include "common/status.h"
 #include "gpuform/internal/probe.pb.h"
@@ -21,9 +25,12 @@ struct Goal {
   std::string what;
   // What the plan says when any of its entries differs.
   std::string summary;
+  // Empty if the resource checks it in its own way.
   std::string check;
   std::string subject;
   std::vector<std::pair<std::string, stored::Entry>> entries;
+  // The X.Y of the toolkit that it sets aside.
+  std::string retires;
   // How the node differs. Filled in when the goals are compared with it.
   Strings differences;
 };
@@ -38,18 +45,40 @@ struct Probe {
   bool may_lack_driver = false;
 };
 
+// Files are named by their paths in a flat toolkit, such as lib/libcudart.so, whatever its layout.
 struct ToolkitDraft {
+  // Those of the existing toolkit, then those from archives.
+  std::vector<const stored::Tree::Part*> Parts() const;
   // Null where there is none.
   const v1::File* Library(const std::string& soname) const;
   const stored::Tree::Part* PartWith(const std::string& file) const;
   Strings Sonames() const;
   // `soname` and all that it loads from this toolkit, with what is needed before what needs it.
   Strings Closure(const std::string& soname) const;
+  Strings Components() const;
   std::string Name() const { return "cuda-" + spec.version(); }
+  // What is or will be there, which for an existing toolkit need not be the stack's.
+  std::string Release() const;
+  std::string Fingerprint() const {
+    return scan.fingerprint + (existing ? existing->fingerprint : "");
+  }
+  std::string Header(const std::string& name) const { return path + "/" + include + "/" + name; }
+  std::string LibraryFolder() const { return path + "/" + lib; }
 
   v1::Toolkit spec;
-  // Where users find it.
+  // Where users find it, and its two folders below that.
   std::string path;
+  std::string include = "include";
+  std::string lib = "lib64";
+
+  // Set for a toolkit that is not gpuform's own tree, even one that packages are yet to install.
+  std::optional<ExistingToolkit> existing;
+  // Where its files are until the switch: not its root, if it has been retired and is coming back.
+  std::string existing_at;
+  // Components that packages will bring. What they hold is only known in outline.
+  Strings from_packages;
+
+  // The whole toolkit, or the additions to an existing one; it has no folder if there are none.
   // A part for each artifact, in order. A built tree has one more, for the generated files.
   stored::Tree tree;
   // Of `tree`, unless it is still to be built.
@@ -58,15 +87,21 @@ struct ToolkitDraft {
   bool to_build = false;
   // For each artifact, a tree whose intact copy can be linked; empty to unpack its blob.
   Strings reuse;
-  // What others added to the live tree, which the new one keeps.
+  // What others added to the live tree and the new one keeps: its path there, to its old path.
   std::string extras_from;
-  Strings extras;
+  std::map<std::string, std::string> extras;
+};
+
+// An order that was simulated and found harmless.
+struct PackageStep {
+  PackageOrder order;
+  PackageEffects effects;
 };
 
 struct Draft {
   enum class Purpose {
     kApply,
-    // Returns to a tree that is still there in preference to building one.
+    // Is not stopped by unmet requirements, and brings retired toolkits back.
     kRollBack,
     // Judges the trees that are live, damaged or not.
     kVerify,
@@ -78,6 +113,15 @@ struct Draft {
   void AddChange(const std::string& resource, const std::string& summary,
                  const Strings& paths = {});
 
+  void AddFinding(v1::Finding::Severity severity, const std::string& id, const std::string& subject,
+                  const std::string& summary, const std::string& fix);
+  // Null for a path that gpuform does not own.
+  const stored::Owned* Owned(const std::string& path) const;
+  // Whether what stands at `path` is what gpuform put there.
+  bool IsOurs(const std::string& path) const;
+  // Asks the package manager, once. Empty on a node that has none.
+  StatusOr<const std::map<std::string, std::string>*> InstalledPackages();
+
   // Given.
   Layout layout;
   Purpose purpose = Purpose::kApply;
@@ -88,6 +132,9 @@ struct Draft {
   v1::Stack live_stack;
   // Every tree that the node has.
   std::vector<stored::Tree> trees;
+  probe::Gpus gpus;
+  // Null on a node that has none.
+  std::shared_ptr<const PackageManager> package_manager;
 
   // Added by the resources.
   std::vector<ToolkitDraft> toolkits;
@@ -95,11 +142,19 @@ struct Draft {
   // For each soname that gpuform puts in the loader's cache, the file that it must give.
   std::map<std::string, std::string> registered;
   bool runs_ldconfig = false;
+  // The packages that toolkits need, each with a version or "".
+  std::map<std::string, std::string> toolkit_packages;
+  // Packages are installed before the transaction and removed after it, since it cannot undo them.
+  std::vector<PackageStep> installs;
+  std::vector<PackageStep> removals;
+  // For each retired toolkit, the bridges that still need it.
+  std::map<std::string, Strings> borrowers;
   std::vector<stored::Step> steps;
   stored::Node next_node;
-  // Its changes, plan, toolkits and bridges.
+  // Its changes, plan, toolkits, bridges and notes.
   v1::Report report;
   std::map<std::string, TreeScan> scans;
+  std::optional<std::map<std::string, std::string>> installed_packages;
 };
 
 // Probes run twice: on the new trees where they were built, and again on the live paths.
@@ -107,6 +162,11 @@ enum class Where { kStaged, kLive };
 
 inline const std::string& RootOf(const ToolkitDraft& toolkit, Where where) {
   return where == Where::kStaged ? toolkit.tree.folder() : toolkit.path;
+}
+
+// Additions to an existing toolkit work only in their place, so they are not probed while staged.
+inline bool IsProbed(const ToolkitDraft& toolkit, Where where) {
+  return where == Where::kLive || (toolkit.to_build && !toolkit.existing);
 }
 
 // What a resource wants verified: checks that it could settle by looking, and probes to run.

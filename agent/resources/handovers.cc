@@ -16,7 +16,16 @@ class View {
  public:
   View(const Draft& draft, bool after) : draft_(draft), after_(after) {
     if (!after) return;
-    for (const stored::Step& step : draft.steps) pending_[step.path()] = step.after();
+    for (const std::string& version : draft.stack.retired())
+      pending_[draft.layout.Toolkit(version)] = {};
+    for (const stored::Step& step : draft.steps) {
+      if (step.after().has_alternative()) {
+        pending_["/etc/alternatives/" + BaseName(step.path())] =
+            LinkEntry(step.after().alternative().target());
+      } else {
+        pending_[step.path()] = step.after();
+      }
+    }
   }
 
   // The file that `path` leads to, named by its toolkit if it is in one. Empty if there is none.
@@ -74,8 +83,8 @@ class View {
         folder == "lib" || folder == "lib64" || GlobMatches("targets/*/lib", folder);
     bool there = FileSize(root + "/" + path).has_value();
     if (const ToolkitDraft* toolkit = after_ ? Planned(root) : nullptr; toolkit && is_lib) {
-      there = toolkit->Library(soname) != nullptr || Contains(toolkit->extras, "lib/" + soname) ||
-              FileSize(toolkit->tree.folder() + "/lib/" + soname);
+      there = toolkit->Library(soname) != nullptr || toolkit->extras.contains("lib/" + soname) ||
+              (!toolkit->existing && FileSize(toolkit->tree.folder() + "/lib/" + soname));
     }
     return there ? Format("{}/{}/{}", root, is_lib ? "lib64" : folder, soname) : "";
   }
@@ -94,8 +103,10 @@ std::vector<v1::Handover> PredictHandovers(const Draft& draft) {
 
   std::map<std::string, std::string> pending_confs;
   for (const stored::Step& step : draft.steps) {
-    if (step.path() == draft.layout.LoaderConf()) {
-      pending_confs[step.path()] = step.after().file().content();
+    if (Parent(step.path()) == Parent(draft.layout.LoaderConf())) {
+      pending_confs[step.path()] = step.after().has_kept_at()
+                                       ? ReadFile(step.after().kept_at()).value_or("")
+                                       : step.after().file().content();
     }
   }
   const Strings folders = ConfiguredFolders(draft.layout.LoaderMainConf(), pending_confs);

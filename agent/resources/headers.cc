@@ -1,5 +1,7 @@
 #include "agent/resources/headers.h"
 
+#include "agent/resources/existing.h"
+#include "agent/resources/packages.h"
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/version.h"
@@ -56,19 +58,24 @@ const ToolkitDraft* FindDonor(const Draft& draft, const v1::Headers& wanted,
   return donor;
 }
 
+// The X.Y that the node borrows the header from now, or "".
+std::string LiveDonor(const Draft& draft, const v1::Headers& wanted, const std::string& header) {
+  const std::string target = ReadLink(draft.Toolkit(wanted.toolkit())->Header(header)).value_or("");
+  const std::string prefix = draft.layout.Toolkit("");
+  if (!target.starts_with(prefix)) return "";
+  return target.substr(prefix.size(), target.find('/', prefix.size()) - prefix.size());
+}
+
 Error NoDonor(const Draft& draft, const v1::Headers& wanted, const std::string& header) {
   const Component* component = ComponentWithHeader(header);
   const std::string name = component == nullptr ? "its component" : component->name;
-  for (const v1::Toolkit& was : draft.live_stack.toolkits()) {
-    const bool had_it = std::any_of(was.artifacts().begin(), was.artifacts().end(),
-                                    [&](const auto& one) { return one.component() == name; });
-    const auto target = ReadLink(draft.Toolkit(wanted.toolkit())->path + "/include/" + header);
-    if (had_it && target && target->starts_with(draft.layout.Toolkit(was.version()) + "/")) {
-      return Refused("CUDA {} lends {} to CUDA {}, so its {} cannot be removed", was.version(),
-                     header, wanted.toolkit(), name)
-          .Id("header.bridge")
-          .Fix("Keep it, or give CUDA {} its own {} with `via: install`.", wanted.toolkit(), name);
-    }
+  if (const std::string was = LiveDonor(draft, wanted, header);
+      !was.empty() && (wanted.from().empty() || wanted.from() == was) &&
+      wanted.via() != v1::Headers::INSTALL) {
+    return Refused("CUDA {} lends {} to CUDA {}, so it must stay in the playbook with its {}", was,
+                   header, wanted.toolkit(), name)
+        .Id("header.bridge")
+        .Fix("Keep it, or give CUDA {} its own {} with `via: install`.", wanted.toolkit(), name);
   }
   const std::string lenders = wanted.via() == v1::Headers::INSTALL ? "the playbook allows no bridge"
                               : wanted.from().empty() ? "no other toolkit has it to lend"
@@ -79,6 +86,26 @@ Error NoDonor(const Draft& draft, const v1::Headers& wanted, const std::string& 
            wanted.from().empty() ? "a toolkit" : "CUDA " + wanted.from());
 }
 
+std::string Describe(const v1::Bridge& bridge) {
+  return Format("{} of {} from CUDA {}", Count(bridge.headers_size(), "header"), bridge.component(),
+                bridge.donor_release());
+}
+
+std::string Summary(const v1::Bridge& bridge) {
+  return Format("bridge {} into CUDA {}{}", Describe(bridge), bridge.toolkit(),
+                bridge.reason().empty() ? "" : ", since " + bridge.reason());
+}
+
+std::string WhyNotInstalled(const Draft& draft, const ToolkitDraft& toolkit,
+                            const std::string& name) {
+  const Component* component = FindComponent(name);
+  if (toolkit.spec.source() == "existing") return "`source: existing` installs nothing";
+  if (component == nullptr) return Format("{} is not a component that gpuform can install", name);
+  if (!IsPackaged(toolkit)) return Format("its source has no {} for this release", name);
+  return "the node's repositories have no " +
+         PackagesOf(draft, *component, toolkit.spec.version()).back();
+}
+
 Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& header) {
   const ToolkitDraft& toolkit = *draft.Toolkit(wanted.toolkit());
   if (PartWithHeader(toolkit, header) != nullptr ||
@@ -86,8 +113,16 @@ Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& he
     return OkStatus();
   }
   const ToolkitDraft* donor = FindDonor(draft, wanted, header);
-  if (donor == nullptr || wanted.via() == v1::Headers::INSTALL)
+  if (donor == nullptr || wanted.via() == v1::Headers::INSTALL) {
+    const std::string lender =
+        wanted.from().empty() ? LiveDonor(draft, wanted, header) : wanted.from();
+    if (Contains(draft.stack.retired(), lender) && Exists(draft.layout.Toolkit(lender))) {
+      draft.borrowers[lender].push_back(
+          Format("a bridge lends its {} to CUDA {}", header, wanted.toolkit()));
+      return OkStatus();
+    }
     return NoDonor(draft, wanted, header);
+  }
   const stored::Tree::Part& part = *PartWithHeader(*donor, header);
   const std::string& name = part.artifact().component();
   if (const Component* component = FindComponent(name); component && component->tied_to_compiler) {
@@ -101,7 +136,8 @@ Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& he
   bridge.set_toolkit(wanted.toolkit());
   bridge.set_component(name);
   bridge.set_donor(donor->spec.version());
-  bridge.set_donor_release(donor->spec.release());
+  bridge.set_donor_release(donor->Release());
+  if (wanted.via() == v1::Headers::AUTO) bridge.set_reason(WhyNotInstalled(draft, toolkit, name));
   for (const v1::File& file : part.contents().files()) {
     if (!file.path().starts_with(kInclude)) continue;
     const std::string lent = file.path().substr(kInclude.size());
@@ -115,20 +151,23 @@ Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& he
     bridge.add_headers(lent);
   }
   *draft.report.add_bridges() = bridge;
+  // In gpuform's own toolkits a bridge is part of the tree.
+  if (!toolkit.existing) return OkStatus();
+  std::map<std::string, std::string> links;
+  for (const std::string& lent : bridge.headers()) links["include/" + lent] = donor->Header(lent);
+  RETURN_IF_ERROR(AddLinks(draft, toolkit, links,
+                           {.resource = "headers",
+                            .what = Format("the bridge of {} into CUDA {}", name, wanted.toolkit()),
+                            .summary = Summary(bridge)}));
   return OkStatus();
-}
-
-std::string Describe(const v1::Bridge& bridge) {
-  return Format("{} of {} from CUDA {}", Count(bridge.headers_size(), "header"), bridge.component(),
-                bridge.donor_release());
 }
 
 void CheckBridge(const Draft& draft, const v1::Bridge& bridge, Checklist& list) {
   const ToolkitDraft& toolkit = *draft.Toolkit(bridge.toolkit());
-  const std::string lender = draft.Toolkit(bridge.donor())->path + "/include";
+  const std::string lender = Parent(draft.Toolkit(bridge.donor())->Header("any"));
   std::vector<Damage> damage;
   for (const std::string& header : bridge.headers()) {
-    const std::string link = toolkit.path + "/include/" + header;
+    const std::string link = toolkit.Header(header);
     if (!Exists(link)) {
       damage.push_back({header, "is missing"});
     } else if (ReadLink(link) != lender + "/" + header) {
@@ -143,12 +182,19 @@ void CheckBridge(const Draft& draft, const v1::Bridge& bridge, Checklist& list) 
                           : DescribeDamage(damage));
 }
 
+std::string StagedHeader(const ToolkitDraft& donor, const std::string& header) {
+  std::string built = donor.tree.folder() + "/include/" + header;
+  if (!donor.existing || (!donor.tree.folder().empty() && Exists(built))) return built;
+  return Format("{}/{}/{}", donor.existing_at, donor.existing->include, header);
+}
+
 Probe HeaderProbe(const Draft& draft, const ToolkitDraft& toolkit, const std::string& header,
                   Where where) {
   Probe probe = {
-      "header.compile", Format("{}/{}", toolkit.Name(), header), {}, toolkit.scan.fingerprint};
+      "header.compile", Format("{}/{}", toolkit.Name(), header), {}, toolkit.Fingerprint()};
   probe::Compile& compile = *probe.request.mutable_compile();
   compile.set_toolkit(RootOf(toolkit, where));
+  compile.set_include_folder(toolkit.include);
   compile.set_has_nvcc(toolkit.PartWith("bin/nvcc") != nullptr);
   // Some of cuRAND's headers compile only after curand_kernel.h, so the kernel comes first.
   const Component* component = ComponentWithHeader(header);
@@ -159,8 +205,7 @@ Probe HeaderProbe(const Draft& draft, const ToolkitDraft& toolkit, const std::st
   for (const v1::Bridge& bridge : draft.report.bridges()) {
     if (where != Where::kStaged || bridge.toolkit() != toolkit.spec.version()) continue;
     for (const std::string& lent : bridge.headers()) {
-      (*compile.mutable_lent_headers())[lent] =
-          RootOf(*draft.Toolkit(bridge.donor()), where) + "/include/" + lent;
+      (*compile.mutable_lent_headers())[lent] = StagedHeader(*draft.Toolkit(bridge.donor()), lent);
     }
   }
   return probe;
@@ -171,7 +216,9 @@ Probe HeaderProbe(const Draft& draft, const ToolkitDraft& toolkit, const std::st
 Status PlanBridges(Draft& draft) {
   for (const v1::Headers& wanted : draft.stack.headers()) {
     for (const std::string& header : wanted.need()) {
-      RETURN_IF_ERROR(PlanBridge(draft, wanted, header));
+      Status planned = PlanBridge(draft, wanted, header);
+      // On a live stack, the header's own check shows what is wrong.
+      if (!planned.ok() && draft.purpose != Draft::Purpose::kVerify) return planned;
     }
   }
   return OkStatus();
@@ -180,22 +227,26 @@ Status PlanBridges(Draft& draft) {
 void AddBridgeChanges(Draft& draft, const v1::Report& live) {
   const auto has = [](const v1::Report& report, const v1::Bridge& bridge) {
     return std::any_of(report.bridges().begin(), report.bridges().end(), [&](const auto& other) {
-      return other.SerializeAsString() == bridge.SerializeAsString();
+      return other.toolkit() == bridge.toolkit() && Describe(other) == Describe(bridge);
     });
   };
+  // Any other is a goal, and so has a line already.
+  const auto in_tree = [&](const v1::Bridge& bridge) {
+    const ToolkitDraft* toolkit = draft.Toolkit(bridge.toolkit());
+    return toolkit != nullptr && !toolkit->existing;
+  };
   for (const v1::Bridge& bridge : live.bridges()) {
-    if (has(draft.report, bridge)) continue;
+    if (has(draft.report, bridge) || !in_tree(bridge)) continue;
     draft.AddChange("headers",
                     Format("stop lending {} to CUDA {}", Describe(bridge), bridge.toolkit()));
   }
   for (const v1::Bridge& bridge : draft.report.bridges()) {
-    if (has(live, bridge)) continue;
+    if (has(live, bridge) || !in_tree(bridge)) continue;
     Strings paths;
     for (const std::string& header : bridge.headers()) {
-      paths.push_back(draft.Toolkit(bridge.toolkit())->path + "/include/" + header);
+      paths.push_back(draft.Toolkit(bridge.toolkit())->Header(header));
     }
-    draft.AddChange("headers", Format("bridge {} into CUDA {}", Describe(bridge), bridge.toolkit()),
-                    paths);
+    draft.AddChange("headers", Summary(bridge), paths);
   }
 }
 
@@ -205,7 +256,7 @@ void CheckHeaders(const Draft& draft, Where where, Checklist& list) {
   }
   for (const v1::Headers& wanted : draft.stack.headers()) {
     const ToolkitDraft& toolkit = *draft.Toolkit(wanted.toolkit());
-    if (where == Where::kStaged && !toolkit.to_build) continue;
+    if (!IsProbed(toolkit, where)) continue;
     for (const std::string& header : wanted.need()) {
       list.probes.push_back(HeaderProbe(draft, toolkit, header, where));
     }

@@ -28,7 +28,7 @@ Error NoProvider(const Draft& draft, const std::string& soname) {
       if (LibraryStem(name) == LibraryStem(soname)) sonames.push_back(name);
     }
   }
-  Error error = Refused("no toolkit in the playbook has {}{}, and the node cannot load it now",
+  Error error = Refused("no toolkit in the playbook has {}{}, and nothing else would provide it",
                         soname, sonames.empty() ? "" : Format(" (only {})", Join(sonames)))
                     .Id("loader.missing");
   if (const Component* component = ComponentWithLibrary(soname)) {
@@ -67,7 +67,7 @@ Status PlanLoader(Draft& draft) {
   Strings folders;
   for (const ToolkitDraft* toolkit : toolkits) {
     if (!toolkit->spec.ldconfig()) continue;
-    folders.push_back(toolkit->path + "/lib64");
+    folders.push_back(toolkit->LibraryFolder());
     for (const std::string& soname : toolkit->Sonames()) {
       draft.registered.emplace(soname, folders.back() + "/" + soname);
     }
@@ -81,7 +81,8 @@ Status PlanLoader(Draft& draft) {
     if (provider == toolkits.end()) {
       const bool cached =
           ReadLoaderCache(draft.layout.LoaderCache()).value_or(LoaderCache()).contains(soname);
-      if (cached || draft.purpose == Draft::Purpose::kVerify) continue;
+      // What packages bring is only known once they are installed.
+      if (cached || draft.purpose == Draft::Purpose::kVerify || !draft.installs.empty()) continue;
       return NoProvider(draft, soname);
     }
     Goal goal = {.resource = "loader",
@@ -97,7 +98,7 @@ Status PlanLoader(Draft& draft) {
     for (const std::string& name : (*provider)->Closure(soname)) {
       if (!draft.registered.emplace(name, links + "/" + name).second) continue;
       goal.entries.emplace_back(links + "/" + name,
-                                LinkEntry((*provider)->path + "/lib64/" + name));
+                                LinkEntry((*provider)->LibraryFolder() + "/" + name));
     }
     draft.goals.push_back(goal);
   }
@@ -107,6 +108,13 @@ Status PlanLoader(Draft& draft) {
   const std::string text =
       Format("# Written by gpuform. The first folder that has a soname wins it.\n{}\n",
              Join(folders, "\n"));
+  const std::string main = draft.layout.LoaderMainConf();
+  if (draft.purpose != Draft::Purpose::kVerify &&
+      !Contains(ConfiguredFolders(main, {{conf, text}}), folders.front())) {
+    return Refused("{} does not include {}, so ldconfig would not read it", main, conf)
+        .Id("loader.unreachable")
+        .Fix("Add the line `include {}/*.conf` to {}.", Parent(conf), main);
+  }
   draft.goals.push_back({.resource = "loader",
                          .what = "the loader's entry",
                          .summary = "register " + Join(folders),
@@ -116,20 +124,27 @@ Status PlanLoader(Draft& draft) {
   return OkStatus();
 }
 
-void PlanLoaderCache(Draft& draft) {
-  if (draft.steps.empty()) {
-    if (draft.registered.empty()) return;
+Status PlanLoaderCache(Draft& draft) {
+  if (draft.steps.empty() && draft.removals.empty()) {
+    if (draft.registered.empty()) return OkStatus();
     const std::vector<Damage> faults = CacheFaults(draft);
-    if (faults.empty()) return;
+    if (faults.empty()) return OkStatus();
     draft.AddChange("loader", "refresh the loader's cache: " + DescribeDamage(faults),
                     {draft.layout.LoaderCache()});
   }
   auto& handovers = *draft.report.mutable_plan()->mutable_sonames();
   for (v1::Handover& handover : PredictHandovers(draft)) handovers.Add(std::move(handover));
+  for (const v1::Handover& handover : handovers) {
+    if (handover.to().empty() && Contains(draft.stack.libraries(), handover.soname()) &&
+        draft.installs.empty()) {
+      return NoProvider(draft, handover.soname());
+    }
+  }
   const bool had_entry =
       std::any_of(draft.node.owned().begin(), draft.node.owned().end(),
                   [](const stored::Owned& owned) { return owned.resource() == "loader"; });
   draft.runs_ldconfig = had_entry || !draft.registered.empty() || !handovers.empty();
+  return OkStatus();
 }
 
 void CheckLoader(const Draft& draft, Checklist& list) {
@@ -143,7 +158,7 @@ void CheckLoader(const Draft& draft, Checklist& list) {
   }
   // NVRTC unloads its builtins again, so a probe cannot list all that it used.
   std::string fingerprint;
-  for (const ToolkitDraft& toolkit : draft.toolkits) fingerprint += toolkit.scan.fingerprint;
+  for (const ToolkitDraft& toolkit : draft.toolkits) fingerprint += toolkit.Fingerprint();
   for (const Goal& goal : draft.goals) fingerprint += Join(goal.differences);
   for (const std::string& soname : draft.stack.libraries()) {
     Probe probe = {"library.load", soname, {}, fingerprint};

@@ -12,7 +12,7 @@ Status PlanLoader(Draft& draft);
 
 // Decides whether ldconfig must run, and lists the sonames that will change hands.
 // The steps must be known.
-void PlanLoaderCache(Draft& draft);
+Status PlanLoaderCache(Draft& draft);
 
 // The sonames whose file will differ once the steps are made and ldconfig has run.
 std::vector<v1::Handover> PredictHandovers(const Draft& draft);

@@ -1,32 +1,17 @@
-// Toolkits. Each is a tree at a permanent path, never changed once built, and a link to it.
+// Toolkits. gpuform's own is a tree and a link to it. One that something else installed is kept,
+// and only added to.
 #pragma once
 
-#include <functional>
-
-#include "agent/resources/draft.h"
+#include "agent/resources/trees.h"
 
 namespace gpuform {
 
-using ContentsByHash = google::protobuf::Map<std::string, v1::Contents>;
+// Finds what each toolkit holds and lacks. If that leaves anything in the plan's needs_contents or
+// needs_release, the draft can go no further.
+Status DescribeToolkits(Draft& draft, const ContentsByHash& offered);
 
-// Finds what each toolkit holds. Artifacts that neither the node nor `offered` can describe are
-// listed in the plan's needs_contents, and then the draft can go no further.
-void DescribeToolkits(Draft& draft, const ContentsByHash& offered);
-
-// Picks an intact tree for each toolkit or plans a new one, and adds the links to them.
-// The bridges must be planned first, since they are part of a tree.
+// Adds the goals for each toolkit and for /usr/local/cuda. The bridges must be planned first.
 Status PlanToolkits(Draft& draft);
-
-// The links that give a toolkit's files the conventional layout, and its bridges: path to target.
-StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
-                                                         const ToolkitDraft& toolkit);
-
-// The regular files that gpuform writes into it.
-Strings GeneratedFiles(const ToolkitDraft& toolkit);
-
-// Builds `toolkit.tree` and completes its record. After a failure the folder may hold some files.
-Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
-                    const std::function<void(const std::string&)>& progress);
 
 void CheckToolkits(const Draft& draft, Where where, Checklist& list);
 

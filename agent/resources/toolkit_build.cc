@@ -1,8 +1,11 @@
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/host/machine.h"
+#include "agent/resources/existing.h"
 #include "agent/resources/link_stub.h"
-#include "agent/resources/toolkit.h"
+#include "agent/resources/trees.h"
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/sha256.h"
@@ -25,10 +28,32 @@ std::string VersionJson(const v1::Toolkit& toolkit) {
 }
 
 Status LinkCopy(const std::string& from, const std::string& root, const std::string& path) {
-  if (const auto target = ReadLink(from + "/" + path)) return MakeLinkInside(root, path, *target);
-  const Status linked = HardLinkInside(from + "/" + path, root, path);
+  if (const auto target = ReadLink(from)) return MakeLinkInside(root, path, *target);
+  const Status linked = HardLinkInside(from, root, path);
   // Two components may carry the same file.
   return absl::IsAlreadyExists(linked) ? OkStatus() : linked;
+}
+
+Status KeepExtras(const ToolkitDraft& toolkit) {
+  const std::string& root = toolkit.tree.folder();
+  for (const auto& [path, old] : toolkit.extras) {
+    Strings new_folders;
+    for (std::string folder = Parent(path); !Exists(root + "/" + folder); folder = Parent(folder)) {
+      new_folders.push_back(folder);
+    }
+    RETURN_IF_ERROR(LinkCopy(toolkit.extras_from + "/" + old, root, path));
+    // A private folder stays private.
+    for (const std::string& folder : new_folders) {
+      struct stat was{};
+      const std::string made = root + "/" + folder;
+      if (lstat((toolkit.extras_from + "/" + folder).c_str(), &was) != 0) continue;
+      if (chmod(made.c_str(), was.st_mode & 07777) != 0 ||
+          lchown(made.c_str(), was.st_uid, was.st_gid) != 0) {
+        return SystemError("cannot set the mode and owner of {}", made);
+      }
+    }
+  }
+  return OkStatus();
 }
 
 Status AddFile(const std::string& root, const std::string& path, const std::string& content,
@@ -54,9 +79,12 @@ StatusOr<v1::Contents> Generate(const Draft& draft, const ToolkitDraft& toolkit)
     file.set_path(path);
     file.set_link(target);
   }
+  const std::string include = Exists(root + "/include/cuda.h") || !toolkit.existing
+                                  ? root + "/include"
+                                  : toolkit.existing_at + "/" + toolkit.existing->include;
   for (const std::string& path : GeneratedFiles(toolkit)) {
     ASSIGN_OR_RETURN(const std::string content,
-                     path == kStub ? DriverLinkStub(root + "/include") : VersionJson(toolkit.spec));
+                     path == kStub ? DriverLinkStub(include) : VersionJson(toolkit.spec));
     RETURN_IF_ERROR(AddFile(root, path, content, generated));
   }
   return generated;
@@ -67,10 +95,12 @@ StatusOr<v1::Contents> Generate(const Draft& draft, const ToolkitDraft& toolkit)
 StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
                                                          const ToolkitDraft& toolkit) {
   std::map<std::string, const v1::File*> files;
-  std::map<std::string, std::string> links = {
-      {"lib64", "lib"},
-      {Format("{}/include", kTargetFolder), "../../include"},
-      {Format("{}/lib", kTargetFolder), "../../lib"}};
+  std::map<std::string, std::string> links;
+  if (!toolkit.existing) {
+    links = {{"lib64", "lib"},
+             {Format("{}/include", kTargetFolder), "../../include"},
+             {Format("{}/lib", kTargetFolder), "../../lib"}};
+  }
   for (const stored::Tree::Part& part : toolkit.tree.parts()) {
     for (const v1::File& file : part.contents().files()) {
       const v1::File* first = files.emplace(file.path(), &file).first->second;
@@ -86,9 +116,9 @@ StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
     }
   }
   for (const v1::Bridge& bridge : draft.report.bridges()) {
-    if (bridge.toolkit() != toolkit.spec.version()) continue;
+    if (bridge.toolkit() != toolkit.spec.version() || toolkit.existing) continue;
     for (const std::string& header : bridge.headers()) {
-      links["include/" + header] = draft.Toolkit(bridge.donor())->path + "/include/" + header;
+      links["include/" + header] = draft.Toolkit(bridge.donor())->Header(header);
     }
   }
   std::erase_if(links, [&](const auto& link) { return files.contains(link.first); });
@@ -96,8 +126,10 @@ StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
 }
 
 Strings GeneratedFiles(const ToolkitDraft& toolkit) {
-  Strings paths = {"version.json"};
-  if (toolkit.PartWith("include/cuda.h") != nullptr && toolkit.PartWith(kStub) == nullptr) {
+  Strings paths;
+  if (!toolkit.existing) paths.emplace_back("version.json");
+  if (toolkit.PartWith("include/cuda.h") != nullptr && toolkit.PartWith(kStub) == nullptr &&
+      (!toolkit.existing || GetsLayout(toolkit))) {
     paths.emplace_back(kStub);
   }
   return paths;
@@ -111,7 +143,7 @@ Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
     const stored::Tree::Part& part = toolkit.tree.parts(i);
     if (!toolkit.reuse[i].empty()) {
       for (const v1::File& file : part.contents().files()) {
-        RETURN_IF_ERROR(LinkCopy(toolkit.reuse[i], root, file.path()));
+        RETURN_IF_ERROR(LinkCopy(toolkit.reuse[i] + "/" + file.path(), root, file.path()));
       }
       continue;
     }
@@ -126,11 +158,7 @@ Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
   }
   ASSIGN_OR_RETURN(const v1::Contents generated, Generate(draft, toolkit));
   *toolkit.tree.add_parts()->mutable_contents() = generated;
-  for (const std::string& path : toolkit.extras) {
-    const Status kept = LinkCopy(toolkit.extras_from, root, path);
-    // One that has no place in the new tree stays in the old.
-    if (IdOf(kept) == "disk.full") return kept;
-  }
+  RETURN_IF_ERROR(KeepExtras(toolkit));
   for (stored::Tree::Part& part : *toolkit.tree.mutable_parts()) {
     for (const v1::File& file : part.contents().files()) {
       // A link gets none, and the first scan reads it.

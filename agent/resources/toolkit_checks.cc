@@ -1,3 +1,4 @@
+#include "agent/resources/existing.h"
 #include "agent/resources/toolkit.h"
 #include "common/components.h"
 
@@ -31,29 +32,27 @@ void CheckFiles(const Draft& draft, const ToolkitDraft& toolkit, Checklist& list
     return;
   }
   std::string evidence =
-      Format("{} of CUDA {} {}", Count(toolkit.scan.files, "file"), toolkit.spec.release(),
+      Format("{} {} CUDA {} {}", Count(toolkit.scan.files, "file"),
+             toolkit.existing ? "added to" : "of", toolkit.Release(),
              draft.hash_all ? "match their hashes" : "are unchanged since they were hashed");
   if (!toolkit.scan.extras.empty()) evidence += "; added by hand: " + JoinSome(toolkit.scan.extras);
   list.Add("toolkit.files", toolkit.Name(), v1::Check::PASS, evidence);
 }
 
 void CheckCompiler(const ToolkitDraft& toolkit, Where where, Checklist& list) {
-  const bool asked_for =
-      std::any_of(toolkit.spec.artifacts().begin(), toolkit.spec.artifacts().end(),
-                  [](const v1::Artifact& artifact) { return artifact.component() == "nvcc"; });
-  if (!asked_for && toolkit.PartWith("bin/nvcc") == nullptr) {
+  if (!Contains(toolkit.Components(), "nvcc") && toolkit.PartWith("bin/nvcc") == nullptr) {
     list.Add("toolkit.compile", toolkit.Name(), v1::Check::SKIPPED,
              "nvcc is not among its components");
     return;
   }
-  Probe probe = {"toolkit.compile", toolkit.Name(), {}, toolkit.scan.fingerprint};
+  Probe probe = {"toolkit.compile", toolkit.Name(), {}, toolkit.Fingerprint()};
   probe::Compile& compile = *probe.request.mutable_compile();
   const std::string& root = RootOf(toolkit, where);
+  const std::string lib = root + "/" + toolkit.lib;
   compile.set_toolkit(root);
   compile.set_has_nvcc(true);
   compile.set_source(kKernel);
-  for (const std::string& flag :
-       Strings{"-L" + root + "/lib64", "-L" + root + "/lib64/stubs", "-lcudart", "-lcuda"}) {
+  for (const std::string& flag : Strings{"-L" + lib, "-L" + lib + "/stubs", "-lcudart", "-lcuda"}) {
     compile.add_link_flags(flag);
   }
   list.probes.push_back(probe);
@@ -66,12 +65,12 @@ void CheckLibraries(const ToolkitDraft& toolkit, Where where, Checklist& list) {
     Probe probe = {"toolkit.library",
                    Format("{}/{}", toolkit.Name(), soname),
                    {},
-                   toolkit.scan.fingerprint,
+                   toolkit.Fingerprint(),
                    true};
     probe::Load& load = *probe.request.mutable_load();
     for (const std::string& name : toolkit.Closure(soname)) {
       (name == soname ? *load.mutable_library() : *load.add_preload()) =
-          Format("{}/lib64/{}", RootOf(toolkit, where), name);
+          Format("{}/{}/{}", RootOf(toolkit, where), toolkit.lib, name);
     }
     load.set_compile_with_nvrtc(component->name == "nvrtc");
     list.probes.push_back(probe);
@@ -82,8 +81,9 @@ void CheckLibraries(const ToolkitDraft& toolkit, Where where, Checklist& list) {
 
 void CheckToolkits(const Draft& draft, Where where, Checklist& list) {
   for (const ToolkitDraft& toolkit : draft.toolkits) {
-    if (where == Where::kStaged && !toolkit.to_build) continue;
-    if (where == Where::kLive) CheckFiles(draft, toolkit, list);
+    if (!IsProbed(toolkit, where)) continue;
+    if (toolkit.existing) CheckExisting(toolkit, list);
+    if (where == Where::kLive && !toolkit.tree.folder().empty()) CheckFiles(draft, toolkit, list);
     CheckCompiler(toolkit, where, list);
     CheckLibraries(toolkit, where, list);
   }

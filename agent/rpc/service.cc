@@ -24,6 +24,20 @@ std::string Actor(const std::string& claimed, const std::string& certified) {
   return certified.empty() ? name : Format("{} (certificate '{}')", name, certified);
 }
 
+// Failed writes are ignored: a change goes on without its caller.
+Status Stream(const grpc::ServerContext& context, grpc::ServerWriter<v1::ApplyEvent>& writer,
+              const std::string& actor, const std::function<v1::Report(const Caller&)>& work) {
+  v1::ApplyEvent event;
+  const auto progress = [&](const std::string& doing) {
+    event.set_progress(Printable(doing));
+    writer.Write(event);
+  };
+  const v1::Report report = work({actor, progress, [&] { return context.IsCancelled(); }});
+  *event.mutable_report() = report;
+  writer.Write(event);
+  return OkStatus();
+}
+
 }  // namespace
 
 grpc::Status Service::Guard(grpc::ServerContext* context, Access access,
@@ -91,15 +105,23 @@ grpc::Status Service::PutBlob(grpc::ServerContext* context,
 grpc::Status Service::Apply(grpc::ServerContext* context, const v1::ApplyRequest* request,
                             grpc::ServerWriter<v1::ApplyEvent>* writer) {
   return Guard(context, Access::kChange, [&](const std::string& certified) {
-    // Failed writes are ignored: the change goes on without its caller.
-    v1::ApplyEvent event;
-    const v1::Report report =
-        engine_.Apply(*request, Actor(request->actor(), certified), [&](const std::string& doing) {
-          event.set_progress(Printable(doing));
-          writer->Write(event);
-        });
-    *event.mutable_report() = report;
-    writer->Write(event);
+    return Stream(*context, *writer, Actor(request->actor(), certified),
+                  [&](const Caller& caller) { return engine_.Apply(*request, caller); });
+  });
+}
+
+grpc::Status Service::Attach(grpc::ServerContext* context, const v1::AttachRequest* /*request*/,
+                             grpc::ServerWriter<v1::ApplyEvent>* writer) {
+  return Guard(context, Access::kRead, [&](const std::string& certified) {
+    return Stream(*context, *writer, certified,
+                  [&](const Caller& caller) { return engine_.Attach(caller); });
+  });
+}
+
+grpc::Status Service::Generations(grpc::ServerContext* context,
+                                  const v1::GenerationsRequest* /*request*/, v1::Report* report) {
+  return Guard(context, Access::kRead, [&](const std::string&) {
+    *report = engine_.Generations();
     return OkStatus();
   });
 }

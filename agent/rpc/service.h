@@ -24,6 +24,10 @@ class Service final : public v1::Agent::Service {
                        v1::Report* report) override;
   grpc::Status Status(grpc::ServerContext* context, const v1::StatusRequest* request,
                       v1::Report* report) override;
+  grpc::Status Attach(grpc::ServerContext* context, const v1::AttachRequest* request,
+                      grpc::ServerWriter<v1::ApplyEvent>* writer) override;
+  grpc::Status Generations(grpc::ServerContext* context, const v1::GenerationsRequest* request,
+                           v1::Report* report) override;
 
  private:
   enum class Access { kRead, kChange };

@@ -12,6 +12,15 @@ StatusOr<std::unique_ptr<Fleet>> ConnectToNamed(const Options& options, bool cha
   return Connect(hosts, options, changing, console);
 }
 
+StatusOr<int> PlanAndApply(const v1::PlanRequest& request, const Options& options,
+                           Console& console) {
+  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, true, console));
+  fleet->Plan(request);
+  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet));
+  if (agreed) fleet->Apply();
+  return console.Print(fleet->Reports(), View::kResult);
+}
+
 }  // namespace
 
 StatusOr<int> ShowStatus(const Options& options, Console& console) {
@@ -24,11 +33,23 @@ StatusOr<int> RollBack(const Options& options, Console& console) {
   if (options.hosts.empty() && !options.local) {
     return Invalid("rollback needs the hosts to roll back").Fix("Name them, or write `all`.");
   }
-  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, true, console));
-  fleet->PlanRollback({});
-  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet));
-  if (agreed) fleet->Apply();
-  return console.Print(fleet->Reports(), View::kResult);
+  v1::PlanRequest request;
+  v1::Rollback& rollback = *request.mutable_rollback();
+  if (options.to) rollback.set_to(*options.to);
+  return PlanAndApply(request, options, console);
+}
+
+StatusOr<int> CollectGarbage(const Options& options, Console& console) {
+  v1::PlanRequest request;
+  request.mutable_collect()->set_keep(options.keep);
+  console.progress().Say(Format("keeping the active generation and {} more", options.keep));
+  return PlanAndApply(request, options, console);
+}
+
+StatusOr<int> ShowGenerations(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, false, console));
+  fleet->ListGenerations();
+  return console.Print(fleet->Reports(), View::kGenerations);
 }
 
 }  // namespace gpuform

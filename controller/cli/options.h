@@ -26,7 +26,13 @@ struct Options {
   bool upgrade = false;
   std::string fetch;
 
+  std::string explain;
+
+  bool wait = false;
+  uint32_t package_wait = 600;
   bool verify = false;
+  std::optional<uint32_t> to;
+  uint32_t keep = 2;
 
   Strings names;
   CertificateOrder certificate = {.role = kNodeRole};

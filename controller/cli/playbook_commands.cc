@@ -29,8 +29,8 @@ StatusOr<Play> LoadPlay(const Options& options, bool needs_hosts) {
     auto hosts = inventory.ok()
                      ? play.inventory.Select(options.local ? Strings() : play.playbook.hosts())
                      : inventory.status();
-    // An inventory that merely lies in this folder need not be this playbook's.
-    if (needs_hosts || options.inventory) selected = hosts.status();
+    // An inventory that merely lies in this folder need not have this playbook's hosts.
+    if (needs_hosts || options.inventory || !inventory.ok()) selected = hosts.status();
     play.hosts = std::move(hosts).value_or(std::vector<Host>());
   }
   ASSIGN_OR_RETURN(play.stacks, play.playbook.Stacks(play.hosts.empty() ? anonymous : play.hosts));
@@ -41,13 +41,15 @@ StatusOr<Play> LoadPlay(const Options& options, bool needs_hosts) {
 // The lock covers every host of the playbook, so that --limit never drops a pin.
 StatusOr<lock::File> FittingLock(const Play& play, const lock::File& old, const Options& options,
                                  Sources& sources) {
-  if (options.locked && !LockFits(old, play.stacks)) {
+  if (options.locked && !LockAnswers(old, play.stacks)) {
     return Invalid(
                "{} {}, and --locked forbids changing that", play.playbook.LockPath(),
                old.lock_version() == 0 ? "does not exist" : "does not fit the playbook any more")
         .Fix("Run `gpuform lock {}`.", options.playbook);
   }
-  return UpdateLock(options.upgrade ? lock::File() : old, play.stacks, sources);
+  // A pin that these hosts do not use may be another inventory's.
+  return UpdateLock(options.upgrade ? lock::File() : old, play.stacks, sources,
+                    options.locked || play.playbook.uses_variables());
 }
 
 // Returns whether it had to.
@@ -93,7 +95,7 @@ StatusOr<int> Converge(const Options& options, bool changing, Console& console) 
   Sources sources(cache);
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(play.playbook.LockPath()));
   ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, sources));
-  Supply supply(lock, sources, cache);
+  Supply supply(lock, options.locked, sources, cache);
   fleet->Plan(stacks, supply, options.replace);
   if (!changing) {
     const int status = console.Print(fleet->Reports(), View::kPlan);
@@ -102,11 +104,39 @@ StatusOr<int> Converge(const Options& options, bool changing, Console& console) 
 
   ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet));
   if (agreed && fleet->Planned() > 0) {
-    ASSIGN_OR_RETURN(const bool written, SaveLock(play, old, lock));
+    ASSIGN_OR_RETURN(const bool written, SaveLock(play, old, supply.lock()));
     if (written) console.progress().Say("wrote " + play.playbook.LockPath());
     fleet->Apply();
   }
   return console.Print(fleet->Reports(), View::kResult);
+}
+
+// Needs no node: it shows what the playbook, the inventory and the lock make of one host.
+StatusOr<int> Explain(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Play play, LoadPlay(options, true));
+  const auto host = std::find_if(play.hosts.begin(), play.hosts.end(),
+                                 [&](const Host& one) { return one.name == options.explain; });
+  if (host == play.hosts.end()) {
+    Strings names;
+    for (const Host& other : play.hosts) names.push_back(other.name);
+    return Invalid("'{}' is not one of this playbook's hosts", options.explain)
+        .Fix("{}", Suggest(options.explain, names));
+  }
+  const Cache cache(CacheFolder(), console.progress());
+  Sources sources(cache);
+  ASSIGN_OR_RETURN(const lock::File old, ReadLock(play.playbook.LockPath()));
+  ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, sources));
+  Supply supply(lock, true, sources, cache);
+  const StackSpec& spec = play.stacks[host - play.hosts.begin()];
+  auto stack = supply.StackFor(spec, std::string(kPlatforms[0]));
+  if (!stack.ok()) stack = supply.StackFor(spec, std::string(kPlatforms[1]));
+  RETURN_IF_ERROR(stack.status());
+  const Json shown = {{"host", host->name},
+                      {"groups", host->groups},
+                      {"playbook", play.playbook.name()},
+                      {"stack", StackJson(*stack)}};
+  console.Print(Printable(AsYaml(shown)), shown);
+  return 0;
 }
 
 }  // namespace
@@ -128,7 +158,7 @@ StatusOr<int> Lock(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(play.playbook.LockPath()));
   ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, sources));
   if (!options.fetch.empty()) {
-    Supply supply(lock, sources, cache);
+    Supply supply(lock, options.locked, sources, cache);
     RETURN_IF_ERROR(FetchAll(play, options.fetch, supply));
   }
   ASSIGN_OR_RETURN(const bool written, SaveLock(play, old, lock));
@@ -136,7 +166,8 @@ StatusOr<int> Lock(const Options& options, Console& console) {
   std::string text;
   Json toolkits = Json::array();
   for (const lock::Toolkit& toolkit : lock.toolkits()) {
-    text += Format("CUDA {} is {}, from {}\n", toolkit.request().version(), toolkit.release(),
+    text += Format("CUDA {} is {}{}, from {}\n", toolkit.request().version(), toolkit.release(),
+                   toolkit.found().empty() ? "" : " for hosts that have " + toolkit.found(),
                    toolkit.request().source());
     Json platforms = Json::object();
     for (const lock::Platform& platform : toolkit.platforms()) {
@@ -162,7 +193,7 @@ StatusOr<int> Lock(const Options& options, Console& console) {
 }
 
 StatusOr<int> Plan(const Options& options, Console& console) {
-  return Converge(options, false, console);
+  return options.explain.empty() ? Converge(options, false, console) : Explain(options, console);
 }
 StatusOr<int> Apply(const Options& options, Console& console) {
   return Converge(options, true, console);

@@ -18,11 +18,17 @@ enum class View {
   kResult,
   // Every check, with its evidence.
   kStatus,
+  kGenerations,
 };
 
 // Hosts with the same report are shown once.
 std::string RenderText(const std::vector<HostReport>& reports, View view, bool color);
 Json RenderJson(const std::vector<HostReport>& reports);
+
+// The stack that one host gets, in a playbook's terms.
+Json StackJson(const v1::Stack& stack);
+// The same, for reading.
+std::string AsYaml(const Json& json);
 
 // 1 for a failure, drift or refusal; else 3 for what is unknown or did not answer; else 0.
 // In a plan, drift is only a change to be made.

@@ -41,6 +41,7 @@ class HostText {
   HostText(View view, bool color) : view_(view), color_(color) {}
 
   std::string Word(const v1::Report& report) const {
+    if (report.state() == v1::Report::STATE_UNSPECIFIED) return "answered";
     if (report.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
       return Spaced(v1::Report::Outcome_Name(report.outcome()));
     }
@@ -53,6 +54,7 @@ class HostText {
   // All but the host's name.
   std::string Host(const v1::Report& report) {
     text_.clear();
+    if (report.state() == v1::Report::STATE_UNSPECIFIED) return Generations(report);
     Headline(report);
     if (view_ == View::kPlan && !report.plan().token().empty()) Plan(report);
     if (view_ == View::kStatus) Toolkits(report);
@@ -64,6 +66,17 @@ class HostText {
  private:
   std::string Paint(Tone tone, const std::string& text) const {
     return color_ ? Format("\x1b[{}m{}\x1b[0m", static_cast<int>(tone), text) : text;
+  }
+
+  static std::string Generations(const v1::Report& report) {
+    const auto mark = [&](uint32_t number) { return number == report.generation() ? '*' : ' '; };
+    std::string text = Format("at generation {}\n  {} {:3}  the node as gpuform found it\n",
+                              report.generation(), mark(0), 0);
+    for (const v1::Generation& one : report.generations()) {
+      text += Printable(Format("  {} {:3}  {}  {}: {}; by {}\n", mark(one.number()), one.number(),
+                               one.created_at(), one.playbook(), one.summary(), one.actor()));
+    }
+    return text;
   }
 
   void Headline(const v1::Report& report) {
@@ -90,7 +103,7 @@ class HostText {
   void Plan(const v1::Report& report) {
     for (const v1::Change& change : report.changes()) {
       text_ += Format("  {:9}{}\n", Printable(change.resource()), Hanging(change.summary(), 11));
-      if (change.paths().empty() ||
+      if (change.paths().empty() || change.resource() == "gc" ||
           (change.paths_size() == 1 && Mentions(change.summary(), change.paths(0)))) {
         continue;
       }
@@ -101,7 +114,7 @@ class HostText {
     for (const v1::Handover& one : plan.sonames()) {
       const std::string move = one.from().empty() ? "new in " + Parent(one.to())
                                : one.to().empty()
-                                   ? "no longer found, now in " + Parent(one.from())
+                                   ? Format("will no longer load (were in {})", Parent(one.from()))
                                    : Format("from {} to {}", Parent(one.from()), Parent(one.to()));
       Group(moves, move, one.soname());
     }
@@ -117,7 +130,8 @@ class HostText {
   void Toolkits(const v1::Report& report) {
     for (const v1::InstalledToolkit& one : report.toolkits()) {
       text_ += Printable(Format("  CUDA {} at {}{}, from {}: {}\n", one.release(), one.path(),
-                                one.is_default() ? " (default)" : "", one.source(),
+                                one.is_default() ? " (default)" : "",
+                                one.layout() == "gpuform" ? one.source() : one.layout(),
                                 Join(one.components())));
     }
   }
@@ -130,7 +144,7 @@ class HostText {
         passed += check.result() == v1::Check::PASS ? 1 : 0;
         cached += check.cached() ? 1 : 0;
       }
-      if (passed == 0 || !report.findings().empty()) return;
+      if (passed == 0 || report.state() != v1::Report::VERIFIED) return;
       text_ += Format("  {} passed{}\n", Count(passed, "check"),
                       cached == 0 ? "" : Format(", {} of them cached", cached));
       return;

@@ -50,7 +50,9 @@ StatusOr<std::unique_ptr<Fleet>> Connect(const std::vector<Host>& hosts, const O
     connect = [credentials](const Host& host) { return AgentClient::OverTls(host, credentials); };
   }
   return std::make_unique<Fleet>(
-      hosts, connect, Fleet::Options{options.parallel, Actor(), changing}, console.progress());
+      hosts, connect,
+      Fleet::Options{options.parallel, Actor(), changing, options.wait, options.package_wait},
+      console.progress());
 }
 
 }  // namespace gpuform

@@ -67,8 +67,38 @@ void Fleet::Check(bool anew) {
   });
 }
 
+void Fleet::ListGenerations() {
+  ForEach([&](Member& member, Progress::Task&) {
+    ASSIGN_OR_RETURN(member.report, member.agent->Generations());
+    return OkStatus();
+  });
+}
+
+Status Fleet::Attach(Member& member, Progress::Task& task) const {
+  for (const v1::Finding& busy : member.report.findings())
+    task.Doing("attaching, since " + busy.summary());
+  ASSIGN_OR_RETURN(member.report,
+                   member.agent->Attach([&](const auto& doing) { task.Doing(doing); }));
+  if (member.report.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
+    progress_.Say(Format("{}: that change has ended: {}", member.host.name,
+                         Lower(v1::Report::Outcome_Name(member.report.outcome()))));
+  }
+  return OkStatus();
+}
+
 Status Fleet::AskForPlan(Member& member, Progress::Task& task) const {
   ASSIGN_OR_RETURN(member.report, member.agent->Plan(member.request));
+  while (options_.changing && member.report.plan().busy() &&
+         (options_.wait || member.report.plan().unattended())) {
+    RETURN_IF_ERROR(Attach(member, task));
+    // Repeating a rollback that lost its connection must not go back a second generation.
+    if (member.report.rollback() && member.request.has_rollback() &&
+        !member.request.rollback().has_to()) {
+      member.agent.reset();
+      return OkStatus();
+    }
+    ASSIGN_OR_RETURN(member.report, member.agent->Plan(member.request));
+  }
   if (member.report.plan().needs_recovery() && options_.changing) {
     task.Doing("undoing a change that was interrupted");
     ASSIGN_OR_RETURN(member.report, member.agent->Recover(options_.actor));
@@ -101,6 +131,8 @@ void Fleet::Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool repl
   }
   ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, task); });
 
+  CompleteExisting(stacks);
+
   // A node that has every artifact already costs no download and no second question.
   if (const auto unknown = Needed(&v1::Plan::needs_contents); !unknown.empty()) {
     supply.Describe(unknown);
@@ -123,9 +155,26 @@ void Fleet::Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool repl
   }
 }
 
-void Fleet::PlanRollback(const v1::Rollback& rollback) {
+void Fleet::CompleteExisting(const std::vector<StackSpec>& stacks) {
+  bool any = false;
+  for (size_t i = 0; i < members_.size(); ++i) {
+    Member& member = members_[i];
+    Status completed;
+    for (const v1::FoundRelease& found : member.report.plan().needs_release()) {
+      completed.Update(supply_->Complete(stacks[i], found, *member.request.mutable_stack()));
+      any = true;
+    }
+    if (!completed.ok()) Drop(member, completed);
+  }
+  if (!any) return;
   ForEach([&](Member& member, Progress::Task& task) {
-    *member.request.mutable_rollback() = rollback;
+    return member.report.plan().needs_release().empty() ? OkStatus() : AskForPlan(member, task);
+  });
+}
+
+void Fleet::Plan(const v1::PlanRequest& request) {
+  ForEach([&](Member& member, Progress::Task& task) {
+    member.request = request;
     return AskForPlan(member, task);
   });
 }
@@ -166,6 +215,7 @@ void Fleet::Apply() {
     *request.mutable_request() = member.request;
     request.set_token(plan.token());
     request.set_actor(options_.actor);
+    request.set_package_wait_seconds(options_.package_wait_seconds);
     ASSIGN_OR_RETURN(member.report,
                      member.agent->Apply(request, [&](const auto& doing) { task.Doing(doing); }));
     // The node's own copy no longer counts what was sent.

@@ -25,6 +25,9 @@ class Fleet {
     std::string actor;
     // The command will change hosts: it may undo an interrupted change, and gives outcomes.
     bool changing = false;
+    // It waits for another change even if that one's caller is still there.
+    bool wait = false;
+    uint32_t package_wait_seconds = 0;
   };
 
   // Connects to every host.
@@ -32,10 +35,12 @@ class Fleet {
         Progress& progress);
 
   void Check(bool anew);
+  void ListGenerations();
 
   // `stacks` has one for each host. `supply` must outlive the fleet.
   void Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool replace);
-  void PlanRollback(const v1::Rollback& rollback);
+  // For a rollback or a collection.
+  void Plan(const v1::PlanRequest& request);
   // Hosts that have a plan, and those of them that it would change.
   size_t Planned() const;
   size_t ToChange() const;
@@ -58,6 +63,8 @@ class Fleet {
   void ForEach(const std::function<Status(Member&, Progress::Task&)>& work);
   void Drop(Member& member, const Status& error) const;
   Status AskForPlan(Member& member, Progress::Task& task) const;
+  Status Attach(Member& member, Progress::Task& task) const;
+  void CompleteExisting(const std::vector<StackSpec>& stacks);
   Status SendBlobs(Member& member, Progress::Task& task) const;
   std::set<std::string> Needed(
       const google::protobuf::RepeatedPtrField<std::string>& (v1::Plan::*list)() const) const;

@@ -40,6 +40,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
     fields["hosts"].Complain("the list of hosts is empty. Name some, or write `all`.");
   }
   playbook.variables_ = fields["vars"].TextMap();
+  playbook.uses_variables_ = Mentions(ReadFile(path).value_or(""), "${");
   playbook.stack_ = fields["stack"];
   return playbook;
 }

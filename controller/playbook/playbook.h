@@ -14,6 +14,9 @@
 namespace gpuform {
 
 struct ToolkitSpec {
+  // The other sources leave the choice of files to the node.
+  bool HasArchives() const { return request.source() == "nvidia" || request.source() == "pypi"; }
+
   lock::Request request;
   // A URL or an absolute path. Empty for the source's usual place.
   std::string mirror;
@@ -39,6 +42,9 @@ class Playbook {
   // The playbook's path, with .lock in place of its extension.
   std::string LockPath() const;
 
+  // Whether another inventory could give it other stacks.
+  bool uses_variables() const { return uses_variables_; }
+
   // One for each host. The error lists every problem in the file.
   StatusOr<std::vector<StackSpec>> Stacks(const std::vector<Host>& hosts) const;
 
@@ -47,6 +53,7 @@ class Playbook {
   std::string name_;
   Strings hosts_;
   Variables variables_;
+  bool uses_variables_ = false;
   Yaml stack_;
 };
 

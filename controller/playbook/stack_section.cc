@@ -12,6 +12,7 @@ struct Toolkit {
   v1::Toolkit toolkit;
   ToolkitSpec spec;
   std::optional<bool> ldconfig;
+  bool absent = false;
   // Sets, so that the order in which a playbook lists things never changes a node.
   std::set<std::string> components;
   std::set<std::string> optional;
@@ -32,11 +33,15 @@ std::optional<Version> ReadVersion(const Yaml& value) {
 }
 
 // Null after a complaint, and where the value is absent.
-Toolkit* ReadReference(const Yaml& value, Toolkits& toolkits) {
+Toolkit* ReadReference(const Yaml& value, Toolkits& toolkits, bool may_be_absent = false) {
   const auto version = ReadVersion(value);
   if (!version) return nullptr;
   const auto found = toolkits.find(Version::Of(version->Text(2)));
-  if (found != toolkits.end()) return &found->second;
+  if (found != toolkits.end()) {
+    if (!found->second.absent || may_be_absent) return &found->second;
+    value.Complain(Format("CUDA {} has `state: absent`.", version->Text(2)));
+    return nullptr;
+  }
   Strings listed;
   for (const auto& [known, unused] : toolkits) listed.push_back(known.Text(2));
   value.Complain(Format("CUDA {} is not under `toolkits`{}. Add it there.", version->Text(2),
@@ -46,6 +51,7 @@ Toolkit* ReadReference(const Yaml& value, Toolkits& toolkits) {
 
 void ReadComponents(const Yaml& list, Toolkit& toolkit) {
   if (!list.present()) {
+    if (toolkit.toolkit.source() == "existing") return;
     for (const Component& component : Components()) {
       if (component.standard) toolkit.optional.insert(component.name);
     }
@@ -69,14 +75,23 @@ void ReadComponents(const Yaml& list, Toolkit& toolkit) {
 }
 
 void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkits) {
-  const Fields fields = entry.Keys({"version", "source", "mirror", "components", "ldconfig"});
+  const Fields fields =
+      entry.Keys({"version", "source", "mirror", "components", "ldconfig", "path", "state"});
   Toolkit read;
-  const std::string source = fields["source"].Choice({"nvidia", "pypi"}).value_or("nvidia");
+  const std::string source =
+      fields["source"].Choice({"nvidia", "pypi", "apt", "existing"}).value_or("nvidia");
   read.toolkit.set_source(source);
   read.spec.request.set_source(source);
   read.spec.where = entry.Where();
   read.ldconfig = fields["ldconfig"].Flag();
   ReadComponents(fields["components"], read);
+  read.absent = fields["state"].Choice({"present", "absent"}) == "absent";
+  if (const auto path = fields["path"].Text(); path && !path->empty()) {
+    read.toolkit.set_path("/" + Join(Split(*path, "/"), "/"));
+    if (!path->starts_with('/') || !StaysInside(read.toolkit.path().substr(1))) {
+      fields["path"].Complain("expected the absolute path of a folder on the node, with no '..'.");
+    }
+  }
   if (const auto mirror = fields["mirror"].Text(); mirror && !mirror->empty()) {
     const bool absolute = Mentions(*mirror, "://") || mirror->starts_with('/');
     read.spec.mirror = absolute ? *mirror : folder + "/" + *mirror;
@@ -131,7 +146,7 @@ void ReadHeaders(const Yaml& entry, Toolkits& toolkits, v1::Stack& stack) {
                   : via == "bridge" ? v1::Headers::BRIDGE
                                     : v1::Headers::AUTO);
   Toolkit* toolkit = ReadReference(fields.Required("toolkit"), toolkits);
-  if (const Toolkit* donor = ReadReference(fields["from"], toolkits)) {
+  if (const Toolkit* donor = ReadReference(fields["from"], toolkits, true)) {
     headers.set_from(donor->toolkit.version());
     if (donor == toolkit) fields["from"].Complain("a toolkit cannot lend to itself.");
     if (via == "install") fields["from"].Complain("`from` has no meaning with `via: install`.");
@@ -162,25 +177,81 @@ void ReadLibraries(const Yaml& list, v1::Stack& stack) {
   stack.mutable_libraries()->Assign(sonames.begin(), sonames.end());
 }
 
+std::string ReadConstraint(const Yaml& value, const char* example) {
+  std::string text = Join(Split(value.Text().value_or(""), " "), "");
+  if (!text.empty() && !Satisfies({}, text).has_value()) {
+    value.Complain(Format("'{}' is not a number or a comparison, such as {}.", text, example));
+  }
+  return text;
+}
+
+// 12.0 for each of sm_120, sm_120f, 120 and 12.
+std::string ReadCapability(const Yaml& value) {
+  const std::string text = Lower(Trim(value.Text().value_or("")));
+  const size_t start = text.starts_with("sm_") ? 3 : 0;
+  const size_t end = text.ends_with('a') || text.ends_with('f') ? text.size() - 1 : text.size();
+  if (const auto number = ParseNumber(text.substr(start, end - start))) {
+    return *number < 30 ? Format("{}.0", *number) : Format("{}.{}", *number / 10, *number % 10);
+  }
+  return ReadConstraint(value, "12.0 or \">=9.0\"");
+}
+
+void ReadRequirements(const Yaml& section, v1::Stack& stack) {
+  const Fields fields = section.Keys({"gpus", "driver"});
+  v1::Requirements wanted;
+  Yaml count = fields["gpus"];
+  if (!count.is_scalar()) {
+    const Fields gpus = fields["gpus"].Keys({"count", "compute_capability"});
+    count = gpus["count"];
+    wanted.set_compute_capability(ReadCapability(gpus["compute_capability"]));
+  }
+  wanted.set_gpu_count(ReadConstraint(count, "8 or \">=4\""));
+  wanted.set_driver(ReadConstraint(fields["driver"], "\">=580\""));
+  if (wanted.ByteSizeLong() > 0) *stack.mutable_requirements() = wanted;
+}
+
+void ReadPackages(const Yaml& list, v1::Stack& stack) {
+  std::set<std::string> names;
+  for (const Yaml& item : list.List()) {
+    const auto name = item.Text();
+    if (!name) continue;
+    if (!IsPackageName(*name)) item.Complain(Format("'{}' is not a package's name.", *name));
+    if (IsDriverPackage(*name))
+      item.Complain(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
+    names.insert(*name);
+  }
+  stack.mutable_packages()->Assign(names.begin(), names.end());
+}
+
 }  // namespace
 
 StackSpec ReadStack(const Yaml& section, const std::string& folder) {
-  const Fields fields = section.Keys({"toolkits", "default_toolkit", "libraries", "headers"},
-                                     {"requires", "packages", "python", "services"});
+  const Fields fields =
+      section.Keys({"requires", "toolkits", "default_toolkit", "libraries", "headers", "packages"},
+                   {"python", "services"});
   StackSpec spec;
   Toolkits toolkits;
   for (const Yaml& entry : fields["toolkits"].List()) ReadToolkit(entry, folder, toolkits);
   const Toolkit* chosen = ReadReference(fields["default_toolkit"], toolkits);
   if (chosen != nullptr) spec.stack.set_default_toolkit(chosen->toolkit.version());
   ReadLibraries(fields["libraries"], spec.stack);
+  ReadRequirements(fields["requires"], spec.stack);
+  ReadPackages(fields["packages"], spec.stack);
   for (const Yaml& entry : fields["headers"].List()) ReadHeaders(entry, toolkits, spec.stack);
 
   for (auto& [version, read] : toolkits) {
+    if (read.absent) {
+      spec.stack.add_retired(read.toolkit.version());
+      continue;
+    }
     read.toolkit.set_ldconfig(read.ldconfig.value_or(&read == chosen));
     for (const std::string& name : read.components) read.spec.request.add_components(name);
     for (const std::string& name : read.optional) {
       if (!read.components.contains(name)) read.spec.request.add_optional(name);
     }
+    *read.toolkit.mutable_components() = read.spec.request.components();
+    *read.toolkit.mutable_optional() = read.spec.request.optional();
+    read.toolkit.set_release(read.spec.request.version());
     *spec.stack.add_toolkits() = read.toolkit;
     spec.toolkits.push_back(read.spec);
   }

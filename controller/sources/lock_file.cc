@@ -14,7 +14,9 @@ std::string FirstFault(const lock::File& lock) {
   if (lock.lock_version() == 0) return "it has no lock_version";
   for (const lock::Toolkit& toolkit : lock.toolkits()) {
     const Version release = Version::Of(toolkit.release());
-    if (release.size() != 3 || !release.StartsWith(Version::Of(toolkit.request().version()))) {
+    const Version asked = Version::Of(toolkit.request().version());
+    if (release.size() != 3 ||
+        !release.StartsWith(toolkit.found().empty() ? asked : Version::Of(asked.Text(2)))) {
       return Format("'{}' is not a release of {}", toolkit.release(), toolkit.request().version());
     }
     for (const lock::Platform& platform : toolkit.platforms()) {

@@ -37,10 +37,7 @@ class Resolver {
 
   // Returns what is lacking, or "".
   StatusOr<std::string> Add(const std::string& name, const std::string& platform, Chosen& chosen) {
-    const Component* component = FindComponent(name);
-    if (major_ < 13 && !component->inside_before_13.empty()) {
-      component = FindComponent(component->inside_before_13);
-    }
+    const Component* component = &HolderOf(*FindComponent(name), major_);
     if (!offers_.contains(component)) {
       ASSIGN_OR_RETURN(offers_[component], source_.Find(release_, *component));
     }
@@ -88,66 +85,100 @@ void KeepPins(const lock::Toolkit& old, lock::Platform& platform) {
   }
 }
 
-StatusOr<lock::Toolkit> Answer(const lock::File& old, const lock::Request& request,
-                               Source& source) {
-  const Version wanted = Version::Of(request.version());
-  // The release of the same request is the better pin, where two would do.
-  const lock::Toolkit* pinned = nullptr;
-  for (const lock::Toolkit& was : old.toolkits()) {
-    if (was.request().source() == request.source() &&
-        Version::Of(was.release()).StartsWith(wanted) &&
-        (pinned == nullptr || was.request().version() == request.version())) {
-      pinned = &was;
-    }
-  }
+StatusOr<lock::Toolkit> Resolve(const lock::Request& request, const std::string& release,
+                                Source& source) {
   lock::Toolkit answer;
   *answer.mutable_request() = request;
-  ASSIGN_OR_RETURN(*answer.mutable_release(),
-                   pinned != nullptr ? pinned->release() : source.FindRelease(wanted));
-  Resolver resolver(source, request, answer.release());
+  answer.set_release(release);
+  Resolver resolver(source, request, release);
   bool anywhere = false;
   for (const std::string_view name : kPlatforms) {
-    ASSIGN_OR_RETURN(lock::Platform platform, resolver.Resolve(name));
-    if (pinned != nullptr) KeepPins(*pinned, platform);
-    anywhere |= platform.unavailable().empty();
-    *answer.add_platforms() = std::move(platform);
+    ASSIGN_OR_RETURN(*answer.add_platforms(), resolver.Resolve(name));
+    anywhere |= answer.platforms().rbegin()->unavailable().empty();
   }
   if (anywhere) return answer;
   return Invalid("{}", answer.platforms(0).unavailable())
       .Fix("Take it out of the playbook, or use another release or source.");
 }
 
+StatusOr<lock::Toolkit> Answer(const lock::File& old, const lock::Request& request,
+                               Source& source) {
+  const Version wanted = Version::Of(request.version());
+  // The release of the same request is the better pin, where two would do.
+  const lock::Toolkit* pinned = nullptr;
+  for (const lock::Toolkit& was : old.toolkits()) {
+    if (was.found().empty() && was.request().source() == request.source() &&
+        Version::Of(was.release()).StartsWith(wanted) &&
+        (pinned == nullptr || was.request().version() == request.version())) {
+      pinned = &was;
+    }
+  }
+  ASSIGN_OR_RETURN(const std::string release,
+                   pinned != nullptr ? pinned->release() : source.FindRelease(wanted));
+  ASSIGN_OR_RETURN(lock::Toolkit answer, Resolve(request, release, source));
+  for (lock::Platform& platform : *answer.mutable_platforms()) {
+    if (pinned != nullptr) KeepPins(*pinned, platform);
+  }
+  return answer;
+}
+
+// The newest update whose components have the versions that the host's have.
+StatusOr<std::string> Identify(const v1::FoundRelease& found, Source& source) {
+  if (!found.release().empty()) return source.FindRelease(Version::Of(found.release()));
+  ASSIGN_OR_RETURN(const std::string newest, source.FindRelease(Version::Of(found.version())));
+  for (int update = static_cast<int>(Version::Of(newest)[2]); update >= 0; --update) {
+    const auto release = source.FindRelease(Version::Of(Format("{}.{}", found.version(), update)));
+    if (absl::IsInvalidArgument(release.status())) continue;
+    RETURN_IF_ERROR(release.status());
+    bool same = true;
+    for (const auto& [name, version] : found.components()) {
+      const Component* component = FindComponent(name);
+      if (component == nullptr) continue;
+      ASSIGN_OR_RETURN(const Offer offer, source.Find(*release, *component));
+      same &= offer.artifacts.empty() || offer.artifacts.begin()->second.version() == version;
+    }
+    if (same) return *release;
+  }
+  return Invalid("no update there has those versions");
+}
+
 }  // namespace
 
-const lock::Toolkit* FindAnswer(const lock::File& lock, const lock::Request& request) {
+const lock::Toolkit* FindAnswer(const lock::File& lock, const lock::Request& request,
+                                const std::string& found) {
   const std::string wanted = request.SerializeAsString();
   for (const lock::Toolkit& toolkit : lock.toolkits()) {
-    if (toolkit.request().SerializeAsString() == wanted) return &toolkit;
+    if (toolkit.found() == found && toolkit.request().SerializeAsString() == wanted)
+      return &toolkit;
   }
   return nullptr;
 }
 
-bool LockFits(const lock::File& lock, const std::vector<StackSpec>& stacks) {
-  std::set<const lock::Toolkit*> used;
+bool LockAnswers(const lock::File& lock, const std::vector<StackSpec>& stacks) {
   for (const StackSpec& stack : stacks) {
-    for (const ToolkitSpec& toolkit : stack.toolkits)
-      used.insert(FindAnswer(lock, toolkit.request));
+    for (const ToolkitSpec& toolkit : stack.toolkits) {
+      if (toolkit.HasArchives() && FindAnswer(lock, toolkit.request) == nullptr) return false;
+    }
   }
-  return lock.lock_version() != 0 && !used.contains(nullptr) &&
-         used.size() == static_cast<size_t>(lock.toolkits_size());
+  return lock.lock_version() != 0;
 }
 
 StatusOr<lock::File> UpdateLock(const lock::File& old, const std::vector<StackSpec>& stacks,
-                                Sources& sources) {
+                                Sources& sources, bool keep_unused) {
+  std::set<std::string> asked;
+  for (const StackSpec& stack : stacks) {
+    for (const ToolkitSpec& toolkit : stack.toolkits)
+      asked.insert(toolkit.request.SerializeAsString());
+  }
   lock::File lock;
   lock.set_lock_version(kLockVersion);
+  for (const lock::Toolkit& was : old.toolkits()) {
+    if (keep_unused || asked.contains(was.request().SerializeAsString()))
+      *lock.add_toolkits() = was;
+  }
   for (const StackSpec& stack : stacks) {
     for (const ToolkitSpec& toolkit : stack.toolkits) {
-      if (FindAnswer(lock, toolkit.request) != nullptr) continue;
-      if (const lock::Toolkit* kept = FindAnswer(old, toolkit.request)) {
-        *lock.add_toolkits() = *kept;
-        continue;
-      }
+      if (!toolkit.HasArchives() || FindAnswer(lock, toolkit.request) != nullptr) continue;
       auto answer =
           Answer(old, toolkit.request, sources.Get(toolkit.request.source(), toolkit.mirror));
       if (!answer.ok()) return Error(answer.status()).In(toolkit.where);
@@ -155,6 +186,21 @@ StatusOr<lock::File> UpdateLock(const lock::File& old, const std::vector<StackSp
     }
   }
   return lock;
+}
+
+std::string FoundKey(const v1::FoundRelease& found) {
+  if (!found.release().empty()) return found.release();
+  std::set<std::string> versions;
+  for (const auto& [name, version] : found.components()) versions.insert(name + " " + version);
+  return found.version() + (versions.empty() ? "" : " with " + Join(versions));
+}
+
+StatusOr<lock::Toolkit> AnswerForHost(const lock::Request& request, const v1::FoundRelease& found,
+                                      Source& source) {
+  ASSIGN_OR_RETURN(const std::string release, Identify(found, source));
+  ASSIGN_OR_RETURN(lock::Toolkit answer, Resolve(request, release, source));
+  answer.set_found(FoundKey(found));
+  return answer;
 }
 
 }  // namespace gpuform

@@ -10,39 +10,74 @@ constexpr size_t kDownloadsAtOnce = 4;
 
 }  // namespace
 
+Status Supply::Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer,
+                    const std::string& platform, v1::Toolkit& toolkit) {
+  const auto locked = std::find_if(answer.platforms().begin(), answer.platforms().end(),
+                                   [&](const auto& one) { return one.name() == platform; });
+  if (locked == answer.platforms().end()) {
+    return Refused("the lock has no CUDA {} for {}", answer.release(), platform)
+        .Id("artifact.missing")
+        .Fix("Run `gpuform lock --upgrade`.");
+  }
+  if (!locked->unavailable().empty()) {
+    return Refused("{}", locked->unavailable())
+        .Id("artifact.missing")
+        .Fix("Use another release or source for hosts of this kind.");
+  }
+  toolkit.clear_artifacts();
+  toolkit.set_release(answer.release());
+  for (const lock::Artifact& pin : locked->artifacts()) {
+    v1::Artifact& artifact = *toolkit.add_artifacts();
+    artifact.set_component(pin.component());
+    artifact.set_version(pin.version());
+    artifact.set_file_name(BaseName(pin.file()));
+    artifact.set_sha256(pin.sha256());
+    artifact.set_format(toolkit.source() == "pypi" ? v1::Artifact::WHEEL
+                                                   : v1::Artifact::REDISTRIBUTABLE);
+    items_.try_emplace(pin.sha256(),
+                       Item{artifact, pin, &sources_.Get(toolkit.source(), wanted.mirror)});
+  }
+  return OkStatus();
+}
+
 StatusOr<v1::Stack> Supply::StackFor(const StackSpec& spec, const std::string& platform) {
   v1::Stack stack = spec.stack;
   stack.set_platform(platform);
   for (int i = 0; i < stack.toolkits_size(); ++i) {
     const ToolkitSpec& wanted = spec.toolkits[i];
-    const lock::Toolkit& answer = *FindAnswer(lock_, wanted.request);
-    const auto locked = std::find_if(answer.platforms().begin(), answer.platforms().end(),
-                                     [&](const auto& one) { return one.name() == platform; });
-    if (locked == answer.platforms().end()) {
-      return Refused("the lock has no CUDA {} for {}", answer.release(), platform)
-          .Id("artifact.missing")
-          .Fix("Run `gpuform lock --upgrade`.");
-    }
-    if (!locked->unavailable().empty()) {
-      return Refused("{}", locked->unavailable())
-          .Id("artifact.missing")
-          .Fix("Use another release or source for hosts of this kind.");
-    }
-    v1::Toolkit& toolkit = *stack.mutable_toolkits(i);
-    toolkit.set_release(answer.release());
-    for (const lock::Artifact& pin : locked->artifacts()) {
-      v1::Artifact& artifact = *toolkit.add_artifacts();
-      artifact.set_component(pin.component());
-      artifact.set_version(pin.version());
-      artifact.set_file_name(BaseName(pin.file()));
-      artifact.set_sha256(pin.sha256());
-      artifact.set_format(toolkit.source() == "pypi" ? v1::Artifact::WHEEL
-                                                     : v1::Artifact::REDISTRIBUTABLE);
-      items_.try_emplace(pin.sha256(),
-                         Item{artifact, pin, &sources_.Get(toolkit.source(), wanted.mirror)});
-    }
+    if (!wanted.HasArchives()) continue;
+    RETURN_IF_ERROR(
+        Fill(wanted, *FindAnswer(lock_, wanted.request), platform, *stack.mutable_toolkits(i)));
   }
   return stack;
+}
+
+Status Supply::Complete(const StackSpec& spec, const v1::FoundRelease& found, v1::Stack& stack) {
+  const std::string key = Printable(FoundKey(found));
+  for (int i = 0; i < stack.toolkits_size(); ++i) {
+    v1::Toolkit& toolkit = *stack.mutable_toolkits(i);
+    const ToolkitSpec& wanted = spec.toolkits[i];
+    if (toolkit.version() != found.version()) continue;
+    if (FindAnswer(lock_, wanted.request, key) == nullptr) {
+      const auto answer =
+          frozen_
+              ? StatusOr<lock::Toolkit>(
+                    Refused("the lock has no pins for that, and --locked forbids adding them"))
+              : AnswerForHost(wanted.request, found, sources_.Get(toolkit.source(), wanted.mirror));
+      if (!answer.ok()) {
+        return Refused("the node has CUDA {}, which can only be completed from its own update: {}",
+                       key, MessageOf(answer.status()))
+            .Id("artifact.missing")
+            .Fix("{}", frozen_ ? "Apply once without --locked."
+                               : "Give the toolkit a source or `mirror` that has that update.");
+      }
+      *lock_.add_toolkits() = *answer;
+    }
+    toolkit.set_wanted_release(toolkit.release());
+    RETURN_IF_ERROR(
+        Fill(wanted, *FindAnswer(lock_, wanted.request, key), stack.platform(), toolkit));
+  }
+  return OkStatus();
 }
 
 Status Supply::FetchOnce(Item& item) const {

@@ -12,10 +12,15 @@ namespace gpuform {
 class Supply {
  public:
   // `lock` must fit every stack that is passed in later.
-  Supply(lock::File lock, Sources& sources, const Cache& cache)
-      : lock_(std::move(lock)), sources_(sources), cache_(cache) {}
+  // Unless it is `frozen`, it grows by what Complete needs.
+  Supply(lock::File lock, bool frozen, Sources& sources, const Cache& cache)
+      : lock_(std::move(lock)), frozen_(frozen), sources_(sources), cache_(cache) {}
+
+  const lock::File& lock() const { return lock_; }
 
   StatusOr<v1::Stack> StackFor(const StackSpec& spec, const std::string& platform);
+  // Gives a toolkit of `stack` the archives of the release that its host has already.
+  Status Complete(const StackSpec& spec, const v1::FoundRelease& found, v1::Stack& stack);
 
   // These take hashes from stacks that StackFor gave, and work in parallel. A failure is kept with
   // its artifact, so that it stops only the nodes that need that one.
@@ -38,11 +43,14 @@ class Supply {
     uint64_t downloaded = 0;
     StatusOr<v1::Contents> contents = absl::UnknownError("it was not described");
   };
+  Status Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer, const std::string& platform,
+              v1::Toolkit& toolkit);
   Status FetchOnce(Item& item) const;
   void ForEach(const std::set<std::string>& hashes, const std::function<void(Item&)>& work);
   StatusOr<const Item*> Find(const std::string& sha256) const;
 
   lock::File lock_;
+  bool frozen_;
   Sources& sources_;
   const Cache& cache_;
   std::map<std::string, Item> items_;

@@ -57,6 +57,21 @@ StatusOr<v1::Report> Ask(v1::Agent::Stub& stub,
   return report;
 }
 
+StatusOr<v1::Report> Listen(grpc::ClientReader<v1::ApplyEvent>& reader,
+                            const std::function<void(const std::string&)>& progress) {
+  std::optional<v1::Report> report;
+  for (v1::ApplyEvent event; reader.Read(&event);) {
+    if (event.has_report()) report = event.report();
+    if (event.has_progress()) progress(event.progress());
+  }
+  const Status finished = FromGrpc(reader.Finish());
+  if (report) return *report;
+  if (!finished.ok() && !absl::IsUnavailable(finished)) return finished;
+  return Unavailable("the connection was lost during the change, so its outcome is not known")
+      .Id("node.unreachable")
+      .Fix("The node finishes or undoes the change by itself. `gpuform status` shows which.");
+}
+
 Status SkipToMarker(int fd) {
   std::string seen;
   for (char byte = 0; !seen.ends_with(kStdioMarker); seen += byte) {
@@ -187,18 +202,16 @@ Status AgentClient::PutBlob(const std::string& sha256, const std::string& path,
 StatusOr<v1::Report> AgentClient::Apply(const v1::ApplyRequest& request,
                                         const std::function<void(const std::string&)>& progress) {
   grpc::ClientContext context;
-  const auto reader = connection_->stub->Apply(&context, request);
-  std::optional<v1::Report> report;
-  for (v1::ApplyEvent event; reader->Read(&event);) {
-    if (event.has_report()) report = event.report();
-    if (event.has_progress()) progress(event.progress());
-  }
-  const Status finished = FromGrpc(reader->Finish());
-  if (report) return *report;
-  if (!finished.ok() && !absl::IsUnavailable(finished)) return finished;
-  return Unavailable("the connection was lost during the change, so its outcome is not known")
-      .Id("node.unreachable")
-      .Fix("The node finishes or undoes the change by itself. `gpuform status` shows which.");
+  return Listen(*connection_->stub->Apply(&context, request), progress);
+}
+
+StatusOr<v1::Report> AgentClient::Attach(const std::function<void(const std::string&)>& progress) {
+  grpc::ClientContext context;
+  return Listen(*connection_->stub->Attach(&context, {}), progress);
+}
+
+StatusOr<v1::Report> AgentClient::Generations() {
+  return Ask(*connection_->stub, &v1::Agent::Stub::Generations, v1::GenerationsRequest());
 }
 
 }  // namespace gpuform

@@ -28,6 +28,8 @@ class AgentClient {
                  const std::function<void(size_t)>& sent);
   StatusOr<v1::Report> Apply(const v1::ApplyRequest& request,
                              const std::function<void(const std::string&)>& progress);
+  StatusOr<v1::Report> Attach(const std::function<void(const std::string&)>& progress);
+  StatusOr<v1::Report> Generations();
   StatusOr<v1::Report> Recover(const std::string& actor);
   StatusOr<v1::Report> Check(bool anew);
 

@@ -10,6 +10,7 @@ namespace {
 class PlannerTest : public testing::Test {
  protected:
   PlannerTest() {
+    scratch_.Write("etc/ld.so.conf", "include ld.so.conf.d/*.conf\n");
     stack().set_name("test");
     stack().set_platform(kPlatform);
   }
@@ -41,10 +42,11 @@ class PlannerTest : public testing::Test {
     headers.add_need(header);
   }
 
-  StatusOr<Proposal> Plan() { return Propose(layout_, {}, request_); }
+  StatusOr<Proposal> Plan() { return Propose(layout_, gpus_, {}, request_); }
 
   Scratch scratch_;
   Layout layout_ = Layout::Below(scratch_.Path());
+  probe::Gpus gpus_;
   v1::PlanRequest request_;
 };
 

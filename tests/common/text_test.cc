@@ -31,5 +31,17 @@ TEST(Version, FieldsAreNumbers) {
   }
 }
 
+TEST(Version, AConstraintComparesAsManyFieldsAsItHas) {
+  const Version driver = Version::Of("580.65.06");
+  for (const char* met : {"580", ">=580", "<=580", ">=570, <590", "580.65", "!=575", ">579"}) {
+    EXPECT_EQ(Satisfies(driver, met), true) << met;
+  }
+  for (const char* unmet : {"570", ">580", ">=580.105", ">=570,<580", "!=580"}) {
+    EXPECT_EQ(Satisfies(driver, unmet), false) << unmet;
+  }
+  for (const char* bad : {"", ">=", "=>580", "580+", "new"})
+    EXPECT_FALSE(Satisfies(driver, bad)) << bad;
+}
+
 }  // namespace
 }  // namespace gpuform

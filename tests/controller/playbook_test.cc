@@ -93,6 +93,25 @@ TEST(Playbook, ViaDecidesWhatIsAskedOfTheSource) {
   EXPECT_THAT(request("bridge").optional(), IsEmpty());
 }
 
+TEST(Playbook, EverySpellingOfACapabilityIsTheSame) {
+  for (const std::string spelling : {"12.0", "'12.0'", "12", "120", "sm_120", "SM_120f"}) {
+    const auto spec =
+        Must(Read("stack: {requires: {gpus: {compute_capability: " + spelling + "}}}"));
+    EXPECT_EQ(spec.stack.requirements().compute_capability(), "12.0") << spelling;
+  }
+  EXPECT_THAT(Said(Read("stack: {requires: {driver: 580+}}")),
+              HasSubstr("not a number or a comparison"));
+}
+
+TEST(Playbook, APackageIsOnlyANameAndNeverTheDriver) {
+  for (const std::string name : {"libnuma1-", "-oDebug=1", "./mine.deb", "a b", "a=1"}) {
+    EXPECT_THAT(Said(Read("stack: {packages: ['" + name + "']}")),
+                HasSubstr("not a package's name"));
+  }
+  EXPECT_THAT(Said(Read("stack: {packages: nvidia-driver-580-open}")), HasSubstr("never installs"));
+  EXPECT_EQ(Said(Read("stack: {packages: [g++, nvidia-container-toolkit]}")), "ok");
+}
+
 TEST(Playbook, BrokenFilesGetAPlaceAndNoCrash) {
   for (const std::string& text :
        Strings{"", "- a", "a: [", "name: a\n---\nname: b", "stack: &a {<<: [*a, *a]}", "? [a]\n: b",

@@ -1,0 +1,130 @@
+#include "agent/engine/collector.h"
+
+#include <set>
+
+#include "agent/host/machine.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+// An upload that has been silent for this long is dead.
+constexpr time_t kAbandonedSeconds = 3600;
+
+class Planner {
+ public:
+  // Adds one change for those of `paths` that nothing maps.
+  void Delete(const std::string& what, const Strings& paths) {
+    v1::Change change;
+    uint64_t bytes = 0;
+    for (const std::string& path : paths) {
+      const std::string folder = RealPath(path).value_or(path) + "/";
+      const auto file = mapped_.lower_bound(folder);
+      if (file != mapped_.end() && file->first.starts_with(folder)) {
+        v1::Finding& kept = *collection_.report.add_findings();
+        kept.set_id("gc.in_use");
+        kept.set_severity(v1::Finding::INFO);
+        kept.set_subject(path);
+        kept.set_summary(Printable(
+            Format("{} is kept, since {} has loaded {}", path, file->second, file->first)));
+        kept.set_fix("Run gc again once that process has ended.");
+        continue;
+      }
+      bytes += DiskUsage(path);
+      change.add_paths(Printable(path));
+      collection_.paths.push_back(path);
+    }
+    if (change.paths().empty()) return;
+    change.set_resource("gc");
+    change.set_summary(Format("delete {}, freeing at least {}", what, HumanBytes(bytes)));
+    *collection_.report.add_changes() = change;
+  }
+
+  Collection& collection() { return collection_; }
+
+ private:
+  const std::map<std::string, std::string> mapped_ = MappedFiles();
+  Collection collection_;
+};
+
+bool IsAbandoned(const std::string& path) {
+  struct stat info{};
+  return lstat(path.c_str(), &info) == 0 && info.st_mtime < std::time(nullptr) - kAbandonedSeconds;
+}
+
+}  // namespace
+
+Collection PlanCollection(const Layout& layout, const Records& records, uint32_t keep) {
+  Planner planner;
+  Collection& collection = planner.collection();
+  std::set<std::string> trees;
+  for (const auto& [version, folder] : records.node.trees()) trees.insert(folder);
+  std::set<std::string> blobs;
+  Strings forgotten;
+  for (auto one = records.generations.rbegin(); one != records.generations.rend(); ++one) {
+    const bool active = one->number() == records.node.generation();
+    if (!active && keep == 0) {
+      collection.generations.push_back(one->number());
+      forgotten.insert(forgotten.begin(), std::to_string(one->number()));
+      continue;
+    }
+    keep -= active ? 0 : 1;
+    trees.insert(one->trees().begin(), one->trees().end());
+    for (const v1::Toolkit& toolkit : one->stack().toolkits()) {
+      for (const v1::Artifact& artifact : toolkit.artifacts()) blobs.insert(artifact.sha256());
+    }
+  }
+  if (!forgotten.empty()) {
+    v1::Change& change = *collection.report.add_changes();
+    change.set_resource("gc");
+    change.set_summary(
+        Format("forget generation{} {}", forgotten.size() == 1 ? "" : "s", Join(forgotten)));
+  }
+
+  for (const stored::Tree& tree : records.trees) {
+    if (!trees.contains(tree.folder()))
+      planner.Delete("the tree " + tree.folder(), {tree.folder()});
+  }
+  Strings unused;
+  for (const std::string& name : ListFolder(layout.Blobs()).value_or(Strings())) {
+    if (IsSha256(name) ? !blobs.contains(name) : IsAbandoned(layout.Blob(name)))
+      unused.push_back(layout.Blob(name));
+  }
+  planner.Delete(Count(unused.size(), "archive"), unused);
+  for (const stored::Owned& owned : records.node.owned()) {
+    if (owned.retired().empty() || !owned.original().has_kept_at()) continue;
+    planner.Delete(
+        Format("the retired {} for good, so that no rollback can bring it back", owned.path()),
+        {owned.original().kept_at()});
+  }
+
+  Sha256 token;
+  token.AddField(std::to_string(records.node.changes()) + Join(forgotten));
+  for (const std::string& path : collection.paths) token.AddField(path);
+  collection.report.mutable_plan()->set_token(token.Finish());
+  return collection;
+}
+
+Status Collect(Store& store, const Records& records, const Collection& collection) {
+  for (const std::string& path : collection.paths) {
+    // Half of a retired toolkit must never come back as the whole.
+    const std::string doomed = Parent(path) + "/.gpuform-deleting";
+    RETURN_IF_ERROR(RemoveTree(doomed));
+    if (Exists(path)) RETURN_IF_ERROR(Rename(path, doomed));
+    RETURN_IF_ERROR(RemoveTree(doomed));
+  }
+  stored::Node node = records.node;
+  node.clear_owned();
+  for (const stored::Owned& owned : records.node.owned()) {
+    if (!Contains(collection.paths, owned.original().kept_at())) *node.add_owned() = owned;
+  }
+  return store.Atomically([&] {
+    for (const uint32_t number : collection.generations)
+      RETURN_IF_ERROR(store.DeleteGeneration(number));
+    for (const std::string& path : collection.paths) RETURN_IF_ERROR(store.DeleteTree(path));
+    return store.Put(node);
+  });
+}
+
+}  // namespace gpuform

@@ -1,0 +1,141 @@
+#include <fcntl.h>
+
+#include "agent/host/package_manager.h"
+#include "common/folder.h"
+#include "common/process.h"
+
+namespace gpuform {
+namespace {
+
+using Verb = PackageOrder::Verb;
+
+// Without these, even a question rewrites apt's caches and logs.
+Strings ReadOnly(Strings arguments) {
+  arguments.insert(
+      arguments.end(),
+      {"-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=", "-oDir::Log::Planner="});
+  return arguments;
+}
+
+StatusOr<std::string> Call(Strings arguments,
+                           std::chrono::minutes deadline = std::chrono::minutes(5)) {
+  ASSIGN_OR_RETURN(arguments[0], FindProgram(arguments[0]));
+  Command command = {
+      .arguments = arguments, .environment = CleanEnvironment(), .deadline = deadline};
+  // needrestart would otherwise restart services.
+  command.environment.insert(command.environment.end(),
+                             {"DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"});
+  ASSIGN_OR_RETURN(Completion done, gpuform::Run(command));
+  if (done.exit_status == 0) return std::move(done.output);
+  // Unmet dependencies and a failed script are explained on standard output.
+  const size_t detail =
+      std::min(done.output.find("unmet dependencies"), done.output.find("dpkg: error"));
+  const std::string said = (detail == std::string::npos ? "" : done.output.substr(detail, 800)) +
+                           done.errors.substr(0, 1200);
+  return Refused("{} failed: {}", BaseName(arguments[0]), Trim(said))
+      .Id("packages.state")
+      .Fix("Mend that with apt on the node (often `apt-get update` or `dpkg --configure -a`).");
+}
+
+Strings AptGet(const PackageOrder& order) {
+  // Pattern-Only: a name with a dot or a plus is never a regular expression.
+  Strings arguments = {"apt-get",
+                       order.verb == Verb::kRemove ? "remove" : "install",
+                       "--quiet",
+                       "--no-install-recommends",
+                       "-oAPT::Cmd::Pattern-Only=true",
+                       "-oAPT::Get::AutomaticRemove=false"};
+  if (order.verb == Verb::kReinstall) arguments.emplace_back("--reinstall");
+  for (const auto& [name, version] : order.packages) {
+    arguments.push_back(version.empty() ? name : name + "=" + version);
+  }
+  return arguments;
+}
+
+class AptManager final : public PackageManager {
+ public:
+  explicit AptManager(const Layout& layout) : dpkg_(layout.root + "/var/lib/dpkg") {}
+
+  std::string name() const override { return "apt"; }
+
+  // Read from the file, since a run that changes nothing asks this too.
+  StatusOr<std::map<std::string, std::string>> Installed() const override {
+    ASSIGN_OR_RETURN(const std::string status, ReadFile(dpkg_ + "/status"));
+    std::map<std::string, std::string> versions;
+    std::string package;
+    bool installed = false;
+    for (const std::string& line : Split(status, "\n")) {
+      if (line.starts_with("Package: ")) package = line.substr(9);
+      if (line.starts_with("Status: "))
+        installed = line.ends_with(" installed") || Mentions(line, " triggers-");
+      if (line.starts_with("Version: ") && installed) versions[package] = line.substr(9);
+    }
+    return versions;
+  }
+
+  StatusOr<std::map<std::string, Strings>> Available(const Strings& names) const override {
+    Strings arguments = ReadOnly({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
+    arguments.insert(arguments.end(), names.begin(), names.end());
+    ASSIGN_OR_RETURN(const std::string table, Call(arguments));
+    std::map<std::string, Strings> versions;
+    for (const std::string& line : Split(table, "\n")) {
+      const Strings cells = Split(line, " |");
+      if (cells.size() > 2 && cells.back() == "Packages") versions[cells[0]].push_back(cells[1]);
+    }
+    return versions;
+  }
+
+  StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {
+    Strings arguments = ReadOnly(AptGet(order));
+    arguments.emplace_back("--simulate");
+    ASSIGN_OR_RETURN(const std::string script, Call(arguments));
+    PackageEffects effects;
+    // "Inst name [old] (new origin)" and "Remv name [old]".
+    for (const std::string& line : Split(script, "\n")) {
+      const Strings words = Split(line, " []()");
+      if (words.size() < 3) continue;
+      const std::string package = words[1].substr(0, words[1].find(':'));
+      const bool is_there = line.find('[') < line.find('(') && words.size() > 3;
+      if (words[0] == "Remv" || words[0] == "Purg") effects.removes[package] = words[2];
+      if (words[0] == "Inst")
+        (is_there ? effects.replaces : effects.installs)[package] = words[is_there ? 3 : 2];
+    }
+    return effects;
+  }
+
+  int LockHolder() const override {
+    for (const std::string& path : {dpkg_ + "/lock-frontend", dpkg_ + "/lock"}) {
+      const auto fd = OpenFile(path, O_RDONLY);
+      struct flock whole = {.l_type = F_WRLCK};
+      if (fd.ok() && fcntl(fd->get(), F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK) {
+        return whole.l_pid > 0 ? whole.l_pid : -1;
+      }
+    }
+    return 0;
+  }
+
+  Status Run(const PackageOrder& order) const override {
+    Strings arguments = AptGet(order);
+    arguments.insert(arguments.end(),
+                     {"--yes", "-oDPkg::Lock::Timeout=60", "-oDpkg::Use-Pty=0",
+                      "-oDpkg::Options::=--force-confdef", "-oDpkg::Options::=--force-confold"});
+    if (order.verb != Verb::kRemove) arguments.emplace_back("--no-remove");
+    return Call(arguments, std::chrono::hours(4)).status();
+  }
+
+  Status FinishInterrupted() const override {
+    return Call({"dpkg", "--configure", "--pending", "--force-confold"}, std::chrono::minutes(30))
+        .status();
+  }
+
+ private:
+  std::string dpkg_;
+};
+
+}  // namespace
+
+std::unique_ptr<PackageManager> Apt(const Layout& layout) {
+  return std::make_unique<AptManager>(layout);
+}
+
+}  // namespace gpuform

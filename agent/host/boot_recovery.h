@@ -1,0 +1,18 @@
+// A systemd unit that exists only while a change runs. If the node goes down meanwhile, the next
+// boot undoes the change before any ordinary service starts, daemon or no daemon.
+#pragma once
+
+#include "agent/host/layout.h"
+#include "common/status.h"
+
+namespace gpuform {
+
+// The agent's subcommand that the unit runs.
+inline constexpr char kRecoverCommand[] = "recover";
+
+// Does nothing on a node that was not booted by systemd.
+Status ArmBootRecovery(const Layout& layout);
+// A unit that is left behind does no harm, and removes itself at the next boot.
+void DisarmBootRecovery(const Layout& layout);
+
+}  // namespace gpuform

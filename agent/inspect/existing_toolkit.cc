@@ -1,0 +1,191 @@
+#include "agent/inspect/existing_toolkit.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "agent/host/machine.h"
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+#include "common/unpack.h"
+#include "common/version.h"
+
+namespace gpuform {
+namespace {
+
+// The components whose library's file name carries the component's whole version.
+constexpr std::array kTelling = {"cudart", "nvrtc", "cublas"};
+
+// The first of `choices` that is a real folder, else the last.
+std::string RealFolder(const std::string& root, const Strings& choices) {
+  for (const std::string& choice : choices) {
+    const auto real = RealPath(root + "/" + choice);
+    if (real && IsFolder(*real))
+      return IsWithin(*real, root) && *real != root ? real->substr(root.size() + 1) : choice;
+  }
+  return choices.back();
+}
+
+class Reader {
+ public:
+  Reader(const std::string& root, const IsOurs& ours) : ours_(ours) {
+    toolkit_.root = root;
+    toolkit_.include = RealFolder(root, {Format("{}/include", kTargetFolder), "include"});
+    toolkit_.lib = RealFolder(root, {Format("{}/lib", kTargetFolder), "lib64", "lib"});
+    toolkit_.layout = IsFolder(root + "/conda-meta") ? "conda"
+                      : BaseName(Parent(root)) == "nvidia" && Mentions(root, "-packages/")
+                          ? "wheel"
+                          : "runfile";
+  }
+
+  StatusOr<ExistingToolkit> Read() {
+    for (const char* folder : {"include", "lib", "bin", "nvvm"}) {
+      const std::string place = Parent(toolkit_.Place(Format("{}/file", folder)));
+      if (!IsFolder(place)) continue;
+      RETURN_IF_ERROR(Walk(place, [&](const std::string& path, const struct stat& info) {
+        if (!S_ISDIR(info.st_mode)) Note(Format("{}/{}", folder, path), info);
+        // A conda environment's lib/ holds all of Python.
+        return std::string_view(folder) != "lib" || path == "stubs";
+      }));
+    }
+    for (auto& [name, part] : parts_) {
+      part.mutable_artifact()->set_component(name);
+      toolkit_.parts.push_back(std::move(part));
+    }
+    for (const Component& component : Components()) {
+      if (Has(component)) toolkit_.components.push_back(component.name);
+    }
+    ReadPackageRecords();
+    ReadVersionJson();
+    if (toolkit_.version.empty()) toolkit_.version = VersionFromFiles();
+    toolkit_.fingerprint = fingerprint_.Finish();
+    return std::move(toolkit_);
+  }
+
+ private:
+  void Note(const std::string& path, const struct stat& info) {
+    const std::string full = toolkit_.Place(path);
+    const bool is_link = S_ISLNK(info.st_mode);
+    fingerprint_.AddField(path + std::to_string(is_link ? StampOf(full) : Stamp(info)));
+    if (!StaysInside(path) || (is_link && (ours_(full) || !RealPath(full)))) return;
+    v1::File file;
+    file.set_path(path);
+    std::string owner;
+    if (path.starts_with("include/")) {
+      const std::string header = path.substr(8);
+      const Component* component = ComponentWithHeader(header);
+      if (is_link && component != nullptr && !IsWithin(RealPath(full).value_or(""), toolkit_.root))
+        return;
+      // Outside the table, headers that start alike belong together, as cudnn.h and cudnn_ops.h do.
+      owner =
+          component != nullptr ? component->name : header.substr(0, header.find_first_of("_./", 1));
+    } else {
+      DescribeLibrary(full, file);
+      const Component* component = ComponentWithLibrary(file.soname());
+      if (component != nullptr) {
+        libraries_.insert(LibraryStem(file.soname()));
+        const std::string version = path.substr(std::min(path.find(".so."), path.size() - 4) + 4);
+        if (Contains(kTelling, component->name) && Version::Of(version).size() > 2) {
+          toolkit_.versions[component->name] = version;
+        }
+      }
+    }
+    paths_.insert(path);
+    *parts_[owner].mutable_contents()->add_files() = std::move(file);
+  }
+
+  bool Has(const Component& component) const {
+    if (!component.marker.empty()) return paths_.contains(component.marker);
+    // The runfile keeps it apart.
+    if (component.name == "cupti" && IsFolder(toolkit_.root + "/extras/CUPTI/include")) return true;
+    const std::string& header = component.headers.front();
+    return (paths_.contains("include/" + header) || paths_.contains("include/cccl/" + header)) &&
+           std::all_of(component.libraries.begin(), component.libraries.end(),
+                       [&](const std::string& stem) { return libraries_.contains(stem); });
+  }
+
+  // conda-meta/cuda-cudart-13.0.88-BUILD.json, and nvidia_cuda_runtime-13.0.88.dist-info.
+  void ReadPackageRecords() {
+    const std::string folder =
+        toolkit_.layout == "wheel" ? Parent(Parent(toolkit_.root)) : toolkit_.root + "/conda-meta";
+    for (const std::string& name : ListFolder(folder).value_or(Strings())) {
+      for (const char* telling : kTelling) {
+        const Component& component = *FindComponent(telling);
+        for (const std::string& package :
+             {component.packages.front(), Join(Split(component.project, "-"), "_")}) {
+          if (!GlobMatches(package + "-[0-9]*", name)) continue;
+          const std::string rest = name.substr(package.size() + 1);
+          const std::string version =
+              rest.substr(0, std::min(rest.find('-'), rest.find(".dist-info")));
+          if (Version::Parse(version)) toolkit_.versions[telling] = version;
+        }
+      }
+    }
+  }
+
+  void ReadVersionJson() {
+    const auto json = nlohmann::json::parse(ReadFile(toolkit_.root + "/version.json").value_or(""),
+                                            nullptr, false);
+    const nlohmann::json::json_pointer pointer("/cuda/version");
+    if (!json.is_object() || !json.contains(pointer) || !json[pointer].is_string()) return;
+    const Version release = Version::Of(json[pointer].get<std::string>());
+    if (release.size() >= 2) toolkit_.version = release.Text(2);
+    // Old releases have a date in the third field.
+    if (release.size() == 3 && release[2] < 100) toolkit_.release = release.Text(3);
+  }
+
+  std::string VersionFromFiles() const {
+    for (const char* telling : {"cudart", "nvrtc"}) {
+      if (toolkit_.versions.contains(telling))
+        return Version::Of(toolkit_.versions.at(telling)).Text(2);
+    }
+    const std::string header = ReadFile(toolkit_.Place("include/cuda.h")).value_or("");
+    const size_t define = std::min(header.find("#define CUDA_VERSION"), header.size());
+    const Strings words = Split(header.substr(define, 60), " \t\r\n");
+    const auto number = words.size() > 2 ? ParseNumber(words[2]) : std::nullopt;
+    if (number) return Format("{}.{}", *number / 1000, *number % 1000 / 10);
+    for (const std::string& path : paths_) {
+      if (GlobMatches("lib/libnvrtc-builtins.so.*.*", path))
+        return Version::Of(path.substr(path.find(".so.") + 4)).Text(2);
+    }
+    return "";
+  }
+
+  const IsOurs& ours_;
+  ExistingToolkit toolkit_;
+  Sha256 fingerprint_;
+  std::map<std::string, stored::Tree::Part> parts_;
+  std::set<std::string> paths_;
+  std::set<std::string> libraries_;
+};
+
+}  // namespace
+
+std::string ExistingToolkit::Place(const std::string& flat_path) const {
+  if (IsWithin(flat_path, "include")) return root + "/" + include + flat_path.substr(7);
+  if (IsWithin(flat_path, "lib")) return root + "/" + lib + flat_path.substr(3);
+  return root + "/" + flat_path;
+}
+
+StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const IsOurs& ours) {
+  const auto root = RealPath(folder);
+  if (!root || !IsFolder(*root)) return NotFound("{} is not a folder", folder);
+  return Reader(*root, ours).Read();
+}
+
+Strings UnusualToolkitFolders(const Layout& layout) {
+  Strings folders;
+  for (const char* pattern :
+       {"/usr/local/cuda*", "/opt/cuda*", "/opt/nvidia/cuda*", "/opt/*conda*", "/opt/miniforge*",
+        "/opt/*/envs/*", "/opt/*/lib/python3*/site-packages/nvidia/cu[0-9]*",
+        "/opt/*/*/lib/python3*/site-packages/nvidia/cu[0-9]*",
+        "/usr/local/lib/python3*/*-packages/nvidia/cu[0-9]*"}) {
+    for (const std::string& folder : Glob(layout.root + pattern)) {
+      if (!IsWithin(RealPath(folder).value_or(layout.store), layout.store))
+        folders.push_back(folder);
+    }
+  }
+  return folders;
+}
+
+}  // namespace gpuform

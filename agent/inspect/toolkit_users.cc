@@ -1,0 +1,165 @@
+#include "agent/inspect/toolkit_users.h"
+
+#include <set>
+
+#include "agent/host/machine.h"
+#include "common/elf.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+constexpr size_t kLargestScript = 256 << 10;
+
+// The absolute paths in a line of a unit, a script or a list of variables.
+Strings PathsIn(const std::string& line) {
+  Strings paths;
+  if (Trim(line).starts_with('#') || Trim(line).starts_with(';')) return paths;
+  for (const std::string& word : Split(line, " \t\r\"'=:;,()")) {
+    // Also after systemd's prefixes and a compiler's -I or -L.
+    const size_t slash = word.find_first_not_of("-@+!IL");
+    if (slash != std::string::npos && word[slash] == '/') paths.push_back(word.substr(slash));
+  }
+  return paths;
+}
+
+class Search {
+ public:
+  Search(const Layout& layout, const std::string& version, const IsOurs& ours)
+      : layout_(layout),
+        version_(version),
+        ours_(ours),
+        path_(layout.Toolkit(version)),
+        real_(RealPath(path_).value_or(path_)) {}
+
+  StatusOr<Strings> Run() {
+    for (const char* folder : {"/usr/local", "/opt", "/srv", "/root"})
+      folders_.insert(layout_.root + folder);
+    Processes();
+    Units();
+    LoaderEntries();
+    for (const std::string& folder : folders_) RETURN_IF_ERROR(Files(folder));
+    return users_;
+  }
+
+ private:
+  bool LeadsIn(const std::string& path) const {
+    if (IsWithin(path, layout_.DefaultToolkit())) return false;
+    return IsWithin(path, path_) || IsWithin(RealPath(path).value_or(""), real_);
+  }
+
+  void Add(const std::string& user) {
+    if (!Contains(users_, user)) users_.push_back(user);
+  }
+
+  void Processes() {
+    std::set<std::string> named;
+    for (const auto& [file, process] : MappedFiles()) {
+      if (!IsWithin(file, real_)) {
+        if (Mentions(file, ".so") || Mentions(file, "/bin/")) Program(file);
+      } else if (named.insert(process).second) {
+        Add(Format("{} has loaded {}", process, file));
+      }
+    }
+  }
+
+  void Units() {
+    for (const char* folder :
+         {"/etc/systemd/system", "/run/systemd/system", "/run/systemd/transient",
+          "/usr/local/lib/systemd/system", "/lib/systemd/system"}) {
+      for (const char* pattern : {"/*.service", "/*service.d/*.conf"}) {
+        for (const std::string& unit : Glob(layout_.root + folder + pattern)) {
+          Text("the unit file " + unit, unit, true);
+        }
+      }
+    }
+  }
+
+  // With `follow`, also the scripts, programs and variable files that it names.
+  void Text(const std::string& who, const std::string& file, bool follow) {
+    const std::string text = ReadFile(file, kLargestScript).value_or("");
+    if (Contains(text, '\0')) return;
+    for (const std::string& line : Split(text, "\n")) {
+      for (const std::string& path : PathsIn(line)) {
+        if (LeadsIn(path)) Add(Format("{} names {}", who, path));
+        const std::string environment = Parent(Parent(path));
+        if (Exists(environment + "/pyvenv.cfg")) folders_.insert(environment);
+        const bool runs =
+            Trim(line).starts_with("Exec") || Trim(line).starts_with("EnvironmentFile");
+        if (!follow || !runs || IsWithin(path, "/proc") || IsWithin(path, "/dev") || LeadsIn(path))
+          continue;
+        Program(path);
+        Text(Format("{} uses {}, which", who, path), path, false);
+      }
+    }
+  }
+
+  void LoaderEntries() {
+    Strings confs = Glob(Parent(layout_.LoaderConf()) + "/*.conf");
+    confs.push_back(layout_.LoaderMainConf());
+    for (const std::string& conf : confs) {
+      if (conf != layout_.LoaderConf() && !IsNvidiasLoaderConf(conf, version_))
+        Text("the loader entry " + conf, conf, false);
+    }
+  }
+
+  void Program(const std::string& file) {
+    const auto section = ReadDynamicSection(file);
+    if (!section.ok() || IsWithin(RealPath(file).value_or(""), real_)) return;
+    for (const std::string& entry : section->search_paths) {
+      const bool relative = entry.starts_with("$ORIGIN") || entry.starts_with("${ORIGIN}");
+      const std::string folder =
+          relative ? Parent(file) + entry.substr(entry[1] == '{' ? 9 : 7) : entry;
+      if (folder.starts_with('/') && LeadsIn(folder))
+        Add(Format("{} has the RUNPATH {}", file, entry));
+    }
+  }
+
+  Status Files(const std::string& folder) {
+    if (!IsFolder(folder)) return OkStatus();
+    ASSIGN_OR_RETURN(const DiskSpace disk, SpaceAt(folder));
+    return Walk(folder, [&](const std::string& name, const struct stat& info) {
+      const std::string path = folder + "/" + name;
+      // The toolkit's own names, and what is not live.
+      if (path == path_ || path == real_ || path == layout_.store ||
+          Mentions(name, ".kept-by-gpuform-") || path == layout_.DefaultToolkit() ||
+          GlobMatches(layout_.DefaultToolkit() + "-[0-9][0-9]", path)) {
+        return false;
+      }
+      if (S_ISREG(info.st_mode) && ((info.st_mode & 0111) != 0 || Mentions(BaseName(name), ".so")))
+        Program(path);
+      if (const auto target = S_ISLNK(info.st_mode) ? ReadLink(path) : std::nullopt) {
+        if (LeadsIn(target->starts_with('/') ? *target : Parent(path) + "/" + *target) &&
+            !ours_(path)) {
+          Add(Format("{} is a link to {}", path, *target));
+        }
+      }
+      // Not into another mount, which may be a model store on the network.
+      return info.st_dev == disk.device;
+    });
+  }
+
+  const Layout& layout_;
+  const std::string& version_;
+  const IsOurs& ours_;
+  const std::string path_;
+  const std::string real_;
+  std::set<std::string> folders_;
+  Strings users_;
+};
+
+}  // namespace
+
+bool IsNvidiasLoaderConf(const std::string& path, const std::string& version) {
+  const std::string name = BaseName(path);
+  const std::string dashed = Join(Split(version, "."), "-");
+  return GlobMatches("[0-9][0-9][0-9]_cuda*.conf", name) ||
+         name == Format("cuda-{}.conf", dashed) || name == Format("gds-{}.conf", dashed);
+}
+
+StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& version,
+                                   const IsOurs& ours) {
+  return Search(layout, version, ours).Run();
+}
+
+}  // namespace gpuform

@@ -1,0 +1,19 @@
+// Finds what would break if a toolkit went away.
+#pragma once
+
+#include "agent/inspect/existing_toolkit.h"
+
+namespace gpuform {
+
+// Whether a file in ld.so.conf.d came with the toolkit X.Y or with NVIDIA's packages.
+bool IsNvidiasLoaderConf(const std::string& path, const std::string& version);
+
+// A sentence for each process, unit, loader entry, link and RUNPATH that leads into the toolkit
+// X.Y. What goes through /usr/local/cuda is left out, since it follows that link.
+//
+// Links and RUNPATHs are looked for in /usr/local, /opt, /srv and /root, in units' programs and
+// Python environments, and in whatever is running.
+StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& version,
+                                   const IsOurs& ours);
+
+}  // namespace gpuform

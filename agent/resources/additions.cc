@@ -1,0 +1,138 @@
+#include <unistd.h>
+
+#include <set>
+
+#include "agent/host/entry.h"
+#include "agent/host/machine.h"
+#include "agent/resources/existing.h"
+#include "common/components.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+// Where `path`, which is below the toolkit's root, can be read before the switch.
+std::string Readable(const ToolkitDraft& toolkit, const std::string& path) {
+  return toolkit.existing_at + path.substr(toolkit.existing->root.size());
+}
+
+// Whoever could swap one of these folders for a link would decide where root writes.
+Status CheckOnlyRootWrites(const std::string& folder) {
+  for (std::string path = folder; path != "/"; path = Parent(path)) {
+    struct stat info{};
+    if (lstat(path.c_str(), &info) != 0 || S_ISLNK(info.st_mode)) continue;
+    const bool open = (info.st_mode & S_IWOTH) != 0 && (info.st_mode & S_ISVTX) == 0;
+    if (!open && (info.st_uid == 0 || info.st_uid == geteuid())) continue;
+    return Refused("a user other than root can change {}, so gpuform adds nothing below it", path)
+        .Id("toolkit.access")
+        .Fix("Make root its only writer, or let gpuform install a toolkit of its own.");
+  }
+  return OkStatus();
+}
+
+// What the tree has and the toolkit lacks: flat path to target.
+StatusOr<std::map<std::string, std::string>> LinksToTree(const Draft& draft,
+                                                         const ToolkitDraft& toolkit) {
+  std::map<std::string, std::string> links;
+  if (toolkit.tree.folder().empty()) return links;
+  Strings paths;
+  if (toolkit.to_build) {
+    ASSIGN_OR_RETURN(const auto layout, LayoutLinks(draft, toolkit));
+    paths = KeysOf(layout);
+    for (const std::string& path : GeneratedFiles(toolkit)) paths.push_back(path);
+  }
+  for (const stored::Tree::Part& part : toolkit.tree.parts()) {
+    for (const v1::File& file : part.contents().files()) paths.push_back(file.path());
+  }
+  for (const std::string& path : paths) {
+    if (!path.starts_with("share/doc/")) links[path] = toolkit.tree.folder() + "/" + path;
+  }
+  return links;
+}
+
+}  // namespace
+
+Status AddLinks(Draft& draft, const ToolkitDraft& toolkit,
+                const std::map<std::string, std::string>& links, Goal goal) {
+  const ExistingToolkit& existing = *toolkit.existing;
+  std::set<std::string> folders;
+  for (const auto& [flat, target] : links) {
+    const std::string path = existing.Place(flat);
+    Strings needed;
+    for (std::string folder = Parent(path);
+         folder != existing.root && folders.insert(folder).second; folder = Parent(folder)) {
+      const auto claimed = [&](const Goal& other) {
+        return std::any_of(other.entries.begin(), other.entries.end(),
+                           [&](auto& one) { return one.first == folder; });
+      };
+      const bool ours = draft.Owned(folder) != nullptr || !Exists(Readable(toolkit, folder));
+      if (ours && toolkit.from_packages.empty() &&
+          std::none_of(draft.goals.begin(), draft.goals.end(), claimed)) {
+        needed.push_back(folder);
+      }
+    }
+    for (auto folder = needed.rbegin(); folder != needed.rend(); ++folder)
+      goal.entries.emplace_back(*folder, FolderEntry());
+    goal.entries.emplace_back(path, LinkEntry(target));
+  }
+  if (goal.entries.empty()) return OkStatus();
+  folders.insert(existing.root);
+  for (const std::string& folder : folders) {
+    if (draft.purpose != Draft::Purpose::kVerify) RETURN_IF_ERROR(CheckOnlyRootWrites(folder));
+  }
+  draft.goals.push_back(std::move(goal));
+  return OkStatus();
+}
+
+Status PlanAdditions(Draft& draft, const ToolkitDraft& toolkit) {
+  const ExistingToolkit& existing = *toolkit.existing;
+  if (existing.root != toolkit.path &&
+      (draft.IsOurs(toolkit.path) || RealPath(toolkit.path) != existing.root)) {
+    draft.goals.push_back({.resource = "toolkit",
+                           .what = "the link " + toolkit.path,
+                           .summary = Format("link {} to the {} toolkit at {}", toolkit.path,
+                                             existing.layout, existing.root),
+                           .check = "toolkit.link",
+                           .subject = toolkit.path,
+                           .entries = {{toolkit.path, LinkEntry(existing.root)}}});
+  }
+  ASSIGN_OR_RETURN(auto links, LinksToTree(draft, toolkit));
+  if (existing.lib != "lib64" && toolkit.lib == "lib64") links["lib64"] = existing.lib;
+  for (const stored::Tree::Part& part : existing.parts) {
+    for (const v1::File& file : part.contents().files()) {
+      if (ComponentWithLibrary(file.soname()) != nullptr && GetsLayout(toolkit)) {
+        links.emplace(Format("lib/{}.so", LibraryStem(file.soname())), file.soname());
+      }
+    }
+  }
+  // Only additions: what the toolkit has stays. A header that is a link into another toolkit is
+  // not its own, and gives way to the real one.
+  std::set<std::string> own;
+  for (const stored::Tree::Part& part : existing.parts) {
+    for (const v1::File& file : part.contents().files()) own.insert(file.path());
+  }
+  std::erase_if(links, [&](const auto& link) {
+    const std::string path = existing.Place(link.first);
+    const std::string now = Readable(toolkit, path);
+    const bool borrowed =
+        link.first.starts_with("include/") && ReadLink(now) && !own.contains(link.first);
+    const bool dangling = ReadLink(now) && !RealPath(now);
+    return Exists(now) && !borrowed && !dangling && !draft.IsOurs(path);
+  });
+
+  Strings added;
+  for (const stored::Tree::Part& part : toolkit.tree.parts()) {
+    if (part.has_artifact())
+      added.push_back(part.artifact().component() + " " + part.artifact().version());
+  }
+  const std::string what = added.empty() ? "the links and stub that linkers expect" : Join(added);
+  return AddLinks(
+      draft, toolkit, links,
+      {.resource = "toolkit",
+       .what = Format("what was added to {}: {}", existing.root, what),
+       .summary = Format("add to the {} toolkit at {}: {}", existing.layout, existing.root, what),
+       .check = "toolkit.link",
+       .subject = toolkit.Name()});
+}
+
+}  // namespace gpuform

@@ -1,0 +1,34 @@
+#include "agent/resources/packages.h"
+
+#include "tests/support.h"
+
+namespace gpuform {
+namespace {
+
+TEST(Packages, NamesFollowTheReleasesSplit) {
+  const auto names = [](const char* component, const char* version) {
+    return Join(PackagesOf({}, *FindComponent(component), version), " ");
+  };
+  EXPECT_EQ(names("curand", "13.0"), "libcurand-13-0 libcurand-dev-13-0");
+  EXPECT_EQ(names("nvvm", "12.8"), "cuda-nvcc-12-8");
+  EXPECT_EQ(names("nvvm", "13.0"), "libnvvm-13-0");
+  EXPECT_EQ(names("cccl", "13.2"), "cuda-cccl-13-2");
+  EXPECT_EQ(names("cccl", "13.3"), "cccl-13-3");
+}
+
+TEST(Packages, EveryRpmNameIsOneThatNvidiaPublishes) {
+  const std::string sample = SamplePath("apt/rpm-names.13.0.0.amzn2023.txt");
+  if (sample.empty()) GTEST_SKIP() << "the list of NVIDIA's rpms is absent; see GPUFORM_TEST_DATA";
+  const std::string published = "\n" + Must(ReadFile(sample));
+  const Draft draft = {.package_manager = Dnf()};
+  for (const Component& component : Components()) {
+    if (component.name == "tileiras") continue;  // It came after 13.0.
+    for (const std::string& name : PackagesOf(draft, component, "13.0")) {
+      EXPECT_TRUE(Mentions(published, "\n" + name + "-")) << name;
+      EXPECT_FALSE(IsDriverPackage(name)) << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gpuform
