@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from lab.nodes import BIN, check, finding, run, summaries
+from lab.nodes import check, finding, summaries
 
 SAMPLE = (Path(__file__).parent / "sample.cu").read_text()
 
@@ -228,15 +228,41 @@ def test_each_kind_of_drift_is_named_and_mended(gpuform, node, toolkit):
     assert gpuform.host("status")["state"] == "verified", "a touched file is still the same file"
 
 
+def test_files_added_by_hand_follow_the_toolkit_or_are_named(gpuform, node, toolkit):
+    old, new = (
+        {"toolkits": [toolkit(one)], "default_toolkit": "13.0"} for one in ["13.0.1", "13.0.2"]
+    )
+    gpuform.apply(old)
+    gpuform.apply(new)
+    node.sh("mkdir -m 700 /usr/local/cuda/private; touch /usr/local/cuda/private/notes")
+    assert gpuform.host("status")["state"] == "verified"
+    gpuform("rollback", "node1", "--yes")
+    assert node.sh("stat -c %a /usr/local/cuda/private; ls /usr/local/cuda/private") == "700\nnotes"
+
+    # As tar leaves it when an archive has a lib64 of its own.
+    node.sh("cd /usr/local/cuda; rm lib64; mkdir lib64; touch lib64/libcudnn_static.a")
+    gpuform.apply(old)
+    assert node.has("/usr/local/cuda/lib64/libcudnn_static.a")
+
+    node.sh("cd /usr/local/cuda/lib64; cp libcudart.so.13 libcudart.so.13.9.9; ldconfig")
+    assert "libcudart.so.13.9.9" in finding(gpuform.apply(old), "toolkit.extras")["summary"]
+
+    node.sh("chmod 700 /opt/gpuform")
+    assert "chmod" in finding(gpuform.host("status", expect=1), "toolkit.access")["fix"]
+
+
+def test_a_loader_change_that_cannot_work_is_refused_by_the_plan(gpuform, node, toolkit):
+    stack = {"toolkits": [toolkit("12.8")], "libraries": ["libcudart.so.12"]}
+    gpuform.apply(stack)
+    finding(
+        gpuform.host("plan", gpuform.playbook(stack | {"toolkits": []}), expect=1), "loader.missing"
+    )
+    node.sh(": > /etc/ld.so.conf")
+    assert "include" in finding(gpuform.apply(stack, expect=1), "loader.unreachable")["fix"]
+
+
 def test_local_needs_no_daemon_inventory_or_certificates(node, server):
-    node.sh("systemctl disable --now gpuform-agent; rm -r /etc/gpuform")
-    libraries = [
-        word for word in run("ldd", BIN / "gpuform").stdout.split() if word.startswith("/")
-    ]
-    for library in libraries:
-        if not node.loader_gives(Path(library).name):
-            node.write(f"/srv/lib/{Path(library).name}", Path(library).read_bytes())
-    node.write("/usr/local/bin/gpuform", (BIN / "gpuform").read_bytes(), 0o755)
+    node.install_controller()
     for path in [
         *server.folder.glob("*13.0.1.json"),
         *server.folder.glob("cuda_cudart/*/*13.0.88*"),

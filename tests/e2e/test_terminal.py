@@ -1,6 +1,7 @@
 """What people and scripts see."""
 
 import contextlib
+import json
 import os
 import pty
 import subprocess
@@ -59,6 +60,23 @@ def test_bad_usage_exits_with_2(gpuform, arguments, words):
     assert answer["schema"] == 1 and words in answer["error"] + answer["fix"]
     plain = gpuform(*arguments, expect=2)
     assert plain.stdout == "" and words in plain.stderr
+
+
+def test_explain_shows_the_stack_that_each_host_of_an_ansible_inventory_gets(gpuform, server):
+    gpuform.write("hosts", "[old]\na.example.com cuda=12.8\n[new]\nb.example.com\n")
+    toolkit = {"version": "${cuda}", "mirror": server.url, "components": "cudart"}
+    gpuform.write(
+        "p.yaml", json.dumps({"vars": {"cuda": "13.0"}, "stack": {"toolkits": [toolkit]}})
+    )
+    for host, release in [("a.example.com", "12.8.1"), ("b.example.com", "13.0.2")]:
+        stack = gpuform.json("plan", "p.yaml", "-i", "hosts", "--explain", host)["stack"]
+        assert stack["toolkits"][0]["version"] == release
+
+    # Another inventory's pins are kept, and a broken inventory is never passed over.
+    gpuform("lock", "p.yaml", "-i", "hosts")
+    assert not gpuform.json("lock", "p.yaml")["changed"]
+    gpuform.write("inventory.yaml", "hosts: {a: {adress: b}}")
+    assert "adress" in gpuform.json("lock", "p.yaml", expect=2)["error"]
 
 
 def test_init_replaces_nothing(gpuform):

@@ -121,13 +121,101 @@ def test_a_plan_for_a_host_that_has_changed_since_is_refused(gpuform, node, old)
     assert node.stack() == before
 
 
-def test_a_change_outlives_its_controller(gpuform, node, old):
-    controller = start_and_stall(gpuform, node, old)
-    controller.kill()
-    controller.communicate()
+def abandon(gpuform, node, *command):
+    """Kills a controller in the middle of its change, and repeats its command."""
+    node.sh("rm -rf /run/stalled /run/released")
+    node.stall("ldconfig")
+    first = gpuform.start(*command, "--yes")
+    node.wait_for_stall()
+    first.kill()
+    first.communicate()
+    wait_until(lambda: node.has("/var/lib/gpuform/change.unattended"))
+    second = gpuform.start(*command, "--yes", "--json")
+    assert "attaching, since the node is being changed by root@" in second.stderr.readline()
+    while "switching" not in second.stderr.readline():
+        assert second.poll() is None
     node.release()
-    wait_until(lambda: gpuform.host("status", expect=None)["state"] != "pending")
-    assert gpuform.host("status")["generation"] == 1
+    return report_of(second)
+
+
+def test_a_change_outlives_its_controller_and_the_next_command_attaches(gpuform, node, old, new):
+    gpuform.apply(old)
+    report = abandon(gpuform, node, "apply", gpuform.playbook(new))
+    assert (report["generation"], report["state"]) == (2, "verified")
+    assert abandon(gpuform, node, "rollback", "node1")["generation"] == 1
+
+
+@pytest.mark.parametrize("then", ["boot", "apply"])
+def test_a_crash_is_undone_on_a_node_with_no_daemon(node, redist, then):
+    node.install_controller()
+    node.sh("mkdir /srv/mirror")
+    node.copy_in(redist / "cuda_cudart", "/srv/mirror/cuda_cudart")
+    for version in ["12.8.1", "13.0.1"]:
+        node.copy_in(redist / f"redistrib_{version}.json", f"/srv/mirror/redistrib_{version}.json")
+        stack = {
+            "toolkits": {"version": version, "mirror": "mirror", "components": "cudart"},
+            "default_toolkit": version,
+        }
+        node.write(f"/srv/{version}.yaml", json.dumps({"name": "test", "stack": stack}))
+    local = "LD_LIBRARY_PATH=/srv/lib gpuform"
+    node.sh(f"{local} apply /srv/12.8.1.yaml --local --yes")
+    node.write(
+        "/etc/systemd/system/model.service",
+        "[Service]\nType=oneshot\nExecStart=sh -c 'readlink /usr/local/cuda > /run/saw'\n"
+        "[Install]\nWantedBy=multi-user.target\n",
+    )
+    node.sh("systemctl enable model")
+    before = node.stack()
+
+    node.stall("ldconfig")
+    node.sh(f"systemd-run --unit change sh -c '{local} apply /srv/13.0.1.yaml --local --yes'")
+    node.wait_for_stall()
+    node.sh("rm /usr/local/sbin/ldconfig; systemctl kill --signal KILL change")
+    wait_until(lambda: node.sh("pgrep gpuform || true") == "")
+    half = node.stack()
+    for command in ["status", "plan /srv/13.0.1.yaml"]:
+        assert "was interrupted" in node.sh(f"{local} {command} --local", expect=1)
+    assert node.stack() == half != before
+
+    if then == "boot":
+        node.cut_power()
+        node.boot()
+        assert node.sh("cat /run/saw") == "/usr/local/cuda-12.8"
+    else:
+        assert "unchanged" in node.sh(f"{local} apply /srv/12.8.1.yaml --local")
+    assert node.stack() == before and node.sh("find /etc/systemd -name 'gpuform-recover*'") == ""
+
+
+def test_gc_keeps_what_is_stated_and_what_is_mapped(gpuform, node, toolkit):
+    for version in ["12.8.1", "13.0.1", "13.0.2"]:
+        gpuform.apply({"toolkits": [toolkit(version)], "default_toolkit": version})
+        if version == "12.8.1":
+            node.sh("systemd-run --unit old -E LD_PRELOAD=libcudart.so.12 sleep 600")
+    assert gpuform.host("gc")["outcome"] == "unchanged"
+    assert (
+        gpuform.host("rollback", "node1", "--to", "1", "--yes")["toolkits"][0]["release"]
+        == "12.8.1"
+    )
+    assert gpuform.host("rollback", "node1", "--to", "3", "--yes")["generation"] == 3
+
+    assert (
+        "(sleep) has loaded"
+        in finding(gpuform.host("gc", "--keep", "1", "--yes"), "gc.in_use")["summary"]
+    )
+    listed = gpuform.host("generations")["generations"]
+    assert [(one["number"], one["active"]) for one in listed] == [(2, False), (3, True)]
+    assert (
+        "one of 0, 2, 3"
+        in finding(gpuform.host("rollback", "all", "--to", "1", expect=1), "rollback.none")["fix"]
+    )
+
+    node.sh("systemctl stop old")
+    assert gpuform.host("gc", "--keep", "0", "--yes")["state"] == "verified"
+    assert (
+        node.sh("ls -A /opt/gpuform/trees; ls -A /var/lib/gpuform/blobs | wc -l")
+        == "cuda-13.0-3\n1"
+    )
+    assert gpuform.host("rollback", "node1", "--to", "0", "--yes")["state"] == "unmanaged"
 
 
 def test_a_node_that_loses_power_in_the_switch_boots_into_the_old_state(gpuform, node, old, new):

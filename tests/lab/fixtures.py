@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import inspect
 import json
 import os
 import shutil
@@ -10,12 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from lab import mirror as mirror_module
 from lab.mirror import build_redist
 from lab.nodes import BIN, DEV_CACHE, TOP, Controller, Node, lab, run
+from lab.packages import build_apt_repository, build_runfile_tree
 from lab.server import Server
 
 DOWNLOADS = DEV_CACHE / "downloads"
+HUB = "10.77.0.1"
 CLONE_NEWNET = 0x40000000
 MACHINE_NETWORK = os.open("/proc/self/ns/net", os.O_RDONLY)
 WHEELS = {
@@ -78,17 +80,54 @@ def wheels(tmp_path_factory):
     return found
 
 
-@pytest.fixture(scope="session")
-def redist(wheels):
-    """A folder in the layout of NVIDIA's server. It is cached, and must not be changed."""
-    recipe = Path(mirror_module.__file__).read_bytes() + repr(wheels).encode()
-    folder = DEV_CACHE / f"redist-{hashlib.sha256(recipe).hexdigest()[:12]}"
+def cached(name, build, *inputs):
+    """A folder that `build` fills, kept until its module or its inputs change. Do not change it."""
+    recipe = Path(inspect.getfile(build)).read_bytes() + repr(inputs).encode()
+    folder = DEV_CACHE / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
     if not (folder / ".complete").exists():
-        for stale in DEV_CACHE.glob("redist-*"):
+        for stale in DEV_CACHE.glob(f"{name}-*"):
             shutil.rmtree(stale)
-        build_redist(folder, wheels)
+        build(folder, *inputs)
         (folder / ".complete").touch()
     return folder
+
+
+@pytest.fixture(scope="session")
+def redist(wheels):
+    """A folder in the layout of NVIDIA's server."""
+    return cached("redist", build_redist, wheels)
+
+
+@pytest.fixture
+def apt(redist):
+    """Gives a node an apt repository in NVIDIA's image, and installs packages from it."""
+    folder = cached("debs", build_apt_repository, redist)
+    stanzas = json.loads((folder / "stanzas.json").read_text())
+    with Server(folder, address=HUB) as repository:
+
+        def offer(node, *install, without=()):
+            offered = [stanza for name, stanza in stanzas.items() if name not in without]
+            repository.pages["/Packages"] = "\n".join(offered).encode()
+            node.write("/etc/apt/sources.list", f"deb [trusted=yes] {repository.url} ./\n")
+            node.sh(f"apt-get update && apt-get install --yes {' '.join(install)}")
+
+        yield offer
+
+
+@pytest.fixture
+def runfile(redist, tmp_path):
+    """Installs a toolkit on a node as NVIDIA's runfile would."""
+
+    def install(node, release, *keys):
+        version = release.rpartition(".")[0]
+        root = f"/usr/local/cuda-{version}"
+        build_runfile_tree(tmp_path / "runfile", redist, release, keys)
+        node.copy_in(tmp_path / "runfile", root)
+        shutil.rmtree(tmp_path / "runfile")
+        node.write(f"/etc/ld.so.conf.d/cuda-{version.replace('.', '-')}.conf", f"{root}/lib64\n")
+        node.sh(f"ln -sfn {root}/ /usr/local/cuda; ldconfig")
+
+    return install
 
 
 @pytest.fixture

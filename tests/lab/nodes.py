@@ -74,6 +74,43 @@ class Node:
         status = self.sh("cat /proc/$(systemctl show -P MainPID gpuform-agent)/status")
         return next(int(line.split()[1]) for line in status.splitlines() if line.startswith(field))
 
+    def copy_in(self, source, path):
+        run("cp", "-aT", source, lab("root", self.number).stdout.strip() + path)
+
+    def packages(self):
+        return self.sh(
+            "dpkg-query -W -f '${db:Status-Abbrev}${Package}\\n' | sed -n 's/^ii //p'"
+        ).split()
+
+    def simulate_gpus(self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0):
+        """The GPUs are the one thing in the lab that is not real: NVML, /proc and sysfs."""
+        macros = f"""-DDRIVER='"{driver}"' -DCOUNT={count} -DINIT_ERROR={nvml_error}"""
+        self.sh(
+            f"cc -shared -fPIC -xc - {macros} -DMAJOR={capability[0]} -DMINOR={capability[1]}"
+            " -Wl,-soname,libnvidia-ml.so.1 -o /usr/lib/libnvidia-ml.so.1; ldconfig",
+            input=(TOP / "tests/lab/nvml.c").read_text(),
+        )
+        self.sh(f"""
+            mount -t tmpfs -o mode=755 tmpfs /proc/driver
+            mount -t tmpfs -o mode=755 tmpfs /sys/bus
+            for n in $(seq {count}); do
+              gpu=/proc/driver/nvidia/gpus/0000:0$n:00.0 pci=/sys/bus/pci/devices/0000:0$n:00.0
+              mkdir -p $gpu $pci
+              printf 'Model: \\t\\t NVIDIA RTX PRO 6000 Blackwell Server Edition\\n' > $gpu/information
+              echo 0x10de > $pci/vendor; echo 0x2bb5 > $pci/device; echo 0x030200 > $pci/class
+            done
+            echo 'NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {driver}  Release Build' \\
+              > /proc/driver/nvidia/version""")
+
+    def install_controller(self):
+        """For --local. It brings the libraries of this machine that the node lacks."""
+        listed = run("ldd", BIN / "gpuform").stdout.split()
+        for library in [Path(word) for word in listed if word.startswith("/")]:
+            if not self.loader_gives(library.name):
+                self.write(f"/srv/lib/{library.name}", library.read_bytes())
+        self.write("/usr/local/bin/gpuform", (BIN / "gpuform").read_bytes(), 0o755)
+        self.sh("systemctl disable --now gpuform-agent; rm -r /etc/gpuform")
+
     def stall(self, program):
         """The next run of a system program does its work and then waits for `release`."""
         self.write(

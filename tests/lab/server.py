@@ -1,4 +1,4 @@
-"""A mirror or index on loopback, which can misbehave."""
+"""A mirror, index or repository in the lab's network, which can misbehave."""
 
 import http.server
 import re
@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 
 class Server(http.server.ThreadingHTTPServer):
-    """Serves a folder on loopback. It also answers as a proxy, from the same folder."""
+    """Serves a folder. It also answers as a proxy, from the same folder."""
 
-    def __init__(self, folder, certificate=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, folder, certificate=None, address="127.0.0.1"):
+        super().__init__((address, 0), Handler)
         self.folder = folder
         self.requests = []
         # Paths to bytes that replace the folder's.
@@ -21,7 +21,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.ranges = True
         self.errors_left = 0
         self.authorization = None
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://{address}:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
@@ -38,7 +38,7 @@ class Server(http.server.ThreadingHTTPServer):
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        server, path = self.server, urlsplit(self.path).path
+        server, path = self.server, urlsplit(self.path).path.replace("/./", "/")
         asked = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
         start = int(asked[1]) if asked and server.ranges else 0
         server.requests.append((self.path, start))

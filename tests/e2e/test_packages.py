@@ -1,0 +1,148 @@
+"""The real apt and dnf, on repositories of NVIDIA's binaries under NVIDIA's names."""
+
+import json
+
+from lab.fixtures import HUB, cached
+from lab.nodes import check, finding, summaries, wait_until
+from lab.packages import build_rpm_repository
+from lab.server import Server
+
+
+def from_apt(version, *components):
+    return {"version": version, "source": "apt", "components": components}
+
+
+def test_apt_installs_components_and_the_default_does_not_move(gpuform, node, apt):
+    apt(node, "cuda-cudart-dev-12-8")
+    stack = {
+        "toolkits": [from_apt("13.0", "cudart")],
+        "packages": ["libnuma1"],
+        "libraries": ["libcudart.so.13"],
+    }
+    before = node.every_inode()
+    assert "cuda-cudart-dev-13-0 13.0.88-1" in summaries(
+        gpuform.host("plan", gpuform.playbook(stack))
+    )
+    assert node.every_inode() == before
+
+    assert check(gpuform.apply(stack), "packages.installed")["result"] == "pass"
+    assert node.sh("realpath /usr/local/cuda") == "/usr/local/cuda-12.8"
+    gpuform.apply(stack | {"default_toolkit": "13.0"})
+    assert node.sh("readlink /usr/local/cuda /etc/alternatives/cuda").split() == [
+        "/etc/alternatives/cuda",
+        "/usr/local/cuda-13.0",
+    ]
+    gpuform("rollback", "node1", "--yes")
+    assert node.sh("realpath /usr/local/cuda") == "/usr/local/cuda-12.8"
+
+    node.sh("rm /usr/local/cuda-13.0/include/cuda_runtime.h; dpkg --remove libnuma1")
+    drifted = gpuform.host("status", expect=1)
+    assert (
+        finding(drifted, "drift.packages")
+        and finding(drifted, "drift.toolkit")["cause"] == "it lacks cudart"
+    )
+    assert "reinstall cuda-cudart-dev-13-0" in summaries(gpuform.apply(stack))
+
+
+def test_a_plain_default_link_does_not_move_either(gpuform, node, apt, runfile):
+    runfile(node, "12.8.1", "cuda_cudart")
+    apt(node)
+    gpuform.apply({"toolkits": [from_apt("13.0", "cudart")]})
+    assert node.sh("realpath /usr/local/cuda") == "/usr/local/cuda-12.8"
+
+
+def test_auto_bridges_what_the_repository_lacks_and_says_why(gpuform, node, apt):
+    apt(node, "libcurand-dev-12-8", without=["libcurand-dev-13-0"])
+    need = {"toolkit": "13.0", "need": ["curand.h"]}
+    stack = {"toolkits": [from_apt("12.8", "curand"), from_apt("13.0", "nvcc")], "headers": [need]}
+    refused = gpuform.apply(stack | {"headers": [need | {"via": "install"}]}, expect=1)
+    assert "have no libcurand-dev-13-0" in finding(refused, "packages.missing")["summary"]
+    assert "since the node's repositories have no libcurand-dev-13-0" in summaries(
+        gpuform.apply(stack)
+    )
+
+    apt(node)
+    assert gpuform.apply(stack)["bridges"] == []
+    assert (
+        node.sh("dpkg --verify libcurand-dev-12-8; find /usr/local/cuda-13.0/include/ -type l")
+        == ""
+    )
+
+
+def test_an_order_that_touches_the_driver_or_removes_anything_is_refused(gpuform, node, apt):
+    apt(node, "libnuma1", "trainer")
+    before = node.every_inode()
+    for stack, expected, words in [
+        ({"packages": ["cuda-13-0"]}, "packages.driver", "nvidia-open"),
+        ({"packages": ["rival"]}, "packages.removal", "would remove libnuma1"),
+        ({"packages": ["libnuma."]}, "packages.missing", "no libnuma."),
+        (
+            {"toolkits": [{"version": "12.8", "state": "absent"}]},
+            "toolkit.in_use",
+            "no other default",
+        ),
+    ]:
+        assert words in finding(gpuform.apply(stack, expect=1), expected)["summary"]
+    stack = {
+        "toolkits": [{"version": "12.8", "state": "absent"}, from_apt("13.0", "cudart")],
+        "default_toolkit": "13.0",
+    }
+    assert (
+        "would remove trainer"
+        in finding(gpuform.apply(stack, expect=1), "packages.removal")["summary"]
+    )
+    assert node.every_inode() == before
+
+
+def test_packages_are_listed_as_left_behind_after_an_undo(gpuform, node, apt):
+    apt(node)
+    report = gpuform.apply({"packages": ["libnuma1"], "libraries": ["libnuma.so.1"]}, expect=1)
+    assert (
+        report["outcome"] == "rolled_back"
+        and "libnuma1" in finding(report, "packages.left")["summary"]
+    )
+
+
+def test_a_held_lock_is_waited_for_with_a_deadline(gpuform, node, apt):
+    apt(node)
+    hold = "import fcntl, time; f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(f, fcntl.LOCK_EX)"
+    node.write("/srv/hold.py", f"{hold}; open('/run/held', 'w'); time.sleep(600)")
+    node.sh("systemd-run --unit holder python3 /srv/hold.py")
+    wait_until(lambda: node.has("/run/held"))
+    stack = {"packages": ["libnuma1"]}
+    assert (
+        "(python3) still holds"
+        in finding(gpuform.apply(stack, "--package-wait", "1", expect=1), "packages.lock")[
+            "summary"
+        ]
+    )
+
+    waiting = gpuform.start("apply", "play.yaml", "--yes", "--json")
+    assert "waiting for process" in waiting.stderr.readline()
+    node.sh("systemctl stop holder")
+    assert json.loads(waiting.communicate()[0])["hosts"][0]["state"] == "verified"
+
+
+def test_dnf_completes_and_retires_a_toolkit_that_rpm_owns(gpuform, node, redist, toolkit):
+    with Server(cached("rpms", build_rpm_repository, redist) / "RPMS", address=HUB) as repository:
+        node.write(
+            "/etc/yum.repos.d/cuda.repo",
+            f"[cuda]\nname=cuda\nbaseurl={repository.url}\ngpgcheck=0\n",
+        )
+        node.write("/etc/dnf/vars/releasever", "9\n")
+        # Debian keeps rpm's database in the caller's home.
+        node.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
+        node.sh("rm /usr/bin/apt-get; dnf install --assumeyes cuda-cudart-13-0")
+
+        finding(gpuform.apply({"packages": ["cuda-13-0"]}, expect=1), "packages.driver")
+        stack = {"toolkits": [toolkit("13.0.1")], "packages": ["numactl-libs"]}
+        report = gpuform.apply(stack)
+        assert report["toolkits"][0][
+            "layout"
+        ] == "rpm" and "cuda-cudart-devel-13-0 13.0.88-1" in summaries(report)
+        assert gpuform.apply(stack)["outcome"] == "unchanged"
+
+        gpuform.apply({"toolkits": [{"version": "13.0", "state": "absent"}]})
+        assert node.sh("rpm -qa --qf '%{NAME} '") == "numactl-libs" and not node.has(
+            "/usr/local/cuda-13.0"
+        )
