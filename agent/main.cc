@@ -51,7 +51,7 @@ int Main(int argc, char** argv) {
   if (*serve || *recover) StartLogging();
   const Engine engine{Layout()};
   if (*recover) {
-    const v1::Report report = engine.Recover("gpuform-agent recover");
+    const v1::Report report = engine.Recover("gpuform-agent recover", true);
     for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
     if (report.findings().empty()) DisarmBootRecovery(engine.layout());
     return report.findings().empty() ? 0 : 1;

@@ -172,8 +172,8 @@ bool IsDriverPart(std::string_view name) {
 }
 
 bool IsDriverPackage(const std::string& name) {
-  for (const char* pattern :
-       {"nvidia-container*", "libnvidia-container*", "nvidia-cuda-*", "nvidia-docker*"}) {
+  for (const char* pattern : {"nvidia-container*", "libnvidia-container*", "nvidia-cuda-*",
+                              "nvidia-docker*", "nvidia-gds-[0-9]*"}) {
     if (GlobMatches(pattern, name)) return false;
   }
   for (const char* pattern :

@@ -14,21 +14,18 @@ constexpr time_t kAbandonedSeconds = 3600;
 
 class Planner {
  public:
-  // Adds one change for those of `paths` that nothing maps.
+  // Adds one change for those of `paths` that nothing uses.
   void Delete(const std::string& what, const Strings& paths) {
     v1::Change change;
     uint64_t bytes = 0;
     for (const std::string& path : paths) {
-      const std::string folder = RealPath(path).value_or(path) + "/";
-      const auto file = mapped_.lower_bound(folder);
-      if (file != mapped_.end() && file->first.starts_with(folder)) {
+      if (const std::string reason = InUse(RealPath(path).value_or(path)); !reason.empty()) {
         v1::Finding& kept = *collection_.report.add_findings();
         kept.set_id("gc.in_use");
         kept.set_severity(v1::Finding::INFO);
         kept.set_subject(path);
-        kept.set_summary(Printable(
-            Format("{} is kept, since {} has loaded {}", path, file->second, file->first)));
-        kept.set_fix("Run gc again once that process has ended.");
+        kept.set_summary(Printable(Format("{} is kept, since {}", path, reason)));
+        kept.set_fix("Run gc again once that has ended.");
         continue;
       }
       bytes += DiskUsage(path);
@@ -44,6 +41,15 @@ class Planner {
   Collection& collection() { return collection_; }
 
  private:
+  // Empty if nothing uses it.
+  std::string InUse(const std::string& folder) const {
+    const auto file = mapped_.lower_bound(folder + "/");
+    if (file != mapped_.end() && IsWithin(file->first, folder))
+      return Format("{} has loaded {}", file->second, file->first);
+    const Strings mounts = MountsWithin(folder);
+    return mounts.empty() ? "" : "something is mounted on " + mounts.front();
+  }
+
   const std::map<std::string, std::string> mapped_ = MappedFiles();
   Collection collection_;
 };

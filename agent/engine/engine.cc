@@ -24,7 +24,7 @@ Error Interrupted(const stored::Journal& journal) {
   return Refused("a change by {}, begun at {}, was interrupted", journal.actor(),
                  journal.started_at())
       .Id("change.interrupted")
-      .Fix("The next apply or rollback undoes it first, and so does the next boot.");
+      .Fix("Run apply or rollback: either undoes it first.");
 }
 
 // Runs `body`, which loads `records`, and turns its error into a report.
@@ -211,13 +211,13 @@ v1::Report Engine::Generations() const {
   });
 }
 
-v1::Report Engine::Recover(const std::string& actor) const {
+v1::Report Engine::Recover(const std::string& actor, bool at_boot) const {
   return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
     v1::Report report;
     report.set_state(v1::Report::PENDING);
     report.set_outcome(v1::Report::UNCHANGED);
     ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-    if (!records.journal) return report;
+    if (!records.journal || (at_boot && records.journal->runs_packages())) return report;
     ASSIGN_OR_RETURN(
         const NodeLock lock,
         NodeLock::Acquire(layout_.LockFile(), actor + ", undoing an interrupted change"));

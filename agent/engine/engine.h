@@ -22,7 +22,9 @@ class Engine {
   v1::Report Attach(const Caller& caller) const { return ChangeLog::Follow(layout_, caller); }
   v1::Report Generations() const;
   // The outcome is UNCHANGED, and nothing is written, if no change was interrupted.
-  v1::Report Recover(const std::string& actor) const;
+  // At boot an interrupted package manager is left for the next changing command: its scripts may
+  // wait for services that wait for this.
+  v1::Report Recover(const std::string& actor, bool at_boot) const;
   // Writes only the evidence that it gathers.
   v1::Report Check(bool anew) const;
 

@@ -74,6 +74,12 @@ Status CompareGoal(Draft& draft, Goal& goal,
     *next.mutable_entry() = wanted;
     *next.mutable_original() =
         was == owned.end() || !goal.retires.empty() ? now : was->second->original();
+    // gpuform's own link became this alternative when a toolkit's packages were installed.
+    if (const auto link = owned.find(wanted.alternative().link());
+        link != owned.end() && was == owned.end()) {
+      next.mutable_original()->mutable_alternative()->set_target(link->second->original().link());
+      next.mutable_original()->mutable_alternative()->set_manual(false);
+    }
     // After a lost state file, gpuform's own work is not what it found.
     if (IsWithin(next.original().link(), draft.layout.Trees()) ||
         (wanted.has_file() && SameEntry(next.original(), wanted))) {
@@ -91,7 +97,11 @@ Status CompareGoal(Draft& draft, Goal& goal,
 // Taking `state: absent` out of a playbook does not bring a toolkit back. Asking for it does, and
 // so does a rollback to before it was retired.
 bool StaysRetired(const Draft& draft, const stored::Owned& owned) {
-  if (owned.retired().empty() || draft.Toolkit(owned.retired()) != nullptr) return false;
+  if (owned.retired().empty()) return false;
+  if (const ToolkitDraft* wanted = draft.Toolkit(owned.retired())) {
+    // What was set aside may be only what its packages left behind.
+    return !owned.original().has_link() && !Mentions(wanted->existing_at, ".kept-by-gpuform-");
+  }
   return draft.purpose != Draft::Purpose::kRollBack ||
          Contains(draft.stack.retired(), owned.retired()) ||
          draft.next_node.generation() >= owned.retired_in();

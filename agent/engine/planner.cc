@@ -138,7 +138,7 @@ StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const 
     if (!request.has_rollback()) return proposal;
     return Refused("that generation's toolkits can no longer be completed from what the node has")
         .Id("artifact.missing")
-        .Fix("Apply its playbook again.");
+        .Fix("Apply its playbook again, with `source: apt` for a toolkit that was packaged.");
   }
 
   RETURN_IF_ERROR(PlanResources(draft));

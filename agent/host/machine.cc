@@ -75,12 +75,26 @@ std::map<std::string, std::string> MappedFiles() {
   for (const std::string& process : Glob("/proc/[0-9]*")) {
     const std::string who = Format("process {} ({})", BaseName(process),
                                    Trim(ReadFile(process + "/comm").value_or("")));
+    const bool contained = ReadLink(process + "/ns/mnt") != ReadLink("/proc/self/ns/mnt");
     for (const std::string& line : Split(ReadFile(process + "/maps").value_or(""), "\n")) {
-      if (const size_t path = line.find(" /"); path != std::string::npos)
-        files.emplace(line.substr(path + 1), who);
+      const size_t start = line.find(" /");
+      if (start == std::string::npos) continue;
+      const std::string path = line.substr(start + 1);
+      if (files.contains(path)) continue;
+      const uint64_t theirs = contained ? StampOf(process + "/root" + path) : 0;
+      if (theirs == 0 || theirs == StampOf(path)) files.emplace(path, who);
     }
   }
   return files;
+}
+
+Strings MountsWithin(const std::string& folder) {
+  Strings mounts;
+  for (const std::string& line : Split(ReadFile("/proc/self/mountinfo").value_or(""), "\n")) {
+    const Strings fields = Split(line, " ");
+    if (fields.size() > 4 && IsWithin(fields[4], folder)) mounts.push_back(fields[4]);
+  }
+  return mounts;
 }
 
 StatusOr<DiskSpace> SpaceAt(const std::string& path) {

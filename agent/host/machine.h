@@ -9,6 +9,7 @@
 #include <string>
 
 #include "common/status.h"
+#include "common/text.h"
 
 namespace gpuform {
 
@@ -35,7 +36,10 @@ Status Walk(const std::string& root, const Visitor& visit);
 uint64_t DiskUsage(const std::string& path);
 
 // Each file that a running process maps, with one such process in words.
+// A container's own file of the same name does not count.
 std::map<std::string, std::string> MappedFiles();
+// Mount points at or below `folder`, bind mounts included.
+Strings MountsWithin(const std::string& folder);
 
 struct DiskSpace {
   uint64_t device = 0;

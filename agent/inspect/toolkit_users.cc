@@ -35,6 +35,7 @@ class Search {
   StatusOr<Strings> Run() {
     for (const char* folder : {"/usr/local", "/opt", "/srv", "/root"})
       folders_.insert(layout_.root + folder);
+    for (const std::string& mount : MountsWithin(real_)) Add(mount + " is a mount point");
     Processes();
     Units();
     LoaderEntries();

@@ -24,6 +24,16 @@ Strings Lacking(const ToolkitDraft& toolkit, const Names& names) {
   return lacking;
 }
 
+// Runtime packages have libraries and no headers, and so no whole component.
+bool HasAnyPart(const ExistingToolkit& found) {
+  for (const stored::Tree::Part& part : found.parts) {
+    for (const v1::File& file : part.contents().files()) {
+      if (ComponentWithLibrary(file.soname()) != nullptr) return true;
+    }
+  }
+  return !found.components.empty();
+}
+
 Strings Candidates(const Draft& draft, const ToolkitDraft& toolkit) {
   if (!toolkit.spec.path().empty()) return {toolkit.spec.path()};
   Strings folders = {toolkit.path};
@@ -43,7 +53,12 @@ Status TryFolder(Draft& draft, ToolkitDraft& toolkit, const std::string& folder)
   ASSIGN_OR_RETURN(ExistingToolkit found, ReadExistingToolkit(folder, [&](const auto& path) {
                      return draft.IsOurs(path);
                    }));
-  if (found.components.empty()) return OkStatus();
+  if (folder == toolkit.path && !ReadLink(folder)) {
+    ASSIGN_OR_RETURN(const Strings packages,
+                     InstalledToolkitPackages(draft, toolkit.spec.version()));
+    if (!packages.empty()) found.layout = draft.package_manager->name() == "apt" ? "apt" : "rpm";
+  }
+  if (!HasAnyPart(found) && found.layout != "apt" && found.layout != "rpm") return OkStatus();
   const bool kept = Mentions(folder, ".kept-by-gpuform-");
   const bool named = folder == toolkit.path || folder == toolkit.spec.path() || kept;
   if (found.version != toolkit.spec.version() && !(named && found.version.empty())) {
@@ -54,11 +69,6 @@ Status TryFolder(Draft& draft, ToolkitDraft& toolkit, const std::string& folder)
   }
   toolkit.existing_at = found.root;
   if (kept) found.root = toolkit.path;
-  if (folder == toolkit.path && !ReadLink(folder)) {
-    ASSIGN_OR_RETURN(const Strings packages,
-                     InstalledToolkitPackages(draft, toolkit.spec.version()));
-    if (!packages.empty()) found.layout = draft.package_manager->name() == "apt" ? "apt" : "rpm";
-  }
   // The usual names serve wherever they lead to the real folders. A missing lib64 is added.
   const std::string& at = toolkit.existing_at;
   if (RealPath(at + "/include") != RealPath(at + "/" + found.include))
@@ -209,12 +219,12 @@ Status PlanCompletion(Draft& draft, ToolkitDraft& toolkit, const ContentsByHash&
 void CheckExisting(const ToolkitDraft& toolkit, Checklist& list) {
   const Strings lacking = Lacking(toolkit, toolkit.spec.components());
   const ExistingToolkit& found = *toolkit.existing;
-  const bool whole = lacking.empty() && !found.components.empty();
-  list.Add("toolkit.components", toolkit.Name(), whole ? v1::Check::PASS : v1::Check::FAIL,
-           found.components.empty() ? "there is no toolkit at " + toolkit.path
-           : !whole
-               ? "it lacks " + Join(lacking)
-               : Format("{} ({}) has {}", found.root, found.layout, JoinSome(found.components, 8)));
+  std::string fault = lacking.empty() ? "" : "it lacks " + Join(lacking);
+  if (!HasAnyPart(found)) fault = "there is no toolkit at " + toolkit.path;
+  const std::string has =
+      found.components.empty() ? "only runtime libraries" : JoinSome(found.components, 8);
+  list.Add("toolkit.components", toolkit.Name(), fault.empty() ? v1::Check::PASS : v1::Check::FAIL,
+           fault.empty() ? Format("{} ({}) has {}", found.root, found.layout, has) : fault);
 }
 
 }  // namespace gpuform

@@ -1,5 +1,7 @@
 #include "agent/resources/packages.h"
 
+#include "agent/resources/existing.h"
+#include "common/folder.h"
 #include "common/version.h"
 
 namespace gpuform {
@@ -8,6 +10,40 @@ namespace {
 using Verb = PackageOrder::Verb;
 
 std::string Suffix(const std::string& version) { return "-" + Join(Split(version, "."), "-"); }
+
+bool BelongsTo(const std::string& package, const std::string& version) {
+  bool nvidias = false;
+  for (const char* start : {"cuda-", "cccl-", "gds-", "nvidia-gds-", "libcu", "libnv", "libnpp"})
+    nvidias |= package.starts_with(start);
+  return nvidias && !package.starts_with("cuda-compat") && !IsDriverPackage(package) &&
+         (package.ends_with(Suffix(version)) ||
+          package.ends_with(Suffix(version) + "-config-common"));
+}
+
+// A package would write through /usr/local/cuda-X.Y into a toolkit that is not the package
+// manager's.
+Status RequireOwnFolders(const Draft& draft, const PackageEffects& effects) {
+  Strings taken(draft.stack.retired().begin(), draft.stack.retired().end());
+  for (const auto& [version, folder] : draft.node.trees()) {
+    if (ReadLink(draft.layout.Toolkit(version)) == folder) taken.push_back(version);
+  }
+  for (const ToolkitDraft& toolkit : draft.toolkits) {
+    if (!IsPackaged(toolkit)) taken.push_back(toolkit.spec.version());
+  }
+  for (const std::string& package : KeysOf(effects.installs)) {
+    for (const std::string& version : taken) {
+      if (!BelongsTo(package, version)) continue;
+      return Refused("the package {} would write into {}, which the playbook manages otherwise",
+                     package, draft.layout.Toolkit(version))
+          .Id("toolkit.mismatch")
+          .Fix(
+              "Leave out the package that needs it, or retire CUDA {} and then take it from "
+              "`source: apt`.",
+              version);
+    }
+  }
+  return OkStatus();
+}
 
 Status RequireManager(const Draft& draft) {
   if (draft.package_manager) return OkStatus();
@@ -44,9 +80,10 @@ StatusOr<PackageStep> Simulate(const Draft& draft, const PackageOrder& order) {
   if (!driver.empty()) {
     return Refused("{} would touch the driver: {}", doing, JoinSome(driver))
         .Id("packages.driver")
-        .Fix(
-            "gpuform never changes a driver. Leave out the package that depends on it: `cuda`, "
-            "`cuda-X-Y` and `cuda-runtime-X-Y` all do.");
+        .Fix("gpuform never changes a driver. {}",
+             order.verb == Verb::kRemove ? "Remove that package by hand first."
+                                         : "Leave out the package that depends on it: `cuda`, "
+                                           "`cuda-X-Y` and `cuda-runtime-X-Y` all do.");
   }
   Strings unasked = KeysOf(effects.removes);
   std::erase_if(unasked, [&](const std::string& name) {
@@ -57,6 +94,7 @@ StatusOr<PackageStep> Simulate(const Draft& draft, const PackageOrder& order) {
         .Id("packages.removal")
         .Fix("If that is wanted, remove it by hand first.");
   }
+  RETURN_IF_ERROR(RequireOwnFolders(draft, effects));
   return PackageStep{order, effects};
 }
 
@@ -110,14 +148,7 @@ Strings PackagesOf(const Draft& draft, const Component& component, const std::st
 StatusOr<Strings> InstalledToolkitPackages(Draft& draft, const std::string& version) {
   ASSIGN_OR_RETURN(const auto* installed, draft.InstalledPackages());
   Strings names = KeysOf(*installed);
-  std::erase_if(names, [&](const std::string& name) {
-    bool nvidias = false;
-    for (const char* start : {"cuda-", "cccl-", "gds-", "libcu", "libnv", "libnpp"})
-      nvidias |= name.starts_with(start);
-    const bool of_version =
-        name.ends_with(Suffix(version)) || name.ends_with(Suffix(version) + "-config-common");
-    return !nvidias || !of_version || name.starts_with("cuda-compat") || IsDriverPackage(name);
-  });
+  std::erase_if(names, [&](const std::string& name) { return !BelongsTo(name, version); });
   return names;
 }
 

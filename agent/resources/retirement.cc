@@ -1,5 +1,6 @@
 #include "agent/resources/retirement.h"
 
+#include "agent/host/alternatives.h"
 #include "agent/inspect/toolkit_users.h"
 #include "agent/resources/packages.h"
 #include "common/folder.h"
@@ -7,11 +8,46 @@
 namespace gpuform {
 namespace {
 
+// Where /usr/local/cuda leads once gpuform has given it back.
+std::string DefaultIfLeftAlone(const Draft& draft) {
+  std::string link = draft.layout.DefaultToolkit();
+  const std::string record = AlternativesRecordOf(draft.layout, link);
+  const std::string& path = record.empty() ? link : record;
+  if (!draft.IsOurs(path)) return link;
+  const stored::Entry& original = draft.Owned(path)->original();
+  const std::string target = original.link() + original.alternative().target();
+  return target.empty() || target.starts_with('/') ? target : Parent(link) + "/" + target;
+}
+
+// Only /usr/local/cuda-X.Y is retired, and no one must think that a toolkit elsewhere was.
+Status NoteOtherPlaces(Draft& draft, const std::string& version) {
+  const std::string path = draft.layout.Toolkit(version);
+  const std::string link = draft.layout.DefaultToolkit();
+  if (IsFolder(link) && !ReadLink(link)) {
+    ASSIGN_OR_RETURN(const ExistingToolkit found,
+                     ReadExistingToolkit(link, [](const auto&) { return false; }));
+    if (found.version == version) {
+      return Refused("CUDA {} is the folder {} itself, which cannot be retired there", version,
+                     link)
+          .Id("toolkit.link")
+          .Fix("Move that folder to {}, make {} a link to it, and apply again.", path, link);
+    }
+  }
+  const auto real = ReadLink(path) ? RealPath(path) : std::nullopt;
+  if (real && !IsWithin(*real, draft.layout.store)) {
+    draft.AddFinding(v1::Finding::WARNING, "toolkit.link", "cuda-" + version,
+                     Format("only the link {} is retired: its files stay in {}", path, *real),
+                     "Remove them with whatever installed them.");
+  }
+  return OkStatus();
+}
+
 Status RequireUnused(Draft& draft, const std::string& version) {
   const std::string path = draft.layout.Toolkit(version);
   const std::string link = draft.layout.DefaultToolkit();
   Strings users = draft.borrowers[version];
-  if (draft.stack.default_toolkit().empty() && RealPath(link) == RealPath(path)) {
+  if (draft.stack.default_toolkit().empty() &&
+      RealPath(DefaultIfLeftAlone(draft)) == RealPath(path)) {
     users.push_back(Format("{} leads to it, and the playbook has no other default_toolkit", link));
   }
   ASSIGN_OR_RETURN(
@@ -37,6 +73,7 @@ Status PlanRetirements(Draft& draft) {
   if (draft.purpose == Draft::Purpose::kVerify) return OkStatus();
   for (const std::string& version : draft.stack.retired()) {
     const std::string path = draft.layout.Toolkit(version);
+    RETURN_IF_ERROR(NoteOtherPlaces(draft, version));
     if (IsFolder(path)) RETURN_IF_ERROR(RequireUnused(draft, version));
     ASSIGN_OR_RETURN(const Strings packages, InstalledToolkitPackages(draft, version));
     if (!packages.empty()) {

@@ -80,7 +80,7 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   sigaddset(&stop, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
-  const v1::Report recovery = engine.Recover("the agent, as it starts");
+  const v1::Report recovery = engine.Recover("the agent, as it starts", true);
   for (const v1::Finding& finding : recovery.findings()) LogWarning(finding.summary());
 
   ASSIGN_OR_RETURN(const Credentials credentials, LoadNodeCredentials(tls_folder));

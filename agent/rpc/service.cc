@@ -129,7 +129,7 @@ grpc::Status Service::Generations(grpc::ServerContext* context,
 grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,
                               v1::Report* report) {
   return Guard(context, Access::kChange, [&](const std::string& certified) {
-    *report = engine_.Recover(Actor(request->actor(), certified));
+    *report = engine_.Recover(Actor(request->actor(), certified), false);
     return OkStatus();
   });
 }

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from lab.fixtures import online
-from lab.nodes import check, finding, summaries
+from lab.nodes import check, finding, summaries, wait_until
 
 
 def test_an_existing_toolkit_is_verified_and_not_touched(gpuform, node, runfile):
@@ -150,3 +150,48 @@ def test_retirement_lists_every_user_and_can_be_rolled_back_until_gc(
     assert "for good" in summaries(gpuform.host("gc", "--keep", "9", "--yes"))
     assert node.sh("find /usr/local /etc/ld.so.conf.d -name '*12?8*'") == ""
     finding(gpuform.host("rollback", "node1", "--yes", expect=1), "toolkit.absent")
+
+
+def test_retirement_and_gc_leave_other_peoples_things_alone(gpuform, node, toolkit, runfile):
+    runfile(node, "12.8.1", "cuda_cudart")
+    root, absent = "/usr/local/cuda-12.8", {"version": "12.8", "state": "absent"}
+    gpuform.apply({"toolkits": [toolkit("13.0.1")], "default_toolkit": "13.0"})
+    # Without default_toolkit the link would go back to 12.8.
+    stack = {"toolkits": [absent, toolkit("13.0.1")]}
+    assert (
+        "no other default" in finding(gpuform.apply(stack, expect=1), "toolkit.in_use")["summary"]
+    )
+
+    stack["default_toolkit"] = "13.0"
+    node.sh(
+        f"mkdir /home/work {root}/samples; touch /home/work/notes; mount --bind /home/work {root}/samples"
+    )
+    assert (
+        "samples is a mount point"
+        in finding(gpuform.apply(stack, expect=1), "toolkit.in_use")["summary"]
+    )
+    node.sh(f"umount {root}/samples")
+
+    # A container with a CUDA of its own at the same path.
+    node.write(
+        "/run/contained", f"mount -t tmpfs own {root}; cp /bin/sleep {root}; exec {root}/sleep 600"
+    )
+    node.sh("systemd-run unshare --mount sh /run/contained")
+    wait_until(lambda: node.sh("pgrep -x sleep || true"))
+    gpuform.apply(stack)
+
+    node.sh("mount --bind /home/work /usr/local/.cuda-12.8.kept*/samples")
+    assert "mounted on" in finding(gpuform.host("gc", "--yes"), "gc.in_use")["summary"]
+    assert node.has("/home/work/notes")
+
+
+def test_a_toolkit_that_is_usr_local_cuda_itself_stays_there(gpuform, node, toolkit, runfile):
+    runfile(node, "12.8.1", "cuda_cudart")
+    node.sh("rm /usr/local/cuda; mv /usr/local/cuda-12.8 /usr/local/cuda")
+    report = gpuform.apply({"toolkits": [toolkit("12.8")], "default_toolkit": "12.8"})
+    assert report["toolkits"][0]["layout"] == "runfile"
+    assert node.sh("readlink /usr/local/cuda-12.8") == "/usr/local/cuda"
+    finding(
+        gpuform.apply({"toolkits": [{"version": "12.8", "state": "absent"}]}, expect=1),
+        "toolkit.link",
+    )

@@ -146,3 +146,39 @@ def test_dnf_completes_and_retires_a_toolkit_that_rpm_owns(gpuform, node, redist
         assert node.sh("rpm -qa --qf '%{NAME} '") == "numactl-libs" and not node.has(
             "/usr/local/cuda-13.0"
         )
+
+
+def test_a_toolkit_of_only_runtime_packages_is_kept_and_completed(gpuform, node, apt, toolkit):
+    apt(node, "cuda-cudart-12-8")
+    existing = gpuform.apply({"toolkits": [{"version": "12.8", "source": "existing"}]})
+    assert "only runtime libraries" in check(existing, "toolkit.components")["evidence"]
+    assert gpuform.apply({"toolkits": [toolkit("12.8")]})["toolkits"][0]["layout"] == "apt"
+    assert "cuda-cudart-dev-12-8" in node.packages()
+
+
+def test_packages_and_gpuforms_own_toolkits_keep_out_of_each_other(gpuform, node, apt, toolkit):
+    apt(node)
+    refused = gpuform.apply({"toolkits": [toolkit("12.8")], "packages": ["trainer"]}, expect=1)
+    assert (
+        "would write into /usr/local/cuda-12.8" in finding(refused, "toolkit.mismatch")["summary"]
+    )
+
+    stack = {"toolkits": [toolkit("13.0.1")], "default_toolkit": "13.0"}
+    gpuform.apply(stack)
+    gpuform.apply(stack | {"toolkits": [toolkit("13.0.1"), from_apt("12.8", "cudart")]})
+    gpuform("rollback", "node1", "--to", "0", "--yes")
+    assert node.sh("realpath /usr/local/cuda") == "/usr/local/cuda-12.8"
+
+
+def test_dpkg_that_lost_power_is_finished_by_the_next_apply_and_not_at_boot(gpuform, node, apt):
+    apt(node)
+    node.write("/etc/systemd/system/daemon.service", "[Service]\nExecStart=sleep 600\n")
+    node.sh("touch /run/slow")
+    controller = gpuform.start("apply", gpuform.playbook({"packages": ["daemon"]}), "--yes")
+    node.wait_for_stall()
+    node.cut_power()
+    controller.communicate()
+    node.boot()
+    finding(gpuform.host("status", expect=1), "change.interrupted")
+    assert gpuform.host("apply", "play.yaml", "--yes")["state"] == "verified"
+    assert node.sh("systemctl is-active daemon") == "active"

@@ -140,6 +140,8 @@ def build_apt_repository(folder, redist):
     repository.pack("nvidia-open")
     repository.pack("cuda-13-0", Depends=["nvidia-open"])
     repository.pack("libnuma1")
+    starts = "#!/bin/sh\nif [ -e /run/slow ]; then mkdir /run/stalled; sleep 600; fi\nsystemctl start daemon\n"
+    repository.pack("daemon", scripts={"postinst": starts})
     repository.pack("rival", Conflicts=["libnuma1"])
     repository.pack("trainer", Depends=["cuda-cudart-12-8"])
     (folder / "stanzas.json").write_text(json.dumps(repository.stanzas))
