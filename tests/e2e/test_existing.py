@@ -178,6 +178,7 @@ def test_retirement_and_gc_leave_other_peoples_things_alone(gpuform, node, toolk
     )
     node.sh("systemd-run unshare --mount sh /run/contained")
     wait_until(lambda: node.sh("pgrep -x sleep || true"))
+    node.sh("rm /run/contained")
     gpuform.apply(stack)
 
     node.sh("mount --bind /home/work /usr/local/.cuda-12.8.kept*/samples")
