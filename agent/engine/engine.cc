@@ -146,6 +146,13 @@ v1::Report Engine::Plan(const v1::PlanRequest& request) const {
           const Verdict verdict = Recall(proposal.draft, records.evidence);
           const bool proved = verdict.Passed() && !verdict.had_gaps;
           report.set_state(proved ? v1::Report::VERIFIED : v1::Report::PENDING);
+          // With the checks in hand, a controller need not call Apply, unless there are stamps to
+          // save.
+          const auto& scans = proposal.draft.scans;
+          if (proved && std::none_of(scans.begin(), scans.end(),
+                                     [](auto& one) { return one.second.restamped; })) {
+            report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
+          }
         }
         return std::move(report);
       });

@@ -208,7 +208,14 @@ Status Fleet::SendBlobs(Member& member, Progress::Task& task) const {
 
 void Fleet::Apply() {
   if (supply_ != nullptr) supply_->Fetch(Needed(&v1::Plan::needs_blobs));
+  // If nothing was asked or sent, the plans are fresh, and one with checks has verified its node.
+  const bool fresh = ToChange() == 0;
   ForEach([&](Member& member, Progress::Task& task) {
+    if (fresh && !member.report.checks().empty()) {
+      member.report.clear_plan();
+      member.report.set_outcome(v1::Report::UNCHANGED);
+      return OkStatus();
+    }
     if (supply_ != nullptr) RETURN_IF_ERROR(SendBlobs(member, task));
     const v1::Plan plan = member.report.plan();
     v1::ApplyRequest request;
