@@ -16,6 +16,7 @@ std::string Spaced(const std::string& name) { return Join(Split(Lower(name), "_"
 // Many files of one folder are shown as that folder.
 std::string PathList(const v1::Change& change) {
   Strings paths(change.paths().begin(), change.paths().end());
+  std::sort(paths.begin(), paths.end());
   const std::string folder = Parent(paths.back());
   std::erase(paths, folder);
   const bool together = std::all_of(paths.begin(), paths.end(), [&](const std::string& path) {
