@@ -102,7 +102,9 @@ Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Eviden
     const auto family =
         std::find(families.begin(), families.end(), check.id().substr(0, check.id().find('.'))) -
         families.begin();
-    return std::pair<ptrdiff_t, std::string_view>(family, check.subject());
+    // The cache follows from the loader's other entries.
+    return std::tuple<ptrdiff_t, bool, std::string_view>(family, check.id() == "loader.cache",
+                                                         check.subject());
   };
   std::stable_sort(verdict.checks.begin(), verdict.checks.end(),
                    [&](const auto& a, const auto& b) { return order(a) < order(b); });
