@@ -1,93 +1,185 @@
+// Opening a file: its headers, dynamic tags and version tables.
 #include "common/elf.h"
 
 #include <elf.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstring>
-#include <optional>
+#include <array>
+#include <map>
 
+#include "common/bytes.h"
 #include "common/file.h"
 
 namespace gpuform {
 namespace {
 
-constexpr size_t kMostRecords = 4096;
-constexpr size_t kLongestString = 8192;
+constexpr size_t kMostRecords = 32768;
 
-template <typename Record>
-std::optional<std::vector<Record>> ReadRecords(int fd, uint64_t offset, uint64_t count) {
-  if (count > kMostRecords) return std::nullopt;
-  std::vector<Record> records(count);
-  const size_t bytes = count * sizeof(Record);
-  if (pread(fd, records.data(), bytes, static_cast<off_t>(offset)) != static_cast<ssize_t>(bytes)) {
-    return std::nullopt;
-  }
-  return records;
-}
-
-std::optional<std::string> ReadString(int fd, uint64_t offset) {
-  std::string text(kLongestString, '\0');
-  const ssize_t got = pread(fd, text.data(), text.size(), static_cast<off_t>(offset));
-  const size_t end = text.find('\0');
-  if (got <= 0 || end >= static_cast<size_t>(got)) return std::nullopt;
-  text.resize(end);
-  return text;
-}
-
-std::optional<uint64_t> FileOffset(const std::vector<Elf64_Phdr>& segments, uint64_t address) {
-  for (const Elf64_Phdr& segment : segments) {
-    if (segment.p_type == PT_LOAD && address >= segment.p_vaddr &&
-        address - segment.p_vaddr < segment.p_filesz) {
-      return address - segment.p_vaddr + segment.p_offset;
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<DynamicSection> Read(int fd) {
-  const auto headers = ReadRecords<Elf64_Ehdr>(fd, 0, 1);
-  if (!headers) return std::nullopt;
-  const Elf64_Ehdr& header = headers->front();
-  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
-      header.e_ident[EI_DATA] != ELFDATA2LSB) {
-    return std::nullopt;
-  }
-  const auto segments = ReadRecords<Elf64_Phdr>(fd, header.e_phoff, header.e_phnum);
-  if (!segments) return std::nullopt;
-  DynamicSection section;
-  const auto dynamic = std::find_if(segments->begin(), segments->end(),
-                                    [](const auto& one) { return one.p_type == PT_DYNAMIC; });
-  if (dynamic == segments->end()) return section;
-  auto tags = ReadRecords<Elf64_Dyn>(fd, dynamic->p_offset, dynamic->p_filesz / sizeof(Elf64_Dyn));
-  if (!tags) return std::nullopt;
-  const auto with_tag = [&](int64_t wanted) {
-    return std::find_if(tags->begin(), tags->end(), [&](auto& tag) { return tag.d_tag == wanted; });
-  };
-  tags->erase(with_tag(DT_NULL), tags->end());
-  if (with_tag(DT_STRTAB) == tags->end()) return std::nullopt;
-  const auto strings = FileOffset(*segments, with_tag(DT_STRTAB)->d_un.d_ptr);
-  if (!strings) return std::nullopt;
-
-  for (const Elf64_Dyn& tag : *tags) {
-    const bool is_path = tag.d_tag == DT_RPATH || tag.d_tag == DT_RUNPATH;
-    if (!is_path && tag.d_tag != DT_SONAME && tag.d_tag != DT_NEEDED) continue;
-    const auto text = ReadString(fd, *strings + tag.d_un.d_val);
-    if (!text) return std::nullopt;
-    if (tag.d_tag == DT_SONAME) section.soname = *text;
-    if (tag.d_tag == DT_NEEDED) section.needed.push_back(*text);
-    if (is_path) {
-      for (const std::string& folder : Split(*text, ":")) section.search_paths.push_back(folder);
-    }
-  }
-  return section;
-}
+#if defined(__x86_64__)
+constexpr uint16_t kOwnMachine = EM_X86_64;
+#elif defined(__aarch64__)
+constexpr uint16_t kOwnMachine = EM_AARCH64;
+#endif
 
 }  // namespace
 
-StatusOr<DynamicSection> ReadDynamicSection(const std::string& path) {
+StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   ASSIGN_OR_RETURN(const Fd fd, OpenRegularFile(path));
-  if (auto section = Read(fd.get())) return *std::move(section);
-  return Corrupt("{} is not a whole 64-bit ELF file", path);
+  MappedFile file;
+  const off_t end = lseek(fd.get(), 0, SEEK_END);
+  if (end <= 0) return file;
+  const auto size = static_cast<size_t>(end);
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd.get(), 0);
+  if (start == MAP_FAILED) return SystemError("cannot map {}", path);  // NOLINT(performance-*)
+  file.mapping_.reset(start, [size](void* mapping) { munmap(mapping, size); });
+  file.bytes_ = {static_cast<const char*>(start), size};
+  return file;
+}
+
+class ElfFile::Parser {
+ public:
+  explicit Parser(ElfFile& elf) : elf_(elf), bytes_(elf.bytes()) {}
+
+  // What is wrong with the file, or null.
+  const char* Parse(const Elf64_Ehdr& header) {
+    elf_.machine_ = header.e_machine;
+    elf_.is_program_ = header.e_type == ET_EXEC;
+    if (header.e_type != ET_EXEC && header.e_type != ET_DYN) return nullptr;
+    if (header.e_phentsize != sizeof(Elf64_Phdr)) return "has a damaged header";
+    if (!Holds(bytes_, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr))) return "is cut short";
+    std::optional<uint64_t> dynamic;
+    for (size_t i = 0; i < header.e_phnum; ++i) {
+      const auto segment = ElementAt<Elf64_Phdr>(Slice(bytes_, header.e_phoff), i);
+      if (segment.p_type == PT_INTERP) elf_.interpreter_ = TextAt(bytes_, segment.p_offset);
+      if (segment.p_type == PT_DYNAMIC && segment.p_filesz > 0) dynamic = segment.p_vaddr;
+      if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
+      if (!Holds(bytes_, segment.p_offset, segment.p_filesz)) return "is cut short";
+      segments_.push_back(segment);
+    }
+    if (!dynamic) return nullptr;
+    return ReadTags(At(*dynamic)) && ReadVersions() ? nullptr : "has damaged dynamic tables";
+  }
+
+ private:
+  // From an address to the end of its segment.
+  std::string_view At(uint64_t address) const {
+    for (const Elf64_Phdr& segment : segments_) {
+      if (address >= segment.p_vaddr && address - segment.p_vaddr < segment.p_filesz) {
+        return Slice(Slice(bytes_, segment.p_offset, segment.p_filesz), address - segment.p_vaddr);
+      }
+    }
+    return {};
+  }
+
+  uint64_t Value(int64_t tag) const { return tags_.contains(tag) ? tags_.at(tag) : 0; }
+  std::string_view Table(int64_t tag) const { return tags_.contains(tag) ? At(Value(tag)) : ""; }
+  std::string_view Text(uint64_t offset) const { return TextAt(elf_.strings_, offset); }
+
+  bool ReadTags(std::string_view table) {
+    std::vector<uint64_t> needed;
+    for (size_t i = 0; i < kMostRecords; ++i) {
+      const auto tag = ElementAt<Elf64_Dyn>(table, i);
+      if (tag.d_tag == DT_NULL) break;
+      tags_[tag.d_tag] = tag.d_un.d_val;
+      if (tag.d_tag == DT_NEEDED || tag.d_tag == DT_FILTER) needed.push_back(tag.d_un.d_val);
+    }
+    elf_.strings_ = Table(DT_STRTAB);
+    elf_.symbols_ = Table(DT_SYMTAB);
+    elf_.symbol_versions_ = Table(DT_VERSYM);
+    elf_.gnu_hash_ = Table(DT_GNU_HASH);
+    elf_.sysv_hash_ = Table(DT_HASH);
+    elf_.relocations_ =
+        Slice(Slice(Table(DT_RELA), 0, Value(DT_RELASZ)), Value(DT_RELACOUNT) * sizeof(Elf64_Rela));
+    elf_.call_relocations_ = Slice(Table(DT_JMPREL), 0, Value(DT_PLTRELSZ));
+    for (const uint64_t offset : needed) elf_.needed_.emplace_back(Text(offset));
+    if (tags_.contains(DT_SONAME)) elf_.soname_ = Text(Value(DT_SONAME));
+    if (tags_.contains(DT_RUNPATH)) {
+      elf_.runpath_ = Text(Value(DT_RUNPATH));
+    } else if (tags_.contains(DT_RPATH)) {
+      elf_.rpath_ = Text(Value(DT_RPATH));
+    }
+    const uint64_t flags = Value(DT_FLAGS_1);
+    elf_.is_program_ |= (flags & DF_1_PIE) != 0;
+    elf_.skips_default_folders_ = (flags & DF_1_NODEFLIB) != 0;
+    elf_.binds_now_ = (flags & DF_1_NOW) != 0 || (Value(DT_FLAGS) & DF_BIND_NOW) != 0 ||
+                      tags_.contains(DT_BIND_NOW);
+    return !elf_.strings_.empty() && !elf_.symbols_.empty() && !Contains(elf_.needed_, "");
+  }
+
+  void Number(uint16_t index, const VersionEntry& entry) {
+    const size_t slot = index & 0x7fffU;
+    if (elf_.version_table_.size() <= slot) elf_.version_table_.resize(slot + 1);
+    elf_.version_table_[slot] = entry;
+  }
+
+  bool ReadVersions() {
+    for (std::string_view rest = Table(DT_VERNEED); !rest.empty();) {
+      const auto need = RecordAt<Elf64_Verneed>(rest, 0);
+      if (need.vn_version != 1) return false;
+      for (std::string_view entries = Slice(rest, need.vn_aux); !entries.empty();) {
+        if (elf_.version_needs_.size() == kMostRecords) return false;
+        const auto entry = RecordAt<Elf64_Vernaux>(entries, 0);
+        elf_.version_needs_.push_back(
+            {Text(need.vn_file), Text(entry.vna_name), (entry.vna_flags & VER_FLG_WEAK) != 0});
+        Number(entry.vna_other, {Text(entry.vna_name), Text(need.vn_file)});
+        entries = entry.vna_next == 0 ? "" : Slice(entries, entry.vna_next);
+      }
+      rest = need.vn_next == 0 ? "" : Slice(rest, need.vn_next);
+    }
+    for (std::string_view rest = Table(DT_VERDEF); !rest.empty();) {
+      const auto definition = RecordAt<Elf64_Verdef>(rest, 0);
+      if (definition.vd_version != 1 || elf_.versions_.size() == kMostRecords) return false;
+      const std::string_view name = Text(RecordAt<Elf64_Verdaux>(rest, definition.vd_aux).vda_name);
+      elf_.versions_.push_back(name);
+      // The first stands for the file itself, and its symbols count as having no version.
+      if ((definition.vd_flags & VER_FLG_BASE) == 0) Number(definition.vd_ndx, {name, ""});
+      rest = definition.vd_next == 0 ? "" : Slice(rest, definition.vd_next);
+    }
+    return true;
+  }
+
+  ElfFile& elf_;
+  const std::string_view bytes_;
+  std::vector<Elf64_Phdr> segments_;
+  std::map<int64_t, uint64_t> tags_;
+};
+
+StatusOr<ElfFile> ElfFile::Open(const std::string& path) {
+  ElfFile elf;
+  ASSIGN_OR_RETURN(elf.file_, MappedFile::Open(path));
+  if (!elf.bytes().starts_with(ELFMAG)) return Corrupt("{} is not an ELF file", path);
+  if (elf.bytes().size() < sizeof(Elf64_Ehdr)) return Corrupt("{} is cut short", path);
+  const auto header = RecordAt<Elf64_Ehdr>(elf.bytes(), 0);
+  if (header.e_ident[EI_CLASS] == ELFCLASS32 || header.e_ident[EI_DATA] == ELFDATA2MSB) {
+    return absl::UnimplementedError(path + " is for another kind of processor");
+  }
+  if (header.e_ident[EI_CLASS] != ELFCLASS64) return Corrupt("{} has a damaged header", path);
+  if (const char* damage = Parser(elf).Parse(header)) return Corrupt("{} {}", path, damage);
+  return elf;
+}
+
+bool ElfFile::HasMagic(const std::string& path) {
+  const auto fd = OpenRegularFile(path);
+  std::array<char, SELFMAG> start{};
+  return fd.ok() && read(fd->get(), start.data(), SELFMAG) == SELFMAG &&
+         std::string_view(start.data(), SELFMAG) == ELFMAG;
+}
+
+bool ElfFile::is_native() const { return machine_ == kOwnMachine; }
+
+std::string_view ElfFile::Section(std::string_view name) const {
+  const auto header = RecordAt<Elf64_Ehdr>(bytes(), 0);
+  const std::string_view table = Slice(bytes(), header.e_shoff);
+  const auto content = [&](const Elf64_Shdr& section) {
+    return Slice(bytes(), section.sh_offset, section.sh_type == SHT_NOBITS ? 0 : section.sh_size);
+  };
+  const std::string_view names = content(ElementAt<Elf64_Shdr>(table, header.e_shstrndx));
+  for (size_t i = 0; i < header.e_shnum; ++i) {
+    const auto section = ElementAt<Elf64_Shdr>(table, i);
+    if (TextAt(names, section.sh_name) == name) return content(section);
+  }
+  return {};
 }
 
 }  // namespace gpuform

@@ -4,7 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
+#include <memory>
 
 #include "common/folder.h"
 #include "common/text.h"
@@ -13,12 +15,14 @@ namespace gpuform {
 namespace {
 
 Status StreamFd(int fd, std::string_view name, const ChunkSink& sink) {
-  std::string buffer(size_t{256} << 10, '\0');
+  // Left uninitialised: most files are far smaller.
+  constexpr size_t kBufferBytes = 256 << 10;
+  const auto buffer = std::make_unique_for_overwrite<std::array<char, kBufferBytes>>();
   while (true) {
-    const ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer.data(), buffer.size()));
+    const ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer->data(), buffer->size()));
     if (got < 0) return SystemError("cannot read {}", name);
     if (got == 0) return OkStatus();
-    RETURN_IF_ERROR(sink({buffer.data(), static_cast<size_t>(got)}));
+    RETURN_IF_ERROR(sink({buffer->data(), static_cast<size_t>(got)}));
   }
 }
 

@@ -10,6 +10,7 @@
 
 #include <array>
 #include <csignal>
+#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "common/folder.h"
@@ -117,9 +118,14 @@ StatusOr<Completion> Run(const Command& command) {
   const bool in_time =
       Collect(child, {{{output.reader.get(), POLLIN, 0}, {errors.reader.get(), POLLIN, 0}}},
               command.deadline, completion);
-  if (!in_time) kill(command.own_session ? -child : child, SIGKILL);
-  completion.exit_status = Wait(child);
-  if (in_time) return completion;
+  if (in_time) {
+    completion.exit_status = Wait(child);
+    return completion;
+  }
+  kill(command.own_session ? -child : child, SIGKILL);
+  // One that is stuck in a driver or on a dead mount does not even end when killed.
+  for (int tries = 0; tries < 200 && !HasEnded(child); ++tries) poll(nullptr, 0, 10);
+  std::thread(Wait, child).detach();
   return absl::DeadlineExceededError(
       Format("{} did not finish within {} s", command.arguments.front(), command.deadline.count()));
 }

@@ -1,18 +1,54 @@
 #include "common/protocol.h"
 
-#include "common/text.h"
-
 namespace gpuform {
 
 std::string_view ProgramVersion() { return GPUFORM_VERSION; }
 
+const Strings& WaivableFindings() {
+  static const Strings kIds = Split(
+      "abi.symbol abi.version cache.lock cache.stale check.unknown driver.mismatch driver.old "
+      "driver.reboot gpu.code gpu.health header.bridge header.missing loader.missing loader.mixed "
+      "loader.shadowed loader.stub loader.unreachable packages.state python.companion python.cuda "
+      "python.files python.import python.overlap service.down service.environment service.stale "
+      "toolkit.access toolkit.arch toolkit.extras toolkit.host toolkit.incomplete toolkit.link "
+      "toolkit.mismatch toolkit.update",
+      " ");
+  return kIds;
+}
+
+v1::Finding MakeFinding(v1::Finding::Severity severity, std::string_view id,
+                        std::string_view subject, std::string_view summary, std::string_view cause,
+                        std::string_view fix) {
+  v1::Finding finding;
+  finding.set_severity(severity);
+  finding.set_id(std::string(id));
+  finding.set_subject(Printable(subject));
+  finding.set_summary(Printable(summary));
+  finding.set_cause(Printable(cause));
+  finding.set_fix(Printable(fix));
+  return finding;
+}
+
+v1::Check MakeCheck(std::string_view id, std::string_view subject, v1::Check::Result result,
+                    std::string_view evidence) {
+  v1::Check check;
+  check.set_id(std::string(id));
+  check.set_subject(Printable(subject));
+  check.set_result(result);
+  check.set_checked_at(Timestamp());
+  check.set_evidence(Printable(evidence));
+  return check;
+}
+
+bool Blocks(const v1::Finding& finding) {
+  return finding.severity() == v1::Finding::ERROR && finding.waived().empty() &&
+         !finding.preexisting();
+}
+
 void AddFailure(v1::Report& report, const Status& error, std::string_view id) {
   report.set_state(v1::Report::FAILED);
-  v1::Finding& finding = *report.add_findings();
-  finding.set_id(IdOf(error).empty() ? std::string(id) : IdOf(error));
-  finding.set_severity(v1::Finding::ERROR);
-  finding.set_summary(Printable(MessageOf(error)));
-  finding.set_fix(Printable(FixOf(error)));
+  *report.add_findings() = MakeFinding(v1::Finding::ERROR, IdOf(error).empty() ? id : IdOf(error),
+                                       "", MessageOf(error), "", FixOf(error));
 }
 
 }  // namespace gpuform

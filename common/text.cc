@@ -117,6 +117,8 @@ std::string Timestamp(std::time_t time) {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
 }
 
+std::string ProjectName(std::string_view name) { return Join(Split(Lower(name), "-_."), "-"); }
+
 std::string Printable(std::string_view bytes) {
   std::string text;
   while (!bytes.empty()) {

@@ -32,6 +32,16 @@ bool Contains(const Range& range, const Value& value) {
   return std::find(range.begin(), range.end(), value) != range.end();
 }
 
+template <typename Range, typename Predicate>
+bool Any(const Range& range, Predicate holds) {
+  return std::any_of(range.begin(), range.end(), holds);
+}
+
+// Appends `value` unless it is there already.
+inline void AddOnce(Strings& list, std::string_view value) {
+  if (!Contains(list, value)) list.emplace_back(value);
+}
+
 template <typename Range>
 std::string Join(const Range& pieces, std::string_view separator = ", ") {
   std::string joined;
@@ -66,6 +76,8 @@ std::string RedactUrl(std::string_view url);
 std::optional<std::string> Nearest(std::string_view word, const Strings& choices);
 // "Did you mean 'x'?", or the list of choices when none is close.
 std::string Suggest(std::string_view word, const Strings& choices);
+// A Python project's name as indexes spell it: "sgl-kernel" for "SGL_kernel".
+std::string ProjectName(std::string_view name);
 // The variable's value; empty when it is not set.
 std::string Environment(const char* name);
 

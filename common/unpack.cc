@@ -178,10 +178,10 @@ class Unpacker {
 
 void DescribeLibrary(const std::string& path, v1::File& file) {
   if (Parent(file.path()) != "lib" || !GlobMatches("lib/lib*.so*", file.path())) return;
-  const auto section = ReadDynamicSection(path);
-  if (!section.ok() || !IsWord(section->soname, "._+-")) return;
-  file.set_soname(section->soname);
-  for (const std::string& needed : section->needed) file.add_needed(Printable(needed));
+  const auto elf = ElfFile::Open(path);
+  if (!elf.ok() || !IsWord(elf->soname(), "._+-")) return;
+  file.set_soname(elf->soname());
+  for (const std::string& needed : elf->needed()) file.add_needed(Printable(needed));
 }
 
 StatusOr<v1::Contents> Unpack(const std::string& archive, const v1::Artifact& artifact,

@@ -146,7 +146,9 @@ class CommandLine {
         Add(app_, "generations", "List what each host can be rolled back to", ShowGenerations);
     CLI::App& gc =
         Add(app_, "gc", "Delete old generations and retired toolkits from hosts", CollectGarbage);
-    for (CLI::App* command : {&status, &rollback, &generations, &gc}) {
+    CLI::App& doctor = Add(app_, "doctor", "Say why hosts' stacks are broken", Doctor);
+    options_.doctor.Declare(doctor);
+    for (CLI::App* command : {&status, &doctor, &rollback, &generations, &gc}) {
       command->add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
       TakesHosts(*command);
     }

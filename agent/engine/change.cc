@@ -29,11 +29,9 @@ class Change {
       if (report.outcome() != v1::Report::CHANGED) report.set_outcome(v1::Report::REFUSED);
     }
     if (report.outcome() != v1::Report::CHANGED && !installed_.empty()) {
-      v1::Finding& left = *report.add_findings();
-      left.set_id("packages.left");
-      left.set_severity(v1::Finding::WARNING);
-      left.set_summary(Printable("packages are left behind: " + Join(installed_)));
-      left.set_fix("They do no harm, and the next apply uses them.");
+      *report.add_findings() = MakeFinding(v1::Finding::WARNING, "packages.left", "",
+                                           "packages are left behind: " + Join(installed_), "",
+                                           "They do no harm, and the next apply uses them.");
       if (report.outcome() == v1::Report::REFUSED) report.set_outcome(v1::Report::ROLLED_BACK);
     }
     changes_.insert(changes_.end(), report.changes().begin(), report.changes().end());

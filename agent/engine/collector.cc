@@ -4,6 +4,7 @@
 
 #include "agent/host/machine.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 #include "common/sha256.h"
 
 namespace gpuform {
@@ -20,12 +21,9 @@ class Planner {
     uint64_t bytes = 0;
     for (const std::string& path : paths) {
       if (const std::string reason = InUse(RealPath(path).value_or(path)); !reason.empty()) {
-        v1::Finding& kept = *collection_.report.add_findings();
-        kept.set_id("gc.in_use");
-        kept.set_severity(v1::Finding::INFO);
-        kept.set_subject(path);
-        kept.set_summary(Printable(Format("{} is kept, since {}", path, reason)));
-        kept.set_fix("Run gc again once that has ended.");
+        *collection_.report.add_findings() = MakeFinding(
+            v1::Finding::INFO, "gc.in_use", path, Format("{} is kept, since {}", path, reason), "",
+            "Run gc again once that has ended.");
         continue;
       }
       bytes += DiskUsage(path);

@@ -4,6 +4,7 @@
 
 #include "agent/host/sandbox.h"
 #include "agent/inspect/loader_config.h"
+#include "common/cuda_releases.h"
 #include "common/folder.h"
 #include "common/version.h"
 
@@ -97,6 +98,18 @@ probe::Gpus FindGpus(const Layout& layout) {
   }
   found.set_proprietary_modules(!banner.empty() && !Mentions(banner, "Open Kernel Module"));
   return found;
+}
+
+std::string DescribeGpus(const probe::Gpus& found) {
+  std::map<std::string, int> kinds;
+  for (const probe::Gpus::Gpu& gpu : found.gpus()) {
+    ++kinds[Format(
+        "{} ({})", gpu.name(),
+        gpu.capability() == 0 ? "unknown capability" : CapabilityText(gpu.capability()))];
+  }
+  Strings counts;
+  for (const auto& [kind, count] : kinds) counts.push_back(Format("{} x {}", count, kind));
+  return Format("{}, by {}", counts.empty() ? "no GPU" : Join(counts), found.source());
 }
 
 }  // namespace gpuform

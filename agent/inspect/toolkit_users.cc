@@ -105,9 +105,10 @@ class Search {
   }
 
   void Program(const std::string& file) {
-    const auto section = ReadDynamicSection(file);
-    if (!section.ok() || IsWithin(RealPath(file).value_or(""), real_)) return;
-    for (const std::string& entry : section->search_paths) {
+    const auto elf = ElfFile::Open(file);
+    if (!elf.ok() || IsWithin(RealPath(file).value_or(""), real_)) return;
+    for (const std::string& entry :
+         Split(elf->runpath().value_or(elf->rpath().value_or("")), ":")) {
       const bool relative = entry.starts_with("$ORIGIN") || entry.starts_with("${ORIGIN}");
       const std::string folder =
           relative ? Parent(file) + entry.substr(entry[1] == '{' ? 9 : 7) : entry;

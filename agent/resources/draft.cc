@@ -5,6 +5,7 @@
 
 #include "agent/host/entry.h"
 #include "common/components.h"
+#include "common/protocol.h"
 
 namespace gpuform {
 
@@ -102,12 +103,7 @@ void Draft::AddChange(const std::string& resource, const std::string& summary,
 void Draft::AddFinding(v1::Finding::Severity severity, const std::string& id,
                        const std::string& subject, const std::string& summary,
                        const std::string& fix) {
-  v1::Finding& finding = *report.add_findings();
-  finding.set_severity(severity);
-  finding.set_id(id);
-  finding.set_subject(Printable(subject));
-  finding.set_summary(Printable(summary));
-  finding.set_fix(Printable(fix));
+  *report.add_findings() = MakeFinding(severity, id, subject, summary, "", fix);
 }
 
 const stored::Owned* Draft::Owned(const std::string& path) const {
@@ -132,12 +128,7 @@ StatusOr<const std::map<std::string, std::string>*> Draft::InstalledPackages() {
 
 void Checklist::Add(const std::string& id, const std::string& subject, v1::Check::Result result,
                     const std::string& evidence) {
-  v1::Check& check = settled.emplace_back();
-  check.set_id(id);
-  check.set_subject(subject);
-  check.set_result(result);
-  check.set_checked_at(Timestamp());
-  check.set_evidence(Printable(evidence));
+  settled.push_back(MakeCheck(id, subject, result, evidence));
 }
 
 }  // namespace gpuform

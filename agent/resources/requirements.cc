@@ -2,39 +2,18 @@
 
 #include <set>
 
+#include "agent/inspect/gpus.h"
+#include "common/cuda_releases.h"
 #include "common/file.h"
 #include "common/version.h"
 
 namespace gpuform {
 namespace {
 
-// Any driver of these branches runs any toolkit of that major. A later major is not known.
-uint32_t LowestDriver(uint32_t cuda_major) {
-  return cuda_major >= 13 ? 580 : cuda_major == 12 ? 525 : 450;
-}
-
-constexpr uint32_t kFirstBlackwell = 100;
-
 // The first number in a constraint: its lower bound, as people write them.
 Version FirstBound(const std::string& constraint) {
   const Strings numbers = Split(constraint, "<>=!, ");
   return numbers.empty() ? Version() : Version::Of(numbers[0]);
-}
-
-std::string CapabilityText(uint32_t capability) {
-  return Format("{}.{}", capability / 10, capability % 10);
-}
-
-std::string DescribeGpus(const probe::Gpus& found) {
-  std::map<std::string, int> kinds;
-  for (const probe::Gpus::Gpu& gpu : found.gpus()) {
-    ++kinds[Format(
-        "{} ({})", gpu.name(),
-        gpu.capability() == 0 ? "unknown capability" : CapabilityText(gpu.capability()))];
-  }
-  Strings counts;
-  for (const auto& [kind, count] : kinds) counts.push_back(Format("{} x {}", count, kind));
-  return Format("{}, by {}", counts.empty() ? "no GPU" : Join(counts), found.source());
 }
 
 void CheckGpus(const Draft& draft, Checklist& list) {
@@ -96,30 +75,14 @@ DriverFault FindDriverFault(const Draft& draft) {
   return fault;
 }
 
-std::string UpgradeSteps(const Draft& draft, uint32_t branch) {
-  const std::string system = Lower(ReadFile(draft.layout.etc + "/os-release").value_or(""));
-  const std::string from_nvidia = Format("from NVIDIA's repository, branch {} or later", branch);
-  const std::string install =
-      Mentions(system, "ubuntu")
-          ? Format("apt-get install nvidia-driver-{}-open (or a later branch)", branch)
-      : Mentions(system, "debian")
-          ? Format("apt-get install linux-headers-$(uname -r) nvidia-open ({})", from_nvidia)
-      : Mentions(system, "fedora") || Mentions(system, "rhel")
-          ? Format("dnf install nvidia-open ({})", from_nvidia)
-          : Format("install NVIDIA's driver {} or later, with the open kernel modules", branch);
-  return Format(
-      "gpuform does not install drivers. On the node:\n1. Drain it, and stop what uses the "
-      "GPUs.\n2. {}\n"
-      "3. On NVSwitch systems, install the same version of Fabric Manager.\n4. Reboot, check "
-      "nvidia-smi, and apply again.",
-      install);
-}
-
 }  // namespace
 
 Status RequireHardware(const Draft& draft) {
   if (const DriverFault fault = FindDriverFault(draft); !fault.what.empty()) {
-    return Refused("{}", fault.what).Id("driver.old").Fix("{}", UpgradeSteps(draft, fault.branch));
+    return Refused("{}", fault.what)
+        .Id("driver.old")
+        .Fix("{}", DriverUpgradeSteps(ReadFile(draft.layout.etc + "/os-release").value_or(""),
+                                      fault.branch));
   }
   Checklist list;
   CheckGpus(draft, list);

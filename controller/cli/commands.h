@@ -15,6 +15,7 @@ StatusOr<int> Plan(const Options& options, Console& console);
 StatusOr<int> Apply(const Options& options, Console& console);
 
 StatusOr<int> ShowStatus(const Options& options, Console& console);
+StatusOr<int> Doctor(const Options& options, Console& console);
 StatusOr<int> ShowGenerations(const Options& options, Console& console);
 StatusOr<int> CollectGarbage(const Options& options, Console& console);
 StatusOr<int> RollBack(const Options& options, Console& console);

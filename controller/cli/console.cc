@@ -6,19 +6,11 @@
 #include <nlohmann/json.hpp>
 
 namespace gpuform {
-namespace {
-
-bool UsesColor(int fd) { return IsTerminal(fd) && Environment("NO_COLOR").empty(); }
-
-}  // namespace
 
 Console::Console(bool json, bool yes) : json_(json), yes_(yes), progress_(STDERR_FILENO) {}
 
 void Console::Print(const std::string& text, const Json& json) const {
-  Json whole = {{"schema", 1}};
-  whole.update(json);
-  std::cout << (json_ ? whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n" : text)
-            << std::flush;
+  std::cout << (json_ ? JsonText(json) : text) << std::flush;
 }
 
 int Console::Print(const std::vector<HostReport>& reports, View view) const {

@@ -4,7 +4,8 @@
 
 #include <string>
 
-#include "controller/cli/reports.h"
+#include "common/report/reports.h"
+#include "controller/fleet/fleet.h"
 
 namespace gpuform {
 

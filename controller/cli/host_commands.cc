@@ -29,6 +29,13 @@ StatusOr<int> ShowStatus(const Options& options, Console& console) {
   return console.Print(fleet->Reports(), View::kStatus);
 }
 
+StatusOr<int> Doctor(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const v1::DoctorRequest request, options.doctor.Request(options.local));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, false, console));
+  fleet->Doctor(request);
+  return console.Print(fleet->Reports(), View::kDoctor);
+}
+
 StatusOr<int> RollBack(const Options& options, Console& console) {
   if (options.hosts.empty() && !options.local) {
     return Invalid("rollback needs the hosts to roll back").Fix("Name them, or write `all`.");

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "common/doctor_flags.h"
 #include "controller/transport/authority.h"
 
 namespace gpuform {
@@ -33,6 +34,7 @@ struct Options {
   bool verify = false;
   std::optional<uint32_t> to;
   uint32_t keep = 2;
+  DoctorFlags doctor;
 
   Strings names;
   CertificateOrder certificate = {.role = kNodeRole};

@@ -3,6 +3,7 @@
 
 #include "common/folder.h"
 #include "controller/cli/commands.h"
+#include "controller/cli/stack_view.h"
 #include "controller/cli/workspace.h"
 #include "controller/sources/lock_file.h"
 

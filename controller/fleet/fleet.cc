@@ -15,8 +15,7 @@ Status AsRefusal(const Status& error) {
 }
 
 bool HasError(const v1::Report& report) {
-  return std::any_of(report.findings().begin(), report.findings().end(),
-                     [](const auto& finding) { return finding.severity() == v1::Finding::ERROR; });
+  return std::any_of(report.findings().begin(), report.findings().end(), Blocks);
 }
 
 }  // namespace
@@ -70,6 +69,14 @@ void Fleet::Check(bool anew) {
 void Fleet::ListGenerations() {
   ForEach([&](Member& member, Progress::Task&) {
     ASSIGN_OR_RETURN(member.report, member.agent->Generations());
+    return OkStatus();
+  });
+}
+
+void Fleet::Doctor(const v1::DoctorRequest& request) {
+  ForEach([&](Member& member, Progress::Task& task) {
+    task.Doing("diagnosing");
+    ASSIGN_OR_RETURN(member.report, member.agent->Doctor(request));
     return OkStatus();
   });
 }
@@ -128,6 +135,7 @@ void Fleet::Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool repl
     if (!stack.ok()) Drop(member, stack.status());
     if (stack.ok()) *member.request.mutable_stack() = *stack;
     member.request.set_replace(replace);
+    member.request.mutable_accept()->Assign(stacks[i].accept.begin(), stacks[i].accept.end());
   }
   ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, task); });
 

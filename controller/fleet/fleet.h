@@ -11,11 +11,6 @@
 
 namespace gpuform {
 
-struct HostReport {
-  std::string host;
-  v1::Report report;
-};
-
 class Fleet {
  public:
   using Connector = std::function<StatusOr<std::unique_ptr<AgentClient>>(const Host&)>;
@@ -36,6 +31,7 @@ class Fleet {
 
   void Check(bool anew);
   void ListGenerations();
+  void Doctor(const v1::DoctorRequest& request);
 
   // `stacks` has one for each host. `supply` must outlive the fleet.
   void Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool replace);

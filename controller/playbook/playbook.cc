@@ -1,6 +1,7 @@
 #include "controller/playbook/playbook.h"
 
 #include "common/folder.h"
+#include "common/protocol.h"
 
 namespace gpuform {
 namespace {
@@ -11,6 +12,24 @@ std::string WithoutExtension(const std::string& path) {
   return path.substr(0, path.rfind('.'));
 }
 
+v1::Waiver ReadWaiver(const Yaml& entry) {
+  const Fields fields = entry.Keys({"id", "subject", "reason"});
+  v1::Waiver waiver;
+  if (const auto id = fields.Required("id").Text()) {
+    const Strings& known = WaivableFindings();
+    if (std::none_of(known.begin(), known.end(),
+                     [&](auto& one) { return GlobMatches(*id, one); })) {
+      fields["id"].Complain(
+          Format("'{}' is not a finding that can be waived. {}", *id, Suggest(*id, known)));
+    }
+    waiver.set_id(Printable(*id));
+  }
+  waiver.set_subject(Printable(fields["subject"].Text().value_or("")));
+  waiver.set_reason(Printable(Trim(fields["reason"].Text().value_or(""))));
+  if (waiver.reason().empty()) waiver.set_reason("no reason was given");
+  return waiver;
+}
+
 }  // namespace
 
 StatusOr<Playbook> Playbook::Load(const std::string& path) {
@@ -18,7 +37,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   playbook.problems_ = std::make_unique<Problems>(path);
   ASSIGN_OR_RETURN(const Yaml file, Yaml::Load(*playbook.problems_));
   const Fields fields =
-      file.Keys({"version", "name", "hosts", "vars", "stack"}, {"rollout", "drift", "accept"});
+      file.Keys({"version", "name", "hosts", "vars", "stack", "accept"}, {"rollout", "drift"});
   if (const auto version = fields["version"].Text(); version && *version != "1") {
     fields["version"].Complain(
         Format("this gpuform reads playbooks of version 1, not '{}'.", *version));
@@ -42,6 +61,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   playbook.variables_ = fields["vars"].TextMap();
   playbook.uses_variables_ = Mentions(ReadFile(path).value_or(""), "${");
   playbook.stack_ = fields["stack"];
+  playbook.accept_ = fields["accept"];
   return playbook;
 }
 
@@ -56,6 +76,9 @@ StatusOr<std::vector<StackSpec>> Playbook::Stacks(const std::vector<Host>& hosts
     variables.emplace("host", host.name);
     stacks.push_back(ReadStack(stack_.With(variables), folder));
     stacks.back().stack.set_name(name_);
+    for (const Yaml& entry : accept_.With(variables).List()) {
+      stacks.back().accept.push_back(ReadWaiver(entry));
+    }
   }
   RETURN_IF_ERROR(problems_->ToStatus());
   return stacks;

@@ -29,6 +29,7 @@ struct StackSpec {
   v1::Stack stack;
   // One for each toolkit of `stack`, in its order.
   std::vector<ToolkitSpec> toolkits;
+  std::vector<v1::Waiver> accept;
 };
 
 class Playbook {
@@ -55,6 +56,7 @@ class Playbook {
   Variables variables_;
   bool uses_variables_ = false;
   Yaml stack_;
+  Yaml accept_;
 };
 
 // Reads a playbook's `stack`. `folder` is where the playbook is.

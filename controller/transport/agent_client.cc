@@ -180,6 +180,14 @@ StatusOr<v1::Report> AgentClient::Check(bool anew) {
   return Ask(*connection_->stub, &v1::Agent::Stub::Status, request);
 }
 
+StatusOr<v1::Report> AgentClient::Doctor(const v1::DoctorRequest& request) {
+  auto report = Ask(*connection_->stub, &v1::Agent::Stub::Doctor, request);
+  if (!absl::IsUnimplemented(report.status())) return report;
+  return Refused("agent {} has no doctor", Printable(hello_.version()))
+      .Id("agent.version")
+      .Fix("Upgrade gpuform-agent on that node.");
+}
+
 Status AgentClient::PutBlob(const std::string& sha256, const std::string& path,
                             const std::function<void(size_t)>& sent) {
   grpc::ClientContext context;

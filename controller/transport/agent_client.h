@@ -32,6 +32,7 @@ class AgentClient {
   StatusOr<v1::Report> Generations();
   StatusOr<v1::Report> Recover(const std::string& actor);
   StatusOr<v1::Report> Check(bool anew);
+  StatusOr<v1::Report> Doctor(const v1::DoctorRequest& request);
 
  private:
   struct Connection;

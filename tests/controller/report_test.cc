@@ -1,5 +1,5 @@
 #include "agent/diagnose/failed_checks.h"
-#include "controller/cli/reports.h"
+#include "common/report/reports.h"
 #include "tests/support.h"
 
 namespace gpuform {

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "controller/fleet/fleet.h"
+#include "common/protocol.h"
+#include "common/text.h"
 
 namespace gpuform {
 
@@ -19,16 +20,17 @@ enum class View {
   // Every check, with its evidence.
   kStatus,
   kGenerations,
+  // What was examined, and the findings. One finding on many hosts is shown once.
+  kDoctor,
 };
 
 // Hosts with the same report are shown once.
 std::string RenderText(const std::vector<HostReport>& reports, View view, bool color);
 Json RenderJson(const std::vector<HostReport>& reports);
-
-// The stack that one host gets, in a playbook's terms.
-Json StackJson(const v1::Stack& stack);
-// The same, for reading.
-std::string AsYaml(const Json& json);
+// What a command prints under --json.
+std::string JsonText(const Json& json);
+// Whether text for that descriptor should have colours.
+bool UsesColor(int fd);
 
 // 1 for a failure, drift or refusal; else 3 for what is unknown or did not answer; else 0.
 // In a plan, drift is only a change to be made.

@@ -1,15 +1,8 @@
 #include "common/folder.h"
-#include "controller/cli/reports.h"
+#include "common/report/page.h"
 
 namespace gpuform {
 namespace {
-
-enum class Tone { kBad = 31, kGood = 32, kUnsure = 33, kQuiet = 2 };
-
-// Later lines of `text` start at `column`.
-std::string Hanging(const std::string& text, size_t column) {
-  return Join(Split(Printable(text), "\n"), "\n" + std::string(column, ' '));
-}
 
 std::string Spaced(const std::string& name) { return Join(Split(Lower(name), "_"), " "); }
 
@@ -25,16 +18,6 @@ std::string PathList(const v1::Change& change) {
   if (paths.size() < 2 || !together) return JoinSome(paths);
   for (std::string& path : paths) path.erase(0, folder.size() + 1);
   return Format("in {}: {}", folder, JoinSome(paths));
-}
-
-using Groups = std::vector<std::pair<std::string, Strings>>;
-
-// Adds `member` to the entry for `key`, keeping the order in which keys first came.
-void Group(Groups& groups, const std::string& key, const std::string& member) {
-  auto same =
-      std::find_if(groups.begin(), groups.end(), [&](auto& one) { return one.first == key; });
-  if (same == groups.end()) same = groups.insert(same, {key, {}});
-  same->second.push_back(member);
 }
 
 class HostText {
@@ -60,15 +43,12 @@ class HostText {
     if (view_ == View::kPlan && !report.plan().token().empty()) Plan(report);
     if (view_ == View::kStatus) Toolkits(report);
     Checks(report);
-    Findings(report);
+    text_ += ServicesText(report, color_);
+    for (const std::string& block : FindingBlocks(report, color_)) text_ += block;
     return text_;
   }
 
  private:
-  std::string Paint(Tone tone, const std::string& text) const {
-    return color_ ? Format("\x1b[{}m{}\x1b[0m", static_cast<int>(tone), text) : text;
-  }
-
   static std::string Generations(const v1::Report& report) {
     const auto mark = [&](uint32_t number) { return number == report.generation() ? '*' : ' '; };
     std::string text = Format("at generation {}\n  {} {:3}  the node as gpuform found it\n",
@@ -84,7 +64,8 @@ class HostText {
     const v1::Report::State state = report.state();
     const int status = ExitStatus({{"", report}}, view_);
     const bool to_change = view_ == View::kPlan && !report.changes().empty();
-    Strings facts = {Paint(status == 1                ? Tone::kBad
+    Strings facts = {Paint(color_,
+                           status == 1                ? Tone::kBad
                            : status != 0 || to_change ? Tone::kUnsure
                                                       : Tone::kGood,
                            Word(report))};
@@ -108,7 +89,7 @@ class HostText {
           (change.paths_size() == 1 && Mentions(change.summary(), change.paths(0)))) {
         continue;
       }
-      text_ += Format("{:13}{}\n", "", Paint(Tone::kQuiet, Printable(PathList(change))));
+      text_ += Format("{:13}{}\n", "", Paint(color_, Tone::kQuiet, Printable(PathList(change))));
     }
     const v1::Plan& plan = report.plan();
     Groups moves;
@@ -122,10 +103,14 @@ class HostText {
     for (const auto& [move, sonames] : moves) {
       text_ += Format("  {:9}{}\n", "sonames", Printable(move + ": " + Join(sonames)));
     }
+    for (const std::string& loss : plan.losses()) {
+      text_ += Format("  {}{}\n", Paint(color_, Tone::kUnsure, "loses    "), Hanging(loss, 11));
+    }
     if (plan.disk_bytes() == 0) return;
     text_ += Format("  {:9}{}; {} to download, {} to send, {} on disk\n", "size",
-                    Count(plan.files(), "file"), HumanBytes(plan.download_bytes()),
-                    HumanBytes(plan.transfer_bytes()), HumanBytes(plan.disk_bytes()));
+                    plan.files() == 0 ? "" : Count(plan.files(), "file") + "; ",
+                    HumanBytes(plan.download_bytes()), HumanBytes(plan.transfer_bytes()),
+                    HumanBytes(plan.disk_bytes()));
   }
 
   void Toolkits(const v1::Report& report) {
@@ -163,41 +148,10 @@ class HostText {
                         : result == v1::Check::SKIPPED ? Tone::kQuiet
                                                        : Tone::kUnsure;
       text_ += Format("  {}  {:{}}  {:{}}  {}{}\n",
-                      Paint(tone, Format("{:7}", Lower(v1::Check::Result_Name(result)))),
+                      Paint(color_, tone, Format("{:7}", Lower(v1::Check::Result_Name(result)))),
                       Printable(check.id()), id_width, Printable(check.subject()), subject_width,
                       Hanging(check.evidence(), 15 + id_width + subject_width),
-                      check.cached() ? Paint(Tone::kQuiet, " (cached)") : "");
-    }
-  }
-
-  // A finding that follows from another is folded under it.
-  void Findings(const v1::Report& report) {
-    std::vector<const v1::Finding*> roots;
-    for (const v1::Finding& finding : report.findings()) {
-      if (finding.caused_by().empty()) roots.push_back(&finding);
-    }
-    for (size_t i = 0; i < roots.size(); ++i) {
-      const v1::Finding& root = *roots[i];
-      const Tone tone = root.severity() == v1::Finding::ERROR     ? Tone::kBad
-                        : root.severity() == v1::Finding::WARNING ? Tone::kUnsure
-                                                                  : Tone::kQuiet;
-      text_ +=
-          Format("  {}  {}  {}\n", Paint(tone, Lower(v1::Finding::Severity_Name(root.severity()))),
-                 Printable(root.id()), Hanging(root.summary(), 11));
-      if (!root.cause().empty()) text_ += Format("    cause  {}\n", Hanging(root.cause(), 11));
-      for (const v1::Finding& effect : report.findings()) {
-        const auto is_cause = [&](const auto* one) {
-          return Contains(effect.caused_by(), one->id());
-        };
-        // Under the last of its causes, so that it is shown once.
-        if (is_cause(&root) &&
-            std::none_of(roots.begin() + static_cast<ptrdiff_t>(i) + 1, roots.end(), is_cause)) {
-          text_ += Format("    so     {}\n", Hanging(effect.summary(), 11));
-        }
-      }
-      const bool repeats = i + 1 < roots.size() && roots[i + 1]->fix() == root.fix();
-      if (!root.fix().empty() && !repeats)
-        text_ += Format("    fix    {}\n", Hanging(root.fix(), 11));
+                      check.cached() ? Paint(color_, Tone::kQuiet, " (cached)") : "");
     }
   }
 
@@ -209,6 +163,7 @@ class HostText {
 }  // namespace
 
 std::string RenderText(const std::vector<HostReport>& reports, View view, bool color) {
+  if (view == View::kDoctor) return DoctorText(reports, color);
   HostText page(view, color);
   Groups bodies;
   Groups words;
@@ -237,7 +192,7 @@ int ExitStatus(const std::vector<HostReport>& reports, View view) {
     for (const v1::Finding& finding : report.findings()) {
       // To `status`, a node in the middle of a change is only not known yet.
       const bool busy = view == View::kStatus && finding.id() == "node.busy";
-      if (finding.severity() == v1::Finding::ERROR && !busy) return 1;
+      if (Blocks(finding) && !busy) return 1;
     }
     if (report.state() == v1::Report::FAILED) return 1;
     if (report.state() == v1::Report::PENDING && view != View::kPlan) status = 3;

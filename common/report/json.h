@@ -1,0 +1,23 @@
+// Small pieces from which gpuform's JSON is built.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "common/report/reports.h"
+
+namespace gpuform {
+
+template <typename Items, typename Convert>
+Json ListOf(const Items& items, Convert convert) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(convert(item));
+  return list;
+}
+
+inline Json Texts(const google::protobuf::RepeatedPtrField<std::string>& texts) {
+  return Strings(texts.begin(), texts.end());
+}
+
+inline Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+}  // namespace gpuform

@@ -1,0 +1,124 @@
+#include "common/report/json.h"
+
+namespace gpuform {
+namespace {
+
+Json PlanJson(const v1::Plan& plan) {
+  return {{"files", plan.files()},
+          {"download_bytes", plan.download_bytes()},
+          {"transfer_bytes", plan.transfer_bytes()},
+          {"disk_bytes", plan.disk_bytes()},
+          {"restarts", Texts(plan.restarts())},
+          {"losses", Texts(plan.losses())},
+          {"sonames", ListOf(plan.sonames(), [](const v1::Handover& one) -> Json {
+             return {
+                 {"soname", one.soname()}, {"from", OrNull(one.from())}, {"to", OrNull(one.to())}};
+           })}};
+}
+
+Json ServiceJson(const v1::ServiceHealth& service) {
+  using Answer = v1::ServiceHealth::Answer;
+  const auto answer = [](const Answer& one) -> Json {
+    return {{"answer", Lower(Answer::Word_Name(one.word()))}, {"why", one.why()}};
+  };
+  return {{"name", service.name()},
+          {"user", service.user()},
+          {"python", OrNull(service.python())},
+          {"toolkit", OrNull(service.toolkit())},
+          {"serving", answer(service.serving())},
+          {"survives_restart", answer(service.survives_restart())},
+          {"survives_reboot", answer(service.survives_reboot())}};
+}
+
+Json EnvironmentJson(const v1::FoundEnvironment& environment) {
+  return {{"path", environment.path()},
+          {"kind", environment.kind()},
+          {"python", environment.python()},
+          {"packages", ListOf(environment.packages(), [](const auto& one) -> Json {
+             return {{"name", one.name()}, {"version", one.version()}, {"cuda", one.cuda()}};
+           })}};
+}
+
+Json FindingJson(const v1::Finding& finding) {
+  return {{"id", finding.id()},
+          {"severity", Lower(v1::Finding::Severity_Name(finding.severity()))},
+          {"subject", finding.subject()},
+          {"summary", finding.summary()},
+          {"details", ListOf(finding.details(),
+                             [](const auto& one) -> Json {
+                               return {{"label", one.label()}, {"text", one.text()}};
+                             })},
+          {"cause", finding.cause()},
+          {"fix", finding.fix()},
+          {"caused_by", Texts(finding.caused_by())},
+          {"affects", Texts(finding.affects())},
+          {"waived", OrNull(finding.waived())},
+          {"preexisting", finding.preexisting()}};
+}
+
+Json HostJson(const HostReport& host) {
+  const v1::Report& report = host.report;
+  const bool heard = report.state() != v1::Report::UNREACHABLE;
+  Json json = {{"host", host.host},
+               {"generation", heard ? Json(report.generation()) : Json()},
+               {"playbook", OrNull(report.playbook())},
+               {"state", Lower(v1::Report::State_Name(report.state()))}};
+  // Listing generations checks nothing, so it cannot tell the state.
+  if (report.state() == v1::Report::STATE_UNSPECIFIED) {
+    json.erase("state");
+    json["generations"] = ListOf(report.generations(), [&](const v1::Generation& one) -> Json {
+      return {{"number", one.number()},         {"active", one.number() == report.generation()},
+              {"parent", one.parent()},         {"playbook", one.playbook()},
+              {"created_at", one.created_at()}, {"actor", one.actor()},
+              {"summary", one.summary()}};
+    });
+  }
+  if (report.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
+    json["outcome"] = Lower(v1::Report::Outcome_Name(report.outcome()));
+  }
+  json["changes"] = ListOf(report.changes(), [](const v1::Change& one) -> Json {
+    return {
+        {"resource", one.resource()}, {"summary", one.summary()}, {"paths", Texts(one.paths())}};
+  });
+  if (!report.plan().token().empty()) json["plan"] = PlanJson(report.plan());
+  json["toolkits"] = ListOf(report.toolkits(), [](const v1::InstalledToolkit& one) -> Json {
+    return {{"version", one.version()},
+            {"release", one.release()},
+            {"path", one.path()},
+            {"source", one.source()},
+            {"layout", one.layout()},
+            {"default", one.is_default()},
+            {"components", Texts(one.components())}};
+  });
+  json["bridges"] = ListOf(report.bridges(), [](const v1::Bridge& one) -> Json {
+    return {{"toolkit", one.toolkit()},       {"component", one.component()},
+            {"donor", one.donor()},           {"donor_release", one.donor_release()},
+            {"reason", OrNull(one.reason())}, {"headers", Texts(one.headers())}};
+  });
+  json["checks"] = ListOf(report.checks(), [](const v1::Check& one) -> Json {
+    return {{"id", one.id()},
+            {"subject", one.subject()},
+            {"result", Lower(v1::Check::Result_Name(one.result()))},
+            {"cached", one.cached()},
+            {"checked_at", one.checked_at()},
+            {"evidence", one.evidence()}};
+  });
+  json["services"] = ListOf(report.services(), ServiceJson);
+  json["environments"] = ListOf(report.environments(), EnvironmentJson);
+  json["findings"] = ListOf(report.findings(), FindingJson);
+  return json;
+}
+
+}  // namespace
+
+Json RenderJson(const std::vector<HostReport>& reports) {
+  return {{"hosts", ListOf(reports, HostJson)}};
+}
+
+std::string JsonText(const Json& json) {
+  Json whole = {{"schema", 1}};
+  whole.update(json);
+  return whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace gpuform

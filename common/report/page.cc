@@ -1,0 +1,114 @@
+#include "common/report/page.h"
+
+#include <unistd.h>
+
+namespace gpuform {
+namespace {
+
+constexpr size_t kTextColumn = 11;
+
+std::string Line(const std::string& label, const std::string& text) {
+  return text.empty() ? "" : Format("    {:6} {}\n", Printable(label), Hanging(text, kTextColumn));
+}
+
+std::string Heading(const v1::Finding& finding, bool color) {
+  const bool waived = !finding.waived().empty();
+  const Tone tone = Blocks(finding)                                     ? Tone::kBad
+                    : waived || finding.severity() == v1::Finding::INFO ? Tone::kQuiet
+                                                                        : Tone::kUnsure;
+  const std::string word = Lower(v1::Finding::Severity_Name(finding.severity()));
+  return Format("  {}  {}  {}{}\n", Paint(color, tone, waived ? "waived" : word),
+                Printable(finding.id()), Hanging(finding.summary(), kTextColumn),
+                finding.preexisting() ? " (not from this change)" : "");
+}
+
+// The last root that it can follow from, so that it is shown once. Null for a root itself.
+const v1::Finding* RootOf(const v1::Finding& effect, const v1::Report& report) {
+  const v1::Finding* root = nullptr;
+  for (const v1::Finding& finding : report.findings()) {
+    if (!Contains(effect.caused_by(), finding.id()) || !finding.caused_by().empty() ||
+        !finding.waived().empty() || finding.severity() > effect.severity()) {
+      continue;
+    }
+    const bool related = finding.affects().empty() || Any(effect.affects(), [&](const auto& one) {
+                           return Contains(finding.affects(), one);
+                         });
+    if (related || root == nullptr) root = &finding;
+  }
+  return root;
+}
+
+}  // namespace
+
+bool UsesColor(int fd) {
+  return isatty(fd) != 0 && Environment("TERM") != "dumb" && Environment("NO_COLOR").empty();
+}
+
+std::string Paint(bool color, Tone tone, const std::string& text) {
+  return color ? Format("\x1b[{}m{}\x1b[0m", static_cast<int>(tone), text) : text;
+}
+
+std::string Hanging(const std::string& text, size_t column) {
+  return Join(Split(Printable(text), "\n"), "\n" + std::string(column, ' '));
+}
+
+void Group(Groups& groups, const std::string& key, const std::string& member) {
+  auto same =
+      std::find_if(groups.begin(), groups.end(), [&](auto& one) { return one.first == key; });
+  if (same == groups.end()) same = groups.insert(same, {key, {}});
+  same->second.push_back(member);
+}
+
+Strings FindingBlocks(const v1::Report& report, bool color) {
+  std::vector<std::pair<const v1::Finding*, const v1::Finding*>> effects;
+  std::vector<const v1::Finding*> roots;
+  for (const v1::Finding& finding : report.findings()) {
+    const v1::Finding* root = RootOf(finding, report);
+    if (root == nullptr) roots.push_back(&finding);
+    if (root != nullptr) effects.emplace_back(root, &finding);
+  }
+  Strings blocks;
+  for (size_t i = 0; i < roots.size(); ++i) {
+    const v1::Finding& root = *roots[i];
+    std::string& text = blocks.emplace_back(Heading(root, color));
+    if (!root.waived().empty()) {
+      text += Line("reason", root.waived());
+      continue;
+    }
+    for (const auto& detail : root.details()) text += Line(detail.label(), detail.text());
+    text += Line("cause", root.cause());
+    for (const auto& [cause, effect] : effects) {
+      if (cause == &root) text += Line("so", effect->summary());
+    }
+    text += Line("hits", Join(root.affects()));
+    // Drift of many kinds is mended by one command.
+    const bool repeats = root.id().starts_with("drift.") && i + 1 < roots.size() &&
+                         roots[i + 1]->fix() == root.fix();
+    if (!repeats) text += Line("fix", root.fix());
+  }
+  return blocks;
+}
+
+std::string ServicesText(const v1::Report& report, bool color) {
+  using Answer = v1::ServiceHealth::Answer;
+  std::string text;
+  const auto add = [&](const char* question, const Answer& answer) {
+    const Tone tone = answer.word() == Answer::YES  ? Tone::kGood
+                      : answer.word() == Answer::NO ? Tone::kBad
+                                                    : Tone::kUnsure;
+    text += Format("    {:20}{}  {}\n", question,
+                   Paint(color, tone, Format("{:7}", Lower(Answer::Word_Name(answer.word())))),
+                   Hanging(answer.why(), 33));
+  };
+  for (const v1::ServiceHealth& service : report.services()) {
+    text += Printable(Format("  {}, as {}{}{}\n", service.name(), service.user(),
+                             service.python().empty() ? "" : ", in " + service.python(),
+                             service.toolkit().empty() ? "" : ", with " + service.toolkit()));
+    add("serving now", service.serving());
+    add("survives a restart", service.survives_restart());
+    add("survives a reboot", service.survives_reboot());
+  }
+  return text;
+}
+
+}  // namespace gpuform
