@@ -2,12 +2,13 @@
 add_subdirectory(host)
 add_subdirectory(inspect)
 add_subdirectory(diagnose)
+add_subdirectory(doctor)
 add_subdirectory(resources)
 add_subdirectory(engine)
 add_subdirectory(rpc)
 
-add_executable(gpuform-agent main.cc glibc_compat.cc)
-target_link_libraries(gpuform-agent PRIVATE agent_rpc CLI11::CLI11 static_openssl)
+add_executable(gpuform-agent main.cc doctor_command.cc glibc_compat.cc)
+target_link_libraries(gpuform-agent PRIVATE agent_rpc common_report CLI11::CLI11 static_openssl)
 # Not -static-libgcc: it needs glibc 2.35. Not -static: dlopen would crash.
 target_link_options(gpuform-agent PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL
                     LINKER:--wrap=arc4random LINKER:--wrap=arc4random_buf)

@@ -7,10 +7,11 @@
 #include <csignal>
 #include <iostream>
 
+#include "agent/doctor/jobs.h"
+#include "agent/doctor_command.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/sandbox.h"
-#include "agent/inspect/probes.h"
 #include "agent/rpc/server.h"
 #include "common/protocol.h"
 
@@ -39,17 +40,31 @@ int Main(int argc, char** argv) {
   app.add_subcommand("stdio", "Serve one connection on standard input and output");
   CLI::App* recover =
       app.add_subcommand(kRecoverCommand, "Undo a change that was interrupted, if there is one");
+  DoctorCommand examination;
+  CLI::App* doctor = app.add_subcommand("doctor", "Say why this host's CUDA stack is broken");
+  examination.flags.Declare(*doctor);
+  doctor->add_option("--root", examination.root, "Read this root folder, and run nothing")
+      ->type_name("DIR");
+  doctor->add_flag("--json", examination.json, "Print one JSON object on standard output");
+  doctor->footer(
+      "It changes nothing. Exit status: 0 no error, 1 an error, 2 bad usage, 3 a check could not "
+      "tell.");
   CLI::App* probe = app.add_subcommand(kProbeCommand)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    examination.json = Contains(Strings(argv + 1, argv + argc), "--json");
+    if (examination.json && error.get_exit_code() != 0) {
+      return examination.PrintError(Invalid("{}", error.what()));
+    }
     return app.exit(error) == 0 ? 0 : 2;
   }
 
   // Without exit handlers: the probed library's are not part of the probe.
-  if (*probe) _exit(ServeProbe(RunProbe));
+  if (*probe) _exit(ServeProbe(RunJobOrProbe));
   if (*serve || *recover) StartLogging();
   const Engine engine{Layout()};
+  if (*doctor) return examination.Run(engine);
   if (*recover) {
     const v1::Report report = engine.Recover("gpuform-agent recover", true);
     for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());

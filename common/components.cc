@@ -189,6 +189,20 @@ bool IsPackageName(std::string_view name) {
          !name.ends_with(".deb") && !name.ends_with(".rpm");
 }
 
+bool IsDriverLibrary(const std::string& soname) {
+  const std::string stem = LibraryStem(soname);
+  return stem == "libcuda" || stem.starts_with("libnvidia-") || stem == "libnvcuvid" ||
+         stem == "libnvoptix";
+}
+
+bool IsCudaLibrary(const std::string& soname) {
+  static const Strings kStarts = Split(
+      "libcudnn libnccl libnvshmem_host libcusparseLt libnvrtc libnpp libcutensor libnvToolsExt",
+      " ");
+  return IsDriverLibrary(soname) || ComponentWithLibrary(soname) != nullptr ||
+         Any(kStarts, [&](const std::string& start) { return soname.starts_with(start); });
+}
+
 std::string LibraryStem(std::string_view soname) {
   return std::string(soname.substr(0, soname.find(".so")));
 }

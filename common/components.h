@@ -54,6 +54,11 @@ bool IsDriverPart(std::string_view name);
 bool IsDriverPackage(const std::string& name);
 bool IsPackageName(std::string_view name);
 
+// Whether it is the driver's; and whether it is the driver's, a toolkit's, cuDNN's, NCCL's or their
+// like.
+bool IsDriverLibrary(const std::string& soname);
+bool IsCudaLibrary(const std::string& soname);
+
 // "libnvrtc" for "libnvrtc.so.13".
 std::string LibraryStem(std::string_view soname);
 // Whether the library `soname` opens `other` by itself while it runs, which no ELF tag shows.

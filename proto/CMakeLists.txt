@@ -10,3 +10,7 @@ add_library(proto_grpc STATIC gpuform/v1/agent.proto)
 protobuf_generate(TARGET proto_grpc LANGUAGE grpc IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
   GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc PLUGIN "protoc-gen-grpc=${GRPC_CPP_PLUGIN}")
 target_link_libraries(proto_grpc PUBLIC proto static_grpc)
+
+add_library(proto_facts STATIC gpuform/internal/facts.proto)
+protobuf_generate(TARGET proto_facts LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(proto_facts PUBLIC proto)

@@ -95,13 +95,22 @@ Strings PossibleCauses(const v1::Check& check, const v1::Finding& finding) {
 
 }  // namespace
 
-void Diagnose(v1::Report& report) {
+bool Fails(const Waivers& waivers, const v1::Check& check) {
+  if (check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED) return false;
+  v1::Finding finding = Explain(check);
+  Waive(waivers, finding);
+  return finding.waived().empty();
+}
+
+void Diagnose(const Waivers& waivers, v1::Report& report) {
   Strings drifts;
   std::vector<std::pair<const v1::Check*, v1::Finding>> others;
   bool failed = false;
+  bool unknown = false;
   for (const v1::Check& check : report.checks()) {
     if (check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED) continue;
-    failed |= check.result() == v1::Check::FAIL;
+    const bool counts = Fails(waivers, check);
+    (check.result() == v1::Check::FAIL ? failed : unknown) |= counts;
     v1::Finding finding = Explain(check);
     if (finding.id().starts_with("drift.")) {
       drifts.push_back(finding.id());
@@ -118,10 +127,11 @@ void Diagnose(v1::Report& report) {
     }
     *report.add_findings() = std::move(finding);
   }
-  report.set_state(!drifts.empty()  ? v1::Report::DRIFTED
-                   : failed         ? v1::Report::FAILED
-                   : others.empty() ? v1::Report::VERIFIED
-                                    : v1::Report::PENDING);
+  for (v1::Finding& finding : *report.mutable_findings()) Waive(waivers, finding);
+  report.set_state(!drifts.empty() ? v1::Report::DRIFTED
+                   : failed        ? v1::Report::FAILED
+                   : unknown       ? v1::Report::PENDING
+                                   : v1::Report::VERIFIED);
 }
 
 }  // namespace gpuform

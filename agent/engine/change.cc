@@ -4,7 +4,7 @@
 
 #include "agent/host/alternatives.h"
 #include "agent/host/boot_recovery.h"
-#include "common/file.h"
+#include "agent/host/machine.h"
 #include "common/protocol.h"
 
 namespace gpuform {
@@ -76,9 +76,7 @@ class Change {
     const std::chrono::seconds patience(request_.package_wait_seconds());
     const auto deadline = std::chrono::steady_clock::now() + patience;
     for (int named = 0, holder = 0; (holder = manager_->LockHolder()) != 0; named = holder) {
-      const std::string who =
-          Format("process {} ({})", holder,
-                 Trim(ReadFile(Format("/proc/{}/comm", holder)).value_or("unknown")));
+      const std::string who = ProcessName(holder);
       if (std::chrono::steady_clock::now() >= deadline) {
         return Refused("{} still holds {}'s lock after {} s", who, manager_->name(),
                        patience.count())

@@ -6,6 +6,7 @@
 #include "agent/engine/blob_writer.h"
 #include "agent/engine/change.h"
 #include "agent/engine/collector.h"
+#include "agent/engine/gate.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
@@ -73,7 +74,7 @@ v1::Report Judge(const Draft& draft, const Verdict& verdict) {
   *report.mutable_bridges() = draft.report.bridges();
   *report.mutable_findings() = draft.report.findings();
   report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
-  Diagnose(report);
+  Diagnose(draft.next_node.accept(), report);
   return report;
 }
 
@@ -141,10 +142,12 @@ v1::Report Engine::Plan(const v1::PlanRequest& request) const {
         const bool same_stack =
             proposal.draft.next_node.generation() == records.node.generation() &&
             !report.plan().token().empty();
-        report.set_state(same_stack ? v1::Report::DRIFTED : v1::Report::PENDING);
+        const bool touches_files =
+            Any(report.changes(), [](auto& one) { return one.resource() != "stack"; });
+        report.set_state(same_stack && touches_files ? v1::Report::DRIFTED : v1::Report::PENDING);
         if (same_stack && report.changes().empty()) {
           const Verdict verdict = Recall(proposal.draft, records.evidence);
-          const bool proved = verdict.Passed() && !verdict.had_gaps;
+          const bool proved = verdict.Passed(records.node.accept()) && !verdict.had_gaps;
           report.set_state(proved ? v1::Report::VERIFIED : v1::Report::PENDING);
           // With the checks in hand, a controller need not call Apply, unless there are stamps to
           // save.
@@ -240,6 +243,16 @@ v1::Report Engine::Recover(const std::string& actor, bool at_boot) const {
   });
 }
 
+StatusOr<v1::Report> Engine::Doctor(Consultation consultation) const {
+  // The doctor is for when things are broken, the records too.
+  const Records records =
+      consultation.root.empty() ? Store::Read(layout_.Database()).value_or(Records()) : Records();
+  BriefDoctor(records.node, records.LiveStack(), records.trees, consultation);
+  ASSIGN_OR_RETURN(v1::Report report, Consult(consultation));
+  Identify(records, report);
+  return report;
+}
+
 v1::Report Engine::Check(bool anew) const {
   return Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
     while (true) {
@@ -248,7 +261,7 @@ v1::Report Engine::Check(bool anew) const {
       ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, FindGpus(layout_), records, anew));
       const Verdict verdict = Verify(draft, Where::kLive, records.evidence, [](const auto&) {});
       // What a change did meanwhile is not drift.
-      if (!verdict.Passed()) RETURN_IF_ERROR(ReadAtRest(layout_, records));
+      if (!verdict.Passed(records.node.accept())) RETURN_IF_ERROR(ReadAtRest(layout_, records));
       if (records.node.changes() != draft.node.changes()) continue;
       if (records.node.generation() != 0) Remember(layout_, draft, verdict);
       return Judge(draft, verdict);

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "agent/doctor/doctor.h"
 #include "agent/engine/change_log.h"
 #include "agent/host/layout.h"
 #include "gpuform/v1/agent.pb.h"
@@ -27,6 +28,8 @@ class Engine {
   v1::Report Recover(const std::string& actor, bool at_boot) const;
   // Writes only the evidence that it gathers.
   v1::Report Check(bool anew) const;
+  // Writes nothing, and needs no records. An error is bad input.
+  StatusOr<v1::Report> Doctor(Consultation consultation) const;
 
  private:
   Layout layout_;

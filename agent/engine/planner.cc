@@ -67,6 +67,15 @@ std::string Token(const Draft& draft) {
   return token.Finish();
 }
 
+std::string Listing(const stored::Node& node) {
+  Strings waivers;
+  for (const v1::Waiver& one : node.accept()) {
+    waivers.push_back(Format("{}{} ({})", one.id(),
+                             one.subject().empty() ? "" : " for " + one.subject(), one.reason()));
+  }
+  return Join(waivers);
+}
+
 Status AimAtEarlierGeneration(const Records& records, const v1::Rollback& rollback,
                               Proposal& proposal) {
   const stored::Generation* live = records.Generation(records.node.generation());
@@ -88,6 +97,7 @@ Status AimAtEarlierGeneration(const Records& records, const v1::Rollback& rollba
   Draft& draft = proposal.draft;
   draft.purpose = Draft::Purpose::kRollBack;
   draft.hash_all = true;
+  *draft.next_node.mutable_accept() = records.node.accept();
   draft.stack = earlier == nullptr ? v1::Stack() : earlier->stack();
   draft.next_node.set_generation(number);
   if (number == records.node.generation()) return OkStatus();
@@ -108,6 +118,7 @@ Status AimAtStack(const Records& records, const v1::PlanRequest& request, Propos
         .Fix("To move it over, add --replace. What only '{}' names is then removed.", follows);
   }
   draft.stack = request.stack();
+  *draft.next_node.mutable_accept() = request.accept();
   draft.next_node.set_generation(records.node.generation());
   if (draft.stack.SerializeAsString() == draft.live_stack.SerializeAsString()) return OkStatus();
   stored::Generation& generation = proposal.generation.emplace();
@@ -149,6 +160,11 @@ StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const 
     AddBridgeChanges(draft, live.report);
   }
   RETURN_IF_ERROR(PlanLoaderCache(draft));
+  if (Listing(draft.next_node) != Listing(records.node)) {
+    draft.AddChange("stack", draft.next_node.accept().empty()
+                                 ? "waive no finding any more"
+                                 : "waive " + Listing(draft.next_node));
+  }
   if (proposal.generation && draft.report.changes().empty()) {
     draft.AddChange("stack",
                     Format("record the new stack of '{}'; no file changes", draft.stack.name()));
@@ -162,6 +178,7 @@ StatusOr<Draft> Observe(const Layout& layout, const probe::Gpus& gpus, const Rec
                         bool hash_all) {
   Draft draft = Begin(layout, gpus, records, Draft::Purpose::kVerify);
   draft.hash_all = hash_all;
+  *draft.next_node.mutable_accept() = records.node.accept();
   draft.next_node.set_generation(records.node.generation());
   RETURN_IF_ERROR(DescribeToolkits(draft, {}));
   RETURN_IF_ERROR(PlanResources(draft));

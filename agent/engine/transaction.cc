@@ -1,6 +1,7 @@
 #include "agent/engine/transaction.h"
 
 #include "agent/diagnose/failed_checks.h"
+#include "agent/engine/gate.h"
 #include "agent/host/entry.h"
 #include "agent/host/machine.h"
 #include "agent/resources/toolkit.h"
@@ -40,7 +41,10 @@ class Transaction {
     v1::Report report = draft_.report;
     report.mutable_checks()->Assign(verdict_.checks.begin(), verdict_.checks.end());
     if (!done.ok()) AddFailure(report, done, "change.failed");
-    Diagnose(report);
+    Diagnose(draft_.next_node.accept(), report);
+    for (const v1::Finding& finding : gate_ ? gate_->findings() : std::vector<v1::Finding>()) {
+      *report.add_findings() = finding;
+    }
     if (done.ok() && Passed()) {
       report.set_outcome(v1::Report::CHANGED);
       return report;
@@ -48,7 +52,8 @@ class Transaction {
     report.set_state(v1::Report::FAILED);
     report.set_outcome(switched_ ? v1::Report::ROLLED_BACK : v1::Report::REFUSED);
     for (v1::Finding& finding : *report.mutable_findings()) {
-      if (finding.id().starts_with("drift.") || !finding.caused_by().empty()) {
+      if (finding.id().starts_with("drift.") ||
+          Any(finding.caused_by(), [](auto& id) { return id.starts_with("drift."); })) {
         finding.set_fix(
             "Something on the node changed this as it was put in place. Find that first.");
       }
@@ -69,7 +74,7 @@ class Transaction {
   bool Passed() const {
     Strings except = {"requires.gpus", "requires.driver"};
     if (!draft_.removals.empty()) except.emplace_back("toolkit.retired");
-    return verdict_.Passed(except);
+    return verdict_.Passed(draft_.next_node.accept(), except) && (!gate_ || gate_->is_open());
   }
 
   Status Stage() {
@@ -84,6 +89,9 @@ class Transaction {
       next_.trees.push_back(toolkit.tree);
     }
     verdict_ = Verify(draft_, Where::kStaged, {}, progress_);
+    if (!Passed()) return OkStatus();
+    progress_("looking for what the change would break");
+    gate_.emplace(draft_, next_.trees).BeforeSwitch();
     return OkStatus();
   }
 
@@ -113,6 +121,7 @@ class Transaction {
     if (generation_) next_.generations.push_back(*generation_);
     ASSIGN_OR_RETURN(live_, Observe(draft_.layout, draft_.gpus, next_, false));
     verdict_ = Verify(live_, Where::kLive, next_.evidence, progress_);
+    if (Passed()) gate_->AfterSwitch();
     return OkStatus();
   }
 
@@ -143,6 +152,7 @@ class Transaction {
   const Progress& progress_;
   stored::Journal journal_;
   Verdict verdict_;
+  std::optional<Gate> gate_;
   bool switched_ = false;
 };
 

@@ -48,12 +48,8 @@ stored::Evidence RunAnew(const Probe& probe) {
     result = ProbeResult(v1::Check::SKIPPED, "it needs the driver, and this node has none");
   }
   stored::Evidence evidence;
-  v1::Check& check = *evidence.mutable_check();
-  check.set_id(probe.id);
-  check.set_subject(probe.subject);
-  check.set_result(result.result());
-  check.set_checked_at(Timestamp());
-  check.set_evidence(Printable(result.evidence()));
+  *evidence.mutable_check() =
+      MakeCheck(probe.id, probe.subject, result.result(), result.evidence());
   *evidence.mutable_inputs() = result.inputs();
   evidence.set_digest(Digest(probe, evidence));
   return evidence;
@@ -113,11 +109,9 @@ Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Eviden
 
 }  // namespace
 
-bool Verdict::Passed(const Strings& except) const {
-  return std::all_of(checks.begin(), checks.end(), [&](const v1::Check& check) {
-    return Contains(except, check.id()) || check.result() == v1::Check::PASS ||
-           check.result() == v1::Check::SKIPPED;
-  });
+bool Verdict::Passed(const Waivers& waivers, const Strings& except) const {
+  return !Any(checks,
+              [&](auto& check) { return !Contains(except, check.id()) && Fails(waivers, check); });
 }
 
 Verdict Verify(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "agent/diagnose/failed_checks.h"
 #include "agent/resources/draft.h"
 
 namespace gpuform {
@@ -11,8 +12,8 @@ namespace gpuform {
 using Progress = std::function<void(const std::string&)>;
 
 struct Verdict {
-  // No check failed or is unknown, other than those with these ids.
-  bool Passed(const Strings& except = {}) const;
+  // No check failed or is unknown, other than those that are waived or have these ids.
+  bool Passed(const Waivers& waivers, const Strings& except = {}) const;
 
   std::vector<v1::Check> checks;
   // Replaces the earlier evidence.

@@ -70,11 +70,15 @@ uint64_t DiskUsage(const std::string& path) {
   return bytes;
 }
 
+std::string ProcessName(uint64_t pid) {
+  return Format("process {} ({})", pid,
+                Trim(ReadFile(Format("/proc/{}/comm", pid)).value_or("unknown")));
+}
+
 std::map<std::string, std::string> MappedFiles() {
   std::map<std::string, std::string> files;
   for (const std::string& process : Glob("/proc/[0-9]*")) {
-    const std::string who = Format("process {} ({})", BaseName(process),
-                                   Trim(ReadFile(process + "/comm").value_or("")));
+    const std::string who = ProcessName(ParseNumber(BaseName(process)).value_or(0));
     const bool contained = ReadLink(process + "/ns/mnt") != ReadLink("/proc/self/ns/mnt");
     for (const std::string& line : Split(ReadFile(process + "/maps").value_or(""), "\n")) {
       const size_t start = line.find(" /");
@@ -90,7 +94,8 @@ std::map<std::string, std::string> MappedFiles() {
 
 Strings MountsWithin(const std::string& folder) {
   Strings mounts;
-  for (const std::string& line : Split(ReadFile("/proc/self/mountinfo").value_or(""), "\n")) {
+  for (const std::string& line :
+       Split(ReadFile("/proc/thread-self/mountinfo").value_or(""), "\n")) {
     const Strings fields = Split(line, " ");
     if (fields.size() > 4 && IsWithin(fields[4], folder)) mounts.push_back(fields[4]);
   }

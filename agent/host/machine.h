@@ -35,6 +35,8 @@ using Visitor = std::function<bool(const std::string&, const struct stat&)>;
 Status Walk(const std::string& root, const Visitor& visit);
 uint64_t DiskUsage(const std::string& path);
 
+// "process 12 (python3)".
+std::string ProcessName(uint64_t pid);
 // Each file that a running process maps, with one such process in words.
 // A container's own file of the same name does not count.
 std::map<std::string, std::string> MappedFiles();

@@ -1,37 +1,43 @@
 #include "agent/host/sandbox.h"
 
 #include <fcntl.h>
-#include <grp.h>
-#include <sys/prctl.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstring>
 
+#include "agent/host/identity.h"
 #include "common/folder.h"
 #include "common/process.h"
 
 namespace gpuform {
 namespace {
 
-constexpr uid_t kNobody = 65534;
 constexpr std::chrono::minutes kDeadline{5};
+// Set once the child has dropped its privileges and started itself again.
+constexpr char kEntered[] = "GPUFORM_PROBE_ENTERED";
 
 StatusOr<probe::Result> RunChild(const probe::Request& request, const std::string& home) {
+  const std::chrono::seconds given(request.sandbox().deadline_seconds());
   Command command = {.arguments = {OwnProgram(), kProbeCommand},
                      .environment = CleanEnvironment(),
                      .input = request.SerializeAsString(),
-                     .deadline = request.nvml() ? std::chrono::minutes(1) : kDeadline};
+                     .deadline = given.count() > 0 ? given : kDeadline};
   command.environment.insert(command.environment.end(), {"HOME=" + home, "TMPDIR=" + home});
-  ASSIGN_OR_RETURN(const Completion child, Run(command));
-  const int signal = child.exit_status - 128;
-  if (signal > 0 && signal != SIGKILL && signal != SIGTERM) {
+  const auto child = Run(command);
+  if (absl::IsDeadlineExceeded(child.status())) {
+    return Failed("it did not finish within {} s", command.deadline.count());
+  }
+  RETURN_IF_ERROR(child.status());
+  const int signal = child->exit_status - 128;
+  if (signal > 0 && signal < SIGRTMIN && signal != SIGKILL && signal != SIGTERM) {
     return ProbeResult(v1::Check::FAIL, Format("it crashed: {}", sigdescr_np(signal)));
   }
   probe::Result result;
-  if (child.exit_status != 0 || !result.ParseFromString(child.output)) {
-    return Failed("it ended with status {}: {}", child.exit_status, Trim(child.errors));
+  if (child->exit_status != 0 || !result.ParseFromString(child->output)) {
+    return Failed("it ended with status {}: {}", child->exit_status, Trim(child->errors));
   }
   return result;
 }
@@ -41,20 +47,53 @@ StatusOr<probe::Result> RunInScratchFolder(const probe::Request& request) {
   // One level down, so that the child cannot swap the folder that root removes.
   const std::string home = scratch.path() + "/home";
   RETURN_IF_ERROR(MakeFolders(home, 0700));
-  if (chmod(scratch.path().c_str(), 0711) != 0 ||
-      (geteuid() == 0 && chown(home.c_str(), kNobody, kNobody) != 0)) {
-    return SystemError("cannot hand {} to the user nobody", home);
-  }
+  if (chmod(scratch.path().c_str(), 0711) != 0) return SystemError("cannot open up {}", home);
   return RunChild(request, home);
 }
 
-Status GiveUpPrivileges() {
-  if (geteuid() == 0 &&
-      (setgroups(0, nullptr) != 0 || setgid(kNobody) != 0 || setuid(kNobody) != 0)) {
-    return SystemError("cannot become the user nobody");
+Status ChangeRoot(const std::string& root) {
+  ASSIGN_OR_RETURN(const Fd folder, OpenFile(root, O_PATH | O_DIRECTORY));
+  // In a namespace of its own any user may.
+  if (geteuid() != 0) unshare(CLONE_NEWUSER);
+  if (fchdir(folder.get()) != 0 || chroot(".") != 0) return SystemError("cannot enter {}", root);
+  return OkStatus();
+}
+
+// The loader reads its variables only as a program starts.
+Status StartAgain(const probe::Sandbox& sandbox) {
+  const std::string home = Environment("HOME");
+  Strings variables = {"HOME=" + home, "TMPDIR=" + home, "LC_ALL=C", Format("{}=1", kEntered)};
+  for (const std::string& variable : sandbox.environment()) {
+    const std::string name = variable.substr(0, variable.find('=') + 1);
+    if (!Any(variables, [&](auto& one) { return one.starts_with(name); }))
+      variables.push_back(variable);
   }
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || chdir(Environment("HOME").c_str()) != 0) {
-    return SystemError("cannot enter the sandbox");
+  std::vector<const char*> pointers;
+  for (const std::string& variable : variables) pointers.push_back(variable.c_str());
+  pointers.push_back(nullptr);
+  lseek(STDIN_FILENO, 0, SEEK_SET);
+  execle(OwnProgram().c_str(), "gpuform-agent", kProbeCommand, nullptr, pointers.data());
+  return SystemError("cannot start gpuform-agent as the user {}", geteuid());
+}
+
+Status Enter(const probe::Request& request) {
+  if (!Environment(kEntered).empty()) return OkStatus();
+  const probe::Sandbox& sandbox = request.sandbox();
+  if (!sandbox.root().empty()) RETURN_IF_ERROR(ChangeRoot(sandbox.root()));
+  ASSIGN_OR_RETURN(const Identity identity, ChooseIdentity(sandbox));
+  const std::string home = Environment("HOME");
+  if (home != "/" && geteuid() == 0 && chown(home.c_str(), identity.uid, identity.gid) != 0) {
+    return SystemError("cannot hand {} to the user {}", home, identity.uid);
+  }
+  RETURN_IF_ERROR(Become(identity));
+  if (chdir(home.c_str()) != 0) return SystemError("cannot enter {}", home);
+  const bool for_loader =
+      Any(sandbox.environment(), [](auto& one) { return one.starts_with("LD_"); });
+  if (for_loader && !request.has_program() && !request.has_compile()) return StartAgain(sandbox);
+  for (const std::string& variable : sandbox.environment()) {
+    const size_t equals = variable.find('=');
+    const std::string name = variable.substr(0, equals);
+    setenv(name.c_str(), variable.c_str() + equals + 1, name == "PATH" ? 1 : 0);
   }
   return OkStatus();
 }
@@ -70,20 +109,21 @@ probe::Result ProbeResult(v1::Check::Result result, const std::string& evidence)
 
 probe::Result RunInSandbox(const probe::Request& request) {
   // NVML is asked during a plan too, which may write nothing.
-  const auto result = request.nvml() ? RunChild(request, "/") : RunInScratchFolder(request);
+  const bool writes = !request.nvml() && !request.sandbox().parses_only();
+  const auto result = writes ? RunInScratchFolder(request) : RunChild(request, "/");
   if (result.ok()) return *result;
-  return ProbeResult(v1::Check::UNKNOWN, "the probe did not run: " + MessageOf(result.status()));
+  return ProbeResult(v1::Check::UNKNOWN, "the probe gave no answer: " + MessageOf(result.status()));
 }
 
 int ServeProbe(const std::function<probe::Result(const probe::Request&)>& run) {
+  probe::Request request;
+  if (!request.ParseFromFileDescriptor(STDIN_FILENO)) return 2;
+  const Status entered = Enter(request);
   // A library may print as it loads.
   const Fd answer(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
   dup2(STDERR_FILENO, STDOUT_FILENO);
-  probe::Request request;
-  if (!request.ParseFromFileDescriptor(STDIN_FILENO)) return 2;
-  const Status dropped = GiveUpPrivileges();
   const probe::Result result =
-      dropped.ok() ? run(request) : ProbeResult(v1::Check::UNKNOWN, MessageOf(dropped));
+      entered.ok() ? run(request) : ProbeResult(v1::Check::UNKNOWN, MessageOf(entered));
   return result.SerializeToFileDescriptor(answer.get()) ? 0 : 1;
 }
 

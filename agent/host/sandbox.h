@@ -1,5 +1,5 @@
-// Runs a probe in a fresh copy of the agent, as nobody, with a deadline and a scratch folder.
-// So a vendor's library or compiler never runs as root, and cannot crash or hang the agent.
+// Runs a probe in a fresh copy of the agent, with a deadline and a scratch folder, as the user that
+// identity.h chooses. So a vendor's library or a user's file cannot crash or hang the agent.
 #pragma once
 
 #include <functional>

@@ -74,9 +74,11 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
   for (const auto& [header, file] : request.lent_headers()) {
     RETURN_IF_ERROR(MakeLinkInside(".", "lent/" + header, file));
   }
-  const auto host = FindProgram("g++");
+  const auto host = request.host_compiler().empty() ? FindProgram("g++", Environment("PATH"))
+                                                    : request.host_compiler();
   if (!host.ok()) return Refused("there is no host compiler: g++ is not installed");
-  ASSIGN_OR_RETURN(const std::string host_version, RunOrFail(Tool({*host, "-dumpfullversion"})));
+  ASSIGN_OR_RETURN(const std::string host_version,
+                   RunOrFail(Tool({*host, "-dumpfullversion", "-dumpversion"})));
 
   const std::string& root = request.toolkit();
   const std::string include = root + "/" + request.include_folder();
@@ -91,6 +93,7 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
         "nvcc " + (mark == std::string::npos ? "?" : Split(version.substr(mark + 2), "V\n").at(0));
     ASSIGN_OR_RETURN(Strings targets, ChooseTargets(nvcc, name, request));
     arguments = {nvcc, "-std=c++17", "-o", "probe", "-Xlinker", "--trace"};
+    if (!request.host_compiler().empty()) arguments.push_back("-ccbin=" + *host);
     for (std::string& target : targets) {
       arguments.push_back(Format("-gencode=arch=compute_{0},code=sm_{0}", target));
       target.insert(0, "sm_");

@@ -36,14 +36,6 @@ std::string Value(const std::string& path) {
   return std::string(Trim(ReadFile(path).value_or("")));
 }
 
-uint32_t CapabilityOf(const std::string& device_id) {
-  const uint64_t device = std::strtoul(device_id.c_str(), nullptr, 16);
-  for (const Chip& chip : kChips) {
-    if (device >= chip.first_device && device <= chip.last_device) return chip.capability;
-  }
-  return 0;
-}
-
 std::string ModelOf(const std::string& information) {
   for (const std::string& line : Split(ReadFile(information).value_or(""), "\n")) {
     if (line.starts_with("Model:")) return Printable(Trim(line.substr(6)));
@@ -73,14 +65,23 @@ probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
     const std::string model = ModelOf(driven + address + "/information");
     probe::Gpus::Gpu& gpu = *found.add_gpus();
     gpu.set_name(model.empty() ? "NVIDIA device " + Printable(device) : model);
-    gpu.set_capability(CapabilityOf(device));
+    gpu.set_capability(CapabilityOfDevice(device));
+    gpu.set_bus_id(Printable(address));
   }
   return found;
 }
 
 }  // namespace
 
-probe::Gpus FindGpus(const Layout& layout) {
+uint32_t CapabilityOfDevice(const std::string& device_id) {
+  const uint64_t device = std::strtoul(device_id.c_str(), nullptr, 16);
+  for (const Chip& chip : kChips) {
+    if (device >= chip.first_device && device <= chip.last_device) return chip.capability;
+  }
+  return 0;
+}
+
+probe::Gpus FindGpus(const Layout& layout, uint32_t deadline_seconds) {
   const std::string version = Value(layout.root + "/proc/driver/nvidia/version");
   const std::string banner = version.substr(0, version.find('\n'));
   probe::Result nvml = ProbeResult(v1::Check::FAIL, "it is not installed");
@@ -89,12 +90,14 @@ probe::Gpus FindGpus(const Layout& layout) {
   if (layout.root.empty() && (cached || !banner.empty())) {
     probe::Request request;
     request.set_nvml(true);
+    request.mutable_sandbox()->set_deadline_seconds(deadline_seconds);
     nvml = RunInSandbox(request);
   }
   probe::Gpus found = nvml.gpus();
   if (nvml.result() != v1::Check::PASS) {
     found = AskTheKernel(layout, banner);
     found.set_source(Format("/proc and sysfs, since NVML failed: {}", nvml.evidence()));
+    found.set_nvml_error(nvml.evidence());
   }
   found.set_proprietary_modules(!banner.empty() && !Mentions(banner, "Open Kernel Module"));
   return found;

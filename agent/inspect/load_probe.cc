@@ -23,29 +23,10 @@ Status Call(void* library, const char* name, Args... arguments) {
   return OkStatus();
 }
 
-StatusOr<std::string> CompileFor(void* nvrtc, uint32_t capability) {
+// NVRTC loads even when its builtins are missing, so only compiling proves it.
+StatusOr<std::string> ProveNvrtc(void* nvrtc, const probe::Load& request) {
   constexpr char kKernel[] =
       R"(extern "C" __global__ void scale(float* x) { x[threadIdx.x] *= sinf(x[0]); })";
-  void* program = nullptr;
-  RETURN_IF_ERROR(Call(nvrtc, "nvrtcCreateProgram", &program, kKernel, "probe.cu", 0,
-                       static_cast<void*>(nullptr), static_cast<void*>(nullptr)));
-  const std::string option = Format("--gpu-architecture=sm_{}", capability);
-  const char* options = option.c_str();
-  size_t size = 0;
-  if (const Status compiled = Call(nvrtc, "nvrtcCompileProgram", program, 1, &options);
-      !compiled.ok()) {
-    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLogSize", program, &size));
-    std::string log(size + 1, '\0');
-    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLog", program, log.data()));
-    return Refused("it loads, but cannot compile for sm_{}: {}", capability, Trim(log.c_str()));
-  }
-  RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetCUBINSize", program, &size));
-  if (size == 0) return Refused("it produced no code for sm_{}", capability);
-  return Format("{} of sm_{} code", HumanBytes(size), capability);
-}
-
-// NVRTC loads even when its builtins are missing, so only compiling proves it.
-StatusOr<std::string> CompileWithNvrtc(void* nvrtc, const probe::Load& request) {
   int major = 0;
   int minor = 0;
   RETURN_IF_ERROR(Call(nvrtc, "nvrtcVersion", &major, &minor));
@@ -59,7 +40,8 @@ StatusOr<std::string> CompileWithNvrtc(void* nvrtc, const probe::Load& request) 
   }
   Strings code;
   for (const uint32_t capability : wanted) {
-    ASSIGN_OR_RETURN(code.emplace_back(), CompileFor(nvrtc, capability));
+    ASSIGN_OR_RETURN(const std::string cubin, CompileWithNvrtc(nvrtc, kKernel, capability));
+    code.push_back(Format("{} of sm_{} code", HumanBytes(cubin.size()), capability));
   }
   return Format("NVRTC {}.{} compiled a kernel to {}", major, minor, Join(code));
 }
@@ -74,11 +56,32 @@ StatusOr<std::string> Prove(const probe::Load& request) {
   if (!request.expected().empty() && RealPath(loaded->l_name) != RealPath(request.expected())) {
     return Refused("the loader picks {} in place of {}", loaded->l_name, request.expected());
   }
-  if (request.compile_with_nvrtc()) return CompileWithNvrtc(library, request);
+  if (request.compile_with_nvrtc()) return ProveNvrtc(library, request);
   return Format("a fresh process loaded {}", loaded->l_name);
 }
 
 }  // namespace
+
+StatusOr<std::string> CompileWithNvrtc(void* nvrtc, const char* source, uint32_t capability) {
+  void* program = nullptr;
+  RETURN_IF_ERROR(Call(nvrtc, "nvrtcCreateProgram", &program, source, "probe.cu", 0,
+                       static_cast<void*>(nullptr), static_cast<void*>(nullptr)));
+  const std::string option = Format("--gpu-architecture=sm_{}", capability);
+  const char* options = option.c_str();
+  size_t size = 0;
+  if (const Status compiled = Call(nvrtc, "nvrtcCompileProgram", program, 1, &options);
+      !compiled.ok()) {
+    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLogSize", program, &size));
+    std::string log(size + 1, '\0');
+    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLog", program, log.data()));
+    return Refused("it loads, but cannot compile for sm_{}: {}", capability, Trim(log.c_str()));
+  }
+  RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetCUBINSize", program, &size));
+  if (size == 0) return Refused("it produced no code for sm_{}", capability);
+  std::string cubin(size, '\0');
+  RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetCUBIN", program, cubin.data()));
+  return cubin;
+}
 
 probe::Result ProbeLibrary(const probe::Load& request) {
   const auto evidence = Prove(request);

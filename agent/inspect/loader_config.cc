@@ -14,10 +14,8 @@ constexpr int kDeepestInclude = 8;
 
 #if defined(__x86_64__)
 constexpr int32_t kOwnKind = 0x0303;
-constexpr char kMultiarch[] = "x86_64-linux-gnu";
 #elif defined(__aarch64__)
 constexpr int32_t kOwnKind = 0x0a03;
-constexpr char kMultiarch[] = "aarch64-linux-gnu";
 #endif
 
 struct CacheRecord {
@@ -28,8 +26,11 @@ struct CacheRecord {
   uint64_t hwcaps;
 };
 
+// Each folder, with the file that names it.
+using Entries = std::vector<std::pair<std::string, std::string>>;
+
 void ReadConf(const std::string& conf, const std::map<std::string, std::string>& pending, int depth,
-              Strings& folders) {
+              Entries& folders) {
   if (depth > kDeepestInclude) return;
   const std::string text = pending.contains(conf) ? pending.at(conf) : ReadFile(conf).value_or("");
   for (const std::string& whole : Split(text, "\n")) {
@@ -37,7 +38,7 @@ void ReadConf(const std::string& conf, const std::map<std::string, std::string>&
     const Strings words = Split(line, " \t");
     if (words.empty() || words[0] == "hwcap") continue;
     if (words[0] != "include") {
-      folders.push_back(line);
+      folders.emplace_back(line, conf);
       continue;
     }
     for (size_t i = 1; i < words.size(); ++i) {
@@ -54,7 +55,7 @@ void ReadConf(const std::string& conf, const std::map<std::string, std::string>&
 
 }  // namespace
 
-StatusOr<LoaderCache> ReadLoaderCache(const std::string& path) {
+StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& subfolders) {
   LoaderCache cache;
   if (!Exists(path)) return cache;
   ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
@@ -69,23 +70,45 @@ StatusOr<LoaderCache> ReadLoaderCache(const std::string& path) {
   if (count > (table.size() - kHeaderBytes) / sizeof(CacheRecord)) {
     return Corrupt("{} is cut short", path);
   }
+  std::map<std::string, ptrdiff_t> ranks;
   for (size_t i = 0; i < count; ++i) {
     CacheRecord record{};
     std::memcpy(&record, table.data() + kHeaderBytes + i * sizeof record, sizeof record);
     if (record.soname >= table.size() || record.path >= table.size()) {
       return Corrupt("{} is cut short", path);
     }
-    if (record.kind == kOwnKind && record.hwcaps == 0) {
-      cache.emplace(table.data() + record.soname, table.data() + record.path);
+    if (record.kind != kOwnKind) continue;
+    const char* soname = table.data() + record.soname;
+    const char* target = table.data() + record.path;
+    if (record.hwcaps == 0) {
+      cache.emplace(soname, target);
+      continue;
     }
+    const auto fit = std::find_if(subfolders.begin(), subfolders.end(), [&](const auto& subfolder) {
+      return !subfolder.empty() && Parent(target).ends_with(subfolder);
+    });
+    const ptrdiff_t rank = fit - subfolders.begin();
+    if (fit == subfolders.end() || (ranks.contains(soname) && ranks[soname] <= rank)) continue;
+    ranks[soname] = rank;
+    cache[soname] = target;
   }
   return cache;
 }
 
+std::string ConfThatNames(const std::string& conf, const std::string& folder) {
+  Entries entries;
+  ReadConf(conf, {}, 0, entries);
+  for (const auto& [named, file] : entries) {
+    if (RealPath(named).value_or(named) == RealPath(folder)) return file;
+  }
+  return "";
+}
+
 Strings ConfiguredFolders(const std::string& conf,
                           const std::map<std::string, std::string>& pending) {
-  Strings folders;
-  ReadConf(conf, pending, 0, folders);
+  Entries entries;
+  ReadConf(conf, pending, 0, entries);
+  Strings folders = KeysOf(entries);
   for (const char* root : {"/lib", "/usr/lib"}) {
     folders.insert(folders.end(), {Format("{}/{}", root, kMultiarch), Format("{}64", root), root});
   }

@@ -9,12 +9,21 @@
 
 namespace gpuform {
 
-// For each soname, the file that a program of this machine's kind gets. Entries for particular
-// processors (hwcaps) are left out.
+#if defined(__x86_64__)
+inline constexpr char kMultiarch[] = "x86_64-linux-gnu";
+#elif defined(__aarch64__)
+inline constexpr char kMultiarch[] = "aarch64-linux-gnu";
+#endif
+
+// For each soname, the file that a program of this machine's kind gets.
 using LoaderCache = std::map<std::string, std::string>;
 
-// Empty where there is no such file.
-StatusOr<LoaderCache> ReadLoaderCache(const std::string& path);
+// Empty where there is no such file. An entry for particular processors counts only if it is in one
+// of `subfolders`, which are best first.
+StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& subfolders = {});
+
+// The conf file that names `folder`, or another path to it. Empty if none does.
+std::string ConfThatNames(const std::string& conf, const std::string& folder);
 
 // The folders that ldconfig would scan, in its order. `pending` gives the text of files that are
 // about to be written, in place of what is on disk.

@@ -18,6 +18,10 @@ std::string Reason(int code) {
       return "the driver is not loaded";
     case 15:
       return "a GPU is lost";
+    case 16:
+      return "it must be reset";
+    case 17:
+      return "the system blocks it";
     case 18:
       return "the driver's library and kernel module differ in version";
     default:
@@ -25,39 +29,95 @@ std::string Reason(int code) {
   }
 }
 
+struct PciRecord {
+  std::array<char, 16> old_bus_id;
+  uint32_t domain;
+  uint32_t bus;
+  uint32_t device;
+  std::array<char, 40> rest;
+};
+
+struct ProcessRecord {
+  uint32_t pid;
+  uint64_t memory;
+  std::array<uint32_t, 2> instances;
+};
+
+// The driver itself reserves several hundred MiB.
+constexpr uint64_t kIdleBytes = uint64_t{1} << 30;
+
+template <typename... Args>
+Status Call(void* nvml, const char* name, Args... arguments) {
+  ASSIGN_OR_RETURN(const int code, CallByName(nvml, name, arguments...));
+  if (code != 0) return Refused("{}", Reason(code));
+  return OkStatus();
+}
+
+// Not every GPU or driver has these.
+void ReadUse(void* nvml, void* device, probe::Gpus::Gpu& gpu) {
+  uint64_t errors = 0;
+  Call(nvml, "nvmlDeviceGetTotalEccErrors", device, 1, 0, &errors).IgnoreError();
+  gpu.set_uncorrected_errors(errors);
+  bool listed = true;
+  for (const char* list :
+       {"nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v3"}) {
+    std::vector<ProcessRecord> records(1024);
+    unsigned count = records.size();
+    const bool answered = Call(nvml, list, device, &count, records.data()).ok();
+    listed &= answered || Mentions(list, "Graphics");
+    for (unsigned i = 0; answered && i < count && i < records.size(); ++i)
+      gpu.add_processes(records[i].pid);
+  }
+  // A container does not see other containers' processes, but it sees their memory.
+  std::array<uint64_t, 3> memory{};
+  std::array<unsigned, 2> partitioned{};
+  Call(nvml, "nvmlDeviceGetMemoryInfo", device, memory.data()).IgnoreError();
+  Call(nvml, "nvmlDeviceGetMigMode", device, &partitioned[0], &partitioned[1]).IgnoreError();
+  gpu.set_idle(listed && gpu.processes().empty() && memory[2] < kIdleBytes && partitioned[0] == 0);
+}
+
+Status ReadGpu(void* nvml, unsigned index, probe::Gpus::Gpu& gpu) {
+  void* device = nullptr;
+  std::array<char, 128> text{};
+  const unsigned room = text.size() - 1;
+  int major = 0;
+  int minor = 0;
+  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, &device));
+  if (PciRecord pci{}; Call(nvml, "nvmlDeviceGetPciInfo_v3", device, &pci).ok()) {
+    gpu.set_bus_id(Format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
+  }
+  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetName", device, text.data(), room));
+  gpu.set_name(Printable(text.data()));
+  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetCudaComputeCapability", device, &major, &minor));
+  gpu.set_capability(major * 10 + minor);
+  if (Call(nvml, "nvmlDeviceGetUUID", device, text.data(), room).ok())
+    gpu.set_uuid(Printable(text.data()));
+  ReadUse(nvml, device, gpu);
+  return OkStatus();
+}
+
 StatusOr<probe::Gpus> Ask() {
   // The unversioned name may be a stub.
   void* nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
   if (nvml == nullptr) return Refused("{}", dlerror());
-  const auto call = [&](const char* name, auto... arguments) -> Status {
-    ASSIGN_OR_RETURN(const int code, CallByName(nvml, name, arguments...));
-    if (code != 0) return Refused("{}", Reason(code));
-    return OkStatus();
-  };
   probe::Gpus found;
   std::array<char, 128> text{};
-  const unsigned room = text.size() - 1;
   unsigned count = 0;
-  RETURN_IF_ERROR(call("nvmlInit_v2"));
-  RETURN_IF_ERROR(call("nvmlSystemGetDriverVersion", text.data(), room));
+  RETURN_IF_ERROR(Call(nvml, "nvmlInit_v2"));
+  RETURN_IF_ERROR(Call(nvml, "nvmlSystemGetDriverVersion", text.data(), unsigned{text.size() - 1}));
   found.set_driver(Printable(text.data()));
-  RETURN_IF_ERROR(call("nvmlDeviceGetCount_v2", &count));
+  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetCount_v2", &count));
   found.set_source("NVML");
   for (unsigned index = 0; index < count; ++index) {
-    void* device = nullptr;
-    int major = 0;
-    int minor = 0;
-    Status read = call("nvmlDeviceGetHandleByIndex_v2", index, &device);
-    if (read.ok()) read = call("nvmlDeviceGetName", device, text.data(), room);
-    if (read.ok()) read = call("nvmlDeviceGetCudaComputeCapability", device, &major, &minor);
+    probe::Gpus::Gpu gpu;
+    const Status read = ReadGpu(nvml, index, gpu);
     // One that cannot be opened is not counted.
     if (!read.ok()) {
       found.set_source(Format("{}; GPU {}: {}", found.source(), index, MessageOf(read)));
-      continue;
+      gpu.set_name(Format("GPU {}", index));
+      gpu.set_trouble(MessageOf(read));
     }
-    probe::Gpus::Gpu& gpu = *found.add_gpus();
-    gpu.set_name(Printable(text.data()));
-    gpu.set_capability(major * 10 + minor);
+    *(read.ok() ? found.add_gpus() : found.add_lost()) = gpu;
   }
   return found;
 }

@@ -11,11 +11,28 @@ namespace gpuform {
 // What is compiled for when no GPU is known: Blackwell's RTX PRO 6000, if the compiler has it.
 inline constexpr uint32_t kAssumedCapability = 120;
 
+// It needs crt, CCCL, the runtime and the driver's link stub, as a framework's kernel does.
+inline constexpr char kTestKernel[] = R"(
+#include <cuda.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+__global__ void scale(__half* x) { x[threadIdx.x] = __hmul(x[threadIdx.x], x[0]); }
+int main() {
+  scale<<<1, 32>>>(nullptr);
+  return cuInit(0) + cudaDeviceSynchronize();
+}
+)";
+
 probe::Result RunProbe(const probe::Request& request);
 
 probe::Result ProbeCompiler(const probe::Compile& request);
 probe::Result ProbeLibrary(const probe::Load& request);
 probe::Result ProbeNvml();
+probe::Result ProbeKernel(const probe::Kernel& request);
+
+// Returns the cubin.
+StatusOr<std::string> CompileWithNvrtc(void* nvrtc, const char* source, uint32_t capability);
 
 // Calls a library's C function that returns a status code. The arguments' types must be its own.
 template <typename... Args>

@@ -1,22 +1,10 @@
+#include "agent/inspect/probes.h"
 #include "agent/resources/existing.h"
 #include "agent/resources/toolkit.h"
 #include "common/components.h"
 
 namespace gpuform {
 namespace {
-
-// It needs crt, CCCL, the runtime and the driver's link stub, as a framework's kernel does.
-constexpr char kKernel[] = R"(
-#include <cuda.h>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
-__global__ void scale(__half* x) { x[threadIdx.x] = __hmul(x[threadIdx.x], x[0]); }
-int main() {
-  scale<<<1, 32>>>(nullptr);
-  return cuInit(0) + cudaDeviceSynchronize();
-}
-)";
 
 void CheckFiles(const Draft& draft, const ToolkitDraft& toolkit, Checklist& list) {
   std::vector<Damage> damage = toolkit.scan.damage;
@@ -51,7 +39,7 @@ void CheckCompiler(const ToolkitDraft& toolkit, Where where, Checklist& list) {
   const std::string lib = root + "/" + toolkit.lib;
   compile.set_toolkit(root);
   compile.set_has_nvcc(true);
-  compile.set_source(kKernel);
+  compile.set_source(kTestKernel);
   for (const std::string& flag : Strings{"-L" + lib, "-L" + lib + "/stubs", "-lcudart", "-lcuda"}) {
     compile.add_link_flags(flag);
   }

@@ -126,6 +126,19 @@ grpc::Status Service::Generations(grpc::ServerContext* context,
   });
 }
 
+grpc::Status Service::Doctor(grpc::ServerContext* context, const v1::DoctorRequest* request,
+                             v1::Report* report) {
+  // A path would let the caller choose what is read and run.
+  const bool names_paths =
+      request->pythons_size() + request->toolkits_size() + request->elves_size() > 0;
+  return Guard(context, names_paths ? Access::kChange : Access::kRead, [&](const std::string&) {
+    const auto diagnosis = engine_.Doctor({*request});
+    if (diagnosis.ok()) *report = *diagnosis;
+    if (!diagnosis.ok()) AddFailure(*report, diagnosis.status(), "doctor.input");
+    return OkStatus();
+  });
+}
+
 grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,
                               v1::Report* report) {
   return Guard(context, Access::kChange, [&](const std::string& certified) {

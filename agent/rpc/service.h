@@ -28,6 +28,8 @@ class Service final : public v1::Agent::Service {
                       grpc::ServerWriter<v1::ApplyEvent>* writer) override;
   grpc::Status Generations(grpc::ServerContext* context, const v1::GenerationsRequest* request,
                            v1::Report* report) override;
+  grpc::Status Doctor(grpc::ServerContext* context, const v1::DoctorRequest* request,
+                      v1::Report* report) override;
 
  private:
   enum class Access { kRead, kChange };

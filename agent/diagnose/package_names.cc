@@ -1,0 +1,84 @@
+#include "agent/diagnose/package_names.h"
+
+#include <array>
+
+#include "common/cuda_releases.h"
+#include "common/format.h"
+
+namespace gpuform {
+namespace {
+
+struct SystemLibrary {
+  const char* soname;
+  const char* deb;
+  const char* rpm;
+};
+
+constexpr auto kSystemLibraries = std::to_array<SystemLibrary>({
+    {"libnuma.so.1", "libnuma1", "numactl-libs"},
+    {"libibverbs.so.1", "libibverbs1", "libibverbs"},
+    {"libmlx5.so.1", "ibverbs-providers", "libibverbs"},
+    {"librdmacm.so.1", "librdmacm1", "librdmacm"},
+    {"libgomp.so.1", "libgomp1", "libgomp"},
+    {"libstdc++.so.6", "libstdc++6", "libstdc++"},
+    {"libgfortran.so.5", "libgfortran5", "libgfortran"},
+    {"libatomic.so.1", "libatomic1", "libatomic"},
+    {"libz.so.1", "zlib1g", "zlib"},
+    {"libaio.so.1", "libaio1", "libaio"},
+    {"libGL.so.1", "libgl1", "mesa-libGL"},
+    {"libglib-2.0.so.0", "libglib2.0-0", "glib2"},
+    {"libgthread-2.0.so.0", "libglib2.0-0", "glib2"},
+    {"libxcb.so.1", "libxcb1", "libxcb"},
+    {"libmpi.so.40", "libopenmpi3", "openmpi"},
+    {"libtbb.so.12", "libtbb12", "tbb"},
+    {"libsndfile.so.1", "libsndfile1", "libsndfile"},
+    {"libcudnn.so.9", "libcudnn9-cuda-12 or -13", "libcudnn9-cuda-12 or -13"},
+    {"libnccl.so.2", "libnccl2", "libnccl"},
+});
+
+bool UsesRpm(const facts::Machine& machine) { return machine.package_manager() == "dnf"; }
+
+}  // namespace
+
+std::string InstallCommand(const Strings& packages, const facts::Machine& machine) {
+  return Format("{} install {}", UsesRpm(machine) ? "dnf" : "apt-get", Join(packages, " "));
+}
+
+std::string PackageFor(const std::string& deb, const std::string& rpm,
+                       const facts::Machine& machine) {
+  return UsesRpm(machine) ? rpm : deb;
+}
+
+std::string DevelopmentPackage(const Component& component, const std::string& version,
+                               const facts::Machine& machine) {
+  const Strings& names = HolderOf(component, Version::Of(version)[0]).packages;
+  const auto development =
+      std::find_if(names.begin(), names.end(), [](auto& one) { return one.ends_with("-dev"); });
+  std::string name =
+      development == names.end() ? names.front() : *development + (UsesRpm(machine) ? "el" : "");
+  if (name == "cuda-cccl" && Version::Of(version) >= Version::Of("13.3")) name = "cccl";
+  return Format("{}-{}", name, version.empty() ? "X-Y" : Join(Split(version, "."), "-"));
+}
+
+std::string HowToGetLibrary(const std::string& soname, const facts::Machine& machine) {
+  for (const SystemLibrary& library : kSystemLibraries) {
+    if (soname == library.soname)
+      return InstallCommand({PackageFor(library.deb, library.rpm, machine)}, machine);
+  }
+  const Component* component =
+      soname.starts_with("libnvrtc") ? FindComponent("nvrtc") : ComponentWithLibrary(soname);
+  if (component != nullptr) {
+    const uint32_t major = CudaMajorOf(soname);
+    return Format(
+        "Install the component {} of {}: the wheel {}{}, the package {}-{}-Y, or a playbook's "
+        "toolkit with it under `libraries`.",
+        component->name, major == 0 ? "the matching CUDA" : Format("CUDA {}", major),
+        component->project, major != 0 && major < 13 ? Format("-cu{}", major) : "",
+        component->packages.front(), major == 0 ? "X" : std::to_string(major));
+  }
+  return UsesRpm(machine)
+             ? Format("dnf install '{}()(64bit)', if a repository has it.", soname)
+             : Format("Install the package that has it: `apt-file search {}` names it.", soname);
+}
+
+}  // namespace gpuform

@@ -1,0 +1,21 @@
+// Which package has a missing thing, in this host's terms.
+#pragma once
+
+#include "common/components.h"
+#include "gpuform/internal/facts.pb.h"
+
+namespace gpuform {
+
+// "apt-get install a b", or dnf's.
+std::string InstallCommand(const Strings& packages, const facts::Machine& machine);
+// The one of two names that this host's distribution uses.
+std::string PackageFor(const std::string& deb, const std::string& rpm,
+                       const facts::Machine& machine);
+// "libcurand-dev-13-0": the package with the component's headers, for a toolkit's X.Y.
+std::string DevelopmentPackage(const Component& component, const std::string& version,
+                               const facts::Machine& machine);
+
+// A sentence.
+std::string HowToGetLibrary(const std::string& soname, const facts::Machine& machine);
+
+}  // namespace gpuform

@@ -1,0 +1,219 @@
+// Files that load but are not the right ones: loader.mixed, loader.stub, and a link across sonames.
+#include "agent/diagnose/examination.h"
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/version.h"
+
+namespace gpuform {
+namespace {
+
+// The parts of one library, which call each other through private interfaces.
+std::string SuiteOf(const std::string& soname) {
+  for (const char* suite : {"libcublas", "libcudnn", "libcusolver", "libcufft", "libnpp"}) {
+    if (soname.starts_with(suite) && !Mentions(soname, "Mp") && Mentions(soname, ".so."))
+      return suite + soname.substr(soname.find(".so."));
+  }
+  return "";
+}
+
+// From its wheel or from its file's name. Empty if neither says.
+std::string ReleaseOf(const Examination& exam, const LoadedFile& file) {
+  const std::string name = BaseName(file.binary->real);
+  const std::string numbers = Mentions(name, ".so.") ? name.substr(name.find(".so.") + 4) : "";
+  if (Version::Of(numbers).size() > 2) return numbers;
+  const Distribution* owner = exam.python.OwnerOf(file.path);
+  return owner == nullptr ? "" : owner->version;
+}
+
+void CheckSuite(Examination& exam, const LoadedFile& a, const LoadedFile& b) {
+  const std::string first = ReleaseOf(exam, a);
+  const std::string second = ReleaseOf(exam, b);
+  const bool both_known = !first.empty() && !second.empty();
+  if (both_known ? Version::Of(first).Text(3) == Version::Of(second).Text(3)
+                 : Parent(a.binary->real) == Parent(b.binary->real))
+    return;
+  const std::string& soname = b.binary->elf.soname();
+  // The same bytes as the file that belongs there.
+  const Binary* own = exam.model.Read(Parent(a.binary->real) + "/" + soname).value_or(nullptr);
+  if (own != nullptr && own != b.binary && own->elf.bytes() == b.binary->elf.bytes()) return;
+  const bool a_is_stray = a.route == Route::kLibraryPath || a.route == Route::kPreload;
+  const LoadedFile& stray = a_is_stray && b.route != Route::kLibraryPath ? a : b;
+  const LoadedFile& other = &stray == &a ? b : a;
+  const std::string suite = LibraryStem(SuiteOf(soname));
+  v1::Finding& finding = exam.notes.Add(
+      kWarning, "loader.mixed", suite, Format("the parts of {} come from two releases", suite),
+      Format("{}. The parts call each other through private interfaces, so a call can fail though "
+             "every symbol resolves.",
+             WhyPicked(exam, stray)),
+      HowToUnpick(exam, stray, Parent(other.binary->real) + "/" + stray.binary->elf.soname()));
+  if (!finding.details().empty()) return;
+  for (const auto& [file, release] : {std::pair(&a, first), std::pair(&b, second)}) {
+    AddDetail(finding, "loads",
+              Format("{} ({})", file->binary->real, release.empty() ? "release unknown" : release));
+  }
+}
+
+void CheckSoname(Examination& exam, const LoadedFile& file) {
+  const std::string& soname = file.binary->elf.soname();
+  for (const std::string& name : file.names) {
+    const bool same_library = LibraryStem(name) == LibraryStem(soname) && Mentions(name, ".so.") &&
+                              Mentions(soname, ".so.");
+    if (!same_library || name.starts_with(soname) || soname.starts_with(name + ".")) continue;
+    v1::Finding& finding =
+        exam.notes.Add(IsCudaLibrary(name) ? kError : kWarning, "abi.version", file.path,
+                       Format("{} is really {}", name, soname),
+                       Format("{}. Someone linked or copied one major to the name of another, and "
+                              "they differ in ABI.",
+                              WhyPicked(exam, file)),
+                       Format("Remove {}. Then install a real {}, or a build that uses {}.",
+                              file.path, name, soname));
+    AddDetail(finding, "needs", name);
+    AddDetail(finding, "has", Format("{}, in {}", soname, file.binary->real));
+  }
+}
+
+bool IsStub(const LoadedFile& file) {
+  return BaseName(Parent(file.binary->real)) == "stubs" || BaseName(Parent(file.path)) == "stubs";
+}
+
+std::string VersionOf(const std::string& real) {
+  const std::string version = real.substr(std::min(real.rfind(".so."), real.size() - 4) + 4);
+  return Version::Of(version).size() > 1 ? version : "";
+}
+
+// The driver's own copy of a library, or "".
+std::string RealDriver(Examination& exam, const ProcessImage& image, const std::string& soname) {
+  Strings copies = exam.copies.Of(soname);
+  for (const LoadedFile& file : exam.model.Search(soname, image.files(), 0, false))
+    copies.insert(copies.begin(), file.path);
+  for (const std::string& copy : copies) {
+    const std::string real = RealPath(copy).value_or("");
+    if (!Mentions(real, "/stubs/") && !Mentions(real, "/compat") && !Mentions(copy, "/stubs/"))
+      return copy;
+  }
+  return "";
+}
+
+void ReportStub(Examination& exam, const ProcessImage& image, const LoadedFile& file,
+                Severity severity) {
+  const std::string soname =
+      file.binary->elf.soname().empty() ? BaseName(file.path) : file.binary->elf.soname();
+  const std::string real = RealDriver(exam, image, soname);
+  v1::Finding& finding =
+      exam.notes.Add(severity, "loader.stub", Parent(file.path),
+                     Format("link stubs in {} are on the loader's path", Parent(file.path)),
+                     Format("{}. A stub is only for linking: a process that loads the one for "
+                            "libcuda gets CUDA error 34.",
+                            WhyPicked(exam, file)),
+                     HowToUnpick(exam, file, "") + " The linker finds stubs through LIBRARY_PATH.");
+  if (!finding.details().empty()) return;
+  AddDetail(finding, "stub", file.path);
+  AddDetail(finding, "real", real.empty() ? Format("no real {} is on this host", soname) : real);
+}
+
+void CheckCompat(Examination& exam, const ProcessImage& image, const LoadedFile& file) {
+  const std::string version = VersionOf(file.binary->real);
+  const std::string& module = exam.machine.gpus().driver();
+  const bool is_compat = Mentions(file.binary->real, "/compat");
+  if (version.empty() || module.empty() || version == module) return;
+  // The host's own copy is judged with the driver.
+  if (!is_compat && Contains(exam.machine.driver_libraries(), file.binary->real)) return;
+  const bool newer = is_compat && Version::Of(version)[0] > Version::Of(module)[0];
+  const bool consumer = Any(exam.machine.gpus().gpus(), [](auto& gpu) {
+    return Mentions(gpu.name(), "GeForce") || Mentions(gpu.name(), "TITAN");
+  });
+  if (newer && !consumer) return exam.workload.set_compat_driver(version);
+  const bool same_branch = is_compat && Version::Of(version)[0] == Version::Of(module)[0];
+  const std::string real = RealDriver(exam, image, "libcuda.so.1");
+  v1::Finding& finding = exam.notes.Add(
+      same_branch ? kWarning : kError, "loader.stub", Parent(file.path),
+      Format("libcuda {}{} is loaded in place of driver {}", version,
+             is_compat ? " from cuda-compat" : "", module),
+      Format(
+          "{}. {}", WhyPicked(exam, file),
+          newer ? "Forward compatibility works only on data-centre GPUs: these give CUDA error 804."
+                : "It must match the kernel module, or be a newer cuda-compat: otherwise CUDA "
+                  "gives error 803."),
+      HowToUnpick(exam, file, ""));
+  AddDetail(finding, "wins", file.binary->real);
+  AddDetail(finding, "real", real.empty() ? "the driver's own libcuda.so.1 was not found" : real);
+}
+
+}  // namespace
+
+std::string WhyPicked(const Examination& exam, const LoadedFile& file) {
+  const Settings& environment = exam.subject.environment();
+  switch (file.route) {
+    case Route::kLibraryPath:
+      return Format("{} has {}", NameAndOrigin(environment, "LD_LIBRARY_PATH"), file.via);
+    case Route::kPreload:
+      return Format("{} names {}",
+                    Mentions(exam.Variable("LD_PRELOAD"), BaseName(file.path))
+                        ? NameAndOrigin(environment, "LD_PRELOAD")
+                        : "/etc/ld.so.preload",
+                    file.path);
+    case Route::kRpath:
+    case Route::kRunpath:
+      return Format("The {} of {} leads to {}", file.route == Route::kRpath ? "RPATH" : "RUNPATH",
+                    file.via, RealPath(Parent(file.path)).value_or(file.path));
+    case Route::kCache: {
+      const std::string conf = ConfThatNames("/etc/ld.so.conf", Parent(file.path));
+      return Format("The loader's cache gives {}{}", file.path, conf.empty() ? "" : ", by " + conf);
+    }
+    case Route::kByPath:
+      return Format("{} is opened first, by its path", file.path);
+    case Route::kSystem:
+    case Route::kStandIn:
+      break;
+  }
+  return Format("The loader takes {}", file.path);
+}
+
+std::string HowToUnpick(const Examination& exam, const LoadedFile& file,
+                        const std::string& better) {
+  if (file.route == Route::kLibraryPath)
+    return Format("Take {} out of {}.", file.via,
+                  NameAndOrigin(exam.subject.environment(), "LD_LIBRARY_PATH"));
+  if (file.route == Route::kPreload) return Format("Stop preloading {}.", file.path);
+  const std::string conf = ConfThatNames("/etc/ld.so.conf", Parent(file.path));
+  if (better.empty())
+    return conf.empty() ? Format("Remove {}, and run ldconfig.", file.path)
+                        : Format("Take {} out of {}, and run ldconfig.", Parent(file.path), conf);
+  if (!Exists(better)) return "Install all of its parts from one release.";
+  // LD_LIBRARY_PATH comes after an RPATH.
+  return file.route == Route::kRpath || file.route == Route::kByPath
+             ? Format("Upgrade or remove {}. Until then: LD_PRELOAD={}", file.path, better)
+             : Format("Put {} first on LD_LIBRARY_PATH, or upgrade {}.", Parent(better), file.path);
+}
+
+void FindWrongCopies(Examination& exam, const ProcessImage& image, size_t first) {
+  const std::vector<LoadedFile>& files = image.files();
+  for (size_t i = first; i < files.size(); ++i) {
+    if (files[i].binary == nullptr || files[i].route == Route::kStandIn) continue;
+    CheckSoname(exam, files[i]);
+    if (files[i].route != Route::kByPath && IsStub(files[i]))
+      ReportStub(exam, image, files[i], kError);
+    const std::string suite = SuiteOf(files[i].binary->elf.soname());
+    for (size_t j = 0; j < i && !suite.empty(); ++j) {
+      if (files[j].binary == nullptr || files[j].route == Route::kStandIn) continue;
+      if (SuiteOf(files[j].binary->elf.soname()) == suite &&
+          files[j].binary->elf.soname() != files[i].binary->elf.soname())
+        CheckSuite(exam, files[j], files[i]);
+    }
+  }
+}
+
+void FindWrongDriver(Examination& exam, const ProcessImage& image) {
+  // The runtime opens the first two by itself. Some frameworks ask for the unversioned name.
+  for (const std::string& name : Strings{"libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so"}) {
+    const int loaded = image.Find(name);
+    for (const LoadedFile& file : loaded >= 0 ? std::vector{image.files()[loaded]}
+                                              : exam.model.Search(name, image.files(), 0, true)) {
+      if (file.binary == nullptr) continue;
+      if (IsStub(file)) ReportStub(exam, image, file, name.ends_with(".1") ? kError : kWarning);
+      if (!IsStub(file) && name == "libcuda.so.1") CheckCompat(exam, image, file);
+    }
+  }
+}
+
+}  // namespace gpuform

@@ -1,0 +1,36 @@
+// Says why a CUDA stack is broken. It changes nothing, and this process parses none of the files
+// that it judges: sandboxed children do, each as the user whose files they are.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "common/status.h"
+#include "common/text.h"
+#include "gpuform/v1/agent.pb.h"
+
+namespace gpuform {
+
+struct Consultation {
+  v1::DoctorRequest request;
+  // Another root folder to read. Nothing in it is run.
+  std::string root;
+  // The caller's NAME=value, for whatever has no unit or process. Empty for a plain environment.
+  Strings environment;
+  std::string working_directory = "/";
+
+  // From the node's records, if it has any.
+  google::protobuf::RepeatedPtrField<v1::Waiver> waivers;
+  std::string required_gpus;
+  // The real paths of the header links that gpuform made.
+  std::set<std::string> own_links;
+  // Judged whether or not they look like GPU services.
+  Strings managed_units;
+  // Compilers are run for the managed units even in a diagnosis that only reads.
+  bool proves_managed_units = false;
+};
+
+// An error is bad input: the request names something that is not there.
+StatusOr<v1::Report> Consult(const Consultation& consultation);
+
+}  // namespace gpuform

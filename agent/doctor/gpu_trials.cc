@@ -1,0 +1,56 @@
+#include <future>
+
+#include "agent/doctor/jobs.h"
+#include "common/cuda_releases.h"
+#include "common/folder.h"
+
+namespace gpuform {
+
+void TryGpus(const Clinic& clinic, const std::vector<Strings>& nvrtcs, Notes& notes) {
+  const probe::Gpus& gpus = clinic.machine.gpus();
+  // A failure would only repeat what is known.
+  const bool driver_is_broken =
+      Any(notes.report().findings(), [](auto& one) { return one.id() == "driver.mismatch"; });
+  if (!clinic.MayRun({}) || driver_is_broken) return;
+  std::vector<std::pair<std::string, std::future<probe::Result>>> runs;
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
+    const std::string name = gpu.bus_id().empty() ? gpu.name() : gpu.bus_id();
+    if (!gpu.idle() || gpu.uuid().empty()) {
+      notes.Check("gpu.kernel", name, v1::Check::SKIPPED,
+                  gpu.processes().empty() ? "it is not known to be idle"
+                                          : Format("process {} uses it", gpu.processes(0)));
+      continue;
+    }
+    probe::Request request;
+    probe::Kernel& kernel = *request.mutable_kernel();
+    kernel.set_uuid(gpu.uuid());
+    kernel.set_capability(gpu.capability());
+    const auto nvrtc = std::find_if(nvrtcs.begin(), nvrtcs.end(), [&](const Strings& files) {
+      const uint32_t major = files.empty() ? 0 : CudaMajorOf(BaseName(files.back()));
+      return major != 0 && LowestDriver(major) <= Version::Of(gpus.driver())[0] &&
+             FirstToolkitFor(gpu.capability())[0] <= major;
+    });
+    if (nvrtc != nvrtcs.end()) kernel.mutable_nvrtc()->Assign(nvrtc->begin(), nvrtc->end());
+    // With no paths to go by it runs as nobody, who falls back on PTX if that NVRTC is out of
+    // reach.
+    runs.emplace_back(name, std::async(std::launch::async, [&clinic, request] {
+                        return clinic.Probe(request, {}, {});
+                      }));
+  }
+  for (auto& [name, run] : runs) {
+    const probe::Result result = run.get();
+    notes.Check("gpu.kernel", name, result.result(), result.evidence());
+    if (result.result() != v1::Check::FAIL) continue;
+    // One cause on every GPU is one finding.
+    const bool wrong = result.evidence().starts_with("result ");
+    v1::Finding& finding = notes.Add(
+        kError, "gpu.health", wrong ? name : "the GPUs",
+        wrong ? Format("the GPU at {} computes wrong numbers", name) : "a test kernel does not run",
+        result.evidence(),
+        wrong ? "Drain the host, and have that GPU tested (dcgmi diag -r 3)."
+              : "Look for Xid errors in dmesg, and check the driver's libraries.");
+    if (!wrong) AddDetail(finding, "gpu", name);
+  }
+}
+
+}  // namespace gpuform

@@ -1,0 +1,62 @@
+#include "agent/doctor_command.h"
+
+#include <unistd.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "agent/host/machine.h"
+#include "common/folder.h"
+#include "common/process.h"
+#include "common/report/reports.h"
+
+namespace gpuform {
+namespace {
+
+StatusOr<Consultation> Prepare(const DoctorCommand& command) {
+  Consultation consultation;
+  consultation.environment = InheritedEnvironment();
+  consultation.working_directory = RealPath(".").value_or("/");
+  ASSIGN_OR_RETURN(consultation.request, command.flags.Request(true));
+  if (command.root.empty() || RealPath(command.root) == "/") return consultation;
+  if (!IsFolder(command.root)) return Invalid("--root {} is not a folder", command.root);
+  if (!command.flags.pids.empty())
+    return Invalid("--pid cannot be used with --root: no process runs there");
+  consultation.root = RealPath(command.root).value_or(command.root);
+  consultation.working_directory = Consultation().working_directory;
+  // A path may be given as the root sees it, or as the caller does.
+  v1::DoctorRequest& request = consultation.request;
+  for (auto* paths :
+       {request.mutable_pythons(), request.mutable_toolkits(), request.mutable_elves()}) {
+    for (std::string& path : *paths) {
+      if (IsWithin(path, consultation.root)) path.erase(0, consultation.root.size());
+    }
+  }
+  return consultation;
+}
+
+}  // namespace
+
+int DoctorCommand::PrintError(const Status& error) const {
+  const std::string message = Printable(MessageOf(error));
+  const std::string fix = Printable(FixOf(error));
+  if (json) {
+    std::cout << JsonText({{"error", message}, {"fix", fix}});
+  } else {
+    std::cerr << "error  " << message << "\n" << (fix.empty() ? "" : "  fix  " + fix + "\n");
+  }
+  return 2;
+}
+
+int DoctorCommand::Run(const Engine& engine) const {
+  const auto consultation = Prepare(*this);
+  const auto report = consultation.ok() ? engine.Doctor(*consultation) : consultation.status();
+  if (!report.ok()) return PrintError(report.status());
+  const std::vector<HostReport> reports = {
+      {consultation->root.empty() ? HostName() : Printable(root), *report}};
+  std::cout << (json ? JsonText(RenderJson(reports))
+                     : RenderText(reports, View::kDoctor, UsesColor(STDOUT_FILENO)));
+  return ExitStatus(reports, View::kDoctor);
+}
+
+}  // namespace gpuform

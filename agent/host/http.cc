@@ -1,0 +1,121 @@
+#include "agent/host/http.h"
+
+#include <netdb.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <memory>
+
+#include "common/file.h"
+
+namespace gpuform {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr size_t kMostBytes = 1 << 20;
+
+struct Address {
+  std::string authority;
+  Strings hosts;
+  std::string port = "80";
+  std::string path;
+};
+
+StatusOr<Address> Parse(const std::string& url) {
+  constexpr std::string_view kScheme = "http://";
+  const Status wrong = Invalid("{} is not an http:// address on loopback", RedactUrl(url));
+  if (!url.starts_with(kScheme) || Any(url, [](char c) { return c <= ' ' && c >= 0; }))
+    return wrong;
+  const size_t slash = std::min(url.find_first_of("/?", kScheme.size()), url.size());
+  Address address = {.authority = url.substr(kScheme.size(), slash - kScheme.size())};
+  address.path = (url[slash] == '/' ? "" : "/") + url.substr(slash);
+  std::string host = address.authority;
+  if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']')) {
+    address.port = host.substr(colon + 1);
+    host.resize(colon);
+  }
+  if (host == "localhost") address.hosts = {"127.0.0.1", "::1"};
+  if (host == "[::1]") address.hosts = {"::1"};
+  if (host.starts_with("127.") && Split(host, "0123456789") == Strings(3, "."))
+    address.hosts = {host};
+  if (address.hosts.empty() || ParseNumber(address.port).value_or(1 << 16) >= 1 << 16) return wrong;
+  return address;
+}
+
+bool Await(int fd, int16_t event, Clock::time_point end) {
+  pollfd wanted = {fd, event, 0};
+  while (Clock::now() < end) {
+    if (poll(&wanted, 1, 200) > 0) return true;
+  }
+  return false;
+}
+
+StatusOr<Fd> Connect(const Address& address, Clock::time_point end) {
+  for (const std::string& host : address.hosts) {
+    const addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
+                            .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(host.c_str(), address.port.c_str(), &hints, &found) != 0) continue;
+    const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, &freeaddrinfo);
+    Fd fd(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (connect(fd.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS) continue;
+    int error = 0;
+    socklen_t size = sizeof error;
+    if (Await(fd.get(), POLLOUT, end) &&
+        getsockopt(fd.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0) {
+      return fd;
+    }
+  }
+  return Unavailable("nothing listens at {}", address.authority);
+}
+
+// Unset while more is to come.
+std::optional<HttpResponse> Interpret(const std::string& text, bool ended) {
+  const size_t gap = text.find("\r\n\r\n");
+  if (gap == std::string::npos || !text.starts_with("HTTP/")) return std::nullopt;
+  const Strings words = Split(text.substr(0, gap), " \r\n");
+  HttpResponse response = {.body = text.substr(gap + 4)};
+  if (words.size() > 1) response.status = static_cast<uint32_t>(ParseNumber(words[1]).value_or(0));
+  for (const std::string& line : Split(Lower(text.substr(0, gap)), "\r\n")) {
+    if (!line.starts_with("content-length:")) continue;
+    const bool whole = response.body.size() >= ParseNumber(Trim(line.substr(15))).value_or(0);
+    if (whole || text.size() >= kMostBytes) return response;
+    return std::nullopt;
+  }
+  return ended ? std::optional(response) : std::nullopt;
+}
+
+}  // namespace
+
+Status CheckLoopbackUrl(const std::string& url) { return Parse(url).status(); }
+
+StatusOr<HttpResponse> Send(const HttpRequest& request) {
+  const Clock::time_point end = Clock::now() + request.deadline;
+  ASSIGN_OR_RETURN(const Address address, Parse(request.url));
+  ASSIGN_OR_RETURN(const Fd fd, Connect(address, end));
+  // HTTP/1.0, so that the answer does not come in chunks.
+  std::string out =
+      Format("{} {} HTTP/1.0\r\nHost: {}\r\n", request.method, address.path, address.authority);
+  for (const std::string& header : request.headers) out += header + "\r\n";
+  if (request.method != "GET") out += Format("Content-Length: {}\r\n", request.body.size());
+  out += "\r\n" + request.body;
+  while (!out.empty() && Await(fd.get(), POLLOUT, end)) {
+    const ssize_t sent = send(fd.get(), out.data(), out.size(), MSG_NOSIGNAL);
+    if (sent < 0) break;
+    out.erase(0, sent);
+  }
+  std::string in;
+  std::array<char, 16384> buffer{};
+  while (Await(fd.get(), POLLIN, end)) {
+    const ssize_t got = recv(fd.get(), buffer.data(), buffer.size(), 0);
+    if (got > 0) in.append(buffer.data(), got);
+    const bool ended = got <= 0 || in.size() >= kMostBytes;
+    if (auto response = Interpret(in, ended)) return *response;
+    if (ended) return Unavailable("the server closed the connection before it had answered");
+  }
+  return absl::DeadlineExceededError(
+      Format("no answer came within {} s", request.deadline.count()));
+}
+
+}  // namespace gpuform

@@ -1,0 +1,32 @@
+// One HTTP request to this node's own loopback. It uses no proxy and follows no redirect.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "common/status.h"
+#include "common/text.h"
+
+namespace gpuform {
+
+struct HttpRequest {
+  std::string method = "GET";
+  std::string url;
+  // "Name: value".
+  Strings headers;
+  std::string body;
+  std::chrono::seconds deadline{30};
+};
+
+struct HttpResponse {
+  uint32_t status = 0;
+  // Its first megabyte.
+  std::string body;
+};
+
+// InvalidArgument for a URL that is not http:// on loopback.
+Status CheckLoopbackUrl(const std::string& url);
+// Unavailable if nothing listens or the server hangs up; DeadlineExceeded if it stays silent.
+StatusOr<HttpResponse> Send(const HttpRequest& request);
+
+}  // namespace gpuform

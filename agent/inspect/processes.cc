@@ -1,0 +1,196 @@
+#include "agent/inspect/processes.h"
+
+#include <unistd.h>
+
+#include <map>
+#include <set>
+
+#include "agent/host/machine.h"
+#include "agent/inspect/python_environment.h"
+#include "common/folder.h"
+#include "common/process.h"
+
+namespace gpuform {
+namespace {
+
+constexpr std::string_view kDeleted = " (deleted)";
+
+std::string Proc(uint32_t pid, const char* file) { return Format("/proc/{}/{}", pid, file); }
+
+Strings Entries(uint32_t pid, const char* file) {
+  return Split(ReadFile(Proc(pid, file)).value_or(""), std::string_view("\0", 1));
+}
+
+std::vector<uint32_t> StatusNumbers(const std::string& status, std::string_view key) {
+  std::vector<uint32_t> numbers;
+  const size_t start = std::min(status.find(Format("\n{}:", key)), status.size());
+  for (const std::string& word :
+       Split(status.substr(start, status.find('\n', start + 1) - start), " \t")) {
+    if (const auto number = ParseNumber(word)) numbers.push_back(static_cast<uint32_t>(*number));
+  }
+  return numbers;
+}
+
+std::string WithoutDeleted(const std::string& path) {
+  return path.ends_with(kDeleted) ? path.substr(0, path.size() - kDeleted.size()) : path;
+}
+
+void ReadMaps(const std::vector<uint32_t>& family, facts::Subject::Running& running) {
+  std::set<std::string> files;
+  for (const uint32_t pid : family) {
+    for (const std::string& line : Split(ReadFile(Proc(pid, "maps")).value_or(""), "\n")) {
+      const size_t start = line.find(" /");
+      if (start != std::string::npos && Mentions(BaseName(line), ".so"))
+        files.insert(line.substr(start + 1));
+    }
+    files.insert(ReadLink(Proc(pid, "exe")).value_or(""));
+  }
+  for (const std::string& file : files) {
+    // Programs unpack libraries there, and delete them once they are loaded.
+    if (file.empty() || file.starts_with("/memfd:") || IsWithin(file, "/dev")) continue;
+    running.add_mapped(WithoutDeleted(file));
+    const bool temporary = Parent(file) == "/tmp" || GlobMatches("/tmp/t[mo][pr]*", file);
+    if (file.ends_with(kDeleted) && !temporary) running.add_deleted(WithoutDeleted(file));
+  }
+}
+
+// The address at which this machine's loopback reaches a socket of `family` on `port`.
+// Empty if it listens only elsewhere; unset if it does not listen.
+std::optional<std::string> ListeningAt(const std::vector<uint32_t>& family, uint32_t port) {
+  std::set<std::string> sockets;
+  for (const uint32_t pid : family) {
+    for (const std::string& fd : Glob(Proc(pid, "fd/*"))) sockets.insert(ReadLink(fd).value_or(""));
+  }
+  const bool same_network = ReadLink(Proc(family[0], "ns/net")) == ReadLink("/proc/self/ns/net");
+  const std::map<std::string, std::string> loopback = {
+      {"00000000", "127.0.0.1"},
+      {"0100007F", "127.0.0.1"},
+      {std::string(32, '0'), "[::1]"},
+      {std::string(24, '0') + "01000000", "[::1]"}};
+  std::optional<std::string> found;
+  for (const char* table : {"net/tcp", "net/tcp6"}) {
+    for (const std::string& line : Split(ReadFile(Proc(family[0], table)).value_or(""), "\n")) {
+      const Strings fields = Split(line, " ");
+      if (fields.size() < 10 || fields[3] != "0A" ||
+          !fields[1].ends_with(Format(":{:04X}", port)) ||
+          !sockets.contains(Format("socket:[{}]", fields[9]))) {
+        continue;
+      }
+      const auto host = loopback.find(fields[1].substr(0, fields[1].find(':')));
+      if (same_network && host != loopback.end()) return host->second;
+      found = "";
+    }
+  }
+  return found;
+}
+
+// Only a known server is sent a request: a stray one can crash a job's rendezvous socket.
+void FindHealthCheck(const std::vector<uint32_t>& family, facts::Subject::Running& running) {
+  for (const uint32_t pid : family) {
+    const Strings words = Split(Join(Entries(pid, "cmdline"), " "), " =");
+    const auto names = [&](const char* part) {
+      return Any(words, [&](auto& word) { return Mentions(BaseName(word), part); });
+    };
+    const bool serves = names("launch_server") || names("api_server") || Contains(words, "serve");
+    uint32_t port = !serves ? 0 : names("sglang") ? 30000 : names("vllm") ? 8000 : 0;
+    const bool known = port != 0;
+    const auto flag = std::find(words.begin(), words.end(), "--port");
+    if (flag != words.end() && flag + 1 != words.end())
+      port = static_cast<uint32_t>(ParseNumber(flag[1]).value_or(0));
+    if (port == 0) continue;
+    const auto host = ListeningAt(family, port);
+    if (!host) running.set_silent_port(port);
+    if (host && !host->empty() && known)
+      running.set_health_url(Format("http://{}:{}/health", *host, port));
+    return;
+  }
+}
+
+// A process may have overwritten its command line, so its libraries are asked too.
+std::string FindPython(const facts::Subject& subject, const Strings& words) {
+  if (!BaseName(subject.program()).starts_with("python")) return "";
+  if (!words.empty() && BaseName(words[0]).starts_with("python")) {
+    const std::string& word = words[0];
+    if (word.starts_with('/')) return word;
+    if (Mentions(word, "/")) return subject.working_directory() + "/" + word;
+    for (const std::string& folder : Split(ValueOf(subject.environment(), "PATH"), ":")) {
+      if (Exists(subject.root() + folder + "/" + word)) return folder + "/" + word;
+    }
+  }
+  for (const std::string& file : subject.running().mapped()) {
+    if (!SiteOf(file).empty()) return SiteOf(file);
+  }
+  return subject.program();
+}
+
+}  // namespace
+
+std::vector<RunningProcess> ListProcesses() {
+  std::vector<RunningProcess> processes;
+  for (const std::string& folder : Glob("/proc/[0-9]*")) {
+    RunningProcess process = {static_cast<uint32_t>(ParseNumber(BaseName(folder)).value_or(0))};
+    const std::string status = ReadFile(folder + "/status").value_or("");
+    // Kernel threads and zombies have no memory.
+    if (!Mentions(status, "\nVmSize:")) continue;
+    process.parent = StatusNumbers(status, "PPid").at(0);
+    process.program = WithoutDeleted(ReadLink(folder + "/exe").value_or(""));
+    for (const std::string& line : Split(ReadFile(folder + "/cgroup").value_or(""), "\n")) {
+      for (const std::string& part : Mentions(line, "user.slice") ? Strings() : Split(line, "/")) {
+        if (part.ends_with(".service")) process.unit = part;
+      }
+    }
+    const auto maps = ReadFile(folder + "/maps");
+    process.hidden = absl::IsPermissionDenied(maps.status());
+    process.uses_cuda =
+        maps.ok() && (Mentions(*maps, "/libcuda.so") || Mentions(*maps, "/libcudart"));
+    processes.push_back(process);
+  }
+  std::sort(processes.begin(), processes.end(), [](auto& a, auto& b) { return a.pid < b.pid; });
+  return processes;
+}
+
+facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& family) {
+  facts::Subject subject;
+  subject.set_name(ProcessName(pid));
+  const std::string status = ReadFile(Proc(pid, "status")).value_or("");
+  if (const auto uids = StatusNumbers(status, "Uid"); uids.size() > 1)
+    subject.mutable_user()->set_uid(uids[1]);
+  if (const auto gids = StatusNumbers(status, "Gid"); gids.size() > 1)
+    subject.mutable_user()->set_gid(gids[1]);
+  for (const uint32_t group : StatusNumbers(status, "Groups"))
+    subject.mutable_user()->add_groups(group);
+  *subject.mutable_environment() =
+      ParseSettings(Entries(pid, "environ"), "the environment of " + subject.name());
+  subject.set_working_directory(ReadLink(Proc(pid, "cwd")).value_or("/"));
+  subject.set_program(WithoutDeleted(ReadLink(Proc(pid, "exe")).value_or("")));
+  if (subject.program().empty()) subject.set_opaque(Format("this user may not read /proc/{}", pid));
+  const uint64_t its_root = StampOf(Proc(pid, "root/."));
+  if (its_root != 0 && its_root != StampOf("/")) subject.set_root(Proc(pid, "root"));
+  facts::Subject::Running& running = *subject.mutable_running();
+  running.set_pid(pid);
+  *running.mutable_environment() = subject.environment();
+  ReadMaps(family, running);
+  if (!subject.program().empty()) FindHealthCheck(family, running);
+  subject.set_python(FindPython(subject, Entries(pid, "cmdline")));
+  return subject;
+}
+
+Strings HeldLocks(const Strings& locks) {
+  std::set<std::string> open;
+  for (const char* pattern : {"/proc/[0-9]*/fd/*", "/proc/[0-9]*/cwd"}) {
+    for (const std::string& link : Glob(pattern)) {
+      // A shell that someone left in that folder builds nothing.
+      if (link.ends_with("/cwd") && Trim(ReadFile(Parent(link) + "/comm").value_or("")) != "ninja")
+        continue;
+      open.insert(ReadLink(link).value_or(""));
+    }
+  }
+  Strings held;
+  for (const std::string& lock : locks) {
+    const std::string real = RealPath(lock).value_or(lock);
+    if (open.contains(real) || open.contains(Parent(real))) held.push_back(lock);
+  }
+  return held;
+}
+
+}  // namespace gpuform

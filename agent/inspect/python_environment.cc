@@ -1,0 +1,247 @@
+#include "agent/inspect/python_environment.h"
+
+#include <dirent.h>
+
+#include <memory>
+
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int kDeepestFolder = 24;
+
+bool NamedLikeLibrary(std::string_view name) {
+  const size_t suffix = name.rfind(".so");
+  if (suffix == std::string_view::npos || name.starts_with('.')) return false;
+  const std::string_view rest = name.substr(suffix + 3);
+  return rest.empty() || (rest[0] == '.' && rest.find_first_not_of(".0123456789") == rest.npos);
+}
+
+Distribution::Requirement ParseRequirement(std::string_view text) {
+  const std::string_view wanted = text.substr(0, text.find(';'));
+  Distribution::Requirement requirement = {
+      ProjectName(wanted.substr(0, wanted.find_first_of(" <>=!~([@")))};
+  requirement.is_extra = Mentions(text.substr(wanted.size()), "extra");
+  const size_t equals = wanted.find("==");
+  if (equals != std::string_view::npos && wanted.find_first_of(",*") == std::string_view::npos) {
+    requirement.pin = Join(Split(wanted.substr(equals), "=) \r"), "");
+  }
+  return requirement;
+}
+
+Status ReadMetadata(const std::string& file, Distribution& distribution) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file));
+  for (const std::string& line :
+       Split(text.substr(0, std::min(text.find("\n\n"), text.find("\r\n\r\n"))), "\n")) {
+    if (line.starts_with("Name:")) distribution.name = ProjectName(Trim(line.substr(5)));
+    if (line.starts_with("Version:")) distribution.version = Trim(line.substr(8));
+    if (line.starts_with("Requires-Dist:")) {
+      distribution.requirements.push_back(ParseRequirement(Trim(line.substr(14))));
+    }
+  }
+  return OkStatus();
+}
+
+// Only the first field can have a comma or quotes.
+std::optional<Distribution::File> ParseRecordLine(std::string_view line) {
+  const size_t second = line.rfind(',');
+  const size_t first = second == 0 || second == line.npos ? line.npos : line.rfind(',', second - 1);
+  if (first == line.npos || first == 0 || Contains(line, '\0')) return std::nullopt;
+  const std::string_view size = line.substr(second + 1);
+  Distribution::File file = {std::string(line.substr(0, first)),
+                             std::string(line.substr(first + 1, second - first - 1)),
+                             ParseNumber(size)};
+  if ((!size.empty() && !file.size) || (!file.hash.empty() && !Mentions(file.hash, "=")))
+    return std::nullopt;
+  if (file.path.size() > 1 && file.path.starts_with('"') && file.path.ends_with('"')) {
+    file.path = file.path.substr(1, file.path.size() - 2);
+    for (size_t at = 0; (at = file.path.find("\"\"", at)) != std::string::npos; ++at)
+      file.path.erase(at, 1);
+  }
+  if (file.path.starts_with("./")) file.path.erase(0, 2);
+  return file;
+}
+
+Status ReadRecord(Distribution& distribution) {
+  const std::string path = distribution.folder + "/RECORD";
+  // A distribution's packages leave it out.
+  if (!Exists(path)) return OkStatus();
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  size_t number = 0;
+  for (const std::string& line : Split(text, "\r\n")) {
+    auto file = ParseRecordLine(line);
+    ++number;
+    if (!file) return Corrupt("{} is damaged at line {}", path, number);
+    if (!file->path.ends_with(".pyc")) distribution.files.push_back(*std::move(file));
+  }
+  if (number == 0) return Corrupt("{} is empty", path);
+  const std::string installer(Trim(ReadFile(distribution.folder + "/INSTALLER").value_or("")));
+  distribution.is_exact = !Contains(Strings{"conda", "debian", "dpkg", "rpm"}, installer) &&
+                          distribution.site != "/usr/lib/python3/dist-packages";
+  return OkStatus();
+}
+
+class Reader {
+ public:
+  explicit Reader(const PythonLocation& location) : environment_{location} {}
+
+  PythonEnvironment Read() {
+    for (const std::string& site : environment_.location.sites) {
+      FindLibraries(site, 0, false);
+      for (const std::string& name : ListFolder(site).value_or(Strings())) {
+        if (name.ends_with(".dist-info") || name.ends_with(".egg-info")) Add(site, name);
+        if (name.ends_with(".pth") || GlobMatches("__editable__*finder.py", name))
+          FollowCheckouts(site + "/" + name);
+      }
+    }
+    for (size_t i = 0; i < environment_.distributions.size(); ++i) {
+      const Distribution& distribution = environment_.distributions[i];
+      for (const Distribution::File& file : distribution.files) {
+        if (!Mentions(file.path, ".so")) continue;
+        const auto library = environment_.libraries.find(distribution.site + "/" + file.path);
+        if (library == environment_.libraries.end()) continue;
+        // Of two owners, the one whose bytes are there.
+        if (library->second < 0 || FileSize(library->first) == file.size)
+          library->second = static_cast<int>(i);
+      }
+    }
+    for (auto& [path, owner] : environment_.libraries) {
+      if (owner < 0) owner = GuessOwner(path);
+    }
+    return std::move(environment_);
+  }
+
+ private:
+  void Note(const std::string& path, const Status& status) {
+    if (!status.ok()) environment_.unreadable.emplace(path, MessageOf(status));
+  }
+
+  void Add(const std::string& site, const std::string& name) {
+    // pip leaves these when it is interrupted.
+    if (name.starts_with('~')) return;
+    const Strings words = Split(name.substr(0, name.rfind('.')), "-");
+    if (words.empty()) return;
+    Distribution distribution = {ProjectName(words[0]), words.size() > 1 ? words[1] : "", site,
+                                 site + "/" + name};
+    const std::string& folder = distribution.folder;
+    if (name.ends_with(".dist-info")) {
+      Status read = ReadMetadata(folder + "/METADATA", distribution);
+      if (absl::IsNotFound(read)) read = OkStatus();
+      read.Update(ReadRecord(distribution));
+      Note(folder, read);
+      const std::string origin =
+          Join(Split(ReadFile(folder + "/direct_url.json").value_or(""), " \n"), "");
+      distribution.is_editable = Mentions(origin, "\"editable\":true");
+    } else {
+      ReadMetadata(IsFolder(folder) ? folder + "/PKG-INFO" : folder, distribution).IgnoreError();
+    }
+    environment_.distributions.push_back(std::move(distribution));
+  }
+
+  // With no RECORD to say, the distribution that is named like the file's package.
+  int GuessOwner(const std::string& path) const {
+    const std::string site = SiteOf(path);
+    if (site.empty()) return -1;
+    const Distribution* owner =
+        environment_.Find(ProjectName(Split(path.substr(site.size()), "/.").at(0)));
+    return owner == nullptr ? -1 : static_cast<int>(owner - environment_.distributions.data());
+  }
+
+  // An editable install names its checkout in one of these.
+  void FollowCheckouts(const std::string& file) {
+    const bool is_finder = file.ends_with(".py");
+    for (const std::string& line : Split(ReadFile(file, 1 << 20).value_or(""), "\r\n")) {
+      if (is_finder ? !line.starts_with("MAPPING") : !line.starts_with('/')) continue;
+      for (const std::string& folder : is_finder ? Split(line, "'\"") : Strings{line}) {
+        if (!folder.starts_with('/') || !IsFolder(folder) ||
+            Contains(environment_.location.sites, folder))
+          continue;
+        FindLibraries(folder, 0, true);
+      }
+    }
+  }
+
+  // In a checkout it keeps to packages, and so stays out of build folders.
+  void FindLibraries(const std::string& folder, int depth, bool in_checkout) {
+    const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+    if (!listing) return Note(folder, SystemError("cannot list {}", folder));
+    while (const dirent* entry = readdir(listing.get())) {
+      const std::string_view name = entry->d_name;
+      const bool is_library = entry->d_type != DT_DIR && NamedLikeLibrary(name);
+      if (!is_library &&
+          (entry->d_type == DT_REG || name.starts_with('.') || name == "__pycache__" ||
+           name.starts_with('~') || name == "include" || name.ends_with("-info"))) {
+        continue;
+      }
+      const std::string path = Format("{}/{}", folder, name);
+      if (is_library) {
+        environment_.libraries.emplace(path, -1);
+        continue;
+      }
+      // A package may be a link, but deeper links can make loops.
+      const bool enters = entry->d_type == DT_DIR ||
+                          ((depth == 0 || entry->d_type == DT_UNKNOWN) && IsFolder(path));
+      const bool keeps_out = in_checkout || (depth == 0 && SiteOf(folder).empty());
+      if (enters && depth < kDeepestFolder &&
+          (!keeps_out || depth > 0 || name == "nvidia" || Exists(path + "/__init__.py"))) {
+        FindLibraries(path, depth + 1, in_checkout);
+      }
+    }
+  }
+
+  PythonEnvironment environment_;
+};
+
+}  // namespace
+
+bool Distribution::Requires(const std::string& other) const {
+  return Any(requirements, [&](const Requirement& one) { return one.name == other; });
+}
+
+bool Distribution::IsRuntime() const {
+  return name.starts_with("nvidia-") &&
+         !Any(files, [](const File& file) { return file.path.ends_with(".py") && file.size > 64; });
+}
+
+PythonEnvironment PythonEnvironment::Read(const PythonLocation& location) {
+  return Reader(location).Read();
+}
+
+const Distribution* PythonEnvironment::Find(const std::string& name) const {
+  for (const Distribution& distribution : distributions) {
+    if (distribution.name == name) return &distribution;
+  }
+  return nullptr;
+}
+
+const Distribution* PythonEnvironment::OwnerOf(const std::string& path) const {
+  auto library = libraries.find(path);
+  // An RPATH leads there through "..", and the environment's own path may be a link.
+  const std::string real = library == libraries.end() ? RealPath(path).value_or("") : "";
+  for (const std::string& site : real.empty() ? Strings() : location.sites) {
+    const std::string real_site = RealPath(site).value_or(site);
+    if (IsWithin(real, real_site)) library = libraries.find(site + real.substr(real_site.size()));
+  }
+  return library == libraries.end() || library->second < 0 ? nullptr
+                                                           : &distributions[library->second];
+}
+
+std::string PythonEnvironment::PackageFolder(const std::string& name) const {
+  for (const std::string& site : location.sites) {
+    if (IsFolder(site + "/" + name)) return site + "/" + name;
+  }
+  return "";
+}
+
+std::string TorchVersionField(const std::string& torch_folder, const std::string& name) {
+  for (const std::string& line :
+       Split(ReadFile(torch_folder + "/version.py", 1 << 20).value_or(""), "\n")) {
+    const Strings words = Split(line, " :=");
+    const Strings quoted = Split(line, "'\"");
+    if (!words.empty() && words[0] == name) return quoted.size() > 1 ? quoted[1] : "";
+  }
+  return "";
+}
+
+}  // namespace gpuform

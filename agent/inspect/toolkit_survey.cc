@@ -1,0 +1,326 @@
+#include "agent/inspect/toolkit_survey.h"
+
+#include <cstring>
+
+#include "agent/host/machine.h"
+#include "agent/inspect/existing_toolkit.h"
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/process.h"
+#include "common/version.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int kMostLinks = 16;
+// Debian's and Ubuntu's packages spread a toolkit over /usr, and keep its programs here.
+constexpr char kDebianPrograms[] = "/usr/lib/nvidia-cuda-toolkit/bin";
+
+uint32_t NumberAfter(const std::string& file, std::string_view words) {
+  const std::string text = ReadFile(file).value_or("");
+  const size_t at = text.find(words);
+  if (at == std::string::npos) return 0;
+  return static_cast<uint32_t>(std::strtoul(text.c_str() + at + words.size(), nullptr, 10));
+}
+
+std::string ReleaseInHeader(const std::string& file, std::string_view macro) {
+  const uint32_t number = NumberAfter(file, Format("#define {}", macro));
+  return number == 0 ? "" : Format("{}.{}", number / 1000, number % 1000 / 10);
+}
+
+// The path, then each link on the way to where it stops.
+Strings ChainOf(std::string path) {
+  Strings chain = {path};
+  while (chain.size() < kMostLinks && !RealPath(path)) {
+    std::string link = path;
+    while (link.size() > 1 && !Exists(link)) link = Parent(link);
+    const auto target = RealPath(link) ? std::nullopt : ReadLink(link);
+    if (!target) break;
+    path =
+        (target->starts_with('/') ? "" : Parent(link) + "/") + *target + path.substr(link.size());
+    const bool loops = Contains(chain, path);
+    chain.push_back(path);
+    if (loops) break;
+  }
+  return chain;
+}
+
+// From the name that the distribution gives the real file, else from gcc's own folder.
+uint32_t GccMajor(const std::string& program) {
+  const std::string real = RealPath(program).value_or("");
+  if (Mentions(real, "clang") || !ElfFile::HasMagic(real)) return 0;
+  if (const auto number = ParseNumber(real.substr(real.rfind('-') + 1)))
+    return static_cast<uint32_t>(*number);
+  const Strings folders = Glob(Parent(Parent(real)) + "/lib*/gcc/*/*/cc1plus");
+  return folders.size() == 1 ? Version::Of(BaseName(Parent(folders[0])))[0] : 0;
+}
+
+class Reader {
+ public:
+  Reader(const std::string& path, const Settings& environment)
+      : root_(path), environment_(environment) {
+    toolkit_.set_path(path);
+  }
+
+  StatusOr<facts::Toolkit> Read(const Strings& headers) {
+    const auto real = RealPath(root_);
+    if (!real && errno == EACCES) return SystemError("cannot read {}", root_);
+    if (!real || !IsFolder(*real)) {
+      for (const std::string& hop : ChainOf(root_)) toolkit_.add_chain(hop);
+      return toolkit_;
+    }
+    toolkit_.set_real(*real);
+    RETURN_IF_ERROR(Identify());
+    ReadReleases();
+    if (toolkit_.has_nvcc()) FindMissingParts();
+    ReadHostCompiler();
+    for (const std::string& header : headers) {
+      if (Header(header)) toolkit_.add_own_headers(header);
+      if (!Header(header) && !Elsewhere(header, {"CPATH", "CPLUS_INCLUDE_PATH"},
+                                        {"/usr/include", "/usr/local/include"})) {
+        toolkit_.add_absent_headers(header);
+      }
+    }
+    if (!IsSystems()) RETURN_IF_ERROR(FindBridges());
+    return toolkit_;
+  }
+
+ private:
+  bool IsSystems() const { return toolkit_.real() == "/usr"; }
+  std::string Include() const { return root_ + "/" + toolkit_.include_folder(); }
+  std::string Lib() const { return root_ + "/" + toolkit_.library_folder(); }
+  bool Header(const std::string& name) const {
+    return FileSize(Include() + "/" + name) || FileSize(Include() + "/cccl/" + name);
+  }
+
+  bool Elsewhere(const std::string& file, const Strings& variables, Strings folders) const {
+    for (const std::string& variable : variables) {
+      for (const std::string& folder : Split(ValueOf(environment_, variable), ":"))
+        folders.push_back(folder);
+    }
+    for (const char* variable : {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS",
+                                 "FLASHINFER_EXTRA_CUDAFLAGS", "FLASHINFER_EXTRA_LDFLAGS"}) {
+      for (const std::string& flag : Split(ValueOf(environment_, variable), " ")) {
+        if (flag.starts_with("-I") || flag.starts_with("-L")) folders.push_back(flag.substr(2));
+      }
+    }
+    return Any(folders, [&](const std::string& folder) {
+      return FileSize(folder + "/" + file).has_value();
+    });
+  }
+
+  Status Identify() {
+    toolkit_.set_has_nvcc(Exists(root_ + "/bin/nvcc"));
+    if (IsSystems()) {
+      toolkit_.set_layout("apt");
+      toolkit_.set_include_folder("include");
+      toolkit_.set_library_folder(Format("lib/{}", kMultiarch));
+      if (toolkit_.has_nvcc()) toolkit_.add_components("nvcc");
+      return OkStatus();
+    }
+    ASSIGN_OR_RETURN(const ExistingToolkit found,
+                     ReadExistingToolkit(root_, [](auto&) { return false; }));
+    toolkit_.set_layout(IsWithin(found.root, Layout().store) ? "gpuform" : found.layout);
+    toolkit_.set_version(found.version);
+    toolkit_.set_release(found.release);
+    toolkit_.set_include_folder(found.include);
+    toolkit_.set_library_folder(found.lib);
+    toolkit_.mutable_components()->Assign(found.components.begin(), found.components.end());
+    LoaderModel model(LoaderSettingsOf(environment_, "/"));
+    for (const char* pattern : {"/libnvrtc-builtins.so.*.*", "/libnvrtc.so.*"}) {
+      if (const Strings files = Glob(Lib() + pattern); !files.empty()) toolkit_.add_nvrtc(files[0]);
+    }
+    for (const stored::Tree::Part& part : found.parts) {
+      for (const v1::File& file : part.contents().files()) {
+        if (ComponentWithLibrary(file.soname()) == nullptr ||
+            Contains(toolkit_.unreachable(), file.soname()))
+          continue;
+        if (model.Search(file.soname(), {LoadedFile()}, 0, true).empty())
+          toolkit_.add_unreachable(file.soname());
+      }
+    }
+    toolkit_.set_loader_conf(ConfThatNames(Layout().LoaderMainConf(), Lib()));
+    return OkStatus();
+  }
+
+  static void AddPart(google::protobuf::RepeatedPtrField<facts::Toolkit::Part>* parts,
+                      const std::string& name, const std::string& value) {
+    facts::Toolkit::Part& part = *parts->Add();
+    part.set_name(name);
+    part.set_value(value);
+  }
+
+  void ReadReleases() {
+    std::string nvcc = ReleaseInProgram(root_ + "/bin/nvcc");
+    if (nvcc.empty() && IsSystems()) nvcc = ReleaseInProgram(Format("{}/nvcc", kDebianPrograms));
+    for (const auto& [name, release] : std::initializer_list<std::pair<const char*, std::string>>{
+             {"nvcc", nvcc},
+             {"ptxas", ReleaseInProgram(root_ + "/bin/ptxas")},
+             {"cicc", ReleaseInProgram(root_ + "/nvvm/bin/cicc")},
+             {"cuda.h", ReleaseInHeader(Include() + "/cuda.h", "CUDA_VERSION")},
+             {"cuda_runtime_api.h",
+              ReleaseInHeader(Include() + "/cuda_runtime_api.h", "CUDART_VERSION")}}) {
+      if (!release.empty()) AddPart(toolkit_.mutable_releases(), name, release);
+    }
+    // Frameworks take the compiler's word for it.
+    if (!toolkit_.releases().empty() && (!nvcc.empty() || toolkit_.version().empty())) {
+      toolkit_.set_version(Version::Of(toolkit_.releases(0).value()).Text(2));
+    }
+    if (!toolkit_.release().starts_with(toolkit_.version() + "."))
+      toolkit_.set_release(toolkit_.version());
+  }
+
+  void FindMissingParts() {
+    const auto need = [&](bool there, const std::string& part, const char* component) {
+      if (!there) AddPart(toolkit_.mutable_missing(), part, component);
+    };
+    need(Header("cuda_runtime.h"), "include/cuda_runtime.h", "cudart");
+    if (IsSystems()) return;
+    need(FileSize(root_ + "/bin/nvcc").has_value(), "bin/nvcc, whose link leads nowhere", "nvcc");
+    need(!ReadLink(root_ + "/bin/nvcc") || Exists(root_ + "/bin/nvcc.profile"),
+         "bin/nvcc.profile: bin/nvcc is only a link, and nvcc looks for its parts beside the link",
+         "");
+    need(FileSize(root_ + "/bin/ptxas").has_value(), "bin/ptxas", "nvcc");
+    need(Header("crt/host_config.h"), "include/crt/", "crt");
+    need(FileSize(root_ + "/nvvm/bin/cicc").has_value(), "nvvm/bin/cicc", "nvvm");
+    need(!Glob(toolkit_.real() + "/nvvm/libdevice/*.bc").empty(), "nvvm/libdevice/", "nvvm");
+    need(Header("nv/target") || Version::Of(toolkit_.version())[0] < 12, "include/nv/target",
+         "cccl");
+    const std::string target = Format("{}/{}", root_, kTargetFolder);
+    need(!IsFolder(target) || IsFolder(target + "/include"),
+         Format("{}/include, where nvcc looks once that folder exists", kTargetFolder), "");
+    const bool has_lib64 = IsFolder(root_ + "/lib64");
+    const Strings system = {Format("/usr/lib/{}", kMultiarch), "/usr/lib64", "/usr/lib",
+                            "/usr/local/lib"};
+    need(has_lib64 || IsFolder(target + "/lib"), "lib64", "");
+    need(Elsewhere("libcudart_static.a", {"LIBRARY_PATH"}, {Lib()}), "libcudart_static.a",
+         "cudart");
+
+    const auto link = [&](const std::string& file, const std::string& part) {
+      Strings folders = system;
+      folders.insert(folders.end(), {Lib(), Lib() + "/stubs"});
+      if (!Elsewhere(file, {"LIBRARY_PATH"}, folders))
+        AddPart(toolkit_.mutable_missing_for_linking(), part, "cudart");
+    };
+    link("libcudart.so", "the unversioned libcudart.so");
+    link("libcuda.so", "stubs/libcuda.so, the link stub for -lcuda");
+    if (!has_lib64 && IsFolder(target + "/lib") &&
+        !Elsewhere("libcudart.so", {"LIBRARY_PATH"}, system)) {
+      AddPart(toolkit_.mutable_missing_for_linking(), "lib64", "");
+    }
+  }
+
+  void ReadHostCompiler() {
+    const std::string flags = ValueOf(environment_, "NVCC_PREPEND_FLAGS") + " " +
+                              ValueOf(environment_, "NVCC_APPEND_FLAGS");
+    if (!Mentions(flags, "allow-unsupported-compiler")) {
+      toolkit_.set_gcc_limit(NumberAfter(Include() + "/crt/host_config.h", "#if __GNUC__ > "));
+    }
+    std::string name = "g++";
+    const Strings words = Split(flags, " =");
+    const auto ccbin = std::find(words.begin(), words.end(), "-ccbin");
+    if (ccbin != words.end() && ccbin + 1 != words.end()) name = ccbin[1];
+    for (const char* variable : {"NVCC_CCBIN", "CC"}) {
+      if (ValueOf(environment_, variable).empty()) continue;
+      name = ValueOf(environment_, variable);
+      toolkit_.set_host_compiler_setting(NameAndOrigin(environment_, variable));
+    }
+    const std::string path = ValueOf(environment_, "PATH");
+    std::string program = Mentions(name, "/") ? name : FindProgram(name, path).value_or("");
+    if (IsFolder(program)) program += "/g++";
+    if (FileSize(program)) toolkit_.mutable_host_compiler()->set_path(program);
+    toolkit_.mutable_host_compiler()->set_major(GccMajor(program));
+    for (const std::string& folder : Split(path + ":/usr/bin", ":")) {
+      for (const std::string& other : Glob(folder + "/g++-[0-9]*")) {
+        facts::Toolkit::HostCompiler& compiler = *toolkit_.add_other_compilers();
+        compiler.set_path(other);
+        compiler.set_major(Version::Of(other.substr(other.rfind('-') + 1))[0]);
+      }
+    }
+  }
+
+  Status FindBridges() {
+    std::map<std::string, facts::Toolkit::Bridge> bridges;
+    const std::string include = RealPath(Include()).value_or("");
+    if (include.empty()) return OkStatus();
+    RETURN_IF_ERROR(Walk(include, [&](const std::string& name, const struct stat& info) {
+      const std::string link = include + "/" + name;
+      const auto target = S_ISLNK(info.st_mode) ? ReadLink(link) : std::nullopt;
+      if (!target) return true;
+      const auto real = RealPath(link);
+      const bool is_addition = IsWithin(*target, Layout().Trees());
+      if (real && (IsWithin(*real, toolkit_.real()) || is_addition)) return true;
+      if (!real && ComponentWithHeader(name) == nullptr && !name.starts_with("cu")) return true;
+      const std::string place =
+          target->starts_with('/') ? *target : real.value_or(Parent(link) + "/" + *target);
+      const std::string donor =
+          place.substr(0, std::min(place.find("/targets/"), place.rfind("/include")));
+      facts::Toolkit::Bridge& bridge = bridges[donor == place ? Parent(place) : donor];
+      bridge.add_headers(name);
+      if (!real) bridge.add_dangling(name);
+      return true;
+    }));
+    for (auto& [donor, bridge] : bridges) {
+      bridge.set_donor(donor);
+      const auto lender =
+          donor == "/usr" ? NotFound("") : ReadExistingToolkit(donor, [](auto&) { return false; });
+      if (lender.ok())
+        bridge.set_donor_release(lender->release.empty() ? lender->version : lender->release);
+      *toolkit_.add_bridges() = bridge;
+    }
+    return OkStatus();
+  }
+
+  const std::string root_;
+  const Settings& environment_;
+  facts::Toolkit toolkit_;
+};
+
+}  // namespace
+
+Strings FindToolkits() {
+  Strings folders = Glob("/usr/local/cuda*");
+  for (const std::string& folder : UnusualToolkitFolders(Layout())) {
+    if (!Mentions(folder, "-packages/") &&
+        (Mentions(BaseName(folder), "cuda") || Exists(folder + "/bin/nvcc")))
+      AddOnce(folders, folder);
+  }
+  std::erase_if(folders, [](const std::string& folder) {
+    const bool is_usual =
+        GlobMatches("/usr/local/cuda-[0-9]*", folder) || folder == "/usr/local/cuda";
+    if (!RealPath(folder)) return !is_usual;
+    return !Exists(folder + "/bin/nvcc") && !Exists(folder + "/include/cuda.h") &&
+           Glob(folder + "/lib*/lib[cn][uv]*.so*").empty() &&
+           !(is_usual && IsFolder(folder + "/targets"));
+  });
+  if (Exists("/usr/bin/nvcc") && !ReadLink("/usr/bin/nvcc")) folders.emplace_back("/usr");
+  return folders;
+}
+
+StatusOr<facts::Toolkit> SurveyToolkit(const std::string& path, const Settings& environment,
+                                       const Strings& headers) {
+  return Reader(path, environment).Read(headers);
+}
+
+std::string ReleaseInProgram(const std::string& path) {
+  const auto elf = ElfFile::Open(path);
+  const auto file = MappedFile::Open(path);
+  const std::string_view text = elf.ok() ? elf->Section(".rodata") : file.ok() ? file->bytes() : "";
+  constexpr std::string_view kMark = "compilation tools, release ";
+  for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(1)) {
+    const void* found = memmem(rest.data(), rest.size(), kMark.data(), kMark.size());
+    if (found == nullptr) break;
+    rest.remove_prefix(static_cast<const char*>(found) - rest.data());
+    const Strings words = Split(rest.substr(kMark.size(), 32), std::string_view(", V\n\"'\\\0", 8));
+    if (words.size() > 1 && Version::Parse(words[1])) return words[1];
+  }
+  return "";
+}
+
+LoaderModel::Settings LoaderSettingsOf(const Settings& environment,
+                                       const std::string& working_directory) {
+  return {ValueOf(environment, "LD_LIBRARY_PATH"), ValueOf(environment, "LD_PRELOAD"),
+          working_directory.empty() ? "/" : working_directory};
+}
+
+}  // namespace gpuform
