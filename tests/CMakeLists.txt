@@ -5,9 +5,9 @@ include(GoogleTest)
 
 add_executable(unit_tests
   support.cc
-  common/process_test.cc common/text_test.cc common/unpack_test.cc
+  common/abi_test.cc common/process_test.cc common/text_test.cc common/unpack_test.cc
   agent/entry_test.cc agent/gpus_test.cc agent/link_stub_test.cc agent/loader_config_test.cc
-  agent/packages_test.cc agent/planner_test.cc
+  agent/loader_model_test.cc agent/packages_test.cc agent/planner_test.cc
   controller/ansible_inventory_test.cc
   controller/inventory_test.cc controller/locker_test.cc controller/playbook_test.cc
   controller/report_test.cc)

@@ -8,8 +8,7 @@
 namespace gpuform {
 namespace {
 
-void Judge(Examination& exam, const std::string& owner, const Strings& files, uint32_t gpu,
-           Severity severity) {
+void Judge(Examination& exam, const std::string& owner, const Strings& files, uint32_t gpu) {
   const std::string& compat = exam.workload.compat_driver();
   const std::string& driver = compat.empty() ? exam.machine.gpus().driver() : compat;
   const uint32_t branch = Version::Of(driver)[0];
@@ -18,7 +17,8 @@ void Judge(Examination& exam, const std::string& owner, const Strings& files, ui
   bool runs = false;
   for (const std::string& file : files) {
     const Binary* binary = runs ? nullptr : exam.model.Read(file).value_or(nullptr);
-    if (binary == nullptr) continue;
+    // cuFFT keeps its kernels outside its fat binary.
+    if (binary == nullptr || binary->elf.soname().starts_with("libcufft.")) continue;
     ForEachGpuCode(binary->elf, [&](const GpuCode& code) {
       if (first.empty()) first = file;
       held.insert(code);
@@ -36,7 +36,7 @@ void Judge(Examination& exam, const std::string& owner, const Strings& files, ui
   }
   const Version toolkit = FirstToolkitFor(gpu);
   v1::Finding& finding = exam.notes.Add(
-      severity, "gpu.code", first,
+      exam.sources.ToleratesFailure(first) ? kWarning : kError, "gpu.code", first,
       Format("{} has no code that these GPUs (SM {}) can run", owner, CapabilityText(gpu)),
       needed_driver != 0 ? Format("Only its PTX would fit, and that is too new for driver {} to "
                                   "compile: a launch gives CUDA error 222.",
@@ -55,7 +55,6 @@ void Judge(Examination& exam, const std::string& owner, const Strings& files, ui
 
 void FindGpuCodeFaults(Examination& exam) {
   std::map<std::string, Strings> files;
-  std::set<std::string> doubtful;
   for (const std::string& file : exam.subject.elves()) files[BaseName(file)].push_back(file);
   if (files.empty()) {
     if (exam.python.location.prefix.empty() && !exam.subject.program().empty())
@@ -65,11 +64,8 @@ void FindGpuCodeFaults(Examination& exam) {
       const std::string top =
           owner != nullptr ? owner->Label()
                            : BaseName(TopPackageOf(path).empty() ? path : TopPackageOf(path));
-      files[top].push_back(path);
-      // Whether anything calls into these is not known.
-      if (owner != nullptr && owner->name.starts_with("nvidia-") &&
-          !Mentions(owner->name, "cublas"))
-        doubtful.insert(top);
+      // Whether anything calls into the others is not known.
+      if (!top.starts_with("nvidia-") || Mentions(top, "cublas")) files[top].push_back(path);
     }
   }
   if (files.empty() || exam.machine.capabilities().empty()) return;
@@ -77,8 +73,7 @@ void FindGpuCodeFaults(Examination& exam) {
   Strings gpus;
   for (const uint32_t gpu : exam.machine.capabilities()) {
     gpus.push_back(CapabilityText(gpu));
-    for (const auto& [owner, paths] : files)
-      Judge(exam, owner, paths, gpu, doubtful.contains(owner) ? kWarning : kError);
+    for (const auto& [owner, paths] : files) Judge(exam, owner, paths, gpu);
   }
   exam.notes.Conclude(
       mark, "gpu.code",

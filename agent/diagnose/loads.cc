@@ -44,6 +44,9 @@ class Loads {
     for (const std::string& file : exam_.subject.elves()) Try(file, Role::kRequired);
     if (exam_.subject.elves().empty()) TryEnvironment();
     Sift();
+    // The first file with a fault stands for its package, and sgl_kernel loads this one first.
+    std::stable_partition(attempts_.begin(), attempts_.end(),
+                          [](auto& one) { return Mentions(one.root, "/common_ops."); });
     ExplainMissingLibraries(exam_, attempts_);
     ExplainMissingSymbols(exam_, attempts_);
     for (const Binary* binary : reached_) exam_.workload.add_loaded(binary->real);
@@ -68,6 +71,7 @@ class Loads {
     std::string program = is_python ? interpreter : exam_.subject.program();
     // A shim or a missing interpreter says nothing of the libraries.
     if (!ElfFile::HasMagic(program)) program.clear();
+    bare_.BindEagerly();
     const Load started = bare_.Start(program, !program.empty() ? Strings()
                                               : is_python      ? Strings{"libm.so.6", "libc.so.6"}
                                                                : Strings{"libc.so.6"});
@@ -200,7 +204,19 @@ class Loads {
     const bool is_toolkits =
         ComponentWithLibrary(soname) != nullptr || soname.starts_with("libnvrtc");
     if (attempt.role == Role::kExtension) {
-      return !attempt.links_torch && !is_toolkits && exam_.sources.ImportsOnDemand(attempt.root);
+      // The distribution looks after its own, and nothing serves from a package's tests.
+      const bool is_aside =
+          IsWithin(attempt.root, "/usr/lib") || GlobMatches("*-packages/*/test*/*", attempt.root);
+      if (is_aside && !is_toolkits && !attempt.links_torch) return true;
+      // One module of many that is named after its library is a binding for those who have that.
+      const std::string module =
+          Lower(Join(Split(Split(BaseName(attempt.root), ".").at(0), "_"), ""));
+      const auto beside = [&](auto& one) { return Parent(one.first) == Parent(attempt.root); };
+      const bool is_binding =
+          Lower(soname).starts_with("lib" + module) &&
+          std::count_if(python_.libraries.begin(), python_.libraries.end(), beside) > 3;
+      return !attempt.links_torch && !is_toolkits &&
+             (is_binding || exam_.sources.ImportsOnDemand(attempt.root));
     }
     const Distribution* owner = python_.OwnerOf(attempt.root);
     if (Mentions(attempt.root, "/nvidia/") || (owner != nullptr && owner->IsRuntime())) return true;

@@ -155,7 +155,7 @@ class Detective {
       return !relative || relative->kind > Relative::Kind::kParameters;
     }
     if (attempt_.role == Role::kRequired && exam_.subject.elves().empty()) return false;
-    const std::string provider = of_torch ? "" : FindElsewhere(symbol);
+    const std::string provider = of_torch && attempt_.links_torch ? "" : FindElsewhere(symbol);
     if (provider.empty()) return false;
     const std::string& asker = File(fault.asker).path;
     return exam_.sources.OpensGlobally(asker) ||
@@ -212,7 +212,7 @@ class Detective {
                                                   : BaseName(File(home).path);
     const std::string elsewhere = relative ? "" : FindElsewhere(fault.symbol);
     std::string cause =
-        relative ? Format("{}: it was built against another {}.", relative->difference, other)
+        relative ? Format("{}. It was built against another {}.", relative->difference, other)
         : !elsewhere.empty()
             ? Format("{} has it, but nothing links that file or loads it globally first.",
                      elsewhere)
@@ -221,6 +221,9 @@ class Detective {
     if (more > 0) cause += Format("\nIt lacks {} too.", Count(more, "other symbol"));
     if (Mentions(file, ".abi3.") && !fault.symbol.name.starts_with("Py"))
       cause += Format("\nIts abi3 tag covers Python's ABI only, not that of {}.", other);
+    const bool tolerated =
+        attempt_.role != Role::kRequired && exam_.sources.ToleratesFailure(attempt_.root);
+    if (tolerated) cause += "\nThe package catches the error, and goes on without these kernels.";
     const auto intact = owner == nullptr ? std::nullopt : MatchesRecord(*owner, file);
     if (intact)
       cause += *intact
@@ -231,8 +234,8 @@ class Detective {
         : owner != nullptr && provider != nullptr && owner != provider
             ? Format("gpuform match {}=={} --with {}", owner->name, owner->version, provider->name)
             : Format("Use the {} that it was built against, or build it again.", other);
-    v1::Finding& finding =
-        exam_.notes.Add(IsPlugIn() ? kWarning : kError, "abi.symbol", file, summary, cause, fix);
+    v1::Finding& finding = exam_.notes.Add(IsPlugIn() || tolerated ? kWarning : kError,
+                                           "abi.symbol", file, summary, cause, fix);
     AddDetail(finding, "needs", relative ? relative->needs : Wanted(fault));
     if (relative) AddDetail(finding, "has", relative->has);
     if (fault.symbol.name.starts_with("_Z")) AddDetail(finding, "symbol", fault.symbol.name);

@@ -1,5 +1,6 @@
 // python.cuda and python.companion: packages that do not belong together.
 #include "agent/diagnose/examination.h"
+#include "common/components.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 
@@ -16,12 +17,26 @@ std::string CudaInVersion(const std::string& version) {
                                                    : "";
 }
 
+// 12 for nvidia-nccl-cu12, jax-cuda12-plugin and cupy-cuda12x.
+uint32_t CudaInName(const std::string& name) {
+  for (const std::string& word : Split(name, "-")) {
+    if (GlobMatches("cu1[0-9]", word) || GlobMatches("cuda1[0-9]*", word)) {
+      return Version::Of(word.substr(word.find('1'), 2))[0];
+    }
+  }
+  return 0;
+}
+
 void ReadBuilds(Examination& exam) {
   const PythonEnvironment& python = exam.python;
   for (const auto& [path, index] : python.libraries) {
     const Binary* binary = index < 0 ? nullptr : exam.model.Read(path).value_or(nullptr);
     if (binary == nullptr) continue;
     CudaBuild& build = exam.builds[&python.distributions[index]];
+    // A tool's own copy of a CUDA library, as Triton has, is not what it is built for.
+    if (IsCudaLibrary(binary->elf.soname()) &&
+        !python.distributions[index].name.starts_with("nvidia-"))
+      continue;
     Strings names = binary->elf.needed();
     names.push_back(binary->elf.soname());
     for (const std::string& name : names) {
@@ -39,9 +54,7 @@ void ReadBuilds(Examination& exam) {
       exact = CudaInVersion(TorchVersionField(folder, "__version__"));
     if (one.name == "torch" && !TorchVersionField(folder, "cuda").empty())
       exact = TorchVersionField(folder, "cuda");
-    const uint32_t named = GlobMatches("*-cu1[0-9]", one.name)
-                               ? Version::Of(one.name.substr(one.name.size() - 2))[0]
-                               : Version::Of(exact)[0];
+    const uint32_t named = exact.empty() ? CudaInName(one.name) : Version::Of(exact)[0];
     // The binaries have the last word.
     if (build.majors.empty() && named != 0) {
       build.majors = {named};
@@ -63,7 +76,8 @@ void Describe(Examination& exam) {
     package.set_name(Printable(one->name));
     package.set_version(Printable(one->version));
     package.set_cuda(Printable(build.Text()));
-    const bool leads = one->name == "torch" || (exam.workload.cuda().empty() && !one->IsRuntime());
+    const bool leads =
+        one->name == "torch" || (exam.workload.cuda().empty() && !one->name.starts_with("nvidia-"));
     if (!leads || build.majors.size() > 1) continue;
     exam.workload.set_cuda(build.Text());
     exam.workload.set_cuda_user(one->Label());
@@ -110,8 +124,8 @@ void CheckCuda(Examination& exam, const Distribution& torch) {
         build.links_torch || one->Requires("torch") ||
         Contains(Strings{"torchaudio", "torchvision", "sgl-kernel", "flashinfer-jit-cache"},
                  one->name);
-    if (one == &torch || one->IsRuntime() || build.majors.empty() || build.majors.contains(major) ||
-        (for_cpu && !build.links_torch))
+    if (one == &torch || one->name.starts_with("nvidia-") || build.majors.empty() ||
+        build.majors.contains(major) || (for_cpu && !build.links_torch))
       continue;
     if (!needs_torch && bound) continue;
     if (needs_torch && !std::exchange(bound, true)) {

@@ -35,7 +35,8 @@ void CheckSuite(Examination& exam, const LoadedFile& a, const LoadedFile& b) {
   const std::string& soname = b.binary->elf.soname();
   // The same bytes as the file that belongs there.
   const Binary* own = exam.model.Read(Parent(a.binary->real) + "/" + soname).value_or(nullptr);
-  if (own != nullptr && own != b.binary && own->elf.bytes() == b.binary->elf.bytes()) return;
+  if (!both_known && own != nullptr && own != b.binary && own->elf.bytes() == b.binary->elf.bytes())
+    return;
   const bool a_is_stray = a.route == Route::kLibraryPath || a.route == Route::kPreload;
   const LoadedFile& stray = a_is_stray && b.route != Route::kLibraryPath ? a : b;
   const LoadedFile& other = &stray == &a ? b : a;

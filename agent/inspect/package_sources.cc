@@ -65,6 +65,14 @@ bool PackageSources::UsesPathfinder(const std::string& file) {
              [](const std::string& text) { return Mentions(text, "load_nvidia_dynamic_lib"); });
 }
 
+bool PackageSources::ToleratesFailure(const std::string& file) {
+  const std::string text = ReadFile(TopPackageOf(file) + "/__init__.py", 1 << 20).value_or("");
+  const size_t load = text.find(" torch.ops.load_library(");
+  if (load == std::string::npos || text.rfind("try:", load) == std::string::npos) return false;
+  const size_t handler = text.find("except", load);
+  return handler != std::string::npos && !Mentions(text.substr(handler, 400), "raise");
+}
+
 bool PackageSources::ImportsOnDemand(const std::string& extension) {
   const std::string module = Split(BaseName(extension), ".").at(0);
   const std::string top = TopPackageOf(extension);

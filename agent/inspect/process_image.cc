@@ -131,7 +131,7 @@ Load ProcessImage::Start(const std::string& program, const Strings& libraries) {
   }
   MapNeeds(0, load);
   global_ = load.closure;
-  Bind(0, true, load);
+  Bind(0, !eager_, load);
   return load;
 }
 

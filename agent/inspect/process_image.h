@@ -41,6 +41,8 @@ class ProcessImage {
 
   // Begins afresh. With no path, a program that needs only `libraries`.
   Load Start(const std::string& program, const Strings& libraries = {});
+  // A program finds its functions only as it calls them. This makes Start look for all at once.
+  void BindEagerly() { eager_ = true; }
   // dlopen with RTLD_NOW, called by the file at index `caller`.
   Load Open(const std::string& name, bool global = false, int caller = 0);
 
@@ -57,6 +59,7 @@ class ProcessImage {
 
   LoaderModel* model_;
   StandIn stand_in_;
+  bool eager_ = false;
   std::vector<LoadedFile> files_;
   std::vector<int> global_;
   // Files that need one that is not there.

@@ -226,14 +226,14 @@ class Reader {
 
 StatusOr<UnitFile> ReadUnitFile(const std::string& name) {
   std::string own_name = name;
-  std::string file = FindFile(name);
+  const std::string file = FindFile(name);
   const std::string real = RealPath(file).value_or("");
   if (real.empty()) return NotFound("there is no unit {}", name);
   if (real == "/dev/null" || FileSize(real) == 0) return NotFound("{} is masked", name);
   if (BaseName(real) != BaseName(file) && !Mentions(name, "@") &&
       !FindFile(BaseName(real)).empty()) {
     own_name = BaseName(real);
-    file = FindFile(own_name);
+    if (FindFile(own_name) != file) return ReadUnitFile(own_name);
   }
   ASSIGN_OR_RETURN(UnitFile unit, Reader(own_name, file).Read());
   static const std::set<std::string> kWanted = WantedUnits();

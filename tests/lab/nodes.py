@@ -82,14 +82,22 @@ class Node:
             "dpkg-query -W -f '${db:Status-Abbrev}${Package}\\n' | sed -n 's/^ii //p'"
         ).split()
 
-    def simulate_gpus(self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0):
-        """The GPUs are the one thing in the lab that is not real: NVML, /proc and sysfs."""
-        macros = f"""-DDRIVER='"{driver}"' -DCOUNT={count} -DINIT_ERROR={nvml_error}"""
-        self.sh(
-            f"cc -shared -fPIC -xc - {macros} -DMAJOR={capability[0]} -DMINOR={capability[1]}"
-            " -Wl,-soname,libnvidia-ml.so.1 -o /usr/lib/libnvidia-ml.so.1; ldconfig",
-            input=(TOP / "tests/lab/nvml.c").read_text(),
-        )
+    def simulate_gpus(self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0, **ills):
+        """The GPUs are the one thing in the lab that is not real: the driver, /proc and sysfs.
+
+        `ills` gives the index of a GPU that is LOST, BUSY, has ECC errors or computes WRONG.
+        """
+        values = dict.fromkeys(["LOST", "BUSY", "ECC", "WRONG"], -1) | ills
+        values |= {"COUNT": count, "INIT_ERROR": nvml_error, "DRIVER": f"""'"{driver}"'"""}
+        values |= {"MAJOR": capability[0], "MINOR": capability[1]}
+        macros = " ".join(f"-D{name}={value}" for name, value in values.items())
+        self.sh("rm -f /usr/lib/libnvidia-ml.so* /usr/lib/libcuda.so*")
+        for source, stem in (("nvml.c", "libnvidia-ml"), ("driver.c", "libcuda")):
+            self.sh(
+                f"cc -shared -fPIC -xc - {macros} -Wl,-soname,{stem}.so.1"
+                f" -o /usr/lib/{stem}.so.{driver}; ldconfig",
+                input=(TOP / "tests/lab" / source).read_text(),
+            )
         self.sh(f"""
             mount -t tmpfs -o mode=755 tmpfs /proc/driver
             mount -t tmpfs -o mode=755 tmpfs /sys/bus
