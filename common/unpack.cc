@@ -176,6 +176,25 @@ class Unpacker {
 
 }  // namespace
 
+Status ExtractProgram(const std::string& archive, const std::string& pattern,
+                      const std::string& path) {
+  ASSIGN_OR_RETURN(const Fd fd, OpenRegularFile(archive));
+  const std::unique_ptr<struct archive, int (*)(struct archive*)> reader(archive_read_new(),
+                                                                         archive_read_free);
+  archive_read_support_format_zip_seekable(reader.get());
+  archive_entry* entry = nullptr;
+  const bool opened = archive_read_open_fd(reader.get(), fd.get(), 1 << 16) == ARCHIVE_OK;
+  while (opened && archive_read_next_header(reader.get(), &entry) == ARCHIVE_OK) {
+    const char* name = archive_entry_pathname(entry);
+    if (name == nullptr || archive_entry_filetype(entry) != AE_IFREG || !GlobMatches(pattern, name))
+      continue;
+    ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path, 0755));
+    if (archive_read_data_into_fd(reader.get(), file.fd()) != ARCHIVE_OK) break;
+    return file.Commit();
+  }
+  return Corrupt("cannot take {} out of {}", pattern, archive).Id("artifact.unusable");
+}
+
 void DescribeLibrary(const std::string& path, v1::File& file) {
   if (Parent(file.path()) != "lib" || !GlobMatches("lib/lib*.so*", file.path())) return;
   const auto elf = ElfFile::Open(path);

@@ -17,6 +17,10 @@ namespace gpuform {
 StatusOr<v1::Contents> Unpack(const std::string& archive, const v1::Artifact& artifact,
                               const std::string& root);
 
+// Writes the first regular member whose name matches `pattern` to `path`, as a program.
+Status ExtractProgram(const std::string& archive, const std::string& pattern,
+                      const std::string& path);
+
 // Fills in the soname and needs of `file`, read from `path`, if it is a shared library in lib/.
 void DescribeLibrary(const std::string& path, v1::File& file);
 

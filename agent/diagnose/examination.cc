@@ -1,5 +1,8 @@
 #include "agent/diagnose/examination.h"
 
+#include <unordered_set>
+
+#include "agent/host/machine.h"
 #include "agent/inspect/toolkit_survey.h"
 #include "common/folder.h"
 
@@ -34,6 +37,41 @@ Examination::Examination(const facts::Job& asked, PythonEnvironment environment)
 std::string Examination::Owner(const std::string& path) const {
   const Distribution* owner = python.OwnerOf(path);
   return owner != nullptr ? owner->Label() : BaseName(path);
+}
+
+StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
+  ASSIGN_OR_RETURN(PythonLocation location, LocatePython(job.subject().python()));
+  std::erase_if(location.sites, [&](auto& site) { return !IsWithin(site, location.prefix); });
+  Examination exam(job, PythonEnvironment::Read(location));
+  FindRecordFaults(exam);
+  facts::Answer answer;
+  facts::Inventory& inventory = *answer.mutable_inventory();
+  std::unordered_set<std::string> owned;
+  for (const Distribution& one : exam.python.distributions) {
+    facts::Inventory::Package& package = *inventory.add_packages();
+    package.set_name(one.name);
+    package.set_version(one.version);
+    package.set_checkout(one.checkout);
+    for (const Distribution::File& file : one.files) {
+      for (std::string path = one.site + "/" + file.path;
+           path.size() > one.site.size() && owned.insert(path).second;)
+        path = Parent(path);
+    }
+  }
+  for (const std::string& site : location.sites) {
+    RETURN_IF_ERROR(Walk(site, [&](const std::string& name, const struct stat&) {
+      const bool is_incidental = Mentions(name, "__pycache__") || name.ends_with("-info") ||
+                                 name.starts_with("_virtualenv.") ||
+                                 name.starts_with("__editable__");
+      const bool is_owned = owned.contains(site + "/" + name);
+      if (!is_owned && !is_incidental) exam.edits.push_back(name + ", which belongs to no package");
+      return is_owned && !is_incidental;
+    }));
+  }
+  for (const auto& [path, why] : exam.python.unreadable)
+    exam.edits.push_back("what cannot be read: " + why);
+  inventory.mutable_edits()->Assign(exam.edits.begin(), exam.edits.end());
+  return answer;
 }
 
 facts::Answer ExamineSubject(const facts::Job& job) {

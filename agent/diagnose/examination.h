@@ -13,6 +13,8 @@
 namespace gpuform {
 
 facts::Answer ExamineSubject(const facts::Job& job);
+// Its environment's packages, and what was changed there by hand.
+StatusOr<facts::Answer> ListInventory(const facts::Job& job);
 
 // What a distribution's binaries say of it.
 struct CudaBuild {
@@ -44,6 +46,8 @@ struct Examination {
   LibraryCopies copies;
   PackageSources sources;
   std::map<const Distribution*, CudaBuild> builds;
+  // A line for each file that has other content than its RECORD says.
+  Strings edits;
   Notes notes;
   facts::Workload workload;
 };

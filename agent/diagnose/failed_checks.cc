@@ -20,6 +20,8 @@ struct Rule {
 
 constexpr char kApplyAgain[] = "Apply the playbook again: it mends only what differs.";
 
+constexpr char kSeeJournal[] = "See its journal, and `gpuform doctor`.";
+
 // The first that fits is used.
 constexpr auto kRules = std::to_array<Rule>({
     {"toolkit.files", "", "drift.toolkit", "is not as it was installed", kApplyAgain},
@@ -27,6 +29,16 @@ constexpr auto kRules = std::to_array<Rule>({
      "Apply the playbook again. With `source: existing`, put it back by hand."},
     {"toolkit.retired", "", "drift.toolkit", "is retired, but is there", kApplyAgain},
     {"packages.installed", "", "drift.packages", "must be installed", kApplyAgain},
+    {"python.link", "", "drift.python", "is not the environment that was built", kApplyAgain},
+    {"python.files", "", "drift.python", "is not as it was installed", kApplyAgain},
+    {"python.import", "", "python.import", "cannot import its modules",
+     "Mend what the other findings name, or correct `imports`."},
+    {"service.dropin", "", "drift.service", "does not have the drop-in that gpuform wrote",
+     kApplyAgain},
+    {"service.environment", "", "service.environment", "would not run as the playbook says",
+     "Correct the line that is named, in the unit's own files."},
+    {"service.smoke", "", "service.down", "fails its smoke request", kSeeJournal},
+    {"service.*", "", "service.down", "does not serve", kSeeJournal},
     {"requires.gpus", "", "gpu.health", "are not as the playbook requires",
      "Check the hardware with nvidia-smi, or change `requires`."},
     {"requires.driver", "", "driver.old", "does not fit the stack",
@@ -89,6 +101,8 @@ Strings PossibleCauses(const v1::Check& check, const v1::Finding& finding) {
   if (finding.severity() != v1::Finding::ERROR || finding.id() == "toolkit.host" ||
       check.id().starts_with("requires."))
     return {};
+  if (check.id().starts_with("service.")) return {"drift.service", "drift.python"};
+  if (check.id().starts_with("python.")) return {"drift.python", "drift.loader"};
   if (check.id().starts_with("toolkit.")) return {"drift.toolkit"};
   return {"drift.toolkit", check.id().starts_with("header.") ? "drift.headers" : "drift.loader"};
 }

@@ -44,7 +44,7 @@ class Audit {
     for (const std::string& site : exam_.python.location.sites) {
       claims_.clear();
       for (const Distribution& one : exam_.python.distributions) {
-        if (one.site != site || !one.is_exact || one.is_editable) continue;
+        if (one.site != site || !one.is_exact || !one.checkout.empty()) continue;
         for (const Distribution::File& file : one.files) {
           // Scripts are rewritten when an environment is copied or moved.
           if (!file.hash.empty() && !file.path.starts_with("../") && !file.path.starts_with('/'))
@@ -134,6 +134,10 @@ class Audit {
   }
 
   void Report(const Distribution& one, std::vector<std::pair<std::string, std::string>>& damage) {
+    for (const auto& [path, how] : damage) {
+      if (how != "is missing")
+        exam_.edits.push_back(Format("an edit to {} of {}", path, one.Label()));
+    }
     const auto is_fatal = [](const auto& entry) {
       return IsBinary(entry.first) && entry.second == "is missing";
     };

@@ -7,7 +7,7 @@
 
 #include "common/status.h"
 #include "common/text.h"
-#include "gpuform/v1/agent.pb.h"
+#include "gpuform/internal/facts.pb.h"
 
 namespace gpuform {
 
@@ -32,5 +32,10 @@ struct Consultation {
 
 // An error is bad input: the request names something that is not there.
 StatusOr<v1::Report> Consult(const Consultation& consultation);
+
+// Two of its readings by themselves. A subject has only the variables that the doctor reads, and
+// those of `variables`.
+StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables);
+StatusOr<facts::Inventory> TakeInventory(const std::string& python);
 
 }  // namespace gpuform

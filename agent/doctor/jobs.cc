@@ -23,11 +23,15 @@ StatusOr<facts::Answer> RunJob(const Job& job) {
   switch (job.kind()) {
     case Job::SURVEY:
       SurveyMachine(*answer.mutable_machine() = job.machine());
+      [[fallthrough]];
+    case Job::UNIT:
       if (const Status found = SurveySubjects(job, answer); !found.ok())
         answer.set_error(MessageOf(found));
       break;
     case Job::SUBJECT:
       return ExamineSubject(job);
+    case Job::INVENTORY:
+      return ListInventory(job);
     case Job::TOOLKIT: {
       ASSIGN_OR_RETURN(*answer.mutable_toolkit(),
                        SurveyToolkit(job.path(), job.subject().environment(),
@@ -70,6 +74,28 @@ probe::Result RunJobOrProbe(const probe::Request& request) {
   return result;
 }
 
+StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables) {
+  Consultation consultation;
+  consultation.request.add_units(unit);
+  const Clinic clinic = {consultation};
+  Job job = clinic.NewJob(Job::UNIT, {});
+  job.mutable_also_variables()->Assign(variables.begin(), variables.end());
+  ASSIGN_OR_RETURN(const facts::Answer answer, clinic.Ask(job, {}));
+  if (!answer.subjects().empty()) return answer.subjects(0);
+  return NotFound("{}", answer.report().checks().empty() ? answer.error()
+                                                         : answer.report().checks(0).evidence());
+}
+
+StatusOr<facts::Inventory> TakeInventory(const std::string& python) {
+  const Consultation consultation;
+  const Clinic clinic = {consultation};
+  facts::Subject subject;
+  subject.set_python(python);
+  ASSIGN_OR_RETURN(const facts::Answer answer,
+                   clinic.Ask(clinic.NewJob(Job::INVENTORY, subject), {python}));
+  return answer.inventory();
+}
+
 Job Clinic::NewJob(Job::Kind kind, const facts::Subject& subject) const {
   Job job;
   job.set_kind(kind);
@@ -95,7 +121,8 @@ StatusOr<facts::Answer> Clinic::Ask(const Job& job, const Strings& paths) const 
   request.set_job(job.SerializeAsString());
   probe::Sandbox& sandbox = *request.mutable_sandbox() = SandboxFor(job.subject(), paths);
   sandbox.set_parses_only(true);
-  sandbox.set_reads_everything(job.kind() == Job::SURVEY || job.kind() == Job::LOCKS);
+  sandbox.set_reads_everything(job.kind() == Job::SURVEY || job.kind() == Job::UNIT ||
+                               job.kind() == Job::LOCKS);
   sandbox.set_root(consultation.root.empty() && job.kind() != Job::LOCKS ? job.subject().root()
                                                                          : consultation.root);
   sandbox.set_deadline_seconds(Deadline(

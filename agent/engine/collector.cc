@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "agent/host/jit_cache_swap.h"
 #include "agent/host/machine.h"
+#include "agent/resources/services.h"
 #include "common/folder.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
@@ -65,6 +67,8 @@ Collection PlanCollection(const Layout& layout, const Records& records, uint32_t
   std::set<std::string> trees;
   for (const auto& [version, folder] : records.node.trees()) trees.insert(folder);
   std::set<std::string> blobs;
+  // Generation 0 can always be returned to.
+  std::set<std::string> cache_keys = {"0"};
   Strings forgotten;
   for (auto one = records.generations.rbegin(); one != records.generations.rend(); ++one) {
     const bool active = one->number() == records.node.generation();
@@ -78,6 +82,12 @@ Collection PlanCollection(const Layout& layout, const Records& records, uint32_t
     for (const v1::Toolkit& toolkit : one->stack().toolkits()) {
       for (const v1::Artifact& artifact : toolkit.artifacts()) blobs.insert(artifact.sha256());
     }
+    for (const v1::Python& python : one->stack().python()) {
+      blobs.insert(python.installer().sha256());
+      for (const v1::Wheel& wheel : python.wheels()) blobs.insert(wheel.sha256());
+    }
+    for (const v1::Service& service : one->stack().services())
+      cache_keys.insert(CacheKeyOf(one->stack(), service.unit()));
   }
   if (!forgotten.empty()) {
     v1::Change& change = *collection.report.add_changes();
@@ -96,6 +106,15 @@ Collection PlanCollection(const Layout& layout, const Records& records, uint32_t
       unused.push_back(layout.Blob(name));
   }
   planner.Delete(Count(unused.size(), "archive"), unused);
+  Strings caches;
+  for (const std::string& folder : records.node.cache_folders()) {
+    const std::string start = BaseName(KeptCache(folder, ""));
+    for (const std::string& name : ListFolder(Parent(folder)).value_or(Strings())) {
+      if (name.starts_with(start) && !cache_keys.contains(name.substr(start.size())))
+        caches.push_back(Parent(folder) + "/" + name);
+    }
+  }
+  planner.Delete(Count(caches.size(), "JIT cache") + " of forgotten generations", caches);
   for (const stored::Owned& owned : records.node.owned()) {
     if (owned.retired().empty() || !owned.original().has_kept_at()) continue;
     planner.Delete(

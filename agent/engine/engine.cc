@@ -94,7 +94,7 @@ Status CheckToken(const v1::ApplyRequest& request, const v1::Report& planned) {
 
 v1::Report Reverify(const Layout& layout, const Draft& draft, const Records& records,
                     const Caller& caller) {
-  const Verdict verdict = Verify(draft, Where::kLive, records.evidence, caller.progress);
+  const Verdict verdict = VerifyAll(draft, records.evidence, caller.progress);
   if (records.node.generation() != 0) Remember(layout, draft, verdict);
   v1::Report report = Judge(draft, verdict);
   report.set_outcome(v1::Report::UNCHANGED);
@@ -125,6 +125,9 @@ std::string Summarize(const v1::Stack& stack) {
     parts.push_back(Format("CUDA {}{}", toolkit.release(),
                            toolkit.version() == stack.default_toolkit() ? " (default)" : ""));
   }
+  for (const v1::Python& python : stack.python())
+    parts.push_back(Format("Python '{}'", python.name()));
+  for (const v1::Service& service : stack.services()) parts.push_back(service.unit());
   for (const std::string& version : stack.retired()) parts.push_back(version + " retired");
   return parts.empty() ? "no toolkit" : Join(parts);
 }
@@ -183,6 +186,12 @@ v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) 
     const Draft& draft = proposal.draft;
     RETURN_IF_ERROR(CheckToken(request, draft.report));
     if (draft.report.changes().empty()) return Reverify(layout_, draft, records, caller);
+    if (!draft.report.plan().losses().empty() && !request.discard_local()) {
+      return Refused("packages or edits that were made by hand would be lost: {}",
+                     draft.report.plan().losses(0))
+          .Id("python.losses")
+          .Fix("Put them in the playbook, or add --discard-local.");
+    }
     if (const auto& missing = draft.report.plan().needs_blobs(); !missing.empty()) {
       return Refused("the node has no intact copy of the archive {}", missing[0])
           .Id("artifact.missing")
@@ -259,7 +268,7 @@ v1::Report Engine::Check(bool anew) const {
       RETURN_IF_ERROR(ReadAtRest(layout_, records));
       if (anew) records.evidence.clear();
       ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, FindGpus(layout_), records, anew));
-      const Verdict verdict = Verify(draft, Where::kLive, records.evidence, [](const auto&) {});
+      const Verdict verdict = VerifyAll(draft, records.evidence, [](const auto&) {});
       // What a change did meanwhile is not drift.
       if (!verdict.Passed(records.node.accept())) RETURN_IF_ERROR(ReadAtRest(layout_, records));
       if (records.node.changes() != draft.node.changes()) continue;

@@ -1,5 +1,6 @@
 #include "agent/engine/gate.h"
 
+#include "agent/diagnose/notes.h"
 #include "agent/engine/rehearsal.h"
 #include "agent/host/log.h"
 #include "agent/resources/requirements.h"
@@ -61,14 +62,17 @@ Gate::Gate(const Draft& draft, const std::vector<stored::Tree>& trees) : draft_(
   new_.proves_managed_units = true;
 }
 
-void Gate::BeforeSwitch() {
+void Gate::BeforeSwitch(const std::function<void()>& also) {
   // A rollback must always be possible. Below another root there is no real node to judge.
   if (draft_.purpose == Draft::Purpose::kRollBack || !draft_.layout.root.empty()) {
     rehearsed_ = true;
     return;
   }
   v1::Report after;
-  const Status rehearsed = Rehearse(draft_, [&] { after = Diagnosis(new_); });
+  const Status rehearsed = Rehearse(draft_, [&] {
+    after = DiagnoseNew();
+    also();
+  });
   rehearsed_ = rehearsed.ok();
   if (rehearsed_) return Compare(after);
   LogWarning("the change is judged after the switch, since it cannot be rehearsed: " +
@@ -77,18 +81,55 @@ void Gate::BeforeSwitch() {
 }
 
 void Gate::AfterSwitch() {
-  if (!rehearsed_) Compare(Diagnosis(new_));
+  if (!rehearsed_) Compare(DiagnoseNew());
+}
+
+void Gate::ExplainServices() {
+  Consultation consultation = new_;
+  for (const v1::Service& service : draft_.stack.services())
+    consultation.request.add_units(service.unit());
+  const v1::Report report = Diagnosis(consultation);
+  for (const v1::Finding& finding : report.findings()) {
+    const bool known =
+        Any(findings_, [&](auto& one) { return one.summary() == finding.summary(); });
+    if (!known && finding.id() != "service.down" && finding.severity() != v1::Finding::INFO)
+      findings_.push_back(finding);
+  }
+}
+
+v1::Report Gate::DiagnoseNew() const {
+  Notes notes;
+  notes.Merge(Diagnosis(new_));
+  // An environment that no service uses is judged by itself.
+  for (const v1::Python& python : draft_.stack.python()) {
+    if (Any(draft_.stack.services(), [&](auto& one) { return one.python() == python.name(); }))
+      continue;
+    Consultation alone = new_;
+    alone.request.add_pythons(python.path());
+    notes.Merge(Diagnosis(alone), python.path());
+  }
+  return notes.report();
 }
 
 void Gate::Compare(const v1::Report& after) {
   for (v1::Finding finding : after.findings()) {
     if (finding.severity() != v1::Finding::ERROR) continue;
+    // The switch sets those caches aside, and the rehearsal does not.
+    const auto is_swapped = [&](auto& swap) {
+      return IsWithin(RealPath(finding.subject()).value_or(""), swap.folder());
+    };
+    if (finding.id().starts_with("cache.") && Any(draft_.cache_swaps, is_swapped)) continue;
+    // A service is down as it is restarted, and says so itself afterwards.
+    if (finding.id() == "service.down" &&
+        Any(finding.affects(), [&](auto& one) { return Contains(new_.managed_units, one); }))
+      continue;
     if (!before_) before_ = Diagnosis(old_);
-    const bool is_named =
-        Any(finding.affects(), [&](auto& one) { return Contains(new_.managed_units, one); });
+    const bool is_named = Any(finding.affects(), [&](auto& one) {
+      return Contains(new_.managed_units, one) || one.starts_with('/');
+    });
     finding.set_preexisting(
-        IsWeather(finding) ||
-        (!is_named && Any(before_->findings(), [&](auto& old) { return Covers(old, finding); })));
+        !is_named && (IsWeather(finding) ||
+                      Any(before_->findings(), [&](auto& old) { return Covers(old, finding); })));
     findings_.push_back(std::move(finding));
   }
 }

@@ -19,14 +19,18 @@ class Gate {
   Gate(const Draft& draft, const std::vector<stored::Tree>& trees);
 
   // Judges a rehearsal of the switch. Where there can be none, the judgement waits for AfterSwitch.
-  void BeforeSwitch();
+  // `also` is called in the rehearsal too.
+  void BeforeSwitch(const std::function<void()>& also);
   void AfterSwitch();
+  // After a managed service has failed: adds what the doctor finds in the live stack.
+  void ExplainServices();
 
   bool is_open() const { return !Any(findings_, Blocks); }
   // The errors, new, old or waived.
   const std::vector<v1::Finding>& findings() const { return findings_; }
 
  private:
+  v1::Report DiagnoseNew() const;
   void Compare(const v1::Report& after);
 
   const Draft& draft_;

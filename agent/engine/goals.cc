@@ -32,7 +32,7 @@ std::string Difference(const Entry& now, const Entry& wanted) {
 // Beside the path, so that it is on the same file system; hidden, so that no glob finds it.
 std::string KeepingPlace(const Draft& draft, const std::string& path) {
   std::string place =
-      Format("{}/.{}.kept-by-gpuform-{}", Parent(path), BaseName(path), draft.node.changes() + 1);
+      Format("{}/.{}{}{}", Parent(path), BaseName(path), kKeptMark, draft.node.changes() + 1);
   while (Exists(place)) place += "+";
   return place;
 }
@@ -100,7 +100,7 @@ bool StaysRetired(const Draft& draft, const stored::Owned& owned) {
   if (owned.retired().empty()) return false;
   if (const ToolkitDraft* wanted = draft.Toolkit(owned.retired())) {
     // What was set aside may be only what its packages left behind.
-    return !owned.original().has_link() && !Mentions(wanted->existing_at, ".kept-by-gpuform-");
+    return !owned.original().has_link() && !Mentions(wanted->existing_at, kKeptMark);
   }
   return draft.purpose != Draft::Purpose::kRollBack ||
          Contains(draft.stack.retired(), owned.retired()) ||

@@ -6,8 +6,10 @@
 #include "agent/resources/headers.h"
 #include "agent/resources/loader.h"
 #include "agent/resources/packages.h"
+#include "agent/resources/python.h"
 #include "agent/resources/requirements.h"
 #include "agent/resources/retirement.h"
+#include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
 #include "common/sha256.h"
 
@@ -35,6 +37,8 @@ Status PlanResources(Draft& draft) {
   RETURN_IF_ERROR(PlanRetirements(draft));
   RETURN_IF_ERROR(PlanToolkits(draft));
   RETURN_IF_ERROR(PlanLoader(draft));
+  RETURN_IF_ERROR(PlanServices(draft));
+  RETURN_IF_ERROR(PlanEnvironments(draft));
   return CompareGoals(draft);
 }
 
@@ -63,6 +67,7 @@ std::string Token(const Draft& draft) {
   token.AddField(draft.stack.SerializeAsString());
   for (const auto& change : draft.report.changes()) token.AddField(change.SerializeAsString());
   for (const auto& one : draft.report.plan().sonames()) token.AddField(one.SerializeAsString());
+  for (const std::string& loss : draft.report.plan().losses()) token.AddField(loss);
   for (const auto& step : draft.steps) token.AddField(step.SerializeAsString());
   return token.Finish();
 }
@@ -160,6 +165,7 @@ StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const 
     AddBridgeChanges(draft, live.report);
   }
   RETURN_IF_ERROR(PlanLoaderCache(draft));
+  RETURN_IF_ERROR(PlanRestarts(draft));
   if (Listing(draft.next_node) != Listing(records.node)) {
     draft.AddChange("stack", draft.next_node.accept().empty()
                                  ? "waive no finding any more"

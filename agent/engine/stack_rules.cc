@@ -1,6 +1,9 @@
 #include "agent/engine/stack_rules.h"
 
+#include "agent/host/http.h"
 #include "agent/host/machine.h"
+#include "agent/host/systemd.h"
+#include "agent/inspect/unit_syntax.h"
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/sha256.h"
@@ -34,9 +37,60 @@ Status CheckToolkit(const v1::Toolkit& toolkit) {
   return OkStatus();
 }
 
+Status CheckPath(const std::string& path) {
+  return Require(path.starts_with('/') && StaysInside(path.substr(1)), "path", path);
+}
+
+Status CheckPython(const v1::Python& python) {
+  RETURN_IF_ERROR(Require(IsWord(python.name(), "._-"), "environment", python.name()));
+  RETURN_IF_ERROR(Require(Version::Of(python.version()).size() == 2, "Python", python.version()));
+  RETURN_IF_ERROR(CheckPath(python.path()));
+  if (!python.interpreter().empty()) RETURN_IF_ERROR(CheckPath(python.interpreter()));
+  for (const std::string& checkout : python.editable()) RETURN_IF_ERROR(CheckPath(checkout));
+  RETURN_IF_ERROR(
+      Require(IsSha256(python.installer().sha256()), "hash", python.installer().sha256()));
+  for (const v1::Wheel& wheel : python.wheels()) {
+    RETURN_IF_ERROR(Require(IsSha256(wheel.sha256()), "hash", wheel.sha256()));
+    RETURN_IF_ERROR(
+        Require(IsWord(wheel.file_name(), "._+!-") && wheel.file_name().ends_with(".whl"), "wheel",
+                wheel.file_name()));
+  }
+  return OkStatus();
+}
+
+Status CheckService(const v1::Stack& stack, const v1::Service& service) {
+  const std::string& unit = service.unit();
+  // It would stop the agent in the middle of the change.
+  RETURN_IF_ERROR(
+      Require(IsUnitName(unit) && unit.ends_with(".service") && !unit.starts_with("gpuform-"),
+              "unit", unit));
+  RETURN_IF_ERROR(Require(
+      service.toolkit().empty() ||
+          Any(stack.toolkits(), [&](auto& one) { return one.version() == service.toolkit(); }),
+      "toolkit", service.toolkit()));
+  RETURN_IF_ERROR(
+      Require(service.python().empty() ||
+                  Any(stack.python(), [&](auto& one) { return one.name() == service.python(); }),
+              "environment", service.python()));
+  for (const v1::Service::Variable& variable : service.environment()) {
+    RETURN_IF_ERROR(Require(IsVariableName(variable.name()) && !Contains(variable.value(), '\0'),
+                            "variable", variable.name()));
+  }
+  for (const v1::Service::Request* request : {&service.ready(), &service.smoke()}) {
+    if (request->url().empty()) continue;
+    RETURN_IF_ERROR(
+        Require(CheckLoopbackUrl(request->url()).ok(), "address", RedactUrl(request->url())));
+    RETURN_IF_ERROR(Require(Contains(Strings{"", "GET", "POST"}, request->method()), "method",
+                            request->method()));
+  }
+  return OkStatus();
+}
+
 Status CheckStack(const v1::Stack& stack) {
   RETURN_IF_ERROR(Require(IsWord(stack.name(), "._-"), "name", stack.name()));
   RETURN_IF_ERROR(Require(stack.platform() == kPlatform, "platform", stack.platform()));
+  for (const v1::Python& python : stack.python()) RETURN_IF_ERROR(CheckPython(python));
+  for (const v1::Service& service : stack.services()) RETURN_IF_ERROR(CheckService(stack, service));
   Strings versions;
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     RETURN_IF_ERROR(CheckToolkit(toolkit));

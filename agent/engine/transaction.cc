@@ -2,8 +2,15 @@
 
 #include "agent/diagnose/failed_checks.h"
 #include "agent/engine/gate.h"
+#include "agent/engine/restarter.h"
 #include "agent/host/entry.h"
+#include "agent/host/jit_cache_swap.h"
 #include "agent/host/machine.h"
+#include "agent/host/systemd.h"
+#include "agent/inspect/environment_scan.h"
+#include "agent/inspect/gpus.h"
+#include "agent/resources/python.h"
+#include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
 #include "common/folder.h"
 #include "common/protocol.h"
@@ -15,6 +22,8 @@ namespace {
 std::string LoaderCacheHash(const Layout& layout) {
   return Sha256OfFile(layout.LoaderCache()).value_or("");
 }
+
+Status ReloadSystemd() { return Systemctl({"daemon-reload"}, std::chrono::minutes(5)).status(); }
 
 class Transaction {
  public:
@@ -36,6 +45,7 @@ class Transaction {
   v1::Report Run() {
     Status done = Stage();
     if (done.ok() && Passed()) done = Switch();
+    if (done.ok() && Passed()) Serve();
     if (done.ok() && Passed()) done = Commit();
 
     v1::Report report = draft_.report;
@@ -64,7 +74,10 @@ class Transaction {
     if (const Status undone = Undo(store_, draft_.layout, journal_); !undone.ok()) {
       AddFailure(report, undone, "change.undo");
       if (switched_) report.set_outcome(v1::Report::ROLLBACK_FAILED);
+      return report;
     }
+    for (const v1::Finding& finding : AwaitResumedServices(journal_, progress_))
+      *report.add_findings() = finding;
     return report;
   }
 
@@ -73,6 +86,13 @@ class Transaction {
   // A packaged toolkit is retired only after this transaction.
   bool Passed() const {
     Strings except = {"requires.gpus", "requires.driver"};
+    // Nor must it be stopped by a service, or a node could be stuck between two bad stacks.
+    for (const char* id : {"service.start", "service.ready", "service.smoke", "service.environment",
+                           "python.import"}) {
+      if (draft_.purpose == Draft::Purpose::kRollBack) except.emplace_back(id);
+    }
+    // Undoing would not help one that was down before. One that it starts has service.start.
+    except.emplace_back("service.active");
     if (!draft_.removals.empty()) except.emplace_back("toolkit.retired");
     return verdict_.Passed(draft_.next_node.accept(), except) && (!gate_ || gate_->is_open());
   }
@@ -80,6 +100,11 @@ class Transaction {
   Status Stage() {
     for (const ToolkitDraft& toolkit : draft_.toolkits) {
       if (toolkit.to_build) journal_.add_new_trees(toolkit.tree.folder());
+    }
+    for (const EnvironmentDraft& environment : draft_.environments) {
+      if (!environment.to_build) continue;
+      journal_.add_new_trees(environment.tree.folder());
+      journal_.add_new_trees(WorkshopOf(environment.tree.folder()));
     }
     RETURN_IF_ERROR(store_.Put(journal_));
     next_.trees = draft_.trees;
@@ -90,8 +115,15 @@ class Transaction {
     }
     verdict_ = Verify(draft_, Where::kStaged, {}, progress_);
     if (!Passed()) return OkStatus();
+    for (EnvironmentDraft& environment : draft_.environments) {
+      if (!environment.to_build) continue;
+      RETURN_IF_ERROR(BuildEnvironment(draft_, environment, progress_));
+      next_.trees.push_back(environment.tree);
+    }
     progress_("looking for what the change would break");
-    gate_.emplace(draft_, next_.trees).BeforeSwitch();
+    gate_.emplace(draft_, next_.trees).BeforeSwitch([&] {
+      Add(Verify(draft_, Where::kRehearsed, {}, progress_));
+    });
     return OkStatus();
   }
 
@@ -105,17 +137,25 @@ class Transaction {
             .Fix("Run the command again.");
       }
     }
-    progress_("switching");
+    if (!draft_.restarts.empty()) RETURN_IF_ERROR(CheckBystanders(draft_, FindGpus(draft_.layout)));
+    for (stored::CacheSwap& swap : draft_.cache_swaps) RETURN_IF_ERROR(PrepareSwap(swap));
+    journal_.mutable_restarts()->Assign(draft_.restarts.begin(), draft_.restarts.end());
+    journal_.mutable_cache_swaps()->Assign(draft_.cache_swaps.begin(), draft_.cache_swaps.end());
+    journal_.set_reloads_systemd(draft_.reloads_systemd);
     journal_.mutable_steps()->Assign(draft_.steps.begin(), draft_.steps.end());
     journal_.set_runs_ldconfig(draft_.runs_ldconfig);
     journal_.set_loader_cache_sha256(LoaderCacheHash(draft_.layout));
     RETURN_IF_ERROR(store_.Put(journal_));
     switched_ = true;
+    RETURN_IF_ERROR(StopServices(journal_, progress_));
+    progress_("switching");
+    for (const stored::CacheSwap& swap : draft_.cache_swaps) RETURN_IF_ERROR(Swap(swap));
     for (const stored::Step& step : draft_.steps) RETURN_IF_ERROR(TakeStep(step));
     if (draft_.runs_ldconfig) {
       RETURN_IF_ERROR(RunLdconfig());
       RETURN_IF_ERROR(SyncFolder(draft_.layout.etc));
     }
+    if (draft_.reloads_systemd) RETURN_IF_ERROR(ReloadSystemd());
 
     next_.node = draft_.next_node;
     if (generation_) next_.generations.push_back(*generation_);
@@ -123,6 +163,24 @@ class Transaction {
     verdict_ = Verify(live_, Where::kLive, next_.evidence, progress_);
     if (Passed()) gate_->AfterSwitch();
     return OkStatus();
+  }
+
+  void Serve() {
+    const std::vector<v1::Check> failures = StartServices(journal_, progress_);
+    Add(failures.empty() ? Verify(live_, Where::kServices, next_.evidence, progress_)
+                         : Verdict{failures});
+    for (v1::Check& check : verdict_.checks) {
+      const bool started = Contains(draft_.report.plan().restarts(), check.subject());
+      if (started && check.id() == "service.active" && check.result() != v1::Check::PASS)
+        check.set_id("service.start");
+    }
+    // While the new stack is still there to look at.
+    if (!Passed()) gate_->ExplainServices();
+  }
+
+  void Add(const Verdict& more) {
+    verdict_.checks.insert(verdict_.checks.end(), more.checks.begin(), more.checks.end());
+    verdict_.evidence.insert(verdict_.evidence.end(), more.evidence.begin(), more.evidence.end());
   }
 
   Status Commit() {
@@ -166,12 +224,17 @@ v1::Report Transact(Store& store, const Records& records, Proposal proposal,
 Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) {
   // One step that cannot be undone is no reason to leave the others.
   Status result;
+  result.Update(StopServices(journal, [](const auto&) {}));
   for (auto step = journal.steps().rbegin(); step != journal.steps().rend(); ++step) {
     result.Update(UndoStep(*step));
   }
   if (journal.runs_ldconfig() && LoaderCacheHash(layout) != journal.loader_cache_sha256()) {
     result.Update(RunLdconfig());
   }
+  for (const stored::CacheSwap& swap : journal.cache_swaps()) result.Update(UndoSwap(swap));
+  if (journal.reloads_systemd()) result.Update(ReloadSystemd());
+  // Even after a failed undo, serving is better than not.
+  result.Update(ResumeServices(journal));
   if (!result.ok()) {
     return Error(result)
         .In("cannot undo the change")

@@ -15,6 +15,7 @@ v1::Report Transact(Store& store, const Records& records, Proposal proposal,
                     const std::string& actor, const Progress& progress);
 
 // Undoes whatever part of the journal was done, then deletes it. Safe to repeat.
+// It starts the services that ran before, and does not wait for them.
 Status Undo(Store& store, const Layout& layout, const stored::Journal& journal);
 
 // Saves what a verification learnt, so that the next need not hash or probe again.

@@ -6,8 +6,10 @@
 #include "agent/resources/headers.h"
 #include "agent/resources/loader.h"
 #include "agent/resources/packages.h"
+#include "agent/resources/python.h"
 #include "agent/resources/requirements.h"
 #include "agent/resources/retirement.h"
+#include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
 #include "common/folder.h"
 #include "common/protocol.h"
@@ -15,6 +17,8 @@
 
 namespace gpuform {
 namespace {
+
+constexpr char kNoDriver[] = "libcuda.so.1: cannot open";
 
 std::string Digest(const Probe& probe, const stored::Evidence& evidence) {
   Sha256 digest;
@@ -43,8 +47,10 @@ std::string AccessOf(const Draft& draft) {
 }
 
 stored::Evidence RunAnew(const Probe& probe) {
-  probe::Result result = RunInSandbox(probe.request);
-  if (probe.may_lack_driver && result.evidence().starts_with("libcuda.so.1: cannot open")) {
+  probe::Result result = probe.run ? probe.run() : RunInSandbox(probe.request);
+  if (probe.may_lack_driver &&
+      (probe.request.has_program() ? Mentions(result.evidence(), kNoDriver)
+                                   : result.evidence().starts_with(kNoDriver))) {
     result = ProbeResult(v1::Check::SKIPPED, "it needs the driver, and this node has none");
   }
   stored::Evidence evidence;
@@ -55,20 +61,29 @@ stored::Evidence RunAnew(const Probe& probe) {
   return evidence;
 }
 
-// Without `progress` it runs no probe.
-Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,
-               const Progress* progress) {
-  Checklist list;
+void List(const Draft& draft, Where where, Checklist& list) {
+  if (where == Where::kServices) return CheckServiceHealth(draft, list);
   if (where == Where::kLive) {
     CheckRequirements(draft, list);
     CheckPackages(draft, list);
     CheckRetirements(draft, list);
     CheckGoals(draft, list);
   }
-  CheckToolkits(draft, where, list);
-  CheckHeaders(draft, where, list);
+  if (where != Where::kRehearsed) {
+    CheckToolkits(draft, where, list);
+    CheckHeaders(draft, where, list);
+  }
   if (where == Where::kLive) CheckLoader(draft, list);
+  if (where == Where::kStaged) return;
+  CheckEnvironments(draft, where, list);
+  CheckServiceSettings(draft, list);
+}
 
+// Without `progress` it runs no probe.
+Verdict Gather(const Draft& draft, const std::vector<Where>& places,
+               const std::vector<stored::Evidence>& earlier, const Progress* progress) {
+  Checklist list;
+  for (const Where where : places) List(draft, where, list);
   const std::vector<uint32_t> targets = TargetCapabilities(draft);
   const std::string access = AccessOf(draft);
   Verdict verdict = {.checks = list.settled};
@@ -85,8 +100,9 @@ Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Eviden
     });
     const bool cached = reusable != earlier.end();
     if (!cached && !std::exchange(verdict.had_gaps, true) && progress != nullptr) {
-      (*progress)(where == Where::kStaged ? "verifying what was built"
-                                          : "verifying the live stack");
+      constexpr std::array kDoing = {"verifying what was built", "importing in the new stack",
+                                     "verifying the live stack", "sending the smoke request"};
+      (*progress)(kDoing.at(static_cast<size_t>(places[0])));
     }
     if (!cached && progress == nullptr) continue;
     const stored::Evidence evidence = cached ? *reusable : RunAnew(probe);
@@ -94,7 +110,8 @@ Verdict Gather(const Draft& draft, Where where, const std::vector<stored::Eviden
     if (evidence.check().result() == v1::Check::PASS) verdict.evidence.push_back(evidence);
   }
   const auto order = [](const v1::Check& check) {
-    const Strings families = {"requires", "packages", "toolkit", "header", "loader"};
+    const Strings families = {"requires", "packages", "toolkit", "header",
+                              "loader",   "python",   "service"};
     const auto family =
         std::find(families.begin(), families.end(), check.id().substr(0, check.id().find('.'))) -
         families.begin();
@@ -116,11 +133,16 @@ bool Verdict::Passed(const Waivers& waivers, const Strings& except) const {
 
 Verdict Verify(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,
                const Progress& progress) {
-  return Gather(draft, where, earlier, &progress);
+  return Gather(draft, {where}, earlier, &progress);
+}
+
+Verdict VerifyAll(const Draft& draft, const std::vector<stored::Evidence>& earlier,
+                  const Progress& progress) {
+  return Gather(draft, {Where::kLive, Where::kServices}, earlier, &progress);
 }
 
 Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier) {
-  return Gather(draft, Where::kLive, earlier, nullptr);
+  return Gather(draft, {Where::kLive, Where::kServices}, earlier, nullptr);
 }
 
 }  // namespace gpuform

@@ -25,7 +25,11 @@ struct Verdict {
 Verdict Verify(const Draft& draft, Where where, const std::vector<stored::Evidence>& earlier,
                const Progress& progress);
 
-// The same for the live stack without running anything: a probe that would have to run is left out.
+// The live stack and its services.
+Verdict VerifyAll(const Draft& draft, const std::vector<stored::Evidence>& earlier,
+                  const Progress& progress);
+
+// The same without running anything: a probe that would have to run is left out.
 Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier);
 
 }  // namespace gpuform

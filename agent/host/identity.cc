@@ -127,6 +127,12 @@ StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox) {
       way.writable);
 }
 
+std::string WritableByOthers(const std::string& path) {
+  Way way;
+  way.Follow(path);
+  return way.writable;
+}
+
 Status Become(const Identity& identity) {
   if (geteuid() == 0) {
     // Without this, uid 0 gets its capabilities back with each program that it starts. Where it is

@@ -29,6 +29,9 @@ inline constexpr uid_t kNobody = 65534;
 // An error names the file that makes it unsafe to run.
 StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox);
 
+// A file or folder on the way to `path` that someone other than root can write, or "".
+std::string WritableByOthers(const std::string& path);
+
 // For good: neither this process nor a program that it starts can regain anything.
 Status Become(const Identity& identity);
 

@@ -5,6 +5,9 @@
 
 namespace gpuform {
 
+// In the name of whatever is set aside.
+inline constexpr char kKeptMark[] = ".kept-by-gpuform-";
+
 struct Layout {
   static Layout Below(const std::string& root) {
     const Layout usual;

@@ -25,7 +25,7 @@ StatusOr<UnitState> AskUnitState(const std::string& unit) {
   ASSIGN_OR_RETURN(
       const std::string text,
       Systemctl({"show", "-p",
-                 "ActiveState,SubState,Result,MainPID,NRestarts,NeedDaemonReload,InvocationID",
+                 "ActiveState,SubState,Result,MainPID,NRestarts,NeedDaemonReload,InvocationID,Job",
                  "--", unit}));
   std::map<std::string, std::string> values;
   for (const std::string& line : Split(text, "\n")) {
@@ -34,9 +34,9 @@ StatusOr<UnitState> AskUnitState(const std::string& unit) {
   const auto number = [&](const char* key) {
     return static_cast<uint32_t>(ParseNumber(values[key]).value_or(0));
   };
-  return UnitState{values["ActiveState"], values["SubState"],  values["Result"],
-                   number("MainPID"),     number("NRestarts"), values["NeedDaemonReload"] == "yes",
-                   values["InvocationID"]};
+  return UnitState{values["ActiveState"],  values["SubState"],  values["Result"],
+                   number("MainPID"),      number("NRestarts"), values["NeedDaemonReload"] == "yes",
+                   values["InvocationID"], number("Job") != 0};
 }
 
 }  // namespace gpuform

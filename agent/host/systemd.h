@@ -26,6 +26,8 @@ struct UnitState {
   bool needs_reload = false;
   // Stands for one run of it.
   std::string invocation;
+  // systemd is about to start or stop it.
+  bool has_job = false;
 };
 
 StatusOr<UnitState> AskUnitState(const std::string& unit);

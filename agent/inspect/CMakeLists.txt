@@ -1,5 +1,6 @@
 add_library(agent_inspect STATIC
-  compile_probe.cc existing_toolkit.cc gpu_code.cc gpus.cc jit_caches.cc kernel_probe.cc late_loads.cc
+  compile_probe.cc environment_scan.cc
+  existing_toolkit.cc gpu_code.cc gpus.cc jit_caches.cc kernel_probe.cc late_loads.cc
   launch.cc library_copies.cc package_sources.cc
   load_probe.cc loader_config.cc loader_model.cc nvml_probe.cc probes.cc process_image.cc
   processes.cc python_environment.cc python_location.cc settings.cc shell_script.cc

@@ -8,13 +8,20 @@ namespace {
 
 probe::Result ProbeProgram(const probe::Program& request) {
   // The sandbox's deadline ends it.
-  const auto output =
-      RunOrFail({.arguments = {request.arguments().begin(), request.arguments().end()},
-                 .environment = InheritedEnvironment(),
-                 .deadline = std::chrono::hours(24),
-                 .own_session = false});
-  if (output.ok()) return ProbeResult(v1::Check::PASS, *output);
-  return ProbeResult(v1::Check::FAIL, MessageOf(output.status()));
+  const auto done = Run({.arguments = {request.arguments().begin(), request.arguments().end()},
+                         .environment = InheritedEnvironment(),
+                         .deadline = std::chrono::hours(24),
+                         .own_session = false});
+  if (!done.ok()) return ProbeResult(v1::Check::FAIL, MessageOf(done.status()));
+  // A library may print as it loads, so the verdict is what comes last.
+  const Strings lines = Split(done->output, "\n");
+  if (done->exit_status == 0)
+    return ProbeResult(v1::Check::PASS, lines.empty() ? "" : lines.back());
+  const std::string_view errors = Trim(done->errors);
+  return ProbeResult(
+      v1::Check::FAIL,
+      Format("{}{}", errors.substr(errors.size() - std::min<size_t>(errors.size(), 1700)),
+             done->exit_status == 1 ? "" : Format(" (exit status {})", done->exit_status)));
 }
 
 }  // namespace

@@ -88,15 +88,15 @@ void ProcessImage::Bind(size_t first_new, bool lazily, Load& load) const {
         lacks(need.library, need.version, provider);
     }
     for (const ElfSymbol& symbol : binary->imports()) {
-      if (lacking.contains({symbol.library, symbol.version})) continue;
+      const bool waits = lazily && symbol.lazy && !binary->elf.binds_now();
+      if (waits || lacking.contains({symbol.library, symbol.version})) continue;
       const uint32_t hash = ElfFile::HashOf(symbol.name);
       // A program's copy of a library's variable does not satisfy itself.
       const auto provider = std::find_if(scope.begin(), scope.end(), [&](int one) {
         return one != index && files_[one].binary->elf.Defines(symbol, hash);
       });
       if (provider == scope.end()) {
-        const bool waits = lazily && symbol.lazy && !binary->elf.binds_now();
-        if (!symbol.weak && !waits) load.faults.push_back({Kind::kSymbol, index, -1, "", symbol});
+        if (!symbol.weak) load.faults.push_back({Kind::kSymbol, index, -1, "", symbol});
         continue;
       }
       // The loader aborts if the very library that should have the version has no table of them.

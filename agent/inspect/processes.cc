@@ -125,6 +125,16 @@ std::string FindPython(const facts::Subject& subject, const Strings& words) {
 
 }  // namespace
 
+std::string UnitOfProcess(uint32_t pid) {
+  std::string unit;
+  for (const std::string& line : Split(ReadFile(Proc(pid, "cgroup")).value_or(""), "\n")) {
+    for (const std::string& part : Mentions(line, "user.slice") ? Strings() : Split(line, "/")) {
+      if (part.ends_with(".service")) unit = part;
+    }
+  }
+  return unit;
+}
+
 std::vector<RunningProcess> ListProcesses() {
   std::vector<RunningProcess> processes;
   for (const std::string& folder : Glob("/proc/[0-9]*")) {
@@ -134,11 +144,7 @@ std::vector<RunningProcess> ListProcesses() {
     if (!Mentions(status, "\nVmSize:")) continue;
     process.parent = StatusNumbers(status, "PPid").at(0);
     process.program = WithoutDeleted(ReadLink(folder + "/exe").value_or(""));
-    for (const std::string& line : Split(ReadFile(folder + "/cgroup").value_or(""), "\n")) {
-      for (const std::string& part : Mentions(line, "user.slice") ? Strings() : Split(line, "/")) {
-        if (part.ends_with(".service")) process.unit = part;
-      }
-    }
+    process.unit = UnitOfProcess(process.pid);
     const auto maps = ReadFile(folder + "/maps");
     process.hidden = absl::IsPermissionDenied(maps.status());
     process.uses_cuda =

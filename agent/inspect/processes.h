@@ -21,6 +21,8 @@ struct RunningProcess {
 };
 
 std::vector<RunningProcess> ListProcesses();
+// As RunningProcess::unit.
+std::string UnitOfProcess(uint32_t pid);
 
 // The process as a subject: its user, variables, Python environment and what it has loaded.
 // `family` are the processes whose libraries and ports count as its own, itself included.

@@ -82,6 +82,14 @@ Status ReadRecord(Distribution& distribution) {
   return OkStatus();
 }
 
+std::string CheckoutIn(const std::string& direct_url) {
+  if (!Mentions(Join(Split(direct_url, " \n"), ""), "\"editable\":true")) return "";
+  const size_t start = direct_url.find("file://");
+  return start == std::string::npos
+             ? "an unknown folder"
+             : direct_url.substr(start + 7, direct_url.find('"', start) - start - 7);
+}
+
 class Reader {
  public:
   explicit Reader(const PythonLocation& location) : environment_{location} {}
@@ -130,9 +138,7 @@ class Reader {
       if (absl::IsNotFound(read)) read = OkStatus();
       read.Update(ReadRecord(distribution));
       Note(folder, read);
-      const std::string origin =
-          Join(Split(ReadFile(folder + "/direct_url.json").value_or(""), " \n"), "");
-      distribution.is_editable = Mentions(origin, "\"editable\":true");
+      distribution.checkout = CheckoutIn(ReadFile(folder + "/direct_url.json").value_or(""));
     } else {
       ReadMetadata(IsFolder(folder) ? folder + "/PKG-INFO" : folder, distribution).IgnoreError();
     }

@@ -40,7 +40,8 @@ struct Distribution {
   std::vector<File> files;
   // False where the installer's RECORD does not describe the files, as conda's does not.
   bool is_exact = false;
-  bool is_editable = false;
+  // For an editable install.
+  std::string checkout;
 };
 
 // Where an environment is, without its contents.

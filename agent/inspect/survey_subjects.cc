@@ -50,9 +50,12 @@ std::optional<Subject::User> FindUser(const std::string& wanted, bool foreign) {
   return user;
 }
 
-void KeepRelevant(Settings& settings) {
+void KeepRelevant(const facts::Job& job, Settings& settings) {
   settings.erase(std::remove_if(settings.begin(), settings.end(),
-                                [](auto& one) { return !IsRelevantVariable(one.name()); }),
+                                [&](auto& one) {
+                                  return !IsRelevantVariable(one.name()) &&
+                                         !Contains(job.also_variables(), one.name());
+                                }),
                  settings.end());
 }
 
@@ -104,8 +107,9 @@ class Survey {
 
  private:
   void Add(Subject subject) {
-    KeepRelevant(*subject.mutable_environment());
-    if (subject.has_running()) KeepRelevant(*subject.mutable_running()->mutable_environment());
+    KeepRelevant(job_, *subject.mutable_environment());
+    if (subject.has_running())
+      KeepRelevant(job_, *subject.mutable_running()->mutable_environment());
     if (subject.root().empty()) *subject.mutable_profile() = ReadProfile(subject.user().home());
     // A shell's variable is most likely from the profile line that gives it the same start.
     for (facts::Setting& setting : *subject.mutable_environment()) {

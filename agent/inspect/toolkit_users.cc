@@ -123,8 +123,8 @@ class Search {
     return Walk(folder, [&](const std::string& name, const struct stat& info) {
       const std::string path = folder + "/" + name;
       // The toolkit's own names, and what is not live.
-      if (path == path_ || path == real_ || path == layout_.store ||
-          Mentions(name, ".kept-by-gpuform-") || path == layout_.DefaultToolkit() ||
+      if (path == path_ || path == real_ || path == layout_.store || Mentions(name, kKeptMark) ||
+          path == layout_.DefaultToolkit() ||
           GlobMatches(layout_.DefaultToolkit() + "-[0-9][0-9]", path)) {
         return false;
       }

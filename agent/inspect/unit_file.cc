@@ -95,7 +95,13 @@ class Reader {
         if (line.key == "DefaultEnvironment") SetVariables(line);
       }
     }
-    for (const Assignment& line : lists_["Environment"]) SetVariables(line);
+    unit_.unit.set_own_path(ValueOf(unit_.environment, "PATH"));
+    for (const Assignment& line : lists_["Environment"]) {
+      SetVariables(line);
+      const facts::Setting& path = *FindSetting(unit_.environment, "PATH");
+      if (!Mentions(path.origin(), BaseName(DropInOf("", ""))))
+        unit_.unit.set_own_path(path.value());
+    }
     for (const Assignment& line : lists_["EnvironmentFile"]) RETURN_IF_ERROR(ReadVariables(line));
     for (const Assignment& line : lists_["UnsetEnvironment"]) {
       for (const std::string& name : SplitWords(line.value)) Unset(unit_.environment, name);

@@ -27,6 +27,11 @@ struct UnitFile {
 // NotFound if there is no such unit, or it is masked.
 StatusOr<UnitFile> ReadUnitFile(const std::string& name);
 
+// gpuform's own. The operator's override.conf sorts after it, and so has the last word.
+inline std::string DropInOf(const std::string& etc, const std::string& unit) {
+  return etc + "/systemd/system/" + unit + ".d/90-gpuform.conf";
+}
+
 // Every service that has a file, and every enabled instance of a template.
 Strings ListServices();
 

@@ -12,7 +12,7 @@
 #include "agent/inspect/existing_toolkit.h"
 #include "agent/inspect/tree_scan.h"
 #include "common/status.h"
-#include "gpuform/internal/probe.pb.h"
+#include "gpuform/internal/facts.pb.h"
 #include "gpuform/internal/stored.pb.h"
 #include "gpuform/v1/agent.pb.h"
 
@@ -43,6 +43,8 @@ struct Probe {
   std::string fingerprint;
   // It is skipped, not failed, if all that it lacks is the driver.
   bool may_lack_driver = false;
+  // If set, it is run in place of the request.
+  std::function<probe::Result()> run;
 };
 
 // Files are named by their paths in a flat toolkit, such as lib/libcudart.so, whatever its layout.
@@ -92,6 +94,24 @@ struct ToolkitDraft {
   std::map<std::string, std::string> extras;
 };
 
+struct EnvironmentDraft {
+  v1::Python spec;
+  stored::Tree tree;
+  // Of `tree`, unless it is still to be built.
+  TreeScan scan;
+  bool to_build = false;
+  // How the live tree has drifted, if that is why.
+  std::string repairs;
+};
+
+struct ServiceDraft {
+  v1::Service spec;
+  // The unit before the change.
+  facts::Subject subject;
+  // False for one that only the live stack has.
+  bool stays = true;
+};
+
 // An order that was simulated and found harmless.
 struct PackageStep {
   PackageOrder order;
@@ -138,7 +158,12 @@ struct Draft {
 
   // Added by the resources.
   std::vector<ToolkitDraft> toolkits;
+  std::vector<EnvironmentDraft> environments;
+  std::vector<ServiceDraft> services;
   std::vector<Goal> goals;
+  std::vector<stored::Restart> restarts;
+  std::vector<stored::CacheSwap> cache_swaps;
+  bool reloads_systemd = false;
   // For each soname that gpuform puts in the loader's cache, the file that it must give.
   std::map<std::string, std::string> registered;
   bool runs_ldconfig = false;
@@ -157,8 +182,15 @@ struct Draft {
   std::optional<std::map<std::string, std::string>> installed_packages;
 };
 
-// Probes run twice: on the new trees where they were built, and again on the live paths.
-enum class Where { kStaged, kLive };
+enum class Where {
+  // The new toolkits, where they were built.
+  kStaged,
+  // The environments and the units' settings, in a rehearsal of the switch.
+  kRehearsed,
+  // All but the running services.
+  kLive,
+  kServices,
+};
 
 inline const std::string& RootOf(const ToolkitDraft& toolkit, Where where) {
   return where == Where::kStaged ? toolkit.tree.folder() : toolkit.path;

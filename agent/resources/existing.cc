@@ -59,7 +59,7 @@ Status TryFolder(Draft& draft, ToolkitDraft& toolkit, const std::string& folder)
     if (!packages.empty()) found.layout = draft.package_manager->name() == "apt" ? "apt" : "rpm";
   }
   if (!HasAnyPart(found) && found.layout != "apt" && found.layout != "rpm") return OkStatus();
-  const bool kept = Mentions(folder, ".kept-by-gpuform-");
+  const bool kept = Mentions(folder, kKeptMark);
   const bool named = folder == toolkit.path || folder == toolkit.spec.path() || kept;
   if (found.version != toolkit.spec.version() && !(named && found.version.empty())) {
     if (!named || draft.purpose == Draft::Purpose::kVerify) return OkStatus();

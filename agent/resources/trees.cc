@@ -118,11 +118,7 @@ Status PlanExtras(Draft& draft, ToolkitDraft& toolkit,
 
 Status PlanBuild(Draft& draft, ToolkitDraft& toolkit) {
   toolkit.to_build = true;
-  std::string folder =
-      Format("{}/{}-{}", draft.layout.Trees(), toolkit.Name(), draft.node.changes() + 1);
-  // Trees outlive a lost state.db, and may still be in use.
-  while (Exists(folder)) folder += "+";
-  toolkit.tree.set_folder(folder);
+  toolkit.tree.set_folder(NewTreeFolder(draft, toolkit.Name()));
 
   v1::Plan& plan = *draft.report.mutable_plan();
   ASSIGN_OR_RETURN(const auto links, LayoutLinks(draft, toolkit));
@@ -134,18 +130,29 @@ Status PlanBuild(Draft& draft, ToolkitDraft& toolkit) {
     for (const v1::File& file : part.contents().files()) {
       plan.set_disk_bytes(plan.disk_bytes() + (file.size() / kBlockBytes + 1) * kBlockBytes);
     }
-    const std::string& sha256 = part.artifact().sha256();
-    if (!Contains(plan.needs_blobs(), sha256) &&
-        Sha256OfFile(draft.layout.Blob(sha256)).value_or("") != sha256) {
-      plan.add_needs_blobs(sha256);
-      plan.set_transfer_bytes(plan.transfer_bytes() + part.contents().archive_size());
-      plan.set_disk_bytes(plan.disk_bytes() + part.contents().archive_size());
-    }
+    NeedBlob(draft, part.artifact().sha256(), part.contents().archive_size());
   }
   return PlanExtras(draft, toolkit, links);
 }
 
 }  // namespace
+
+std::string NewTreeFolder(const Draft& draft, const std::string& name) {
+  std::string folder = Format("{}/{}-{}", draft.layout.Trees(), name, draft.node.changes() + 1);
+  // Trees outlive a lost state.db, and may still be in use.
+  while (Exists(folder)) folder += "+";
+  return folder;
+}
+
+void NeedBlob(Draft& draft, const std::string& sha256, uint64_t size) {
+  v1::Plan& plan = *draft.report.mutable_plan();
+  if (Contains(plan.needs_blobs(), sha256) ||
+      Sha256OfFile(draft.layout.Blob(sha256)).value_or("") == sha256)
+    return;
+  plan.add_needs_blobs(sha256);
+  plan.set_transfer_bytes(plan.transfer_bytes() + size);
+  plan.set_disk_bytes(plan.disk_bytes() + size);
+}
 
 stored::Tree* LiveTree(Draft& draft, const std::string& version) {
   const auto folder = draft.node.trees().find(version);

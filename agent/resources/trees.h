@@ -30,4 +30,9 @@ Strings GeneratedFiles(const ToolkitDraft& toolkit);
 Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
                     const std::function<void(const std::string&)>& progress);
 
+// A folder that no tree has had.
+std::string NewTreeFolder(const Draft& draft, const std::string& name);
+// Asks the controller for an archive, unless the node has it intact.
+void NeedBlob(Draft& draft, const std::string& sha256, uint64_t size);
+
 }  // namespace gpuform

@@ -1,0 +1,18 @@
+// Exchanges a JIT cache for the one that goes with another stack. Each waits beside the live one,
+// under its stack's key, so that returning to a stack finds its cache warm.
+#pragma once
+
+#include "common/status.h"
+#include "gpuform/internal/stored.pb.h"
+
+namespace gpuform {
+
+std::string KeptCache(const std::string& folder, const std::string& key);
+
+// Call it before the swap is written to the journal.
+Status PrepareSwap(stored::CacheSwap& swap);
+Status Swap(const stored::CacheSwap& swap);
+// Whether the swap was made, half made or never begun. Safe to repeat.
+Status UndoSwap(const stored::CacheSwap& swap);
+
+}  // namespace gpuform

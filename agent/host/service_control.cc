@@ -1,0 +1,173 @@
+#include "agent/host/service_control.h"
+
+#include <thread>
+
+#include "agent/host/http.h"
+#include "agent/host/sandbox.h"
+#include "agent/host/systemd.h"
+#include "common/file.h"
+#include "common/process.h"
+
+namespace gpuform {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::seconds;
+
+// How long a unit must stay up to count as up.
+constexpr seconds kSettling{2};
+constexpr seconds kUsualPatience{20 * 60};
+constexpr seconds kBetweenReports{15};
+
+std::string LastLines(const std::string& unit, int count) {
+  const auto program = FindProgram("journalctl");
+  if (!program.ok()) return "";
+  RunOrFail({.arguments = {*program, "--sync"},
+             .environment = CleanEnvironment(),
+             .deadline = seconds(5)})
+      .IgnoreError();
+  const auto text = RunOrFail({.arguments = {*program, "--quiet", "--output=cat", "--lines",
+                                             std::to_string(count), "_SYSTEMD_UNIT=" + unit},
+                               .environment = CleanEnvironment(),
+                               .deadline = seconds(20)});
+  Strings lines = Split(text.value_or(""), "\n");
+  for (std::string& line : lines) line = HideSecrets(line).substr(0, 300);
+  return Join(lines, "\n");
+}
+
+Error WithJournal(const std::string& unit, const std::string& what) {
+  const std::string lines = LastLines(unit, 12);
+  return Failed("{}{}", what, lines.empty() ? "" : ". Its last lines:\n" + lines);
+}
+
+// How that run of the unit has ended. Empty while it has not.
+std::string Ending(const UnitState& now, const std::string& invocation) {
+  const bool is_another = !invocation.empty() && now.invocation != invocation;
+  if (now.sub.starts_with("auto-restart") || is_another)
+    return "it ended, and systemd starts it again";
+  if (now.active == "failed") return Format("it failed ({})", now.result);
+  return now.active == "inactive" && !now.has_job ? "it ended" : "";
+}
+
+}  // namespace
+
+std::string HideSecrets(const std::string& text) {
+  std::string shown;
+  bool hides = false;
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find_first_of(" ,='\"(){}", at), text.size());
+    const std::string word = text.substr(at, end - at);
+    const std::string lower = Lower(word.substr(0, word.find(':')));
+    const bool names_one =
+        Any(Strings{"key", "_token", "-token", "secret", "password", "bearer", "authorization"},
+            [&](auto& one) { return lower.ends_with(one); }) ||
+        lower == "token";
+    const bool is_value = IsWord(word.substr(0, 1), "$/+-_.") && !names_one;
+    shown += hides && is_value       ? "(hidden)"
+             : Mentions(word, "://") ? RedactUrl(word)
+             : names_one             ? word.substr(0, lower.size() + 1)
+                                     : word;
+    if (names_one || is_value) hides = names_one;
+    shown += text.substr(end, 1);
+    at = end + 1;
+  }
+  return shown;
+}
+
+Status StopService(const std::string& unit) {
+  // The unit's own TimeoutStopSec is the real limit.
+  return Systemctl({"stop", "--", unit}, std::chrono::hours(1)).status();
+}
+
+Status StartService(const std::string& unit) {
+  // Earlier failures count against its start limit.
+  Systemctl({"reset-failed", "--", unit}).IgnoreError();
+  return Systemctl({"start", "--no-block", "--", unit}).status();
+}
+
+Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
+                    const std::function<void(const std::string&)>& progress) {
+  const Clock::time_point start = Clock::now();
+  const seconds patience =
+      ready.timeout_seconds() == 0 ? kUsualPatience : seconds(ready.timeout_seconds());
+  Clock::time_point reported = start;
+  std::optional<Clock::time_point> active_since;
+  std::string invocation;
+  std::string last = "it is still starting";
+  while (true) {
+    const auto waited = std::chrono::duration_cast<seconds>(Clock::now() - start);
+    // systemd may be too busy to answer, which says nothing about the unit.
+    if (const auto now = AskUnitState(unit); now.ok()) {
+      if (const std::string ending = Ending(*now, invocation); !ending.empty())
+        return WithJournal(unit, Format("{} after {} s", ending, waited.count()));
+      if (now->active != "inactive") invocation = now->invocation;
+      if (now->active == "active" && !active_since) active_since = Clock::now();
+    }
+    if (active_since && ready.url().empty() && Clock::now() - *active_since >= kSettling)
+      return OkStatus();
+    if (active_since && !ready.url().empty()) {
+      const auto answer = AskService(ready, std::clamp(patience - waited, seconds(1), seconds(30)));
+      if (answer.ok() || absl::IsInvalidArgument(answer.status())) return answer.status();
+      last = MessageOf(answer.status());
+    }
+    if (waited >= patience)
+      return WithJournal(unit, Format("it was not ready after {} s: {}", waited.count(), last));
+    if (Clock::now() - reported >= kBetweenReports) {
+      reported = Clock::now();
+      progress(Format("waiting for {} ({} s of {}): {}", unit, waited.count(), patience.count(),
+                      LastLines(unit, 1).substr(0, 100)));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(waited < kBetweenReports ? 200 : 1000));
+  }
+}
+
+StatusOr<std::string> AskService(const v1::Service::Request& request, seconds deadline) {
+  HttpRequest http = {request.method().empty() ? "GET" : request.method(),
+                      request.url(),
+                      {},
+                      request.body(),
+                      deadline};
+  if (!request.body().empty()) http.headers.emplace_back("Content-Type: application/json");
+  if (!request.headers_file().empty()) {
+    const auto text = ReadFile(request.headers_file(), 64 << 10);
+    if (!text.ok()) return Invalid("{}", MessageOf(text.status()));
+    for (const std::string& line : Split(*text, "\r\n")) {
+      if (Trim(line).empty() || line.starts_with('#')) continue;
+      if (!Mentions(line, ":") || !IsWord(line.substr(0, line.find(':')), "-_"))
+        return Invalid("{} has a line that is not `Name: value`", request.headers_file());
+      http.headers.push_back(line);
+    }
+  }
+  const std::string what = Format("{} {}", http.method, RedactUrl(request.url()));
+  const auto response = Send(http);
+  if (!response.ok()) return Error(response.status()).In(what);
+  const uint32_t wanted = request.status() == 0 ? 200 : request.status();
+  const std::string start = HideSecrets(response->body.substr(0, 300));
+  if (response->status != wanted)
+    return Failed("{} answered {}, not {}{}", what, response->status, wanted,
+                  start.empty() ? "" : ": " + start);
+  if (!Mentions(response->body, request.contains()))
+    return Failed("the answer to {} lacks '{}': {}", what, request.contains(), start);
+  return Format("{} answered {}{}", what, wanted,
+                request.contains().empty() ? "" : Format(", with '{}'", request.contains()));
+}
+
+probe::Result SendSmokeRequest(const v1::Service& service) {
+  const std::string invocation = AskUnitState(service.unit()).value_or(UnitState()).invocation;
+  const auto answer = AskService(
+      service.smoke(),
+      seconds(service.smoke().timeout_seconds() == 0 ? 300 : service.smoke().timeout_seconds()));
+  std::this_thread::sleep_for(kSettling);
+  const auto now = AskUnitState(service.unit());
+  if (!now.ok()) return ProbeResult(v1::Check::UNKNOWN, MessageOf(now.status()));
+  const std::string ending =
+      now->active == "deactivating" ? "it is ending" : Ending(*now, invocation);
+  if (answer.ok() && ending.empty())
+    return ProbeResult(v1::Check::PASS, *answer + ", and the unit is still up");
+  const std::string what = answer.ok() ? *answer : MessageOf(answer.status());
+  return ProbeResult(
+      v1::Check::FAIL,
+      MessageOf(WithJournal(service.unit(), what + (ending.empty() ? "" : "; then " + ending))));
+}
+
+}  // namespace gpuform

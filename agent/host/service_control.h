@@ -1,0 +1,33 @@
+// Stops and starts a service, and tells a slow one from a dead one.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "common/status.h"
+#include "gpuform/internal/probe.pb.h"
+#include "gpuform/v1/stack.pb.h"
+
+namespace gpuform {
+
+// Returns once it has stopped.
+Status StopService(const std::string& unit);
+// Returns at once.
+Status StartService(const std::string& unit);
+
+// Waits until `ready` passes; with no URL, until the unit has stayed up for a few seconds. It fails
+// as soon as the unit ends or restarts, and quotes the journal's last lines.
+Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
+                    const std::function<void(const std::string&)>& progress);
+
+// One request. Returns the evidence if the answer is as expected.
+StatusOr<std::string> AskService(const v1::Service::Request& request,
+                                 std::chrono::seconds deadline);
+
+// The smoke request, after which the same run of the unit must still be up.
+probe::Result SendSmokeRequest(const v1::Service& service);
+
+// Text with whatever follows a word such as "token" or "api_key" hidden, and URLs' credentials.
+std::string HideSecrets(const std::string& text);
+
+}  // namespace gpuform

@@ -1,0 +1,91 @@
+#include "agent/inspect/environment_scan.h"
+
+#include "agent/host/machine.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+constexpr char kList[] = ".gpuform-files";
+
+bool IsLeftOut(const std::string& path) {
+  return path == kList || Mentions(path, "__pycache__") || BaseName(path) == ".git";
+}
+
+}  // namespace
+
+std::string FingerprintOf(const std::string& folder) {
+  Sha256 digest;
+  const Status walked = Walk(folder, [&](const std::string& path, const struct stat& info) {
+    if (IsLeftOut(path)) return false;
+    // A folder's times change when bytecode is written.
+    digest.AddField(path + std::to_string(S_ISDIR(info.st_mode) ? info.st_mode : Stamp(info)));
+    return true;
+  });
+  digest.AddField(MessageOf(walked));
+  return digest.Finish();
+}
+
+Status RecordEnvironment(stored::Tree& tree) {
+  stored::Tree::Part list;
+  Status result;
+  RETURN_IF_ERROR(Walk(tree.folder(), [&](const std::string& name, const struct stat& info) {
+    const std::string path = tree.folder() + "/" + name;
+    const bool executable = (info.st_mode & 0100) != 0;
+    const mode_t mode = executable ? 0755 : 0644;
+    // A wheel can ask for any mode.
+    if (!S_ISLNK(info.st_mode) && (info.st_mode & 07777) != mode && chmod(path.c_str(), mode) != 0)
+      result.Update(SystemError("cannot set the mode of {}", path));
+    if (S_ISDIR(info.st_mode) || IsLeftOut(name)) return !IsLeftOut(name);
+    v1::File& file = *list.mutable_contents()->add_files();
+    file.set_path(name);
+    file.set_link(ReadLink(path).value_or(""));
+    list.add_stamps(file.link().empty() ? StampOf(path) : 0);
+    if (!file.link().empty()) return true;
+    const auto hash = Sha256OfFile(path);
+    result.Update(hash.status());
+    file.set_sha256(hash.value_or(""));
+    file.set_size(info.st_size);
+    file.set_executable(executable);
+    return true;
+  }));
+  RETURN_IF_ERROR(result);
+  const std::string bytes = list.SerializeAsString();
+  RETURN_IF_ERROR(WriteFileAtomically(Format("{}/{}", tree.folder(), kList), bytes));
+  stored::Tree::Environment& record = *tree.mutable_environment();
+  record.set_list_sha256(Sha256Of(bytes));
+  record.set_files(list.contents().files_size());
+  record.set_fingerprint(FingerprintOf(tree.folder()));
+  return OkStatus();
+}
+
+StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all) {
+  const stored::Tree::Environment& record = tree.environment();
+  TreeScan scan = {.fingerprint = FingerprintOf(tree.folder()), .files = record.files()};
+  if (!hash_all && scan.fingerprint == record.fingerprint()) return scan;
+  stored::Tree listed;
+  listed.set_folder(tree.folder());
+  const std::string bytes = ReadFile(Format("{}/{}", tree.folder(), kList)).value_or("");
+  if (Sha256Of(bytes) != record.list_sha256() || !listed.add_parts()->ParseFromString(bytes)) {
+    scan.damage.push_back(
+        {IsFolder(tree.folder()) ? kList : tree.folder(), "is missing or damaged"});
+    return scan;
+  }
+  ASSIGN_OR_RETURN(TreeScan whole, ScanTree(listed, hash_all));
+  std::erase_if(whole.extras, IsLeftOut);
+  // uv and pip lock an environment even to read it.
+  std::erase(whole.extras, ".lock");
+  scan.damage = std::move(whole.damage);
+  scan.extras = std::move(whole.extras);
+  return scan;
+}
+
+std::string DescribeDrift(const TreeScan& scan) {
+  Strings parts;
+  if (!scan.damage.empty()) parts.push_back(DescribeDamage(scan.damage));
+  if (!scan.extras.empty()) parts.push_back("added by hand: " + JoinSome(scan.extras));
+  return Printable(Join(parts, "; "));
+}
+
+}  // namespace gpuform

@@ -1,0 +1,235 @@
+#include "agent/resources/python.h"
+
+#include "agent/host/entry.h"
+#include "agent/host/identity.h"
+#include "agent/host/machine.h"
+#include "agent/inspect/environment_scan.h"
+#include "agent/inspect/settings.h"
+#include "agent/resources/services.h"
+#include "agent/resources/trees.h"
+#include "common/folder.h"
+#include "common/process.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+// Each module's name is an argument, so it stays text.
+constexpr char kImporter[] = R"(
+import importlib, sys
+for name in sys.argv[1:]:
+    try:
+        importlib.import_module(name)
+    except BaseException as error:
+        sys.exit(f"import {name}: {type(error).__name__}: {str(error)[-1500:]}")
+print("a fresh Python " + sys.version.split()[0] + " imported " + (", ".join(sys.argv[1:]) or "nothing"))
+)";
+
+std::string KeyOf(const v1::Python& spec) { return "python " + spec.name(); }
+
+std::string Summary(const Draft& draft, const EnvironmentDraft& environment) {
+  const v1::Python& spec = environment.spec;
+  const auto old = std::find_if(draft.live_stack.python().begin(), draft.live_stack.python().end(),
+                                [&](auto& one) { return one.name() == spec.name(); });
+  Strings changes;
+  for (const v1::Wheel& wheel : spec.wheels()) {
+    std::string was;
+    for (const v1::Wheel& other : old == draft.live_stack.python().end()
+                                      ? v1::Python::default_instance().wheels()
+                                      : old->wheels()) {
+      if (other.name() == wheel.name()) was = other.version();
+    }
+    if (was == wheel.version()) continue;
+    // What is built for CUDA matters most.
+    const bool leads = !wheel.cuda().empty() && !wheel.name().starts_with("nvidia-");
+    changes.insert(
+        leads ? changes.begin() : changes.end(),
+        Format("{} {}{}", wheel.name(), was.empty() ? "" : was + " to ", wheel.version()));
+  }
+  const std::string verb = !environment.to_build         ? "return to"
+                           : environment.repairs.empty() ? "build"
+                                                         : "rebuild";
+  return Format("{} the environment '{}' at {}: Python {}, {}{}{}", verb, spec.name(), spec.path(),
+                spec.version(), Count(spec.wheels_size(), "wheel"),
+                changes.empty() ? "" : Format(" ({})", JoinSome(changes, 5)),
+                environment.repairs.empty() ? "" : "; " + environment.repairs);
+}
+
+Status CheckPlace(const Draft& draft, const v1::Python& spec) {
+  const std::string& path = spec.path();
+  if (IsWithin(path, draft.layout.store) || IsWithin(path, draft.layout.state) ||
+      IsWithin(draft.layout.store, path)) {
+    return Refused("{} cannot be an environment: gpuform keeps its own files there", path)
+        .Id("python.path")
+        .Fix("Give it another `path`.");
+  }
+  if (!IsFolder(path) || ReadLink(path)) return OkStatus();
+  const bool is_environment = Exists(path + "/pyvenv.cfg") || IsFolder(path + "/conda-meta");
+  if (!is_environment && !ListFolder(path).value_or(Strings{""}).empty()) {
+    return Refused("{} is a folder, and no Python environment", path)
+        .Id("python.path")
+        .Fix("Give the environment another `path`, or move that folder away.");
+  }
+  if (const Strings mounts = MountsWithin(RealPath(path).value_or(path)); !mounts.empty()) {
+    return Refused("{} cannot be set aside, since {} is a mount point", path, mounts[0])
+        .Id("python.path")
+        .Fix("Unmount it, or give the environment another `path`.");
+  }
+  return OkStatus();
+}
+
+Status PlanBuild(Draft& draft, EnvironmentDraft& environment) {
+  const v1::Python& spec = environment.spec;
+  // Packages may be about to bring it.
+  if (draft.installs.empty()) RETURN_IF_ERROR(FindInterpreter(draft, spec).status());
+  for (const std::string& checkout : spec.editable()) {
+    if (IsFolder(checkout)) continue;
+    return Refused("the editable checkout {} is not on this node", checkout)
+        .Id("python.path")
+        .Fix("Put it there, or take it out of `editable`.");
+  }
+  environment.to_build = true;
+  environment.tree.set_folder(NewTreeFolder(draft, "python-" + spec.name()));
+  v1::Plan& plan = *draft.report.mutable_plan();
+  std::vector<v1::Wheel> wheels(spec.wheels().begin(), spec.wheels().end());
+  wheels.push_back(spec.installer());
+  for (const v1::Wheel& wheel : wheels) {
+    // A tenth more, for bytecode and partly filled blocks.
+    plan.set_disk_bytes(plan.disk_bytes() + wheel.unpacked_size() + wheel.unpacked_size() / 10);
+    NeedBlob(draft, wheel.sha256(), wheel.size());
+  }
+  return OkStatus();
+}
+
+Status PlanTree(Draft& draft, EnvironmentDraft& environment) {
+  const std::string key = KeyOf(environment.spec);
+  const std::string recipe = RecipeOf(environment.spec);
+  std::vector<const stored::Tree*> candidates;
+  const stored::Tree* live = LiveTree(draft, key);
+  if (live != nullptr) candidates.push_back(live);
+  for (auto tree = draft.trees.rbegin();
+       tree != draft.trees.rend() && draft.purpose != Draft::Purpose::kVerify; ++tree) {
+    if (&*tree != live) candidates.push_back(&*tree);
+  }
+  for (const stored::Tree* tree : candidates) {
+    if (tree->recipe() != recipe && draft.purpose != Draft::Purpose::kVerify) continue;
+    ASSIGN_OR_RETURN(environment.scan, ScanEnvironment(*tree, draft.hash_all));
+    const std::string drift = DescribeDrift(environment.scan);
+    if (drift.empty() || draft.purpose == Draft::Purpose::kVerify) {
+      environment.tree = *tree;
+      environment.repairs.clear();
+      return OkStatus();
+    }
+    if (tree == live) environment.repairs = drift;
+  }
+  if (draft.purpose == Draft::Purpose::kVerify)
+    return Corrupt("the node has no record of the environment '{}'", environment.spec.name())
+        .Id("state.corrupt");
+  environment.tree.set_recipe(recipe);
+  return PlanBuild(draft, environment);
+}
+
+// As the first service that uses it would import them.
+probe::Sandbox SandboxFor(const Draft& draft, const v1::Python& spec) {
+  probe::Sandbox sandbox;
+  sandbox.add_paths(spec.path());
+  for (const std::string& checkout : spec.editable()) sandbox.add_paths(checkout);
+  const auto user = std::find_if(draft.services.begin(), draft.services.end(), [&](auto& one) {
+    return one.spec.python() == spec.name() && one.stays;
+  });
+  if (user == draft.services.end()) return sandbox;
+  // Not as it was planned: its drop-in may have changed since.
+  const facts::Subject subject = SurveyService(user->spec).value_or(user->subject);
+  sandbox.set_uid(subject.user().uid());
+  sandbox.set_gid(subject.user().gid());
+  *sandbox.mutable_groups() = subject.user().groups();
+  for (const char* name : {"CUDA_HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"}) {
+    const std::string value = ValueOf(subject.environment(), name);
+    if (!value.empty()) sandbox.add_environment(Format("{}={}", name, value));
+    for (const std::string& path : Split(value, ": ")) sandbox.add_paths(path);
+  }
+  return sandbox;
+}
+
+}  // namespace
+
+std::string RecipeOf(v1::Python spec) {
+  // These do not decide its files.
+  spec.clear_path();
+  spec.clear_imports();
+  spec.clear_installer();
+  spec.clear_cuda();
+  return Sha256Of(spec.SerializeAsString());
+}
+
+StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec) {
+  const std::string name = "python" + spec.version();
+  const std::string program =
+      spec.interpreter().empty() ? FindProgram(name).value_or("") : spec.interpreter();
+  if (!FileSize(program)) {
+    const bool rpm = draft.package_manager && draft.package_manager->name() == "dnf";
+    return NotFound("the environment '{}' needs {}, which is not on this node", spec.name(),
+                    program.empty() ? "Python " + spec.version() : program)
+        .Id("python.interpreter")
+        .Fix(
+            "Add {0} and {0}-{1} to `packages`, if the node's repositories have them. Or set "
+            "`version` to a Python that it has, or `interpreter` to one's path.",
+            name, rpm ? "devel" : "dev");
+  }
+  if (const std::string writable = WritableByOthers(program); !writable.empty()) {
+    return Refused("{} is not run as root, since another user can write {}", program, writable)
+        .Id("python.interpreter")
+        .Fix("Use an interpreter that only root can change.");
+  }
+  return program;
+}
+
+Status PlanEnvironments(Draft& draft) {
+  for (const v1::Python& spec : draft.stack.python()) {
+    EnvironmentDraft& environment = draft.environments.emplace_back();
+    environment.spec = spec;
+    if (draft.purpose != Draft::Purpose::kVerify) RETURN_IF_ERROR(CheckPlace(draft, spec));
+    RETURN_IF_ERROR(PlanTree(draft, environment));
+    const std::string& folder = environment.tree.folder();
+    (*draft.next_node.mutable_trees())[KeyOf(spec)] = folder;
+    if (draft.purpose == Draft::Purpose::kApply && ReadLink(spec.path()) != folder)
+      RETURN_IF_ERROR(ListLosses(draft, environment));
+    draft.goals.push_back({.resource = "python",
+                           .what = Format("the environment '{}'", spec.name()),
+                           .summary = Summary(draft, environment),
+                           .check = "python.link",
+                           .subject = spec.path(),
+                           .entries = {{spec.path(), LinkEntry(folder)}}});
+  }
+  return OkStatus();
+}
+
+void CheckEnvironments(const Draft& draft, Where where, Checklist& list) {
+  for (const EnvironmentDraft& environment : draft.environments) {
+    const v1::Python& spec = environment.spec;
+    if (where == Where::kLive) {
+      const std::string drift = DescribeDrift(environment.scan);
+      list.Add("python.files", spec.path(), drift.empty() ? v1::Check::PASS : v1::Check::FAIL,
+               drift.empty() ? Format("{} of {} {}", Count(environment.scan.files, "file"),
+                                      Count(spec.wheels_size(), "wheel"),
+                                      draft.hash_all ? "match their hashes"
+                                                     : "are unchanged since they were hashed")
+                             : drift);
+    }
+    Probe probe = {
+        "python.import", spec.path(), {}, environment.scan.fingerprint, draft.gpus.gpus().empty()};
+    // What it imports also loads whatever the loader gives, and the checkouts' files.
+    probe.fingerprint += std::to_string(StampOf(draft.layout.LoaderCache())) +
+                         std::to_string(StampOf(spec.path() + "/bin/python")) + draft.gpus.driver();
+    for (const std::string& checkout : spec.editable())
+      probe.fingerprint += FingerprintOf(checkout);
+    *probe.request.mutable_sandbox() = SandboxFor(draft, spec);
+    for (const std::string& word : Strings{spec.path() + "/bin/python", "-B", "-c", kImporter})
+      probe.request.mutable_program()->add_arguments(word);
+    for (const std::string& module : spec.imports())
+      probe.request.mutable_program()->add_arguments(module);
+    list.probes.push_back(probe);
+  }
+}
+
+}  // namespace gpuform

@@ -1,0 +1,26 @@
+// Python environments: each is a tree that uv fills offline, and its `path` is a link to it.
+#pragma once
+
+#include <functional>
+
+#include "agent/resources/draft.h"
+
+namespace gpuform {
+
+Status PlanEnvironments(Draft& draft);
+// A digest of all that decides its files.
+std::string RecipeOf(v1::Python spec);
+
+// The interpreter that the environment is made from. NotFound names the package that has it.
+StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec);
+
+// Fills `environment.tree.folder()`, and records its files. The wheels must be among the blobs.
+Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
+                        const std::function<void(const std::string&)>& progress);
+
+// Adds to the plan what the environment now at the path has, and its replacement will not.
+Status ListLosses(Draft& draft, const EnvironmentDraft& environment);
+
+void CheckEnvironments(const Draft& draft, Where where, Checklist& list);
+
+}  // namespace gpuform

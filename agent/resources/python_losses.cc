@@ -1,0 +1,53 @@
+#include "agent/doctor/doctor.h"
+#include "agent/resources/python.h"
+#include "common/folder.h"
+
+namespace gpuform {
+
+Status ListLosses(Draft& draft, const EnvironmentDraft& environment) {
+  const v1::Python& spec = environment.spec;
+  if (!Exists(spec.path() + "/pyvenv.cfg") && !IsFolder(spec.path() + "/conda-meta"))
+    return OkStatus();
+  const auto found = TakeInventory(spec.path());
+  if (!found.ok()) {
+    draft.report.mutable_plan()->add_losses(
+        Printable(Format("{}: whatever it holds, since it cannot be read ({})", spec.path(),
+                         MessageOf(found.status()))));
+    return OkStatus();
+  }
+  // What a playbook installed and now drops is meant to go.
+  std::vector<const v1::Python*> specs = {&spec};
+  for (const v1::Python& live : draft.live_stack.python()) {
+    if (live.path() == spec.path() && draft.IsOurs(spec.path())) specs.push_back(&live);
+  }
+  const auto lose = [&](const std::string& what) {
+    draft.report.mutable_plan()->add_losses(Printable(Format("{}: {}", spec.path(), what)));
+  };
+  Strings replaced;
+  for (const facts::Inventory::Package& package : found->packages()) {
+    const std::string label = package.name() + " " + package.version();
+    const auto with = [&](const v1::Python* one, bool same_version) {
+      return Any(one->wheels(), [&](auto& wheel) {
+        return wheel.name() == package.name() &&
+               (!same_version || wheel.version() == package.version());
+      });
+    };
+    if (!package.checkout().empty()) {
+      if (!Any(specs, [&](auto* one) { return Contains(one->editable(), package.checkout()); }))
+        lose(Format("{}, an editable install of {}", label, package.checkout()));
+    } else if (Any(specs, [&](auto* one) { return with(one, true); })) {
+      continue;
+    } else if (with(&spec, false)) {
+      replaced.push_back(label);
+    } else if (!Contains(Strings{"pip", "setuptools", "wheel"}, package.name())) {
+      lose(label + ", which the playbook does not have");
+    }
+  }
+  for (const std::string& edit : found->edits()) lose(edit);
+  if (!replaced.empty())
+    draft.AddChange("python", Format("in {}, other versions take the place of {}", spec.path(),
+                                     Join(replaced)));
+  return OkStatus();
+}
+
+}  // namespace gpuform

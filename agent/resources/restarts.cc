@@ -1,0 +1,208 @@
+// Which services a change restarts, which of their caches it sets aside, and who stands in its way.
+#include <sys/stat.h>
+
+#include "agent/host/jit_cache_swap.h"
+#include "agent/host/machine.h"
+#include "agent/inspect/jit_caches.h"
+#include "agent/inspect/processes.h"
+#include "agent/inspect/unit_file.h"
+#include "agent/resources/python.h"
+#include "agent/resources/services.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+
+namespace gpuform {
+namespace {
+
+struct Effect {
+  // In words.
+  Strings reasons;
+  bool outdates_caches = false;
+};
+
+Effect EffectOn(const Draft& draft, const ServiceDraft& service) {
+  const v1::Service& spec = service.spec;
+  const facts::Subject& subject = service.subject;
+  const std::string home = ValueOf(subject.environment(), "CUDA_HOME");
+  const std::string old_toolkit = home.empty() ? draft.layout.DefaultToolkit() : home;
+  const std::string toolkit =
+      spec.toolkit().empty() ? old_toolkit : draft.layout.Toolkit(spec.toolkit());
+  // What /usr/local/cuda leads to counts too.
+  const std::string behind = toolkit == draft.layout.DefaultToolkit()
+                                 ? draft.layout.Toolkit(draft.stack.default_toolkit())
+                                 : toolkit;
+  const std::string python = subject.python().empty() ? "" : Parent(Parent(subject.python()));
+  Effect effect;
+  const auto note = [&](const char* what, bool outdates) {
+    AddOnce(effect.reasons, what);
+    effect.outdates_caches |= outdates;
+  };
+  for (const stored::Step& step : draft.steps) {
+    const std::string& path =
+        step.after().has_alternative() ? step.after().alternative().link() : step.path();
+    const auto is_its = [&](const v1::Python& one) {
+      return one.path() == path && one.name() == spec.python();
+    };
+    if (path == DropInOf(draft.layout.etc, spec.unit()))
+      note("settings", !service.stays || toolkit != old_toolkit);
+    if (path == python || Any(draft.stack.python(), is_its)) note("environment", true);
+    // A header or a library that is added to a toolkit changes nothing that runs.
+    if (path == toolkit || path == behind) note("toolkit", true);
+  }
+  for (const v1::Handover& handover : draft.report.plan().sonames()) {
+    const auto real = RealPath(handover.from());
+    if (real && Contains(subject.running().mapped(), *real)) note("libraries", false);
+  }
+  return effect;
+}
+
+// A variable may name a folder that is more than a cache.
+bool IsOnlyACache(const Draft& draft, const facts::Subject& subject, const std::string& folder) {
+  Strings precious = {subject.user().home(),
+                      subject.working_directory(),
+                      subject.program(),
+                      draft.layout.store,
+                      draft.layout.state,
+                      "/var/tmp",
+                      "/dev/shm"};
+  for (const v1::Python& python : draft.stack.python()) precious.push_back(python.path());
+  struct stat info{};
+  const bool is_users = lstat(folder.c_str(), &info) != 0 ||
+                        (S_ISDIR(info.st_mode) && info.st_uid == subject.user().uid() &&
+                         (info.st_mode & S_ISVTX) == 0);
+  return is_users && Parent(folder) != "/" && BaseName(folder) != ".cache" &&
+         MountsWithin(folder).empty() && !Any(precious, [&](auto& path) {
+           return IsWithin(RealPath(path).value_or(path), folder);
+         });
+}
+
+void PlanCaches(Draft& draft, const ServiceDraft& service) {
+  const std::string from = CacheKeyOf(draft.live_stack, service.spec.unit());
+  const std::string to = CacheKeyOf(draft.stack, service.spec.unit());
+  if (from == to) return;
+  Strings moved;
+  Strings restored;
+  for (const facts::Cache& cache : CacheFolders(service.subject)) {
+    const std::string folder = RealPath(cache.folder()).value_or(cache.folder());
+    if (Any(draft.cache_swaps, [&](auto& one) {
+          return IsWithin(folder, one.folder()) || IsWithin(one.folder(), folder);
+        }))
+      continue;
+    if (!IsOnlyACache(draft, service.subject, folder)) {
+      draft.AddFinding(v1::Finding::WARNING, "cache.stale", folder,
+                       Format("the cache of {} at {} stays as it is", cache.owner(), folder),
+                       "It is a mount point, another user's, or holds more than a cache. Clear it "
+                       "by hand if its code is stale.");
+      continue;
+    }
+    stored::CacheSwap& swap = draft.cache_swaps.emplace_back();
+    swap.set_folder(folder);
+    swap.set_from(from);
+    swap.set_to(to);
+    if (IsFolder(folder)) moved.push_back(folder);
+    if (IsFolder(KeptCache(folder, to))) restored.push_back(folder);
+    if (!Contains(draft.next_node.cache_folders(), folder))
+      draft.next_node.add_cache_folders(folder);
+  }
+  if (!moved.empty())
+    draft.AddChange(
+        "cache",
+        Format("set aside the JIT caches of {}, for a rollback; its next start compiles anew",
+               service.spec.unit()),
+        moved);
+  if (!restored.empty())
+    draft.AddChange(
+        "cache",
+        Format("bring back the JIT caches that {} had with this stack", service.spec.unit()),
+        restored);
+}
+
+}  // namespace
+
+std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit) {
+  const auto service = std::find_if(stack.services().begin(), stack.services().end(),
+                                    [&](auto& one) { return one.unit() == unit; });
+  if (service == stack.services().end()) return "0";
+  const std::string& version =
+      service->toolkit().empty() ? stack.default_toolkit() : service->toolkit();
+  Sha256 key;
+  key.AddField(version);
+  for (const v1::Toolkit& toolkit : stack.toolkits()) {
+    if (toolkit.version() == version) key.AddField(toolkit.release());
+  }
+  for (const v1::Python& python : stack.python()) {
+    if (python.name() == service->python()) key.AddField(RecipeOf(python));
+  }
+  return key.Finish().substr(0, 10);
+}
+
+Status PlanRestarts(Draft& draft) {
+  *draft.next_node.mutable_cache_folders() = draft.node.cache_folders();
+  for (const ServiceDraft& service : draft.services) {
+    const std::string& unit = service.spec.unit();
+    const Effect effect = EffectOn(draft, service);
+    if (effect.reasons.empty()) continue;
+    draft.reloads_systemd |= Contains(effect.reasons, "settings");
+    if (effect.outdates_caches) PlanCaches(draft, service);
+    const std::string& state = service.subject.unit().active_state();
+    const bool runs = state != "inactive" && state != "failed";
+    // Taking a service out of the playbook is no reason to restart it, but taking its stack away
+    // is.
+    const bool only_leaves = !service.stays && draft.purpose == Draft::Purpose::kApply &&
+                             effect.reasons == Strings{"settings"};
+    if (service.spec.never_restart() || only_leaves) {
+      if (!runs) continue;
+      draft.AddFinding(
+          v1::Finding::WARNING, "service.stale", unit,
+          Format("{} is not restarted, so it goes on with its old {}", unit, Join(effect.reasons)),
+          "Restart it when you can.");
+      continue;
+    }
+    if (!runs && !service.stays) continue;
+    stored::Restart& restart = draft.restarts.emplace_back();
+    *restart.mutable_service() = service.spec;
+    restart.set_was_running(runs);
+    *restart.mutable_old_ready() = service.spec.ready();
+    for (const v1::Service& old : draft.live_stack.services()) {
+      if (old.unit() == unit) *restart.mutable_old_ready() = old.ready();
+    }
+    draft.report.mutable_plan()->add_restarts(unit);
+    draft.AddChange("service", Format("{} {}, for its new {}", runs ? "restart" : "start", unit,
+                                      Join(effect.reasons)));
+  }
+  return CheckBystanders(draft, draft.gpus);
+}
+
+Status CheckBystanders(const Draft& draft, const probe::Gpus& gpus) {
+  if (draft.restarts.empty() && !draft.reloads_systemd) return OkStatus();
+  Strings others;
+  Strings contained;
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
+    for (const uint32_t pid : gpu.processes()) {
+      const std::string unit = UnitOfProcess(pid);
+      const std::string group = ReadFile(Format("/proc/{}/cgroup", pid)).value_or("");
+      if (Mentions(group, "docker") || Mentions(group, "kubepods") || Mentions(group, "libpod"))
+        AddOnce(contained, ProcessName(pid));
+      if (Any(draft.services, [&](auto& one) { return one.spec.unit() == unit; })) continue;
+      AddOnce(others, ProcessName(pid) + (unit.empty() ? "" : " of " + unit));
+    }
+  }
+  // 195 is the major number of NVIDIA's devices.
+  if (draft.reloads_systemd && !contained.empty() && Glob("/dev/char/195:*").empty()) {
+    return Refused(
+               "reloading systemd would take the GPUs from {}, in a container, since /dev/char has "
+               "no links for them",
+               JoinSome(contained))
+        .Id("service.reload")
+        .Fix("Run `nvidia-ctk system create-dev-char-symlinks --create-all` on the node first.");
+  }
+  const bool minds =
+      Any(draft.restarts, [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
+  if (others.empty() || !minds || draft.purpose == Draft::Purpose::kRollBack) return OkStatus();
+  return Refused("the GPUs are in use by {}, which the playbook does not manage", JoinSome(others))
+      .Id("gpu.busy")
+      .Fix(
+          "It was left alone. Let it finish, or set `other_gpu_processes: ignore` on the service.");
+}
+
+}  // namespace gpuform

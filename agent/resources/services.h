@@ -1,0 +1,28 @@
+// Services: the operator's own units, each with a drop-in of gpuform's.
+#pragma once
+
+#include "agent/resources/draft.h"
+
+namespace gpuform {
+
+// The unit as systemd would start it now.
+StatusOr<facts::Subject> SurveyService(const v1::Service& spec);
+
+// Adds the drop-ins. Call it before the environments are planned.
+Status PlanServices(Draft& draft);
+// Decides which units the draft's steps affect, and which caches they outdate. Call it last.
+Status PlanRestarts(Draft& draft);
+
+// Refuses if a process on the GPUs belongs to no managed unit, or a reload would take the GPUs
+// from containers.
+Status CheckBystanders(const Draft& draft, const probe::Gpus& gpus);
+
+// Whether each unit really gets what its drop-in sets, and runs its environment's interpreter.
+void CheckServiceSettings(const Draft& draft, Checklist& list);
+// Whether each runs, is ready, and answers its smoke request.
+void CheckServiceHealth(const Draft& draft, Checklist& list);
+
+// Stands for all of a stack that decides what a unit compiles. "0" for a unit that it lacks.
+std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit);
+
+}  // namespace gpuform
