@@ -37,7 +37,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   playbook.problems_ = std::make_unique<Problems>(path);
   ASSIGN_OR_RETURN(const Yaml file, Yaml::Load(*playbook.problems_));
   const Fields fields =
-      file.Keys({"version", "name", "hosts", "vars", "stack", "accept"}, {"rollout", "drift"});
+      file.Keys({"version", "name", "hosts", "vars", "stack", "accept", "rollout"}, {"drift"});
   if (const auto version = fields["version"].Text(); version && *version != "1") {
     fields["version"].Complain(
         Format("this gpuform reads playbooks of version 1, not '{}'.", *version));
@@ -62,7 +62,26 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   playbook.uses_variables_ = Mentions(ReadFile(path).value_or(""), "${");
   playbook.stack_ = fields["stack"];
   playbook.accept_ = fields["accept"];
+  playbook.ReadRollout(fields["rollout"]);
   return playbook;
+}
+
+void Playbook::ReadRollout(const Yaml& section) {
+  const Yaml value =
+      section.Keys({"max_unavailable"}, {"canary", "wave", "soak"})["max_unavailable"];
+  const auto given = value.Text();
+  if (!given) return;
+  const std::string_view text = Trim(*given);
+  as_percent_ = text.ends_with('%');
+  max_unavailable_ = ParseNumber(text.substr(0, text.size() - (as_percent_ ? 1 : 0))).value_or(0);
+  if (max_unavailable_ == 0 || (as_percent_ && max_unavailable_ > 100)) {
+    value.Complain(
+        Format("expected a number of hosts from 1, or a share such as 25%, not '{}'.", text));
+  }
+}
+
+size_t Playbook::MaxUnavailable(size_t hosts) const {
+  return std::max<size_t>(1, as_percent_ ? hosts * max_unavailable_ / 100 : max_unavailable_);
 }
 
 std::string Playbook::LockPath() const { return WithoutExtension(problems_->file()) + ".lock"; }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "controller/playbook/inventory.h"
+#include "controller/playbook/python_spec.h"
 #include "controller/playbook/yaml.h"
 #include "gpuform/internal/lock.pb.h"
 #include "gpuform/v1/stack.pb.h"
@@ -25,10 +26,12 @@ struct ToolkitSpec {
 };
 
 struct StackSpec {
-  // Complete but for the platform, and each toolkit's release and artifacts.
+  // Complete but for the platform, each toolkit's release and artifacts, and the wheels.
   v1::Stack stack;
   // One for each toolkit of `stack`, in its order.
   std::vector<ToolkitSpec> toolkits;
+  // Likewise for each environment.
+  std::vector<PythonSpec> python;
   std::vector<v1::Waiver> accept;
 };
 
@@ -43,6 +46,9 @@ class Playbook {
   // The playbook's path, with .lock in place of its extension.
   std::string LockPath() const;
 
+  // How many of so many hosts may restart their services at once. At least 1.
+  size_t MaxUnavailable(size_t hosts) const;
+
   // Whether another inventory could give it other stacks.
   bool uses_variables() const { return uses_variables_; }
 
@@ -50,11 +56,15 @@ class Playbook {
   StatusOr<std::vector<StackSpec>> Stacks(const std::vector<Host>& hosts) const;
 
  private:
+  void ReadRollout(const Yaml& section);
+
   std::unique_ptr<Problems> problems_;
   std::string name_;
   Strings hosts_;
   Variables variables_;
   bool uses_variables_ = false;
+  size_t max_unavailable_ = 1;
+  bool as_percent_ = false;
   Yaml stack_;
   Yaml accept_;
 };

@@ -3,7 +3,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/version.h"
-#include "controller/playbook/playbook.h"
+#include "controller/playbook/sections.h"
 
 namespace gpuform {
 namespace {
@@ -226,9 +226,8 @@ void ReadPackages(const Yaml& list, v1::Stack& stack) {
 }  // namespace
 
 StackSpec ReadStack(const Yaml& section, const std::string& folder) {
-  const Fields fields =
-      section.Keys({"requires", "toolkits", "default_toolkit", "libraries", "headers", "packages"},
-                   {"python", "services"});
+  const Fields fields = section.Keys({"requires", "toolkits", "default_toolkit", "libraries",
+                                      "headers", "packages", "python", "services"});
   StackSpec spec;
   Toolkits toolkits;
   for (const Yaml& entry : fields["toolkits"].List()) ReadToolkit(entry, folder, toolkits);
@@ -238,6 +237,12 @@ StackSpec ReadStack(const Yaml& section, const std::string& folder) {
   ReadRequirements(fields["requires"], spec.stack);
   ReadPackages(fields["packages"], spec.stack);
   for (const Yaml& entry : fields["headers"].List()) ReadHeaders(entry, toolkits, spec.stack);
+  ReadPythons(fields["python"], folder, spec);
+  const auto read_toolkit = [&](const Yaml& value) {
+    const Toolkit* toolkit = ReadReference(value, toolkits);
+    return toolkit == nullptr ? "" : toolkit->toolkit.version();
+  };
+  ReadServices(fields["services"], read_toolkit, spec.stack);
 
   for (auto& [version, read] : toolkits) {
     if (read.absent) {

@@ -45,6 +45,9 @@ class Yaml {
   // The same value, in whose text ${name} is replaced. `variables` must outlive the result.
   Yaml With(const Variables& variables) const;
 
+  // Null where ${name} is left as it is, as in a key.
+  const Variables* variables() const { return variables_; }
+
   // False for a missing key and for an empty value.
   bool present() const;
   bool is_map() const;
@@ -64,6 +67,8 @@ class Yaml {
   std::vector<std::pair<Yaml, Yaml>> Pairs() const;
   // A map of text to text.
   Variables TextMap() const;
+  // Numbers, true, false and null keep their types unless they are quoted.
+  std::string AsJson() const;
   // A map whose keys are among `known`. One in `unsupported` is named as such. Keys that start
   // with "x-" are ignored, as a place for anchors.
   Fields Keys(const Strings& known, const Strings& unsupported = {}) const;
@@ -72,6 +77,7 @@ class Yaml {
   friend class Fields;
   Yaml Child(const YAML::Node& node) const;
   void AddPairs(int depth, size_t& budget, std::vector<std::pair<Yaml, Yaml>>& pairs) const;
+  void AppendJson(int depth, std::string& json) const;
   std::optional<std::string> Substitute(const std::string& text) const;
 
   // Null for a missing key, whose place is that of its map.

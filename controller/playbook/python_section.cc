@@ -1,0 +1,183 @@
+#include <set>
+
+#include "common/folder.h"
+#include "common/version.h"
+#include "controller/playbook/sections.h"
+
+namespace gpuform {
+namespace {
+
+// Text, so that 3.10 is not 3.1. Empty if it is absent or wrong.
+std::string ReadDotted(const Yaml& value, const std::function<bool(const Version&)>& allowed,
+                       const char* expected) {
+  const auto text = value.Text();
+  if (!text) return "";
+  const auto version = Version::Parse(Trim(*text));
+  if (version && allowed(*version)) return version->Text(version->size());
+  value.Complain(Format("expected {}, not '{}'.", expected, *text));
+  return "";
+}
+
+void ReadLines(const Yaml& list, const std::string& folder, std::vector<PythonRequirement>& lines) {
+  for (const Yaml& item : list.List()) {
+    const auto text = item.Text();
+    if (!text) continue;
+    const auto requirement = ParseRequirement(*text, folder);
+    if (requirement.ok()) lines.push_back(*requirement);
+    if (!requirement.ok()) item.Complain(MessageOf(requirement.status()));
+  }
+}
+
+std::string ReadPlace(const Yaml& value, const std::string& folder) {
+  const std::string text = value.Text().value_or("");
+  if (text.empty()) return "";
+  const std::string place = PlaceFrom(text, folder);
+  if (!place.starts_with('/') && !place.starts_with("https://") && !place.starts_with("http://")) {
+    value.Complain(Format("'{}' is not an http(s) URL or a folder.", RedactUrl(text)));
+  }
+  return place;
+}
+
+void ReadPlaces(const Fields& fields, const std::string& folder, const Variables* variables,
+                PackagePlaces& places) {
+  if (fields["index"].Text() == "none") {
+    places.no_index = true;
+  } else if (const std::string index = ReadPlace(fields["index"], folder); !index.empty()) {
+    places.index = index;
+  }
+  for (const Yaml& item : fields["find_links"].List()) {
+    if (const std::string place = ReadPlace(item, folder); !place.empty())
+      AddOnce(places.find_links, place);
+  }
+  for (const auto& [key, projects] : fields["indexes"].Pairs()) {
+    const std::string index = ReadPlace(variables == nullptr ? key : key.With(*variables), folder);
+    if (projects.List().empty()) key.Complain("list the packages that come from this index.");
+    for (const Yaml& item : projects.List()) {
+      const auto name = item.Text();
+      if (!name) continue;
+      if (!IsWord(*name, "._-")) {
+        item.Complain(Format("expected only a package's name here, not '{}'.", *name));
+      } else if (!places.own_indexes.emplace(ProjectName(*name), index).second) {
+        item.Complain(Format("{} can come from only one index.", *name));
+      }
+    }
+  }
+}
+
+void ReadImports(const Yaml& list, v1::Python& python) {
+  Strings modules;
+  for (const Yaml& item : list.List()) {
+    const auto name = item.Text();
+    if (!name) continue;
+    const Strings parts = Split(*name, ".");
+    if (!IsWord(*name, "._") || Join(parts, ".") != *name ||
+        Any(parts, [](const std::string& part) { return GlobMatches("[0-9]*", part); })) {
+      item.Complain(Format("'{}' is not a module's name, such as sgl_kernel.", *name));
+    }
+    // In the playbook's order, since one module may have to load before another.
+    AddOnce(modules, *name);
+  }
+  python.mutable_imports()->Assign(modules.begin(), modules.end());
+}
+
+void CheckAgainstOthers(const Fields& fields, const v1::Python& python, const v1::Stack& stack) {
+  for (const v1::Python& other : stack.python()) {
+    if (!python.name().empty() && other.name() == python.name()) {
+      fields["name"].Complain(Format("two environments are named '{}'.", python.name()));
+    }
+    if (!python.path().empty() && !other.path().empty() &&
+        (IsWithin(python.path(), other.path()) || IsWithin(other.path(), python.path()))) {
+      fields["path"].Complain(Format("this overlaps {}, the path of the environment '{}'.",
+                                     other.path(), other.name()));
+    }
+  }
+}
+
+void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) {
+  const Fields fields = entry.Keys({"name", "path", "version", "interpreter", "cuda", "glibc",
+                                    "packages", "requirements", "no_deps", "editable", "find_links",
+                                    "overrides", "indexes", "index", "imports"});
+  v1::Python python;
+  PythonSpec spec = {.where = entry.Where()};
+  python.set_path(ReadNodePath(fields.Required("path")));
+  if (!python.path().empty() && Split(python.path(), "/").size() == 1 &&
+      Contains(Split("bin boot dev etc home lib opt proc root run sbin srv sys tmp usr var", " "),
+               BaseName(python.path()))) {
+    fields["path"].Complain("this path would become a link. Name a folder below it.");
+  }
+  if (const auto name = fields.Required("name").Text()) {
+    spec.name = *name;
+    if (!IsWord(*name, "._-") || !IsWord(name->substr(0, 1), "")) {
+      fields["name"].Complain("a name has letters and digits, and after them '.', '_' and '-'.");
+    }
+  }
+  spec.version = ReadDotted(
+      fields.Required("version"),
+      [](const Version& one) { return one.size() == 2 && one[0] == 3 && one[1] >= 8; },
+      "a Python version from 3.8, such as 3.12");
+  spec.cuda = ReadDotted(
+      fields["cuda"],
+      [](const Version& one) { return one.size() <= 2 && one[0] >= 10 && one[0] < 100; },
+      "a CUDA version, such as 13 or 13.0");
+  const std::string glibc = ReadDotted(
+      fields["glibc"],
+      [](const Version& one) {
+        return one.size() == 2 && one[0] == 2 && one >= Version::Of(kOldestGlibc);
+      },
+      "a version of glibc from 2.34");
+  if (!glibc.empty()) spec.glibc = glibc;
+  python.set_name(spec.name);
+  python.set_version(spec.version);
+  python.set_cuda(spec.cuda);
+  python.set_interpreter(ReadNodePath(fields["interpreter"]));
+
+  for (const Yaml& item : fields["requirements"].List()) {
+    const auto file = item.Text();
+    if (!file) continue;
+    for (const std::string& problem : ReadRequirementsFile(PlaceFrom(*file, folder), spec))
+      item.Complain(problem);
+  }
+  ReadLines(fields["packages"], folder, spec.packages);
+  ReadLines(fields["no_deps"], folder, spec.no_deps);
+  ReadLines(fields["overrides"], folder, spec.overrides);
+  ReadPlaces(fields, folder, entry.variables(), spec.places);
+  std::set<std::string> editable;
+  for (const Yaml& item : fields["editable"].List()) {
+    const std::string checkout = ReadNodePath(item);
+    if (!checkout.empty() && !python.path().empty() && IsWithin(checkout, python.path())) {
+      item.Complain("a checkout cannot be inside the environment's `path`, which is replaced.");
+    }
+    editable.insert(checkout);
+  }
+  python.mutable_editable()->Assign(editable.begin(), editable.end());
+  ReadImports(fields["imports"], python);
+  CheckAgainstOthers(fields, python, stack.stack);
+  *stack.stack.add_python() = python;
+  stack.python.push_back(spec);
+}
+
+}  // namespace
+
+std::string ReadNodePath(const Yaml& value) {
+  const auto text = value.Text();
+  if (!text) return "";
+  const std::string relative = Join(Split(*text, "/"), "/");
+  if (text->starts_with('/') && StaysInside(relative) && Printable(relative) == relative)
+    return "/" + relative;
+  value.Complain("expected an absolute path on the node, with no '..'.");
+  return "";
+}
+
+void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec) {
+  for (const Yaml& entry : list.List()) {
+    if (entry.is_map()) ReadPython(entry, folder, spec);
+    if (!entry.is_map()) entry.Complain("expected an environment's `name`, `path` and `version`.");
+  }
+  // The order in which a playbook lists things never changes a node.
+  std::ranges::sort(spec.python, {}, &PythonSpec::name);
+  auto& pythons = *spec.stack.mutable_python();
+  std::sort(pythons.begin(), pythons.end(),
+            [](const v1::Python& a, const v1::Python& b) { return a.name() < b.name(); });
+}
+
+}  // namespace gpuform

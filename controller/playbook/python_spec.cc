@@ -1,0 +1,215 @@
+#include "controller/playbook/python_spec.h"
+
+#include "common/folder.h"
+#include "common/sha256.h"
+#include "controller/playbook/python_version.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int kDeepestInclude = 8;
+
+bool IsArchive(std::string_view name) {
+  return Any(Strings{".whl", ".tar.gz", ".tgz", ".zip"},
+             [&](const std::string& ending) { return name.ends_with(ending); });
+}
+
+// Moves "[a,b]" from the end of `text`.
+std::string TakeExtras(std::string& text) {
+  const size_t open = text.rfind('[');
+  if (!text.ends_with(']') || open == std::string::npos) return "";
+  std::string extras = Join(Split(text.substr(open), " \t"), "");
+  text = std::string(Trim(text.substr(0, open)));
+  return extras;
+}
+
+Status ReadLocation(const std::string& text, const std::string& folder,
+                    PythonRequirement& requirement) {
+  const std::string shown = RedactUrl(text);
+  if (GlobMatches("*+*://*", text.substr(0, text.find('/') + 2))) {
+    return Invalid(
+        "'{}' is a repository, which cannot be pinned by hash. Name a checkout's folder, or the "
+        "URL of an archive of one commit.",
+        shown);
+  }
+  std::string location = text;
+  if (Mentions(text, "://")) {
+    location = text.substr(0, text.find('#'));
+    if (const size_t hash = text.find("#sha256="); hash != std::string::npos) {
+      requirement.hashes.push_back(Lower(text.substr(hash + 8, 64)));
+    }
+  }
+  requirement.location = PlaceFrom(location, folder);
+  const std::string file = requirement.FileName();
+  if (requirement.is_local() && !Exists(requirement.location)) {
+    return Invalid("there is no {} on the controller.", requirement.location);
+  }
+  if (!IsArchive(file) && !(requirement.is_local() && IsFolder(requirement.location))) {
+    return Invalid("'{}' is not a wheel, a source archive or a source folder.", shown);
+  }
+  if (!file.ends_with(".whl")) return OkStatus();
+  const Strings fields = Split(file, "-");
+  if (fields.size() < 5 || !IsWord(file, "._+-!") || !PythonVersion::Parse(fields[1])) {
+    return Invalid("'{}' is not a wheel's name, such as demo-1.0-py3-none-any.whl.", file);
+  }
+  if (!requirement.name.empty() && requirement.name != ProjectName(fields[0])) {
+    return Invalid("{} is not a wheel of {}.", file, requirement.name);
+  }
+  requirement.name = ProjectName(fields[0]);
+  return OkStatus();
+}
+
+std::string WithoutPercents(const std::string& text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool escape = GlobMatches("%[0-9a-fA-F][0-9a-fA-F]", text.substr(i, 3));
+    plain += escape ? static_cast<char>(std::stoi(text.substr(i + 1, 2), nullptr, 16)) : text[i];
+    if (escape) i += 2;
+  }
+  return plain;
+}
+
+class RequirementsFile {
+ public:
+  explicit RequirementsFile(PythonSpec& spec) : spec_(spec) {}
+
+  Status Read(const std::string& path, std::vector<PythonRequirement>& list, int depth) {
+    if (depth > kDeepestInclude) return Invalid("{} includes itself.", path);
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+    std::string whole;
+    int number = 0;
+    for (size_t at = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; at <= text.size();) {
+      const size_t end = std::min(text.find('\n', at), text.size());
+      const std::string line = " " + std::string(Trim(text.substr(at, end - at)));
+      at = end + 1;
+      ++number;
+      whole += line.substr(0, std::min(line.find(" #"), line.find("\t#")));
+      if (whole.ends_with('\\')) {
+        whole.pop_back();
+        if (at <= text.size()) continue;
+      }
+      const Status read = ReadLine(std::string(Trim(whole)), Parent(path), list, depth);
+      if (!read.ok()) problems.push_back(Format("{}:{}: {}", path, number, MessageOf(read)));
+      whole.clear();
+    }
+    return OkStatus();
+  }
+
+  Strings problems;
+
+ private:
+  Status ReadLine(const std::string& line, const std::string& folder,
+                  std::vector<PythonRequirement>& list, int depth) {
+    if (line.empty()) return OkStatus();
+    if (line[0] == '-') return ReadOption(line, folder, list, depth);
+    const size_t options = std::min(line.find(" --"), line.size());
+    ASSIGN_OR_RETURN(PythonRequirement one, ParseRequirement(line.substr(0, options), folder));
+    for (const std::string& word : Split(line.substr(options), " \t=")) {
+      if (word == "--hash") continue;
+      if (!word.starts_with("sha256:") || !IsSha256(word.substr(7))) {
+        return Invalid("only --hash=sha256:... may follow a requirement, not '{}'.", word);
+      }
+      one.hashes.push_back(word.substr(7));
+    }
+    list.push_back(one);
+    return OkStatus();
+  }
+
+  Status ReadOption(const std::string& line, const std::string& folder,
+                    std::vector<PythonRequirement>& list, int depth) {
+    const std::string name =
+        line.substr(0, line.starts_with("--") ? line.find_first_of(" \t=") : 2);
+    const std::string value(Trim(line.substr(
+        std::min(line.size(), name.size() + (line.compare(name.size(), 1, "=") == 0 ? 1 : 0)))));
+    const auto is = [&](const char* brief, const char* full) {
+      return (name == brief || name == full) && !value.empty();
+    };
+    const std::string place = PlaceFrom(value, folder);
+    if (is("-r", "--requirement")) return Read(place, list, depth + 1);
+    if (is("-c", "--constraint")) return Read(place, spec_.constraints, depth + 1);
+    if (is("-e", "--editable")) {
+      return Invalid("a checkout on the node belongs under the playbook's `editable`.");
+    }
+    if (is("-i", "--index-url")) {
+      spec_.places.index = place;
+    } else if (is("", "--extra-index-url")) {
+      AddOnce(spec_.places.extra_indexes, place);
+    } else if (is("-f", "--find-links")) {
+      AddOnce(spec_.places.find_links, place);
+    } else if (name == "--no-index") {
+      spec_.places.no_index = true;
+    } else if (!Contains(Strings{"--require-hashes", "--prefer-binary", "--only-binary"}, name)) {
+      return Invalid("gpuform cannot act on '{}'. Remove it.", name);
+    }
+    return OkStatus();
+  }
+
+  PythonSpec& spec_;
+};
+
+}  // namespace
+
+std::string PythonRequirement::FileName() const {
+  if (is_local()) return BaseName(location);
+  return WithoutPercents(BaseName(location.substr(0, location.find('?'))));
+}
+
+std::string PythonRequirement::Line(const std::string& place) const {
+  const std::string start = name + extras;
+  return Format("{}{}{}{}", start, place.empty() || start.empty() ? specifier : " @ ", place,
+                marker.empty() ? "" : " ; " + marker);
+}
+
+std::string PlaceFrom(const std::string& text, const std::string& folder) {
+  if (text.starts_with("file:///")) return PlaceFrom(WithoutPercents(text.substr(7)), folder);
+  if (Mentions(text, "://")) return text;
+  Strings parts;
+  for (const std::string& part : Split(text.starts_with('/') ? text : folder + "/" + text, "/")) {
+    if (part == ".." && !parts.empty()) parts.pop_back();
+    if (part != "." && part != "..") parts.push_back(part);
+  }
+  return "/" + Join(parts, "/");
+}
+
+StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::string& folder) {
+  PythonRequirement requirement;
+  // A URL may hold a semicolon, so its marker is set off by a space.
+  const size_t mark =
+      Mentions(line, "://") ? std::min(line.find(" ;"), line.find("; ")) : line.find(';');
+  std::string text(Trim(line.substr(0, mark)));
+  if (mark != std::string_view::npos)
+    requirement.marker = Trim(line.substr(line.find(';', mark) + 1));
+  const Status malformed = Invalid(
+      "'{}' is not a requirement, such as torch==2.9.1, a wheel's URL or a path. Inside [ ], put "
+      "one that has a comma in quotes.",
+      RedactUrl(Trim(line)));
+  if (text.empty() || Mentions(Printable(line), "\\x") || Mentions(line, "\n")) return malformed;
+
+  const size_t sign = text.find('@');
+  const bool named = sign < text.find_first_of("/:");
+  if (!named && (Mentions(text, "/") || text[0] == '.' || IsArchive(text))) {
+    requirement.extras = TakeExtras(text);
+    RETURN_IF_ERROR(ReadLocation(text, folder, requirement));
+    return requirement;
+  }
+  const size_t end = std::min(named ? sign : text.find_first_of("<>=!~("), text.size());
+  std::string name(Trim(text.substr(0, end)));
+  requirement.extras = TakeExtras(name);
+  if (!IsWord(name, "._-") || !IsWord(name.substr(0, 1), "")) return malformed;
+  requirement.name = ProjectName(name);
+  if (named) {
+    RETURN_IF_ERROR(ReadLocation(std::string(Trim(text.substr(end + 1))), folder, requirement));
+    return requirement;
+  }
+  requirement.specifier = Join(Split(text.substr(end), " \t()"), "");
+  if (!PythonVersion().Meets(requirement.specifier).has_value()) return malformed;
+  return requirement;
+}
+
+Strings ReadRequirementsFile(const std::string& path, PythonSpec& spec) {
+  RequirementsFile file(spec);
+  const Status read = file.Read(path, spec.packages, 0);
+  return read.ok() ? file.problems : Strings{MessageOf(read) + "."};
+}
+
+}  // namespace gpuform
