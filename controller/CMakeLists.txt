@@ -1,3 +1,6 @@
+find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
+
 add_subdirectory(progress)
 add_subdirectory(playbook)
 add_subdirectory(sources)
@@ -5,7 +8,5 @@ add_subdirectory(transport)
 add_subdirectory(fleet)
 add_subdirectory(cli)
 
-find_package(OpenSSL REQUIRED)
-find_package(ZLIB REQUIRED)
 add_executable(gpuform main.cc)
 target_link_libraries(gpuform PRIVATE controller_cli CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB)

@@ -87,6 +87,11 @@ class CommandLine {
         ->capture_default_str();
   }
 
+  void ReplacesEnvironments(CLI::App& command) {
+    command.add_flag("--discard-local", options_.discard_local,
+                     "With --yes: accept that hand-installed packages and edits are lost");
+  }
+
   void DeclareSetup() {
     Asks(Add(app_, "init", "Make the certificate authority, a starter inventory and a playbook",
              Init));
@@ -135,6 +140,7 @@ class CommandLine {
     plan.add_flag("--check", options_.check, "Exit with 4 if there are changes to make");
     plan.add_option("--explain", options_.explain, "Only print the stack that this host gets");
     Changes(apply);
+    ReplacesEnvironments(apply);
   }
 
   void DeclareHostCommands() {
@@ -159,6 +165,7 @@ class CommandLine {
     gc.add_option("--keep", options_.keep, "Generations to keep besides the active one")
         ->capture_default_str();
     Changes(rollback);
+    ReplacesEnvironments(rollback);
     Changes(gc);
   }
 

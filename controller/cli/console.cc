@@ -21,10 +21,13 @@ int Console::Print(const std::vector<HostReport>& reports, View view) const {
 int Console::PrintError(const Status& error) const {
   const std::string message = Printable(MessageOf(error));
   const std::string fix = Printable(FixOf(error));
+  const std::string id = IdOf(error);
   if (json_) {
-    Print("", {{"error", message}, {"fix", fix}});
+    Json json = {{"error", message}, {"fix", fix}};
+    if (!id.empty()) json["id"] = id;
+    Print("", json);
   } else {
-    for (const std::string& line : Split(message, "\n")) {
+    for (const std::string& line : Split(id.empty() ? message : id + "  " + message, "\n")) {
       std::cerr << (UsesColor(STDERR_FILENO) ? "\x1b[31merror\x1b[0m  " : "error  ") << line
                 << "\n";
     }
@@ -45,15 +48,21 @@ StatusOr<bool> Console::Confirm(const std::string& question) const {
   return Contains(Strings{"y", "yes"}, Lower(Trim(answer)));
 }
 
-StatusOr<bool> Console::Agree(Fleet& fleet) const {
+StatusOr<bool> Console::Agree(Fleet& fleet, bool discard_local) const {
   if (fleet.ToChange() == 0) return true;
   if (!json_ || !yes_) {
     const bool color = UsesColor(json_ ? STDERR_FILENO : STDOUT_FILENO);
     (json_ ? std::cerr : std::cout) << RenderText(fleet.Reports(), View::kPlan, color) << "\n"
                                     << std::flush;
   }
+  if (yes_ && !discard_local) fleet.DeclineLosses();
+  const Strings losing = fleet.Losing();
+  const std::string warning =
+      losing.empty() ? ""
+                     : Format("The local packages and edits listed above will be lost on {}. ",
+                              JoinSome(losing));
   ASSIGN_OR_RETURN(const bool agreed,
-                   Confirm(Format("Change {}?", Count(fleet.ToChange(), "host"))));
+                   Confirm(Format("{}Change {}?", warning, Count(fleet.ToChange(), "host"))));
   if (!agreed) fleet.Decline(Refused("the change was declined").Id("change.declined"));
   return agreed;
 }

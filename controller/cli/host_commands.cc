@@ -16,7 +16,7 @@ StatusOr<int> PlanAndApply(const v1::PlanRequest& request, const Options& option
                            Console& console) {
   ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, true, console));
   fleet->Plan(request);
-  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet));
+  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet, options.discard_local));
   if (agreed) fleet->Apply();
   return console.Print(fleet->Reports(), View::kResult);
 }

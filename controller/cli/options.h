@@ -5,9 +5,26 @@
 #include <string>
 
 #include "common/doctor_flags.h"
+#include "controller/playbook/python_spec.h"
 #include "controller/transport/authority.h"
 
 namespace gpuform {
+
+struct MatchOptions {
+  std::string wheel;
+  std::string with;
+  std::string cuda;
+  std::string python = "3.12";
+  std::string glibc = kOldestGlibc;
+  // Empty for the controller's own.
+  std::string platform;
+  std::string index;
+  Strings extra_indexes;
+  Strings find_links;
+  bool no_index = false;
+  size_t limit = 12;
+  bool all = false;
+};
 
 struct Options {
   bool json = false;
@@ -29,12 +46,14 @@ struct Options {
 
   std::string explain;
 
+  bool discard_local = false;
   bool wait = false;
   uint32_t package_wait = 600;
   bool verify = false;
   std::optional<uint32_t> to;
   uint32_t keep = 2;
   DoctorFlags doctor;
+  MatchOptions match;
 
   Strings names;
   CertificateOrder certificate = {.role = kNodeRole};

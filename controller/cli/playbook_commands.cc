@@ -3,6 +3,7 @@
 
 #include "common/folder.h"
 #include "controller/cli/commands.h"
+#include "controller/cli/lock_view.h"
 #include "controller/cli/stack_view.h"
 #include "controller/cli/workspace.h"
 #include "controller/sources/lock_file.h"
@@ -41,16 +42,22 @@ StatusOr<Play> LoadPlay(const Options& options, bool needs_hosts) {
 
 // The lock covers every host of the playbook, so that --limit never drops a pin.
 StatusOr<lock::File> FittingLock(const Play& play, const lock::File& old, const Options& options,
-                                 Sources& sources) {
-  if (options.locked && !LockAnswers(old, play.stacks)) {
+                                 const Platforms& needed, Sources& sources) {
+  ASSIGN_OR_RETURN(
+      const bool python_fits,
+      options.locked ? LockAnswersPython(old, play.stacks, needed, sources.cache()) : true);
+  if (options.locked && !(python_fits && LockAnswers(old, play.stacks))) {
     return Invalid(
                "{} {}, and --locked forbids changing that", play.playbook.LockPath(),
                old.lock_version() == 0 ? "does not exist" : "does not fit the playbook any more")
         .Fix("Run `gpuform lock {}`.", options.playbook);
   }
   // A pin that these hosts do not use may be another inventory's.
-  return UpdateLock(options.upgrade ? lock::File() : old, play.stacks, sources,
-                    options.locked || play.playbook.uses_variables());
+  const bool keep_unused = options.locked || play.playbook.uses_variables();
+  const lock::File& pins = options.upgrade ? lock::File::default_instance() : old;
+  ASSIGN_OR_RETURN(lock::File lock, UpdateLock(pins, play.stacks, sources, keep_unused));
+  RETURN_IF_ERROR(LockPython(pins, play.stacks, needed, keep_unused, sources, lock));
+  return lock;
 }
 
 // Returns whether it had to.
@@ -62,12 +69,19 @@ StatusOr<bool> SaveLock(const Play& play, const lock::File& old, const lock::Fil
 
 Status FetchAll(const Play& play, const std::string& platform, Supply& supply) {
   std::set<std::string> hashes;
+  std::set<std::string> wheels;
   for (const StackSpec& spec : play.stacks) {
     ASSIGN_OR_RETURN(const v1::Stack stack, supply.StackFor(spec, platform));
     for (const v1::Toolkit& toolkit : stack.toolkits()) {
       for (const v1::Artifact& artifact : toolkit.artifacts()) hashes.insert(artifact.sha256());
     }
+    for (const v1::Python& python : stack.python()) {
+      wheels.insert(python.installer().sha256());
+      for (const v1::Wheel& wheel : python.wheels()) wheels.insert(wheel.sha256());
+    }
   }
+  supply.Fetch(wheels);
+  for (const std::string& sha256 : wheels) RETURN_IF_ERROR(supply.PathOf(sha256).status());
   supply.Fetch(hashes);
   supply.Describe(hashes);
   for (const std::string& sha256 : hashes) {
@@ -95,7 +109,7 @@ StatusOr<int> Converge(const Options& options, bool changing, Console& console) 
   const Cache cache(CacheFolder(), console.progress());
   Sources sources(cache);
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(play.playbook.LockPath()));
-  ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, sources));
+  ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, fleet->Kinds(), sources));
   Supply supply(lock, options.locked, sources, cache);
   fleet->Plan(stacks, supply, options.replace);
   if (!changing) {
@@ -103,11 +117,11 @@ StatusOr<int> Converge(const Options& options, bool changing, Console& console) 
     return status == 0 && options.check && fleet->ToChange() > 0 ? 4 : status;
   }
 
-  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet));
+  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet, options.discard_local));
   if (agreed && fleet->Planned() > 0) {
     ASSIGN_OR_RETURN(const bool written, SaveLock(play, old, supply.lock()));
     if (written) console.progress().Say("wrote " + play.playbook.LockPath());
-    fleet->Apply();
+    fleet->Apply(play.playbook.MaxUnavailable(hosts.size()));
   }
   return console.Print(fleet->Reports(), View::kResult);
 }
@@ -126,11 +140,12 @@ StatusOr<int> Explain(const Options& options, Console& console) {
   const Cache cache(CacheFolder(), console.progress());
   Sources sources(cache);
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(play.playbook.LockPath()));
-  ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, sources));
+  ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, {}, sources));
   Supply supply(lock, true, sources, cache);
   const StackSpec& spec = play.stacks[host - play.hosts.begin()];
   auto stack = supply.StackFor(spec, std::string(kPlatforms[0]));
-  if (!stack.ok()) stack = supply.StackFor(spec, std::string(kPlatforms[1]));
+  if (IdOf(stack.status()) == "artifact.missing")
+    stack = supply.StackFor(spec, std::string(kPlatforms[1]));
   RETURN_IF_ERROR(stack.status());
   const Json shown = {{"host", host->name},
                       {"groups", host->groups},
@@ -157,7 +172,11 @@ StatusOr<int> Lock(const Options& options, Console& console) {
   const Cache cache(CacheFolder(), console.progress());
   Sources sources(cache);
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(play.playbook.LockPath()));
-  ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, sources));
+  const Platforms needed = options.fetch.empty() ? Platforms() : Platforms{options.fetch};
+  ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, needed, sources));
+  std::string environments;
+  ASSIGN_OR_RETURN(const Json python,
+                   SummarizePython(lock, play.stacks, needed, cache, environments));
   if (!options.fetch.empty()) {
     Supply supply(lock, options.locked, sources, cache);
     RETURN_IF_ERROR(FetchAll(play, options.fetch, supply));
@@ -188,8 +207,10 @@ StatusOr<int> Lock(const Options& options, Console& console) {
                         {"platforms", platforms}});
   }
   const std::string path = play.playbook.LockPath();
+  text += environments;
   text += written ? Format("wrote {}\n", path) : Format("{} is up to date\n", path);
-  console.Print(Printable(text), {{"lock", path}, {"changed", written}, {"toolkits", toolkits}});
+  console.Print(Printable(text),
+                {{"lock", path}, {"changed", written}, {"toolkits", toolkits}, {"python", python}});
   return 0;
 }
 

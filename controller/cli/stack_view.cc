@@ -19,11 +19,73 @@ void AppendYaml(const Json& object, const std::string& first, const std::string&
   for (const auto& [key, value] : object.items()) {
     text += Format("{}{}:", *std::exchange(lead, &indent), key);
     const bool of_objects = value.is_array() && !value.empty() && value[0].is_object();
+    // A request's body is shown as it is sent.
+    if (key == "json") {
+      text += " " + value.dump() + "\n";
+      continue;
+    }
     text += value.is_object() || of_objects ? "\n" : " " + value.dump() + "\n";
     if (value.is_object()) AppendYaml(value, indent + "  ", indent + "  ", text);
     for (size_t i = 0; of_objects && i < value.size(); ++i)
       AppendYaml(value[i], indent + "  - ", indent + "    ", text);
   }
+}
+
+bool LooksSecret(const v1::Service::Variable& variable) {
+  const auto named = [&](const std::string& word) {
+    return Mentions(Lower(variable.name()), word);
+  };
+  const auto has_login = [](const std::string& word) { return RedactUrl(word) != word; };
+  return Any(Split("token key secret passw credential auth", " "), named) ||
+         Any(Split(variable.value(), " \t\n"), has_login);
+}
+
+Json PythonJson(const v1::Python& python) {
+  Json wheels = Json::object();
+  for (const v1::Wheel& wheel : python.wheels()) {
+    wheels[wheel.name()] =
+        wheel.version() + (wheel.cuda().empty() ? "" : " for CUDA " + wheel.cuda());
+  }
+  return WithoutEmpty({{"name", python.name()},
+                       {"path", python.path()},
+                       {"version", python.version()},
+                       {"interpreter", OrNull(python.interpreter())},
+                       {"cuda", OrNull(python.cuda())},
+                       {"editable", Texts(python.editable())},
+                       {"imports", Texts(python.imports())},
+                       {"installer", "uv " + python.installer().version()},
+                       {"locked", wheels}});
+}
+
+Json ServiceJson(const v1::Service& service) {
+  Json environment = Json::object();
+  for (const v1::Service::Variable& variable : service.environment())
+    environment[variable.name()] = LooksSecret(variable) ? "(hidden)" : variable.value();
+  Json shown = WithoutEmpty(
+      {{"unit", service.unit()},
+       {"toolkit", OrNull(service.toolkit())},
+       {"python", OrNull(service.python())},
+       {"environment", environment},
+       {"restart", service.never_restart() ? "never" : "auto"},
+       {"other_gpu_processes", service.ignore_other_gpu_processes() ? "ignore" : "block"}});
+  if (service.has_ready()) {
+    const v1::Service::Request& ready = service.ready();
+    shown["ready"] = WithoutEmpty({{"get", RedactUrl(ready.url())},
+                                   {"headers_file", OrNull(ready.headers_file())},
+                                   {"status", ready.status()},
+                                   {"timeout", Format("{}s", ready.timeout_seconds())}});
+  }
+  if (service.has_smoke()) {
+    const v1::Service::Request& smoke = service.smoke();
+    shown["smoke"] = WithoutEmpty(
+        {{Lower(smoke.method()), RedactUrl(smoke.url())},
+         {"json", smoke.body().empty() ? Json() : Json::parse(smoke.body(), nullptr, false)},
+         {"headers_file", OrNull(smoke.headers_file())},
+         {"expect", WithoutEmpty({{"status", smoke.status()},
+                                  {"contains", OrNull(smoke.contains())},
+                                  {"within", Format("{}s", smoke.timeout_seconds())}})}});
+  }
+  return shown;
 }
 
 }  // namespace
@@ -58,7 +120,9 @@ Json StackJson(const v1::Stack& stack) {
                                                  {"via", Lower(v1::Headers::Via_Name(one.via()))},
                                                  {"from", OrNull(one.from())}});
                           })},
-       {"packages", Texts(stack.packages())}});
+       {"packages", Texts(stack.packages())},
+       {"python", ListOf(stack.python(), PythonJson)},
+       {"services", ListOf(stack.services(), ServiceJson)}});
 }
 
 std::string AsYaml(const Json& json) {

@@ -7,18 +7,30 @@
 namespace gpuform {
 namespace {
 
-// A mirror that does not answer must not read as a node that does not.
-Status AsRefusal(const Status& error) {
+// The first in which a stack may have environments and services. An older agent would ignore them.
+constexpr uint32_t kPythonProtocol = 2;
+
+Status CheckProtocol(const v1::Stack& stack, const v1::HelloResponse& agent) {
+  if (agent.protocol() >= kPythonProtocol || (stack.python().empty() && stack.services().empty())) {
+    return OkStatus();
+  }
+  return Refused("agent {} cannot manage Python environments or services",
+                 Printable(agent.version()))
+      .Id("agent.version")
+      .Fix("Upgrade gpuform-agent on that node.");
+}
+
+}  // namespace
+
+Status Fleet::AsRefusal(const Status& error) {
   return Refused("{}", MessageOf(error))
       .Id(IdOf(error).empty() ? "artifact.unusable" : IdOf(error))
       .Fix("{}", FixOf(error));
 }
 
-bool HasError(const v1::Report& report) {
+bool Fleet::HasError(const v1::Report& report) {
   return std::any_of(report.findings().begin(), report.findings().end(), Blocks);
 }
-
-}  // namespace
 
 Fleet::Fleet(const std::vector<Host>& hosts, const Connector& connect, Options options,
              Progress& progress)
@@ -131,7 +143,9 @@ void Fleet::Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool repl
   for (size_t i = 0; i < members_.size(); ++i) {
     Member& member = members_[i];
     if (!member.agent) continue;
-    const auto stack = supply.StackFor(stacks[i], member.agent->hello().platform());
+    const Status understood = CheckProtocol(stacks[i].stack, member.agent->hello());
+    const auto stack =
+        understood.ok() ? supply.StackFor(stacks[i], member.agent->hello().platform()) : understood;
     if (!stack.ok()) Drop(member, stack.status());
     if (stack.ok()) *member.request.mutable_stack() = *stack;
     member.request.set_replace(replace);
@@ -198,54 +212,13 @@ size_t Fleet::ToChange() const {
   });
 }
 
-Status Fleet::SendBlobs(Member& member, Progress::Task& task) const {
-  const v1::Plan& plan = member.report.plan();
-  // Nothing is sent unless everything can be.
-  for (const std::string& sha256 : plan.needs_blobs()) {
-    if (const auto path = supply_->PathOf(sha256); !path.ok()) return AsRefusal(path.status());
+Platforms Fleet::Kinds() const {
+  Platforms platforms;
+  for (const Member& member : members_) {
+    if (member.agent && Contains(kPlatforms, member.agent->hello().platform()))
+      platforms.insert(member.agent->hello().platform());
   }
-  uint64_t sent = 0;
-  for (const std::string& sha256 : plan.needs_blobs()) {
-    task.Doing("sending " + supply_->NameOf(sha256));
-    RETURN_IF_ERROR(member.agent->PutBlob(sha256, *supply_->PathOf(sha256), [&](size_t bytes) {
-      task.Advance(sent += bytes, plan.transfer_bytes());
-    }));
-  }
-  return OkStatus();
-}
-
-void Fleet::Apply() {
-  if (supply_ != nullptr) supply_->Fetch(Needed(&v1::Plan::needs_blobs));
-  // If nothing was asked or sent, the plans are fresh, and one with checks has verified its node.
-  const bool fresh = ToChange() == 0;
-  ForEach([&](Member& member, Progress::Task& task) {
-    if (fresh && !member.report.checks().empty()) {
-      member.report.clear_plan();
-      member.report.set_outcome(v1::Report::UNCHANGED);
-      return OkStatus();
-    }
-    if (supply_ != nullptr) RETURN_IF_ERROR(SendBlobs(member, task));
-    const v1::Plan plan = member.report.plan();
-    v1::ApplyRequest request;
-    *request.mutable_request() = member.request;
-    request.set_token(plan.token());
-    request.set_actor(options_.actor);
-    request.set_package_wait_seconds(options_.package_wait_seconds);
-    ASSIGN_OR_RETURN(member.report,
-                     member.agent->Apply(request, [&](const auto& doing) { task.Doing(doing); }));
-    // The node's own copy no longer counts what was sent.
-    if (!member.report.changes().empty()) *member.report.mutable_plan() = plan;
-    return OkStatus();
-  });
-}
-
-void Fleet::Decline(const Status& reason) {
-  for (Member& member : members_) {
-    if (!member.agent || member.report.changes().empty()) continue;
-    const v1::Report::State state = member.report.state();
-    Drop(member, reason);
-    member.report.set_state(state);
-  }
+  return platforms;
 }
 
 std::vector<HostReport> Fleet::Reports() const {

@@ -41,8 +41,16 @@ class Fleet {
   size_t Planned() const;
   size_t ToChange() const;
 
-  // Carries out the plans. A host with nothing to change is verified.
-  void Apply();
+  // Hosts whose plan loses local packages or edits.
+  Strings Losing() const;
+  // The platforms of the hosts that answered.
+  Platforms Kinds() const;
+
+  // Carries out the plans, losses and all. A host with nothing to change is verified. Of those that
+  // restart a service, `max_unavailable` are changed at a time, and none after one has failed.
+  void Apply(size_t max_unavailable = 1);
+  // Gives up the plans that lose local packages or edits.
+  void DeclineLosses();
   // Gives up the plans that would change something, for `reason`.
   void Decline(const Status& reason);
 
@@ -56,11 +64,17 @@ class Fleet {
     v1::PlanRequest request;
     v1::Report report;
   };
+  // A mirror that does not answer must not read as a node that does not.
+  static Status AsRefusal(const Status& error);
+  static bool HasError(const v1::Report& report);
   void ForEach(const std::function<Status(Member&, Progress::Task&)>& work);
   void Drop(Member& member, const Status& error) const;
   Status AskForPlan(Member& member, Progress::Task& task) const;
   Status Attach(Member& member, Progress::Task& task) const;
   void CompleteExisting(const std::vector<StackSpec>& stacks);
+  Status Change(Member& member, Progress::Task& task) const;
+  void ChangeInTurn(const std::vector<Member*>& members, size_t at_once);
+  void Decline(Member& member, const Status& reason) const;
   Status SendBlobs(Member& member, Progress::Task& task) const;
   std::set<std::string> Needed(
       const google::protobuf::RepeatedPtrField<std::string>& (v1::Plan::*list)() const) const;

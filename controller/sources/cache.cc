@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/folder.h"
@@ -19,7 +20,66 @@ std::string ShortName(const std::string& name) {
   return parts[0] + " " + (name.ends_with(".whl") ? parts[1] : parts[parts.size() - 2]);
 }
 
+Status AddSourceFiles(const std::string& folder, const std::string& below, Strings& files) {
+  ASSIGN_OR_RETURN(const Strings names, ListFolder(folder + "/" + below));
+  for (const std::string& name : names) {
+    const std::string path = Format("{}/{}{}", folder, below, name);
+    if (name == ".git" || name == "__pycache__" || name.ends_with(".egg-info") ||
+        (below.empty() && (name == "build" || name == "dist")) || Exists(path + "/pyvenv.cfg")) {
+      continue;
+    }
+    if (ReadLink(path) || !IsFolder(path)) {
+      files.push_back(below + name);
+    } else {
+      RETURN_IF_ERROR(AddSourceFiles(folder, below + name + "/", files));
+    }
+  }
+  return OkStatus();
+}
+
 }  // namespace
+
+StatusOr<Strings> SourceFiles(const std::string& folder) {
+  Strings files;
+  RETURN_IF_ERROR(AddSourceFiles(folder, "", files));
+  return files;
+}
+
+StatusOr<ScratchFolder> Cache::Scratch() const {
+  RETURN_IF_ERROR(MakeFolders(folder_));
+  return ScratchFolder::Create(folder_);
+}
+
+StatusOr<std::string> Cache::HashOfLocal(const std::string& path) const {
+  const bool folder = IsFolder(path);
+  ASSIGN_OR_RETURN(const Strings files, folder ? SourceFiles(path) : Strings{""});
+  const auto full = [&](const std::string& file) { return folder ? path + "/" + file : path; };
+  Sha256 stamps;
+  for (const std::string& file : files) {
+    struct stat about{};
+    stat(full(file).c_str(), &about);
+    stamps.AddField(Format("{} {} {} {}.{}", file, about.st_ino, about.st_size,
+                           about.st_ctim.tv_sec, about.st_ctim.tv_nsec));
+  }
+  const std::string stamp = stamps.Finish();
+  const std::string remembered = Path(Sha256Of(path)) + ".local";
+  const Strings known = Split(ReadFile(remembered).value_or(""), " ");
+  if (known.size() == 2 && known[0] == stamp && IsSha256(known[1])) return known[1];
+
+  Sha256 all;
+  std::string last;
+  for (const std::string& file : files) {
+    const auto link = folder && !FileSize(full(file)) ? ReadLink(full(file)) : std::nullopt;
+    ASSIGN_OR_RETURN(last, link ? *link : Sha256OfFile(full(file)));
+    all.AddField(file);
+    all.AddField(last);
+  }
+  std::string sha256 = folder ? all.Finish() : last;
+  // It only saves time, so a cache that cannot be written is no error.
+  MakeFolders(folder_).IgnoreError();
+  WriteFileAtomically(remembered, stamp + " " + sha256).IgnoreError();
+  return sha256;
+}
 
 StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& name,
                                 const std::function<StatusOr<Address>()>& locate) const {
@@ -58,8 +118,7 @@ StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& na
 }
 
 StatusOr<std::string> Cache::FetchUnpinned(const Address& address, const std::string& name) const {
-  RETURN_IF_ERROR(MakeFolders(folder_));
-  ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(folder_));
+  ASSIGN_OR_RETURN(const ScratchFolder scratch, Scratch());
   const std::string path = scratch.path() + "/download";
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | O_APPEND, 0644));
   Progress::Task task(progress_, ShortName(name));

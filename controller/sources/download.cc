@@ -33,15 +33,6 @@ std::string Part(const Url& url, CURLUPart part, unsigned flags = 0) {
   return text;
 }
 
-std::string CaBundle(const Address& address) {
-  if (std::string own = Environment("GPUFORM_CA_BUNDLE"); !own.empty()) return own;
-  if (!address.ca_bundle.empty()) return address.ca_bundle;
-  for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
-    if (std::string bundle = Environment(name); !bundle.empty()) return bundle;
-  }
-  return "";
-}
-
 // One attempt. Unavailable is worth another, and OutOfRange another from the start.
 class Request {
  public:
@@ -82,6 +73,17 @@ class Request {
     return value;
   }
 
+  // The whole file's size, from the answer to a request for a range. 0 for any other answer.
+  uint64_t RangeTotal() {
+    curl_header* header = nullptr;
+    if (Get<int64_t>(CURLINFO_RESPONSE_CODE) != 206 ||
+        curl_easy_header(curl_.get(), "Content-Range", 0, CURLH_HEADER, -1, &header) != CURLHE_OK) {
+      return 0;
+    }
+    const std::string_view range = header->value;
+    return ParseNumber(range.substr(range.rfind('/') + 1)).value_or(0);
+  }
+
   Status Run(const ChunkSink& sink) {
     sink_ = &sink;
     Set(CURLOPT_WRITEDATA, this);
@@ -120,7 +122,7 @@ class Request {
       return Refused("{}", why);
     }
     return Unavailable("{}", why).Fix(
-        "Check the network and any proxy (https_proxy), or give the toolkit a `mirror`. Then run "
+        "Check the network and any proxy (https_proxy), or name a `mirror` or `index`. Then run "
         "the command again: a download goes on where it stopped.");
   }
 
@@ -149,6 +151,15 @@ Status WithRetries(const std::function<Status()>& attempt,
 }
 
 }  // namespace
+
+std::string CaBundle(const Address& address) {
+  if (std::string own = Environment("GPUFORM_CA_BUNDLE"); !own.empty()) return own;
+  if (!address.ca_bundle.empty()) return address.ca_bundle;
+  for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
+    if (std::string bundle = Environment(name); !bundle.empty()) return bundle;
+  }
+  return "";
+}
 
 StatusOr<Page> GetPage(const Address& address, const std::string& accept) {
   Page page;
@@ -188,6 +199,42 @@ Status Download(const Address& address, int fd,
     return result;
   };
   return WithRetries(attempt, size);
+}
+
+StatusOr<RemoteFile> ProbeFile(const Address& address) {
+  RemoteFile file;
+  const auto attempt = [&] {
+    Request request(address, "*/*");
+    request.Set(CURLOPT_RANGE, "0-0");
+    const Status result = request.Run([&](std::string_view) {
+      const auto length = request.Get<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
+      file.has_ranges = request.RangeTotal() > 0;
+      file.size = file.has_ranges ? request.RangeTotal() : std::max<curl_off_t>(length, 0);
+      return absl::CancelledError("the headers say enough");
+    });
+    return absl::IsCancelled(result) || absl::IsOutOfRange(result) ? OkStatus() : result;
+  };
+  RETURN_IF_ERROR(WithRetries(attempt, [] { return 0; }));
+  return file;
+}
+
+Status GetRange(const Address& address, uint64_t offset, uint64_t size, const ChunkSink& sink) {
+  uint64_t done = 0;
+  const auto attempt = [&]() -> Status {
+    if (done == size) return OkStatus();
+    Request request(address, "*/*");
+    request.Set(CURLOPT_RANGE, Format("{}-{}", offset + done, offset + size - 1).c_str());
+    RETURN_IF_ERROR(request.Run([&](std::string_view chunk) -> Status {
+      if (request.Get<int64_t>(CURLINFO_RESPONSE_CODE) != 206 || chunk.size() > size - done) {
+        return Refused("{} did not give the part that was asked for", RedactUrl(address.url));
+      }
+      done += chunk.size();
+      return sink(chunk);
+    }));
+    if (done == size) return OkStatus();
+    return Unavailable("{} gave less than was asked for", RedactUrl(address.url));
+  };
+  return WithRetries(attempt, [&] { return done; });
 }
 
 std::string ToUrl(const std::string& location) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 
+#include "common/file.h"
 #include "common/status.h"
 
 namespace gpuform {
@@ -16,6 +17,9 @@ struct Address {
   std::string ca_bundle;
   std::string proxy;
 };
+
+// The file of authorities that is trusted for it. Empty for the system's own.
+std::string CaBundle(const Address& address);
 
 struct Page {
   std::string body;
@@ -30,6 +34,15 @@ StatusOr<Page> GetPage(const Address& address, const std::string& accept = "*/*"
 // After a failure the file holds what did arrive. `advance` gets the bytes so far and the total.
 Status Download(const Address& address, int fd,
                 const std::function<void(uint64_t, uint64_t)>& advance);
+
+struct RemoteFile {
+  // 0 if the server does not say.
+  uint64_t size = 0;
+  bool has_ranges = false;
+};
+StatusOr<RemoteFile> ProbeFile(const Address& address);
+// Gives `sink` exactly that part of a file whose server has ranges.
+Status GetRange(const Address& address, uint64_t offset, uint64_t size, const ChunkSink& sink);
 
 // A URL stays as it is; an absolute path becomes a file: URL.
 std::string ToUrl(const std::string& location);

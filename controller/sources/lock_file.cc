@@ -9,6 +9,13 @@
 namespace gpuform {
 namespace {
 
+bool IsSound(const lock::Wheel& wheel) {
+  return IsSha256(wheel.sha256()) && IsWord(wheel.name(), "-") &&
+         IsWord(wheel.version(), "._+-!") && IsWord(wheel.file(), "._+-!") &&
+         wheel.file().ends_with(".whl") &&
+         (wheel.source().empty() || IsSha256(wheel.source_sha256()));
+}
+
 // Empty if there is none.
 std::string FirstFault(const lock::File& lock) {
   if (lock.lock_version() == 0) return "it has no lock_version";
@@ -25,6 +32,17 @@ std::string FirstFault(const lock::File& lock) {
             !IsWord(artifact.component(), "_")) {
           return Format("the entry of '{}' is malformed", artifact.component());
         }
+      }
+    }
+  }
+  for (const lock::Python& python : lock.python()) {
+    for (const lock::PythonPlatform& platform : python.platforms()) {
+      for (const lock::Wheel& wheel : platform.wheels()) {
+        if (!IsSound(wheel)) return Format("the entry of '{}' is malformed", wheel.name());
+      }
+      if (platform.unavailable().empty() && !platform.deferred() &&
+          !IsSound(platform.installer())) {
+        return Format("the installer of '{}' is malformed", python.request().name());
       }
     }
   }

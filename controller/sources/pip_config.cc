@@ -80,7 +80,7 @@ StatusOr<std::string> PipsDefaultIndex() {
   }
   return Invalid(
              "no Python package index is configured, and there is no pip to ask for its default")
-      .Fix("Set PIP_INDEX_URL, give the toolkit a `mirror`, or install pip.");
+      .Fix("Set PIP_INDEX_URL, name a `mirror` or `index`, or install pip.");
 }
 
 }  // namespace

@@ -15,7 +15,20 @@ struct Link {
   std::string sha256;
   uint64_t size = 0;
   bool yanked = false;
+  std::string requires_python;
 };
+
+std::string RequiresPython(const std::string& tag) {
+  constexpr std::string_view kAttribute = "data-requires-python=\"";
+  const size_t start = tag.find(kAttribute);
+  if (start == std::string::npos) return "";
+  std::string text = tag.substr(start + kAttribute.size());
+  text = text.substr(0, text.find('"'));
+  for (const auto& [entity, sign] : {std::pair("&gt;", ">"), {"&lt;", "<"}}) {
+    for (size_t at = 0; (at = text.find(entity)) != std::string::npos;) text.replace(at, 4, sign);
+  }
+  return text;
+}
 
 StatusOr<std::vector<Link>> JsonLinks(const Page& page) {
   std::vector<Link> links;
@@ -24,10 +37,12 @@ StatusOr<std::vector<Link>> JsonLinks(const Page& page) {
     for (const auto& file : listing.at("files")) {
       const auto yanked = file.value("yanked", nlohmann::json(false));
       const auto size = file.value("size", nlohmann::json());
+      const auto python = file.value("requires-python", nlohmann::json());
       links.push_back({file.at("url"),
                        file.value("hashes", nlohmann::json::object()).value("sha256", ""),
                        size.is_number_unsigned() ? size.get<uint64_t>() : 0,
-                       yanked.is_string() || yanked == true});
+                       yanked.is_string() || yanked == true,
+                       python.is_string() ? python.get<std::string>() : ""});
     }
   } catch (const nlohmann::json::exception& error) {
     return Corrupt("{} is not a page of a package index: {}", RedactUrl(page.url), error.what());
@@ -48,7 +63,7 @@ std::vector<Link> HtmlLinks(const Page& page) {
     for (size_t at = 0; (at = url.find("&amp;", at)) != std::string::npos;) url.erase(++at, 4);
     const size_t hash = url.find("#sha256=");
     links.push_back({url, hash == std::string::npos ? "" : url.substr(hash + 8, 64), 0,
-                     Mentions(lower, "data-yanked")});
+                     Mentions(lower, "data-yanked"), RequiresPython(tag)});
   }
   return links;
 }
@@ -70,31 +85,57 @@ std::string NormalizeProject(const std::string& name) {
   return Join(Split(Lower(name), "-_."), "-");
 }
 
-StatusOr<std::vector<Wheel>> ListWheels(const Address& index, const std::string& project) {
-  Address address = index;
-  address.url += project + "/";
-  const std::string folder = LocalPath(index.url);
-  const auto page = folder.empty() ? GetPage(address, kAccept) : FolderPage(folder, project);
+StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& project,
+                                       bool flat) {
+  Address address = place;
+  if (!flat) address.url += project + "/";
+  const std::string path = LocalPath(place.url);
+  const auto page = path.empty() || path.ends_with(".html")
+                        ? GetPage(address, kAccept)
+                        : FolderPage(path.ends_with('/') ? path : path + "/", project);
   std::vector<Wheel> wheels;
-  if (absl::IsNotFound(page.status())) return wheels;
+  if (absl::IsNotFound(page.status()) && !flat) return wheels;
   RETURN_IF_ERROR(page.status());
   ASSIGN_OR_RETURN(const std::vector<Link> links,
                    Trim(page->body).starts_with('{') ? JsonLinks(*page) : HtmlLinks(*page));
   for (const Link& link : links) {
     const std::string url = link.url.substr(0, link.url.find('#'));
-    const std::string file = DecodePercents(BaseName(url.substr(0, url.find('?'))));
-    const Strings fields = Split(file, "-");
-    if (!file.ends_with(".whl") || !IsWord(file, "._+-!") || fields.size() < 5 ||
-        NormalizeProject(fields[0]) != project) {
-      continue;
-    }
-    address.url = ResolveLink(page->url, url);
-    if (address.url.empty()) continue;
-    wheels.push_back({file, fields[1], fields.back().substr(0, fields.back().size() - 4), address,
-                      IsSha256(Lower(link.sha256)) ? Lower(link.sha256) : "", link.size,
-                      link.yanked});
+    Wheel wheel = {.file = DecodePercents(BaseName(url.substr(0, url.find('?')))),
+                   .address = place,
+                   .sha256 = IsSha256(Lower(link.sha256)) ? Lower(link.sha256) : "",
+                   .size = link.size,
+                   .yanked = link.yanked,
+                   .requires_python = link.requires_python};
+    if (ReadFileName(wheel) != project) continue;
+    wheel.address.url = ResolveLink(page->url, url);
+    if (!wheel.address.url.empty()) wheels.push_back(wheel);
   }
   return wheels;
+}
+
+StatusOr<std::vector<Wheel>> ListWheels(const Address& index, const std::string& project) {
+  ASSIGN_OR_RETURN(std::vector<Wheel> wheels, ListFiles(index, project, false));
+  std::erase_if(wheels, [](const Wheel& wheel) { return wheel.is_source(); });
+  return wheels;
+}
+
+std::string ReadFileName(Wheel& wheel) {
+  const std::string& file = wheel.file;
+  if (!IsWord(file, "._+-!")) return "";
+  if (!wheel.is_source()) {
+    const Strings fields = Split(file, "-");
+    if (fields.size() < 5) return "";
+    wheel.version = fields[1];
+    wheel.platform_tags = fields.back().substr(0, fields.back().size() - 4);
+    return NormalizeProject(fields[0]);
+  }
+  const size_t dash = file.rfind('-');
+  for (const std::string_view ending : {".tar.gz", ".tgz", ".zip"}) {
+    if (dash == std::string::npos || !file.ends_with(ending)) continue;
+    wheel.version = file.substr(dash + 1, file.size() - ending.size() - dash - 1);
+    return NormalizeProject(file.substr(0, dash));
+  }
+  return "";
 }
 
 }  // namespace gpuform

@@ -9,6 +9,9 @@
 namespace gpuform {
 
 struct Wheel {
+  // A source archive, in a list that may have them.
+  bool is_source() const { return !file.ends_with(".whl"); }
+
   std::string file;
   std::string version;
   // The file name's last field, such as "manylinux_2_27_x86_64".
@@ -18,12 +21,19 @@ struct Wheel {
   std::string sha256;
   uint64_t size = 0;
   bool yanked = false;
+  // Such as ">=3.10". Empty where the index does not say.
+  std::string requires_python;
 };
 
 // Lower case, with hyphens.
 std::string NormalizeProject(const std::string& name);
 
+// Fills in what `wheel.file` says, and returns its project. Empty if it is not a package's file.
+std::string ReadFileName(Wheel& wheel);
+
 // Empty if the index does not know the project.
 StatusOr<std::vector<Wheel>> ListWheels(const Address& index, const std::string& project);
+// With source archives too. A `flat` place is one page or folder for all projects.
+StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& project, bool flat);
 
 }  // namespace gpuform

@@ -8,6 +8,7 @@
 #include "common/components.h"
 #include "common/version.h"
 #include "controller/sources/cache.h"
+#include "controller/sources/wheel_finder.h"
 #include "gpuform/internal/lock.pb.h"
 
 namespace gpuform {
@@ -47,8 +48,15 @@ class Sources {
     return *source;
   }
 
+  WheelFinder& Finder(const PackagePlaces& places) {
+    return finders_.try_emplace(places, places).first->second;
+  }
+
+  const Cache& cache() const { return cache_; }
+
  private:
   const Cache& cache_;
+  std::map<PackagePlaces, WheelFinder> finders_;
   std::map<std::pair<std::string, std::string>, std::unique_ptr<Source>> sources_;
 };
 

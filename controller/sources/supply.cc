@@ -2,6 +2,8 @@
 
 #include "common/folder.h"
 #include "controller/progress/parallel.h"
+#include "controller/sources/python_check.h"
+#include "controller/sources/python_request.h"
 
 namespace gpuform {
 namespace {
@@ -34,9 +36,58 @@ Status Supply::Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer,
     artifact.set_sha256(pin.sha256());
     artifact.set_format(toolkit.source() == "pypi" ? v1::Artifact::WHEEL
                                                    : v1::Artifact::REDISTRIBUTABLE);
-    items_.try_emplace(pin.sha256(),
-                       Item{artifact, pin, &sources_.Get(toolkit.source(), wanted.mirror)});
+    Source& source = sources_.Get(toolkit.source(), wanted.mirror);
+    const auto fetch = [this, pin, &source] {
+      return cache_.Fetch(pin.sha256(), BaseName(pin.file()), [&] { return source.Locate(pin); });
+    };
+    // Another host's environment may have named the same wheel, which says less about it.
+    Item& item = items_.try_emplace(pin.sha256(), Item{artifact, pin.size(), fetch}).first->second;
+    if (item.artifact.sha256().empty()) item.artifact = artifact;
   }
+  return OkStatus();
+}
+
+Status Supply::Fill(const StackSpec& spec, const PythonSpec& wanted, const std::string& platform,
+                    v1::Python& python) {
+  ASSIGN_OR_RETURN(const lock::Python* answer, FindAnswer(lock_, wanted, cache_));
+  const lock::PythonPlatform* locked = FindPlatform(answer, platform);
+  if (locked == nullptr || locked->deferred()) {
+    return Refused("the lock has no wheels of '{}' for {}", wanted.name, platform)
+        .Id("artifact.missing")
+        .Fix("Run `gpuform lock --fetch {}`.", platform);
+  }
+  if (!locked->unavailable().empty()) {
+    return Refused("'{}' cannot be had for {}: {}", wanted.name, platform, locked->unavailable())
+        .Id("artifact.missing")
+        .Fix(
+            "Use other packages for hosts of this kind; or, if they have been published since, "
+            "run `gpuform lock --upgrade`.");
+  }
+  RETURN_IF_ERROR(CheckCuda(wanted, *locked, spec.accept).status());
+  WheelFinder& finder = sources_.Finder(wanted.places);
+  const auto shared =
+      std::make_shared<const std::pair<PythonSpec, lock::Wheel>>(wanted, OwnInstaller(answer));
+  const auto fill = [&](const lock::Wheel& pin, v1::Wheel& wheel) {
+    wheel.set_name(pin.name());
+    wheel.set_version(pin.version());
+    wheel.set_file_name(pin.file());
+    wheel.set_sha256(pin.sha256());
+    wheel.set_size(pin.size());
+    wheel.set_unpacked_size(pin.unpacked_size());
+    wheel.set_cuda(pin.cuda());
+    // A toolkit's entry for the same wheel serves both.
+    if (items_.contains(pin.sha256())) return;
+    Item& item = items_[pin.sha256()];
+    item.artifact.set_component(pin.name());
+    item.artifact.set_version(pin.version());
+    item.artifact.set_file_name(pin.file());
+    item.size = pin.size();
+    item.fetch = [this, pin, shared, &finder] {
+      return FetchLocked(pin, shared->first, shared->second, finder, cache_);
+    };
+  };
+  for (const lock::Wheel& pin : locked->wheels()) fill(pin, *python.add_wheels());
+  fill(locked->installer(), *python.mutable_installer());
   return OkStatus();
 }
 
@@ -48,6 +99,9 @@ StatusOr<v1::Stack> Supply::StackFor(const StackSpec& spec, const std::string& p
     if (!wanted.HasArchives()) continue;
     RETURN_IF_ERROR(
         Fill(wanted, *FindAnswer(lock_, wanted.request), platform, *stack.mutable_toolkits(i)));
+  }
+  for (int i = 0; i < stack.python_size(); ++i) {
+    RETURN_IF_ERROR(Fill(spec, spec.python[i], platform, *stack.mutable_python(i)));
   }
   return stack;
 }
@@ -82,8 +136,7 @@ Status Supply::Complete(const StackSpec& spec, const v1::FoundRelease& found, v1
 
 Status Supply::FetchOnce(Item& item) const {
   if (!item.fetched) {
-    const auto downloaded = cache_.Fetch(item.artifact.sha256(), item.artifact.file_name(),
-                                         [&] { return item.source->Locate(item.locked); });
+    const auto downloaded = item.fetch();
     item.fetched = downloaded.status();
     item.downloaded = downloaded.value_or(0);
   }
@@ -134,7 +187,7 @@ uint64_t Supply::DownloadBytes(const std::string& sha256) const {
   const auto item = Find(sha256);
   if (!item.ok()) return 0;
   if ((*item)->fetched || Exists(cache_.Path(sha256))) return (*item)->downloaded;
-  return (*item)->contents.ok() ? (*item)->contents->archive_size() : (*item)->locked.size();
+  return (*item)->contents.ok() ? (*item)->contents->archive_size() : (*item)->size;
 }
 
 }  // namespace gpuform

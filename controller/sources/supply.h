@@ -6,6 +6,7 @@
 #include <set>
 
 #include "controller/sources/locker.h"
+#include "controller/sources/python_locker.h"
 
 namespace gpuform {
 
@@ -35,9 +36,12 @@ class Supply {
 
  private:
   struct Item {
+    // For a Python package, only its name, version and file.
     v1::Artifact artifact;
-    lock::Artifact locked;
-    Source* source = nullptr;
+    // 0 if it is not known.
+    uint64_t size = 0;
+    // Gets it into the cache, and returns how many bytes that downloaded.
+    std::function<StatusOr<uint64_t>()> fetch;
     // Unset until it was tried.
     std::optional<Status> fetched;
     uint64_t downloaded = 0;
@@ -45,6 +49,8 @@ class Supply {
   };
   Status Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer, const std::string& platform,
               v1::Toolkit& toolkit);
+  Status Fill(const StackSpec& spec, const PythonSpec& wanted, const std::string& platform,
+              v1::Python& python);
   Status FetchOnce(Item& item) const;
   void ForEach(const std::set<std::string>& hashes, const std::function<void(Item&)>& work);
   StatusOr<const Item*> Find(const std::string& sha256) const;

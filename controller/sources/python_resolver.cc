@@ -1,0 +1,217 @@
+#include "controller/sources/python_resolver.h"
+
+#include <unistd.h>
+
+#include "common/version.h"
+#include "controller/playbook/python_version.h"
+#include "controller/progress/parallel.h"
+#include "controller/sources/source_build.h"
+
+namespace gpuform {
+namespace {
+
+constexpr size_t kPagesAtOnce = 8;
+// The newest that uv has a name for.
+constexpr uint32_t kNewestGlibc = 40;
+
+}  // namespace
+
+WheelArchive::Policy LockPolicy(bool needed) {
+  if (needed) return {.cheap = uint64_t{64} << 20};
+  return {.cheap = uint64_t{256} << 10, .most = uint64_t{32} << 20};
+}
+
+Status PythonResolver::Build(Resolved& package) {
+  Wheel source = package.file;
+  ASSIGN_OR_RETURN(package.file, BuildWheel(source, spec_.version, uv_, cache_));
+  package.pin.set_source(source.file);
+  package.pin.set_source_sha256(source.sha256);
+  if (Suits(package.file, target_)) return OkStatus();
+  return Invalid(
+             "{} is a source package, and the controller builds {} from it, which is not for "
+             "Python {} on {}",
+             source.file, package.file.file, spec_.version, target_.machine())
+      .Fix("Lock on such a machine with python{} installed, or put a wheel under `find_links`.",
+           spec_.version);
+}
+
+StatusOr<Strings> PythonResolver::Stage(const std::vector<PythonRequirement>& requirements) {
+  Strings lines;
+  for (PythonRequirement requirement : requirements) {
+    if (requirement.location.empty()) {
+      lines.push_back(requirement.Line(""));
+      continue;
+    }
+    Resolved package = {.file = WheelFinder::Direct(requirement)};
+    // A URL keeps its pin, as a version does.
+    for (const lock::Wheel& was : old_.wheels()) {
+      if (requirement.is_local() || !package.file.sha256.empty()) break;
+      if (was.file() == package.file.file) package.file.sha256 = was.sha256();
+      if (was.source() == package.file.file) package.file.sha256 = was.source_sha256();
+    }
+    if (package.file.is_source()) {
+      RETURN_IF_ERROR(Build(package));
+    } else if (!Suits(package.file, target_)) {
+      // Its marker keeps it for another kind of host.
+      if (!requirement.marker.empty()) continue;
+      return Invalid("{} is not for Python {} on {} with glibc {}", package.file.file,
+                     spec_.version, target_.machine(), spec_.glibc)
+          .Fix("Name the right wheel, or set the environment's `version` or `glibc`.");
+    }
+    // Reading it here gives a damaged one a plainer error than uv's.
+    RETURN_IF_ERROR(WheelArchive::Open(package.file, LockPolicy(needed_), cache_).status());
+    if (!needed_ && package.file.size > LockPolicy(false).most) {
+      return absl::ResourceExhaustedError(package.file.file + " would have to be downloaded");
+    }
+    RETURN_IF_ERROR(FetchWhole(package.file, cache_));
+    requirement.name = ReadFileName(package.file);
+    const std::string path =
+        Format("{}/{}/{}", uv_.folder(), package.file.sha256, package.file.file);
+    RETURN_IF_ERROR(MakeFolders(Parent(path)));
+    if (!Exists(path) && symlink(cache_.Path(package.file.sha256).c_str(), path.c_str()) != 0) {
+      return SystemError("cannot make {}", path);
+    }
+    lines.push_back(requirement.Line(ToUrl(path)));
+    staged_[package.file.sha256] = package;
+  }
+  return lines;
+}
+
+// "torch==2.9.1  # via -r asked, sglang", or "torch @ file:///...".
+Status PythonResolver::ReadLine(const std::string& line) {
+  const size_t comment = std::min(line.find(" #"), line.size());
+  const Strings words = Split(line.substr(0, comment), " =");
+  if (words.size() < 2 || words[0].starts_with('#')) return OkStatus();
+  Resolved package;
+  if (words[1] == "@") {
+    const auto staged =
+        std::ranges::find_if(staged_, [&](const auto& one) { return Mentions(line, one.first); });
+    if (staged == staged_.end()) {
+      return Invalid("a package needs {} from a URL of its own choice", words[0])
+          .Fix("List {} under `overrides`, with a version or with that URL.", words[0]);
+    }
+    package = staged->second;
+  }
+  package.pin.set_name(ProjectName(words[0]));
+  package.pin.set_version(words[1] == "@" ? package.file.version : words[1]);
+  const size_t via = std::min(line.find("via ", comment), line.size() - 4) + 4;
+  for (const std::string& piece : Split(line.substr(via), ",")) {
+    const std::string who(Trim(piece));
+    if (who.starts_with("-r ")) package.pin.set_asked(true);
+    if (IsWord(who, "-") && !who.starts_with('-')) package.pin.add_via(who);
+  }
+  packages_[package.pin.name()] = package;
+  return OkStatus();
+}
+
+Status PythonResolver::Compile(const Strings& lines, const Strings& options) {
+  if (lines.empty()) return OkStatus();
+  // uv prefers the versions that it finds in its output file.
+  std::string pins;
+  for (const lock::Wheel& was : old_.wheels())
+    pins += Format("{}=={}\n", was.name(), was.version());
+  RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/pins.txt", pins));
+  RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/packages", Join(lines, "\n")));
+  Strings arguments = {"pip",
+                       "compile",
+                       "packages",
+                       "--output-file=pins.txt",
+                       "--no-header",
+                       "--annotation-style=line",
+                       "--python-version=" + spec_.version,
+                       Format("--python-platform={}-manylinux_2_{}", target_.machine(),
+                              std::min(Version::Of(spec_.glibc)[1], kNewestGlibc))};
+  arguments.insert(arguments.end(), options.begin(), options.end());
+  ASSIGN_OR_RETURN(const std::string output,
+                   uv_.Run(arguments, std::chrono::minutes(needed_ ? 60 : 1)));
+  for (const std::string& line : Split(output, "\n")) RETURN_IF_ERROR(ReadLine(line));
+  return OkStatus();
+}
+
+StatusOr<const Wheel*> PythonResolver::SourceToBuild(const lock::Wheel& pin,
+                                                     const std::vector<Wheel>& files) const {
+  const std::string lack = Format("{} {} has no wheel for Python {} on {}", pin.name(),
+                                  pin.version(), spec_.version, target_.machine());
+  // Hours of compiling must not stand in for one line in the playbook.
+  for (uint32_t minor = Version::Of(spec_.glibc)[1] + 1; minor < 100; ++minor) {
+    if (BestFor(files, {target_.platform, spec_.version, Format("2.{}", minor)}) == nullptr)
+      continue;
+    return Invalid("{} with glibc {}, only for 2.{}", lack, spec_.glibc, minor)
+        .Fix("If the hosts have that, give the environment `glibc: 2.{}`.", minor);
+  }
+  const auto source = std::ranges::find_if(files, &Wheel::is_source);
+  if (source == files.end()) return Invalid("{}", lack);
+  if (std::ranges::all_of(files, &Wheel::is_source)) return &*source;
+  // It has wheels for other systems, so it compiles something.
+  if (target_.platform != OwnPlatform() || !uv_.HasPython(spec_.version)) {
+    return Invalid("{}, and the controller cannot build one", lack)
+        .Fix("Put a wheel under `find_links`, or lock on such a machine with python{} installed.",
+             spec_.version);
+  }
+  if (!needed_) return absl::ResourceExhaustedError(source->file + " would have to be compiled");
+  return &*source;
+}
+
+Status PythonResolver::FindFile(Resolved& package) {
+  const lock::Wheel& pin = package.pin;
+  const PythonVersion version = PythonVersion::Of(pin.version());
+  const auto of_version = [&](const Wheel& file) {
+    return PythonVersion::Of(file.version) == version;
+  };
+  ASSIGN_OR_RETURN(std::vector<Wheel> files, finder_.Find(pin.name(), [&](const Wheel& file) {
+    return of_version(file) && Suits(file, target_);
+  }));
+  const Wheel* chosen = BestFor(files, target_);
+  if (chosen == nullptr) {
+    ASSIGN_OR_RETURN(files, finder_.Find(pin.name(), of_version));
+    ASSIGN_OR_RETURN(chosen, SourceToBuild(pin, files));
+  }
+  package.file = *chosen;
+  for (const lock::Wheel& was : old_.wheels()) {
+    const bool built = !was.source().empty();
+    for (const Wheel& file : files) {
+      if (file.file != (built ? was.source() : was.file())) continue;
+      package.file = file;
+      // A file on the controller may be rebuilt; any other must stay what it was.
+      if (LocalPath(file.address.url).empty())
+        package.file.sha256 = built ? was.source_sha256() : was.sha256();
+    }
+  }
+  package.pin.set_local(!LocalPath(package.file.address.url).empty());
+  return OkStatus();
+}
+
+StatusOr<std::vector<Resolved>> PythonResolver::Resolve() {
+  ASSIGN_OR_RETURN(const Strings packages, Stage(spec_.packages));
+  ASSIGN_OR_RETURN(const Strings alone, Stage(spec_.no_deps));
+  ASSIGN_OR_RETURN(const Strings overrides, Stage(spec_.overrides));
+  ASSIGN_OR_RETURN(const Strings constraints, Stage(spec_.constraints));
+  Strings options;
+  const auto add_option = [&](const char* name, const Strings& lines) {
+    if (lines.empty()) return OkStatus();
+    options.push_back(Format("--{0}={0}", name));
+    return WriteFileAtomically(Format("{}/{}", uv_.folder(), name), Join(lines, "\n"));
+  };
+  RETURN_IF_ERROR(add_option("overrides", overrides));
+  RETURN_IF_ERROR(add_option("constraints", constraints));
+  Strings without_deps = options;
+  without_deps.emplace_back("--no-deps");
+  RETURN_IF_ERROR(Compile(alone, without_deps));
+  // Those stand in for whatever the others want under the same names.
+  RETURN_IF_ERROR(add_option("excludes", KeysOf(packages_)));
+  RETURN_IF_ERROR(Compile(packages, options));
+
+  std::vector<Resolved> resolved;
+  for (const auto& [name, package] : packages_) resolved.push_back(package);
+  std::vector<Status> results(resolved.size());
+  InParallel(resolved.size(), kPagesAtOnce, [&](size_t i) {
+    if (resolved[i].file.file.empty()) results[i] = FindFile(resolved[i]);
+  });
+  for (const Status& result : results) RETURN_IF_ERROR(result);
+  for (Resolved& package : resolved) {
+    if (package.file.is_source()) RETURN_IF_ERROR(Build(package));
+  }
+  return resolved;
+}
+
+}  // namespace gpuform

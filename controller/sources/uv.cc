@@ -1,0 +1,182 @@
+#include "controller/sources/uv.h"
+
+#include "common/process.h"
+#include "controller/playbook/python_version.h"
+#include "controller/playbook/yaml.h"
+#include "controller/sources/wheel_archive.h"
+#include "controller/sources/wheel_tags.h"
+
+namespace gpuform {
+namespace {
+
+// Preferred, since a later series may change the options.
+constexpr char kKnownVersions[] = "<0.14";
+constexpr size_t kLongestComplaint = 2000;
+
+StatusOr<std::string> Unpacked(const lock::Wheel& pin, WheelFinder& finder, const Cache& cache) {
+  const auto program = [&](const std::string& sha256) { return cache.Path(sha256) + ".uv"; };
+  if (!pin.sha256().empty() && Exists(program(pin.sha256()))) return program(pin.sha256());
+  ASSIGN_OR_RETURN(Wheel wheel, FindUv(finder, OwnPlatform(), pin.version()));
+  if (wheel.file == pin.file()) wheel.sha256 = pin.sha256();
+  if (!wheel.sha256.empty() && Exists(program(wheel.sha256))) return program(wheel.sha256);
+  RETURN_IF_ERROR(FetchWhole(wheel, cache));
+  ASSIGN_OR_RETURN(const WheelArchive archive, WheelArchive::Open(wheel, {}, cache));
+  const WheelArchive::Member* member = archive.Find("*.data/scripts/uv");
+  if (member == nullptr) return Corrupt("{} does not hold the program uv", wheel.file);
+  RETURN_IF_ERROR(archive.Extract(*member, program(wheel.sha256), 0755));
+  return program(wheel.sha256);
+}
+
+// uv's complaint in one line, without credentials.
+std::string Tidy(const std::string& errors) {
+  Strings words;
+  for (const std::string& line : Split(errors, "\n")) {
+    if (line.starts_with("warning:")) continue;
+    for (const std::string& word : Split(line, " \t\r")) {
+      if (!Contains(Strings{"×", "╰─▶", "├─▶", "│", "error:", "cause:"}, word))
+        words.push_back(RedactUrl(word));
+    }
+  }
+  const std::string text = Join(words, " ");
+  if (text.size() <= kLongestComplaint) return Printable(text);
+  return Printable(text.substr(0, kLongestComplaint / 4) + " ... " +
+                   text.substr(text.size() - kLongestComplaint * 3 / 4));
+}
+
+std::string Escaped(const std::string& text) {
+  std::string html;
+  for (const char c : text) {
+    html += c == '&'   ? "&amp;"
+            : c == '<' ? "&lt;"
+            : c == '>' ? "&gt;"
+            : c == '"' ? "&quot;"
+                       : std::string(1, c);
+  }
+  return html;
+}
+
+}  // namespace
+
+StatusOr<Wheel> FindUv(WheelFinder& finder, const std::string& platform,
+                       const std::string& version) {
+  const WheelTarget target = {platform, "3.12", kOldestGlibc};
+  ASSIGN_OR_RETURN(const std::vector<Wheel> all,
+                   finder.Find("uv", [&](const Wheel& wheel) { return Suits(wheel, target); }));
+  const std::vector<Wheel> wheels = NewestFirst(all, target);
+  for (const std::string& specifier : Strings{"==" + version, kKnownVersions, ""}) {
+    for (const Wheel& wheel : wheels) {
+      const PythonVersion one = PythonVersion::Of(wheel.version);
+      if (!one.is_prerelease() && one.Meets(specifier).value_or(false)) return wheel;
+    }
+  }
+  return Invalid("no index and no `find_links` has a wheel of uv for {}", platform)
+      .Fix("Nodes install with uv. Put its wheel there: `pip download uv` gets it.");
+}
+
+StatusOr<std::unique_ptr<Uv>> Uv::Prepare(const lock::Wheel& pin, WheelFinder& finder,
+                                          const Cache& cache) {
+  ASSIGN_OR_RETURN(ScratchFolder scratch, cache.Scratch());
+  std::unique_ptr<Uv> uv(new Uv(std::move(scratch)));
+  auto program = Unpacked(pin, finder, cache);
+  if (absl::IsInvalidArgument(program.status())) {
+    // The places may serve only the nodes' kind of machine.
+    if (const auto installed = FindProgram("uv", Environment("PATH")); installed.ok())
+      program = installed;
+  }
+  ASSIGN_OR_RETURN(uv->program_, program);
+  RETURN_IF_ERROR(uv->WriteOwnIndex(finder));
+  RETURN_IF_ERROR(uv->SetEnvironment(finder));
+  return uv;
+}
+
+// uv takes a project from the first index that has it. This one comes first and has just those
+// that the playbook ties to an index, so they come only from there, and nothing else does.
+Status Uv::WriteOwnIndex(WheelFinder& finder) const {
+  RETURN_IF_ERROR(MakeFolders(folder() + "/index"));
+  for (const auto& [project, index] : finder.places().own_indexes) {
+    ASSIGN_OR_RETURN(const auto files, finder.Find(project, [](const Wheel&) { return true; }));
+    if (files.empty()) {
+      return Invalid("the index {} has no {}", RedactUrl(index), project)
+          .Fix("Check the URL, or take the package off its list under `indexes`.");
+    }
+    std::string page;
+    for (const Wheel& file : files) {
+      page += Format("<a href=\"{}\"{}{}>{}</a>\n", Escaped(file.address.url),
+                     file.requires_python.empty()
+                         ? ""
+                         : Format(" data-requires-python=\"{}\"", Escaped(file.requires_python)),
+                     file.yanked ? " data-yanked=\"\"" : "", file.file);
+    }
+    RETURN_IF_ERROR(MakeFolders(folder() + "/index/" + project));
+    RETURN_IF_ERROR(
+        WriteFileAtomically(folder() + "/index/" + project + "/index.html", page, 0600));
+  }
+  return OkStatus();
+}
+
+// Addresses go in the environment, which other users cannot read as they can a command line.
+Status Uv::SetEnvironment(WheelFinder& finder) {
+  Strings indexes = {ToUrl(folder() + "/index")};
+  Strings links;
+  for (const std::string& place : finder.places().find_links) links.push_back(ToUrl(place));
+  ASSIGN_OR_RETURN(const std::vector<Address> general, finder.Indexes());
+  for (const Address& index : general) {
+    const std::string path = LocalPath(index.url);
+    if (path.empty() || !Glob(path + "*/index.html").empty()) {
+      indexes.push_back(index.url);
+      continue;
+    }
+    // A plain folder of wheels, or of folders of them.
+    links.push_back(index.url);
+    for (const std::string& below : Glob(path + "*/")) links.push_back(ToUrl(below));
+  }
+  Variables set = {{"UV_NO_CONFIG", "1"},
+                   {"UV_PYTHON_DOWNLOADS", "never"},
+                   {"UV_NO_PROGRESS", "1"},
+                   {"UV_NO_WRAP", "1"},
+                   {"NO_COLOR", "1"},
+                   {"UV_SYSTEM_CERTS", "1"},
+                   {"UV_CACHE_DIR", folder() + "/cache"},
+                   {"UV_DEFAULT_INDEX", indexes.back()},
+                   // 1980, the first day that a zip can hold: the same source gives the same wheel.
+                   {"SOURCE_DATE_EPOCH", "315532800"}};
+  indexes.pop_back();
+  if (!indexes.empty()) set["UV_INDEX"] = Join(indexes, " ");
+  if (!links.empty()) set["UV_FIND_LINKS"] = Join(links, ",");
+  // A requirements file that names extra indexes was written for pip, which looks in them all.
+  if (!finder.places().extra_indexes.empty()) set["UV_INDEX_STRATEGY"] = "unsafe-best-match";
+  const Address trust = WheelFinder::At("/");
+  if (const std::string bundle = CaBundle(trust); !bundle.empty()) set["SSL_CERT_FILE"] = bundle;
+  if (!trust.proxy.empty()) set["HTTPS_PROXY"] = set["HTTP_PROXY"] = trust.proxy;
+  for (const std::string& variable : InheritedEnvironment()) {
+    const std::string name = variable.substr(0, variable.find('='));
+    const bool steers = name.starts_with("UV_") && !name.starts_with("UV_HTTP_");
+    if (!steers && !set.contains(name)) environment_.push_back(variable);
+  }
+  for (const auto& [name, value] : set) environment_.push_back(Format("{}={}", name, value));
+  return OkStatus();
+}
+
+StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds deadline) const {
+  Command command = {.arguments = {program_, "--directory", folder()},
+                     .environment = environment_,
+                     .deadline = deadline,
+                     .own_session = false};
+  command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
+  ASSIGN_OR_RETURN(Completion done, gpuform::Run(command));
+  if (done.exit_status == 0) return std::move(done.output);
+  const std::string complaint = Tidy(done.errors);
+  if (Mentions(complaint, "No interpreter found")) {
+    return Refused("uv found no Python on the controller")
+        .Fix("Install python3; any version will do.");
+  }
+  const bool network =
+      Mentions(complaint, "Failed to fetch") || Mentions(complaint, "Request failed");
+  if (network) {
+    return Refused("{}", complaint)
+        .Fix("Check the network, the index and any proxy (https_proxy).");
+  }
+  return Invalid("{}", complaint);
+}
+
+}  // namespace gpuform

@@ -1,0 +1,204 @@
+#include "controller/sources/wheel_archive.h"
+
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "controller/sources/inflater.h"
+
+namespace gpuform {
+namespace {
+
+using namespace std::string_view_literals;
+
+// The end record with the longest comment, and Zip64's two records before it.
+constexpr uint64_t kTail = 22 + 65535 + 20 + 56;
+constexpr uint64_t kLargestDirectory = 256 << 20;
+constexpr uint64_t kLargestText = 16 << 20;
+constexpr uint64_t kChunk = 256 << 10;
+constexpr size_t kHeaderSize = 30;
+
+uint64_t Short(std::string_view bytes, uint64_t at) { return RecordAt<uint16_t>(bytes, at); }
+uint64_t Long(std::string_view bytes, uint64_t at) { return RecordAt<uint32_t>(bytes, at); }
+
+Status ReadPart(int fd, uint64_t offset, uint64_t size, const ChunkSink& sink) {
+  std::string buffer(std::min(size, kChunk), '\0');
+  while (size > 0) {
+    const ssize_t got =
+        pread(fd, buffer.data(), std::min(size, kChunk), static_cast<off_t>(offset));
+    if (got <= 0) return Corrupt("a wheel ended while it was being read");
+    RETURN_IF_ERROR(sink({buffer.data(), static_cast<size_t>(got)}));
+    offset += got;
+    size -= got;
+  }
+  return OkStatus();
+}
+
+// Zip64 keeps the numbers that do not fit 32 bits in an extra field.
+void Widen(std::string_view extra, WheelArchive::Member& member) {
+  while (!extra.empty() && Short(extra, 0) != 1) extra = Slice(extra, 4 + Short(extra, 2));
+  uint64_t at = 4;
+  for (uint64_t* number : {&member.size, &member.packed_size, &member.start}) {
+    if (*number == UINT32_MAX) *number = RecordAt<uint64_t>(extra, std::exchange(at, at + 8));
+  }
+}
+
+}  // namespace
+
+Status FetchWhole(Wheel& wheel, const Cache& cache) {
+  if (const std::string path = LocalPath(wheel.address.url);
+      !path.empty() && wheel.sha256.empty()) {
+    ASSIGN_OR_RETURN(wheel.sha256, cache.HashOfLocal(path));
+  }
+  if (wheel.sha256.empty()) {
+    ASSIGN_OR_RETURN(wheel.sha256, cache.FetchUnpinned(wheel.address, wheel.file));
+  } else {
+    RETURN_IF_ERROR(cache.Fetch(wheel.sha256, wheel.file, [&] { return wheel.address; }).status());
+  }
+  wheel.size = FileSize(cache.Path(wheel.sha256)).value_or(0);
+  return OkStatus();
+}
+
+bool WheelArchive::Member::is_library() const {
+  const std::string file = BaseName(name);
+  return size > 0 && (file.ends_with(".so") || GlobMatches("*.so.[0-9]*", file));
+}
+
+StatusOr<WheelArchive> WheelArchive::Open(Wheel& wheel, const Policy& policy, const Cache& cache) {
+  WheelArchive archive;
+  archive.name_ = wheel.file;
+  std::string path = LocalPath(wheel.address.url);
+  if (!path.empty() && wheel.sha256.empty()) {
+    ASSIGN_OR_RETURN(wheel.sha256, cache.HashOfLocal(path));
+  } else if (!path.empty() || (!wheel.sha256.empty() && Exists(cache.Path(wheel.sha256))) ||
+             (wheel.size > 0 && wheel.size <= policy.cheap)) {
+    RETURN_IF_ERROR(FetchWhole(wheel, cache));
+    path = cache.Path(wheel.sha256);
+  } else {
+    ASSIGN_OR_RETURN(const RemoteFile remote, ProbeFile(wheel.address));
+    wheel.size = remote.size;
+    if (!remote.has_ranges || wheel.size <= policy.cheap ||
+        (policy.needs_hash && wheel.sha256.empty())) {
+      if ((wheel.size == 0 ? UINT64_MAX : wheel.size) > policy.most) {
+        return absl::ResourceExhaustedError(wheel.file + " would have to be downloaded");
+      }
+      RETURN_IF_ERROR(FetchWhole(wheel, cache));
+      path = cache.Path(wheel.sha256);
+    }
+  }
+  if (path.empty()) {
+    archive.read_ = std::bind_front(GetRange, wheel.address);
+  } else {
+    ASSIGN_OR_RETURN(Fd file, OpenRegularFile(path));
+    wheel.size = FileSize(path).value_or(0);
+    archive.read_ = [fd = std::make_shared<Fd>(std::move(file))](uint64_t offset, uint64_t size,
+                                                                 const ChunkSink& sink) {
+      return ReadPart(fd->get(), offset, size, sink);
+    };
+  }
+  RETURN_IF_ERROR(archive.ReadDirectory(wheel.size));
+  return archive;
+}
+
+Status WheelArchive::Damaged(std::string_view how) const {
+  return Corrupt("{} is damaged: {}", name_, how)
+      .Id("artifact.unusable")
+      .Fix("Replace that file where it comes from, or use another version.");
+}
+
+StatusOr<std::string> WheelArchive::Bytes(uint64_t offset, uint64_t size) const {
+  std::string bytes;
+  RETURN_IF_ERROR(read_(offset, size, [&](std::string_view chunk) {
+    bytes += chunk;
+    return OkStatus();
+  }));
+  return bytes;
+}
+
+Status WheelArchive::ReadDirectory(uint64_t size) {
+  const uint64_t tail_start = size - std::min(size, kTail);
+  ASSIGN_OR_RETURN(const std::string tail, Bytes(tail_start, size - tail_start));
+  const size_t end = tail.rfind("PK\5\6"sv);
+  if (end == std::string::npos) return Damaged("it is not a zip archive, or is cut short");
+  uint64_t length = Long(tail, end + 12);
+  uint64_t start = Long(tail, end + 16);
+  if (end >= 20 && Slice(tail, end - 20, 4) == "PK\6\7"sv) {
+    const std::string_view wide = Slice(tail, RecordAt<uint64_t>(tail, end - 12) - tail_start);
+    length = RecordAt<uint64_t>(wide, 40);
+    start = RecordAt<uint64_t>(wide, 48);
+  }
+  if (length > kLargestDirectory || start > size || length > size - start) {
+    return Damaged("its list of files is not where it should be");
+  }
+  ASSIGN_OR_RETURN(const std::string directory, start >= tail_start
+                                                    ? tail.substr(start - tail_start, length)
+                                                    : Bytes(start, length));
+  for (std::string_view rest = directory; !rest.empty();) {
+    if (!rest.starts_with("PK\1\2"sv)) return Damaged("its list of files cannot be read");
+    Member member = {.name = std::string(Slice(rest, 46, Short(rest, 28))),
+                     .size = Long(rest, 24),
+                     .packed_size = Long(rest, 20),
+                     .crc = RecordAt<uint32_t>(rest, 16),
+                     .method = RecordAt<uint16_t>(rest, 10),
+                     .start = Long(rest, 42)};
+    Widen(Slice(rest, 46 + Short(rest, 28), Short(rest, 30)), member);
+    if (member.start >= start) return Damaged("its list of files leads outside it");
+    if (member.name.starts_with('/') || Contains(Split(member.name, "/"), "..")) {
+      return Damaged(Format("'{}' leads out of its folder", Printable(member.name)));
+    }
+    members_.push_back(member);
+    rest = Slice(rest, 46 + Short(rest, 28) + Short(rest, 30) + Short(rest, 32));
+  }
+  std::ranges::sort(members_, {}, &Member::start);
+  for (size_t i = 0; i < members_.size(); ++i) {
+    members_[i].end = i + 1 < members_.size() ? members_[i + 1].start : start;
+  }
+  return Find("*.dist-info/METADATA") == nullptr ? Damaged("it has no METADATA") : OkStatus();
+}
+
+const WheelArchive::Member* WheelArchive::Find(const std::string& pattern) const {
+  const auto found = std::ranges::find_if(
+      members_, [&](const Member& member) { return GlobMatches(pattern, member.name); });
+  return found == members_.end() ? nullptr : &*found;
+}
+
+std::vector<WheelArchive::Member> WheelArchive::Libraries() const {
+  std::vector<Member> libraries;
+  std::ranges::copy_if(members_, std::back_inserter(libraries), &Member::is_library);
+  std::ranges::stable_sort(libraries, {}, &Member::packed_size);
+  return libraries;
+}
+
+Status WheelArchive::Stream(const Member& member, const ChunkSink& sink) const {
+  const Status damaged = Damaged(Printable(member.name) + " cannot be unpacked");
+  Inflater inflater(member.method, member.size, sink, damaged);
+  // One request serves for both the data and its header, whose length only it can tell.
+  std::string header;
+  uint64_t seen = 0;
+  RETURN_IF_ERROR(read_(member.start, member.end - member.start, [&](std::string_view chunk) {
+    header += chunk.substr(0, kHeaderSize - header.size());
+    const uint64_t from = std::exchange(seen, seen + chunk.size());
+    const uint64_t data = kHeaderSize + Short(header, 26) + Short(header, 28);
+    const uint64_t first = std::max(from, data);
+    const uint64_t last = std::min(seen, data + member.packed_size);
+    return first < last ? inflater.Add(chunk.substr(first - from, last - first)) : OkStatus();
+  }));
+  return inflater.Finish(member.crc);
+}
+
+StatusOr<std::string> WheelArchive::Text(const Member& member) const {
+  if (member.size > kLargestText) return Damaged(Printable(member.name) + " is too large");
+  std::string text;
+  RETURN_IF_ERROR(Stream(member, [&](std::string_view chunk) {
+    text += chunk;
+    return OkStatus();
+  }));
+  return text;
+}
+
+Status WheelArchive::Extract(const Member& member, const std::string& path, mode_t mode) const {
+  ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path, mode));
+  RETURN_IF_ERROR(Stream(member, [&](std::string_view chunk) { return file.Write(chunk); }));
+  return file.Commit();
+}
+
+}  // namespace gpuform

@@ -1,0 +1,103 @@
+#include "controller/sources/wheel_tags.h"
+
+#include <map>
+
+#include "common/protocol.h"
+#include "common/version.h"
+#include "controller/playbook/python_version.h"
+
+namespace gpuform {
+namespace {
+
+// In both, higher is more specific and 0 does not suit.
+uint64_t PlatformRank(const std::string& tag, const WheelTarget& target) {
+  if (tag == "any") return 1;
+  const std::string ending = "_" + target.machine();
+  if (!tag.ends_with(ending)) return 0;
+  const std::string system = tag.substr(0, tag.size() - ending.size());
+  if (system == "linux") return 2;
+  const uint64_t glibc = system == "manylinux1"      ? 5
+                         : system == "manylinux2010" ? 12
+                         : system == "manylinux2014" ? 17
+                         : system.starts_with("manylinux_2_")
+                             ? ParseNumber(system.substr(12)).value_or(0)
+                             : 0;
+  return glibc <= Version::Of(target.glibc)[1] ? glibc : 0;
+}
+
+uint64_t PythonRank(const std::string& tag, const std::string& abi, const WheelTarget& target) {
+  const uint32_t minor = Version::Of(target.python)[1];
+  const std::string own = Format("cp3{}", minor);
+  if (tag == own && abi == own) return 400;
+  if (!tag.starts_with("cp3") && !tag.starts_with("py3")) return 0;
+  const uint64_t since = ParseNumber(tag.substr(3)).value_or(0);
+  if (since > minor) return 0;
+  if (abi == "abi3") return tag.starts_with("cp3") ? 300 + since : 0;
+  if (abi != "none") return 0;
+  return tag == own ? 200 : tag.starts_with("py3") ? 100 + since : 0;
+}
+
+// Platform wheels first, as pip orders them.
+std::tuple<bool, uint64_t, uint64_t> Rank(const Wheel& wheel, const WheelTarget& target) {
+  const Strings fields = Split(wheel.file, "-");
+  if (wheel.is_source() || fields.size() < 5) return {};
+  uint64_t python = 0;
+  uint64_t platform = 0;
+  for (const std::string& tag : Split(fields[fields.size() - 3], ".")) {
+    for (const std::string& abi : Split(fields[fields.size() - 2], "."))
+      python = std::max(python, PythonRank(tag, abi, target));
+  }
+  for (const std::string& tag : Split(wheel.platform_tags, "."))
+    platform = std::max(platform, PlatformRank(tag, target));
+  if (python == 0 || platform == 0) return {};
+  return {platform > 1, python, platform};
+}
+
+}  // namespace
+
+std::string WheelTarget::machine() const {
+  return platform == kPlatforms[0] ? "x86_64" : "aarch64";
+}
+
+std::string OwnPlatform() {
+#if defined(__aarch64__)
+  return std::string(kPlatforms[1]);
+#else
+  return std::string(kPlatforms[0]);
+#endif
+}
+
+bool Suits(const Wheel& wheel, const WheelTarget& target) {
+  return std::get<1>(Rank(wheel, target)) > 0;
+}
+
+const Wheel* BestFor(const std::vector<Wheel>& wheels, const WheelTarget& target) {
+  const auto order = [&](const Wheel& wheel) {
+    const Strings fields = Split(wheel.file, "-");
+    const uint64_t build = fields.size() > 5 ? ParseNumber(fields[2]).value_or(0) : 0;
+    return std::tuple(!wheel.yanked, Rank(wheel, target), build);
+  };
+  const Wheel* best = nullptr;
+  for (const Wheel& wheel : wheels) {
+    if (Suits(wheel, target) && (best == nullptr || order(wheel) > order(*best))) best = &wheel;
+  }
+  return best;
+}
+
+std::vector<Wheel> NewestFirst(const std::vector<Wheel>& wheels, const WheelTarget& target) {
+  // The newest patch release stands for the interpreter, whose own is not known.
+  const PythonVersion python = PythonVersion::Of(target.python + ".99");
+  std::map<PythonVersion, std::vector<Wheel>, std::greater<>> versions;
+  for (const Wheel& wheel : wheels) {
+    const auto version = PythonVersion::Parse(wheel.version);
+    if (version && !wheel.yanked && python.Meets(wheel.requires_python).value_or(true))
+      versions[*version].push_back(wheel);
+  }
+  std::vector<Wheel> newest;
+  for (const auto& [version, files] : versions) {
+    if (const Wheel* best = BestFor(files, target)) newest.push_back(*best);
+  }
+  return newest;
+}
+
+}  // namespace gpuform

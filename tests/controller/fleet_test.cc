@@ -1,0 +1,185 @@
+// A fleet of scripted agents, reached over TLS on loopback.
+#include "controller/fleet/fleet.h"
+
+#include <fcntl.h>
+#include <grpcpp/grpcpp.h>
+
+#include <atomic>
+#include <sstream>
+#include <thread>
+
+#include "controller/cli/console.h"
+#include "controller/transport/authority.h"
+#include "gpuform/v1/agent.grpc.pb.h"
+#include "tests/support.h"
+
+namespace gpuform {
+namespace {
+
+struct Downtime {
+  std::atomic<int> now = 0;
+  std::atomic<int> most = 0;
+};
+
+class ScriptedAgent final : public v1::Agent::Service {
+ public:
+  explicit ScriptedAgent(Downtime& downtime) : downtime_(downtime) {
+    plan.add_restarts("sglang.service");
+  }
+
+  grpc::Status Hello(grpc::ServerContext* /*context*/, const v1::HelloRequest* /*request*/,
+                     v1::HelloResponse* response) override {
+    response->set_protocol(protocol);
+    response->set_platform("linux-x86_64");
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Plan(grpc::ServerContext* /*context*/, const v1::PlanRequest* /*request*/,
+                    v1::Report* report) override {
+    report->add_changes()->set_summary("change");
+    *report->mutable_plan() = plan;
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Apply(grpc::ServerContext* /*context*/, const v1::ApplyRequest* request,
+                     grpc::ServerWriter<v1::ApplyEvent>* writer) override {
+    applied = *request;
+    if (!plan.restarts().empty()) {
+      if (const int down = ++downtime_.now; down > downtime_.most) downtime_.most = down;
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      --downtime_.now;
+    }
+    v1::ApplyEvent event;
+    event.mutable_report()->set_outcome(outcome);
+    writer->Write(event);
+    return grpc::Status::OK;
+  }
+
+  uint32_t protocol = 2;
+  v1::Plan plan;
+  v1::Report::Outcome outcome = v1::Report::CHANGED;
+  std::optional<v1::ApplyRequest> applied;
+
+ private:
+  Downtime& downtime_;
+};
+
+class FleetTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    Must(authority_.Create());
+    Must(authority_.Issue({"me", kOperatorRole}, authority_.OwnFolder()));
+    for (const std::string name : {"a", "b", "c", "d"}) {
+      Must(authority_.Issue({name, kNodeRole}, scratch_.Path(name)));
+      const Credentials own = Must(Credentials::Load(scratch_.Path(name)));
+      grpc::SslServerCredentialsOptions tls;
+      tls.pem_key_cert_pairs.push_back({own.key_pem, own.certificate.Pem()});
+      hosts_.push_back({name, "127.0.0.1"});
+      agents_.push_back(std::make_unique<ScriptedAgent>(downtime_));
+      grpc::ServerBuilder builder;
+      builder.AddListeningPort("127.0.0.1:0", grpc::SslServerCredentials(tls), &hosts_.back().port);
+      servers_.push_back(builder.RegisterService(agents_.back().get()).BuildAndStart());
+    }
+  }
+
+  Fleet Connect() {
+    const Credentials credentials = Must(authority_.OwnCredentials());
+    return {hosts_,
+            [&](const Host& host) { return AgentClient::OverTls(host, credentials); },
+            {.changing = true},
+            progress_};
+  }
+
+  Fleet Planned() {
+    Fleet fleet = Connect();
+    v1::PlanRequest request;
+    request.mutable_rollback();
+    fleet.Plan(request);
+    return fleet;
+  }
+
+  // A host's finding, or else its outcome.
+  static Strings Results(const Fleet& fleet) {
+    Strings results;
+    for (const auto& [host, report] : fleet.Reports())
+      results.push_back(report.findings().empty() ? v1::Report::Outcome_Name(report.outcome())
+                                                  : report.findings(0).id());
+    return results;
+  }
+
+  Scratch scratch_;
+  Authority authority_{scratch_.Path("state")};
+  Fd nowhere_ = Must(OpenFile("/dev/null", O_WRONLY));
+  Progress progress_{nowhere_.get()};
+  Downtime downtime_;
+  std::vector<Host> hosts_;
+  std::vector<std::unique_ptr<ScriptedAgent>> agents_;
+  std::vector<std::unique_ptr<grpc::Server>> servers_;
+};
+
+TEST_F(FleetTest, ServicesRestartOneHostAtATimeUnlessMoreAreAllowed) {
+  Planned().Apply();
+  EXPECT_EQ(downtime_.most, 1);
+  Planned().Apply(2);
+  EXPECT_EQ(downtime_.most, 2);
+}
+
+TEST_F(FleetTest, NoServiceIsRestartedAfterAHostHasFailed) {
+  agents_[1]->outcome = v1::Report::ROLLED_BACK;
+  agents_[3]->plan.clear_restarts();
+  Fleet fleet = Planned();
+  fleet.Apply();
+  EXPECT_THAT(Results(fleet), ElementsAre("CHANGED", "ROLLED_BACK", "change.halted", "CHANGED"));
+  EXPECT_FALSE(agents_[2]->applied.has_value());
+  EXPECT_EQ(fleet.Reports()[2].report.outcome(), v1::Report::REFUSED);
+  EXPECT_THAT(fleet.Reports()[2].report.findings(0).summary(), HasSubstr("failed on b"));
+}
+
+TEST_F(FleetTest, YesAloneDoesNotConsentToLosses) {
+  agents_[0]->plan.add_losses("our-patch 1.0");
+  const Console console(true, true);
+  Fleet refused = Planned();
+  Must(console.Agree(refused, false));
+  refused.Apply(4);
+  EXPECT_THAT(Results(refused), ElementsAre("python.losses", "CHANGED", "CHANGED", "CHANGED"));
+  EXPECT_THAT(refused.Reports()[0].report.findings(0).fix(), HasSubstr("--discard-local"));
+  EXPECT_FALSE(agents_[0]->applied.has_value());
+
+  Fleet agreed = Planned();
+  Must(console.Agree(agreed, true));
+  agreed.Apply(4);
+  EXPECT_TRUE(agents_[0]->applied.value_or(v1::ApplyRequest()).discard_local());
+  EXPECT_FALSE(agents_[1]->applied.value_or(v1::ApplyRequest()).discard_local());
+}
+
+TEST_F(FleetTest, TheQuestionNamesLossesAndItsAnswerConsents) {
+  agents_[2]->plan.add_losses("our-patch 1.0");
+  Fleet fleet = Planned();
+  const std::istringstream answer("y\n");
+  std::streambuf* keyboard = std::cin.rdbuf(answer.rdbuf());
+  ::testing::internal::CaptureStderr();
+  const StatusOr<bool> agreed = Console(true, false).Agree(fleet, false);
+  const std::string asked = ::testing::internal::GetCapturedStderr();
+  std::cin.rdbuf(keyboard);
+  EXPECT_THAT(asked,
+              AllOf(HasSubstr("our-patch 1.0"), HasSubstr("will be lost on c. Change 4 hosts?")));
+  EXPECT_TRUE(Must(agreed));
+  fleet.Apply(4);
+  EXPECT_TRUE(agents_[2]->applied.value_or(v1::ApplyRequest()).discard_local());
+}
+
+TEST_F(FleetTest, AnOldAgentGetsOnlyAStackThatItUnderstands) {
+  agents_[0]->protocol = agents_[1]->protocol = 1;
+  std::vector<StackSpec> stacks(hosts_.size());
+  for (const size_t i : {0, 2}) stacks[i].stack.add_services()->set_unit("sglang.service");
+  const Cache cache(scratch_.Path("cache"), progress_);
+  Sources sources(cache);
+  Supply supply({}, false, sources, cache);
+  Fleet fleet = Connect();
+  fleet.Plan(stacks, supply, false);
+  fleet.Apply(4);
+  EXPECT_THAT(Results(fleet), ElementsAre("agent.version", "CHANGED", "CHANGED", "CHANGED"));
+}
+
+}  // namespace
+}  // namespace gpuform
