@@ -13,6 +13,7 @@ StatusOr<int> Validate(const Options& options, Console& console);
 StatusOr<int> Lock(const Options& options, Console& console);
 StatusOr<int> Plan(const Options& options, Console& console);
 StatusOr<int> Apply(const Options& options, Console& console);
+StatusOr<int> Match(const Options& options, Console& console);
 
 StatusOr<int> ShowStatus(const Options& options, Console& console);
 StatusOr<int> Doctor(const Options& options, Console& console);
