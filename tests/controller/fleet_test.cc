@@ -36,6 +36,7 @@ class ScriptedAgent final : public v1::Agent::Service {
 
   grpc::Status Plan(grpc::ServerContext* /*context*/, const v1::PlanRequest* /*request*/,
                     v1::Report* report) override {
+    report->set_state(v1::Report::PENDING);
     report->add_changes()->set_summary("change");
     *report->mutable_plan() = plan;
     return grpc::Status::OK;
