@@ -1,5 +1,8 @@
 #include "controller/sources/uv.h"
 
+#include <cstring>
+#include <thread>
+
 #include "common/process.h"
 #include "controller/playbook/python_version.h"
 #include "controller/playbook/yaml.h"
@@ -163,7 +166,14 @@ StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds dea
                      .deadline = deadline,
                      .own_session = false};
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
-  ASSIGN_OR_RETURN(Completion done, gpuform::Run(command));
+  auto ran = gpuform::Run(command);
+  // Another thread or process may have just unpacked it, and not yet closed it.
+  for (int tries = 0; tries < 100 && Mentions(MessageOf(ran.status()), std::strerror(ETXTBSY));
+       ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    ran = gpuform::Run(command);
+  }
+  ASSIGN_OR_RETURN(Completion done, ran);
   if (done.exit_status == 0) return std::move(done.output);
   const std::string complaint = Tidy(done.errors);
   if (Mentions(complaint, "No interpreter found")) {
