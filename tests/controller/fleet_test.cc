@@ -24,6 +24,7 @@ struct Downtime {
 class ScriptedAgent final : public v1::Agent::Service {
  public:
   explicit ScriptedAgent(Downtime& downtime) : downtime_(downtime) {
+    plan.set_token("token");
     plan.add_restarts("sglang.service");
   }
 
