@@ -1,19 +1,9 @@
 """A run that changes nothing, on 8 nodes: gpuform against Ansible, in one run on one machine."""
 
-import statistics
-import time
 from pathlib import Path
 
+from bench.timing import median_seconds
 from lab.nodes import run
-
-
-def median_seconds(action, times):
-    samples = []
-    for _ in range(times):
-        start = time.perf_counter()
-        action()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
 
 
 def time_ansible(nodes, folder):

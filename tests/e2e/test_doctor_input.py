@@ -15,7 +15,9 @@ def test_each_bad_file_costs_one_unknown(node):
     env.torch("2.10.0")
     env.kernel()
     whole = library(node, "/root/whole.so")
-    env.module("bad/user", flags=f"{library(node, f'{env.site}/bad/libpart.so')} -Wl,-rpath,'$ORIGIN'")
+    env.module(
+        "bad/user", flags=f"{library(node, f'{env.site}/bad/libpart.so')} -Wl,-rpath,'$ORIGIN'"
+    )
     env.package("other", "1.0")
     env.flashinfer()
     info = f"{env.site}/other-1.0.dist-info"
@@ -57,7 +59,9 @@ def test_bad_usage_is_named(node):
         ("--root /nothing", "not a folder"),
         ("--nothing", "--nothing"),
     ):
-        done = lab("exec", node.number, "sh", "-c", f"gpuform-agent doctor --json {arguments}", expect=2)
+        done = lab(
+            "exec", node.number, "sh", "-c", f"gpuform-agent doctor --json {arguments}", expect=2
+        )
         assert words in json.loads(done.stdout)["error"]
 
 
@@ -80,7 +84,9 @@ def test_whom_a_compiler_runs_as(node):
 
     def runs(toolkit, arguments=""):
         node.write(f"{toolkit}/bin/nvcc", TELLTALE, 0o755)
-        return check(doctor(node, f"--toolkit {toolkit} {arguments}"), "toolkit.compile")["evidence"]
+        return check(doctor(node, f"--toolkit {toolkit} {arguments}"), "toolkit.compile")[
+            "evidence"
+        ]
 
     assert "uid 65534" in runs("/opt/cuda")
     assert "uid 0, CapEff: 0000000000000000" in runs("/root/cuda")
@@ -95,8 +101,12 @@ def test_another_root(node):
     env = Venv(node, "/srv/image/opt/env")
     env.torch("2.10.0")
     env.kernel()
-    node.sh("cd /srv/image; mkdir -p lib lib64 usr/local; cp -a /lib/x86_64-linux-gnu lib; ln -s /usr/local/cuda-9.0 usr/local/cuda; mkdir /usr/local/cuda-9.0; rm opt/env/bin/*; touch opt/env/bin/python")
-    node.write("/srv/image/etc/systemd/system/a.service", "[Service]\nExecStart=/opt/env/bin/python\n")
+    node.sh(
+        "cd /srv/image; mkdir -p lib lib64 usr/local; cp -a /lib/x86_64-linux-gnu lib; ln -s /usr/local/cuda-9.0 usr/local/cuda; mkdir /usr/local/cuda-9.0; rm opt/env/bin/*; touch opt/env/bin/python"
+    )
+    node.write(
+        "/srv/image/etc/systemd/system/a.service", "[Service]\nExecStart=/opt/env/bin/python\n"
+    )
     for who in ("", AS_NOBODY):
         report = doctor(node, "--root /srv/image", who)
         assert ids(report) == ["toolkit.link", "abi.symbol"]

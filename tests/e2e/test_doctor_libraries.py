@@ -25,7 +25,9 @@ def test_a_library_that_the_loader_does_not_reach(node, runfile):
         library(node, user, flags=f"-L{lib} -lnvrtc -Wl,--{tags}-new-dtags,-rpath,{lib}")
         assert (node.sh(f'python3 -c "{compile_.format(user)}"') == "0") == works
         report = doctor(node, f"--elf {user}")
-        assert [f["subject"] for f in report["findings"]] == ([] if works else ["libnvrtc-builtins.so.13.0"])
+        assert [f["subject"] for f in report["findings"]] == (
+            [] if works else ["libnvrtc-builtins.so.13.0"]
+        )
 
 
 def test_what_torch_and_packages_preload_is_no_fault(node):
@@ -45,11 +47,16 @@ def test_what_torch_and_packages_preload_is_no_fault(node):
 
 def test_a_library_that_is_not_on_the_host(node):
     env = Venv(node)
-    gone = {name: library(node, f"/root/gone/{name}") for name in ("libnuma.so.1", "libcudart.so.12", "libcuda.so.1", "libmpi.so.40")}
+    gone = {
+        name: library(node, f"/root/gone/{name}")
+        for name in ("libnuma.so.1", "libcudart.so.12", "libcuda.so.1", "libmpi.so.40")
+    }
     env.module("fine/ops", "int cuInit(); int f() { return cuInit(); }", gone["libcuda.so.1"])
     library(node, f"{env.site}/fine/bootstrap_mpi.so.3", flags=gone["libmpi.so.40"])
     env.module("fine/mpi_extra", flags=gone["libmpi.so.40"])
-    env.write("fine/extras.py", "try:\n    from . import mpi_extra\nexcept ImportError:\n    pass\n")
+    env.write(
+        "fine/extras.py", "try:\n    from . import mpi_extra\nexcept ImportError:\n    pass\n"
+    )
     env.package("fine", "1.0")
     assert ids(doctor(node, "--python /opt/env")) == []
 
@@ -71,8 +78,12 @@ def test_a_bad_copy_that_shadows_a_good_one(node):
     good = library(node, "/opt/new/libnvJitLink.so.12", "void link_12_4() {}")
     library(node, "/opt/old/libnvJitLink.so.12", "void link_12_1() {}")
     source = "void link_12_4(); void f() { link_12_4(); }"
-    sparse = library(node, "/opt/libcusparse.so.12", source, f"{good} -Wl,--enable-new-dtags,-rpath,/opt/new")
-    node.sh(f"echo 'int main() {{}}' | cc -xc - -xnone -Wl,--no-as-needed,-rpath,/opt {sparse} -o /opt/server")
+    sparse = library(
+        node, "/opt/libcusparse.so.12", source, f"{good} -Wl,--enable-new-dtags,-rpath,/opt/new"
+    )
+    node.sh(
+        f"echo 'int main() {{}}' | cc -xc - -xnone -Wl,--no-as-needed,-rpath,/opt {sparse} -o /opt/server"
+    )
     node.write("/etc/default/server", "# Paths\nLD_LIBRARY_PATH=/opt/old\n")
     unit(node, "EnvironmentFile=/etc/default/server\nExecStart=/opt/server")
 
@@ -97,7 +108,9 @@ def test_the_parts_of_cublas_from_two_releases(node):
     env = Venv(node)
     folder = f"{env.site}/nvidia/cublas/lib"
     light = library(node, f"{folder}/libcublasLt.so.12")
-    blas = library(node, f"{folder}/libcublas.so.12", flags=f"{light} -Wl,--enable-new-dtags,-rpath,'$ORIGIN'")
+    blas = library(
+        node, f"{folder}/libcublas.so.12", flags=f"{light} -Wl,--enable-new-dtags,-rpath,'$ORIGIN'"
+    )
     env.record("nvidia-cublas-cu12", "12.8.4.1", "nvidia/cublas")
     env.module("maths/ops", flags=f"{blas} -Wl,-rpath,{folder}")
     library(node, "/opt/system/libcublasLt.so.12.4.5.8", flags="-Wl,-soname,libcublasLt.so.12")
@@ -115,7 +128,9 @@ def test_stubs_and_compat_ahead_of_the_driver(node):
     assert ids(doctor(node, f"--elf {user}", f"LIBRARY_PATH={stubs}")) == []
     report = doctor(node, f"--elf {user}", f"LD_LIBRARY_PATH={stubs}")
     assert errors(report) == ["loader.stub"]
-    assert "LD_LIBRARY_PATH" in says(report, "loader.stub") and "lib/libcuda.so.1" in says(report, "loader.stub")
+    assert "LD_LIBRARY_PATH" in says(report, "loader.stub") and "lib/libcuda.so.1" in says(
+        report, "loader.stub"
+    )
 
     for version, expected in (("575.57.08", ["loader.stub"]), ("590.44.01", [])):
         compat = f"/opt/{version}/compat"
@@ -143,7 +158,14 @@ def test_an_extension_for_another_torch(node):
         report = doctor(node, arguments)
         assert errors(report) == ["abi.symbol"] and report["findings"][0]["subject"] == ops
     text = says(report, "abi.symbol")
-    for part in ("sgl-kernel 0.3.21", "torch 2.10.0", "Parameter 4", "unsigned int, bool)", "abi3", "same bytes"):
+    for part in (
+        "sgl-kernel 0.3.21",
+        "torch 2.10.0",
+        "Parameter 4",
+        "unsigned int, bool)",
+        "abi3",
+        "same bytes",
+    ):
         assert part in text
 
     node.sh(f"echo >> {ops}")
@@ -152,7 +174,9 @@ def test_an_extension_for_another_torch(node):
 
 def test_versions_that_the_host_lacks(node):
     node.write("/root/versions", "GLIBC_2.99 { future; };")
-    libm = library(node, "/root/new/libm.so.6", "void future() {}", "-Wl,--version-script=/root/versions")
+    libm = library(
+        node, "/root/new/libm.so.6", "void future() {}", "-Wl,--version-script=/root/versions"
+    )
     user = library(node, "/opt/user.so", "void future(); void* p = future;", libm)
     report = doctor(node, f"--elf {user}")
     assert not loads(node, user) and errors(report) == ["abi.version"]

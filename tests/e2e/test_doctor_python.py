@@ -14,7 +14,9 @@ def test_packages_for_two_cudas(node):
     env.package("torchaudio", "2.9.1")
     report = doctor(node, ENV)
     assert ids(report) == []
-    assert {"name": "torchaudio", "version": "2.9.1", "cuda": "13"} in report["environments"][0]["packages"]
+    assert {"name": "torchaudio", "version": "2.9.1", "cuda": "13"} in report["environments"][0][
+        "packages"
+    ]
 
     # Its version says 13, and its binary says 12.
     env.module("torchaudio/ops", flags=f"{torch} {library(node, '/root/libcudart.so.12')}")
@@ -27,7 +29,9 @@ def test_packages_for_two_cudas(node):
     node.sh(f"rm -r {env.site}/torchaudio*")
     env.torch(cuda="12.8")
     report = doctor(node, ENV)
-    assert ids(report) == ["python.cuda"] and "replaced torch's build" in says(report, "python.cuda")
+    assert ids(report) == ["python.cuda"] and "replaced torch's build" in says(
+        report, "python.cuda"
+    )
 
 
 def test_files_against_their_record(node):
@@ -84,14 +88,18 @@ def test_companions_must_agree(node):
 
 
 def test_conda_and_system_environments_are_read(node):
-    node.sh("mkdir -p /opt/conda/bin /opt/conda/conda-meta; cp /usr/bin/python3.11 /opt/conda/bin; ln -s python3.11 /opt/conda/bin/python")
+    node.sh(
+        "mkdir -p /opt/conda/bin /opt/conda/conda-meta; cp /usr/bin/python3.11 /opt/conda/bin; ln -s python3.11 /opt/conda/bin/python"
+    )
     gone = library(node, "/root/libnuma.so.1")
     for python, site, kind in (
         ("/opt/conda", "/opt/conda/lib/python3.11/site-packages", "conda"),
         ("/usr/bin/python3", "/usr/local/lib/python3.11/dist-packages", "system"),
     ):
         library(node, f"{site}/tool/ops.cpython-311-x86_64-linux-gnu.so", flags=gone)
-        library(node, f"{site}/tool/ops.cpython-38-x86_64-linux-gnu.so", "void old(); void* p = old;")
+        library(
+            node, f"{site}/tool/ops.cpython-38-x86_64-linux-gnu.so", "void old(); void* p = old;"
+        )
         report = doctor(node, f"--python {python}")
         assert errors(report) == ["loader.missing"] and report["environments"][0]["kind"] == kind
 
@@ -101,7 +109,9 @@ def test_caches(node, runfile):
     env = Venv(node)
     env.flashinfer()
     module = "/root/.cache/flashinfer/0.6.7/120f/cached_ops/sampling"
-    node.write(f"{module}/build.ninja", "ninja_required_version = 1.3\ncuda_home = /usr/local/cuda\n")
+    node.write(
+        f"{module}/build.ninja", "ninja_required_version = 1.3\ncuda_home = /usr/local/cuda\n"
+    )
     library(node, f"{module}/sampling.so", flags="/usr/local/cuda/lib64/libcudart.so")
     assert "cache.stale" not in ids(doctor(node, ENV))
     assert "same folder" in says(doctor(node, ENV, "CUDA_HOME=/usr/local/cuda-13.0"), "cache.stale")

@@ -21,7 +21,9 @@ server.serve_forever()
 def test_variables_are_read_as_systemd_reads_them(node):
     """Each case sets CUDA_HOME, which leads nowhere, so the doctor shows the value that it read."""
     folder = "/etc/systemd/system"
-    node.write("/opt/show", "#!/bin/sh\nprintf %s \"$CUDA_HOME\" > /run/seen\nexec /bin/true\n", 0o755)
+    node.write(
+        "/opt/show", '#!/bin/sh\nprintf %s "$CUDA_HOME" > /run/seen\nexec /bin/true\n', 0o755
+    )
     node.write("/etc/quoted", "; note\n  CUDA_HOME = \"/x/a b\"'/c' \n")
     node.write("/etc/split", "CUDA_HOME=/x/one\\\ntwo\\ three  \nexport CUDA_HOME=/ignored\n")
     cases = [
@@ -30,15 +32,31 @@ def test_variables_are_read_as_systemd_reads_them(node):
         ("Environment=CUDA_HOME=/x/\\x41\\s$HOME", {}),
         ("EnvironmentFile=/etc/quoted\nEnvironment=CUDA_HOME=/loses", {}),
         ("EnvironmentFile=-/etc/none\nEnvironmentFile=/etc/split", {}),
-        ("Environment=CUDA_HOME=/first", {f"{folder}/my-app@.service.d/20.conf": "/x/template", "/lib/systemd/system/my-.service.d/10.conf": "/x/early"}),
-        ("Environment=CUDA_HOME=/first", {"/lib/systemd/system/my-app@a.service.d/30.conf": "/x/hidden", f"{folder}/my-app@a.service.d/30.conf": "/x/etc"}),
+        (
+            "Environment=CUDA_HOME=/first",
+            {
+                f"{folder}/my-app@.service.d/20.conf": "/x/template",
+                "/lib/systemd/system/my-.service.d/10.conf": "/x/early",
+            },
+        ),
+        (
+            "Environment=CUDA_HOME=/first",
+            {
+                "/lib/systemd/system/my-app@a.service.d/30.conf": "/x/hidden",
+                f"{folder}/my-app@a.service.d/30.conf": "/x/etc",
+            },
+        ),
     ]
     for lines, drop_ins in cases:
-        node.write(f"{folder}/my-app@.service", f"[Service]\nType=oneshot\n{lines}\nExecStart=/opt/show\n")
+        node.write(
+            f"{folder}/my-app@.service", f"[Service]\nType=oneshot\n{lines}\nExecStart=/opt/show\n"
+        )
         for file, value in drop_ins.items():
             node.write(file, f"[Service]\nEnvironment=CUDA_HOME={value}\n")
         node.sh("systemctl daemon-reload; systemctl reset-failed; systemctl start my-app@a")
-        (found,) = [f for f in doctor(node, "--unit my-app@a")["findings"] if f["id"] == "toolkit.link"]
+        (found,) = [
+            f for f in doctor(node, "--unit my-app@a")["findings"] if f["id"] == "toolkit.link"
+        ]
         assert found["subject"] == node.sh("cat /run/seen"), lines
 
 
@@ -59,7 +77,9 @@ echo "starting; now" && exec numactl --interleave=all python -m server "$@"
     unit(node, "ExecStart=/srv/app/start.sh --port 1")
     report = doctor(node)
     assert report["services"][0]["python"] == "/srv/app/.venv"
-    assert errors(report) == ["abi.symbol"] and report["findings"][0]["affects"] == ["server.service"]
+    assert errors(report) == ["abi.symbol"] and report["findings"][0]["affects"] == [
+        "server.service"
+    ]
     assert "/srv/app/start.sh:6" in says(report, "toolkit.link")
     assert answers(report) == ["no", "no", "no"] and "hunter2" not in json.dumps(report)
 
@@ -73,7 +93,11 @@ def test_settings_that_a_service_lacks(node):
     unit(node, f"Environment=http_proxy=http://me:hunter2@proxy.example.com\n{start}")
     report = doctor(node)
     text = says(report, "service.environment")
-    for part in ("only at /opt/env/bin/ninja", "/root/.bashrc:2", "http_proxy (/etc/systemd/system/server.service:2)"):
+    for part in (
+        "only at /opt/env/bin/ninja",
+        "/root/.bashrc:2",
+        "http_proxy (/etc/systemd/system/server.service:2)",
+    ):
         assert part in text
     assert "hunter2" not in json.dumps(report)
 
@@ -101,7 +125,9 @@ def test_a_running_service(node):
     pid = node.sh("systemctl show -P MainPID server")
     for arguments in ("", f"--pid {pid}"):
         report = doctor(node, arguments)
-        assert runtime in says(report, "service.stale") and "answered 503" in says(report, "service.down")
+        assert runtime in says(report, "service.stale") and "answered 503" in says(
+            report, "service.down"
+        )
         assert report["services"][0]["python"] == "/opt/env"
     assert answers(doctor(node)) == ["no", "yes", "no"]
 
@@ -126,7 +152,9 @@ def test_an_apply_that_would_break_a_service_is_refused_before_the_switch(gpufor
 
     stack["default_toolkit"] = "13.0"
     report = gpuform.apply(stack, expect=1)
-    assert report["outcome"] == "refused" and "libcudart.so.12" in says(report, "loader.unreachable")
+    assert report["outcome"] == "refused" and "libcudart.so.12" in says(
+        report, "loader.unreachable"
+    )
     assert node.stack() == before and node.sh("stat -c %i /etc/ld.so.cache") == cache
 
     # Where there can be no rehearsal, the same error undoes the switch.

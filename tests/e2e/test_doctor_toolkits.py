@@ -3,7 +3,7 @@
 import pytest
 
 from lab.nodes import check
-from lab.stacks import Venv, doctor, errors, ids, link_stub, says, unit
+from lab.stacks import Venv, doctor, errors, ids, link_stub, old_nvcc, says, unit
 
 COMPILER = ("cuda_nvcc", "cuda_crt", "libnvvm", "cuda_cudart", "cuda_cccl")
 ROOT = "/usr/local/cuda-13.0"
@@ -16,12 +16,6 @@ def host(node, runfile):
     runfile(node, "13.0.1", *COMPILER)
     link_stub(node, ROOT)
     return node
-
-
-def old_nvcc(node, path, release):
-    """Only its words: the real one of CUDA 12 is in no wheel. The heavy tests use conda-forge's."""
-    words = f"Cuda compilation tools, release {release}, V{release}.93"
-    node.write(path, f"#!/bin/sh\necho '{words}'\n", 0o755)
 
 
 def test_each_missing_part_is_named(host):
@@ -50,28 +44,41 @@ def test_each_missing_part_is_named(host):
 
 def test_a_compiler_of_two_releases_or_the_wrong_host(host):
     include = f"{ROOT}/include"
-    host.sh(f"sed -i.was 's/#if __GNUC__ > 15/#if __GNUC__ > 11/' {include}/crt/host_config.h; ln -s /bin/true /usr/bin/g++-11")
+    host.sh(
+        f"sed -i.was 's/#if __GNUC__ > 15/#if __GNUC__ > 11/' {include}/crt/host_config.h; ln -s /bin/true /usr/bin/g++-11"
+    )
     for flags in ("", "--static"):
         report = doctor(host, f"--toolkit {ROOT} {flags}")
         assert errors(report) == ["toolkit.host"]
-        assert "up to 11" in says(report, "toolkit.host") and "/usr/bin/g++-11" in says(report, "toolkit.host")
-    assert ids(doctor(host, f"--toolkit {ROOT}", "NVCC_PREPEND_FLAGS=-allow-unsupported-compiler")) == []
+        assert "up to 11" in says(report, "toolkit.host") and "/usr/bin/g++-11" in says(
+            report, "toolkit.host"
+        )
+    assert (
+        ids(doctor(host, f"--toolkit {ROOT}", "NVCC_PREPEND_FLAGS=-allow-unsupported-compiler"))
+        == []
+    )
     host.sh(f"mv {include}/crt/host_config.h.was {include}/crt/host_config.h")
 
-    host.sh(f"sed -i 's/define CUDART_VERSION  *13000/define CUDART_VERSION 13020/' {include}/cuda_runtime_api.h")
+    host.sh(
+        f"sed -i 's/define CUDART_VERSION  *13000/define CUDART_VERSION 13020/' {include}/cuda_runtime_api.h"
+    )
     text = says(doctor(host, f"--toolkit {ROOT}"), "toolkit.mismatch")
     assert "nvcc 13.0.88" in text and "cuda_runtime_api.h 13.2" in text
 
 
 def test_a_glibc_that_is_too_new(node):
-    node.sh("mkdir -p /srv/r/lib/x86_64-linux-gnu; sed 's/release version 2.36/release version 2.41/' /lib/x86_64-linux-gnu/libc.so.6 > /srv/r/lib/x86_64-linux-gnu/libc.so.6")
+    node.sh(
+        "mkdir -p /srv/r/lib/x86_64-linux-gnu; sed 's/release version 2.36/release version 2.41/' /lib/x86_64-linux-gnu/libc.so.6 > /srv/r/lib/x86_64-linux-gnu/libc.so.6"
+    )
     for release, blamed in (("12.8", True), ("13.0", False)):
         old_nvcc(node, "/srv/r/usr/local/cuda/bin/nvcc", release)
         assert ("glibc 2.41" in says(doctor(node, "--root /srv/r"), "toolkit.host")) == blamed
 
 
 def test_links_that_lead_nowhere(node):
-    node.sh("ln -s /etc/alternatives/cuda /usr/local/cuda; ln -s /usr/local/cuda-12.4 /etc/alternatives/cuda")
+    node.sh(
+        "ln -s /etc/alternatives/cuda /usr/local/cuda; ln -s /usr/local/cuda-12.4 /etc/alternatives/cuda"
+    )
     text = says(doctor(node), "toolkit.link")
     assert "/usr/local/cuda -> /etc/alternatives/cuda -> /usr/local/cuda-12.4" in text
     node.sh("rm /usr/local/cuda; ln -s cuda-12 /usr/local/cuda-12")
@@ -89,7 +96,14 @@ def test_missing_and_borrowed_headers(host):
     env.write("flashinfer/data/csrc/gemm.cu", "#include <cublasLt.h>\n")
     report = doctor(host, "--python /opt/env")
     assert errors(report) == ["header.missing"]
-    for part in ("curand.h", "curand_kernel.h", "cublasLt.h", "flashinfer-python 0.6.7", "libcurand-dev-13-0", "from: 12.8"):
+    for part in (
+        "curand.h",
+        "curand_kernel.h",
+        "cublasLt.h",
+        "flashinfer-python 0.6.7",
+        "libcurand-dev-13-0",
+        "from: 12.8",
+    ):
         assert part in says(report, "header.missing")
     host.sh(f"rm -r {env.site}/flashinfer/data")
 
@@ -98,7 +112,9 @@ def test_missing_and_borrowed_headers(host):
     host.sh(f"ln -sf /usr/local/cuda-12.8/include/curand*.h {ROOT}/include")
     report = doctor(host, "--python /opt/env")
     assert ids(report) == ["header.bridge"] and errors(report) == []
-    assert "(CUDA 12.8.1)" in says(report, "header.bridge") and "still compile" in says(report, "header.bridge")
+    assert "(CUDA 12.8.1)" in says(report, "header.bridge") and "still compile" in says(
+        report, "header.bridge"
+    )
     host.sh("rm /usr/local/cuda-12.8/include/curand_poisson.h")
     assert "leads nowhere: curand_poisson.h" in says(doctor(host, "--static"), "header.bridge")
 
@@ -112,7 +128,12 @@ def test_tritons_own_needs(host):
     assert "python3.11-dev" in says(report, "header.missing")
     assert f"TRITON_PTXAS_PATH={ROOT}/bin/ptxas" in says(report, "toolkit.arch")
     host.write("/usr/include/python3.11/Python.h", "")
-    assert ids(doctor(host, "--python /opt/env --gpu-arch 12.0", f"TRITON_PTXAS_PATH={ROOT}/bin/ptxas")) == []
+    assert (
+        ids(
+            doctor(host, "--python /opt/env --gpu-arch 12.0", f"TRITON_PTXAS_PATH={ROOT}/bin/ptxas")
+        )
+        == []
+    )
     assert ids(doctor(host, "--python /opt/env --gpu-arch 9.0")) == []
 
 
@@ -121,17 +142,26 @@ def test_the_compiler_that_a_service_picks(host):
     env.flashinfer("0.6.6")
     old_nvcc(host, "/usr/local/cuda-12.8/bin/nvcc", "12.8")
     on_12_8 = "CUDA_HOME=/usr/local/cuda-12.8"
-    assert "toolkit.arch" not in ids(doctor(host, "--python /opt/env --gpu-arch 12.0 --static", on_12_8))
+    assert "toolkit.arch" not in ids(
+        doctor(host, "--python /opt/env --gpu-arch 12.0 --static", on_12_8)
+    )
     env.flashinfer("0.6.7")
-    assert "toolkit.arch" not in ids(doctor(host, "--python /opt/env --gpu-arch 9.0 --static", on_12_8))
+    assert "toolkit.arch" not in ids(
+        doctor(host, "--python /opt/env --gpu-arch 9.0 --static", on_12_8)
+    )
     report = doctor(host, "--python /opt/env --gpu-arch 12.0", on_12_8)
     assert errors(report) == ["toolkit.arch", "header.missing"]
-    assert f"CUDA_HOME={ROOT}" in says(report, "toolkit.arch") and "for sm_120f" in says(report, "toolkit.arch")
+    assert f"CUDA_HOME={ROOT}" in says(report, "toolkit.arch") and "for sm_120f" in says(
+        report, "toolkit.arch"
+    )
 
     old_nvcc(host, "/usr/bin/nvcc", "12.0")
     unit(host, "Environment=PATH=/opt/env/bin:/usr/bin\nExecStart=/opt/env/bin/python -m server")
     text = says(doctor(host, "--unit server --gpu-arch 12.0 --static"), "toolkit.arch")
-    assert "nvcc 12.0 in /usr" in text and "first nvcc on PATH (/etc/systemd/system/server.service:2)" in text
+    assert (
+        "nvcc 12.0 in /usr" in text
+        and "first nvcc on PATH (/etc/systemd/system/server.service:2)" in text
+    )
 
 
 def test_gpu_code_in_fat_binaries(host):
@@ -139,8 +169,14 @@ def test_gpu_code_in_fat_binaries(host):
 
     def runs_on(code, *gpus):
         arch = code.split("_")[1]
-        host.sh(f"{ROOT}/bin/nvcc -shared -cudart none -Xcompiler -fPIC -nodlink /root/k.cu -o /opt/k.so -gencode arch=compute_{arch},code={code} -L{ROOT}/lib64 -lcudart")
-        return [gpu for gpu in gpus if "gpu.code" not in ids(doctor(host, f"--elf /opt/k.so --gpu-arch {gpu}"))]
+        host.sh(
+            f"{ROOT}/bin/nvcc -shared -cudart none -Xcompiler -fPIC -nodlink /root/k.cu -o /opt/k.so -gencode arch=compute_{arch},code={code} -L{ROOT}/lib64 -lcudart"
+        )
+        return [
+            gpu
+            for gpu in gpus
+            if "gpu.code" not in ids(doctor(host, f"--elf /opt/k.so --gpu-arch {gpu}"))
+        ]
 
     assert runs_on("sm_90", "8.0", "9.0", "12.0") == ["9.0"]
     assert "sm_90" in says(doctor(host, "--elf /opt/k.so --gpu-arch 12.0"), "gpu.code")

@@ -4,17 +4,11 @@ import json
 
 import pytest
 
-from lab.fixtures import fetch, online
-from lab.nodes import BIN, DEV_CACHE, check, run
+from lab.fixtures import fetch
+from lab.nodes import BIN, check, run
+from lab.real import from_conda_forge
 
 pytestmark = pytest.mark.heavy
-
-
-def from_conda_forge(package):
-    folder = DEV_CACHE / f"conda-{package}"
-    if not (folder / "conda-meta").exists():
-        online("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", package)
-    return folder
 
 
 @pytest.mark.parametrize("version", ["13.0", "13.5"])

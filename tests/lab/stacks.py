@@ -25,6 +25,12 @@ def link_stub(node, toolkit):
     library(node, f"{toolkit}/lib64/stubs/libcuda.so", "int cuInit() { return 34; }")
 
 
+def old_nvcc(node, path, release):
+    """Only its words: the real one of CUDA 12 is in no wheel. The heavy tests use conda-forge's."""
+    words = f"Cuda compilation tools, release {release}, V{release}.93"
+    node.write(path, f"#!/bin/sh\necho '{words}'\n", 0o755)
+
+
 def loads(node, path, env=""):
     """The real loader's verdict."""
     script = f"{env} python3 -c 'import ctypes; ctypes.CDLL(\"{path}\")' 2>/dev/null"
@@ -34,7 +40,12 @@ def loads(node, path, env=""):
 def doctor(node, arguments="", env="", expect=None):
     """The report. Unless `expect` is given, the exit status must follow from its findings."""
     done = lab(
-        "exec", node.number, "sh", "-c", f"{env} gpuform-agent doctor --json {arguments}", expect=expect
+        "exec",
+        node.number,
+        "sh",
+        "-c",
+        f"{env} gpuform-agent doctor --json {arguments}",
+        expect=expect,
     )
     assert done.returncode in (0, 1, 3), done.stdout + done.stderr
     (report,) = json.loads(done.stdout)["hosts"]
@@ -81,7 +92,9 @@ class Venv:
         info = f"{name.replace('-', '_')}-{version}.dist-info"
         self.node.sh(f"rm -rf {self.site}/{name.replace('-', '_')}-*.dist-info")
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        self.write(f"{info}/METADATA", metadata + "".join(f"Requires-Dist: {r}\n" for r in requires))
+        self.write(
+            f"{info}/METADATA", metadata + "".join(f"Requires-Dist: {r}\n" for r in requires)
+        )
         self.write(f"{info}/RECORD", "\r\n".join([*lines, f"{info}/RECORD,,"]))
 
     def write(self, name, text=""):
@@ -96,7 +109,9 @@ class Venv:
         """An extension module, such as "pkg/ops"."""
         entry = f"void* PyInit_{Path(name).name}() {{ return 0; }}"
         entry = f'extern "C" {entry}' if language == "c++" else entry
-        return library(self.node, f"{self.site}/{name}.abi3.so", f"{source}\n{entry}", flags, language)
+        return library(
+            self.node, f"{self.site}/{name}.abi3.so", f"{source}\n{entry}", flags, language
+        )
 
     def runtime(self, major):
         folder = "nvidia/cu13/lib" if major == 13 else "nvidia/cuda_runtime/lib"
@@ -109,12 +124,18 @@ class Venv:
         line = "int" if version.startswith("2.9") else "unsigned"
         library(self.node, f"{self.site}/torch/lib/libc10.so")
         library(
-            self.node, f"{self.site}/torch/lib/libc10_cuda.so", CHECK.format(line) + " {} }", "", "c++"
+            self.node,
+            f"{self.site}/torch/lib/libc10_cuda.so",
+            CHECK.format(line) + " {} }",
+            "",
+            "c++",
         )
         self.runtime(int(cuda[:2]))
         links = f"-L{self.site}/torch/lib -lc10 -lc10_cuda -Wl,-rpath,'$ORIGIN/lib'"
         self.module("torch/_C", flags=links)
-        self.write("torch/version.py", f"__version__ = '{version}'\ncuda: Optional[str] = '{cuda}'\n")
+        self.write(
+            "torch/version.py", f"__version__ = '{version}'\ncuda: Optional[str] = '{cuda}'\n"
+        )
         self.package("torch", version, requires=requires)
 
     def kernel(self, flags=""):

@@ -1,0 +1,46 @@
+"""A real torch environment, provisioned; and real FlashInfer's build before and after an apply."""
+
+import json
+
+import pytest
+
+from lab.fixtures import fetch
+from lab.nodes import check
+from lab.stacks import says
+
+pytestmark = pytest.mark.heavy
+
+BUILD = (
+    "CUDA_HOME=/usr/local/cuda PATH=/opt/env/bin:$PATH FLASHINFER_CUDA_ARCH_LIST=12.0f MAX_JOBS=2"
+    " python -c 'from flashinfer.jit.sampling import gen_sampling_module as m; m().build(False)'"
+)
+
+
+def test_flashinfer_builds_once_it_has_curands_headers(gpuform, node):
+    python = {"name": "env", "path": "/opt/env", "version": "3.11", "cuda": "12.8"}
+    python |= {
+        "packages": ["torch==2.9.1", "flashinfer-python==0.6.7"],
+        "imports": ["torch", "flashinfer"],
+    }
+    stack = {
+        "requires": {"gpus": {"compute_capability": "12.0"}},
+        "toolkits": [
+            {"version": "12.8.1", "source": "pypi", "components": ["curand"]},
+            {"version": "13.0.1", "source": "pypi", "components": ["nvcc"]},
+        ],
+        "default_toolkit": "13.0",
+        "python": [python],
+    }
+    accept = [{"id": "header.missing", "reason": "to see it fail"}]
+    gpuform.write("play.yaml", json.dumps({"name": "test", "stack": stack, "accept": accept}))
+    fetch(gpuform.folder / "play.yaml")
+    report = gpuform.host("apply", "play.yaml", "--yes")
+    assert "imported torch, flashinfer" in check(report, "python.import")["evidence"]
+    assert "curand.h" in says(report, "header.missing")
+    assert "curand.h: No such file" in node.sh(f"{BUILD} 2>&1 || true")
+
+    stack["headers"] = [{"toolkit": "13.0", "need": ["curand.h"], "via": "bridge"}]
+    fetch(gpuform.folder / gpuform.playbook(stack))
+    assert gpuform.apply(stack)["state"] == "verified"
+    node.sh(BUILD)
+    assert node.has("/root/.cache/flashinfer/0.6.7/120f/cached_ops/sampling/sampling.so")
