@@ -20,8 +20,6 @@ StatusOr<Consultation> Prepare(const DoctorCommand& command) {
   ASSIGN_OR_RETURN(consultation.request, command.flags.Request(true));
   if (command.root.empty() || RealPath(command.root) == "/") return consultation;
   if (!IsFolder(command.root)) return Invalid("--root {} is not a folder", command.root);
-  if (!command.flags.pids.empty())
-    return Invalid("--pid cannot be used with --root: no process runs there");
   consultation.root = RealPath(command.root).value_or(command.root);
   consultation.working_directory = Consultation().working_directory;
   // A path may be given as the root sees it, or as the caller does.

@@ -30,11 +30,15 @@ void FindMissingHeaders(const facts::Workload& workload, const ToolkitTrial& tri
   for (const facts::Workload::Compiler& compiler : workload.compilers()) {
     for (const auto* list : {&compiler.headers(), &compiler.rarer_headers()}) {
       Strings absent(list->begin(), list->end());
-      std::erase_if(
-          absent, [&](auto& header) { return !Contains(trial.toolkit.absent_headers(), header); });
+      std::erase_if(absent,
+                    [&](auto& header) { return Contains(trial.toolkit.own_headers(), header); });
       if (absent.empty()) continue;
       const bool usual = list == &compiler.headers();
-      if (usual && compiler.essential()) severity = kError;
+      const bool is_lent =
+          !Any(absent, [&](auto& one) { return Contains(trial.toolkit.absent_headers(), one); });
+      if (usual && compiler.essential() && !is_lent) severity = kError;
+      if (is_lent)
+        AddOnce(reasons, "It compiles for now, since another folder on the include path has them.");
       reasons.push_back(Format("{} compiles against {} {}.", compiler.package(), Join(absent),
                                usual ? compiler.when() : "in some of its modules"));
       for (const std::string& header : absent) AddOnce(headers, header);
@@ -163,8 +167,11 @@ void FindUnmetNeeds(const facts::Workload& workload, const ToolkitTrial& trial,
   const std::string runtime = Format("libcudart.so.{}", Version::Of(toolkit.version())[0]);
   if (Contains(toolkit.unreachable(), runtime) &&
       !Any(workload.loaded(), [&](auto& file) { return BaseName(file).starts_with(runtime); })) {
+    // With no torch to tell, something else may load it first.
+    const bool is_sure = !workload.cuda().empty() &&
+                         Version::Of(workload.cuda())[0] != Version::Of(toolkit.version())[0];
     v1::Finding& finding =
-        notes.Add(severity, "loader.unreachable", runtime,
+        notes.Add(is_sure ? severity : kWarning, "loader.unreachable", runtime,
                   Format("what {} builds with {} will not find {}", package, trial.name, runtime),
                   "Nothing in the environment loads that runtime, and the toolkit's folder is not "
                   "in the loader's cache.",

@@ -26,7 +26,11 @@ void Judge(Examination& exam, const std::string& owner, const Strings& files, ui
       return !runs;
     });
   }
-  if (runs || held.empty()) return;
+  const auto is_same = [&](auto& one) {
+    return one.id() == "gpu.code" && one.subject() == first &&
+           Mentions(one.summary(), CapabilityText(gpu) + ")");
+  };
+  if (runs || held.empty() || Any(exam.notes.report().findings(), is_same)) return;
   Strings texts;
   uint32_t needed_driver = 0;
   for (const GpuCode& code : held) {
@@ -64,6 +68,8 @@ void FindGpuCodeFaults(Examination& exam) {
       const std::string top =
           owner != nullptr ? owner->Label()
                            : BaseName(TopPackageOf(path).empty() ? path : TopPackageOf(path));
+      if (PackageSources::LoadsAtOnce(path))
+        files[Format("{} of {}", BaseName(path), top)] = {path};
       // Whether anything calls into the others is not known.
       if (!top.starts_with("nvidia-") || Mentions(top, "cublas")) files[top].push_back(path);
     }

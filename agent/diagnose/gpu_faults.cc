@@ -43,7 +43,7 @@ void CheckEachGpu(const Machine& machine, Notes& notes) {
       continue;
     notes.Add(kError, "gpu.health", gpu.bus_id(),
               Format("the GPU at {} cannot be opened", gpu.bus_id()),
-              Format("NVML says: {}.", gpu.trouble()), reset);
+              Format("The reason given: {}.", gpu.trouble()), reset);
   }
   const bool named_all = std::all_of(gpus.gpus().begin(), gpus.gpus().end(),
                                      [](auto& gpu) { return !gpu.bus_id().empty(); });
@@ -170,6 +170,7 @@ void FindGpuFaults(const Machine& machine, const std::string& required_gpus, Not
                        "no NVIDIA device");
   }
   const bool blackwell =
+      Any(machine.capabilities(), [](uint32_t gpu) { return gpu >= kFirstBlackwell; }) ||
       Any(gpus.gpus(), [](auto& gpu) { return gpu.capability() >= kFirstBlackwell; }) ||
       Any(machine.pci_gpus(), [](auto& gpu) { return gpu.capability() >= kFirstBlackwell; });
   const bool wrong_modules = blackwell && gpus.proprietary_modules();
@@ -238,7 +239,11 @@ void FindPackageFaults(const Machine& machine, Notes& notes) {
               Format("{} holds {}'s lock", holder, machine.package_manager()),
               "No package can be installed until it ends.",
               "Let it finish. Do not delete the lock's file.");
-  } else if (!broken.empty() || machine.dpkg_interrupted()) {
+  }
+  // While the lock is held, packages pass through those states.
+  const bool at_rest = machine.package_lock_holder().empty();
+  if (at_rest ? !broken.empty() || machine.dpkg_interrupted()
+              : !broken.empty() && Mentions(broken[0], "(half-")) {
     notes.Add(
         kError, "packages.state", broken.empty() ? "dpkg" : Split(broken[0], " ").at(0),
         broken.empty() ? "dpkg was interrupted" : "dpkg has not finished with " + broken[0],

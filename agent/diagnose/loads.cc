@@ -2,6 +2,7 @@
 #include "agent/diagnose/examination.h"
 #include "agent/inspect/late_loads.h"
 #include "common/components.h"
+#include "common/cuda_releases.h"
 #include "common/folder.h"
 
 namespace gpuform {
@@ -49,7 +50,16 @@ class Loads {
                           [](auto& one) { return Mentions(one.root, "/common_ops."); });
     ExplainMissingLibraries(exam_, attempts_);
     ExplainMissingSymbols(exam_, attempts_);
-    for (const Binary* binary : reached_) exam_.workload.add_loaded(binary->real);
+    for (const Binary* binary : reached_) {
+      exam_.workload.add_loaded(binary->real);
+      // Native code has no package to say which CUDA it is for.
+      for (const std::string& name :
+           python_.distributions.empty() ? binary->elf.needed() : Strings()) {
+        if (CudaMajorOf(name) <= Version::Of(exam_.workload.cuda())[0]) continue;
+        exam_.workload.set_cuda(std::to_string(CudaMajorOf(name)));
+        exam_.workload.set_cuda_user(BaseName(binary->real));
+      }
+    }
     if (tried_ == 0) return;
     const std::string subject = !exam_.subject.elves().empty()    ? Join(exam_.subject.elves())
                                 : python_.location.prefix.empty() ? exam_.subject.program()
@@ -104,21 +114,39 @@ class Loads {
     Strings others;
     for (const auto& [path, owner] : python_.libraries) {
       const std::string name = BaseName(path);
-      if ((Mentions(name, ".cpython-") && !Mentions(name, own_tag) &&
-           !python_.location.version.empty()) ||
-          Mentions(name, ".pypy"))
+      if (Mentions(name, ".pypy")) continue;
+      if (Mentions(name, ".cpython-") && !Mentions(name, own_tag) &&
+          !python_.location.version.empty()) {
+        CheckOtherPython(path, own_tag);
         continue;
+      }
       const Binary* binary = exam_.model.Read(path).value_or(nullptr);
       const std::string entry = "PyInit_" + Split(name, ".").at(0);
       const bool is_module =
           Mentions(name, ".cpython-") || (binary != nullptr && binary->elf.Defines({entry}));
-      if (is_module || (name.ends_with(".abi3.so") && !name.starts_with("lib"))) {
+      if (is_module || PackageSources::LoadsAtOnce(path) ||
+          (name.ends_with(".abi3.so") && !name.starts_with("lib"))) {
         Try(path, Role::kExtension);
       } else {
         others.push_back(path);
       }
     }
     for (const std::string& path : others) Try(path, Role::kPlugIn);
+  }
+
+  // A module for another Python is harmless beside one for this.
+  void CheckOtherPython(const std::string& path, const std::string& own_tag) {
+    const std::string stem = path.substr(0, path.rfind(".cpython-"));
+    if (!Glob(stem + own_tag + "*").empty() || Exists(stem + ".abi3.so") || Exists(stem + ".so") ||
+        Exists(stem + ".py"))
+      return;
+    v1::Finding& finding = exam_.notes.Add(
+        PackageSources::LoadsAtOnce(path) ? kError : kWarning, "abi.version", TopPackageOf(path),
+        Format("{} is built for another Python than {}", exam_.Owner(path),
+               python_.location.version),
+        "Python does not see such a module, and says that there is none.",
+        "Install the package again with this environment's Python.");
+    if (finding.details().empty()) AddDetail(finding, "file", path);
   }
 
   void Try(const std::string& path, Role role) {
@@ -200,6 +228,13 @@ class Loads {
     if (IsDriverLibrary(soname) &&
         (!exam_.HasGpu() || (attempt.role != Role::kRequired && LibraryStem(soname) != "libcuda")))
       return true;
+    // Another root may be only part of a system.
+    if (exam_.machine.glibc().empty() &&
+        Contains(Split("libc libm libdl librt libpthread libstdc++ libgcc_s ld-linux-x86-64 "
+                       "ld-linux-aarch64",
+                       " "),
+                 LibraryStem(soname)))
+      return true;
     if (attempt.role == Role::kRequired) return false;
     const bool is_toolkits =
         ComponentWithLibrary(soname) != nullptr || soname.starts_with("libnvrtc");
@@ -223,6 +258,15 @@ class Loads {
     return attempt.links_torch ? !IsCudaLibrary(soname) && !IsTorchLibrary(soname) : !is_toolkits;
   }
 
+  bool IsSurelyLoaded(const Attempt& attempt) const {
+    // sgl_kernel takes sm90/ on SM 9.0, and sm100/ on anything else.
+    const bool is_picked = Any(exam_.machine.capabilities(), [&](uint32_t gpu) {
+      return Mentions(attempt.root, gpu == 90 ? "/sgl_kernel/sm90/" : "/sgl_kernel/sm100/");
+    });
+    return attempt.role == Role::kRequired || is_picked ||
+           PackageSources::LoadsAtOnce(attempt.root);
+  }
+
   // Leaves only the faults that the subject would meet.
   void Sift() {
     std::map<std::string, std::set<std::string>> sufferers;
@@ -234,8 +278,8 @@ class Loads {
       const std::string family = FamilyOf(attempt.root);
       bool is_unused = false;
       std::erase_if(attempt.load.faults, [&](const LoadFault& fault) {
-        const bool avoidable = attempt.role != Role::kRequired &&
-                               sufferers[family + KeyOf(fault)].size() < families_[family];
+        const bool avoidable =
+            !IsSurelyLoaded(attempt) && sufferers[family + KeyOf(fault)].size() < families_[family];
         if (fault.kind != Kind::kNotFound) return avoidable;
         if (!avoidable && IsPreloaded(attempt, fault.library)) return true;
         if (!avoidable && !IsOptional(attempt, fault.library)) return false;

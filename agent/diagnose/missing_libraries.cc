@@ -87,7 +87,9 @@ Advice WhyMissing(Examination& exam, const std::string& soname) {
 void Explain(Examination& exam, const std::string& soname, const Need& need) {
   const std::string who =
       Format("{} {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need");
-  const Strings copies = exam.copies.Of(soname);
+  Strings copies = exam.copies.Of(soname);
+  const std::string beside = RealPath(Parent(need.files[0])).value_or("") + "/" + soname;
+  if (copies.empty() && FileSize(beside)) copies = {beside};
   const Strings& denied = exam.model.denied();
   const bool hidden =
       !copies.empty() ? Contains(denied, copies[0]) : !denied.empty() && !IsDriverLibrary(soname);

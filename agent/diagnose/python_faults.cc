@@ -3,6 +3,7 @@
 #include "common/components.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
+#include "common/optional_cuda.h"
 
 namespace gpuform {
 namespace {
@@ -127,7 +128,7 @@ void CheckCuda(Examination& exam, const Distribution& torch) {
     if (one == &torch || one->name.starts_with("nvidia-") || build.majors.empty() ||
         build.majors.contains(major) || (for_cpu && !build.links_torch))
       continue;
-    if (!needs_torch && bound) continue;
+    if ((!needs_torch && bound) || (HasOptionalCuda(one->name) && needs_torch)) continue;
     if (needs_torch && !std::exchange(bound, true)) {
       misfits.clear();
       labels.clear();

@@ -34,6 +34,10 @@ bool IsBinary(const std::string& path) {
   return GlobMatches("*.so", path) || GlobMatches("*.so.[0-9]*", path);
 }
 
+bool IsCutShort(const std::string& path) {
+  return IsBinary(path) && absl::IsDataLoss(ElfFile::Open(path).status());
+}
+
 class Audit {
  public:
   explicit Audit(Examination& exam) : exam_(exam) {}
@@ -67,6 +71,7 @@ class Audit {
     Strings paths;
     // Whose bytes the first of them has.
     const Distribution* present = nullptr;
+    bool differs = false;
   };
 
   void CheckInterpreter() {
@@ -112,25 +117,27 @@ class Audit {
             return claim.file->size.value_or(info.st_size) == static_cast<uint64_t>(info.st_size) &&
                    (!hashes || HasHash(one.site + "/" + file.path, *claim.file) != false);
           });
-      if (contested) Contest(claims->second, fits == claims->second.end() ? nullptr : fits->owner);
+      // Even the same library is lost with either owner.
+      if (contested || (claims->second.size() > 1 && IsBinary(file.path)))
+        Contest(claims->second, fits == claims->second.end() ? nullptr : fits->owner);
       if (fits != claims->second.end()) continue;
       damage.emplace_back(
-          file.path, file.size == info.st_size
-                         ? "has other content"
-                         : Format("has {} bytes, not {}", info.st_size, file.size.value_or(0)));
+          file.path,
+          file.size == info.st_size
+              ? "has other content"
+              : Format("has {} bytes, not {}{}", info.st_size, file.size.value_or(0),
+                       IsCutShort(one.site + "/" + file.path) ? ", and is cut short" : ""));
     }
     if (!damage.empty()) Report(one, damage);
   }
 
   void Contest(const std::vector<Claim>& claims, const Distribution* present) {
-    const auto other = std::find_if(claims.begin(), claims.end(), [&](auto& one) {
-      return one.file->hash != claims[0].file->hash;
-    });
-    Overlap& overlap = overlaps_[{claims[0].owner, other->owner}];
+    Overlap& overlap = overlaps_[{claims[0].owner, claims.back().owner}];
     const bool leads =
         overlap.paths.empty() || (IsBinary(claims[0].file->path) && !IsBinary(overlap.paths[0]));
     overlap.paths.insert(leads ? overlap.paths.begin() : overlap.paths.end(), claims[0].file->path);
     if (leads) overlap.present = present;
+    overlap.differs |= claims[0].file->hash != claims.back().file->hash;
   }
 
   void Report(const Distribution& one, std::vector<std::pair<std::string, std::string>>& damage) {
@@ -139,7 +146,13 @@ class Audit {
         exam_.edits.push_back(Format("an edit to {} of {}", path, one.Label()));
     }
     const auto is_fatal = [](const auto& entry) {
-      return IsBinary(entry.first) && entry.second == "is missing";
+      const bool is_code = IsBinary(entry.first) || BaseName(entry.first) == "__init__.py";
+      // NVIDIA's wheels share empty ones, which Python does without.
+      const bool is_gone = entry.second == "is missing" &&
+                           !GlobMatches("nvidia/*.py", entry.first) &&
+                           !Mentions(entry.first, "test");
+      return (is_code && is_gone) ||
+             (IsBinary(entry.first) && entry.second.ends_with("is cut short"));
     };
     std::stable_partition(damage.begin(), damage.end(), is_fatal);
     // The subject covers them all, so that `accept` waives a patch and nothing beside it.
@@ -168,10 +181,11 @@ class Audit {
     const auto matters = [](const std::string& path) {
       return path.ends_with(".py") && Mentions(path, "/") && !GlobMatches("*test*/*", path);
     };
-    if (!binary && !Any(overlap.paths, matters)) return;
+    if (a == b || (!binary && !Any(overlap.paths, matters))) return;
     const std::set<uint32_t>& present = exam_.builds[overlap.present].majors;
     const uint32_t wanted = Version::Of(exam_.workload.cuda())[0];
-    const bool wrong_cuda = binary && wanted != 0 && !present.empty() && !present.contains(wanted);
+    const bool wrong_cuda =
+        binary && overlap.differs && wanted != 0 && !present.empty() && !present.contains(wanted);
     v1::Finding& finding = exam_.notes.Add(
         wrong_cuda ? kError : kWarning, "python.overlap", a->site + "/" + overlap.paths[0],
         Format("{} and {} both own {}", a->Label(), b->Label(),

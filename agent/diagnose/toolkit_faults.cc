@@ -74,7 +74,7 @@ class Review {
           Version::Of(part.value()).Text(2) != Version::Of(toolkit_.releases(0).value()).Text(2);
     }
     if (!differ) return;
-    Add(Is(trial_.kernel, v1::Check::PASS) ? kWarning : kError, "toolkit.mismatch",
+    Add(kError, "toolkit.mismatch",
         Format("the compiler in {} is made of different releases", name_),
         Format("It has {}. CCCL refuses a compiler and headers that differ, and ptxas refuses "
                "newer PTX.",
@@ -100,9 +100,9 @@ class Review {
                                   Join(Split(toolkit_.version(), "."), "-")
                             : DevelopmentPackage(*component, toolkit_.version(), machine_));
     };
-    if (!Is(trial_.kernel, v1::Check::PASS))
-      std::for_each(toolkit_.missing().begin(), toolkit_.missing().end(), note);
-    const bool compiles = parts.empty();
+    std::for_each(toolkit_.missing().begin(), toolkit_.missing().end(), note);
+    const size_t of_compiler = parts.size();
+    const bool compiles = parts.empty() || Is(trial_.kernel, v1::Check::PASS);
     for (const facts::Toolkit::Part& part : toolkit_.missing_for_linking()) {
       // conda's own build scripts do without it.
       if (part.name() != "lib64" || toolkit_.layout() != "conda") note(part);
@@ -118,14 +118,19 @@ class Review {
     if (Mentions(Join(parts), "nvcc.profile"))
       fixes = {"Set CUDA_HOME to the toolkit that the link leads into."};
     const bool was_explained = explained_;
-    v1::Finding& finding = Add(
-        kError, "toolkit.incomplete",
-        Format("{} cannot {}", name_, compiles ? "link a framework's kernels" : "build a kernel"),
-        compiles ? "Frameworks link with -lcudart -lcuda from lib64. `nvcc --version` succeeds all "
-                   "the same."
-                 : "`nvcc --version` succeeds all the same.",
-        fixes.empty() ? "Remove that empty folder, or install the toolkit again."
-                      : Join(fixes, "\n"));
+    const bool is_lent = compiles && parts.size() == of_compiler;
+    const std::string harm =
+        compiles ? "cannot link a framework's kernels" : "cannot build a kernel";
+    const char* cause = is_lent ? "A kernel builds only because another folder on the compiler's "
+                                  "paths lends what it lacks."
+                        : compiles ? "Frameworks link with -lcudart -lcuda from lib64. `nvcc "
+                                     "--version` succeeds all the same."
+                                   : "`nvcc --version` succeeds all the same.";
+    v1::Finding& finding =
+        Add(is_lent ? kWarning : kError, "toolkit.incomplete",
+            Format("{} {}", name_, is_lent ? "is not whole" : harm), cause,
+            fixes.empty() ? "Remove that empty folder, or install the toolkit again."
+                          : Join(fixes, "\n"));
     for (const std::string& part : parts) AddDetail(finding, "lacks", part);
     explained_ = was_explained || !compiles;
   }
@@ -135,7 +140,9 @@ class Review {
     const facts::Toolkit::HostCompiler& host = toolkit_.host_compiler();
     const uint32_t limit = toolkit_.gcc_limit();
     if (host.path().empty()) {
-      Add(kError, "toolkit.host", Format("{} has no host compiler", name_),
+      // Another root may be only part of a system.
+      Add(trial_.kernel ? kError : kWarning, "toolkit.host",
+          Format("{} has no host compiler", name_),
           toolkit_.host_compiler_setting().empty()
               ? "nvcc needs g++, and none is on PATH."
               : toolkit_.host_compiler_setting() + " names one that is not there.",
@@ -185,7 +192,7 @@ class Review {
     const Strings dangling(bridge.dangling().begin(), bridge.dangling().end());
     const bool fails = Is(trial_.kernel, v1::Check::PASS) && Is(trial_.headers, v1::Check::FAIL);
     const bool same_release = Version::Of(bridge.donor_release()).Text(2) == toolkit_.version();
-    if (dangling.empty() && !fails && (ours || same_release)) return;
+    if (dangling.empty() && (same_release || (ours && !fails))) return;
     Strings packages;
     bool tied = false;
     for (const std::string& header : bridge.headers()) {

@@ -156,7 +156,7 @@ class Visit {
 
   void Judge(const Subject& subject, const Use& use, Notes& notes) {
     std::optional<StatusOr<uint32_t>> health;
-    if (subject.running().has_health_url() && !request_.read_only()) {
+    if (subject.running().has_health_url() && !request_.read_only() && consultation_.root.empty()) {
       const auto response =
           Send({.url = subject.running().health_url(),
                 .deadline = std::chrono::seconds(clinic_.Deadline(kHealthSeconds))});

@@ -75,8 +75,10 @@ void ToolkitTrials::Compile(const facts::Subject& subject, const Strings& header
   Strings includes = headers;
   std::erase_if(includes, [&](auto& header) { return Contains(toolkit.absent_headers(), header); });
   for (const facts::Toolkit::Bridge& bridge : toolkit.bridges()) {
+    if (Version::Of(bridge.donor_release()).Text(2) == toolkit.version()) continue;
     for (const std::string& header : bridge.headers()) {
       const Component* component = ComponentWithHeader(header);
+      if (component != nullptr && component->tied_to_compiler) continue;
       const bool is_entry = component != nullptr &&
                             (header == component->headers.front() || header == "curand_kernel.h");
       if (is_entry ||
@@ -136,6 +138,7 @@ std::optional<ToolkitTrial> ToolkitTrials::Recommend(const facts::Subject& subje
 facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
                                          const facts::Workload& workload, Notes& notes) {
   const facts::Machine& machine = clinic_.machine;
+  if (!workload.compat_driver().empty()) compat_ = workload.compat_driver();
   const bool is_chosen = workload.toolkit_rule().ends_with("names it");
   if (workload.compilers().empty() && !is_chosen) return {};
   Strings usual;
@@ -150,8 +153,7 @@ facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
       AddOnce(all, header);
     }
     for (const std::string& header : compiler.rarer_headers()) AddOnce(all, header);
-    if (const std::string nvcc = ValueOf(subject.environment(), compiler.nvcc_variable());
-        !nvcc.empty()) {
+    if (!ValueOf(subject.environment(), compiler.nvcc_variable()).empty()) {
       rule += Format(". {} changes only the compile command", compiler.nvcc_variable());
     }
   }
@@ -168,7 +170,7 @@ facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
   const ArchNeed need = NeedOf(workload, machine);
   const bool fits = picked->toolkit.has_nvcc() && need.IsMetBy(picked->toolkit.version());
   std::vector<ToolkitTrial> others;
-  if (!fits || !picked->toolkit.absent_headers().empty()) {
+  if (!fits || picked->toolkit.own_headers_size() < std::ssize(all)) {
     Strings paths(workload.wheel_toolkits().begin(), workload.wheel_toolkits().end());
     for (const auto& alias : machine.toolkit_aliases()) {
       if (subject.root().empty() && alias.path() == alias.name())
@@ -227,7 +229,7 @@ void ToolkitTrials::ForHost(const std::string& path, const facts::Subject& calle
     if (trial->nvrtc->result() == v1::Check::PASS) nvrtcs_.insert(nvrtcs_.begin(), nvrtc);
   }
   FindToolkitLoaderFaults(*trial, is_default, notes);
-  FindOldDriver(machine, trial->name, toolkit.version(), "",
+  FindOldDriver(machine, trial->name, toolkit.version(), compat_,
                 named || is_default ? kError : kWarning, notes);
   const ArchNeed need = NeedOf({}, machine);
   const bool on_path = Contains(Split(ValueOf(caller.environment(), "PATH"), ":"), path + "/bin");

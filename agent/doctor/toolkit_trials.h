@@ -38,6 +38,8 @@ class ToolkitTrials {
   std::map<std::string, StatusOr<facts::Answer>> surveys_;
   std::map<std::string, probe::Result> compiles_;
   std::vector<Strings> nvrtcs_;
+  // A forward-compatibility driver that some subject loads.
+  std::string compat_;
 };
 
 }  // namespace gpuform

@@ -26,6 +26,7 @@ StatusOr<Strings> ChooseTargets(const std::string& nvcc, const std::string& name
     known.insert(word.substr(3));
     newest = std::max(newest, ParseNumber(word.substr(3)).value_or(0));
   }
+  if (known.empty()) return absl::UnknownError(name + " names no target in its --help");
   std::vector<uint64_t> wanted(request.capabilities().begin(), request.capabilities().end());
   if (wanted.empty()) wanted = {std::min<uint64_t>(kAssumedCapability, newest)};
   Strings targets;
@@ -88,9 +89,9 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
   if (request.has_nvcc()) {
     const std::string nvcc = root + "/bin/nvcc";
     ASSIGN_OR_RETURN(const std::string version, RunOrFail(Tool({nvcc, "--version"})));
-    const size_t mark = version.find(", V");
-    const std::string name =
-        "nvcc " + (mark == std::string::npos ? "?" : Split(version.substr(mark + 2), "V\n").at(0));
+    const Strings words =
+        Split(version.substr(std::min(version.find(", V"), version.size())), ", V\n");
+    const std::string name = "nvcc " + (words.empty() ? "?" : words[0]);
     ASSIGN_OR_RETURN(Strings targets, ChooseTargets(nvcc, name, request));
     arguments = {nvcc, "-std=c++17", "-o", "probe", "-Xlinker", "--trace"};
     if (!request.host_compiler().empty()) arguments.push_back("-ccbin=" + *host);
@@ -110,7 +111,8 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
 
   ASSIGN_OR_RETURN(const Completion compile, Run(Tool(arguments)));
   if (compile.exit_status != 0) return Refused("{} failed: {}", who, Complaint(compile));
-  if (request.has_nvcc() && !Exists("probe")) return Refused("{} produced no program", who);
+  if (request.has_nvcc() && !Exists("probe"))
+    return absl::UnknownError(who + " gave no error and no program");
   probe::Result result = ProbeResult(v1::Check::PASS, who + " " + did);
   for (const std::string& input : Inputs(*host, compile)) result.add_inputs(input);
   return result;
@@ -123,8 +125,8 @@ probe::Result ProbeCompiler(const probe::Compile& request) {
   if (result.ok()) return *result;
   const std::string why = MessageOf(result.status());
   // Neither a slow machine nor a full /tmp says anything about the toolkit.
-  const bool unknown =
-      absl::IsDeadlineExceeded(result.status()) || Mentions(why, "No space left on device");
+  const bool unknown = absl::IsDeadlineExceeded(result.status()) ||
+                       absl::IsUnknown(result.status()) || Mentions(why, "No space left on device");
   return ProbeResult(unknown ? v1::Check::UNKNOWN : v1::Check::FAIL, why);
 }
 

@@ -32,6 +32,15 @@ constexpr auto kChips = std::to_array<Chip>({
     {0x3180, 0x31ff, 103},  // B300, GB300
 });
 
+// For where there is no sysfs either.
+constexpr auto kModels = std::to_array<std::pair<const char*, uint32_t>>({{"B200", 100},
+                                                                          {"B300", 103},
+                                                                          {"Blackwell", 120},
+                                                                          {"GeForce RTX 50", 120},
+                                                                          {"H100", 90},
+                                                                          {"H200", 90},
+                                                                          {"A100", 80}});
+
 std::string Value(const std::string& path) {
   return std::string(Trim(ReadFile(path).value_or("")));
 }
@@ -67,6 +76,15 @@ probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
     gpu.set_name(model.empty() ? "NVIDIA device " + Printable(device) : model);
     gpu.set_capability(CapabilityOfDevice(device));
     gpu.set_bus_id(Printable(address));
+    for (const auto& [word, capability] : kModels) {
+      if (gpu.capability() == 0 && Mentions(model, word)) gpu.set_capability(capability);
+    }
+    const Strings words = Split(Value(driven + address + "/information"), " \t\n");
+    if (Mentions(Join(words, " "), "GPU Excluded: Yes")) {
+      gpu.set_trouble("the driver has excluded it");
+      *found.add_lost() = gpu;
+      found.mutable_gpus()->RemoveLast();
+    }
   }
   return found;
 }

@@ -65,6 +65,8 @@ std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
   const std::string text =
       distribution != nullptr ? distribution->version : TorchVersionField(torch, "__version__");
   const Version version = Version::Of(text.substr(0, text.find_first_not_of("0123456789.")));
+  // Before 2.6 it did so only after a failure.
+  const bool preloads = version.size() == 0 || version >= Version::Of("2.6");
   std::vector<Load> loads;
   const auto preload = [&](bool all) {
     for (const auto& [stem, folder] : kPreloads) {
@@ -85,8 +87,8 @@ std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
     });
     if (fails) preload(true);
     loads.push_back(image.Open(dependencies, true));
-    if (!fails) preload(version.size() == 0 || version >= Version::Of("2.10"));
-  } else {
+    if (!fails && preloads) preload(version.size() == 0 || version >= Version::Of("2.10"));
+  } else if (preloads) {
     preload(true);
   }
   const auto core = python.libraries.lower_bound(torch + "/_C.");

@@ -65,6 +65,17 @@ bool PackageSources::UsesPathfinder(const std::string& file) {
              [](const std::string& text) { return Mentions(text, "load_nvidia_dynamic_lib"); });
 }
 
+bool PackageSources::LoadsAtOnce(const std::string& file) {
+  const std::string module = Split(BaseName(file), ".").at(0);
+  return Any(Split(ReadFile(Parent(file) + "/__init__.py", 1 << 20).value_or(""), "\n"),
+             [&](const std::string& line) {
+               const bool loads = Mentions(line, "import ") || Mentions(line, "CDLL(") ||
+                                  Mentions(line, "oad_library(") || Mentions(line, "LoadLibrary(");
+               return loads && IsWord(line.substr(0, 1), "_") &&
+                      Contains(Split(line, " \t\r.,()/\"'"), module);
+             });
+}
+
 bool PackageSources::ToleratesFailure(const std::string& file) {
   const std::string text = ReadFile(TopPackageOf(file) + "/__init__.py", 1 << 20).value_or("");
   const size_t load = text.find(" torch.ops.load_library(");
@@ -83,11 +94,21 @@ bool PackageSources::ImportsOnDemand(const std::string& extension) {
   ForEachSource(top, {".py"}, [&](const std::string&, const std::string& text) {
     ++sources;
     if (!Mentions(text, module)) return;
+    // The import stands in a `try` at the top of the file, whose handler may give up.
+    bool in_try = false;
+    bool tried = false;
     for (const std::string& line : Split(text, "\n")) {
+      const bool indented = line[0] == ' ' || line[0] == '\t';
+      if (!indented && !line.starts_with("except")) {
+        in_try = line.starts_with("try:");
+        tried = false;
+      }
+      at_once |= tried && Trim(line).starts_with("raise");
       if (!Contains(Split(line, " \t\r.,()\"'"), module)) continue;
       named = true;
-      if (Mentions(line, "import"))
-        (line[0] == ' ' || line[0] == '\t' ? on_demand : at_once) = true;
+      if (!Mentions(line, "import")) continue;
+      (indented ? on_demand : at_once) = true;
+      tried |= in_try;
     }
   });
   // A large package that never names it leaves the import to those who want it.

@@ -23,6 +23,8 @@ class PackageSources {
   bool UsesPathfinder(const std::string& file);
   // Whether it imports that extension module, but only inside a function or a `try`.
   bool ImportsOnDemand(const std::string& extension);
+  // Whether the __init__.py beside it imports or opens it, outside any function or `try`.
+  static bool LoadsAtOnce(const std::string& file);
   // Whether its package loads its libraries inside a `try`, and does without them if that fails.
   static bool ToleratesFailure(const std::string& file);
 

@@ -7,6 +7,7 @@
 
 #include "agent/host/machine.h"
 #include "agent/inspect/python_environment.h"
+#include "common/components.h"
 #include "common/folder.h"
 #include "common/process.h"
 
@@ -49,7 +50,8 @@ void ReadMaps(const std::vector<uint32_t>& family, facts::Subject::Running& runn
     // Programs unpack libraries there, and delete them once they are loaded.
     if (file.empty() || file.starts_with("/memfd:") || IsWithin(file, "/dev")) continue;
     running.add_mapped(WithoutDeleted(file));
-    const bool temporary = Parent(file) == "/tmp" || GlobMatches("/tmp/t[mo][pr]*", file);
+    const bool temporary = IsWithin(file, "/tmp") && SiteOf(file).empty() &&
+                           !IsCudaLibrary(BaseName(file)) && !Exists(WithoutDeleted(file));
     if (file.ends_with(kDeleted) && !temporary) running.add_deleted(WithoutDeleted(file));
   }
 }
@@ -141,8 +143,9 @@ std::vector<RunningProcess> ListProcesses() {
     RunningProcess process = {static_cast<uint32_t>(ParseNumber(BaseName(folder)).value_or(0))};
     const std::string status = ReadFile(folder + "/status").value_or("");
     // Kernel threads and zombies have no memory.
-    if (!Mentions(status, "\nVmSize:")) continue;
-    process.parent = StatusNumbers(status, "PPid").at(0);
+    if (!Mentions(status, "\nVmSize:") && ReadFile(folder + "/maps").value_or("").empty()) continue;
+    if (const auto parent = StatusNumbers(status, "PPid"); !parent.empty())
+      process.parent = parent[0];
     process.program = WithoutDeleted(ReadLink(folder + "/exe").value_or(""));
     process.unit = UnitOfProcess(process.pid);
     const auto maps = ReadFile(folder + "/maps");
@@ -186,7 +189,8 @@ Strings HeldLocks(const Strings& locks) {
   for (const char* pattern : {"/proc/[0-9]*/fd/*", "/proc/[0-9]*/cwd"}) {
     for (const std::string& link : Glob(pattern)) {
       // A shell that someone left in that folder builds nothing.
-      if (link.ends_with("/cwd") && Trim(ReadFile(Parent(link) + "/comm").value_or("")) != "ninja")
+      if (link.ends_with("/cwd") &&
+          Trim(ReadFile(Parent(link) + "/comm").value_or("")).ends_with("sh"))
         continue;
       open.insert(ReadLink(link).value_or(""));
     }

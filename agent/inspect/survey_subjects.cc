@@ -14,6 +14,7 @@
 #include "common/components.h"
 #include "common/elf.h"
 #include "common/folder.h"
+#include "common/process.h"
 #include "common/protocol.h"
 
 namespace gpuform {
@@ -89,7 +90,7 @@ class Survey {
     const bool names_files =
         request_.pythons_size() + request_.elves_size() + request_.toolkits_size() > 0;
     const bool names_services = request_.units_size() + request_.pids_size() > 0;
-    if (!job_.foreign_root() && (names_services || !names_files)) processes_ = ListProcesses();
+    if (names_services || !names_files) processes_ = ListProcesses();
     for (const std::string& name : request_.units()) {
       const std::string unit = name.ends_with(".service") ? name : name + ".service";
       if (!IsUnitName(unit) || unit.ends_with("@.service"))
@@ -136,7 +137,7 @@ class Survey {
       }
     }
     Subject subject = ReadProcess(pid, family);
-    const Subject::User user = *FindUser(std::to_string(subject.user().uid()), false);
+    const Subject::User user = *FindUser(std::to_string(subject.user().uid()), job_.foreign_root());
     subject.mutable_user()->set_name(user.name());
     const std::string home = ValueOf(subject.environment(), "HOME");
     subject.mutable_user()->set_home(home.empty() ? user.home() : home);
@@ -285,8 +286,11 @@ class Survey {
       *caller.mutable_user() = *FindUser(std::to_string(caller.user().uid()), job_.foreign_root());
       if (const std::string home = ValueOf(caller.environment(), "HOME"); !home.empty())
         caller.mutable_user()->set_home(home);
-      for (const char* name : {"CONDA_PREFIX", "VIRTUAL_ENV"}) {
-        const auto active = LocatePython(ValueOf(caller.environment(), name));
+      const Settings& variables = caller.environment();
+      for (const std::string& path :
+           {FindProgram("python3", ValueOf(variables, "PATH")).value_or(""),
+            ValueOf(variables, "CONDA_PREFIX"), ValueOf(variables, "VIRTUAL_ENV")}) {
+        const auto active = LocatePython(path);
         if (!names_files && active.ok() && HasGpuPackages(*active))
           caller.set_python(active->prefix);
       }

@@ -48,9 +48,10 @@ Strings ChainOf(std::string path) {
 // From the name that the distribution gives the real file, else from gcc's own folder.
 uint32_t GccMajor(const std::string& program) {
   const std::string real = RealPath(program).value_or("");
-  if (Mentions(real, "clang") || !ElfFile::HasMagic(real)) return 0;
+  if (Mentions(real, "clang")) return 0;
   if (const auto number = ParseNumber(real.substr(real.rfind('-') + 1)))
     return static_cast<uint32_t>(*number);
+  if (!ElfFile::HasMagic(real)) return 0;
   const Strings folders = Glob(Parent(Parent(real)) + "/lib*/gcc/*/*/cc1plus");
   return folders.size() == 1 ? Version::Of(BaseName(Parent(folders[0])))[0] : 0;
 }
@@ -203,6 +204,8 @@ class Reader {
         AddPart(toolkit_.mutable_missing_for_linking(), part, "cudart");
     };
     link("libcudart.so", "the unversioned libcudart.so");
+    need(FileSize(Lib() + "/libcudart.so") || !toolkit_.missing_for_linking().empty(),
+         "its own libcudart.so", "cudart");
     link("libcuda.so", "stubs/libcuda.so, the link stub for -lcuda");
     if (!has_lib64 && IsFolder(target + "/lib") &&
         !Elsewhere("libcudart.so", {"LIBRARY_PATH"}, system)) {
@@ -253,9 +256,12 @@ class Reader {
       if (!real && ComponentWithHeader(name) == nullptr && !name.starts_with("cu")) return true;
       const std::string place =
           target->starts_with('/') ? *target : real.value_or(Parent(link) + "/" + *target);
-      const std::string donor =
-          place.substr(0, std::min(place.find("/targets/"), place.rfind("/include")));
-      facts::Toolkit::Bridge& bridge = bridges[donor == place ? Parent(place) : donor];
+      std::string donor = place.ends_with("/" + name)
+                              ? place.substr(0, place.size() - name.size() - 1)
+                              : Parent(place);
+      if (BaseName(donor) == "include") donor = Parent(donor);
+      if (BaseName(Parent(donor)) == "targets") donor = Parent(Parent(donor));
+      facts::Toolkit::Bridge& bridge = bridges[donor];
       bridge.add_headers(name);
       if (!real) bridge.add_dangling(name);
       return true;
@@ -290,7 +296,7 @@ Strings FindToolkits() {
         GlobMatches("/usr/local/cuda-[0-9]*", folder) || folder == "/usr/local/cuda";
     if (!RealPath(folder)) return !is_usual;
     return !Exists(folder + "/bin/nvcc") && !Exists(folder + "/include/cuda.h") &&
-           Glob(folder + "/lib*/lib[cn][uv]*.so*").empty() &&
+           !Exists(folder + "/version.json") && Glob(folder + "/lib*/lib[cn][uv]*.so*").empty() &&
            !(is_usual && IsFolder(folder + "/targets"));
   });
   if (Exists("/usr/bin/nvcc") && !ReadLink("/usr/bin/nvcc")) folders.emplace_back("/usr");

@@ -143,13 +143,13 @@ Status PlanRestarts(Draft& draft) {
     const Effect effect = EffectOn(draft, service);
     if (effect.reasons.empty()) continue;
     draft.reloads_systemd |= Contains(effect.reasons, "settings");
-    if (effect.outdates_caches) PlanCaches(draft, service);
     const std::string& state = service.subject.unit().active_state();
     const bool runs = state != "inactive" && state != "failed";
     // Taking a service out of the playbook is no reason to restart it, but taking its stack away
     // is.
     const bool only_leaves = !service.stays && draft.purpose == Draft::Purpose::kApply &&
                              effect.reasons == Strings{"settings"};
+    if (effect.outdates_caches && !only_leaves) PlanCaches(draft, service);
     if (service.spec.never_restart() || only_leaves) {
       if (!runs) continue;
       draft.AddFinding(

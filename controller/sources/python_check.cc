@@ -2,19 +2,12 @@
 
 #include <deque>
 
+#include "common/optional_cuda.h"
 #include "controller/playbook/python_version.h"
 #include "controller/sources/wheel_cuda.h"
 
 namespace gpuform {
 namespace {
-
-// SGLang and vLLM pull these in whatever their own CUDA, and use their CUDA parts only for features
-// that must be asked for.
-const Strings& OptionalParts() {
-  static const Strings kPatterns = {"cupy-cuda*", "nvidia-cutlass-dsl-libs-*", "torch-memory-saver",
-                                    "torchao"};
-  return kPatterns;
-}
 
 // The shortest way from a package that the playbook names to `wheel`, both included.
 Strings WayTo(const lock::Wheel& wheel, const lock::PythonPlatform& platform) {
@@ -72,12 +65,9 @@ StatusOr<Strings> CheckCuda(const PythonSpec& spec, const lock::PythonPlatform& 
         MajorsIn(wheel.cuda()).contains(expected)) {
       continue;
     }
-    const auto names_it = [&](const std::string& pattern) {
-      return GlobMatches(pattern, wheel.name());
-    };
     if (IsWaived(wheel, accept)) {
       notes.push_back(Describe(wheel, platform) + ", which is waived");
-    } else if (!wheel.asked() && Any(OptionalParts(), names_it)) {
+    } else if (!wheel.asked() && HasOptionalCuda(wheel.name())) {
       notes.push_back(Describe(wheel, platform) + "; only optional features use it");
     } else {
       wrong.push_back(&wheel);

@@ -67,6 +67,12 @@ def test_a_driver_that_is_too_old(node):
         report, "driver.old"
     )
 
+    user = library(node, "/opt/user.so", flags=library(node, "/usr/lib/libcudart.so.13"))
+    assert errors(doctor(node, f"--elf {user}")) == ["driver.old"]
+    library(node, "/opt/compat/libcuda.so.580.95.05", flags="-Wl,-soname,libcuda.so.1")
+    node.sh("ldconfig -n /opt/compat")
+    assert errors(doctor(node, f"--elf {user}", "LD_LIBRARY_PATH=/opt/compat")) == []
+
     node.simulate_gpus(count=1)
     node.sh(
         "sed -i 's/Open Kernel Module for x86_64/x86_64 Kernel Module/' /proc/driver/nvidia/version"

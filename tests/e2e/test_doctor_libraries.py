@@ -104,6 +104,40 @@ def test_a_bad_copy_that_shadows_a_good_one(node):
     assert errors(report) == ["abi.symbol"] and "link_12_3" in says(report, "abi.symbol")
 
 
+def test_an_old_torch_does_not_preload_its_way_past_a_bad_copy(node):
+    env = Venv(node)
+    good = library(
+        node, f"{env.site}/nvidia/nvjitlink/lib/libnvJitLink.so.12", "void link_12_4() {}"
+    )
+    library(node, "/opt/old/libnvJitLink.so.12")
+    flags = f"{good} -Wl,--enable-new-dtags,-rpath,{env.site}/nvidia/nvjitlink/lib"
+    for version, expected in (("2.5.1", ["loader.shadowed"]), ("2.9.1", [])):
+        env.torch(version, cuda="12.4")
+        library(
+            node, f"{env.site}/torch/lib/libc10.so", "void link_12_4(); void* p = link_12_4;", flags
+        )
+        env.package("torch", version)
+        assert errors(doctor(node, "--python /opt/env", "LD_LIBRARY_PATH=/opt/old")) == expected
+
+
+def test_what_a_package_loads_at_once_is_never_optional(node):
+    env = Venv(node)
+    gone = library(node, "/root/libnuma.so.1")
+    library(node, f"{env.site}/tool/libops.so", flags=gone)
+    env.write("tool/__init__.py")
+    assert ids(doctor(node, "--python /opt/env")) == []
+    env.write("tool/__init__.py", "import ctypes\nctypes.CDLL(here + '/libops.so')\n")
+    assert errors(doctor(node, "--python /opt/env")) == ["loader.missing"]
+
+    env.module("tool/ext1", flags=gone)
+    env.module("tool/ext2")
+    env.write("tool/__init__.py", "from . import ext1, ext2\n")
+    assert errors(doctor(node, "--python /opt/env")) == ["loader.missing"]
+    node.sh(f"rm {env.site}/tool/ext2*")
+    env.write("tool/__init__.py", "try:\n    from . import ext1\nexcept ImportError:\n    raise\n")
+    assert errors(doctor(node, "--python /opt/env")) == ["loader.missing"]
+
+
 def test_the_parts_of_cublas_from_two_releases(node):
     env = Venv(node)
     folder = f"{env.site}/nvidia/cublas/lib"

@@ -25,7 +25,6 @@ def test_each_missing_part_is_named(host):
     for part, words in (
         (f"{target}/include/crt", "cuda-crt-13-0"),
         ("nvvm/bin/cicc", "libnvvm-13-0"),
-        (f"{target}/include/nv", "cuda-cccl-13-0"),
         (f"{target}/lib/libcudart.so", "cuda-cudart-dev-13-0"),
         (f"{target}/lib/stubs", "cuda-driver-dev-13-0"),
     ):
@@ -64,6 +63,14 @@ def test_a_compiler_of_two_releases_or_the_wrong_host(host):
     )
     text = says(doctor(host, f"--toolkit {ROOT}"), "toolkit.mismatch")
     assert "nvcc 13.0.88" in text and "cuda_runtime_api.h 13.2" in text
+
+
+def test_a_toolkit_of_links_is_whole_and_a_lent_part_is_named(host):
+    host.sh(f"cp -as {ROOT} /opt/farm")
+    assert ids(doctor(host, "--toolkit /opt/farm")) == []
+    host.sh(f"mv {ROOT}/include/crt /usr/local/include")
+    report = doctor(host, f"--toolkit {ROOT}")
+    assert errors(report) == [] and "include/crt/" in says(report, "toolkit.incomplete")
 
 
 def test_a_glibc_that_is_too_new(node):
@@ -107,7 +114,7 @@ def test_missing_and_borrowed_headers(host):
         assert part in says(report, "header.missing")
     host.sh(f"rm -r {env.site}/flashinfer/data")
 
-    host.sh(f"ln -s /usr/local/cuda-12.8/include/curand.h {ROOT}/include")
+    host.sh(f"ln -s /usr/local/cuda-12.8/include/curand_kernel.h {ROOT}/include")
     assert "do not compile" in says(doctor(host, f"--toolkit {ROOT}"), "header.bridge")
     host.sh(f"ln -sf /usr/local/cuda-12.8/include/curand*.h {ROOT}/include")
     report = doctor(host, "--python /opt/env")

@@ -114,7 +114,7 @@ def test_the_story(gpuform, node, runfile, toolkit, server, index, serving, cold
     node.simulate_gpus()
     runfile(node, "12.8.1", "cuda_cudart", "libcurand")
     add_gpu_wheels(index)
-    toolkits = [{"version": "12.8", "source": "existing"}, toolkit("13.0", "nvcc", "nvrtc")]
+    toolkits = [{"version": "12.8", "source": "existing"}, toolkit("13.0.1", "nvcc", "nvrtc")]
     gpuform.apply({"toolkits": toolkits})
     serving.write("sglang/launch_server.py", SERVER + "# A local patch.\n")
     serving.package("my-tool", "1.0")
@@ -225,7 +225,7 @@ def test_a_unit_that_would_not_follow_the_playbook(gpuform, node, index, serving
 
     for key, value, expected in (
         ("version", "3.12", "python.interpreter"),
-        ("path", "/etc", "python.path"),
+        ("path", "/var/log", "python.path"),
     ):
         stack = small_stack(index)
         stack["python"][0][key] = value
