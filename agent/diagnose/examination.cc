@@ -24,6 +24,29 @@ Strings ToolkitsFor(const facts::Job& job) {
   return toolkits;
 }
 
+// What was put beside the interpreter by hand, such as a script that starts the server.
+void ListStrayScripts(Examination& exam) {
+  Strings usual = Split(
+      "bin lib lib64 include share etc man pyvenv.cfg CACHEDIR.TAG .* bin/python* bin/pydoc* "
+      "bin/*ctivate* bin/__pycache__ bin/*thon",
+      " ");
+  for (const Distribution& one : exam.python.distributions) {
+    for (const Distribution::File& file : one.files) {
+      if (!file.path.starts_with("../../../")) continue;
+      usual.insert(usual.end(),
+                   {file.path.substr(9), file.path.substr(9, file.path.find('/', 9) - 9)});
+    }
+  }
+  const std::string& prefix = exam.python.location.prefix;
+  Walk(prefix, [&](const std::string& name, const struct stat&) {
+    if (Any(usual, [&](auto& pattern) { return GlobMatches(pattern, name); })) return name == "bin";
+    // An editable install's entry point.
+    if (!Mentions(ReadFile(prefix + "/" + name, 400).value_or(""), "\nsys.exit("))
+      exam.edits.push_back(name + ", which belongs to no package");
+    return false;
+  }).IgnoreError();
+}
+
 }  // namespace
 
 Examination::Examination(const facts::Job& asked, PythonEnvironment environment)
@@ -68,6 +91,7 @@ StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
       return is_owned && !is_incidental;
     }));
   }
+  if (location.kind != "conda") ListStrayScripts(exam);
   for (const auto& [path, why] : exam.python.unreadable)
     exam.edits.push_back("what cannot be read: " + why);
   inventory.mutable_edits()->Assign(exam.edits.begin(), exam.edits.end());

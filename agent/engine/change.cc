@@ -48,7 +48,17 @@ class Change {
           changes_.push_back(change);
       }
       RETURN_IF_ERROR(RunPackages(proposal.draft.installs));
+      const v1::Plan agreed = proposal.draft.report.plan();
       ASSIGN_OR_RETURN(proposal, Propose(layout_, gpus_, records, request_.request()));
+      const v1::Plan& now = proposal.draft.report.plan();
+      if (Any(now.restarts(), [&](auto& unit) { return !Contains(agreed.restarts(), unit); }) ||
+          Any(now.losses(), [&](auto& loss) { return !Contains(agreed.losses(), loss); })) {
+        return Refused(
+                   "with the packages installed, the change would restart or lose more than was "
+                   "planned")
+            .Id("plan.stale")
+            .Fix("Run the command again to see the new plan.");
+      }
       if (!proposal.draft.installs.empty() || proposal.draft.report.plan().token().empty()) {
         return Refused("the packages are installed, but the toolkit still lacks their files")
             .Id("toolkit.incomplete")
@@ -64,6 +74,7 @@ class Change {
     ASSIGN_OR_RETURN(const Records now, Store::Read(layout_.Database()));
     v1::PlanRequest again;
     *again.mutable_stack() = now.LiveStack();
+    *again.mutable_accept() = now.node.accept();
     ASSIGN_OR_RETURN(Proposal rest, Propose(layout_, gpus_, now, again));
     changes_.insert(changes_.end(), report.changes().begin(), report.changes().end());
     report = Transact(store_, now, std::move(rest), actor_, progress_);

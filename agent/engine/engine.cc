@@ -11,6 +11,7 @@
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
 #include "agent/inspect/gpus.h"
+#include "common/folder.h"
 #include "common/protocol.h"
 
 namespace gpuform {
@@ -26,6 +27,16 @@ Error Interrupted(const stored::Journal& journal) {
                  journal.started_at())
       .Id("change.interrupted")
       .Fix("Run apply or rollback: either undoes it first.");
+}
+
+// Whether it cannot be undone during a boot.
+bool MustWait(const stored::Journal& journal) {
+  // Neither the old thing nor the new is there, so its disk is not mounted yet.
+  return journal.runs_packages() || Any(journal.steps(), [](const stored::Step& step) {
+           const bool replaces =
+               step.after().has_link() && (step.before().has_link() || step.before().has_kept_at());
+           return replaces && !Exists(step.path()) && !Exists(step.before().kept_at());
+         });
 }
 
 // Runs `body`, which loads `records`, and turns its error into a report.
@@ -236,7 +247,7 @@ v1::Report Engine::Recover(const std::string& actor, bool at_boot) const {
     report.set_state(v1::Report::PENDING);
     report.set_outcome(v1::Report::UNCHANGED);
     ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-    if (!records.journal || (at_boot && records.journal->runs_packages())) return report;
+    if (!records.journal || (at_boot && MustWait(*records.journal))) return report;
     ASSIGN_OR_RETURN(
         const NodeLock lock,
         NodeLock::Acquire(layout_.LockFile(), actor + ", undoing an interrupted change"));

@@ -1,5 +1,6 @@
 #include "agent/engine/gate.h"
 
+#include "agent/diagnose/failed_checks.h"
 #include "agent/diagnose/notes.h"
 #include "agent/engine/rehearsal.h"
 #include "agent/host/log.h"
@@ -10,7 +11,26 @@ namespace gpuform {
 namespace {
 
 v1::Report Diagnosis(const Consultation& consultation) {
-  return Consult(consultation).value_or(v1::Report());
+  const auto report = Consult(consultation);
+  if (report.ok()) return *report;
+  v1::Report unsure;
+  *unsure.add_checks() =
+      MakeCheck("host.read", "this host", v1::Check::UNKNOWN, MessageOf(report.status()));
+  return unsure;
+}
+
+// Unknown is not good enough for what the playbook names.
+void RefuseUnknowns(const v1::Report& report, const Waivers& waivers, const std::string& who,
+                    Notes& notes) {
+  for (const v1::Check& check : report.checks()) {
+    if (check.result() != v1::Check::UNKNOWN) continue;
+    v1::Finding& finding =
+        notes.Add(kError, "check.unknown", check.subject(),
+                  Format("{} could not tell for {}", check.id(), check.subject()), check.evidence(),
+                  "Remove the cause, and apply again.");
+    finding.add_affects(who);
+    Waive(waivers, finding);
+  }
 }
 
 // These come and go by themselves.
@@ -99,14 +119,24 @@ void Gate::ExplainServices() {
 
 v1::Report Gate::DiagnoseNew() const {
   Notes notes;
-  notes.Merge(Diagnosis(new_));
+  const v1::Report host = Diagnosis(new_);
+  notes.Merge(host);
+  for (const std::string& unit : new_.managed_units) {
+    const auto is_judged = [&](const v1::ServiceHealth& one) {
+      return one.name() == unit &&
+             one.survives_restart().word() != v1::ServiceHealth::Answer::UNKNOWN;
+    };
+    if (!Any(host.services(), is_judged)) RefuseUnknowns(host, new_.waivers, unit, notes);
+  }
   // An environment that no service uses is judged by itself.
   for (const v1::Python& python : draft_.stack.python()) {
     if (Any(draft_.stack.services(), [&](auto& one) { return one.python() == python.name(); }))
       continue;
     Consultation alone = new_;
     alone.request.add_pythons(python.path());
-    notes.Merge(Diagnosis(alone), python.path());
+    const v1::Report report = Diagnosis(alone);
+    notes.Merge(report, python.path());
+    RefuseUnknowns(report, new_.waivers, python.path(), notes);
   }
   return notes.report();
 }

@@ -71,6 +71,10 @@ class Transaction {
     report.clear_toolkits();
     report.clear_bridges();
     progress_("undoing the change");
+    if (!switched_) {
+      journal_.clear_restarts();
+      journal_.clear_cache_swaps();
+    }
     if (const Status undone = Undo(store_, draft_.layout, journal_); !undone.ok()) {
       AddFailure(report, undone, "change.undo");
       if (switched_) report.set_outcome(v1::Report::ROLLBACK_FAILED);
@@ -137,7 +141,9 @@ class Transaction {
             .Fix("Run the command again.");
       }
     }
-    if (!draft_.restarts.empty()) RETURN_IF_ERROR(CheckBystanders(draft_, FindGpus(draft_.layout)));
+    if (draft_.services.size() + draft_.environments.size() > 0) {
+      RETURN_IF_ERROR(CheckBystanders(draft_, FindGpus(draft_.layout)));
+    }
     for (stored::CacheSwap& swap : draft_.cache_swaps) RETURN_IF_ERROR(PrepareSwap(swap));
     journal_.mutable_restarts()->Assign(draft_.restarts.begin(), draft_.restarts.end());
     journal_.mutable_cache_swaps()->Assign(draft_.cache_swaps.begin(), draft_.cache_swaps.end());

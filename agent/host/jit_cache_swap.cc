@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "agent/host/layout.h"
+#include "agent/host/machine.h"
 #include "common/folder.h"
 
 namespace gpuform {
@@ -15,6 +16,19 @@ Status PutAway(const std::string& folder, const std::string& key) {
   if (!Exists(folder) || rmdir(folder.c_str()) == 0) return OkStatus();
   return Exists(KeptCache(folder, key)) ? RemoveTree(folder)
                                         : Rename(folder, KeptCache(folder, key));
+}
+
+// Stopping a service can kill a build, and torch would wait for its lock for ever.
+Status BringBack(const std::string& kept, const std::string& folder) {
+  if (ReadLink(kept)) return Refused("{} has become a link", kept);
+  Walk(kept, [&](const std::string& name, const struct stat& info) {
+    if (BaseName(name) == "lock" && S_ISREG(info.st_mode) && info.st_size == 0) {
+      const auto parent = OpenParentInside(kept, name);
+      if (parent.ok()) unlinkat(parent->get(), "lock", 0);
+    }
+    return Split(name, "/").size() < 3;
+  }).IgnoreError();
+  return Rename(kept, folder);
 }
 
 }  // namespace
@@ -36,7 +50,7 @@ Status Swap(const stored::CacheSwap& swap) {
   if (exists)
     RETURN_IF_ERROR(swap.existed() ? Rename(folder, KeptCache(folder, swap.from()))
                                    : PutAway(folder, swap.from()));
-  if (Exists(KeptCache(folder, swap.to()))) return Rename(KeptCache(folder, swap.to()), folder);
+  if (Exists(KeptCache(folder, swap.to()))) return BringBack(KeptCache(folder, swap.to()), folder);
   if (!exists) return OkStatus();
   // Its user may not be able to make it again.
   if (mkdir(folder.c_str(), 0700) != 0) return SystemError("cannot make {}", folder);
@@ -52,7 +66,7 @@ Status UndoSwap(const stored::CacheSwap& swap) {
   const std::string kept = KeptCache(swap.folder(), swap.from());
   if (swap.existed() && !Exists(kept)) return OkStatus();
   RETURN_IF_ERROR(PutAway(swap.folder(), swap.to()));
-  return swap.existed() ? Rename(kept, swap.folder()) : OkStatus();
+  return swap.existed() ? BringBack(kept, swap.folder()) : OkStatus();
 }
 
 }  // namespace gpuform

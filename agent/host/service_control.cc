@@ -54,6 +54,7 @@ std::string Ending(const UnitState& now, const std::string& invocation) {
 std::string HideSecrets(const std::string& text) {
   std::string shown;
   bool hides = false;
+  bool in_list = false;
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find_first_of(" ,='\"(){}", at), text.size());
     const std::string word = text.substr(at, end - at);
@@ -62,12 +63,14 @@ std::string HideSecrets(const std::string& text) {
         Any(Strings{"key", "_token", "-token", "secret", "password", "bearer", "authorization"},
             [&](auto& one) { return lower.ends_with(one); }) ||
         lower == "token";
-    const bool is_value = IsWord(word.substr(0, 1), "$/+-_.") && !names_one;
-    shown += hides && is_value       ? "(hidden)"
+    const bool is_value =
+        hides && IsWord(word.substr(0, 1), "$/+-_.") && lower != "bearer" && lower != "basic";
+    shown += is_value                ? "(hidden)"
              : Mentions(word, "://") ? RedactUrl(word)
              : names_one             ? word.substr(0, lower.size() + 1)
                                      : word;
-    if (names_one || is_value) hides = names_one;
+    in_list = hides && !Mentions(word, "]") && (in_list || Mentions(word, "["));
+    hides = is_value ? in_list : (hides && !Mentions(word, "]")) || names_one;
     shown += text.substr(end, 1);
     at = end + 1;
   }

@@ -200,6 +200,8 @@ class Survey {
     });
     const Subject now = ReadProcess(server == members.end() ? family[0] : server->pid, family);
     *subject.mutable_running() = now.running();
+    // What runs now says nothing of what a changed unit will run.
+    if (job_.kind() == facts::Job::UNIT) return;
     if (subject.opaque().empty() || server == members.end() || !now.opaque().empty() ||
         !now.root().empty())
       return;

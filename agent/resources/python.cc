@@ -63,14 +63,16 @@ Status CheckPlace(const Draft& draft, const v1::Python& spec) {
         .Id("python.path")
         .Fix("Give it another `path`.");
   }
-  if (!IsFolder(path) || ReadLink(path)) return OkStatus();
+  if (!RealPath(path) || IsWithin(ReadLink(path).value_or(""), draft.layout.Trees()))
+    return OkStatus();
   const bool is_environment = Exists(path + "/pyvenv.cfg") || IsFolder(path + "/conda-meta");
   if (!is_environment && !ListFolder(path).value_or(Strings{""}).empty()) {
-    return Refused("{} is a folder, and no Python environment", path)
+    return Refused("{} is there, and is no Python environment", path)
         .Id("python.path")
-        .Fix("Give the environment another `path`, or move that folder away.");
+        .Fix("Give the environment another `path`, or move that away.");
   }
-  if (const Strings mounts = MountsWithin(RealPath(path).value_or(path)); !mounts.empty()) {
+  if (const Strings mounts = MountsWithin(RealPath(path).value_or(path));
+      !mounts.empty() && !ReadLink(path)) {
     return Refused("{} cannot be set aside, since {} is a mount point", path, mounts[0])
         .Id("python.path")
         .Fix("Unmount it, or give the environment another `path`.");

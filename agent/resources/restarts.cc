@@ -3,6 +3,7 @@
 
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/machine.h"
+#include "agent/host/systemd.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/inspect/processes.h"
 #include "agent/inspect/unit_file.h"
@@ -117,6 +118,37 @@ void PlanCaches(Draft& draft, const ServiceDraft& service) {
         restored);
 }
 
+// Stopping a unit stops those that require it, and starting it does not bring them back.
+void AddDependents(Draft& draft) {
+  for (size_t i = 0; i < draft.restarts.size(); ++i) {
+    const std::string unit = draft.restarts[i].service().unit();
+    const auto names =
+        Systemctl({"show", "--value", "-p", "RequiredBy,BoundBy,ConsistsOf", "--", unit});
+    for (const std::string& other : Split(names.value_or(""), " \n")) {
+      if (!other.ends_with(".service") || Contains(draft.report.plan().restarts(), other) ||
+          AskUnitState(other).value_or(UnitState()).active != "active") {
+        continue;
+      }
+      stored::Restart& restart = draft.restarts.emplace_back();
+      restart.mutable_service()->set_unit(other);
+      restart.mutable_service()->set_ignore_other_gpu_processes(true);
+      restart.set_was_running(true);
+      draft.report.mutable_plan()->add_restarts(other);
+      draft.AddChange("service", Format("restart {}, which systemd stops with {}", other, unit));
+    }
+  }
+}
+
+// Whether the process has loaded files of an environment that the draft replaces.
+bool LosesItsEnvironment(const Draft& draft, uint32_t pid) {
+  const std::string maps = ReadFile(Format("/proc/{}/maps", pid)).value_or("");
+  return Any(draft.environments, [&](const EnvironmentDraft& one) {
+    const auto real = RealPath(one.spec.path());
+    return real && ReadLink(one.spec.path()) != one.tree.folder() &&
+           Mentions(maps, " " + *real + "/");
+  });
+}
+
 }  // namespace
 
 std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit) {
@@ -170,11 +202,13 @@ Status PlanRestarts(Draft& draft) {
     draft.AddChange("service", Format("{} {}, for its new {}", runs ? "restart" : "start", unit,
                                       Join(effect.reasons)));
   }
+  AddDependents(draft);
   return CheckBystanders(draft, draft.gpus);
 }
 
 Status CheckBystanders(const Draft& draft, const probe::Gpus& gpus) {
-  if (draft.restarts.empty() && !draft.reloads_systemd) return OkStatus();
+  const bool minds =
+      Any(draft.restarts, [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
   Strings others;
   Strings contained;
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
@@ -184,6 +218,7 @@ Status CheckBystanders(const Draft& draft, const probe::Gpus& gpus) {
       if (Mentions(group, "docker") || Mentions(group, "kubepods") || Mentions(group, "libpod"))
         AddOnce(contained, ProcessName(pid));
       if (Any(draft.services, [&](auto& one) { return one.spec.unit() == unit; })) continue;
+      if (!minds && (!draft.restarts.empty() || !LosesItsEnvironment(draft, pid))) continue;
       AddOnce(others, ProcessName(pid) + (unit.empty() ? "" : " of " + unit));
     }
   }
@@ -196,9 +231,7 @@ Status CheckBystanders(const Draft& draft, const probe::Gpus& gpus) {
         .Id("service.reload")
         .Fix("Run `nvidia-ctk system create-dev-char-symlinks --create-all` on the node first.");
   }
-  const bool minds =
-      Any(draft.restarts, [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
-  if (others.empty() || !minds || draft.purpose == Draft::Purpose::kRollBack) return OkStatus();
+  if (others.empty() || draft.purpose == Draft::Purpose::kRollBack) return OkStatus();
   return Refused("the GPUs are in use by {}, which the playbook does not manage", JoinSome(others))
       .Id("gpu.busy")
       .Fix(

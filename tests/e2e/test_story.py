@@ -20,7 +20,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if os.environ.get("DIE") == "asked":
-            print("out of luck, with api_key=hunter2", flush=True)
+            print("out of luck, with api_key=['a', 'hunter2-key']", flush=True)
             os._exit(1)
         if "NO_COMPILER" not in os.environ and not (cache / "sampling.cubin").exists():
             cache.mkdir(parents=True, exist_ok=True)
@@ -225,7 +225,7 @@ def test_a_unit_that_would_not_follow_the_playbook(gpuform, node, index, serving
 
     for key, value, expected in (
         ("version", "3.12", "python.interpreter"),
-        ("path", "/var/log", "python.path"),
+        ("path", "/var/run", "python.path"),
     ):
         stack = small_stack(index)
         stack["python"][0][key] = value
@@ -274,6 +274,15 @@ def test_a_node_that_goes_down_in_mid_change_serves_its_old_stack(gpuform, node,
     assert node.has(f"{serving.site}/sglang-0.5.8.dist-info") and node.has(
         "/home/serve/.cache/flashinfer/old"
     )
+
+
+def test_dependent_units_and_stray_scripts_are_in_the_plan(gpuform, node, index, serving):
+    unit(node, "ExecStart=/bin/sleep 600\n[Unit]\nRequires=sglang.service", "router", start=True)
+    node.write("/opt/sglang/bin/start.sh", "#!/bin/sh\n")
+    report = gpuform.apply(small_stack(index), "--discard-local")
+    assert report["plan"]["restarts"] == ["sglang.service", "router.service"]
+    assert report["plan"]["losses"] == ["/opt/sglang: bin/start.sh, which belongs to no package"]
+    assert node.sh("systemctl is-active router") == "active"
 
 
 def test_an_editable_checkout(gpuform, node, index):
