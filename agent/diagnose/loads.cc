@@ -137,8 +137,12 @@ class Loads {
   // A module for another Python is harmless beside one for this.
   void CheckOtherPython(const std::string& path, const std::string& own_tag) {
     const std::string stem = path.substr(0, path.rfind(".cpython-"));
-    if (!Glob(stem + own_tag + "*").empty() || Exists(stem + ".abi3.so") || Exists(stem + ".so") ||
-        Exists(stem + ".py"))
+    const Distribution* owner = python_.OwnerOf(path);
+    const auto fits = [&](auto& file) {
+      return Mentions(file.path, own_tag) || Mentions(file.path, ".abi3.");
+    };
+    if (!Glob(stem + own_tag + "*").empty() || Exists(stem + ".so") || Exists(stem + ".py") ||
+        (owner != nullptr && Any(owner->files, fits)))
       return;
     v1::Finding& finding = exam_.notes.Add(
         PackageSources::LoadsAtOnce(path) ? kError : kWarning, "abi.version", TopPackageOf(path),

@@ -173,11 +173,26 @@ class Detective {
     return relative;
   }
 
+  // A function of the driver's API that this driver does not have.
+  bool ReportDriver(const LoadFault& fault) {
+    const int driver = attempt_.image.Find("libcuda.so.1");
+    if (driver < 0 || !GlobMatches("cu[A-Z]*", std::string(fault.symbol.name))) return false;
+    const std::string& file = File(fault.asker).path;
+    v1::Finding& finding = exam_.notes.Add(
+        IsPlugIn() ? kWarning : kError, "driver.old", File(driver).path,
+        Format("{} needs a newer driver", exam_.Owner(file)),
+        Format("{}, which lacks {}.", WhyPicked(exam_, File(driver)), fault.symbol.name),
+        "Upgrade the driver, or use a build for an older CUDA.");
+    if (finding.details().empty()) AddDetail(finding, "file", file);
+    return true;
+  }
+
   void Symbols(int asker, std::vector<const LoadFault*>& faults) {
     if (faults.size() <= kMostInvestigated || !attempt_.load.has_gap) {
       if (ReportShadowing(*faults[0], attempt_.load.closure)) return;
     }
-    std::erase_if(faults, [&](const LoadFault* fault) { return IsExcused(*fault); });
+    std::erase_if(
+        faults, [&](const LoadFault* fault) { return IsExcused(*fault) || ReportDriver(*fault); });
     if (faults.empty() || ReportShadowing(*faults[0], attempt_.load.closure)) return;
     const LoadFault* shown = faults[0];
     std::optional<Relative> relative;
@@ -219,7 +234,7 @@ class Detective {
             : Format("No library has this symbol or one like it: it was built against another {}.",
                      other);
     if (more > 0) cause += Format("\nIt lacks {} too.", Count(more, "other symbol"));
-    if (Mentions(file, ".abi3.") && !fault.symbol.name.starts_with("Py"))
+    if (Mentions(file, ".abi3.") && home >= 0)
       cause += Format("\nIts abi3 tag covers Python's ABI only, not that of {}.", other);
     const bool tolerated =
         attempt_.role != Role::kRequired && exam_.sources.ToleratesFailure(attempt_.root);

@@ -64,8 +64,10 @@ void ToolkitTrials::Compile(const facts::Subject& subject, const Strings& header
   for (const uint32_t gpu : clinic_.machine.capabilities()) {
     if (CompilesFor(Version::Of(toolkit.version()), gpu)) compile.add_capabilities(gpu);
   }
-  const bool links =
-      !Any(toolkit.missing_for_linking(), [](auto& part) { return part.name() != "lib64"; });
+  // Naming lib/ would hide that nvcc itself looks only in lib64/.
+  const bool links = !Any(toolkit.missing(), [](auto& part) {
+    return part.name() == "lib64";
+  }) && !Any(toolkit.missing_for_linking(), [](auto& part) { return part.name() != "lib64"; });
   const std::string lib = Printable(toolkit.real() + "/" + toolkit.library_folder());
   for (const std::string& flag :
        links ? Strings{"-L" + lib, "-L" + lib + "/stubs", "-lcudart", "-lcuda"}

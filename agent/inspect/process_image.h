@@ -36,7 +36,7 @@ class ProcessImage {
   using StandIn = std::function<std::string(const std::string&)>;
 
   // `model` must outlive it.
-  ProcessImage(LoaderModel& model, StandIn stand_in = nullptr)
+  explicit ProcessImage(LoaderModel& model, StandIn stand_in = nullptr)
       : model_(&model), stand_in_(std::move(stand_in)) {}
 
   // Begins afresh. With no path, a program that needs only `libraries`.

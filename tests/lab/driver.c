@@ -24,7 +24,8 @@ int cuMemAlloc_v2(void** memory, size_t bytes) { return (*memory = malloc(bytes)
 int cuMemcpyDtoH_v2(void* to, void* from, size_t bytes) { return memcpy(to, from, bytes) == NULL; }
 
 int cuLaunchKernel(void* function, unsigned blocks, unsigned y, unsigned z, unsigned threads,
-                   unsigned ty, unsigned tz, unsigned shared, void* stream, uint32_t*** parameters) {
+                   unsigned ty, unsigned tz, unsigned shared, void* stream,
+                   uint32_t*** parameters) {
   uint32_t* out = *parameters[0];
   for (uint32_t i = 0; i < blocks * threads; ++i) out[i] = i * i + 7;
   if (atoi(getenv("CUDA_VISIBLE_DEVICES") + strlen("GPU-")) == WRONG) out[12345] ^= 4;
