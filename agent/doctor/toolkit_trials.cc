@@ -146,7 +146,7 @@ facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
   Strings usual;
   Strings all;
   Severity severity = subject.name().empty() && workload.compilers().empty() ? kError : kWarning;
-  std::string path = workload.toolkit();
+  const std::string& path = workload.toolkit();
   std::string rule = workload.toolkit_rule();
   for (const facts::Workload::Compiler& compiler : workload.compilers()) {
     if (compiler.essential()) severity = kError;

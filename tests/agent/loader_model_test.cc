@@ -240,7 +240,8 @@ Account AskTheLoader(const std::string& loader, const std::string& file) {
       account.insert("missing " + words[0]);
     } else if (line.starts_with("undefined symbol:")) {
       // It goes on after a missing version, and names each of that version's symbols.
-      if (!Mentions(line, ", version ")) account.insert("symbol " + words[2]);
+      if (!Mentions(line, ", version ") || !account.contains("version " + words[4]))
+        account.insert("symbol " + words[2]);
     } else if (Mentions(line, " not found (required by") && !Mentions(line, "weak version")) {
       account.insert("version " + words[3]);
     } else if (const size_t start = line.find('/');
@@ -260,7 +261,7 @@ Account AskTheModel(LoaderModel& model, const std::string& file) {
     if (fault.kind == LoadFault::Kind::kNotFound) account.insert("missing " + fault.library);
     if (fault.kind == LoadFault::Kind::kVersion)
       account.insert(Format("version {}", fault.symbol.version));
-    if (fault.kind == LoadFault::Kind::kSymbol && fault.symbol.version.empty())
+    if (fault.kind == LoadFault::Kind::kSymbol)
       account.insert(Format("symbol {}", fault.symbol.name));
   }
   for (size_t i = 2; i < image.files().size(); ++i) account.insert(image.files()[i].binary->real);
