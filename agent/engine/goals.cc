@@ -171,10 +171,10 @@ void CheckGoals(const Draft& draft, Checklist& list) {
     }
     const Entry& last = goal.entries.back().second;
     list.Add(goal.check, goal.subject, v1::Check::PASS,
-             goal.entries.size() > 1
+             last.has_file() ? "it is as gpuform wrote it"
+             : goal.entries.size() > 1
                  ? Format("its {} links and folders are in place", goal.entries.size())
-             : last.has_file() ? "it is as gpuform wrote it"
-                               : Describe(last));
+                 : Describe(last));
   }
 }
 

@@ -106,11 +106,10 @@ void PlanCaches(Draft& draft, const ServiceDraft& service) {
       draft.next_node.add_cache_folders(folder);
   }
   if (!moved.empty())
-    draft.AddChange(
-        "cache",
-        Format("set aside the JIT caches of {}, for a rollback; its next start compiles anew",
-               service.spec.unit()),
-        moved);
+    draft.AddChange("cache",
+                    Format("set aside the JIT caches of {}, for a rollback{}", service.spec.unit(),
+                           restored.empty() ? "; its next start compiles anew" : ""),
+                    moved);
   if (!restored.empty())
     draft.AddChange(
         "cache",

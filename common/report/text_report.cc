@@ -107,7 +107,7 @@ class HostText {
       text_ += Format("  {}{}\n", Paint(color_, Tone::kUnsure, "loses    "), Hanging(loss, 11));
     }
     if (plan.disk_bytes() == 0) return;
-    text_ += Format("  {:9}{}; {} to download, {} to send, {} on disk\n", "size",
+    text_ += Format("  {:9}{}{} to download, {} to send, {} on disk\n", "size",
                     plan.files() == 0 ? "" : Count(plan.files(), "file") + "; ",
                     HumanBytes(plan.download_bytes()), HumanBytes(plan.transfer_bytes()),
                     HumanBytes(plan.disk_bytes()));

@@ -1,6 +1,7 @@
 """Python environments and services, with real systemd, uv and nvcc. The model server is a stand-in."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -189,6 +190,7 @@ def test_slow_is_not_dead_and_text_stays_text(gpuform, node, index, serving):
         "apply", gpuform.playbook(small_stack(index, SLOW="17", TEXT=awkward)), "--yes"
     )
     assert "waiting for sglang.service" in applied.stderr
+    assert re.search(r"size +\d+ B to download", applied.stdout)
     variables = node.sh("cat /proc/$(systemctl show -P MainPID sglang)/environ").split("\0")
     assert f"TEXT={awkward}" in variables
 
