@@ -55,7 +55,7 @@ std::vector<Requirement> ParseRequirements(const std::string& metadata) {
     std::string version = wanted.substr(pin + 2, wanted.find(',', pin) - pin - 2);
     if (version.ends_with(".*")) version.resize(version.size() - 2);
     const Strings marker = Split(line.substr(std::min(line.find("extra"), line.size())), " ='\"()");
-    requirements.push_back({NormalizeProject(wanted.substr(0, wanted.find_first_of("<>=!~["))),
+    requirements.push_back({ProjectName(wanted.substr(0, wanted.find_first_of("<>=!~["))),
                             Version::Of(version), marker.size() > 1 ? marker[1] : ""});
   }
   return requirements;
@@ -120,8 +120,7 @@ class Pypi final : public Source {
 
   StatusOr<Address> Locate(const lock::Artifact& artifact) override {
     const std::lock_guard lock(mutex_);
-    const std::string project =
-        NormalizeProject(artifact.file().substr(0, artifact.file().find('-')));
+    const std::string project = ProjectName(artifact.file().substr(0, artifact.file().find('-')));
     ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, Wheels(project));
     for (const Wheel& wheel : *wheels) {
       if (wheel.file == artifact.file()) return wheel.address;

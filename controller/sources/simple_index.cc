@@ -81,10 +81,6 @@ StatusOr<Page> FolderPage(const std::string& root, const std::string& project) {
 
 }  // namespace
 
-std::string NormalizeProject(const std::string& name) {
-  return Join(Split(Lower(name), "-_."), "-");
-}
-
 StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& project,
                                        bool flat) {
   Address address = place;
@@ -127,13 +123,13 @@ std::string ReadFileName(Wheel& wheel) {
     if (fields.size() < 5) return "";
     wheel.version = fields[1];
     wheel.platform_tags = fields.back().substr(0, fields.back().size() - 4);
-    return NormalizeProject(fields[0]);
+    return ProjectName(fields[0]);
   }
   const size_t dash = file.rfind('-');
   for (const std::string_view ending : {".tar.gz", ".tgz", ".zip"}) {
     if (dash == std::string::npos || !file.ends_with(ending)) continue;
     wheel.version = file.substr(dash + 1, file.size() - ending.size() - dash - 1);
-    return NormalizeProject(file.substr(0, dash));
+    return ProjectName(file.substr(0, dash));
   }
   return "";
 }

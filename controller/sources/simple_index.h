@@ -25,9 +25,6 @@ struct Wheel {
   std::string requires_python;
 };
 
-// Lower case, with hyphens.
-std::string NormalizeProject(const std::string& name);
-
 // Fills in what `wheel.file` says, and returns its project. Empty if it is not a package's file.
 std::string ReadFileName(Wheel& wheel);
 
