@@ -12,7 +12,9 @@
 namespace gpuform {
 
 // Raised when a request gains a field that an older agent must not ignore.
-inline constexpr uint32_t kProtocol = 2;
+inline constexpr uint32_t kProtocol = 3;
+// The name of a stack that `repair` makes.
+inline constexpr char kRepairStack[] = "repair";
 inline constexpr int kDefaultPort = 7447;
 inline constexpr int kMaxMessageBytes = 64 << 20;
 inline constexpr int kKeepaliveMilliseconds = 15000;

@@ -10,4 +10,4 @@ add_subdirectory(fleet)
 add_subdirectory(cli)
 
 add_executable(gpuform main.cc)
-target_link_libraries(gpuform PRIVATE controller_cli CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB)
+target_link_libraries(gpuform PRIVATE controller_cli OpenSSL::SSL ZLIB::ZLIB)

@@ -102,6 +102,8 @@ struct EnvironmentDraft {
   bool to_build = false;
   // How the live tree has drifted, if that is why.
   std::string repairs;
+  // For one that is as found: how it differs from its pins.
+  Strings differences;
 };
 
 struct ServiceDraft {
@@ -147,6 +149,8 @@ struct Draft {
   Purpose purpose = Purpose::kApply;
   bool hash_all = false;
   v1::Stack stack;
+  // Units to restart in any case.
+  Strings must_restart;
   stored::Node node;
   // The active generation's.
   v1::Stack live_stack;

@@ -92,7 +92,8 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Links the descriptor that reflection gives for the health service.
   grpc::health::v1::HealthCheckRequest::descriptor();
-  Service service(engine, true);
+  const Guard guard(true);
+  Service service(engine, guard);
   grpc::ServerBuilder builder;
   Configure(builder, service);
   // Else a second agent could silently share the port.
@@ -128,7 +129,8 @@ Status ServeStdio(const Engine& engine) {
   const Fd near(ends[0]);
   fcntl(ends[1], F_SETFL, O_NONBLOCK);
 
-  Service service(engine, false);
+  const Guard guard(false);
+  Service service(engine, guard);
   grpc::ServerBuilder builder;
   Configure(builder, service);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();

@@ -1,23 +1,12 @@
 #include "agent/rpc/service.h"
 
-#include <grpc/grpc_security_constants.h>
-#include <malloc.h>
-
 #include "agent/engine/blob_writer.h"
-#include "agent/host/log.h"
 #include "agent/host/machine.h"
-#include "common/certificate.h"
 #include "common/protocol.h"
 #include "common/text.h"
 
 namespace gpuform {
 namespace {
-
-StatusOr<Certificate> PeerCertificate(const grpc::ServerContext& context) {
-  const auto pems = context.auth_context()->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
-  if (pems.empty()) return absl::UnauthenticatedError("the caller showed no certificate");
-  return Certificate::FromPem(std::string(pems[0].data(), pems[0].size()));
-}
 
 std::string Actor(const std::string& claimed, const std::string& certified) {
   const std::string name = claimed.empty() ? "someone" : Printable(claimed.substr(0, 200));
@@ -40,32 +29,9 @@ Status Stream(const grpc::ServerContext& context, grpc::ServerWriter<v1::ApplyEv
 
 }  // namespace
 
-grpc::Status Service::Guard(grpc::ServerContext* context, Access access,
-                            const std::function<absl::Status(const std::string&)>& body) const {
-  const absl::Status result = [&]() -> absl::Status {
-    if (!check_roles_) return body("");
-    ASSIGN_OR_RETURN(const Certificate peer, PeerCertificate(*context));
-    // A connection can outlive the certificate that opened it.
-    if (peer.expires() < std::time(nullptr)) {
-      return absl::UnauthenticatedError(
-          Format("the certificate '{}' expired at {}", peer.name(), Timestamp(peer.expires())));
-    }
-    if (peer.role() == kOperatorRole || (peer.role() == kViewerRole && access == Access::kRead)) {
-      return body(peer.name());
-    }
-    const std::string why = Format("the certificate '{}' has the role '{}', and this needs '{}'",
-                                   peer.name(), peer.role(), kOperatorRole);
-    LogWarning(Format("refused {}: {}", context->peer(), why));
-    return absl::PermissionDeniedError(why);
-  }();
-  // The agent is idle nearly always, so it keeps nothing that a call needed.
-  malloc_trim(0);
-  return {static_cast<grpc::StatusCode>(result.code()), MessageOf(result)};
-}
-
 grpc::Status Service::Hello(grpc::ServerContext* context, const v1::HelloRequest* request,
                             v1::HelloResponse* response) {
-  return Guard(context, Access::kRead, [&](const std::string&) -> absl::Status {
+  return guard_.Run(context, Access::kRead, [&](const std::string&) -> absl::Status {
     if (request->oldest_protocol() > kProtocol) {
       return Refused("agent {} speaks protocol {}, and gpuform {} needs {} or later",
                      ProgramVersion(), kProtocol, Printable(request->version()),
@@ -81,7 +47,7 @@ grpc::Status Service::Hello(grpc::ServerContext* context, const v1::HelloRequest
 
 grpc::Status Service::Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
                            v1::Report* report) {
-  return Guard(context, Access::kRead, [&](const std::string&) {
+  return guard_.Run(context, Access::kRead, [&](const std::string&) {
     *report = engine_.Plan(*request);
     return OkStatus();
   });
@@ -90,7 +56,7 @@ grpc::Status Service::Plan(grpc::ServerContext* context, const v1::PlanRequest* 
 grpc::Status Service::PutBlob(grpc::ServerContext* context,
                               grpc::ServerReader<v1::BlobChunk>* reader,
                               v1::PutBlobResponse* /*response*/) {
-  return Guard(context, Access::kChange, [&](const std::string&) -> absl::Status {
+  return guard_.Run(context, Access::kChange, [&](const std::string&) -> absl::Status {
     v1::BlobChunk chunk;
     if (!reader->Read(&chunk)) return Invalid("the blob has no chunks");
     ASSIGN_OR_RETURN(BlobWriter blob, BlobWriter::Create(engine_.layout(), chunk.sha256()));
@@ -104,7 +70,7 @@ grpc::Status Service::PutBlob(grpc::ServerContext* context,
 
 grpc::Status Service::Apply(grpc::ServerContext* context, const v1::ApplyRequest* request,
                             grpc::ServerWriter<v1::ApplyEvent>* writer) {
-  return Guard(context, Access::kChange, [&](const std::string& certified) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
     return Stream(*context, *writer, Actor(request->actor(), certified),
                   [&](const Caller& caller) { return engine_.Apply(*request, caller); });
   });
@@ -112,7 +78,7 @@ grpc::Status Service::Apply(grpc::ServerContext* context, const v1::ApplyRequest
 
 grpc::Status Service::Attach(grpc::ServerContext* context, const v1::AttachRequest* /*request*/,
                              grpc::ServerWriter<v1::ApplyEvent>* writer) {
-  return Guard(context, Access::kRead, [&](const std::string& certified) {
+  return guard_.Run(context, Access::kRead, [&](const std::string& certified) {
     return Stream(*context, *writer, certified,
                   [&](const Caller& caller) { return engine_.Attach(caller); });
   });
@@ -120,7 +86,7 @@ grpc::Status Service::Attach(grpc::ServerContext* context, const v1::AttachReque
 
 grpc::Status Service::Generations(grpc::ServerContext* context,
                                   const v1::GenerationsRequest* /*request*/, v1::Report* report) {
-  return Guard(context, Access::kRead, [&](const std::string&) {
+  return guard_.Run(context, Access::kRead, [&](const std::string&) {
     *report = engine_.Generations();
     return OkStatus();
   });
@@ -131,17 +97,18 @@ grpc::Status Service::Doctor(grpc::ServerContext* context, const v1::DoctorReque
   // A path would let the caller choose what is read and run.
   const bool names_paths =
       request->pythons_size() + request->toolkits_size() + request->elves_size() > 0;
-  return Guard(context, names_paths ? Access::kChange : Access::kRead, [&](const std::string&) {
-    const auto diagnosis = engine_.Doctor({*request});
-    if (diagnosis.ok()) *report = *diagnosis;
-    if (!diagnosis.ok()) AddFailure(*report, diagnosis.status(), "doctor.input");
-    return OkStatus();
-  });
+  return guard_.Run(context, names_paths ? Access::kChange : Access::kRead,
+                    [&](const std::string&) {
+                      const auto diagnosis = engine_.Doctor({*request});
+                      if (diagnosis.ok()) *report = *diagnosis;
+                      if (!diagnosis.ok()) AddFailure(*report, diagnosis.status(), "doctor.input");
+                      return OkStatus();
+                    });
 }
 
 grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,
                               v1::Report* report) {
-  return Guard(context, Access::kChange, [&](const std::string& certified) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
     *report = engine_.Recover(Actor(request->actor(), certified), false);
     return OkStatus();
   });
@@ -149,7 +116,7 @@ grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverReq
 
 grpc::Status Service::Status(grpc::ServerContext* context, const v1::StatusRequest* request,
                              v1::Report* report) {
-  return Guard(context, Access::kRead, [&](const std::string&) {
+  return guard_.Run(context, Access::kRead, [&](const std::string&) {
     *report = engine_.Check(request->verify());
     return OkStatus();
   });

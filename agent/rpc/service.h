@@ -2,15 +2,14 @@
 #pragma once
 
 #include "agent/engine/engine.h"
-#include "common/status.h"
+#include "agent/rpc/guard.h"
 #include "gpuform/v1/agent.grpc.pb.h"
 
 namespace gpuform {
 
 class Service final : public v1::Agent::Service {
  public:
-  // Without `check_roles` every call is allowed: whoever could start the process is trusted.
-  Service(const Engine& engine, bool check_roles) : engine_(engine), check_roles_(check_roles) {}
+  Service(const Engine& engine, const Guard& guard) : engine_(engine), guard_(guard) {}
 
   grpc::Status Hello(grpc::ServerContext* context, const v1::HelloRequest* request,
                      v1::HelloResponse* response) override;
@@ -32,13 +31,8 @@ class Service final : public v1::Agent::Service {
                       v1::Report* report) override;
 
  private:
-  enum class Access { kRead, kChange };
-  // Runs `body`, with the name in the caller's certificate, if the caller's role allows it.
-  grpc::Status Guard(grpc::ServerContext* context, Access access,
-                     const std::function<absl::Status(const std::string&)>& body) const;
-
   const Engine& engine_;
-  bool check_roles_;
+  const Guard& guard_;
 };
 
 }  // namespace gpuform

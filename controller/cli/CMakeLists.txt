@@ -1,4 +1,18 @@
-add_library(controller_cli STATIC
-  console.cc host_commands.cc lock_view.cc match_command.cc playbook_commands.cc
-  setup_commands.cc stack_view.cc workspace.cc)
-target_link_libraries(controller_cli PUBLIC controller_fleet controller_match common_report)
+set(flags
+  command_line.cc
+  fleet_flags.cc
+  setup_flags.cc
+  tool_flags.cc)
+add_library(controller_cli STATIC ${flags}
+  console.cc
+  host_commands.cc
+  lock_view.cc
+  match_command.cc
+  playbook_commands.cc
+  setup_commands.cc
+  stack_view.cc
+  workspace.cc)
+# CLI11 is all templates: optimising it takes long and gains nothing.
+set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(controller_cli PUBLIC controller_fleet controller_match common_report
+                      PRIVATE CLI11::CLI11)

@@ -6,6 +6,9 @@
 
 namespace gpuform {
 
+// Runs the command that the arguments name.
+int RunCommandLine(int argc, char** argv);
+
 StatusOr<int> Init(const Options& options, Console& console);
 StatusOr<int> IssueCertificates(const Options& options, Console& console);
 

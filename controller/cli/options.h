@@ -26,6 +26,11 @@ struct MatchOptions {
   bool all = false;
 };
 
+struct SshOptions {
+  bool only = false;
+  bool accept_new_keys = false;
+};
+
 struct Options {
   bool json = false;
   bool yes = false;
@@ -33,6 +38,7 @@ struct Options {
   // Unset means ./inventory.yaml.
   std::optional<std::string> inventory;
   bool local = false;
+  SshOptions ssh;
   // The HOSTS argument, or --limit.
   Strings hosts;
   size_t parallel = 32;

@@ -10,6 +10,22 @@
 
 namespace gpuform {
 
+// What the inventory leaves unset, ~/.ssh/config decides.
+struct SshSettings {
+  std::string user;
+  int port = 0;
+  // A private key's file.
+  std::string identity;
+};
+
+// Commands that run on the controller, each a program and its arguments, with the host's variables
+// filled in.
+struct Drain {
+  Strings before;
+  Strings after;
+  uint32_t timeout_seconds = 3600;
+};
+
 struct Host {
   // Also the name that its certificate must have.
   std::string name;
@@ -19,6 +35,10 @@ struct Host {
   std::set<std::string> groups;
   Variables labels;
   Variables variables;
+  // `transport: ssh`.
+  bool over_ssh = false;
+  SshSettings ssh;
+  Drain drain;
 };
 
 struct Inventory {

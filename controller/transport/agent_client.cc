@@ -89,11 +89,14 @@ struct AgentClient::Connection {
   // For an agent that is a child: its id, and a second handle on its socket.
   pid_t child = 0;
   Fd socket;
+  std::unique_ptr<grpc::ClientContext> reserving;
+  std::unique_ptr<grpc::ClientReader<v1::Report>> reservation;
 };
 
 AgentClient::AgentClient() : connection_(std::make_unique<Connection>()) {}
 
 AgentClient::~AgentClient() {
+  Release();
   if (connection_->child == 0) return;
   shutdown(connection_->socket.get(), SHUT_RDWR);
   Wait(connection_->child);
@@ -168,24 +171,64 @@ StatusOr<v1::Report> AgentClient::Plan(const v1::PlanRequest& request) {
   return Ask(*connection_->stub, &v1::Agent::Stub::Plan, request);
 }
 
-StatusOr<v1::Report> AgentClient::Recover(const std::string& actor) {
+StatusOr<v1::Report> AgentClient::Recover(const std::string& actor, bool mend_records) {
   v1::RecoverRequest request;
+  request.set_mend_records(mend_records);
   request.set_actor(actor);
   return Ask(*connection_->stub, &v1::Agent::Stub::Recover, request);
 }
 
-StatusOr<v1::Report> AgentClient::Check(bool anew) {
+StatusOr<v1::Report> AgentClient::Check(bool anew, bool smoke) {
   v1::StatusRequest request;
+  request.set_smoke(smoke);
   request.set_verify(anew);
   return Ask(*connection_->stub, &v1::Agent::Stub::Status, request);
 }
 
-StatusOr<v1::Report> AgentClient::Doctor(const v1::DoctorRequest& request) {
-  auto report = Ask(*connection_->stub, &v1::Agent::Stub::Doctor, request);
-  if (!absl::IsUnimplemented(report.status())) return report;
-  return Refused("agent {} has no doctor", Printable(hello_.version()))
+StatusOr<v1::Report> AgentClient::OrTooOld(StatusOr<v1::Report> answer, const char* lack) const {
+  if (!absl::IsUnimplemented(answer.status())) return answer;
+  return Refused("agent {} {}", Printable(hello_.version()), lack)
       .Id("agent.version")
       .Fix("Upgrade gpuform-agent on that node.");
+}
+
+StatusOr<v1::Report> AgentClient::Doctor(const v1::DoctorRequest& request) {
+  return OrTooOld(Ask(*connection_->stub, &v1::Agent::Stub::Doctor, request), "has no doctor");
+}
+
+StatusOr<v1::Report> AgentClient::Describe(const v1::DescribeRequest& request) {
+  return OrTooOld(Ask(*connection_->stub, &v1::Agent::Stub::Describe, request),
+                  "cannot describe its node");
+}
+
+StatusOr<v1::Report> AgentClient::Prescribe(const v1::PrescribeRequest& request) {
+  return OrTooOld(Ask(*connection_->stub, &v1::Agent::Stub::Prescribe, request), "cannot repair");
+}
+
+StatusOr<v1::Report> AgentClient::Stage(const v1::ApplyRequest& request,
+                                        const std::function<void(const std::string&)>& progress) {
+  grpc::ClientContext context;
+  return OrTooOld(Listen(*connection_->stub->Stage(&context, request), progress), "cannot stage");
+}
+
+StatusOr<v1::Report> AgentClient::Reserve(const std::string& id, const std::string& actor) {
+  Release();
+  v1::ReserveRequest request;
+  request.set_id(id);
+  request.set_actor(actor);
+  Connection& connection = *connection_;
+  connection.reserving = std::make_unique<grpc::ClientContext>();
+  connection.reservation = connection.stub->Reserve(connection.reserving.get(), request);
+  if (v1::Report report; connection.reservation->Read(&report)) return report;
+  const Status ended = FromGrpc(std::exchange(connection.reservation, nullptr)->Finish());
+  return OrTooOld(ended.ok() ? Status(Failed("the agent gave no answer")) : ended,
+                  "cannot be reserved");
+}
+
+void AgentClient::Release() {
+  if (!connection_->reservation) return;
+  connection_->reserving->TryCancel();
+  std::exchange(connection_->reservation, nullptr)->Finish();
 }
 
 Status AgentClient::PutBlob(const std::string& sha256, const std::string& path,

@@ -28,16 +28,25 @@ class AgentClient {
                  const std::function<void(size_t)>& sent);
   StatusOr<v1::Report> Apply(const v1::ApplyRequest& request,
                              const std::function<void(const std::string&)>& progress);
+  StatusOr<v1::Report> Stage(const v1::ApplyRequest& request,
+                             const std::function<void(const std::string&)>& progress);
+  // If the report has no finding, the node is reserved until Release or the connection's end.
+  StatusOr<v1::Report> Reserve(const std::string& id, const std::string& actor);
+  void Release();
   StatusOr<v1::Report> Attach(const std::function<void(const std::string&)>& progress);
   StatusOr<v1::Report> Generations();
-  StatusOr<v1::Report> Recover(const std::string& actor);
-  StatusOr<v1::Report> Check(bool anew);
+  StatusOr<v1::Report> Recover(const std::string& actor, bool mend_records = false);
+  StatusOr<v1::Report> Check(bool anew, bool smoke = false);
+  StatusOr<v1::Report> Describe(const v1::DescribeRequest& request);
+  StatusOr<v1::Report> Prescribe(const v1::PrescribeRequest& request);
   StatusOr<v1::Report> Doctor(const v1::DoctorRequest& request);
 
  private:
   struct Connection;
   AgentClient();
   Status Greet();
+  // Turns the error for a call that the agent does not have into one that says so.
+  StatusOr<v1::Report> OrTooOld(StatusOr<v1::Report> answer, const char* lack) const;
 
   std::unique_ptr<Connection> connection_;
   v1::HelloResponse hello_;

@@ -1,0 +1,44 @@
+#include "agent/rpc/guard.h"
+
+#include <grpc/grpc_security_constants.h>
+#include <malloc.h>
+
+#include "agent/host/log.h"
+#include "common/certificate.h"
+#include "common/text.h"
+
+namespace gpuform {
+namespace {
+
+StatusOr<Certificate> PeerCertificate(const grpc::ServerContext& context) {
+  const auto pems = context.auth_context()->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+  if (pems.empty()) return absl::UnauthenticatedError("the caller showed no certificate");
+  return Certificate::FromPem(std::string(pems[0].data(), pems[0].size()));
+}
+
+}  // namespace
+
+grpc::Status Guard::Run(grpc::ServerContext* context, Access access,
+                        const std::function<absl::Status(const std::string&)>& body) const {
+  const absl::Status result = [&]() -> absl::Status {
+    if (!check_roles_) return body("");
+    ASSIGN_OR_RETURN(const Certificate peer, PeerCertificate(*context));
+    // A connection can outlive the certificate that opened it.
+    if (peer.expires() < std::time(nullptr)) {
+      return absl::UnauthenticatedError(
+          Format("the certificate '{}' expired at {}", peer.name(), Timestamp(peer.expires())));
+    }
+    if (peer.role() == kOperatorRole || (peer.role() == kViewerRole && access == Access::kRead)) {
+      return body(peer.name());
+    }
+    const std::string why = Format("the certificate '{}' has the role '{}', and this needs '{}'",
+                                   peer.name(), peer.role(), kOperatorRole);
+    LogWarning(Format("refused {}: {}", context->peer(), why));
+    return absl::PermissionDeniedError(why);
+  }();
+  // The agent is idle nearly always, so it keeps nothing that a call needed.
+  malloc_trim(0);
+  return {static_cast<grpc::StatusCode>(result.code()), MessageOf(result)};
+}
+
+}  // namespace gpuform

@@ -1,0 +1,93 @@
+#include "controller/cli/command_line.h"
+
+#include "controller/cli/commands.h"
+
+namespace gpuform {
+
+CommandLine::CommandLine() {
+  app_.set_version_flag("--version", Format("gpuform {}", ProgramVersion()));
+  app_.add_flag("--json", options_.json, "Print one JSON object on standard output");
+  app_.footer(
+      "Exit status: 0 fine, 1 failed, drifted or refused, 2 bad usage or input,\n"
+      "3 a check is unknown or a host did not answer, 4 changes pending (plan --check).");
+  app_.require_subcommand(0, 1);
+  DeclareSetup();
+  DeclarePlaybookCommands();
+  DeclareMatch();
+  DeclareHostCommands();
+  DeclareRepair();
+}
+
+int CommandLine::Run(int argc, char** argv) {
+  try {
+    app_.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app_.exit(help);
+  } catch (const CLI::ParseError& error) {
+    const Strings words(argv + 1, argv + argc);
+    return Console(Contains(words, "--json"), false).PrintError(UsageError(error, words));
+  }
+  Console console(options_.json, options_.yes);
+  if (action_ == nullptr) {
+    return console.PrintError(Invalid("no command was given").Fix("See `gpuform --help`."));
+  }
+  const StatusOr<int> status = action_(options_, console);
+  return status.ok() ? *status : console.PrintError(status.status());
+}
+
+Status CommandLine::UsageError(const CLI::ParseError& error, const Strings& words) {
+  if (const auto chosen = app_.get_subcommands(); !chosen.empty()) {
+    return Invalid("{}", error.what()).Fix("See `gpuform {} --help`.", chosen[0]->get_name());
+  }
+  Strings commands;
+  for (const CLI::App* command : app_.get_subcommands({})) commands.push_back(command->get_name());
+  for (const std::string& word : words) {
+    if (word.starts_with('-')) continue;
+    return Invalid("there is no command '{}'", word).Fix("{}", Suggest(word, commands));
+  }
+  return Invalid("{}", error.what()).Fix("See `gpuform --help`.");
+}
+
+CLI::App& CommandLine::Add(CLI::App& parent, const char* name, const char* help, Action action) {
+  CLI::App& command = *parent.add_subcommand(name, help);
+  command.add_flag("--json", options_.json, "Print one JSON object on standard output");
+  command.callback([this, action] { action_ = action; });
+  return command;
+}
+
+void CommandLine::TakesHosts(CLI::App& command) {
+  CLI::Option* inventory = command.add_option_function<std::string>(
+      "-i,--inventory", [this](const std::string& path) { options_.inventory = path; },
+      "The inventory (default: ./inventory.yaml)");
+  command.add_flag("--local", options_.local, "This machine, with no inventory or certificates")
+      ->excludes(inventory);
+  command.add_flag("--ssh", options_.ssh.only, "Go over SSH, with no daemon or certificates")
+      ->excludes("--local");
+  command.add_flag("--accept-new-host-keys", options_.ssh.accept_new_keys,
+                   "Trust and record an SSH host key that is not known yet");
+  command.add_option("--parallel", options_.parallel, "Hosts to work on at once")
+      ->check(CLI::Range(1, 4096))
+      ->capture_default_str();
+}
+
+void CommandLine::Asks(CLI::App& command) {
+  command.add_flag("-y,--yes", options_.yes, "Do not ask first");
+}
+
+void CommandLine::Changes(CLI::App& command) {
+  Asks(command);
+  command.add_flag("--wait", options_.wait, "Wait for a change that someone else is making");
+  command
+      .add_option("--package-wait", options_.package_wait,
+                  "Seconds to wait for apt's or dnf's lock")
+      ->capture_default_str();
+}
+
+void CommandLine::ReplacesEnvironments(CLI::App& command) {
+  command.add_flag("--discard-local", options_.discard_local,
+                   "With --yes: accept that hand-installed packages and edits are lost");
+}
+
+int RunCommandLine(int argc, char** argv) { return CommandLine().Run(argc, argv); }
+
+}  // namespace gpuform

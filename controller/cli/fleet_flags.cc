@@ -1,0 +1,59 @@
+// The commands that take playbooks or hosts.
+#include "controller/cli/command_line.h"
+#include "controller/cli/commands.h"
+
+namespace gpuform {
+
+void CommandLine::DeclarePlaybookCommands() {
+  CLI::App& validate = Add(app_, "validate", "Check a playbook, with no network", Validate);
+  CLI::App& lock = Add(app_, "lock", "Fix a playbook's versions and hashes in its lock file", Lock);
+  CLI::App& plan = Add(app_, "plan", "Show what apply would change", Plan);
+  CLI::App& apply = Add(app_, "apply", "Make hosts match a playbook, and verify them", Apply);
+  for (CLI::App* command : {&validate, &lock, &plan, &apply}) {
+    command->add_option("PLAYBOOK", options_.playbook, "The playbook's file")->required();
+    TakesHosts(*command);
+  }
+  for (CLI::App* command : {&lock, &plan, &apply}) {
+    command->add_flag("--locked", options_.locked, "Refuse a lock that is missing or out of date");
+  }
+  for (CLI::App* command : {&plan, &apply}) {
+    command->add_option("-l,--limit", options_.hosts, "Only these hosts, groups, globs or labels")
+        ->allow_extra_args(false);
+    command->add_flag("--replace", options_.replace,
+                      "Take over hosts that follow another playbook");
+  }
+  lock.add_flag("--upgrade", options_.upgrade, "Drop the pins and take the newest updates")
+      ->excludes("--locked");
+  lock.add_option("--fetch", options_.fetch, "Also download everything for this platform")
+      ->check(CLI::IsMember(Strings(kPlatforms.begin(), kPlatforms.end())));
+  plan.add_flag("--check", options_.check, "Exit with 4 if there are changes to make");
+  plan.add_option("--explain", options_.explain, "Only print the stack that this host gets");
+  Changes(apply);
+  ReplacesEnvironments(apply);
+}
+
+void CommandLine::DeclareHostCommands() {
+  CLI::App& status = Add(app_, "status", "Show each host's checks and their evidence", ShowStatus);
+  CLI::App& rollback = Add(app_, "rollback", "Return hosts to their previous generation", RollBack);
+  CLI::App& generations =
+      Add(app_, "generations", "List what each host can be rolled back to", ShowGenerations);
+  CLI::App& gc =
+      Add(app_, "gc", "Delete old generations and retired toolkits from hosts", CollectGarbage);
+  CLI::App& doctor = Add(app_, "doctor", "Say why hosts' stacks are broken", Doctor);
+  options_.doctor.Declare(doctor);
+  for (CLI::App* command : {&status, &doctor, &rollback, &generations, &gc}) {
+    command->add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
+    TakesHosts(*command);
+  }
+  status.add_flag("--verify", options_.verify, "Hash every file and run every probe anew");
+  rollback.add_option_function<uint32_t>(
+      "--to", [this](uint32_t number) { options_.to = number; },
+      "This generation; 0 is the host as gpuform found it");
+  gc.add_option("--keep", options_.keep, "Generations to keep besides the active one")
+      ->capture_default_str();
+  Changes(rollback);
+  ReplacesEnvironments(rollback);
+  Changes(gc);
+}
+
+}  // namespace gpuform

@@ -1,0 +1,28 @@
+// The commands that set up certificates and agents.
+#include "controller/cli/command_line.h"
+#include "controller/cli/commands.h"
+
+namespace gpuform {
+
+void CommandLine::DeclareSetup() {
+  Asks(Add(app_, "init", "Make the certificate authority, a starter inventory and a playbook",
+           Init));
+  CLI::App& cert = *app_.add_subcommand("cert", "Manage certificates")->require_subcommand(1);
+  CLI::App& issue =
+      Add(cert, "issue", "Make a key and a certificate for each name", IssueCertificates);
+  issue.add_option("NAMES", options_.names, "Hosts as the inventory names them, or people")
+      ->required();
+  issue.add_option("--role", options_.certificate.role, "A viewer can only plan and see status")
+      ->check(CLI::IsMember({kNodeRole, kOperatorRole, kViewerRole}))
+      ->capture_default_str();
+  issue.add_option("--address", options_.certificate.addresses, "Another name or IP of the node")
+      ->allow_extra_args(false);
+  issue.add_option("--days", options_.certificate.days, "How long it is valid")
+      ->check(CLI::Range(1, 7300))
+      ->capture_default_str();
+  issue.add_option("--out", options_.out, "Each name gets a folder in this one")
+      ->capture_default_str();
+  Asks(issue);
+}
+
+}  // namespace gpuform
