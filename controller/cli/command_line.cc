@@ -65,6 +65,10 @@ void CommandLine::TakesHosts(CLI::App& command) {
       ->excludes("--local");
   command.add_flag("--accept-new-host-keys", options_.ssh.accept_new_keys,
                    "Trust and record an SSH host key that is not known yet");
+  command
+      .add_option("-F,--ssh-config", options_.ssh.config,
+                  "Read this in place of ~/.ssh/config and the system's")
+      ->type_name("FILE");
   command.add_option("--parallel", options_.parallel, "Hosts to work on at once")
       ->check(CLI::Range(1, 4096))
       ->capture_default_str();

@@ -11,6 +11,9 @@ int RunCommandLine(int argc, char** argv);
 
 StatusOr<int> Init(const Options& options, Console& console);
 StatusOr<int> IssueCertificates(const Options& options, Console& console);
+StatusOr<int> RevokeCertificates(const Options& options, Console& console);
+StatusOr<int> Enroll(const Options& options, Console& console);
+StatusOr<int> Unenroll(const Options& options, Console& console);
 
 StatusOr<int> Validate(const Options& options, Console& console);
 StatusOr<int> Lock(const Options& options, Console& console);

@@ -29,6 +29,8 @@ struct MatchOptions {
 struct SshOptions {
   bool only = false;
   bool accept_new_keys = false;
+  // In place of ~/.ssh/config and /etc/ssh/ssh_config.
+  std::string config;
 };
 
 struct Options {
@@ -64,6 +66,10 @@ struct Options {
   Strings names;
   CertificateOrder certificate = {.role = kNodeRole};
   std::string out = "certs";
+  // For `enroll`: the program to install, if not the one beside gpuform.
+  std::string agent;
+  // For `cert revoke`: empty means every role.
+  std::string revoked_role;
 };
 
 }  // namespace gpuform

@@ -38,17 +38,21 @@ StatusOr<Inventory> LoadInventory(const Options& options) {
   return Inventory::Load(options.inventory.value_or(kDefaultInventory));
 }
 
+StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& /*hosts*/, const Options& options,
+                                         Console& /*console*/, Reach /*reach*/) {
+  if (options.local) return Fleet::Connector([](const Host&) { return AgentClient::AsChild(); });
+  ASSIGN_OR_RETURN(const Credentials credentials, Authority(StateFolder()).OwnCredentials());
+  return Fleet::Connector(
+      [credentials](const Host& host) { return AgentClient::OverTls(host, credentials); });
+}
+
 StatusOr<std::unique_ptr<Fleet>> Connect(const std::vector<Host>& hosts, const Options& options,
                                          bool changing, Console& console) {
   if (hosts.empty()) {
     return Invalid("no host is selected")
         .Fix("Check the hosts in the inventory, in the playbook and on the command line.");
   }
-  Fleet::Connector connect = [](const Host&) { return AgentClient::AsChild(); };
-  if (!options.local) {
-    ASSIGN_OR_RETURN(const Credentials credentials, Authority(StateFolder()).OwnCredentials());
-    connect = [credentials](const Host& host) { return AgentClient::OverTls(host, credentials); };
-  }
+  ASSIGN_OR_RETURN(const Fleet::Connector connect, MakeConnector(hosts, options, console));
   return std::make_unique<Fleet>(
       hosts, connect,
       Fleet::Options{options.parallel, Actor(), changing, options.wait, options.package_wait},

@@ -3,6 +3,7 @@
 
 #include "controller/cli/console.h"
 #include "controller/cli/options.h"
+#include "controller/enroll/agent_care.h"
 
 namespace gpuform {
 
@@ -16,6 +17,22 @@ std::string Actor();
 
 // The inventory that the options name, or one of just this machine under --local.
 StatusOr<Inventory> LoadInventory(const Options& options);
+
+enum class Reach {
+  // As the options and each host's `transport` say.
+  kAsAsked,
+  // Over SSH too where the agent does not answer, or this controller has no certificate.
+  kAnyWay,
+};
+
+// Reaches each of `hosts` by TLS, by SSH or as a child. The result is safe to call from many
+// threads, and again for the same host; `console` must outlive it. Fails if a host needs a
+// certificate that this controller lacks.
+StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const Options& options,
+                                         Console& console, Reach reach = Reach::kAsAsked);
+
+// It shares its logins, and the answers to their questions, with every connector.
+StatusOr<AgentCare> MakeAgentCare(const Options& options, Console& console);
 
 // Connects to `hosts`, of which there must be some.
 StatusOr<std::unique_ptr<Fleet>> Connect(const std::vector<Host>& hosts, const Options& options,

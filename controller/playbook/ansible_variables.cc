@@ -62,6 +62,81 @@ StatusOr<std::string> Expand(const AnsibleValue& value, const AnsibleVariables& 
   return result.append(rest);
 }
 
+// Splits at blanks outside quotes and outside {{ }}.
+Strings CommandWords(std::string_view line) {
+  Strings words;
+  bool in_word = false;
+  bool in_braces = false;
+  char quote = 0;
+  for (size_t at = 0; at < line.size(); ++at) {
+    const char c = line[at];
+    if (line.substr(at, 2) == "{{" || line.substr(at, 2) == "}}") in_braces = c == '{';
+    if (quote == 0 && !in_braces && (c == ' ' || c == '\t' || c == '\n')) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
+      quote = quote == 0 ? c : '\0';
+    } else {
+      words.back() += c;
+    }
+  }
+  return words;
+}
+
+// Variables are filled in after the split, so that a value stays one argument.
+Strings ReadCommand(const std::string& name, const AnsibleVariables& variables, const Host& host) {
+  const auto found = variables.find(name);
+  if (found == variables.end()) return {};
+  const AnsibleValue& value = found->second;
+  if (!value.text) value.place.Complain(Format("write `{}` as one line of words.", name));
+  Strings words = CommandWords(value.text.value_or(""));
+  for (std::string& word : words) {
+    for (size_t at = word.find("${host}"); at != std::string::npos; at = word.find("${host}")) {
+      word.replace(at, 7, host.name);
+    }
+    int budget = kMostReferences;
+    const auto expanded = Expand({word, value.place, value.literal}, variables, host.name, budget);
+    if (!expanded.ok()) {
+      value.place.Complain(
+          Format("gpuform cannot work out `{}`: {}.", name, MessageOf(expanded.status())));
+    }
+    word = expanded.value_or(word);
+  }
+  return words;
+}
+
+void ApplyDrain(const AnsibleVariables& variables, Host& host) {
+  host.drain.before = ReadCommand("gpuform_drain_before", variables, host);
+  host.drain.after = ReadCommand("gpuform_drain_after", variables, host);
+  const auto timeout = host.variables.find("gpuform_drain_timeout");
+  if (timeout == host.variables.end()) return;
+  host.drain.timeout_seconds = static_cast<uint32_t>(ParseNumber(timeout->second).value_or(0));
+  if (host.drain.timeout_seconds != 0) return;
+  variables.at(timeout->first).place.Complain("`gpuform_drain_timeout` is a number of seconds.");
+}
+
+// A login that needs Jinja is no error here, since the host may never be reached over SSH.
+void ApplyLogin(const AnsibleVariables& variables, Host& host) {
+  const auto first = [&](const char* name, const char* other) {
+    auto found = host.variables.find(name);
+    if (found == host.variables.end()) found = host.variables.find(other);
+    return found == host.variables.end() ? "" : found->second;
+  };
+  host.ssh.user = first("ansible_ssh_user", "ansible_user");
+  host.ssh.identity = first("ansible_ssh_private_key_file", "ansible_private_key_file");
+  if (const std::string text = first("ansible_ssh_port", "ansible_port"); !text.empty()) {
+    const uint64_t port = ParseNumber(text).value_or(0);
+    host.ssh.port = port >= 1 && port <= 65535 ? static_cast<int>(port) : -1;
+  }
+  const auto transport = host.variables.find("gpuform_transport");
+  if (transport == host.variables.end()) return;
+  host.over_ssh = transport->second == "ssh";
+  if (host.over_ssh || transport->second == "agent") return;
+  variables.at(transport->first).place.Complain("`gpuform_transport` must be agent or ssh.");
+}
+
 }  // namespace
 
 void ApplyAnsibleVariables(AnsibleVariables variables, Host& host) {
@@ -95,6 +170,8 @@ void ApplyAnsibleVariables(AnsibleVariables variables, Host& host) {
     }
   }
   host.labels = host.variables;
+  ApplyLogin(variables, host);
+  ApplyDrain(variables, host);
 }
 
 std::string QuoteName(const std::string& word) {

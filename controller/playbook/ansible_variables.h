@@ -28,8 +28,8 @@ struct AnsibleValue {
 
 using AnsibleVariables = std::map<std::string, AnsibleValue>;
 
-// Sets the host's address, port, variables and labels, and leaves passwords out. A bad address or
-// port is reported where it was written.
+// Sets all but the host's name and groups, and leaves passwords out. A bad address or port is
+// reported where it was written. An SSH port that is no port becomes -1.
 void ApplyAnsibleVariables(AnsibleVariables variables, Host& host);
 
 // "'word'" if it is a plain name, else "this". A slip can put a password where a name belongs, so
