@@ -10,11 +10,13 @@ void FindCacheFaults(const std::vector<facts::Cache>& caches, const Strings& hel
     const int mark = notes.size();
     for (const std::string& lock : cache.locks()) {
       if (Contains(held_locks, lock)) continue;
-      notes.Add(kError, "cache.lock", lock,
-                Format("a killed build of {} left its lock", BaseName(Parent(lock))),
-                "No process holds it. torch waits for that file to go, so the next start-up will "
-                "wait for ever, and say nothing.",
-                "Delete " + lock);
+      v1::Finding& finding = notes.Add(
+          kError, "cache.lock", lock,
+          Format("a killed build of {} left its lock", BaseName(Parent(lock))),
+          "No process holds it. torch waits for that file to go, so the next start-up will "
+          "wait for ever, and say nothing.",
+          "Delete " + lock);
+      Offer(finding, v1::Remedy::CLEAR, "");
     }
     const uint32_t major = Version::Of(toolkit.version())[0];
     const bool other_major = cache.cuda_major() != 0 && major != 0 && cache.cuda_major() != major;
@@ -23,7 +25,7 @@ void FindCacheFaults(const std::vector<facts::Cache>& caches, const Strings& hel
       const bool same_files = cache.toolkit_real() == toolkit.real() && !other_major;
       const std::string modules = Count(cache.modules(), "module");
       // With the same spelling nothing tells ninja to build again.
-      notes.Add(
+      v1::Finding& finding = notes.Add(
           respelled ? kWarning : kError, "cache.stale", cache.folder(),
           same_files ? Format("the cache of {} knows its toolkit by another name", cache.owner())
                      : Format("the cache of {} was built with another toolkit", cache.owner()),
@@ -39,6 +41,7 @@ void FindCacheFaults(const std::vector<facts::Cache>& caches, const Strings& hel
                      : Format("Once the new compiler is shown to work, move {} aside, and allow "
                               "for a slow start.",
                               cache.folder()));
+      if (!respelled) Offer(finding, v1::Remedy::CLEAR, "");
     }
     notes.Conclude(mark, "cache.state", cache.folder(), "read its build files and locks");
   }

@@ -54,19 +54,27 @@ void FindMissingHeaders(const facts::Workload& workload, const ToolkitTrial& tri
   }
   std::string fix = Format("{}\nOr list {} under the toolkit's `components` in a playbook.",
                            InstallCommand(packages, machine), Join(components));
+  const ToolkitTrial* donor = nullptr;
+  Strings lent;
   for (const ToolkitTrial& other : others) {
     Strings lendable = headers;
     std::erase_if(lendable,
                   [&](auto& header) { return !Contains(other.toolkit.own_headers(), header); });
-    if (lendable.empty() || other.toolkit.real() == trial.toolkit.real()) continue;
+    if (lendable.size() <= lent.size() || other.toolkit.real() == trial.toolkit.real()) continue;
+    donor = &other;
+    lent = lendable;
+  }
+  if (donor != nullptr) {
     fix += Format(
         "\nOr borrow {} from {}: headers: [{{toolkit: {}, need: [{}], via: bridge, from: {}}}]",
-        lendable.size() == headers.size() ? "them" : "some", other.name, trial.toolkit.version(),
-        lendable[0], other.toolkit.version());
-    break;
+        lent.size() == headers.size() ? "them" : "some", donor->name, trial.toolkit.version(),
+        lent[0], donor->toolkit.version());
   }
-  notes.Add(severity, "header.missing", trial.name,
-            Format("{} lacks {}", trial.name, Join(headers)), Join(reasons, "\n"), fix);
+  v1::Finding& finding =
+      notes.Add(severity, "header.missing", trial.name,
+                Format("{} lacks {}", trial.name, Join(headers)), Join(reasons, "\n"), fix);
+  std::erase_if(lent, [](auto& header) { return ComponentWithHeader(header)->tied_to_compiler; });
+  if (!lent.empty()) Offer(finding, v1::Remedy::LEND, trial.name, lent, donor->name);
 }
 
 }  // namespace
@@ -117,6 +125,7 @@ void ReportArch(const ArchNeed& need, const ToolkitTrial& picked, const std::str
                     "Install CUDA {} or later, and set CUDA_HOME to it. No toolkit here will do.",
                     first.Text(2))));
   if (!rule.empty()) AddDetail(finding, "picked", rule);
+  if (!rule.empty() && better != nullptr) Offer(finding, v1::Remedy::USE, better->name);
 }
 
 void ReportNoCompiler(const facts::Workload& workload, const ToolkitTrial& picked,
@@ -128,6 +137,7 @@ void ReportNoCompiler(const facts::Workload& workload, const ToolkitTrial& picke
              picked.toolkit.real().empty() ? "does not exist" : "has no bin/nvcc"),
       Recommend(better, "Install a toolkit with the component nvcc, and set CUDA_HOME to it."));
   AddDetail(finding, "picked", workload.toolkit_rule());
+  if (better != nullptr) Offer(finding, v1::Remedy::USE, better->name);
 }
 
 void FindUnmetNeeds(const facts::Workload& workload, const ToolkitTrial& trial,
@@ -158,10 +168,12 @@ void FindUnmetNeeds(const facts::Workload& workload, const ToolkitTrial& trial,
 
   if (toolkit.layout() == "conda" &&
       Any(toolkit.missing_for_linking(), [](auto& part) { return part.name() == "lib64"; })) {
-    notes.Add(severity, "toolkit.incomplete", trial.name + "/lib64",
-              Format("{} cannot link with {}", package, trial.name),
-              "It links from lib64, and conda's toolkit has none.",
-              Format("ln -s {} {}/lib64", toolkit.library_folder(), trial.name));
+    v1::Finding& finding =
+        notes.Add(severity, "toolkit.incomplete", trial.name + "/lib64",
+                  Format("{} cannot link with {}", package, trial.name),
+                  "It links from lib64, and conda's toolkit has none.",
+                  Format("ln -s {} {}/lib64", toolkit.library_folder(), trial.name));
+    Offer(finding, v1::Remedy::COMPLETE, trial.name);
   }
   // What it builds has no RPATH.
   const std::string runtime = Format("libcudart.so.{}", Version::Of(toolkit.version())[0]);
@@ -178,6 +190,7 @@ void FindUnmetNeeds(const facts::Workload& workload, const ToolkitTrial& trial,
                   Format("Add {} to the playbook's `libraries`, or use a torch for CUDA {}.",
                          runtime, toolkit.version()));
     AddDetail(finding, "found", Format("{}/{}/{}", trial.name, toolkit.library_folder(), runtime));
+    if (is_sure) Offer(finding, v1::Remedy::REGISTER, trial.name, {runtime});
   }
 }
 

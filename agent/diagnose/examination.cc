@@ -47,6 +47,16 @@ void ListStrayScripts(Examination& exam) {
   }).IgnoreError();
 }
 
+// Where it came from, if not from an index.
+std::string OriginOf(const Distribution& distribution) {
+  if (Trim(ReadFile(distribution.folder + "/INSTALLER").value_or("")) == "conda") return "conda";
+  for (const std::string& word :
+       Split(ReadFile(distribution.folder + "/direct_url.json").value_or(""), "\"")) {
+    if (Mentions(word, "://")) return RedactUrl(word);
+  }
+  return "";
+}
+
 }  // namespace
 
 Examination::Examination(const facts::Job& asked, PythonEnvironment environment)
@@ -66,21 +76,29 @@ StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
   ASSIGN_OR_RETURN(PythonLocation location, LocatePython(job.subject().python()));
   std::erase_if(location.sites, [&](auto& site) { return !IsWithin(site, location.prefix); });
   Examination exam(job, PythonEnvironment::Read(location));
-  FindRecordFaults(exam);
+  const bool names_only = job.names_only();
+  if (!names_only) FindPythonFaults(exam);
+  if (!names_only) FindRecordFaults(exam);
   facts::Answer answer;
   facts::Inventory& inventory = *answer.mutable_inventory();
+  inventory.set_python(location.version);
+  inventory.mutable_sites()->Assign(location.sites.begin(), location.sites.end());
   std::unordered_set<std::string> owned;
   for (const Distribution& one : exam.python.distributions) {
     facts::Inventory::Package& package = *inventory.add_packages();
     package.set_name(one.name);
     package.set_version(one.version);
     package.set_checkout(one.checkout);
+    if (names_only) continue;
+    package.set_origin(OriginOf(one));
+    if (!exam.builds[&one].majors.empty()) package.set_cuda(exam.builds[&one].Text());
     for (const Distribution::File& file : one.files) {
       for (std::string path = one.site + "/" + file.path;
            path.size() > one.site.size() && owned.insert(path).second;)
         path = Parent(path);
     }
   }
+  if (names_only) return answer;
   for (const std::string& site : location.sites) {
     RETURN_IF_ERROR(Walk(site, [&](const std::string& name, const struct stat&) {
       const bool is_incidental = Mentions(name, "__pycache__") || name.ends_with("-info") ||

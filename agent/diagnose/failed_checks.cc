@@ -31,6 +31,9 @@ constexpr auto kRules = std::to_array<Rule>({
     {"packages.installed", "", "drift.packages", "must be installed", kApplyAgain},
     {"python.link", "", "drift.python", "is not the environment that was built", kApplyAgain},
     {"python.files", "", "drift.python", "is not as it was installed", kApplyAgain},
+    {"python.packages", "", "drift.python", "does not have the packages that are pinned",
+     "It is `as_found`, so gpuform does not change it. Put the packages back, correct the pins, or "
+     "take `as_found` out to have it built anew."},
     {"python.import", "", "python.import", "cannot import its modules",
      "Mend what the other findings name, or correct `imports`."},
     {"service.dropin", "", "drift.service", "does not have the drop-in that gpuform wrote",

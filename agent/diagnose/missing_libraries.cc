@@ -84,6 +84,18 @@ Advice WhyMissing(Examination& exam, const std::string& soname) {
   return advice;
 }
 
+// Only a toolkit's copy is made to load host-wide: a wheel's belongs to its environment.
+void OfferRegistration(const std::string& soname, const Strings& copies, v1::Finding& finding) {
+  for (const std::string& copy : copies) {
+    std::string toolkit = Parent(Parent(copy));
+    if (BaseName(Parent(toolkit)) == "targets") toolkit = Parent(Parent(toolkit));
+    if (!SiteOf(copy).empty() || !BaseName(Parent(copy)).starts_with("lib") || toolkit == "/usr")
+      continue;
+    const bool listed = !ConfThatNames("/etc/ld.so.conf", Parent(copy)).empty();
+    return Offer(finding, v1::Remedy::REGISTER, toolkit, listed ? Strings() : Strings{soname});
+  }
+}
+
 void Explain(Examination& exam, const std::string& soname, const Need& need) {
   const std::string who =
       Format("{} {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need");
@@ -112,6 +124,7 @@ void Explain(Examination& exam, const std::string& soname, const Need& need) {
       advice.cause, advice.fix);
   AddDetail(finding, "file", JoinSome(need.files, 1));
   if (exists) AddDetail(finding, "found", JoinSome(copies, 2));
+  if (exists && !hidden && need.severity == kError) OfferRegistration(soname, copies, finding);
   const bool other_cuda = Any(exam.notes.report().findings(), [&](const v1::Finding& one) {
     return one.id() == "python.cuda" && Blocks(one) &&
            Any(need.owners, [&](auto& owner) { return Mentions(one.summary(), owner); });

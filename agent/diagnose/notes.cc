@@ -55,6 +55,15 @@ void Notes::Merge(const v1::Report& other, const std::string& who) {
   }
 }
 
+void Offer(v1::Finding& finding, v1::Remedy::Kind kind, const std::string& toolkit,
+           const Strings& names, const std::string& donor) {
+  v1::Remedy& remedy = *finding.mutable_remedy();
+  remedy.set_kind(kind);
+  remedy.set_toolkit(toolkit);
+  remedy.mutable_names()->Assign(names.begin(), names.end());
+  remedy.set_donor(donor);
+}
+
 void AddDetail(v1::Finding& finding, std::string_view label, std::string_view text) {
   const std::string printable = Printable(text);
   if (Any(finding.details(),

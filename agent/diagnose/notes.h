@@ -37,6 +37,10 @@ class Notes {
   v1::Report report_;
 };
 
+// Says how `repair` can mend it.
+void Offer(v1::Finding& finding, v1::Remedy::Kind kind, const std::string& toolkit,
+           const Strings& names = {}, const std::string& donor = "");
+
 // Adds a labelled line, once.
 void AddDetail(v1::Finding& finding, std::string_view label, std::string_view text);
 

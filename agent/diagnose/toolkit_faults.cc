@@ -132,6 +132,9 @@ class Review {
             fixes.empty() ? "Remove that empty folder, or install the toolkit again."
                           : Join(fixes, "\n"));
     for (const std::string& part : parts) AddDetail(finding, "lacks", part);
+    const auto is_link = [](auto& part) { return part.name() == "lib64"; };
+    if (std::ranges::all_of(toolkit_.missing(), is_link))
+      Offer(finding, v1::Remedy::COMPLETE, name_);
     explained_ = was_explained || !compiles;
   }
 
@@ -222,6 +225,14 @@ class Review {
                       packages.empty() ? "install the toolkit's own"
                                        : InstallCommand(packages, machine_)));
     AddDetail(finding, "links", JoinSome({bridge.headers().begin(), bridge.headers().end()}));
+    // The rest of their components may be all that they lack.
+    Strings entries;
+    for (const std::string& header : bridge.headers()) {
+      if (const Component* component = ComponentWithHeader(header))
+        AddOnce(entries, component->headers.front());
+    }
+    if (fails && dangling.empty() && !tied && !ours && !entries.empty())
+      Offer(finding, v1::Remedy::LEND, name_, entries, bridge.donor());
   }
 
   const ToolkitTrial& trial_;
@@ -252,7 +263,7 @@ void FindToolkitLoaderFaults(const ToolkitTrial& trial, bool is_default, Notes& 
     return one.id() == "loader.unreachable" && Contains(sonames, one.subject());
   });
   if (!sonames.empty() && (listed || is_default) && !reported) {
-    notes.Add(
+    v1::Finding& finding = notes.Add(
         kWarning, "loader.unreachable", folder,
         Format("the loader does not find {} of {}", JoinSome(sonames), trial.name),
         listed
@@ -263,6 +274,7 @@ void FindToolkitLoaderFaults(const ToolkitTrial& trial, bool is_default, Notes& 
         listed ? "Run ldconfig."
                : "If programs need them, set `ldconfig: true` for it in a playbook. By hand: name "
                  "that folder in /etc/ld.so.conf.d, and run ldconfig.");
+    if (listed) Offer(finding, v1::Remedy::REGISTER, trial.name);
   }
   if (!trial.nvrtc) return;
   notes.Check("nvrtc.compile", trial.name, trial.nvrtc->result(), trial.nvrtc->evidence());

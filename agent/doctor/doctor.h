@@ -36,6 +36,8 @@ StatusOr<v1::Report> Consult(const Consultation& consultation);
 // Two of its readings by themselves. A subject has only the variables that the doctor reads, and
 // those of `variables`.
 StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables);
-StatusOr<facts::Inventory> TakeInventory(const std::string& python);
+// With `names_only` it reads no package's files, and so lists no edits.
+StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
+                                         const std::string& root = "");
 
 }  // namespace gpuform

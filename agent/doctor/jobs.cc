@@ -86,13 +86,15 @@ StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& vari
                                                          : answer.report().checks(0).evidence());
 }
 
-StatusOr<facts::Inventory> TakeInventory(const std::string& python) {
-  const Consultation consultation;
+StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
+                                         const std::string& root) {
+  const Consultation consultation = {.root = root};
   const Clinic clinic = {consultation};
   facts::Subject subject;
   subject.set_python(python);
-  ASSIGN_OR_RETURN(const facts::Answer answer,
-                   clinic.Ask(clinic.NewJob(Job::INVENTORY, subject), {python}));
+  Job job = clinic.NewJob(Job::INVENTORY, subject);
+  job.set_names_only(names_only);
+  ASSIGN_OR_RETURN(const facts::Answer answer, clinic.Ask(job, {python}));
   return answer.inventory();
 }
 

@@ -51,6 +51,32 @@ std::optional<ToolkitTrial> ToolkitTrials::Read(const std::string& path,
   return std::nullopt;
 }
 
+std::vector<ToolkitTrial> ToolkitTrials::ReadAll(const facts::Subject& subject, Strings paths,
+                                                 const Strings& headers) {
+  for (const auto& alias : clinic_.machine.toolkit_aliases()) {
+    if (subject.root().empty() && alias.path() == alias.name())
+      paths.insert(paths.begin(), alias.path());
+  }
+  std::vector<ToolkitTrial> trials;
+  for (const std::string& path : paths) {
+    Notes ignored;
+    if (auto trial = Read(path, subject, headers, ignored)) trials.push_back(*std::move(trial));
+  }
+  return trials;
+}
+
+void ToolkitTrials::OfferDefault(const facts::Subject& caller, Notes& notes) {
+  for (v1::Finding& finding : *notes.report().mutable_findings()) {
+    // A service's needs come first.
+    if (finding.id() != "toolkit.link" || finding.subject() != Layout().DefaultToolkit() ||
+        finding.has_remedy()) {
+      continue;
+    }
+    if (const auto best = Recommend(caller, {}, ReadAll(caller, {}, {}), {}))
+      Offer(finding, v1::Remedy::DEFAULT, best->name);
+  }
+}
+
 void ToolkitTrials::Compile(const facts::Subject& subject, const Strings& headers,
                             ToolkitTrial& trial) {
   const facts::Toolkit& toolkit = trial.toolkit;
@@ -163,9 +189,11 @@ facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
   if (!picked) return {};
   const bool dangles =
       picked->toolkit.real().empty() && (is_chosen || picked->toolkit.chain_size() > 1);
+  v1::Finding* broken_link = nullptr;
   if (dangles) {
     FindToolkitFaults(*picked, machine, severity, {}, notes);
-    AddDetail(*notes.report().mutable_findings()->rbegin(), "picked", rule);
+    broken_link = &*notes.report().mutable_findings()->rbegin();
+    AddDetail(*broken_link, "picked", rule);
   }
   if (workload.compilers().empty()) return picked->toolkit;
 
@@ -173,20 +201,17 @@ facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
   const bool fits = picked->toolkit.has_nvcc() && need.IsMetBy(picked->toolkit.version());
   std::vector<ToolkitTrial> others;
   if (!fits || picked->toolkit.own_headers_size() < std::ssize(all)) {
-    Strings paths(workload.wheel_toolkits().begin(), workload.wheel_toolkits().end());
-    for (const auto& alias : machine.toolkit_aliases()) {
-      if (subject.root().empty() && alias.path() == alias.name())
-        paths.insert(paths.begin(), alias.path());
-    }
-    for (const std::string& other : paths) {
-      Notes ignored;
-      if (auto trial = Read(other, subject, all, ignored)) others.push_back(*std::move(trial));
-    }
+    others =
+        ReadAll(subject, {workload.wheel_toolkits().begin(), workload.wheel_toolkits().end()}, all);
   }
   if (fits) Compile(subject, usual, *picked);
   const std::optional<ToolkitTrial> judged =
       fits ? picked : Recommend(subject, workload, others, usual);
   const ToolkitTrial* better = judged ? &*judged : nullptr;
+  if (broken_link != nullptr && better != nullptr) {
+    const bool is_default = picked->name == Layout().DefaultToolkit();
+    Offer(*broken_link, is_default ? v1::Remedy::DEFAULT : v1::Remedy::USE, better->name);
+  }
   if (!picked->toolkit.has_nvcc() && !dangles)
     ReportNoCompiler(workload, *picked, better, severity, notes);
   if (picked->toolkit.has_nvcc() && !fits)
@@ -213,7 +238,10 @@ void ToolkitTrials::ForHost(const std::string& path, const facts::Subject& calle
   });
   Compile(caller, {}, *trial);
   FindToolkitFaults(*trial, machine, kError, clinic_.consultation.own_links, notes);
-  if (toolkit.real().empty()) return;
+  if (toolkit.real().empty()) {
+    if (path == Layout().DefaultToolkit()) OfferDefault(caller, notes);
+    return;
+  }
   if (named && !toolkit.has_nvcc()) {
     notes.Add(toolkit.components().empty() ? kError : kWarning, "toolkit.incomplete", trial->name,
               trial->name + " has no nvcc",
@@ -236,14 +264,7 @@ void ToolkitTrials::ForHost(const std::string& path, const facts::Subject& calle
   const ArchNeed need = NeedOf({}, machine);
   const bool on_path = Contains(Split(ValueOf(caller.environment(), "PATH"), ":"), path + "/bin");
   if (toolkit.has_nvcc() && !need.IsMetBy(toolkit.version()) && (named || is_default || on_path)) {
-    std::vector<ToolkitTrial> others;
-    for (const auto& alias : machine.toolkit_aliases()) {
-      Notes ignored;
-      if (auto other =
-              alias.path() == alias.name() ? Read(alias.path(), caller, {}, ignored) : std::nullopt)
-        others.push_back(*std::move(other));
-    }
-    const auto better = Recommend(caller, {}, others, {});
+    const auto better = Recommend(caller, {}, ReadAll(caller, {}, {}), {});
     ReportArch(need, *trial, "", better ? &*better : nullptr, named ? kError : kWarning, notes);
   }
   v1::InstalledToolkit& listed = *notes.report().add_toolkits();

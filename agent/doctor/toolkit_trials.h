@@ -27,6 +27,11 @@ class ToolkitTrials {
  private:
   std::optional<ToolkitTrial> Read(const std::string& path, const facts::Subject& subject,
                                    const Strings& headers, Notes& notes);
+  // The host's toolkits, and then those of `paths`. Any that cannot be read is left out.
+  std::vector<ToolkitTrial> ReadAll(const facts::Subject& subject, Strings paths,
+                                    const Strings& headers);
+  // For a /usr/local/cuda that leads nowhere.
+  void OfferDefault(const facts::Subject& caller, Notes& notes);
   void Compile(const facts::Subject& subject, const Strings& headers, ToolkitTrial& trial);
   std::optional<ToolkitTrial> Recommend(const facts::Subject& subject,
                                         const facts::Workload& workload,

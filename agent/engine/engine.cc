@@ -1,132 +1,49 @@
+// The engine's calls that only read.
 #include "agent/engine/engine.h"
 
-#include <unistd.h>
-
-#include "agent/diagnose/failed_checks.h"
-#include "agent/engine/blob_writer.h"
-#include "agent/engine/change.h"
+#include "agent/engine/adoption.h"
 #include "agent/engine/collector.h"
 #include "agent/engine/gate.h"
-#include "agent/host/boot_recovery.h"
-#include "agent/host/log.h"
-#include "agent/host/node_lock.h"
+#include "agent/engine/last_change.h"
+#include "agent/engine/planner.h"
+#include "agent/engine/prescription.h"
+#include "agent/engine/reporting.h"
+#include "agent/engine/spare_records.h"
 #include "agent/inspect/gpus.h"
-#include "common/folder.h"
+#include "common/file.h"
 #include "common/protocol.h"
 
 namespace gpuform {
 namespace {
 
-void Identify(const Records& records, v1::Report& report) {
-  report.set_generation(records.node.generation());
-  report.set_playbook(records.LiveStack().name());
-}
-
-Error Interrupted(const stored::Journal& journal) {
-  return Refused("a change by {}, begun at {}, was interrupted", journal.actor(),
-                 journal.started_at())
-      .Id("change.interrupted")
-      .Fix("Run apply or rollback: either undoes it first.");
-}
-
-// Whether it cannot be undone during a boot.
-bool MustWait(const stored::Journal& journal) {
-  // Neither the old thing nor the new is there, so its disk is not mounted yet.
-  return journal.runs_packages() || Any(journal.steps(), [](const stored::Step& step) {
-           const bool replaces =
-               step.after().has_link() && (step.before().has_link() || step.before().has_kept_at());
-           return replaces && !Exists(step.path()) && !Exists(step.before().kept_at());
-         });
-}
-
-// Runs `body`, which loads `records`, and turns its error into a report.
-v1::Report Reporting(v1::Report::Outcome on_error,
-                     const std::function<StatusOr<v1::Report>(Records&)>& body) {
-  Records records;
-  StatusOr<v1::Report> result = body(records);
-  v1::Report report;
-  if (result.ok()) {
-    report = *std::move(result);
-  } else {
-    Status error = result.status();
-    if (absl::IsPermissionDenied(error) && geteuid() != 0) {
-      error = Error(error).Fix("Run this as root.");
-    }
-    AddFailure(report, error, "node.error");
-    report.set_outcome(on_error);
-    if (IdOf(error) == "node.busy" || IdOf(error) == "change.interrupted") {
-      report.set_state(v1::Report::PENDING);
-      report.mutable_plan()->set_busy(IdOf(error) == "node.busy");
-      report.mutable_plan()->set_needs_recovery(IdOf(error) == "change.interrupted");
-    }
+v1::Kind KindOf(const Layout& layout, const probe::Gpus& gpus) {
+  v1::Kind kind;
+  Strings models;
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) AddOnce(models, gpu.name());
+  std::ranges::sort(models);
+  kind.set_gpu_model(Printable(Join(models)));
+  kind.set_driver(Printable(gpus.driver()));
+  std::map<std::string, std::string> os;
+  for (const std::string& line : Split(ReadFile(layout.etc + "/os-release").value_or(""), "\n")) {
+    if (const Strings words = Split(line, "=\"'"); words.size() == 2) os[words[0]] = words[1];
   }
-  Identify(records, report);
-  if (report.state() == v1::Report::VERIFIED && report.generation() == 0) {
-    report.set_state(v1::Report::UNMANAGED);
-  }
-  return report;
+  kind.set_os(Printable(Trim(os["ID"] + " " + os["VERSION_ID"])));
+  return kind;
 }
 
-// Loads the records of a node that is at rest.
-Status ReadAtRest(const Layout& layout, Records& records) {
-  ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
-  RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
-  if (!records.journal) return OkStatus();
-  // That change may have ended just before the lock was tested.
-  ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
-  if (!records.journal) return OkStatus();
-  RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
-  return Interrupted(*records.journal);
-}
-
-v1::Report Judge(const Draft& draft, const Verdict& verdict) {
-  v1::Report report;
-  *report.mutable_toolkits() = draft.report.toolkits();
-  *report.mutable_bridges() = draft.report.bridges();
-  *report.mutable_findings() = draft.report.findings();
-  report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
-  Diagnose(draft.next_node.accept(), report);
-  return report;
-}
-
-// Evidence only saves time, so failing to keep it fails nothing.
-void Remember(const Layout& layout, const Draft& draft, const Verdict& verdict) {
-  auto store = Store::Open(layout.Database());
-  const Status saved = store.ok() ? SaveKnowledge(*store, draft, verdict) : store.status();
-  if (!saved.ok()) LogWarning("cannot save evidence: " + MessageOf(saved));
-}
-
-Status CheckToken(const v1::ApplyRequest& request, const v1::Report& planned) {
-  if (!request.token().empty() && request.token() == planned.plan().token()) return OkStatus();
-  return Refused("the node has changed since the plan was made")
-      .Id("plan.stale")
-      .Fix("Nothing was done. Run the command again to see the new plan.");
-}
-
-v1::Report Reverify(const Layout& layout, const Draft& draft, const Records& records,
-                    const Caller& caller) {
-  const Verdict verdict = VerifyAll(draft, records.evidence, caller.progress);
-  if (records.node.generation() != 0) Remember(layout, draft, verdict);
-  v1::Report report = Judge(draft, verdict);
-  report.set_outcome(v1::Report::UNCHANGED);
-  return report;
-}
-
-StatusOr<v1::Report> FreeSpace(const Layout& layout, Records& records,
-                               const v1::ApplyRequest& request, const Caller& caller) {
-  const Collection collection = PlanCollection(layout, records, request.request().collect().keep());
-  RETURN_IF_ERROR(CheckToken(request, collection.report));
-  if (!collection.report.changes().empty()) {
-    ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
-    RETURN_IF_ERROR(Collect(store, records, collection));
-    for (const v1::Change& change : collection.report.changes())
-      LogInfo(Format("{}: {}", caller.actor, change.summary()));
-    ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
-  }
-  ASSIGN_OR_RETURN(const Draft draft, Observe(layout, FindGpus(layout), records, false));
-  v1::Report report = Reverify(layout, draft, records, caller);
-  report.MergeFrom(collection.report);
-  if (!report.changes().empty()) report.set_outcome(v1::Report::CHANGED);
+// Like Reporting, and adds the node's kind and how its last change ended.
+v1::Report Surveying(
+    const Layout& layout,
+    const std::function<StatusOr<v1::Report>(Records&, const probe::Gpus&)>& body) {
+  const probe::Gpus gpus = FindGpus(layout);
+  std::optional<v1::LastChange> last;
+  v1::Report report = Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) {
+    StatusOr<v1::Report> result = body(records, gpus);
+    last = ReadLastChange(layout, records, false);
+    return result;
+  });
+  *report.mutable_kind() = KindOf(layout, gpus);
+  TellLastChange(last, report);
   return report;
 }
 
@@ -147,11 +64,11 @@ std::string Summarize(const v1::Stack& stack) {
 
 v1::Report Engine::Plan(const v1::PlanRequest& request) const {
   v1::Report planned =
-      Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
+      Surveying(layout_, [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
         RETURN_IF_ERROR(ReadAtRest(layout_, records));
         if (request.has_collect())
           return PlanCollection(layout_, records, request.collect().keep()).report;
-        ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, FindGpus(layout_), records, request));
+        ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, gpus, records, request));
         v1::Report& report = proposal.draft.report;
         const bool same_stack =
             proposal.draft.next_node.generation() == records.node.generation() &&
@@ -174,54 +91,11 @@ v1::Report Engine::Plan(const v1::PlanRequest& request) const {
         return std::move(report);
       });
   if (planned.state() == v1::Report::STATE_UNSPECIFIED) planned.set_state(v1::Report::PENDING);
+  // Only a call to Apply marks it as heard.
+  if (planned.last_change().unheard()) planned.clear_checks();
   if (planned.plan().busy())
     planned.mutable_plan()->set_unattended(ChangeLog::IsUnattended(layout_));
   return planned;
-}
-
-v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) const {
-  return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
-    const v1::PlanRequest& wanted = request.request();
-    const std::string doing = wanted.has_rollback() ? "rolling back"
-                              : wanted.has_collect()
-                                  ? "freeing disk space"
-                                  : Format("applying '{}'", wanted.stack().name());
-    RETURN_IF_ERROR(MakeStateFolder(layout_));
-    const auto lock = NodeLock::Acquire(layout_.LockFile(), Format("{}, {}", caller.actor, doing));
-    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-    RETURN_IF_ERROR(lock.status());
-    if (records.journal) return Interrupted(*records.journal);
-    if (wanted.has_collect()) return FreeSpace(layout_, records, request, caller);
-
-    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, FindGpus(layout_), records, wanted));
-    const Draft& draft = proposal.draft;
-    RETURN_IF_ERROR(CheckToken(request, draft.report));
-    if (draft.report.changes().empty()) return Reverify(layout_, draft, records, caller);
-    if (!draft.report.plan().losses().empty() && !request.discard_local()) {
-      return Refused("packages or edits that were made by hand would be lost: {}",
-                     draft.report.plan().losses(0))
-          .Id("python.losses")
-          .Fix("Put them in the playbook, or add --discard-local.");
-    }
-    if (const auto& missing = draft.report.plan().needs_blobs(); !missing.empty()) {
-      return Refused("the node has no intact copy of the archive {}", missing[0])
-          .Id("artifact.missing")
-          .Fix("Apply the playbook that names it: the controller then sends it again.");
-    }
-
-    LogInfo(Format("{} is {}", caller.actor, doing));
-    ASSIGN_OR_RETURN(Store store, Store::Open(layout_.Database()));
-    const ChangeLog log(layout_, caller);
-    v1::Report report = MakeChange(store, records, std::move(proposal), request, caller.actor,
-                                   [&](const std::string& line) { log.Add(line); });
-    for (const v1::Change& change : report.changes()) LogInfo(change.summary());
-    for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
-    LogInfo("outcome: " + Lower(v1::Report::Outcome_Name(report.outcome())));
-    records = Store::Read(layout_.Database()).value_or(records);
-    Identify(records, report);
-    log.Finish(report);
-    return report;
-  });
 }
 
 v1::Report Engine::Generations() const {
@@ -241,28 +115,6 @@ v1::Report Engine::Generations() const {
   });
 }
 
-v1::Report Engine::Recover(const std::string& actor, bool at_boot) const {
-  return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
-    v1::Report report;
-    report.set_state(v1::Report::PENDING);
-    report.set_outcome(v1::Report::UNCHANGED);
-    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-    if (!records.journal || (at_boot && MustWait(*records.journal))) return report;
-    ASSIGN_OR_RETURN(
-        const NodeLock lock,
-        NodeLock::Acquire(layout_.LockFile(), actor + ", undoing an interrupted change"));
-    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-    if (!records.journal) return report;
-    LogWarning(MessageOf(Interrupted(*records.journal)) + "; undoing it");
-    ASSIGN_OR_RETURN(Store store, Store::Open(layout_.Database()));
-    const Status undone = Undo(store, layout_, *records.journal);
-    report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
-    if (!undone.ok()) AddFailure(report, undone, "change.undo");
-    if (undone.ok()) DisarmBootRecovery(layout_);
-    return report;
-  });
-}
-
 StatusOr<v1::Report> Engine::Doctor(Consultation consultation) const {
   // The doctor is for when things are broken, the records too.
   const Records records =
@@ -273,12 +125,41 @@ StatusOr<v1::Report> Engine::Doctor(Consultation consultation) const {
   return report;
 }
 
-v1::Report Engine::Check(bool anew) const {
+v1::Report Engine::Describe(const v1::DescribeRequest& request) const {
   return Reporting(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) -> StatusOr<v1::Report> {
+    if (request.root().empty()) RETURN_IF_ERROR(ReadAtRest(layout_, records));
+    return Adopt(layout_, records, request);
+  });
+}
+
+v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
+  if (const std::string plan = PlanRecordsRepair(layout_); !plan.empty()) {
+    v1::Report report;
+    AddFailure(report, Failed("the node's records are lost or damaged"), "state.corrupt");
+    v1::Change& change = *report.add_changes();
+    change.set_resource("agent");
+    change.set_summary(plan);
+    return report;
+  }
+  v1::Report status = Check(false, true);
+  if (status.plan().busy() || status.plan().needs_recovery()) {
+    status.mutable_plan()->set_unattended(ChangeLog::IsUnattended(layout_));
+    return status;
+  }
+  return Surveying(layout_, [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
+    RETURN_IF_ERROR(ReadAtRest(layout_, records));
+    return WritePrescription(layout_, gpus, records, status, request.restart());
+  });
+}
+
+v1::Report Engine::Check(bool anew, bool smoke) const {
+  return Surveying(layout_, [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
     while (true) {
       RETURN_IF_ERROR(ReadAtRest(layout_, records));
       if (anew) records.evidence.clear();
-      ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, FindGpus(layout_), records, anew));
+      std::erase_if(records.evidence,
+                    [&](auto& one) { return smoke && one.check().id() == "service.smoke"; });
+      ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, gpus, records, anew));
       const Verdict verdict = VerifyAll(draft, records.evidence, [](const auto&) {});
       // What a change did meanwhile is not drift.
       if (!verdict.Passed(records.node.accept())) RETURN_IF_ERROR(ReadAtRest(layout_, records));

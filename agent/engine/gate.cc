@@ -33,6 +33,17 @@ void RefuseUnknowns(const v1::Report& report, const Waivers& waivers, const std:
   }
 }
 
+// Whether the change answers for that unit or environment. One that is as found may be broken
+// already, and that matters only if it is restarted.
+bool Vouches(const Draft& draft, const std::string& who) {
+  return Any(draft.stack.services(),
+             [&](auto& one) {
+               return one.unit() == who &&
+                      (!one.as_found() || Contains(draft.report.plan().restarts(), who));
+             }) ||
+         Any(draft.stack.python(), [&](auto& one) { return one.path() == who && !one.as_found(); });
+}
+
 // These come and go by themselves.
 bool IsWeather(const v1::Finding& finding) {
   return Contains(Strings{"gpu.health", "packages.state", "service.down", "cache.lock"},
@@ -126,12 +137,15 @@ v1::Report Gate::DiagnoseNew() const {
       return one.name() == unit &&
              one.survives_restart().word() != v1::ServiceHealth::Answer::UNKNOWN;
     };
-    if (!Any(host.services(), is_judged)) RefuseUnknowns(host, new_.waivers, unit, notes);
+    if (Vouches(draft_, unit) && !Any(host.services(), is_judged))
+      RefuseUnknowns(host, new_.waivers, unit, notes);
   }
   // An environment that no service uses is judged by itself.
   for (const v1::Python& python : draft_.stack.python()) {
-    if (Any(draft_.stack.services(), [&](auto& one) { return one.python() == python.name(); }))
+    if (python.as_found() ||
+        Any(draft_.stack.services(), [&](auto& one) { return one.python() == python.name(); })) {
       continue;
+    }
     Consultation alone = new_;
     alone.request.add_pythons(python.path());
     const v1::Report report = Diagnosis(alone);
@@ -154,12 +168,18 @@ void Gate::Compare(const v1::Report& after) {
         Any(finding.affects(), [&](auto& one) { return Contains(new_.managed_units, one); }))
       continue;
     if (!before_) before_ = Diagnosis(old_);
-    const bool is_named = Any(finding.affects(), [&](auto& one) {
-      return Contains(new_.managed_units, one) || one.starts_with('/');
-    });
-    finding.set_preexisting(
-        !is_named && (IsWeather(finding) ||
-                      Any(before_->findings(), [&](auto& old) { return Covers(old, finding); })));
+    const auto is_named = [&](const std::string& who) { return Vouches(draft_, who); };
+    // A repair may uncover a service's next fault, and is no worse for that.
+    const auto was_broken = [&](const std::string& who) {
+      return Any(before_->findings(), [&](auto& old) {
+        return old.severity() == v1::Finding::ERROR && Contains(old.affects(), who);
+      });
+    };
+    const bool uncovered = draft_.stack.from_repair() && !finding.affects().empty() &&
+                           std::ranges::all_of(finding.affects(), was_broken);
+    const bool is_old = uncovered || draft_.report.changes().empty() || IsWeather(finding) ||
+                        Any(before_->findings(), [&](auto& old) { return Covers(old, finding); });
+    finding.set_preexisting(is_old && !Any(finding.affects(), is_named));
     findings_.push_back(std::move(finding));
   }
 }

@@ -81,6 +81,15 @@ std::string Listing(const stored::Node& node) {
   return Join(waivers);
 }
 
+// The first stack of a node, and one that only says what is there.
+bool IsAdoption(const Draft& draft) {
+  const v1::Stack& stack = draft.stack;
+  const auto as_found = [](const auto& one) { return one.as_found(); };
+  return (draft.node.generation() == 0 || draft.live_stack.from_repair()) &&
+         (Any(stack.toolkits(), as_found) || Any(stack.python(), as_found) ||
+          Any(stack.services(), as_found));
+}
+
 Status AimAtEarlierGeneration(const Records& records, const v1::Rollback& rollback,
                               Proposal& proposal) {
   const stored::Generation* live = records.Generation(records.node.generation());
@@ -117,12 +126,14 @@ Status AimAtEarlierGeneration(const Records& records, const v1::Rollback& rollba
 Status AimAtStack(const Records& records, const v1::PlanRequest& request, Proposal& proposal) {
   Draft& draft = proposal.draft;
   const std::string& follows = draft.live_stack.name();
-  if (!follows.empty() && follows != request.stack().name() && !request.replace()) {
+  if (!follows.empty() && follows != request.stack().name() && !request.replace() &&
+      !(draft.live_stack.from_repair() && !request.stack().name().empty())) {
     return Refused("the node follows the playbook '{}', not '{}'", follows, request.stack().name())
         .Id("playbook.other")
         .Fix("To move it over, add --replace. What only '{}' names is then removed.", follows);
   }
   draft.stack = request.stack();
+  draft.must_restart.assign(request.restart().begin(), request.restart().end());
   *draft.next_node.mutable_accept() = request.accept();
   draft.next_node.set_generation(records.node.generation());
   if (draft.stack.SerializeAsString() == draft.live_stack.SerializeAsString()) return OkStatus();
@@ -147,7 +158,8 @@ StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const 
   draft.next_node.set_changes(records.node.changes() + 1);
   draft.next_node.set_newest_generation(
       std::max(records.node.newest_generation(), draft.next_node.generation()));
-  if (!request.has_rollback()) RETURN_IF_ERROR(RequireHardware(draft));
+  if (!request.has_rollback() && !draft.stack.from_repair())
+    RETURN_IF_ERROR(RequireHardware(draft));
   RETURN_IF_ERROR(DescribeToolkits(draft, request.contents()));
   const v1::Plan& plan = draft.report.plan();
   if (!plan.needs_contents().empty() || !plan.needs_release().empty()) {
@@ -171,7 +183,7 @@ StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const 
                                  ? "waive no finding any more"
                                  : "waive " + Listing(draft.next_node));
   }
-  if (proposal.generation && draft.report.changes().empty()) {
+  if (proposal.generation && draft.report.changes().empty() && !IsAdoption(draft)) {
     draft.AddChange("stack",
                     Format("record the new stack of '{}'; no file changes", draft.stack.name()));
   }

@@ -22,6 +22,8 @@ Status CheckToolkit(const v1::Toolkit& toolkit) {
   RETURN_IF_ERROR(Require(release.size() >= 2, "release", toolkit.release()));
   RETURN_IF_ERROR(Require(release.Text(2) == toolkit.version(), "version", toolkit.version()));
   RETURN_IF_ERROR(Require(IsWord(toolkit.source(), ""), "source", toolkit.source()));
+  RETURN_IF_ERROR(
+      Require(!toolkit.as_found() || toolkit.source() == "existing", "source", toolkit.source()));
   const std::string& path = toolkit.path();
   RETURN_IF_ERROR(
       Require(path.empty() || (path[0] == '/' && StaysInside(path.substr(1))), "path", path));
@@ -47,6 +49,7 @@ Status CheckPython(const v1::Python& python) {
   RETURN_IF_ERROR(CheckPath(python.path()));
   if (!python.interpreter().empty()) RETURN_IF_ERROR(CheckPath(python.interpreter()));
   for (const std::string& checkout : python.editable()) RETURN_IF_ERROR(CheckPath(checkout));
+  if (python.as_found()) return OkStatus();
   RETURN_IF_ERROR(
       Require(IsSha256(python.installer().sha256()), "hash", python.installer().sha256()));
   for (const v1::Wheel& wheel : python.wheels()) {
@@ -58,12 +61,14 @@ Status CheckPython(const v1::Python& python) {
   return OkStatus();
 }
 
-Status CheckService(const v1::Stack& stack, const v1::Service& service) {
-  const std::string& unit = service.unit();
+Status CheckUnit(const std::string& unit) {
   // It would stop the agent in the middle of the change.
-  RETURN_IF_ERROR(
-      Require(IsUnitName(unit) && unit.ends_with(".service") && !unit.starts_with("gpuform-"),
-              "unit", unit));
+  return Require(IsUnitName(unit) && unit.ends_with(".service") && !unit.starts_with("gpuform-"),
+                 "unit", unit);
+}
+
+Status CheckService(const v1::Stack& stack, const v1::Service& service) {
+  RETURN_IF_ERROR(CheckUnit(service.unit()));
   RETURN_IF_ERROR(Require(
       service.toolkit().empty() ||
           Any(stack.toolkits(), [&](auto& one) { return one.version() == service.toolkit(); }),
@@ -121,6 +126,10 @@ Status CheckStack(const v1::Stack& stack) {
 
 Status CheckRequest(const v1::PlanRequest& request) {
   if (request.has_rollback() || request.has_collect()) return OkStatus();
+  for (const std::string& unit : request.restart()) RETURN_IF_ERROR(CheckUnit(unit));
+  // A node that has no stack may still have a service to restart.
+  if (request.stack().ByteSizeLong() == 0 && !request.restart().empty() && !request.replace())
+    return OkStatus();
   RETURN_IF_ERROR(CheckStack(request.stack()));
   for (const auto& [sha256, contents] : request.contents()) {
     for (const v1::File& file : contents.files()) {

@@ -19,8 +19,7 @@ Error DatabaseError(sqlite3* database, const std::string& path) {
   return Corrupt("{} is damaged: {}", path, sqlite3_errmsg(database))
       .Id("state.corrupt")
       .Fix(
-          "The live stack still works. Move that file away and apply the playbook again; "
-          "earlier generations are lost.");
+          "The live stack still works. `gpuform repair` brings the file back from its spare copy.");
 }
 
 }  // namespace
@@ -172,6 +171,10 @@ Status Store::DeleteGeneration(uint32_t number) {
 
 Status Store::DeleteTree(const std::string& folder) {
   return Execute("DELETE FROM trees WHERE key = CAST(?1 AS TEXT)", {folder});
+}
+
+Status Store::CopyTo(const std::string& path) {
+  return Execute("VACUUM INTO CAST(?1 AS TEXT)", {path});
 }
 
 Status Store::ClearJournal() { return Execute("DELETE FROM journal"); }

@@ -47,6 +47,8 @@ class Store {
   Status Put(const stored::Generation& generation);
   Status Put(const stored::Tree& tree);
   Status ReplaceEvidence(const std::vector<stored::Evidence>& evidence);
+  // To a new file, which is not synced.
+  Status CopyTo(const std::string& path);
   Status ClearJournal();
   Status DeleteGeneration(uint32_t number);
   Status DeleteTree(const std::string& folder);

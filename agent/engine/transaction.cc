@@ -47,7 +47,22 @@ class Transaction {
     if (done.ok() && Passed()) done = Switch();
     if (done.ok() && Passed()) Serve();
     if (done.ok() && Passed()) done = Commit();
+    return Conclude(done);
+  }
 
+  v1::Report RunAhead() {
+    Status done = Stage();
+    if (done.ok() && Passed()) done = KeepTrees();
+    v1::Report report = Conclude(done);
+    if (report.outcome() != v1::Report::CHANGED) return report;
+    report.set_outcome(v1::Report::UNCHANGED);
+    report.set_state(v1::Report::PENDING);
+    return report;
+  }
+
+ private:
+  // Undoes the change unless all went well.
+  v1::Report Conclude(const Status& done) {
     v1::Report report = draft_.report;
     report.mutable_checks()->Assign(verdict_.checks.begin(), verdict_.checks.end());
     if (!done.ok()) AddFailure(report, done, "change.failed");
@@ -85,7 +100,6 @@ class Transaction {
     return report;
   }
 
- private:
   // An apply has met the requirements already, and a rollback must not be stopped by them.
   // A packaged toolkit is retired only after this transaction.
   bool Passed() const {
@@ -189,6 +203,18 @@ class Transaction {
     verdict_.evidence.insert(verdict_.evidence.end(), more.evidence.begin(), more.evidence.end());
   }
 
+  Status KeepTrees() {
+    return store_.Atomically([&]() -> Status {
+      for (stored::Tree& tree : next_.trees) {
+        if (!Contains(journal_.new_trees(), tree.folder())) continue;
+        // Stamping them now spares the change from hashing them.
+        if (!tree.has_environment()) RETURN_IF_ERROR(ScanTree(tree, false).status());
+        RETURN_IF_ERROR(store_.Put(tree));
+      }
+      return store_.ClearJournal();
+    });
+  }
+
   Status Commit() {
     return store_.Atomically([&] {
       for (const stored::Tree& tree : live_.trees) {
@@ -225,6 +251,11 @@ class Transaction {
 v1::Report Transact(Store& store, const Records& records, Proposal proposal,
                     const std::string& actor, const Progress& progress) {
   return Transaction(store, records, std::move(proposal), actor, progress).Run();
+}
+
+v1::Report StageAhead(Store& store, const Records& records, Proposal proposal,
+                      const std::string& actor, const Progress& progress) {
+  return Transaction(store, records, std::move(proposal), actor, progress).RunAhead();
 }
 
 Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) {

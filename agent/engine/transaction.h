@@ -14,6 +14,11 @@ namespace gpuform {
 v1::Report Transact(Store& store, const Records& records, Proposal proposal,
                     const std::string& actor, const Progress& progress);
 
+// Only its first phase. The new trees are recorded, so that the change finds them built. The
+// outcome is UNCHANGED or REFUSED.
+v1::Report StageAhead(Store& store, const Records& records, Proposal proposal,
+                      const std::string& actor, const Progress& progress);
+
 // Undoes whatever part of the journal was done, then deletes it. Safe to repeat.
 // It starts the services that ran before, and does not wait for them.
 Status Undo(Store& store, const Layout& layout, const stored::Journal& journal);

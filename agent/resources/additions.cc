@@ -77,6 +77,10 @@ Status AddLinks(Draft& draft, const ToolkitDraft& toolkit,
   }
   if (goal.entries.empty()) return OkStatus();
   folders.insert(existing.root);
+  const auto is_there = [](const auto& one) {
+    return SameEntry(ReadEntry(one.first).value_or(stored::Entry()), one.second);
+  };
+  if (toolkit.spec.as_found() && std::ranges::all_of(goal.entries, is_there)) folders.clear();
   for (const std::string& folder : folders) {
     if (draft.purpose != Draft::Purpose::kVerify) RETURN_IF_ERROR(CheckOnlyRootWrites(folder));
   }
@@ -85,6 +89,7 @@ Status AddLinks(Draft& draft, const ToolkitDraft& toolkit,
 }
 
 Status PlanAdditions(Draft& draft, const ToolkitDraft& toolkit) {
+  if (toolkit.spec.as_found()) return OkStatus();
   const ExistingToolkit& existing = *toolkit.existing;
   if (existing.root != toolkit.path &&
       (draft.IsOurs(toolkit.path) || RealPath(toolkit.path) != existing.root)) {

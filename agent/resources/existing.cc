@@ -14,7 +14,8 @@ uint32_t MajorOf(const ToolkitDraft& toolkit) { return Version::Of(toolkit.spec.
 template <typename Names>
 Strings Lacking(const ToolkitDraft& toolkit, const Names& names) {
   const Strings there = toolkit.Components();
-  Strings lacking = WithNeeds({names.begin(), names.end()}, MajorOf(toolkit));
+  Strings lacking(names.begin(), names.end());
+  if (!toolkit.spec.as_found()) lacking = WithNeeds(lacking, MajorOf(toolkit));
   std::erase_if(lacking, [&](const std::string& name) {
     const Component* component = FindComponent(name);
     if (component == nullptr || Contains(there, name)) return true;
@@ -73,8 +74,10 @@ Status TryFolder(Draft& draft, ToolkitDraft& toolkit, const std::string& folder)
   const std::string& at = toolkit.existing_at;
   if (RealPath(at + "/include") != RealPath(at + "/" + found.include))
     toolkit.include = found.include;
-  if (Exists(at + "/lib64") && RealPath(at + "/lib64") != RealPath(at + "/" + found.lib))
+  if ((Exists(at + "/lib64") || toolkit.spec.as_found()) &&
+      RealPath(at + "/lib64") != RealPath(at + "/" + found.lib))
     toolkit.lib = found.lib;
+  if (toolkit.spec.as_found() && !kept) toolkit.path = folder;
   toolkit.existing = std::move(found);
   return OkStatus();
 }
@@ -156,7 +159,7 @@ bool IsPackaged(const ToolkitDraft& toolkit) {
 }
 
 bool GetsLayout(const ToolkitDraft& toolkit) {
-  if (!toolkit.from_packages.empty()) return false;
+  if (!toolkit.from_packages.empty() || toolkit.spec.as_found()) return false;
   return Contains(toolkit.Components(), "nvcc") ||
          (toolkit.spec.source() != "existing" && !IsPackaged(toolkit));
 }

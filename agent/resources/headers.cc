@@ -106,6 +106,17 @@ std::string WhyNotInstalled(const Draft& draft, const ToolkitDraft& toolkit,
          PackagesOf(draft, *component, toolkit.spec.version()).back();
 }
 
+// The target of the link by which a toolkit that is as found has that header of the donor's, or
+// had it when it was recorded. Empty if there is none.
+std::string FoundLink(const Draft& draft, const ToolkitDraft& toolkit, const ToolkitDraft& donor,
+                      const std::string& header) {
+  if (!toolkit.spec.as_found()) return "";
+  const std::string path = toolkit.existing->Place("include/" + header);
+  const auto lent = RealPath(donor.Header(header));
+  if (lent && RealPath(path) == lent) return ReadLink(path).value_or("");
+  return draft.Owned(path) == nullptr ? "" : donor.Header(header);
+}
+
 Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& header) {
   const ToolkitDraft& toolkit = *draft.Toolkit(wanted.toolkit());
   if (PartWithHeader(toolkit, header) != nullptr ||
@@ -138,9 +149,15 @@ Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& he
   bridge.set_donor(donor->spec.version());
   bridge.set_donor_release(donor->Release());
   if (wanted.via() == v1::Headers::AUTO) bridge.set_reason(WhyNotInstalled(draft, toolkit, name));
+  const bool is_kept =
+      !draft.stack.from_repair() && !FoundLink(draft, toolkit, *donor, header).empty();
+  std::map<std::string, std::string> links;
   for (const v1::File& file : part.contents().files()) {
     if (!file.path().starts_with(kInclude)) continue;
     const std::string lent = file.path().substr(kInclude.size());
+    const std::string found = FoundLink(draft, toolkit, *donor, lent);
+    if (is_kept && found.empty()) continue;
+    links[file.path()] = found.empty() ? donor->Header(lent) : found;
     if (toolkit.PartWith(file.path()) != nullptr ||
         BridgeWith(draft.report, wanted.toolkit(), lent) != nullptr) {
       return Refused("CUDA {} has {}'s {} from another release, and two releases cannot be mixed",
@@ -153,8 +170,6 @@ Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& he
   *draft.report.add_bridges() = bridge;
   // In gpuform's own toolkits a bridge is part of the tree.
   if (!toolkit.existing) return OkStatus();
-  std::map<std::string, std::string> links;
-  for (const std::string& lent : bridge.headers()) links["include/" + lent] = donor->Header(lent);
   RETURN_IF_ERROR(AddLinks(draft, toolkit, links,
                            {.resource = "headers",
                             .what = Format("the bridge of {} into CUDA {}", name, wanted.toolkit()),
@@ -170,7 +185,8 @@ void CheckBridge(const Draft& draft, const v1::Bridge& bridge, Checklist& list) 
     const std::string link = toolkit.Header(header);
     if (!Exists(link)) {
       damage.push_back({header, "is missing"});
-    } else if (ReadLink(link) != lender + "/" + header) {
+    } else if (ReadLink(link) != lender + "/" + header &&
+               !(toolkit.spec.as_found() && RealPath(link) == RealPath(lender + "/" + header))) {
       damage.push_back({header, "is no longer a link into " + lender});
     } else if (!RealPath(link)) {
       damage.push_back({header, "leads nowhere"});

@@ -60,13 +60,41 @@ std::vector<Damage> CacheFaults(const Draft& draft) {
   return faults;
 }
 
+// Takes the loader's entry that someone made for the toolkit, if there is one.
+bool KeepEntry(Draft& draft, const ToolkitDraft& toolkit, const LoaderCache& cache) {
+  const std::string conf = ConfThatNames(draft.layout.LoaderMainConf(), toolkit.LibraryFolder());
+  if (conf.empty() || conf == draft.layout.LoaderConf()) return false;
+  for (const std::string& soname : toolkit.Sonames()) {
+    const std::string path = toolkit.LibraryFolder() + "/" + soname;
+    const auto cached = cache.find(soname);
+    // Their order decides who wins a shared soname.
+    if (cached == cache.end() ? Exists(path) : RealPath(cached->second) == RealPath(path))
+      draft.registered.emplace(soname, path);
+  }
+  return true;
+}
+
+// The same for one soname.
+bool KeepLibrary(Draft& draft, const std::string& soname, const LoaderCache& cache) {
+  const auto cached = cache.find(soname);
+  if (cached == cache.end() || IsWithin(cached->second, draft.layout.LibraryLinks())) return false;
+  const bool found = Any(draft.toolkits, [&](const ToolkitDraft& toolkit) {
+    return toolkit.spec.as_found() && toolkit.Library(soname) != nullptr &&
+           RealPath(toolkit.LibraryFolder() + "/" + soname) == RealPath(cached->second);
+  });
+  if (found) draft.registered.emplace(soname, cached->second);
+  return found;
+}
+
 }  // namespace
 
 Status PlanLoader(Draft& draft) {
   const std::vector<const ToolkitDraft*> toolkits = ByPrecedence(draft);
+  const LoaderCache cache = ReadLoaderCache(draft.layout.LoaderCache()).value_or(LoaderCache());
   Strings folders;
   for (const ToolkitDraft* toolkit : toolkits) {
     if (!toolkit->spec.ldconfig()) continue;
+    if (toolkit->spec.as_found() && KeepEntry(draft, *toolkit, cache)) continue;
     folders.push_back(toolkit->LibraryFolder());
     for (const std::string& soname : toolkit->Sonames()) {
       draft.registered.emplace(soname, folders.back() + "/" + soname);
@@ -75,12 +103,11 @@ Status PlanLoader(Draft& draft) {
 
   const std::string links = draft.layout.LibraryLinks();
   for (const std::string& soname : draft.stack.libraries()) {
-    if (draft.registered.contains(soname)) continue;
+    if (draft.registered.contains(soname) || KeepLibrary(draft, soname, cache)) continue;
     const auto provider = std::find_if(toolkits.begin(), toolkits.end(),
                                        [&](auto* toolkit) { return toolkit->Library(soname); });
     if (provider == toolkits.end()) {
-      const bool cached =
-          ReadLoaderCache(draft.layout.LoaderCache()).value_or(LoaderCache()).contains(soname);
+      const bool cached = cache.contains(soname);
       // What packages bring is only known once they are installed.
       if (cached || draft.purpose == Draft::Purpose::kVerify || !draft.installs.empty()) continue;
       return NoProvider(draft, soname);

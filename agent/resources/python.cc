@@ -46,9 +46,11 @@ std::string Summary(const Draft& draft, const EnvironmentDraft& environment) {
         leads ? changes.begin() : changes.end(),
         Format("{} {}{}", wheel.name(), was.empty() ? "" : was + " to ", wheel.version()));
   }
-  const std::string verb = !environment.to_build         ? "return to"
-                           : environment.repairs.empty() ? "build"
-                                                         : "rebuild";
+  const std::string verb =
+      !environment.to_build
+          ? (draft.purpose == Draft::Purpose::kRollBack ? "return to" : "switch to")
+      : environment.repairs.empty() ? "build"
+                                    : "rebuild";
   return Format("{} the environment '{}' at {}: Python {}, {}{}{}", verb, spec.name(), spec.path(),
                 spec.version(), Count(spec.wheels_size(), "wheel"),
                 changes.empty() ? "" : Format(" ({})", JoinSome(changes, 5)),
@@ -190,6 +192,10 @@ Status PlanEnvironments(Draft& draft) {
   for (const v1::Python& spec : draft.stack.python()) {
     EnvironmentDraft& environment = draft.environments.emplace_back();
     environment.spec = spec;
+    if (spec.as_found()) {
+      RETURN_IF_ERROR(CompareWithPins(draft, environment));
+      continue;
+    }
     if (draft.purpose != Draft::Purpose::kVerify) RETURN_IF_ERROR(CheckPlace(draft, spec));
     RETURN_IF_ERROR(PlanTree(draft, environment));
     const std::string& folder = environment.tree.folder();
@@ -209,7 +215,14 @@ Status PlanEnvironments(Draft& draft) {
 void CheckEnvironments(const Draft& draft, Where where, Checklist& list) {
   for (const EnvironmentDraft& environment : draft.environments) {
     const v1::Python& spec = environment.spec;
-    if (where == Where::kLive) {
+    if (where == Where::kLive && spec.as_found()) {
+      const Strings& differences = environment.differences;
+      list.Add("python.packages", spec.path(),
+               differences.empty() ? v1::Check::PASS : v1::Check::FAIL,
+               differences.empty()
+                   ? Format("its {} are the pinned ones", Count(spec.wheels_size(), "package"))
+                   : JoinSome(differences, 8));
+    } else if (where == Where::kLive) {
       const std::string drift = DescribeDrift(environment.scan);
       list.Add("python.files", spec.path(), drift.empty() ? v1::Check::PASS : v1::Check::FAIL,
                drift.empty() ? Format("{} of {} {}", Count(environment.scan.files, "file"),
@@ -218,6 +231,7 @@ void CheckEnvironments(const Draft& draft, Where where, Checklist& list) {
                                                      : "are unchanged since they were hashed")
                              : drift);
     }
+    if (spec.as_found() && spec.imports().empty()) continue;
     Probe probe = {
         "python.import", spec.path(), {}, environment.scan.fingerprint, draft.gpus.gpus().empty()};
     // What it imports also loads whatever the loader gives, and the checkouts' files.

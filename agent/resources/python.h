@@ -18,6 +18,9 @@ StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec
 Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
                         const std::function<void(const std::string&)>& progress);
 
+// For one that is as found: says how its packages differ from the stack's.
+Status CompareWithPins(const Draft& draft, EnvironmentDraft& environment);
+
 // Adds to the plan what the environment now at the path has, and its replacement will not.
 Status ListLosses(Draft& draft, const EnvironmentDraft& environment);
 

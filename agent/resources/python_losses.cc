@@ -8,7 +8,7 @@ Status ListLosses(Draft& draft, const EnvironmentDraft& environment) {
   const v1::Python& spec = environment.spec;
   if (!Exists(spec.path() + "/pyvenv.cfg") && !IsFolder(spec.path() + "/conda-meta"))
     return OkStatus();
-  const auto found = TakeInventory(spec.path());
+  const auto found = TakeInventory(spec.path(), false);
   if (!found.ok()) {
     draft.report.mutable_plan()->add_losses(
         Printable(Format("{}: whatever it holds, since it cannot be read ({})", spec.path(),

@@ -52,6 +52,7 @@ DriverFault FindDriverFault(const Draft& draft) {
   const Version driver = Version::Of(loaded);
   DriverFault fault = {.branch = required.starts_with('<') ? 0 : FirstBound(required)[0]};
   for (const v1::Toolkit& toolkit : draft.stack.toolkits()) {
+    if (toolkit.as_found()) continue;
     const uint32_t lowest = LowestDriver(Version::Of(toolkit.version())[0]);
     fault.branch = std::max(fault.branch, lowest);
     if (!loaded.empty() && driver[0] < lowest) {

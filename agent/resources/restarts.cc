@@ -9,6 +9,7 @@
 #include "agent/inspect/unit_file.h"
 #include "agent/resources/python.h"
 #include "agent/resources/services.h"
+#include "agent/resources/toolkit.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 
@@ -21,16 +22,23 @@ struct Effect {
   bool outdates_caches = false;
 };
 
+uint32_t CacheEpochOf(const v1::Stack& stack, const std::string& unit) {
+  for (const v1::Service& service : stack.services()) {
+    if (service.unit() == unit) return service.cache_epoch();
+  }
+  return 0;
+}
+
 Effect EffectOn(const Draft& draft, const ServiceDraft& service) {
   const v1::Service& spec = service.spec;
   const facts::Subject& subject = service.subject;
   const std::string home = ValueOf(subject.environment(), "CUDA_HOME");
   const std::string old_toolkit = home.empty() ? draft.layout.DefaultToolkit() : home;
   const std::string toolkit =
-      spec.toolkit().empty() ? old_toolkit : draft.layout.Toolkit(spec.toolkit());
+      spec.toolkit().empty() ? old_toolkit : ToolkitPath(draft, spec.toolkit());
   // What /usr/local/cuda leads to counts too.
   const std::string behind = toolkit == draft.layout.DefaultToolkit()
-                                 ? draft.layout.Toolkit(draft.stack.default_toolkit())
+                                 ? ToolkitPath(draft, draft.stack.default_toolkit())
                                  : toolkit;
   const std::string python = subject.python().empty() ? "" : Parent(Parent(subject.python()));
   Effect effect;
@@ -54,6 +62,10 @@ Effect EffectOn(const Draft& draft, const ServiceDraft& service) {
     const auto real = RealPath(handover.from());
     if (real && Contains(subject.running().mapped(), *real)) note("libraries", false);
   }
+  const uint32_t was = CacheEpochOf(draft.live_stack, spec.unit());
+  const uint32_t will_be = CacheEpochOf(draft.stack, spec.unit());
+  if (draft.purpose == Draft::Purpose::kRollBack ? will_be != was : will_be > was)
+    note("caches", true);
   return effect;
 }
 
@@ -138,12 +150,34 @@ void AddDependents(Draft& draft) {
   }
 }
 
+// Those that the caller asked for, and that nothing else restarts.
+Status AddRequested(Draft& draft) {
+  for (const std::string& unit : draft.must_restart) {
+    if (Contains(draft.report.plan().restarts(), unit)) continue;
+    ASSIGN_OR_RETURN(const UnitState state, AskUnitState(unit));
+    stored::Restart& restart = draft.restarts.emplace_back();
+    v1::Service& spec = *restart.mutable_service();
+    spec.set_unit(unit);
+    spec.set_as_found(true);
+    for (const v1::Service& managed : draft.stack.services()) {
+      if (managed.unit() == unit) spec = managed;
+    }
+    // It was down already, so who else uses the GPUs is no reason to leave it so.
+    spec.set_ignore_other_gpu_processes(true);
+    restart.set_was_running(state.active != "inactive" && state.active != "failed");
+    draft.report.mutable_plan()->add_restarts(unit);
+    draft.AddChange("service", Format("{} {}, which does not serve",
+                                      restart.was_running() ? "restart" : "start", unit));
+  }
+  return OkStatus();
+}
+
 // Whether the process has loaded files of an environment that the draft replaces.
 bool LosesItsEnvironment(const Draft& draft, uint32_t pid) {
   const std::string maps = ReadFile(Format("/proc/{}/maps", pid)).value_or("");
   return Any(draft.environments, [&](const EnvironmentDraft& one) {
     const auto real = RealPath(one.spec.path());
-    return real && ReadLink(one.spec.path()) != one.tree.folder() &&
+    return real && !one.spec.as_found() && ReadLink(one.spec.path()) != one.tree.folder() &&
            Mentions(maps, " " + *real + "/");
   });
 }
@@ -164,6 +198,7 @@ std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit) {
   for (const v1::Python& python : stack.python()) {
     if (python.name() == service->python()) key.AddField(RecipeOf(python));
   }
+  if (service->cache_epoch() != 0) key.AddField(std::to_string(service->cache_epoch()));
   return key.Finish().substr(0, 10);
 }
 
@@ -201,6 +236,7 @@ Status PlanRestarts(Draft& draft) {
     draft.AddChange("service", Format("{} {}, for its new {}", runs ? "restart" : "start", unit,
                                       Join(effect.reasons)));
   }
+  RETURN_IF_ERROR(AddRequested(draft));
   AddDependents(draft);
   return CheckBystanders(draft, draft.gpus);
 }
@@ -216,7 +252,10 @@ Status CheckBystanders(const Draft& draft, const probe::Gpus& gpus) {
       const std::string group = ReadFile(Format("/proc/{}/cgroup", pid)).value_or("");
       if (Mentions(group, "docker") || Mentions(group, "kubepods") || Mentions(group, "libpod"))
         AddOnce(contained, ProcessName(pid));
-      if (Any(draft.services, [&](auto& one) { return one.spec.unit() == unit; })) continue;
+      if (Any(draft.services, [&](auto& one) { return one.spec.unit() == unit; }) ||
+          Contains(draft.must_restart, unit)) {
+        continue;
+      }
       if (!minds && (!draft.restarts.empty() || !LosesItsEnvironment(draft, pid))) continue;
       AddOnce(others, ProcessName(pid) + (unit.empty() ? "" : " of " + unit));
     }

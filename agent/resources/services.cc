@@ -6,6 +6,7 @@
 #include "agent/host/systemd.h"
 #include "agent/inspect/settings.h"
 #include "agent/inspect/unit_file.h"
+#include "agent/resources/toolkit.h"
 #include "common/folder.h"
 #include "common/process.h"
 
@@ -36,7 +37,7 @@ const v1::Python* EnvironmentOf(const Draft& draft, const v1::Service& spec) {
 // All but PATH, unless the playbook gives that too.
 Variables Wanted(const Draft& draft, const v1::Service& spec) {
   Variables variables;
-  if (!spec.toolkit().empty()) variables["CUDA_HOME"] = draft.layout.Toolkit(spec.toolkit());
+  if (!spec.toolkit().empty()) variables["CUDA_HOME"] = ToolkitPath(draft, spec.toolkit());
   for (const v1::Service::Variable& variable : spec.environment())
     variables[variable.name()] = variable.value();
   return variables;
@@ -46,7 +47,7 @@ std::string DropIn(const Draft& draft, const ServiceDraft& service) {
   Variables variables = Wanted(draft, service.spec);
   Strings path;
   if (!service.spec.toolkit().empty())
-    path.push_back(draft.layout.Toolkit(service.spec.toolkit()) + "/bin");
+    path.push_back(ToolkitPath(draft, service.spec.toolkit()) + "/bin");
   if (const v1::Python* python = EnvironmentOf(draft, service.spec))
     path.push_back(python->path() + "/bin");
   if (!path.empty()) {
@@ -64,13 +65,17 @@ std::string DropIn(const Draft& draft, const ServiceDraft& service) {
 }
 
 // Values may be secrets, so only their places are named.
-Strings Discrepancies(const Draft& draft, const v1::Service& spec, const facts::Subject& subject) {
+Strings WrongVariables(const Draft& draft, const v1::Service& spec, const facts::Subject& subject) {
   const Settings& environment = subject.environment();
   Strings faults;
   for (const auto& [name, value] : Wanted(draft, spec)) {
     const facts::Setting* setting = FindSetting(environment, name);
     if (setting == nullptr) {
-      faults.push_back(Format("{} is unset by a later line", name));
+      faults.push_back(
+          Format("{} is {}", name, spec.as_found() ? "not set" : "unset by a later line"));
+    } else if (spec.as_found() && name == "CUDA_HOME" && RealPath(value) &&
+               RealPath(value) == RealPath(setting->value())) {
+      continue;
     } else if (name != "PATH" && setting->value() != value &&
                !(name.ends_with("_PATH") && Mentions(setting->value(), value))) {
       faults.push_back(Format("{} gets another value at {}, which beats gpuform's drop-in", name,
@@ -80,10 +85,15 @@ Strings Discrepancies(const Draft& draft, const v1::Service& spec, const facts::
   const auto nvcc = FindProgram("nvcc", ValueOf(environment, "PATH"));
   const auto own = spec.toolkit().empty()
                        ? std::nullopt
-                       : RealPath(draft.layout.Toolkit(spec.toolkit()) + "/bin/nvcc");
+                       : RealPath(ToolkitPath(draft, spec.toolkit()) + "/bin/nvcc");
   if (own && nvcc.ok() && RealPath(*nvcc) != own)
     faults.push_back(
         Format("{} has {} before the toolkit's", NameAndOrigin(environment, "PATH"), *nvcc));
+  return faults;
+}
+
+Strings Discrepancies(const Draft& draft, const v1::Service& spec, const facts::Subject& subject) {
+  Strings faults = WrongVariables(draft, spec, subject);
   const v1::Python* python = EnvironmentOf(draft, spec);
   if (python != nullptr && subject.opaque().empty() &&
       (subject.python().empty() ||
@@ -132,6 +142,10 @@ Status PlanServices(Draft& draft) {
     Strings names = KeysOf(Wanted(draft, spec));
     if (!spec.toolkit().empty() || !spec.python().empty()) AddOnce(names, "PATH");
     if (names.empty()) continue;
+    if (spec.as_found() && draft.Owned(file) == nullptr &&
+        WrongVariables(draft, spec, service.subject).empty()) {
+      continue;
+    }
     goal.summary = Format("set {} for {}", Join(names), spec.unit());
     if (!IsFolder(Parent(file)) || draft.Owned(Parent(file)) != nullptr)
       goal.entries.emplace_back(Parent(file), FolderEntry());
@@ -169,6 +183,8 @@ void CheckServiceHealth(const Draft& draft, Checklist& list) {
     const auto state = AskUnitState(spec.unit());
     const bool runs = state.ok() && state->active == "active";
     const bool rests = state.ok() && state->active == "inactive";
+    // A repair leaves a stopped service stopped.
+    if (rests && draft.stack.from_repair()) continue;
     list.Add("service.active", spec.unit(),
              !state.ok() ? v1::Check::UNKNOWN
              : runs      ? v1::Check::PASS

@@ -79,15 +79,18 @@ Status PlanDefault(Draft& draft, const ToolkitDraft& chosen) {
                .check = "toolkit.link",
                .subject = link,
                .entries = {{link, LinkEntry(chosen.path)}}};
-  if (const std::string record = AlternativesRecordOf(draft.layout, link); !record.empty()) {
+  const std::string record = AlternativesRecordOf(draft.layout, link);
+  const std::string now = ReadLink(link).value_or("");
+  const bool is_kept = chosen.spec.as_found() && draft.Owned(record) == nullptr && !now.empty() &&
+                       RealPath(link) == RealPath(chosen.path);
+  if (!is_kept && !record.empty()) {
     stored::Entry choice;
     choice.mutable_alternative()->set_link(link);
     choice.mutable_alternative()->set_target(chosen.path);
     choice.mutable_alternative()->set_manual(true);
     goal.entries = {{record, choice}};
     goal.summary += ", through update-alternatives";
-  } else if (const std::string now = ReadLink(link).value_or("");
-             now == BaseName(chosen.path) || now == chosen.path + "/") {
+  } else if (is_kept || now == BaseName(chosen.path) || now == chosen.path + "/") {
     // The runfile's own spelling is as good.
     goal.entries = {{link, LinkEntry(now)}};
   }
@@ -113,6 +116,11 @@ Status DescribeToolkits(Draft& draft, const ContentsByHash& offered) {
     }
   }
   return OkStatus();
+}
+
+std::string ToolkitPath(const Draft& draft, const std::string& version) {
+  const ToolkitDraft* toolkit = draft.Toolkit(version);
+  return toolkit == nullptr ? draft.layout.Toolkit(version) : toolkit->path;
 }
 
 Status PlanToolkits(Draft& draft) {

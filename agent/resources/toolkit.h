@@ -12,6 +12,8 @@ Status DescribeToolkits(Draft& draft, const ContentsByHash& offered);
 
 // Adds the goals for each toolkit and for /usr/local/cuda. The bridges must be planned first.
 Status PlanToolkits(Draft& draft);
+// Where users find that X.Y, whether or not the stack has it.
+std::string ToolkitPath(const Draft& draft, const std::string& version);
 
 void CheckToolkits(const Draft& draft, Where where, Checklist& list);
 

@@ -6,6 +6,11 @@
 namespace gpuform {
 namespace {
 
+// Of a toolkit that is as found, only what the stack lists must work.
+bool IsVouchedFor(const ToolkitDraft& toolkit, const std::string& component) {
+  return !toolkit.spec.as_found() || Contains(toolkit.spec.components(), component);
+}
+
 void CheckFiles(const Draft& draft, const ToolkitDraft& toolkit, Checklist& list) {
   std::vector<Damage> damage = toolkit.scan.damage;
   // A bridge has a check of its own.
@@ -28,7 +33,8 @@ void CheckFiles(const Draft& draft, const ToolkitDraft& toolkit, Checklist& list
 }
 
 void CheckCompiler(const ToolkitDraft& toolkit, Where where, Checklist& list) {
-  if (!Contains(toolkit.Components(), "nvcc") && toolkit.PartWith("bin/nvcc") == nullptr) {
+  if (!IsVouchedFor(toolkit, "nvcc") ||
+      (!Contains(toolkit.Components(), "nvcc") && toolkit.PartWith("bin/nvcc") == nullptr)) {
     list.Add("toolkit.compile", toolkit.Name(), v1::Check::SKIPPED,
              "nvcc is not among its components");
     return;
@@ -43,13 +49,18 @@ void CheckCompiler(const ToolkitDraft& toolkit, Where where, Checklist& list) {
   for (const std::string& flag : Strings{"-L" + lib, "-L" + lib + "/stubs", "-lcudart", "-lcuda"}) {
     compile.add_link_flags(flag);
   }
+  // It gets no link stub, so it may have only the runtime that nvcc links by itself.
+  if (toolkit.spec.as_found()) {
+    compile.mutable_link_flags()->DeleteSubrange(1, 3);
+    compile.add_link_flags("-Xlinker=--unresolved-symbols=ignore-all");
+  }
   list.probes.push_back(probe);
 }
 
 void CheckLibraries(const ToolkitDraft& toolkit, Where where, Checklist& list) {
   for (const std::string& soname : toolkit.Sonames()) {
     const Component* component = ComponentWithLibrary(soname);
-    if (component == nullptr) continue;
+    if (component == nullptr || !IsVouchedFor(toolkit, component->name)) continue;
     Probe probe = {"toolkit.library",
                    Format("{}/{}", toolkit.Name(), soname),
                    {},

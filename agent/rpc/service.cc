@@ -76,6 +76,42 @@ grpc::Status Service::Apply(grpc::ServerContext* context, const v1::ApplyRequest
   });
 }
 
+grpc::Status Service::Stage(grpc::ServerContext* context, const v1::ApplyRequest* request,
+                            grpc::ServerWriter<v1::ApplyEvent>* writer) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
+    return Stream(*context, *writer, Actor(request->actor(), certified),
+                  [&](const Caller& caller) { return engine_.Stage(*request, caller); });
+  });
+}
+
+grpc::Status Service::Reserve(grpc::ServerContext* context, const v1::ReserveRequest* request,
+                              grpc::ServerWriter<v1::Report>* writer) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
+    const Caller caller = {.actor = Actor(request->actor(), certified),
+                           .has_gone = [&] { return context->IsCancelled(); }};
+    engine_.Reserve(request->id(), caller,
+                    [&](const v1::Report& report) { writer->Write(report); });
+    return OkStatus();
+  });
+}
+
+grpc::Status Service::Describe(grpc::ServerContext* context, const v1::DescribeRequest* request,
+                               v1::Report* report) {
+  const Access access = request->root().empty() ? Access::kRead : Access::kChange;
+  return guard_.Run(context, access, [&](const std::string&) {
+    *report = engine_.Describe(*request);
+    return OkStatus();
+  });
+}
+
+grpc::Status Service::Prescribe(grpc::ServerContext* context, const v1::PrescribeRequest* request,
+                                v1::Report* report) {
+  return guard_.Run(context, Access::kChange, [&](const std::string&) {
+    *report = engine_.Prescribe(*request);
+    return OkStatus();
+  });
+}
+
 grpc::Status Service::Attach(grpc::ServerContext* context, const v1::AttachRequest* /*request*/,
                              grpc::ServerWriter<v1::ApplyEvent>* writer) {
   return guard_.Run(context, Access::kRead, [&](const std::string& certified) {
@@ -109,7 +145,10 @@ grpc::Status Service::Doctor(grpc::ServerContext* context, const v1::DoctorReque
 grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,
                               v1::Report* report) {
   return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
-    *report = engine_.Recover(Actor(request->actor(), certified), false);
+    const std::string actor = Actor(request->actor(), certified);
+    if (request->mend_records()) *report = engine_.MendRecords(actor);
+    if (report->outcome() != v1::Report::CHANGED && report->findings().empty())
+      *report = engine_.Recover(actor, false);
     return OkStatus();
   });
 }
@@ -117,7 +156,7 @@ grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverReq
 grpc::Status Service::Status(grpc::ServerContext* context, const v1::StatusRequest* request,
                              v1::Report* report) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) {
-    *report = engine_.Check(request->verify());
+    *report = engine_.Check(request->verify(), request->smoke());
     return OkStatus();
   });
 }

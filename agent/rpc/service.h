@@ -29,6 +29,14 @@ class Service final : public v1::Agent::Service {
                            v1::Report* report) override;
   grpc::Status Doctor(grpc::ServerContext* context, const v1::DoctorRequest* request,
                       v1::Report* report) override;
+  grpc::Status Stage(grpc::ServerContext* context, const v1::ApplyRequest* request,
+                     grpc::ServerWriter<v1::ApplyEvent>* writer) override;
+  grpc::Status Reserve(grpc::ServerContext* context, const v1::ReserveRequest* request,
+                       grpc::ServerWriter<v1::Report>* writer) override;
+  grpc::Status Describe(grpc::ServerContext* context, const v1::DescribeRequest* request,
+                        v1::Report* report) override;
+  grpc::Status Prescribe(grpc::ServerContext* context, const v1::PrescribeRequest* request,
+                         v1::Report* report) override;
 
  private:
   const Engine& engine_;

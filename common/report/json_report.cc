@@ -56,6 +56,16 @@ Json FindingJson(const v1::Finding& finding) {
           {"preexisting", finding.preexisting()}};
 }
 
+Json LastChangeJson(const v1::LastChange& change) {
+  const bool ended = change.outcome() != v1::Report::OUTCOME_UNSPECIFIED;
+  return {{"actor", change.actor()},
+          {"doing", change.doing()},
+          {"started_at", change.started_at()},
+          {"ended_at", OrNull(change.ended_at())},
+          {"outcome", OrNull(ended ? Lower(v1::Report::Outcome_Name(change.outcome())) : "")},
+          {"findings", ListOf(change.findings(), FindingJson)}};
+}
+
 Json HostJson(const HostReport& host) {
   const v1::Report& report = host.report;
   const bool heard = report.state() != v1::Report::UNREACHABLE;
@@ -81,6 +91,7 @@ Json HostJson(const HostReport& host) {
         {"resource", one.resource()}, {"summary", one.summary()}, {"paths", Texts(one.paths())}};
   });
   if (!report.plan().token().empty()) json["plan"] = PlanJson(report.plan());
+  if (report.has_last_change()) json["last_change"] = LastChangeJson(report.last_change());
   json["toolkits"] = ListOf(report.toolkits(), [](const v1::InstalledToolkit& one) -> Json {
     return {{"version", one.version()},
             {"release", one.release()},

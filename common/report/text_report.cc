@@ -42,6 +42,7 @@ class HostText {
     Headline(report);
     if (view_ == View::kPlan && !report.plan().token().empty()) Plan(report);
     if (view_ == View::kStatus) Toolkits(report);
+    if (view_ == View::kStatus) FailedChange(report.last_change());
     Checks(report);
     text_ += ServicesText(report, color_);
     for (const std::string& block : FindingBlocks(report, color_)) text_ += block;
@@ -120,6 +121,14 @@ class HostText {
                                 one.layout() == "gpuform" ? one.source() : one.layout(),
                                 Join(one.components())));
     }
+  }
+
+  // One that went well shows in the generation, and one that no one heard of has a finding.
+  void FailedChange(const v1::LastChange& change) {
+    if (change.findings().empty() || change.unheard()) return;
+    text_ += Printable(Format("  The last change, {}, ended as {}: {}\n", change.doing(),
+                              Spaced(v1::Report::Outcome_Name(change.outcome())),
+                              Hanging(change.findings(0).summary(), 4)));
   }
 
   void Checks(const v1::Report& report) {

@@ -80,6 +80,48 @@ void ReadImports(const Yaml& list, v1::Python& python) {
   python.mutable_imports()->Assign(modules.begin(), modules.end());
 }
 
+// Nothing is resolved for an environment that is as found, so its packages are the whole list.
+void ReadPins(const Fields& fields, v1::Python& python) {
+  for (const char* key : {"interpreter", "glibc", "requirements", "no_deps", "find_links",
+                          "overrides", "indexes", "index"}) {
+    if (fields[key].present())
+      fields[key].Complain(Format("`{}` is for building, and this environment is as found.", key));
+  }
+  Variables pins;
+  for (const Yaml& item : fields["packages"].List()) {
+    const auto text = item.Text();
+    if (!text) continue;
+    const size_t sign = std::min(text->find("=="), text->size());
+    const std::string name(Trim(text->substr(0, sign)));
+    const std::string version(Trim(text->substr(std::min(sign + 2, text->size()))));
+    if (!IsWord(name, "._-") || !IsWord(version, "._+!-~")) {
+      item.Complain(
+          Format("an environment that is as found lists name==version, not '{}'.", *text));
+    } else if (!pins.emplace(ProjectName(name), version).second) {
+      item.Complain(Format("{} is listed twice.", name));
+    }
+  }
+  for (const auto& [name, version] : pins) {
+    v1::Wheel& wheel = *python.add_wheels();
+    wheel.set_name(name);
+    wheel.set_version(version);
+  }
+}
+
+void ReadWanted(const Fields& fields, const std::string& folder, const Variables* variables,
+                PythonSpec& spec) {
+  for (const Yaml& item : fields["requirements"].List()) {
+    const auto file = item.Text();
+    if (!file) continue;
+    for (const std::string& problem : ReadRequirementsFile(PlaceFrom(*file, folder), spec))
+      item.Complain(problem);
+  }
+  ReadLines(fields["packages"], folder, spec.packages);
+  ReadLines(fields["no_deps"], folder, spec.no_deps);
+  ReadLines(fields["overrides"], folder, spec.overrides);
+  ReadPlaces(fields, folder, variables, spec.places);
+}
+
 void CheckAgainstOthers(const Fields& fields, const v1::Python& python, const v1::Stack& stack) {
   for (const v1::Python& other : stack.python()) {
     if (!python.name().empty() && other.name() == python.name()) {
@@ -96,7 +138,7 @@ void CheckAgainstOthers(const Fields& fields, const v1::Python& python, const v1
 void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) {
   const Fields fields = entry.Keys({"name", "path", "version", "interpreter", "cuda", "glibc",
                                     "packages", "requirements", "no_deps", "editable", "find_links",
-                                    "overrides", "indexes", "index", "imports"});
+                                    "overrides", "indexes", "index", "imports", "as_found"});
   v1::Python python;
   PythonSpec spec = {.where = entry.Where()};
   python.set_path(ReadNodePath(fields.Required("path")));
@@ -131,20 +173,17 @@ void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) 
   python.set_cuda(spec.cuda);
   python.set_interpreter(ReadNodePath(fields["interpreter"]));
 
-  for (const Yaml& item : fields["requirements"].List()) {
-    const auto file = item.Text();
-    if (!file) continue;
-    for (const std::string& problem : ReadRequirementsFile(PlaceFrom(*file, folder), spec))
-      item.Complain(problem);
+  python.set_as_found(fields["as_found"].Flag().value_or(false));
+  if (python.as_found()) {
+    ReadPins(fields, python);
+  } else {
+    ReadWanted(fields, folder, entry.variables(), spec);
   }
-  ReadLines(fields["packages"], folder, spec.packages);
-  ReadLines(fields["no_deps"], folder, spec.no_deps);
-  ReadLines(fields["overrides"], folder, spec.overrides);
-  ReadPlaces(fields, folder, entry.variables(), spec.places);
   std::set<std::string> editable;
   for (const Yaml& item : fields["editable"].List()) {
     const std::string checkout = ReadNodePath(item);
-    if (!checkout.empty() && !python.path().empty() && IsWithin(checkout, python.path())) {
+    if (!checkout.empty() && !python.path().empty() && !python.as_found() &&
+        IsWithin(checkout, python.path())) {
       item.Complain("a checkout cannot be inside the environment's `path`, which is replaced.");
     }
     editable.insert(checkout);

@@ -127,11 +127,12 @@ void ReadServices(const Yaml& list, const std::function<std::string(const Yaml&)
   std::map<std::string, v1::Service> services;
   for (const Yaml& entry : list.List()) {
     const Fields fields = entry.Keys({"unit", "toolkit", "python", "environment", "restart",
-                                      "other_gpu_processes", "ready", "smoke"});
+                                      "other_gpu_processes", "ready", "smoke", "as_found"});
     v1::Service service;
     service.set_unit(ReadUnit(fields.Required("unit")));
     service.set_toolkit(read_toolkit(fields["toolkit"]));
     service.set_python(ReadPythonName(fields["python"], stack));
+    service.set_as_found(fields["as_found"].Flag().value_or(false));
     ReadEnvironment(fields["environment"], service);
     service.set_never_restart(fields["restart"].Choice({"auto", "never"}) == "never");
     service.set_ignore_other_gpu_processes(

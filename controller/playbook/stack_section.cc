@@ -75,11 +75,18 @@ void ReadComponents(const Yaml& list, Toolkit& toolkit) {
 }
 
 void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkits) {
-  const Fields fields =
-      entry.Keys({"version", "source", "mirror", "components", "ldconfig", "path", "state"});
+  const Fields fields = entry.Keys(
+      {"version", "source", "mirror", "components", "ldconfig", "path", "state", "as_found"});
   Toolkit read;
-  const std::string source =
-      fields["source"].Choice({"nvidia", "pypi", "apt", "existing"}).value_or("nvidia");
+  const bool as_found = fields["as_found"].Flag().value_or(false);
+  const std::string source = fields["source"]
+                                 .Choice({"nvidia", "pypi", "apt", "existing"})
+                                 .value_or(as_found ? "existing" : "nvidia");
+  if (as_found && source != "existing") {
+    fields["as_found"].Complain(
+        Format("`source: {}` installs the toolkit, so it cannot be as found.", source));
+  }
+  read.toolkit.set_as_found(as_found);
   read.toolkit.set_source(source);
   read.spec.request.set_source(source);
   read.spec.where = entry.Where();
@@ -249,7 +256,7 @@ StackSpec ReadStack(const Yaml& section, const std::string& folder) {
       spec.stack.add_retired(read.toolkit.version());
       continue;
     }
-    read.toolkit.set_ldconfig(read.ldconfig.value_or(&read == chosen));
+    read.toolkit.set_ldconfig(read.ldconfig.value_or(&read == chosen && !read.toolkit.as_found()));
     for (const std::string& name : read.components) read.spec.request.add_components(name);
     for (const std::string& name : read.optional) {
       if (!read.components.contains(name)) read.spec.request.add_optional(name);

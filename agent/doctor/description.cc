@@ -1,0 +1,272 @@
+#include "agent/doctor/description.h"
+
+#include "agent/doctor/jobs.h"
+#include "agent/host/layout.h"
+#include "agent/inspect/loader_config.h"
+#include "agent/inspect/settings.h"
+#include "common/components.h"
+#include "common/folder.h"
+#include "common/process.h"
+#include "common/version.h"
+
+namespace gpuform {
+namespace {
+
+constexpr uint32_t kReadySeconds = 20 * 60;
+
+// Environments that no service may point to.
+Strings UsualEnvironments(const std::string& root) {
+  Strings paths;
+  for (const char* place : {"/*", "/opt/*", "/opt/*/*", "/opt/*/envs/*", "/srv/*", "/srv/*/*",
+                            "/app/*", "/workspace/*", "/root/*", "/home/*/*"}) {
+    for (const char* mark : {"/pyvenv.cfg", "/.venv/pyvenv.cfg", "/conda-meta"}) {
+      for (const std::string& file : Glob(Format("{}{}{}", root, place, mark))) {
+        if (!IsWithin(RealPath(file).value_or(""), Layout().store))
+          AddOnce(paths, Parent(file).substr(root.size()));
+      }
+    }
+  }
+  for (const std::string& site : Glob(root + "/usr/local/lib*/python3.*/*-packages"))
+    paths.push_back(site.substr(root.size()));
+  return paths;
+}
+
+class Describer {
+ public:
+  explicit Describer(const v1::DescribeRequest& request)
+      : consultation_{.root = request.root(),
+                      .environment = {request.environment().begin(), request.environment().end()}},
+        clinic_{consultation_} {
+    consultation_.request.set_read_only(true);
+  }
+
+  StatusOr<v1::Report> Run() && {
+    ASSIGN_OR_RETURN(const v1::Report seen, Consult(consultation_));
+    for (const v1::Check& check : seen.checks()) {
+      if (check.id() == "host.read")
+        return Failed("cannot read {}: {}", check.subject(), check.evidence());
+    }
+    for (const v1::InstalledToolkit& toolkit : seen.toolkits())
+      RETURN_IF_ERROR(AddToolkit(toolkit));
+    for (const auto& [version, toolkit] : toolkits_) AddBridges(version, toolkit);
+    if (consultation_.root.empty()) AddLibraries();
+    for (const v1::FoundEnvironment& one : seen.environments()) {
+      if (one.kind() != "system") AddEnvironment(one.path(), true);
+    }
+    for (const std::string& path : UsualEnvironments(consultation_.root))
+      AddEnvironment(path, false);
+    for (const v1::ServiceHealth& service : seen.services()) AddService(service);
+    return std::move(report_);
+  }
+
+ private:
+  v1::Stack& stack() { return *report_.mutable_stack(); }
+  void Flag(const std::string& subject, const std::string& summary, const std::string& fix,
+            const std::string& cause = "") {
+    FlagUnrebuildable(report_, subject, summary, cause, fix);
+  }
+
+  // The X.Y of the toolkit that `path` leads to, or "".
+  std::string VersionAt(const std::string& path) const {
+    for (const auto& [version, toolkit] : toolkits_) {
+      if (path == toolkit.path() || path == toolkit.real() ||
+          (consultation_.root.empty() && RealPath(path) == toolkit.real())) {
+        return version;
+      }
+    }
+    return "";
+  }
+
+  Status AddToolkit(const v1::InstalledToolkit& seen) {
+    const std::string& path = seen.path();
+    if (path == "/usr" || seen.version().empty() || toolkits_.contains(seen.version())) {
+      Flag(path,
+           Format("the toolkit at {} is left out, since {}", path,
+                  path == "/usr"           ? "it is spread over the system's folders"
+                  : seen.version().empty() ? "its release cannot be read"
+                                           : "it is a second CUDA " + seen.version()),
+           "If it is needed, add that release under `toolkits`.");
+      return OkStatus();
+    }
+    facts::Subject caller;
+    *caller.mutable_environment() = ParseSettings(CleanEnvironment(), "");
+    facts::Job job = clinic_.NewJob(facts::Job::TOOLKIT, caller);
+    job.set_path(path);
+    ASSIGN_OR_RETURN(const facts::Answer answer, clinic_.Ask(job, {path}));
+    const facts::Toolkit& found = toolkits_[seen.version()] = answer.toolkit();
+    v1::Toolkit& toolkit = *stack().add_toolkits();
+    toolkit.set_version(seen.version());
+    toolkit.set_release(seen.release());
+    toolkit.set_source("existing");
+    toolkit.set_as_found(true);
+    *toolkit.mutable_components() = seen.components();
+    toolkit.set_ldconfig(!found.loader_conf().empty());
+    if (path != Layout().Toolkit(seen.version())) toolkit.set_path(path);
+    if (seen.is_default()) stack().set_default_toolkit(seen.version());
+    if (seen.release() == seen.version()) {
+      Flag(path, Format("{} does not say which update of CUDA {} it is", path, seen.version()),
+           "Another source would install the newest one.");
+    }
+    return OkStatus();
+  }
+
+  void AddBridges(const std::string& version, const facts::Toolkit& toolkit) {
+    for (const facts::Toolkit::Bridge& bridge : toolkit.bridges()) {
+      const std::string donor = VersionAt(bridge.donor());
+      std::map<std::string, std::string> by_component;
+      Strings others;
+      for (const std::string& header : bridge.headers()) {
+        const Component* component = ComponentWithHeader(header);
+        if (donor.empty() || component == nullptr || component->tied_to_compiler ||
+            Contains(bridge.dangling(), header)) {
+          others.push_back(header);
+        } else if (!by_component.contains(component->name) ||
+                   header == component->headers.front()) {
+          by_component[component->name] = header;
+        }
+      }
+      for (const auto& [component, header] : by_component) {
+        v1::Headers& headers = *stack().add_headers();
+        headers.set_toolkit(version);
+        headers.set_via(v1::Headers::BRIDGE);
+        headers.set_from(donor);
+        headers.add_need(Printable(header));
+      }
+      if (others.empty()) continue;
+      Flag(toolkit.path(),
+           Format("the links from {} into {} are left out: {}", toolkit.path(), bridge.donor(),
+                  JoinSome(others)),
+           "Install the toolkit's own headers in their place.",
+           "They lead nowhere, or to no toolkit, or are no library's headers.");
+    }
+  }
+
+  // The CUDA libraries that load host-wide, other than by their toolkit's folder.
+  void AddLibraries() {
+    Strings foreign;
+    for (const auto& [soname, path] :
+         ReadLoaderCache(Layout().LoaderCache()).value_or(LoaderCache())) {
+      const auto real = RealPath(path);
+      if (!real || !IsCudaLibrary(soname) || IsDriverLibrary(soname) || soname.ends_with(".so") ||
+          !IsWord(soname, "._+-")) {
+        continue;
+      }
+      const auto home = std::ranges::find_if(
+          toolkits_, [&](auto& one) { return IsWithin(*real, one.second.real()); });
+      if (home == toolkits_.end()) foreign.push_back(soname);
+      if (home == toolkits_.end() || home->second.loader_conf().empty())
+        stack().add_libraries(soname);
+    }
+    if (foreign.empty()) return;
+    Flag("the loader", Format("no toolkit provides {}", JoinSome(foreign)),
+         "They are checked, and not installed. Add their packages under `packages`.");
+  }
+
+  void AddEnvironment(const std::string& path, bool is_used) {
+    const auto real = RealPath(consultation_.root + path).value_or(path);
+    if (!seen_environments_.insert(real).second) return;
+    const auto found = TakeInventory(path, false, consultation_.root);
+    if (!found.ok()) {
+      if (is_used)
+        Flag(path, Format("the environment at {} is left out", path), "",
+             MessageOf(found.status()));
+      return;
+    }
+    if (!is_used && !Any(found->packages(), [](auto& one) { return !one.cuda().empty(); })) return;
+    v1::Python python;
+    python.set_name(NameFor(path));
+    python.set_path(Printable(path));
+    python.set_version(Printable(found->python()));
+    python.set_as_found(true);
+    std::map<std::string, const facts::Inventory::Package*> pins;
+    Strings strays;
+    for (const facts::Inventory::Package& package : found->packages()) {
+      if (package.checkout().starts_with('/')) {
+        python.add_editable(Printable(package.checkout()));
+        Flag(path, Format("{} is an editable install of {}", package.name(), package.checkout()),
+             "That checkout must be on a host before the environment can be built there.");
+      } else if (package.checkout().empty() && IsPinnable(package.name(), package.version())) {
+        pins.emplace(package.name(), &package);
+        if (!package.origin().empty())
+          strays.push_back(Format("{} ({})", package.name(), package.origin()));
+      }
+    }
+    for (const auto& [name, package] : pins) {
+      v1::Wheel& wheel = *python.add_wheels();
+      wheel.set_name(name);
+      wheel.set_version(package->version());
+      wheel.set_cuda(package->cuda());
+      const bool leads = name == "torch" || (python.cuda().empty() && !name.starts_with("nvidia-"));
+      if (leads && Version::Parse(package->cuda())) python.set_cuda(package->cuda());
+    }
+    *stack().add_python() = python;
+    if (!strays.empty()) {
+      Flag(path, Format("{} has packages that came from no index: {}", path, JoinSome(strays)),
+           "To build it anew, put their wheels in `find_links`.");
+    }
+    if (!found->edits().empty()) {
+      Flag(path, Format("{} was changed by hand", path), "A new build would not have that.",
+           JoinSome({found->edits().begin(), found->edits().end()}, 5));
+    }
+  }
+
+  std::string NameFor(const std::string& path) {
+    std::string stem;
+    for (const char c : BaseName(BaseName(path) == ".venv" ? Parent(path) : path)) {
+      if (IsWord({&c, 1}, stem.empty() ? "" : "._-")) stem += c;
+    }
+    if (stem.empty() || stem.ends_with("-packages")) stem = "system";
+    std::string name = stem;
+    for (int i = 2; Any(stack().python(), [&](auto& one) { return one.name() == name; }); ++i)
+      name = Format("{}-{}", stem, i);
+    return name;
+  }
+
+  void AddService(const v1::ServiceHealth& seen) {
+    const std::string& unit = seen.name();
+    const auto subject = consultation_.root.empty() && unit.ends_with(".service")
+                             ? SurveyUnit(unit, {})
+                             : NotFound("");
+    if (!subject.ok() || subject->unit().active_state() != "active") {
+      Flag(unit,
+           Format("{} is left out, since it is {}", unit,
+                  subject.ok() ? "not running" : "no unit of a running systemd"),
+           subject.ok() ? "Add it under `services` once it runs."
+                        : "Give it a unit, and add that under `services`.");
+      return;
+    }
+    v1::Service& service = *stack().add_services();
+    service.set_unit(unit);
+    service.set_as_found(true);
+    service.set_toolkit(VersionAt(ValueOf(subject->environment(), "CUDA_HOME")));
+    for (const v1::Python& python : stack().python()) {
+      if (RealPath(python.path()) == RealPath(seen.python())) service.set_python(python.name());
+    }
+    if (!subject->running().has_health_url()) return;
+    v1::Service::Request& ready = *service.mutable_ready();
+    ready.set_method("GET");
+    ready.set_url(subject->running().health_url());
+    ready.set_status(200);
+    ready.set_timeout_seconds(kReadySeconds);
+  }
+
+  Consultation consultation_;
+  const Clinic clinic_;
+  v1::Report report_;
+  std::map<std::string, facts::Toolkit> toolkits_;
+  std::set<std::string> seen_environments_;
+};
+
+}  // namespace
+
+StatusOr<v1::Report> DescribeNode(const v1::DescribeRequest& request) {
+  return Describer(request).Run();
+}
+
+void FlagUnrebuildable(v1::Report& report, const std::string& subject, const std::string& summary,
+                       const std::string& cause, const std::string& fix) {
+  *report.add_findings() =
+      MakeFinding(kWarning, "adopt.unrebuildable", subject, summary, cause, fix);
+}
+
+}  // namespace gpuform

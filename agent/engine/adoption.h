@@ -1,0 +1,15 @@
+// What a node has, as a stack that it matches already.
+#pragma once
+
+#include "agent/engine/store.h"
+#include "agent/host/layout.h"
+#include "gpuform/v1/agent.pb.h"
+
+namespace gpuform {
+
+// Report.stack is tried on the node: whatever it would change, or could not verify, is left out and
+// flagged. Another root's cannot be tried. Writes nothing.
+StatusOr<v1::Report> Adopt(const Layout& layout, const Records& records,
+                           const v1::DescribeRequest& request);
+
+}  // namespace gpuform

@@ -1,0 +1,18 @@
+// Works out a repair. A node that has a playbook gets its active stack again. Any other gets a
+// stack of the doctor's safe fixes, rehearsed until no fix uncovers another.
+#pragma once
+
+#include "agent/engine/store.h"
+#include "agent/host/layout.h"
+#include "gpuform/internal/probe.pb.h"
+
+namespace gpuform {
+
+// `status` is the node's, just now. The report has its checks and findings and the doctor's, and
+// each error says whether the repair mends it. It has no stack if there is nothing to do.
+// Writes nothing.
+StatusOr<v1::Report> WritePrescription(const Layout& layout, const probe::Gpus& gpus,
+                                       const Records& records, const v1::Report& status,
+                                       bool restart);
+
+}  // namespace gpuform

@@ -1,0 +1,68 @@
+// An environment that someone else made, which gpuform only compares with its pins.
+#include "agent/doctor/description.h"
+#include "agent/host/machine.h"
+#include "agent/resources/python.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+Strings Differences(const v1::Python& spec, const facts::Inventory& found) {
+  Strings differences;
+  if (found.python() != spec.version())
+    differences.push_back(Format("Python {} became {}", spec.version(), found.python()));
+  std::map<std::string, std::string> versions;
+  for (const facts::Inventory::Package& package : found.packages()) {
+    if (package.checkout().empty()) {
+      // The first on the path is the one that Python takes.
+      if (IsPinnable(package.name(), package.version()))
+        versions.emplace(package.name(), package.version());
+    } else if (package.checkout().starts_with('/') &&
+               !Contains(spec.editable(), package.checkout())) {
+      differences.push_back(
+          Format("{} is now an editable install of {}", package.name(), package.checkout()));
+    }
+  }
+  for (const v1::Wheel& pin : spec.wheels()) {
+    const auto now = versions.extract(pin.name());
+    if (now.empty()) {
+      differences.push_back(Format("{} {} was removed", pin.name(), pin.version()));
+    } else if (now.mapped() != pin.version()) {
+      differences.push_back(Format("{} {} became {}", pin.name(), pin.version(), now.mapped()));
+    }
+  }
+  for (const auto& [name, version] : versions)
+    differences.push_back(Format("{} {} was added", name, version));
+  return differences;
+}
+
+}  // namespace
+
+Status CompareWithPins(const Draft& draft, EnvironmentDraft& environment) {
+  const v1::Python& spec = environment.spec;
+  const bool applying = draft.purpose == Draft::Purpose::kApply;
+  if (applying && draft.Owned(spec.path()) != nullptr) {
+    return Refused("gpuform built the environment at {}, so it cannot be as found", spec.path())
+        .Id("python.path")
+        .Fix("Take `as_found` out, or roll back to before it was built.");
+  }
+  const auto found = TakeInventory(spec.path(), true);
+  if (!found.ok()) {
+    environment.differences = {MessageOf(found.status())};
+  } else {
+    environment.differences = Differences(spec, *found);
+    for (const std::string& site : found->sites())
+      environment.scan.fingerprint += std::to_string(StampOf(site));
+  }
+  // On the live stack that is drift, which its check reports.
+  const bool is_live = Any(draft.live_stack.python(), [&](const v1::Python& live) {
+    return live.SerializeAsString() == spec.SerializeAsString();
+  });
+  if (!applying || is_live || environment.differences.empty()) return OkStatus();
+  return Refused("{} is not as the playbook found it: {}", spec.path(),
+                 JoinSome(environment.differences, 8))
+      .Id("python.pins")
+      .Fix("Adopt this host by itself, or take `as_found` out to have the environment built.");
+}
+
+}  // namespace gpuform
