@@ -14,3 +14,7 @@ target_link_libraries(proto_grpc PUBLIC proto static_grpc)
 add_library(proto_facts STATIC gpuform/internal/facts.proto)
 protobuf_generate(TARGET proto_facts LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(proto_facts PUBLIC proto)
+
+add_library(proto_rollout STATIC gpuform/internal/rollout.proto)
+protobuf_generate(TARGET proto_rollout LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(proto_rollout PUBLIC proto)

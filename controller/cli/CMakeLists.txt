@@ -8,6 +8,7 @@ add_library(controller_cli STATIC ${flags}
   host_commands.cc
   lock_view.cc
   match_command.cc
+  play.cc
   playbook_commands.cc
   setup_commands.cc
   stack_view.cc

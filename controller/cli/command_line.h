@@ -24,10 +24,12 @@ class CommandLine {
   void Asks(CLI::App& command);
   void Changes(CLI::App& command);
   void ReplacesEnvironments(CLI::App& command);
+  void TakesTurns(CLI::App& command);
 
   void DeclareSetup();
   void DeclarePlaybookCommands();
   void DeclareHostCommands();
+  void DeclareRollout();
   void DeclareMatch();
   void DeclareRepair();
 

@@ -21,6 +21,12 @@ StatusOr<int> Plan(const Options& options, Console& console);
 StatusOr<int> Apply(const Options& options, Console& console);
 StatusOr<int> Match(const Options& options, Console& console);
 
+StatusOr<int> ShowRollout(const Options& options, Console& console);
+StatusOr<int> PauseRollout(const Options& options, Console& console);
+StatusOr<int> ResumeRollout(const Options& options, Console& console);
+StatusOr<int> AbortRollout(const Options& options, Console& console);
+StatusOr<int> ShowHistory(const Options& options, Console& console);
+
 StatusOr<int> ShowStatus(const Options& options, Console& console);
 StatusOr<int> Doctor(const Options& options, Console& console);
 StatusOr<int> ShowGenerations(const Options& options, Console& console);

@@ -33,6 +33,19 @@ struct SshOptions {
   std::string config;
 };
 
+struct RolloutOptions {
+  // Unset means the one that is unfinished.
+  std::optional<uint32_t> id;
+  // In place of the playbook's: a number or a share.
+  std::string max_unavailable;
+  bool no_drain = false;
+  Strings skip;
+  bool skip_failed = false;
+  bool roll_back = false;
+  // How many entries `history` shows.
+  size_t last = 100;
+};
+
 struct Options {
   bool json = false;
   bool yes = false;
@@ -62,6 +75,7 @@ struct Options {
   uint32_t keep = 2;
   DoctorFlags doctor;
   MatchOptions match;
+  RolloutOptions rollout;
 
   Strings names;
   CertificateOrder certificate = {.role = kNodeRole};

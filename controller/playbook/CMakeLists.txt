@@ -1,5 +1,5 @@
 add_library(controller_playbook STATIC
   ansible_files.cc ansible_groups.cc ansible_ini.cc ansible_variables.cc ansible_yaml.cc
   duration.cc inventory.cc inventory_file.cc playbook.cc python_section.cc python_spec.cc python_version.cc
-  service_section.cc stack_section.cc yaml.cc yaml_json.cc)
-target_link_libraries(controller_playbook PUBLIC common PRIVATE yaml-cpp)
+  rollout_section.cc service_section.cc stack_section.cc yaml.cc yaml_json.cc)
+target_link_libraries(controller_playbook PUBLIC common proto_rollout PRIVATE yaml-cpp)

@@ -2,6 +2,7 @@
 
 #include "common/folder.h"
 #include "common/protocol.h"
+#include "controller/playbook/rollout_section.h"
 
 namespace gpuform {
 namespace {
@@ -62,26 +63,8 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   playbook.uses_variables_ = Mentions(ReadFile(path).value_or(""), "${");
   playbook.stack_ = fields["stack"];
   playbook.accept_ = fields["accept"];
-  playbook.ReadRollout(fields["rollout"]);
+  playbook.policy_ = std::make_shared<rollout::Policy>(ReadRollout(fields["rollout"]));
   return playbook;
-}
-
-void Playbook::ReadRollout(const Yaml& section) {
-  const Yaml value =
-      section.Keys({"max_unavailable"}, {"canary", "wave", "soak"})["max_unavailable"];
-  const auto given = value.Text();
-  if (!given) return;
-  const std::string_view text = Trim(*given);
-  as_percent_ = text.ends_with('%');
-  max_unavailable_ = ParseNumber(text.substr(0, text.size() - (as_percent_ ? 1 : 0))).value_or(0);
-  if (max_unavailable_ == 0 || (as_percent_ && max_unavailable_ > 100)) {
-    value.Complain(
-        Format("expected a number of hosts from 1, or a share such as 25%, not '{}'.", text));
-  }
-}
-
-size_t Playbook::MaxUnavailable(size_t hosts) const {
-  return std::max<size_t>(1, as_percent_ ? hosts * max_unavailable_ / 100 : max_unavailable_);
 }
 
 std::string Playbook::LockPath() const { return WithoutExtension(problems_->file()) + ".lock"; }

@@ -14,6 +14,10 @@
 
 namespace gpuform {
 
+namespace rollout {
+class Policy;
+}
+
 struct ToolkitSpec {
   // The other sources leave the choice of files to the node.
   bool HasArchives() const { return request.source() == "nvidia" || request.source() == "pypi"; }
@@ -46,8 +50,7 @@ class Playbook {
   // The playbook's path, with .lock in place of its extension.
   std::string LockPath() const;
 
-  // How many of so many hosts may restart their services at once. At least 1.
-  size_t MaxUnavailable(size_t hosts) const;
+  const rollout::Policy& policy() const { return *policy_; }
 
   // Whether another inventory could give it other stacks.
   bool uses_variables() const { return uses_variables_; }
@@ -56,15 +59,12 @@ class Playbook {
   StatusOr<std::vector<StackSpec>> Stacks(const std::vector<Host>& hosts) const;
 
  private:
-  void ReadRollout(const Yaml& section);
-
   std::unique_ptr<Problems> problems_;
   std::string name_;
   Strings hosts_;
   Variables variables_;
   bool uses_variables_ = false;
-  size_t max_unavailable_ = 1;
-  bool as_percent_ = false;
+  std::shared_ptr<const rollout::Policy> policy_;
   Yaml stack_;
   Yaml accept_;
 };

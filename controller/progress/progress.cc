@@ -50,16 +50,30 @@ void Progress::Say(const std::string& line) {
   Draw(line);
 }
 
+void Progress::Show(std::vector<std::string> table) {
+  const std::lock_guard lock(mutex_);
+  if (!terminal_ || table == table_) return;
+  table_ = std::move(table);
+  Draw();
+}
+
 void Progress::Draw(const std::string& line) {
   std::string text = rows_on_screen_ > 0 ? Format("\x1b[{}F\x1b[J", rows_on_screen_) : "";
   if (!line.empty()) text += Printable(line) + "\n";
   rows_on_screen_ = 0;
   winsize window{};
   if (ioctl(fd_, TIOCGWINSZ, &window) != 0 || window.ws_col == 0) window = {24, 80};
+  // A row that wraps or scrolls away could not be erased.
+  const auto add = [&](const std::string& shown) {
+    text += Printable(shown).substr(0, window.ws_col - 1) + "\n";
+    ++rows_on_screen_;
+  };
+  for (const std::string& shown : table_) {
+    if (rows_on_screen_ < window.ws_row * size_t{2} / 3) add(shown);
+  }
   size_t label_width = 0;
   for (const Row& row : rows_) label_width = std::max(label_width, row.label.size());
   for (const Row& row : rows_) {
-    // A row that wraps or scrolls away could not be erased.
     if (!terminal_ || rows_on_screen_ + 2 > window.ws_row) break;
     if (row.total == 0 && row.note.empty()) continue;
     std::string shown = Format("{:{}}  ", row.label, label_width);
@@ -69,9 +83,7 @@ void Progress::Draw(const std::string& line) {
                    ? Format("{} of {}  ", HumanBytes(row.done), HumanBytes(row.total))
                    : Format("{} of {}  ", row.done, row.total);
     }
-    text += Printable(shown + row.note.substr(0, row.note.find('\n'))).substr(0, window.ws_col - 1);
-    text += "\n";
-    ++rows_on_screen_;
+    add(shown + row.note.substr(0, row.note.find('\n')));
   }
   drawn_at_ = std::chrono::steady_clock::now();
   WriteAll(fd_, text, "the terminal").IgnoreError();

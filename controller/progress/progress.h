@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <string>
+#include <vector>
 
 namespace gpuform {
 
@@ -40,6 +41,9 @@ class Progress {
 
   // A line that stays.
   void Say(const std::string& line);
+  // On a terminal, keeps these lines above the rows until the next call. Elsewhere it does nothing.
+  void Show(std::vector<std::string> table);
+  bool terminal() const { return terminal_; }
 
  private:
   struct Row {
@@ -55,6 +59,7 @@ class Progress {
   const int fd_;
   const bool terminal_;
   std::mutex mutex_;
+  std::vector<std::string> table_;
   std::list<Row> rows_;
   size_t rows_on_screen_ = 0;
   std::chrono::steady_clock::time_point drawn_at_;

@@ -1,5 +1,6 @@
 #include "controller/playbook/playbook.h"
 #include "controller/playbook/python_version.h"
+#include "controller/playbook/rollout_section.h"
 #include "controller/sources/wheel_tags.h"
 #include "tests/support.h"
 
@@ -66,7 +67,7 @@ TEST(PythonSection, EveryErrorComesAtOnceWithItsPlace) {
       requirements: r.txt
     - {name: a, path: /opt/a/b, version: 3.12, glibc: 2.28, editable: src}
     - {name: c, path: /opt/c}
-rollout: {max_unavailable: 0, canary: 1}
+rollout: {max_unavailable: 0, canary: 0, soak: 1m}
 drift: {}
 )",
                               scratch)),
@@ -80,7 +81,7 @@ drift: {}
                           HasSubstr("two environments are named 'a'"), HasSubstr("overlaps /opt/a"),
                           HasSubstr("glibc from 2.34"), HasSubstr("an absolute path"),
                           HasSubstr(":10:7: 'version' is needed"), HasSubstr("a number of hosts"),
-                          HasSubstr("cannot act on 'canary'"), HasSubstr("cannot act on 'drift'")));
+                          HasSubstr("only canaries soak"), HasSubstr("cannot act on 'drift'")));
 }
 
 TEST(ServiceSection, HasDefaultsAndKeepsTextAsText) {
@@ -134,8 +135,8 @@ TEST(Rollout, AShareIsRoundedDownButNeverToNone) {
   const Scratch scratch;
   const Playbook playbook =
       Must(Playbook::Load(scratch.Write("p.yaml", "rollout: {max_unavailable: 25%}")));
-  EXPECT_EQ(playbook.MaxUnavailable(11), 2);
-  EXPECT_EQ(playbook.MaxUnavailable(2), 1);
+  EXPECT_EQ(ShareOf(playbook.policy().max_unavailable(), 11), 2);
+  EXPECT_EQ(ShareOf(playbook.policy().max_unavailable(), 2), 1);
 }
 
 TEST(PythonVersion, IsOrderedAndComparedAsPipDoes) {

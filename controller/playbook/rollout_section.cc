@@ -1,0 +1,70 @@
+#include "controller/playbook/rollout_section.h"
+
+#include "controller/playbook/duration.h"
+
+namespace gpuform {
+namespace {
+
+constexpr uint64_t kMostHosts = 1000000;
+
+rollout::Share ReadShare(const Yaml& value) {
+  const auto text = value.Text();
+  const auto share = text ? ParseShare(*text) : rollout::Share();
+  if (!share) {
+    value.Complain(Format("expected a number of hosts from 1, or a share such as 25%, not '{}'.",
+                          Trim(*text)));
+  }
+  return share.value_or(rollout::Share());
+}
+
+rollout::Policy::LabelBudget ReadLabelBudget(const Yaml& key, const Yaml& value) {
+  rollout::Policy::LabelBudget budget;
+  const std::string text = Printable(key.Text().value_or(""));
+  const size_t equals = text.find('=');
+  budget.set_label(text.substr(0, equals));
+  if (equals != std::string::npos) budget.set_value(text.substr(equals + 1));
+  if (budget.label().empty()) key.Complain("expected a label, or label=value.");
+  if (!value.present()) key.Complain("expected a number of hosts after this label.");
+  *budget.mutable_most() = ReadShare(value);
+  return budget;
+}
+
+}  // namespace
+
+std::optional<rollout::Share> ParseShare(std::string_view text) {
+  rollout::Share share;
+  text = Trim(text);
+  share.set_percent(text.ends_with('%'));
+  if (share.percent()) text.remove_suffix(1);
+  const uint64_t number = ParseNumber(text).value_or(0);
+  if (number == 0 || (share.percent() && number > 100)) return std::nullopt;
+  share.set_number(static_cast<uint32_t>(std::min(number, kMostHosts)));
+  return share;
+}
+
+uint32_t ShareOf(const rollout::Share& share, size_t hosts) {
+  return static_cast<uint32_t>(
+      std::max<size_t>(1, share.percent() ? hosts * share.number() / 100 : share.number()));
+}
+
+rollout::Policy ReadRollout(const Yaml& section) {
+  const Fields fields = section.Keys({"canary", "soak", "wave", "max_unavailable",
+                                      "max_unavailable_per", "replica_label", "max_failures"});
+  rollout::Policy policy;
+  policy.set_canary(static_cast<uint32_t>(fields["canary"].Number(0, kMostHosts).value_or(1)));
+  if (!Contains(Strings{"0", "0s", "0m", "0h"}, fields["soak"].Text().value_or("0"))) {
+    policy.set_soak_seconds(ReadSeconds(fields["soak"], 0));
+    if (policy.canary() == 0) fields["soak"].Complain("only canaries soak, and `canary` is 0.");
+  }
+  *policy.mutable_wave() = ReadShare(fields["wave"]);
+  *policy.mutable_max_unavailable() = ReadShare(fields["max_unavailable"]);
+  for (const auto& [key, value] : fields["max_unavailable_per"].Pairs()) {
+    *policy.add_max_unavailable_per() = ReadLabelBudget(key, value);
+  }
+  policy.set_replica_label(Printable(fields["replica_label"].Text().value_or("")));
+  policy.set_max_failures(
+      static_cast<uint32_t>(fields["max_failures"].Number(0, kMostHosts).value_or(0)));
+  return policy;
+}
+
+}  // namespace gpuform
