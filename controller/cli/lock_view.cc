@@ -39,7 +39,7 @@ StatusOr<Json> SummarizePython(const lock::File& lock, const std::vector<StackSp
   Json environments = Json::array();
   std::set<const lock::Python*> shown;
   for (const StackSpec& stack : stacks) {
-    for (const PythonSpec& spec : stack.python) {
+    for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
       ASSIGN_OR_RETURN(const lock::Python* answer, FindAnswer(lock, spec, cache));
       if (answer == nullptr || !shown.insert(answer).second) continue;
       text += Format("{} is Python {}\n", spec.name, spec.version);

@@ -31,6 +31,8 @@ void AppendYaml(const Json& object, const std::string& first, const std::string&
   }
 }
 
+Json TrueOrNull(bool value) { return value ? Json(true) : Json(); }
+
 bool LooksSecret(const v1::Service::Variable& variable) {
   const auto named = [&](const std::string& word) {
     return Mentions(Lower(variable.name()), word);
@@ -46,15 +48,17 @@ Json PythonJson(const v1::Python& python) {
     wheels[wheel.name()] =
         wheel.version() + (wheel.cuda().empty() ? "" : " for CUDA " + wheel.cuda());
   }
-  return WithoutEmpty({{"name", python.name()},
-                       {"path", python.path()},
-                       {"version", python.version()},
-                       {"interpreter", OrNull(python.interpreter())},
-                       {"cuda", OrNull(python.cuda())},
-                       {"editable", Texts(python.editable())},
-                       {"imports", Texts(python.imports())},
-                       {"installer", "uv " + python.installer().version()},
-                       {"locked", wheels}});
+  return WithoutEmpty(
+      {{"name", python.name()},
+       {"as_found", TrueOrNull(python.as_found())},
+       {"path", python.path()},
+       {"version", python.version()},
+       {"interpreter", OrNull(python.interpreter())},
+       {"cuda", OrNull(python.cuda())},
+       {"editable", Texts(python.editable())},
+       {"imports", Texts(python.imports())},
+       {"installer", python.as_found() ? Json() : Json("uv " + python.installer().version())},
+       {python.as_found() ? "packages" : "locked", wheels}});
 }
 
 Json ServiceJson(const v1::Service& service) {
@@ -63,6 +67,7 @@ Json ServiceJson(const v1::Service& service) {
     environment[variable.name()] = LooksSecret(variable) ? "(hidden)" : variable.value();
   Json shown = WithoutEmpty(
       {{"unit", service.unit()},
+       {"as_found", TrueOrNull(service.as_found())},
        {"toolkit", OrNull(service.toolkit())},
        {"python", OrNull(service.python())},
        {"environment", environment},
@@ -100,6 +105,7 @@ Json StackJson(const v1::Stack& stack) {
       archives[artifact.component()] = artifact.version();
     return WithoutEmpty({{"version", one.release()},
                          {"source", one.source()},
+                         {"as_found", TrueOrNull(one.as_found())},
                          {"path", OrNull(one.path())},
                          {"components", Texts(one.components())},
                          {"where_available", Texts(one.optional())},

@@ -24,6 +24,14 @@ const lock::Python* Predecessor(const lock::File& old, const lock::PythonRequest
 
 }  // namespace
 
+std::vector<PythonSpec> EnvironmentsToLock(const StackSpec& stack) {
+  std::vector<PythonSpec> specs;
+  for (int i = 0; i < stack.stack.python_size(); ++i) {
+    if (!stack.stack.python(i).as_found()) specs.push_back(stack.python[i]);
+  }
+  return specs;
+}
+
 StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpec& spec,
                                          const Cache& cache) {
   ASSIGN_OR_RETURN(const lock::PythonRequest request, RequestOf(spec, cache));
@@ -37,7 +45,7 @@ StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpe
 StatusOr<bool> LockAnswersPython(const lock::File& lock, const std::vector<StackSpec>& stacks,
                                  const Platforms& needed, const Cache& cache) {
   for (const StackSpec& stack : stacks) {
-    for (const PythonSpec& spec : stack.python) {
+    for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
       ASSIGN_OR_RETURN(const lock::Python* answer, FindAnswer(lock, spec, cache));
       if (!Settles(answer, needed)) return false;
     }
@@ -50,7 +58,7 @@ Status LockPython(const lock::File& old, const std::vector<StackSpec>& stacks,
   // By request, so that the order of the hosts does not show in the lock.
   std::map<std::string, lock::Python> answers;
   for (const StackSpec& stack : stacks) {
-    for (const PythonSpec& spec : stack.python) {
+    for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
       ASSIGN_OR_RETURN(const lock::PythonRequest request, RequestOf(spec, sources.cache()));
       if (answers.contains(request.SerializeAsString())) continue;
       ASSIGN_OR_RETURN(const lock::Python* fitting, FindAnswer(old, spec, sources.cache()));

@@ -6,6 +6,9 @@
 
 namespace gpuform {
 
+// Its environments but for those that are `as_found`, which have no place in a lock.
+std::vector<PythonSpec> EnvironmentsToLock(const StackSpec& stack);
+
 // Null if the lock has no answer to it, or a wheel on the controller has changed since. It uses no
 // network.
 StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpec& spec,

@@ -101,6 +101,7 @@ StatusOr<v1::Stack> Supply::StackFor(const StackSpec& spec, const std::string& p
         Fill(wanted, *FindAnswer(lock_, wanted.request), platform, *stack.mutable_toolkits(i)));
   }
   for (int i = 0; i < stack.python_size(); ++i) {
+    if (stack.python(i).as_found()) continue;
     RETURN_IF_ERROR(Fill(spec, spec.python[i], platform, *stack.mutable_python(i)));
   }
   return stack;
