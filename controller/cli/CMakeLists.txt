@@ -1,9 +1,12 @@
 set(flags
   command_line.cc
+  file_flags.cc
   fleet_flags.cc
   setup_flags.cc
   tool_flags.cc)
 add_library(controller_cli STATIC ${flags}
+  adopt_command.cc
+  bundle_command.cc
   console.cc
   host_commands.cc
   lock_view.cc
@@ -17,3 +20,4 @@ add_library(controller_cli STATIC ${flags}
 set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(controller_cli PUBLIC controller_fleet controller_match common_report
                       PRIVATE CLI11::CLI11)
+target_link_libraries(controller_cli PRIVATE controller_adopt controller_bundle)

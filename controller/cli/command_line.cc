@@ -12,7 +12,9 @@ CommandLine::CommandLine() {
       "3 a check is unknown or a host did not answer, 4 changes pending (plan --check).");
   app_.require_subcommand(0, 1);
   DeclareSetup();
+  DeclareAdopt();
   DeclarePlaybookCommands();
+  DeclareBundle();
   DeclareMatch();
   DeclareHostCommands();
   DeclareRepair();

@@ -30,6 +30,8 @@ class CommandLine {
   void DeclarePlaybookCommands();
   void DeclareHostCommands();
   void DeclareRollout();
+  void DeclareAdopt();
+  void DeclareBundle();
   void DeclareMatch();
   void DeclareRepair();
 

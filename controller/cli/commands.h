@@ -20,6 +20,8 @@ StatusOr<int> Lock(const Options& options, Console& console);
 StatusOr<int> Plan(const Options& options, Console& console);
 StatusOr<int> Apply(const Options& options, Console& console);
 StatusOr<int> Match(const Options& options, Console& console);
+StatusOr<int> Adopt(const Options& options, Console& console);
+StatusOr<int> Bundle(const Options& options, Console& console);
 
 StatusOr<int> ShowRollout(const Options& options, Console& console);
 StatusOr<int> PauseRollout(const Options& options, Console& console);

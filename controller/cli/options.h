@@ -46,6 +46,21 @@ struct RolloutOptions {
   size_t last = 100;
 };
 
+struct AdoptOptions {
+  std::string output = "adopted.yaml";
+  std::string image;
+  std::string tag;
+  // Empty for the image's only one, or else the controller's own.
+  std::string platform;
+};
+
+struct BundleOptions {
+  std::string output;
+  Strings platforms;
+  std::string load;
+  std::string into = ".";
+};
+
 struct Options {
   bool json = false;
   bool yes = false;
@@ -76,6 +91,8 @@ struct Options {
   DoctorFlags doctor;
   MatchOptions match;
   RolloutOptions rollout;
+  AdoptOptions adopt;
+  BundleOptions bundle;
 
   Strings names;
   CertificateOrder certificate = {.role = kNodeRole};

@@ -76,6 +76,7 @@ class RequirementsFile {
   Status Read(const std::string& path, std::vector<PythonRequirement>& list, int depth) {
     if (depth > kDeepestInclude) return Invalid("{} includes itself.", path);
     ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+    AddOnce(spec_.requirement_files, path);
     std::string whole;
     int number = 0;
     for (size_t at = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; at <= text.size();) {

@@ -61,6 +61,8 @@ struct PythonSpec {
   std::vector<PythonRequirement> overrides;
   std::vector<PythonRequirement> constraints;
   PackagePlaces places;
+  // The absolute paths of the requirements files that it was read from.
+  Strings requirement_files;
   // "file:line:column", for errors that only the resolver can find.
   std::string where;
 };

@@ -1,0 +1,59 @@
+// Reads a tar archive from front to back, plain or compressed with gzip, zstd, xz or bzip2. It only
+// reads: what a member's name means is for the caller to judge. Damage gives DataLoss.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/file.h"
+
+struct archive;
+
+namespace gpuform {
+
+class TarReader {
+ public:
+  enum class Kind { kFile, kFolder, kLink, kHardLink, kOther };
+  struct Member {
+    std::string name;
+    Kind kind = Kind::kOther;
+    // Of either kind of link.
+    std::string target;
+    uint64_t size = 0;
+    bool executable = false;
+  };
+  // Gives the next bytes, which must stay until it is called again. Empty at the end.
+  using Input = std::function<StatusOr<std::string_view>()>;
+
+  // `fd` must outlive the reader. Data that is not asked for is skipped by seeking.
+  explicit TarReader(int fd);
+  explicit TarReader(Input input);
+  TarReader(const TarReader&) = delete;
+  TarReader& operator=(const TarReader&) = delete;
+
+  // Unset at the end.
+  StatusOr<std::optional<Member>> Next();
+  // The data of the member that Next gave.
+  Status Stream(const ChunkSink& sink);
+  StatusOr<std::string> ReadAll(size_t limit);
+
+  bool compressed() const;
+  // In the plain archive. After Next, it is where the member's data starts.
+  uint64_t position() const;
+  // After the end: whether the archive had its closing blocks, or just stopped.
+  bool closed() const;
+
+ private:
+  TarReader();
+  Status Damaged() const;
+
+  Input input_;
+  Status input_error_;
+  bool opened_ = false;
+  std::string buffer_ = std::string(size_t{256} << 10, '\0');
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
+
+}  // namespace gpuform
