@@ -5,4 +5,5 @@ target_include_directories(common PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(common PUBLIC proto static_absl static_archive)
 set_source_files_properties(protocol.cc PROPERTIES
   COMPILE_DEFINITIONS GPUFORM_VERSION="${PROJECT_VERSION}")
+add_subdirectory(database)
 add_subdirectory(report)

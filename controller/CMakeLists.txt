@@ -9,6 +9,7 @@ add_subdirectory(bundle)
 add_subdirectory(adopt)
 add_subdirectory(transport)
 add_subdirectory(fleet)
+add_subdirectory(rollout)
 add_subdirectory(cli)
 
 add_executable(gpuform main.cc)

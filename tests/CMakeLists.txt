@@ -11,6 +11,7 @@ add_executable(unit_tests
   controller/ansible_inventory_test.cc
   controller/inventory_test.cc controller/locker_test.cc controller/playbook_test.cc
   controller/report_test.cc
+  controller/drain_test.cc controller/rollout_store_test.cc controller/scheduler_test.cc
   controller/fleet_test.cc controller/python_playbook_test.cc)
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # Optimising the tests would double the time that they take to compile.

@@ -41,6 +41,10 @@ T Must(StatusOr<T> result) {
   return *std::move(result);
 }
 
+inline void Must(const Status& status) {
+  if (!status.ok()) Must(StatusOr<bool>(status));
+}
+
 struct Member {
   std::string name;
   std::string content;

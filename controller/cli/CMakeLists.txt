@@ -7,17 +7,20 @@ set(flags
 add_library(controller_cli STATIC ${flags}
   adopt_command.cc
   bundle_command.cc
+  carry_out.cc
   console.cc
   host_commands.cc
   lock_view.cc
   match_command.cc
   play.cc
   playbook_commands.cc
+  rollout_commands.cc
+  rollout_view.cc
   setup_commands.cc
   stack_view.cc
   workspace.cc)
 # CLI11 is all templates: optimising it takes long and gains nothing.
 set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
-target_link_libraries(controller_cli PUBLIC controller_fleet controller_match common_report
+target_link_libraries(controller_cli PUBLIC controller_rollout controller_match common_report
                       PRIVATE CLI11::CLI11)
 target_link_libraries(controller_cli PRIVATE controller_adopt controller_bundle)

@@ -48,12 +48,12 @@ StatusOr<bool> Console::Confirm(const std::string& question) const {
   return Contains(Strings{"y", "yes"}, Lower(Trim(answer)));
 }
 
-StatusOr<bool> Console::Agree(Fleet& fleet, bool discard_local) const {
+StatusOr<bool> Console::Agree(Fleet& fleet, bool discard_local, const std::string& footer) const {
   if (fleet.ToChange() == 0) return true;
   if (!json_ || !yes_) {
     const bool color = UsesColor(json_ ? STDERR_FILENO : STDOUT_FILENO);
     (json_ ? std::cerr : std::cout) << RenderText(fleet.Reports(), View::kPlan, color) << "\n"
-                                    << std::flush;
+                                    << footer << (footer.empty() ? "" : "\n") << std::flush;
   }
   if (yes_ && !discard_local) fleet.DeclineLosses();
   const Strings losing = fleet.Losing();

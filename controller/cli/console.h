@@ -22,8 +22,8 @@ class Console {
 
   // Shows the fleet's plans and asks, unless nothing would change. Returns whether to go on; if
   // not, the plans have been declined. With no one asked, a plan that loses local work is given
-  // up unless `discard_local` is set.
-  StatusOr<bool> Agree(Fleet& fleet, bool discard_local) const;
+  // up unless `discard_local` is set. `footer` follows the plans.
+  StatusOr<bool> Agree(Fleet& fleet, bool discard_local, const std::string& footer = "") const;
   // InvalidArgument if there is no one to answer.
   StatusOr<bool> Confirm(const std::string& question) const;
 

@@ -3,6 +3,14 @@
 #include "controller/cli/commands.h"
 
 namespace gpuform {
+namespace {
+
+void AddBudgetFlag(CLI::App& command, RolloutOptions& given) {
+  command.add_option("--max-unavailable", given.max_unavailable,
+                     "In place of the playbook's budgets: a number of hosts, or a share");
+}
+
+}  // namespace
 
 void CommandLine::DeclarePlaybookCommands() {
   CLI::App& validate = Add(app_, "validate", "Check a playbook, with no network", Validate);
@@ -30,6 +38,8 @@ void CommandLine::DeclarePlaybookCommands() {
   plan.add_option("--explain", options_.explain, "Only print the stack that this host gets");
   Changes(apply);
   ReplacesEnvironments(apply);
+  TakesTurns(plan);
+  TakesTurns(apply);
 }
 
 void CommandLine::DeclareHostCommands() {
@@ -53,7 +63,46 @@ void CommandLine::DeclareHostCommands() {
       ->capture_default_str();
   Changes(rollback);
   ReplacesEnvironments(rollback);
+  TakesTurns(rollback);
   Changes(gc);
+  DeclareRollout();
+}
+
+void CommandLine::TakesTurns(CLI::App& command) {
+  AddBudgetFlag(command, options_.rollout);
+  command.add_flag("--no-drain", options_.rollout.no_drain,
+                   "Do not run the inventory's drain commands");
+}
+
+void CommandLine::DeclareRollout() {
+  RolloutOptions& given = options_.rollout;
+  CLI::App& rollout = *app_.add_subcommand("rollout", "Watch or steer a change to many hosts");
+  rollout.require_subcommand(1);
+  CLI::App& status = Add(rollout, "status", "Show where each host stands, and why", ShowRollout);
+  CLI::App& pause = Add(rollout, "pause", "Begin no more hosts, and hold them", PauseRollout);
+  CLI::App& resume = Add(rollout, "resume", "Go on, and try failed hosts again", ResumeRollout);
+  CLI::App& abort = Add(rollout, "abort", "Change no more hosts, and end it", AbortRollout);
+  for (CLI::App* command : {&status, &pause, &resume, &abort}) {
+    command->add_option_function<uint32_t>(
+        "ID", [&given](uint32_t number) { given.id = number; },
+        "The rollout's number (default: the one that is unfinished)");
+    // A rollout has stored its hosts. This lets a script give every command the same flags.
+    command->add_option_function<std::string>("-i,--inventory", [](const std::string&) {})
+        ->group("");
+  }
+  resume.add_option("--skip", given.skip, "Go on without these hosts: names or globs")
+      ->allow_extra_args(false);
+  resume.add_flag("--skip-failed", given.skip_failed, "Go on without the hosts that have failed");
+  abort.add_flag("--rollback", given.roll_back, "Also roll back the hosts that it has changed");
+  for (CLI::App* command : {&resume, &abort}) AddBudgetFlag(*command, given);
+  for (CLI::App* command : {&pause, &resume, &abort}) Asks(*command);
+
+  CLI::App& history = Add(app_, "history", "List who changed which host, and how", ShowHistory);
+  history.add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
+  history.add_option("-n,--last", given.last, "How many changes to show")
+      ->check(CLI::Range(1, 100000000))
+      ->capture_default_str();
+  TakesHosts(history);
 }
 
 }  // namespace gpuform

@@ -1,4 +1,5 @@
 // The commands that need hosts but no playbook.
+#include "controller/cli/carry_out.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/workspace.h"
 
@@ -10,15 +11,6 @@ StatusOr<std::unique_ptr<Fleet>> ConnectToNamed(const Options& options, bool cha
   ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
   return Connect(hosts, options, changing, console);
-}
-
-StatusOr<int> PlanAndApply(const v1::PlanRequest& request, const Options& options,
-                           Console& console) {
-  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, true, console));
-  fleet->Plan(request);
-  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet, options.discard_local));
-  if (agreed) fleet->Apply();
-  return console.Print(fleet->Reports(), View::kResult);
 }
 
 }  // namespace
@@ -43,14 +35,24 @@ StatusOr<int> RollBack(const Options& options, Console& console) {
   v1::PlanRequest request;
   v1::Rollback& rollback = *request.mutable_rollback();
   if (options.to) rollback.set_to(*options.to);
-  return PlanAndApply(request, options, console);
+  ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
+  ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
+  ASSIGN_OR_RETURN(const auto fleet, Connect(hosts, options, true, console));
+  fleet->Plan(request);
+  ASSIGN_OR_RETURN(const Outcome outcome,
+                   CarryOut(*fleet, {"rollback", inventory.hosts}, options, console));
+  return PrintOutcome(outcome, console);
 }
 
 StatusOr<int> CollectGarbage(const Options& options, Console& console) {
   v1::PlanRequest request;
   request.mutable_collect()->set_keep(options.keep);
   console.progress().Say(Format("keeping the active generation and {} more", options.keep));
-  return PlanAndApply(request, options, console);
+  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, true, console));
+  fleet->Plan(request);
+  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet, false));
+  if (agreed) fleet->Apply();
+  return console.Print(fleet->Reports(), View::kResult);
 }
 
 StatusOr<int> ShowGenerations(const Options& options, Console& console) {

@@ -1,12 +1,12 @@
 // The commands that take a playbook.
 #include <nlohmann/json.hpp>
 
+#include "controller/cli/carry_out.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/lock_view.h"
 #include "controller/cli/play.h"
 #include "controller/cli/stack_view.h"
 #include "controller/cli/workspace.h"
-#include "controller/playbook/rollout_section.h"
 #include "controller/sources/lock_file.h"
 
 namespace gpuform {
@@ -33,18 +33,18 @@ StatusOr<int> Converge(const Options& options, bool changing, Console& console) 
   ASSIGN_OR_RETURN(const lock::File lock, FittingLock(play, old, options, fleet->Kinds(), sources));
   Supply supply(lock, options.locked, sources, cache);
   fleet->Plan(stacks, supply, options.replace);
+  Errand errand = {.verb = kApplyVerb, .inventory = play.inventory.hosts, .play = &play};
   if (!changing) {
-    const int status = console.Print(fleet->Reports(), View::kPlan);
+    ASSIGN_OR_RETURN(const int status, ShowPlan(*fleet, errand, options, console));
     return status == 0 && options.check && fleet->ToChange() > 0 ? 4 : status;
   }
-
-  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet, options.discard_local));
-  if (agreed && fleet->Planned() > 0) {
+  errand.on_consent = [&] {
     ASSIGN_OR_RETURN(const bool written, SaveLock(play, old, supply.lock()));
     if (written) console.progress().Say("wrote " + play.playbook.LockPath());
-    fleet->Apply(ShareOf(play.playbook.policy().max_unavailable(), hosts.size()));
-  }
-  return console.Print(fleet->Reports(), View::kResult);
+    return OkStatus();
+  };
+  ASSIGN_OR_RETURN(const Outcome outcome, CarryOut(*fleet, errand, options, console));
+  return PrintOutcome(outcome, console);
 }
 
 // Needs no node: it shows what the playbook, the inventory and the lock make of one host.

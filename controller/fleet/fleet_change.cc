@@ -1,26 +1,7 @@
 // Carrying plans out, or giving them up.
-#include <mutex>
-
 #include "controller/fleet/fleet.h"
-#include "controller/progress/parallel.h"
 
 namespace gpuform {
-
-Status Fleet::SendBlobs(Member& member, Progress::Task& task) const {
-  const v1::Plan& plan = member.report.plan();
-  // Nothing is sent unless everything can be.
-  for (const std::string& sha256 : plan.needs_blobs()) {
-    if (const auto path = supply_->PathOf(sha256); !path.ok()) return AsRefusal(path.status());
-  }
-  uint64_t sent = 0;
-  for (const std::string& sha256 : plan.needs_blobs()) {
-    task.Doing("sending " + supply_->NameOf(sha256));
-    RETURN_IF_ERROR(member.agent->PutBlob(sha256, *supply_->PathOf(sha256), [&](size_t bytes) {
-      task.Advance(sent += bytes, plan.transfer_bytes());
-    }));
-  }
-  return OkStatus();
-}
 
 Status Fleet::Change(Member& member, Progress::Task& task) const {
   const v1::Plan plan = member.report.plan();
@@ -37,45 +18,39 @@ Status Fleet::Change(Member& member, Progress::Task& task) const {
   return OkStatus();
 }
 
-void Fleet::ChangeInTurn(const std::vector<Member*>& members, size_t at_once) {
-  std::mutex mutex;
-  std::string failed;
-  InParallel(members.size(), std::min(at_once, options_.hosts_at_once), [&](size_t i) {
-    Member& member = *members[i];
-    if (const std::lock_guard lock(mutex); !failed.empty()) {
-      return Decline(member,
-                     Refused("it was not changed, since the change failed on {}", failed)
-                         .Id("change.halted")
-                         .Fix("Mend that host or leave it out, and run the command again."));
-    }
-    Progress::Task task(progress_, member.host.name);
-    if (const Status result = Change(member, task); !result.ok()) Drop(member, result);
-    const v1::Report::Outcome outcome = member.report.outcome();
-    const bool done = outcome == v1::Report::CHANGED || outcome == v1::Report::UNCHANGED;
-    const std::lock_guard lock(mutex);
-    if (failed.empty() && (!done || HasError(member.report))) failed = member.host.name;
+void Fleet::VerifyUnchanged() {
+  // If nothing was asked or sent, the plans are fresh, and one with checks has verified its node.
+  const bool fresh = ToChange() == 0;
+  if (Planned() == ToChange()) return;
+  ForEach([&](Member& member, Progress::Task& task) {
+    if (member.Changes()) return OkStatus();
+    if (!fresh || member.report.checks().empty()) return Change(member, task);
+    member.report.clear_plan();
+    member.report.set_outcome(v1::Report::UNCHANGED);
+    return OkStatus();
   });
 }
 
-void Fleet::Apply(size_t max_unavailable) {
+void Fleet::Prepare(const std::string& reservation) {
+  if (ToChange() == 0) return;
   if (supply_ != nullptr) supply_->Fetch(Needed(&v1::Plan::needs_blobs));
-  std::vector<Member*> restarting;
-  for (Member& member : members_) {
-    if (member.agent && !member.report.plan().restarts().empty()) restarting.push_back(&member);
-  }
-  // If nothing was asked or sent, the plans are fresh, and one with checks has verified its node.
-  const bool fresh = ToChange() == 0 && restarting.empty();
-  ForEach([&](Member& member, Progress::Task& task) {
-    if (fresh && !member.report.checks().empty()) {
-      member.report.clear_plan();
-      member.report.set_outcome(v1::Report::UNCHANGED);
-      return OkStatus();
+  ForEach([&](Member& member, Progress::Task&) {
+    if (!member.Changes()) return OkStatus();
+    for (const std::string& sha256 : member.report.plan().needs_blobs()) {
+      const Status fetched = supply_ == nullptr ? OkStatus() : supply_->PathOf(sha256).status();
+      if (!fetched.ok()) return AsRefusal(fetched);
     }
-    if (supply_ != nullptr) RETURN_IF_ERROR(SendBlobs(member, task));
-    return Contains(restarting, &member) ? OkStatus() : Change(member, task);
+    if (member.agent->hello().protocol() < kStagingProtocol) return OkStatus();
+    ASSIGN_OR_RETURN(const v1::Report answer, member.agent->Reserve(reservation, options_.actor));
+    if (!HasError(answer)) return OkStatus();
+    member.report.mutable_findings()->MergeFrom(answer.findings());
+    Decline(member, OkStatus());
+    return OkStatus();
   });
-  std::erase_if(restarting, [](const Member* member) { return !member->agent; });
-  ChangeInTurn(restarting, max_unavailable);
+}
+
+void Fleet::Apply() {
+  ForEach([&](Member& member, Progress::Task& task) { return Change(member, task); });
 }
 
 void Fleet::Decline(Member& member, const Status& reason) const {
@@ -86,7 +61,7 @@ void Fleet::Decline(Member& member, const Status& reason) const {
 
 void Fleet::Decline(const Status& reason) {
   for (Member& member : members_) {
-    if (member.agent && !member.report.changes().empty()) Decline(member, reason);
+    if (member.Changes()) Decline(member, reason);
   }
 }
 

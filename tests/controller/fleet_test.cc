@@ -8,7 +8,7 @@
 #include <sstream>
 #include <thread>
 
-#include "controller/cli/console.h"
+#include "controller/cli/carry_out.h"
 #include "controller/transport/authority.h"
 #include "gpuform/v1/agent.grpc.pb.h"
 #include "tests/support.h"
@@ -39,6 +39,7 @@ class ScriptedAgent final : public v1::Agent::Service {
                     v1::Report* report) override {
     report->set_state(v1::Report::PENDING);
     report->add_changes()->set_summary("change");
+    report->mutable_findings()->Assign(findings.begin(), findings.end());
     *report->mutable_plan() = plan;
     return grpc::Status::OK;
   }
@@ -59,6 +60,7 @@ class ScriptedAgent final : public v1::Agent::Service {
 
   uint32_t protocol = 2;
   v1::Plan plan;
+  std::vector<v1::Finding> findings;
   v1::Report::Outcome outcome = v1::Report::CHANGED;
   std::optional<v1::ApplyRequest> applied;
 
@@ -69,6 +71,7 @@ class ScriptedAgent final : public v1::Agent::Service {
 class FleetTest : public ::testing::Test {
  protected:
   void SetUp() override {
+    setenv("GPUFORM_STATE", scratch_.Path("state").c_str(), 1);
     Must(authority_.Create());
     Must(authority_.Issue({"me", kOperatorRole}, authority_.OwnFolder()));
     for (const std::string name : {"a", "b", "c", "d"}) {
@@ -84,10 +87,12 @@ class FleetTest : public ::testing::Test {
     }
   }
 
+  void TearDown() override { unsetenv("GPUFORM_STATE"); }
+
   Fleet Connect() {
     const Credentials credentials = Must(authority_.OwnCredentials());
     return {hosts_,
-            [&](const Host& host) { return AgentClient::OverTls(host, credentials); },
+            [credentials](const Host& host) { return AgentClient::OverTls(host, credentials); },
             {.changing = true},
             progress_};
   }
@@ -100,15 +105,18 @@ class FleetTest : public ::testing::Test {
     return fleet;
   }
 
-  // A host's finding, or else its outcome.
-  static Strings Results(const Fleet& fleet) {
+  // Gives each host's finding, or else its outcome.
+  Strings Carry(Fleet fleet, const Options& options = {.yes = true}) {
+    Console console(true, options.yes);
+    reports_ = Must(CarryOut(fleet, {"rollback", hosts_}, options, console)).reports;
     Strings results;
-    for (const auto& [host, report] : fleet.Reports())
+    for (const auto& [host, report] : reports_)
       results.push_back(report.findings().empty() ? v1::Report::Outcome_Name(report.outcome())
                                                   : report.findings(0).id());
     return results;
   }
 
+  std::vector<HostReport> reports_;
   Scratch scratch_;
   Authority authority_{scratch_.Path("state")};
   Fd nowhere_ = Must(OpenFile("/dev/null", O_WRONLY));
@@ -120,54 +128,52 @@ class FleetTest : public ::testing::Test {
 };
 
 TEST_F(FleetTest, ServicesRestartOneHostAtATimeUnlessMoreAreAllowed) {
-  Planned().Apply();
+  Carry(Planned());
   EXPECT_EQ(downtime_.most, 1);
-  Planned().Apply(2);
+  Carry(Planned(), {.yes = true, .rollout = {.max_unavailable = "2"}});
   EXPECT_EQ(downtime_.most, 2);
 }
 
 TEST_F(FleetTest, NoServiceIsRestartedAfterAHostHasFailed) {
   agents_[1]->outcome = v1::Report::ROLLED_BACK;
   agents_[3]->plan.clear_restarts();
-  Fleet fleet = Planned();
-  fleet.Apply();
-  EXPECT_THAT(Results(fleet), ElementsAre("CHANGED", "ROLLED_BACK", "change.halted", "CHANGED"));
+  EXPECT_THAT(Carry(Planned()), ElementsAre("CHANGED", "ROLLED_BACK", "change.halted", "CHANGED"));
   EXPECT_FALSE(agents_[2]->applied.has_value());
-  EXPECT_EQ(fleet.Reports()[2].report.outcome(), v1::Report::REFUSED);
-  EXPECT_THAT(fleet.Reports()[2].report.findings(0).summary(), HasSubstr("failed on b"));
+  EXPECT_EQ(reports_[2].report.outcome(), v1::Report::REFUSED);
+  EXPECT_THAT(reports_[2].report.findings(0).summary(), HasSubstr("failed on b"));
 }
 
 TEST_F(FleetTest, YesAloneDoesNotConsentToLosses) {
   agents_[0]->plan.add_losses("our-patch 1.0");
-  const Console console(true, true);
-  Fleet refused = Planned();
-  Must(console.Agree(refused, false));
-  refused.Apply(4);
-  EXPECT_THAT(Results(refused), ElementsAre("python.losses", "CHANGED", "CHANGED", "CHANGED"));
-  EXPECT_THAT(refused.Reports()[0].report.findings(0).fix(), HasSubstr("--discard-local"));
+  EXPECT_THAT(Carry(Planned()), ElementsAre("python.losses", "CHANGED", "CHANGED", "CHANGED"));
+  EXPECT_THAT(reports_[0].report.findings(0).fix(), HasSubstr("--discard-local"));
   EXPECT_FALSE(agents_[0]->applied.has_value());
 
-  Fleet agreed = Planned();
-  Must(console.Agree(agreed, true));
-  agreed.Apply(4);
+  Carry(Planned(), {.yes = true, .discard_local = true});
   EXPECT_TRUE(agents_[0]->applied.value_or(v1::ApplyRequest()).discard_local());
   EXPECT_FALSE(agents_[1]->applied.value_or(v1::ApplyRequest()).discard_local());
 }
 
 TEST_F(FleetTest, TheQuestionNamesLossesAndItsAnswerConsents) {
   agents_[2]->plan.add_losses("our-patch 1.0");
-  Fleet fleet = Planned();
   const std::istringstream answer("y\n");
   std::streambuf* keyboard = std::cin.rdbuf(answer.rdbuf());
   ::testing::internal::CaptureStderr();
-  const StatusOr<bool> agreed = Console(true, false).Agree(fleet, false);
+  Carry(Planned(), {});
   const std::string asked = ::testing::internal::GetCapturedStderr();
   std::cin.rdbuf(keyboard);
   EXPECT_THAT(asked,
               AllOf(HasSubstr("our-patch 1.0"), HasSubstr("will be lost on c. Change 4 hosts?")));
-  EXPECT_TRUE(Must(agreed));
-  fleet.Apply(4);
   EXPECT_TRUE(agents_[2]->applied.value_or(v1::ApplyRequest()).discard_local());
+}
+
+TEST_F(FleetTest, JobsOnTheGpusDoNotRefuseAHostThatWillBeDrained) {
+  for (const size_t i : {0, 1})
+    agents_[i]->findings = {MakeFinding(v1::Finding::ERROR, "gpu.busy", "", "in use", "", "")};
+  hosts_[0].drain.before = {"true"};
+  const Fleet fleet = Planned();
+  EXPECT_TRUE(fleet.members()[0].Changes());
+  EXPECT_FALSE(fleet.members()[1].Changes());
 }
 
 TEST_F(FleetTest, AnOldAgentGetsOnlyAStackThatItUnderstands) {
@@ -179,8 +185,8 @@ TEST_F(FleetTest, AnOldAgentGetsOnlyAStackThatItUnderstands) {
   Supply supply({}, false, sources, cache);
   Fleet fleet = Connect();
   fleet.Plan(stacks, supply, false);
-  fleet.Apply(4);
-  EXPECT_THAT(Results(fleet), ElementsAre("agent.version", "CHANGED", "CHANGED", "CHANGED"));
+  EXPECT_THAT(Carry(std::move(fleet)),
+              ElementsAre("agent.version", "CHANGED", "CHANGED", "CHANGED"));
 }
 
 }  // namespace

@@ -1,0 +1,110 @@
+// Whether a host serves: for the budget, before it is returned, and during its soak.
+#include "controller/rollout/escort.h"
+
+namespace gpuform {
+namespace {
+
+StatusOr<v1::Report> CheckNode(AgentClient& agent) { return agent.Check(false); }
+
+// Those of an earlier try, which the new one will bring again if they still hold.
+void ForgetDrainFindings(v1::Report& report) {
+  auto& findings = *report.mutable_findings();
+  findings.erase(std::remove_if(findings.begin(), findings.end(),
+                                [](const v1::Finding& one) {
+                                  return one.id() == "drain.kept" || one.id() == "drain.return";
+                                }),
+                 findings.end());
+}
+
+}  // namespace
+
+std::string Escort::WhyDown(const v1::Report& status) {
+  if (status.plan().busy() || status.plan().needs_recovery()) return FirstError(status);
+  v1::DoctorRequest unmanaged;
+  unmanaged.set_read_only(true);
+  for (const std::string& unit : member_.units()) {
+    if (!Any(status.checks(), [&](const v1::Check& check) { return check.subject() == unit; }))
+      unmanaged.add_units(unit);
+  }
+  for (const v1::Check& check : status.checks()) {
+    if ((check.id() == "service.active" || check.id() == "service.ready") &&
+        check.result() != v1::Check::PASS) {
+      return Format("{}: {}", check.subject(), check.evidence());
+    }
+  }
+  if (unmanaged.units().empty()) return "";
+  // Only the doctor knows a service that no playbook has named yet.
+  const v1::Report seen = agent_->Doctor(unmanaged).value_or(v1::Report());
+  for (const v1::ServiceHealth& service : seen.services()) {
+    if (service.serving().word() == v1::ServiceHealth::Answer::NO)
+      return Format("{}: {}", service.name(), service.serving().why());
+  }
+  return "";
+}
+
+std::string Escort::WhyUnfit(const v1::Report& status) {
+  if (std::string error = FirstError(status); !error.empty()) return error;
+  if (std::string down = WhyDown(status); !down.empty()) return down;
+  if (status.state() == v1::Report::VERIFIED || status.state() == v1::Report::UNMANAGED) return "";
+  for (const v1::Check& check : status.checks()) {
+    if (check.result() == v1::Check::UNKNOWN || check.result() == v1::Check::FAIL)
+      return Format("{} of {}: {}", check.id(), check.subject(), check.evidence());
+  }
+  return "it is " + Lower(v1::Report::State_Name(status.state()));
+}
+
+bool Escort::IsDown() {
+  const auto status = Ask(CheckNode);
+  return status.ok() ? !WhyDown(*status).empty() : absl::IsUnavailable(status.status());
+}
+
+StatusOr<StepResult> Escort::Return() {
+  const Turn& turn = job_->turn;
+  v1::Report& report = *member_.mutable_report();
+  ForgetDrainFindings(report);
+  StepResult result;
+  if (turn.suspect()) {
+    Doing("verifying that it can serve");
+    const auto status = Ask(CheckNode);
+    const std::string unfit = status.ok() ? WhyUnfit(*status) : MessageOf(status.status());
+    if (!unfit.empty() && !turn.drained()) {
+      return Refused("it does not verify: {}", unfit).Id("change.failed");
+    }
+    if (!unfit.empty()) {
+      return Refused("it was left drained, since it does not verify: {}", unfit)
+          .Id("drain.kept")
+          .Fix("`gpuform repair {}`, `rollback` and `apply` each return it once it verifies.",
+               host_.name);
+    }
+    result.down = false;
+    if (turn.changed() && !turn.failed()) {
+      // What failed at an earlier try has been mended.
+      if (!FirstError(report).empty()) *report.mutable_findings() = status->findings();
+      report.set_state(status->state());
+    }
+  }
+  if (!turn.drained()) return result;
+  Doing("returning it to service");
+  RETURN_IF_ERROR(ReturnHost(host_.drain, CallForDrain()));
+  return result;
+}
+
+StatusOr<StepResult> Escort::Probe() {
+  const auto status = Ask([](AgentClient& agent) { return agent.Check(false, true); });
+  v1::Report& report = *member_.mutable_report();
+  if (!status.ok()) {
+    StepResult result = Failure(status.status());
+    result.verdict = StepResult::kLost;
+    return result;
+  }
+  const std::string unfit = WhyUnfit(*status);
+  if (unfit.empty() && FirstError(report).empty()) return StepResult();
+  report.set_state(status->state());
+  *report.mutable_findings() = status->findings();
+  if (unfit.empty()) return StepResult();
+  StepResult result = Failure(Refused("it failed during its soak: {}", unfit).Id("rollout.soak"));
+  result.down = !WhyDown(*status).empty();
+  return result;
+}
+
+}  // namespace gpuform

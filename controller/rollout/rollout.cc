@@ -1,0 +1,69 @@
+#include "controller/rollout/rollout.h"
+
+#include <chrono>
+
+namespace gpuform {
+
+bool Rollout::IsOpen() const {
+  return IsUnfinished() || Any(schedule.turns(), [](const Turn& turn) { return turn.drained(); });
+}
+
+std::string Rollout::ChangeId(int index) const {
+  return Format("{}-{}-{}", order.token(), index, schedule.turns(index).attempts());
+}
+
+rollout::Entry Rollout::EntryFor(int index, const std::string& actor) const {
+  const Turn& turn = schedule.turns(index);
+  const rollout::Member& member = members[index];
+  rollout::Entry entry;
+  entry.set_at(Timestamp());
+  entry.set_rollout(id);
+  *entry.mutable_order() = order;
+  entry.mutable_order()->set_actor(actor);
+  entry.set_host(turn.host());
+  entry.set_from_generation(turn.back() ? member.to_generation() : member.from_generation());
+  if (turn.begun()) return entry;
+  entry.set_generation(member.report().generation());
+  entry.set_outcome(member.report().outcome());
+  entry.set_error(FirstError(member.report()));
+  return entry;
+}
+
+rollout::Address AddressOf(const Host& host) {
+  rollout::Address address;
+  address.set_name(host.name);
+  address.set_address(host.address);
+  address.set_port(host.port);
+  address.set_over_ssh(host.over_ssh);
+  address.set_ssh_user(host.ssh.user);
+  address.set_ssh_port(host.ssh.port);
+  address.set_ssh_identity(host.ssh.identity);
+  address.mutable_before()->Assign(host.drain.before.begin(), host.drain.before.end());
+  address.mutable_after()->Assign(host.drain.after.begin(), host.drain.after.end());
+  address.set_drain_seconds(host.drain.timeout_seconds);
+  return address;
+}
+
+Host HostAt(const rollout::Address& address) {
+  return {.name = address.name(),
+          .address = address.address(),
+          .port = static_cast<int>(address.port()),
+          .over_ssh = address.over_ssh(),
+          .ssh = {address.ssh_user(), static_cast<int>(address.ssh_port()), address.ssh_identity()},
+          .drain = {{address.before().begin(), address.before().end()},
+                    {address.after().begin(), address.after().end()},
+                    address.drain_seconds()}};
+}
+
+std::string FirstError(const v1::Report& report) {
+  const auto error = std::find_if(report.findings().begin(), report.findings().end(), Blocks);
+  return error == report.findings().end() ? "" : error->summary();
+}
+
+int64_t Now() {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(
+             std::chrono::system_clock::now().time_since_epoch())
+      .count();
+}
+
+}  // namespace gpuform

@@ -1,0 +1,161 @@
+"""Eight nodes that serve, with drain commands, and a watcher that knows who was out and when."""
+
+import json
+import time
+
+from lab.nodes import BIN, Node, lab, wait_until
+from lab.stacks import unit
+
+# A stand-in that loads its toolkit's real runtime. Files in /run/ills make it misbehave when their
+# text is the MARK of its stack.
+SERVER = """
+import ctypes, glob, http.server, os, pathlib, signal, sys, time
+mark = os.environ.get("MARK", "")
+def note(event):
+    with open("/var/log/server", "a") as log:
+        print(time.time(), event, file=log)
+def ill(name):
+    file = pathlib.Path("/run/ills", name)
+    return file.exists() and file.read_text() == mark
+def stop(*_):
+    note("stop")
+    os._exit(0)
+signal.signal(signal.SIGTERM, stop)
+note("start:" + mark)
+if ill("dies") or mark == "bad":
+    sys.exit("no weights")
+while ill("slow"):
+    time.sleep(0.05)
+major = 0
+for runtime in glob.glob(os.environ.get("CUDA_HOME", "/none") + "/lib64/libcudart.so.??"):
+    ctypes.CDLL(runtime)
+    major = runtime[-2:]
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path == "/generate":
+            note("smoke")
+        self.send_response(500 if self.path == "/generate" and ill("sick") else 200)
+        self.end_headers()
+        self.wfile.write(f"CUDA {major} {mark}".encode())
+server = http.server.HTTPServer(("127.0.0.1", 30000), Handler)
+note("serve")
+server.serve_forever()
+"""
+
+# It waits while the test holds it, and exits with the status that the test has left for it.
+HOOK = """#!/bin/sh
+cd "$(dirname "$0")" || exit
+[ "$1" = before ] && echo "$(date +%s.%N) drain $2" >>hooks
+while [ -e "hold-$1-$2" ]; do touch "held-$1-$2"; sleep 0.05; done
+[ -e "exit-$1-$2" ] && echo "the scheduler says no" && exit "$(cat "exit-$1-$2")"
+[ "$1" = after ] && echo "$(date +%s.%N) return $2" >>hooks
+exit 0
+"""
+
+
+class ServingFleet:
+    def __init__(self, gpuform, mirror):
+        self.gpuform, self.mirror = gpuform, mirror
+        self.nodes = [Node(number) for number in range(1, 9)]
+        self.began = 0
+        lab("up", *(node.number for node in self.nodes))
+        for node in self.nodes:
+            gpuform("cert", "issue", node.name)
+            lab("agent", node.number, BIN / "gpuform-agent", gpuform.folder / "certs" / node.name)
+            node.simulate_gpus()
+            node.write("/opt/server.py", SERVER)
+            unit(node, "ExecStart=/usr/bin/python3 /opt/server.py", "model", start=True)
+        gpuform.write("hook", HOOK)
+        (gpuform.folder / "hook").chmod(0o755)
+
+    def __getitem__(self, number):
+        return self.nodes[number - 1]
+
+    def reset(self):
+        """Makes every node serve, and forgets what the last test did."""
+        for pattern in ["hold-*", "held-*", "exit-*", "hooks", "state/rollouts.*"]:
+            for file in self.gpuform.folder.glob(pattern):
+                file.unlink()
+        for node in self.nodes:
+            node.sh("rm -rf /run/ills; systemctl reset-failed; systemctl start model")
+            wait_until(lambda node=node: self.answer(node))
+        self.inventory()
+        self.began = time.time()
+
+    def inventory(self, drains=True):
+        """Nodes 1 to 4 are in rack a, and each pair of neighbours has a label of its own."""
+        hosts = {
+            node.name: {
+                "address": node.address,
+                "labels": {"rack": "ab"[node.number > 4], "pair": str((node.number + 1) // 2)},
+            }
+            for node in self.nodes
+        }
+        drain = {step: ["./hook", step, "${host}"] for step in ("before", "after")}
+        defaults = {"drain": drain} if drains else {}
+        self.gpuform.write("inventory.yaml", json.dumps({"defaults": defaults, "hosts": hosts}))
+
+    def playbook(self, mark, cuda="13.0.1", hosts="all", **rollout):
+        service = {
+            "unit": "model",
+            "toolkit": cuda[:4],
+            "environment": {"MARK": mark},
+            "ready": {"get": "http://127.0.0.1:30000/health"},
+            "smoke": {"get": "http://127.0.0.1:30000/generate", "expect": {"contains": cuda[:2]}},
+        }
+        stack = {
+            "requires": {"gpus": {"count": 8, "compute_capability": "12.0"}},
+            "toolkits": [{"version": cuda, "mirror": self.mirror, "components": ["cudart"]}],
+            "default_toolkit": cuda[:4],
+            "services": [service],
+        }
+        playbook = {"name": "serve", "hosts": hosts, "stack": stack, "rollout": rollout}
+        return self.gpuform.write("play.yaml", json.dumps(playbook))
+
+    @staticmethod
+    def answer(node):
+        ask = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:30000').read().decode())"
+        return node.sh(f'python3 -c "{ask}" 2>/dev/null || true')
+
+    def answers(self):
+        return [self.answer(node) for node in self.nodes]
+
+    def events(self):
+        """(time, event, host) since the test began, from the servers' and the hook's own logs."""
+        hooks = self.gpuform.folder / "hooks"
+        lines = hooks.read_text().splitlines() if hooks.exists() else []
+        for node in self.nodes:
+            lines += [f"{line} {node.name}" for line in node.sh("cat /var/log/server").splitlines()]
+        events = [(float(at), event, host) for at, event, host in map(str.split, lines)]
+        return sorted(event for event in events if event[0] > self.began)
+
+    def hosts_with(self, wanted):
+        return [host for _, event, host in self.events() if event == wanted]
+
+    def outages(self):
+        """Every set of hosts that were out at once, for being drained or not serving."""
+        drained, stopped, outages = set(), set(), [set()]
+        moves = {"drain": drained.add, "return": drained.discard}
+        moves |= {"stop": stopped.add, "serve": stopped.discard}
+        for _, event, host in self.events():
+            moves.get(event, bool)(host)
+            outages.append(drained | stopped)
+        return outages
+
+    def most_out(self):
+        return max(map(len, self.outages()))
+
+    def hold(self, step, number):
+        (self.gpuform.folder / f"hold-{step}-node{number}").touch()
+
+    def wait_for_hold(self, step, number):
+        wait_until((self.gpuform.folder / f"held-{step}-node{number}").exists)
+
+    def release(self, step, number):
+        (self.gpuform.folder / f"hold-{step}-node{number}").unlink()
+
+    def rollout(self):
+        return self.gpuform.json("rollout", "status")["rollout"]
+
+    def turn(self, number):
+        return self.rollout()["hosts"][number - 1]
