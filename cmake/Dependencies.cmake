@@ -32,3 +32,24 @@ static_group(static_sqlite sqlite3)
 # Each program adds OpenSSL and zlib last: the controller shares them with libcurl.
 static_group(static_openssl ssl crypto z)
 target_link_libraries(static_grpc INTERFACE static_protobuf static_absl)
+
+# Debian 12's libssh2 1.10 cannot use RSA keys, so ./run builds 1.11 into its cache. The search is
+# not cached, so that a build folder moves to 1.11 once that is there.
+set(LIBSSH2_PREFIX "" CACHE PATH "Where libssh2 is installed; by default ./run's, else the system's")
+set(ssh2_places ${LIBSSH2_PREFIX})
+if(NOT ssh2_places)
+  set(ssh2_places "$ENV{GPUFORM_DEV_CACHE}" /var/cache/gpuform-dev "$ENV{XDG_CACHE_HOME}/gpuform-dev"
+                  "$ENV{HOME}/.cache/gpuform-dev")
+  list(TRANSFORM ssh2_places APPEND /libssh2-1.11)
+endif()
+find_path(ssh2_headers libssh2.h HINTS ${ssh2_places} PATH_SUFFIXES include NO_CACHE REQUIRED)
+find_library(ssh2_library ssh2 HINTS ${ssh2_places} PATH_SUFFIXES lib NO_CACHE REQUIRED)
+file(STRINGS ${ssh2_headers}/libssh2.h ssh2_old REGEX "define LIBSSH2_VERSION_MINOR +(9|10)$")
+if(ssh2_old)
+  message(WARNING "This libssh2 is older than 1.11: gpuform's SSH will not work with RSA keys.")
+endif()
+add_library(libssh2 INTERFACE)
+target_include_directories(libssh2 SYSTEM INTERFACE ${ssh2_headers})
+target_link_libraries(libssh2 INTERFACE ${ssh2_library})
+# libcurl has the system's libssh2, and must not get half of this one.
+target_link_options(libssh2 INTERFACE LINKER:--exclude-libs,libssh2.a)

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "controller/cli/commands.h"
+#include "controller/ssh/questions.h"
 
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
@@ -14,6 +15,7 @@ int main(int argc, char** argv) {
   // Resolve names as ssh and ping do, and leave the explaining of failures to gpuform.
   setenv("GRPC_DNS_RESOLVER", "native", 0);
   setenv("GRPC_VERBOSITY", "NONE", 0);
+  gpuform::TakeSecretsFromEnvironment();
   // Output is flushed as it is written, and gRPC's threads may still be running.
   const int status = gpuform::RunCommandLine(argc, argv);
   std::cout.flush();

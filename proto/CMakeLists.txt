@@ -18,3 +18,9 @@ target_link_libraries(proto_facts PUBLIC proto)
 add_library(proto_rollout STATIC gpuform/internal/rollout.proto)
 protobuf_generate(TARGET proto_rollout LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(proto_rollout PUBLIC proto)
+
+add_library(proto_enrollment STATIC gpuform/v1/enrollment.proto)
+protobuf_generate(TARGET proto_enrollment LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+protobuf_generate(TARGET proto_enrollment LANGUAGE grpc IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
+  GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc PLUGIN "protoc-gen-grpc=${GRPC_CPP_PLUGIN}")
+target_link_libraries(proto_enrollment PUBLIC proto static_grpc)

@@ -10,8 +10,8 @@ add_executable(unit_tests
   agent/loader_model_test.cc agent/packages_test.cc agent/planner_test.cc
   controller/ansible_inventory_test.cc
   controller/inventory_test.cc controller/locker_test.cc controller/playbook_test.cc
-  controller/report_test.cc
   controller/drain_test.cc controller/rollout_store_test.cc controller/scheduler_test.cc
+  controller/report_test.cc controller/ssh_config_test.cc
   controller/fleet_test.cc controller/python_playbook_test.cc)
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # Optimising the tests would double the time that they take to compile.

@@ -4,7 +4,7 @@
 #include <malloc.h>
 
 #include "agent/host/log.h"
-#include "common/certificate.h"
+#include "common/revocations.h"
 #include "common/text.h"
 
 namespace gpuform {
@@ -21,13 +21,23 @@ StatusOr<Certificate> PeerCertificate(const grpc::ServerContext& context) {
 grpc::Status Guard::Run(grpc::ServerContext* context, Access access,
                         const std::function<absl::Status(const std::string&)>& body) const {
   const absl::Status result = [&]() -> absl::Status {
-    if (!check_roles_) return body("");
+    if (!tls_folder_) return body("");
     ASSIGN_OR_RETURN(const Certificate peer, PeerCertificate(*context));
     // A connection can outlive the certificate that opened it.
     if (peer.expires() < std::time(nullptr)) {
       return absl::UnauthenticatedError(
           Format("the certificate '{}' expired at {}", peer.name(), Timestamp(peer.expires())));
     }
+    // Read anew, so that a revocation also ends the use of a connection that is open.
+    const auto revoked = Revocations::Load(*tls_folder_);
+    if (!revoked.ok()) return absl::UnauthenticatedError(MessageOf(revoked.status()));
+    if (const auto time = revoked->Covers(peer)) {
+      const std::string why =
+          Format("the certificate '{}' was revoked at {}", peer.name(), Timestamp(*time));
+      LogWarning(Format("refused {}: {}", context->peer(), why));
+      return absl::UnauthenticatedError(why);
+    }
+    context->AddTrailingMetadata(kRevocationsTrailer, revoked->Digest());
     if (peer.role() == kOperatorRole || (peer.role() == kViewerRole && access == Access::kRead)) {
       return body(peer.name());
     }

@@ -4,6 +4,7 @@
 #include <grpcpp/server_context.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "common/status.h"
@@ -14,15 +15,18 @@ enum class Access { kRead, kChange };
 
 class Guard {
  public:
-  // Without `check_roles` every call is allowed: whoever could start the process is trusted.
-  explicit Guard(bool check_roles) : check_roles_(check_roles) {}
+  // With no `tls_folder` every call is allowed: whoever could start the process is trusted.
+  explicit Guard(std::optional<std::string> tls_folder) : tls_folder_(std::move(tls_folder)) {}
 
-  // Runs `body`, with the name in the caller's certificate, if the caller's role allows it.
+  const std::optional<std::string>& tls_folder() const { return tls_folder_; }
+
+  // Runs `body`, with the name in the caller's certificate, if that is not revoked and its role
+  // allows it.
   grpc::Status Run(grpc::ServerContext* context, Access access,
                    const std::function<absl::Status(const std::string&)>& body) const;
 
  private:
-  bool check_roles_;
+  std::optional<std::string> tls_folder_;
 };
 
 }  // namespace gpuform

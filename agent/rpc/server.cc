@@ -14,6 +14,8 @@
 
 #include "agent/host/log.h"
 #include "agent/host/machine.h"
+#include "agent/rpc/enrollment.h"
+#include "agent/rpc/listener.h"
 #include "agent/rpc/service.h"
 #include "common/certificate.h"
 #include "common/file.h"
@@ -24,8 +26,9 @@
 namespace gpuform {
 namespace {
 
-void Configure(grpc::ServerBuilder& builder, Service& service) {
+void Configure(grpc::ServerBuilder& builder, Service& service, EnrollmentService& enrollment) {
   builder.RegisterService(&service);
+  builder.RegisterService(&enrollment);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Else gRPC grows its window until much of a blob waits in memory for a slow disk.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
@@ -42,8 +45,8 @@ StatusOr<Credentials> LoadNodeCredentials(const std::string& folder) {
     return Error(credentials.status())
         .In("the agent has no usable certificate")
         .Fix(
-            "On the controller run `gpuform cert issue HOST`, with this node's name in the "
-            "inventory, and copy the three files to {}.",
+            "On the controller run `gpuform enroll HOST`, with this node's name in the inventory. "
+            "Or run `gpuform cert issue HOST`, and copy the three files to {}.",
             folder);
   }
   // It still listens, so that a controller can see what is wrong and say so.
@@ -84,21 +87,20 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   for (const v1::Finding& finding : recovery.findings()) LogWarning(finding.summary());
 
   ASSIGN_OR_RETURN(const Credentials credentials, LoadNodeCredentials(tls_folder));
-  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = credentials.authority.Pem();
-  tls.pem_key_cert_pairs.push_back({credentials.key_pem, credentials.certificate.Pem()});
+  const auto tls = RenewableTls(credentials);
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Links the descriptor that reflection gives for the health service.
   grpc::health::v1::HealthCheckRequest::descriptor();
-  const Guard guard(true);
+  const Guard guard(tls_folder);
   Service service(engine, guard);
+  EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
-  Configure(builder, service);
+  Configure(builder, service, enrollment);
   // Else a second agent could silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddListeningPort(address, grpc::SslServerCredentials(tls));
+  builder.AddListeningPort(address, tls);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (!server) {
     return Failed("cannot listen on {}", address)
@@ -129,10 +131,11 @@ Status ServeStdio(const Engine& engine) {
   const Fd near(ends[0]);
   fcntl(ends[1], F_SETFL, O_NONBLOCK);
 
-  const Guard guard(false);
+  const Guard guard(std::nullopt);
   Service service(engine, guard);
+  EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
-  Configure(builder, service);
+  Configure(builder, service, enrollment);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   RETURN_IF_ERROR(WriteAll(output.get(), kStdioMarker, "standard output"));
   grpc::AddInsecureChannelFromFd(server.get(), ends[1]);

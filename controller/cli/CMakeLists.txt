@@ -8,12 +8,16 @@ add_library(controller_cli STATIC ${flags}
   adopt_command.cc
   bundle_command.cc
   carry_out.cc
+  connections.cc
   console.cc
+  enroll_commands.cc
   host_commands.cc
   lock_view.cc
   match_command.cc
   play.cc
   playbook_commands.cc
+  repair_command.cc
+  revoke_command.cc
   rollout_commands.cc
   rollout_view.cc
   setup_commands.cc
@@ -22,5 +26,5 @@ add_library(controller_cli STATIC ${flags}
 # CLI11 is all templates: optimising it takes long and gains nothing.
 set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(controller_cli PUBLIC controller_rollout controller_match common_report
-                      PRIVATE CLI11::CLI11)
-target_link_libraries(controller_cli PRIVATE controller_adopt controller_bundle)
+                      PRIVATE CLI11::CLI11 controller_adopt controller_bundle controller_enroll
+                              controller_repair)

@@ -8,10 +8,8 @@
 namespace gpuform {
 namespace {
 
-constexpr int kRenewWithinSeconds = 30 * 24 * 3600;
-
 constexpr char kStarterInventory[] =
-    R"(# The hosts that gpuform manages. Each runs `gpuform-agent serve`.
+    R"(# The hosts that gpuform manages. `gpuform enroll` installs their agents over SSH.
 groups:
   gpu:
     hosts: []    # such as: ["gpu[01-08].example.com"]
@@ -47,8 +45,7 @@ StatusOr<int> Init(const Options& /*options*/, Console& console) {
        authority.folder());
 
   const auto own = authority.OwnCredentials();
-  const bool renew =
-      !own.ok() || own->certificate.expires() < std::time(nullptr) + kRenewWithinSeconds;
+  const bool renew = !own.ok() || IsDueForRenewal(own->certificate);
   if (renew)
     RETURN_IF_ERROR(authority.Issue({Actor(), kOperatorRole}, authority.OwnFolder()).status());
   note(renew, "this controller's certificate", authority.OwnFolder());
@@ -60,7 +57,7 @@ StatusOr<int> Init(const Options& /*options*/, Console& console) {
     if (missing) RETURN_IF_ERROR(WriteFileAtomically(path, content));
     note(missing, what, path);
   }
-  text += "\nNext, list your hosts in inventory.yaml and run `gpuform cert issue HOST` for each.\n";
+  text += "\nNext, list your hosts in inventory.yaml and run `gpuform enroll`.\n";
   console.Print(Printable(text), {{"state", StateFolder()}, {"created", created}});
   return 0;
 }

@@ -38,14 +38,6 @@ StatusOr<Inventory> LoadInventory(const Options& options) {
   return Inventory::Load(options.inventory.value_or(kDefaultInventory));
 }
 
-StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& /*hosts*/, const Options& options,
-                                         Console& /*console*/, Reach /*reach*/) {
-  if (options.local) return Fleet::Connector([](const Host&) { return AgentClient::AsChild(); });
-  ASSIGN_OR_RETURN(const Credentials credentials, Authority(StateFolder()).OwnCredentials());
-  return Fleet::Connector(
-      [credentials](const Host& host) { return AgentClient::OverTls(host, credentials); });
-}
-
 StatusOr<std::unique_ptr<Fleet>> Connect(const std::vector<Host>& hosts, const Options& options,
                                          bool changing, Console& console) {
   if (hosts.empty()) {

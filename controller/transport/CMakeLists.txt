@@ -1,2 +1,3 @@
-add_library(controller_transport STATIC agent_client.cc authority.cc tls_diagnosis.cc)
-target_link_libraries(controller_transport PUBLIC controller_playbook PRIVATE proto_grpc)
+add_library(controller_transport STATIC
+  agent_client.cc authority.cc enrollment_client.cc tls_diagnosis.cc trust.cc)
+target_link_libraries(controller_transport PUBLIC controller_ssh PRIVATE proto_enrollment proto_grpc)

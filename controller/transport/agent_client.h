@@ -9,15 +9,25 @@
 #include "controller/playbook/inventory.h"
 #include "gpuform/v1/agent.pb.h"
 
+namespace grpc {
+class Channel;
+class Status;
+}  // namespace grpc
+
 namespace gpuform {
+
+class RootShell;
 
 class AgentClient {
  public:
-  // Both make the version handshake.
+  // All make the version handshake.
   static StatusOr<std::unique_ptr<AgentClient>> OverTls(const Host& host,
                                                         const Credentials& credentials);
   // Starts `gpuform-agent stdio`, from beside this program or from PATH.
   static StatusOr<std::unique_ptr<AgentClient>> AsChild();
+  // Starts `program stdio` in the shell, where `program` is a path on its host.
+  static StatusOr<std::unique_ptr<AgentClient>> OverSsh(std::unique_ptr<RootShell> shell,
+                                                        const std::string& program);
   ~AgentClient();
 
   const v1::HelloResponse& hello() const { return hello_; }
@@ -42,14 +52,26 @@ class AgentClient {
   StatusOr<v1::Report> Doctor(const v1::DoctorRequest& request);
 
  private:
+  friend class EnrollmentClient;
   struct Connection;
   AgentClient();
+  void Adopt(int socket);
+  Status FromGrpc(const grpc::Status& status) const;
+  template <typename Call, typename Request>
+  StatusOr<v1::Report> Ask(Call call, const Request& request);
+  template <typename Reader>
+  StatusOr<v1::Report> Listen(Reader& reader,
+                              const std::function<void(const std::string&)>& progress);
   Status Greet();
   // Turns the error for a call that the agent does not have into one that says so.
   StatusOr<v1::Report> OrTooOld(StatusOr<v1::Report> answer, const char* lack) const;
 
   std::unique_ptr<Connection> connection_;
+  std::shared_ptr<grpc::Channel> channel_;
   v1::HelloResponse hello_;
+  // Over TLS: the node's certificate, and the digest of its revocations if it keeps any.
+  std::optional<Certificate> peer_;
+  std::string revocations_digest_;
 };
 
 }  // namespace gpuform

@@ -1,8 +1,12 @@
 #include "controller/transport/authority.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
+
+#include <array>
+#include <set>
 
 #include "common/folder.h"
 #include "common/openssl.h"
@@ -13,14 +17,9 @@ namespace {
 
 constexpr char kFormat[] = "1";
 constexpr int kAuthorityDays = 7300;
-// So that a node whose clock is behind accepts a new certificate.
-constexpr int kBackdatedSeconds = 24 * 3600;
-constexpr size_t kLongestCommonName = 64;
-
-struct Issued {
-  Certificate certificate;
-  std::string key_pem;
-};
+constexpr int kRenewWithinSeconds = 30 * 24 * 3600;
+// A line for each certificate: name, role and time.
+constexpr char kHoldersFile[] = "/issued";
 
 using Extensions = std::vector<std::pair<int, std::string>>;
 
@@ -36,12 +35,35 @@ std::string AlternativeNames(const CertificateOrder& order) {
   return Join(names, ",");
 }
 
+Strings AlternativeNamesIn(const Certificate& certificate) {
+  const Owner<GENERAL_NAMES, GENERAL_NAMES_free> list(static_cast<GENERAL_NAMES*>(
+      X509_get_ext_d2i(certificate.get(), NID_subject_alt_name, nullptr, nullptr)));
+  Strings names;
+  for (int i = 0; i < sk_GENERAL_NAME_num(list.get()); ++i) {
+    const GENERAL_NAME& name = *sk_GENERAL_NAME_value(list.get(), i);
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    if (name.type == GEN_DNS) {
+      names.emplace_back(reinterpret_cast<const char*>(name.d.dNSName->data),
+                         name.d.dNSName->length);
+    } else if (name.type == GEN_IPADD) {
+      names.emplace_back(inet_ntop(name.d.ip->length == 16 ? AF_INET6 : AF_INET, name.d.ip->data,
+                                   text.data(), text.size()));
+    }
+  }
+  return names;
+}
+
+PrivateKey NewKey() { return PrivateKey(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")); }
+
+std::string PublicPem(EVP_PKEY* key) {
+  return WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key); });
+}
+
 // Self-signed if there is no `signer`.
-StatusOr<Issued> Sign(const CertificateOrder& order, const Extensions& extensions,
-                      const Credentials* signer) {
-  const PrivateKey key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+StatusOr<Certificate> Sign(const CertificateOrder& order, const Extensions& extensions,
+                           const PrivateKey& key, const Credentials* signer, std::time_t now) {
   const PrivateKey signing_key = signer != nullptr ? KeyFromPem(signer->key_pem) : nullptr;
-  const Certificate certificate(X509_new());
+  Certificate certificate(X509_new());
   X509* x509 = certificate.get();
   X509* issuer = signer != nullptr ? signer->certificate.get() : x509;
   const Owner<BIGNUM, BN_free> serial(BN_new());
@@ -53,8 +75,8 @@ StatusOr<Issued> Sign(const CertificateOrder& order, const Extensions& extension
   bool made = key && X509_set_version(x509, X509_VERSION_3) == 1 &&
               BN_rand(serial.get(), 127, BN_RAND_TOP_ANY, BN_RAND_BOTTOM_ANY) == 1 &&
               BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(x509)) != nullptr &&
-              X509_gmtime_adj(X509_getm_notBefore(x509), -kBackdatedSeconds) != nullptr &&
-              X509_time_adj_ex(X509_getm_notAfter(x509), order.days, 0, nullptr) != nullptr &&
+              X509_time_adj_ex(X509_getm_notBefore(x509), 0, -kBackdatedSeconds, &now) != nullptr &&
+              X509_time_adj_ex(X509_getm_notAfter(x509), order.days, 0, &now) != nullptr &&
               name("OU", order.role) && name("CN", order.name.substr(0, kLongestCommonName)) &&
               X509_set_issuer_name(x509, X509_get_subject_name(issuer)) == 1 &&
               X509_set_pubkey(x509, key.get()) == 1;
@@ -69,19 +91,27 @@ StatusOr<Issued> Sign(const CertificateOrder& order, const Extensions& extension
       X509_sign(x509, signer != nullptr ? signing_key.get() : key.get(), EVP_sha256()) <= 0) {
     return Failed("cannot make a certificate: {}", ERR_error_string(ERR_get_error(), nullptr));
   }
-  return Issued{certificate, WrittenBy([&](BIO* bio) {
-                  PEM_write_bio_PrivateKey(bio, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
-                })};
+  return certificate;
 }
 
-Status Save(const std::string& folder, const Issued& issued, const Certificate& authority) {
+Status Save(const std::string& folder, const PrivateKey& key, const Certificate& certificate,
+            const Certificate& authority) {
+  const std::string key_pem = WrittenBy([&](BIO* bio) {
+    PEM_write_bio_PrivateKey(bio, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  });
   RETURN_IF_ERROR(MakeFolders(folder, 0700));
-  RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kKeyFile, issued.key_pem, 0600));
+  RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kKeyFile, key_pem, 0600));
   RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kAuthorityFile, authority.Pem()));
-  return WriteFileAtomically(folder + Credentials::kCertificateFile, issued.certificate.Pem());
+  return WriteFileAtomically(folder + Credentials::kCertificateFile, certificate.Pem());
 }
 
 }  // namespace
+
+bool IsDueForRenewal(const Certificate& certificate) {
+  const std::time_t life = certificate.expires() - IssuedAt(certificate);
+  return certificate.expires() - std::time(nullptr) <
+         std::max<std::time_t>(kRenewWithinSeconds, life / 3);
+}
 
 Status Authority::CheckFormat() const {
   const std::string format(Trim(ReadFile(folder_ + "/format").value_or(kFormat)));
@@ -104,24 +134,37 @@ StatusOr<bool> Authority::Create() const {
   ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(folder_));
   // The suffix tells two fleets' authorities apart in messages.
   const std::string name = "gpuform " + Sha256Of(scratch.path() + Timestamp()).substr(0, 8);
-  ASSIGN_OR_RETURN(const Issued issued, Sign({name, "authority", {}, kAuthorityDays},
-                                             {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
-                                              {NID_key_usage, "critical,keyCertSign,cRLSign"},
-                                              {NID_subject_key_identifier, "hash"}},
-                                             nullptr));
-  RETURN_IF_ERROR(Save(scratch.path(), issued, issued.certificate));
+  const PrivateKey key = NewKey();
+  ASSIGN_OR_RETURN(const Certificate certificate,
+                   Sign({name, "authority", {}, kAuthorityDays},
+                        {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+                         {NID_key_usage, "critical,keyCertSign,cRLSign"},
+                         {NID_subject_key_identifier, "hash"}},
+                        key, nullptr, std::time(nullptr)));
+  RETURN_IF_ERROR(Save(scratch.path(), key, certificate, certificate));
+  RETURN_IF_ERROR(WriteFileAtomically(scratch.path() + kHoldersFile, ""));
   RETURN_IF_ERROR(Rename(scratch.path(), folder()));
   return true;
 }
 
-StatusOr<Certificate> Authority::Issue(const CertificateOrder& order,
-                                       const std::string& folder) const {
+Status Authority::CheckPresent() const {
   RETURN_IF_ERROR(CheckFormat());
-  if (!Exists(this->folder())) {
-    return Invalid("there is no certificate authority in {}", folder_)
-        .Fix("Run `gpuform init`, or set GPUFORM_STATE to the fleet's state folder.");
-  }
-  ASSIGN_OR_RETURN(const Credentials signer, Credentials::Load(this->folder()));
+  if (Exists(folder())) return OkStatus();
+  return Invalid("there is no certificate authority in {}", folder_)
+      .Fix("Run `gpuform init`, or set GPUFORM_STATE to the fleet's state folder.");
+}
+
+StatusOr<Credentials> Authority::Signer() const {
+  RETURN_IF_ERROR(CheckPresent());
+  return Credentials::Load(folder());
+}
+
+StatusOr<Certificate> Authority::Certify(const CertificateOrder& order,
+                                         const std::string& public_key_pem) const {
+  ASSIGN_OR_RETURN(const Credentials signer, Signer());
+  ASSIGN_OR_RETURN(const Revocations revoked, Revoked());
+  const PrivateKey key(
+      PEM_read_bio_PUBKEY(ReadFrom(public_key_pem).get(), nullptr, nullptr, nullptr));
   // A node's certificate can only serve, so a stolen one commands no other node.
   const bool node = order.role == kNodeRole;
   Extensions extensions = {{NID_basic_constraints, "critical,CA:FALSE"},
@@ -130,9 +173,48 @@ StatusOr<Certificate> Authority::Issue(const CertificateOrder& order,
                            {NID_subject_key_identifier, "hash"},
                            {NID_authority_key_identifier, "keyid"}};
   if (node) extensions.emplace_back(NID_subject_alt_name, AlternativeNames(order));
-  ASSIGN_OR_RETURN(const Issued issued, Sign(order, extensions, &signer));
-  RETURN_IF_ERROR(Save(folder, issued, signer.certificate));
-  return issued.certificate;
+  // One that follows a revocation within the second must not fall under it.
+  const std::time_t now = std::max(std::time(nullptr), revoked.Latest(order.name) + 1);
+  if (const auto record = OpenFile(folder() + kHoldersFile, O_WRONLY | O_APPEND); record.ok()) {
+    RETURN_IF_ERROR(WriteAll(record->get(),
+                             Format("{} {} {}\n", order.name, order.role, Timestamp(now)),
+                             folder() + kHoldersFile));
+  }
+  return Sign(order, extensions, key, &signer, now);
+}
+
+StatusOr<Certificate> Authority::Issue(const CertificateOrder& order,
+                                       const std::string& folder) const {
+  ASSIGN_OR_RETURN(const Credentials signer, Signer());
+  const PrivateKey key = NewKey();
+  ASSIGN_OR_RETURN(const Certificate certificate, Certify(order, PublicPem(key.get())));
+  RETURN_IF_ERROR(Save(folder, key, certificate, signer.certificate));
+  return certificate;
+}
+
+StatusOr<Certificate> Authority::Renew(const Certificate& old) const {
+  CertificateOrder order = {old.name(), old.role(), AlternativeNamesIn(old)};
+  if (!order.addresses.empty()) {
+    order.name = order.addresses[0];
+    order.addresses.erase(order.addresses.begin());
+  }
+  return Certify(order, PublicPem(X509_get0_pubkey(old.get())));
+}
+
+Status Authority::Revoke(const std::string& role, const std::string& name) const {
+  ASSIGN_OR_RETURN(const Credentials signer, Signer());
+  ASSIGN_OR_RETURN(const Revocations before, Revoked());
+  const std::time_t now = std::max(std::time(nullptr), before.Latest(name) + 1);
+  ASSIGN_OR_RETURN(const Revocations entry, Revocations::Sign(role, name, now, signer));
+  return Hear(entry, signer.certificate).status();
+}
+
+std::optional<Strings> Authority::Holders() const {
+  const auto record = ReadFile(folder() + kHoldersFile);
+  if (!record.ok()) return std::nullopt;
+  std::set<std::string> names;
+  for (const std::string& line : Split(*record, "\n")) names.insert(line.substr(0, line.find(' ')));
+  return Strings(names.begin(), names.end());
 }
 
 StatusOr<Credentials> Authority::OwnCredentials() const {
@@ -141,13 +223,21 @@ StatusOr<Credentials> Authority::OwnCredentials() const {
   if (!credentials.ok()) {
     return Invalid("this controller has no certificate: {}", MessageOf(credentials.status()))
         .Fix(
-            "Run `gpuform init`, or set GPUFORM_STATE to the fleet's state folder. To manage "
-            "only this machine, use --local.");
+            "Run `gpuform init`, or set GPUFORM_STATE to the fleet's state folder. --ssh needs no "
+            "certificate, nor does --local, for this machine.");
   }
   std::string fault = MessageOf(credentials->Verify());
   if (credentials->certificate.role() == kNodeRole) {
     fault = Format("the certificate in {} is the node {}'s, and a node's cannot command others",
                    OwnFolder(), credentials->certificate.name());
+  }
+  const auto revoked = Revoked();
+  if (!revoked.ok()) {
+    return Invalid("{}", MessageOf(revoked.status()))
+        .Fix("Restore that file, or delete it: the nodes have a copy.");
+  }
+  if (const auto time = revoked->Covers(credentials->certificate)) {
+    fault = Format("this controller's certificate was revoked at {}", Timestamp(*time));
   }
   if (fault.empty()) return credentials;
   return Invalid("{}", fault)

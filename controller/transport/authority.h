@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/certificate.h"
+#include "common/revocations.h"
 #include "common/text.h"
 
 namespace gpuform {
@@ -16,6 +16,9 @@ struct CertificateOrder {
   int days = 825;
 };
 
+// Whether it has less than 30 days left, or less than a third of its life.
+bool IsDueForRenewal(const Certificate& certificate);
+
 class Authority {
  public:
   explicit Authority(std::string state_folder) : folder_(std::move(state_folder)) {}
@@ -25,6 +28,24 @@ class Authority {
   // Writes a new key, its certificate and the authority's certificate into `folder`.
   StatusOr<Certificate> Issue(const CertificateOrder& order, const std::string& folder) const;
 
+  // Signs a key that stays with its holder.
+  StatusOr<Certificate> Certify(const CertificateOrder& order,
+                                const std::string& public_key_pem) const;
+  // A new certificate with the names and the key of `old`.
+  StatusOr<Certificate> Renew(const Certificate& old) const;
+
+  // Covers every certificate that `name` has had so far. `role` may be kEveryRole.
+  Status Revoke(const std::string& role, const std::string& name) const;
+  // Also what this controller has heard from nodes.
+  StatusOr<Revocations> Revoked() const { return Revocations::Load(folder_); }
+  StatusOr<Revocations> Hear(const Revocations& news, const Certificate& authority) const {
+    return news.AddTo(folder_, authority);
+  }
+  // Every name that was given a certificate. Unset if the authority is older than that record.
+  std::optional<Strings> Holders() const;
+
+  // Whether the authority's key is on this controller. The error says what to do if not.
+  Status CheckPresent() const;
   std::string folder() const { return folder_ + "/authority"; }
   std::string OwnFolder() const { return folder_ + "/tls"; }
   // What the controller shows to agents. The error says why no agent would take it.
@@ -32,6 +53,7 @@ class Authority {
 
  private:
   Status CheckFormat() const;
+  StatusOr<Credentials> Signer() const;
   std::string folder_;
 };
 

@@ -12,8 +12,37 @@ namespace gpuform {
 namespace {
 
 constexpr timeval kPatience = {3, 0};
+// Where silence gets the agent restarted.
+constexpr timeval kLongPatience = {10, 0};
 
-StatusOr<Fd> Dial(const std::string& address, int port) {
+Owner<SSL, SSL_free> Client(int fd, const Credentials* credentials) {
+  const Owner<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_client_method()));
+  if (credentials != nullptr) {
+    SSL_CTX_use_certificate(context.get(), credentials->certificate.get());
+    SSL_CTX_use_PrivateKey(context.get(), KeyFromPem(credentials->key_pem).get());
+  }
+  // In TLS 1.2 a refused client certificate fails the handshake itself.
+  SSL_CTX_set_max_proto_version(context.get(), TLS1_2_VERSION);
+  Owner<SSL, SSL_free> ssl(SSL_new(context.get()));
+  SSL_set_alpn_protos(ssl.get(), reinterpret_cast<const unsigned char*>("\x02h2"), 3);
+  SSL_set_fd(ssl.get(), fd);
+  return ssl;
+}
+
+}  // namespace
+
+std::optional<Certificate> ShownCertificate(int fd) {
+  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kLongPatience, sizeof kLongPatience);
+  const auto ssl = Client(fd, nullptr);
+  SSL_connect(ssl.get());
+  ERR_clear_error();
+  X509* shown = SSL_get1_peer_certificate(ssl.get());
+  return shown == nullptr ? std::nullopt : std::optional(Certificate(shown));
+}
+
+StatusOr<Fd> DialAgent(const Host& host) {
+  const std::string& address = host.address.empty() ? host.name : host.address;
+  const int port = host.port;
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found)) {
@@ -31,23 +60,15 @@ StatusOr<Fd> Dial(const std::string& address, int port) {
   }
   return ErrnoError(reason, Format("cannot connect to port {} of {}", port, address))
       .Fix("{}", reason == ECONNREFUSED
-                     ? "Start the agent there: systemctl start gpuform-agent"
+                     ? "Start the agent there (systemctl start gpuform-agent), install it with "
+                       "`gpuform enroll`, or add --ssh."
                      : "Check that the host is up, and that no firewall blocks the port.");
 }
 
-}  // namespace
-
 Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
   const std::string& address = host.address.empty() ? host.name : host.address;
-  ASSIGN_OR_RETURN(const Fd fd, Dial(address, host.port));
-  const Owner<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_client_method()));
-  SSL_CTX_use_certificate(context.get(), credentials.certificate.get());
-  SSL_CTX_use_PrivateKey(context.get(), KeyFromPem(credentials.key_pem).get());
-  // In TLS 1.2 a refused client certificate fails the handshake itself.
-  SSL_CTX_set_max_proto_version(context.get(), TLS1_2_VERSION);
-  const Owner<SSL, SSL_free> ssl(SSL_new(context.get()));
-  SSL_set_alpn_protos(ssl.get(), reinterpret_cast<const unsigned char*>("\x02h2"), 3);
-  SSL_set_fd(ssl.get(), fd.get());
+  ASSIGN_OR_RETURN(const Fd fd, DialAgent(host));
+  const auto ssl = Client(fd.get(), &credentials);
   const bool shook_hands = SSL_connect(ssl.get()) == 1;
   ERR_clear_error();
 
@@ -59,8 +80,8 @@ Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
   }
   const Certificate certificate(shown);
   const std::string reissue = Format(
-      "Run `gpuform cert issue {}`, copy the three files to /etc/gpuform/tls there, and restart "
-      "the agent.",
+      "Run `gpuform enroll {0}`. Without SSH, run `gpuform cert issue {0}`, copy the three files "
+      "to /etc/gpuform/tls there, and restart the agent.",
       host.name);
   if (const Status valid = certificate.Verify(credentials.authority, "the node's certificate");
       !valid.ok()) {

@@ -1,0 +1,18 @@
+// Mutual TLS for a server, with a certificate that can be renewed while it runs.
+#pragma once
+
+#include <memory>
+
+#include "common/certificate.h"
+
+namespace grpc {
+class ServerCredentials;
+}
+
+namespace gpuform {
+
+// Starts with `first`. Each new connection gets what is in its folder then, if that is valid. The
+// result must outlive the server.
+std::shared_ptr<grpc::ServerCredentials> RenewableTls(const Credentials& first);
+
+}  // namespace gpuform

@@ -1,0 +1,130 @@
+#include "controller/enroll/agent_plan.h"
+
+#include "controller/transport/authority.h"
+
+namespace gpuform {
+namespace {
+
+struct CertificateFault {
+  // Follows "its certificate". Empty for none.
+  std::string what;
+  // The agent cannot start with it.
+  bool fatal = false;
+  // Replacing it would undo someone's decision.
+  bool deliberate = false;
+};
+
+CertificateFault JudgeCertificate(const Host& host, const AgentFacts& facts, Purpose purpose) {
+  const Installation& found = facts.installed;
+  const auto foreign = [&](const std::optional<Certificate>& one) {
+    return one && facts.authority && IdOf(one->Verify(*facts.authority, "")) == "tls.authority";
+  };
+  const bool whole = found.certificate && found.authority && found.has_key && !facts.wrong_key;
+  if (foreign(found.certificate ? found.certificate : found.authority)) {
+    return {"is from another fleet's authority", !whole, true};
+  }
+  if (!found.certificate) return {"is missing", true};
+  const Certificate& certificate = *found.certificate;
+  if (facts.revoked.Covers(certificate)) return {"is revoked", !whole, true};
+  if (facts.authority && (certificate.role() != kNodeRole || !certificate.IsFor(host.name))) {
+    return {Format("is that of the {} '{}'", certificate.role(), certificate.name()), !whole, true};
+  }
+  if (!found.has_key || facts.wrong_key) return {"has lost its key", true};
+  if (!found.authority || foreign(found.authority)) return {"has lost its authority", !whole};
+  if (certificate.expires() < std::time(nullptr)) return {"has expired"};
+  if (purpose == Purpose::kEnroll && IsDueForRenewal(certificate)) return {"is due for renewal"};
+  return {};
+}
+
+AgentPlan PlanRemoval(const Installation& found) {
+  AgentPlan plan;
+  Strings& steps = plan.needs.mends;
+  if (found.has_unit || found.active) steps.push_back(Format("stop and remove {}", kAgentUnit));
+  if (!found.sha256.empty() && found.program == kInstalledAgent) {
+    steps.push_back(Format("delete {}", kInstalledAgent));
+  }
+  if (found.has_key || found.certificate) {
+    steps.push_back(Format("delete the key and certificates in {}", found.tls_folder));
+  }
+  if (found.has_copies) steps.emplace_back("delete the copies of the agent that SSH left");
+  if (found.enrolled && steps.empty()) steps.emplace_back("delete what is left of the agent");
+  return plan;
+}
+
+}  // namespace
+
+StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose purpose) {
+  const Installation& found = facts.installed;
+  const bool enrolling = purpose == Purpose::kEnroll;
+  if (purpose == Purpose::kUnenroll) return PlanRemoval(found);
+  AgentPlan plan;
+  if (!enrolling && (!found.enrolled || !found.has_systemd)) return plan;
+  if (!found.has_systemd) {
+    return Refused("systemd does not run on the host, so nothing would keep the agent running")
+        .Id("agent.install")
+        .Fix("Give the host `transport: ssh` in the inventory. That needs no daemon.");
+  }
+  Strings& steps = plan.needs.mends;
+
+  if (enrolling || found.version.empty()) {
+    RETURN_IF_ERROR(facts.program.status());
+    plan.program = found.sha256 != facts.program->sha256 || found.version.empty();
+  }
+  if (plan.program) {
+    steps.push_back(found.sha256.empty() ? Format("install {}", found.program)
+                    : found.version.empty()
+                        ? Format("replace {}, which does not run", found.program)
+                        : Format("replace {} with {}", found.version, facts.program->path));
+  }
+
+  const CertificateFault fault = JudgeCertificate(host, facts, purpose);
+  plan.certificate = !fault.what.empty() && facts.can_sign && (enrolling || !fault.deliberate);
+  if (plan.certificate) {
+    steps.push_back(found.enrolled
+                        ? "make a new key on the host and sign it, since its certificate " +
+                              fault.what
+                        : "make a key on the host and sign it");
+  } else if (!fault.what.empty()) {
+    plan.needs.left.push_back(
+        Format("the agent's certificate {}{}: run `gpuform enroll {}`{}", fault.what,
+               facts.can_sign ? "" : ", and this controller has no certificate authority",
+               host.name, facts.can_sign ? " to replace it" : " where that is"));
+  }
+  const bool startable = plan.certificate || !fault.fatal;
+  const bool damaged = absl::IsDataLoss(found.revocations.status());
+  if (!damaged) RETURN_IF_ERROR(found.revocations.status());
+  plan.revocations = startable && (enrolling || !fault.deliberate) &&
+                     (damaged || (enrolling && !found.revocations->Includes(facts.revoked)));
+  if (plan.revocations) {
+    steps.push_back(Format("{} the list of revoked certificates", damaged ? "rewrite" : "update"));
+  }
+
+  plan.unit = !found.has_unit || found.unit_broken;
+  if (plan.unit) {
+    steps.push_back(Format("{} {}",
+                           found.masked     ? "unmask"
+                           : found.has_unit ? "rewrite"
+                                            : "install",
+                           kAgentUnit));
+  }
+  // One that answers on another port has a forwarder in front of it.
+  if (found.port != host.port && (enrolling ? !facts.answers : plan.unit)) {
+    plan.port = host.port;
+    steps.push_back(Format("have the agent listen on port {}", host.port));
+  }
+  if (!startable) return plan;
+
+  plan.enable = !found.enabled;
+  if (plan.enable) steps.push_back(Format("enable {}", kAgentUnit));
+  // An agent of this release takes up a new certificate as it runs.
+  const bool current = facts.program.ok() && found.sha256 == facts.program->sha256 && !found.stale;
+  plan.start = !found.active || facts.hung || plan.program || plan.unit || plan.port != 0 ||
+               (!current && (enrolling || plan.certificate));
+  if (plan.start) {
+    steps.push_back(Format("{} {}{}", found.active ? "restart" : "start", kAgentUnit,
+                           facts.hung ? ", which does not answer" : ""));
+  }
+  return plan;
+}
+
+}  // namespace gpuform

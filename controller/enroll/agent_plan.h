@@ -1,0 +1,49 @@
+// Decides what a host's agent needs. It touches nothing.
+#pragma once
+
+#include "controller/enroll/agent_care.h"
+#include "controller/enroll/installation.h"
+#include "controller/ssh/agent_copies.h"
+
+namespace gpuform {
+
+enum class Purpose {
+  // The host is to have this controller's agent, under its authority, on the inventory's port.
+  kEnroll,
+  // What the host had is to work again. Nothing is upgraded or taken over.
+  kRepair,
+  kUnenroll,
+};
+
+struct AgentFacts {
+  Installation installed;
+  // Its key does not fit its certificate.
+  bool wrong_key = false;
+  // It answers this controller over TLS. Asked only when enrolling.
+  bool answers = false;
+  // It runs, but makes no handshake, or not with the certificate in its folder.
+  bool hung = false;
+
+  // The controller's side: the fleet's authority if it knows one, and whether it can sign.
+  std::optional<Certificate> authority;
+  bool can_sign = false;
+  Revocations revoked;
+  // What would be installed.
+  StatusOr<AgentProgram> program = AgentProgram();
+};
+
+struct AgentPlan {
+  bool program = false;
+  bool unit = false;
+  // 0 leaves it as it is.
+  int port = 0;
+  bool certificate = false;
+  bool revocations = false;
+  bool enable = false;
+  bool start = false;
+  AgentNeeds needs;
+};
+
+StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose purpose);
+
+}  // namespace gpuform

@@ -1,0 +1,49 @@
+// What a host has of the agent's daemon.
+#pragma once
+
+#include <optional>
+
+#include "common/revocations.h"
+#include "controller/ssh/root_shell.h"
+
+namespace gpuform {
+
+inline constexpr char kAgentUnit[] = "gpuform-agent.service";
+inline constexpr char kInstalledAgent[] = "/usr/local/bin/gpuform-agent";
+
+struct Installation {
+  // Changes nothing.
+  static StatusOr<Installation> Read(RootShell& shell);
+
+  std::string machine;
+  std::string libc;
+  bool has_systemd = false;
+  // It has, or has had, a unit or a certificate, and was not unenrolled.
+  bool enrolled = false;
+  // Copies that SSH left.
+  bool has_copies = false;
+
+  bool has_unit = false;
+  bool unit_broken = false;
+  bool masked = false;
+  bool enabled = false;
+  bool active = false;
+  // These three are as the unit has them.
+  std::string program = kInstalledAgent;
+  std::string tls_folder = kNodeTlsFolder;
+  int port = 0;
+
+  // Empty if the program is missing.
+  std::string sha256;
+  // Empty if it does not run.
+  std::string version;
+  // The running process is of another file.
+  bool stale = false;
+
+  bool has_key = false;
+  std::optional<Certificate> certificate;
+  std::optional<Certificate> authority;
+  StatusOr<Revocations> revocations = Revocations();
+};
+
+}  // namespace gpuform

@@ -1,0 +1,137 @@
+#include "controller/enroll/scripts.h"
+
+#include "common/folder.h"
+#include "controller/enroll/agent_plan.h"
+
+namespace gpuform {
+namespace {
+
+constexpr char kUnitText[] =
+#include "agent_unit.inc"
+    ;
+
+constexpr char kProgram[] = R"sh(
+mkdir -p "$(dirname "$program")"
+cp "$copy" "$program.new"
+chmod 755 "$program.new"
+sync "$program.new"
+[ ! -e "$program" ] || ln -f "$program" "$old_program"
+mv -f "$program.new" "$program")sh";
+
+// A unit of the user's own may be behind the mask.
+constexpr char kUnit[] = R"sh(
+systemctl unmask "$unit"
+systemctl daemon-reload
+if [ "$(systemctl show -P LoadState "$unit")" != loaded ]; then
+  [ ! -s "$units/$unit" ] || mv -f "$units/$unit" "$units/$unit.broken"
+  printf %s "$unit_text" >"$units/$unit"
+fi)sh";
+
+constexpr char kPort[] = R"sh(
+mkdir -p "$units/$unit.d"
+[ ! -e "$dropin" ] || cp -p "$dropin" "$old_dropin"
+printf %s "$dropin_text" >"$dropin")sh";
+
+// The marker tells `repair` that the host is meant to have an agent, whatever else is deleted.
+constexpr char kCommit[] = R"sh(
+rm -f "$old_program" "$old_dropin"
+mkdir -p -m 700 "$(dirname "$marker")"
+touch "$marker"
+case $copy in */agent-*) rm -f "$copy"; rmdir "$(dirname "$copy")" || true ;; esac)sh";
+
+constexpr char kRemoveService[] = R"sh(
+if [ -d /run/systemd/system ]; then
+  systemctl disable "$unit" || true
+  systemctl stop "$unit" || ! systemctl is-active --quiet "$unit"
+fi
+rm -f "$units/$unit" "$wanted" "$dropin" "$old_dropin" "$old_program" "$marker"
+rm -f "$tls/key.pem" "$tls/cert.pem" "$tls/ca.pem" "$tls/revoked"
+rmdir "$units/$unit.d" "$tls" /etc/gpuform "$(dirname "$marker")" || true
+if [ -d /run/systemd/system ]; then
+  systemctl daemon-reload
+  systemctl reset-failed "$unit" || true
+fi)sh";
+
+constexpr char kRemovePrograms[] = R"sh(
+rm -f /usr/local/bin/gpuform-agent
+for folder in $folders; do rm -f "$folder"/agent-*; rmdir "$folder" || true; done)sh";
+
+constexpr char kReload[] = R"sh(
+systemctl daemon-reload
+systemctl reset-failed "$unit" 2>/dev/null || true)sh";
+
+constexpr char kRestart[] = "\nsystemctl restart \"$unit\"";
+
+// Defines `undo`.
+std::string Undo(const Installation& found, const AgentPlan& plan) {
+  std::string steps = "\nrm -f \"$program.new\"";
+  if (plan.program) {
+    steps += "\nif [ -e \"$old_program\" ]; then mv -f \"$old_program\" \"$program\"; fi";
+    if (!found.enrolled && found.sha256.empty()) steps += "\nrm -f \"$program\"";
+  }
+  if (plan.port != 0) {
+    steps +=
+        "\nif [ -e \"$old_dropin\" ]; then mv -f \"$old_dropin\" \"$dropin\"; else rm -f "
+        "\"$dropin\"; fi";
+  }
+  if (!found.enrolled) {
+    steps += kRemoveService;
+  } else if (plan.start) {
+    steps += std::string(kReload) + (found.active ? kRestart : "\nsystemctl stop \"$unit\"");
+  }
+  return Format(R"sh(
+undo() {{
+  journalctl -q -o cat -n 3 -t gpuform-agent --since "@$began" 2>/dev/null | sed 's/^/log=/'
+  ( set -e{}
+  ) >/dev/null 2>&1
+  if [ $? = 0 ]; then echo undone=yes; else echo undone=no; fi
+}})sh",
+                steps);
+}
+
+}  // namespace
+
+std::string ScriptVariables(const Installation& found) {
+  return Format(
+      "unit={} units=/etc/systemd/system program={} old_program={} tls={} folders='{}' "
+      "marker=/var/lib/gpuform/enrolled; wanted=$units/multi-user.target.wants/$unit "
+      "dropin=$units/$unit.d/port.conf old_dropin=$units/$unit.d/.port.previous",
+      kAgentUnit, ShellQuote(found.program),
+      ShellQuote(Parent(found.program) + "/.gpuform-agent.previous"), ShellQuote(found.tls_folder),
+      Join(kAgentFolders, " "));
+}
+
+std::string InstallScript(const Installation& found, const AgentPlan& plan,
+                          const std::string& copy) {
+  const std::string dropin =
+      Format("[Service]\nExecStart=\nExecStart={} serve --listen [::]:{} --tls-dir {}\n",
+             found.program, plan.port, found.tls_folder);
+  std::string steps = "\nrm -f \"$old_program\" \"$old_dropin\"";
+  if (plan.program) steps += kProgram;
+  if (plan.unit) steps += kUnit;
+  if (plan.port != 0) steps += kPort;
+  if (plan.start || plan.unit) steps += kReload;
+  if (plan.enable) steps += "\nsystemctl enable --quiet --no-reload \"$unit\"";
+  if (plan.start) steps += kRestart;
+  // `set -e` would not hold in a group whose status is tested.
+  return Format(
+      "{} copy={} unit_text={} dropin_text={} began=$(date +%s){}\n"
+      "set +e\n( set -e{}\n)\n[ $? = 0 ] || {{ undo; exit 1; }}",
+      ScriptVariables(found), ShellQuote(copy), ShellQuote(kUnitText), ShellQuote(dropin),
+      Undo(found, plan), steps);
+}
+
+std::string UndoScript(const Installation& found, const AgentPlan& plan) {
+  return Format("{} began=$(($(date +%s) - 30)){}\nset +e; undo", ScriptVariables(found),
+                Undo(found, plan));
+}
+
+std::string CommitScript(const Installation& found, const std::string& copy) {
+  return Format("{} copy={}{}", ScriptVariables(found), ShellQuote(copy), kCommit);
+}
+
+std::string RemovalScript(const Installation& found) {
+  return ScriptVariables(found) + kRemoveService + kRemovePrograms;
+}
+
+}  // namespace gpuform

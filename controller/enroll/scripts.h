@@ -1,0 +1,24 @@
+// The scripts that change a host's installation, for RootShell::Run.
+#pragma once
+
+#include "controller/enroll/installation.h"
+
+namespace gpuform {
+
+struct AgentPlan;
+
+// One line, with no end, that names the agent's files.
+std::string ScriptVariables(const Installation& found);
+
+// Carries out `plan`, but for certificates; `copy` is the program to install. If that fails it
+// undoes itself, also with no connection, and prints log= lines and undone=yes or undone=no.
+std::string InstallScript(const Installation& found, const AgentPlan& plan,
+                          const std::string& copy);
+// Then one of these two follows. The first prints as above.
+std::string UndoScript(const Installation& found, const AgentPlan& plan);
+std::string CommitScript(const Installation& found, const std::string& copy);
+
+// Leaves the stack, and the node's records of it.
+std::string RemovalScript(const Installation& found);
+
+}  // namespace gpuform

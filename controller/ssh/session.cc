@@ -1,0 +1,151 @@
+#include "controller/ssh/session.h"
+
+#include <libssh2.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <mutex>
+
+namespace gpuform {
+namespace {
+
+// AES first, since libssh2's ChaCha20 is slow. It drops the names that it does not know.
+constexpr char kCiphers[] =
+    "aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr,aes256-ctr,aes192-ctr,"
+    "chacha20-poly1305@openssh.com";
+
+template <typename Function>
+void SetCallback(LIBSSH2_SESSION* session, int kind, Function* function) {
+#if LIBSSH2_VERSION_NUM >= 0x010b01
+  libssh2_session_callback_set2(session, kind, reinterpret_cast<libssh2_cb_generic*>(function));
+#else
+  libssh2_session_callback_set(session, kind, reinterpret_cast<void*>(function));
+#endif
+}
+
+std::string HostKeyMethods(Strings types) {
+  types.insert(types.end(), {"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384",
+                             "ecdsa-sha2-nistp521", "ssh-rsa"});
+  Strings methods;
+  for (const std::string& type : types) {
+    if (type == "ssh-rsa") {
+      AddOnce(methods, "rsa-sha2-512");
+      AddOnce(methods, "rsa-sha2-256");
+    }
+    AddOnce(methods, type);
+  }
+  return Join(methods, ",");
+}
+
+}  // namespace
+
+bool HasOldLibssh2() { return libssh2_version(0x010b00) == nullptr; }
+
+SshSession::SshSession(std::unique_ptr<Carrier> carrier, SshTarget target)
+    : carrier_(std::move(carrier)), target_(std::move(target)) {
+  static std::once_flag once;
+  std::call_once(once, [] { libssh2_init(0); });
+  handle_ = libssh2_session_init_ex(nullptr, nullptr, nullptr, this);
+  libssh2_session_set_blocking(handle_, 0);
+  SetCallback(
+      handle_, LIBSSH2_CALLBACK_SEND,
+      +[](int, const void* data, size_t size, int, void** self) -> ssize_t {
+        static_cast<SshSession*>(*self)->backlog_.append(static_cast<const char*>(data), size);
+        return static_cast<ssize_t>(size);
+      });
+  SetCallback(
+      handle_, LIBSSH2_CALLBACK_RECV,
+      +[](int socket, void* data, size_t size, int, void** self) -> ssize_t {
+        SshSession& session = *static_cast<SshSession*>(*self);
+        if (session.abandoned_) return -ECONNRESET;
+        const ssize_t got = TEMP_FAILURE_RETRY(recv(socket, data, size, MSG_DONTWAIT));
+        // Told of the end, libssh2 would drop what it has not handed over yet.
+        session.closed_ |= got == 0 || (got < 0 && errno != EAGAIN);
+        if (got > 0) session.received_ += got;
+        return got > 0 ? got : -EAGAIN;
+      });
+  SetCallback(
+      handle_, LIBSSH2_CALLBACK_DISCONNECT,
+      +[](LIBSSH2_SESSION*, int, const char* text, int size, const char*, int, void** self) {
+        static_cast<SshSession*>(*self)->farewell_ =
+            Format("it hung up: {}", Printable({text, static_cast<size_t>(text ? size : 0)}));
+      });
+}
+
+SshSession::~SshSession() {
+  if (agreed_ && !broken()) {
+    libssh2_session_disconnect(handle_, "done");
+    Flush();
+  }
+  abandoned_ = true;
+  libssh2_session_free(handle_);
+}
+
+Status SshSession::Handshake(const Strings& known_types) {
+  libssh2_session_method_pref(handle_, LIBSSH2_METHOD_HOSTKEY, HostKeyMethods(known_types).c_str());
+  libssh2_session_method_pref(handle_, LIBSSH2_METHOD_CRYPT_CS, kCiphers);
+  libssh2_session_method_pref(handle_, LIBSSH2_METHOD_CRYPT_SC, kCiphers);
+  const int result = Await([&] { return libssh2_session_handshake(handle_, fd()); },
+                           std::chrono::seconds(target_.connect_seconds));
+  agreed_ = result == 0;
+  if (agreed_) return OkStatus();
+  if (result != LIBSSH2_ERROR_KEX_FAILURE) {
+    return Explain(result, Format("no SSH handshake came from {}", target_.Where()));
+  }
+  Error error = Unavailable("{} has no host key type, cipher or MAC in common with libssh2 {}",
+                            target_.Where(), libssh2_version(0));
+  if (!HasOldLibssh2()) {
+    return std::move(error).Id("ssh.library").Fix("Compare `sshd -T` there with a default one.");
+  }
+  return std::move(error)
+      .Id("ssh.library")
+      .Fix("That version lacks RSA host keys, GCM, ChaCha20 and ETM MACs: {}.", kNewerLibssh2);
+}
+
+int SshSession::Await(const std::function<int()>& call, std::chrono::seconds patience) {
+  const auto end = std::chrono::steady_clock::now() + patience;
+  while (true) {
+    const uint64_t before = received_;
+    const int result = call();
+    Flush();
+    if (result != LIBSSH2_ERROR_EAGAIN) return result;
+    if (received_ == before && closed_) return LIBSSH2_ERROR_SOCKET_DISCONNECT;
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(end - std::chrono::steady_clock::now());
+    if (left.count() <= 0) {
+      timed_out_ = true;
+      return LIBSSH2_ERROR_TIMEOUT;
+    }
+    pollfd socket = {fd(), static_cast<int16_t>(backlog_.empty() ? POLLIN : POLLIN | POLLOUT), 0};
+    if (received_ == before) poll(&socket, 1, static_cast<int>(left.count()));
+  }
+}
+
+Status SshSession::Explain(int result, const std::string& doing) const {
+  char* message = nullptr;
+  libssh2_session_last_error(handle_, &message, nullptr, 0);
+  std::string why = message;
+  if (result == LIBSSH2_ERROR_TIMEOUT) why = "it timed out";
+  if (closed_) why = "the connection was closed";
+  if (!farewell_.empty()) why = farewell_;
+  if (const std::string more = carrier_->Complaint(); !more.empty()) why += "; " + more;
+  return Unavailable("{}: {}", doing, why)
+      .Id("node.unreachable")
+      .Fix("Check that `ssh` reaches the host, and see sshd's log there.");
+}
+
+void SshSession::Flush() {
+  if (backlog_.empty()) return;
+  const ssize_t sent =
+      TEMP_FAILURE_RETRY(send(fd(), backlog_.data(), backlog_.size(), MSG_DONTWAIT | MSG_NOSIGNAL));
+  if (sent > 0) backlog_.erase(0, sent);
+  // Reading finds the end of the connection, after whatever came before it.
+  if (sent < 0 && errno != EAGAIN) backlog_.clear();
+}
+
+bool SshSession::turned_away() const {
+  return closed_ && libssh2_session_banner_get(handle_) == nullptr;
+}
+
+}  // namespace gpuform

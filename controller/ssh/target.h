@@ -1,0 +1,60 @@
+// Works out where and how to log in, by the rules of ssh_config(5).
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "controller/ssh/config_file.h"
+
+namespace gpuform {
+
+struct SshTarget {
+  // "gpu01.example.com", or "port 2222 of gpu01.example.com".
+  std::string Where() const;
+
+  std::string hostname;
+  std::string user;
+  int port = 0;
+
+  Strings identities;
+  // No key was named, so `identities` are the usual ones.
+  bool usual_identities = false;
+  Strings certificates;
+  bool identities_only = false;
+  // Empty for none.
+  std::string agent_socket;
+  bool keys = true;
+  bool passwords = true;
+  // Nothing may be asked.
+  bool batch = false;
+
+  // At most one of the first two is set.
+  std::string proxy_jump;
+  std::string proxy_command;
+  // The command as written, so the same for all hosts that go through it.
+  std::string proxy_pattern;
+
+  // New keys go to the first.
+  Strings user_known_hosts;
+  Strings global_known_hosts;
+  std::string revoked_keys;
+  std::string host_key_alias;
+  // "yes", "ask" or "accept-new".
+  std::string strictness;
+  bool hash_known_hosts = false;
+
+  int connect_seconds = 0;
+  // 0 means that an idle connection is never tested.
+  int alive_seconds = 0;
+  int alive_count = 0;
+};
+
+// `names[0]` is what one would give to ssh; `Host` lines may match the others too. `options` beat
+// the files, as on ssh's command line.
+StatusOr<SshTarget> ResolveTarget(const Strings& names, const ConfigFile& options,
+                                  const std::vector<ConfigFile>& files);
+
+// An option with one value, taken as it is.
+ConfigLine SshOption(const std::string& keyword, const std::string& value);
+
+}  // namespace gpuform

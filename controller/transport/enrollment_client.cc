@@ -1,0 +1,45 @@
+#include "controller/transport/enrollment_client.h"
+
+#include <grpcpp/channel.h>
+
+#include "gpuform/v1/enrollment.grpc.pb.h"
+
+namespace gpuform {
+
+using Stub = v1::Enrollment::Stub;
+
+template <typename Response, typename Call, typename Request>
+StatusOr<Response> EnrollmentClient::Ask(Call call, Request request) {
+  request.set_folder(folder_);
+  grpc::ClientContext context;
+  Response response;
+  Stub stub(agent_.channel_);
+  const Status result = agent_.FromGrpc((stub.*call)(&context, request, &response));
+  if (result.ok()) return response;
+  return agent_.OrTooOld(result, "cannot renew or revoke certificates").status();
+}
+
+Status EnrollmentClient::CheckKey() {
+  return Ask<v1::PublicKey>(&Stub::CheckKey, v1::KeyRequest()).status();
+}
+
+StatusOr<std::string> EnrollmentClient::MakeKey() {
+  ASSIGN_OR_RETURN(const auto key, Ask<v1::PublicKey>(&Stub::MakeKey, v1::KeyRequest()));
+  return key.pem();
+}
+
+Status EnrollmentClient::Certify(const Certificate& certificate, const Certificate& authority) {
+  v1::CertifyRequest request;
+  request.set_certificate_pem(certificate.Pem());
+  request.set_authority_pem(authority.Pem());
+  return Ask<v1::PublicKey>(&Stub::Certify, request).status();
+}
+
+StatusOr<Revocations> EnrollmentClient::Share(const Revocations& revocations) {
+  v1::RevocationList request;
+  request.set_text(revocations.Text());
+  ASSIGN_OR_RETURN(const auto sum, Ask<v1::RevocationList>(&Stub::ShareRevocations, request));
+  return Revocations::Parse(sum.text());
+}
+
+}  // namespace gpuform

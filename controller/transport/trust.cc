@@ -1,0 +1,102 @@
+#include "controller/transport/trust.h"
+
+#include "common/file.h"
+#include "controller/transport/enrollment_client.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int kWarnWithinSeconds = 30 * 24 * 3600;
+
+// What to tell the user of an attempt to renew; empty for nothing.
+std::string RenewalNews(const std::string& whose, const Certificate& old,
+                        const StatusOr<Certificate>& renewed) {
+  if (renewed.ok()) {
+    return Format("renewed {} certificate until {}", whose,
+                  Timestamp(renewed->expires()).substr(0, 10));
+  }
+  if (old.expires() > std::time(nullptr) + kWarnWithinSeconds) return "";
+  return Format("warning: {} certificate expires at {}, and was not renewed: {}", whose,
+                Timestamp(old.expires()), MessageOf(renewed.status()));
+}
+
+// It keeps its key, so that one rename does it and other commands never see half a pair.
+StatusOr<Certificate> RenewOwn(const Authority& authority, const Credentials& own) {
+  ASSIGN_OR_RETURN(const Certificate renewed, authority.Renew(own.certificate));
+  RETURN_IF_ERROR(renewed.Verify(own.authority, "the new certificate"));
+  RETURN_IF_ERROR(WriteFileAtomically(own.folder + Credentials::kCertificateFile, renewed.Pem()));
+  return renewed;
+}
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Trust>> Trust::Load(const Authority& authority, Say say) {
+  ASSIGN_OR_RETURN(Credentials own, authority.OwnCredentials());
+  ASSIGN_OR_RETURN(Revocations revoked, authority.Revoked());
+  if (IsDueForRenewal(own.certificate)) {
+    const auto renewed = RenewOwn(authority, own);
+    const std::string news = RenewalNews("this controller's", own.certificate, renewed);
+    if (!news.empty()) say(news);
+    if (renewed.ok()) own.certificate = *renewed;
+  }
+  return std::shared_ptr<Trust>(new Trust(authority, own, std::move(revoked), std::move(say)));
+}
+
+Revocations Trust::revoked() const {
+  const std::lock_guard lock(mutex_);
+  return revoked_;
+}
+
+Status Trust::CheckNotRevoked(const Host& host, AgentClient& agent) const {
+  const std::optional<Certificate> shown = EnrollmentClient(agent).certificate();
+  if (!shown) return Unavailable("the node showed no certificate").Id("tls.authority");
+  const auto time = revoked().Covers(*shown);
+  if (!time) return OkStatus();
+  return Unavailable("the node's certificate was revoked at {}", Timestamp(*time))
+      .Id("tls.revoked")
+      .Fix("Once the host can be trusted again, `gpuform enroll {}` gives it a new key.",
+           host.name);
+}
+
+StatusOr<std::unique_ptr<AgentClient>> Trust::Dial(const Host& host) {
+  ASSIGN_OR_RETURN(auto agent, AgentClient::OverTls(host, credentials_));
+  RETURN_IF_ERROR(CheckNotRevoked(host, *agent));
+  return agent;
+}
+
+Status Trust::ShareRevocations(AgentClient& agent) {
+  EnrollmentClient node(agent);
+  const Revocations ours = revoked();
+  const std::string& digest = node.revocations_digest();
+  if (digest.empty() ? ours.empty() : digest == ours.Digest()) return OkStatus();
+  ASSIGN_OR_RETURN(const Revocations sum, node.Share(ours));
+  if (sum.Digest() == ours.Digest()) return OkStatus();
+  if (!sum.Includes(ours)) return Refused("the node's certificate authority is another one");
+  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(revoked_, authority_.Hear(sum, credentials_.authority));
+  return OkStatus();
+}
+
+StatusOr<Certificate> Trust::Renew(AgentClient& agent) const {
+  EnrollmentClient node(agent);
+  ASSIGN_OR_RETURN(const Certificate renewed, authority_.Renew(*node.certificate()));
+  RETURN_IF_ERROR(node.Certify(renewed, credentials_.authority));
+  return renewed;
+}
+
+StatusOr<std::unique_ptr<AgentClient>> Trust::Connect(const Host& host) {
+  ASSIGN_OR_RETURN(auto agent, Dial(host));
+  if (const Status shared = ShareRevocations(*agent); !shared.ok()) {
+    say_(Format("warning: {} may still accept revoked certificates: {}", host.name,
+                MessageOf(shared)));
+  }
+  RETURN_IF_ERROR(CheckNotRevoked(host, *agent));
+  const Certificate shown = *EnrollmentClient(*agent).certificate();
+  if (IsDueForRenewal(shown)) {
+    const std::string news = RenewalNews(host.name + "'s", shown, Renew(*agent));
+    if (!news.empty()) say_(news);
+  }
+  return agent;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,47 @@
+// Makes TLS connections, and keeps the fleet's certificates in order as it goes: it refuses a
+// revoked node, passes revocations on in both directions, and renews what is due if the authority
+// is on this controller. Safe to use from many threads.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "controller/transport/agent_client.h"
+#include "controller/transport/authority.h"
+
+namespace gpuform {
+
+class Trust {
+ public:
+  using Say = std::function<void(const std::string&)>;
+
+  // Fails as Authority::OwnCredentials does.
+  static StatusOr<std::shared_ptr<Trust>> Load(const Authority& authority, Say say);
+
+  // A failure of the upkeep is only said.
+  StatusOr<std::unique_ptr<AgentClient>> Connect(const Host& host);
+  // Without the upkeep.
+  StatusOr<std::unique_ptr<AgentClient>> Dial(const Host& host);
+  // After success the node and this controller know the same revocations.
+  Status ShareRevocations(AgentClient& agent);
+
+  const Credentials& credentials() const { return credentials_; }
+  Revocations revoked() const;
+
+ private:
+  Trust(Authority authority, Credentials credentials, Revocations revoked, Say say)
+      : authority_(std::move(authority)),
+        credentials_(std::move(credentials)),
+        say_(std::move(say)),
+        revoked_(std::move(revoked)) {}
+  Status CheckNotRevoked(const Host& host, AgentClient& agent) const;
+  StatusOr<Certificate> Renew(AgentClient& agent) const;
+
+  const Authority authority_;
+  const Credentials credentials_;
+  const Say say_;
+  mutable std::mutex mutex_;
+  Revocations revoked_;
+};
+
+}  // namespace gpuform
