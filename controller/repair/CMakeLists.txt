@@ -1,0 +1,2 @@
+add_library(controller_repair STATIC ward.cc)
+target_link_libraries(controller_repair PUBLIC controller_fleet controller_enroll)
