@@ -60,4 +60,6 @@ stack:
         expect: {status: 200, contains: "4", within: 5m}
 
 rollout:
+  canary: 1
+  soak: 10m
   max_unavailable: 1

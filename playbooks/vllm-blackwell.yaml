@@ -45,4 +45,6 @@ stack:
         expect: {status: 200, contains: choices, within: 5m}
 
 rollout:
+  canary: 1
+  soak: 10m
   max_unavailable: 1

@@ -109,7 +109,7 @@ StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
       return is_owned && !is_incidental;
     }));
   }
-  if (location.kind != "conda") ListStrayScripts(exam);
+  if (location.kind != "conda" && location.kind != "system") ListStrayScripts(exam);
   for (const auto& [path, why] : exam.python.unreadable)
     exam.edits.push_back("what cannot be read: " + why);
   inventory.mutable_edits()->Assign(exam.edits.begin(), exam.edits.end());

@@ -53,14 +53,7 @@ class Fitting {
       Try("the bridge of " + headers.need(0), [&](auto& stack) { *stack.add_headers() = headers; });
     for (const v1::Python& python : found.python())
       Try(python.path(), [&](auto& stack) { *stack.add_python() = python; });
-    for (v1::Service service : found.services()) {
-      // Its PATH may have another nvcc, which a drop-in would have to put right.
-      if (!Try("the toolkit of " + service.unit(),
-               [&](auto& stack) { *stack.add_services() = service; })) {
-        service.clear_toolkit();
-        Try(service.unit(), [&](auto& stack) { *stack.add_services() = service; });
-      }
-    }
+    for (const v1::Service& service : found.services()) AddService(service);
     ASSIGN_OR_RETURN(const Draft draft, Plan(stack_));
     for (const v1::Check& check : VerifyAll(draft, {}, [](const auto&) {}).checks) {
       if (Fails({}, check)) Withdraw(check);
@@ -118,6 +111,19 @@ class Fitting {
     if (!Try(name, [&](auto& stack) { *stack.add_toolkits() = toolkit; }) || !registered) return;
     Try("the loader's entry for " + name,
         [](auto& stack) { stack.mutable_toolkits()->rbegin()->set_ldconfig(true); });
+  }
+
+  void AddService(v1::Service service) {
+    // The drop-in that a repair gave it must stay as it is.
+    for (const v1::Service& live : records_.LiveStack().services()) {
+      if (live.unit() == service.unit() && !live.toolkit().empty() && live.python().empty())
+        service.clear_python();
+    }
+    const auto add = [&](v1::Stack& stack) { *stack.add_services() = service; };
+    // Its PATH may have another nvcc, which a drop-in would have to put right.
+    if (Try("the toolkit of " + service.unit(), add)) return;
+    service.clear_toolkit();
+    Try(service.unit(), add);
   }
 
   // Takes out what the check is about.

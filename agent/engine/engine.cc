@@ -10,6 +10,7 @@
 #include "agent/engine/reporting.h"
 #include "agent/engine/spare_records.h"
 #include "agent/inspect/gpus.h"
+#include "agent/resources/services.h"
 #include "common/file.h"
 #include "common/protocol.h"
 
@@ -88,6 +89,9 @@ v1::Report Engine::Plan(const v1::PlanRequest& request) const {
             report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
           }
         }
+        // The plan keeps its token, since a drain may yet free the GPUs.
+        if (const Status free = CheckBystanders(proposal.draft, gpus); !free.ok())
+          AddFailure(report, free, "gpu.busy");
         return std::move(report);
       });
   if (planned.state() == v1::Report::STATE_UNSPECIFIED) planned.set_state(v1::Report::PENDING);

@@ -11,6 +11,7 @@
 #include "agent/host/node_lock.h"
 #include "agent/host/reservation.h"
 #include "agent/inspect/gpus.h"
+#include "agent/resources/services.h"
 #include "common/folder.h"
 #include "common/protocol.h"
 
@@ -80,6 +81,7 @@ StatusOr<NodeLock> Enter(const Layout& layout, const Caller& caller, const std::
   auto lock = NodeLock::Acquire(layout.LockFile(), Format("{}, {}", caller.actor, doing));
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   if (lock.ok() && records.journal) return Interrupted(*records.journal);
+  RETURN_IF_ERROR(CheckRecordsWhole(layout, records));
   return lock;
 }
 
@@ -160,6 +162,7 @@ v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) 
         report = Reverify(layout_, proposal.draft, records, caller);
       } else {
         RETURN_IF_ERROR(CheckConsent(proposal.draft, request));
+        RETURN_IF_ERROR(CheckBystanders(proposal.draft, proposal.draft.gpus));
         ASSIGN_OR_RETURN(report, Change(layout_, records, std::move(proposal), request, caller));
       }
     }

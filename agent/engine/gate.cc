@@ -172,14 +172,18 @@ void Gate::Compare(const v1::Report& after) {
     // A repair may uncover a service's next fault, and is no worse for that.
     const auto was_broken = [&](const std::string& who) {
       return Any(before_->findings(), [&](auto& old) {
-        return old.severity() == v1::Finding::ERROR && Contains(old.affects(), who);
+        return old.severity() == v1::Finding::ERROR && old.has_remedy() &&
+               Contains(old.affects(), who);
       });
     };
     const bool uncovered = draft_.stack.from_repair() && !finding.affects().empty() &&
                            std::ranges::all_of(finding.affects(), was_broken);
     const bool is_old = uncovered || draft_.report.changes().empty() || IsWeather(finding) ||
                         Any(before_->findings(), [&](auto& old) { return Covers(old, finding); });
-    finding.set_preexisting(is_old && !Any(finding.affects(), is_named));
+    // A service that runs has the old driver's library loaded, and could not start again.
+    const bool would_kill = finding.id() == "driver.mismatch" &&
+                            Any(draft_.restarts, [](auto& one) { return one.was_running(); });
+    finding.set_preexisting(is_old && !would_kill && !Any(finding.affects(), is_named));
     findings_.push_back(std::move(finding));
   }
 }

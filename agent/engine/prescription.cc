@@ -22,6 +22,12 @@ bool Hits(const v1::Finding& finding, const std::string& unit) {
   return finding.subject() == unit || Contains(finding.affects(), unit);
 }
 
+UnitState StateOf(const std::string& unit) { return AskUnitState(unit).value_or(UnitState()); }
+
+bool TouchesFiles(const Draft& draft) {
+  return Any(draft.report.changes(), [](auto& one) { return one.resource() != "stack"; });
+}
+
 // Why a person must see to it.
 std::string WhyLeft(const v1::Finding& finding) {
   const std::string& id = finding.id();
@@ -151,6 +157,7 @@ class Prescriber {
              (!rehearsed_ || kind == v1::Remedy::CLEAR || kind == v1::Remedy::COMPLETE);
     };
     left_.erase(std::remove_if(left_.begin(), left_.end(), is_mended), left_.end());
+    SpareRunningServices();
   }
 
   void Take(const v1::Finding& finding) {
@@ -183,7 +190,7 @@ class Prescriber {
 
   // Sets `left_` to what the doctor would find after the change.
   void Foresee(const Draft& draft) {
-    changes_ = Any(draft.report.changes(), [](auto& one) { return one.resource() != "stack"; });
+    changes_ = TouchesFiles(draft);
     Consultation consultation;
     BriefDoctor(draft.next_node, draft.stack, records_.trees, consultation);
     StatusOr<v1::Report> after = Failed("not rehearsed");
@@ -199,11 +206,43 @@ class Prescriber {
     });
   }
 
+  // Its caches would be taken from under it.
+  void SpareRunningServices() {
+    auto& services = *stack_.mutable_services();
+    bool spared = false;
+    for (auto service = services.begin(); service != services.end();) {
+      const std::string unit = service->unit();
+      if (WouldStart(unit) || StateOf(unit).active != "active") {
+        ++service;
+        continue;
+      }
+      spared = true;
+      const auto old = std::ranges::find(live_.services(), unit, &v1::Service::unit);
+      if (old == live_.services().end()) {
+        service = services.erase(service);
+      } else {
+        *service++ = *old;
+      }
+      for (const v1::Finding& finding : report_.findings()) {
+        const v1::Remedy::Kind kind = finding.remedy().kind();
+        if (!Hits(finding, unit) || (kind != v1::Remedy::USE && kind != v1::Remedy::CLEAR))
+          continue;
+        *left_.Add() = finding;
+        reasons_[KeyOf(finding)] =
+            Format("that needs a restart, which {} would not survive with its other errors", unit);
+      }
+    }
+    if (!spared) return;
+    const auto draft = Plan(stack_);
+    changes_ = draft.ok() && TouchesFiles(*draft);
+  }
+
   void ChooseRestarts(bool asked) {
     for (v1::Service& service : *stack_.mutable_services()) {
       if (has_playbook_) break;
-      const bool stopped = AskUnitState(service.unit()).value_or(UnitState()).active == "inactive";
-      service.set_never_restart(stopped || !WouldStart(service.unit()));
+      const UnitState state = StateOf(service.unit());
+      service.set_never_restart(state.active == "inactive" || state.oneshot ||
+                                !WouldStart(service.unit()));
     }
     for (const v1::Finding& down : report_.findings()) {
       const std::string& unit = down.subject();
@@ -212,13 +251,16 @@ class Prescriber {
       const bool forbidden = has_playbook_ && Any(live_.services(), [&](auto& one) {
                                return one.unit() == unit && one.never_restart();
                              });
+      const bool named = Any(live_.services(), [&](auto& one) { return one.unit() == unit; });
       const bool mended = changes_ && !forbidden && Any(report_.findings(), [&](auto& one) {
                             return one.id() != kDown && Blocks(one) && !IsLeft(one) &&
-                                   (Hits(one, unit) || one.id().starts_with("drift."));
+                                   (Hits(one, unit) || (named && one.id().starts_with("drift.")));
                           });
       std::string& reason = reasons_[KeyOf(down)];
       if (!unit.ends_with(".service")) {
         reason = "no unit starts that process";
+      } else if (StateOf(unit).oneshot) {
+        reason = "it is a job, and a repair does not run one again";
       } else if (!WouldStart(unit)) {
         reason = "it would not start before its other errors are mended";
       } else if (!mended && !asked) {

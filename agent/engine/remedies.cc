@@ -52,6 +52,8 @@ StatusOr<std::vector<v1::Service*>> ServicesOf(const v1::Finding& finding, v1::S
     v1::Service& service = known == all.end() ? *all.Add() : *known;
     service.set_unit(unit);
     service.set_as_found(true);
+    // It has shared the GPUs with them so far.
+    service.set_ignore_other_gpu_processes(true);
     services.push_back(&service);
   }
   if (services.empty()) return Refused("it is in a process that no unit starts");

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/diagnose/failed_checks.h"
+#include "agent/engine/spare_records.h"
 #include "agent/engine/transaction.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
@@ -52,7 +53,7 @@ v1::Report Reporting(v1::Report::Outcome on_error,
 Status ReadAtRest(const Layout& layout, Records& records) {
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
-  if (!records.journal) return OkStatus();
+  if (!records.journal) return CheckRecordsWhole(layout, records);
   // That change may have ended just before the lock was tested.
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   if (!records.journal) return OkStatus();

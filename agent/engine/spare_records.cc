@@ -38,6 +38,16 @@ void KeepSpareRecords(const Layout& layout) {
     LogWarning("cannot keep a spare copy of the records: " + MessageOf(copied));
 }
 
+Status CheckRecordsWhole(const Layout& layout, const Records& records) {
+  if (records.node.changes() != 0 || !Exists(layout.SpareDatabase()) ||
+      PlanRecordsRepair(layout).empty()) {
+    return OkStatus();
+  }
+  return Failed("{} is missing or empty, though gpuform has changed this node", layout.Database())
+      .Id("state.corrupt")
+      .Fix("`gpuform repair` brings it back. To start afresh, delete {}.", layout.SpareDatabase());
+}
+
 std::string PlanRecordsRepair(const Layout& layout) {
   const auto records = Store::Read(layout.Database());
   const bool damaged = IdOf(records.status()) == "state.corrupt";

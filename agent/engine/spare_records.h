@@ -13,6 +13,9 @@ Status DropSpareRecords(const Layout& layout);
 // Makes it if it is missing. A failure is only logged.
 void KeepSpareRecords(const Layout& layout);
 
+// Fails if `records` are empty only because state.db was lost. A change would drop the spare.
+Status CheckRecordsWhole(const Layout& layout, const Records& records);
+
 // What RestoreRecords would do, in words. Empty if the records are in order.
 std::string PlanRecordsRepair(const Layout& layout);
 Status RestoreRecords(const Layout& layout);

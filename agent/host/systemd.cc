@@ -25,7 +25,8 @@ StatusOr<UnitState> AskUnitState(const std::string& unit) {
   ASSIGN_OR_RETURN(
       const std::string text,
       Systemctl({"show", "-p",
-                 "ActiveState,SubState,Result,MainPID,NRestarts,NeedDaemonReload,InvocationID,Job",
+                 "ActiveState,SubState,Result,MainPID,NRestarts,NeedDaemonReload,InvocationID,Job,"
+                 "Type",
                  "--", unit}));
   std::map<std::string, std::string> values;
   for (const std::string& line : Split(text, "\n")) {
@@ -36,7 +37,7 @@ StatusOr<UnitState> AskUnitState(const std::string& unit) {
   };
   return UnitState{values["ActiveState"],  values["SubState"],  values["Result"],
                    number("MainPID"),      number("NRestarts"), values["NeedDaemonReload"] == "yes",
-                   values["InvocationID"], number("Job") != 0};
+                   values["InvocationID"], number("Job") != 0,  values["Type"] == "oneshot"};
 }
 
 }  // namespace gpuform

@@ -28,6 +28,7 @@ struct UnitState {
   std::string invocation;
   // systemd is about to start or stop it.
   bool has_job = false;
+  bool oneshot = false;
 };
 
 StatusOr<UnitState> AskUnitState(const std::string& unit);

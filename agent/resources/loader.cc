@@ -94,7 +94,8 @@ Status PlanLoader(Draft& draft) {
   Strings folders;
   for (const ToolkitDraft* toolkit : toolkits) {
     if (!toolkit->spec.ldconfig()) continue;
-    if (toolkit->spec.as_found() && KeepEntry(draft, *toolkit, cache)) continue;
+    const bool keeps = toolkit->spec.as_found() || draft.stack.from_repair();
+    if (keeps && KeepEntry(draft, *toolkit, cache)) continue;
     folders.push_back(toolkit->LibraryFolder());
     for (const std::string& soname : toolkit->Sonames()) {
       draft.registered.emplace(soname, folders.back() + "/" + soname);

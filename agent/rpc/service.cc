@@ -2,6 +2,7 @@
 
 #include "agent/engine/blob_writer.h"
 #include "agent/host/machine.h"
+#include "agent/rpc/installation.h"
 #include "common/protocol.h"
 #include "common/text.h"
 
@@ -108,6 +109,11 @@ grpc::Status Service::Prescribe(grpc::ServerContext* context, const v1::Prescrib
                                 v1::Report* report) {
   return guard_.Run(context, Access::kChange, [&](const std::string&) {
     *report = engine_.Prescribe(*request);
+    if (!guard_.tls_folder()) return OkStatus();
+    if (const Status next_start = CheckInstallation(*guard_.tls_folder()); !next_start.ok()) {
+      *report->add_findings() =
+          MakeFinding(v1::Finding::ERROR, "agent.down", "", MessageOf(next_start), "", "");
+    }
     return OkStatus();
   });
 }

@@ -127,6 +127,8 @@ Status AddFiles(const std::string& playbook, const std::string& lock_path,
   const std::string start = home == "/" ? home : home + "/";
   std::string top = start;
   for (const std::string& path : paths) {
+    // A source folder that holds the playbook.
+    if (path != "/" && top.starts_with(path + "/")) top = above(path + "/");
     std::string shared = top;
     while (!path.starts_with(shared)) shared = above(shared);
     if (Mentions(naming, "../" + Split(path.substr(shared.size()), "/").front())) top = shared;

@@ -34,5 +34,6 @@ StatusOr<int> Doctor(const Options& options, Console& console);
 StatusOr<int> ShowGenerations(const Options& options, Console& console);
 StatusOr<int> CollectGarbage(const Options& options, Console& console);
 StatusOr<int> RollBack(const Options& options, Console& console);
+StatusOr<int> Repair(const Options& options, Console& console);
 
 }  // namespace gpuform

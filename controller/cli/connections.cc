@@ -41,7 +41,8 @@ StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const O
   return Fleet::Connector([&connections, by_ssh, reach](const Host& host) {
     if (by_ssh(host)) return connections.OverSsh(host);
     auto agent = connections.OverTls(host);
-    if (agent.ok() || reach == Reach::kAsAsked) return agent;
+    if (reach == Reach::kAsAsked) return agent;
+    if (agent.ok() && (*agent)->hello().protocol() >= kStagingProtocol) return agent;
     return connections.OverSsh(host);
   });
 }

@@ -82,7 +82,19 @@ StatusOr<int> Carry(Purpose purpose, const Options& options, Console& console) {
     return Invalid("--agent names {}, which is no file", options.agent);
   }
   ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
-  ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
+  ASSIGN_OR_RETURN(std::vector<Host> hosts, inventory.Select(options.hosts));
+  // Their site may allow no daemon.
+  Strings passed;
+  std::erase_if(hosts, [&](const Host& host) {
+    const bool passes =
+        purpose == Purpose::kEnroll && host.over_ssh && !Contains(options.hosts, host.name);
+    if (passes) passed.push_back(host.name);
+    return passes;
+  });
+  if (!passed.empty()) {
+    console.progress().Say(
+        Format("left out for their `transport: ssh`, unless you name them: {}", JoinSome(passed)));
+  }
   if (hosts.empty()) return Invalid("no host is selected").Fix("List your hosts in the inventory.");
   RETURN_IF_ERROR(connections.logins().CheckConfig());
   const Enroller enroller(connections.logins(), connections.copies(), authority, trust,

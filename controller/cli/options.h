@@ -46,6 +46,11 @@ struct RolloutOptions {
   size_t last = 100;
 };
 
+struct RepairOptions {
+  bool dry_run = false;
+  bool restart = false;
+};
+
 struct AdoptOptions {
   std::string output = "adopted.yaml";
   std::string image;
@@ -91,6 +96,7 @@ struct Options {
   DoctorFlags doctor;
   MatchOptions match;
   RolloutOptions rollout;
+  RepairOptions repair;
   AdoptOptions adopt;
   BundleOptions bundle;
 

@@ -30,7 +30,8 @@ std::string PlanText(std::vector<HostReport> reports) {
 
 // What comes before a question.
 void Show(const std::string& text, const Options& options) {
-  if (!options.json || !options.yes) (options.json ? std::cerr : std::cout) << text << "\n" << std::flush;
+  if (!options.json || !options.yes)
+    (options.json ? std::cerr : std::cout) << text << "\n" << std::flush;
 }
 
 int PrintDryRun(const Ward& ward, const Console& console) {
@@ -46,13 +47,15 @@ StatusOr<int> Repair(const Options& options, Console& console) {
     return Invalid("repair needs the host to repair").Fix("Name it, or add --local for this one.");
   ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
-  ASSIGN_OR_RETURN(const Fleet::Connector connect, MakeConnector(hosts, options, console, Reach::kAnyWay));
+  ASSIGN_OR_RETURN(const Fleet::Connector connect,
+                   MakeConnector(hosts, options, console, Reach::kAnyWay));
   std::optional<AgentCare> care;
   if (!options.local) {
     ASSIGN_OR_RETURN(care, MakeAgentCare(options, console));
   }
   const bool dry_run = options.repair.dry_run;
-  Fleet fleet(hosts, connect, {options.parallel, Actor(), !dry_run, options.wait, options.package_wait},
+  Fleet fleet(hosts, connect,
+              {options.parallel, Actor(), !dry_run, options.wait, options.package_wait},
               console.progress());
   Ward ward(fleet, care, options.repair.restart);
   const auto agreed_to = [&](size_t count) {
@@ -77,8 +80,10 @@ StatusOr<int> Repair(const Options& options, Console& console) {
       ward.MendAgents();
       return OkStatus();
     };
-    ASSIGN_OR_RETURN(outcome, CarryOut(fleet, {.verb = "repair", .inventory = inventory.hosts, .on_consent = on_consent},
-                                       options, console));
+    ASSIGN_OR_RETURN(
+        outcome,
+        CarryOut(fleet, {.verb = "repair", .inventory = inventory.hosts, .on_consent = on_consent},
+                 options, console));
   } else if (ward.NeedAgentCare() > 0) {
     Show(Text(ward.Diagnoses(), View::kDoctor) + PlanText(ward.Diagnoses()), options);
     ASSIGN_OR_RETURN(const bool agreed, agreed_to(ward.NeedAgentCare()));

@@ -32,16 +32,24 @@ StatusOr<Strings> NamesToRevoke(const Options& options, const Authority& authori
   return names;
 }
 
-// NotFound for a host that has no certificates, and so nothing to hear.
-Status Tell(const Host& host, bool by_ssh, Connections& connections) {
+// False for a host that has no certificates, and so nothing to hear.
+StatusOr<bool> Tell(const Host& host, bool by_ssh, Connections& connections) {
   Trust& trust = **connections.trust();
   if (!by_ssh) {
-    ASSIGN_OR_RETURN(const auto agent, trust.Dial(connections.logins().WithAddress(host)));
-    return trust.ShareRevocations(*agent);
+    // A node that is revoked itself must still hear of the others.
+    ASSIGN_OR_RETURN(const auto agent, AgentClient::OverTls(connections.logins().WithAddress(host),
+                                                            trust.credentials()));
+    RETURN_IF_ERROR(trust.ShareRevocations(*agent));
+    return true;
   }
-  ASSIGN_OR_RETURN(const auto agent, connections.OverSsh(host));
-  ASSIGN_OR_RETURN(const Revocations sum, EnrollmentClient(*agent).Share(trust.revoked()));
-  if (sum.Includes(trust.revoked())) return OkStatus();
+  ASSIGN_OR_RETURN(Visit visit, Visit::Begin(host, connections.logins(), connections.copies()));
+  ASSIGN_OR_RETURN(RootShell* const shell, visit.Shell());
+  ASSIGN_OR_RETURN(const Installation found, Installation::Read(*shell));
+  if (!found.authority) return false;
+  ASSIGN_OR_RETURN(const auto agent, visit.Agent());
+  ASSIGN_OR_RETURN(const Revocations sum,
+                   EnrollmentClient(*agent, found.tls_folder).Share(trust.revoked()));
+  if (sum.Includes(trust.revoked())) return true;
   return Refused("the node's certificate authority is another one");
 }
 
@@ -76,17 +84,20 @@ StatusOr<int> RevokeCertificates(const Options& options, Console& console) {
   }
 
   Connections& connections = Connections::Of(options, console);
-  std::vector<Status> results(hosts.size(), connections.trust().status());
-  InParallel(connections.trust().ok() ? hosts.size() : 0, options.parallel, [&](size_t i) {
+  std::vector<StatusOr<bool>> results(hosts.size());
+  InParallel(hosts.size(), options.parallel, [&](size_t i) {
+    if (!connections.trust().ok()) {
+      results[i] = connections.trust().status();
+      return;
+    }
     results[i] = Tell(hosts[i], options.ssh.only || hosts[i].over_ssh, connections);
   });
   Strings heard;
   std::string unheard;
   Json told = Json::array();
   for (size_t i = 0; i < hosts.size(); ++i) {
-    const Status& result = results[i];
-    if (absl::IsNotFound(result) || (absl::IsUnavailable(result) && IdOf(result) == "tls.revoked"))
-      continue;
+    if (!results[i].value_or(true)) continue;
+    const Status& result = results[i].status();
     if (result.ok()) heard.push_back(hosts[i].name);
     if (!result.ok()) unheard += Format("  {}: {}\n", hosts[i].name, MessageOf(result));
     told.push_back({{"host", hosts[i].name},
@@ -96,9 +107,9 @@ StatusOr<int> RevokeCertificates(const Options& options, Console& console) {
   if (!heard.empty()) text += Format("told {}: {}\n", Count(heard.size(), "host"), JoinSome(heard));
   if (!unheard.empty())
     text +=
-        "These have not heard yet. Each is told at the next command that reaches it:\n" + unheard;
+        "These have not heard yet. Each is told at the next contact over mutual TLS:\n" + unheard;
   if (hosts.empty())
-    text += "No inventory lists a host. Each is told at the next command that reaches it.\n";
+    text += "No inventory lists a host. Each is told at the next contact over mutual TLS.\n";
   console.Print(Printable(text), {{"revoked", names}, {"hosts", told}});
   return unheard.empty() ? 0 : 3;
 }

@@ -121,8 +121,9 @@ Status SkipHosts(Schedule& schedule, const RolloutOptions& given) {
 
 // Whether an abort has done all that was asked of it.
 bool EndedCleanly(const Rollout& rollout) {
-  return !rollout.IsOpen() && !Any(rollout.schedule.turns(), [](const Turn& turn) {
-    return turn.back() && turn.changed() && !turn.skipped();
+  const bool reverts = rollout.schedule.goal() == Schedule::REVERT;
+  return !rollout.IsOpen() && !Any(rollout.schedule.turns(), [&](const Turn& turn) {
+    return turn.changed() && (reverts || (turn.back() && !turn.skipped()));
   });
 }
 

@@ -28,6 +28,17 @@ void CommandLine::DeclareMatch() {
   match.add_flag("--all", given.all, "Go on to large wheels even after one fits");
 }
 
-void CommandLine::DeclareRepair() {}
+void CommandLine::DeclareRepair() {
+  CLI::App& repair =
+      Add(app_, "repair", "Mend a host and its agent, over SSH if that does not answer", Repair);
+  repair.add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
+  repair.add_flag("--dry-run", options_.repair.dry_run, "Only show what it would do");
+  repair.add_flag("--restart", options_.repair.restart,
+                  "Also restart a service that is hung with its files in order");
+  TakesHosts(repair);
+  Changes(repair);
+  ReplacesEnvironments(repair);
+  TakesTurns(repair);
+}
 
 }  // namespace gpuform

@@ -21,7 +21,7 @@ StatusOr<Inventory> LoadInventory(const Options& options);
 enum class Reach {
   // As the options and each host's `transport` say.
   kAsAsked,
-  // Over SSH too where the agent does not answer, or this controller has no certificate.
+  // Over SSH too where the agent does not answer or is old, or this controller has no certificate.
   kAnyWay,
 };
 

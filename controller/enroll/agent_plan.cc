@@ -57,7 +57,7 @@ StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose
   const Installation& found = facts.installed;
   const bool enrolling = purpose == Purpose::kEnroll;
   if (purpose == Purpose::kUnenroll) return PlanRemoval(found);
-  AgentPlan plan;
+  AgentPlan plan = {.works = facts.answers};
   if (!enrolling && (!found.enrolled || !found.has_systemd)) return plan;
   if (!found.has_systemd) {
     return Refused("systemd does not run on the host, so nothing would keep the agent running")

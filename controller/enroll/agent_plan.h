@@ -33,6 +33,8 @@ struct AgentFacts {
 };
 
 struct AgentPlan {
+  // The agent that is there answers, so it is the one to fall back to.
+  bool works = false;
   bool program = false;
   bool unit = false;
   // 0 leaves it as it is.

@@ -135,6 +135,11 @@ Status Enroller::Install(Case& one, const Watcher& watcher, Enrollment& result) 
     watcher.doing("sending the agent");
     ASSIGN_OR_RETURN(copy, one.visit.Copy(watcher.sent));
   }
+  if (plan.certificate) {
+    ASSIGN_OR_RETURN(const auto kept, one.visit.Run(KeepTlsScript(found)));
+    if (kept.exit_status != 0)
+      return Refused("cannot keep the old key: {}", Printable(Trim(kept.output)));
+  }
   if (plan.certificate || plan.revocations) RETURN_IF_ERROR(Certify(one));
   if (plan.start)
     watcher.doing(found.active ? "restarting the agent, once any change has ended"

@@ -43,6 +43,7 @@ void ReadCommandLine(const std::string& shown, Installation& found) {
       found.program = words[i];
     if (words[i] == "--tls-dir") found.tls_folder = next;
     if (words[i] == "--listen") {
+      if (Mentions(next, ":")) found.listens_at = next.substr(0, next.rfind(':'));
       found.port = static_cast<int>(ParseNumber(next.substr(next.rfind(':') + 1)).value_or(0));
     }
   }

@@ -28,9 +28,10 @@ struct Installation {
   bool masked = false;
   bool enabled = false;
   bool active = false;
-  // These three are as the unit has them.
+  // These four are as the unit has them.
   std::string program = kInstalledAgent;
   std::string tls_folder = kNodeTlsFolder;
+  std::string listens_at = "[::]";
   int port = 0;
 
   // Empty if the program is missing.

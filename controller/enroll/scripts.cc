@@ -10,12 +10,13 @@ constexpr char kUnitText[] =
 #include "agent_unit.inc"
     ;
 
+// One that an interrupted upgrade has left is the last that is known to have worked.
 constexpr char kProgram[] = R"sh(
 mkdir -p "$(dirname "$program")"
 cp "$copy" "$program.new"
 chmod 755 "$program.new"
 sync "$program.new"
-[ ! -e "$program" ] || ln -f "$program" "$old_program"
+[ ! -e "$program" ] || [ -e "$old_program" ] || ln "$program" "$old_program"
 mv -f "$program.new" "$program")sh";
 
 // A unit of the user's own may be behind the mask.
@@ -34,7 +35,7 @@ printf %s "$dropin_text" >"$dropin")sh";
 
 // The marker tells `repair` that the host is meant to have an agent, whatever else is deleted.
 constexpr char kCommit[] = R"sh(
-rm -f "$old_program" "$old_dropin"
+rm -rf "$old_program" "$old_dropin" "$old_tls"
 mkdir -p -m 700 "$(dirname "$marker")"
 touch "$marker"
 case $copy in */agent-*) rm -f "$copy"; rmdir "$(dirname "$copy")" || true ;; esac)sh";
@@ -45,7 +46,7 @@ if [ -d /run/systemd/system ]; then
   systemctl stop "$unit" || ! systemctl is-active --quiet "$unit"
 fi
 rm -f "$units/$unit" "$wanted" "$dropin" "$old_dropin" "$old_program" "$marker"
-rm -f "$tls/key.pem" "$tls/cert.pem" "$tls/ca.pem" "$tls/revoked"
+rm -rf "$tls/key.pem" "$tls/cert.pem" "$tls/ca.pem" "$tls/revoked" "$old_tls"
 rmdir "$units/$unit.d" "$tls" /etc/gpuform "$(dirname "$marker")" || true
 if [ -d /run/systemd/system ]; then
   systemctl daemon-reload
@@ -56,6 +57,16 @@ constexpr char kRemovePrograms[] = R"sh(
 rm -f /usr/local/bin/gpuform-agent
 for folder in $folders; do rm -f "$folder"/agent-*; rmdir "$folder" || true; done)sh";
 
+constexpr char kKeepTls[] = R"sh(
+rm -rf "$old_tls"
+[ -d "$tls" ] || exit 0
+mkdir -m 700 "$old_tls"
+for name in key.pem ca.pem cert.pem; do [ ! -e "$tls/$name" ] || cp -p "$tls/$name" "$old_tls"; done)sh";
+
+constexpr char kRestoreTls[] = R"sh(
+for name in key.pem ca.pem cert.pem; do [ ! -e "$old_tls/$name" ] || mv -f "$old_tls/$name" "$tls"; done
+rm -rf "$old_tls")sh";
+
 constexpr char kReload[] = R"sh(
 systemctl daemon-reload
 systemctl reset-failed "$unit" 2>/dev/null || true)sh";
@@ -65,10 +76,9 @@ constexpr char kRestart[] = "\nsystemctl restart \"$unit\"";
 // Defines `undo`.
 std::string Undo(const Installation& found, const AgentPlan& plan) {
   std::string steps = "\nrm -f \"$program.new\"";
-  if (plan.program) {
-    steps += "\nif [ -e \"$old_program\" ]; then mv -f \"$old_program\" \"$program\"; fi";
-    if (!found.enrolled && found.sha256.empty()) steps += "\nrm -f \"$program\"";
-  }
+  steps += "\nif [ -e \"$old_program\" ]; then mv -f \"$old_program\" \"$program\"; fi";
+  if (plan.program && !found.enrolled && found.sha256.empty()) steps += "\nrm -f \"$program\"";
+  if (plan.certificate) steps += kRestoreTls;
   if (plan.port != 0) {
     steps +=
         "\nif [ -e \"$old_dropin\" ]; then mv -f \"$old_dropin\" \"$dropin\"; else rm -f "
@@ -79,6 +89,7 @@ std::string Undo(const Installation& found, const AgentPlan& plan) {
   } else if (plan.start) {
     steps += std::string(kReload) + (found.active ? kRestart : "\nsystemctl stop \"$unit\"");
   }
+  if (found.enrolled && plan.enable) steps += "\nsystemctl disable \"$unit\"";
   return Format(R"sh(
 undo() {{
   journalctl -q -o cat -n 3 -t gpuform-agent --since "@$began" 2>/dev/null | sed 's/^/log=/'
@@ -95,7 +106,8 @@ std::string ScriptVariables(const Installation& found) {
   return Format(
       "unit={} units=/etc/systemd/system program={} old_program={} tls={} folders='{}' "
       "marker=/var/lib/gpuform/enrolled; wanted=$units/multi-user.target.wants/$unit "
-      "dropin=$units/$unit.d/port.conf old_dropin=$units/$unit.d/.port.previous",
+      "dropin=$units/$unit.d/port.conf old_dropin=$units/$unit.d/.port.previous "
+      "old_tls=$tls/.previous",
       kAgentUnit, ShellQuote(found.program),
       ShellQuote(Parent(found.program) + "/.gpuform-agent.previous"), ShellQuote(found.tls_folder),
       Join(kAgentFolders, " "));
@@ -104,9 +116,10 @@ std::string ScriptVariables(const Installation& found) {
 std::string InstallScript(const Installation& found, const AgentPlan& plan,
                           const std::string& copy) {
   const std::string dropin =
-      Format("[Service]\nExecStart=\nExecStart={} serve --listen [::]:{} --tls-dir {}\n",
-             found.program, plan.port, found.tls_folder);
-  std::string steps = "\nrm -f \"$old_program\" \"$old_dropin\"";
+      Format("[Service]\nExecStart=\nExecStart={} serve --listen {}:{} --tls-dir {}\n",
+             found.program, found.listens_at, plan.port, found.tls_folder);
+  std::string steps = "\nrm -f \"$old_dropin\"";
+  if (plan.works) steps += " \"$old_program\"";
   if (plan.program) steps += kProgram;
   if (plan.unit) steps += kUnit;
   if (plan.port != 0) steps += kPort;
@@ -120,6 +133,8 @@ std::string InstallScript(const Installation& found, const AgentPlan& plan,
       ScriptVariables(found), ShellQuote(copy), ShellQuote(kUnitText), ShellQuote(dropin),
       Undo(found, plan), steps);
 }
+
+std::string KeepTlsScript(const Installation& found) { return ScriptVariables(found) + kKeepTls; }
 
 std::string UndoScript(const Installation& found, const AgentPlan& plan) {
   return Format("{} began=$(($(date +%s) - 30)){}\nset +e; undo", ScriptVariables(found),

@@ -20,5 +20,7 @@ std::string CommitScript(const Installation& found, const std::string& copy);
 
 // Leaves the stack, and the node's records of it.
 std::string RemovalScript(const Installation& found);
+// Before a new key is made, so that an undo can put the old one back.
+std::string KeepTlsScript(const Installation& found);
 
 }  // namespace gpuform

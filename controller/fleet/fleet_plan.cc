@@ -11,13 +11,21 @@ namespace {
 constexpr uint32_t kPythonProtocol = 2;
 
 Status CheckProtocol(const v1::Stack& stack, const v1::HelloResponse& agent) {
-  if (agent.protocol() >= kPythonProtocol || (stack.python().empty() && stack.services().empty())) {
-    return OkStatus();
+  const auto cannot = [&](const char* what) -> Status {
+    return Refused("agent {} cannot {}", Printable(agent.version()), what)
+        .Id("agent.version")
+        .Fix("`gpuform enroll` upgrades it.");
+  };
+  if (agent.protocol() < kPythonProtocol && !(stack.python().empty() && stack.services().empty()))
+    return cannot("manage Python environments or services");
+  // An older agent would not see the key, and would rebuild what must be left alone.
+  const auto as_found = [](const auto& entry) { return entry.as_found(); };
+  if (agent.protocol() < kStagingProtocol &&
+      (Any(stack.toolkits(), as_found) || Any(stack.python(), as_found) ||
+       Any(stack.services(), as_found))) {
+    return cannot("keep anything `as_found`");
   }
-  return Refused("agent {} cannot manage Python environments or services",
-                 Printable(agent.version()))
-      .Id("agent.version")
-      .Fix("Upgrade gpuform-agent on that node.");
+  return OkStatus();
 }
 
 StatusOr<v1::Contents> CachedContents(const v1::Artifact& artifact, const Cache& cache) {
@@ -38,6 +46,7 @@ void ExcuseBusyGpus(v1::Report& planned) {
   for (v1::Finding& finding : *planned.mutable_findings()) {
     if (finding.id() != "gpu.busy") continue;
     finding.set_severity(v1::Finding::INFO);
+    planned.set_state(v1::Report::PENDING);
     finding.set_fix("It is drained first, and is refused if they are in use then.");
   }
 }

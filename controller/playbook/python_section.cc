@@ -127,7 +127,9 @@ void CheckAgainstOthers(const Fields& fields, const v1::Python& python, const v1
     if (!python.name().empty() && other.name() == python.name()) {
       fields["name"].Complain(Format("two environments are named '{}'.", python.name()));
     }
-    if (!python.path().empty() && !other.path().empty() &&
+    // conda keeps its environments inside its own, and those that are as found become no links.
+    const bool may_nest = python.as_found() && other.as_found() && python.path() != other.path();
+    if (!python.path().empty() && !other.path().empty() && !may_nest &&
         (IsWithin(python.path(), other.path()) || IsWithin(other.path(), python.path()))) {
       fields["path"].Complain(Format("this overlaps {}, the path of the environment '{}'.",
                                      other.path(), other.name()));
@@ -153,9 +155,12 @@ void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) 
       fields["name"].Complain("a name has letters and digits, and after them '.', '_' and '-'.");
     }
   }
+  python.set_as_found(fields["as_found"].Flag().value_or(false));
   spec.version = ReadDotted(
       fields.Required("version"),
-      [](const Version& one) { return one.size() == 2 && one[0] == 3 && one[1] >= 8; },
+      [&](const Version& one) {
+        return one.size() == 2 && (python.as_found() || (one[0] == 3 && one[1] >= 8));
+      },
       "a Python version from 3.8, such as 3.12");
   spec.cuda = ReadDotted(
       fields["cuda"],
@@ -173,7 +178,6 @@ void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) 
   python.set_cuda(spec.cuda);
   python.set_interpreter(ReadNodePath(fields["interpreter"]));
 
-  python.set_as_found(fields["as_found"].Flag().value_or(false));
   if (python.as_found()) {
     ReadPins(fields, python);
   } else {

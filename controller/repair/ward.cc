@@ -13,6 +13,16 @@ std::string FirstAidFor(const v1::Report& diagnosis) {
   return diagnosis.changes().empty() ? "" : diagnosis.changes(0).summary();
 }
 
+// What a daemon says of its own installation. WithAgent reports that, with what is done about it.
+std::string TakeComplaint(v1::Report& diagnosis) {
+  auto& findings = *diagnosis.mutable_findings();
+  const auto found = std::ranges::find(findings, "agent.down", &v1::Finding::id);
+  if (found == findings.end()) return "";
+  std::string summary = found->summary();
+  findings.erase(found);
+  return summary;
+}
+
 v1::Change AgentChange(const std::string& summary) {
   v1::Change change;
   change.set_resource("agent");
@@ -32,6 +42,7 @@ Status Ward::Prescribe(Fleet::Member& member, Progress::Task& task) {
   while (true) {
     task.Doing("diagnosing");
     ASSIGN_OR_RETURN(diagnosis, member.agent->Prescribe(request_));
+    Of(member).complaint = TakeComplaint(diagnosis);
     const v1::Plan& plan = diagnosis.plan();
     if (!plan.busy() || !(fleet_.options().wait || plan.unattended())) return OkStatus();
     task.Doing("waiting for the change that is running");
@@ -47,17 +58,21 @@ void Ward::NoteDropouts() {
 
 void Ward::Diagnose() {
   fleet_.ForEach([&](Fleet::Member& member, Progress::Task& task) {
-    if (care_ && !member.agent->over_tls()) {
-      const auto needs = care_->examine(member.host);
-      Of(member).agent = needs.ok() ? *needs : AgentNeeds{.left = {MessageOf(needs.status())}};
-    }
-    return Prescribe(member, task);
+    RETURN_IF_ERROR(Prescribe(member, task));
+    Patient& patient = Of(member);
+    if (!care_ || (member.agent->over_tls() && patient.complaint.empty())) return OkStatus();
+    const auto needs = care_->examine(member.host);
+    patient.agent = needs.ok() ? *needs : AgentNeeds{.left = {MessageOf(needs.status())}};
+    if (!patient.complaint.empty() && patient.agent.mends.empty())
+      patient.agent.left.insert(patient.agent.left.begin(), patient.complaint);
+    return OkStatus();
   });
   NoteDropouts();
 }
 
 size_t Ward::NeedFirstAid() const {
-  return std::ranges::count_if(patients_, [](auto& one) { return !FirstAidFor(one.diagnosis).empty(); });
+  return std::ranges::count_if(patients_,
+                               [](auto& one) { return !FirstAidFor(one.diagnosis).empty(); });
 }
 
 void Ward::GiveFirstAid() {
@@ -90,6 +105,10 @@ void Ward::MendAgents() {
     }();
     patient.done.insert(patient.done.end(), result.mends.begin(), result.mends.end());
     patient.agent = {.left = result.left};
+    // The daemon may have been restarted.
+    Fleet::Member& member = fleet_.members()[i];
+    if (!member.agent || !member.agent->over_tls()) return;
+    if (auto agent = fleet_.connector()(member.host); agent.ok()) member.agent = *std::move(agent);
   });
 }
 
@@ -164,7 +183,8 @@ std::vector<HostReport> Ward::Declined() const {
   return reports;
 }
 
-std::vector<HostReport> Ward::Discharge(const std::vector<HostReport>& outcomes, Progress& progress) {
+std::vector<HostReport> Ward::Discharge(const std::vector<HostReport>& outcomes,
+                                        Progress& progress) {
   std::vector<HostReport> reports = fleet_.Reports();
   InParallel(reports.size(), fleet_.options().hosts_at_once, [&](size_t i) {
     const Patient& patient = patients_[i];
@@ -177,6 +197,7 @@ std::vector<HostReport> Ward::Discharge(const std::vector<HostReport>& outcomes,
       const auto agent = fleet_.connector()(fleet_.members()[i].host);
       auto now = agent.ok() ? (*agent)->Prescribe({}) : agent.status();
       if (now.ok()) {
+        TakeComplaint(*now);
         now->set_outcome(report.outcome());
         *now->mutable_changes() = report.changes();
         *now->mutable_plan() = report.plan();
@@ -187,7 +208,8 @@ std::vector<HostReport> Ward::Discharge(const std::vector<HostReport>& outcomes,
         }
         report = *std::move(now);
       } else {
-        AddFailure(report, Error(now.status()).In("it was changed, but cannot be diagnosed again"), "node.unreachable");
+        AddFailure(report, Error(now.status()).In("it was changed, but cannot be diagnosed again"),
+                   "node.unreachable");
       }
     }
     if (!patient.planned && report.state() != v1::Report::UNREACHABLE &&

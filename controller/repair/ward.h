@@ -38,6 +38,8 @@ class Ward {
   struct Patient {
     v1::Report diagnosis;
     AgentNeeds agent;
+    // From a daemon that answers, but would not start again.
+    std::string complaint;
     // What was done outside the stack's transaction.
     Strings done;
     bool planned = false;

@@ -65,7 +65,9 @@ StepResult Escort::Run(const Job& job) {
                                       : step == Turn::SWITCH ? Switch()
                                       : step == Turn::RETURN ? Return()
                                                              : Probe();
-  const StepResult ended = result.ok() ? *result : Failure(result.status());
+  StepResult ended = result.ok() ? *result : Failure(result.status());
+  if (step == Turn::DRAIN && !job.was_drained && !drain_ran_) ended.not_drained = true;
+  drain_ran_ = false;
   job_ = nullptr;
   task_ = nullptr;
   return ended;
@@ -221,11 +223,12 @@ StatusOr<StepResult> Escort::Drain() {
   RETURN_IF_ERROR(Reserve());
   if (!job_->turn.drained()) return StepResult();
   Doing("draining");
+  drain_ran_ = true;
   ASSIGN_OR_RETURN(const bool ours, DrainHost(host_.drain, CallForDrain()));
   // Jobs have ended meanwhile, and hours may have passed.
   member_.set_plan_again(true);
   if (!ours) Doing("someone else has drained it, so it will stay drained");
-  return StepResult{.drained_by_another = !ours};
+  return StepResult{.not_drained = !ours};
 }
 
 StepResult Escort::Refusal(v1::Report report) {

@@ -28,6 +28,10 @@ class Escort {
     std::string change_id;
     // That switch had been begun before, so the node may have made it.
     bool again = false;
+    // If it turns out that the node has not.
+    bool wanted = true;
+    // A drain may have run before this step.
+    bool was_drained = false;
     std::stop_token stop;
   };
 
@@ -97,6 +101,7 @@ class Escort {
   // Set while a step runs.
   const Job* job_ = nullptr;
   Progress::Task* task_ = nullptr;
+  bool drain_ran_ = false;
 };
 
 // What a node's report of a switch means for its turn.

@@ -44,6 +44,9 @@ std::string Escort::WhyDown(const v1::Report& status) {
 
 std::string Escort::WhyUnfit(const v1::Report& status) {
   if (std::string error = FirstError(status); !error.empty()) return error;
+  const Turn& turn = job_->turn;
+  if (turn.changed() && !turn.back() && status.generation() != member_.to_generation())
+    return Format("another change has taken it to generation {}", status.generation());
   if (std::string down = WhyDown(status); !down.empty()) return down;
   if (status.state() == v1::Report::VERIFIED || status.state() == v1::Report::UNMANAGED) return "";
   for (const v1::Check& check : status.checks()) {
@@ -65,7 +68,7 @@ StatusOr<StepResult> Escort::Return() {
   StepResult result;
   if (turn.suspect()) {
     Doing("verifying that it can serve");
-    const auto status = Ask(CheckNode);
+    const auto status = AskAtRest(CheckNode);
     const std::string unfit = status.ok() ? WhyUnfit(*status) : MessageOf(status.status());
     if (!unfit.empty() && !turn.drained()) {
       return Refused("it does not verify: {}", unfit).Id("change.failed");
@@ -90,7 +93,7 @@ StatusOr<StepResult> Escort::Return() {
 }
 
 StatusOr<StepResult> Escort::Probe() {
-  const auto status = Ask([](AgentClient& agent) { return agent.Check(false, true); });
+  const auto status = AskAtRest([](AgentClient& agent) { return agent.Check(false, true); });
   v1::Report& report = *member_.mutable_report();
   if (!status.ok()) {
     StepResult result = Failure(status.status());

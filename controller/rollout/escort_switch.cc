@@ -114,6 +114,7 @@ StatusOr<StepResult> Escort::Switch() {
     const auto heard = ReadBack();
     if (!heard.ok()) return lost(heard.status());
     if (*heard) return Judge(**heard);
+    if (!job_->wanted) return StepResult{.verdict = StepResult::kCancelled};
   }
   ASSIGN_OR_RETURN(const bool planned, Plan());
   if (!planned) return Refusal(member_.report());
@@ -123,10 +124,13 @@ StatusOr<StepResult> Escort::Switch() {
   request.set_change_id(job_->change_id);
   const auto report = agent_->Apply(request, [&](const auto& doing) { Doing(doing); });
   if (report.ok()) return Judge(*report);
-  if (!absl::IsUnavailable(report.status())) return report.status();
+  // Whatever broke the call, the node may have gone on with the change.
+  const bool cut = absl::IsUnavailable(report.status());
+  if (!cut && !HasProtocol3()) return report.status();
   const auto heard = ReadBackPatiently();
   if (!heard.ok()) return lost(report.status());
   if (*heard) return Judge(**heard);
+  if (!cut) return report.status();
   return Refused("the connection was lost before the change began").Id("node.unreachable");
 }
 

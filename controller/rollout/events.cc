@@ -97,8 +97,8 @@ void EndStep(Schedule& schedule, int index, const StepResult& result, int64_t no
   const bool done = result.verdict == StepResult::kDone;
   turn.set_step(Turn::IDLE);
   if (result.down) turn.set_down(*result.down);
-  if (result.drained_by_another) turn.set_drained(false);
-  if (result.verdict == StepResult::kCancelled) return;
+  if (result.not_drained) turn.set_drained(false);
+  if (result.verdict == StepResult::kCancelled) return turn.set_begun(false);
   switch (step) {
     case Turn::STAGE:
       // A refusal here has cost nothing, like one of the plan, so the others go on.

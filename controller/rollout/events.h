@@ -22,8 +22,8 @@ struct StepResult {
   bool switched = false;
   // The switch was refused before anything live was touched.
   bool untouched = false;
-  // Someone else had drained the host, so it is theirs to return.
-  bool drained_by_another = false;
+  // The drain never ran, or someone else had drained the host. So it is not ours to return.
+  bool not_drained = false;
   // Set if the step has shown whether it serves.
   std::optional<bool> down;
 };

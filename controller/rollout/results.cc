@@ -44,6 +44,12 @@ v1::Report ResultOf(const Rollout& rollout, int index) {
   const Turn& turn = rollout.schedule.turns(index);
   v1::Report report = rollout.members[index].report();
   const bool explained = !FirstError(report).empty();
+  if (rollout.schedule.goal() == Schedule::REVERT && turn.skipped() && turn.changed()) {
+    Add(report, v1::Finding::ERROR, "rollout.undo",
+        "it was not rolled back, since it was skipped or a later command has taken it over",
+        Format("gpuform generations {}", turn.host()));
+    return report;
+  }
   if (turn.phase() == Turn::BYSTANDER || turn.phase() == Turn::DONE || turn.lost()) return report;
   if (turn.back() && !turn.changed()) {
     if (!explained) Add(report, v1::Finding::ERROR, "rollout.undone", turn.why(), "");

@@ -41,18 +41,24 @@ rollout::Address AddressOf(const Host& host) {
   address.mutable_before()->Assign(host.drain.before.begin(), host.drain.before.end());
   address.mutable_after()->Assign(host.drain.after.begin(), host.drain.after.end());
   address.set_drain_seconds(host.drain.timeout_seconds);
+  for (const auto& [name, value] : host.variables) {
+    if (GlobMatches("ansible_ssh*_args", name)) (*address.mutable_ssh_arguments())[name] = value;
+  }
   return address;
 }
 
 Host HostAt(const rollout::Address& address) {
-  return {.name = address.name(),
-          .address = address.address(),
-          .port = static_cast<int>(address.port()),
-          .over_ssh = address.over_ssh(),
-          .ssh = {address.ssh_user(), static_cast<int>(address.ssh_port()), address.ssh_identity()},
-          .drain = {{address.before().begin(), address.before().end()},
-                    {address.after().begin(), address.after().end()},
-                    address.drain_seconds()}};
+  Host host = {
+      .name = address.name(),
+      .address = address.address(),
+      .port = static_cast<int>(address.port()),
+      .over_ssh = address.over_ssh(),
+      .ssh = {address.ssh_user(), static_cast<int>(address.ssh_port()), address.ssh_identity()},
+      .drain = {{address.before().begin(), address.before().end()},
+                {address.after().begin(), address.after().end()},
+                address.drain_seconds()}};
+  for (const auto& [name, value] : address.ssh_arguments()) host.variables[name] = value;
+  return host;
 }
 
 std::string FirstError(const v1::Report& report) {

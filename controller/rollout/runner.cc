@@ -61,16 +61,15 @@ Status Runner::Run() {
   std::optional<Interruptions> interruptions;
   if (!IsSolitary(rollout_.schedule)) interruptions.emplace();
   while (true) {
-    Decision decision = Decide(rollout_.schedule, Now());
-    if (WantsSurvey(decision)) {
+    if (WantsSurvey(Decide(rollout_.schedule, Now()))) {
       RETURN_IF_ERROR(Survey());
       // The user may have spoken while a dead host was waited for.
       RETURN_IF_ERROR(TakeWish().status());
-      decision = Decide(rollout_.schedule, Now());
     }
-    const bool over = decision.over;
-    RETURN_IF_ERROR(Follow(std::move(decision)));
-    if (over) break;
+    const Schedule before = rollout_.schedule;
+    ASSIGN_OR_RETURN(const Decision decision, DecideAndStore());
+    Follow(before, decision);
+    if (decision.over) break;
     for (bool news = false; !news;) {
       if (means_.progress.terminal() && !IsSolitary(rollout_.schedule))
         means_.progress.Show(LiveTable(rollout_, Now()));
@@ -143,7 +142,9 @@ bool Runner::WantsSurvey(const Decision& decision) const {
       !Any(next.budgets(), [](const auto& budget) { return budget.counts_down(); })) {
     return false;
   }
+  // It may be about to give up for hosts that have come back since.
   const bool blocked =
+      (rollout_.schedule.mode() == Schedule::RUNNING && next.mode() == Schedule::STOPPED) ||
       Any(next.turns(), [](auto& turn) { return turn.wait() == Turn::FOR_BUDGET; });
   // A host cannot be asked while it is being staged, so the first survey comes before that.
   return (decision.over && blocked) || Any(decision.start, [&](int index) {
@@ -153,7 +154,7 @@ bool Runner::WantsSurvey(const Decision& decision) const {
          });
 }
 
-Status Runner::Survey() {
+StatusOr<std::set<std::string>> Runner::OutForOthers() {
   ASSIGN_OR_RETURN(const std::vector<Rollout> others, store_.LoadOpen(rollout_.id));
   std::set<std::string> out;
   for (const Rollout& other : others) {
@@ -162,6 +163,11 @@ Status Runner::Survey() {
       if (turn.drained() || (live && turn.disruptive() && IsMoving(turn))) out.insert(turn.host());
     }
   }
+  return out;
+}
+
+Status Runner::Survey() {
+  ASSIGN_OR_RETURN(const std::set<std::string> out, OutForOthers());
   auto& turns = *rollout_.schedule.mutable_turns();
   InParallel(escorts_.size(), rollout_.schedule.hosts_at_once(), [&](size_t i) {
     Turn& turn = turns[static_cast<int>(i)];
@@ -183,22 +189,39 @@ Status Runner::Store() {
   return OkStatus();
 }
 
-Status Runner::Follow(Decision decision) {
-  const Schedule before = std::exchange(rollout_.schedule, std::move(decision.next));
+StatusOr<Decision> Runner::DecideAndStore() {
+  Decision decision;
+  // In one transaction, so that two rollouts cannot both take a budget's last place.
+  RETURN_IF_ERROR(store_.Atomically([&] {
+    ASSIGN_OR_RETURN(const std::set<std::string> out, OutForOthers());
+    for (Turn& turn : *rollout_.schedule.mutable_turns()) {
+      if (out.contains(turn.host()) && !IsMoving(turn)) turn.set_down(true);
+    }
+    decision = Decide(rollout_.schedule, Now());
+    rollout_.schedule = decision.next;
+    for (const int index : decision.start) {
+      if (rollout_.schedule.turns(index).step() != Turn::SWITCH) continue;
+      entries_.emplace_back(rollout_.ChangeId(index), rollout_.EntryFor(index, means_.actor));
+    }
+    return Store();
+  }));
+  return decision;
+}
+
+void Runner::Follow(const Schedule& before, const Decision& decision) {
   wake_at_ = decision.wake_at;
-  for (const int index : decision.start) {
-    if (rollout_.schedule.turns(index).step() != Turn::SWITCH) continue;
-    entries_.emplace_back(rollout_.ChangeId(index), rollout_.EntryFor(index, means_.actor));
-  }
-  RETURN_IF_ERROR(Store());
   if (!means_.progress.terminal() && !IsSolitary(before)) {
     for (const std::string& line : News(told_, rollout_.schedule)) means_.progress.Say(line);
     told_ = rollout_.schedule;
   }
   for (const int index : decision.cancel) workers_[index].request_stop();
   for (const int index : decision.start) {
-    Escort::Job job = {rollout_.schedule.turns(index), rollout_.ChangeId(index),
-                       before.turns(index).begun()};
+    const Turn& turn = rollout_.schedule.turns(index);
+    Escort::Job job = {.turn = turn,
+                       .change_id = rollout_.ChangeId(index),
+                       .again = before.turns(index).begun(),
+                       .wanted = IsSwitchWanted(rollout_.schedule, turn),
+                       .was_drained = before.turns(index).drained()};
     workers_[index] = std::jthread([this, index, job](const std::stop_token& stop) mutable {
       job.stop = stop;
       StepResult result = escorts_[index]->Run(job);
@@ -207,7 +230,6 @@ Status Runner::Follow(Decision decision) {
       step_ended_.notify_one();
     });
   }
-  return OkStatus();
 }
 
 }  // namespace gpuform

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <set>
 #include <thread>
 
 #include "controller/rollout/escort.h"
@@ -28,7 +29,10 @@ class Runner {
   void Ended(int index, const StepResult& result);
   bool WantsSurvey(const Decision& decision) const;
   Status Survey();
-  Status Follow(Decision decision);
+  // The hosts that other rollouts have out of service.
+  StatusOr<std::set<std::string>> OutForOthers();
+  StatusOr<Decision> DecideAndStore();
+  void Follow(const Schedule& before, const Decision& decision);
   Status Store();
 
   Rollout& rollout_;

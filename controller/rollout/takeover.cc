@@ -115,7 +115,15 @@ Status TakeOver(const Fleet& fleet, Rollout& rollout, RolloutStore& store) {
       RETURN_IF_ERROR(SettleSwitch(old, index, member.report, store));
       InheritDrain(turn, old.members[index], *rollout.schedule.mutable_turns(place),
                    rollout.members[place]);
-      if (replaces) Skip(turn, why, Now());
+      if (!replaces && rollout.order.verb() == "rollback" && turn.changed() && member.Changes()) {
+        // It no longer counts as changed, or as a canary that has passed.
+        turn.set_changed(false);
+        Requeue(turn, Turn::QUEUED, Now());
+        Skip(turn, why, Now());
+      } else if (replaces && (turn.phase() != Turn::DONE || member.Changes())) {
+        // One that stays as the old rollout left it can still be rolled back with that.
+        Skip(turn, why, Now());
+      }
       taken.push_back(index);
     }
     if (taken.empty()) continue;

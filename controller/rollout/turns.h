@@ -36,6 +36,11 @@ inline bool IsSettled(const Turn& turn) {
 // Whether it may be drained and switched now. One that must go back for a failure always may.
 bool MayMove(const Schedule& schedule, const Turn& turn);
 
+// Whether a switch that was stored as begun, but never reached its node, is still to be made.
+inline bool IsSwitchWanted(const Schedule& schedule, const Turn& turn) {
+  return turn.back() || schedule.goal() == Schedule::FORWARD;
+}
+
 void Enter(Turn& turn, Turn::Phase phase, int64_t now, const std::string& why = "");
 // Puts it back in line, with no place in a wave.
 void Requeue(Turn& turn, Turn::Phase phase, int64_t now);

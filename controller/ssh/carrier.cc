@@ -5,11 +5,13 @@
 #include <netinet/tcp.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <thread>
 
 #include "common/file.h"
 #include "common/process.h"
@@ -31,6 +33,12 @@ class CommandCarrier final : public Carrier {
   CommandCarrier(Fd socket, Fd errors, pid_t child)
       : socket_(std::move(socket)), errors_(std::move(errors)), child_(child) {}
   ~CommandCarrier() override {
+    // As ssh does, so that the command can put the terminal right.
+    kill(child_, SIGHUP);
+    for (int waits = 0; waits < 200; ++waits) {
+      if (waitpid(child_, nullptr, WNOHANG) != 0) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
     kill(child_, SIGKILL);
     Wait(child_);
   }

@@ -24,6 +24,8 @@ void SetCallback(LIBSSH2_SESSION* session, int kind, Function* function) {
 #endif
 }
 
+ssize_t OrErrno(ssize_t moved) { return moved > 0 ? moved : moved == 0 ? -ECONNRESET : -errno; }
+
 std::string HostKeyMethods(Strings types) {
   types.insert(types.end(), {"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384",
                              "ecdsa-sha2-nistp521", "ssh-rsa"});
@@ -50,14 +52,19 @@ SshSession::SshSession(std::unique_ptr<Carrier> carrier, SshTarget target)
   libssh2_session_set_blocking(handle_, 0);
   SetCallback(
       handle_, LIBSSH2_CALLBACK_SEND,
-      +[](int, const void* data, size_t size, int, void** self) -> ssize_t {
-        static_cast<SshSession*>(*self)->backlog_.append(static_cast<const char*>(data), size);
+      +[](int socket, const void* data, size_t size, int, void** self) -> ssize_t {
+        SshSession& session = *static_cast<SshSession*>(*self);
+        // libssh2 talks to ssh-agent through these callbacks too.
+        if (socket != session.fd())
+          return OrErrno(TEMP_FAILURE_RETRY(send(socket, data, size, MSG_NOSIGNAL)));
+        session.backlog_.append(static_cast<const char*>(data), size);
         return static_cast<ssize_t>(size);
       });
   SetCallback(
       handle_, LIBSSH2_CALLBACK_RECV,
       +[](int socket, void* data, size_t size, int, void** self) -> ssize_t {
         SshSession& session = *static_cast<SshSession*>(*self);
+        if (socket != session.fd()) return OrErrno(TEMP_FAILURE_RETRY(recv(socket, data, size, 0)));
         if (session.abandoned_) return -ECONNRESET;
         const ssize_t got = TEMP_FAILURE_RETRY(recv(socket, data, size, MSG_DONTWAIT));
         // Told of the end, libssh2 would drop what it has not handed over yet.
@@ -145,7 +152,9 @@ void SshSession::Flush() {
 }
 
 bool SshSession::turned_away() const {
-  return closed_ && libssh2_session_banner_get(handle_) == nullptr;
+  // It may have said "Exceeded MaxStartups".
+  const char* banner = libssh2_session_banner_get(handle_);
+  return closed_ && (banner == nullptr || !std::string_view(banner).starts_with("SSH-"));
 }
 
 }  // namespace gpuform

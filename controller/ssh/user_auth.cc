@@ -122,11 +122,17 @@ class Login {
         notes_.push_back(Format("no ssh-agent answers at {}", target_.agent_socket));
       }
     }
+    std::vector<PublicKey> named_keys;
+    for (const KeyFile& file : files) named_keys.push_back(file.key);
+    Strings certificates = target_.certificates;
+    for (const std::string& path : target_.identities) certificates.push_back(path + "-cert.pub");
+    for (const std::string& path : certificates)
+      named_keys.push_back(PublicKey::FromLine(ReadFile(path).value_or("")));
     const auto try_agent = [&](bool named) {
       for (libssh2_agent_publickey* one = nullptr;
            !Over() && libssh2_agent_get_identity(agent.get(), &one, one) == 0;) {
         const PublicKey key = {{reinterpret_cast<char*>(one->blob), one->blob_len}};
-        if (Any(files, [&](const KeyFile& file) { return file.key == key; }) != named) continue;
+        if (Contains(named_keys, key) != named) continue;
         const int result = Await([&] { return libssh2_agent_userauth(agent.get(), user_, one); });
         if (result != 0) NoteRefusal(key, Format("ssh-agent's key {}", key.Fingerprint()));
       }

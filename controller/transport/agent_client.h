@@ -31,6 +31,7 @@ class AgentClient {
   ~AgentClient();
 
   const v1::HelloResponse& hello() const { return hello_; }
+  bool over_tls() const { return peer_.has_value(); }
 
   StatusOr<v1::Report> Plan(const v1::PlanRequest& request);
   // `sent` gets the size of each chunk as it goes.

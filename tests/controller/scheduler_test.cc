@@ -176,6 +176,7 @@ class World {
       node.drained = true;
     }
     if (turn.step() != Turn::SWITCH || node.switches.contains(turn.attempts())) return;
+    if (!IsSwitchWanted(schedule_, turn)) return;
     EXPECT_TRUE(node.drained || !turn.has_drain()) << turn.host() << " is switched undrained";
     EXPECT_EQ(node.has_new_stack, turn.back()) << turn.host() << " is restarted for nothing";
     const bool fails = turn.back()
@@ -205,6 +206,7 @@ class World {
         return unless(node.fault == Fault::kDrain);
       case Turn::SWITCH:
         if (node.fault == Fault::kCut) return {.verdict = StepResult::kLost};
+        if (!node.switches.contains(turn.attempts())) return {.verdict = StepResult::kCancelled};
         return node.switches.at(turn.attempts());
       case Turn::RETURN:
         if (node.fault == Fault::kReturn || node.fault == Fault::kCut) return unless(true);

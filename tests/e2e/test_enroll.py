@@ -89,6 +89,22 @@ def test_an_upgrade_falls_back_if_the_new_agent_does_not_work(gpuform, bare):
     assert node.sh("cat /etc/gpuform/tls/key.pem") == key
     assert node.sh("ls -A /usr/local/bin") == "gpuform-agent"
 
+    # A new key is undone with the rest.
+    shutil.rmtree(gpuform.folder / "state")
+    gpuform("init")
+    fails_once = "[Service]\nExecStartPre=/bin/sh -c '! mkdir /run/failed'\n"
+    node.write("/etc/systemd/system/gpuform-agent.service.d/fail.conf", fails_once)
+    assert enroll(real, 1)["outcome"] == "rolled_back"
+    assert node.sh("cat /etc/gpuform/tls/key.pem") == key
+
+
+def test_a_host_that_is_to_have_no_daemon_gets_one_only_by_name(gpuform, ssh, bare):
+    (node,) = bare(1)
+    ssh.inventory([node], transport="ssh")
+    assert "transport: ssh" in gpuform("enroll", "--yes", expect=2).stderr
+    assert not node.has(PROGRAM)
+    assert gpuform.host("enroll", "node1", "--yes")["outcome"] == "changed"
+
 
 def test_enrolling_says_so_if_the_agent_cannot_be_reached(gpuform, ssh, bare):
     jump, hidden = bare(2)

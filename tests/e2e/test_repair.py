@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from test_connections import expired_copy
 
 from lab.nodes import finding, summaries, wait_until
 from lab.stacks import Venv, errors, ids, link_stub, unit
@@ -80,14 +81,21 @@ def test_links_and_caches_are_mended_and_a_wheel_is_left(gpuform, host):
 
     report = gpuform.host("repair", "node1", "--yes", expect=1)
     assert (report["outcome"], report["state"]) == ("changed", "failed")
-    assert errors(report) == ["abi.symbol"] and "leaves this" in verdict(report, "abi.symbol")
-    assert host.sh("realpath /usr/local/cuda") == ROOT and not host.has(lock)
+    assert set(errors(report)) == {"abi.symbol", "cache.lock"}
+    assert "leaves this" in verdict(report, "abi.symbol")
+    assert host.sh("realpath /usr/local/cuda") == ROOT and host.has(lock)
     assert host.has(f"{ROOT}/lib64/libcudart.so") and host.has(f"{ROOT}/include/curand.h")
     # With that wheel it would not have come back.
     assert run_of(host) == first_run
 
     gpuform("rollback", "node1", "--yes")
     assert host.stack() == as_found and run_of(host) == first_run
+
+    # Another job on the GPUs does not stand in the way.
+    env.torch("2.9.1")
+    host.sh("systemd-run -q -u job sleep 600; systemctl show -P MainPID job > /run/gpu-pid")
+    gpuform("repair", "node1", "--yes")
+    assert not host.has(lock) and run_of(host) != first_run and serves(host)
 
 
 def test_a_users_toolkit_is_not_made_to_load_for_root(gpuform, host):
@@ -133,11 +141,38 @@ def test_a_managed_host_gets_its_generation_and_its_records_back(gpuform, node, 
     assert node.has("/var/lib/gpuform/state.db.damaged")
 
     node.sh("rm /var/lib/gpuform/state.db")
+    assert errors(gpuform.apply({"toolkits": [toolkit("12.8")]}, expect=1)) == ["state.corrupt"]
     assert gpuform.host("repair", "node1", "--yes")["generation"] == 2
     assert gpuform.host("rollback", "node1", "--yes")["generation"] == 1
 
 
-def test_a_hand_built_host_is_repaired_with_one_command_and_rolled_back(gpuform, node, apt):
+def test_a_repair_neither_runs_a_job_again_nor_restarts_onto_a_broken_driver(
+    gpuform, node, toolkit
+):
+    node.simulate_gpus()
+    env = server(node)
+    node.sh(f"rm -r {env.site}/flashinfer*")
+    env.torch()
+    gpuform.apply(
+        {"toolkits": [toolkit("13.0.1")], "services": [{"unit": "server", "toolkit": "13.0"}]}
+    )
+    node.write("/opt/train.py", "import sys; open('/run/trained', 'a').write('x'); sys.exit(1)")
+    unit(node, "ExecStart=/opt/env/bin/python /opt/train.py", "train", start=True)
+    wait_until(lambda: node.sh("systemctl show -P ActiveState train") == "failed")
+    node.sh(f"rm {ROOT}/include/cuda.h")
+    gpuform("repair", "node1", "--yes", expect=None)
+    assert node.has(f"{ROOT}/include/cuda.h") and node.sh("cat /run/trained") == "x"
+
+    running = start(node)
+    node.sh("sed -i s/580.105.08/570.124.06/ /proc/driver/nvidia/version")
+    node.sh("rm -r /etc/systemd/system/server.service.d")
+    assert "driver.mismatch" in errors(gpuform.host("repair", "node1", "--yes", expect=1))
+    assert run_of(node) == running
+
+
+def test_a_hand_built_host_is_repaired_with_one_command_and_rolled_back(gpuform, ssh, bare, apt):
+    (node,) = bare(1)
+    ssh.forget_fleet()
     node.simulate_gpus()
     apt(node, "cuda-cudart-dev-12-8", "libcurand-dev-12-8", "cuda-nvcc-13-0", "cuda-nvrtc-13-0")
     node.sh("update-alternatives --set cuda /usr/local/cuda-12.8; ldconfig")
@@ -162,6 +197,48 @@ def test_a_hand_built_host_is_repaired_with_one_command_and_rolled_back(gpuform,
     assert gpuform.host("repair", "node1")["outcome"] == "unchanged"
     assert "repair" in json.dumps(gpuform.json("history"))
 
-    report = gpuform.host("rollback", "node1", "--yes", expect=None)
+    report = gpuform.host("rollback", "node1", "--ssh", "--yes", expect=None)
     assert report["generation"] == 0 and "service.down" in ids(report)
     assert node.stack() == as_found and not node.has("/etc/systemd/system/server.service.d")
+
+
+def test_a_node_whose_agent_was_deleted_is_repaired_through_a_jump_host(
+    gpuform, ssh, bare, toolkit
+):
+    jump, node = bare(2)
+    gpuform("enroll", "node2", "--yes")
+    gpuform.apply({"toolkits": [toolkit("13.0.1")], "default_toolkit": "13.0"}, "-l", "node2")
+    node.sh(f"""
+        systemctl stop gpuform-agent
+        rm -r /usr/local/bin/gpuform-agent /etc/systemd/system/gpuform-agent.service
+        rm -r /var/cache/gpuform {ROOT}/include/cuda.h /usr/local/cuda; systemctl daemon-reload""")
+    ssh.behind(jump, node)
+
+    assert "agent.down" in errors(gpuform.host("repair", "node2", "--dry-run", expect=1))
+    assert not node.has("/usr/local/bin/gpuform-agent")
+    report = gpuform.host("repair", "node2", "--yes")
+    assert (report["outcome"], report["state"], report["generation"]) == ("changed", "verified", 1)
+    assert "install /usr/local/bin/gpuform-agent" in summaries(report)
+    assert node.has("/usr/local/cuda/include/cuda.h")
+    assert node.sh("systemctl is-active gpuform-agent") == "active"
+    assert gpuform.host("repair", "node2")["outcome"] == "unchanged"
+    assert not jump.sh("find / -xdev -name '*gpuform*'")
+
+
+def test_an_agent_that_is_stopped_frozen_or_out_of_date_is_mended(gpuform, ssh, node):
+    ssh.admit(node)
+    expired = expired_copy(gpuform, gpuform.folder / "certs/node1") / "cert.pem"
+    node.write("/root/expired.pem", expired.read_bytes())
+    for harm, words in [
+        ("cp /root/expired.pem /etc/gpuform/tls/cert.pem; systemctl restart $UNIT", "has expired"),
+        ("systemctl disable --now $UNIT", "start gpuform-agent.service"),
+        ("systemctl kill --signal STOP $UNIT", "which does not answer"),
+        ("systemctl stop $UNIT; rm /etc/gpuform/tls/key.pem", "has lost its key"),
+        ("rm /usr/local/bin/gpuform-agent", "install /usr/local/bin/gpuform-agent"),
+        ("rm -r /etc/gpuform", "is missing"),
+        ("systemctl disable $UNIT", "enable gpuform-agent.service"),
+    ]:
+        node.sh(f"UNIT=gpuform-agent; systemctl reset-failed; {harm}")
+        report = gpuform.host("repair", "node1", "--yes")
+        assert report["outcome"] == "changed" and words in summaries(report)
+        assert gpuform.host("status")["state"] == "unmanaged"

@@ -232,7 +232,9 @@ def test_steering_from_another_terminal(fleet, gpuform, tmp_path):
     applying = gpuform.start("apply", playbook, "-y", "--json")
     fleet.wait_for_hold("before", 2)
     wait_until(lambda: fleet.turn(3)["why"] == "max_unavailable is 1, and node2 is out of service")
-    assert "rollout 1" in finding(gpuform.host("rollback", "node3", expect=1), "node.busy")["summary"]
+    assert (
+        "rollout 1" in finding(gpuform.host("rollback", "node3", expect=1), "node.busy")["summary"]
+    )
     run("cp", "-r", gpuform.folder / "state/tls", tmp_path)
     another_controller = {"GPUFORM_STATE": str(tmp_path)}
     finding(gpuform.host("rollback", "node3", "-y", env=another_controller, expect=1), "node.busy")
@@ -263,6 +265,41 @@ def test_hosts_that_are_down_count_and_go_first(fleet, gpuform):
 
     gpuform("apply", playbook, "-y", "--limit", "node1,node8")
     assert fleet.hosts_with("drain") == names(8, 1) and fleet.most_out() == 1
+
+
+def test_a_rollout_that_stopped_for_its_budget_goes_on_once_there_is_room(fleet, gpuform):
+    fleet[8].sh("systemctl stop model")
+    playbook = fleet.playbook("room", max_unavailable=1)
+    finding(gpuform.host("apply", playbook, "-y", "--limit", "node1", expect=1), "rollout.budget")
+    fleet[8].sh("systemctl start model")
+    wait_until(lambda: fleet.answer(fleet[8]))
+    assert gpuform.host("rollout", "resume")["outcome"] == "changed"
+
+
+def test_a_job_on_the_gpus_is_drained_and_not_a_reason_to_refuse(fleet, gpuform):
+    fleet[1].sh("systemd-run -q -u job sleep 600; systemctl show -P MainPID job > /run/gpu-pid")
+    playbook = fleet.playbook("busy", hosts="node1")
+    finding(gpuform.host("apply", playbook, "-y", "--no-drain", expect=1), "gpu.busy")
+    # This drain says that it is done, but the job is still there.
+    finding(gpuform.host("apply", playbook, "-y", expect=1), "gpu.busy")
+    assert [event for _, event, _ in fleet.events()] == ["drain", "return"]
+
+    fleet.hold("before", 1)
+    applying = gpuform.start("apply", playbook, "-y", "--json")
+    fleet.wait_for_hold("before", 1)
+    fleet[1].sh("systemctl stop job; rm /run/gpu-pid")
+    fleet.release("before", 1)
+    assert outcomes(result_of(applying, 0)) == ["changed"]
+
+
+def test_a_canary_that_someone_rolls_back_proves_nothing(fleet, gpuform):
+    playbook = fleet.playbook("undone", hosts="node[1-2]", soak="4s")
+    applying = gpuform.start("apply", playbook, "-y")
+    read_until(applying, "node1: soaking")
+    kill(applying)
+    gpuform("rollback", "node1", "-y")
+    result = gpuform.json("rollout", "resume", "1")
+    assert outcomes(result) == [None, "changed"] and result["rollout"]["hosts"][1]["canary"]
 
 
 def test_a_replica_moves_and_falls_back_together(fleet, gpuform):

@@ -114,7 +114,9 @@ class ServingFleet:
 
     @staticmethod
     def answer(node):
-        ask = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:30000').read().decode())"
+        ask = (
+            "import urllib.request as r; print(r.urlopen('http://127.0.0.1:30000').read().decode())"
+        )
         return node.sh(f'python3 -c "{ask}" 2>/dev/null || true')
 
     def answers(self):

@@ -1,0 +1,12 @@
+// Whether the running daemon would be there after a reboot.
+#pragma once
+
+#include <string>
+
+#include "common/status.h"
+
+namespace gpuform {
+
+Status CheckInstallation(const std::string& tls_folder);
+
+}  // namespace gpuform
