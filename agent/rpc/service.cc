@@ -110,7 +110,7 @@ grpc::Status Service::Prescribe(grpc::ServerContext* context, const v1::Prescrib
   return guard_.Run(context, Access::kChange, [&](const std::string&) {
     *report = engine_.Prescribe(*request);
     if (!guard_.tls_folder()) return OkStatus();
-    if (const Status next_start = CheckInstallation(*guard_.tls_folder()); !next_start.ok()) {
+    if (const auto next_start = CheckInstallation(*guard_.tls_folder()); !next_start.ok()) {
       *report->add_findings() =
           MakeFinding(v1::Finding::ERROR, "agent.down", "", MessageOf(next_start), "", "");
     }
