@@ -12,7 +12,7 @@
 namespace gpuform {
 
 // Raised when a request gains a field that an older agent must not ignore.
-inline constexpr uint32_t kProtocol = 3;
+inline constexpr uint32_t kProtocol = 4;
 // The name of a stack that `repair` makes.
 inline constexpr char kRepairStack[] = "repair";
 inline constexpr int kDefaultPort = 7447;

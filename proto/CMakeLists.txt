@@ -24,3 +24,12 @@ protobuf_generate(TARGET proto_enrollment LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRE
 protobuf_generate(TARGET proto_enrollment LANGUAGE grpc IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
   GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc PLUGIN "protoc-gen-grpc=${GRPC_CPP_PLUGIN}")
 target_link_libraries(proto_enrollment PUBLIC proto static_grpc)
+
+add_library(proto_drift STATIC gpuform/v1/drift.proto)
+protobuf_generate(TARGET proto_drift LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(proto_drift PUBLIC proto)
+
+add_library(proto_drift_grpc STATIC gpuform/v1/drift.proto)
+protobuf_generate(TARGET proto_drift_grpc LANGUAGE grpc IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
+  GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc PLUGIN "protoc-gen-grpc=${GRPC_CPP_PLUGIN}")
+target_link_libraries(proto_drift_grpc PUBLIC proto_drift static_grpc)

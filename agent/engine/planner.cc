@@ -21,14 +21,16 @@ constexpr uint64_t kSpareBytes = 48 << 20;
 
 Draft Begin(const Layout& layout, const probe::Gpus& gpus, const Records& records,
             Draft::Purpose purpose) {
-  return {.layout = layout,
-          .purpose = purpose,
-          .stack = records.LiveStack(),
-          .node = records.node,
-          .live_stack = records.LiveStack(),
-          .trees = records.trees,
-          .gpus = gpus,
-          .package_manager = PackageManager::Detect(layout)};
+  Draft draft = {.layout = layout,
+                 .purpose = purpose,
+                 .stack = records.LiveStack(),
+                 .node = records.node,
+                 .live_stack = records.LiveStack(),
+                 .trees = records.trees,
+                 .gpus = gpus,
+                 .package_manager = PackageManager::Detect(layout)};
+  *draft.next_node.mutable_drift() = records.node.drift();
+  return draft;
 }
 
 Status PlanResources(Draft& draft) {
@@ -79,6 +81,11 @@ std::string Listing(const stored::Node& node) {
                              one.subject().empty() ? "" : " for " + one.subject(), one.reason()));
   }
   return Join(waivers);
+}
+
+std::string InWords(const v1::DriftPolicy& policy) {
+  if (!policy.repair()) return "only report drift";
+  return Format("repair drift by itself, {} restarts", policy.restart() ? "with" : "without");
 }
 
 // The first stack of a node, and one that only says what is there.
@@ -135,6 +142,7 @@ Status AimAtStack(const Records& records, const v1::PlanRequest& request, Propos
   draft.stack = request.stack();
   draft.must_restart.assign(request.restart().begin(), request.restart().end());
   *draft.next_node.mutable_accept() = request.accept();
+  if (request.has_drift()) *draft.next_node.mutable_drift() = request.drift();
   draft.next_node.set_generation(records.node.generation());
   if (draft.stack.SerializeAsString() == draft.live_stack.SerializeAsString()) return OkStatus();
   stored::Generation& generation = proposal.generation.emplace();
@@ -183,6 +191,8 @@ StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const 
                                  ? "waive no finding any more"
                                  : "waive " + Listing(draft.next_node));
   }
+  if (InWords(draft.next_node.drift()) != InWords(records.node.drift()))
+    draft.AddChange("stack", InWords(draft.next_node.drift()));
   if (proposal.generation && draft.report.changes().empty() && !IsAdoption(draft)) {
     draft.AddChange("stack",
                     Format("record the new stack of '{}'; no file changes", draft.stack.name()));

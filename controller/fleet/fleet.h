@@ -106,6 +106,8 @@ class Fleet {
 
 // The first protocol with Stage, Reserve and Report.last_change.
 inline constexpr uint32_t kStagingProtocol = 3;
+// The first with the DriftWatch service and PlanRequest.drift.
+inline constexpr uint32_t kDriftProtocol = 4;
 
 // For a host that will be drained first: jobs on its GPUs do not stand in the way of its plan.
 void ExcuseBusyGpus(v1::Report& planned);

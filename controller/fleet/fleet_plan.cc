@@ -10,7 +10,8 @@ namespace {
 // The first in which a stack may have environments and services. An older agent would ignore them.
 constexpr uint32_t kPythonProtocol = 2;
 
-Status CheckProtocol(const v1::Stack& stack, const v1::HelloResponse& agent) {
+Status CheckProtocol(const StackSpec& spec, const v1::HelloResponse& agent) {
+  const v1::Stack& stack = spec.stack;
   const auto cannot = [&](const char* what) -> Status {
     return Refused("agent {} cannot {}", Printable(agent.version()), what)
         .Id("agent.version")
@@ -18,6 +19,7 @@ Status CheckProtocol(const v1::Stack& stack, const v1::HelloResponse& agent) {
   };
   if (agent.protocol() < kPythonProtocol && !(stack.python().empty() && stack.services().empty()))
     return cannot("manage Python environments or services");
+  if (agent.protocol() < kDriftProtocol && spec.drift.repair()) return cannot("repair drift");
   // An older agent would not see the key, and would rebuild what must be left alone.
   const auto as_found = [](const auto& entry) { return entry.as_found(); };
   if (agent.protocol() < kStagingProtocol &&
@@ -115,12 +117,13 @@ void Fleet::Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool repl
   for (size_t i = 0; i < members_.size(); ++i) {
     Member& member = members_[i];
     if (!member.agent) continue;
-    const Status understood = CheckProtocol(stacks[i].stack, member.agent->hello());
+    const Status understood = CheckProtocol(stacks[i], member.agent->hello());
     const auto stack =
         understood.ok() ? supply.StackFor(stacks[i], member.agent->hello().platform()) : understood;
     if (!stack.ok()) Drop(member, stack.status());
     if (stack.ok()) *member.request.mutable_stack() = *stack;
     member.request.set_replace(replace);
+    *member.request.mutable_drift() = stacks[i].drift;
     member.request.mutable_accept()->Assign(stacks[i].accept.begin(), stacks[i].accept.end());
   }
   ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, task); });

@@ -31,6 +31,19 @@ v1::Waiver ReadWaiver(const Yaml& entry) {
   return waiver;
 }
 
+v1::DriftPolicy ReadDrift(const Yaml& section) {
+  const Fields fields = section.Keys({"action", "restart"});
+  v1::DriftPolicy policy;
+  const std::string action = fields["action"].Text().value_or("report");
+  if (action != "report" && action != "repair") {
+    fields["action"].Complain(
+        Format("'{}' is no action. {}", action, Suggest(action, Strings{"report", "repair"})));
+  }
+  policy.set_repair(action == "repair");
+  policy.set_restart(fields["restart"].Flag().value_or(false) && policy.repair());
+  return policy;
+}
+
 }  // namespace
 
 StatusOr<Playbook> Playbook::Load(const std::string& path) {
@@ -38,7 +51,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   playbook.problems_ = std::make_unique<Problems>(path);
   ASSIGN_OR_RETURN(const Yaml file, Yaml::Load(*playbook.problems_));
   const Fields fields =
-      file.Keys({"version", "name", "hosts", "vars", "stack", "accept", "rollout"}, {"drift"});
+      file.Keys({"version", "name", "hosts", "vars", "stack", "accept", "rollout", "drift"});
   if (const auto version = fields["version"].Text(); version && *version != "1") {
     fields["version"].Complain(
         Format("this gpuform reads playbooks of version 1, not '{}'.", *version));
@@ -63,6 +76,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   playbook.uses_variables_ = Mentions(ReadFile(path).value_or(""), "${");
   playbook.stack_ = fields["stack"];
   playbook.accept_ = fields["accept"];
+  playbook.drift_ = fields["drift"];
   playbook.policy_ = std::make_shared<rollout::Policy>(ReadRollout(fields["rollout"]));
   return playbook;
 }
@@ -78,6 +92,7 @@ StatusOr<std::vector<StackSpec>> Playbook::Stacks(const std::vector<Host>& hosts
     variables.emplace("host", host.name);
     stacks.push_back(ReadStack(stack_.With(variables), folder));
     stacks.back().stack.set_name(name_);
+    stacks.back().drift = ReadDrift(drift_.With(variables));
     for (const Yaml& entry : accept_.With(variables).List()) {
       stacks.back().accept.push_back(ReadWaiver(entry));
     }

@@ -37,6 +37,7 @@ struct StackSpec {
   // Likewise for each environment.
   std::vector<PythonSpec> python;
   std::vector<v1::Waiver> accept;
+  v1::DriftPolicy drift;
 };
 
 class Playbook {
@@ -67,6 +68,7 @@ class Playbook {
   std::shared_ptr<const rollout::Policy> policy_;
   Yaml stack_;
   Yaml accept_;
+  Yaml drift_;
 };
 
 // Reads a playbook's `stack`. `folder` is where the playbook is.

@@ -185,15 +185,13 @@ Variables Yaml::TextMap() const {
   return map;
 }
 
-Fields Yaml::Keys(const Strings& known, const Strings& unsupported) const {
+Fields Yaml::Keys(const Strings& known) const {
   Fields fields;
   fields.map_ = *this;
   for (const auto& [key, value] : Pairs()) {
     const std::string name = *key.Text();
     if (Contains(known, name)) {
       fields.values_.emplace(name, value);
-    } else if (Contains(unsupported, name)) {
-      key.Complain(Format("this version of gpuform cannot act on '{}'. Remove it.", name));
     } else if (!name.starts_with("x-")) {
       key.Complain(Format("unknown key '{}'. {}", name, Suggest(name, known)));
     }

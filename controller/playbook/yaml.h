@@ -69,9 +69,9 @@ class Yaml {
   Variables TextMap() const;
   // Numbers, true, false and null keep their types unless they are quoted.
   std::string AsJson() const;
-  // A map whose keys are among `known`. One in `unsupported` is named as such. Keys that start
+  // A map whose keys are among `known`. Keys that start
   // with "x-" are ignored, as a place for anchors.
-  Fields Keys(const Strings& known, const Strings& unsupported = {}) const;
+  Fields Keys(const Strings& known) const;
 
  private:
   friend class Fields;

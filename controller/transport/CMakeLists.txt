@@ -1,3 +1,4 @@
 add_library(controller_transport STATIC
-  agent_client.cc authority.cc enrollment_client.cc tls_diagnosis.cc trust.cc)
-target_link_libraries(controller_transport PUBLIC controller_ssh PRIVATE proto_enrollment proto_grpc)
+  agent_client.cc authority.cc drift_client.cc enrollment_client.cc tls_diagnosis.cc trust.cc)
+target_link_libraries(controller_transport PUBLIC controller_ssh proto_drift
+                      PRIVATE proto_drift_grpc proto_enrollment proto_grpc)

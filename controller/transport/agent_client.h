@@ -53,6 +53,7 @@ class AgentClient {
   StatusOr<v1::Report> Doctor(const v1::DoctorRequest& request);
 
  private:
+  friend class DriftClient;
   friend class EnrollmentClient;
   struct Connection;
   AgentClient();

@@ -68,7 +68,7 @@ TEST(PythonSection, EveryErrorComesAtOnceWithItsPlace) {
     - {name: a, path: /opt/a/b, version: 3.12, glibc: 2.28, editable: src}
     - {name: c, path: /opt/c}
 rollout: {max_unavailable: 0, canary: 0, soak: 1m}
-drift: {}
+drift: {action: repiar}
 )",
                               scratch)),
                     "\n"),
@@ -81,7 +81,7 @@ drift: {}
                           HasSubstr("two environments are named 'a'"), HasSubstr("overlaps /opt/a"),
                           HasSubstr("glibc from 2.34"), HasSubstr("an absolute path"),
                           HasSubstr(":10:7: 'version' is needed"), HasSubstr("a number of hosts"),
-                          HasSubstr("only canaries soak"), HasSubstr("cannot act on 'drift'")));
+                          HasSubstr("only canaries soak"), HasSubstr("Did you mean 'repair'?")));
 }
 
 TEST(ServiceSection, HasDefaultsAndKeepsTextAsText) {
