@@ -13,6 +13,8 @@ add_subdirectory(enroll)
 add_subdirectory(fleet)
 add_subdirectory(rollout)
 add_subdirectory(repair)
+add_library(controller_drift_json STATIC watch/drift_json.cc)
+target_link_libraries(controller_drift_json PUBLIC common_report proto_drift)
 add_subdirectory(cli)
 
 add_executable(gpuform main.cc)

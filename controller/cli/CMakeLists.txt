@@ -10,6 +10,9 @@ add_library(controller_cli STATIC ${flags}
   carry_out.cc
   connections.cc
   console.cc
+  drift_commands.cc
+  drift_edits.cc
+  drift_view.cc
   enroll_commands.cc
   host_commands.cc
   lock_view.cc
@@ -27,4 +30,4 @@ add_library(controller_cli STATIC ${flags}
 set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(controller_cli PUBLIC controller_rollout controller_match common_report
                       PRIVATE CLI11::CLI11 controller_adopt controller_bundle controller_enroll
-                              controller_repair)
+                              controller_repair controller_drift_json)

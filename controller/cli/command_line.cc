@@ -17,6 +17,7 @@ CommandLine::CommandLine() {
   DeclareBundle();
   DeclareMatch();
   DeclareHostCommands();
+  DeclareDrift();
   DeclareRepair();
 }
 
@@ -53,7 +54,8 @@ Status CommandLine::UsageError(const CLI::ParseError& error, const Strings& word
 CLI::App& CommandLine::Add(CLI::App& parent, const char* name, const char* help, Action action) {
   CLI::App& command = *parent.add_subcommand(name, help);
   command.add_flag("--json", options_.json, "Print one JSON object on standard output");
-  command.callback([this, action] { action_ = action; });
+  // A subcommand's comes first, and wins.
+  command.callback([this, action] { action_ = action_ == nullptr ? action : action_; });
   return command;
 }
 

@@ -30,6 +30,7 @@ class CommandLine {
   void DeclarePlaybookCommands();
   void DeclareHostCommands();
   void DeclareRollout();
+  void DeclareDrift();
   void DeclareAdopt();
   void DeclareBundle();
   void DeclareMatch();

@@ -29,6 +29,10 @@ StatusOr<int> ResumeRollout(const Options& options, Console& console);
 StatusOr<int> AbortRollout(const Options& options, Console& console);
 StatusOr<int> ShowHistory(const Options& options, Console& console);
 
+StatusOr<int> ShowDrift(const Options& options, Console& console);
+StatusOr<int> AcceptDrift(const Options& options, Console& console);
+StatusOr<int> HoldHosts(const Options& options, Console& console);
+
 StatusOr<int> ShowStatus(const Options& options, Console& console);
 StatusOr<int> Doctor(const Options& options, Console& console);
 StatusOr<int> ShowGenerations(const Options& options, Console& console);

@@ -68,6 +68,27 @@ void CommandLine::DeclareHostCommands() {
   DeclareRollout();
 }
 
+void CommandLine::DeclareDrift() {
+  DriftOptions& given = options_.drift;
+  CLI::App& drift = Add(
+      app_, "drift", "Show what has changed behind gpuform's back, and what it breaks", ShowDrift);
+  CLI::App& accept =
+      Add(drift, "accept", "Print the playbook change that would keep a host's drift", AcceptDrift);
+  CLI::App& hold = Add(app_, "hold", "Suspend automatic repair while you debug", HoldHosts);
+  for (CLI::App* command : {&drift, &accept, &hold}) {
+    command->add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
+    TakesHosts(*command);
+  }
+  drift.add_flag("--deep", given.deep, "Hash every file now");
+  drift.add_flag("--watch", given.watch, "Go on, and print each change as it comes")
+      ->excludes("--deep");
+  accept.add_option("--playbook", options_.playbook, "Also say where in this file")
+      ->type_name("FILE");
+  hold.add_option("--for", given.duration, "How long, as in 2h");
+  hold.add_option("--reason", given.reason, "Shown to whoever looks");
+  hold.add_flag("--release", given.release, "Lift the hold")->excludes("--for");
+}
+
 void CommandLine::TakesTurns(CLI::App& command) {
   AddBudgetFlag(command, options_.rollout);
   command.add_flag("--no-drain", options_.rollout.no_drain,

@@ -51,6 +51,15 @@ struct RepairOptions {
   bool restart = false;
 };
 
+struct DriftOptions {
+  bool deep = false;
+  bool watch = false;
+  // These are for `hold`.
+  std::string duration;
+  std::string reason;
+  bool release = false;
+};
+
 struct AdoptOptions {
   std::string output = "adopted.yaml";
   std::string image;
@@ -97,6 +106,7 @@ struct Options {
   MatchOptions match;
   RolloutOptions rollout;
   RepairOptions repair;
+  DriftOptions drift;
   AdoptOptions adopt;
   BundleOptions bundle;
 

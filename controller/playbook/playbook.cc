@@ -34,12 +34,7 @@ v1::Waiver ReadWaiver(const Yaml& entry) {
 v1::DriftPolicy ReadDrift(const Yaml& section) {
   const Fields fields = section.Keys({"action", "restart"});
   v1::DriftPolicy policy;
-  const std::string action = fields["action"].Text().value_or("report");
-  if (action != "report" && action != "repair") {
-    fields["action"].Complain(
-        Format("'{}' is no action. {}", action, Suggest(action, Strings{"report", "repair"})));
-  }
-  policy.set_repair(action == "repair");
+  policy.set_repair(fields["action"].Choice({"report", "repair"}) == "repair");
   policy.set_restart(fields["restart"].Flag().value_or(false) && policy.repair());
   return policy;
 }

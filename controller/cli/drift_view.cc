@@ -1,0 +1,146 @@
+#include "controller/cli/drift_view.h"
+
+#include <map>
+#include <set>
+
+#include "common/report/json.h"
+#include "common/report/page.h"
+#include "controller/watch/drift_json.h"
+
+namespace gpuform {
+namespace {
+
+std::string Row(const char* label, const std::string& text) {
+  return text.empty() ? "" : Format("    {:8}{}\n", label, Hanging(text, 12));
+}
+
+std::string Files(const v1::Drift& drift) {
+  if (drift.paths().empty() ||
+      (drift.path_count() <= 1 && Mentions(drift.summary(), drift.paths(0))))
+    return "";
+  const int shown = std::min(drift.paths_size(), 3);
+  const int64_t more = std::max<int64_t>(drift.path_count(), drift.paths_size()) - shown;
+  return Join(Strings(drift.paths().begin(), drift.paths().begin() + shown), "\n") +
+         (more > 0 ? Format("\nand {} more", more) : "");
+}
+
+// `when` is left out of the text by which hosts are grouped.
+std::string Block(const v1::Drift& drift, const std::string& when, bool color) {
+  const std::string effect = !drift.diagnosed()            ? "not known until the writes stop"
+                             : drift.consequence().empty() ? "it breaks nothing"
+                                                           : drift.consequence();
+  return Format("  {}  {}\n",
+                Paint(color, drift.breaks() ? Tone::kBad : Tone::kUnsure, Printable(drift.id())),
+                Hanging(drift.summary(), 4)) +
+         Row(drift.breaks() ? "breaks" : "effect", effect) + Row("when", when) +
+         Row("by", drift.by()) + Row("files", Files(drift));
+}
+
+std::string Headline(const v1::Report& report, bool color) {
+  const v1::Report::State state = report.state();
+  const Tone tone = state == v1::Report::VERIFIED                                 ? Tone::kGood
+                    : state == v1::Report::DRIFTED || state == v1::Report::FAILED ? Tone::kBad
+                                                                                  : Tone::kUnsure;
+  return Paint(color, tone, Lower(v1::Report::State_Name(state))) +
+         (report.generation() == 0 ? "\n"
+                                   : Format(", generation {} of {}\n", report.generation(),
+                                            Printable(report.playbook())));
+}
+
+// What its drifts do not say already.
+std::string Rest(const v1::NodeState& state, bool color) {
+  std::string text;
+  const auto note = [&](const char* label, const std::string& what) {
+    if (!what.empty())
+      text += Format("  {}  {}\n", Paint(color, Tone::kUnsure, label), Hanging(what, 4));
+  };
+  if (state.drifts().empty() && state.report().state() != v1::Report::VERIFIED) {
+    text += Join(FindingBlocks(state.report(), color), "");
+    for (const v1::Check& check : state.report().checks()) {
+      if (check.result() == v1::Check::UNKNOWN)
+        note("unknown", Format("{} of {}: {}", check.id(), check.subject(), check.evidence()));
+    }
+  }
+  if (state.has_hold()) note("held", HoldText(state.hold()));
+  note("repair", state.repair_trouble());
+  note("watch", state.watch_trouble());
+  return text;
+}
+
+int64_t TimeOf(const v1::Drift& drift) {
+  return drift.changed_at() != 0 ? drift.changed_at() : drift.noticed_at();
+}
+
+// Of the drift with that index, on hosts that are alike.
+std::string When(const std::vector<const v1::NodeState*>& alike, int index) {
+  std::set<std::string> times;
+  for (const v1::NodeState* state : alike) {
+    if (const int64_t time = TimeOf(state->drifts(index)); time != 0)
+      times.insert(Timestamp(time / 1000));
+  }
+  return times.size() <= 1 ? Join(times) : Format("{} to {}", *times.begin(), *times.rbegin());
+}
+
+std::string Body(const std::vector<const v1::NodeState*>& alike, bool timed, bool color) {
+  const v1::NodeState& state = *alike.front();
+  std::string text = Headline(state.report(), color);
+  for (int i = 0; i < state.drifts_size(); ++i)
+    text += Block(state.drifts(i), timed ? When(alike, i) : "", color);
+  return text + Rest(state, color);
+}
+
+std::string Advice(const v1::NodeState& state, const Strings& hosts) {
+  const std::string who = hosts.size() == 1 ? hosts[0] : "HOST";
+  Strings ways;
+  if (Any(state.drifts(), [](auto& one) { return one.repairable(); }))
+    ways.push_back(Format("`gpuform repair {}` undoes it", who));
+  if (Any(state.drifts(), [](auto& one) { return !one.edits().empty(); }))
+    ways.push_back(Format("`gpuform drift accept {}` says how to keep it", who));
+  return ways.empty() ? "" : Format("  {}.\n", Join(ways, "; "));
+}
+
+}  // namespace
+
+std::string HoldText(const v1::Hold& hold) {
+  return Printable(Format("{} has suspended automatic repair until {}{}", hold.actor(),
+                          Timestamp(hold.until() / 1000),
+                          hold.reason().empty() ? "" : ": " + hold.reason()));
+}
+
+std::string DriftText(const std::vector<HostState>& hosts, bool color) {
+  Groups bodies;
+  Groups words;
+  std::map<std::string, std::vector<const v1::NodeState*>> alike;
+  for (const auto& [host, state, answered] : hosts) {
+    const std::string key = Body({&state}, false, false);
+    Group(bodies, key, host);
+    alike[key].push_back(&state);
+    Group(words, Lower(v1::Report::State_Name(state.report().state())), host);
+  }
+  Strings blocks;
+  for (const auto& [key, names] : bodies) {
+    blocks.push_back(Format("{}: {}{}", Join(names), Body(alike[key], true, color),
+                            Advice(*alike[key].front(), names)));
+  }
+  if (bodies.size() > 1) {
+    Strings counts;
+    for (const auto& [word, names] : words) counts.push_back(Format("{} {}", names.size(), word));
+    blocks.push_back(Format("{}: {}\n", Count(hosts.size(), "host"), Join(counts)));
+  }
+  return Join(blocks, "\n");
+}
+
+Json DriftsJson(const std::vector<HostState>& hosts) {
+  return {{"hosts", ListOf(hosts, [](auto& one) { return DriftJson(one.host, one.state); })}};
+}
+
+int DriftStatus(const std::vector<HostState>& hosts) {
+  std::vector<HostReport> reports;
+  for (const auto& [host, state, answered] : hosts) {
+    if (!state.drifts().empty()) return 1;
+    reports.push_back({host, state.report()});
+  }
+  return ExitStatus(reports, View::kStatus);
+}
+
+}  // namespace gpuform

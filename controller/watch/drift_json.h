@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common/report/reports.h"
+#include "gpuform/v1/drift.pb.h"
+
+namespace gpuform {
+
+// A host of `gpuform status --json`, with its drifts, events, policy, hold and GPUs.
+Json DriftJson(const std::string& host, const v1::NodeState& state);
+
+}  // namespace gpuform
