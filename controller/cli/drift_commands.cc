@@ -89,13 +89,8 @@ StatusOr<int> HoldHosts(const Options& options, Console& console) {
       unheard.push_back({host, state.report()});
       continue;
     }
-    text += Format(
-        "{}: {}{}
-        ", host, state.has_hold() ? HoldText(state.hold()) : " not held ",
-            state.policy()
-                .repair()
-            ? ""
-            : " (its playbook only reports drift)");
+    text += Format("{}: {}{}\n", host, state.has_hold() ? HoldText(state.hold()) : "not held",
+                   state.policy().repair() ? "" : " (its playbook only reports drift)");
   }
   console.Print(text + RenderText(unheard, View::kStatus, UsesColor(STDOUT_FILENO)),
                 DriftsJson(states));

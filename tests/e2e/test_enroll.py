@@ -40,9 +40,11 @@ def test_a_bare_node_is_enrolled_provisioned_and_unenrolled(gpuform, ssh, bare, 
 
     playbook = gpuform.playbook({"toolkits": [toolkit("13.0.1")], "default_toolkit": "13.0"})
     assert [r["state"] for r in gpuform.hosts("apply", playbook, "--yes")] == ["verified"] * 2
-    before = first.every_inode(), process(first)
+    before, running = set(first.every_inode().splitlines()), process(first)
     assert [r["outcome"] for r in gpuform.hosts("enroll")] == ["unchanged"] * 2
-    assert (first.every_inode(), process(first)) == before
+    written = {line.split()[0] for line in set(first.every_inode().splitlines()) ^ before}
+    # A login writes in /run.
+    assert written <= {"/run"} and process(first) == running
     second.cut_power()
     second.boot()
     assert gpuform.host("status", "node2")["state"] == "verified"

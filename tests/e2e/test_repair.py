@@ -164,7 +164,7 @@ def test_a_repair_neither_runs_a_job_again_nor_restarts_onto_a_broken_driver(
     assert node.has(f"{ROOT}/include/cuda.h") and node.sh("cat /run/trained") == "x"
 
     running = start(node)
-    node.sh("sed -i s/580.105.08/570.124.06/ /proc/driver/nvidia/version")
+    node.simulate_gpus(nvml_error=18)
     node.sh("rm -r /etc/systemd/system/server.service.d")
     assert "driver.mismatch" in errors(gpuform.host("repair", "node1", "--yes", expect=1))
     assert run_of(node) == running
@@ -211,7 +211,7 @@ def test_a_node_whose_agent_was_deleted_is_repaired_through_a_jump_host(
     node.sh(f"""
         systemctl stop gpuform-agent
         rm -r /usr/local/bin/gpuform-agent /etc/systemd/system/gpuform-agent.service
-        rm -r /var/cache/gpuform {ROOT}/include/cuda.h /usr/local/cuda; systemctl daemon-reload""")
+        rm {ROOT}/include/cuda.h /usr/local/cuda; systemctl daemon-reload""")
     ssh.behind(jump, node)
 
     assert "agent.down" in errors(gpuform.host("repair", "node2", "--dry-run", expect=1))

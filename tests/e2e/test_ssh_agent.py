@@ -98,16 +98,17 @@ def test_a_change_ends_after_its_connection_and_the_next_command_says_how(
     applying = gpuform.start("apply", gpuform.playbook(stack(toolkit, "13.0.1")), "--yes", "--json")
     host.wait_for_stall()
     relay = host.sh("pgrep -u ops -x sshd")
+    # No sshd is left to log in to again.
     host.sh(
         {
-            "sshd is killed": f"kill -KILL {relay}",
-            "the session is ended": "systemctl stop session-7.scope; systemctl start ssh",
-            "silence": f"kill -STOP {relay}",
+            "sshd is killed": f"systemctl stop ssh; kill -KILL {relay}",
+            "the session is ended": "systemctl stop session-7.scope",
+            "silence": f"systemctl stop ssh; kill -STOP {relay}",
         }[cut]
     )
-    (lost,) = json.loads(applying.communicate(timeout=120)[0])["hosts"]
+    (lost,) = json.loads(applying.communicate(timeout=60)[0])["hosts"]
     assert applying.returncode == 3 and "outcome" not in lost
-    host.sh(f"kill -KILL {relay} 2>/dev/null || true")
+    host.sh(f"kill -KILL {relay} 2>/dev/null || true; systemctl start ssh")
     wait_until(lambda: host.has("/var/lib/gpuform/change.unattended"))
     host.release()
     wait_until(lambda: not host.sh("pgrep -f 'agent-[0-9a-f]* stdio' || true"))
@@ -116,3 +117,15 @@ def test_a_change_ends_after_its_connection_and_the_next_command_says_how(
     report = gpuform.host("status")
     assert (report["state"], report["generation"]) == ("verified", 2)
     assert "applying 'test'" in json.dumps(finding(report, "change.unheard"))
+
+
+def test_a_command_that_can_log_in_again_sees_its_change_to_the_end(gpuform, host, toolkit):
+    host.stall("ldconfig")
+    applying = gpuform.start("apply", gpuform.playbook(stack(toolkit, "13.0.1")), "--yes", "--json")
+    host.wait_for_stall()
+    host.sh("pkill -KILL -u ops -x sshd")
+    while "waiting, since" not in applying.stderr.readline():
+        assert applying.poll() is None
+    host.release()
+    (report,) = json.loads(applying.communicate(timeout=60)[0])["hosts"]
+    assert (applying.returncode, report["outcome"], report["generation"]) == (0, "changed", 1)
