@@ -15,6 +15,7 @@ add_subdirectory(rollout)
 add_subdirectory(repair)
 add_library(controller_drift_json STATIC watch/drift_json.cc)
 target_link_libraries(controller_drift_json PUBLIC common_report proto_drift)
+add_subdirectory(web)
 add_subdirectory(cli)
 
 add_executable(gpuform main.cc)

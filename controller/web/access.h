@@ -1,0 +1,30 @@
+// Who may read the dashboard.
+#pragma once
+
+#include <string>
+
+#include "controller/web/dashboard.h"
+#include "controller/web/http_server.h"
+#include "controller/web/listener.h"
+
+namespace gpuform {
+
+// Immutable; safe to share between threads.
+class Access {
+ public:
+  // Refuses an address that other machines can reach, unless it has both TLS and a token.
+  static StatusOr<Access> Load(const DashboardOptions& options, const ListenAddress& address);
+
+  const TlsIdentity& identity() const { return identity_; }
+  // With no token, only loopback's names are. Otherwise any web page could read the fleet, by
+  // pointing a name of its own at 127.0.0.1.
+  bool AcceptsHost(const std::string& host_header) const;
+  bool AcceptsAuthorization(const std::string& header) const;
+
+ private:
+  TlsIdentity identity_;
+  // Empty if no token is needed.
+  std::string token_sha256_;
+};
+
+}  // namespace gpuform

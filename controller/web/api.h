@@ -1,0 +1,33 @@
+// The JSON that docs/dashboard.md describes.
+#pragma once
+
+#include <chrono>
+#include <mutex>
+#include <string>
+
+#include "controller/web/fleet_source.h"
+#include "controller/web/http_server.h"
+
+namespace gpuform {
+
+// Safe to use from many threads.
+class Api {
+ public:
+  explicit Api(const FleetSource& fleet) : fleet_(fleet) {}
+
+  HttpResponse Answer(const HttpRequest& request);
+
+ private:
+  HttpResponse WholeFleet();
+
+  const FleetSource& fleet_;
+  std::mutex mutex_;
+  // The last answer of WholeFleet, for the version that it was made from.
+  HttpResponse whole_;
+  uint64_t version_ = 0;
+  std::chrono::steady_clock::time_point fresh_until_;
+};
+
+HttpResponse ErrorResponse(unsigned status, const std::string& message);
+
+}  // namespace gpuform

@@ -1,0 +1,57 @@
+// Answers HTTP on threads of its own until it is destroyed. It reads no request's body. A slow
+// client holds no thread, and each connection has a fixed amount of memory.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "common/file.h"
+
+struct MHD_Daemon;
+
+namespace gpuform {
+
+using HttpFields = std::map<std::string, std::string>;
+
+struct HttpRequest {
+  // Empty where there is none. `name` is in lower case.
+  std::string Header(const std::string& name) const;
+
+  std::string method;
+  // These two are decoded.
+  std::string path;
+  HttpFields query;
+  HttpFields headers;
+};
+
+struct HttpResponse {
+  unsigned status = 200;
+  HttpFields headers;
+  std::string body;
+};
+
+// In PEM. Empty for plain HTTP.
+struct TlsIdentity {
+  std::string certificates;
+  std::string key;
+};
+
+class HttpServer {
+ public:
+  // Called from several threads at once.
+  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+
+  static StatusOr<std::unique_ptr<HttpServer>> Start(Fd listener, TlsIdentity identity,
+                                                     Handler handler);
+
+ private:
+  HttpServer(TlsIdentity identity, Handler handler);
+
+  const TlsIdentity identity_;
+  Handler handler_;
+  std::unique_ptr<MHD_Daemon, void (*)(MHD_Daemon*)> daemon_;
+};
+
+}  // namespace gpuform

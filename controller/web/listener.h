@@ -1,0 +1,27 @@
+// The address and the socket on which the dashboard listens.
+#pragma once
+
+#include <string>
+
+#include "common/file.h"
+
+namespace gpuform {
+
+struct ListenAddress {
+  // Takes 127.0.0.1:7448, [::1]:7448 or localhost:7448. No other name is looked up, since what it
+  // stands for decides who may connect.
+  static StatusOr<ListenAddress> Parse(const std::string& text);
+  // As in a URL.
+  std::string Text() const;
+
+  std::string ip;
+  int port = 0;
+};
+
+// Whether `host`, which has no port or brackets, is localhost or a loopback address.
+bool IsLoopback(const std::string& host);
+
+// After success `address` has the port that was taken.
+StatusOr<Fd> Listen(ListenAddress& address);
+
+}  // namespace gpuform
