@@ -19,3 +19,10 @@ target_compile_options(unit_tests PRIVATE -O0)
 target_link_libraries(unit_tests PRIVATE
   agent_engine controller_cli GTest::gmock_main OpenSSL::SSL ZLIB::ZLIB)
 gtest_discover_tests(unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
+
+add_executable(simulated_agents bench/simulated_agents.cc)
+set_target_properties(simulated_agents PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(simulated_agents PRIVATE -O0)
+target_link_libraries(simulated_agents PRIVATE
+  controller_transport proto_drift_grpc proto_grpc OpenSSL::SSL ZLIB::ZLIB)

@@ -2,6 +2,7 @@ set(flags
   command_line.cc
   file_flags.cc
   fleet_flags.cc
+  serve_flags.cc
   setup_flags.cc
   tool_flags.cc)
 add_library(controller_cli STATIC ${flags}
@@ -23,6 +24,7 @@ add_library(controller_cli STATIC ${flags}
   revoke_command.cc
   rollout_commands.cc
   rollout_view.cc
+  serve_command.cc
   setup_commands.cc
   stack_view.cc
   workspace.cc)
@@ -30,4 +32,5 @@ add_library(controller_cli STATIC ${flags}
 set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(controller_cli PUBLIC controller_rollout controller_match common_report
                       PRIVATE CLI11::CLI11 controller_adopt controller_bundle controller_enroll
-                              controller_repair controller_drift_json)
+                              controller_repair controller_drift_json controller_monitor
+                              controller_watch controller_web)

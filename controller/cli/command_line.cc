@@ -19,6 +19,7 @@ CommandLine::CommandLine() {
   DeclareHostCommands();
   DeclareDrift();
   DeclareRepair();
+  DeclareServe();
 }
 
 int CommandLine::Run(int argc, char** argv) {

@@ -35,6 +35,7 @@ class CommandLine {
   void DeclareBundle();
   void DeclareMatch();
   void DeclareRepair();
+  void DeclareServe();
 
   CLI::App app_{
       "Makes the CUDA stack of Linux GPU hosts match a playbook, and proves that it works.",

@@ -39,5 +39,6 @@ StatusOr<int> ShowGenerations(const Options& options, Console& console);
 StatusOr<int> CollectGarbage(const Options& options, Console& console);
 StatusOr<int> RollBack(const Options& options, Console& console);
 StatusOr<int> Repair(const Options& options, Console& console);
+StatusOr<int> Serve(const Options& options, Console& console);
 
 }  // namespace gpuform

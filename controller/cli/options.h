@@ -75,6 +75,22 @@ struct BundleOptions {
   std::string into = ".";
 };
 
+struct ServeOptions {
+  std::string listen = "127.0.0.1:7448";
+  std::string certificate_file;
+  std::string key_file;
+  std::string token_file;
+  std::string webhook_file;
+  size_t keep_events = 1000000;
+  // In seconds. Their flags set the defaults.
+  int64_t keep = 0;
+  int64_t alert_wait = 0;
+  int64_t alert_interval = 0;
+  int64_t silent_after = 0;
+  int64_t heartbeat = 0;
+  int64_t reconnect = 0;
+};
+
 struct Options {
   bool json = false;
   bool yes = false;
@@ -109,6 +125,7 @@ struct Options {
   DriftOptions drift;
   AdoptOptions adopt;
   BundleOptions bundle;
+  ServeOptions serve;
 
   Strings names;
   CertificateOrder certificate = {.role = kNodeRole};

@@ -136,6 +136,10 @@ void PrintRollout(const Rollout* rollout, bool live, const std::vector<uint32_t>
                 {{"rollout", rollout ? RolloutJson(*rollout, live) : Json()}, {"others", others}});
 }
 
+std::string RolloutJsonText(const Rollout& rollout, bool live) {
+  return RolloutJson(rollout, live).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 void PrintHistory(const std::vector<rollout::Entry>& entries, const Console& console) {
   std::vector<Strings> rows = {
       {"WHEN", "HOST", "WHO", "ROLLOUT", "COMMAND", "PLAYBOOK", "LOCK", "GENERATION", "RESULT"}};

@@ -22,6 +22,8 @@ int PrintPlan(const std::vector<HostReport>& reports, const Schedule& schedule,
 // `rollout` may be null. `others` are the numbers of the other open ones.
 void PrintRollout(const Rollout* rollout, bool live, const std::vector<uint32_t>& others,
                   const Console& console);
+// The `rollout` that PrintRollout gives under --json.
+std::string RolloutJsonText(const Rollout& rollout, bool live);
 void PrintHistory(const std::vector<rollout::Entry>& entries, const Console& console);
 
 }  // namespace gpuform

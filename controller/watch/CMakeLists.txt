@@ -1,0 +1,13 @@
+add_library(controller_drift_json STATIC drift_json.cc)
+target_link_libraries(controller_drift_json PUBLIC common_report proto_drift)
+
+add_library(controller_watch STATIC dialer.cc streams.cc)
+target_link_libraries(controller_watch PUBLIC controller_fleet)
+
+# Only its core: the dashboard's server also serves the metrics.
+find_library(PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
+add_library(controller_monitor STATIC
+  alerts.cc board.cc condition.cc metrics.cc monitor.cc notifier.cc rollout_feed.cc serve_store.cc
+  webhook.cc)
+target_link_libraries(controller_monitor PUBLIC controller_rollout
+                      PRIVATE CURL::libcurl ${PROMETHEUS_CORE})

@@ -1,0 +1,76 @@
+#include "controller/watch/condition.h"
+
+namespace gpuform {
+namespace {
+
+constexpr size_t kLongestLine = 500;
+
+std::string Line(const std::string& text) {
+  std::string line = Join(Split(Printable(text), "\n"), " ");
+  if (line.size() <= kLongestLine) return line;
+  size_t end = kLongestLine;
+  // Not in the middle of a character.
+  while ((line[end] & 0xC0) == 0x80) --end;
+  return line.substr(0, end) + "...";
+}
+
+// Why a host with no drift is not verified.
+Trouble FaultOf(const v1::Report& report) {
+  const bool failed = report.state() == v1::Report::FAILED;
+  for (const v1::Finding& finding : report.findings()) {
+    if (!failed || Blocks(finding))
+      return {kFailedTrouble, Line(finding.id()), "", "", Line(finding.summary())};
+  }
+  for (const v1::Check& check : report.checks()) {
+    if (check.result() != (failed ? v1::Check::FAIL : v1::Check::UNKNOWN)) continue;
+    return {kFailedTrouble, Line(check.id()), "", "",
+            Line(Format("{} {}: {}", check.id(), check.subject(), check.evidence()))};
+  }
+  return {kFailedTrouble};
+}
+
+std::string WhyNotVerified(const v1::NodeState& state) {
+  const v1::Report& report = state.report();
+  if (const auto& drifts = state.drifts(); !drifts.empty()) {
+    const v1::Drift& worst = *std::max_element(
+        drifts.begin(), drifts.end(), [](auto& a, auto& b) { return !a.breaks() && b.breaks(); });
+    return Line(Format("{}{}{}{}", worst.summary(), worst.consequence().empty() ? "" : "; ",
+                       worst.consequence(),
+                       drifts.size() > 1 ? Format(" (and {} more)", drifts.size() - 1) : ""));
+  }
+  if (report.state() == v1::Report::VERIFIED) return "";
+  if (report.state() == v1::Report::UNMANAGED) return "no playbook has been applied to it";
+  const std::string fault = FaultOf(report).detail;
+  if (!fault.empty()) return fault;
+  return report.state() == v1::Report::FAILED ? "a check has failed" : "a change is under way";
+}
+
+}  // namespace
+
+void HostCondition::Read(const v1::NodeState& state) {
+  const v1::Report& report = state.report();
+  const bool known = report.state() != v1::Report::STATE_UNSPECIFIED &&
+                     report.state() != v1::Report::UNREACHABLE &&
+                     v1::Report::State_IsValid(report.state());
+  standing.state = known ? report.state() : v1::Report::PENDING;
+  standing.why = WhyNotVerified(state);
+  standing.playbook = Line(report.playbook());
+  standing.generation = report.generation();
+  standing.drifts = state.drifts_size();
+  standing.breaks = Any(state.drifts(), [](const v1::Drift& drift) { return drift.breaks(); });
+  standing.held = state.has_hold();
+  watches_late = !state.watch_trouble().empty();
+  settled = standing.state != v1::Report::PENDING;
+  troubles.clear();
+  for (const v1::Drift& drift : state.drifts()) {
+    settled = settled && drift.diagnosed();
+    if (!drift.diagnosed()) continue;
+    troubles.push_back({kDriftTrouble, Line(drift.id()), Line(drift.subject()),
+                        Line(drift.summary()), Line(drift.consequence()), drift.breaks()});
+  }
+  if (!state.repair_trouble().empty())
+    troubles.push_back({kRepairTrouble, "", "", "", Line(state.repair_trouble())});
+  if (standing.state == v1::Report::FAILED) troubles.push_back(FaultOf(report));
+}
+
+}  // namespace gpuform

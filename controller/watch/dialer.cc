@@ -1,0 +1,85 @@
+#include "controller/watch/dialer.h"
+
+#include <mutex>
+#include <thread>
+
+namespace gpuform {
+namespace {
+
+// An attempt that takes longer is waiting and not working, so it makes room for another.
+constexpr std::chrono::seconds kSlow{1};
+constexpr size_t kMostInLane = 400;
+
+}  // namespace
+
+struct Dialer::Shared {
+  void End(Attempt attempt) {
+    const std::lock_guard lock(mutex);
+    if (!wake) return;
+    ended.push_back(std::move(attempt));
+    wake();
+  }
+
+  const std::vector<Host> hosts;
+  const Fleet::Connector connect;
+  std::function<void()> wake;
+  std::mutex mutex;
+  std::vector<Attempt> ended;
+};
+
+Dialer::Dialer(std::vector<Host> hosts, Fleet::Connector connect, size_t at_once,
+               std::function<void()> wake)
+    : shared_(new Shared{std::move(hosts), std::move(connect), std::move(wake)}),
+      at_once_(at_once),
+      slow_(shared_->hosts.size()),
+      old_(shared_->hosts.size()) {}
+
+Dialer::~Dialer() {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->wake = nullptr;
+}
+
+void Dialer::Schedule(size_t host, Clock::time_point when, std::unique_ptr<AgentClient> old) {
+  old_[host] = std::move(old);
+  lanes_[slow_[host] ? 1 : 0].waiting.emplace(when, host);
+}
+
+std::vector<Dialer::Attempt> Dialer::Advance() {
+  std::vector<Attempt> ended;
+  {
+    const std::lock_guard lock(shared_->mutex);
+    ended.swap(shared_->ended);
+  }
+  const Clock::time_point now = Clock::now();
+  for (const Attempt& attempt : ended) {
+    const auto began = lanes_[slow_[attempt.host] ? 1 : 0].running.extract(attempt.host).mapped();
+    slow_[attempt.host] = !attempt.agent.ok() && now - began > kSlow;
+  }
+  for (Lane& lane : lanes_) Fill(lane, now);
+  return ended;
+}
+
+void Dialer::Fill(Lane& lane, Clock::time_point now) {
+  const auto is_due = [&] { return !lane.waiting.empty() && lane.waiting.begin()->first <= now; };
+  if (!is_due()) return;
+  size_t working = std::count_if(lane.running.begin(), lane.running.end(),
+                                 [&](const auto& one) { return now - one.second <= kSlow; });
+  for (; is_due() && working < at_once_ && lane.running.size() < kMostInLane; ++working) {
+    const size_t host = lane.waiting.extract(lane.waiting.begin()).value().second;
+    lane.running[host] = now;
+    Begin(host);
+  }
+}
+
+void Dialer::Begin(size_t host) {
+  try {
+    std::thread([shared = shared_, host, old = std::move(old_[host])]() mutable {
+      old.reset();
+      shared->End({host, shared->connect(shared->hosts[host])});
+    }).detach();
+  } catch (const std::system_error& error) {
+    shared_->End({host, Status(Failed("this controller cannot start a thread: {}", error.what()))});
+  }
+}
+
+}  // namespace gpuform

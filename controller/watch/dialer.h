@@ -1,0 +1,51 @@
+// Makes connections when they are due, each on a thread that ends with the attempt. Hosts that have
+// kept an attempt waiting queue apart, so they cannot hold up the others. Use it from one thread.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <map>
+#include <set>
+
+#include "controller/fleet/fleet.h"
+
+namespace gpuform {
+
+class Dialer {
+ public:
+  using Clock = std::chrono::steady_clock;
+  struct Attempt {
+    size_t host = 0;
+    StatusOr<std::unique_ptr<AgentClient>> agent;
+  };
+
+  // `wake` is called on another thread when an attempt has ended, and not after the destructor.
+  Dialer(std::vector<Host> hosts, Fleet::Connector connect, size_t at_once,
+         std::function<void()> wake);
+  // Leaves the attempts that are under way to end by themselves.
+  ~Dialer();
+
+  // `old` is closed on the attempt's thread, since that can block too.
+  void Schedule(size_t host, Clock::time_point when, std::unique_ptr<AgentClient> old = nullptr);
+  // Begins the attempts that are due and have room, and returns those that have ended.
+  std::vector<Attempt> Advance();
+
+ private:
+  struct Shared;
+  struct Lane {
+    std::set<std::pair<Clock::time_point, size_t>> waiting;
+    // By host: when it began.
+    std::map<size_t, Clock::time_point> running;
+  };
+  void Fill(Lane& lane, Clock::time_point now);
+  void Begin(size_t host);
+
+  std::shared_ptr<Shared> shared_;
+  size_t at_once_;
+  // Indexed by whether the host is slow.
+  std::array<Lane, 2> lanes_;
+  std::vector<bool> slow_;
+  std::vector<std::unique_ptr<AgentClient>> old_;
+};
+
+}  // namespace gpuform

@@ -1,0 +1,18 @@
+// The fleet in Prometheus's text format. deploy/gpuform-alerts.yml has rules for it.
+#pragma once
+
+#include "controller/watch/notifier.h"
+
+namespace gpuform {
+
+struct ServeHealth {
+  // Null without a webhook.
+  const WebhookCounts* webhook = nullptr;
+  bool store_failing = false;
+};
+
+// `moving` are the hosts that a rollout has out of service.
+std::string MetricsText(const Board& board, const std::set<std::string>& moving,
+                        const ServeHealth& health);
+
+}  // namespace gpuform

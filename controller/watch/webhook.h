@@ -1,0 +1,35 @@
+// An address that takes JSON by POST. All of it but the server's name may be a secret, so no
+// message shows more.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "common/status.h"
+
+namespace gpuform {
+
+class Webhook {
+ public:
+  struct Answer {
+    // InvalidArgument if the server will never take this body.
+    Status status;
+    // The pause that the server asks for.
+    std::chrono::seconds retry_after{0};
+  };
+
+  // `origin` says where the URL came from, for an error.
+  static StatusOr<Webhook> At(const std::string& url, const std::string& origin);
+
+  const std::string& server() const { return server_; }
+  // One attempt, of at most 10 seconds.
+  Answer Post(const std::string& body) const;
+
+ private:
+  Webhook(std::string url, std::string server) : url_(std::move(url)), server_(std::move(server)) {}
+
+  std::string url_;
+  std::string server_;
+};
+
+}  // namespace gpuform

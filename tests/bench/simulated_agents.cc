@@ -1,0 +1,233 @@
+// Many agents in one process, on one loopback port, each with a certificate for its own name. Only
+// the nodes are simulated: TLS, gRPC and the protocol are real. See tests/lab/simulated.py.
+//
+//   simulated_agents STATE_FOLDER NAMES      NAMES may be a range, such as gpu[001-500]
+//
+// It prints its port, then answers each line of its input with "ok" or an error:
+//
+//   state GLOB,... JSON    the NodeState that those hosts tell
+//   mode GLOB,... MODE     up; silent (tells nothing); down (ends every call); hung (answers no
+//                          call); or old (lacks the DriftWatch service)
+#include <google/protobuf/util/json_util.h>
+#include <grpcpp/grpcpp.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <deque>
+#include <iostream>
+#include <mutex>
+#include <sstream>
+#include <thread>
+
+#include "common/openssl.h"
+#include "controller/playbook/inventory.h"
+#include "controller/transport/authority.h"
+#include "gpuform/v1/agent.grpc.pb.h"
+#include "gpuform/v1/drift.grpc.pb.h"
+
+namespace gpuform {
+namespace {
+
+using Event = std::shared_ptr<const v1::WatchEvent>;
+class Stream;
+
+struct Node {
+  grpc::Status Refusal() const {
+    if (mode == "down") return {grpc::UNAVAILABLE, "the node is down"};
+    return mode == "old" ? grpc::Status(grpc::UNIMPLEMENTED, "") : grpc::Status::OK;
+  }
+
+  std::string mode = "up";
+  Event state = std::make_shared<v1::WatchEvent>();
+  std::set<Stream*> streams;
+};
+
+// It guards the nodes and their streams.
+std::recursive_mutex mutex;
+std::map<std::string, Node> nodes;
+
+Node& NodeOf(const grpc::CallbackServerContext& context) {
+  const grpc::string_ref name = context.ExperimentalGetAuthority();
+  return nodes.at({name.data(), name.size()});
+}
+
+class Stream final : public grpc::ServerWriteReactor<v1::WatchEvent> {
+ public:
+  Stream(Node& node, uint32_t heartbeat) : node_(node), heartbeat_(heartbeat) {
+    node_.streams.insert(this);
+    Tell();
+  }
+
+  void Tell() {
+    if (const grpc::Status refusal = node_.Refusal(); !refusal.ok()) return End(refusal);
+    Send(node_.state);
+  }
+  void CountSecond() {
+    if (++seconds_ % heartbeat_ == 0) Send(std::make_shared<v1::WatchEvent>());
+  }
+
+ private:
+  void Send(const Event& event) {
+    if (end_ || node_.mode != "up") return;
+    unsent_.push_back(event);
+    if (unsent_.size() == 1) StartWrite(event.get());
+  }
+  void End(const grpc::Status& status) {
+    if (end_) return;
+    end_ = status;
+    if (unsent_.empty()) Finish(status);
+  }
+  void OnWriteDone(bool ok) override {
+    const std::lock_guard lock(mutex);
+    unsent_.pop_front();
+    if (!ok && !end_) end_ = grpc::Status::CANCELLED;
+    if (end_) return Finish(*end_);
+    if (!unsent_.empty()) StartWrite(unsent_.front().get());
+  }
+  void OnCancel() override {
+    const std::lock_guard lock(mutex);
+    End(grpc::Status::CANCELLED);
+  }
+  void OnDone() override {
+    const std::lock_guard lock(mutex);
+    node_.streams.erase(this);
+    delete this;
+  }
+
+  Node& node_;
+  const uint32_t heartbeat_;
+  uint32_t seconds_ = 0;
+  std::deque<Event> unsent_;
+  std::optional<grpc::Status> end_;
+};
+
+class Unanswered final : public grpc::ServerUnaryReactor {
+  void OnCancel() override { Finish(grpc::Status::CANCELLED); }
+  void OnDone() override { delete this; }
+};
+
+grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext& context, const grpc::Status& status) {
+  if (NodeOf(context).mode == "hung") return new Unanswered;
+  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+  reactor->Finish(status);
+  return reactor;
+}
+
+class AgentService final : public v1::Agent::WithCallbackMethod_Hello<v1::Agent::Service> {
+  grpc::ServerUnaryReactor* Hello(grpc::CallbackServerContext* context, const v1::HelloRequest*,
+                                  v1::HelloResponse* response) override {
+    const std::lock_guard lock(mutex);
+    const Node& node = NodeOf(*context);
+    response->set_version(std::string(ProgramVersion()));
+    response->set_protocol(kProtocol);
+    response->set_platform(std::string(kPlatforms[0]));
+    return Answer(*context, node.mode == "old" ? grpc::Status::OK : node.Refusal());
+  }
+};
+
+class DriftService final : public v1::DriftWatch::CallbackService {
+  grpc::ServerUnaryReactor* Look(grpc::CallbackServerContext* context, const v1::LookRequest*,
+                                 v1::NodeState* state) override {
+    const std::lock_guard lock(mutex);
+    *state = NodeOf(*context).state->state();
+    return Answer(*context, NodeOf(*context).Refusal());
+  }
+  grpc::ServerWriteReactor<v1::WatchEvent>* Watch(grpc::CallbackServerContext* context,
+                                                  const v1::WatchRequest* request) override {
+    const std::lock_guard lock(mutex);
+    const uint32_t seconds = request->heartbeat_seconds();
+    return new Stream(NodeOf(*context), seconds == 0 ? 30 : seconds);
+  }
+};
+
+Status Obey(const std::string& line) {
+  std::istringstream words(line);
+  std::string verb, globs, rest;
+  std::getline(words >> verb >> globs >> std::ws, rest);
+  const auto event = std::make_shared<v1::WatchEvent>();
+  if (verb == "state") {
+    const auto parsed = google::protobuf::util::JsonStringToMessage(rest, event->mutable_state());
+    if (!parsed.ok()) return Invalid("{}", Join(Split(parsed.ToString(), "\n"), " "));
+  } else if (verb != "mode" || !Contains(Strings{"up", "silent", "down", "hung", "old"}, rest)) {
+    return Invalid("cannot understand '{}'", line);
+  }
+  const std::lock_guard lock(mutex);
+  for (const std::string& glob : Split(globs, ",")) {
+    bool matched = false;
+    for (auto& [name, node] : nodes) {
+      if (!GlobMatches(glob, name)) continue;
+      matched = true;
+      if (verb == "state") node.state = event;
+      if (verb == "mode") node.mode = rest;
+      for (Stream* stream : std::set(node.streams)) stream->Tell();
+    }
+    if (!matched) return Invalid("no host matches '{}'", glob);
+  }
+  return OkStatus();
+}
+
+// The name that the controller asks for picks the certificate.
+StatusOr<grpc::SslServerCredentialsOptions> Certify(const Authority& authority) {
+  ASSIGN_OR_RETURN(const Credentials own, authority.OwnCredentials());
+  const PrivateKey key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+  const std::string shown = WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key.get()); });
+  const std::string secret = WrittenBy([&](BIO* bio) {
+    PEM_write_bio_PrivateKey(bio, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  });
+  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  tls.pem_root_certs = own.authority.Pem();
+  for (const auto& [name, node] : nodes) {
+    ASSIGN_OR_RETURN(const Certificate certificate, authority.Certify({name, kNodeRole}, shown));
+    tls.pem_key_cert_pairs.push_back({secret, certificate.Pem()});
+  }
+  return tls;
+}
+
+Status Simulate(const std::string& state_folder, const std::string& pattern) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+  ASSIGN_OR_RETURN(const Strings names, ExpandRanges(pattern));
+  for (const std::string& name : names) nodes[name];
+  ASSIGN_OR_RETURN(const auto tls, Certify(Authority(state_folder)));
+
+  AgentService agent;
+  DriftService drift;
+  grpc::ServerBuilder builder;
+  int port = 0;
+  builder.AddListeningPort("127.0.0.1:0", grpc::SslServerCredentials(tls), &port);
+  // As the agent has them.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kKeepaliveMilliseconds / 2);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 4 * kKeepaliveMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  const auto server = builder.RegisterService(&agent).RegisterService(&drift).BuildAndStart();
+  if (!server) return Failed("cannot listen");
+  std::cout << port << std::endl;
+
+  std::thread([] {
+    for (;; sleep(1)) {
+      const std::lock_guard lock(mutex);
+      for (const auto& [name, node] : nodes) {
+        for (Stream* stream : std::set(node.streams)) stream->CountSecond();
+      }
+    }
+  }).detach();
+  for (std::string line; std::getline(std::cin, line);) {
+    const Status obeyed = Obey(line);
+    std::cout << (obeyed.ok() ? "ok" : MessageOf(obeyed)) << std::endl;
+  }
+  _exit(0);
+}
+
+}  // namespace
+}  // namespace gpuform
+
+int main(int argc, char** argv) {
+  std::cerr << (argc == 3 ? gpuform::MessageOf(gpuform::Simulate(argv[1], argv[2]))
+                          : "usage: simulated_agents STATE_FOLDER NAMES")
+            << "\n";
+  return 2;
+}

@@ -1,0 +1,157 @@
+"""More agents than the lab has nodes, and `gpuform serve` as a test drives it.
+
+with Simulated(gpuform, 40) as fleet, Serving(gpuform) as serve:
+    fleet.tell("gpu0[1-3]", node_state(drift("drift.loader", "libcudart.so.13", "it is gone")))
+    fleet.mode("gpu40", "down")
+    serve.get("metrics")
+"""
+
+import json
+import re
+import subprocess
+import time
+import urllib.request
+
+from lab.nodes import BIN, TOP, wait_until
+
+COMPONENTS = ["cudart", "nvrtc", "nvJitLink", "cublas", "cublasLt", "cufft", "curand", "cusolver"]
+COMPONENTS += ["cusparse", "cufile", "nvjpeg", "nppc", "nvfatbin", "cupti"]
+
+
+def now():
+    return int(time.time() * 1000)
+
+
+def drift(drift_id, subject, summary, **more):
+    """A diagnosed Drift. A `consequence` makes it one that breaks something."""
+    known = {"diagnosed": True, "breaks": "consequence" in more, "noticed_at": now()}
+    return {"id": drift_id, "subject": subject, "summary": summary} | known | more
+
+
+def node_state(*drifts, report=None, **more):
+    """A NodeState, in protobuf's JSON, of a host with 8 GPUs, two toolkits and 30 checks."""
+    checks, toolkits = [], []
+    for version, release in (("12.8", "12.8.1"), ("13.0", "13.0.1")):
+        path = f"/usr/local/cuda-{version}"
+        toolkits.append(
+            {"version": version, "release": release, "path": path, "source": "nvidia"}
+            | {"components": COMPONENTS, "is_default": version == "13.0", "layout": "gpuform"}
+        )
+        checks.append(("toolkit.compile", path, f"nvcc {release} compiled and linked for sm_120"))
+        for soname in (f"lib{name}.so.{version[:2]}" for name in COMPONENTS):
+            checks.append(("library.load", soname, f"a new process loaded {path}/lib64/{soname}"))
+    passed = {"result": "PASS", "cached": True, "checked_at": "2026-01-01T00:00:00Z"}
+    model = "NVIDIA RTX PRO 6000 Blackwell Server Edition"
+    return {
+        "report": {
+            "generation": 4,
+            "playbook": "blackwell-cuda13",
+            "state": "DRIFTED" if drifts else "VERIFIED",
+            "checks": [{"id": i, "subject": s, "evidence": e} | passed for i, s, e in checks],
+            "toolkits": toolkits,
+            "kind": {"gpu_model": model, "driver": "580.105.08", "os": "Ubuntu 24.04"},
+        }
+        | (report or {}),
+        "drifts": drifts,
+        "gpus": [
+            {"model": model, "capability": "12.0", "bus_id": f"0000:0{n}:00.0"} for n in range(8)
+        ],
+    } | more
+
+
+class Simulated:
+    """Verified hosts from gpu01 on, with as many digits as `count` needs, in the inventory.
+
+    `hosts` is a name, a glob or a list of them.
+    """
+
+    def __init__(self, gpuform, count):
+        digits = max(2, len(str(count)))
+        self.names = [f"gpu{number:0{digits}}" for number in range(1, count + 1)]
+        pattern = f"gpu[{1:0{digits}}-{count:0{digits}}]"
+        command = [TOP / "build/tests/simulated_agents", gpuform.env["GPUFORM_STATE"], pattern]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen(command, text=True, env={"GRPC_VERBOSITY": "NONE"}, **pipes)
+        self.port = int(self.process.stdout.readline())
+        self.hosts = {name: {"address": "127.0.0.1", "port": self.port} for name in self.names}
+        gpuform.write("inventory.yaml", json.dumps({"hosts": self.hosts}))
+        self.tell("*", node_state())
+
+    def tell(self, hosts, state):
+        self._order("state", hosts, json.dumps(state))
+
+    def mode(self, hosts, mode):
+        """up; silent (no heartbeats); down (lost at once); hung (no answer); or old."""
+        self._order("mode", hosts, mode)
+
+    def _order(self, verb, hosts, rest):
+        hosts = hosts if isinstance(hosts, str) else ",".join(hosts)
+        print(verb, hosts, rest, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        assert answer == "ok\n", answer
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.communicate(timeout=60)
+
+
+class Serving:
+    """`gpuform serve` on a free port. Leaving it requires a clean stop."""
+
+    def __init__(self, gpuform, *arguments, env=None):
+        listen = [] if "--listen" in arguments else ["--listen", "127.0.0.1:0"]
+        self.log_file = gpuform.folder / "serve.log"
+        with self.log_file.open("a") as log:
+            self.process = subprocess.Popen(
+                [BIN / "gpuform", "serve", "--json", *listen, *arguments],
+                cwd=gpuform.folder,
+                env=gpuform.env | (env or {}),
+                text=True,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+        printed = ""
+        while not printed.endswith("}\n") and (line := self.process.stdout.readline()):
+            printed += line
+        assert '"url"' in printed, printed + self.log()
+        self.url = json.loads(printed)["url"]
+
+    def log(self):
+        return self.log_file.read_text()
+
+    def get(self, path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(self.url + path, timeout=60) as response:
+            return response.read().decode()
+
+    def api(self, path):
+        return json.loads(self.get("api/v1/" + path))
+
+    def metric(self, series):
+        """The value of a series as /metrics writes it, or None."""
+        found = re.search(rf"^{re.escape(series)} (\S+)$", self.get("metrics"), re.MULTILINE)
+        return found and float(found[1])
+
+    def wait_for(self, seconds=60, **states):
+        """Waits until so many hosts are in each state."""
+        wanted = {f'gpuform_hosts{{state="{state}"}}': count for state, count in states.items()}
+        wait_until(lambda: all(self.metric(s) == count for s, count in wanted.items()), seconds)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.returncode is None:
+            self.process.terminate()
+            try:
+                assert self.process.wait(60) == 0, self.log()
+            finally:
+                self.kill()
+        self.process.stdout.close()
