@@ -5,6 +5,7 @@ add_subdirectory(diagnose)
 add_subdirectory(doctor)
 add_subdirectory(resources)
 add_subdirectory(engine)
+add_subdirectory(drift)
 add_subdirectory(rpc)
 
 add_executable(gpuform-agent main.cc doctor_command.cc glibc_compat.cc)

@@ -9,6 +9,7 @@
 
 #include "agent/doctor/jobs.h"
 #include "agent/doctor_command.h"
+#include "agent/drift/jobs.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/sandbox.h"
@@ -37,6 +38,18 @@ int Main(int argc, char** argv) {
   serve->add_option("--listen", address, "Address and port")->capture_default_str();
   serve->add_option("--tls-dir", tls_folder, "Folder with ca.pem, cert.pem and key.pem")
       ->capture_default_str();
+  WatchOptions watching = {.is_daemon = true};
+  const auto tune = [&](const char* flag, const char* variable, uint32_t& value, const char* help) {
+    serve->add_option(flag, value, help)->envname(variable)->capture_default_str();
+  };
+  tune("--max-watches", "GPUFORM_MAX_WATCHES", watching.max_watches,
+       "The most folders to watch for drift with inotify");
+  tune("--scan-every", "GPUFORM_SCAN_EVERY", watching.scan_seconds,
+       "Seconds between checks that no write has prompted; 0 for none");
+  tune("--hash-every", "GPUFORM_HASH_EVERY", watching.hash_seconds,
+       "Seconds between scans that hash every file; 0 for none");
+  tune("--hash-rate", "GPUFORM_HASH_RATE", watching.hash_mebibytes,
+       "MiB a second that such a scan may read; 0 for no limit");
   app.add_subcommand("stdio", "Serve one connection on standard input and output");
   CLI::App* recover =
       app.add_subcommand(kRecoverCommand, "Undo a change that was interrupted, if there is one");
@@ -50,6 +63,7 @@ int Main(int argc, char** argv) {
       "It changes nothing. Exit status: 0 no error, 1 an error, 2 bad usage, 3 a check could not "
       "tell.");
   CLI::App* probe = app.add_subcommand(kProbeCommand)->group("");
+  CLI::App* watch_job = app.add_subcommand(kWatchJobCommand)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -62,6 +76,7 @@ int Main(int argc, char** argv) {
 
   // Without exit handlers: the probed library's are not part of the probe.
   if (*probe) _exit(ServeProbe(RunJobOrProbe));
+  if (*watch_job) return ServeWatchJob(Layout());
   if (*serve || *recover) StartLogging();
   const Engine engine{Layout()};
   if (*doctor) return examination.Run(engine);
@@ -71,7 +86,8 @@ int Main(int argc, char** argv) {
     if (report.findings().empty()) DisarmBootRecovery(engine.layout());
     return report.findings().empty() ? 0 : 1;
   }
-  const Status result = *serve ? ServeTls(engine, address, tls_folder) : ServeStdio(engine);
+  const Status result =
+      *serve ? ServeTls(engine, address, tls_folder, watching) : ServeStdio(engine);
   if (result.ok()) return 0;
   std::cerr << "error: " << MessageOf(result) << "\n";
   if (!FixOf(result).empty()) std::cerr << "  fix  " << FixOf(result) << "\n";

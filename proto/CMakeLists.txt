@@ -29,6 +29,10 @@ add_library(proto_drift STATIC gpuform/v1/drift.proto)
 protobuf_generate(TARGET proto_drift LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(proto_drift PUBLIC proto)
 
+add_library(proto_watch STATIC gpuform/internal/watch.proto)
+protobuf_generate(TARGET proto_watch LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(proto_watch PUBLIC proto_drift)
+
 add_library(proto_drift_grpc STATIC gpuform/v1/drift.proto)
 protobuf_generate(TARGET proto_drift_grpc LANGUAGE grpc IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
   GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc PLUGIN "protoc-gen-grpc=${GRPC_CPP_PLUGIN}")

@@ -5,10 +5,13 @@
 #include "agent/engine/collector.h"
 #include "agent/engine/gate.h"
 #include "agent/engine/last_change.h"
+#include "agent/engine/outside_drift.h"
 #include "agent/engine/planner.h"
 #include "agent/engine/prescription.h"
 #include "agent/engine/reporting.h"
 #include "agent/engine/spare_records.h"
+#include "agent/engine/status.h"
+#include "agent/inspect/environment_scan.h"
 #include "agent/inspect/gpus.h"
 #include "agent/resources/services.h"
 #include "common/file.h"
@@ -145,7 +148,7 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
     change.set_summary(plan);
     return report;
   }
-  v1::Report status = Check(false, true);
+  v1::Report status = CheckNode(layout_, {.smoke = true, .outside = false});
   if (status.plan().busy() || status.plan().needs_recovery()) {
     status.mutable_plan()->set_unattended(ChangeLog::IsUnattended(layout_));
     return status;
@@ -157,21 +160,42 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
 }
 
 v1::Report Engine::Check(bool anew, bool smoke) const {
-  return Surveying(layout_, [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
+  return CheckNode(layout_, {.anew = anew, .smoke = smoke});
+}
+
+v1::Report CheckNode(
+    const Layout& layout, const StatusOptions& options,
+    const std::function<void(const Records&, const Draft&, const v1::Report&)>& then) {
+  using Reach = StatusOptions::Reach;
+  const auto body = [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
     while (true) {
-      RETURN_IF_ERROR(ReadAtRest(layout_, records));
-      if (anew) records.evidence.clear();
-      std::erase_if(records.evidence,
-                    [&](auto& one) { return smoke && one.check().id() == "service.smoke"; });
-      ASSIGN_OR_RETURN(const Draft draft, Observe(layout_, gpus, records, anew));
-      const Verdict verdict = VerifyAll(draft, records.evidence, [](const auto&) {});
+      RETURN_IF_ERROR(ReadAtRest(layout, records));
+      std::erase_if(records.evidence, [&](auto& one) {
+        if (one.check().id() != "service.smoke") return options.anew;
+        return options.reach == Reach::kAll && (options.anew || options.smoke);
+      });
+      ASSIGN_OR_RETURN(const Draft draft, Observe(layout, gpus, records, options.anew));
+      const Verdict verdict = options.reach == Reach::kFiles ? CompareFiles(draft)
+                              : options.reach == Reach::kUnattended
+                                  ? VerifyUnattended(draft, records.evidence)
+                                  : VerifyAll(draft, records.evidence, [](const auto&) {});
       // What a change did meanwhile is not drift.
-      if (!verdict.Passed(records.node.accept())) RETURN_IF_ERROR(ReadAtRest(layout_, records));
+      if (!verdict.Passed(records.node.accept())) RETURN_IF_ERROR(ReadAtRest(layout, records));
       if (records.node.changes() != draft.node.changes()) continue;
-      if (records.node.generation() != 0) Remember(layout_, draft, verdict);
-      return Judge(draft, verdict);
+      if (records.node.generation() != 0 && options.reach != Reach::kFiles)
+        Remember(layout, draft, verdict);
+      for (const EnvironmentDraft& environment : draft.environments) {
+        if (options.anew) ExposeDamage(environment.tree, environment.scan);
+      }
+      v1::Report report = Judge(draft, verdict);
+      if (options.outside) AddOutsideDrift(layout, records, report);
+      if (then) then(records, draft, report);
+      return report;
     }
-  });
+  };
+  if (options.reach != Reach::kFiles) return Surveying(layout, body);
+  return Reporting(v1::Report::OUTCOME_UNSPECIFIED,
+                   [&](Records& records) { return body(records, probe::Gpus()); });
 }
 
 }  // namespace gpuform

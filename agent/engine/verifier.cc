@@ -81,7 +81,8 @@ void List(const Draft& draft, Where where, Checklist& list) {
 
 // Without `progress` it runs no probe.
 Verdict Gather(const Draft& draft, const std::vector<Where>& places,
-               const std::vector<stored::Evidence>& earlier, const Progress* progress) {
+               const std::vector<stored::Evidence>& earlier, const Progress* progress,
+               bool sends_requests = true) {
   Checklist list;
   for (const Where where : places) List(draft, where, list);
   const std::vector<uint32_t> targets = TargetCapabilities(draft);
@@ -99,6 +100,7 @@ Verdict Gather(const Draft& draft, const std::vector<Where>& places,
              one.digest() == Digest(probe, one);
     });
     const bool cached = reusable != earlier.end();
+    if (!cached && !sends_requests && probe.id == "service.smoke") continue;
     if (!cached && !std::exchange(verdict.had_gaps, true) && progress != nullptr) {
       constexpr std::array kDoing = {"verifying what was built", "importing in the new stack",
                                      "verifying the live stack", "sending the smoke request"};
@@ -140,6 +142,13 @@ Verdict VerifyAll(const Draft& draft, const std::vector<stored::Evidence>& earli
                   const Progress& progress) {
   return Gather(draft, {Where::kLive, Where::kServices}, earlier, &progress);
 }
+
+Verdict VerifyUnattended(const Draft& draft, const std::vector<stored::Evidence>& earlier) {
+  const Progress silent = [](const std::string&) {};
+  return Gather(draft, {Where::kLive, Where::kServices}, earlier, &silent, false);
+}
+
+Verdict CompareFiles(const Draft& draft) { return Gather(draft, {Where::kLive}, {}, nullptr); }
 
 Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier) {
   return Gather(draft, {Where::kLive, Where::kServices}, earlier, nullptr);

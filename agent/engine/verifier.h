@@ -29,7 +29,13 @@ Verdict Verify(const Draft& draft, Where where, const std::vector<stored::Eviden
 Verdict VerifyAll(const Draft& draft, const std::vector<stored::Evidence>& earlier,
                   const Progress& progress);
 
-// The same without running anything: a probe that would have to run is left out.
+// The same, but a smoke request that would have to be sent is left out.
+Verdict VerifyUnattended(const Draft& draft, const std::vector<stored::Evidence>& earlier);
+
+// Only the checks of the live stack that need no probe.
+Verdict CompareFiles(const Draft& draft);
+
+// Like VerifyAll without running anything: a probe that would have to run is left out.
 Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier);
 
 }  // namespace gpuform

@@ -1,5 +1,7 @@
 #include "agent/inspect/environment_scan.h"
 
+#include <set>
+
 #include "agent/host/machine.h"
 #include "common/folder.h"
 #include "common/sha256.h"
@@ -64,21 +66,42 @@ StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all) {
   const stored::Tree::Environment& record = tree.environment();
   TreeScan scan = {.fingerprint = FingerprintOf(tree.folder()), .files = record.files()};
   if (!hash_all && scan.fingerprint == record.fingerprint()) return scan;
-  stored::Tree listed;
-  listed.set_folder(tree.folder());
-  const std::string bytes = ReadFile(Format("{}/{}", tree.folder(), kList)).value_or("");
-  if (Sha256Of(bytes) != record.list_sha256() || !listed.add_parts()->ParseFromString(bytes)) {
+  auto listed = ListedTree(tree);
+  if (!listed) {
     scan.damage.push_back(
         {IsFolder(tree.folder()) ? kList : tree.folder(), "is missing or damaged"});
     return scan;
   }
-  ASSIGN_OR_RETURN(TreeScan whole, ScanTree(listed, hash_all));
+  ASSIGN_OR_RETURN(TreeScan whole, ScanTree(*listed, hash_all));
   std::erase_if(whole.extras, IsLeftOut);
   // uv and pip lock an environment even to read it.
   std::erase(whole.extras, ".lock");
   scan.damage = std::move(whole.damage);
   scan.extras = std::move(whole.extras);
   return scan;
+}
+
+std::optional<stored::Tree> ListedTree(const stored::Tree& tree) {
+  stored::Tree listed;
+  listed.set_folder(tree.folder());
+  const std::string bytes = ReadFile(Format("{}/{}", tree.folder(), kList)).value_or("");
+  if (Sha256Of(bytes) != tree.environment().list_sha256() ||
+      !listed.add_parts()->ParseFromString(bytes))
+    return std::nullopt;
+  return listed;
+}
+
+void ExposeDamage(const stored::Tree& tree, const TreeScan& scan) {
+  if (scan.damage.empty()) return;
+  std::set<std::string> seen;
+  for (const Damage& one : ScanEnvironment(tree, false).value_or(scan).damage)
+    seen.insert(one.path);
+  for (const Damage& one : scan.damage) {
+    if (seen.contains(one.path)) continue;
+    const auto file = OpenRegularFile(tree.folder() + "/" + one.path);
+    struct stat info{};
+    if (file.ok() && fstat(file->get(), &info) == 0) fchmod(file->get(), info.st_mode & 07777);
+  }
 }
 
 std::string DescribeDrift(const TreeScan& scan) {

@@ -13,6 +13,13 @@ namespace gpuform {
 Status RecordEnvironment(stored::Tree& tree);
 
 StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all);
+// The tree with its list as its one part. Unset if the list is missing or damaged.
+std::optional<stored::Tree> ListedTree(const stored::Tree& tree);
+
+// Renews the ctime of each file that only a hash shows to be damaged, so that every later scan
+// sees it: an environment's list is never written again.
+void ExposeDamage(const stored::Tree& tree, const TreeScan& scan);
+
 // What was changed or added. Empty if nothing was.
 std::string DescribeDrift(const TreeScan& scan);
 

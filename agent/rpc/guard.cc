@@ -16,35 +16,59 @@ StatusOr<Certificate> PeerCertificate(const grpc::ServerContext& context) {
   return Certificate::FromPem(std::string(pems[0].data(), pems[0].size()));
 }
 
+// Returns the name in the certificate. `digest` gets that of the node's revocations.
+StatusOr<std::string> Admit(const grpc::ServerContext& context, const std::string& tls_folder,
+                            Access access, std::optional<std::string>& digest) {
+  ASSIGN_OR_RETURN(const Certificate peer, PeerCertificate(context));
+  // A connection can outlive the certificate that opened it.
+  if (peer.expires() < std::time(nullptr)) {
+    return absl::UnauthenticatedError(
+        Format("the certificate '{}' expired at {}", peer.name(), Timestamp(peer.expires())));
+  }
+  // Read anew, so that a revocation also ends the use of a connection that is open.
+  const auto revoked = Revocations::Load(tls_folder);
+  if (!revoked.ok()) return absl::UnauthenticatedError(MessageOf(revoked.status()));
+  if (const auto time = revoked->Covers(peer)) {
+    const std::string why =
+        Format("the certificate '{}' was revoked at {}", peer.name(), Timestamp(*time));
+    LogWarning(Format("refused {}: {}", context.peer(), why));
+    return absl::UnauthenticatedError(why);
+  }
+  digest = revoked->Digest();
+  if (peer.role() == kOperatorRole || (peer.role() == kViewerRole && access == Access::kRead))
+    return peer.name();
+  const std::string why = Format("the certificate '{}' has the role '{}', and this needs '{}'",
+                                 peer.name(), peer.role(), kOperatorRole);
+  LogWarning(Format("refused {}: {}", context.peer(), why));
+  return absl::PermissionDeniedError(why);
+}
+
 }  // namespace
+
+absl::Status Guard::Recheck(const grpc::ServerContext& context, Access access) const {
+  std::optional<std::string> digest;
+  return tls_folder_ ? Admit(context, *tls_folder_, access, digest).status() : OkStatus();
+}
+
+bool Guard::MayChange(const grpc::ServerContext& context) const {
+  if (!tls_folder_) return true;
+  const auto peer = PeerCertificate(context);
+  return peer.ok() && peer->role() == kOperatorRole;
+}
+
+std::string Actor(const std::string& claimed, const std::string& certified) {
+  const std::string name = claimed.empty() ? "someone" : Printable(claimed.substr(0, 200));
+  return certified.empty() ? name : Format("{} (certificate '{}')", name, certified);
+}
 
 grpc::Status Guard::Run(grpc::ServerContext* context, Access access,
                         const std::function<absl::Status(const std::string&)>& body) const {
   const absl::Status result = [&]() -> absl::Status {
     if (!tls_folder_) return body("");
-    ASSIGN_OR_RETURN(const Certificate peer, PeerCertificate(*context));
-    // A connection can outlive the certificate that opened it.
-    if (peer.expires() < std::time(nullptr)) {
-      return absl::UnauthenticatedError(
-          Format("the certificate '{}' expired at {}", peer.name(), Timestamp(peer.expires())));
-    }
-    // Read anew, so that a revocation also ends the use of a connection that is open.
-    const auto revoked = Revocations::Load(*tls_folder_);
-    if (!revoked.ok()) return absl::UnauthenticatedError(MessageOf(revoked.status()));
-    if (const auto time = revoked->Covers(peer)) {
-      const std::string why =
-          Format("the certificate '{}' was revoked at {}", peer.name(), Timestamp(*time));
-      LogWarning(Format("refused {}: {}", context->peer(), why));
-      return absl::UnauthenticatedError(why);
-    }
-    context->AddTrailingMetadata(kRevocationsTrailer, revoked->Digest());
-    if (peer.role() == kOperatorRole || (peer.role() == kViewerRole && access == Access::kRead)) {
-      return body(peer.name());
-    }
-    const std::string why = Format("the certificate '{}' has the role '{}', and this needs '{}'",
-                                   peer.name(), peer.role(), kOperatorRole);
-    LogWarning(Format("refused {}: {}", context->peer(), why));
-    return absl::PermissionDeniedError(why);
+    std::optional<std::string> digest;
+    const auto name = Admit(*context, *tls_folder_, access, digest);
+    if (digest) context->AddTrailingMetadata(kRevocationsTrailer, *digest);
+    return name.ok() ? body(*name) : name.status();
   }();
   // The agent is idle nearly always, so it keeps nothing that a call needed.
   malloc_trim(0);

@@ -13,6 +13,9 @@ namespace gpuform {
 
 enum class Access { kRead, kChange };
 
+// Who a caller says that it is, beside the name in its certificate.
+std::string Actor(const std::string& claimed, const std::string& certified);
+
 class Guard {
  public:
   // With no `tls_folder` every call is allowed: whoever could start the process is trusted.
@@ -24,6 +27,12 @@ class Guard {
   // allows it.
   grpc::Status Run(grpc::ServerContext* context, Access access,
                    const std::function<absl::Status(const std::string&)>& body) const;
+
+  // For a call that stays open: whether its caller would still be let in.
+  absl::Status Recheck(const grpc::ServerContext& context, Access access) const;
+
+  // Whether a caller that was let in has the role for changes too.
+  bool MayChange(const grpc::ServerContext& context) const;
 
  private:
   std::optional<std::string> tls_folder_;

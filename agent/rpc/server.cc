@@ -14,6 +14,7 @@
 
 #include "agent/host/log.h"
 #include "agent/host/machine.h"
+#include "agent/rpc/drift_service.h"
 #include "agent/rpc/enrollment.h"
 #include "agent/rpc/listener.h"
 #include "agent/rpc/service.h"
@@ -26,7 +27,9 @@
 namespace gpuform {
 namespace {
 
-void Configure(grpc::ServerBuilder& builder, Service& service, EnrollmentService& enrollment) {
+void Configure(grpc::ServerBuilder& builder, Service& service, EnrollmentService& enrollment,
+               DriftService& drift) {
+  builder.RegisterService(&drift);
   builder.RegisterService(&service);
   builder.RegisterService(&enrollment);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
@@ -76,7 +79,8 @@ void Pump(int from, int to) {
 
 }  // namespace
 
-Status ServeTls(const Engine& engine, const std::string& address, const std::string& tls_folder) {
+Status ServeTls(const Engine& engine, const std::string& address, const std::string& tls_folder,
+                const WatchOptions& watching) {
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTERM);
@@ -94,10 +98,12 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   // Links the descriptor that reflection gives for the health service.
   grpc::health::v1::HealthCheckRequest::descriptor();
   const Guard guard(tls_folder);
+  Watcher watcher(engine.layout(), watching);
+  DriftService drift(engine.layout(), guard, &watcher);
   Service service(engine, guard);
   EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
-  Configure(builder, service, enrollment);
+  Configure(builder, service, enrollment, drift);
   // Else a second agent could silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddListeningPort(address, tls);
@@ -108,11 +114,13 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   }
   LogInfo(Format("gpuform-agent {} is listening on {} as {}", ProgramVersion(), address,
                  credentials.certificate.name()));
+  watcher.Start();
   NotifySystemd("READY=1");
 
   int signal = 0;
   sigwait(&stop, &signal);
   NotifySystemd("STOPPING=1");
+  watcher.Stop();
   // After the deadline calls are cancelled, but their handlers still run to the end.
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(2));
   return OkStatus();
@@ -132,10 +140,11 @@ Status ServeStdio(const Engine& engine) {
   fcntl(ends[1], F_SETFL, O_NONBLOCK);
 
   const Guard guard(std::nullopt);
+  DriftService drift(engine.layout(), guard, nullptr);
   Service service(engine, guard);
   EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
-  Configure(builder, service, enrollment);
+  Configure(builder, service, enrollment, drift);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   RETURN_IF_ERROR(WriteAll(output.get(), kStdioMarker, "standard output"));
   grpc::AddInsecureChannelFromFd(server.get(), ends[1]);

@@ -9,11 +9,6 @@
 namespace gpuform {
 namespace {
 
-std::string Actor(const std::string& claimed, const std::string& certified) {
-  const std::string name = claimed.empty() ? "someone" : Printable(claimed.substr(0, 200));
-  return certified.empty() ? name : Format("{} (certificate '{}')", name, certified);
-}
-
 // Failed writes are ignored: a change goes on without its caller.
 Status Stream(const grpc::ServerContext& context, grpc::ServerWriter<v1::ApplyEvent>& writer,
               const std::string& actor, const std::function<v1::Report(const Caller&)>& work) {

@@ -1,0 +1,13 @@
+// The change that a node makes by itself: its active stack again, from the archives that it holds.
+#pragma once
+
+#include "agent/engine/change_log.h"
+
+namespace gpuform {
+
+// What was installed by hand in a managed environment is dropped, and listed in Plan.losses. It
+// installs no OS package, and never starts a service that someone stopped. Without `may_restart`
+// it touches no service. The outcome is UNCHANGED if the stack has nothing to put back.
+v1::Report RestoreStack(const Layout& layout, bool may_restart, const Caller& caller);
+
+}  // namespace gpuform
