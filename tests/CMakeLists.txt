@@ -7,7 +7,7 @@ add_executable(unit_tests
   support.cc
   common/abi_test.cc common/process_test.cc common/text_test.cc common/unpack_test.cc
   agent/entry_test.cc agent/gpus_test.cc agent/link_stub_test.cc agent/loader_config_test.cc
-  agent/loader_model_test.cc agent/packages_test.cc agent/planner_test.cc
+  agent/drift_test.cc agent/loader_model_test.cc agent/packages_test.cc agent/planner_test.cc
   controller/ansible_inventory_test.cc
   controller/inventory_test.cc controller/locker_test.cc controller/playbook_test.cc
   controller/drain_test.cc controller/rollout_store_test.cc controller/scheduler_test.cc
@@ -17,7 +17,7 @@ set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CUR
 # Optimising the tests would double the time that they take to compile.
 target_compile_options(unit_tests PRIVATE -O0)
 target_link_libraries(unit_tests PRIVATE
-  agent_engine controller_cli GTest::gmock_main OpenSSL::SSL ZLIB::ZLIB)
+  agent_drift controller_cli GTest::gmock_main OpenSSL::SSL ZLIB::ZLIB)
 gtest_discover_tests(unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
 
 add_executable(simulated_agents bench/simulated_agents.cc)

@@ -10,7 +10,7 @@
 namespace gpuform {
 namespace {
 
-constexpr char kActor[] = "the agent, by its drift policy";
+constexpr char kActor[] = "automatic repair";
 
 std::string LockOf(const Layout& layout) { return layout.state + "/drift.lock"; }
 

@@ -1,0 +1,127 @@
+#include "agent/drift/folder_watch.h"
+#include "agent/drift/ledger.h"
+#include "agent/drift/package_logs.h"
+#include "tests/support.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int64_t kHour = 3'600'000;
+
+Drifts Found(const std::string& summary) {
+  Drifts drifts;
+  v1::Drift& drift = *drifts.Add();
+  drift.set_id("drift.loader");
+  drift.set_subject("the conf");
+  drift.set_summary(summary);
+  drift.set_repairable(true);
+  return drifts;
+}
+
+Strings Kinds(const watch::Ledger& ledger) {
+  Strings kinds;
+  for (const v1::DriftEvent& event : ledger.events())
+    kinds.push_back(v1::DriftEvent::Kind_Name(event.kind()));
+  return kinds;
+}
+
+TEST(Ledger, ADriftIsOneEventUntilItChanges) {
+  watch::Ledger ledger;
+  RecordDrifts(ledger, Found("removed"), 1, 2);
+  RecordDrifts(ledger, Found("removed"), 3, 4);
+  RecordDrifts(ledger, Found("edited"), 5, 6);
+  RecordDrifts(ledger, {}, 9, 10);
+  // A slow look that began before the last one.
+  RecordDrifts(ledger, Found("edited"), 7, 11);
+  EXPECT_THAT(Kinds(ledger), ElementsAre("DRIFTED", "DRIFTED", "CLEARED"));
+}
+
+TEST(Ledger, ThePauseDoublesAndIsForgottenAfterTwoQuietDays) {
+  watch::Ledger ledger;
+  std::vector<int64_t> pauses;
+  int64_t now = kHour;
+  for (int i = 0; i < 10; ++i) {
+    RecordDrifts(ledger, Found("removed"), now, now);
+    const int64_t pause = AdmitRepair(ledger, now) ? 0 : ledger.retry_at() - now;
+    pauses.push_back(pause / kHour);
+    ASSERT_TRUE(AdmitRepair(ledger, now += pause));
+    RecordRepair(ledger, "", now);
+  }
+  EXPECT_THAT(pauses, ElementsAre(0, 0, 0, 1, 2, 4, 8, 16, 24, 24));
+  now += 49 * kHour;
+  RecordDrifts(ledger, Found("removed"), now, now);
+  ASSERT_TRUE(AdmitRepair(ledger, now));
+  RecordRepair(ledger, "", now);
+  EXPECT_EQ(ledger.streaks(0).repairs(), 1);
+}
+
+TEST(Ledger, ADamagedOneIsReplacedOnlyWhenAsked) {
+  const Scratch scratch;
+  const Layout layout = Layout::Below(scratch.Path());
+  scratch.Write("var/lib/gpuform/drift", "junk");
+  EXPECT_THAT(Said(UpdateLedger(layout, [](auto&) {})), HasSubstr("is damaged"));
+  Must(UpdateLedger(layout, [](auto&) {}, true));
+  EXPECT_EQ(Said(ReadLedger(layout)), "ok");
+}
+
+std::time_t Local(int minute, int second) {
+  std::tm parts = {second, minute, 3, 2, 0, 126};
+  parts.tm_isdst = -1;
+  return mktime(&parts);
+}
+
+TEST(PackageLogs, NameWhatRanAtThatTime) {
+  const Scratch scratch;
+  const Layout layout = Layout::Below(scratch.Path());
+  scratch.Write("var/log/apt/history.log",
+                "\nStart-Date: 2026-01-02  03:00:10\n"
+                "Commandline: /usr/bin/apt -o Acquire::http::Proxy=http://u:hunter2@example.com "
+                "install -y cuda-toolkit-12-9\nRequested-By: alice (1000)\n"
+                "End-Date: 2026-01-02  03:00:40\n");
+  scratch.Write("var/log/dpkg.log.1",
+                "2026-01-02 03:05:00 startup archives install\n"
+                "2026-01-02 03:05:00 upgrade libnvidia-compute:amd64 580 590\n"
+                "2026-01-02 03:05:09 status installed libnvidia-compute:amd64 590\n");
+  scratch.Write("var/log/dnf.log",
+                "1970-01-01T01:10:00+0100 INFO --- logging initialized ---\n"
+                "1970-01-01T01:10:00+0100 DDEBUG Command: dnf -y remove cuda-cudart-12-8 \n"
+                "1970-01-01T01:10:05+0100 INFO Running transaction\n"
+                "1970-01-01T01:10:09+0100 INFO Complete!\n"
+                "1970-01-01T01:20:00+0100 INFO --- logging initialized ---\n"
+                "1970-01-01T01:20:00+0100 DDEBUG Command: dnf makecache --timer \n");
+  EXPECT_EQ(PackageWorkAt(layout, Local(0, 20)), "apt install cuda-toolkit-12-9, by alice");
+  EXPECT_EQ(PackageWorkAt(layout, Local(5, 4)), "dpkg: upgrade libnvidia-compute");
+  EXPECT_EQ(PackageWorkAt(layout, Local(2, 0)), "");
+  EXPECT_EQ(PackageWorkAt(layout, 607), "dnf remove cuda-cudart-12-8");
+  EXPECT_EQ(PackageWorkAt(layout, 1200), "");
+}
+
+TEST(FolderWatch, FollowsATreeFromBeforeItIsThere) {
+  const Scratch scratch;
+  watch::Target tree;
+  tree.set_folder(scratch.Path("opt/env"));
+  tree.set_environment("/opt/env");
+  FolderWatch folders(100);
+  const auto is_heard = [&] {
+    bool heard = false;
+    folders.Read([&](auto&) { heard = true; });
+    return heard;
+  };
+  folders.Arm({tree});
+  scratch.Write("other", "");
+  EXPECT_FALSE(is_heard());
+  scratch.Write("opt/env/a", "");
+  EXPECT_TRUE(is_heard());
+  EXPECT_TRUE(folders.Arm({tree}));
+  scratch.Write("opt/env/__pycache__/a.pyc", "");
+  EXPECT_FALSE(is_heard());
+  scratch.Write("opt/env/new/deep/b", "");
+  EXPECT_TRUE(is_heard());
+  scratch.Write("opt/env/new/deep/c", "");
+  EXPECT_TRUE(is_heard());
+  Must(Rename(scratch.Path("opt"), scratch.Path("away")));
+  EXPECT_TRUE(is_heard());
+}
+
+}  // namespace
+}  // namespace gpuform
