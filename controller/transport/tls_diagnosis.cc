@@ -69,6 +69,8 @@ Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
   const std::string& address = host.address.empty() ? host.name : host.address;
   ASSIGN_OR_RETURN(const Fd fd, DialAgent(host));
   const auto ssl = Client(fd.get(), &credentials);
+  // As gRPC does, since the name may pick the certificate.
+  SSL_set_tlsext_host_name(ssl.get(), host.name.c_str());
   const bool shook_hands = SSL_connect(ssl.get()) == 1;
   ERR_clear_error();
 

@@ -9,7 +9,7 @@ using std::chrono::seconds;
 using std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kTick{500};
-constexpr size_t kMostUnsent = 10000;
+constexpr size_t kMostUnsent = 1000;
 constexpr int kMostDoublings = 6;
 constexpr seconds kLongestAskedPause{3600};
 

@@ -19,6 +19,8 @@ constexpr int kMissedHeartbeats = 3;
 // An agent may have to examine its node before it can tell the first state.
 constexpr int kHeartbeatsForFirstState = 12;
 constexpr milliseconds kFirstPause{1000};
+// Servers lock an account or ban an address that keeps failing to log in.
+constexpr std::chrono::minutes kPauseAfterRefusedLogin{20};
 constexpr milliseconds kTick{200};
 constexpr rlim_t kSpareFiles = 128;
 
@@ -85,7 +87,9 @@ class Loop final : public Streams {
   void Open(Dialer::Attempt& attempt) {
     if (!attempt.agent.ok()) {
       Tell(attempt.host, attempt.agent.status());
-      return Retry(attempt.host);
+      const std::string id = IdOf(attempt.agent.status());
+      if (id != "ssh.login" && id != "ssh.sudo") return Retry(attempt.host);
+      return dialer_.Schedule(attempt.host, Clock::now() + Jittered(kPauseAfterRefusedLogin));
     }
     Link& link = links_[attempt.host];
     link.agent = *std::move(attempt.agent);

@@ -1,10 +1,12 @@
 """What `gpuform serve` sends to a webhook. Messages come in order, so the next one proves that no
 other came before it."""
 
+from contextlib import suppress
+
 import pytest
 
 from lab.nodes import wait_until
-from lab.simulated import Serving, Simulated, drift, node_state
+from lab.simulated import Serving, Simulated, drift, node_state, now
 from lab.webhook import Webhook
 
 QUICK = ["--alert-wait", "1s", "--alert-interval", "1s", "--heartbeat", "1s"]
@@ -21,6 +23,13 @@ def hook():
 
 def gist(message):
     return message["status"], message["kind"], message["names"]
+
+
+def block(journal):
+    """Puts a folder where SQLite needs a file, unless it is writing just now."""
+    with suppress(FileExistsError):
+        journal.mkdir()
+    return journal.is_dir()
 
 
 def test_one_cause_on_forty_hosts_is_one_alert(gpuform, hook):
@@ -98,7 +107,9 @@ def test_nothing_is_lost_or_repeated_by_a_failing_webhook_or_a_restart(gpuform, 
             first = hook.next()
             assert first == hook.refused[0] | {"names": ["gpu01"]}
             fleet.mode("gpu02", "down")
-            assert gist(hook.next()) == ("firing", "silent", ["gpu02"])
+            silent = hook.next()
+            assert gist(silent) == ("firing", "silent", ["gpu02"])
+            assert "the node is down" in silent["text"]
 
         fleet.tell("gpu01", node_state())
         with Serving(gpuform, *QUICK, env=hook.env) as serve:
@@ -116,3 +127,16 @@ def test_nothing_is_lost_or_repeated_by_a_failing_webhook_or_a_restart(gpuform, 
         assert hook.taken.empty()
         assert "HTTP 503" in serve.log() and "s3cr3t" not in serve.log()
         assert b"s3cr3t" not in (gpuform.folder / "state/serve.db").read_bytes()
+
+
+def test_alerts_go_on_while_the_history_cannot_be_written(gpuform, hook):
+    event = {"number": 1, "at": now(), "kind": "DRIFTED", "summary": TORCH[2]}
+    journal = gpuform.folder / "state/serve.db-journal"
+    with Simulated(gpuform, 1) as fleet, Serving(gpuform, *QUICK, env=hook.env) as serve:
+        wait_until(lambda: block(journal), 30)
+        fleet.tell("gpu01", node_state(drift(*TORCH), events=[event]))
+        assert gist(hook.next()) == ("firing", "drift", ["gpu01"])
+        assert serve.metric("gpuform_store_failing") == 1 and "serve.db" in serve.log()
+        journal.rmdir()
+        wait_until(lambda: serve.metric("gpuform_store_failing") == 0, 30)
+        assert [one["summary"] for one in serve.api("history")["history"]] == [TORCH[2]]

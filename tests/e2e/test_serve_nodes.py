@@ -40,12 +40,14 @@ def test_a_rollout_a_drift_and_a_hung_agent(gpuform, boot, toolkit):
                 silent = hook.next()
                 assert (silent["kind"], silent["names"]) == ("silent", ["node2"])
                 serve.wait_for(unreachable=2)
+                signal_agents("CONT", one, two)
+                assert hook.next()["status"] == "resolved"
+                serve.wait_for(unreachable=0)
             finally:
                 signal_agents("CONT", one, two)
                 go.touch()
             said = apply.communicate()
             assert apply.returncode == 0, said
-        assert hook.next()["status"] == "resolved"
         serve.wait_for(verified=1, unmanaged=1)
         shown = gpuform.json("rollout", "status")["rollout"]
         wait_until(lambda: serve.api("rollout")["rollout"] == shown, 30)
