@@ -71,6 +71,8 @@ HttpResponse OneHost(const FleetSource& fleet, const std::string& name) {
   if (json.is_null())
     return ErrorResponse(404, Format("the inventory has no host '{}'", Printable(name)));
   const auto state = fleet.StateOf(name);
+  json["driver"] = OrNull(state ? state->report().kind().driver() : "");
+  json["os"] = OrNull(state ? state->report().kind().os() : "");
   json["report"] = state ? DriftJson(name, *state) : Json();
   json["history"] = ListOf(fleet.History(name, kUsualEvents), EventJson);
   return JsonResponse(json);

@@ -19,7 +19,7 @@ std::string WithoutHost(std::string why, const Host& host) {
         return i < why.size() && IsWord(why.substr(i, 1), "-_./");
       };
       if (!continues(at - 1) && !continues(at + place.size()))
-        why.replace(at, place.size(), "the host");
+        why.replace(at, place.size(), "HOST");
     }
   }
   return why;

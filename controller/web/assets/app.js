@@ -161,6 +161,10 @@ byId("login").addEventListener("submit", (event) => {
 
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 window.addEventListener("popstate", arrive);
+// The header grows when it tells of a lost controller.
+new ResizeObserver(([{ target }]) => {
+  document.documentElement.style.setProperty("--top", `${target.offsetHeight}px`);
+}).observe(byId("top"));
 steerGrid();
 readPlace();
 refresh();

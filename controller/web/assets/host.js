@@ -39,7 +39,7 @@ function driftItem(drift) {
     ? ["pending", "still changing"]
     : drift.breaks
       ? ["breaking", "breaks something"]
-      : ["drifted", "breaks nothing"];
+      : ["drifted", "no known harm"];
   const unlisted = drift.path_count - drift.paths.length;
   return item(
     `${drift.id} ${drift.subject}`,
@@ -150,6 +150,7 @@ function overview(host) {
   const links = (key, values) => values.length > 0 && h("div", { class: "names" }, values.map(filter(key)));
   return facts(
     ["Playbook", host.playbook && `${host.playbook}, generation ${host.generation}`],
+    ["System", [host.os, host.driver && `driver ${host.driver}`].filter(Boolean).join(", ")],
     ["Groups", links("group", host.groups)],
     ["Labels", links("label", labelsOf(host))],
     ["On drift", host.playbook && policy && policy.action + (policy.action === "repair" ? `, ${policy.restart ? "with" : "without"} restarts` : "")],

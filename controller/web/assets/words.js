@@ -6,10 +6,10 @@ import { h } from "./dom.js";
 // The style sheet gives each a sign of its own as well as a colour.
 export const KINDS = {
   verified: { name: "Verified", means: "matches its stack" },
-  breaking: { name: "Breaking drift", means: "fails now or at restart" },
-  drifted: { name: "Drifted", means: "nothing known to break" },
+  breaking: { name: "Breaking drift", means: "fails, or soon will" },
+  drifted: { name: "Drifted", means: "no known harm" },
   failed: { name: "Failed", means: "a check fails" },
-  pending: { name: "Pending", means: "changing, or unproven" },
+  pending: { name: "Pending", means: "not yet proven" },
   unreachable: { name: "Unreachable", means: "does not answer" },
   unmanaged: { name: "Unmanaged", means: "has no playbook" },
   connecting: { name: "Connecting", means: "not heard yet" },
