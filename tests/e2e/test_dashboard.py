@@ -6,11 +6,11 @@ import signal
 from urllib.parse import urlsplit
 
 import pytest
-from lab.simulated import Serving, Simulated, drift, node_state, now
 from playwright.sync_api import expect
 
-from lab.browser import certificate, chromium, tab
+from lab.browser import certificate, chromium, count, expect_counts, part, tab, tile
 from lab.fixtures import HUB
+from lab.simulated import Serving, Simulated, drift, node_state, now
 
 TORCH = "torch 2.9.1+cu130 became 2.10.0"
 NO_RESTART = "sglang.service still serves but will not survive a restart"
@@ -55,25 +55,8 @@ def page(browser, serve):
         yield opened
 
 
-def count(page, state):
-    return page.locator(f".count[data-state='{state}']")
-
-
-def expect_counts(page, **states):
-    for state, amount in states.items():
-        expect(count(page, state).locator("strong")).to_have_text(f"{amount:,}")
-
-
-def tile(page, host):
-    return page.locator(f".tile[data-host='{host}']")
-
-
 def expect_hosts(page, *numbers):
     expect(page.locator(".tile span")).to_have_text([f"gpu{number:02}" for number in numbers])
-
-
-def part(page, title):
-    return page.locator("#host").get_by_role("region", name=title)
 
 
 def style(element, name, pseudo=None):
@@ -101,7 +84,7 @@ def test_each_state_has_its_own_sign_and_one_cause_is_shown_once(page, fleet):
     causes = page.locator(".cause")
     expect(causes.filter(has_text=TORCH)).to_have_count(1)
     expect(causes.first).to_contain_text(f"9 hosts{TORCH}{NO_RESTART}")
-    expect(causes.filter(has_text="Unreachable")).to_contain_text("3 hosts")
+    expect(causes.filter(has_text="Unreachable")).to_have_text([re.compile("3 hosts")])
     causes.filter(has_text=REPOINTED).get_by_role("link", name="2 hosts").click()
     expect_hosts(page, 9, 10)
 
@@ -208,7 +191,32 @@ def test_markup_from_nodes_and_urls_stays_text(page, fleet, serve):
     fleet.tell("gpu01", node_state(changed, report=report, gpus=[marked("model")], **more))
     tile(page, "gpu01").click()
     for text in marked(
-        *["playbook", "id", "subject", "evidence", "cause", "fix", "summary", "label", "text", "release", "path", "source", "toolkit", "component", "donor", "reason", "consequence", "from", "to", "by", "repair_trouble", "watch_trouble", "actor", "model"]
+        *[
+            "playbook",
+            "id",
+            "subject",
+            "evidence",
+            "cause",
+            "fix",
+            "summary",
+            "label",
+            "text",
+            "release",
+            "path",
+            "source",
+            "toolkit",
+            "component",
+            "donor",
+            "reason",
+            "consequence",
+            "from",
+            "to",
+            "by",
+            "repair_trouble",
+            "watch_trouble",
+            "actor",
+            "model",
+        ]
     ).values():
         expect(page.locator("#host")).to_contain_text(text)
     for place in ("#causes", "#events"):
@@ -274,35 +282,3 @@ def test_a_thousand_hosts_fit_on_a_screen_and_stay_live(browser, gpuform):
         expect(tile(page, "gpu0450")).to_be_focused()
         page.get_by_label("Name", exact=True).fill("gpu099")
         expect(page.locator(".tile span")).to_have_text([f"gpu099{n}" for n in range(10)])
-
-
-def test_a_real_node_is_rolled_out_to_and_drifts(browser, gpuform, node, toolkit):
-    gate = gpuform.folder / "go"
-    drain = {"before": ["sh", "-c", f"until [ -e {gate} ]; do sleep 0.1; done"], "after": ["true"]}
-    inventory = {"defaults": {"drain": drain}, "hosts": {node.name: {"address": node.address}}}
-    gpuform.write("inventory.yaml", json.dumps(inventory))
-    node.simulate_gpus()
-    playbook = gpuform.playbook({"toolkits": [toolkit("13.0.1")], "default_toolkit": "13.0"})
-    with Serving(gpuform) as serve, tab(browser, serve.url + "?host=node1") as page:
-        expect_counts(page, unmanaged=1)
-        rollout = page.locator("#rollout")
-        with gpuform.start("apply", playbook, "--yes") as applying:
-            try:
-                expect(rollout).to_contain_text(re.compile("running.*apply of test.*0 of 1 done"))
-                expect(rollout.locator(".turn")).to_contain_text("drainingnode1")
-                expect(tile(page, "node1")).to_contain_text("draining")
-            finally:
-                gate.touch()
-                output = applying.communicate()
-        assert applying.returncode == 0, output
-        expect(rollout).to_contain_text(re.compile("finished.*1 of 1 done"))
-        expect_counts(page, verified=1)
-        expect(part(page, "GPUs")).to_contain_text("8 × NVIDIA RTX PRO 6000")
-        expect(part(page, "Checks")).to_contain_text("libcudart.so.13")
-
-        node.sh("rm /etc/ld.so.conf.d/00-gpuform.conf; ldconfig")
-        expect_counts(page, breaking=1)
-        expect(part(page, "Drifts")).to_contain_text("00-gpuform.conf")
-        expect(part(page, "History")).to_contain_text("drifted")
-        gpuform("apply", playbook, "--yes")
-        expect_counts(page, verified=1)

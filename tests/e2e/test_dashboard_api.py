@@ -7,11 +7,11 @@ import ssl
 from urllib.parse import urlsplit
 
 import pytest
-from lab.simulated import Serving, Simulated, drift, node_state, now
 
 from lab.browser import certificate
 from lab.fixtures import HUB
 from lab.nodes import wait_until
+from lab.simulated import Serving, Simulated, drift, node_state, now
 
 TOKEN = "0123456789abcdef0123456789abcdef"
 FACTS = [
@@ -77,6 +77,21 @@ def test_the_json_tells_hosts_causes_and_history(gpuform, fleet):
         ]:
             response = ask(serve, path)
             assert response.status == status and words in json.loads(response.text)["error"]
+
+
+def test_one_failure_to_connect_is_one_cause_whatever_the_address(gpuform):
+    with socket.socket() as closed:
+        closed.bind(("", 0))
+        port = closed.getsockname()[1]
+        hosts = {f"gpu{n}": {"address": f"127.0.0.{n}", "port": port} for n in (1, 2, 3)}
+        gpuform.write("inventory.yaml", json.dumps({"hosts": hosts}))
+        with Serving(gpuform) as serve:
+            wait_until(lambda: serve.get("api/v1/fleet").count("connecting") == 0, 30)
+            (cause,) = json.loads(serve.get("api/v1/fleet"))["causes"]
+            assert cause["summary"].endswith("of HOST: Connection refused")
+            assert cause["hosts"] == list(hosts)
+            never = json.loads(serve.get("api/v1/hosts/gpu2"))
+            assert (never["heard_at"], never["generation"], never["report"]) == (None, None, None)
 
 
 def test_on_loopback_it_only_reads_and_only_under_its_own_names(gpuform, fleet):

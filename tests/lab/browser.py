@@ -1,4 +1,4 @@
-"""Debian's headless Chromium, driven by Playwright."""
+"""Debian's headless Chromium, driven by Playwright, and the parts of the dashboard."""
 
 import contextlib
 
@@ -39,6 +39,23 @@ def tab(browser, url, **options):
         yield page
     assert faults == []
     assert [one for one in asked if not one.startswith(url.partition("?")[0])] == []
+
+
+def count(page, state):
+    return page.locator(f".count[data-state='{state}']")
+
+
+def expect_counts(page, **states):
+    for state, amount in states.items():
+        expect(count(page, state).locator("strong")).to_have_text(f"{amount:,}")
+
+
+def tile(page, host):
+    return page.locator(f".tile[data-host='{host}']")
+
+
+def part(page, title):
+    return page.locator("#host").get_by_role("region", name=title)
 
 
 def certificate(folder, address, name="web"):
