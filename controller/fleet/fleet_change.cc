@@ -55,6 +55,11 @@ void Fleet::Apply() {
 
 void Fleet::Decline(Member& member, const Status& reason) const {
   const v1::Report::State state = member.report.state();
+  // Nothing restarts after all.
+  auto& findings = *member.report.mutable_findings();
+  findings.erase(std::remove_if(findings.begin(), findings.end(),
+                                [](const v1::Finding& one) { return one.id() == "drain.none"; }),
+                 findings.end());
   Drop(member, reason);
   member.report.set_state(state);
 }

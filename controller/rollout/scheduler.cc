@@ -94,7 +94,10 @@ class Scheduler {
         return turn->back() ? HasDropped(*mate) && mate->back() && mate->changed()
                             : HasDropped(*mate) || mate->back();
       });
-      if (gone == replica.end() && MayMove(schedule_, *turn)) continue;
+      // A pause has sent the others back in line, and has ended before this one's step did.
+      const bool ahead = IsMoving(*turn) && !turn->back() &&
+                         Any(replica, [](const Turn* mate) { return IsWaiting(*mate); });
+      if (gone == replica.end() && !ahead && MayMove(schedule_, *turn)) continue;
       if (!IsIdle(*turn)) {
         if (turn->step() != Turn::RETURN) unwanted_.insert(turn);
       } else if (gone != replica.end()) {

@@ -74,11 +74,11 @@ def test_12_8_to_13_0_within_the_budget(fleet, gpuform):
     assert "node1, node2, node3, node4, node5, node6, node7: to change" in plan
     assert "canary   node7 (NVIDIA RTX PRO 6000" in plan and "wave 2   node6\n" in plan
 
-    untouched = fleet[8].every_inode()
+    untouched = fleet[8].stack()
     result = gpuform.json("apply", playbook, "-y", expect=1)
     assert outcomes(result) == ["changed"] * 7 + ["refused"]
     assert "570.124.06" in finding(result["hosts"][7], "driver.old")["summary"]
-    assert fleet[8].every_inode() == untouched
+    assert fleet[8].stack() == untouched
     assert fleet.answers() == ["CUDA 13 new"] * 7 + ["CUDA 12 old"]
 
     outages = fleet.outages()
