@@ -7,6 +7,7 @@
 #include "agent/engine/remedies.h"
 #include "agent/host/machine.h"
 #include "agent/host/systemd.h"
+#include "common/folder.h"
 
 namespace gpuform {
 namespace {
@@ -122,10 +123,16 @@ class Prescriber {
       return Any(live_.python(),
                  [&](auto& python) { return python.as_found() && python.path() == one.subject(); });
     };
+    const auto is_of_toolkit = [&](const v1::Finding& one) {
+      return (one.id().starts_with("header.") || one.id().starts_with("toolkit.")) &&
+             Any(live_.toolkits(), [&](auto& toolkit) {
+               return IsWithin(one.subject(), layout_.Toolkit(toolkit.version()));
+             });
+    };
     const auto follows = [&](const v1::Finding& one) {
       return !is_theirs(one) && !one.id().starts_with("driver.") &&
              !one.id().starts_with("gpu.h") &&
-             (one.id().starts_with("drift.") ||
+             (one.id().starts_with("drift.") || is_of_toolkit(one) ||
               Any(one.caused_by(), [](auto& id) { return id.starts_with("drift."); }) ||
               Any(live_.services(), [&](auto& service) { return Hits(one, service.unit()); }));
     };

@@ -298,7 +298,7 @@ def test_a_canary_that_someone_rolls_back_proves_nothing(fleet, gpuform):
     read_until(applying, "node1: soaking")
     kill(applying)
     gpuform("rollback", "node1", "-y")
-    result = gpuform.json("rollout", "resume", "1")
+    result = gpuform.json("rollout", "resume", "1", expect=3)
     assert outcomes(result) == [None, "changed"] and result["rollout"]["hosts"][1]["canary"]
 
 
