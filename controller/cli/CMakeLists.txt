@@ -14,6 +14,7 @@ add_library(controller_cli STATIC ${flags}
   drift_commands.cc
   drift_edits.cc
   drift_view.cc
+  drift_watch.cc
   enroll_commands.cc
   host_commands.cc
   lock_view.cc

@@ -30,6 +30,7 @@ StatusOr<int> AbortRollout(const Options& options, Console& console);
 StatusOr<int> ShowHistory(const Options& options, Console& console);
 
 StatusOr<int> ShowDrift(const Options& options, Console& console);
+StatusOr<int> WatchDrift(const Options& options, Console& console);
 StatusOr<int> AcceptDrift(const Options& options, Console& console);
 StatusOr<int> HoldHosts(const Options& options, Console& console);
 

@@ -47,6 +47,7 @@ StatusOr<std::vector<HostState>> Look(const std::vector<Host>& hosts, const Opti
 }  // namespace
 
 StatusOr<int> ShowDrift(const Options& options, Console& console) {
+  if (options.drift.watch) return WatchDrift(options, console);
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, Selected(options));
   ASSIGN_OR_RETURN(const auto states, Look(hosts, options, console));
   console.Print(DriftText(states, UsesColor(STDOUT_FILENO)), DriftsJson(states));

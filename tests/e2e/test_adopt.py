@@ -99,3 +99,13 @@ def test_what_cannot_be_rebuilt_is_flagged(gpuform, node):
     flag = finding(gpuform.host("adopt"), "adopt.unrebuildable")
     comments = " ".join((gpuform.folder / "adopted.yaml").read_text().replace("#", "").split())
     assert "patched" in json.dumps(flag) and flag["summary"] in comments
+
+
+def test_a_conda_installation_is_adopted_with_the_environments_inside_it(gpuform, node):
+    for path in ("/opt/conda", "/opt/conda/envs/train"):
+        Venv(node, path).torch()
+        node.sh(f"rm {path}/pyvenv.cfg; mkdir {path}/conda-meta")
+    gpuform("adopt", "node1")
+    stack = gpuform.json("plan", "adopted.yaml", "--explain", "node1")["stack"]
+    assert sorted(one["path"] for one in stack["python"]) == ["/opt/conda", "/opt/conda/envs/train"]
+    assert gpuform.host("plan", "adopted.yaml", "--check")["changes"] == []
