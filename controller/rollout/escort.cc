@@ -204,7 +204,8 @@ StatusOr<StepResult> Escort::Stage() {
   RETURN_IF_ERROR(SendBlobs());
   if (job_->stop.stop_requested()) return absl::CancelledError("it was stopped");
   const Turn& turn = job_->turn;
-  if (!HasProtocol3() || turn.trivial() || !(turn.disruptive() || in_company_)) return StepResult();
+  // With no one to wait for, the switch does its own staging while the host still serves.
+  if (!HasProtocol3() || turn.trivial() || !(turn.has_drain() || in_company_)) return StepResult();
   member_.set_plan_again(true);
   ASSIGN_OR_RETURN(v1::Report report,
                    agent_->Stage(Request(), [&](const auto& doing) { Doing(doing); }));

@@ -279,5 +279,5 @@ def test_a_damaged_or_newer_state_file_is_named_and_left_alone(gpuform, node, ol
 
     node.sh(f"head -c 9000 /dev/urandom > {state}")
     assert "gpuform repair" in finding(gpuform.host("status", expect=1), "state.corrupt")["fix"]
-    node.sh(f"mv {state} /root")
+    node.sh(f"mv {state} /var/lib/gpuform/state.spare /root")
     assert gpuform.apply(old)["state"] == "verified"
