@@ -52,7 +52,7 @@ def measure(gpuform, count):
             assert serve.api("history")["history"] == [], "a stream was lost"
             resident, peak = status(pid, "VmRSS") / 1024, status(pid, "VmHWM") / 1024
             print(f"""
-{count} agents: {resident:.0f} MiB resident and {peak:.0f} MiB at the peak, {peak / count:.3f} MiB each (goal: 0.25); {status(pid, "Threads")} threads
+{count} agents: {resident:.0f} MiB resident and {peak:.0f} MiB at the peak, {peak / count:.3f} MiB each (goal at 5,000: 0.25); {status(pid, "Threads")} threads
   connected in {connected:.1f} s, for {1000 * connecting / count:.1f} ms of processor each; idle, {idle:.1%} of a core
   a drift on all of them was in /metrics after {heard:.2f} s""")
             return peak, idle
