@@ -179,8 +179,9 @@ v1::Report CheckNode(
                               : options.reach == Reach::kUnattended
                                   ? VerifyUnattended(draft, records.evidence)
                                   : VerifyAll(draft, records.evidence, [](const auto&) {});
-      // What a change did meanwhile is not drift.
-      if (!verdict.Passed(records.node.accept())) RETURN_IF_ERROR(ReadAtRest(layout, records));
+      // What a change did meanwhile is not drift, and its evidence is newer.
+      if (verdict.had_gaps || !verdict.Passed(records.node.accept()))
+        RETURN_IF_ERROR(ReadAtRest(layout, records));
       if (records.node.changes() != draft.node.changes()) continue;
       if (records.node.generation() != 0 && options.reach != Reach::kFiles)
         Remember(layout, draft, verdict);

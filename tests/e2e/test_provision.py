@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from lab.nodes import check, finding, summaries
+from lab.nodes import check, finding, summaries, wait_until
 
 SAMPLE = (Path(__file__).parent / "sample.cu").read_text()
 
@@ -190,6 +190,7 @@ def test_a_plan_writes_nothing_on_the_node_and_no_lock(gpuform, node, toolkit, c
     assert plan["plan"]["files"] == int(node.sh("find /usr/local/cuda/ -not -type d | wc -l"))
 
     node.sh("rm /usr/local/cuda/include/cuda.h")
+    wait_until(lambda: node.has("/var/lib/gpuform/drift"))
     before = node.every_inode()
     assert "include/cuda.h is missing" in summaries(gpuform.host("plan", "play.yaml"))
     assert node.every_inode() == before
