@@ -237,6 +237,7 @@ void CheckEnvironments(const Draft& draft, Where where, Checklist& list) {
     // What it imports also loads whatever the loader gives, and the checkouts' files.
     probe.fingerprint += std::to_string(StampOf(draft.layout.LoaderCache())) +
                          std::to_string(StampOf(spec.path() + "/bin/python")) + draft.gpus.driver();
+    for (const ToolkitDraft& toolkit : draft.toolkits) probe.fingerprint += toolkit.Fingerprint();
     for (const std::string& checkout : spec.editable())
       probe.fingerprint += FingerprintOf(checkout);
     *probe.request.mutable_sandbox() = SandboxFor(draft, spec);
