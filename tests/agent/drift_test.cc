@@ -1,6 +1,12 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <thread>
+
 #include "agent/drift/folder_watch.h"
 #include "agent/drift/ledger.h"
 #include "agent/drift/package_logs.h"
+#include "agent/inspect/environment_scan.h"
 #include "tests/support.h"
 
 namespace gpuform {
@@ -94,6 +100,23 @@ TEST(PackageLogs, NameWhatRanAtThatTime) {
   EXPECT_EQ(PackageWorkAt(layout, Local(2, 0)), "");
   EXPECT_EQ(PackageWorkAt(layout, 607), "dnf remove cuda-cudart-12-8");
   EXPECT_EQ(PackageWorkAt(layout, 1200), "");
+}
+
+TEST(SilentDamage, OnceHashedIsSeenByEveryScan) {
+  const Scratch scratch;
+  const Fd file = Must(OpenFile(scratch.Write("env/library", "good"), O_RDWR));
+  auto* bytes =
+      static_cast<volatile char*>(mmap(nullptr, 4, PROT_WRITE, MAP_SHARED, file.get(), 0));
+  // Only the first write into a page changes the file's times.
+  bytes[0] = 'g';
+  stored::Tree tree;
+  tree.set_folder(scratch.Path("env"));
+  Must(RecordEnvironment(tree));
+  // Those times have the grain of the kernel's tick.
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  bytes[0] = 'h';
+  ExposeDamage(tree, Must(ScanEnvironment(tree, true)));
+  EXPECT_EQ(DescribeDrift(Must(ScanEnvironment(tree, false))), "library has other content");
 }
 
 TEST(FolderWatch, FollowsATreeFromBeforeItIsThere) {

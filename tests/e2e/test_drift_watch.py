@@ -6,7 +6,9 @@ import subprocess
 from pathlib import Path
 
 from lab.drift import Watch, kinds, pip_command, playbook, tune_agent
+from lab.fixtures import cached
 from lab.nodes import TOP, Controller, wait_until
+from lab.packages import build_rpm_repository
 from lab.stacks import Venv, unit
 from lab.wheels import Index, build_wheel
 
@@ -220,3 +222,25 @@ def test_only_those_who_may(gpuform, node):
         watch.next(lambda state: state["state"] != "drifted")
         assert not any(state["hold"] for state in watch.states)
     assert "'eve' was revoked" in node.sh("journalctl -u gpuform-agent")
+
+
+def test_dpkg_and_dnf_are_named(gpuform, node, apt, redist):
+    apt(node, "libnuma1")
+    gpuform.apply({"packages": ["libnuma1"]})
+    with Watch(gpuform) as watch:
+        watch.verified()
+        node.sh("dpkg --remove libnuma1")
+        (drift,) = watch.diagnosed()["drifts"]
+        assert (drift["id"], drift["by"]) == ("drift.packages", "dpkg: remove libnuma1")
+
+        rpms = cached("rpms", build_rpm_repository, redist) / "RPMS"
+        node.copy_in(rpms, "/srv/rpms")
+        node.write("/etc/yum.repos.d/a.repo", "[a]\nname=a\nbaseurl=file:///srv/rpms\ngpgcheck=0\n")
+        node.write("/etc/dnf/vars/releasever", "9\n")
+        node.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
+        node.sh("rm /usr/bin/apt-get; dnf install --assumeyes cuda-cudart-devel-13-0")
+        toolkit = {"version": "13.0", "source": "existing", "components": ["cudart"]}
+        gpuform.apply({"toolkits": [toolkit]})
+        watch.next(lambda state: (state["generation"], state["state"]) == (2, "verified"))
+        node.sh("dnf remove --assumeyes cuda-cudart-devel-13-0")
+        assert watch.diagnosed()["drifts"][0]["by"] == "dnf remove cuda-cudart-devel-13-0"
