@@ -41,6 +41,12 @@ constexpr Moment kNever = Moment::max();
 Moment Now() { return std::chrono::steady_clock::now(); }
 Moment After(seconds pause) { return pause == 0s ? kNever : Now() + pause; }
 
+struct Writes {
+  Moment first = Now();
+  Moment last = first;
+  bool in_environment = false;
+};
+
 class WatchLoop {
  public:
   WatchLoop(const Layout& layout, const WatchOptions& options,
@@ -74,12 +80,6 @@ class WatchLoop {
   }
 
  private:
-  struct Writes {
-    Moment first = Now();
-    Moment last = first;
-    bool in_environment = false;
-  };
-
   void ReadWrites() {
     bool lock_moved = false;
     const bool is_whole = folders_.Read([&](const FolderWatch::Hit& hit) {
