@@ -15,6 +15,9 @@
 namespace gpuform {
 namespace {
 
+// The writes may never stop.
+constexpr int kMostTries = 3;
+
 void AddHistory(const Layout& layout, const watch::Job& job, int64_t began, Drifts& drifts) {
   const watch::Ledger ledger = ReadLedger(layout).value_or(watch::Ledger());
   for (v1::Drift& drift : drifts) {
@@ -54,10 +57,21 @@ void SoftenHarmless(v1::NodeState& state) {
   }
 }
 
-// A diagnosis takes seconds. It is worth nothing if gpuform changed the node meanwhile.
-bool IsStill(const Layout& layout, uint32_t changes) {
+// gpuform's own change makes a look worthless.
+bool IsAtRest(const Layout& layout, uint32_t changes) {
   Records records;
   return ReadAtRest(layout, records).ok() && records.node.changes() == changes;
+}
+
+// A look that someone's write has overtaken may have seen half of it.
+bool AreStillSo(const Layout& layout, const Drifts& drifts) {
+  std::vector<Clue> clues;
+  CheckNode(
+      layout, {.reach = StatusOptions::Reach::kFiles},
+      [&](auto& records, auto& draft, auto& status) { clues = FindClues(records, draft, status); });
+  return std::ranges::equal(clues, drifts, [](const Clue& now, const v1::Drift& was) {
+    return now.drift.summary() == was.summary();
+  });
 }
 
 }  // namespace
@@ -65,7 +79,7 @@ bool IsStill(const Layout& layout, uint32_t changes) {
 watch::Answer Examine(const Layout& layout, const watch::Job& job) {
   using Reach = StatusOptions::Reach;
   const bool diagnoses = job.kind() == watch::Job::EXAMINE;
-  while (true) {
+  for (int tries = 1;; ++tries) {
     const int64_t began = WallClock();
     watch::Answer answer;
     v1::NodeState& state = *answer.mutable_state();
@@ -92,7 +106,10 @@ watch::Answer Examine(const Layout& layout, const watch::Job& job) {
       *state.mutable_policy() = Store::Read(layout.Database()).value_or(Records()).node.drift();
       return answer;
     }
-    if (!state.drifts().empty() && !IsStill(layout, changes)) continue;
+    if (!state.drifts().empty() && !IsAtRest(layout, changes)) continue;
+    if (diagnoses && !state.drifts().empty() && tries < kMostTries &&
+        !AreStillSo(layout, state.drifts()))
+      continue;
     AddHistory(layout, job, began, *state.mutable_drifts());
     if (!diagnoses) return answer;
     SoftenHarmless(state);

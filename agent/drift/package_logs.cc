@@ -78,11 +78,12 @@ std::string DpkgAt(const std::string& log, std::time_t time) {
   for (const std::string& line : LastLines(log)) {
     const Strings words = Split(line, " ");
     if (words.size() < 4) continue;
-    work.end = ParseTime(line);
     if (words[2] == "startup") {
-      work = {work.end, work.end};
+      work = {ParseTime(line)};
       deeds.clear();
     }
+    // It writes its database after its last line.
+    work.end = ParseTime(line) + 2;
     if (Contains(Strings{"install", "upgrade", "remove", "purge"}, words[2])) {
       AddOnce(deeds, words[2] + " " + words[3].substr(0, words[3].find(':')));
       work.what = "dpkg: " + JoinSome(deeds);

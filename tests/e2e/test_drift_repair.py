@@ -158,10 +158,9 @@ def test_holds_restarts_and_backing_off(gpuform, node):
     gpuform("apply", playbook(gpuform, stack, drift={"action": "repair", "restart": True}), "--yes")
     first_run, undo = run_of(node), f"sed -i s/fast/slow/ {DROP_IN}"
 
+    gpuform("hold", "node1", "--for", "2h")
+    node.sh(f"systemctl restart gpuform-agent; {undo}")
     with Watch(gpuform) as watch:
-        gpuform("hold", "node1", "--for", "2h")
-        node.sh("systemctl restart gpuform-agent")
-        node.sh(undo)
         held = watch.diagnosed()
         assert held["hold"]["until"] and not only(held)["breaks"]
         # A shorter hold takes its place, and the repair waits for its end.

@@ -37,35 +37,39 @@ def test_nothing_is_missed(gpuform, node, toolkit):
     gpuform.apply({"toolkits": [toolkit("13.0.1")]})
     away, back = f"mv {HEADER} /opt/cuda.h", f"mv /opt/cuda.h {HEADER}"
 
+    def is_seen(watch):
+        drifted = watch.diagnosed()
+        assert "include/cuda.h is missing" in drifted["drifts"][0]["summary"]
+        node.sh(back)
+        assert kinds(watch.verified())[-2:] == ["drifted", "cleared"]
+
     with Watch(gpuform) as watch:
-
-        def is_seen():
-            drifted = watch.diagnosed()
-            assert "include/cuda.h is missing" in drifted["drifts"][0]["summary"]
-            node.sh(back)
-            assert kinds(watch.verified())[-2:] == ["drifted", "cleared"]
-            return drifted
-
         assert watch.verified()["watch_trouble"] is None
-        # The flood is of a name that does not count, so only the overflow can tell of the change.
+        # The flood is of names that do not count, so only the overflow can tell of the change.
         room = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
-        flood = f"import os\nfor _ in range({room}): os.mkdir('/opt/x'); os.rmdir('/opt/x')"
-        node.sh(f"kill -STOP {AGENT}; python3 -; {away}; kill -CONT {AGENT}", input=flood)
-        is_seen()
+        flood = f"import os\nfor n in range({room} + 1): os.utime('/opt/' + 'ab'[n % 2])"
+        stop = f"touch /opt/a /opt/b; kill -STOP {AGENT}"
+        node.sh(f"{stop}; python3 -; {away}; kill -CONT {AGENT}", input=flood)
+        is_seen(watch)
         assert "queue overflowed" in node.sh("journalctl -u gpuform-agent")
+        node.sh("timeout 60 systemctl stop gpuform-agent")
+        watch.next(lambda state: state["state"] == "unreachable")
 
-        node.sh(f"systemctl stop gpuform-agent; {away}; systemctl start gpuform-agent")
-        is_seen()
+    node.sh(f"{away}; systemctl start gpuform-agent")
+    with Watch(gpuform) as watch:
+        is_seen(watch)
 
-        tune_agent(node, MAX_WATCHES=6)
-        assert "--max-watches" in watch.next(lambda state: state["watch_trouble"])["watch_trouble"]
+    tune_agent(node, MAX_WATCHES=6)
+    with Watch(gpuform) as watch:
+        assert "--max-watches" in watch.verified()["watch_trouble"]
         node.sh(away)
         watch.diagnosed()
         assert "--max-watches" in gpuform.host("drift", expect=1)["watch_trouble"]
         node.sh(back)
 
-        tune_agent(node, HASH_EVERY=1, HASH_RATE=100)
-        watch.next(lambda state: state["state"] == "verified" and not state["watch_trouble"])
+    tune_agent(node, HASH_EVERY=1, HASH_RATE=100)
+    with Watch(gpuform) as watch:
+        assert watch.verified()["watch_trouble"] is None
         command = [TOP / "tests/lab/lab", "exec", "1", "python3", "-c", SILENT_WRITER, HEADER]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
             writer.stdout.readline()
@@ -226,6 +230,8 @@ def test_only_those_who_may(gpuform, node):
 
 def test_dpkg_and_dnf_are_named(gpuform, node, apt, redist):
     apt(node, "libnuma1")
+    # That may have ended in the very second in which dpkg runs.
+    node.sh("rm /var/log/apt/history.log")
     gpuform.apply({"packages": ["libnuma1"]})
     with Watch(gpuform) as watch:
         watch.verified()
