@@ -129,6 +129,11 @@ class Detective {
   std::string Edited(const Goal& goal, const std::string& path, const std::string& was,
                      const std::string& now) {
     if (was == now) return path + " has another mode or owner";
+    const stored::Owned* owned = draft_.Owned(path);
+    // The drop-in repeats the unit's own PATH.
+    if (goal.resource == "service" && owned != nullptr && owned->entry().file().content() == now)
+      return Format("the PATH in the own files of {} was changed, and the drop-in has the old one",
+                    goal.subject);
     if (goal.resource == "service") {
       ExplainDropIn(draft_, was, now, clue_);
       return "";
@@ -252,7 +257,6 @@ class Detective {
     if (!change) return;
     clue_.Say("", change->module, change->libraries);
     clue_.paths = change->files;
-    clue_.Waive("driver.mismatch", "the driver");
   }
 
   const Records& records_;

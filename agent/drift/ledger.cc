@@ -137,10 +137,12 @@ void RecordDrifts(watch::Ledger& ledger, const Drifts& found, int64_t began, int
   // One from the future shows only that the clock was set back.
   if (ledger.as_of() > began && ledger.as_of() <= now) return;
   bool differs = false;
+  // A drift has come or gone, and has not only grown.
+  bool others = false;
   for (const v1::Drift& old : ledger.drifts()) {
     if (FindDrift(found, old) != nullptr) continue;
     AddEvent(ledger, Event::CLEARED, old.summary(), now);
-    differs = true;
+    differs = others = true;
   }
   for (const v1::Drift& drift : found) {
     const v1::Drift* old = FindDrift(ledger.drifts(), drift);
@@ -149,6 +151,7 @@ void RecordDrifts(watch::Ledger& ledger, const Drifts& found, int64_t began, int
              drift.summary() + (drift.consequence().empty() ? "" : "; " + drift.consequence()),
              now);
     differs = true;
+    others |= old == nullptr;
   }
   if (!differs) return;
   ledger.set_as_of(began);
@@ -159,7 +162,7 @@ void RecordDrifts(watch::Ledger& ledger, const Drifts& found, int64_t began, int
                            const auto* streak = FindStreak(ledger, one);
                            return streak != nullptr && streak->repairs() >= kFreeRepairs;
                          });
-  if (!backs_off) ForgetTrouble(ledger);
+  if (others && !backs_off) ForgetTrouble(ledger);
 }
 
 bool AdmitRepair(watch::Ledger& ledger, int64_t now) {

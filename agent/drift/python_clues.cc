@@ -48,6 +48,12 @@ std::string RecordFolder(const facts::Inventory& found, const Swap& swap) {
   return "";
 }
 
+// Empty unless the package is an editable install.
+std::string CheckoutOf(const facts::Inventory& found, const std::string& name) {
+  const auto package = std::ranges::find(found.packages(), name, &facts::Inventory::Package::name);
+  return package == found.packages().end() ? "" : Printable(package->checkout());
+}
+
 // Any user may have written the file, so only a known name is passed on.
 std::string InstallerOf(const std::string& folder) {
   const Strings words = Split(Lower(ReadFile(folder + "/INSTALLER", 200).value_or("")), " \r\n");
@@ -112,6 +118,13 @@ void ExplainEnvironment(const EnvironmentDraft& environment, Clue& clue) {
   Strings from;
   Strings to;
   for (const Swap& swap : swaps) {
+    if (const std::string checkout = CheckoutOf(*found, swap.name); !checkout.empty()) {
+      sentences.push_back(Format("{} {} became the checkout {}", swap.name, swap.from, checkout));
+      AddEdits(spec, swap, clue);
+      clue.Edit(Edit::ADD, {"stack", "python", "name=" + spec.name(), "editable"},
+                JsonString(checkout));
+      continue;
+    }
     sentences.push_back(swap.to.empty() ? Format("{} {} was removed", swap.name, swap.from)
                         : swap.from.empty()
                             ? Format("{} {} was added", swap.name, swap.to)

@@ -72,6 +72,7 @@ Status RepairDrift(const Layout& layout) {
                                           : undone.findings(0).summary());
   }
   bool admitted = false;
+  Strings affected;
   RETURN_IF_ERROR(UpdateLedger(layout, [&](watch::Ledger& ledger) {
     const int64_t now = WallClock();
     // The caller's knowledge may be old.
@@ -82,10 +83,13 @@ Status RepairDrift(const Layout& layout) {
       return RecordFailedRepair(ledger, "a person must first see to this: " + obstacle->summary(),
                                 now);
     admitted = AdmitRepair(ledger, now);
+    for (const v1::Drift& drift : ledger.drifts())
+      affected.insert(affected.end(), drift.affects().begin(), drift.affects().end());
   }));
   if (!admitted) return OkStatus();
-  const Caller caller = {kActor, [](const std::string&) {}, [] { return false; }};
-  const v1::Report report = RestoreStack(layout, records.node.drift().restart(), caller);
+  // As unattended, so that a person's command waits for it and is not refused.
+  const Caller caller = {kActor, [](const std::string&) {}, [] { return true; }};
+  const v1::Report report = RestoreStack(layout, records.node.drift().restart(), affected, caller);
   if (report.plan().busy() || report.plan().needs_recovery()) return OkStatus();
   if (report.outcome() != v1::Report::CHANGED) return fail(WhyFailed(report));
   return UpdateLedger(layout,

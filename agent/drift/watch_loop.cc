@@ -108,7 +108,7 @@ class WatchLoop {
   }
 
   void NoteWrite(const watch::Target& target, bool is_write) {
-    if (!writes_) writes_.emplace();
+    if (!writes_) writes_ = Writes();
     writes_->last = Now();
     writes_->in_environment |= !target.environment().empty();
     if (target.is_certain() && is_write) {
@@ -161,7 +161,7 @@ class WatchLoop {
   }
 
   // A glance has found what no event told of.
-  void NoteUnseenWrites() { writes_.emplace().in_environment = true; }
+  void NoteUnseenWrites() { writes_ = Writes{.in_environment = true}; }
 
   void TakeLook(const StatusOr<watch::Answer>& answer) {
     if (is_changing_ || changed_at_ > look_.began) return;

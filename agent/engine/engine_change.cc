@@ -150,9 +150,20 @@ StatusOr<v1::Report> Change(const Layout& layout, Records& records, Proposal pro
 
 // Takes out of the draft the restarts that a node may not make by itself.
 void SpareServices(Draft& draft, bool may_restart) {
+  // systemd stops a unit with the one that it requires, whatever its playbook says.
+  const bool drags_one = Any(draft.stack.services(), [&](const v1::Service& one) {
+    return one.never_restart() && Contains(draft.report.plan().restarts(), one.unit());
+  });
+  for (stored::Restart& restart : draft.restarts) {
+    for (const v1::Service& service : draft.stack.services()) {
+      // No one has asked for this start, so other jobs on the GPUs count.
+      if (service.unit() == restart.service().unit()) *restart.mutable_service() = service;
+    }
+  }
   std::erase_if(draft.restarts, [&](const stored::Restart& restart) {
     const std::string unit = restart.service().unit();
-    if (may_restart && AskUnitState(unit).value_or(UnitState()).active != "inactive") return false;
+    if (may_restart && !drags_one && AskUnitState(unit).value_or(UnitState()).active != "inactive")
+      return false;
     auto& units = *draft.report.mutable_plan()->mutable_restarts();
     units.erase(std::ranges::find(units, unit));
     auto& changes = *draft.report.mutable_changes();
@@ -164,7 +175,8 @@ void SpareServices(Draft& draft, bool may_restart) {
 
 }  // namespace
 
-v1::Report RestoreStack(const Layout& layout, bool may_restart, const Caller& caller) {
+v1::Report RestoreStack(const Layout& layout, bool may_restart, const Strings& affected,
+                        const Caller& caller) {
   return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
     RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), ""));
     ASSIGN_OR_RETURN(const NodeLock lock, Enter(layout, caller, "repairing drift", records));
@@ -174,7 +186,7 @@ v1::Report RestoreStack(const Layout& layout, bool may_restart, const Caller& ca
     *wanted.mutable_stack() = records.LiveStack();
     *wanted.mutable_accept() = records.node.accept();
     for (const v1::Service& service : wanted.stack().services()) {
-      if (may_restart && !service.never_restart() &&
+      if (may_restart && !service.never_restart() && Contains(affected, service.unit()) &&
           AskUnitState(service.unit()).value_or(UnitState()).active == "failed")
         wanted.add_restart(service.unit());
     }
@@ -186,12 +198,15 @@ v1::Report RestoreStack(const Layout& layout, bool may_restart, const Caller& ca
     if (!draft.installs.empty() || !draft.removals.empty())
       return Refused("OS packages would have to change, and that cannot be undone");
     SpareServices(draft, may_restart);
+    proposal.spares_services = true;
     v1::Report report;
     report.set_outcome(v1::Report::UNCHANGED);
     if (draft.report.changes().empty()) return report;
     RETURN_IF_ERROR(CheckBystanders(draft, draft.gpus));
     ASSIGN_OR_RETURN(report, Change(layout, records, std::move(proposal), request, caller));
     KeepSpareRecords(layout);
+    // Its caller is no one, and the events tell of it.
+    MarkChangeHeard(layout);
     return report;
   });
 }

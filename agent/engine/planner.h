@@ -10,6 +10,8 @@ struct Proposal {
   Draft draft;
   // Set when the change makes a new generation, as a repair or a rollback does not.
   std::optional<stored::Generation> generation;
+  // The services that it does not restart get no request, and cannot fail it.
+  bool spares_services = false;
 };
 
 // What it would take to satisfy `request`. If the plan has no token, it lists what it needs first.

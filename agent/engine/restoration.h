@@ -7,7 +7,9 @@ namespace gpuform {
 
 // What was installed by hand in a managed environment is dropped, and listed in Plan.losses. It
 // installs no OS package, and never starts a service that someone stopped. Without `may_restart`
-// it touches no service. The outcome is UNCHANGED if the stack has nothing to put back.
-v1::Report RestoreStack(const Layout& layout, bool may_restart, const Caller& caller);
+// it touches no service; with it, it also starts those of `affected` that have failed.
+// The outcome is UNCHANGED if the stack has nothing to put back.
+v1::Report RestoreStack(const Layout& layout, bool may_restart, const Strings& affected,
+                        const Caller& caller);
 
 }  // namespace gpuform

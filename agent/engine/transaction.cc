@@ -33,6 +33,7 @@ class Transaction {
         next_(records),
         generation_(std::move(proposal.generation)),
         draft_(std::move(proposal.draft)),
+        spares_services_(proposal.spares_services),
         progress_(progress) {
     journal_.set_actor(actor);
     journal_.set_started_at(Timestamp());
@@ -186,6 +187,9 @@ class Transaction {
   }
 
   void Serve() {
+    std::erase_if(live_.services, [&](const ServiceDraft& one) {
+      return spares_services_ && !Contains(draft_.report.plan().restarts(), one.spec.unit());
+    });
     const std::vector<v1::Check> failures = StartServices(journal_, progress_);
     Add(failures.empty() ? Verify(live_, Where::kServices, next_.evidence, progress_)
                          : Verdict{failures});
@@ -238,6 +242,7 @@ class Transaction {
   Records next_;
   std::optional<stored::Generation> generation_;
   Draft draft_;
+  const bool spares_services_;
   Draft live_;
   const Progress& progress_;
   stored::Journal journal_;

@@ -97,10 +97,15 @@ Verdict Gather(const Draft& draft, const std::vector<Where>& places,
       request.mutable_load()->mutable_capabilities()->Assign(targets.begin(), targets.end());
     const auto reusable = std::find_if(earlier.begin(), earlier.end(), [&](const auto& one) {
       return one.check().id() == probe.id && one.check().subject() == probe.subject &&
+             (one.check().result() == v1::Check::PASS || !sends_requests) &&
              one.digest() == Digest(probe, one);
     });
     const bool cached = reusable != earlier.end();
-    if (!cached && !sends_requests && probe.id == "service.smoke") continue;
+    if (!cached && !sends_requests && probe.id == "service.smoke") {
+      verdict.checks.push_back(MakeCheck(probe.id, probe.subject, v1::Check::SKIPPED,
+                                         "the watch does not send it; `gpuform status` does"));
+      continue;
+    }
     if (!cached && !std::exchange(verdict.had_gaps, true) && progress != nullptr) {
       constexpr std::array kDoing = {"verifying what was built", "importing in the new stack",
                                      "verifying the live stack", "sending the smoke request"};
@@ -109,7 +114,9 @@ Verdict Gather(const Draft& draft, const std::vector<Where>& places,
     if (!cached && progress == nullptr) continue;
     const stored::Evidence evidence = cached ? *reusable : RunAnew(probe);
     verdict.checks.emplace_back(evidence.check()).set_cached(cached);
-    if (evidence.check().result() == v1::Check::PASS) verdict.evidence.push_back(evidence);
+    // A failed smoke request is kept for the watch, which cannot send its own.
+    if (evidence.check().result() == v1::Check::PASS || probe.id == "service.smoke")
+      verdict.evidence.push_back(evidence);
   }
   const auto order = [](const v1::Check& check) {
     const Strings families = {"requires", "packages", "toolkit", "header",

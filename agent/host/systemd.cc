@@ -25,9 +25,8 @@ StatusOr<UnitState> AskUnitState(const std::string& unit) {
   ASSIGN_OR_RETURN(
       const std::string text,
       Systemctl({"show", "-p",
-                 "ActiveState,SubState,Result,MainPID,NRestarts,NeedDaemonReload,InvocationID,Job,"
-                 "Type",
-                 "--", unit}));
+                 "ActiveState,SubState,Result,MainPID,NRestarts,NeedDaemonReload,InvocationID,Job",
+                 "-p", "Type", "--", unit}));
   std::map<std::string, std::string> values;
   for (const std::string& line : Split(text, "\n")) {
     values[line.substr(0, line.find('='))] = line.substr(line.find('=') + 1);

@@ -95,7 +95,9 @@ StatusOr<int> PrintEdits(const HostState& host, const std::string& playbook,
   if (!edits.empty()) {
     text = Format(
         "To keep what {} has, change the playbook '{}' like this, and apply it.\n"
-        "A line for a package takes the place of any that the list has for it.\n{}",
+        "A line for a package takes the place of any that the list has for it. A package that\n"
+        "another one needs cannot be removed. `gpuform plan` lists any edited files that would be "
+        "lost.\n{}",
         host.host, name, text);
   }
   for (const std::string& summary : left)

@@ -238,3 +238,28 @@ def test_an_adopted_host(gpuform, node, runfile):
         donor = watch.diagnosed()["drifts"][0]
         assert donor["summary"] == "/usr/local/cuda-12.8 was removed" and not donor["repairable"]
         assert "curand.h" in donor["consequence"]
+
+
+def test_a_repair_leaves_a_sick_service_alone_and_the_watch_knows_that_it_is_sick(gpuform, node):
+    node.write("/srv/site/health", "")
+    node.write("/srv/site/smoke", "")
+    command = "/usr/bin/python3 -m http.server 30000 --bind 127.0.0.1 --directory /srv/site"
+    unit(node, f"ExecStart={command}", "sglang")
+    service = {"unit": "sglang", "environment": {"MODE": "fast"}}
+    service["ready"] = {"get": "http://127.0.0.1:30000/health"}
+    service["smoke"] = {"get": "http://127.0.0.1:30000/smoke"}
+    gpuform("apply", playbook(gpuform, {"services": [service]}, drift={"action": "repair"}), "-y")
+
+    def smoke_requests():
+        return node.sh("journalctl --sync; journalctl -u sglang").count("GET /smoke")
+
+    node.sh("rm /srv/site/smoke")
+    gpuform("status", "--verify", expect=1)
+    assert gpuform.host("drift", expect=1)["state"] == "failed"
+
+    node.sh("rm /srv/site/health; systemctl restart sglang")
+    first_run, sent = run_of(node), smoke_requests()
+    with Watch(gpuform) as watch:
+        node.sh(f"rm {DROP_IN}")
+        watch.event("repaired")
+    assert node.has(DROP_IN) and (run_of(node), smoke_requests()) == (first_run, sent)
