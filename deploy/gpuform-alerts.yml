@@ -40,6 +40,17 @@ groups:
           summary: "{{ $value }} host(s) do not verify"
           description: "`gpuform status` shows the checks that fail."
 
+      - alert: GpuformHostsStayPending
+        expr: |
+          count by (job, instance) (
+            gpuform_host_state{state="pending"} and gpuform_host_state offset 30m
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} host(s) have been pending for 30 minutes"
+          description: A change was interrupted, or a check cannot tell. `gpuform status` says which.
+
       - alert: GpuformRepairBackedOff
         expr: count by (job, instance) (gpuform_host_repair_trouble == 1)
         for: 1m

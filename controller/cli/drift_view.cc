@@ -61,6 +61,12 @@ std::string Rest(const v1::NodeState& state, bool color) {
         note("unknown", Format("{} of {}: {}", check.id(), check.subject(), check.evidence()));
     }
   }
+  if (!state.drifts().empty() && !Any(state.drifts(), [](auto& one) { return one.breaks(); })) {
+    for (const v1::Finding& finding : state.report().findings()) {
+      if (Blocks(finding) && !finding.id().starts_with("drift.") && finding.caused_by().empty())
+        note("also", Format("{}  {}", finding.id(), finding.summary()));
+    }
+  }
   if (state.has_hold()) note("held", HoldText(state.hold()));
   note("repair", state.repair_trouble());
   note("watch", state.watch_trouble());

@@ -1,6 +1,7 @@
 #include "controller/ssh/agent_copies.h"
 
 #include <elf.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -90,15 +91,20 @@ StatusOr<std::string> FindBesideOrOnPath(const std::string& name) {
 
 StatusOr<AgentProgram> AgentCopies::Load(const std::string& name) {
   const std::lock_guard lock(mutex_);
-  if (programs_.contains(name)) return programs_[name];
   const auto path = named_.empty() ? FindBesideOrOnPath(name) : named_;
   if (!path.ok()) {
     return Error(path.status())
         .Id("agent.missing")
         .Fix("Put it beside gpuform, which sends it to hosts.");
   }
+  // `serve` outlives an upgrade of the file.
+  struct stat file{};
+  stat(path->c_str(), &file);
+  const std::string key =
+      Format("{} {} {}.{}", *path, file.st_ino, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+  if (programs_.contains(key)) return programs_[key];
   ASSIGN_OR_RETURN(const std::string sha256, Sha256OfFile(*path));
-  return programs_[name] = {*path, sha256, FileSize(*path).value_or(0), MachineOf(*path)};
+  return programs_[key] = {*path, sha256, FileSize(*path).value_or(0), MachineOf(*path)};
 }
 
 StatusOr<AgentProgram> AgentCopies::For(const std::string& machine, const std::string& libc) {

@@ -12,6 +12,8 @@ template <typename Response, typename Call, typename Request>
 StatusOr<Response> EnrollmentClient::Ask(Call call, Request request) {
   request.set_folder(folder_);
   grpc::ClientContext context;
+  // A node whose disk hangs still answers pings.
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
   Response response;
   Stub stub(agent_.channel_);
   const Status result = agent_.FromGrpc((stub.*call)(&context, request, &response));

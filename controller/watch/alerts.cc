@@ -10,6 +10,9 @@ using Alert = Alerts::Alert;
 
 // Hosts that keep coming and going hold an alert back for at most so many times `gather`.
 constexpr int kLongestGathering = 6;
+// A change may take long, so a host may be pending for so many times the grace of a silent one.
+constexpr int kPendingGraces = 15;
+constexpr char kPending[] = "node.pending";
 constexpr size_t kHostsInText = 8;
 
 void AddHost(Alert& alert, const std::string& host, const Trouble& trouble) {
@@ -118,6 +121,7 @@ Alerts::Table Alerts::Observe(const Board& board, const std::set<std::string>& m
                               int64_t now) {
   for (const std::string& host : moving) excused_at_[host] = now;
   Table seen;
+  std::set<std::string> watched;
   std::set<std::string> unheard;
   std::set<std::string> unsettled;
   board.ForEach([&](const Host& host, const HostCondition& condition) {
@@ -130,9 +134,16 @@ Alerts::Table Alerts::Observe(const Board& board, const std::set<std::string>& m
       if (!condition.settled) unsettled.insert(host.name);
       std::for_each(condition.troubles.begin(), condition.troubles.end(), add);
     }
-    if (lost && now - std::max(standing.since, excused_at_[host.name]) >= times_.grace)
-      add({.kind = kSilentTrouble, .detail = standing.why});
+    const int64_t lasted = now - std::max(standing.since, excused_at_[host.name]);
+    if (lost && lasted >= times_.grace) add({.kind = kSilentTrouble, .detail = standing.why});
+    if (standing.state == v1::Report::PENDING && lasted >= kPendingGraces * times_.grace)
+      add({.kind = kFailedTrouble, .id = kPending, .detail = standing.why});
+    watched.insert(host.name);
   });
+  // That a host is no longer watched resolves nothing.
+  for (auto& [key, alert] : announced_)
+    std::erase_if(alert.hosts, [&](const auto& host) { return !watched.contains(host.first); });
+  std::erase_if(announced_, [](const auto& entry) { return entry.second.hosts.empty(); });
   // Nothing is resolved on a host that cannot say so.
   for (const auto& [key, alert] : announced_) {
     Trouble trouble = alert.trouble;
@@ -151,7 +162,10 @@ bool Alerts::Update(const Board& board, const std::set<std::string>& moving, int
   const auto earlier = std::exchange(differences_, {});
   for (auto& [key, alert] : Observe(board, moving, now)) {
     const auto found = announced_.find(key);
-    const Alert before = found == announced_.end() ? Alert{.started_at = now} : found->second;
+    const Alert before = found != announced_.end()
+                             ? found->second
+                             : Alert{.started_at = now,
+                                     .sent_at = resolved_at_.contains(key) ? resolved_at_[key] : 0};
     const bool worse = alert.trouble.is_error && !before.trouble.is_error;
     Difference difference = {KeysOf(alert.hosts), now, now};
     if (!worse && difference.hosts == KeysOf(before.hosts)) continue;
@@ -170,8 +184,11 @@ bool Alerts::Update(const Board& board, const std::set<std::string>& moving, int
     alert.messages = before.messages + 1;
     unsent_.push_back(BodyOf(before, alert));
     announced_[key] = alert;
-    if (alert.hosts.empty()) announced_.erase(key);
+    if (!alert.hosts.empty()) continue;
+    announced_.erase(key);
+    resolved_at_[key] = now;
   }
+  std::erase_if(resolved_at_, [&](const auto& one) { return now - one.second >= times_.interval; });
   return unsent_.size() != had;
 }
 

@@ -58,6 +58,8 @@ class Alerts {
   Table announced_;
   std::deque<std::string> unsent_;
   std::map<std::string, Difference> differences_;
+  // So that a fault which comes and goes waits for the interval too.
+  std::map<std::string, int64_t> resolved_at_;
   // When a rollout last had the host.
   std::map<std::string, int64_t> excused_at_;
 };

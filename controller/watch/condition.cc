@@ -29,6 +29,17 @@ Trouble FaultOf(const v1::Report& report) {
   return {kFailedTrouble};
 }
 
+// An error that harmless drift must not hide.
+const v1::Finding* FaultBesideDrift(const v1::NodeState& state) {
+  const auto may_explain = [](auto& drift) { return drift.breaks() || !drift.diagnosed(); };
+  if (state.drifts().empty() || Any(state.drifts(), may_explain)) return nullptr;
+  for (const v1::Finding& finding : state.report().findings()) {
+    if (Blocks(finding) && !finding.id().starts_with("drift.") && finding.caused_by().empty())
+      return &finding;
+  }
+  return nullptr;
+}
+
 std::string WhyNotVerified(const v1::NodeState& state) {
   const v1::Report& report = state.report();
   if (const auto& drifts = state.drifts(); !drifts.empty()) {
@@ -60,17 +71,29 @@ void HostCondition::Read(const v1::NodeState& state) {
   standing.breaks = Any(state.drifts(), [](const v1::Drift& drift) { return drift.breaks(); });
   standing.held = state.has_hold();
   watches_late = !state.watch_trouble().empty();
-  settled = standing.state != v1::Report::PENDING;
-  troubles.clear();
+  // A node that could not be examined has no checks, and says nothing of its drift.
+  settled = standing.state != v1::Report::PENDING &&
+            !(standing.state == v1::Report::FAILED && report.checks().empty()) &&
+            !Any(state.drifts(), [](const v1::Drift& drift) { return !drift.diagnosed(); });
+  const std::vector<Trouble> before = std::exchange(troubles, {});
   for (const v1::Drift& drift : state.drifts()) {
-    settled = settled && drift.diagnosed();
     if (!drift.diagnosed()) continue;
     troubles.push_back({kDriftTrouble, Line(drift.id()), Line(drift.subject()),
                         Line(drift.summary()), Line(drift.consequence()), drift.breaks()});
   }
+  for (const Trouble& old : before) {
+    const auto same = [&](auto& one) { return one.id == old.id && one.subject == old.subject; };
+    if (!settled && old.kind == kDriftTrouble && !Any(troubles, same)) troubles.push_back(old);
+  }
   if (!state.repair_trouble().empty())
     troubles.push_back({kRepairTrouble, "", "", "", Line(state.repair_trouble())});
-  if (standing.state == v1::Report::FAILED) troubles.push_back(FaultOf(report));
+  if (standing.state == v1::Report::FAILED) {
+    troubles.push_back(FaultOf(report));
+  } else if (const v1::Finding* fault = FaultBesideDrift(state)) {
+    standing.state = v1::Report::FAILED;
+    standing.why = Line(fault->summary());
+    troubles.push_back({kFailedTrouble, Line(fault->id()), "", "", standing.why});
+  }
 }
 
 }  // namespace gpuform

@@ -8,6 +8,8 @@
 namespace gpuform {
 namespace {
 
+constexpr size_t kMostRemembered = 64;
+
 // Empty while no command has made the store.
 std::string StampOf(const std::string& folder) {
   struct stat file{};
@@ -41,6 +43,17 @@ HostEvent EventOf(const rollout::Entry& entry) {
 }  // namespace
 
 StatusOr<bool> RolloutFeed::Refresh() {
+  StatusOr<bool> changed = Read();
+  if (changed.ok()) return changed;
+  // What is not known excuses no host's silence.
+  stamp_ = "unreadable";
+  const std::lock_guard lock(mutex_);
+  moving_.clear();
+  shown_ = "null";
+  return changed;
+}
+
+StatusOr<bool> RolloutFeed::Read() {
   const std::string stamp = StampOf(folder_);
   if (stamp == stamp_ && live_.empty()) return false;
   ASSIGN_OR_RETURN(RolloutStore store, OpenStore(folder_));
@@ -83,12 +96,17 @@ std::set<std::string> RolloutFeed::Moving() const {
 
 StatusOr<std::vector<HostEvent>> RolloutFeed::Changes(const std::string& host, size_t most) const {
   std::vector<HostEvent> events;
-  if (StampOf(folder_).empty()) return events;
+  const std::string stamp = StampOf(folder_);
+  if (stamp.empty()) return events;
+  const std::lock_guard lock(changes_mutex_);
+  if (std::exchange(changes_stamp_, stamp) != stamp || changes_.size() > kMostRemembered)
+    changes_.clear();
+  if (const auto known = changes_.find({host, most}); known != changes_.end()) return known->second;
   ASSIGN_OR_RETURN(RolloutStore store, OpenStore(folder_));
   const auto wanted = [&](const std::string& name) { return host.empty() || name == host; };
   ASSIGN_OR_RETURN(const auto entries, store.History(wanted, most));
   std::transform(entries.rbegin(), entries.rend(), std::back_inserter(events), EventOf);
-  return events;
+  return changes_[{host, most}] = events;
 }
 
 }  // namespace gpuform

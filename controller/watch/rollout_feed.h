@@ -29,6 +29,8 @@ class RolloutFeed {
   StatusOr<std::vector<HostEvent>> Changes(const std::string& host, size_t most) const;
 
  private:
+  StatusOr<bool> Read();
+
   const std::string folder_;
   const Render render_;
   // What the last Refresh saw: the file's identity and time, and the live rollouts.
@@ -37,6 +39,10 @@ class RolloutFeed {
   mutable std::mutex mutex_;
   std::string shown_ = "null";
   std::set<std::string> moving_;
+  // Each open page asks every second, and an answer reads the whole history.
+  mutable std::mutex changes_mutex_;
+  mutable std::string changes_stamp_;
+  mutable std::map<std::pair<std::string, size_t>, std::vector<HostEvent>> changes_;
 };
 
 }  // namespace gpuform

@@ -21,6 +21,17 @@ tests:
         expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="GpuformDrift"}', value: 1}]
 
+  - name: a host may be pending for half an hour
+    interval: 1m
+    input_series:
+      - {series: 'gpuform_host_state{host="a",state="pending"}', values: 1x40}
+      - {series: 'up{job="gpuform"}', values: 1x40}
+    promql_expr_test:
+      - {eval_time: 29m, expr: *firing, exp_samples: []}
+      - eval_time: 33m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="GpuformHostsStayPending"}', value: 1}]
+
   - name: silence counts after two minutes, but not in a rollout
     interval: 1m
     input_series:

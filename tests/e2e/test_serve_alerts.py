@@ -140,3 +140,25 @@ def test_alerts_go_on_while_the_history_cannot_be_written(gpuform, hook):
         journal.rmdir()
         wait_until(lambda: serve.metric("gpuform_store_failing") == 0, 30)
         assert [one["summary"] for one in serve.api("history")["history"]] == [TORCH[2]]
+
+
+def test_no_fault_is_hidden_or_called_resolved(gpuform, hook):
+    down = [{"id": "service.down", "summary": "sglang.service does not serve"}]
+    with Simulated(gpuform, 3) as fleet:
+        with Serving(gpuform, *QUICK, env=hook.env) as serve:
+            fleet.tell("gpu01", node_state(drift(*TORCH)))
+            assert gist(hook.next()) == ("firing", "drift", ["gpu01"])
+            fleet.tell("gpu01", node_state(drift(*TORCH), report={"findings": down}))
+            assert gist(hook.next()) == ("firing", "failed", ["gpu01"])
+            serve.wait_for(failed=1)
+
+            unread = [{"id": "state.corrupt", "summary": "state.db is damaged"}]
+            blind = {"state": "FAILED", "checks": [], "findings": unread}
+            fleet.tell("gpu01", node_state(report=blind))
+            assert hook.next()["id"] == "state.corrupt"
+            fleet.tell("gpu02", node_state(report={"state": "PENDING"}))
+            assert hook.next()["id"] == "node.pending"
+
+        with Serving(gpuform, "gpu03", *QUICK, env=hook.env):
+            fleet.tell("gpu03", node_state(repair_trouble="it was undone"))
+            assert gist(hook.next()) == ("firing", "repair", ["gpu03"])
