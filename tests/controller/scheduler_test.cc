@@ -324,7 +324,7 @@ class World {
     }
     // A replica is half new only if it says which host is in the way.
     for (const auto& [replica, seen] : stacks) {
-      const auto explains = [&, name = replica](const Turn& turn) {
+      const auto explains = [&, &name = replica](const Turn& turn) {
         return turn.replica() == name &&
                (turn.begun() || turn.skipped() || (turn.back() && turn.changed()));
       };
