@@ -187,9 +187,11 @@ class Transaction {
   }
 
   void Serve() {
-    std::erase_if(live_.services, [&](const ServiceDraft& one) {
-      return spares_services_ && !Contains(draft_.report.plan().restarts(), one.spec.unit());
-    });
+    auto& asked = *live_.stack.mutable_services();
+    const auto is_spared = [&](const v1::Service& one) {
+      return spares_services_ && !Contains(draft_.report.plan().restarts(), one.unit());
+    };
+    asked.erase(std::remove_if(asked.begin(), asked.end(), is_spared), asked.end());
     const std::vector<v1::Check> failures = StartServices(journal_, progress_);
     Add(failures.empty() ? Verify(live_, Where::kServices, next_.evidence, progress_)
                          : Verdict{failures});
