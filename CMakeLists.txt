@@ -21,4 +21,4 @@ if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()
 
-install(TARGETS gpuform gpuform-agent)
+include(cmake/Install.cmake)

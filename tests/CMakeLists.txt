@@ -3,16 +3,8 @@ find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
 include(GoogleTest)
 
-add_executable(unit_tests
-  support.cc
-  common/abi_test.cc common/process_test.cc common/text_test.cc common/unpack_test.cc
-  agent/entry_test.cc agent/gpus_test.cc agent/link_stub_test.cc agent/loader_config_test.cc
-  agent/drift_test.cc agent/loader_model_test.cc agent/packages_test.cc agent/planner_test.cc
-  controller/ansible_inventory_test.cc
-  controller/inventory_test.cc controller/locker_test.cc controller/playbook_test.cc
-  controller/drain_test.cc controller/rollout_store_test.cc controller/scheduler_test.cc
-  controller/report_test.cc controller/ssh_config_test.cc
-  controller/fleet_test.cc controller/python_playbook_test.cc)
+file(GLOB unit_sources CONFIGURE_DEPENDS common/*.cc agent/*.cc controller/*.cc)
+add_executable(unit_tests support.cc ${unit_sources})
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # Optimising the tests would double the time that they take to compile.
 target_compile_options(unit_tests PRIVATE -O0)
@@ -26,3 +18,8 @@ set_target_properties(simulated_agents PROPERTIES
 target_compile_options(simulated_agents PRIVATE -O0)
 target_link_libraries(simulated_agents PRIVATE
   controller_transport proto_drift_grpc proto_grpc OpenSSL::SSL ZLIB::ZLIB)
+
+# What the end-to-end tests run.
+add_custom_target(e2e_programs DEPENDS gpuform gpuform-agent simulated_agents)
+add_subdirectory(faults)
+add_subdirectory(fuzz)

@@ -1,0 +1,1 @@
+install(TARGETS gpuform gpuform-agent)
