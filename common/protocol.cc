@@ -1,18 +1,18 @@
 #include "common/protocol.h"
 
+#include "common/finding_kinds.h"
+
 namespace gpuform {
 
 std::string_view ProgramVersion() { return GPUFORM_VERSION; }
 
 const Strings& WaivableFindings() {
-  static const Strings kIds = Split(
-      "abi.symbol abi.version cache.lock cache.stale check.unknown driver.mismatch driver.old "
-      "driver.reboot gpu.code gpu.health header.bridge header.missing loader.missing loader.mixed "
-      "loader.shadowed loader.stub loader.unreachable packages.state python.companion python.cuda "
-      "python.files python.import python.overlap service.down service.environment service.stale "
-      "toolkit.access toolkit.arch toolkit.extras toolkit.host toolkit.incomplete toolkit.link "
-      "toolkit.mismatch toolkit.update",
-      " ");
+  static const Strings kIds = [] {
+    Strings ids;
+    for (const FindingKind& kind : FindingKinds()) ids.emplace_back(kind.id);
+    std::ranges::sort(ids);
+    return ids;
+  }();
   return kIds;
 }
 

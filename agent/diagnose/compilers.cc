@@ -2,7 +2,7 @@
 // Triton brings its own compiler, so its faults are judged here.
 #include "agent/diagnose/examination.h"
 #include "agent/diagnose/package_names.h"
-#include "agent/inspect/toolkit_survey.h"
+#include "agent/inspect/releases.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 #include "common/process.h"
@@ -11,11 +11,6 @@ namespace gpuform {
 namespace {
 
 using Compiler = facts::Workload::Compiler;
-
-Version Numbers(const std::string& version) {
-  return Version::Of(
-      Join(Split(version.substr(0, version.find_first_not_of("0123456789.")), "."), "."));
-}
 
 // The headers of CUDA's libraries that the sources below `folder` include.
 Strings HeadersIn(const std::string& folder) {
@@ -69,7 +64,7 @@ void AddFlashInfer(Examination& exam, const Distribution& flashinfer) {
   compiler.set_nvcc_variable("FLASHINFER_NVCC");
   // An entry with a suffix skips its check.
   const std::string list = exam.Variable("FLASHINFER_CUDA_ARCH_LIST");
-  compiler.set_asks_family_target(Numbers(flashinfer.version) >= Version::Of("0.6.7") &&
+  compiler.set_asks_family_target(ReleaseOfPackage(flashinfer.version) >= Version::Of("0.6.7") &&
                                   !Mentions(list, "12.0a"));
 }
 

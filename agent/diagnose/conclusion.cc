@@ -1,21 +1,7 @@
 #include "agent/diagnose/faults.h"
+#include "common/finding_kinds.h"
 
 namespace gpuform {
-namespace {
-
-// From the hardware up: what is earlier can cause what is later, and is to be mended first.
-size_t Depth(const std::string& id) {
-  static const Strings kOrder = Split(
-      "gpu.health driver.* packages.* loader.stub toolkit.link toolkit.arch toolkit.* python.cuda "
-      "python.* "
-      "loader.shadowed abi.* loader.* header.* gpu.code cache.* service.environment service.*",
-      " ");
-  return std::find_if(kOrder.begin(), kOrder.end(),
-                      [&](auto& one) { return GlobMatches(one, id); }) -
-         kOrder.begin();
-}
-
-}  // namespace
 
 void Waive(const Waivers& waivers, v1::Finding& finding) {
   for (const v1::Waiver& waiver : waivers) {
@@ -42,7 +28,7 @@ void Conclude(const Waivers& waivers, v1::Report& report) {
   for (v1::Finding& finding : findings) Waive(waivers, finding);
   const auto rank = [](const v1::Finding& one) {
     return std::tuple(!one.waived().empty(), one.severity(), !one.caused_by().empty(),
-                      Depth(one.id()));
+                      KindOfFinding(one.id()).layer);
   };
   std::stable_sort(findings.begin(), findings.end(),
                    [&](auto& a, auto& b) { return rank(a) < rank(b); });

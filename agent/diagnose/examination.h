@@ -17,14 +17,14 @@ facts::Answer ExamineSubject(const facts::Job& job);
 StatusOr<facts::Answer> ListInventory(const facts::Job& job);
 
 // What a distribution's binaries say of it.
-struct CudaBuild {
+struct InstalledBuild {
   // "12.8", "13" or "12, 13".
   std::string Text() const;
 
   // "common_ops.abi3.so needs libcudart.so.12".
   std::string evidence;
   std::set<uint32_t> majors;
-  // X.Y, where it says.
+  // As its label has it, where the two agree.
   std::string exact;
   bool links_torch = false;
 };
@@ -45,7 +45,7 @@ struct Examination {
   LoaderModel model;
   LibraryCopies copies;
   PackageSources sources;
-  std::map<const Distribution*, CudaBuild> builds;
+  std::map<const Distribution*, InstalledBuild> builds;
   // A line for each file that has other content than its RECORD says.
   Strings edits;
   Notes notes;

@@ -1,8 +1,9 @@
-// The GPUs, the driver and the package manager.
+// The GPUs and the driver.
 #include "agent/diagnose/faults.h"
+#include "agent/diagnose/package_names.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/releases.h"
 #include "common/cuda_releases.h"
-#include "common/folder.h"
 
 namespace gpuform {
 namespace {
@@ -17,16 +18,10 @@ std::string Where(const Machine& machine, const std::string& fix) {
                       machine.container(), fix);
 }
 
-std::string VersionInName(const std::string& library) {
-  const std::string name = BaseName(library);
-  const std::string version = Mentions(name, ".so.") ? name.substr(name.find(".so.") + 4) : "";
-  return Version::Of(version).size() > 1 ? version : "";
-}
-
 std::string CompatOf(const Machine& machine) {
   for (const std::string& library : machine.driver_libraries()) {
     if (Mentions(library, "/compat") && Mentions(library, "libcuda."))
-      return VersionInName(library);
+      return ReleaseInName(library, 2);
   }
   return "";
 }
@@ -93,7 +88,7 @@ void CheckDriverVersions(const Machine& machine, Notes& notes) {
   std::string other =
       Mentions(machine.gpus().nvml_error(), "differ in version") ? "another version" : "";
   for (const std::string& library : machine.driver_libraries()) {
-    const std::string version = VersionInName(library);
+    const std::string version = ReleaseInName(library, 2);
     if (!version.empty() && version != module && !Mentions(library, "/compat")) other = version;
   }
   if (!other.empty()) {
@@ -128,15 +123,16 @@ void CheckKernels(const Machine& machine, Notes& notes) {
   const bool any = Any(machine.kernels(), [](auto& kernel) { return kernel.has_module(); });
   const int mark = notes.size();
   if (!newest.has_module()) {
-    const bool rpm = machine.package_manager() == "dnf";
+    const std::string headers =
+        PackageFor("linux-headers-", "kernel-devel-", machine) + newest.release();
     notes.Add(
         any ? kError : kWarning, "driver.reboot", newest.release(),
         Format("the newest kernel, {}, has no NVIDIA module", newest.release()),
         any ? "The next boot starts that kernel, and loses the GPUs."
             : "No installed kernel has one. Unless something else loads the driver, the next boot "
               "loses the GPUs.",
-        Format("Before any reboot: {1} install {2}-{0} && dkms autoinstall -k {0}",
-               newest.release(), rpm ? "dnf" : "apt-get", rpm ? "kernel-devel" : "linux-headers"));
+        Format("Before any reboot: {} && dkms autoinstall -k {}",
+               InstallCommand({headers}, machine), newest.release()));
   }
   notes.Conclude(mark, "driver.reboot", "the next boot",
                  "looked for the module of kernel " + newest.release());
@@ -228,33 +224,6 @@ void FindOldDriver(const Machine& machine, const std::string& who, const std::st
               "That works, but for loading that release's PTX and for its newest calls.",
               Format("For those, upgrade to {} or later.", OwnDriver(version)));
   }
-}
-
-void FindPackageFaults(const Machine& machine, Notes& notes) {
-  if (machine.package_manager().empty()) return;
-  const int mark = notes.size();
-  const Strings broken(machine.broken_packages().begin(), machine.broken_packages().end());
-  if (const std::string& holder = machine.package_lock_holder(); !holder.empty()) {
-    notes.Add(kWarning, "packages.state", "the lock",
-              Format("{} holds {}'s lock", holder, machine.package_manager()),
-              "No package can be installed until it ends.",
-              "Let it finish. Do not delete the lock's file.");
-  }
-  // While the lock is held, packages pass through those states.
-  const bool at_rest = machine.package_lock_holder().empty();
-  if (at_rest ? !broken.empty() || machine.dpkg_interrupted()
-              : !broken.empty() && Mentions(broken[0], "(half-")) {
-    notes.Add(
-        kError, "packages.state", broken.empty() ? "dpkg" : Split(broken[0], " ").at(0),
-        broken.empty() ? "dpkg was interrupted" : "dpkg has not finished with " + broken[0],
-        Format("apt installs nothing until that is done.{}",
-               broken.size() < 2
-                   ? ""
-                   : " Also unfinished: " + JoinSome({broken.begin() + 1, broken.end()}) + "."),
-        "Run dpkg --configure -a, and mend the first error that it prints.");
-  }
-  notes.Conclude(mark, "packages.state", machine.package_manager(),
-                 "read its database and its lock");
 }
 
 }  // namespace gpuform

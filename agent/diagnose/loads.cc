@@ -1,5 +1,6 @@
-// Loads each of a subject's binaries in the loader's model, and sorts out which faults count.
+// Loads each of a subject's binaries in the loader's model.
 #include "agent/diagnose/examination.h"
+#include "agent/diagnose/load_sieve.h"
 #include "agent/inspect/late_loads.h"
 #include "common/components.h"
 #include "common/cuda_releases.h"
@@ -13,14 +14,6 @@ using Role = Attempt::Role;
 
 bool IsPythonSymbol(std::string_view name) {
   return name.starts_with("Py") || name.starts_with("_Py");
-}
-
-// Files that differ only in their numbers are builds of one thing, and their package picks one:
-// libtorchcodec_core4.so and core7.so, or sm90/common_ops.so and sm100/common_ops.so.
-std::string FamilyOf(const std::string& path) { return Join(Split(path, "0123456789"), ""); }
-
-std::string KeyOf(const LoadFault& fault) {
-  return Format("{} {} {}", fault.library, fault.symbol.name, fault.symbol.version);
 }
 
 class Loads {
@@ -44,7 +37,7 @@ class Loads {
     FindWrongDriver(exam_, with_torch_);
     for (const std::string& file : exam_.subject.elves()) Try(file, Role::kRequired);
     if (exam_.subject.elves().empty()) TryEnvironment();
-    Sift();
+    const Strings optional = SiftFaults(exam_, {opened_, reached_}, attempts_);
     // The first file with a fault stands for its package, and sgl_kernel loads this one first.
     std::stable_partition(attempts_.begin(), attempts_.end(),
                           [](auto& one) { return Mentions(one.root, "/common_ops."); });
@@ -64,14 +57,13 @@ class Loads {
     const std::string subject = !exam_.subject.elves().empty()    ? Join(exam_.subject.elves())
                                 : python_.location.prefix.empty() ? exam_.subject.program()
                                                                   : python_.location.prefix;
-    std::sort(optional_.begin(), optional_.end());
     exam_.notes.Conclude(
         mark, "loader.resolve", subject,
         Format("followed the libraries, versions and symbols of {}{}",
                Count(reached_.size(), "file"),
-               optional_.empty() ? ""
-                                 : "; absent, but only optional parts or a GPU would need them: " +
-                                       JoinSome(optional_, 12)));
+               optional.empty() ? ""
+                                : "; absent, but only optional parts or a GPU would need them: " +
+                                      JoinSome(optional, 12)));
   }
 
  private:
@@ -166,7 +158,7 @@ class Loads {
       return;
     }
     if (role != Role::kRequired && reached_.contains(*binary)) return;
-    ++families_[FamilyOf(path)];
+    opened_.push_back(path);
     const ElfFile& elf = (*binary)->elf;
     if (elf.is_program() || !elf.is_dynamic()) {
       Attempt attempt = {path, role, bare_};
@@ -208,95 +200,6 @@ class Loads {
     if (!attempt.load.faults.empty()) attempts_.push_back(std::move(attempt));
   }
 
-  // Whether Python code has loaded that library by the time that it is needed.
-  bool IsPreloaded(const Attempt& attempt, const std::string& soname) {
-    const Strings copies = exam_.copies.Of(soname);
-    const Distribution* owner = python_.OwnerOf(attempt.root);
-    // torch's ways are in the model, and sgl_kernel opens its copy only after it has failed.
-    if (copies.empty() || attempt.role == Role::kRequired ||
-        Mentions(attempt.root, "/sgl_kernel/") || (owner != nullptr && owner->name == "torch") ||
-        IsTorchLibrary(soname)) {
-      return false;
-    }
-    if (IsCudaLibrary(soname) && exam_.sources.UsesPathfinder(attempt.root)) return true;
-    if (!python_.libraries.contains(copies[0])) return false;
-    if (exam_.sources.Opens(attempt.root, soname)) return true;
-    const Distribution* provider = python_.OwnerOf(copies[0]);
-    if (provider != nullptr && provider->IsRuntime()) return false;
-    return exam_.sources.Opens(copies[0], soname) ||
-           (!IsCudaLibrary(soname) &&
-            reached_.contains(exam_.model.Read(copies[0]).value_or(nullptr)));
-  }
-
-  bool IsOptional(const Attempt& attempt, const std::string& soname) {
-    if (IsDriverLibrary(soname) &&
-        (!exam_.HasGpu() || (attempt.role != Role::kRequired && LibraryStem(soname) != "libcuda")))
-      return true;
-    // Another root may be only part of a system.
-    if (exam_.machine.glibc().empty() &&
-        Contains(Split("libc libm libdl librt libpthread libstdc++ libgcc_s ld-linux-x86-64 "
-                       "ld-linux-aarch64",
-                       " "),
-                 LibraryStem(soname)))
-      return true;
-    if (attempt.role == Role::kRequired) return false;
-    const bool is_toolkits =
-        ComponentWithLibrary(soname) != nullptr || soname.starts_with("libnvrtc");
-    if (attempt.role == Role::kExtension) {
-      // The distribution looks after its own, and nothing serves from a package's tests.
-      const bool is_aside =
-          IsWithin(attempt.root, "/usr/lib") || GlobMatches("*-packages/*/test*/*", attempt.root);
-      if (is_aside && !is_toolkits && !attempt.links_torch) return true;
-      // One module of many that is named after its library is a binding for those who have that.
-      const std::string module =
-          Lower(Join(Split(Split(BaseName(attempt.root), ".").at(0), "_"), ""));
-      const auto beside = [&](auto& one) { return Parent(one.first) == Parent(attempt.root); };
-      const bool is_binding =
-          Lower(soname).starts_with("lib" + module) &&
-          std::count_if(python_.libraries.begin(), python_.libraries.end(), beside) > 3;
-      return !attempt.links_torch && !is_toolkits &&
-             (is_binding || exam_.sources.ImportsOnDemand(attempt.root));
-    }
-    const Distribution* owner = python_.OwnerOf(attempt.root);
-    if (Mentions(attempt.root, "/nvidia/") || (owner != nullptr && owner->IsRuntime())) return true;
-    return attempt.links_torch ? !IsCudaLibrary(soname) && !IsTorchLibrary(soname) : !is_toolkits;
-  }
-
-  bool IsSurelyLoaded(const Attempt& attempt) const {
-    // sgl_kernel takes sm90/ on SM 9.0, and sm100/ on anything else.
-    const bool is_picked = Any(exam_.machine.capabilities(), [&](uint32_t gpu) {
-      return Mentions(attempt.root, gpu == 90 ? "/sgl_kernel/sm90/" : "/sgl_kernel/sm100/");
-    });
-    return attempt.role == Role::kRequired || is_picked ||
-           PackageSources::LoadsAtOnce(attempt.root);
-  }
-
-  // Leaves only the faults that the subject would meet.
-  void Sift() {
-    std::map<std::string, std::set<std::string>> sufferers;
-    for (const Attempt& attempt : attempts_) {
-      for (const LoadFault& fault : attempt.load.faults)
-        sufferers[FamilyOf(attempt.root) + KeyOf(fault)].insert(attempt.root);
-    }
-    for (Attempt& attempt : attempts_) {
-      const std::string family = FamilyOf(attempt.root);
-      bool is_unused = false;
-      std::erase_if(attempt.load.faults, [&](const LoadFault& fault) {
-        const bool avoidable =
-            !IsSurelyLoaded(attempt) && sufferers[family + KeyOf(fault)].size() < families_[family];
-        if (fault.kind != Kind::kNotFound) return avoidable;
-        if (!avoidable && IsPreloaded(attempt, fault.library)) return true;
-        if (!avoidable && !IsOptional(attempt, fault.library)) return false;
-        AddOnce(optional_, fault.library);
-        is_unused |= !IsDriverLibrary(fault.library) && attempt.role != Role::kRequired;
-        return true;
-      });
-      // What cannot load for want of an optional library has no other faults that matter.
-      if (is_unused && !(attempt.links_torch && attempt.role == Role::kExtension))
-        attempt.load.faults.clear();
-    }
-  }
-
   Examination& exam_;
   const PythonEnvironment& python_;
   ProcessImage bare_;
@@ -304,10 +207,9 @@ class Loads {
   bool knows_python_ = false;
   size_t tried_ = 0;
   std::set<const Binary*> reached_;
-  std::map<std::string, size_t> families_;
+  Strings opened_;
   // Those with faults.
   std::vector<Attempt> attempts_;
-  Strings optional_;
 };
 
 }  // namespace

@@ -49,15 +49,25 @@ std::string PackageFor(const std::string& deb, const std::string& rpm,
   return UsesRpm(machine) ? rpm : deb;
 }
 
+Strings ToolkitPackages(const Component& component, const std::string& version, bool rpm) {
+  const Version number = Version::Of(version);
+  const std::string suffix = version.empty() ? "X-Y" : Join(Split(version, "."), "-");
+  Strings names;
+  for (std::string stem : HolderOf(component, number[0]).packages) {
+    if (stem == "cuda-cccl" && number >= Version::Of("13.3")) stem = "cccl";
+    // CUPTI's one rpm has its headers too.
+    if (rpm && stem == "cuda-cupti-dev") continue;
+    names.push_back(Format("{}{}-{}", stem, rpm && stem.ends_with("-dev") ? "el" : "", suffix));
+  }
+  return names;
+}
+
 std::string DevelopmentPackage(const Component& component, const std::string& version,
                                const facts::Machine& machine) {
-  const Strings& names = HolderOf(component, Version::Of(version)[0]).packages;
+  const Strings names = ToolkitPackages(component, version, UsesRpm(machine));
   const auto development =
-      std::find_if(names.begin(), names.end(), [](auto& one) { return one.ends_with("-dev"); });
-  std::string name =
-      development == names.end() ? names.front() : *development + (UsesRpm(machine) ? "el" : "");
-  if (name == "cuda-cccl" && Version::Of(version) >= Version::Of("13.3")) name = "cccl";
-  return Format("{}-{}", name, version.empty() ? "X-Y" : Join(Split(version, "."), "-"));
+      std::ranges::find_if(names, [](auto& one) { return Mentions(one, "-dev"); });
+  return development == names.end() ? names.front() : *development;
 }
 
 std::string HowToGetLibrary(const std::string& soname, const facts::Machine& machine) {

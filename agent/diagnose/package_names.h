@@ -11,7 +11,9 @@ std::string InstallCommand(const Strings& packages, const facts::Machine& machin
 // The one of two names that this host's distribution uses.
 std::string PackageFor(const std::string& deb, const std::string& rpm,
                        const facts::Machine& machine);
-// "libcurand-dev-13-0": the package with the component's headers, for a toolkit's X.Y.
+// NVIDIA's packages of a component, for a toolkit's X.Y.
+Strings ToolkitPackages(const Component& component, const std::string& version, bool rpm);
+// "libcurand-dev-13-0": the one with its headers.
 std::string DevelopmentPackage(const Component& component, const std::string& version,
                                const facts::Machine& machine);
 

@@ -4,36 +4,19 @@
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 #include "common/optional_cuda.h"
+#include "common/wheel_labels.h"
 
 namespace gpuform {
 namespace {
 
 std::string Public(const std::string& version) { return version.substr(0, version.find('+')); }
 
-// "12.8" for 2.9.1+cu128.
-std::string CudaInVersion(const std::string& version) {
-  const size_t mark = version.find("+cu");
-  const std::string digits = mark == std::string::npos ? "" : version.substr(mark + 3, 3);
-  return digits.size() == 3 && ParseNumber(digits) ? digits.substr(0, 2) + "." + digits.substr(2)
-                                                   : "";
-}
-
-// 12 for nvidia-nccl-cu12, jax-cuda12-plugin and cupy-cuda12x.
-uint32_t CudaInName(const std::string& name) {
-  for (const std::string& word : Split(name, "-")) {
-    if (GlobMatches("cu1[0-9]", word) || GlobMatches("cuda1[0-9]*", word)) {
-      return Version::Of(word.substr(word.find('1'), 2))[0];
-    }
-  }
-  return 0;
-}
-
 void ReadBuilds(Examination& exam) {
   const PythonEnvironment& python = exam.python;
   for (const auto& [path, index] : python.libraries) {
     const Binary* binary = index < 0 ? nullptr : exam.model.Read(path).value_or(nullptr);
     if (binary == nullptr) continue;
-    CudaBuild& build = exam.builds[&python.distributions[index]];
+    InstalledBuild& build = exam.builds[&python.distributions[index]];
     // A tool's own copy of a CUDA library, as Triton has, is not what it is built for.
     if (IsCudaLibrary(binary->elf.soname()) &&
         !python.distributions[index].name.starts_with("nvidia-"))
@@ -48,14 +31,14 @@ void ReadBuilds(Examination& exam) {
     }
   }
   for (const Distribution& one : python.distributions) {
-    CudaBuild& build = exam.builds[&one];
+    InstalledBuild& build = exam.builds[&one];
     std::string exact = CudaInVersion(one.version);
     const std::string folder = one.name.starts_with("torch") ? python.PackageFolder(one.name) : "";
     if (exact.empty() && !folder.empty())
       exact = CudaInVersion(TorchVersionField(folder, "__version__"));
     if (one.name == "torch" && !TorchVersionField(folder, "cuda").empty())
       exact = TorchVersionField(folder, "cuda");
-    const uint32_t named = exact.empty() ? CudaInName(one.name) : Version::Of(exact)[0];
+    const uint32_t named = Version::Of(exact.empty() ? CudaInName(one.name) : exact)[0];
     // The binaries have the last word.
     if (build.majors.empty() && named != 0) {
       build.majors = {named};
@@ -102,7 +85,7 @@ Strings Leftovers(const Examination& exam, uint32_t major) {
 }
 
 void CheckCuda(Examination& exam, const Distribution& torch) {
-  const CudaBuild& own = exam.builds[&torch];
+  const InstalledBuild& own = exam.builds[&torch];
   const uint32_t major = own.majors.empty() ? 0 : *own.majors.rbegin();
   const bool for_cpu =
       major == 0 && !Exists(exam.python.PackageFolder("torch") + "/lib/libc10_cuda.so");
@@ -208,7 +191,7 @@ void CheckCompanions(Examination& exam) {
 
 }  // namespace
 
-std::string CudaBuild::Text() const {
+std::string InstalledBuild::Text() const {
   Strings numbers;
   for (const uint32_t major : majors) numbers.push_back(std::to_string(major));
   return exact.empty() ? Join(numbers) : exact;

@@ -1,8 +1,8 @@
 // Files that load but are not the right ones: loader.mixed, loader.stub, and a link across sonames.
 #include "agent/diagnose/examination.h"
+#include "agent/inspect/releases.h"
 #include "common/components.h"
 #include "common/folder.h"
-#include "common/version.h"
 
 namespace gpuform {
 namespace {
@@ -18,9 +18,7 @@ std::string SuiteOf(const std::string& soname) {
 
 // From its wheel or from its file's name. Empty if neither says.
 std::string ReleaseOf(const Examination& exam, const LoadedFile& file) {
-  const std::string name = BaseName(file.binary->real);
-  const std::string numbers = Mentions(name, ".so.") ? name.substr(name.find(".so.") + 4) : "";
-  if (Version::Of(numbers).size() > 2) return numbers;
+  if (std::string named = ReleaseInName(file.binary->real, 3); !named.empty()) return named;
   const Distribution* owner = exam.python.OwnerOf(file.path);
   return owner == nullptr ? "" : owner->version;
 }
@@ -77,11 +75,6 @@ bool IsStub(const LoadedFile& file) {
   return BaseName(Parent(file.binary->real)) == "stubs" || BaseName(Parent(file.path)) == "stubs";
 }
 
-std::string VersionOf(const std::string& real) {
-  const std::string version = real.substr(std::min(real.rfind(".so."), real.size() - 4) + 4);
-  return Version::Of(version).size() > 1 ? version : "";
-}
-
 // The driver's own copy of a library, or "".
 std::string RealDriver(Examination& exam, const ProcessImage& image, const std::string& soname) {
   Strings copies = exam.copies.Of(soname);
@@ -113,7 +106,7 @@ void ReportStub(Examination& exam, const ProcessImage& image, const LoadedFile& 
 }
 
 void CheckCompat(Examination& exam, const ProcessImage& image, const LoadedFile& file) {
-  const std::string version = VersionOf(file.binary->real);
+  const std::string version = ReleaseInName(file.binary->real, 2);
   const std::string& module = exam.machine.gpus().driver();
   const bool is_compat = Mentions(file.binary->real, "/compat");
   if (version.empty() || module.empty() || version == module) return;

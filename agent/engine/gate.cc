@@ -5,6 +5,7 @@
 #include "agent/engine/rehearsal.h"
 #include "agent/host/log.h"
 #include "agent/resources/requirements.h"
+#include "common/finding_kinds.h"
 #include "common/folder.h"
 
 namespace gpuform {
@@ -42,12 +43,6 @@ bool Vouches(const Draft& draft, const std::string& who) {
                       (!one.as_found() || Contains(draft.report.plan().restarts(), who));
              }) ||
          Any(draft.stack.python(), [&](auto& one) { return one.path() == who && !one.as_found(); });
-}
-
-// These come and go by themselves.
-bool IsWeather(const v1::Finding& finding) {
-  return Contains(Strings{"gpu.health", "packages.state", "service.down", "cache.lock"},
-                  finding.id());
 }
 
 bool Covers(const v1::Finding& old, const v1::Finding& now) {
@@ -178,7 +173,8 @@ void Gate::Compare(const v1::Report& after) {
     };
     const bool uncovered = draft_.stack.from_repair() && !finding.affects().empty() &&
                            std::ranges::all_of(finding.affects(), was_broken);
-    const bool is_old = uncovered || draft_.report.changes().empty() || IsWeather(finding) ||
+    const bool is_old = uncovered || draft_.report.changes().empty() ||
+                        KindOfFinding(finding.id()).is_weather ||
                         Any(before_->findings(), [&](auto& old) { return Covers(old, finding); });
     // A service that runs has the old driver's library loaded, and could not start again.
     const bool would_kill = finding.id() == "driver.mismatch" &&

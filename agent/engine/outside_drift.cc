@@ -5,9 +5,9 @@
 #include "agent/diagnose/failed_checks.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/loader_config.h"
+#include "agent/inspect/releases.h"
 #include "common/folder.h"
 #include "common/protocol.h"
-#include "common/version.h"
 
 namespace gpuform {
 namespace {
@@ -59,9 +59,8 @@ std::optional<DriverChange> FindDriverChange(const Layout& layout, const Records
   for (const std::string soname : {"libcuda.so.1", "libnvidia-ml.so.1"}) {
     if (!cache.contains(soname)) continue;
     const std::string file = RealPath(cache.at(soname)).value_or("");
-    const std::string version = file.substr(std::min(file.rfind(".so."), file.size())).erase(0, 4);
-    if (Version::Of(version).size() < 2 || version == change.module || Mentions(file, "/compat"))
-      continue;
+    const std::string version = ReleaseInName(file, 2);
+    if (version.empty() || version == change.module || Mentions(file, "/compat")) continue;
     // An older mismatch was reported by the apply, as a fault of the host.
     if (!ChangedAfter(file, live->created_at()) &&
         !ChangedAfter(cache.at(soname), live->created_at()))

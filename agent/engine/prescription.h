@@ -1,5 +1,4 @@
-// Works out a repair. A node that has a playbook gets its active stack again. Any other gets a
-// stack of the doctor's safe fixes, rehearsed until no fix uncovers another.
+// Works out a repair: its stack, the services that it restarts, and what it leaves to a person.
 #pragma once
 
 #include "agent/engine/store.h"

@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "absl/strings/escaping.h"
 #include "common/folder.h"
 #include "common/process.h"
 
@@ -97,7 +98,10 @@ Strings MountsWithin(const std::string& folder) {
   for (const std::string& line :
        Split(ReadFile("/proc/thread-self/mountinfo").value_or(""), "\n")) {
     const Strings fields = Split(line, " ");
-    if (fields.size() > 4 && IsWithin(fields[4], folder)) mounts.push_back(fields[4]);
+    std::string path;
+    // The kernel writes a space as \040.
+    if (fields.size() > 4 && absl::CUnescape(fields[4], &path) && IsWithin(path, folder))
+      mounts.push_back(path);
   }
   return mounts;
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "agent/host/machine.h"
+#include "agent/inspect/releases.h"
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/sha256.h"
@@ -84,10 +85,9 @@ class Reader {
       const Component* component = ComponentWithLibrary(file.soname());
       if (component != nullptr) {
         libraries_.insert(LibraryStem(file.soname()));
-        const std::string version = path.substr(std::min(path.find(".so."), path.size() - 4) + 4);
-        if (Contains(kTelling, component->name) && Version::Of(version).size() > 2) {
+        const std::string version = ReleaseInName(path, 3);
+        if (Contains(kTelling, component->name) && !version.empty())
           toolkit_.versions[component->name] = version;
-        }
       }
     }
     paths_.insert(path);
@@ -139,11 +139,8 @@ class Reader {
       if (toolkit_.versions.contains(telling))
         return Version::Of(toolkit_.versions.at(telling)).Text(2);
     }
-    const std::string header = ReadFile(toolkit_.Place("include/cuda.h")).value_or("");
-    const size_t define = std::min(header.find("#define CUDA_VERSION"), header.size());
-    const Strings words = Split(header.substr(define, 60), " \t\r\n");
-    const auto number = words.size() > 2 ? ParseNumber(words[2]) : std::nullopt;
-    if (number) return Format("{}.{}", *number / 1000, *number % 1000 / 10);
+    std::string stated = ReleaseInHeader(toolkit_.Place("include/cuda.h"), "CUDA_VERSION");
+    if (!stated.empty()) return stated;
     for (const std::string& path : paths_) {
       if (GlobMatches("lib/libnvrtc-builtins.so.*.*", path))
         return Version::Of(path.substr(path.find(".so.") + 4)).Text(2);

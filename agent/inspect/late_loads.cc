@@ -3,9 +3,9 @@
 #include <array>
 #include <cstring>
 
+#include "agent/inspect/releases.h"
 #include "common/components.h"
 #include "common/folder.h"
-#include "common/version.h"
 
 namespace gpuform {
 namespace {
@@ -64,7 +64,7 @@ std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
   const Distribution* distribution = python.Find("torch");
   const std::string text =
       distribution != nullptr ? distribution->version : TorchVersionField(torch, "__version__");
-  const Version version = Version::Of(text.substr(0, text.find_first_not_of("0123456789.")));
+  const Version version = ReleaseOfPackage(text);
   // Before 2.6 it did so only after a failure.
   const bool preloads = version.size() == 0 || version >= Version::Of("2.6");
   std::vector<Load> loads;

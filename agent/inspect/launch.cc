@@ -154,8 +154,9 @@ class Follower {
     std::string project = now_.working_directory;
     size_t next = 2;
     for (; next + 1 < words.size() && words[next].starts_with('-'); ++next) {
-      if (IsOneOf(words[next], "-n --name -p --prefix")) ActivateConda(words[++next], origin);
-      if (IsOneOf(words[next], "--project --directory")) project = Absolute(words[++next]);
+      const std::string& option = words[next];
+      if (IsOneOf(option, "-n --name -p --prefix")) ActivateConda(words[++next], origin);
+      if (IsOneOf(option, "--project --directory")) project = Absolute(words[++next]);
     }
     if (BaseName(words[0]) == "uv" && IsFolder(project + "/.venv"))
       Activate(project + "/.venv", "VIRTUAL_ENV", origin);

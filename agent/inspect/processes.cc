@@ -1,7 +1,5 @@
 #include "agent/inspect/processes.h"
 
-#include <unistd.h>
-
 #include <map>
 #include <set>
 
@@ -9,7 +7,6 @@
 #include "agent/inspect/python_environment.h"
 #include "common/components.h"
 #include "common/folder.h"
-#include "common/process.h"
 
 namespace gpuform {
 namespace {

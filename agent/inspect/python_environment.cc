@@ -4,7 +4,9 @@
 
 #include <memory>
 
+#include "agent/inspect/direct_url.h"
 #include "common/folder.h"
+#include "common/wheel_labels.h"
 
 namespace gpuform {
 namespace {
@@ -82,14 +84,6 @@ Status ReadRecord(Distribution& distribution) {
   return OkStatus();
 }
 
-std::string CheckoutIn(const std::string& direct_url) {
-  if (!Mentions(Join(Split(direct_url, " \n"), ""), "\"editable\":true")) return "";
-  const size_t start = direct_url.find("file://");
-  return start == std::string::npos
-             ? "an unknown folder"
-             : direct_url.substr(start + 7, direct_url.find('"', start) - start - 7);
-}
-
 class Reader {
  public:
   explicit Reader(const PythonLocation& location) : environment_{location} {}
@@ -138,7 +132,7 @@ class Reader {
       if (absl::IsNotFound(read)) read = OkStatus();
       read.Update(ReadRecord(distribution));
       Note(folder, read);
-      distribution.checkout = CheckoutIn(ReadFile(folder + "/direct_url.json").value_or(""));
+      distribution.checkout = ReadDirectUrl(folder).checkout;
     } else {
       ReadMetadata(IsFolder(folder) ? folder + "/PKG-INFO" : folder, distribution).IgnoreError();
     }
@@ -241,13 +235,8 @@ std::string PythonEnvironment::PackageFolder(const std::string& name) const {
 }
 
 std::string TorchVersionField(const std::string& torch_folder, const std::string& name) {
-  for (const std::string& line :
-       Split(ReadFile(torch_folder + "/version.py", 1 << 20).value_or(""), "\n")) {
-    const Strings words = Split(line, " :=");
-    const Strings quoted = Split(line, "'\"");
-    if (!words.empty() && words[0] == name) return quoted.size() > 1 ? quoted[1] : "";
-  }
-  return "";
+  return AssignedText(ReadFile(torch_folder + "/version.py", 1 << 20).value_or(""), name)
+      .value_or("");
 }
 
 }  // namespace gpuform

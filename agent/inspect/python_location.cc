@@ -3,7 +3,6 @@
 
 #include "agent/inspect/python_environment.h"
 #include "common/folder.h"
-#include "common/version.h"
 
 namespace gpuform {
 namespace {

@@ -1,8 +1,6 @@
-#include <grp.h>
-#include <pwd.h>
+// Finds the subjects that a request names, or else all that use CUDA.
 #include <unistd.h>
 
-#include <array>
 #include <set>
 
 #include "agent/host/systemd.h"
@@ -10,9 +8,8 @@
 #include "agent/inspect/processes.h"
 #include "agent/inspect/python_environment.h"
 #include "agent/inspect/survey.h"
-#include "agent/inspect/unit_file.h"
-#include "common/components.h"
-#include "common/elf.h"
+#include "agent/inspect/unit_subject.h"
+#include "agent/inspect/users.h"
 #include "common/folder.h"
 #include "common/process.h"
 #include "common/protocol.h"
@@ -24,33 +21,6 @@ using facts::Subject;
 
 constexpr int kMostProcesses = 16;
 
-// By name or number. In another root only its files are read, since NSS would load its libraries.
-std::optional<Subject::User> FindUser(const std::string& wanted, bool foreign) {
-  const auto number = ParseNumber(wanted);
-  const passwd* entry = nullptr;
-  if (foreign) {
-    const std::unique_ptr<FILE, int (*)(FILE*)> file(
-        FileSize("/etc/passwd") ? fopen("/etc/passwd", "re") : nullptr, fclose);
-    while (file && (entry = fgetpwent(file.get())) != nullptr && entry->pw_name != wanted &&
-           entry->pw_uid != number) {
-    }
-  } else {
-    entry = number ? getpwuid(static_cast<uid_t>(*number)) : getpwnam(wanted.c_str());
-  }
-  if (entry == nullptr && !number && wanted != "root") return std::nullopt;
-  Subject::User user;
-  user.set_name(entry != nullptr ? entry->pw_name : wanted);
-  user.set_uid(entry != nullptr ? entry->pw_uid : static_cast<uid_t>(number.value_or(0)));
-  user.set_gid(entry != nullptr ? entry->pw_gid : user.uid());
-  user.set_home(entry != nullptr ? entry->pw_dir : user.uid() == 0 ? "/root" : "/");
-  std::array<gid_t, 1024> groups{};
-  int count = groups.size();
-  if (!foreign && getgrouplist(user.name().c_str(), user.gid(), groups.data(), &count) >= 0) {
-    user.mutable_groups()->Assign(groups.begin(), groups.begin() + count);
-  }
-  return user;
-}
-
 void KeepRelevant(const facts::Job& job, Settings& settings) {
   settings.erase(std::remove_if(settings.begin(), settings.end(),
                                 [&](auto& one) {
@@ -58,27 +28,6 @@ void KeepRelevant(const facts::Job& job, Settings& settings) {
                                          !Contains(job.also_variables(), one.name());
                                 }),
                  settings.end());
-}
-
-bool LinksCuda(const std::string& program) {
-  const auto elf = ElfFile::Open(program);
-  return elf.ok() && (!elf->Section(".nv_fatbin").empty() || Any(elf->needed(), IsCudaLibrary));
-}
-
-bool LooksLikeGpuService(const Subject& subject) {
-  for (const facts::Setting& setting : subject.environment()) {
-    const bool is_its_own = !Mentions(setting.origin(), "system.conf");
-    if (is_its_own && (setting.name().starts_with("CUDA_") ||
-                       (setting.name().starts_with("LD_") && Mentions(setting.value(), "cuda"))))
-      return true;
-  }
-  if (subject.python().empty()) return LinksCuda(subject.program());
-  const auto python = LocatePython(subject.python(), subject.user().home(),
-                                   ValueOf(subject.environment(), "PYTHONPATH"));
-  // The distribution's own Python services do not use what pip put beside them.
-  const bool is_vendors =
-      Mentions(subject.unit().file(), "/lib/systemd/") && python.ok() && python->kind == "system";
-  return python.ok() && !is_vendors && HasGpuPackages(*python);
 }
 
 class Survey {
@@ -144,95 +93,18 @@ class Survey {
     return subject;
   }
 
-  Subject AsItWouldStart(const UnitFile& file) const {
-    Subject subject;
-    subject.set_name(file.name);
-    Subject::Unit& unit = *subject.mutable_unit() = file.unit;
-    const auto user = FindUser(file.user.empty() ? "root" : file.user, job_.foreign_root());
-    if (!user)
-      Set(*unit.mutable_faults(), "User", Format("there is no user {}", file.user), unit.file());
-    *subject.mutable_user() = user.value_or(*FindUser("65534", job_.foreign_root()));
-    Strings groups = file.supplementary_groups;
-    if (!file.group.empty()) groups.push_back(file.group);
-    for (const std::string& name : job_.foreign_root() ? Strings() : groups) {
-      if (const group* entry = getgrnam(name.c_str()))
-        subject.mutable_user()->add_groups(entry->gr_gid);
-    }
-    Launch start = {.environment = file.environment};
-    const std::string home = subject.user().home();
-    if (FindSetting(start.environment, "HOME") == nullptr)
-      Set(start.environment, "HOME", home, "the user's entry");
-    const std::string folder = file.working_directory == "~" ? home : file.working_directory;
-    if (IsFolder(folder)) {
-      start.working_directory = folder;
-    } else if (!folder.empty() && errno == ENOENT && !file.working_directory_is_optional &&
-               !file.has_own_root) {
-      Set(*unit.mutable_faults(), "WorkingDirectory", folder + " does not exist", unit.file());
-    }
-    if (file.has_own_root) start.opaque = "it runs in a root folder of its own";
-    const Launch launch =
-        file.has_own_root ? start : FollowLaunch(file.command, file.command_origin, start);
-    *subject.mutable_environment() = launch.environment;
-    subject.set_working_directory(launch.working_directory);
-    subject.set_program(launch.program);
-    if (launch.is_python) subject.set_python(launch.program);
-    subject.set_opaque(launch.opaque);
-    if (!launch.fault.empty()) Set(*unit.mutable_faults(), "ExecStart", launch.fault, "");
-    return subject;
-  }
-
-  void AddState(Subject& subject, const std::vector<RunningProcess>& members) const {
-    const auto state = SystemdIsRunning() && !job_.foreign_root() ? AskUnitState(subject.name())
-                                                                  : Unavailable("no systemd");
-    if (state.ok()) {
-      Subject::Unit& unit = *subject.mutable_unit();
-      unit.set_active_state(state->active);
-      unit.set_sub_state(state->sub);
-      unit.set_result(state->result);
-      unit.set_needs_reload(state->needs_reload);
-    }
-    if (members.empty()) return;
-    std::vector<uint32_t> family;
-    for (const RunningProcess& member : members) family.push_back(member.pid);
-    // Not the wrapper script's shell.
-    const auto server = std::find_if(members.begin(), members.end(), [](auto& one) {
-      return one.uses_cuda || BaseName(one.program).starts_with("python");
-    });
-    const Subject now = ReadProcess(server == members.end() ? family[0] : server->pid, family);
-    *subject.mutable_running() = now.running();
-    // What runs now says nothing of what a changed unit will run.
-    if (job_.kind() == facts::Job::UNIT) return;
-    if (subject.opaque().empty() || server == members.end() || !now.opaque().empty() ||
-        !now.root().empty())
-      return;
-    subject.clear_opaque();
-    subject.set_program(now.program());
-    subject.set_python(now.python());
-    *subject.mutable_environment() = now.environment();
-  }
-
   Status AddUnit(const std::string& name, bool named) {
     const auto file = ReadUnitFile(name);
     if (absl::IsNotFound(file.status()))
       return named ? Invalid("{}", MessageOf(file.status())) : OkStatus();
     if (!file.ok()) Unknown(name, MessageOf(file.status()));
     if (!file.ok() || !units_.insert(file->name).second) return OkStatus();
-    Subject subject = AsItWouldStart(*file);
+    Subject subject = AsItWouldStart(*file, job_.foreign_root());
     std::vector<RunningProcess> members = processes_;
     std::erase_if(members, [&](auto& one) { return one.unit != file->name; });
-    const bool runs_cuda = Any(members, [&](const RunningProcess& one) {
-      return one.uses_cuda &&
-             (subject.program().empty() || one.program == RealPath(subject.program()));
-    });
-    // With its environment gone, only its command tells.
-    const std::string command =
-        subject.unit().faults().empty() ? "" : Lower(name + Join(file->command));
-    const bool sounds_like_one =
-        Mentions(command, "sglang") || Mentions(command, "vllm") || Mentions(command, "torchrun");
-    if (!named && !runs_cuda && !sounds_like_one && !Contains(job_.also_units(), name) &&
-        !LooksLikeGpuService(subject))
+    if (!named && !Contains(job_.also_units(), name) && !UsesGpus(*file, subject, members))
       return OkStatus();
-    AddState(subject, members);
+    AddRunningState(job_, members, subject);
     if (subject.opaque().empty())
       std::erase_if(processes_, [&](auto& one) { return one.unit == file->name; });
     Add(std::move(subject));

@@ -1,12 +1,12 @@
 #include "agent/inspect/toolkit_survey.h"
 
-#include <cstring>
-
 #include "agent/host/machine.h"
 #include "agent/inspect/existing_toolkit.h"
+#include "agent/inspect/header_bridges.h"
+#include "agent/inspect/host_compiler.h"
+#include "agent/inspect/releases.h"
 #include "common/components.h"
 #include "common/folder.h"
-#include "common/process.h"
 #include "common/version.h"
 
 namespace gpuform {
@@ -15,18 +15,6 @@ namespace {
 constexpr int kMostLinks = 16;
 // Debian's and Ubuntu's packages spread a toolkit over /usr, and keep its programs here.
 constexpr char kDebianPrograms[] = "/usr/lib/nvidia-cuda-toolkit/bin";
-
-uint32_t NumberAfter(const std::string& file, std::string_view words) {
-  const std::string text = ReadFile(file).value_or("");
-  const size_t at = text.find(words);
-  if (at == std::string::npos) return 0;
-  return static_cast<uint32_t>(std::strtoul(text.c_str() + at + words.size(), nullptr, 10));
-}
-
-std::string ReleaseInHeader(const std::string& file, std::string_view macro) {
-  const uint32_t number = NumberAfter(file, Format("#define {}", macro));
-  return number == 0 ? "" : Format("{}.{}", number / 1000, number % 1000 / 10);
-}
 
 // The path, then each link on the way to where it stops.
 Strings ChainOf(std::string path) {
@@ -43,17 +31,6 @@ Strings ChainOf(std::string path) {
     if (loops) break;
   }
   return chain;
-}
-
-// From the name that the distribution gives the real file, else from gcc's own folder.
-uint32_t GccMajor(const std::string& program) {
-  const std::string real = RealPath(program).value_or("");
-  if (Mentions(real, "clang")) return 0;
-  if (const auto number = ParseNumber(real.substr(real.rfind('-') + 1)))
-    return static_cast<uint32_t>(*number);
-  if (!ElfFile::HasMagic(real)) return 0;
-  const Strings folders = Glob(Parent(Parent(real)) + "/lib*/gcc/*/*/cc1plus");
-  return folders.size() == 1 ? Version::Of(BaseName(Parent(folders[0])))[0] : 0;
 }
 
 class Reader {
@@ -74,7 +51,7 @@ class Reader {
     RETURN_IF_ERROR(Identify());
     ReadReleases();
     if (toolkit_.has_nvcc()) FindMissingParts();
-    ReadHostCompiler();
+    ReadHostCompiler(environment_, toolkit_);
     for (const std::string& header : headers) {
       if (Header(header)) toolkit_.add_own_headers(header);
       if (!Header(header) && !Elsewhere(header, {"CPATH", "CPLUS_INCLUDE_PATH"},
@@ -82,7 +59,7 @@ class Reader {
         toolkit_.add_absent_headers(header);
       }
     }
-    if (!IsSystems()) RETURN_IF_ERROR(FindBridges());
+    if (!IsSystems()) RETURN_IF_ERROR(FindBridges(toolkit_));
     return toolkit_;
   }
 
@@ -213,70 +190,6 @@ class Reader {
     }
   }
 
-  void ReadHostCompiler() {
-    const std::string flags = ValueOf(environment_, "NVCC_PREPEND_FLAGS") + " " +
-                              ValueOf(environment_, "NVCC_APPEND_FLAGS");
-    if (!Mentions(flags, "allow-unsupported-compiler")) {
-      toolkit_.set_gcc_limit(NumberAfter(Include() + "/crt/host_config.h", "#if __GNUC__ > "));
-    }
-    std::string name = "g++";
-    const Strings words = Split(flags, " =");
-    const auto ccbin = std::find(words.begin(), words.end(), "-ccbin");
-    if (ccbin != words.end() && ccbin + 1 != words.end()) name = ccbin[1];
-    for (const char* variable : {"NVCC_CCBIN", "CC"}) {
-      if (ValueOf(environment_, variable).empty()) continue;
-      name = ValueOf(environment_, variable);
-      toolkit_.set_host_compiler_setting(NameAndOrigin(environment_, variable));
-    }
-    const std::string path = ValueOf(environment_, "PATH");
-    std::string program = Mentions(name, "/") ? name : FindProgram(name, path).value_or("");
-    if (IsFolder(program)) program += "/g++";
-    if (FileSize(program)) toolkit_.mutable_host_compiler()->set_path(program);
-    toolkit_.mutable_host_compiler()->set_major(GccMajor(program));
-    for (const std::string& folder : Split(path + ":/usr/bin", ":")) {
-      for (const std::string& other : Glob(folder + "/g++-[0-9]*")) {
-        facts::Toolkit::HostCompiler& compiler = *toolkit_.add_other_compilers();
-        compiler.set_path(other);
-        compiler.set_major(Version::Of(other.substr(other.rfind('-') + 1))[0]);
-      }
-    }
-  }
-
-  Status FindBridges() {
-    std::map<std::string, facts::Toolkit::Bridge> bridges;
-    const std::string include = RealPath(Include()).value_or("");
-    if (include.empty()) return OkStatus();
-    RETURN_IF_ERROR(Walk(include, [&](const std::string& name, const struct stat& info) {
-      const std::string link = include + "/" + name;
-      const auto target = S_ISLNK(info.st_mode) ? ReadLink(link) : std::nullopt;
-      if (!target) return true;
-      const auto real = RealPath(link);
-      const bool is_addition = IsWithin(*target, Layout().Trees());
-      if (real && (IsWithin(*real, toolkit_.real()) || is_addition)) return true;
-      if (!real && ComponentWithHeader(name) == nullptr && !name.starts_with("cu")) return true;
-      const std::string place =
-          target->starts_with('/') ? *target : real.value_or(Parent(link) + "/" + *target);
-      std::string donor = place.ends_with("/" + name)
-                              ? place.substr(0, place.size() - name.size() - 1)
-                              : Parent(place);
-      if (BaseName(donor) == "include") donor = Parent(donor);
-      if (BaseName(Parent(donor)) == "targets") donor = Parent(Parent(donor));
-      facts::Toolkit::Bridge& bridge = bridges[donor];
-      bridge.add_headers(name);
-      if (!real) bridge.add_dangling(name);
-      return true;
-    }));
-    for (auto& [donor, bridge] : bridges) {
-      bridge.set_donor(donor);
-      const auto lender =
-          donor == "/usr" ? NotFound("") : ReadExistingToolkit(donor, [](auto&) { return false; });
-      if (lender.ok())
-        bridge.set_donor_release(lender->release.empty() ? lender->version : lender->release);
-      *toolkit_.add_bridges() = bridge;
-    }
-    return OkStatus();
-  }
-
   const std::string root_;
   const Settings& environment_;
   facts::Toolkit toolkit_;
@@ -306,21 +219,6 @@ Strings FindToolkits() {
 StatusOr<facts::Toolkit> SurveyToolkit(const std::string& path, const Settings& environment,
                                        const Strings& headers) {
   return Reader(path, environment).Read(headers);
-}
-
-std::string ReleaseInProgram(const std::string& path) {
-  const auto elf = ElfFile::Open(path);
-  const auto file = MappedFile::Open(path);
-  const std::string_view text = elf.ok() ? elf->Section(".rodata") : file.ok() ? file->bytes() : "";
-  constexpr std::string_view kMark = "compilation tools, release ";
-  for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(1)) {
-    const void* found = memmem(rest.data(), rest.size(), kMark.data(), kMark.size());
-    if (found == nullptr) break;
-    rest.remove_prefix(static_cast<const char*>(found) - rest.data());
-    const Strings words = Split(rest.substr(kMark.size(), 32), std::string_view(", V\n\"'\\\0", 8));
-    if (words.size() > 1 && Version::Parse(words[1])) return words[1];
-  }
-  return "";
 }
 
 LoaderModel::Settings LoaderSettingsOf(const Settings& environment,

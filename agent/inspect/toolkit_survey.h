@@ -13,9 +13,6 @@ Strings FindToolkits();
 StatusOr<facts::Toolkit> SurveyToolkit(const std::string& path, const Settings& environment,
                                        const Strings& headers);
 
-// "13.0.88" from the text inside one of NVIDIA's programs. Empty if it has none.
-std::string ReleaseInProgram(const std::string& path);
-
 // The loader's settings in an environment.
 LoaderModel::Settings LoaderSettingsOf(const Settings& environment,
                                        const std::string& working_directory);

@@ -13,6 +13,9 @@ Status PlanBridges(Draft& draft);
 // Lists the bridges that come and go, compared with those in `live`.
 void AddBridgeChanges(Draft& draft, const v1::Report& live);
 
+// "12 headers of curand from CUDA 12.8.1".
+std::string DescribeBridge(const v1::Bridge& bridge);
+
 void CheckHeaders(const Draft& draft, Where where, Checklist& list);
 
 }  // namespace gpuform

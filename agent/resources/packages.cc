@@ -1,5 +1,6 @@
 #include "agent/resources/packages.h"
 
+#include "agent/diagnose/package_names.h"
 #include "agent/resources/existing.h"
 #include "common/folder.h"
 #include "common/version.h"
@@ -134,15 +135,8 @@ void AddOutline(const Draft& draft, ToolkitDraft& toolkit, const Component& comp
 }  // namespace
 
 Strings PackagesOf(const Draft& draft, const Component& component, const std::string& version) {
-  const Version number = Version::Of(version);
   const bool rpm = draft.package_manager && draft.package_manager->name() == "dnf";
-  Strings names;
-  for (std::string stem : HolderOf(component, number[0]).packages) {
-    if (stem == "cuda-cccl" && number >= Version::Of("13.3")) stem = "cccl";
-    if (rpm && stem == "cuda-cupti-dev") continue;
-    names.push_back(stem + (rpm && stem.ends_with("-dev") ? "el" : "") + Suffix(version));
-  }
-  return names;
+  return ToolkitPackages(component, version, rpm);
 }
 
 StatusOr<Strings> InstalledToolkitPackages(Draft& draft, const std::string& version) {
@@ -157,9 +151,7 @@ Status CompleteFromPackages(Draft& draft, ToolkitDraft& toolkit, const Strings& 
   RETURN_IF_ERROR(RequireManager(draft));
   const std::string& version = toolkit.spec.version();
   Strings wanted = required;
-  for (const std::string& name : optional) {
-    if (!Contains(wanted, name)) wanted.push_back(name);
-  }
+  for (const std::string& name : optional) AddOnce(wanted, name);
   Strings names;
   for (const std::string& name : wanted) {
     for (const std::string& package : PackagesOf(draft, *FindComponent(name), version))

@@ -111,13 +111,18 @@ def test_an_old_torch_does_not_preload_its_way_past_a_bad_copy(node):
     )
     library(node, "/opt/old/libnvJitLink.so.12")
     flags = f"{good} -Wl,--enable-new-dtags,-rpath,{env.site}/nvidia/nvjitlink/lib"
-    for version, expected in (("2.5.1", ["loader.shadowed"]), ("2.9.1", [])):
+    for version, expected in (
+        ("2.4.1.post100", ["loader.shadowed"]),
+        ("2.5.1", ["loader.shadowed"]),
+        ("2.9.1", []),
+    ):
         env.torch(version, cuda="12.4")
         library(
             node, f"{env.site}/torch/lib/libc10.so", "void link_12_4(); void* p = link_12_4;", flags
         )
         env.package("torch", version)
         assert errors(doctor(node, "--python /opt/env", "LD_LIBRARY_PATH=/opt/old")) == expected
+        node.sh(f"rm -r {env.site}/torch-*.dist-info")
 
 
 def test_what_a_package_loads_at_once_is_never_optional(node):

@@ -1,0 +1,23 @@
+// The release that a file tells of itself, without being run. Each is empty if it tells none.
+#pragma once
+
+#include <string>
+
+#include "common/version.h"
+
+namespace gpuform {
+
+// "13.0.88", from the text inside one of NVIDIA's programs.
+std::string ReleaseInProgram(const std::string& path);
+// "13.0", from a macro such as CUDA_VERSION.
+std::string ReleaseInHeader(const std::string& path, std::string_view macro);
+// "580.65.06" for libcuda.so.580.65.06, if the name has at least that many numbers.
+std::string ReleaseInName(const std::string& path, size_t fields);
+
+// 2.4.1 for a Python package's 2.4.1.post100 or 2.4.1+cu124.
+Version ReleaseOfPackage(const std::string& version);
+
+// The number that follows `words` in a file, or 0.
+uint32_t NumberAfter(const std::string& path, std::string_view words);
+
+}  // namespace gpuform

@@ -1,0 +1,123 @@
+#include "agent/inspect/unit_subject.h"
+
+#include <grp.h>
+
+#include "agent/host/systemd.h"
+#include "agent/inspect/launch.h"
+#include "agent/inspect/python_environment.h"
+#include "agent/inspect/users.h"
+#include "common/components.h"
+#include "common/elf.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+using facts::Subject;
+
+bool LinksCuda(const std::string& program) {
+  const auto elf = ElfFile::Open(program);
+  return elf.ok() && (!elf->Section(".nv_fatbin").empty() || Any(elf->needed(), IsCudaLibrary));
+}
+
+bool LooksLikeGpuService(const Subject& subject) {
+  for (const facts::Setting& setting : subject.environment()) {
+    const bool is_its_own = !Mentions(setting.origin(), "system.conf");
+    if (is_its_own && (setting.name().starts_with("CUDA_") ||
+                       (setting.name().starts_with("LD_") && Mentions(setting.value(), "cuda"))))
+      return true;
+  }
+  if (subject.python().empty()) return LinksCuda(subject.program());
+  const auto python = LocatePython(subject.python(), subject.user().home(),
+                                   ValueOf(subject.environment(), "PYTHONPATH"));
+  // The distribution's own Python services do not use what pip put beside them.
+  const bool is_vendors =
+      Mentions(subject.unit().file(), "/lib/systemd/") && python.ok() && python->kind == "system";
+  return python.ok() && !is_vendors && HasGpuPackages(*python);
+}
+
+}  // namespace
+
+Subject AsItWouldStart(const UnitFile& file, bool foreign_root) {
+  Subject subject;
+  subject.set_name(file.name);
+  Subject::Unit& unit = *subject.mutable_unit() = file.unit;
+  const auto user = FindUser(file.user.empty() ? "root" : file.user, foreign_root);
+  if (!user)
+    Set(*unit.mutable_faults(), "User", Format("there is no user {}", file.user), unit.file());
+  *subject.mutable_user() = user.value_or(*FindUser("65534", foreign_root));
+  Strings groups = file.supplementary_groups;
+  if (!file.group.empty()) groups.push_back(file.group);
+  for (const std::string& name : foreign_root ? Strings() : groups) {
+    if (const group* entry = getgrnam(name.c_str()))
+      subject.mutable_user()->add_groups(entry->gr_gid);
+  }
+  Launch start = {.environment = file.environment};
+  const std::string home = subject.user().home();
+  if (FindSetting(start.environment, "HOME") == nullptr)
+    Set(start.environment, "HOME", home, "the user's entry");
+  const std::string folder = file.working_directory == "~" ? home : file.working_directory;
+  if (IsFolder(folder)) {
+    start.working_directory = folder;
+  } else if (!folder.empty() && errno == ENOENT && !file.working_directory_is_optional &&
+             !file.has_own_root) {
+    Set(*unit.mutable_faults(), "WorkingDirectory", folder + " does not exist", unit.file());
+  }
+  if (file.has_own_root) start.opaque = "it runs in a root folder of its own";
+  const Launch launch =
+      file.has_own_root ? start : FollowLaunch(file.command, file.command_origin, start);
+  *subject.mutable_environment() = launch.environment;
+  subject.set_working_directory(launch.working_directory);
+  subject.set_program(launch.program);
+  if (launch.is_python) subject.set_python(launch.program);
+  subject.set_opaque(launch.opaque);
+  if (!launch.fault.empty()) Set(*unit.mutable_faults(), "ExecStart", launch.fault, "");
+  return subject;
+}
+
+bool UsesGpus(const UnitFile& file, const Subject& subject,
+              const std::vector<RunningProcess>& members) {
+  const bool runs_cuda = Any(members, [&](const RunningProcess& one) {
+    return one.uses_cuda &&
+           (subject.program().empty() || one.program == RealPath(subject.program()));
+  });
+  // With its environment gone, only its command tells.
+  const std::string command =
+      subject.unit().faults().empty() ? "" : Lower(file.name + Join(file.command));
+  const bool sounds_like_one =
+      Mentions(command, "sglang") || Mentions(command, "vllm") || Mentions(command, "torchrun");
+  return runs_cuda || sounds_like_one || LooksLikeGpuService(subject);
+}
+
+void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& members,
+                     Subject& subject) {
+  const auto state = SystemdIsRunning() && !job.foreign_root() ? AskUnitState(subject.name())
+                                                               : Unavailable("no systemd");
+  if (state.ok()) {
+    Subject::Unit& unit = *subject.mutable_unit();
+    unit.set_active_state(state->active);
+    unit.set_sub_state(state->sub);
+    unit.set_result(state->result);
+    unit.set_needs_reload(state->needs_reload);
+  }
+  if (members.empty()) return;
+  std::vector<uint32_t> family;
+  for (const RunningProcess& member : members) family.push_back(member.pid);
+  // Not the wrapper script's shell.
+  const auto server = std::find_if(members.begin(), members.end(), [](auto& one) {
+    return one.uses_cuda || BaseName(one.program).starts_with("python");
+  });
+  const Subject now = ReadProcess(server == members.end() ? family[0] : server->pid, family);
+  *subject.mutable_running() = now.running();
+  // What runs now says nothing of what a changed unit will run.
+  if (job.kind() == facts::Job::UNIT) return;
+  if (subject.opaque().empty() || server == members.end() || !now.opaque().empty() ||
+      !now.root().empty())
+    return;
+  subject.clear_opaque();
+  subject.set_program(now.program());
+  subject.set_python(now.python());
+  *subject.mutable_environment() = now.environment();
+}
+
+}  // namespace gpuform
