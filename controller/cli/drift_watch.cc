@@ -35,13 +35,13 @@ class Shown {
     std::string text;
     for (const v1::DriftEvent& event : host.state.events()) {
       // The state says the rest, and what came before the watch began is no news.
-      if (event.at() > last_event_ && event.kind() == v1::DriftEvent::REPAIRED) {
+      if (last_event_ && event.number() > *last_event_ && event.kind() == v1::DriftEvent::REPAIRED) {
         text += Printable(Format("{} {}: repaired: {}\n", Timestamp(event.at() / 1000), host.host,
                                  event.summary()));
       }
     }
-    if (!host.state.events().empty())
-      last_event_ = std::max(last_event_, host.state.events().rbegin()->at());
+    const auto& events = host.state.events();
+    if (host.answered) last_event_ = events.empty() ? 0 : events.rbegin()->number();
     const std::string state = DriftText({host}, UsesColor(STDOUT_FILENO));
     return std::exchange(state_, state) == state ? text
                                                  : Format("{}{} {}", text, Timestamp(), state);
@@ -49,7 +49,8 @@ class Shown {
 
  private:
   std::string state_;
-  int64_t last_event_ = std::time(nullptr) * 1000;
+  // Its number, since the node's clock may be wrong.
+  std::optional<uint64_t> last_event_;
 };
 
 }  // namespace

@@ -60,6 +60,7 @@ Status FetchAll(const Play& play, const std::string& platform, Supply& supply) {
       for (const v1::Artifact& artifact : toolkit.artifacts()) hashes.insert(artifact.sha256());
     }
     for (const v1::Python& python : stack.python()) {
+      if (python.as_found()) continue;
       wheels.insert(python.installer().sha256());
       for (const v1::Wheel& wheel : python.wheels()) wheels.insert(wheel.sha256());
     }

@@ -4,6 +4,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "common/folder.h"
+
 namespace gpuform {
 namespace {
 
@@ -13,6 +15,22 @@ std::string XdgFolder(const char* variable, const char* below_home) {
   std::string home = Environment("HOME");
   if (const passwd* user = home.empty() ? getpwuid(geteuid()) : nullptr) home = user->pw_dir;
   return Format("{}/{}/gpuform", home, below_home);
+}
+
+// `-i gpu07,gpu08`, as in Ansible.
+StatusOr<Inventory> InventoryOfNames(const std::string& list) {
+  Inventory inventory;
+  std::set<std::string> seen;
+  for (const std::string& pattern : Split(list, ", ")) {
+    ASSIGN_OR_RETURN(const Strings names, ExpandRanges(pattern));
+    for (const std::string& name : names) {
+      if (!IsHostName(name)) {
+        return Invalid("there is no inventory at {}, and '{}' is not a host's name", list, name);
+      }
+      if (seen.insert(name).second) inventory.hosts.push_back({.name = name, .over_ssh = true});
+    }
+  }
+  return inventory;
 }
 
 }  // namespace
@@ -35,7 +53,14 @@ std::string Actor() {
 
 StatusOr<Inventory> LoadInventory(const Options& options) {
   if (options.local) return Inventory{.hosts = {{.name = "localhost"}}};
-  return Inventory::Load(options.inventory.value_or(kDefaultInventory));
+  const std::string path = options.inventory.value_or(kDefaultInventory);
+  if (Exists(path)) return Inventory::Load(path);
+  if (Mentions(path, ",")) return InventoryOfNames(path);
+  // Never unasked: in the wrong folder, that would skip the hosts' drain commands.
+  if (options.hosts.size() != 1 || !IsHostName(options.hosts[0]) || options.hosts[0] == "all")
+    return Inventory::Load(path);
+  return Invalid("there is no inventory at {}", path)
+      .Fix("Name one with -i. To reach this host over SSH without one: -i {},", options.hosts[0]);
 }
 
 StatusOr<std::unique_ptr<Fleet>> Connect(const std::vector<Host>& hosts, const Options& options,

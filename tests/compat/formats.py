@@ -1,0 +1,35 @@
+"""Where each stored format has its version."""
+
+import re
+
+from compat.snapshot import content
+
+NODE = "/var/lib/gpuform"
+CONTROLLER = "/root/.local/state/gpuform"
+IN_SQL = rb"PRAGMA user_version = (\d+)"
+IN_FILE = {
+    "playbook": ("/srv/fleet/first.yaml", rb"version: (\d+)"),
+    "inventory": ("/srv/fleet/hosts.yaml", rb"version: (\d+)"),
+    "lock": ("/srv/fleet/second.lock", rb'"lock_version": (\d+)'),
+    "bundle": ("/srv/fleet/first.bundle", rb'"bundle_version": ?(\d+)'),
+    # It stands for .gpuform-files and state.spare too.
+    "state.db": (f"{NODE}/state.db", IN_SQL),
+    "drift": (f"{NODE}/drift", rb"format (\d+)"),
+    "last-change": (f"{NODE}/last-change", rb"format (\d+)"),
+    "state folder": (f"{CONTROLLER}/format", rb"(\d+)"),
+    "rollouts.db": (f"{CONTROLLER}/rollouts.db", IN_SQL),
+    "serve.db": (f"{CONTROLLER}/serve.db", IN_SQL),
+    "revoked": (f"{CONTROLLER}/revoked", rb"gpuform-revocations (\d+)"),
+}
+IN_PATH = {"download cache": r"/\.cache/gpuform/v(\d+)/", "symbols": r"/symbols-(\d+)/"}
+
+
+def versions(files):
+    """The (format, version) pairs of a snapshot. A format that is newer than it has none."""
+    found = set()
+    for name, (path, pattern) in IN_FILE.items():
+        if path in files:
+            found.add((name, int(re.search(pattern, content(files[path]))[1])))
+    for name, pattern in IN_PATH.items():
+        found |= {(name, int(number)) for number in re.findall(pattern, "\n".join(files))}
+    return found
