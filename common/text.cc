@@ -150,6 +150,7 @@ std::optional<std::string> Nearest(std::string_view word, const Strings& choices
   if (word.size() > kLongestWord) return nearest;
   size_t best = word.size() < 6 ? 2 : 3;
   for (const std::string& choice : choices) {
+    if (choice.size() >= word.size() + best || word.size() >= choice.size() + best) continue;
     if (const size_t distance = EditDistance(Lower(word), Lower(choice)); distance < best) {
       best = distance;
       nearest = choice;

@@ -5,20 +5,12 @@
 #include "common/folder.h"
 #include "controller/playbook/ansible_ini.h"
 #include "controller/playbook/ansible_yaml.h"
+#include "controller/playbook/spelling.h"
 
 namespace gpuform {
 namespace {
 
-constexpr size_t kLargestFile = 16 << 20;
-
 enum class Kind { kEmpty, kIni, kYaml, kEncrypted, kScript, kPlugin, kToml, kOther };
-
-StatusOr<std::string> ReadText(const std::string& path) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  ASSIGN_OR_RETURN(std::string text, ReadFile(path, kLargestFile));
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return text;
-}
 
 bool IsEncrypted(const std::string& text) { return text.starts_with("$ANSIBLE_VAULT;"); }
 
@@ -28,7 +20,7 @@ Kind KindOf(const std::string& path, const std::string& text) {
     return Kind::kScript;
   }
   if (path.ends_with(".toml")) return Kind::kToml;
-  // NULs mean UTF-16, which only the YAML parser reads.
+  // The YAML reader says where a NUL is.
   if (!Contains(text, '\0') && IsAnsibleIni(text)) return Kind::kIni;
   const YamlKind kind = KindOfYaml(text);
   if (kind == YamlKind::kEmpty) return Kind::kEmpty;
@@ -96,7 +88,7 @@ class Loader {
   }
 
   void ReadSource(const std::string& path, bool in_folder) {
-    const auto text = ReadText(path);
+    const auto text = ReadTextFile(path);
     if (!text.ok()) return Note(text.status());
     Problems& problems = files_.emplace_back(path);
     const auto refuse = [&](std::string_view why) {
@@ -122,6 +114,7 @@ class Loader {
       case Kind::kToml:
         return refuse("gpuform does not read TOML");
       case Kind::kOther:
+        if (!IsYaml(*text, problems)) return;
         return problems.Add(1, 1,
                             "this is not a valid Ansible inventory, and only those are read from a "
                             "folder. Name the file itself with -i, or move it out.");
@@ -136,7 +129,7 @@ class Loader {
         const std::string path = Format("{}/{}{}", folder, name, extension);
         if (!Exists(path)) continue;
         for (const std::string& file : Files(path, HoldsVariables)) {
-          const auto text = ReadText(file);
+          const auto text = ReadTextFile(file);
           Note(text.status());
           if (!text.ok() || IsEncrypted(*text)) continue;
           ReadAnsibleVariables(*text, files_.emplace_back(file), member.from_files);
@@ -156,7 +149,7 @@ class Loader {
 
 bool IsAnsibleInventory(const std::string& path) {
   if (IsFolder(path)) return true;
-  const auto text = ReadText(path);
+  const auto text = ReadTextFile(path);
   if (!text.ok()) return false;
   const Kind kind = KindOf(path, *text);
   return kind != Kind::kEmpty && kind != Kind::kOther;

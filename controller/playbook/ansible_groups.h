@@ -3,7 +3,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -13,17 +12,25 @@ namespace gpuform {
 
 class AnsibleGroups {
  public:
+  // Where a group is made a child. A later one has a higher number.
+  struct Link {
+    Place place;
+    size_t number = 0;
+  };
   struct Member {
     // What the inventory says, and what group_vars/ or host_vars/ says.
     AnsibleVariables variables;
     AnsibleVariables from_files;
-    std::set<std::string> parents;
+    std::map<std::string, Link> parents;
+    // For a group: it has a section of its own, and is not only named.
+    bool declared = false;
+    // For a host: its first mention.
+    Place place;
   };
   using Members = std::map<std::string, Member>;
 
   // Finds the group, or adds it.
   Member& Group(const std::string& name) { return groups_[name]; }
-  // Complains, and adds no link, if it would close a cycle.
   void AddChild(const std::string& parent, const std::string& child, const Place& place);
   // `pattern` may have ranges and an SSH port.
   void AddHosts(const std::string& group, const std::string& pattern,
@@ -32,16 +39,19 @@ class AnsibleGroups {
   Members& groups() { return groups_; }
   Members& hosts() { return hosts_; }
 
-  // Applies Ansible's precedence. Hosts come in the order of their first mention.
-  Inventory Resolve() const;
+  // Applies Ansible's precedence. Hosts come in the order of their first mention. Complains of a
+  // cycle among the groups. Call it once.
+  Inventory Resolve();
 
  private:
-  // `names` and all their ancestors.
-  std::set<std::string> Lineage(std::set<std::string> names) const;
-  // Each group's place among the others; a higher one's variables win.
-  std::map<std::string, std::pair<int, int64_t>> Ranks() const;
+  // A host's groups with all their ancestors, weakest first.
+  using Lineage = std::vector<const Members::value_type*>;
+  class Ranking;
 
-  Members groups_ = {{"all", {}}, {"ungrouped", {}}};
+  Members groups_ = {{"all", {.declared = true}}, {"ungrouped", {.declared = true}}};
+  size_t links_ = 0;
+  limits::Allowance allowance_;
+  bool full_ = false;
   Members hosts_;
   Strings order_;
 };

@@ -1,9 +1,18 @@
 #include "controller/playbook/ansible_ini.h"
 
+#include "controller/playbook/spelling.h"
+
 namespace gpuform {
 namespace {
 
 constexpr size_t kNone = std::string::npos;
+constexpr int kMostSuggestions = 20;
+
+std::string_view TakeLine(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
 
 bool IsBlank(std::string_view line) {
   line = Trim(line);
@@ -18,7 +27,7 @@ std::optional<std::string> Heading(std::string_view line) {
 }
 
 bool LooksLikeYaml(std::string_view line) {
-  const Strings words = Split(line, " \t");
+  const Strings words = Split(Trim(line).substr(0, limits::kLineBytes), " \t");
   const std::string& first = words[0];
   return Contains(std::string_view("-{%"), first[0]) || Mentions(first, ":{") ||
          (first.ends_with(':') && !first.ends_with("::")) || (words.size() > 1 && words[1] == ":");
@@ -115,15 +124,16 @@ bool Assign(std::string_view text, const Place& place, AnsibleVariables& variabl
   const size_t equals = text.find('=');
   if (equals == kNone || equals == 0) return false;
   const std::string name(Trim(text.substr(0, equals)));
-  variables[name] = {ValueOf(Trim(text.substr(equals + 1))), place};
+  const AnsibleValue& value = variables[name] = {ValueOf(Trim(text.substr(equals + 1))), place};
+  if (!IsUtf8(name) || !IsUtf8(value.text.value_or(""))) {
+    place.Complain("this text is not UTF-8. Save the file as UTF-8.");
+  }
   return true;
 }
 
 class Reader {
  public:
-  explicit Reader(AnsibleGroups& groups) : groups_(groups) {
-    for (const auto& [name, group] : groups.groups()) declared_.insert(name);
-  }
+  explicit Reader(AnsibleGroups& groups) : groups_(groups) {}
 
   void ReadLine(std::string_view line, const Place& place) {
     if (const auto heading = Heading(line)) {
@@ -142,11 +152,18 @@ class Reader {
 
   // A group may be declared after its use, so this waits for the file's end.
   void CheckUses() const {
-    const Strings names(declared_.begin(), declared_.end());
+    Strings names;
+    int undeclared = 0;
     for (const Word& use : uses_) {
-      if (declared_.contains(use.text)) continue;
-      use.place.Complain(Format("no section declares {} as a group. {}", QuoteName(use.text),
-                                Suggest(use.text, names)));
+      if (groups_.Group(use.text).declared) continue;
+      if (++undeclared == 1) {
+        for (const auto& [name, group] : groups_.groups()) {
+          if (group.declared) names.push_back(name);
+        }
+      }
+      use.place.Complain(
+          Format("no section declares {} as a group. {}", QuoteName(use.text),
+                 undeclared <= kMostSuggestions ? Suggest(use.text, names) : "Add one."));
     }
   }
 
@@ -162,8 +179,7 @@ class Reader {
     } else if (kind_ == "vars") {
       uses_.push_back({group_, place});
     } else {
-      groups_.Group(group_);
-      declared_.insert(group_);
+      groups_.Group(group_).declared = true;
     }
   }
 
@@ -192,7 +208,6 @@ class Reader {
   std::string group_ = "ungrouped";
   // Empty under a bad heading, whose lines would only give more errors.
   std::string kind_ = "hosts";
-  std::set<std::string> declared_;
   std::vector<Word> uses_;
 };
 
@@ -200,11 +215,12 @@ class Reader {
 
 bool IsAnsibleIni(std::string_view text) {
   bool has_hosts = false;
-  for (const std::string& line : Split(text, "\r\n")) {
+  while (!text.empty()) {
+    const std::string_view line = TakeLine(text);
     if (IsBlank(line)) continue;
     if (Heading(Trim(line))) return true;
     // gpuform's own keys, short of a colon or a space, must not pass for hosts.
-    const std::string word = line.substr(0, line.find_first_of(": \t"));
+    const std::string word(line.substr(0, line.find_first_of(": \t")));
     if (LooksLikeYaml(line) || Contains(Strings{"version", "defaults", "groups", "hosts"}, word)) {
       return false;
     }
@@ -216,9 +232,12 @@ bool IsAnsibleIni(std::string_view text) {
 void ReadAnsibleIni(std::string_view text, Problems& problems, AnsibleGroups& groups) {
   Reader reader(groups);
   for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = TakeLine(text);
     if (IsBlank(line)) continue;
+    if (line.size() > limits::kLineBytes) {
+      problems.Add(number, 1, Format("this line is over {}.", HumanBytes(limits::kLineBytes)));
+      continue;
+    }
     const int column = static_cast<int>(line.find_first_not_of(" \t")) + 1;
     reader.ReadLine(Trim(line), {&problems, number, column});
   }

@@ -1,5 +1,7 @@
 #include "controller/playbook/ansible_variables.h"
 
+#include "controller/playbook/spelling.h"
+
 namespace gpuform {
 namespace {
 
@@ -86,14 +88,15 @@ Strings CommandWords(std::string_view line) {
 }
 
 // Variables are filled in after the split, so that a value stays one argument.
-Strings ReadCommand(const std::string& name, const AnsibleVariables& variables, const Host& host) {
+Strings ReadCommand(const std::string& name, const AnsibleVariables& variables, const Host& host,
+                    limits::Allowance& allowance) {
   const auto found = variables.find(name);
   if (found == variables.end()) return {};
   const AnsibleValue& value = found->second;
   if (!value.text) value.place.Complain(Format("write `{}` as one line of words.", name));
   Strings words = CommandWords(value.text.value_or(""));
   for (std::string& word : words) {
-    for (size_t at = word.find("${host}"); at != std::string::npos; at = word.find("${host}")) {
+    for (size_t at = word.find("${host}"); at != std::string::npos; at = word.find("${host}", at)) {
       word.replace(at, 7, host.name);
     }
     int budget = kMostReferences;
@@ -103,17 +106,19 @@ Strings ReadCommand(const std::string& name, const AnsibleVariables& variables, 
           Format("gpuform cannot work out `{}`: {}.", name, MessageOf(expanded.status())));
     }
     word = expanded.value_or(word);
+    if (!allowance.Spend(limits::Allowance::kEntry + word.size(), value.place)) return {};
   }
   return words;
 }
 
-void ApplyDrain(const AnsibleVariables& variables, Host& host) {
-  host.drain.before = ReadCommand("gpuform_drain_before", variables, host);
-  host.drain.after = ReadCommand("gpuform_drain_after", variables, host);
+void ApplyDrain(const AnsibleVariables& variables, Host& host, limits::Allowance& allowance) {
+  host.drain.before = ReadCommand("gpuform_drain_before", variables, host, allowance);
+  host.drain.after = ReadCommand("gpuform_drain_after", variables, host, allowance);
   const auto timeout = host.variables.find("gpuform_drain_timeout");
   if (timeout == host.variables.end()) return;
-  host.drain.timeout_seconds = static_cast<uint32_t>(ParseNumber(timeout->second).value_or(0));
-  if (host.drain.timeout_seconds != 0) return;
+  const uint64_t seconds = ParseWhole(timeout->second).value_or(0);
+  host.drain.timeout_seconds = static_cast<uint32_t>(seconds);
+  if (seconds != 0 && seconds <= UINT32_MAX) return;
   variables.at(timeout->first).place.Complain("`gpuform_drain_timeout` is a number of seconds.");
 }
 
@@ -127,19 +132,20 @@ void ApplyLogin(const AnsibleVariables& variables, Host& host) {
   host.ssh.user = first("ansible_ssh_user", "ansible_user");
   host.ssh.identity = first("ansible_ssh_private_key_file", "ansible_private_key_file");
   if (const std::string text = first("ansible_ssh_port", "ansible_port"); !text.empty()) {
-    const uint64_t port = ParseNumber(text).value_or(0);
+    const uint64_t port = ParseWhole(text).value_or(0);
     host.ssh.port = port >= 1 && port <= 65535 ? static_cast<int>(port) : -1;
   }
   const auto transport = host.variables.find("gpuform_transport");
   if (transport == host.variables.end()) return;
-  host.over_ssh = transport->second == "ssh";
-  if (host.over_ssh || transport->second == "agent") return;
+  const std::string chosen = Lower(Trim(transport->second));
+  host.over_ssh = chosen == "ssh";
+  if (host.over_ssh || chosen == "agent") return;
   variables.at(transport->first).place.Complain("`gpuform_transport` must be agent or ssh.");
 }
 
 }  // namespace
 
-void ApplyAnsibleVariables(AnsibleVariables variables, Host& host) {
+void ApplyAnsibleVariables(AnsibleVariables variables, Host& host, limits::Allowance& allowance) {
   RemoveSecrets(variables);
   // As in Ansible, the older name wins where both are set.
   const auto older = variables.find("ansible_ssh_host");
@@ -150,6 +156,8 @@ void ApplyAnsibleVariables(AnsibleVariables variables, Host& host) {
     int budget = kMostReferences;
     const auto expanded = Expand(value, variables, host.name, budget);
     const std::string text = expanded.value_or(*value.text);
+    // It is kept twice: as a label too.
+    if (text != *value.text && !allowance.Spend(2 * text.size(), value.place)) return;
     host.variables[name] = text;
     if (name != address_name && name != "gpuform_port") continue;
     if (!expanded.ok()) {
@@ -163,7 +171,7 @@ void ApplyAnsibleVariables(AnsibleVariables variables, Host& host) {
       value.place.Complain(Format(
           "`{}` is not a host name or an IP address. The agent's port goes in `gpuform_port`.",
           name));
-    } else if (const uint64_t port = ParseNumber(text).value_or(0); port >= 1 && port <= 65535) {
+    } else if (const uint64_t port = ParseWhole(text).value_or(0); port >= 1 && port <= 65535) {
       host.port = static_cast<int>(port);
     } else {
       value.place.Complain("`gpuform_port` must be a whole number from 1 to 65535.");
@@ -171,7 +179,7 @@ void ApplyAnsibleVariables(AnsibleVariables variables, Host& host) {
   }
   host.labels = host.variables;
   ApplyLogin(variables, host);
-  ApplyDrain(variables, host);
+  ApplyDrain(variables, host, allowance);
 }
 
 std::string QuoteName(const std::string& word) {

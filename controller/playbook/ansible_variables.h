@@ -6,6 +6,7 @@
 #include <string>
 
 #include "controller/playbook/inventory.h"
+#include "controller/playbook/limits.h"
 
 namespace gpuform {
 
@@ -29,8 +30,9 @@ struct AnsibleValue {
 using AnsibleVariables = std::map<std::string, AnsibleValue>;
 
 // Sets all but the host's name and groups, and leaves passwords out. A bad address or port is
-// reported where it was written. An SSH port that is no port becomes -1.
-void ApplyAnsibleVariables(AnsibleVariables variables, Host& host);
+// reported where it was written. An SSH port that is no port becomes -1. `allowance` pays for what
+// references add.
+void ApplyAnsibleVariables(AnsibleVariables variables, Host& host, limits::Allowance& allowance);
 
 // "'word'" if it is a plain name, else "this". A slip can put a password where a name belongs, so
 // messages quote an Ansible file only through here.

@@ -1,13 +1,9 @@
 #include "controller/playbook/ansible_yaml.h"
 
-#include <yaml-cpp/yaml.h>
+#include "controller/playbook/yaml_document.h"
 
 namespace gpuform {
 namespace {
-
-// An alias can put a map inside itself, or repeat it a billion times.
-constexpr int kDeepest = 64;
-constexpr size_t kMostKeys = 2000000;
 
 struct Entry {
   std::string key;
@@ -18,20 +14,8 @@ struct Entry {
 class Document {
  public:
   // If `text` cannot be parsed, it complains and is empty.
-  Document(const std::string& text, Problems& problems) : problems_(problems) {
-    try {
-      for (const YAML::Node& document : YAML::LoadAll(text)) {
-        if (document.IsNull()) continue;
-        if (!root_.IsNull()) At(document).Complain("a second document starts here.");
-        if (root_.IsNull()) root_.reset(document);
-      }
-    } catch (const YAML::Exception& error) {
-      // After a colon, the parser quotes the file.
-      problems.Add(error.mark.line + 1, error.mark.column + 1,
-                   Format("this is not valid YAML: {}. Check the brackets, quotes and indentation.",
-                          error.msg.substr(0, error.msg.find(':'))));
-    }
-  }
+  Document(const std::string& text, Problems& problems)
+      : problems_(problems), root_(ParseYaml(text, "", problems).value_or(YAML::Node())) {}
 
   const YAML::Node& root() const { return root_; }
 
@@ -40,16 +24,10 @@ class Document {
   }
 
   // With merge keys (<<) applied. As in Ansible, the last of two equal keys wins.
-  std::vector<Entry> Entries(const YAML::Node& map, int depth = 0) {
-    if (map.IsNull() || exhausted_) return {};
+  std::vector<Entry> Entries(const YAML::Node& map) const {
+    if (map.IsNull()) return {};
     if (!map.IsMap()) {
       At(map).Complain("expected keys with values here, as in `key: value`.");
-      return {};
-    }
-    keys_ += map.size() + 1;
-    if (depth > kDeepest || keys_ > kMostKeys) {
-      At(map).Complain("too many maps are nested or merged here.");
-      exhausted_ = true;
       return {};
     }
     std::vector<Entry> entries;
@@ -67,7 +45,7 @@ class Document {
         add({pair.first.Scalar(), At(pair.first), pair.second}, true);
       } else {
         for (const YAML::Node& merged : Items(pair.second)) {
-          for (const Entry& entry : Entries(merged, depth + 1)) add(entry, false);
+          for (const Entry& entry : Entries(merged)) add(entry, false);
         }
       }
     }
@@ -98,14 +76,12 @@ class Document {
 
  private:
   Problems& problems_;
-  YAML::Node root_;
-  size_t keys_ = 0;
-  bool exhausted_ = false;
+  const YAML::Node root_;
 };
 
 // A map, or names with no values: one in YAML, a list in what `ansible-inventory --list` prints.
-std::vector<Entry> Members(Document& document, const YAML::Node& node, int depth) {
-  if (node.IsMap() || node.IsNull()) return document.Entries(node, depth);
+std::vector<Entry> Members(Document& document, const YAML::Node& node) {
+  if (node.IsMap() || node.IsNull()) return document.Entries(node);
   std::vector<Entry> members;
   for (const YAML::Node& item : Document::Items(node)) {
     if (item.IsScalar()) {
@@ -118,21 +94,21 @@ std::vector<Entry> Members(Document& document, const YAML::Node& node, int depth
   return members;
 }
 
-void ReadGroup(Document& document, const Entry& group, int depth, AnsibleGroups& groups) {
-  groups.Group(group.key);
-  for (const auto& [key, place, value] : document.Entries(group.value, depth)) {
+void ReadGroup(Document& document, const Entry& group, AnsibleGroups& groups) {
+  groups.Group(group.key).declared = true;
+  for (const auto& [key, place, value] : document.Entries(group.value)) {
     if (key == "vars") {
       document.AddVariables(value, groups.Group(group.key).variables);
     } else if (key == "hosts") {
-      for (const Entry& host : Members(document, value, depth)) {
+      for (const Entry& host : Members(document, value)) {
         AnsibleVariables variables;
         document.AddVariables(host.value, variables);
         groups.AddHosts(group.key, host.key, variables, host.place);
       }
     } else if (key == "children") {
-      for (const Entry& child : Members(document, value, depth)) {
+      for (const Entry& child : Members(document, value)) {
         groups.AddChild(group.key, child.key, child.place);
-        ReadGroup(document, child, depth + 1, groups);
+        ReadGroup(document, child, groups);
       }
     } else {
       // Ansible only warns, but a slip here would leave hosts out unseen.
@@ -185,11 +161,15 @@ YamlKind KindOfYaml(const std::string& text) {
                                                              : YamlKind::kOther;
 }
 
+bool IsYaml(const std::string& text, Problems& problems) {
+  return ParseYaml(text, "", problems).has_value();
+}
+
 void ReadAnsibleYaml(const std::string& text, Problems& problems, AnsibleGroups& groups) {
   Document document(text, problems);
   const std::vector<Entry> entries = document.Entries(document.root());
   for (const Entry& entry : entries) {
-    if (entry.key != "_meta") ReadGroup(document, entry, 0, groups);
+    if (entry.key != "_meta") ReadGroup(document, entry, groups);
   }
   for (const Entry& entry : entries) {
     if (entry.key == "_meta") ReadMeta(document, entry.value, groups);

@@ -12,6 +12,9 @@ namespace gpuform {
 enum class YamlKind { kEmpty, kAnsible, kPlugin, kOther };
 YamlKind KindOfYaml(const std::string& text);
 
+// Complains if it is not.
+bool IsYaml(const std::string& text, Problems& problems);
+
 // Each adds what `text` declares. `problems` must outlive what is added.
 void ReadAnsibleYaml(const std::string& text, Problems& problems, AnsibleGroups& groups);
 void ReadAnsibleVariables(const std::string& text, Problems& problems, AnsibleVariables& variables);

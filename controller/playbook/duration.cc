@@ -1,17 +1,20 @@
 #include "controller/playbook/duration.h"
 
+#include "controller/playbook/spelling.h"
+
 namespace gpuform {
 
 constexpr uint64_t kLongestSeconds = 7 * 24 * 3600;
 
 std::optional<uint32_t> ParseSeconds(const std::string& text) {
   uint64_t seconds = 0;
-  for (std::string rest = Join(Split(Lower(text), " "), ""); !rest.empty();) {
-    const size_t end = std::min(rest.find_first_of("smh"), rest.size());
-    const auto number = ParseNumber(rest.substr(0, end));
+  const std::string packed = Join(Split(Lower(text), " \t\n"), "");
+  for (size_t at = 0; at < packed.size();) {
+    const size_t end = std::min(packed.find_first_of("smh", at), packed.size());
+    const auto number = ParseWhole(packed.substr(at, end - at));
     if (!number || *number > kLongestSeconds) return std::nullopt;
-    seconds += *number * (rest[end] == 'h' ? 3600 : rest[end] == 'm' ? 60 : 1);
-    rest.erase(0, end + 1);
+    seconds += *number * (packed[end] == 'h' ? 3600 : packed[end] == 'm' ? 60 : 1);
+    at = end + 1;
   }
   if (seconds == 0 || seconds > kLongestSeconds) return std::nullopt;
   return static_cast<uint32_t>(seconds);

@@ -2,9 +2,12 @@
 #include "controller/playbook/ansible_files.h"
 #include "controller/playbook/duration.h"
 #include "controller/playbook/inventory.h"
+#include "controller/playbook/limits.h"
 
 namespace gpuform {
 namespace {
+
+using limits::Allowance;
 
 // What `defaults`, a group or a host may say about its hosts.
 struct Settings {
@@ -18,6 +21,11 @@ struct Settings {
     if (ssh_port) host.ssh.port = static_cast<int>(*ssh_port);
     if (identity) host.ssh.identity = *identity;
     if (drain_seconds != 0) host.drain.timeout_seconds = drain_seconds;
+  }
+
+  uint64_t BytesPerHost() const {
+    return Allowance::Of(labels) + Allowance::Of(variables) + address.value_or("").size() +
+           user.value_or("").size() + identity.value_or("").size();
   }
 
   std::optional<std::string> address;
@@ -52,13 +60,17 @@ std::string Below(const std::string& folder, const std::string& path) {
   return path.starts_with('/') ? path : folder + "/" + path.substr(path.starts_with("./") ? 2 : 0);
 }
 
-Strings ReadCommand(const Yaml& command, const Host& host, const std::string& folder) {
-  if (!command.present()) return {};
+Strings ReadCommand(const Yaml& command, const Host& host, const std::string& folder,
+                    Allowance& allowance) {
+  if (!command.present() || allowance.used_up()) return {};
   Variables variables = host.variables;
   variables["host"] = host.name;
   variables.emplace("address", host.address.empty() ? host.name : host.address);
   Strings words;
-  for (const Yaml& word : command.With(variables).List()) words.push_back(word.Text().value_or(""));
+  for (const Yaml& word : command.With(variables).List()) {
+    words.push_back(word.Text().value_or(""));
+    if (!allowance.Spend(Allowance::kEntry + words.back().size(), command)) return {};
+  }
   if (words.empty()) return words;
   if (Mentions(words[0], "/")) words[0] = Below(folder, words[0]);
   if (command.is_scalar() && Mentions(words[0], " ") && !Exists(words[0])) {
@@ -103,30 +115,54 @@ class Reader {
   Inventory Read(const Yaml& file) {
     const Fields top = file.Keys({"version", "defaults", "groups", "hosts"});
     top["version"].Number(1, 1);
-    defaults_ = ReadSettings(SettingKeys(top["defaults"]), folder_);
+    const Settings defaults = ReadSettings(SettingKeys(top["defaults"]), folder_);
+    std::vector<Grant> groups;
     for (const auto& [key, value] : top["groups"].Pairs()) {
       const std::string group = *key.Text();
       if (!IsWord(group, "._-")) key.Complain(Format("'{}' cannot be a group's name.", group));
       inventory_.groups.insert(group);
       const Fields fields = SettingKeys(value, {"hosts"});
-      const Settings settings = ReadSettings(fields, folder_);
-      for (const size_t index : ReadHosts(fields["hosts"])) {
-        inventory_.hosts[index].groups.insert(group);
-        Apply(settings, index);
-      }
+      groups.push_back({ReadHosts(fields["hosts"]), ReadSettings(fields, folder_), group});
+      Charge(groups.back(), key);
     }
     ReadHosts(top["hosts"]);
+    if (!allowance_.Spend(inventory_.hosts.size() * defaults.BytesPerHost(), top["defaults"])) {
+      return {};
+    }
+    for (size_t index = 0; index < inventory_.hosts.size(); ++index) Apply(defaults, index);
     // A host's own settings beat those of its groups, wherever they stand.
-    for (const auto& [index, settings] : own_) Apply(settings, index);
+    for (const std::vector<Grant>* grants : {&groups, &own_}) {
+      for (const Grant& grant : *grants) Apply(grant);
+    }
     for (const auto& [index, commands] : drains_) {
       Host& host = inventory_.hosts[index];
-      host.drain.before = ReadCommand(commands.first, host, folder_);
-      host.drain.after = ReadCommand(commands.second, host, folder_);
+      host.drain.before = ReadCommand(commands.first, host, folder_, allowance_);
+      host.drain.after = ReadCommand(commands.second, host, folder_, allowance_);
     }
     return std::move(inventory_);
   }
 
  private:
+  // Settings for some hosts. None is applied until all are known to fit.
+  struct Grant {
+    std::vector<size_t> hosts;
+    Settings settings;
+    // Empty for a host's own.
+    std::string group;
+  };
+
+  void Charge(const Grant& grant, const Yaml& place) {
+    allowance_.Spend(grant.hosts.size() * (grant.settings.BytesPerHost() + grant.group.size()),
+                     place);
+  }
+
+  void Apply(const Grant& grant) {
+    for (const size_t index : grant.hosts) {
+      if (!grant.group.empty()) inventory_.hosts[index].groups.insert(grant.group);
+      Apply(grant.settings, index);
+    }
+  }
+
   void Apply(const Settings& settings, size_t index) {
     settings.ApplyTo(inventory_.hosts[index]);
     if (settings.before.present()) drains_[index].first = settings.before;
@@ -142,11 +178,9 @@ class Reader {
         continue;
       }
       for (const auto& [key, value] : item.Pairs()) {
-        const Settings settings = ReadSettings(SettingKeys(value), folder_);
-        for (const size_t index : Add(key)) {
-          indexes.push_back(index);
-          own_.emplace_back(index, settings);
-        }
+        own_.push_back({Add(key), ReadSettings(SettingKeys(value), folder_)});
+        Charge(own_.back(), key);
+        indexes.insert(indexes.end(), own_.back().hosts.begin(), own_.back().hosts.end());
       }
     }
     return indexes;
@@ -154,20 +188,26 @@ class Reader {
 
   std::vector<size_t> Add(const Yaml& pattern) {
     const auto text = pattern.Text();
-    if (!text) return {};
+    if (!text || full_ || allowance_.used_up()) return {};
     const auto names = ExpandRanges(std::string(Trim(*text)));
     if (!names.ok()) pattern.Complain(MessageOf(names.status()));
+    if (!names.ok() || !allowance_.Spend(names->size() * Allowance::kMention, pattern)) return {};
     std::vector<size_t> indexes;
-    for (const std::string& name : names.value_or(Strings())) {
+    for (const std::string& name : *names) {
       if (!IsHostName(name) || std::count(name.begin(), name.end(), ':') == 1) {
-        pattern.Complain(Format("'{}' is not a host name. A port goes in `port`.", *text));
+        const bool several = name.find_first_of(", ") != std::string::npos;
+        pattern.Complain(
+            Format("'{}' is not a host name. {}", *text,
+                   several ? "Write several as a list: [a, b]." : "A port goes in `port`."));
         break;
       }
       const auto [known, added] = index_.emplace(name, inventory_.hosts.size());
-      if (added) {
-        inventory_.hosts.push_back({.name = name});
-        Apply(defaults_, known->second);
+      full_ = index_.size() > limits::kHosts;
+      if (full_) {
+        pattern.Complain(Format("this makes more than {} hosts.", limits::kHosts));
+        break;
       }
+      if (added) inventory_.hosts.push_back({.name = name});
       indexes.push_back(known->second);
     }
     return indexes;
@@ -175,9 +215,10 @@ class Reader {
 
   std::string folder_;
   Inventory inventory_;
-  Settings defaults_;
+  Allowance allowance_;
+  bool full_ = false;
   std::map<std::string, size_t> index_;
-  std::vector<std::pair<size_t, Settings>> own_;
+  std::vector<Grant> own_;
   std::map<size_t, std::pair<Yaml, Yaml>> drains_;
 };
 

@@ -2,7 +2,9 @@
 
 #include "common/folder.h"
 #include "common/protocol.h"
+#include "controller/playbook/limits.h"
 #include "controller/playbook/rollout_section.h"
+#include "controller/playbook/spelling.h"
 
 namespace gpuform {
 namespace {
@@ -39,6 +41,86 @@ v1::DriftPolicy ReadDrift(const Yaml& section) {
   return policy;
 }
 
+Strings ReadHosts(const Yaml& file, const Yaml& list) {
+  Strings patterns;
+  for (const Yaml& pattern : list.List()) {
+    if (const auto text = pattern.Text()) patterns.push_back(*text);
+  }
+  // With its last entry commented out, a list must not become the whole fleet.
+  if (patterns.empty() &&
+      Any(file.Pairs(), [](auto& pair) { return pair.first.Text() == "hosts"; })) {
+    list.Complain("the list of hosts is empty. Name some, or write `all`.");
+  }
+  return patterns;
+}
+
+// What the sections that are read for each host take from it, and their size without that.
+struct Outline {
+  static constexpr size_t kBytesPerValue = 32;
+
+  void Add(const Yaml& value) {
+    bytes += kBytesPerValue;
+    if (value.is_map()) {
+      for (const auto& [key, inner] : value.Pairs()) {
+        Add(key);
+        Add(inner);
+      }
+    } else if (value.is_scalar()) {
+      AddText(*value.Text());
+    } else {
+      for (const Yaml& item : value.List()) Add(item);
+    }
+  }
+
+  void AddText(const std::string& text) {
+    bytes += text.size();
+    for (size_t at = text.find("${"); at != std::string::npos; at = text.find("${", at + 1)) {
+      if (at > 0 && text[at - 1] == '$') continue;
+      const size_t end = std::min(text.find('}', at), text.size());
+      ++references[text.substr(at + 2, end - at - 2)];
+      at = end;
+    }
+  }
+
+  size_t bytes = 0;
+  // How often each variable is named.
+  std::map<std::string, size_t> references;
+};
+
+Outline OutlineOf(const std::vector<Yaml>& sections) {
+  Outline outline;
+  for (const Yaml& section : sections) outline.Add(section);
+  return outline;
+}
+
+// Null if it is not set.
+const std::string* ValueFor(const Host& host, const Variables& defaults, const std::string& name) {
+  if (host.variables.contains(name)) return &host.variables.at(name);
+  if (defaults.contains(name)) return &defaults.at(name);
+  return name == "host" ? &host.name : nullptr;
+}
+
+// False after a complaint at `stack`.
+bool Fits(const Outline& outline, const std::vector<Host>& hosts, const Variables& defaults,
+          const Yaml& stack) {
+  limits::Allowance allowance;
+  const size_t shared = outline.bytes + limits::Allowance::Of(defaults);
+  for (const Host& host : hosts) {
+    size_t bytes = shared;
+    for (const auto& [name, count] : outline.references) {
+      const std::string* value = ValueFor(host, defaults, name);
+      bytes += Outline::kBytesPerValue + (value == nullptr ? 0 : count * value->size());
+    }
+    if (bytes > limits::kStackBytes) {
+      stack.Complain(Format("with its aliases and variables filled in, the stack is over {}.",
+                            HumanBytes(limits::kStackBytes)));
+      return false;
+    }
+    if (!allowance.Spend(bytes, stack)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 StatusOr<Playbook> Playbook::Load(const std::string& path) {
@@ -47,7 +129,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   ASSIGN_OR_RETURN(const Yaml file, Yaml::Load(*playbook.problems_));
   const Fields fields =
       file.Keys({"version", "name", "hosts", "vars", "stack", "accept", "rollout", "drift"});
-  if (const auto version = fields["version"].Text(); version && *version != "1") {
+  if (const auto version = fields["version"].Text(); version && ParseWhole(*version) != 1) {
     fields["version"].Complain(
         Format("this gpuform reads playbooks of version 1, not '{}'.", *version));
   }
@@ -61,14 +143,10 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
       playbook.name_ += IsWord({&c, 1}, "._") ? c : '-';
     }
   }
-  for (const Yaml& pattern : fields["hosts"].List()) {
-    if (const auto text = pattern.Text()) playbook.hosts_.push_back(*text);
-  }
-  if (fields["hosts"].present() && playbook.hosts_.empty()) {
-    fields["hosts"].Complain("the list of hosts is empty. Name some, or write `all`.");
-  }
+  playbook.hosts_ = ReadHosts(file, fields["hosts"]);
   playbook.variables_ = fields["vars"].TextMap();
-  playbook.uses_variables_ = Mentions(ReadFile(path).value_or(""), "${");
+  playbook.uses_variables_ =
+      !OutlineOf({fields["stack"], fields["accept"], fields["drift"]}).references.empty();
   playbook.stack_ = fields["stack"];
   playbook.accept_ = fields["accept"];
   playbook.drift_ = fields["drift"];
@@ -80,8 +158,22 @@ std::string Playbook::LockPath() const { return WithoutExtension(problems_->file
 
 StatusOr<std::vector<StackSpec>> Playbook::Stacks(const std::vector<Host>& hosts) const {
   const std::string folder = RealPath(Parent(problems_->file())).value_or(".");
+  const Outline outline = OutlineOf({stack_, accept_, drift_});
+  if (!Fits(outline, hosts, variables_, stack_)) return problems_->ToStatus();
   std::vector<StackSpec> stacks;
+  stacks.reserve(hosts.size());
+  // Hosts that agree on the variables that are named get the same stack, so it is read once.
+  std::map<Variables, size_t> read;
   for (const Host& host : hosts) {
+    Variables named;
+    for (const auto& [name, count] : outline.references) {
+      if (const std::string* value = ValueFor(host, variables_, name)) named[name] = *value;
+    }
+    const auto [same, added] = read.emplace(std::move(named), stacks.size());
+    if (!added) {
+      stacks.push_back(stacks[same->second]);
+      continue;
+    }
     Variables variables = host.variables;
     variables.insert(variables_.begin(), variables_.end());
     variables.emplace("host", host.name);

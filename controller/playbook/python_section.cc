@@ -2,10 +2,16 @@
 
 #include "common/folder.h"
 #include "common/version.h"
+#include "controller/playbook/limits.h"
 #include "controller/playbook/sections.h"
 
 namespace gpuform {
 namespace {
+
+void DropRepeats(Strings& list) {
+  std::set<std::string> seen;
+  std::erase_if(list, [&](const std::string& one) { return !seen.insert(one).second; });
+}
 
 // Text, so that 3.10 is not 3.1. Empty if it is absent or wrong.
 std::string ReadDotted(const Yaml& value, const std::function<bool(const Version&)>& allowed,
@@ -40,15 +46,17 @@ std::string ReadPlace(const Yaml& value, const std::string& folder) {
 
 void ReadPlaces(const Fields& fields, const std::string& folder, const Variables* variables,
                 PackagePlaces& places) {
-  if (fields["index"].Text() == "none") {
+  if (Lower(Trim(fields["index"].Text().value_or(""))) == "none") {
     places.no_index = true;
   } else if (const std::string index = ReadPlace(fields["index"], folder); !index.empty()) {
     places.index = index;
   }
   for (const Yaml& item : fields["find_links"].List()) {
     if (const std::string place = ReadPlace(item, folder); !place.empty())
-      AddOnce(places.find_links, place);
+      places.find_links.push_back(place);
   }
+  DropRepeats(places.find_links);
+  DropRepeats(places.extra_indexes);
   for (const auto& [key, projects] : fields["indexes"].Pairs()) {
     const std::string index = ReadPlace(variables == nullptr ? key : key.With(*variables), folder);
     if (projects.List().empty()) key.Complain("list the packages that come from this index.");
@@ -74,9 +82,10 @@ void ReadImports(const Yaml& list, v1::Python& python) {
         Any(parts, [](const std::string& part) { return GlobMatches("[0-9]*", part); })) {
       item.Complain(Format("'{}' is not a module's name, such as sgl_kernel.", *name));
     }
-    // In the playbook's order, since one module may have to load before another.
-    AddOnce(modules, *name);
+    modules.push_back(*name);
   }
+  // In the playbook's order, since one module may have to load before another.
+  DropRepeats(modules);
   python.mutable_imports()->Assign(modules.begin(), modules.end());
 }
 
@@ -110,7 +119,7 @@ void ReadPins(const Fields& fields, v1::Python& python) {
 
 void ReadWanted(const Fields& fields, const std::string& folder, const Variables* variables,
                 PythonSpec& spec) {
-  for (const Yaml& item : fields["requirements"].List()) {
+  for (const Yaml& item : ListOfAtMost(fields["requirements"], limits::kRequirementFiles)) {
     const auto file = item.Text();
     if (!file) continue;
     for (const std::string& problem : ReadRequirementsFile(PlaceFrom(*file, folder), spec))
@@ -212,7 +221,7 @@ std::string ReadNodePath(const Yaml& value) {
 }
 
 void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec) {
-  for (const Yaml& entry : list.List()) {
+  for (const Yaml& entry : ListOfAtMost(list, limits::kEnvironments)) {
     if (entry.is_map()) ReadPython(entry, folder, spec);
     if (!entry.is_map()) entry.Complain("expected an environment's `name`, `path` and `version`.");
   }

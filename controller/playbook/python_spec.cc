@@ -2,7 +2,9 @@
 
 #include "common/folder.h"
 #include "common/sha256.h"
+#include "controller/playbook/limits.h"
 #include "controller/playbook/python_version.h"
+#include "controller/playbook/spelling.h"
 
 namespace gpuform {
 namespace {
@@ -75,11 +77,16 @@ class RequirementsFile {
 
   Status Read(const std::string& path, std::vector<PythonRequirement>& list, int depth) {
     if (depth > kDeepestInclude) return Invalid("{} includes itself.", path);
-    ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+    if (++files_ > limits::kRequirementFiles || bytes_ > limits::kFileBytes) {
+      return Invalid("this includes over {} files or {} in all.", limits::kRequirementFiles,
+                     HumanBytes(limits::kFileBytes));
+    }
+    ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
+    bytes_ += text.size();
     AddOnce(spec_.requirement_files, path);
     std::string whole;
     int number = 0;
-    for (size_t at = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; at <= text.size();) {
+    for (size_t at = 0; at <= text.size() && problems.size() <= limits::kProblems;) {
       const size_t end = std::min(text.find('\n', at), text.size());
       const std::string line = " " + std::string(Trim(text.substr(at, end - at)));
       at = end + 1;
@@ -134,9 +141,9 @@ class RequirementsFile {
     if (is("-i", "--index-url")) {
       spec_.places.index = place;
     } else if (is("", "--extra-index-url")) {
-      AddOnce(spec_.places.extra_indexes, place);
+      spec_.places.extra_indexes.push_back(place);
     } else if (is("-f", "--find-links")) {
-      AddOnce(spec_.places.find_links, place);
+      spec_.places.find_links.push_back(place);
     } else if (name == "--no-index") {
       spec_.places.no_index = true;
     } else if (!Contains(Strings{"--require-hashes", "--prefer-binary", "--only-binary"}, name)) {
@@ -146,6 +153,8 @@ class RequirementsFile {
   }
 
   PythonSpec& spec_;
+  size_t files_ = 0;
+  size_t bytes_ = 0;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "controller/playbook/rollout_section.h"
 
 #include "controller/playbook/duration.h"
+#include "controller/playbook/spelling.h"
 
 namespace gpuform {
 namespace {
@@ -36,7 +37,7 @@ std::optional<rollout::Share> ParseShare(std::string_view text) {
   text = Trim(text);
   share.set_percent(text.ends_with('%'));
   if (share.percent()) text.remove_suffix(1);
-  const uint64_t number = ParseNumber(text).value_or(0);
+  const uint64_t number = ParseWhole(text).value_or(0);
   if (number == 0 || (share.percent() && number > 100)) return std::nullopt;
   share.set_number(static_cast<uint32_t>(std::min(number, kMostHosts)));
   return share;
@@ -52,7 +53,9 @@ rollout::Policy ReadRollout(const Yaml& section) {
                                       "max_unavailable_per", "replica_label", "max_failures"});
   rollout::Policy policy;
   policy.set_canary(static_cast<uint32_t>(fields["canary"].Number(0, kMostHosts).value_or(1)));
-  if (!Contains(Strings{"0", "0s", "0m", "0h"}, fields["soak"].Text().value_or("0"))) {
+  const std::string soak = Lower(Trim(fields["soak"].Text().value_or("0")));
+  if (ParseWhole(soak.substr(0, GlobMatches("*[smh]", soak) ? soak.size() - 1 : soak.size())) !=
+      0) {
     policy.set_soak_seconds(ReadSeconds(fields["soak"], 0));
     if (policy.canary() == 0) fields["soak"].Complain("only canaries soak, and `canary` is 0.");
   }

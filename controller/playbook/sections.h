@@ -10,6 +10,11 @@ namespace gpuform {
 // The absolute path of something on the node, tidied. Empty if it is absent or wrong.
 std::string ReadNodePath(const Yaml& value);
 
+// The items of a list, or after a complaint none.
+std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most);
+
+void ReadRequirements(const Yaml& section, v1::Stack& stack);
+
 // `folder` is where the playbook is.
 void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec);
 

@@ -70,6 +70,10 @@ v1::Service::Request ReadSmoke(const Yaml& section) {
   if (fields["json"].present()) {
     if (!post) fields["json"].Complain("a body needs `post`.");
     request.set_body(fields["json"].AsJson());
+    if (request.body().starts_with("\"{")) {
+      fields["json"].Complain(
+          "this would be sent as one string. Write it with no quotes around it.");
+    }
   }
   request.set_headers_file(ReadNodePath(fields["headers_file"]));
   const Fields expect = fields["expect"].Keys({"status", "contains", "within"});

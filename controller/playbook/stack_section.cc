@@ -3,6 +3,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/version.h"
+#include "controller/playbook/limits.h"
 #include "controller/playbook/sections.h"
 
 namespace gpuform {
@@ -32,9 +33,20 @@ std::optional<Version> ReadVersion(const Yaml& value) {
   return std::nullopt;
 }
 
+// A bare 13 can only mean the one 13.x that is listed.
+std::optional<Version> OnlyOfMajor(const Yaml& value, const Toolkits& toolkits) {
+  const auto major = ParseNumber(Trim(value.Text().value_or("")));
+  std::vector<Version> listed;
+  for (const auto& [version, unused] : toolkits) {
+    if (version[0] == major) listed.push_back(version);
+  }
+  return listed.size() == 1 ? std::optional(listed[0]) : std::nullopt;
+}
+
 // Null after a complaint, and where the value is absent.
 Toolkit* ReadReference(const Yaml& value, Toolkits& toolkits, bool may_be_absent = false) {
-  const auto version = ReadVersion(value);
+  auto version = OnlyOfMajor(value, toolkits);
+  if (!version) version = ReadVersion(value);
   if (!version) return nullptr;
   const auto found = toolkits.find(Version::Of(version->Text(2)));
   if (found != toolkits.end()) {
@@ -184,39 +196,6 @@ void ReadLibraries(const Yaml& list, v1::Stack& stack) {
   stack.mutable_libraries()->Assign(sonames.begin(), sonames.end());
 }
 
-std::string ReadConstraint(const Yaml& value, const char* example) {
-  std::string text = Join(Split(value.Text().value_or(""), " "), "");
-  if (!text.empty() && !Satisfies({}, text).has_value()) {
-    value.Complain(Format("'{}' is not a number or a comparison, such as {}.", text, example));
-  }
-  return text;
-}
-
-// 12.0 for each of sm_120, sm_120f, 120 and 12.
-std::string ReadCapability(const Yaml& value) {
-  const std::string text = Lower(Trim(value.Text().value_or("")));
-  const size_t start = text.starts_with("sm_") ? 3 : 0;
-  const size_t end = text.ends_with('a') || text.ends_with('f') ? text.size() - 1 : text.size();
-  if (const auto number = ParseNumber(text.substr(start, end - start))) {
-    return *number < 30 ? Format("{}.0", *number) : Format("{}.{}", *number / 10, *number % 10);
-  }
-  return ReadConstraint(value, "12.0 or \">=9.0\"");
-}
-
-void ReadRequirements(const Yaml& section, v1::Stack& stack) {
-  const Fields fields = section.Keys({"gpus", "driver"});
-  v1::Requirements wanted;
-  Yaml count = fields["gpus"];
-  if (!count.is_scalar()) {
-    const Fields gpus = fields["gpus"].Keys({"count", "compute_capability"});
-    count = gpus["count"];
-    wanted.set_compute_capability(ReadCapability(gpus["compute_capability"]));
-  }
-  wanted.set_gpu_count(ReadConstraint(count, "8 or \">=4\""));
-  wanted.set_driver(ReadConstraint(fields["driver"], "\">=580\""));
-  if (wanted.ByteSizeLong() > 0) *stack.mutable_requirements() = wanted;
-}
-
 void ReadPackages(const Yaml& list, v1::Stack& stack) {
   std::set<std::string> names;
   for (const Yaml& item : list.List()) {
@@ -232,12 +211,21 @@ void ReadPackages(const Yaml& list, v1::Stack& stack) {
 
 }  // namespace
 
+std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most) {
+  std::vector<Yaml> items = list.List();
+  if (items.size() <= most) return items;
+  list.Complain(Format("this list has over {} entries.", most));
+  return {};
+}
+
 StackSpec ReadStack(const Yaml& section, const std::string& folder) {
   const Fields fields = section.Keys({"requires", "toolkits", "default_toolkit", "libraries",
                                       "headers", "packages", "python", "services"});
   StackSpec spec;
   Toolkits toolkits;
-  for (const Yaml& entry : fields["toolkits"].List()) ReadToolkit(entry, folder, toolkits);
+  for (const Yaml& entry : ListOfAtMost(fields["toolkits"], limits::kToolkits)) {
+    ReadToolkit(entry, folder, toolkits);
+  }
   const Toolkit* chosen = ReadReference(fields["default_toolkit"], toolkits);
   if (chosen != nullptr) spec.stack.set_default_toolkit(chosen->toolkit.version());
   ReadLibraries(fields["libraries"], spec.stack);

@@ -1,56 +1,56 @@
 #include "controller/playbook/yaml.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include <set>
 
-#include "common/file.h"
+#include "controller/playbook/limits.h"
+#include "controller/playbook/spelling.h"
+#include "controller/playbook/yaml_document.h"
 
 namespace gpuform {
 namespace {
 
-constexpr size_t kLargestFile = 16 << 20;
-// An alias can merge a map into itself, or the same maps a billion times.
 constexpr int kDeepestMerge = 16;
 constexpr size_t kMostMerges = 1000;
+constexpr size_t kLongestMessage = 4000;
+constexpr size_t kMostSuggested = 500;
+
+// A message may quote a value of megabytes.
+std::string Shortened(const std::string& message) {
+  if (message.size() <= kLongestMessage) return message;
+  return message.substr(0, kLongestMessage / 2) + "..." +
+         message.substr(message.size() - kLongestMessage / 2);
+}
 
 }  // namespace
 
 void Problems::Add(int line, int column, const std::string& message) {
-  std::tuple problem(line, column, Printable(message));
-  if (!Contains(problems_, problem)) problems_.push_back(std::move(problem));
+  std::tuple problem(line, column, Printable(Shortened(message)));
+  const auto place = std::lower_bound(problems_.begin(), problems_.end(), problem);
+  if (place != problems_.end() && *place == problem) return;
+  problems_.insert(place, std::move(problem));
+  // One past the limit marks where the rest begin.
+  if (problems_.size() > limits::kProblems + 1) problems_.pop_back();
 }
 
 Status Problems::ToStatus() const {
   if (problems_.empty()) return OkStatus();
-  auto sorted = problems_;
-  std::sort(sorted.begin(), sorted.end());
   Strings lines;
-  for (const auto& [line, column, message] : sorted) {
-    lines.push_back(Format("{}:{}:{}: {}", file_, line, column, message));
+  for (const auto& [line, column, message] : problems_) {
+    const bool shown = lines.size() < limits::kProblems;
+    lines.push_back(Format("{}:{}:{}: {}", file_, line, column,
+                           shown ? message : "the problems from here on are not shown."));
   }
   return Invalid("{}", Join(lines, "\n"));
 }
 
 StatusOr<Yaml> Yaml::Load(Problems& problems) {
-  const auto text = ReadFile(problems.file(), kLargestFile);
+  const auto text = ReadTextFile(problems.file());
   if (!text.ok()) return Invalid("{}", MessageOf(text.status()));
   Yaml file;
   file.problems_ = &problems;
-  try {
-    std::vector<YAML::Node> documents;
-    for (const YAML::Node& document : YAML::LoadAll(*text)) {
-      if (!document.IsNull()) documents.push_back(document);
-    }
-    if (documents.size() == 1) return file.Child(documents[0]);
-    if (documents.empty()) file.Complain("the file is empty.");
-    if (!documents.empty()) file.Child(documents[1]).Complain("a second document starts here.");
-  } catch (const YAML::Exception& error) {
-    problems.Add(error.mark.line + 1, error.mark.column + 1,
-                 Format("this is not valid YAML: {}. Check the brackets, quotes and indentation "
-                        "(spaces, not tabs); inside [ ] or {{ }}, put \"${{name}}\" in quotes.",
-                        error.msg));
-  }
+  const auto root = ParseYaml(*text, "; inside [ ] or { }, put \"${name}\" in quotes", problems);
+  if (root && !root->IsNull()) return file.Child(*root);
+  if (root) file.Complain("the file is empty.");
   return problems.ToStatus();
 }
 
@@ -85,13 +85,17 @@ std::optional<std::string> Yaml::Substitute(const std::string& text) const {
       const size_t end = text.find('}', at);
       const std::string name = text.substr(at + 2, end - at - 2);
       if (end == std::string::npos || !variables_->contains(name)) {
-        Strings names;
-        for (const auto& [known, unused] : *variables_) names.push_back(known);
+        const bool few = variables_->size() <= kMostSuggested;
         Complain(Format("the variable '{}' is not set in `vars` or the inventory. {}", name,
-                        Suggest(name, names)));
+                        few ? Suggest(name, KeysOf(*variables_)) : "Check its spelling."));
         return std::nullopt;
       }
       result += variables_->at(name);
+      if (result.size() > limits::kValueBytes) {
+        Complain(Format("with its variables filled in, this value is over {}.",
+                        HumanBytes(limits::kValueBytes)));
+        return std::nullopt;
+      }
       at = end + 1;
       continue;
     }
@@ -112,16 +116,15 @@ std::optional<std::string> Yaml::Text() const {
 std::optional<bool> Yaml::Flag() const {
   const auto text = Text();
   if (!text) return std::nullopt;
-  if (Contains(Strings{"true", "yes", "on"}, Lower(*text))) return true;
-  if (Contains(Strings{"false", "no", "off"}, Lower(*text))) return false;
-  Complain(Format("expected true or false, not '{}'.", *text));
-  return std::nullopt;
+  const auto flag = ParseFlag(*text);
+  if (!flag) Complain(Format("expected true or false, not '{}'.", *text));
+  return flag;
 }
 
 std::optional<uint64_t> Yaml::Number(uint64_t least, uint64_t most) const {
   const auto text = Text();
   if (!text) return std::nullopt;
-  const auto number = ParseNumber(Trim(*text));
+  const auto number = ParseWhole(*text);
   if (number && *number >= least && *number <= most) return number;
   Complain(Format("expected a whole number from {} to {}, not '{}'.", least, most, *text));
   return std::nullopt;
@@ -150,8 +153,6 @@ void Yaml::AddPairs(int depth, size_t& budget, std::vector<std::pair<Yaml, Yaml>
   if (!is_map()) return Complain("expected keys with values here, as in `key: value`.");
   if (depth > kDeepestMerge || budget == 0) return Complain("too many maps are merged here.");
   --budget;
-  std::set<std::string> overridden;
-  for (const auto& [key, value] : pairs) overridden.insert(key.node_->Scalar());
   std::map<std::string, int> lines;
   std::vector<Yaml> merged;
   for (const auto& pair : *node_) {
@@ -165,7 +166,7 @@ void Yaml::AddPairs(int depth, size_t& budget, std::vector<std::pair<Yaml, Yaml>
     } else if (!lines.emplace(name, key.line_).second) {
       key.Complain(Format("'{}' is given twice; the first is on line {}. Keep one of them.", name,
                           lines[name]));
-    } else if (!overridden.contains(name)) {
+    } else {
       pairs.emplace_back(key, value);
     }
   }
@@ -176,6 +177,10 @@ std::vector<std::pair<Yaml, Yaml>> Yaml::Pairs() const {
   std::vector<std::pair<Yaml, Yaml>> pairs;
   size_t budget = kMostMerges;
   AddPairs(0, budget, pairs);
+  // A map's own keys come before those that it merges, and the first of a name wins.
+  std::set<std::string> seen;
+  std::erase_if(pairs,
+                [&](const auto& pair) { return !seen.insert(pair.first.node_->Scalar()).second; });
   return pairs;
 }
 

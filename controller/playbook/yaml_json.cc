@@ -1,14 +1,13 @@
 // A YAML value as the body of a request.
 #include <yaml-cpp/yaml.h>
 
+#include "controller/playbook/limits.h"
 #include "controller/playbook/yaml.h"
 
 namespace gpuform {
 namespace {
 
-// An alias can hold itself, or the same list a billion times.
 constexpr int kDeepest = 32;
-constexpr size_t kLargest = 1 << 20;
 
 std::string Quoted(const std::string& text) {
   std::string quoted = "\"";
@@ -48,8 +47,8 @@ std::string AsNumber(std::string_view rest) {
 }  // namespace
 
 void Yaml::AppendJson(int depth, std::string& json) const {
-  if (depth > kDeepest || json.size() > kLargest) {
-    json.resize(kLargest + 1);
+  if (depth > kDeepest || json.size() > limits::kValueBytes) {
+    json.resize(limits::kValueBytes + 1);
   } else if (!present()) {
     json += "null";
   } else if (is_scalar()) {
@@ -57,6 +56,11 @@ void Yaml::AppendJson(int depth, std::string& json) const {
     const bool plain = node_->Tag() == "?";
     const bool flag = Lower(text) == "true" || Lower(text) == "false";
     const std::string typed = !plain ? "" : flag ? Lower(text) : AsNumber(text);
+    // YAML 1.1 reads these as flags, and YAML 1.2 as text.
+    if (plain && Contains(Strings{"yes", "no", "on", "off"}, Lower(text))) {
+      Complain(
+          Format("in a request, {0} could be a flag or text. Write true, false or \"{0}\".", text));
+    }
     json += typed.empty() ? Quoted(text) : typed;
   } else if (is_map()) {
     json += '{';
@@ -78,7 +82,7 @@ void Yaml::AppendJson(int depth, std::string& json) const {
 std::string Yaml::AsJson() const {
   std::string json;
   AppendJson(0, json);
-  if (json.size() > kLargest) {
+  if (json.size() > limits::kValueBytes) {
     Complain("this is too large or too deep to send.");
   } else if (Printable(json) != json) {
     Complain("this text is not UTF-8.");

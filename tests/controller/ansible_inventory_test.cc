@@ -199,7 +199,7 @@ TEST(AnsibleInventory, NamesEveryProblemWithItsPlace) {
                     HasSubstr(":5:1: expected [group]"), HasSubstr(":9:2: 'a' cannot be a child"),
                     HasSubstr("gpu.yml:1:1: expected keys")));
   EXPECT_THAT(Said(Read("all: {host: {a: }}")), HasSubstr("Did you mean 'hosts'?"));
-  EXPECT_THAT(Said(Read("all: &a {children: {x: *a, y: *a}}")), HasSubstr("too many maps"));
+  EXPECT_THAT(Said(Read("all: &a {children: {x: *a, y: *a}}")), HasSubstr("its own anchor"));
 }
 
 TEST(AnsibleInventory, ColonsJoinTerms) {

@@ -126,7 +126,8 @@ TEST(ServiceSection, RefusesWhatCouldNotWork) {
   EXPECT_THAT(said("environment: {A-B: 1}"), HasSubstr("not a variable's name"));
   EXPECT_THAT(said(R"(environment: {A: "\0"})"), HasSubstr("NUL"));
   EXPECT_THAT(said("smoke: {json: {}}"), HasSubstr("either `get` or `post`"));
-  EXPECT_THAT(said("smoke: {post: 'http://localhost', json: &a [*a, *a]}"), HasSubstr("too large"));
+  EXPECT_THAT(said("smoke: {post: 'http://localhost', json: &a [*a, *a]}"),
+              HasSubstr("its own anchor"));
   EXPECT_THAT(said("}, {unit: s.service"), HasSubstr("listed twice"));
   EXPECT_THAT(said("}, {unit: ../s"), HasSubstr("not a service's name"));
 }

@@ -1,0 +1,46 @@
+set(targets agent_targets.cc controller_targets.cc fuzzer.cc playbook_targets.cc)
+set(libraries agent_drift controller_adopt controller_bundle controller_ssh)
+
+# The ordinary build compiles the targets too, for its warnings and for the linters.
+add_library(fuzz_targets OBJECT ${targets})
+target_compile_options(fuzz_targets PRIVATE -O0)
+target_link_libraries(fuzz_targets PRIVATE ${libraries})
+
+# tools/fuzz builds `fuzzer`. Clang compiles only the parsers again, and the linker takes those before
+# it looks in the ordinary libraries.
+file(GLOB parsers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  ${PROJECT_SOURCE_DIR}/controller/playbook/*.cc)
+list(APPEND parsers
+  agent/drift/package_logs.cc agent/host/http.cc agent/inspect/gpu_code.cc agent/inspect/gpus.cc
+  agent/inspect/launch.cc agent/inspect/loader_config.cc agent/inspect/python_environment.cc
+  agent/inspect/python_location.cc agent/inspect/shell_script.cc agent/inspect/unit_file.cc
+  agent/inspect/unit_syntax.cc agent/resources/link_stub.cc
+  common/abi.cc common/cuda_releases.cc common/elf.cc common/elf_symbols.cc common/revocations.cc
+  common/text.cc common/unpack.cc common/version.cc
+  controller/adopt/image.cc controller/adopt/image_archive.cc controller/adopt/layers.cc
+  controller/bundle/manifest.cc controller/sources/lock_file.cc controller/sources/nvidia.cc
+  controller/sources/pip_config.cc controller/sources/simple_index.cc
+  controller/sources/tar_reader.cc controller/sources/wheel_archive.cc
+  controller/sources/wheel_tags.cc controller/ssh/config_file.cc controller/ssh/known_hosts.cc
+  controller/ssh/target.cc)
+list(TRANSFORM targets PREPEND tests/fuzz/)
+
+set(clang clang++-19)
+foreach(source IN LISTS parsers targets)
+  string(MAKE_C_IDENTIFIER ${source} name)
+  add_custom_command(OUTPUT ${name}.o
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${clang} -std=c++20 -O1 -gline-tables-only -w -DNDEBUG
+            -D_GLIBCXX_ASSERTIONS -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=vptr
+            -fno-sanitize-recover=all -I${PROJECT_SOURCE_DIR} -isystem ${PROJECT_BINARY_DIR}/proto
+            -MD -MF ${name}.o.d -c ${PROJECT_SOURCE_DIR}/${source} -o ${name}.o
+    DEPENDS ${PROJECT_SOURCE_DIR}/${source} proto_facts proto_rollout
+    DEPFILE ${name}.o.d VERBATIM)
+  list(APPEND objects ${name}.o)
+endforeach()
+
+set(CMAKE_CXX_LINK_EXECUTABLE
+  "${clang} -fsanitize=fuzzer,address,undefined <LINK_FLAGS> <OBJECTS> -o <TARGET> <LINK_LIBRARIES>")
+add_executable(fuzzer EXCLUDE_FROM_ALL ${objects})
+set_target_properties(fuzzer PROPERTIES
+  LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(fuzzer PRIVATE ${libraries} OpenSSL::SSL ZLIB::ZLIB)

@@ -1,0 +1,168 @@
+// What the agent reads on a node.
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <thread>
+
+#include "agent/drift/package_logs.h"
+#include "agent/host/alternatives.h"
+#include "agent/host/http.h"
+#include "agent/host/package_manager.h"
+#include "agent/inspect/existing_toolkit.h"
+#include "agent/inspect/gpu_code.h"
+#include "agent/inspect/gpus.h"
+#include "agent/inspect/launch.h"
+#include "agent/inspect/loader_config.h"
+#include "agent/inspect/python_environment.h"
+#include "agent/inspect/unit_file.h"
+#include "agent/resources/link_stub.h"
+#include "common/abi.h"
+#include "common/revocations.h"
+#include "common/unpack.h"
+#include "tests/fuzz/targets.h"
+
+namespace gpuform::fuzz {
+namespace {
+
+void Elf(const std::string& input) {
+  const auto elf = ElfFile::Open(Put("/lib.so", input));
+  if (!elf.ok()) return;
+  for (const ElfSymbol& symbol : elf->Imports()) elf->Defines(symbol);
+  elf->ForEachExport([&](const ElfSymbol& symbol) { elf->Defines(symbol); });
+  ForEachGpuCode(*elf, [](const GpuCode& code) {
+    code.RunsOn(120, 580);
+    return !code.Text().empty();
+  });
+}
+
+// The first name is missing, and a library has the others.
+void MangledNames(const std::string& input) {
+  const Strings names = Split(input, {"\n\0", 2});
+  if (names.empty()) return;
+  const auto elf =
+      ElfFile::Open(Put("/lib.so", StubLibrary("lib.so", {names.begin() + 1, names.end()})));
+  Require(elf.ok());
+  for (size_t i = 1; i < names.size(); ++i) Require(elf->Defines({names[i]}));
+  OuterScope(names[0]);
+  NearestRelative({names[0]}, {&*elf});
+}
+
+void LoaderCacheFile(const std::string& input) {
+  ReadLoaderCache(Put("/ld.so.cache", input), {"glibc-hwcaps/x86-64-v3", ""}).IgnoreError();
+}
+
+void LoaderConf(const std::string& input) {
+  PutParts({"/etc/ld.so.conf", "/etc/ld.so.conf.d/a.conf"}, input);
+  ConfiguredFolders("/etc/ld.so.conf", {{"/etc/ld.so.conf.d/00-gpuform.conf", "/opt/lib\n"}});
+  ConfThatNames("/etc/ld.so.conf", "/etc");
+}
+
+void Unit(const std::string& input) {
+  PutParts(
+      {"/etc/systemd/system/a-b@.service", "/etc/systemd/system/a-b@.service.d/c.conf", "/env"},
+      input);
+  ReadUnitFile("a-b@c.service").IgnoreError();
+}
+
+void ShellScript(const std::string& input) {
+  PutParts({"/start", "/home/.profile"}, input);
+  for (const char* program : {"/bin/sh", "/bin/env", "/bin/uv", "/bin/conda", "/v/bin/python"}) {
+    Put(program, "\177ELF");
+  }
+  Put("/v/pyvenv.cfg", "");
+  FollowLaunch({"/start", "a b"}, "a unit",
+               {.environment = ParseSettings({"PATH=/bin", "HOME=/home"}, "a unit")});
+  ReadProfile("/home");
+}
+
+void PythonFiles(const std::string& input) {
+  const std::string site = "/v/lib/python3.12/site-packages/";
+  Put(site + "torch/lib/libc10.so", "");
+  PutParts({site + "torch-2.9.1.dist-info/METADATA", site + "torch-2.9.1.dist-info/RECORD",
+            site + "torch-2.9.1.dist-info/direct_url.json", site + "torch/version.py",
+            site + "__editable___a_finder.py", "/v/pyvenv.cfg"},
+           input);
+  if (const auto location = LocatePython("/v"); location.ok()) PythonEnvironment::Read(*location);
+  TorchVersionField(site + "torch", "cuda");
+}
+
+void ToolkitFiles(const std::string& input) {
+  PutParts({"/cuda/include/cuda.h", "/cuda/version.json"}, input);
+  ReadExistingToolkit("/cuda", [](const std::string&) { return false; }).IgnoreError();
+  DriverLinkStub("/cuda/include").IgnoreError();
+}
+
+void DriverText(const std::string& input) {
+  PutParts({"/n/proc/driver/nvidia/version", "/n/proc/driver/nvidia/gpus/0/information",
+            "/n/sys/bus/pci/devices/0/device", "/n/sys/module/nvidia/version"},
+           input);
+  Require(!DescribeGpus(FindGpus(Layout::Below("/n"))).empty());
+}
+
+void PackageRecords(const std::string& input) {
+  PutParts({"/var/log/apt/history.log", "/var/log/dnf.log", "/var/log/dpkg.log",
+            "/var/lib/dpkg/status", "/var/lib/dpkg/alternatives/cuda"},
+           input);
+  constexpr std::time_t kStartOf2026 = 1767225600;
+  const std::string work = PackageWorkAt({}, kStartOf2026);
+  Require(Printable(work) == work);
+  Apt({})->Installed().IgnoreError();
+  ReadAlternative("/var/lib/dpkg/alternatives/cuda").IgnoreError();
+}
+
+// The input is what a server of this process's own answers.
+void HttpAnswer(const std::string& input) {
+  CheckLoopbackUrl(input).IgnoreError();
+  sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  static const Fd kListener(socket(AF_INET, SOCK_STREAM, 0));
+  static const bool kListens =
+      bind(kListener.get(), generic, size) == 0 && listen(kListener.get(), 1) == 0;
+  Require(kListens && getsockname(kListener.get(), generic, &size) == 0);
+  const std::jthread server([&] {
+    const Fd peer(accept(kListener.get(), nullptr, nullptr));
+    std::array<char, 1024> request{};
+    recv(peer.get(), request.data(), request.size(), 0);
+    send(peer.get(), input.data(), input.size(), MSG_NOSIGNAL);
+  });
+  Send({.url = Format("http://127.0.0.1:{}/", ntohs(address.sin_port))}).IgnoreError();
+}
+
+void RevocationList(const std::string& input) {
+  const auto list = Revocations::Parse(input);
+  if (!list.ok()) return;
+  const auto again = Revocations::Parse(list->Text());
+  Require(again.ok() && again->Digest() == list->Digest() && again->Includes(*list));
+}
+
+void ComponentArchive(const std::string& input) {
+  v1::Artifact artifact;
+  artifact.set_component("curand");
+  if (input.starts_with("PK")) artifact.set_format(v1::Artifact::WHEEL);
+  Require(MakeFolders("/in/root").ok());
+  Unpack(Put("/archive", MendedTar(input)), artifact, "/in/root").IgnoreError();
+  Require(*ListFolder("/") == Strings{"archive", "in"} && *ListFolder("/in") == Strings{"root"});
+}
+
+}  // namespace
+
+Targets AgentTargets() {
+  return {{"component_archive", ComponentArchive},
+          {"driver_text", DriverText},
+          {"elf", Elf},
+          {"http_answer", HttpAnswer},
+          {"loader_cache", LoaderCacheFile},
+          {"loader_conf", LoaderConf},
+          {"mangled_names", MangledNames},
+          {"package_records", PackageRecords},
+          {"python_files", PythonFiles},
+          {"revocations", RevocationList},
+          {"shell_script", ShellScript},
+          {"toolkit_files", ToolkitFiles},
+          {"unit", Unit}};
+}
+
+}  // namespace gpuform::fuzz
