@@ -6,6 +6,7 @@
 
 #include <chrono>
 
+#include "agent/drift/clock_mark.h"
 #include "agent/host/log.h"
 #include "common/folder.h"
 
@@ -58,6 +59,41 @@ watch::Ledger::Streak* FindStreak(watch::Ledger& ledger, const v1::Drift& drift)
   return nullptr;
 }
 
+// A hold and a pause last as long as they were meant to, whatever is done to the clock.
+void FollowClock(watch::Ledger& ledger, int64_t step, int64_t now) {
+  if (ledger.has_hold()) ledger.mutable_hold()->set_until(ledger.hold().until() + step);
+  if (ledger.retry_at() != 0) ledger.set_retry_at(ledger.retry_at() + step);
+  // The step is not known if it came with a boot.
+  if (ledger.retry_at() > now + kLongestPause + kMinute) ledger.clear_retry_at();
+  for (watch::Ledger::Streak& streak : *ledger.mutable_streaks()) {
+    const int64_t last_at = streak.last_at() + step;
+    streak.set_last_at(last_at > now + kMinute ? 0 : last_at);
+  }
+}
+
+StatusOr<watch::Ledger> Parse(const Layout& layout, const StatusOr<std::string>& text) {
+  watch::Ledger ledger;
+  if (absl::IsNotFound(text.status())) return ledger;
+  RETURN_IF_ERROR(text.status());
+  const size_t end = text->find('\n');
+  const auto version = text->starts_with(kMark) && end != std::string::npos
+                           ? ParseNumber(text->substr(kMark.size(), end - kMark.size()))
+                           : std::nullopt;
+  if (version > kFormatVersion) {
+    return Refused("{} has format {}, and this agent knows only up to {}; upgrade gpuform-agent",
+                   FileOf(layout), *version, kFormatVersion);
+  }
+  if (!version || !ledger.ParseFromString(text->substr(end + 1))) {
+    return Corrupt("{} is damaged; `gpuform hold HOST --release` starts it afresh", FileOf(layout));
+  }
+  FollowClock(ledger, ClockStepSince(layout, *text), WallClock());
+  return ledger;
+}
+
+std::string TextOf(const watch::Ledger& ledger) {
+  return Format("{}{}\n{}", kMark, kFormatVersion, ledger.SerializeAsString());
+}
+
 }  // namespace
 
 int64_t WallClock() {
@@ -73,20 +109,7 @@ const v1::Drift* FindDrift(const Drifts& drifts, const v1::Drift& like) {
 }
 
 StatusOr<watch::Ledger> ReadLedger(const Layout& layout) {
-  watch::Ledger ledger;
-  const auto text = ReadFile(FileOf(layout));
-  if (absl::IsNotFound(text.status())) return ledger;
-  RETURN_IF_ERROR(text.status());
-  const size_t end = text->find('\n');
-  const auto version = text->starts_with(kMark) && end != std::string::npos
-                           ? ParseNumber(text->substr(kMark.size(), end - kMark.size()))
-                           : std::nullopt;
-  if (version > kFormatVersion) {
-    return Refused("{} has format {}, and this agent knows only up to {}; upgrade gpuform-agent",
-                   FileOf(layout), *version, kFormatVersion);
-  }
-  if (version && ledger.ParseFromString(text->substr(end + 1))) return ledger;
-  return Corrupt("{} is damaged; `gpuform hold HOST --release` starts it afresh", FileOf(layout));
+  return Parse(layout, ReadFile(FileOf(layout)));
 }
 
 Status UpdateLedger(const Layout& layout, const std::function<void(watch::Ledger&)>& edit,
@@ -95,7 +118,8 @@ Status UpdateLedger(const Layout& layout, const std::function<void(watch::Ledger
   ASSIGN_OR_RETURN(const Fd folder, OpenFile(layout.state, O_RDONLY | O_DIRECTORY));
   if (TEMP_FAILURE_RETRY(flock(folder.get(), LOCK_EX)) != 0)
     return SystemError("cannot lock {}", layout.state);
-  const auto old = ReadLedger(layout);
+  const auto stored = ReadFile(FileOf(layout));
+  const auto old = Parse(layout, stored);
   if (!old.ok() && !(afresh && absl::IsDataLoss(old.status()))) return old.status();
   watch::Ledger ledger = old.value_or(watch::Ledger());
   if (ledger.has_hold() && !IsHeld(ledger, WallClock())) {
@@ -104,10 +128,12 @@ Status UpdateLedger(const Layout& layout, const std::function<void(watch::Ledger
     ledger.clear_hold();
   }
   edit(ledger);
-  const std::string bytes = ledger.SerializeAsString();
-  if (old.ok() && bytes == old->SerializeAsString()) return OkStatus();
-  return WriteFileAtomically(FileOf(layout), Format("{}{}\n{}", kMark, kFormatVersion, bytes),
-                             0600);
+  const std::string text = TextOf(ledger);
+  if (text != stored.value_or(TextOf({})))
+    RETURN_IF_ERROR(WriteFileAtomically(FileOf(layout), text, 0600));
+  if (ledger.has_hold() || ledger.retry_at() != 0 || !ledger.streaks().empty())
+    MarkClock(layout, text);
+  return OkStatus();
 }
 
 bool IsHeld(const watch::Ledger& ledger, int64_t now) { return ledger.hold().until() > now; }

@@ -2,6 +2,7 @@
 
 #include "agent/drift/ledger.h"
 #include "agent/engine/engine.h"
+#include "agent/engine/last_change.h"
 #include "agent/engine/restoration.h"
 #include "agent/engine/store.h"
 #include "agent/host/node_lock.h"
@@ -44,6 +45,16 @@ std::string WhyFailed(const v1::Report& report) {
   if (report.outcome() == v1::Report::ROLLED_BACK) why += ", so it was undone";
   if (report.outcome() == v1::Report::ROLLBACK_FAILED) why += ", and it could not be undone";
   return why;
+}
+
+// A rollout that comes back asks how its switch ended, and would else try a failed one again.
+void KeepUnheard(const Layout& layout, const std::optional<v1::LastChange>& earlier) {
+  if (!earlier || !earlier->unheard() || earlier->actor() == kActor) return;
+  const auto lock = NodeLock::Acquire(layout.LockFile(), kActor);
+  const auto records = Store::Read(layout.Database());
+  if (!lock.ok() || !records.ok() || records->journal) return;
+  const auto last = ReadLastChange(layout, *records, true);
+  if (last && last->actor() == kActor) NoteChange(layout, *records, *earlier);
 }
 
 }  // namespace
@@ -89,8 +100,10 @@ Status RepairDrift(const Layout& layout) {
   if (!admitted) return OkStatus();
   // As unattended, so that a person's command waits for it and is not refused.
   const Caller caller = {kActor, [](const std::string&) {}, [] { return true; }};
+  const auto earlier = ReadLastChange(layout, records, false);
   const v1::Report report = RestoreStack(layout, records.node.drift().restart(), affected, caller);
   if (report.plan().busy() || report.plan().needs_recovery()) return OkStatus();
+  KeepUnheard(layout, earlier);
   if (report.outcome() != v1::Report::CHANGED) return fail(WhyFailed(report));
   return UpdateLedger(layout,
                       [&](auto& ledger) { RecordRepair(ledger, NoteOf(report), WallClock()); });

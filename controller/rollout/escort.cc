@@ -188,10 +188,19 @@ Status Escort::SendBlobs() {
     const auto advance = [&](size_t bytes) {
       task_->Advance(sent += bytes, plan_.transfer_bytes());
     };
-    RETURN_IF_ERROR(Ask([&](AgentClient& agent) -> StatusOr<v1::Report> {
-                      RETURN_IF_ERROR(agent.PutBlob(sha256, means_.cache.Path(sha256), advance));
-                      return v1::Report();
-                    }).status());
+    const std::string path = means_.cache.Path(sha256);
+    const auto put = Ask([&](AgentClient& agent) -> StatusOr<v1::Report> {
+      RETURN_IF_ERROR(agent.PutBlob(sha256, path, advance));
+      return v1::Report();
+    });
+    // A rollback or a resumed rollout sends what was fetched long ago.
+    if (absl::IsDataLoss(put.status()) && Sha256OfFile(path).value_or("") != sha256) {
+      return Corrupt("the download cache's copy of the archive {} is damaged",
+                     NameOfBlob(stack, sha256))
+          .Id("artifact.hash")
+          .Fix("Apply the playbook that names it: the controller then fetches it again.");
+    }
+    RETURN_IF_ERROR(put.status());
   }
   plan_.clear_needs_blobs();
   return OkStatus();

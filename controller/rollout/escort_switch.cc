@@ -53,13 +53,25 @@ StatusOr<std::optional<v1::Report>> Escort::ReadBack() {
   const bool followed = overheard_.outcome() != v1::Report::OUTCOME_UNSPECIFIED;
   // Only an undo that has failed gives an outcome here.
   if (status.outcome() != v1::Report::OUTCOME_UNSPECIFIED) return Heard(status);
+  const uint32_t before = job_->turn.back() ? member_.to_generation() : member_.from_generation();
   if (HasProtocol3()) {
-    if (status.last_change().id() != job_->change_id) return Heard();
-    return Heard(followed ? overheard_ : WithLastChange(status));
+    if (status.last_change().id() == job_->change_id) {
+      // What it has followed may have been a repair that came after it.
+      const bool is_ours = followed && overheard_.outcome() == status.last_change().outcome();
+      return Heard(is_ours ? overheard_ : WithLastChange(status));
+    }
+    if (status.generation() == before) return Heard();
+    // Its note of the switch is damaged, or has given way to a repair's. Its stack tells as much.
+    ASSIGN_OR_RETURN(const v1::Report planned, AskAtRest([&](AgentClient& agent) {
+                       return agent.Plan(Request().request());
+                     }));
+    const bool has_our_stack = planned.changes().empty() || planned.state() == v1::Report::DRIFTED;
+    if (planned.plan().token().empty() || !has_our_stack) return Heard();
+    status.set_outcome(v1::Report::CHANGED);
+    return Heard(status);
   }
   if (followed) return Heard(overheard_);
   // An older agent does not remember. It is not tried again, since it may have been restarted.
-  const uint32_t before = job_->turn.back() ? member_.to_generation() : member_.from_generation();
   status.set_outcome(status.generation() == before ? v1::Report::ROLLED_BACK : v1::Report::CHANGED);
   if (status.generation() == before) {
     AddFailure(status, Refused("its change was not heard to its end, and it has its old stack"),

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "controller/progress/parallel.h"
+#include "controller/rollout/steady_time.h"
 #include "controller/rollout/table.h"
 
 namespace gpuform {
@@ -42,6 +43,8 @@ class Interruptions {
 Runner::Runner(Rollout& rollout, RolloutStore& store,
                std::vector<std::unique_ptr<AgentClient>> agents, Escort::Means means)
     : rollout_(rollout), store_(store), means_(std::move(means)), workers_(rollout.members.size()) {
+  // A resumed soak has just been given its end, so this is the time to count from.
+  SteadyNow();
   const bool resumed = agents.empty();
   agents.resize(rollout.members.size());
   for (int i = 0; i < rollout.schedule.turns_size(); ++i) {
@@ -61,7 +64,7 @@ Status Runner::Run() {
   std::optional<Interruptions> interruptions;
   if (!IsSolitary(rollout_.schedule)) interruptions.emplace();
   while (true) {
-    if (WantsSurvey(Decide(rollout_.schedule, Now()))) {
+    if (WantsSurvey(Decide(rollout_.schedule, SteadyNow()))) {
       RETURN_IF_ERROR(Survey());
       // The user may have spoken while a dead host was waited for.
       RETURN_IF_ERROR(TakeWish().status());
@@ -72,7 +75,7 @@ Status Runner::Run() {
     if (decision.over) break;
     for (bool news = false; !news;) {
       if (means_.progress.terminal() && !IsSolitary(rollout_.schedule))
-        means_.progress.Show(LiveTable(rollout_, Now()));
+        means_.progress.Show(LiveTable(rollout_, SteadyNow()));
       ASSIGN_OR_RETURN(news, Listen());
     }
   }
@@ -89,7 +92,7 @@ StatusOr<bool> Runner::Listen() {
   }
   for (const auto& [index, result] : results) Ended(index, result);
   ASSIGN_OR_RETURN(const bool wished, TakeWish());
-  return wished || !results.empty() || (wake_at_ != 0 && Now() >= wake_at_);
+  return wished || !results.empty() || (wake_at_ != 0 && SteadyNow() >= wake_at_);
 }
 
 StatusOr<bool> Runner::TakeWish() {
@@ -108,7 +111,8 @@ StatusOr<bool> Runner::TakeWish() {
     if (wish.kind == Wish::kPause) {
       Pause(rollout_.schedule, wish.actor + " paused it", true);
     } else {
-      Abort(rollout_.schedule, wish.kind == Wish::kRollBack, wish.actor + " aborted it", Now());
+      Abort(rollout_.schedule, wish.kind == Wish::kRollBack, wish.actor + " aborted it",
+            SteadyNow());
     }
     RETURN_IF_ERROR(store_.SetWish(rollout_.id, {}));
     return Store();
@@ -120,7 +124,7 @@ StatusOr<bool> Runner::TakeWish() {
 void Runner::Ended(int index, const StepResult& result) {
   workers_[index].join();
   const Turn::Step step = rollout_.schedule.turns(index).step();
-  EndStep(rollout_.schedule, index, result, Now());
+  EndStep(rollout_.schedule, index, result, SteadyNow());
   const bool failed = result.verdict == StepResult::kFailed || result.verdict == StepResult::kLost;
   if (failed) {
     means_.progress.Say(Format("{}: {}", rollout_.schedule.turns(index).host(), result.why));
@@ -131,14 +135,14 @@ void Runner::Ended(int index, const StepResult& result) {
   if (step == Turn::SWITCH) {
     entries_.emplace_back(rollout_.ChangeId(index), rollout_.EntryFor(index, means_.actor));
   } else if (failed && step < Turn::SWITCH && !rollout_.schedule.turns(index).back()) {
-    entries_.emplace_back(Format("{}@{}", rollout_.ChangeId(index), Now()),
+    entries_.emplace_back(Format("{}@{}", rollout_.ChangeId(index), SteadyNow()),
                           rollout_.EntryFor(index, means_.actor));
   }
 }
 
 bool Runner::WantsSurvey(const Decision& decision) const {
   const Schedule& next = decision.next;
-  if (Now() < surveyed_at_ + kSurveyLasts ||
+  if (SteadyNow() < surveyed_at_ + kSurveyLasts ||
       !Any(next.budgets(), [](const auto& budget) { return budget.counts_down(); })) {
     return false;
   }
@@ -175,7 +179,7 @@ Status Runner::Survey() {
     turn.set_down(out.contains(turn.host()) || escorts_[i]->IsDown());
   });
   surveyed_ = true;
-  surveyed_at_ = Now();
+  surveyed_at_ = SteadyNow();
   return OkStatus();
 }
 
@@ -197,7 +201,7 @@ StatusOr<Decision> Runner::DecideAndStore() {
     for (Turn& turn : *rollout_.schedule.mutable_turns()) {
       if (out.contains(turn.host()) && !IsMoving(turn)) turn.set_down(true);
     }
-    decision = Decide(rollout_.schedule, Now());
+    decision = Decide(rollout_.schedule, SteadyNow());
     rollout_.schedule = decision.next;
     for (const int index : decision.start) {
       if (rollout_.schedule.turns(index).step() != Turn::SWITCH) continue;

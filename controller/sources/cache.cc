@@ -5,6 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <thread>
+
 #include "common/folder.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
@@ -12,6 +15,10 @@
 
 namespace gpuform {
 namespace {
+
+// After so long without a byte, another process's download is no longer waited for.
+constexpr std::chrono::seconds kOthersPatience{10};
+constexpr size_t kDigits = 64;
 
 // An archive's project and version, as in "nvidia_curand 10.4.0.35".
 std::string ShortName(const std::string& name) {
@@ -35,6 +42,34 @@ Status AddSourceFiles(const std::string& folder, const std::string& below, Strin
     }
   }
   return OkStatus();
+}
+
+// False if whoever has the lock is not getting on with `partial`: it may have been stopped.
+StatusOr<bool> TakeTurn(const Fd& lock, const std::string& partial, Progress::Task& task) {
+  std::optional<uint64_t> size;
+  std::optional<std::chrono::steady_clock::time_point> give_up_at;
+  while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return SystemError("cannot lock {}", partial);
+    if (!give_up_at) task.Doing("waiting for another gpuform that is downloading it");
+    const auto now = std::chrono::steady_clock::now();
+    const auto before = std::exchange(size, FileSize(partial));
+    if (!give_up_at || size != before) give_up_at = now + kOthersPatience;
+    if (now > *give_up_at) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return true;
+}
+
+// A proxy or a portal gives its login page in place of anything.
+Status RefuseWebPage(const std::string& path, const Address& address) {
+  ASSIGN_OR_RETURN(const Fd file, OpenRegularFile(path));
+  std::array<char, 256> bytes{};
+  const ssize_t got = std::max<ssize_t>(read(file.get(), bytes.data(), bytes.size()), 0);
+  const std::string start = Lower(Trim({bytes.data(), static_cast<size_t>(got)}));
+  if (!start.starts_with("<!doctype html") && !start.starts_with("<html")) return OkStatus();
+  return Corrupt("{} is a web page, and not an archive", RedactUrl(address.url))
+      .Id("artifact.download")
+      .Fix("Check the mirror or index, and that no proxy or login page answers in its place.");
 }
 
 }  // namespace
@@ -87,14 +122,19 @@ StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& na
   if (Sha256OfFile(path).value_or("") == sha256) return 0;
   RETURN_IF_ERROR(MakeFolders(folder_));
   ASSIGN_OR_RETURN(const Fd lock, OpenFile(path + ".lock", O_RDWR | O_CREAT, 0644));
-  if (flock(lock.get(), LOCK_EX) != 0) return SystemError("cannot lock {}", path);
+  Progress::Task task(progress_, ShortName(name));
+  std::string partial = path + ".partial";
+  ASSIGN_OR_RETURN(const bool locked, TakeTurn(lock, partial, task));
   // Another gpuform may have fetched it meanwhile.
   if (Sha256OfFile(path).value_or("") == sha256) return 0;
 
   ASSIGN_OR_RETURN(const Address address, locate());
-  Progress::Task task(progress_, ShortName(name));
   task.Doing("downloading");
-  const std::string partial = path + ".partial";
+  std::optional<ScratchFolder> own;
+  if (!locked) {
+    ASSIGN_OR_RETURN(ScratchFolder scratch, Scratch());
+    partial = own.emplace(std::move(scratch)).path() + "/download";
+  }
   // What an earlier run left may be the bad part, so a resumed download gets a second go.
   for (bool resumed = FileSize(partial).value_or(0) > 0;; resumed = false) {
     ASSIGN_OR_RETURN(const Fd file, OpenFile(partial, O_WRONLY | O_CREAT | O_APPEND, 0644));
@@ -104,8 +144,10 @@ StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& na
     ASSIGN_OR_RETURN(const std::string got, Sha256OfFile(partial));
     if (got == sha256) break;
     const uint64_t size = FileSize(partial).value_or(0);
+    const Status is_archive = RefuseWebPage(partial, address);
     RETURN_IF_ERROR(RemoveTree(partial));
     if (resumed) continue;
+    RETURN_IF_ERROR(is_archive);
     return Corrupt("{} does not match its hash: expected SHA-256 {}, but the {} from {} have {}",
                    name, sha256, HumanBytes(size), RedactUrl(address.url), got)
         .Id("artifact.hash")
@@ -125,6 +167,7 @@ StatusOr<std::string> Cache::FetchUnpinned(const Address& address, const std::st
   task.Doing("downloading, to pin its hash");
   RETURN_IF_ERROR(Download(address, file.get(),
                            [&](uint64_t done, uint64_t total) { task.Advance(done, total); }));
+  RETURN_IF_ERROR(RefuseWebPage(path, address));
   ASSIGN_OR_RETURN(std::string sha256, Sha256OfFile(path));
   RETURN_IF_ERROR(Rename(path, Path(sha256)));
   return sha256;
@@ -132,19 +175,21 @@ StatusOr<std::string> Cache::FetchUnpinned(const Address& address, const std::st
 
 StatusOr<v1::Contents> Cache::Contents(const v1::Artifact& artifact,
                                        const std::function<Status()>& fetch) const {
-  const std::string remembered =
-      Format("{}.{}.contents-{}", Path(artifact.sha256()), artifact.component(), ProgramVersion());
+  const std::string remembered = Format("{}.{}.contents-2-{}", Path(artifact.sha256()),
+                                        artifact.component(), ProgramVersion());
   v1::Contents contents;
-  if (contents.ParseFromString(ReadFile(remembered).value_or("")) && !contents.files().empty()) {
-    return contents;
-  }
+  // It begins with the hash of the rest, since a damaged list can still be parsed.
+  const std::string text = ReadFile(remembered).value_or("");
+  const std::string list = text.substr(std::min(kDigits, text.size()));
+  if (text.starts_with(Sha256Of(list)) && contents.ParseFromString(list)) return contents;
   RETURN_IF_ERROR(fetch());
   Progress::Task task(progress_, ShortName(artifact.file_name()));
   task.Doing("reading its contents");
   // Unpacking it here also stops an unsafe archive before any node gets it.
   ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(folder_));
   ASSIGN_OR_RETURN(contents, Unpack(Path(artifact.sha256()), artifact, scratch.path()));
-  RETURN_IF_ERROR(WriteFileAtomically(remembered, contents.SerializeAsString()));
+  const std::string bytes = contents.SerializeAsString();
+  RETURN_IF_ERROR(WriteFileAtomically(remembered, Sha256Of(bytes) + bytes));
   return contents;
 }
 

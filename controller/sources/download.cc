@@ -1,6 +1,7 @@
 #include "controller/sources/download.h"
 
 #include <curl/curl.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,28 +11,21 @@
 #include "common/file.h"
 #include "common/protocol.h"
 #include "common/text.h"
+#include "common/timeout.h"
 
 namespace gpuform {
 namespace {
 
 constexpr int kAttempts = 4;
 constexpr size_t kLargestPage = 64 << 20;
-
-using Url = std::unique_ptr<CURLU, void (*)(CURLU*)>;
-
-Url ParseUrl(const std::string& text) {
-  Url url(curl_url(), curl_url_cleanup);
-  if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_ALLOW_SPACE) != CURLUE_OK)
-    url.reset();
-  return url;
-}
-
-std::string Part(const Url& url, CURLUPart part, unsigned flags = 0) {
-  char* text = nullptr;
-  if (!url || curl_url_get(url.get(), part, &text, flags) != CURLUE_OK) return "";
-  const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-  return text;
-}
+constexpr uint64_t kLargestFile = uint64_t{16} << 30;
+// A server that stays below this for as long as the time-out has stalled.
+constexpr int64_t kLeastBytesPerSecond = 1024;
+constexpr char kTimeoutVariable[] = "GPUFORM_MIRROR_TIMEOUT";
+// A caching proxy may say nothing until it has the whole file.
+constexpr std::chrono::seconds kUsualTimeout{120};
+constexpr char kCheckMirror[] =
+    "Check the mirror or index, and that no proxy answers in its place.";
 
 // One attempt. Unavailable is worth another, and OutOfRange another from the start.
 class Request {
@@ -49,8 +43,7 @@ class Request {
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_NETRC, static_cast<int64_t>(CURL_NETRC_OPTIONAL));
     Set(CURLOPT_CONNECTTIMEOUT, 20L);
-    Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    Set(CURLOPT_LOW_SPEED_TIME, 120L);
+    Set(CURLOPT_LOW_SPEED_LIMIT, kLeastBytesPerSecond);
     Set(CURLOPT_BUFFERSIZE, 256L << 10);
     Set(CURLOPT_USERAGENT, Format("gpuform/{}", ProgramVersion()).c_str());
     Set(CURLOPT_HTTPHEADER, headers_.get());
@@ -85,6 +78,8 @@ class Request {
   }
 
   Status Run(const ChunkSink& sink) {
+    ASSIGN_OR_RETURN(const auto timeout, TimeoutFrom(kTimeoutVariable, kUsualTimeout));
+    Set(CURLOPT_LOW_SPEED_TIME, int64_t{timeout.count()});
     sink_ = &sink;
     Set(CURLOPT_WRITEDATA, this);
     Set(
@@ -97,7 +92,8 @@ class Request {
     RETURN_IF_ERROR(sunk_);
     const auto http = Get<int64_t>(CURLINFO_RESPONSE_CODE);
     if (code == CURLE_RANGE_ERROR || code == CURLE_BAD_DOWNLOAD_RESUME || http == 416) {
-      return absl::OutOfRangeError(shown_ + " cannot be resumed");
+      return Error(absl::OutOfRangeError(shown_ + " keeps ending early, and cannot be resumed"))
+          .Fix(kCheckMirror);
     }
     return code == CURLE_OK ? OkStatus() : Explain(code, http);
   }
@@ -114,6 +110,17 @@ class Request {
     }
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
       return Refused("{}", why).Fix("For a private authority, set GPUFORM_CA_BUNDLE to its file.");
+    }
+    if (code == CURLE_TOO_MANY_REDIRECTS) return Refused("{}", why).Fix(kCheckMirror);
+    if (code == CURLE_UNSUPPORTED_PROTOCOL && http / 100 == 3) {
+      return Refused("cannot fetch {}: it redirects to a less safe kind of URL", shown_)
+          .Fix(kCheckMirror);
+    }
+    if (code == CURLE_OPERATION_TIMEDOUT && Mentions(why, "too slow")) {
+      return Unavailable("{}", why).Fix(
+          "Check the mirror and any proxy, or raise {}. Then run the command again: a download "
+          "goes on where it stopped.",
+          kTimeoutVariable);
     }
     if (code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT) {
       return Invalid("{}", why).Fix("Use an https://, http:// or file:// URL, or a folder.");
@@ -134,20 +141,50 @@ class Request {
   Status sunk_;
 };
 
-// An attempt that got further than any before it is not counted.
+// An attempt that got further than any before it, and did not merely dribble, is not counted.
 Status WithRetries(const std::function<Status()>& attempt,
                    const std::function<uint64_t()>& reached) {
   static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
   if (kStarted != CURLE_OK) return Failed("cannot start libcurl");
   uint64_t furthest = reached();
   for (int failures = 0;;) {
+    const auto began = std::chrono::steady_clock::now();
     Status result = attempt();
     if (!absl::IsUnavailable(result) && !absl::IsOutOfRange(result)) return result;
-    failures = reached() > furthest ? 0 : failures + 1;
+    const auto took =
+        std::chrono::ceil<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
+    const uint64_t least = kLeastBytesPerSecond * took.count();
+    failures = reached() > furthest + least ? 0 : failures + 1;
     furthest = std::max(furthest, reached());
     if (failures == kAttempts) return result;
     std::this_thread::sleep_for(std::chrono::milliseconds(125 << failures));
   }
+}
+
+// Whether a file that had `start` bytes, and now has `done`, may grow to `total`. That is 0 where
+// the server does not say, and then the body may be endless.
+Status CheckSize(const Address& address, uint64_t start, uint64_t done, uint64_t total,
+                 uint64_t free_bytes) {
+  if (std::max(done, total) > kLargestFile) {
+    return Corrupt("{} is larger than {}", RedactUrl(address.url), HumanBytes(kLargestFile))
+        .Fix(kCheckMirror);
+  }
+  if (total == 0 && done - start > free_bytes / 2) {
+    return Corrupt("{} gives no length, and has not ended after {}, half of the free space",
+                   RedactUrl(address.url), HumanBytes(done))
+        .Fix("{} If the file is that large, make room for the download cache.", kCheckMirror);
+  }
+  if (total == 0 || total - start <= free_bytes) return OkStatus();
+  return Refused("{} has {}, and only {} is free for the download cache", RedactUrl(address.url),
+                 HumanBytes(total), HumanBytes(free_bytes))
+      .Fix("Free some space, or set XDG_CACHE_HOME to a folder on a larger disk.");
+}
+
+uint64_t FreeBytes(int fd) {
+  struct statvfs disk{};
+  // Some file systems do not tell.
+  if (fstatvfs(fd, &disk) != 0 || disk.f_blocks == 0) return UINT64_MAX;
+  return (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
 }
 
 }  // namespace
@@ -170,7 +207,8 @@ StatusOr<Page> GetPage(const Address& address, const std::string& accept) {
     RETURN_IF_ERROR(request.Run([&](std::string_view chunk) -> Status {
       page.body += chunk;
       if (page.body.size() <= kLargestPage) return OkStatus();
-      return Refused("{} is larger than {}", RedactUrl(address.url), HumanBytes(kLargestPage));
+      return Refused("{} is larger than {}", RedactUrl(address.url), HumanBytes(kLargestPage))
+          .Fix(kCheckMirror);
     }));
     page.url = ResolveLink(address.url, request.Get<const char*>(CURLINFO_EFFECTIVE_URL));
     return OkStatus();
@@ -184,16 +222,19 @@ Status Download(const Address& address, int fd,
   const auto size = [fd] { return static_cast<uint64_t>(lseek(fd, 0, SEEK_END)); };
   const auto attempt = [&]() -> Status {
     const uint64_t start = size();
+    const uint64_t free_bytes = FreeBytes(fd);
     uint64_t done = start;
     Request request(address, "*/*");
     request.Set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(start));
     Status result = request.Run([&](std::string_view chunk) {
       const auto length = request.Get<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
       done += chunk.size();
-      advance(done, length < 0 ? 0 : start + length);
+      const uint64_t total = length < 0 ? 0 : start + length;
+      RETURN_IF_ERROR(CheckSize(address, start, done, total, free_bytes));
+      advance(done, total);
       return WriteAll(fd, chunk, "the download cache");
     });
-    if (absl::IsOutOfRange(result) && ftruncate(fd, 0) != 0) {
+    if ((absl::IsOutOfRange(result) || absl::IsDataLoss(result)) && ftruncate(fd, 0) != 0) {
       return SystemError("cannot write the download cache");
     }
     return result;
@@ -235,43 +276,6 @@ Status GetRange(const Address& address, uint64_t offset, uint64_t size, const Ch
     return Unavailable("{} gave less than was asked for", RedactUrl(address.url));
   };
   return WithRetries(attempt, [&] { return done; });
-}
-
-std::string ToUrl(const std::string& location) {
-  if (!location.starts_with('/')) return location;
-  std::string url = "file://";
-  for (const char c : location) {
-    url += IsWord({&c, 1}, "/._-") ? std::string(1, c) : Format("%{:02X}", static_cast<uint8_t>(c));
-  }
-  return url;
-}
-
-std::string LocalPath(const std::string& url) {
-  return url.starts_with("file:") ? Part(ParseUrl(url), CURLUPART_PATH, CURLU_URLDECODE) : "";
-}
-
-std::string ResolveLink(const std::string& base, const std::string& link) {
-  const Url from = ParseUrl(base);
-  const Url to = ParseUrl(base);
-  if (!to || curl_url_set(to.get(), CURLUPART_URL, link.c_str(), CURLU_ALLOW_SPACE) != CURLUE_OK) {
-    return "";
-  }
-  const auto same = [&](CURLUPart part) { return Part(from, part) == Part(to, part); };
-  if (Part(to, CURLUPART_SCHEME) == "file" && !same(CURLUPART_SCHEME)) return "";
-  if (same(CURLUPART_SCHEME) && same(CURLUPART_HOST) && same(CURLUPART_PORT)) {
-    for (const CURLUPart part : {CURLUPART_USER, CURLUPART_PASSWORD}) {
-      const std::string secret = Part(from, part);
-      if (!secret.empty() && Part(to, part).empty())
-        curl_url_set(to.get(), part, secret.c_str(), 0);
-    }
-  }
-  return Part(to, CURLUPART_URL);
-}
-
-std::string DecodePercents(const std::string& text) {
-  const std::unique_ptr<char, void (*)(void*)> decoded(
-      curl_easy_unescape(nullptr, text.c_str(), 0, nullptr), curl_free);
-  return decoded ? decoded.get() : text;
 }
 
 }  // namespace gpuform

@@ -11,6 +11,7 @@
 #include "common/folder.h"
 #include "common/openssl.h"
 #include "common/sha256.h"
+#include "controller/transport/earlier_certificate.h"
 
 namespace gpuform {
 namespace {
@@ -103,6 +104,21 @@ Status Save(const std::string& folder, const PrivateKey& key, const Certificate&
   RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kKeyFile, key_pem, 0600));
   RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kAuthorityFile, authority.Pem()));
   return WriteFileAtomically(folder + Credentials::kCertificateFile, certificate.Pem());
+}
+
+// 0 if the record of holders has none.
+std::time_t LatestIssue(const std::string& folder, const std::string& role,
+                        const std::string& name) {
+  std::time_t latest = 0;
+  for (const std::string& line : Split(ReadFile(folder + kHoldersFile).value_or(""), "\n")) {
+    const Strings words = Split(line, " ");
+    std::tm parts{};
+    if (words.size() == 3 && words[0] == name && (role == kEveryRole || words[1] == role) &&
+        strptime(words[2].c_str(), "%Y-%m-%dT%H:%M:%SZ", &parts) != nullptr) {
+      latest = std::max(latest, timegm(&parts));
+    }
+  }
+  return latest;
 }
 
 }  // namespace
@@ -204,9 +220,21 @@ StatusOr<Certificate> Authority::Renew(const Certificate& old) const {
 Status Authority::Revoke(const std::string& role, const std::string& name) const {
   ASSIGN_OR_RETURN(const Credentials signer, Signer());
   ASSIGN_OR_RETURN(const Revocations before, Revoked());
-  const std::time_t now = std::max(std::time(nullptr), before.Latest(name) + 1);
-  ASSIGN_OR_RETURN(const Revocations entry, Revocations::Sign(role, name, now, signer));
-  return Hear(entry, signer.certificate).status();
+  std::time_t time = std::max(std::time(nullptr), before.Latest(name) + 1);
+  // A revocation covers what was issued before it, and the clock may have been set back since. It
+  // is not dated further ahead than certificates are backdated, or the next one would not work.
+  const std::time_t issued = LatestIssue(folder(), role, name);
+  if (issued <= time + kBackdatedSeconds) time = std::max(time, issued);
+  ASSIGN_OR_RETURN(const Revocations entry, Revocations::Sign(role, name, time, signer));
+  RETURN_IF_ERROR(Hear(entry, signer.certificate).status());
+  if (issued <= time) return OkStatus();
+  return Refused(
+             "a certificate of '{}' is dated {}, and this machine's clock says {}, so only the "
+             "older ones were revoked",
+             name, Timestamp(issued), Timestamp())
+      .Fix(
+          "Revoke it again once the clock has reached that date. `gpuform status` tells the nodes "
+          "of the older ones.");
 }
 
 std::optional<Strings> Authority::Holders() const {
@@ -226,7 +254,9 @@ StatusOr<Credentials> Authority::OwnCredentials() const {
             "Run `gpuform init`, or set GPUFORM_STATE to the fleet's state folder. --ssh needs no "
             "certificate, nor does --local, for this machine.");
   }
-  std::string fault = MessageOf(credentials->Verify());
+  FallBackOnEarlierCertificate(*credentials);
+  const Status valid = credentials->Verify();
+  std::string fault = MessageOf(valid);
   if (credentials->certificate.role() == kNodeRole) {
     fault = Format("the certificate in {} is the node {}'s, and a node's cannot command others",
                    OwnFolder(), credentials->certificate.name());
@@ -234,14 +264,17 @@ StatusOr<Credentials> Authority::OwnCredentials() const {
   const auto revoked = Revoked();
   if (!revoked.ok()) {
     return Invalid("{}", MessageOf(revoked.status()))
-        .Fix("Restore that file, or delete it: the nodes have a copy.");
+        .Fix("{}", absl::IsFailedPrecondition(revoked.status())
+                       ? FixOf(revoked.status())
+                       : "Restore that file, or delete it: the nodes have a copy.");
   }
   if (const auto time = revoked->Covers(credentials->certificate)) {
     fault = Format("this controller's certificate was revoked at {}", Timestamp(*time));
   }
   if (fault.empty()) return credentials;
   return Invalid("{}", fault)
-      .Fix("Run `gpuform init` where the authority is: it issues a new one.");
+      .Fix("{} `gpuform init` where the authority is: it issues a new one.",
+           IdOf(valid) == "tls.expired" ? "If this machine's clock is right, run" : "Run");
 }
 
 }  // namespace gpuform

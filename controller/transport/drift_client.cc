@@ -2,6 +2,7 @@
 
 #include <grpcpp/channel.h>
 
+#include "controller/transport/deadline.h"
 #include "gpuform/v1/drift.grpc.pb.h"
 
 namespace gpuform {
@@ -10,10 +11,11 @@ using Stub = v1::DriftWatch::Stub;
 
 template <typename Call, typename Request>
 StatusOr<v1::NodeState> DriftClient::Ask(Call call, const Request& request) {
-  grpc::ClientContext context;
   v1::NodeState state;
   Stub stub(agent_.channel_);
-  const Status result = agent_.FromGrpc((stub.*call)(&context, request, &state));
+  const Status result = WithDeadline([&](grpc::ClientContext& context) {
+    return agent_.FromGrpc((stub.*call)(&context, request, &state));
+  });
   if (result.ok()) return state;
   return agent_.OrTooOld(result, "does not watch for drift").status();
 }

@@ -87,7 +87,8 @@ Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
       host.name);
   if (const Status valid = certificate.Verify(credentials.authority, "the node's certificate");
       !valid.ok()) {
-    return Error(valid).Fix("{}", reissue);
+    const bool dated = IdOf(valid) == "tls.expired";
+    return Error(valid).Fix("{}{}", dated ? "Check this machine's clock. Else: " : "", reissue);
   }
   if (certificate.role() != kNodeRole || !certificate.IsFor(host.name)) {
     return Refused("the agent at {} has the certificate of the {} '{}', not of the node '{}'",
@@ -98,9 +99,9 @@ Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
   if (shook_hands) return OkStatus();
   return Refused(
              "the node refuses this controller's certificate: its ca.pem is another "
-             "authority's, or its clock is wrong")
+             "authority's, or one of the two clocks is wrong")
       .Id("tls.rejected")
-      .Fix("Check the node's clock. Else: {}", reissue);
+      .Fix("Check the node's clock and this machine's. Else: {}", reissue);
 }
 
 }  // namespace gpuform

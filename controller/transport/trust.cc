@@ -1,6 +1,7 @@
 #include "controller/transport/trust.h"
 
 #include "common/file.h"
+#include "controller/transport/earlier_certificate.h"
 #include "controller/transport/enrollment_client.h"
 
 namespace gpuform {
@@ -24,6 +25,7 @@ std::string RenewalNews(const std::string& whose, const Certificate& old,
 StatusOr<Certificate> RenewOwn(const Authority& authority, const Credentials& own) {
   ASSIGN_OR_RETURN(const Certificate renewed, authority.Renew(own.certificate));
   RETURN_IF_ERROR(renewed.Verify(own.authority, "the new certificate"));
+  RETURN_IF_ERROR(WriteFileAtomically(own.folder + kEarlierCertificateFile, own.certificate.Pem()));
   RETURN_IF_ERROR(WriteFileAtomically(own.folder + Credentials::kCertificateFile, renewed.Pem()));
   return renewed;
 }

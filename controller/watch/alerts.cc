@@ -15,6 +15,9 @@ constexpr int kPendingGraces = 15;
 constexpr char kPending[] = "node.pending";
 constexpr size_t kHostsInText = 8;
 
+// A time in the future shows that the clock was set back, which must not hold an alert back as far.
+int64_t Age(int64_t time, int64_t now) { return std::abs(now - time); }
+
 void AddHost(Alert& alert, const std::string& host, const Trouble& trouble) {
   if (alert.hosts.empty() || (trouble.is_error && !alert.trouble.is_error)) alert.trouble = trouble;
   alert.hosts.emplace(host, trouble.detail);
@@ -134,7 +137,7 @@ Alerts::Table Alerts::Observe(const Board& board, const std::set<std::string>& m
       if (!condition.settled) unsettled.insert(host.name);
       std::for_each(condition.troubles.begin(), condition.troubles.end(), add);
     }
-    const int64_t lasted = now - std::max(standing.since, excused_at_[host.name]);
+    const int64_t lasted = std::min(Age(standing.since, now), Age(excused_at_[host.name], now));
     if (lost && lasted >= times_.grace) add({.kind = kSilentTrouble, .detail = standing.why});
     if (standing.state == v1::Report::PENDING && lasted >= kPendingGraces * times_.grace)
       add({.kind = kFailedTrouble, .id = kPending, .detail = standing.why});
@@ -173,9 +176,10 @@ bool Alerts::Update(const Board& board, const std::set<std::string>& moving, int
       difference.first_at = old->second.first_at;
       if (old->second.hosts == difference.hosts) difference.last_at = old->second.last_at;
     }
-    const bool gathered = now - difference.last_at >= times_.gather ||
-                          now - difference.first_at >= kLongestGathering * times_.gather;
-    if (!gathered || !(worse || alert.hosts.empty() || now - before.sent_at >= times_.interval)) {
+    const bool gathered = Age(difference.last_at, now) >= times_.gather ||
+                          Age(difference.first_at, now) >= kLongestGathering * times_.gather;
+    if (!gathered ||
+        !(worse || alert.hosts.empty() || Age(before.sent_at, now) >= times_.interval)) {
       differences_[key] = std::move(difference);
       continue;
     }
@@ -188,7 +192,8 @@ bool Alerts::Update(const Board& board, const std::set<std::string>& moving, int
     announced_.erase(key);
     resolved_at_[key] = now;
   }
-  std::erase_if(resolved_at_, [&](const auto& one) { return now - one.second >= times_.interval; });
+  std::erase_if(resolved_at_,
+                [&](const auto& one) { return Age(one.second, now) >= times_.interval; });
   return unsent_.size() != had;
 }
 

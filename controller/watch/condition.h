@@ -1,7 +1,7 @@
 // A node's state, reduced to what the dashboard's grid, the metrics and the alerts need.
 #pragma once
 
-#include "controller/web/fleet_source.h"
+#include "controller/watch/fleet_source.h"
 
 namespace gpuform {
 

@@ -2,7 +2,7 @@
 
 #include <malloc.h>
 
-#include "controller/rollout/rollout.h"
+#include "controller/rollout/steady_time.h"
 #include "controller/watch/metrics.h"
 
 namespace gpuform {
@@ -19,7 +19,7 @@ Monitor::Monitor(const std::vector<Host>& hosts, Options options, std::unique_pt
                  std::map<std::string, ServeStore::KnownHost> known)
     : options_(std::move(options)),
       store_(std::move(store)),
-      started_at_(Now()),
+      started_at_(SteadyNow()),
       board_(hosts, std::move(known)),
       rollouts_(options_.state_folder, options_.render_rollout) {}
 
@@ -75,7 +75,8 @@ void Monitor::Note(Chore& chore, const Status& result, int64_t now) const {
 Status Monitor::Store(bool tidy, int64_t now) {
   Board::Changes changes = board_.TakeChanges(tidy);
   if (changes.hosts.empty()) return OkStatus();
-  const int64_t oldest = now - options_.keep_for;
+  // A clock that leaps forward must not take the history with it.
+  const int64_t oldest = std::min(now, SteadyNow()) - options_.keep_for;
   std::erase_if(changes.events, [&](const auto& one) { return one.event.at < oldest; });
   if (Status saved = store_->Save(changes.hosts, changes.events); !saved.ok()) {
     board_.PutBack(changes);

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "controller/web/fleet_source.h"
+#include "controller/watch/fleet_source.h"
 
 namespace gpuform {
 

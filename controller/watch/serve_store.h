@@ -7,7 +7,7 @@
 
 #include "common/database/database.h"
 #include "common/file.h"
-#include "controller/web/fleet_source.h"
+#include "controller/watch/fleet_source.h"
 
 namespace gpuform {
 

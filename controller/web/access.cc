@@ -43,7 +43,7 @@ StatusOr<std::string> LoadTokenHash(const std::string& file) {
 
 }  // namespace
 
-StatusOr<Access> Access::Load(const DashboardOptions& options, const ListenAddress& address) {
+StatusOr<WebAccess> WebAccess::Load(const DashboardOptions& options, const ListenAddress& address) {
   Strings missing;
   if (options.certificate_file.empty()) missing.emplace_back("--tls-cert FILE");
   if (options.key_file.empty()) missing.emplace_back("--tls-key FILE");
@@ -57,7 +57,7 @@ StatusOr<Access> Access::Load(const DashboardOptions& options, const ListenAddre
   }
   if (missing_for_tls == 1)
     return Invalid("TLS needs a certificate and its key").Fix("Add {}.", missing[0]);
-  Access access;
+  WebAccess access;
   if (missing_for_tls == 0) {
     ASSIGN_OR_RETURN(access.identity_, LoadIdentity(options.certificate_file, options.key_file));
   }
@@ -67,14 +67,14 @@ StatusOr<Access> Access::Load(const DashboardOptions& options, const ListenAddre
   return access;
 }
 
-bool Access::AcceptsHost(const std::string& host_header) const {
+bool WebAccess::AcceptsHost(const std::string& host_header) const {
   if (!token_sha256_.empty()) return true;
   // Any port will do, since a forwarded one may differ from ours.
   return IsLoopback(host_header.starts_with('[') ? host_header.substr(1, host_header.find(']') - 1)
                                                  : host_header.substr(0, host_header.find(':')));
 }
 
-bool Access::AcceptsAuthorization(const std::string& header) const {
+bool WebAccess::AcceptsAuthorization(const std::string& header) const {
   if (token_sha256_.empty()) return true;
   const Strings words = Split(header, " ");
   if (words.size() != 2 || Lower(words[0]) != "bearer") return false;

@@ -10,10 +10,10 @@
 namespace gpuform {
 
 // Immutable; safe to share between threads.
-class Access {
+class WebAccess {
  public:
   // Refuses an address that other machines can reach, unless it has both TLS and a token.
-  static StatusOr<Access> Load(const DashboardOptions& options, const ListenAddress& address);
+  static StatusOr<WebAccess> Load(const DashboardOptions& options, const ListenAddress& address);
 
   const TlsIdentity& identity() const { return identity_; }
   // With no token, only loopback's names are. Otherwise any web page could read the fleet, by

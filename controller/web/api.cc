@@ -14,7 +14,7 @@ constexpr size_t kMostEvents = 1000;
 // A fleet that never stops changing costs the dashboard at most a fifth of a core.
 constexpr int kRestPerWork = 4;
 
-HttpResponse JsonResponse(const Json& json) {
+WebResponse JsonResponse(const Json& json) {
   Json whole = {{"schema", 1}};
   whole.update(json);
   std::string body = whole.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -61,7 +61,7 @@ Json EventJson(const HostEvent& event) {
           {"summary", event.summary}};
 }
 
-HttpResponse OneHost(const FleetSource& fleet, const std::string& name) {
+WebResponse OneHost(const FleetSource& fleet, const std::string& name) {
   Json json;
   fleet.ForEachHost([&](const Host& host, const HostStanding& standing) {
     if (host.name != name) return;
@@ -78,14 +78,14 @@ HttpResponse OneHost(const FleetSource& fleet, const std::string& name) {
   return JsonResponse(json);
 }
 
-HttpResponse History(const FleetSource& fleet, HttpFields query) {
+WebResponse History(const FleetSource& fleet, HttpFields query) {
   const std::optional<uint64_t> most = query.contains("n") ? ParseNumber(query["n"]) : kUsualEvents;
   if (!most || *most == 0 || *most > kMostEvents)
     return ErrorResponse(400, Format("n must be a number from 1 to {}", kMostEvents));
   return JsonResponse({{"history", ListOf(fleet.History(query["host"], *most), EventJson)}});
 }
 
-HttpResponse Rollout(const FleetSource& fleet) {
+WebResponse Rollout(const FleetSource& fleet) {
   const Json rollout = Json::parse(fleet.RolloutJson(), nullptr, false);
   if (rollout.is_discarded()) return ErrorResponse(500, "the rollout cannot be read");
   return JsonResponse({{"rollout", rollout}});
@@ -93,14 +93,14 @@ HttpResponse Rollout(const FleetSource& fleet) {
 
 }  // namespace
 
-HttpResponse ErrorResponse(unsigned status, const std::string& message) {
-  HttpResponse response = JsonResponse({{"error", message}});
+WebResponse ErrorResponse(unsigned status, const std::string& message) {
+  WebResponse response = JsonResponse({{"error", message}});
   response.status = status;
   response.headers.erase("ETag");
   return response;
 }
 
-HttpResponse Api::Answer(const HttpRequest& request) {
+WebResponse Api::Answer(const WebRequest& request) {
   const std::string& path = request.path;
   if (path == "/api/v1/fleet") return WholeFleet();
   if (path == "/api/v1/history") return History(fleet_, request.query);
@@ -111,7 +111,7 @@ HttpResponse Api::Answer(const HttpRequest& request) {
                        "hosts/NAME, history and rollout");
 }
 
-HttpResponse Api::WholeFleet() {
+WebResponse Api::WholeFleet() {
   const std::lock_guard lock(mutex_);
   const auto began = std::chrono::steady_clock::now();
   // Read first, so that a change during the walk is not taken for one that it saw.

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "controller/web/fleet_source.h"
+#include "controller/watch/fleet_source.h"
 #include "controller/web/http_server.h"
 
 namespace gpuform {
@@ -15,19 +15,19 @@ class Api {
  public:
   explicit Api(const FleetSource& fleet) : fleet_(fleet) {}
 
-  HttpResponse Answer(const HttpRequest& request);
+  WebResponse Answer(const WebRequest& request);
 
  private:
-  HttpResponse WholeFleet();
+  WebResponse WholeFleet();
 
   const FleetSource& fleet_;
   std::mutex mutex_;
   // The last answer of WholeFleet, for the version that it was made from.
-  HttpResponse whole_;
+  WebResponse whole_;
   uint64_t version_ = 0;
   std::chrono::steady_clock::time_point fresh_until_;
 };
 
-HttpResponse ErrorResponse(unsigned status, const std::string& message);
+WebResponse ErrorResponse(unsigned status, const std::string& message);
 
 }  // namespace gpuform

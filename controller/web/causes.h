@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "controller/web/fleet_source.h"
+#include "controller/watch/fleet_source.h"
 
 namespace gpuform {
 

@@ -29,7 +29,7 @@ const Asset* AssetAt(const std::string& path) {
 
 class RunningDashboard : public Dashboard {
  public:
-  RunningDashboard(Access access, const FleetSource& fleet)
+  RunningDashboard(WebAccess access, const FleetSource& fleet)
       : access_(std::move(access)), fleet_(fleet), api_(fleet) {}
 
   Status Serve(ListenAddress address) {
@@ -37,15 +37,15 @@ class RunningDashboard : public Dashboard {
     url_ = Format("{}://{}/", access_.identity().key.empty() ? "http" : "https", address.Text());
     ASSIGN_OR_RETURN(server_,
                      HttpServer::Start(std::move(listener), access_.identity(),
-                                       [this](const HttpRequest& one) { return Answer(one); }));
+                                       [this](const WebRequest& one) { return Answer(one); }));
     return OkStatus();
   }
 
   std::string Url() const override { return url_; }
 
  private:
-  HttpResponse Answer(const HttpRequest& request) {
-    HttpResponse response = Route(request);
+  WebResponse Answer(const WebRequest& request) {
+    WebResponse response = Route(request);
     // The server sends no body with this status, and gives the length that it would have had.
     const auto tag = response.headers.find("ETag");
     if (tag != response.headers.end() && Mentions(request.Header("if-none-match"), tag->second))
@@ -58,14 +58,14 @@ class RunningDashboard : public Dashboard {
     return response;
   }
 
-  HttpResponse Route(const HttpRequest& request) {
+  WebResponse Route(const WebRequest& request) {
     if (!access_.AcceptsHost(request.Header("host"))) {
       return ErrorResponse(403,
                            "with no token, the dashboard answers only as localhost or a loopback "
                            "address; to use another name, give gpuform serve --token-file");
     }
     if (request.method != "GET" && request.method != "HEAD") {
-      HttpResponse response = ErrorResponse(405, "the dashboard is read-only");
+      WebResponse response = ErrorResponse(405, "the dashboard is read-only");
       response.headers["Allow"] = "GET, HEAD";
       return response;
     }
@@ -76,7 +76,7 @@ class RunningDashboard : public Dashboard {
     }
     if (const std::string given = request.Header("authorization");
         !access_.AcceptsAuthorization(given)) {
-      HttpResponse response =
+      WebResponse response =
           ErrorResponse(401, given.empty() ? "this needs the header 'Authorization: Bearer TOKEN'"
                                            : "that is not the dashboard's bearer token");
       response.headers["WWW-Authenticate"] = "Bearer realm=\"gpuform\"";
@@ -89,7 +89,7 @@ class RunningDashboard : public Dashboard {
     return api_.Answer(request);
   }
 
-  const Access access_;
+  const WebAccess access_;
   const FleetSource& fleet_;
   Api api_;
   std::string url_;
@@ -102,7 +102,7 @@ class RunningDashboard : public Dashboard {
 StatusOr<std::unique_ptr<Dashboard>> Dashboard::Start(const DashboardOptions& options,
                                                       const FleetSource& fleet) {
   ASSIGN_OR_RETURN(const ListenAddress address, ListenAddress::Parse(options.listen));
-  ASSIGN_OR_RETURN(Access access, Access::Load(options, address));
+  ASSIGN_OR_RETURN(WebAccess access, WebAccess::Load(options, address));
   auto dashboard = std::make_unique<RunningDashboard>(std::move(access), fleet);
   RETURN_IF_ERROR(dashboard->Serve(address));
   return std::unique_ptr<Dashboard>(std::move(dashboard));

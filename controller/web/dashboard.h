@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "common/status.h"
-#include "controller/web/fleet_source.h"
+#include "controller/watch/fleet_source.h"
 
 namespace gpuform {
 

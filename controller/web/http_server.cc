@@ -20,7 +20,7 @@ MHD_Result AddField(void* fields, MHD_ValueKind /*kind*/, const char* name, cons
 MHD_Result Answer(void* handler, MHD_Connection* connection, const char* path, const char* method,
                   const char* /*version*/, const char* /*upload*/, size_t* /*upload_size*/,
                   void** seen) {
-  HttpRequest request{.method = method, .path = path};
+  WebRequest request{.method = method, .path = path};
   MHD_get_connection_values(connection, MHD_HEADER_KIND, AddField, &request.headers);
   // An answer at the first call closes the connection, which suits only a request with a body.
   if (*seen == nullptr && !request.headers.contains("content-length") &&
@@ -29,7 +29,7 @@ MHD_Result Answer(void* handler, MHD_Connection* connection, const char* path, c
     return MHD_YES;
   }
   MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, AddField, &request.query);
-  HttpResponse answer = (*static_cast<HttpServer::Handler*>(handler))(request);
+  WebResponse answer = (*static_cast<HttpServer::Handler*>(handler))(request);
   const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> response(
       MHD_create_response_from_buffer(answer.body.size(), answer.body.data(),
                                       MHD_RESPMEM_MUST_COPY),
@@ -42,7 +42,7 @@ MHD_Result Answer(void* handler, MHD_Connection* connection, const char* path, c
 
 }  // namespace
 
-std::string HttpRequest::Header(const std::string& name) const {
+std::string WebRequest::Header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
 }

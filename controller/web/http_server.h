@@ -15,7 +15,7 @@ namespace gpuform {
 
 using HttpFields = std::map<std::string, std::string>;
 
-struct HttpRequest {
+struct WebRequest {
   // Empty where there is none. `name` is in lower case.
   std::string Header(const std::string& name) const;
 
@@ -26,7 +26,7 @@ struct HttpRequest {
   HttpFields headers;
 };
 
-struct HttpResponse {
+struct WebResponse {
   unsigned status = 200;
   HttpFields headers;
   std::string body;
@@ -41,7 +41,7 @@ struct TlsIdentity {
 class HttpServer {
  public:
   // Called from several threads at once.
-  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+  using Handler = std::function<WebResponse(const WebRequest&)>;
 
   static StatusOr<std::unique_ptr<HttpServer>> Start(Fd listener, TlsIdentity identity,
                                                      Handler handler);

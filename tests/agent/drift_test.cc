@@ -70,6 +70,29 @@ TEST(Ledger, ADamagedOneIsReplacedOnlyWhenAsked) {
   EXPECT_EQ(Said(ReadLedger(layout)), "ok");
 }
 
+TEST(Ledger, APauseThatOnlyAWrongClockCanExplainIsOver) {
+  const Scratch scratch;
+  const Layout layout = Layout::Below(scratch.Path());
+  scratch.Write("var/lib/gpuform/drift", "format 1\n");
+  const auto repair_at = [&](int64_t time) {
+    Must(UpdateLedger(layout, [&](watch::Ledger& ledger) {
+      for (int i = 0; i < 3; ++i) {
+        RecordDrifts(ledger, Found("removed"), time, time);
+        RecordRepair(ledger, "", time);
+      }
+      RecordDrifts(ledger, Found("removed"), time, time);
+      ASSERT_FALSE(AdmitRepair(ledger, time));
+    }));
+    return Must(ReadLedger(layout));
+  };
+  watch::Ledger ledger = repair_at(WallClock());
+  EXPECT_GT(ledger.retry_at(), WallClock());
+  EXPECT_FALSE(AdmitRepair(ledger, WallClock()));
+  ledger = repair_at(WallClock() + 1000 * kHour);
+  EXPECT_EQ(ledger.retry_at(), 0);
+  EXPECT_TRUE(AdmitRepair(ledger, WallClock()));
+}
+
 std::time_t Local(int minute, int second) {
   std::tm parts = {second, minute, 3, 2, 0, 126};
   parts.tm_isdst = -1;
