@@ -1,6 +1,7 @@
 #include "common/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "common/abandoned_files.h"
 #include "common/folder.h"
 #include "common/text.h"
 
@@ -82,6 +84,8 @@ StatusOr<PendingFile> PendingFile::Create(const std::string& path, mode_t mode) 
   Fd fd(mkostemp(temporary.data(), O_CLOEXEC));
   if (!fd.valid()) return SystemError("cannot write {}", path);
   PendingFile file(std::move(fd), path, temporary);
+  // It tells AbandonedFiles that the writer lives. Some file systems have no locks.
+  flock(file.fd(), LOCK_EX);
   if (fchmod(file.fd(), mode) != 0) return SystemError("cannot set the mode of {}", path);
   return file;
 }
@@ -95,6 +99,21 @@ Status PendingFile::Commit() {
   RETURN_IF_ERROR(Rename(temporary_, path_));
   fd_ = Fd();
   return OkStatus();
+}
+
+bool IsBeingWritten(const std::string& path) {
+  const auto fd = OpenFile(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+  return fd.ok() && flock(fd->get(), LOCK_SH | LOCK_NB) != 0;
+}
+
+Strings AbandonedFiles(const std::string& folder, const std::string& pattern) {
+  Strings paths;
+  for (const std::string& name : ListFolder(folder).value_or(Strings())) {
+    const std::string path = Format("{}/{}", folder, name);
+    if (GlobMatches("." + pattern + ".partial-??????", name) && !IsBeingWritten(path))
+      paths.push_back(path);
+  }
+  return paths;
 }
 
 Status WriteFileAtomically(const std::string& path, std::string_view content, mode_t mode) {

@@ -103,7 +103,8 @@ Status RemoveTree(const std::string& path) {
 
 Status SyncFolder(const std::string& path) {
   ASSIGN_OR_RETURN(const Fd fd, OpenFile(path, O_RDONLY | O_DIRECTORY));
-  if (fsync(fd.get()) != 0) return SystemError("cannot sync {}", path);
+  // EINVAL: this file system has nothing to sync, as with a read-only image.
+  if (fsync(fd.get()) != 0 && errno != EINVAL) return SystemError("cannot sync {}", path);
   return OkStatus();
 }
 

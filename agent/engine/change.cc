@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "agent/engine/recovery.h"
 #include "agent/host/alternatives.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/machine.h"
@@ -162,7 +163,7 @@ v1::Report MakeChange(Store& store, const Records& records, Proposal proposal,
   const Layout layout = proposal.draft.layout;
   Change change(store, proposal.draft, request, actor, progress);
   v1::Report report = change.Run(records, std::move(proposal));
-  if (report.outcome() != v1::Report::ROLLBACK_FAILED) DisarmBootRecovery(layout);
+  if (!store.HasJournal().value_or(true)) Tidy(layout);
   report.set_rollback(request.request().has_rollback());
   return report;
 }

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <condition_variable>
+
 #include "agent/host/node_lock.h"
 #include "common/folder.h"
 
@@ -23,7 +25,12 @@ ChangeLog::ChangeLog(const Layout& layout, const Caller& caller)
   unlink(Unattended(layout).c_str());
   lines_ = OpenFile(Lines(layout), O_WRONLY | O_CREAT | O_TRUNC, 0600).value_or(Fd());
   watcher_ = std::jthread([this](const std::stop_token& stop) {
-    while (!stop.stop_requested() && !caller_.has_gone()) std::this_thread::sleep_for(kPoll);
+    // Not a plain sleep, which the end of the change would have to wait out.
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any stopped;
+    while (!stop.stop_requested() && !caller_.has_gone())
+      stopped.wait_for(lock, stop, kPoll, [] { return false; });
     if (!stop.stop_requested())
       OpenFile(Unattended(layout_), O_WRONLY | O_CREAT, 0600).IgnoreError();
   });

@@ -2,18 +2,17 @@
 
 #include <set>
 
+#include "agent/engine/undo.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/machine.h"
 #include "agent/resources/services.h"
+#include "common/abandoned_files.h"
 #include "common/folder.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
 
 namespace gpuform {
 namespace {
-
-// An upload that has been silent for this long is dead.
-constexpr time_t kAbandonedSeconds = 3600;
 
 class Planner {
  public:
@@ -54,9 +53,20 @@ class Planner {
   Collection collection_;
 };
 
-bool IsAbandoned(const std::string& path) {
-  struct stat info{};
-  return lstat(path.c_str(), &info) == 0 && info.st_mtime < std::time(nullptr) - kAbandonedSeconds;
+Status Forget(Store& store, const Records& records, const Collection& collection,
+              const stored::Journal& journal) {
+  stored::Node node = records.node;
+  node.clear_owned();
+  for (const stored::Owned& owned : records.node.owned()) {
+    if (!Contains(collection.paths, owned.original().kept_at())) *node.add_owned() = owned;
+  }
+  return store.Atomically([&] {
+    for (const uint32_t number : collection.generations)
+      RETURN_IF_ERROR(store.DeleteGeneration(number));
+    for (const std::string& path : collection.paths) RETURN_IF_ERROR(store.DeleteTree(path));
+    RETURN_IF_ERROR(store.Put(node));
+    return store.Put(journal);
+  });
 }
 
 }  // namespace
@@ -102,7 +112,7 @@ Collection PlanCollection(const Layout& layout, const Records& records, uint32_t
   }
   Strings unused;
   for (const std::string& name : ListFolder(layout.Blobs()).value_or(Strings())) {
-    if (IsSha256(name) ? !blobs.contains(name) : IsAbandoned(layout.Blob(name)))
+    if (IsSha256(name) ? !blobs.contains(name) : !IsBeingWritten(layout.Blob(name)))
       unused.push_back(layout.Blob(name));
   }
   planner.Delete(Count(unused.size(), "archive"), unused);
@@ -130,24 +140,31 @@ Collection PlanCollection(const Layout& layout, const Records& records, uint32_t
 }
 
 Status Collect(Store& store, const Records& records, const Collection& collection) {
-  for (const std::string& path : collection.paths) {
-    // Half of a retired toolkit must never come back as the whole.
-    const std::string doomed = Parent(path) + "/.gpuform-deleting";
-    RETURN_IF_ERROR(RemoveTree(doomed));
-    if (Exists(path)) RETURN_IF_ERROR(Rename(path, doomed));
-    RETURN_IF_ERROR(RemoveTree(doomed));
+  // To undo a journal is to delete its new trees, so whoever finds this one finishes the work.
+  stored::Journal journal;
+  journal.set_actor("gpuform gc");
+  journal.set_started_at(Timestamp());
+  Strings unnameable;
+  for (const std::string& path : collection.paths)
+    (Printable(path) == path ? *journal.add_new_trees() : unnameable.emplace_back()) = path;
+
+  Status forgotten = Forget(store, records, collection, journal);
+  if (IdOf(forgotten) == "disk.full") {
+    // This is what gc is for. Trees and archives can go first, since they are checked before use.
+    for (const std::string& path : collection.paths) {
+      if (!Mentions(path, kKeptMark)) RemoveTree(path).IgnoreError();
+    }
+    forgotten = Forget(store, records, collection, journal);
   }
-  stored::Node node = records.node;
-  node.clear_owned();
-  for (const stored::Owned& owned : records.node.owned()) {
-    if (!Contains(collection.paths, owned.original().kept_at())) *node.add_owned() = owned;
+  RETURN_IF_ERROR(forgotten);
+  const StatusOr<Strings> left = Discard(store, journal);
+  if (left.ok() && left->empty()) {
+    for (const std::string& path : unnameable) RETURN_IF_ERROR(RemoveTree(path));
+    return OkStatus();
   }
-  return store.Atomically([&] {
-    for (const uint32_t number : collection.generations)
-      RETURN_IF_ERROR(store.DeleteGeneration(number));
-    for (const std::string& path : collection.paths) RETURN_IF_ERROR(store.DeleteTree(path));
-    return store.Put(node);
-  });
+  return (left.ok() ? Failed("{}", JoinSome(*left)) : Error(left.status()))
+      .In("gc has not deleted everything")
+      .Fix("Remove the cause, and run gc again.");
 }
 
 }  // namespace gpuform

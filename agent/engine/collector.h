@@ -18,7 +18,8 @@ struct Collection {
 // Writes nothing.
 Collection PlanCollection(const Layout& layout, const Records& records, uint32_t keep);
 
-// The caller holds the node's lock. If it is cut short, the next one finishes the work.
+// The caller holds the node's lock. It forgets first and deletes afterwards, and if it is cut short
+// in between, recovery finishes the work.
 Status Collect(Store& store, const Records& records, const Collection& collection);
 
 }  // namespace gpuform

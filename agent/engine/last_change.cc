@@ -51,8 +51,10 @@ std::optional<v1::LastChange> ReadLastChange(const Layout& layout, const Records
   auto note = Read(layout);
   if (!note) return std::nullopt;
   v1::LastChange& change = note->change;
-  if (change.outcome() == v1::Report::ROLLBACK_FAILED && !records.journal)
-    change.set_outcome(v1::Report::ROLLED_BACK);
+  if (change.outcome() == v1::Report::ROLLBACK_FAILED && !records.journal) {
+    change.set_outcome(records.node.changes() > note->changes_before ? v1::Report::CHANGED
+                                                                     : v1::Report::ROLLED_BACK);
+  }
   if (change.outcome() != v1::Report::OUTCOME_UNSPECIFIED || records.journal) return change;
   if (!locked && !NodeLock::CheckFree(layout.LockFile()).ok()) return change;
   // It may have ended since either was read.

@@ -1,20 +1,48 @@
 #include "agent/engine/spare_records.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "absl/cleanup/cleanup.h"
 #include "agent/host/log.h"
 #include "common/folder.h"
 
 namespace gpuform {
 namespace {
 
-// Through a temporary file, since SQLite syncs no copy that it makes.
-Status Copy(const std::string& from, const std::string& to) {
-  ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(Parent(to)));
+// Copies the records at `from` over `to` in one rename, just before which it calls `make_way`.
+Status Copy(const std::string& from, const std::string& to,
+            const std::function<Status()>& make_way = OkStatus) {
+  // Always the same name, so that copies which are cut short do not pile up.
+  const std::string copy = Parent(to) + "/state.copy";
+  const auto clear = [&] {
+    for (const std::string& path : {copy + "-journal", copy}) {
+      if (Exists(path)) unlink(path.c_str());
+    }
+  };
+  clear();
+  const absl::Cleanup tidy = clear;
   ASSIGN_OR_RETURN(Store store, Store::Open(from));
-  RETURN_IF_ERROR(store.CopyTo(scratch.path() + "/copy"));
-  ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(to, 0600));
-  RETURN_IF_ERROR(StreamFile(scratch.path() + "/copy",
-                             [&](std::string_view data) { return file.Write(data); }));
-  return file.Commit();
+  RETURN_IF_ERROR(store.CopyTo(copy));
+  {
+    // SQLite syncs no copy that it makes.
+    ASSIGN_OR_RETURN(const Fd fd, OpenFile(copy, O_RDONLY));
+    if (fchmod(fd.get(), 0600) != 0 || fsync(fd.get()) != 0)
+      return SystemError("cannot write {}", to);
+  }
+  RETURN_IF_ERROR(make_way());
+  return Rename(copy, to);
+}
+
+// The damaged file keeps its own name too, until something replaces it.
+Status KeepDamaged(const std::string& path) {
+  std::string kept = path + ".damaged";
+  while (Exists(kept)) kept += "+";
+  // SQLite would play an old rollback journal into the new file.
+  if (Exists(path + "-journal")) RETURN_IF_ERROR(Rename(path + "-journal", kept + "-journal"));
+  if (link(path.c_str(), kept.c_str()) == 0 || errno == ENOENT) return OkStatus();
+  return SystemError("cannot keep {} as {}", path, kept);
 }
 
 // 0 if it is missing or unreadable.
@@ -66,15 +94,13 @@ std::string PlanRecordsRepair(const Layout& layout) {
 
 Status RestoreRecords(const Layout& layout) {
   if (PlanRecordsRepair(layout).empty()) return OkStatus();
-  std::string kept = layout.Database() + ".damaged";
-  while (Exists(kept)) kept += "+";
-  // SQLite would play an old rollback journal into the new file.
-  for (const char* part : {"-journal", ""}) {
-    if (Exists(layout.Database() + part))
-      RETURN_IF_ERROR(Rename(layout.Database() + part, kept + part));
-  }
-  if (ChangesIn(layout.SpareDatabase()) == 0) return DropSpareRecords(layout);
-  return Copy(layout.SpareDatabase(), layout.Database());
+  const std::string path = layout.Database();
+  if (ChangesIn(layout.SpareDatabase()) != 0)
+    return Copy(layout.SpareDatabase(), path, [&] { return KeepDamaged(path); });
+  RETURN_IF_ERROR(DropSpareRecords(layout));
+  RETURN_IF_ERROR(KeepDamaged(path));
+  RETURN_IF_ERROR(RemoveTree(path));
+  return SyncFolder(layout.state);
 }
 
 }  // namespace gpuform

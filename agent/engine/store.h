@@ -3,15 +3,11 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <memory>
 #include <optional>
 #include <string>
 
-#include "common/status.h"
+#include "common/database/database.h"
 #include "gpuform/internal/stored.pb.h"
-
-struct sqlite3;
 
 namespace gpuform {
 
@@ -39,8 +35,12 @@ class Store {
   // Creates nothing.
   static StatusOr<Records> Read(const std::string& path);
 
-  // All of the writes in `body`, or none.
-  Status Atomically(const std::function<Status()>& body);
+  // All of the writes in `body`, or none. If the disk fails at the very end, they may be there in
+  // spite of the error.
+  Status Atomically(const std::function<Status()>& body) { return database_.Atomically(body); }
+  // Makes the last commit durable, in case its writer died before it could.
+  Status Sync() const;
+  StatusOr<bool> HasJournal();
 
   Status Put(const stored::Node& node);
   Status Put(const stored::Journal& journal);
@@ -54,19 +54,9 @@ class Store {
   Status DeleteTree(const std::string& folder);
 
  private:
-  Store(sqlite3* database, std::string path);
-  static StatusOr<Store> Connect(const std::string& path, int flags);
-  // 0 for a file that has no tables yet.
-  StatusOr<int> FormatVersion();
-  Status Execute(const std::string& sql, const std::vector<std::string>& values = {},
-                 const std::function<Status(std::string_view)>& on_row = nullptr);
-  Status PutRecord(const char* table, const std::string& key,
-                   const google::protobuf::Message& record);
-  template <typename Record>
-  Status ReadTable(const char* table, std::vector<Record>& records);
+  explicit Store(Database database) : database_(std::move(database)) {}
 
-  std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;
-  std::string path_;
+  Database database_;
 };
 
 }  // namespace gpuform

@@ -19,12 +19,6 @@
 namespace gpuform {
 namespace {
 
-std::string LoaderCacheHash(const Layout& layout) {
-  return Sha256OfFile(layout.LoaderCache()).value_or("");
-}
-
-Status ReloadSystemd() { return Systemctl({"daemon-reload"}, std::chrono::minutes(5)).status(); }
-
 class Transaction {
  public:
   Transaction(Store& store, const Records& records, Proposal proposal, const std::string& actor,
@@ -56,8 +50,8 @@ class Transaction {
     if (done.ok() && Passed()) done = KeepTrees();
     v1::Report report = Conclude(done);
     if (report.outcome() != v1::Report::CHANGED) return report;
-    report.set_outcome(v1::Report::UNCHANGED);
-    report.set_state(v1::Report::PENDING);
+    report.set_outcome(done.ok() ? v1::Report::UNCHANGED : v1::Report::REFUSED);
+    if (done.ok()) report.set_state(v1::Report::PENDING);
     return report;
   }
 
@@ -71,7 +65,10 @@ class Transaction {
     for (const v1::Finding& finding : gate_ ? gate_->findings() : std::vector<v1::Finding>()) {
       *report.add_findings() = finding;
     }
-    if (done.ok() && Passed()) {
+    // A commit that has failed may be on the disk all the same. Only the journal tells.
+    const StatusOr<bool> is_open = done.ok() && Passed() ? false : store_.HasJournal();
+    if (committing_ && !is_open.value_or(true)) {
+      if (!done.ok()) report.set_state(v1::Report::FAILED);
       report.set_outcome(v1::Report::CHANGED);
       return report;
     }
@@ -86,6 +83,21 @@ class Transaction {
     }
     report.clear_toolkits();
     report.clear_bridges();
+    if (committing_ && !is_open.ok()) {
+      AddFailure(report,
+                 Error(is_open.status())
+                     .In("cannot tell whether the change was recorded, so it is left as it is")
+                     .Id("change.undo")
+                     .Fix("Remove the cause. The next apply or rollback settles it first."),
+                 "");
+      if (switched_) report.set_outcome(v1::Report::ROLLBACK_FAILED);
+    } else if (switched_ || is_open.value_or(true)) {
+      TakeBack(report);
+    }
+    return report;
+  }
+
+  void TakeBack(v1::Report& report) {
     progress_("undoing the change");
     if (!switched_) {
       journal_.clear_restarts();
@@ -94,11 +106,10 @@ class Transaction {
     if (const Status undone = Undo(store_, draft_.layout, journal_); !undone.ok()) {
       AddFailure(report, undone, "change.undo");
       if (switched_) report.set_outcome(v1::Report::ROLLBACK_FAILED);
-      return report;
+      return;
     }
     for (const v1::Finding& finding : AwaitResumedServices(journal_, progress_))
       *report.add_findings() = finding;
-    return report;
   }
 
   // An apply has met the requirements already, and a rollback must not be stopped by them.
@@ -126,6 +137,9 @@ class Transaction {
       journal_.add_new_trees(WorkshopOf(environment.tree.folder()));
     }
     RETURN_IF_ERROR(store_.Put(journal_));
+    // An upload that died at its very end has left a name that a power cut could take back.
+    if (!journal_.new_trees().empty() && IsFolder(draft_.layout.Blobs()))
+      RETURN_IF_ERROR(SyncFolder(draft_.layout.Blobs()));
     next_.trees = draft_.trees;
     for (ToolkitDraft& toolkit : draft_.toolkits) {
       if (!toolkit.to_build) continue;
@@ -165,18 +179,19 @@ class Transaction {
     journal_.set_reloads_systemd(draft_.reloads_systemd);
     journal_.mutable_steps()->Assign(draft_.steps.begin(), draft_.steps.end());
     journal_.set_runs_ldconfig(draft_.runs_ldconfig);
-    journal_.set_loader_cache_sha256(LoaderCacheHash(draft_.layout));
+    journal_.set_loader_cache_sha256(Sha256OfFile(draft_.layout.LoaderCache()).value_or(""));
+    // An undo must not find the caches that PrepareSwap has deleted.
+    if (!draft_.cache_swaps.empty()) RETURN_IF_ERROR(SyncLivePaths(draft_.layout, journal_));
     RETURN_IF_ERROR(store_.Put(journal_));
     switched_ = true;
     RETURN_IF_ERROR(StopServices(journal_, progress_));
     progress_("switching");
     for (const stored::CacheSwap& swap : draft_.cache_swaps) RETURN_IF_ERROR(Swap(swap));
     for (const stored::Step& step : draft_.steps) RETURN_IF_ERROR(TakeStep(step));
-    if (draft_.runs_ldconfig) {
-      RETURN_IF_ERROR(RunLdconfig());
-      RETURN_IF_ERROR(SyncFolder(draft_.layout.etc));
-    }
-    if (draft_.reloads_systemd) RETURN_IF_ERROR(ReloadSystemd());
+    if (draft_.runs_ldconfig) RETURN_IF_ERROR(RunLdconfig());
+    RETURN_IF_ERROR(SyncLivePaths(draft_.layout, journal_));
+    if (draft_.reloads_systemd)
+      RETURN_IF_ERROR(Systemctl({"daemon-reload"}, std::chrono::minutes(5)).status());
 
     next_.node = draft_.next_node;
     if (generation_) next_.generations.push_back(*generation_);
@@ -209,20 +224,29 @@ class Transaction {
     verdict_.evidence.insert(verdict_.evidence.end(), more.evidence.begin(), more.evidence.end());
   }
 
+  Status CommitWith(const std::function<Status()>& writes) {
+    return store_.Atomically([&] {
+      RETURN_IF_ERROR(writes());
+      RETURN_IF_ERROR(store_.ClearJournal());
+      committing_ = true;
+      return OkStatus();
+    });
+  }
+
   Status KeepTrees() {
-    return store_.Atomically([&]() -> Status {
+    return CommitWith([&]() -> Status {
       for (stored::Tree& tree : next_.trees) {
         if (!Contains(journal_.new_trees(), tree.folder())) continue;
         // Stamping them now spares the change from hashing them.
         if (!tree.has_environment()) RETURN_IF_ERROR(ScanTree(tree, false).status());
         RETURN_IF_ERROR(store_.Put(tree));
       }
-      return store_.ClearJournal();
+      return OkStatus();
     });
   }
 
   Status Commit() {
-    return store_.Atomically([&] {
+    return CommitWith([&] {
       for (const stored::Tree& tree : live_.trees) {
         if (Contains(journal_.new_trees(), tree.folder()) || draft_.scans.contains(tree.folder())) {
           RETURN_IF_ERROR(store_.Put(tree));
@@ -235,8 +259,7 @@ class Transaction {
         RETURN_IF_ERROR(store_.Put(generation));
       }
       RETURN_IF_ERROR(store_.Put(next_.node));
-      RETURN_IF_ERROR(store_.ReplaceEvidence(verdict_.evidence));
-      return store_.ClearJournal();
+      return store_.ReplaceEvidence(verdict_.evidence);
     });
   }
 
@@ -251,6 +274,7 @@ class Transaction {
   Verdict verdict_;
   std::optional<Gate> gate_;
   bool switched_ = false;
+  bool committing_ = false;
 };
 
 }  // namespace
@@ -263,34 +287,6 @@ v1::Report Transact(Store& store, const Records& records, Proposal proposal,
 v1::Report StageAhead(Store& store, const Records& records, Proposal proposal,
                       const std::string& actor, const Progress& progress) {
   return Transaction(store, records, std::move(proposal), actor, progress).RunAhead();
-}
-
-Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) {
-  // One step that cannot be undone is no reason to leave the others.
-  Status result;
-  result.Update(StopServices(journal, [](const auto&) {}));
-  for (auto step = journal.steps().rbegin(); step != journal.steps().rend(); ++step) {
-    result.Update(UndoStep(*step));
-  }
-  if (journal.runs_ldconfig() && LoaderCacheHash(layout) != journal.loader_cache_sha256()) {
-    result.Update(RunLdconfig());
-  }
-  for (const stored::CacheSwap& swap : journal.cache_swaps()) result.Update(UndoSwap(swap));
-  if (journal.reloads_systemd()) result.Update(ReloadSystemd());
-  // Even after a failed undo, serving is better than not.
-  result.Update(ResumeServices(journal));
-  if (!result.ok()) {
-    return Error(result)
-        .In("cannot undo the change")
-        .Id("change.undo")
-        .Fix("Remove the cause. The next apply or rollback finishes the undo first.");
-  }
-  for (const std::string& tree : journal.new_trees()) RETURN_IF_ERROR(RemoveTree(tree));
-  if (const auto manager = journal.runs_packages() ? PackageManager::Detect(layout) : nullptr) {
-    // If this fails, the next plan gets the package manager's own complaint.
-    manager->FinishInterrupted().IgnoreError();
-  }
-  return store.ClearJournal();
 }
 
 Status SaveKnowledge(Store& store, const Draft& draft, const Verdict& verdict) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "agent/engine/planner.h"
+#include "agent/engine/undo.h"
 #include "agent/engine/verifier.h"
 
 namespace gpuform {
@@ -18,10 +19,6 @@ v1::Report Transact(Store& store, const Records& records, Proposal proposal,
 // outcome is UNCHANGED or REFUSED.
 v1::Report StageAhead(Store& store, const Records& records, Proposal proposal,
                       const std::string& actor, const Progress& progress);
-
-// Undoes whatever part of the journal was done, then deletes it. Safe to repeat.
-// It starts the services that ran before, and does not wait for them.
-Status Undo(Store& store, const Layout& layout, const stored::Journal& journal);
 
 // Saves what a verification learnt, so that the next need not hash or probe again.
 Status SaveKnowledge(Store& store, const Draft& draft, const Verdict& verdict);

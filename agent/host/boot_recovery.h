@@ -12,7 +12,9 @@ inline constexpr char kRecoverCommand[] = "recover";
 
 // Does nothing on a node that was not booted by systemd.
 Status ArmBootRecovery(const Layout& layout);
-// A unit that is left behind does no harm, and removes itself at the next boot.
+// Whatever it leaves behind does no harm.
 void DisarmBootRecovery(const Layout& layout);
+// Whether DisarmBootRecovery would find anything to remove.
+bool HasBootRecovery(const Layout& layout);
 
 }  // namespace gpuform

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/host/alternatives.h"
+#include "common/abandoned_files.h"
 #include "common/folder.h"
 
 namespace gpuform {
@@ -22,8 +23,22 @@ Status Clear(const std::string& path) {
   return SystemError("cannot remove {}", path);
 }
 
+std::string NewLinkOf(const std::string& path) {
+  return Format("{}/.{}.gpuform-new", Parent(path), BaseName(path));
+}
+
+// What a step, or its undo, leaves beside the path when it is cut short.
+Status RemoveLeftovers(const stored::Step& step) {
+  Strings paths;
+  if (step.before().has_file() || step.after().has_file())
+    paths = AbandonedFiles(Parent(step.path()), BaseName(step.path()));
+  if (Exists(NewLinkOf(step.path()))) paths.push_back(NewLinkOf(step.path()));
+  for (const std::string& path : paths) RETURN_IF_ERROR(RemoveTree(path));
+  return OkStatus();
+}
+
 Status PutLink(const std::string& path, const std::string& target) {
-  const std::string temporary = Format("{}/.{}.gpuform-new", Parent(path), BaseName(path));
+  const std::string temporary = NewLinkOf(path);
   unlink(temporary.c_str());
   if (symlink(target.c_str(), temporary.c_str()) != 0) {
     return SystemError("cannot make the link {}", path);
@@ -116,12 +131,14 @@ Status TakeStep(const stored::Step& step) {
 }
 
 Status UndoStep(const stored::Step& step) {
+  Status result = RemoveLeftovers(step);
   ASSIGN_OR_RETURN(const Entry now, ReadEntry(step.path()));
-  if (SameEntry(now, step.before())) return OkStatus();
+  if (SameEntry(now, step.before())) return result;
   // A choice among alternatives takes two commands, so it can be half made.
   const bool ours = IsAbsent(now) || SameEntry(now, step.after()) || step.after().has_kept_at() ||
                     now.has_alternative();
-  return ours ? Replace(step.path(), step.after(), step.before()) : OkStatus();
+  if (ours) result.Update(Replace(step.path(), step.after(), step.before()));
+  return result;
 }
 
 }  // namespace gpuform

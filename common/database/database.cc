@@ -2,6 +2,9 @@
 
 #include <sqlite3.h>
 
+#include <array>
+
+#include "common/folder.h"
 #include "common/text.h"
 
 namespace gpuform {
@@ -30,15 +33,20 @@ Error Database::Damaged(const std::string& what) const {
 }
 
 Error Database::LastError() const {
+  const int number = errno;
   const int code = sqlite3_errcode(database_.get());
   const std::string message = sqlite3_errmsg(database_.get());
   if (code == SQLITE_FULL) return ErrnoError(ENOSPC, "cannot write " + path_);
+  // SQLite's own words are only "disk I/O error".
+  if (code == SQLITE_IOERR && Contains(std::array{ENOSPC, EDQUOT, EROFS, EIO}, number))
+    return ErrnoError(number, "cannot use " + path_);
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) return Damaged(message);
   return Failed("cannot use {}: {}", path_, message);
 }
 
 Status Database::Execute(const std::string& sql, const std::vector<Value>& values,
                          const std::function<Status(const Row&)>& on_row) {
+  errno = 0;
   sqlite3_stmt* raw = nullptr;
   sqlite3_prepare_v2(database_.get(), sql.c_str(), -1, &raw, nullptr);
   const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(raw, sqlite3_finalize);
@@ -79,7 +87,12 @@ Status Database::Atomically(const std::function<Status()>& body) {
   if (sqlite3_get_autocommit(database_.get()) == 0) return body();
   RETURN_IF_ERROR(Execute("BEGIN IMMEDIATE"));
   Status result = body();
-  if (result.ok()) result = Execute("COMMIT");
+  if (result.ok()) {
+    result = Execute("COMMIT");
+    // Only the last sync has failed. The commit is there for all to read, and must not be denied.
+    if (sqlite3_extended_errcode(database_.get()) == SQLITE_IOERR_DIR_FSYNC)
+      result = SyncFolder(Parent(path_));
+  }
   // It fails only where SQLite has rolled back already.
   if (!result.ok()) Execute("ROLLBACK").IgnoreError();
   return result;

@@ -1,0 +1,22 @@
+// Ends a change that did not commit, from its journal alone. Each call is safe to repeat, and may
+// be cut short anywhere. The caller holds the node's lock.
+#pragma once
+
+#include "agent/engine/store.h"
+#include "agent/host/layout.h"
+#include "common/text.h"
+
+namespace gpuform {
+
+// Undoes whatever part of the journal was done, then deletes it.
+// It starts the services that ran before, and does not wait for them.
+Status Undo(Store& store, const Layout& layout, const stored::Journal& journal);
+
+// Undo's last step: deletes the journal's new_trees, and then the journal. What cannot be deleted
+// is left to gc, so that it does not block the node. Returns why, for each.
+StatusOr<Strings> Discard(Store& store, const stored::Journal& journal);
+
+// After success, every live path that the journal names survives a power cut as it is now.
+Status SyncLivePaths(const Layout& layout, const stored::Journal& journal);
+
+}  // namespace gpuform

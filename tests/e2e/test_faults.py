@@ -1,0 +1,42 @@
+"""The agent is broken at every point of a command. tests/faults does it, and docs/crash-safety.md
+says how."""
+
+import pytest
+
+from lab.nodes import TOP, run
+
+SCENARIOS = [
+    "install",
+    "upgrade",
+    "rejected",
+    "stage",
+    "service",
+    "rollback",
+    "uninstall",
+    "repair",
+    "records",
+    "gc",
+    "recovery",
+]
+# For these, the node is to end the same whether or not the command was cut short.
+ONE_SIDED = {"rejected", "records", "recovery"}
+
+
+def faults(*arguments, **options):
+    return run(TOP / "build/tests/faults/faults", *arguments, **options)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_the_node_ends_wholly_old_or_wholly_new(scenario):
+    options = ["copied-agent"] if scenario == "install" else []
+    output = faults(scenario, "crashes=2", "EIO", "ENOSPC", *options).stdout
+    counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
+    print(scenario, counts)
+    assert min(counts["EIO"], counts["ENOSPC"]) >= counts["points"] > 0
+    assert counts["points_in_recovery"] > 0
+    assert scenario in ONE_SIDED or min(counts["old"], counts["new"]) > 0
+
+
+def test_a_disk_that_ignores_syncs_is_caught():
+    complaints = faults("rollback", "crashes=1", "lying-disk", expect=1).stderr
+    assert "power cut" in complaints and "neither old nor new" in complaints

@@ -1,0 +1,262 @@
+#include "tests/faults/scenarios.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include "agent/engine/blob_writer.h"
+#include "agent/engine/engine.h"
+#include "agent/engine/recovery.h"
+#include "agent/engine/restoration.h"
+#include "agent/host/machine.h"
+#include "common/folder.h"
+#include "common/protocol.h"
+#include "common/unpack.h"
+#include "tests/faults/disk.h"
+#include "tests/faults/must.h"
+#include "tests/faults/room.h"
+
+namespace gpuform::faults {
+namespace {
+
+constexpr char kCache[] = "/home/model/.cache/flashinfer";
+constexpr uid_t kModelUser = 1000;
+
+const Caller& Operator() {
+  static const Caller caller = {"an operator", [](const std::string&) {}, [] { return false; }};
+  return caller;
+}
+
+void Write(const std::string& path, const std::string& content) {
+  Must(MakeFolders(Parent(path)));
+  Must(WriteFileAtomically(path, content));
+}
+
+std::string Library(const std::string& soname) {
+  return Must(ReadFile(Format("{}/{}", kSupplies, soname)));
+}
+
+std::string Tar(const std::map<std::string, std::string>& members) {
+  std::string bytes(size_t{64} << 10, '\0');
+  size_t size = 0;
+  const std::unique_ptr<archive, int (*)(archive*)> out(archive_write_new(), archive_write_free);
+  archive_write_set_format_ustar(out.get());
+  archive_write_open_memory(out.get(), bytes.data(), bytes.size(), &size);
+  for (const auto& [name, content] : members) {
+    const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(),
+                                                                         archive_entry_free);
+    archive_entry_set_pathname(entry.get(), ("archive/" + name).c_str());
+    archive_entry_set_mode(entry.get(), 0100644);
+    archive_entry_set_size(entry.get(), std::ssize(content));
+    archive_write_header(out.get(), entry.get());
+    archive_write_data(out.get(), content.data(), content.size());
+  }
+  Require(archive_write_close(out.get()) == ARCHIVE_OK, "write an archive");
+  return bytes.substr(0, size);
+}
+
+// What a controller holds for one command, and its part in that command.
+class Order {
+ public:
+  v1::PlanRequest& request() { return request_; }
+  v1::Stack& stack() { return *request_.mutable_stack(); }
+
+  // It has one header and one library. The last that is added is the default.
+  Order& Toolkit(const std::string& version, const std::string& component) {
+    stack().set_name("faults");
+    stack().set_platform(kPlatform);
+    for (v1::Toolkit& other : *stack().mutable_toolkits()) other.set_ldconfig(false);
+    stack().set_default_toolkit(version);
+    v1::Toolkit& toolkit = *stack().add_toolkits();
+    toolkit.set_version(version);
+    toolkit.set_release(version + ".1");
+    toolkit.set_source("nvidia");
+    toolkit.set_ldconfig(true);
+    const std::string soname = "libtiny.so." + version.substr(0, 2);
+    const std::string bytes = Tar(
+        {{Format("include/{}.h", component), "// " + version}, {"lib/" + soname, Library(soname)}});
+    v1::Artifact& artifact = *toolkit.add_artifacts();
+    artifact.set_component(component);
+    artifact.set_format(v1::Artifact::REDISTRIBUTABLE);
+    artifact.set_sha256(Sha256Of(bytes));
+    const ScratchFolder scratch = Must(ScratchFolder::Create("/tmp"));
+    Write(scratch.path() + "/archive", bytes);
+    (*request_.mutable_contents())[artifact.sha256()] =
+        Must(Unpack(scratch.path() + "/archive", artifact, scratch.path()));
+    blobs_[artifact.sha256()] = bytes;
+    return *this;
+  }
+
+  v1::Report Send(decltype(&Engine::Apply) call, const std::string& id) const {
+    const Engine engine(NodeLayout());
+    v1::Report plan = engine.Plan(request_);
+    for (const std::string& sha256 : plan.plan().needs_blobs()) {
+      if (const Status sent = Upload(sha256); !sent.ok()) AddFailure(plan, sent, "upload");
+    }
+    if (Any(plan.findings(), Blocks)) {
+      plan.set_outcome(v1::Report::REFUSED);
+      return plan;
+    }
+    v1::ApplyRequest apply;
+    *apply.mutable_request() = request_;
+    apply.set_token(plan.plan().token());
+    apply.set_change_id(id);
+    return (engine.*call)(apply, Operator());
+  }
+
+  v1::Report operator()() const { return Send(&Engine::Apply, kChangeId); }
+
+  void Prepare() const {
+    const v1::Report report = Send(&Engine::Apply, "an earlier change");
+    if (report.outcome() != v1::Report::CHANGED) Must(Failed("{}", report.DebugString()));
+  }
+
+ private:
+  Status Upload(const std::string& sha256) const {
+    ASSIGN_OR_RETURN(BlobWriter blob, BlobWriter::Create(NodeLayout(), sha256));
+    RETURN_IF_ERROR(blob.Write(blobs_.at(sha256)));
+    return blob.Finish();
+  }
+
+  v1::PlanRequest request_;
+  std::map<std::string, std::string> blobs_;
+};
+
+Order Old() { return Order().Toolkit("12.8", "curand"); }
+Order OnlyNew() { return Order().Toolkit("13.0", "nvtx"); }
+
+// A second toolkit becomes the default, and one that was installed by hand is retired.
+Order New() {
+  Order order = Old().Toolkit("13.0", "nvtx");
+  order.stack().add_libraries("libtiny.so.12");
+  order.stack().add_retired("11.8");
+  return order;
+}
+
+Order Bridged() {
+  Order order = Old().Toolkit("13.0", "nvtx");
+  v1::Headers& headers = *order.stack().add_headers();
+  headers.set_toolkit("13.0");
+  headers.add_need("curand.h");
+  headers.set_via(v1::Headers::BRIDGE);
+  return order;
+}
+
+Order Serving(Order order) {
+  v1::Service& service = *order.stack().add_services();
+  service.set_unit("model.service");
+  service.set_toolkit(order.stack().default_toolkit());
+  service.set_never_restart(true);
+  return order;
+}
+
+Order RollBack(uint32_t to) {
+  Order order;
+  order.request().mutable_rollback()->set_to(to);
+  return order;
+}
+
+Order Collect() {
+  Order order;
+  order.request().mutable_collect()->set_keep(0);
+  return order;
+}
+
+void HaveFound() {
+  Write("/usr/local/cuda/notes", "precious");
+  Write("/usr/local/cuda-11.8/include/cuda.h", "#define CUDA_VERSION 11080\n");
+}
+
+void HaveOld() {
+  HaveFound();
+  Old().Prepare();
+}
+
+void HaveNew() {
+  HaveOld();
+  New().Prepare();
+}
+
+void HaveGarbage() {
+  HaveNew();
+  Order order = OnlyNew();
+  order.stack().add_retired("11.8");
+  order.Prepare();
+}
+
+void HaveShadow() {
+  HaveOld();
+  Write("/opt/other/libtiny.so.13", Library("libtiny.so.13"));
+  Write("/etc/ld.so.conf.d/0-first.conf", "/opt/other\n");
+  Must(RunLdconfig());
+}
+
+void HaveDrift() {
+  HaveNew();
+  Write("/usr/local/cuda-13.0/include/nvtx.h", "damaged");
+  Write(NodeLayout().LoaderConf(), "# edited\n");
+  Must(RemoveTree("/usr/local/cuda"));
+  Must(RunLdconfig());
+}
+
+void HaveDamagedRecords() {
+  HaveOld();
+  Write(NodeLayout().Database(), std::string(4096, 'x'));
+}
+
+// The disk dies once the whole switch has been made.
+void HaveHalfAChange() {
+  HaveOld();
+  bool dead = false;
+  Intercept(New(), [&](const Call& call) {
+    const bool fails = dead && Drive::Holds(call.path);
+    dead |= call.kind == Call::Kind::kRename && call.path == NodeLayout().LoaderCache();
+    return fails ? EIO : 0;
+  });
+}
+
+void HaveService() {
+  Write("/etc/passwd", Format("model:x:{0}:{0}::/home/model:/bin/false\n", kModelUser));
+  Write("/etc/systemd/system/model.service", "[Service]\nUser=model\nExecStart=/bin/g++\n");
+  Write(Format("{}/kernel.so", kCache), "compiled for the old stack");
+  Require(chown(kCache, kModelUser, kModelUser) == 0, "hand over the cache");
+  Old().Prepare();
+}
+
+v1::Report Mend() { return Engine(NodeLayout()).MendRecords("an operator"); }
+
+}  // namespace
+
+const Layout& NodeLayout() {
+  // With a root, the doctor's rehearsal is left out. That writes only to memory.
+  static const Layout layout = {.root = "/"};
+  return layout;
+}
+
+v1::Report Restart() { return RecoverNode(NodeLayout(), "the agent, as it starts", true); }
+
+void MakeBareNode() {
+  Write("/etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n");
+  for (const char* folder :
+       {"/etc/ld.so.conf.d", "/etc/systemd/system/sysinit.target.wants", "/var/lib"})
+    Must(MakeFolders(folder));
+  Must(RunLdconfig());
+}
+
+std::vector<Scenario> Scenarios() {
+  const auto stage = [order = Bridged()] { return order.Send(&Engine::Stage, kChangeId); };
+  return {
+      {"install", HaveFound, Old()},
+      {"upgrade", HaveOld, New()},
+      {"rejected", HaveShadow, New(), v1::Report::ROLLED_BACK},
+      {"stage", HaveOld, stage, v1::Report::UNCHANGED},
+      {"service", HaveService, Serving(Old())},
+      {"rollback", HaveNew, RollBack(1)},
+      {"uninstall", HaveNew, RollBack(0)},
+      {"repair", HaveDrift, [] { return RestoreStack(NodeLayout(), false, {}, Operator()); }},
+      {"records", HaveDamagedRecords, Mend, v1::Report::CHANGED, Mend, true},
+      {"gc", HaveGarbage, Collect(), v1::Report::CHANGED, Restart, true},
+      {"recovery", HaveHalfAChange, Restart, v1::Report::ROLLED_BACK, Restart, true},
+  };
+}
+
+}  // namespace gpuform::faults
