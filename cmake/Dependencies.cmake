@@ -29,6 +29,7 @@ static_group(static_protobuf protobuf)
 static_group(static_grpc grpc++_reflection grpc++ grpc gpr upb address_sorting re2 cares)
 static_group(static_archive archive nettle acl lzma zstd lz4 bz2)
 static_group(static_sqlite sqlite3)
+static_group(static_yaml yaml-cpp)
 # Each program adds OpenSSL and zlib last: the controller shares them with libcurl.
 static_group(static_openssl ssl crypto z)
 target_link_libraries(static_grpc INTERFACE static_protobuf static_absl)

@@ -6,6 +6,7 @@
 #include "agent/engine/gate.h"
 #include "agent/engine/last_change.h"
 #include "agent/engine/outside_drift.h"
+#include "agent/engine/permission.h"
 #include "agent/engine/planner.h"
 #include "agent/engine/prescription.h"
 #include "agent/engine/reporting.h"
@@ -51,6 +52,13 @@ v1::Report Surveying(
   return report;
 }
 
+// The plan still shows what was wanted, but cannot be applied.
+void NoteRefusal(const Status& permitted, v1::Report& planned) {
+  if (permitted.ok()) return;
+  AddFailure(planned, permitted, "node.error");
+  planned.mutable_plan()->clear_token();
+}
+
 std::string Summarize(const v1::Stack& stack) {
   Strings parts;
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
@@ -70,9 +78,12 @@ v1::Report Engine::Plan(const v1::PlanRequest& request) const {
   v1::Report planned =
       Surveying(layout_, [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
         RETURN_IF_ERROR(ReadAtRest(layout_, records));
-        if (request.has_collect())
-          return PlanCollection(layout_, records, request.collect().keep()).report;
-        ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, gpus, records, request));
+        if (request.has_collect()) {
+          Collection collection = PlanCollection(layout_, records, request.collect().keep());
+          NoteRefusal(Permit(layout_, collection), collection.report);
+          return std::move(collection.report);
+        }
+        ASSIGN_OR_RETURN(Proposal proposal, Sketch(layout_, gpus, records, request));
         v1::Report& report = proposal.draft.report;
         const bool same_stack =
             proposal.draft.next_node.generation() == records.node.generation() &&
@@ -95,6 +106,9 @@ v1::Report Engine::Plan(const v1::PlanRequest& request) const {
         // The plan keeps its token, since a drain may yet free the GPUs.
         if (const Status free = CheckBystanders(proposal.draft, gpus); !free.ok())
           AddFailure(report, free, "gpu.busy");
+        // Until it has a token, the plan only asks for more.
+        if (!report.plan().token().empty()) NoteRefusal(Permit(proposal), report);
+        WarnOfBrokenPolicy(layout_, report);
         return std::move(report);
       });
   if (planned.state() == v1::Report::STATE_UNSPECIFIED) planned.set_state(v1::Report::PENDING);
@@ -160,7 +174,9 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
 }
 
 v1::Report Engine::Check(bool anew, bool smoke) const {
-  return CheckNode(layout_, {.anew = anew, .smoke = smoke});
+  v1::Report report = CheckNode(layout_, {.anew = anew, .smoke = smoke});
+  WarnOfBrokenPolicy(layout_, report);
+  return report;
 }
 
 v1::Report CheckNode(

@@ -1,17 +1,19 @@
 // The engine's calls that write.
+#include <thread>
+
 #include "agent/engine/blob_writer.h"
 #include "agent/engine/change.h"
 #include "agent/engine/collector.h"
 #include "agent/engine/engine.h"
 #include "agent/engine/last_change.h"
+#include "agent/engine/locked_change.h"
+#include "agent/engine/permission.h"
 #include "agent/engine/reporting.h"
-#include "agent/engine/restoration.h"
 #include "agent/engine/spare_records.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
 #include "agent/host/reservation.h"
-#include "agent/host/systemd.h"
 #include "agent/inspect/gpus.h"
 #include "agent/resources/services.h"
 #include "common/folder.h"
@@ -51,6 +53,7 @@ v1::Report Reverify(const Layout& layout, const Draft& draft, const Records& rec
 StatusOr<v1::Report> FreeSpace(const Layout& layout, Records& records,
                                const v1::ApplyRequest& request, const Caller& caller) {
   const Collection collection = PlanCollection(layout, records, request.request().collect().keep());
+  RETURN_IF_ERROR(Permit(layout, collection));
   RETURN_IF_ERROR(CheckToken(request, collection.report));
   if (!collection.report.changes().empty()) {
     RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), request.reservation()));
@@ -66,25 +69,6 @@ StatusOr<v1::Report> FreeSpace(const Layout& layout, Records& records,
   report.MergeFrom(collection.report);
   if (!report.changes().empty()) report.set_outcome(v1::Report::CHANGED);
   return report;
-}
-
-std::string Doing(const v1::PlanRequest& wanted) {
-  if (wanted.has_rollback()) return "rolling back";
-  if (wanted.has_collect()) return "freeing disk space";
-  const v1::Stack& stack = wanted.stack();
-  if (stack.from_repair() || stack.name().empty()) return "repairing";
-  return Printable(Format("applying '{}'", stack.name()));
-}
-
-// Takes the node's lock, and loads the records.
-StatusOr<NodeLock> Enter(const Layout& layout, const Caller& caller, const std::string& doing,
-                         Records& records) {
-  RETURN_IF_ERROR(MakeStateFolder(layout));
-  auto lock = NodeLock::Acquire(layout.LockFile(), Format("{}, {}", caller.actor, doing));
-  ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
-  if (lock.ok() && records.journal) return Interrupted(*records.journal);
-  RETURN_IF_ERROR(CheckRecordsWhole(layout, records));
-  return lock;
 }
 
 // Plans again, and refuses unless that is the plan which the caller saw and the node can make.
@@ -112,109 +96,12 @@ Status CheckConsent(const Draft& draft, const v1::ApplyRequest& request) {
       .Fix("Put them in the playbook, or add --discard-local.");
 }
 
-// Makes the change, and tells the log and whoever asks later. `records` become the new ones.
-StatusOr<v1::Report> Change(const Layout& layout, Records& records, Proposal proposal,
-                            const v1::ApplyRequest& request, const Caller& caller) {
-  ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
-  RETURN_IF_ERROR(DropSpareRecords(layout));
-  v1::LastChange last;
-  last.set_id(request.change_id());
-  last.set_actor(caller.actor);
-  last.set_doing(Doing(request.request()));
-  last.set_started_at(Timestamp());
-  last.set_unheard(true);
-  NoteChange(layout, records, last);
-  LogInfo(Format("{} is {}", caller.actor, last.doing()));
-
-  const ChangeLog log(layout, caller);
-  v1::Report report = MakeChange(store, records, std::move(proposal), request, caller.actor,
-                                 [&](const std::string& line) { log.Add(line); });
-  // A stack that was only taken as found.
-  if (report.outcome() == v1::Report::CHANGED && report.changes().empty())
-    report.set_outcome(v1::Report::UNCHANGED);
-  for (const v1::Change& change : report.changes()) LogInfo(change.summary());
-  for (const v1::Finding& finding : report.findings()) {
-    LogWarning(finding.summary());
-    if (Blocks(finding)) *last.add_findings() = finding;
-  }
-  LogInfo("outcome: " + Lower(v1::Report::Outcome_Name(report.outcome())));
-  last.set_ended_at(Timestamp());
-  last.set_outcome(report.outcome());
-  last.set_unheard(caller.has_gone());
-  NoteChange(layout, records, last);
-  records = Store::Read(layout.Database()).value_or(records);
-  Identify(records, report);
-  log.Finish(report);
-  return report;
-}
-
-// Takes out of the draft the restarts that a node may not make by itself.
-void SpareServices(Draft& draft, bool may_restart) {
-  // systemd stops a unit with the one that it requires, whatever its playbook says.
-  const bool drags_one = Any(draft.stack.services(), [&](const v1::Service& one) {
-    return one.never_restart() && Contains(draft.report.plan().restarts(), one.unit());
-  });
-  for (stored::Restart& restart : draft.restarts) {
-    for (const v1::Service& service : draft.stack.services()) {
-      // No one has asked for this start, so other jobs on the GPUs count.
-      if (service.unit() == restart.service().unit()) *restart.mutable_service() = service;
-    }
-  }
-  std::erase_if(draft.restarts, [&](const stored::Restart& restart) {
-    const std::string unit = restart.service().unit();
-    if (may_restart && !drags_one && AskUnitState(unit).value_or(UnitState()).active != "inactive")
-      return false;
-    auto& units = *draft.report.mutable_plan()->mutable_restarts();
-    units.erase(std::ranges::find(units, unit));
-    auto& changes = *draft.report.mutable_changes();
-    const auto is_its = [&](auto& one) { return Mentions(one.summary(), "start " + unit + ","); };
-    changes.erase(std::remove_if(changes.begin(), changes.end(), is_its), changes.end());
-    return true;
-  });
-}
-
 }  // namespace
-
-v1::Report RestoreStack(const Layout& layout, bool may_restart, const Strings& affected,
-                        const Caller& caller) {
-  return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
-    RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), ""));
-    ASSIGN_OR_RETURN(const NodeLock lock, Enter(layout, caller, "repairing drift", records));
-    RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), ""));
-    v1::ApplyRequest request;
-    v1::PlanRequest& wanted = *request.mutable_request();
-    *wanted.mutable_stack() = records.LiveStack();
-    *wanted.mutable_accept() = records.node.accept();
-    for (const v1::Service& service : wanted.stack().services()) {
-      if (may_restart && !service.never_restart() && Contains(affected, service.unit()) &&
-          AskUnitState(service.unit()).value_or(UnitState()).active == "failed")
-        wanted.add_restart(service.unit());
-    }
-    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout, FindGpus(layout), records, wanted));
-    Draft& draft = proposal.draft;
-    const v1::Plan& plan = draft.report.plan();
-    if (plan.token().empty() || !plan.needs_blobs().empty())
-      return Refused("the node has no intact archive to rebuild it from").Id("artifact.missing");
-    if (!draft.installs.empty() || !draft.removals.empty())
-      return Refused("OS packages would have to change, and that cannot be undone");
-    SpareServices(draft, may_restart);
-    proposal.spares_services = true;
-    v1::Report report;
-    report.set_outcome(v1::Report::UNCHANGED);
-    if (draft.report.changes().empty()) return report;
-    RETURN_IF_ERROR(CheckBystanders(draft, draft.gpus));
-    ASSIGN_OR_RETURN(report, Change(layout, records, std::move(proposal), request, caller));
-    KeepSpareRecords(layout);
-    // Its caller is no one, and the events tell of it.
-    MarkChangeHeard(layout);
-    return report;
-  });
-}
 
 v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) const {
   return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
     const v1::PlanRequest& wanted = request.request();
-    ASSIGN_OR_RETURN(const NodeLock lock, Enter(layout_, caller, Doing(wanted), records));
+    ASSIGN_OR_RETURN(const NodeLock lock, EnterNode(layout_, caller, Doing(wanted), records));
     const auto earlier = ReadLastChange(layout_, records, true);
     v1::Report report;
     if (wanted.has_collect()) {
@@ -226,7 +113,8 @@ v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) 
       } else {
         RETURN_IF_ERROR(CheckConsent(proposal.draft, request));
         RETURN_IF_ERROR(CheckBystanders(proposal.draft, proposal.draft.gpus));
-        ASSIGN_OR_RETURN(report, Change(layout_, records, std::move(proposal), request, caller));
+        ASSIGN_OR_RETURN(report,
+                         MakeLoggedChange(layout_, records, std::move(proposal), request, caller));
       }
     }
     KeepSpareRecords(layout_);
@@ -244,8 +132,9 @@ v1::Report Engine::Stage(const v1::ApplyRequest& request, const Caller& caller) 
     report.set_state(v1::Report::PENDING);
     report.set_outcome(v1::Report::UNCHANGED);
     if (request.request().has_collect()) return report;
-    ASSIGN_OR_RETURN(const NodeLock lock,
-                     Enter(layout_, caller, "staging for " + Doing(request.request()), records));
+    ASSIGN_OR_RETURN(
+        const NodeLock lock,
+        EnterNode(layout_, caller, "staging for " + Doing(request.request()), records));
     ASSIGN_OR_RETURN(Proposal proposal, Prepare(layout_, records, request));
     // What follows packages can only be planned once they are in, and they cannot be taken back.
     if (proposal.draft.report.changes().empty() || !proposal.draft.installs.empty()) return report;

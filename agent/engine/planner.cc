@@ -1,6 +1,9 @@
 #include "agent/engine/planner.h"
 
+#include <sys/statvfs.h>
+
 #include "agent/engine/goals.h"
+#include "agent/engine/permission.h"
 #include "agent/engine/stack_rules.h"
 #include "agent/host/machine.h"
 #include "agent/resources/headers.h"
@@ -11,6 +14,7 @@
 #include "agent/resources/retirement.h"
 #include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
+#include "common/folder.h"
 #include "common/sha256.h"
 
 namespace gpuform {
@@ -60,6 +64,22 @@ Status CheckSpace(const Draft& draft) {
   if (blobs.device == trees.device) return check(draft.layout.store, trees, plan.disk_bytes());
   RETURN_IF_ERROR(check(draft.layout.state, blobs, plan.transfer_bytes()));
   return check(draft.layout.store, trees, plan.disk_bytes() - plan.transfer_bytes());
+}
+
+// Else the change would find that out only after it had stopped the services.
+Status CheckWritable(const Draft& draft) {
+  Strings folders;
+  if (draft.report.plan().disk_bytes() != 0) folders.push_back(draft.layout.Trees());
+  for (const stored::Step& step : draft.steps) AddOnce(folders, Parent(step.path()));
+  for (std::string& folder : folders) {
+    while (!IsFolder(folder) && folder != Parent(folder)) folder = Parent(folder);
+    struct statvfs mount{};
+    if (statvfs(folder.c_str(), &mount) != 0 || (mount.f_flag & ST_RDONLY) == 0) continue;
+    return Refused("this change writes in {}, which is mounted read-only", folder)
+        .Id("disk.readonly")
+        .Fix("Mount it read-write. If no one made it so, look for disk errors in `dmesg`.");
+  }
+  return OkStatus();
 }
 
 // Covers all that the user agreed to, but not the blobs: they arrive between plan and apply.
@@ -157,6 +177,13 @@ Status AimAtStack(const Records& records, const v1::PlanRequest& request, Propos
 
 StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                            const v1::PlanRequest& request) {
+  ASSIGN_OR_RETURN(Proposal proposal, Sketch(layout, gpus, records, request));
+  RETURN_IF_ERROR(Permit(proposal));
+  return proposal;
+}
+
+StatusOr<Proposal> Sketch(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                          const v1::PlanRequest& request) {
   RETURN_IF_ERROR(CheckRequest(request));
   Proposal proposal = {.draft = Begin(layout, gpus, records, Draft::Purpose::kApply)};
   Draft& draft = proposal.draft;
@@ -197,6 +224,7 @@ StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const 
     draft.AddChange("stack",
                     Format("record the new stack of '{}'; no file changes", draft.stack.name()));
   }
+  RETURN_IF_ERROR(CheckWritable(draft));
   RETURN_IF_ERROR(CheckSpace(draft));
   draft.report.mutable_plan()->set_token(Token(draft));
   return proposal;

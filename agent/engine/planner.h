@@ -15,9 +15,12 @@ struct Proposal {
 };
 
 // What it would take to satisfy `request`. If the plan has no token, it lists what it needs first.
-// An error is a refusal.
+// An error is a refusal, such as that of the node's policy.
 StatusOr<Proposal> Propose(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                            const v1::PlanRequest& request);
+// The same without asking whether the node allows it. It must pass Permit before it is made.
+StatusOr<Proposal> Sketch(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                          const v1::PlanRequest& request);
 
 // The active generation, to be verified.
 StatusOr<Draft> Observe(const Layout& layout, const probe::Gpus& gpus, const Records& records,

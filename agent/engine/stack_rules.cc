@@ -82,6 +82,7 @@ Status CheckService(const v1::Stack& stack, const v1::Service& service) {
                             "variable", variable.name()));
   }
   for (const v1::Service::Request* request : {&service.ready(), &service.smoke()}) {
+    if (!request->headers_file().empty()) RETURN_IF_ERROR(CheckPath(request->headers_file()));
     if (request->url().empty()) continue;
     RETURN_IF_ERROR(
         Require(CheckLoopbackUrl(request->url()).ok(), "address", RedactUrl(request->url())));

@@ -2,6 +2,7 @@
 
 #include "agent/host/package_manager.h"
 #include "common/folder.h"
+#include "common/logins.h"
 #include "common/process.h"
 
 namespace gpuform {
@@ -31,7 +32,7 @@ StatusOr<std::string> Call(Strings arguments,
   const size_t detail =
       std::min(done.output.find("unmet dependencies"), done.output.find("dpkg: error"));
   const std::string said = (detail == std::string::npos ? "" : done.output.substr(detail, 800)) +
-                           done.errors.substr(0, 1200);
+                           HideLogins(done.errors).substr(0, 1200);
   return Refused("{} failed: {}", BaseName(arguments[0]), Trim(said))
       .Id("packages.state")
       .Fix("Mend that with apt on the node (often `apt-get update` or `dpkg --configure -a`).");

@@ -1,5 +1,6 @@
 #include "agent/host/package_manager.h"
 #include "common/folder.h"
+#include "common/logins.h"
 #include "common/process.h"
 
 namespace gpuform {
@@ -22,7 +23,7 @@ StatusOr<Completion> Ask(Strings arguments) {
 }
 
 Error Failure(const Completion& done) {
-  return Refused("dnf failed: {}", Trim(done.errors.substr(0, 2000)))
+  return Refused("dnf failed: {}", Trim(HideLogins(done.errors).substr(0, 2000)))
       .Id("packages.state")
       .Fix("Mend that with dnf on the node.");
 }

@@ -133,6 +133,13 @@ std::string WritableByOthers(const std::string& path) {
   return way.writable;
 }
 
+std::string WritableBelow(const std::string& folder) {
+  Way way;
+  way.Follow(folder);
+  if (way.writable.empty() && !way.FollowAllBelow(folder).ok()) return folder;
+  return way.writable;
+}
+
 Status Become(const Identity& identity) {
   if (geteuid() == 0) {
     // Without this, uid 0 gets its capabilities back with each program that it starts. Where it is

@@ -31,6 +31,8 @@ StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox);
 
 // A file or folder on the way to `path` that someone other than root can write, or "".
 std::string WritableByOthers(const std::string& path);
+// The same for a folder, all that is below it, and all that links there lead to.
+std::string WritableBelow(const std::string& folder);
 
 // For good: neither this process nor a program that it starts can regain anything.
 Status Become(const Identity& identity);

@@ -1,6 +1,12 @@
 // Exchanges a JIT cache for the one that goes with another stack. Each waits beside the live one,
 // under its stack's key, so that returning to a stack finds its cache warm.
+//
+// The service's user may rename or link anything there meanwhile: see safe_path.h.
 #pragma once
+
+#include <sys/types.h>
+
+#include <optional>
 
 #include "common/status.h"
 #include "gpuform/internal/stored.pb.h"
@@ -8,6 +14,8 @@
 namespace gpuform {
 
 std::string KeptCache(const std::string& folder, const std::string& key);
+// Unset unless a folder, and not a link to one, stands there.
+std::optional<uid_t> OwnerOfFolder(const std::string& path);
 
 // Call it before the swap is written to the journal.
 Status PrepareSwap(stored::CacheSwap& swap);

@@ -3,9 +3,9 @@
 #include <thread>
 
 #include "agent/host/http.h"
+#include "agent/host/safe_path.h"
 #include "agent/host/sandbox.h"
 #include "agent/host/systemd.h"
-#include "common/file.h"
 #include "common/process.h"
 
 namespace gpuform {
@@ -19,24 +19,26 @@ constexpr seconds kSettling{2};
 constexpr seconds kUsualPatience{20 * 60};
 constexpr seconds kBetweenReports{15};
 
-std::string LastLines(const std::string& unit, int count) {
+// Of that run alone: an earlier one may have had secrets that the unit no longer knows.
+std::string LastLines(UnitSecrets& secrets, const std::string& invocation, int count) {
   const auto program = FindProgram("journalctl");
   if (!program.ok()) return "";
   RunOrFail({.arguments = {*program, "--sync"},
              .environment = CleanEnvironment(),
              .deadline = seconds(5)})
       .IgnoreError();
-  const auto text = RunOrFail({.arguments = {*program, "--quiet", "--output=cat", "--lines",
-                                             std::to_string(count), "_SYSTEMD_UNIT=" + unit},
-                               .environment = CleanEnvironment(),
-                               .deadline = seconds(20)});
-  Strings lines = Split(text.value_or(""), "\n");
-  for (std::string& line : lines) line = HideSecrets(line).substr(0, 300);
+  Command command = {.arguments = {*program, "--quiet", "--output=cat", "--lines",
+                                   std::to_string(count), "_SYSTEMD_UNIT=" + secrets.unit()},
+                     .environment = CleanEnvironment(),
+                     .deadline = seconds(20)};
+  if (!invocation.empty()) command.arguments.push_back("_SYSTEMD_INVOCATION_ID=" + invocation);
+  Strings lines = Split(RunOrFail(command).value_or(""), "\n");
+  for (std::string& line : lines) line = secrets.Hide(line).substr(0, 300);
   return Join(lines, "\n");
 }
 
-Error WithJournal(const std::string& unit, const std::string& what) {
-  const std::string lines = LastLines(unit, 12);
+Error WithJournal(UnitSecrets& secrets, const std::string& invocation, const std::string& what) {
+  const std::string lines = LastLines(secrets, invocation, 12);
   return Failed("{}{}", what, lines.empty() ? "" : ". Its last lines:\n" + lines);
 }
 
@@ -50,32 +52,6 @@ std::string Ending(const UnitState& now, const std::string& invocation) {
 }
 
 }  // namespace
-
-std::string HideSecrets(const std::string& text) {
-  std::string shown;
-  bool hides = false;
-  bool in_list = false;
-  for (size_t at = 0; at < text.size();) {
-    const size_t end = std::min(text.find_first_of(" ,='\"(){}", at), text.size());
-    const std::string word = text.substr(at, end - at);
-    const std::string lower = Lower(word.substr(0, word.find(':')));
-    const bool names_one =
-        Any(Strings{"key", "_token", "-token", "secret", "password", "bearer", "authorization"},
-            [&](auto& one) { return lower.ends_with(one); }) ||
-        lower == "token";
-    const bool is_value =
-        hides && IsWord(word.substr(0, 1), "$/+-_.") && lower != "bearer" && lower != "basic";
-    shown += is_value                ? "(hidden)"
-             : Mentions(word, "://") ? RedactUrl(word)
-             : names_one             ? word.substr(0, lower.size() + 1)
-                                     : word;
-    in_list = hides && !Mentions(word, "]") && (in_list || Mentions(word, "["));
-    hides = is_value ? in_list : (hides && !Mentions(word, "]")) || names_one;
-    shown += text.substr(end, 1);
-    at = end + 1;
-  }
-  return shown;
-}
 
 Status StopService(const std::string& unit) {
   // The unit's own TimeoutStopSec is the real limit.
@@ -97,34 +73,42 @@ Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
   std::optional<Clock::time_point> active_since;
   std::string invocation;
   std::string last = "it is still starting";
+  UnitSecrets secrets(unit);
+  secrets.AddRequest(ready);
   while (true) {
     const auto waited = std::chrono::duration_cast<seconds>(Clock::now() - start);
     // systemd may be too busy to answer, which says nothing about the unit.
     if (const auto now = AskUnitState(unit); now.ok()) {
-      if (const std::string ending = Ending(*now, invocation); !ending.empty())
-        return WithJournal(unit, Format("{} after {} s", ending, waited.count()));
+      if (const std::string ending = Ending(*now, invocation); !ending.empty()) {
+        return WithJournal(secrets, invocation.empty() ? now->invocation : invocation,
+                           Format("{} after {} s", ending, waited.count()));
+      }
+      secrets.AddProcess(now->main_pid);
       if (now->active != "inactive") invocation = now->invocation;
       if (now->active == "active" && !active_since) active_since = Clock::now();
     }
     if (active_since && ready.url().empty() && Clock::now() - *active_since >= kSettling)
       return OkStatus();
     if (active_since && !ready.url().empty()) {
-      const auto answer = AskService(ready, std::clamp(patience - waited, seconds(1), seconds(30)));
+      const auto answer =
+          AskService(ready, std::clamp(patience - waited, seconds(1), seconds(30)), secrets);
       if (answer.ok() || absl::IsInvalidArgument(answer.status())) return answer.status();
       last = MessageOf(answer.status());
     }
     if (waited >= patience)
-      return WithJournal(unit, Format("it was not ready after {} s: {}", waited.count(), last));
+      return WithJournal(secrets, invocation,
+                         Format("it was not ready after {} s: {}", waited.count(), last));
     if (Clock::now() - reported >= kBetweenReports) {
       reported = Clock::now();
       progress(Format("waiting for {} ({} s of {}): {}", unit, waited.count(), patience.count(),
-                      LastLines(unit, 1).substr(0, 100)));
+                      invocation.empty() ? "" : LastLines(secrets, invocation, 1).substr(0, 100)));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(waited < kBetweenReports ? 200 : 1000));
   }
 }
 
-StatusOr<std::string> AskService(const v1::Service::Request& request, seconds deadline) {
+StatusOr<std::string> AskService(const v1::Service::Request& request, seconds deadline,
+                                 UnitSecrets& secrets) {
   HttpRequest http = {request.method().empty() ? "GET" : request.method(),
                       request.url(),
                       {},
@@ -132,7 +116,7 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
                       deadline};
   if (!request.body().empty()) http.headers.emplace_back("Content-Type: application/json");
   if (!request.headers_file().empty()) {
-    const auto text = ReadFile(request.headers_file(), 64 << 10);
+    const auto text = ReadFileSafely(request.headers_file(), 64 << 10);
     if (!text.ok()) return Invalid("{}", MessageOf(text.status()));
     for (const std::string& line : Split(*text, "\r\n")) {
       if (Trim(line).empty() || line.starts_with('#')) continue;
@@ -145,21 +129,30 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
   const auto response = Send(http);
   if (!response.ok()) return Error(response.status()).In(what);
   const uint32_t wanted = request.status() == 0 ? 200 : request.status();
-  const std::string start = HideSecrets(response->body.substr(0, 300));
-  if (response->status != wanted)
-    return Failed("{} answered {}, not {}{}", what, response->status, wanted,
-                  start.empty() ? "" : ": " + start);
-  if (!Mentions(response->body, request.contains()))
+  if (response->status == wanted && Mentions(response->body, request.contains())) {
+    return Format("{} answered {}{}", what, wanted,
+                  request.contains().empty() ? "" : Format(", with '{}'", request.contains()));
+  }
+  secrets.AddRequest(request);
+  // Cut only afterwards, since half of a secret would not be found.
+  const std::string start = secrets.Hide(response->body).substr(0, 300);
+  if (response->status == wanted)
     return Failed("the answer to {} lacks '{}': {}", what, request.contains(), start);
-  return Format("{} answered {}{}", what, wanted,
-                request.contains().empty() ? "" : Format(", with '{}'", request.contains()));
+  return Failed("{} answered {}, not {}{}", what, response->status, wanted,
+                start.empty() ? "" : ": " + start);
 }
 
 probe::Result SendSmokeRequest(const v1::Service& service) {
-  const std::string invocation = AskUnitState(service.unit()).value_or(UnitState()).invocation;
+  const UnitState before = AskUnitState(service.unit()).value_or(UnitState());
+  const std::string& invocation = before.invocation;
+  UnitSecrets secrets(service.unit());
+  secrets.AddProcess(before.main_pid);
+  secrets.AddRequest(service.ready());
+  secrets.AddRequest(service.smoke());
   const auto answer = AskService(
       service.smoke(),
-      seconds(service.smoke().timeout_seconds() == 0 ? 300 : service.smoke().timeout_seconds()));
+      seconds(service.smoke().timeout_seconds() == 0 ? 300 : service.smoke().timeout_seconds()),
+      secrets);
   std::this_thread::sleep_for(kSettling);
   const auto now = AskUnitState(service.unit());
   if (!now.ok()) return ProbeResult(v1::Check::UNKNOWN, MessageOf(now.status()));
@@ -168,9 +161,9 @@ probe::Result SendSmokeRequest(const v1::Service& service) {
   if (answer.ok() && ending.empty())
     return ProbeResult(v1::Check::PASS, *answer + ", and the unit is still up");
   const std::string what = answer.ok() ? *answer : MessageOf(answer.status());
-  return ProbeResult(
-      v1::Check::FAIL,
-      MessageOf(WithJournal(service.unit(), what + (ending.empty() ? "" : "; then " + ending))));
+  return ProbeResult(v1::Check::FAIL,
+                     MessageOf(WithJournal(secrets, invocation,
+                                           what + (ending.empty() ? "" : "; then " + ending))));
 }
 
 }  // namespace gpuform

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 
+#include "agent/host/secrets.h"
 #include "common/status.h"
 #include "gpuform/internal/probe.pb.h"
 #include "gpuform/v1/stack.pb.h"
@@ -21,13 +22,10 @@ Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
                     const std::function<void(const std::string&)>& progress);
 
 // One request. Returns the evidence if the answer is as expected.
-StatusOr<std::string> AskService(const v1::Service::Request& request,
-                                 std::chrono::seconds deadline);
+StatusOr<std::string> AskService(const v1::Service::Request& request, std::chrono::seconds deadline,
+                                 UnitSecrets& secrets);
 
 // The smoke request, after which the same run of the unit must still be up.
 probe::Result SendSmokeRequest(const v1::Service& service);
-
-// Text with whatever follows a word such as "token" or "api_key" hidden, and URLs' credentials.
-std::string HideSecrets(const std::string& text);
 
 }  // namespace gpuform

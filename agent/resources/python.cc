@@ -133,6 +133,23 @@ Status PlanTree(Draft& draft, EnvironmentDraft& environment) {
   return PlanBuild(draft, environment);
 }
 
+// Only of gpuform's own environments: a hand-built one is kept, and comes back.
+Status ListLossesOfRollback(Draft& draft) {
+  for (const v1::Python& live : draft.live_stack.python()) {
+    const stored::Tree* tree = LiveTree(draft, KeyOf(live));
+    if (tree == nullptr || !draft.IsOurs(live.path())) continue;
+    const auto next = std::ranges::find_if(
+        draft.environments, [&](auto& one) { return one.spec.path() == live.path(); });
+    const bool replaced = next != draft.environments.end();
+    if (replaced && next->tree.folder() == tree->folder()) continue;
+    // This is much quicker than an inventory, and nothing must hold up a rollback without cause.
+    const auto scan = ScanEnvironment(*tree, false);
+    if (!scan.ok() || DescribeDrift(*scan).empty()) continue;
+    RETURN_IF_ERROR(ListLosses(draft, replaced ? next->spec : live));
+  }
+  return OkStatus();
+}
+
 // As the first service that uses it would import them.
 probe::Sandbox SandboxFor(const Draft& draft, const v1::Python& spec) {
   probe::Sandbox sandbox;
@@ -143,7 +160,7 @@ probe::Sandbox SandboxFor(const Draft& draft, const v1::Python& spec) {
   });
   if (user == draft.services.end()) return sandbox;
   // Not as it was planned: its drop-in may have changed since.
-  const facts::Subject subject = SurveyService(user->spec).value_or(user->subject);
+  const facts::Subject subject = UnitNow(draft, user->spec).value_or(user->subject);
   sandbox.set_uid(subject.user().uid());
   sandbox.set_gid(subject.user().gid());
   *sandbox.mutable_groups() = subject.user().groups();
@@ -180,7 +197,13 @@ StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec
             "`version` to a Python that it has, or `interpreter` to one's path.",
             name, rpm ? "devel" : "dev");
   }
-  if (const std::string writable = WritableByOthers(program); !writable.empty()) {
+  std::string writable = WritableByOthers(program);
+  // As it starts it runs its standard library, and the .pth files there.
+  const std::string prefix = Parent(Parent(RealPath(program).value_or(program)));
+  for (const char* folder : {"lib", "lib64"}) {
+    if (writable.empty()) writable = WritableBelow(Format("{}/{}/{}", prefix, folder, name));
+  }
+  if (!writable.empty()) {
     return Refused("{} is not run as root, since another user can write {}", program, writable)
         .Id("python.interpreter")
         .Fix("Use an interpreter that only root can change.");
@@ -201,7 +224,7 @@ Status PlanEnvironments(Draft& draft) {
     const std::string& folder = environment.tree.folder();
     (*draft.next_node.mutable_trees())[KeyOf(spec)] = folder;
     if (draft.purpose == Draft::Purpose::kApply && ReadLink(spec.path()) != folder)
-      RETURN_IF_ERROR(ListLosses(draft, environment));
+      RETURN_IF_ERROR(ListLosses(draft, spec));
     draft.goals.push_back({.resource = "python",
                            .what = Format("the environment '{}'", spec.name()),
                            .summary = Summary(draft, environment),
@@ -209,7 +232,7 @@ Status PlanEnvironments(Draft& draft) {
                            .subject = spec.path(),
                            .entries = {{spec.path(), LinkEntry(folder)}}});
   }
-  return OkStatus();
+  return draft.purpose == Draft::Purpose::kRollBack ? ListLossesOfRollback(draft) : OkStatus();
 }
 
 void CheckEnvironments(const Draft& draft, Where where, Checklist& list) {

@@ -21,8 +21,8 @@ Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
 // For one that is as found: says how its packages differ from the stack's.
 Status CompareWithPins(const Draft& draft, EnvironmentDraft& environment);
 
-// Adds to the plan what the environment now at the path has, and its replacement will not.
-Status ListLosses(Draft& draft, const EnvironmentDraft& environment);
+// Adds to the plan what the environment now at the path of `spec` has, and `spec` does not.
+Status ListLosses(Draft& draft, const v1::Python& spec);
 
 void CheckEnvironments(const Draft& draft, Where where, Checklist& list);
 

@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "agent/host/machine.h"
+#include "agent/host/safe_path.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/resources/python.h"
 #include "common/folder.h"
@@ -42,7 +43,9 @@ std::map<std::string, std::string> ReadTable(const std::string& text, const std:
 
 // What `pip install -e` leaves for a pure Python checkout, made without running its build.
 Status AddCheckout(const std::string& checkout, const std::string& root, const std::string& site) {
-  const std::string text = ReadFile(checkout + "/pyproject.toml", 1 << 20).value_or("");
+  const auto read = ReadFileSafely(checkout + "/pyproject.toml", 1 << 20);
+  if (IsMisleadingLink(read.status())) return read.status();
+  const std::string text = read.value_or("");
   auto project = ReadTable(text, "project");
   const std::string name =
       IsWord(project["name"], "._-") ? project["name"] : Sha256Of(checkout).substr(0, 12);

@@ -4,8 +4,7 @@
 
 namespace gpuform {
 
-Status ListLosses(Draft& draft, const EnvironmentDraft& environment) {
-  const v1::Python& spec = environment.spec;
+Status ListLosses(Draft& draft, const v1::Python& spec) {
   if (!Exists(spec.path() + "/pyvenv.cfg") && !IsFolder(spec.path() + "/conda-meta"))
     return OkStatus();
   const auto found = TakeInventory(spec.path(), false);

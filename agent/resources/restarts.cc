@@ -1,17 +1,12 @@
-// Which services a change restarts, which of their caches it sets aside, and who stands in its way.
-#include <sys/stat.h>
-
-#include "agent/host/jit_cache_swap.h"
+// Which services a change restarts, and who stands in its way.
 #include "agent/host/machine.h"
 #include "agent/host/systemd.h"
-#include "agent/inspect/jit_caches.h"
 #include "agent/inspect/processes.h"
+#include "agent/inspect/settings.h"
 #include "agent/inspect/unit_file.h"
-#include "agent/resources/python.h"
 #include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
 #include "common/folder.h"
-#include "common/sha256.h"
 
 namespace gpuform {
 namespace {
@@ -69,66 +64,6 @@ Effect EffectOn(const Draft& draft, const ServiceDraft& service) {
   return effect;
 }
 
-// A variable may name a folder that is more than a cache.
-bool IsOnlyACache(const Draft& draft, const facts::Subject& subject, const std::string& folder) {
-  Strings precious = {subject.user().home(),
-                      subject.working_directory(),
-                      subject.program(),
-                      draft.layout.store,
-                      draft.layout.state,
-                      "/var/tmp",
-                      "/dev/shm"};
-  for (const v1::Python& python : draft.stack.python()) precious.push_back(python.path());
-  struct stat info{};
-  const bool is_users = lstat(folder.c_str(), &info) != 0 ||
-                        (S_ISDIR(info.st_mode) && info.st_uid == subject.user().uid() &&
-                         (info.st_mode & S_ISVTX) == 0);
-  return is_users && Parent(folder) != "/" && BaseName(folder) != ".cache" &&
-         MountsWithin(folder).empty() && !Any(precious, [&](auto& path) {
-           return IsWithin(RealPath(path).value_or(path), folder);
-         });
-}
-
-void PlanCaches(Draft& draft, const ServiceDraft& service) {
-  const std::string from = CacheKeyOf(draft.live_stack, service.spec.unit());
-  const std::string to = CacheKeyOf(draft.stack, service.spec.unit());
-  if (from == to) return;
-  Strings moved;
-  Strings restored;
-  for (const facts::Cache& cache : CacheFolders(service.subject)) {
-    const std::string folder = RealPath(cache.folder()).value_or(cache.folder());
-    if (Any(draft.cache_swaps, [&](auto& one) {
-          return IsWithin(folder, one.folder()) || IsWithin(one.folder(), folder);
-        }))
-      continue;
-    if (!IsOnlyACache(draft, service.subject, folder)) {
-      draft.AddFinding(v1::Finding::WARNING, "cache.stale", folder,
-                       Format("the cache of {} at {} stays as it is", cache.owner(), folder),
-                       "It is a mount point, another user's, or holds more than a cache. Clear it "
-                       "by hand if its code is stale.");
-      continue;
-    }
-    stored::CacheSwap& swap = draft.cache_swaps.emplace_back();
-    swap.set_folder(folder);
-    swap.set_from(from);
-    swap.set_to(to);
-    if (IsFolder(folder)) moved.push_back(folder);
-    if (IsFolder(KeptCache(folder, to))) restored.push_back(folder);
-    if (!Contains(draft.next_node.cache_folders(), folder))
-      draft.next_node.add_cache_folders(folder);
-  }
-  if (!moved.empty())
-    draft.AddChange("cache",
-                    Format("set aside the JIT caches of {}, for a rollback{}", service.spec.unit(),
-                           restored.empty() ? "; its next start compiles anew" : ""),
-                    moved);
-  if (!restored.empty())
-    draft.AddChange(
-        "cache",
-        Format("bring back the JIT caches that {} had with this stack", service.spec.unit()),
-        restored);
-}
-
 // Stopping a unit stops those that require it, and starting it does not bring them back.
 void AddDependents(Draft& draft) {
   for (size_t i = 0; i < draft.restarts.size(); ++i) {
@@ -183,24 +118,6 @@ bool LosesItsEnvironment(const Draft& draft, uint32_t pid) {
 }
 
 }  // namespace
-
-std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit) {
-  const auto service = std::find_if(stack.services().begin(), stack.services().end(),
-                                    [&](auto& one) { return one.unit() == unit; });
-  if (service == stack.services().end()) return "0";
-  const std::string& version =
-      service->toolkit().empty() ? stack.default_toolkit() : service->toolkit();
-  Sha256 key;
-  key.AddField(version);
-  for (const v1::Toolkit& toolkit : stack.toolkits()) {
-    if (toolkit.version() == version) key.AddField(toolkit.release());
-  }
-  for (const v1::Python& python : stack.python()) {
-    if (python.name() == service->python()) key.AddField(RecipeOf(python));
-  }
-  if (service->cache_epoch() != 0) key.AddField(std::to_string(service->cache_epoch()));
-  return key.Finish().substr(0, 10);
-}
 
 Status PlanRestarts(Draft& draft) {
   *draft.next_node.mutable_cache_folders() = draft.node.cache_folders();

@@ -105,12 +105,22 @@ Strings Discrepancies(const Draft& draft, const v1::Service& spec, const facts::
   return faults;
 }
 
-}  // namespace
-
 StatusOr<facts::Subject> SurveyService(const v1::Service& spec) {
   Strings names;
   for (const v1::Service::Variable& variable : spec.environment()) names.push_back(variable.name());
   return SurveyUnit(spec.unit(), names);
+}
+
+}  // namespace
+
+StatusOr<facts::Subject> UnitNow(const Draft& draft, const v1::Service& spec) {
+  const bool as_planned =
+      draft.purpose == Draft::Purpose::kVerify || draft.report.changes().empty();
+  for (const ServiceDraft& service : draft.services) {
+    if (as_planned && service.spec.unit() == spec.unit() && service.subject.has_unit())
+      return service.subject;
+  }
+  return SurveyService(spec);
 }
 
 Status PlanServices(Draft& draft) {
@@ -162,7 +172,7 @@ Status PlanServices(Draft& draft) {
 
 void CheckServiceSettings(const Draft& draft, Checklist& list) {
   for (const v1::Service& spec : draft.stack.services()) {
-    const auto subject = SurveyService(spec);
+    const auto subject = UnitNow(draft, spec);
     const Strings faults =
         subject.ok() ? Discrepancies(draft, spec, *subject) : Strings{MessageOf(subject.status())};
     if (!faults.empty()) {
@@ -196,7 +206,9 @@ void CheckServiceHealth(const Draft& draft, Checklist& list) {
                          : Format("it is {} ({})", state->active, state->result));
     if (!runs) continue;
     if (spec.has_ready()) {
-      const auto answer = AskService(spec.ready(), std::chrono::seconds(30));
+      UnitSecrets secrets(spec.unit());
+      secrets.AddRequest(spec.smoke());
+      const auto answer = AskService(spec.ready(), std::chrono::seconds(30), secrets);
       list.Add("service.ready", spec.unit(), answer.ok() ? v1::Check::PASS : v1::Check::FAIL,
                answer.ok() ? *answer : MessageOf(answer.status()));
       if (!answer.ok()) continue;

@@ -5,13 +5,15 @@
 
 namespace gpuform {
 
-// The unit as systemd would start it now.
-StatusOr<facts::Subject> SurveyService(const v1::Service& spec);
+// The unit as systemd would start it now. It is read again only if the draft changes something.
+StatusOr<facts::Subject> UnitNow(const Draft& draft, const v1::Service& spec);
 
 // Adds the drop-ins. Call it before the environments are planned.
 Status PlanServices(Draft& draft);
 // Decides which units the draft's steps affect, and which caches they outdate. Call it last.
 Status PlanRestarts(Draft& draft);
+// Its part for the caches of one service whose stack changes.
+void PlanCaches(Draft& draft, const ServiceDraft& service);
 
 // Refuses if a process on the GPUs belongs to no managed unit, or a reload would take the GPUs
 // from containers.

@@ -1,6 +1,7 @@
 #include "agent/rpc/service.h"
 
 #include "agent/engine/blob_writer.h"
+#include "agent/engine/permission.h"
 #include "agent/host/machine.h"
 #include "agent/rpc/installation.h"
 #include "common/protocol.h"
@@ -53,6 +54,7 @@ grpc::Status Service::PutBlob(grpc::ServerContext* context,
                               grpc::ServerReader<v1::BlobChunk>* reader,
                               v1::PutBlobResponse* /*response*/) {
   return guard_.Run(context, Access::kChange, [&](const std::string&) -> absl::Status {
+    RETURN_IF_ERROR(PermitUpload(engine_.layout()));
     v1::BlobChunk chunk;
     if (!reader->Read(&chunk)) return Invalid("the blob has no chunks");
     ASSIGN_OR_RETURN(BlobWriter blob, BlobWriter::Create(engine_.layout(), chunk.sha256()));

@@ -12,6 +12,7 @@ using namespace std::string_view_literals;
 
 // The end record with the longest comment, and Zip64's two records before it.
 constexpr uint64_t kTail = 22 + 65535 + 20 + 56;
+constexpr uint64_t kMostUnpacked = uint64_t{32} << 30;
 constexpr uint64_t kLargestDirectory = 256 << 20;
 constexpr uint64_t kLargestText = 16 << 20;
 constexpr uint64_t kChunk = 256 << 10;
@@ -132,6 +133,7 @@ Status WheelArchive::ReadDirectory(uint64_t size) {
   ASSIGN_OR_RETURN(const std::string directory, start >= tail_start
                                                     ? tail.substr(start - tail_start, length)
                                                     : Bytes(start, length));
+  uint64_t unpacked = 0;
   for (std::string_view rest = directory; !rest.empty();) {
     if (!rest.starts_with("PK\1\2"sv)) return Damaged("its list of files cannot be read");
     Member member = {.name = std::string(Slice(rest, 46, Short(rest, 28))),
@@ -145,6 +147,8 @@ Status WheelArchive::ReadDirectory(uint64_t size) {
     if (member.name.starts_with('/') || Contains(Split(member.name, "/"), "..")) {
       return Damaged(Format("'{}' leads out of its folder", Printable(member.name)));
     }
+    unpacked += std::min(member.size, kMostUnpacked + 1);
+    if (unpacked > kMostUnpacked) return Damaged("it unpacks to over " + HumanBytes(kMostUnpacked));
     members_.push_back(member);
     rest = Slice(rest, 46 + Short(rest, 28) + Short(rest, 30) + Short(rest, 32));
   }

@@ -1,0 +1,28 @@
+#include "agent/host/own_places.h"
+
+#include "agent/host/safe_path.h"
+#include "common/folder.h"
+
+namespace gpuform {
+
+Strings OwnPlaces(const Layout& layout) {
+  const std::string settings = layout.etc + "/gpuform";
+  const std::string unit = layout.etc + "/systemd/system/gpuform-agent.service";
+  Strings places;
+  for (const std::string& path : {settings, settings + "/policy.yaml", settings + "/tls",
+                                  layout.state, layout.store, unit, unit + ".d"}) {
+    // Both a link and what it leads to.
+    AddOnce(places, PlaceOf(path).value_or(path));
+    AddOnce(places, RealPath(path).value_or(path));
+  }
+  return places;
+}
+
+std::string OverlapOf(const Strings& places, const std::string& place) {
+  for (const std::string& own : places) {
+    if (IsWithin(place, own) || IsWithin(own, place)) return own;
+  }
+  return "";
+}
+
+}  // namespace gpuform

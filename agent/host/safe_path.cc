@@ -1,0 +1,182 @@
+#include "agent/host/safe_path.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_replace.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+constexpr int kLongestChain = 40;
+constexpr char kMisleading[] = "path.link";
+
+bool IsTrusted(uid_t uid) { return uid == 0 || uid == geteuid(); }
+
+// Goes along a path by descriptors, so that what it has judged is what it holds.
+class Walker {
+ public:
+  // Stops at the end of `path`, or at the first name that is not there.
+  static StatusOr<Walker> To(const std::string& path) {
+    Walker walker;
+    walker.rest_ = Split(path, "/");
+    RETURN_IF_ERROR(walker.StartAtTop());
+    for (int links = 0; !walker.rest_.empty();) {
+      Fd next = walker.OpenNext();
+      if (!next.valid() && (errno == ENOENT || errno == ENOTDIR)) break;
+      struct stat info{};
+      if (!next.valid() || fstat(next.get(), &info) != 0)
+        return SystemError("cannot examine {}", walker.NextPath());
+      if (!S_ISLNK(info.st_mode)) {
+        walker.Enter(std::move(next), info);
+      } else if (++links > kLongestChain) {
+        return ErrnoError(ELOOP, "cannot follow " + path);
+      } else {
+        RETURN_IF_ERROR(walker.Follow(next, info));
+      }
+      std::erase_if(walker.doubts_, [&](const Doubt& one) {
+        return walker.rest_.size() <= one.names_after && walker.here_.st_uid == one.uid;
+      });
+    }
+    if (Contains(walker.rest_, "..")) return ErrnoError(ENOENT, "cannot follow " + path);
+    for (const Doubt& doubt : walker.doubts_) {
+      // It dangles, but within the user's own folder.
+      if (walker.here_.st_uid == doubt.uid) continue;
+      return Refused("the user {} controls the link {}, and it leads to {}, which is not theirs",
+                     doubt.uid, Printable(doubt.link), Printable(walker.Destination()))
+          .Id(kMisleading)
+          .Fix("Root does not follow such a link. Remove it, or name the real place.");
+    }
+    return walker;
+  }
+
+  // Makes the folders that are missing.
+  Status Finish() {
+    while (!rest_.empty()) {
+      if (mkdirat(fd_.get(), rest_.front().c_str(), 0755) != 0 && errno != EEXIST)
+        return SystemError("cannot make the folder {}", NextPath());
+      RETURN_IF_ERROR(Renamed(SyncFolder(Pinned())));
+      Fd next = OpenNext();
+      struct stat info{};
+      if (!next.valid() || fstat(next.get(), &info) != 0 || !S_ISDIR(info.st_mode))
+        return Refused("{} was replaced as it was made", NextPath()).Id(kMisleading);
+      Enter(std::move(next), info);
+    }
+    return OkStatus();
+  }
+
+  bool has_arrived() const { return rest_.empty(); }
+  // Whether anyone but root can write a folder on the way.
+  bool is_exposed() const { return exposed_; }
+  std::string Pinned() const { return Format("/proc/self/fd/{}", fd_.get()); }
+
+  std::string Destination() const {
+    return "/" + Join(Split(path_ + "/" + Join(rest_, "/"), "/"), "/");
+  }
+
+  // The same error, with the real name in place of the pinned one.
+  Status Renamed(const Status& status) const {
+    if (status.ok()) return status;
+    Status renamed(status.code(), absl::StrReplaceAll(status.message(), {{Pinned(), path_}}));
+    status.ForEachPayload(
+        [&](absl::string_view key, const absl::Cord& value) { renamed.SetPayload(key, value); });
+    return renamed;
+  }
+
+ private:
+  // A user's link that has not yet led to anything of that user's.
+  struct Doubt {
+    std::string link;
+    uid_t uid = 0;
+    // How many names are left once its target has been walked.
+    size_t names_after = 0;
+  };
+
+  std::string NextPath() const { return path_ + "/" + rest_.front(); }
+
+  Status StartAtTop() {
+    ASSIGN_OR_RETURN(fd_, OpenFile("/", O_PATH | O_DIRECTORY));
+    path_.clear();
+    if (fstat(fd_.get(), &here_) != 0) return SystemError("cannot examine /");
+    return OkStatus();
+  }
+
+  Fd OpenNext() const {
+    constexpr int kFlags = O_PATH | O_NOFOLLOW | O_CLOEXEC;
+    // Only O_DIRECTORY has an automounter mount it.
+    const int folder = openat(fd_.get(), rest_.front().c_str(), kFlags | O_DIRECTORY);
+    return Fd(folder >= 0 ? folder : openat(fd_.get(), rest_.front().c_str(), kFlags));
+  }
+
+  void Enter(Fd next, const struct stat& info) {
+    if (rest_.front() == "..") {
+      path_.resize(path_.empty() ? 0 : path_.rfind('/'));
+    } else if (rest_.front() != ".") {
+      path_ = NextPath();
+    }
+    rest_.erase(rest_.begin());
+    fd_ = std::move(next);
+    here_ = info;
+    exposed_ |= !IsTrusted(info.st_uid) || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0;
+  }
+
+  Status Follow(const Fd& link, const struct stat& info) {
+    std::array<char, PATH_MAX> buffer{};
+    const ssize_t size = readlinkat(link.get(), "", buffer.data(), buffer.size());
+    if (size < 0) return SystemError("cannot read the link {}", NextPath());
+    // A folder's owner can give any link in it another name.
+    const uid_t uid = IsTrusted(info.st_uid) ? here_.st_uid : info.st_uid;
+    if (!IsTrusted(uid)) doubts_.push_back({NextPath(), uid, rest_.size() - 1});
+    const Strings names = Split({buffer.data(), static_cast<size_t>(size)}, "/");
+    rest_.insert(rest_.erase(rest_.begin()), names.begin(), names.end());
+    return buffer[0] == '/' ? StartAtTop() : OkStatus();
+  }
+
+  Fd fd_;
+  struct stat here_{};
+  // Of `fd_`. Empty at the top.
+  std::string path_;
+  Strings rest_;
+  std::vector<Doubt> doubts_;
+  bool exposed_ = false;
+};
+
+}  // namespace
+
+StatusOr<std::string> FollowSafely(const std::string& path) {
+  ASSIGN_OR_RETURN(const Walker walker, Walker::To(path));
+  return walker.Destination();
+}
+
+StatusOr<std::string> PlaceOf(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string folder, FollowSafely(Parent(path)));
+  return Format("{}/{}", folder == "/" ? "" : folder, BaseName(path));
+}
+
+bool IsMisleadingLink(const Status& status) { return IdOf(status) == kMisleading; }
+
+Status InPinnedFolder(const std::string& folder, IfMissing if_missing,
+                      const std::function<Status(const std::string&)>& act) {
+  ASSIGN_OR_RETURN(Walker walker, Walker::To(folder));
+  if (!walker.is_exposed()) return act(folder);
+  if (!walker.has_arrived() && if_missing == IfMissing::kSkip) return OkStatus();
+  RETURN_IF_ERROR(walker.Finish());
+  return walker.Renamed(act(walker.Pinned()));
+}
+
+StatusOr<std::string> ReadFileSafely(const std::string& path, size_t limit) {
+  ASSIGN_OR_RETURN(const Walker walker, Walker::To(path));
+  if (!walker.has_arrived()) return ErrnoError(ENOENT, "cannot open " + path);
+  if (!walker.is_exposed()) return ReadFile(path, limit);
+  StatusOr<std::string> content = ReadFile(walker.Pinned(), limit);
+  if (!content.ok()) return walker.Renamed(content.status());
+  return content;
+}
+
+}  // namespace gpuform

@@ -1,0 +1,163 @@
+#include "agent/host/secrets.h"
+
+#include "absl/strings/str_replace.h"
+#include "agent/host/safe_path.h"
+#include "agent/host/systemd.h"
+#include "common/folder.h"
+
+namespace gpuform {
+namespace {
+
+// A shorter value, such as "false", would be found in every line.
+constexpr size_t kShortestSecret = 6;
+constexpr size_t kShortestUnnamed = 12;
+constexpr size_t kLargestFile = 1 << 20;
+
+bool SuggestsSecret(const std::string& name) {
+  return Any(Split("token secret pass key credential auth cookie", " "),
+             [lower = Lower(name)](const std::string& word) { return Mentions(lower, word); });
+}
+
+// As `systemctl show` writes a list, and much as a shell reads one.
+Strings QuotedWords(std::string_view text) {
+  Strings words(1);
+  char quote = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\\' && quote != '\'' && at + 1 < text.size()) {
+      words.back() += text[++at] == 'n' ? '\n' : text[at];
+    } else if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
+      quote = quote == 0 ? c : '\0';
+    } else if (quote == 0 && (c == ' ' || c == '\t' || c == ';')) {
+      words.emplace_back();
+    } else {
+      words.back() += c;
+    }
+  }
+  return words;
+}
+
+}  // namespace
+
+std::string HideSecrets(const std::string& text) {
+  std::string shown;
+  bool hides = false;
+  bool in_list = false;
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find_first_of(" ,='\"(){}", at), text.size());
+    const std::string word = text.substr(at, end - at);
+    const std::string lower = Lower(word.substr(0, word.find(':')));
+    const bool names_one =
+        Any(Strings{"key", "_token", "-token", "secret", "password", "bearer", "authorization"},
+            [&](auto& one) { return lower.ends_with(one); }) ||
+        lower == "token";
+    const bool is_value =
+        hides && IsWord(word.substr(0, 1), "$/+-_.") && lower != "bearer" && lower != "basic";
+    shown += is_value                ? "(hidden)"
+             : Mentions(word, "://") ? RedactUrl(word)
+             : names_one             ? word.substr(0, lower.size() + 1)
+                                     : word;
+    in_list = hides && !Mentions(word, "]") && (in_list || Mentions(word, "["));
+    hides = is_value ? in_list : (hides && !Mentions(word, "]")) || names_one;
+    shown += text.substr(end, 1);
+    at = end + 1;
+  }
+  return shown;
+}
+
+void UnitSecrets::Add(std::string_view value) {
+  // The journal has each line by itself.
+  for (const std::string& line : Split(value, "\r\n")) {
+    if (Trim(line).size() >= kShortestSecret) values_.emplace(Trim(line));
+  }
+}
+
+void UnitSecrets::AddLogin(const std::string& url) {
+  const size_t start = url.find("://") + 3;
+  if (const size_t at = url.rfind('@'); at != std::string::npos && at > start) {
+    const std::string login = url.substr(start, at - start);
+    Add(login.substr(login.find(':') + 1));
+  }
+  for (const std::string& pair : Split(url.substr(std::min(url.find('?'), url.size())), "?&"))
+    Add(pair.substr(pair.find('=') + 1));
+}
+
+void UnitSecrets::AddVariable(const std::string& name, const std::string& value) {
+  const bool is_url = Mentions(value, "://");
+  if (is_url) AddLogin(value);
+  // The doctor's findings are about these.
+  const bool is_plain = is_url || value.starts_with('/') || Mentions(value, " ") ||
+                        name.starts_with("CUDA_") || name.starts_with("NCCL_");
+  if (SuggestsSecret(name) ? !(value.starts_with('/') && Exists(value))
+                           : !is_plain && value.size() >= kShortestUnnamed) {
+    Add(value);
+  }
+}
+
+void UnitSecrets::AddAssignment(std::string_view line) {
+  const size_t equals = line.find('=');
+  if (equals != std::string_view::npos)
+    AddVariable(std::string(line.substr(0, equals)), std::string(line.substr(equals + 1)));
+}
+
+void UnitSecrets::AddProcess(uint32_t pid) {
+  const std::string variables = ReadFile(Format("/proc/{}/environ", pid)).value_or("");
+  for (const std::string& one : Split(variables, {"\0", 1})) AddAssignment(one);
+}
+
+void UnitSecrets::AddRequest(const v1::Service::Request& request) {
+  if (!request.url().empty()) AddLogin(request.url());
+  if (request.headers_file().empty()) return;
+  for (const std::string& line :
+       Split(ReadFileSafely(request.headers_file(), kLargestFile).value_or(""), "\r\n")) {
+    // The last word, as of "Bearer x"; and the whole, which may have spaces of its own.
+    const std::string_view value = Trim(std::string_view(line).substr(line.find(':') + 1));
+    Add(value.substr(value.rfind(' ') + 1));
+    Add(value);
+  }
+}
+
+void UnitSecrets::AddFile(const std::string& path, bool only_script) {
+  const std::string text = ReadFileSafely(path, kLargestFile).value_or("");
+  if (only_script && !text.starts_with("#!") && !path.ends_with(".sh")) return;
+  for (const std::string& line : Split(text, "\r\n")) {
+    // In a file of variables a value needs no quotes around its spaces.
+    if (!only_script) AddAssignment(line);
+    for (const std::string& word : QuotedWords(line)) AddAssignment(word);
+  }
+}
+
+void UnitSecrets::ReadUnit() {
+  const auto shown =
+      Systemctl({"show", "-p", "Environment,EnvironmentFiles,ExecStart,MainPID", "--", unit_});
+  for (const std::string& line : Split(shown.value_or(""), "\n")) {
+    const std::string key = line.substr(0, line.find('='));
+    const std::string value = line.substr(line.find('=') + 1);
+    if (key == "MainPID") AddProcess(static_cast<uint32_t>(ParseNumber(value).value_or(0)));
+    if (key == "EnvironmentFiles") {
+      for (const std::string& file : Glob(value.substr(0, value.rfind(" (")))) AddFile(file, false);
+    }
+    if (key == "Environment") {
+      for (const std::string& word : QuotedWords(value)) AddAssignment(word);
+    }
+    if (key != "ExecStart") continue;
+    const Strings words = Split(value, " =");
+    for (size_t i = 1; i < words.size(); ++i) {
+      if (words[i].starts_with('/')) AddFile(words[i], true);
+      // As in --api-key VALUE.
+      if (SuggestsSecret(words[i - 1])) AddVariable(words[i - 1], words[i]);
+    }
+  }
+}
+
+std::string UnitSecrets::Hide(const std::string& text) {
+  if (text.empty()) return text;
+  if (!std::exchange(has_read_unit_, true)) ReadUnit();
+  // One word, so that HideSecrets takes it for the value that it stands for.
+  constexpr char kMark[] = "-hidden-";
+  std::vector<std::pair<absl::string_view, absl::string_view>> marks;
+  for (const std::string& value : values_) marks.emplace_back(value, kMark);
+  return absl::StrReplaceAll(HideSecrets(absl::StrReplaceAll(text, marks)), {{kMark, "(hidden)"}});
+}
+
+}  // namespace gpuform

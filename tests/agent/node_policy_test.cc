@@ -1,0 +1,69 @@
+#include "agent/engine/node_policy.h"
+
+#include "tests/support.h"
+
+namespace gpuform {
+namespace {
+
+StatusOr<NodePolicy> Policy(const std::string& rules) {
+  return NodePolicy::Parse("policy.yaml", "version: 1\n" + rules);
+}
+
+TEST(NodePolicy, AKeyThatIsLeftOutSetsNoLimitAndAnEmptyListAllowsNothing) {
+  const NodePolicy policy = Must(Policy("units: []"));
+  EXPECT_EQ(Said(policy.CheckWritable("write")), "ok");
+  EXPECT_EQ(Said(policy.CheckPlace("/etc", "write")), "ok");
+  EXPECT_EQ(Said(policy.CheckPackage("curl", "install")), "ok");
+  EXPECT_THAT(Said(policy.CheckUnit("a.service", "restart it")),
+              HasSubstr("not let gpuform restart it: `units` at policy.yaml:2 allows none"));
+}
+
+TEST(NodePolicy, AFolderCoversWhatIsBelowItAndAWildcardOneName) {
+  const NodePolicy policy = Must(Policy("folders: [/none/envs/, /none/*/.cache, /none/cuda-*]"));
+  for (const char* place : {"/none/envs", "/none/envs/a/b", "/none/me/.cache/x", "/none/cuda-13/a"})
+    EXPECT_EQ(Said(policy.CheckPlace(place, "write")), "ok") << place;
+  for (const char* place : {"/none", "/none/envs2", "/none/a/b/.cache", "/none/cuda"})
+    EXPECT_EQ(IdOf(policy.CheckPlace(place, "write")), "policy.denied") << place;
+  EXPECT_EQ(Said(Must(Policy("folders: /")).CheckPlace("/none", "write")), "ok");
+}
+
+TEST(NodePolicy, AUnitNeedsNoSuffixAndMatchesWhole) {
+  const NodePolicy policy = Must(Policy("units: [sglang, 'vllm@*.service', 'a\\x2db']"));
+  for (const char* unit : {"sglang.service", "vllm@0.service", "a\\x2db.service"})
+    EXPECT_EQ(Said(policy.CheckUnit(unit, "restart")), "ok") << unit;
+  EXPECT_FALSE(policy.CheckUnit("sglang2.service", "restart").ok());
+}
+
+TEST(NodePolicy, ReadsAFileAsEditorsSaveIt) {
+  const auto policy =
+      NodePolicy::Parse("p", "\xEF\xBB\xBF---\r\n# ours\r\nversion: 1 \r\nread_only: Yes\r\n");
+  EXPECT_THAT(Said(Must(policy).CheckWritable("write")), HasSubstr("p:4 has `read_only: true`"));
+}
+
+TEST(NodePolicy, NoMistakeIsReadAsPermission) {
+  for (const auto& [text, why] : std::initializer_list<std::pair<std::string, const char*>>{
+           {"", "needs the line `version: 1`"},
+           {"read_only: true", "needs the line `version: 1`"},
+           {"version: one", "p:1: `version` must be 1"},
+           {"version: 2\nnew_key: 1", "it has version 2"},
+           {"version: 1\nunit: [a]", "p:2: there is no key `unit`. Did you mean 'units'?"},
+           {"version: 1\nunits: [a]\nunits: ['*']", "p:3: `units` is given twice"},
+           {"version: 1\nunits:", "To allow none, write []"},
+           {"version: 1\nunits: a, b", "is not one name"},
+           {"version: 1\nunits: [[a]]", "must be plain text"},
+           {"version: 1\nread_only:", "must be true or false"},
+           {"version: 1\nread_only: maybe", "must be true or false"},
+           {"version: 1\nfolders: [opt]", "not an absolute path"},
+           {"version: 1\nfolders: [/opt/../etc]", "not an absolute path"},
+           {"version: 1\nunits: [a", "not valid YAML"},
+           {"version: 1\n---\nread_only: true", "more than one YAML document"},
+           {",", "p:"},
+           {std::string(5000, '['), "not valid YAML"}}) {
+    const Status status = NodePolicy::Parse("p", text).status();
+    EXPECT_EQ(IdOf(status), "policy.invalid") << text;
+    EXPECT_THAT(Said(status), HasSubstr(why));
+  }
+}
+
+}  // namespace
+}  // namespace gpuform
