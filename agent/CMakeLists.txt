@@ -7,9 +7,11 @@ add_subdirectory(resources)
 add_subdirectory(engine)
 add_subdirectory(drift)
 add_subdirectory(rpc)
+target_sources(agent_rpc PRIVATE rpc/watchdog.cc)
 
 add_executable(gpuform-agent main.cc doctor_command.cc glibc_compat.cc)
-target_link_libraries(gpuform-agent PRIVATE agent_rpc common_report CLI11::CLI11 static_openssl)
+target_link_libraries(gpuform-agent PRIVATE
+  agent_rpc common_manual common_report CLI11::CLI11 static_openssl)
 # Not -static-libgcc: it needs glibc 2.35. Not -static: dlopen would crash.
 target_link_options(gpuform-agent PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL
                     LINKER:--wrap=arc4random LINKER:--wrap=arc4random_buf)

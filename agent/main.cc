@@ -14,6 +14,7 @@
 #include "agent/host/log.h"
 #include "agent/host/sandbox.h"
 #include "agent/rpc/server.h"
+#include "common/manual/generate_command.h"
 #include "common/protocol.h"
 
 namespace gpuform {
@@ -35,8 +36,11 @@ int Main(int argc, char** argv) {
   std::string address = Format("[::]:{}", kDefaultPort);
   std::string tls_folder = "/etc/gpuform/tls";
   CLI::App* serve = app.add_subcommand("serve", "Serve controllers over mutual TLS");
-  serve->add_option("--listen", address, "Address and port")->capture_default_str();
+  serve->add_option("--listen", address, "Address and port")
+      ->type_name("ADDRESS:PORT")
+      ->capture_default_str();
   serve->add_option("--tls-dir", tls_folder, "Folder with ca.pem, cert.pem and key.pem")
+      ->type_name("DIR")
       ->capture_default_str();
   WatchOptions watching = {.is_daemon = true};
   const auto tune = [&](const char* flag, const char* variable, uint32_t& value, const char* help) {
@@ -64,6 +68,7 @@ int Main(int argc, char** argv) {
       "tell.");
   CLI::App* probe = app.add_subcommand(kProbeCommand)->group("");
   CLI::App* watch_job = app.add_subcommand(kWatchJobCommand)->group("");
+  DeclareGenerate(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,10 +1,11 @@
 add_library(common STATIC
-  abi.cc certificate.cc components.cc cuda_releases.cc doctor_flags.cc elf.cc elf_symbols.cc file.cc folder.cc
-  format.cc process.cc protocol.cc revocations.cc sha256.cc status.cc text.cc unpack.cc version.cc
-  finding_kinds.cc percents.cc wheel_labels.cc)
+  abi.cc certificate.cc components.cc cuda_releases.cc doctor_flags.cc elf.cc elf_symbols.cc file.cc
+  finding_kinds.cc folder.cc format.cc percents.cc process.cc protocol.cc revocations.cc sha256.cc
+  status.cc supervisor.cc text.cc unpack.cc version.cc wheel_labels.cc)
 target_include_directories(common PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(common PUBLIC proto static_absl static_archive)
 set_source_files_properties(protocol.cc PROPERTIES
   COMPILE_DEFINITIONS GPUFORM_VERSION="${PROJECT_VERSION}")
 add_subdirectory(database)
+add_subdirectory(manual)
 add_subdirectory(report)

@@ -5,7 +5,6 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
@@ -18,6 +17,7 @@
 #include "agent/rpc/enrollment.h"
 #include "agent/rpc/listener.h"
 #include "agent/rpc/service.h"
+#include "agent/rpc/watchdog.h"
 #include "common/certificate.h"
 #include "common/file.h"
 #include "common/protocol.h"
@@ -57,18 +57,6 @@ StatusOr<Credentials> LoadNodeCredentials(const std::string& folder) {
   return credentials;
 }
 
-// sd_notify, without libsystemd, which has no static build.
-void NotifySystemd(std::string_view state) {
-  const std::string path = Environment("NOTIFY_SOCKET");
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  if (path.empty() || path.size() >= sizeof address.sun_path) return;
-  path.copy(address.sun_path, path.size());
-  if (path[0] == '@') address.sun_path[0] = '\0';
-  const Fd fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  sendto(fd.get(), state.data(), state.size(), MSG_NOSIGNAL, reinterpret_cast<sockaddr*>(&address),
-         offsetof(sockaddr_un, sun_path) + path.size());
-}
-
 void Pump(int from, int to) {
   std::array<char, 65536> buffer{};
   while (true) {
@@ -87,6 +75,9 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   sigaddset(&stop, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
+  Supervisor supervisor;
+  // Undoing an interrupted change may wait for services.
+  supervisor.AskForTime(std::chrono::hours(1));
   const v1::Report recovery = engine.Recover("the agent, as it starts", true);
   for (const v1::Finding& finding : recovery.findings()) LogWarning(finding.summary());
 
@@ -115,11 +106,10 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   LogInfo(Format("gpuform-agent {} is listening on {} as {}", ProgramVersion(), address,
                  credentials.certificate.name()));
   watcher.Start();
-  NotifySystemd("READY=1");
+  supervisor.Ready();
 
-  int signal = 0;
-  sigwait(&stop, &signal);
-  NotifySystemd("STOPPING=1");
+  BeatUntil(stop, supervisor, address, engine.layout());
+  supervisor.Stopping();
   watcher.Stop();
   // After the deadline calls are cancelled, but their handlers still run to the end.
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(2));

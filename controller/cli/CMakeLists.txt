@@ -32,6 +32,7 @@ add_library(controller_cli STATIC ${flags}
 # CLI11 is all templates: optimising it takes long and gains nothing.
 set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(controller_cli PUBLIC controller_rollout controller_match common_report
-                      PRIVATE CLI11::CLI11 controller_adopt controller_bundle controller_enroll
+                      PRIVATE CLI11::CLI11 common_manual
+                              controller_adopt controller_bundle controller_enroll
                               controller_repair controller_drift_json controller_monitor
                               controller_watch controller_web)

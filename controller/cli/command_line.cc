@@ -1,5 +1,6 @@
 #include "controller/cli/command_line.h"
 
+#include "common/manual/generate_command.h"
 #include "controller/cli/commands.h"
 
 namespace gpuform {
@@ -20,6 +21,7 @@ CommandLine::CommandLine() {
   DeclareDrift();
   DeclareRepair();
   DeclareServe();
+  DeclareGenerate(app_);
 }
 
 int CommandLine::Run(int argc, char** argv) {
@@ -44,7 +46,9 @@ Status CommandLine::UsageError(const CLI::ParseError& error, const Strings& word
     return Invalid("{}", error.what()).Fix("See `gpuform {} --help`.", chosen[0]->get_name());
   }
   Strings commands;
-  for (const CLI::App* command : app_.get_subcommands({})) commands.push_back(command->get_name());
+  for (const CLI::App* command : app_.get_subcommands({})) {
+    if (!command->get_group().empty()) commands.push_back(command->get_name());
+  }
   for (const std::string& word : words) {
     if (word.starts_with('-')) continue;
     return Invalid("there is no command '{}'", word).Fix("{}", Suggest(word, commands));
@@ -61,9 +65,12 @@ CLI::App& CommandLine::Add(CLI::App& parent, const char* name, const char* help,
 }
 
 void CommandLine::TakesHosts(CLI::App& command) {
-  CLI::Option* inventory = command.add_option_function<std::string>(
-      "-i,--inventory", [this](const std::string& path) { options_.inventory = path; },
-      "The inventory (default: ./inventory.yaml)");
+  CLI::Option* inventory =
+      command
+          .add_option_function<std::string>(
+              "-i,--inventory", [this](const std::string& path) { options_.inventory = path; },
+              "The inventory (default: ./inventory.yaml)")
+          ->type_name("FILE");
   command.add_flag("--local", options_.local, "This machine, with no inventory or certificates")
       ->excludes(inventory);
   command.add_flag("--ssh", options_.ssh.only, "Go over SSH, with no daemon or certificates")

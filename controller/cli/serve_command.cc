@@ -2,6 +2,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "common/supervisor.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/connections.h"
 #include "controller/cli/rollout_view.h"
@@ -93,7 +94,14 @@ StatusOr<int> Serve(const Options& options, Console& console) {
   console.Print(Format("watching {} at {}\n", Count(hosts.size(), "host"), dashboard->Url()),
                 {{"url", dashboard->Url()}, {"watching", hosts.size()}});
 
-  while (sigtimedwait(&stop, nullptr, &kTick) < 0) monitor->Tend();
+  Supervisor supervisor;
+  supervisor.Ready();
+  // Tending takes the board's lock, so a deadlock in any thread that holds it stops the beat.
+  while (sigtimedwait(&stop, nullptr, &kTick) < 0) {
+    monitor->Tend();
+    supervisor.Beat();
+  }
+  supervisor.Stopping();
   say("stopping");
   return 0;
 }

@@ -36,11 +36,42 @@ CertificateFault JudgeCertificate(const Host& host, const AgentFacts& facts, Pur
   return {};
 }
 
+// A package's file is left to its package manager, unless it is broken.
+Status PlanProgram(const Installation& found, const AgentProgram& wanted, AgentPlan& plan) {
+  Strings& steps = plan.needs.mends;
+  plan.yield = found.searches && !found.runs_package && !found.unpacked &&
+               found.package_sha256 == wanted.sha256;
+  if (plan.yield) {
+    steps.push_back(Format("delete {}, since the package has this agent", found.program));
+    return OkStatus();
+  }
+  plan.program = found.sha256 != wanted.sha256 || found.version.empty();
+  if (!plan.program) return OkStatus();
+  if (found.program == kPackagedAgent && !found.version.empty()) {
+    return Refused("the unit names {}, which is a package's and differs from {}", found.program,
+                   wanted.path)
+        .Id("agent.install")
+        .Fix("Upgrade the package, or leave the path out of the unit's ExecStart=.");
+  }
+  steps.push_back(
+      found.sha256.empty() ? Format("install {}", found.program)
+      : found.runs_package
+          ? Format("install {}, to run in place of the package's, which differs", found.program)
+      : found.version.empty() ? Format("replace {}, which does not run", found.program)
+                              : Format("replace {} with {}", found.version, wanted.path));
+  return OkStatus();
+}
+
 AgentPlan PlanRemoval(const Installation& found) {
   AgentPlan plan;
   Strings& steps = plan.needs.mends;
-  if (found.has_unit || found.active) steps.push_back(Format("stop and remove {}", kAgentUnit));
-  if (!found.sha256.empty() && found.program == kInstalledAgent) {
+  if (found.unit_shipped) {
+    if (found.active || found.enabled) steps.push_back(Format("stop and disable {}", kAgentUnit));
+  } else if (found.has_unit || found.active) {
+    steps.push_back(Format("stop and remove {}", kAgentUnit));
+  }
+  if (!found.sha256.empty() && found.program == kInstalledAgent && !found.runs_package &&
+      !found.unpacked) {
     steps.push_back(Format("delete {}", kInstalledAgent));
   }
   if (found.has_key || found.certificate) {
@@ -68,13 +99,7 @@ StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose
 
   if (enrolling || found.version.empty()) {
     RETURN_IF_ERROR(facts.program.status());
-    plan.program = found.sha256 != facts.program->sha256 || found.version.empty();
-  }
-  if (plan.program) {
-    steps.push_back(found.sha256.empty() ? Format("install {}", found.program)
-                    : found.version.empty()
-                        ? Format("replace {}, which does not run", found.program)
-                        : Format("replace {} with {}", found.version, facts.program->path));
+    RETURN_IF_ERROR(PlanProgram(found, *facts.program, plan));
   }
 
   const CertificateFault fault = JudgeCertificate(host, facts, purpose);
@@ -118,8 +143,8 @@ StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose
   if (plan.enable) steps.push_back(Format("enable {}", kAgentUnit));
   // An agent of this release takes up a new certificate as it runs.
   const bool current = facts.program.ok() && found.sha256 == facts.program->sha256 && !found.stale;
-  plan.start = !found.active || facts.hung || plan.program || plan.unit || plan.port != 0 ||
-               (!current && (enrolling || plan.certificate));
+  plan.start = !found.active || facts.hung || plan.program || plan.yield || plan.unit ||
+               plan.port != 0 || (!current && (enrolling || plan.certificate));
   if (plan.start) {
     steps.push_back(Format("{} {}{}", found.active ? "restart" : "start", kAgentUnit,
                            facts.hung ? ", which does not answer" : ""));

@@ -36,6 +36,8 @@ struct AgentPlan {
   // The agent that is there answers, so it is the one to fall back to.
   bool works = false;
   bool program = false;
+  // Deletes the copy that hides the package's agent.
+  bool yield = false;
   bool unit = false;
   // 0 leaves it as it is.
   int port = 0;

@@ -117,7 +117,7 @@ Status Enroller::Prove(Case& one, Enrollment& result) const {
   ASSIGN_OR_RETURN(const auto running, one.visit.Run(Format("systemctl is-active {}", kAgentUnit)));
   const Listener listener = FindListener(one.visit, one.host, port);
   if (running.exit_status != 0 || (listener.known && !listener.shows) ||
-      (one.facts.answers && one.plan.program)) {
+      (one.facts.answers && (one.plan.program || one.plan.yield))) {
     return Refused("{}", MessageOf(agent.status())).Id("agent.start");
   }
   if (IdOf(agent.status()) != "node.unreachable") return agent.status();

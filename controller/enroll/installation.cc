@@ -22,6 +22,12 @@ for trace in "$marker" "$wanted" "$dropin" "$tls/key.pem" "$tls/cert.pem"; do
   if [ -e "$trace" ] || [ -L "$trace" ]; then echo trace=yes; fi
 done
 for folder in $folders; do [ -d "$folder" ] && ls "$folder" | sed -n 's/^agent-/copy=/p'; done
+[ -f /usr/local/lib/systemd/system/$unit ] && echo unpacked=yes
+[ -f "$packaged" ] && echo "package=$(sha256sum <"$packaged")"
+if [ "$searches" = true ] && [ ! -e "$program" ] && [ -f "$packaged" ]; then
+  program=$packaged
+  echo runs_package=yes
+fi
 if [ -f "$program" ]; then
   echo "sha256=$(sha256sum <"$program")"
   echo "version=$(timeout 20 "$program" --version 2>/dev/null)"
@@ -39,8 +45,10 @@ void ReadCommandLine(const std::string& shown, Installation& found) {
   const Strings words = Split(shown.substr(start + 7, shown.find(" ; ", start) - start - 7), " =");
   for (size_t i = 0; i + 1 < words.size(); ++i) {
     const std::string& next = words[i + 1];
-    if (words[i].starts_with('/') && BaseName(words[i]) == "gpuform-agent")
+    if (words[i].starts_with('/') && BaseName(words[i]) == "gpuform-agent") {
       found.program = words[i];
+      found.searches = false;
+    }
     if (words[i] == "--tls-dir") found.tls_folder = next;
     if (words[i] == "--listen") {
       if (Mentions(next, ":")) found.listens_at = next.substr(0, next.rfind(':'));
@@ -72,13 +80,19 @@ StatusOr<Installation> Installation::Read(RootShell& shell) {
   found.active = unit["ActiveState"] == "active";
   ReadCommandLine(unit["ExecStart"], found);
 
-  ASSIGN_OR_RETURN(const RootShell::Result read,
-                   shell.Run(Format("{} fragment={} pid={}{}", ScriptVariables(found),
-                                    ShellQuote(unit["FragmentPath"]),
-                                    ParseNumber(unit["MainPID"]).value_or(0), kReadFiles)));
+  ASSIGN_OR_RETURN(
+      const RootShell::Result read,
+      shell.Run(Format("{} packaged={} searches={} fragment={} pid={}{}", ScriptVariables(found),
+                       kPackagedAgent, found.searches, ShellQuote(unit["FragmentPath"]),
+                       ParseNumber(unit["MainPID"]).value_or(0), kReadFiles)));
   auto files = read.Values();
   found.has_unit = files.contains("unit") && !found.masked;
-  found.enrolled = found.has_unit || found.active || files.contains("trace");
+  found.unit_shipped = found.has_unit && !unit["FragmentPath"].starts_with("/etc/");
+  found.enrolled =
+      (found.has_unit && !found.unit_shipped) || found.active || files.contains("trace");
+  found.runs_package = files.contains("runs_package");
+  found.unpacked = files.contains("unpacked");
+  found.package_sha256 = files["package"].substr(0, 64);
   found.has_copies = files.contains("copy");
   found.sha256 = files["sha256"].substr(0, 64);
   found.version = Printable(files["version"]);

@@ -10,6 +10,7 @@ namespace gpuform {
 
 inline constexpr char kAgentUnit[] = "gpuform-agent.service";
 inline constexpr char kInstalledAgent[] = "/usr/local/bin/gpuform-agent";
+inline constexpr char kPackagedAgent[] = "/usr/bin/gpuform-agent";
 
 struct Installation {
   // Changes nothing.
@@ -18,12 +19,15 @@ struct Installation {
   std::string machine;
   std::string libc;
   bool has_systemd = false;
-  // It has, or has had, a unit or a certificate, and was not unenrolled.
+  // It has, or has had, a unit or a certificate, and was not unenrolled. A package's unit counts
+  // only once it is enabled.
   bool enrolled = false;
   // Copies that SSH left.
   bool has_copies = false;
 
   bool has_unit = false;
+  // The unit came with a package or a tarball, and is not gpuform's to delete.
+  bool unit_shipped = false;
   bool unit_broken = false;
   bool masked = false;
   bool enabled = false;
@@ -33,8 +37,16 @@ struct Installation {
   std::string tls_folder = kNodeTlsFolder;
   std::string listens_at = "[::]";
   int port = 0;
+  // The unit gives no path, so systemd takes kInstalledAgent if it is there, else kPackagedAgent.
+  bool searches = true;
+  // It takes the latter. `program` is still where another would be installed.
+  bool runs_package = false;
+  // A tarball or `cmake --install` has put the program there.
+  bool unpacked = false;
 
-  // Empty if the program is missing.
+  // Of kPackagedAgent. Empty if it is missing.
+  std::string package_sha256;
+  // Of the program that the unit would run. Empty if that is missing.
   std::string sha256;
   // Empty if it does not run.
   std::string version;

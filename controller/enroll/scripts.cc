@@ -19,6 +19,10 @@ sync "$program.new"
 [ ! -e "$program" ] || [ -e "$old_program" ] || ln "$program" "$old_program"
 mv -f "$program.new" "$program")sh";
 
+constexpr char kYield[] = R"sh(
+[ -e "$old_program" ] || ln "$program" "$old_program"
+rm -f "$program")sh";
+
 // A unit of the user's own may be behind the mask.
 constexpr char kUnit[] = R"sh(
 systemctl unmask "$unit"
@@ -53,8 +57,7 @@ if [ -d /run/systemd/system ]; then
   systemctl reset-failed "$unit" || true
 fi)sh";
 
-constexpr char kRemovePrograms[] = R"sh(
-rm -f /usr/local/bin/gpuform-agent
+constexpr char kRemoveCopies[] = R"sh(
 for folder in $folders; do rm -f "$folder"/agent-*; rmdir "$folder" || true; done)sh";
 
 constexpr char kKeepTls[] = R"sh(
@@ -77,7 +80,9 @@ constexpr char kRestart[] = "\nsystemctl restart \"$unit\"";
 std::string Undo(const Installation& found, const AgentPlan& plan) {
   std::string steps = "\nrm -f \"$program.new\"";
   steps += "\nif [ -e \"$old_program\" ]; then mv -f \"$old_program\" \"$program\"; fi";
-  if (plan.program && !found.enrolled && found.sha256.empty()) steps += "\nrm -f \"$program\"";
+  if (plan.program && (found.runs_package || (!found.enrolled && found.sha256.empty()))) {
+    steps += "\nrm -f \"$program\"";
+  }
   if (plan.certificate) steps += kRestoreTls;
   if (plan.port != 0) {
     steps +=
@@ -117,10 +122,12 @@ std::string InstallScript(const Installation& found, const AgentPlan& plan,
                           const std::string& copy) {
   const std::string dropin =
       Format("[Service]\nExecStart=\nExecStart={} serve --listen {}:{} --tls-dir {}\n",
-             found.program, found.listens_at, plan.port, found.tls_folder);
+             found.searches ? BaseName(found.program) : found.program, found.listens_at, plan.port,
+             found.tls_folder);
   std::string steps = "\nrm -f \"$old_dropin\"";
   if (plan.works) steps += " \"$old_program\"";
   if (plan.program) steps += kProgram;
+  if (plan.yield) steps += kYield;
   if (plan.unit) steps += kUnit;
   if (plan.port != 0) steps += kPort;
   if (plan.start || plan.unit) steps += kReload;
@@ -146,7 +153,8 @@ std::string CommitScript(const Installation& found, const std::string& copy) {
 }
 
 std::string RemovalScript(const Installation& found) {
-  return ScriptVariables(found) + kRemoveService + kRemovePrograms;
+  const std::string program = found.unpacked ? "" : Format("\nrm -f {}", kInstalledAgent);
+  return ScriptVariables(found) + kRemoveService + program + kRemoveCopies;
 }
 
 }  // namespace gpuform

@@ -1,0 +1,68 @@
+#include "agent/rpc/watchdog.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <memory>
+
+#include "agent/host/log.h"
+#include "agent/host/node_lock.h"
+#include "common/text.h"
+
+namespace gpuform {
+namespace {
+
+using Address = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+// Null if `listening` is not a TCP address. gRPC's wildcards take both kinds of IP.
+Address OwnAddress(const std::string& listening) {
+  const size_t colon = listening.rfind(':');
+  std::string host = listening.substr(0, colon);
+  std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+  if (host == "::" || host == "0.0.0.0") host = "127.0.0.1";
+  const addrinfo wanted = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  getaddrinfo(host.c_str(), listening.substr(colon + 1).c_str(), &wanted, &found);
+  return {found, freeaddrinfo};
+}
+
+// The kernel accepts a connection for a hung server too, but only a live one hangs up on a caller
+// who has left. A handshake would make an expired certificate look like a hang.
+bool IsDeaf(const addrinfo& address, const timespec& patience) {
+  const Fd fd(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!fd.valid()) return errno == EMFILE;
+  const timeval limit = {patience.tv_sec, patience.tv_nsec / 1000};
+  for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
+    setsockopt(fd.get(), SOL_SOCKET, option, &limit, sizeof limit);
+  }
+  // A restart would not mend a firewall.
+  if (connect(fd.get(), address.ai_addr, address.ai_addrlen) != 0) return false;
+  shutdown(fd.get(), SHUT_WR);
+  std::array<char, 1> ignored{};
+  return recv(fd.get(), ignored.data(), ignored.size(), 0) < 0 && errno == EAGAIN;
+}
+
+}  // namespace
+
+void BeatUntil(const sigset_t& signals, Supervisor& supervisor, const std::string& address,
+               const Layout& layout) {
+  const int64_t milliseconds = supervisor.beat_interval().count();
+  if (milliseconds == 0) {
+    int signal = 0;
+    sigwait(&signals, &signal);
+    return;
+  }
+  const timespec interval = {milliseconds / 1000, milliseconds % 1000 * 1'000'000};
+  const Address own = OwnAddress(address);
+  while (sigtimedwait(&signals, nullptr, &interval) < 0) {
+    const bool changing = IdOf(NodeLock::CheckFree(layout.LockFile())) == "node.busy";
+    if (!changing && own && IsDeaf(*own, interval)) {
+      LogWarning("the agent takes no connections; systemd will restart it if that lasts");
+    } else {
+      supervisor.Beat();
+    }
+  }
+}
+
+}  // namespace gpuform
