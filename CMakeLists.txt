@@ -11,6 +11,7 @@ add_link_options(LINKER:--gc-sections LINKER:-z,relro,-z,now)
 option(BUILD_TESTING "Build the unit tests" ON)
 
 include(cmake/Dependencies.cmake)
+include(cmake/Sanitize.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(common)

@@ -15,5 +15,7 @@ target_link_libraries(gpuform-agent PRIVATE
 # Not -static-libgcc: it needs glibc 2.35. Not -static: dlopen would crash.
 target_link_options(gpuform-agent PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL
                     LINKER:--wrap=arc4random LINKER:--wrap=arc4random_buf)
-add_custom_command(TARGET gpuform-agent POST_BUILD
-  COMMAND ${PROJECT_SOURCE_DIR}/tools/check-portable $<TARGET_FILE:gpuform-agent> 2.34)
+if(NOT SANITIZE)
+  add_custom_command(TARGET gpuform-agent POST_BUILD
+    COMMAND ${PROJECT_SOURCE_DIR}/tools/check-portable $<TARGET_FILE:gpuform-agent> 2.34)
+endif()

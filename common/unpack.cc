@@ -18,6 +18,8 @@ namespace {
 constexpr uint64_t kMostBytes = uint64_t{32} << 30;
 constexpr int kMostFiles = 200000;
 
+Error TooLarge() { return Corrupt("it unpacks to over {}", HumanBytes(kMostBytes)); }
+
 Error Escapes(std::string_view what) {
   return Corrupt("{} leads out of the archive's folder", Printable(what))
       .Id("artifact.unsafe")
@@ -108,6 +110,7 @@ class Unpacker {
     }
     if (path.empty() || type == AE_IFDIR) return OkStatus();
     if (contents_.files_size() >= kMostFiles) return Corrupt("it has over {} files", kMostFiles);
+    if (bytes_ + static_cast<uint64_t>(archive_entry_size(entry)) > kMostBytes) return TooLarge();
     if (index_.contains(path)) return Corrupt("it holds '{}' twice", path);
 
     v1::File file;
@@ -153,7 +156,7 @@ class Unpacker {
       hash.Add(chunk);
       file.set_size(file.size() + chunk.size());
       bytes_ += chunk.size();
-      if (bytes_ > kMostBytes) return Corrupt("it unpacks to over {}", HumanBytes(kMostBytes));
+      if (bytes_ > kMostBytes) return TooLarge();
       return out.valid() ? WriteAll(out.get(), chunk, full) : OkStatus();
     }));
     file.set_sha256(hash.Finish());

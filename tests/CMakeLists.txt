@@ -12,6 +12,13 @@ target_link_libraries(unit_tests PRIVATE
   agent_drift controller_cli GTest::gmock_main OpenSSL::SSL ZLIB::ZLIB)
 gtest_discover_tests(unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
 
+add_executable(thread_tests support.cc threads/cache_test.cc threads/engine_test.cc)
+set_target_properties(thread_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(thread_tests PRIVATE -O0)
+target_link_libraries(thread_tests PRIVATE
+  agent_engine controller_sources GTest::gmock_main OpenSSL::SSL ZLIB::ZLIB)
+gtest_discover_tests(thread_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
+
 add_executable(simulated_agents bench/simulated_agents.cc)
 set_target_properties(simulated_agents PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

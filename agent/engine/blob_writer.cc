@@ -1,5 +1,6 @@
 #include "agent/engine/blob_writer.h"
 
+#include "agent/host/blobs.h"
 #include "common/folder.h"
 
 namespace gpuform {
@@ -11,7 +12,7 @@ StatusOr<BlobWriter> BlobWriter::Create(const Layout& layout, const std::string&
   RETURN_IF_ERROR(MakeStateFolder(layout));
   RETURN_IF_ERROR(MakeFolders(layout.Blobs()));
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(layout.Blob(sha256), 0400));
-  return BlobWriter(std::move(file), sha256);
+  return BlobWriter(std::move(file), layout.Blob(sha256));
 }
 
 Status BlobWriter::Write(std::string_view data) {
@@ -21,8 +22,11 @@ Status BlobWriter::Write(std::string_view data) {
 
 Status BlobWriter::Finish() {
   const std::string got = hash_.Finish();
-  if (got != sha256_) return Corrupt("the blob {} arrived with the hash {}", sha256_, got);
-  return file_.Commit();
+  if (got != BaseName(path_))
+    return Corrupt("the blob {} arrived with the hash {}", BaseName(path_), got);
+  RETURN_IF_ERROR(file_.Commit());
+  NoteIntactBlob(path_);
+  return OkStatus();
 }
 
 }  // namespace gpuform

@@ -17,10 +17,9 @@ class BlobWriter {
   Status Finish();
 
  private:
-  BlobWriter(PendingFile file, std::string sha256)
-      : file_(std::move(file)), sha256_(std::move(sha256)) {}
+  BlobWriter(PendingFile file, std::string path) : file_(std::move(file)), path_(std::move(path)) {}
   PendingFile file_;
-  std::string sha256_;
+  std::string path_;
   Sha256 hash_;
 };
 

@@ -137,7 +137,6 @@ Status AimAtEarlierGeneration(const Records& records, const v1::Rollback& rollba
   }
   Draft& draft = proposal.draft;
   draft.purpose = Draft::Purpose::kRollBack;
-  draft.hash_all = true;
   *draft.next_node.mutable_accept() = records.node.accept();
   draft.stack = earlier == nullptr ? v1::Stack() : earlier->stack();
   draft.next_node.set_generation(number);

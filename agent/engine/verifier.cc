@@ -3,6 +3,7 @@
 #include "agent/engine/goals.h"
 #include "agent/host/machine.h"
 #include "agent/host/sandbox.h"
+#include "agent/inspect/loader_config.h"
 #include "agent/resources/headers.h"
 #include "agent/resources/loader.h"
 #include "agent/resources/packages.h"
@@ -12,6 +13,7 @@
 #include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
 #include "common/folder.h"
+#include "common/parallel.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
 
@@ -20,13 +22,33 @@ namespace {
 
 constexpr char kNoDriver[] = "libcuda.so.1: cannot open";
 
-std::string Digest(const Probe& probe, const stored::Evidence& evidence) {
+constexpr char kLoaderCache[] = "/etc/ld.so.cache";
+constexpr size_t kMostProbes = 8;
+
+// A toolkit's library is loaded by its path, so the loader's cache only gives it what it needs from
+// the system. Were the whole cache an input, each ldconfig would have every library loaded again.
+std::string WhatTheCacheGave(const Probe& probe, const stored::Evidence& evidence,
+                             const LoaderCache& cache) {
+  const probe::Load& load = probe.request.load();
+  std::string given;
+  for (const std::string& input : evidence.inputs()) {
+    const auto entry = cache.find(BaseName(input));
+    if (entry != cache.end() && input != load.library() && !Contains(load.preload(), input))
+      given += entry->second + "\n";
+  }
+  return given;
+}
+
+std::string Digest(const Probe& probe, const stored::Evidence& evidence, const LoaderCache& cache) {
   Sha256 digest;
   digest.AddField(ProgramVersion());
   digest.AddField(probe.request.SerializeAsString());
   digest.AddField(probe.fingerprint);
-  for (const std::string& input : evidence.inputs())
-    digest.AddField(std::to_string(StampOf(input)));
+  for (const std::string& input : evidence.inputs()) {
+    digest.AddField(input == kLoaderCache && probe.id == "toolkit.library"
+                        ? WhatTheCacheGave(probe, evidence, cache)
+                        : std::to_string(StampOf(input)));
+  }
   return digest.Finish();
 }
 
@@ -46,7 +68,7 @@ std::string AccessOf(const Draft& draft) {
   return modes;
 }
 
-stored::Evidence RunAnew(const Probe& probe) {
+stored::Evidence RunAnew(const Probe& probe, const LoaderCache& cache) {
   probe::Result result = probe.run ? probe.run() : RunInSandbox(probe.request);
   if (probe.may_lack_driver &&
       (probe.request.has_program() ? Mentions(result.evidence(), kNoDriver)
@@ -57,8 +79,48 @@ stored::Evidence RunAnew(const Probe& probe) {
   *evidence.mutable_check() =
       MakeCheck(probe.id, probe.subject, result.result(), result.evidence());
   *evidence.mutable_inputs() = result.inputs();
-  evidence.set_digest(Digest(probe, evidence));
+  evidence.set_digest(Digest(probe, evidence, cache));
   return evidence;
+}
+
+// Runs the probes whose answers are empty. Imports and requests take turns: they may use the GPUs.
+void RunMissing(const std::vector<Probe>& probes, const LoaderCache& cache,
+                std::vector<stored::Evidence>& answers) {
+  std::vector<size_t> together;
+  std::vector<size_t> in_turn;
+  for (size_t i = 0; i < probes.size(); ++i) {
+    const bool is_plain = probes[i].request.has_compile() || probes[i].request.has_load();
+    if (!answers[i].has_check()) (is_plain && !probes[i].run ? together : in_turn).push_back(i);
+  }
+  // Compiling takes longest.
+  std::ranges::stable_partition(together,
+                                [&](size_t i) { return probes[i].request.has_compile(); });
+  const auto run = [&](size_t i) { answers[i] = RunAnew(probes[i], cache); };
+  InParallel(together.size(), ProcessorsUpTo(kMostProbes), [&](size_t i) { run(together[i]); });
+  std::ranges::for_each(in_turn, run);
+}
+
+// What was proved of a toolkit that is not live now spares a rollback from proving it again.
+void KeepForRollback(const std::vector<stored::Evidence>& earlier, Verdict& verdict) {
+  for (const stored::Evidence& one : earlier) {
+    const v1::Check& old = one.check();
+    if (!old.id().starts_with("toolkit.") && !old.id().starts_with("header.")) continue;
+    const auto is_same = [&](auto& now) {
+      return now.id() == old.id() && now.subject() == old.subject();
+    };
+    if (!Any(verdict.checks, is_same)) verdict.evidence.push_back(one);
+  }
+}
+
+void SortChecks(std::vector<v1::Check>& checks) {
+  static const Strings kFamilies = {"requires", "packages", "toolkit", "header",
+                                    "loader",   "python",   "service"};
+  std::ranges::stable_sort(checks, {}, [](const v1::Check& check) {
+    const auto family = std::ranges::find(kFamilies, check.id().substr(0, check.id().find('.')));
+    // The cache follows from the loader's other entries.
+    return std::tuple<ptrdiff_t, bool, std::string_view>(
+        family - kFamilies.begin(), check.id() == "loader.cache", check.subject());
+  });
 }
 
 void List(const Draft& draft, Where where, Checklist& list) {
@@ -88,6 +150,9 @@ Verdict Gather(const Draft& draft, const std::vector<Where>& places,
   const std::vector<uint32_t> targets = TargetCapabilities(draft);
   const std::string access = AccessOf(draft);
   Verdict verdict = {.checks = list.settled};
+  const LoaderCache cache = ReadLoaderCache(kLoaderCache).value_or(LoaderCache());
+  std::vector<Probe> probes;
+  std::vector<stored::Evidence> answers;
   for (Probe& probe : list.probes) {
     probe.fingerprint += access;
     probe::Request& request = probe.request;
@@ -98,7 +163,7 @@ Verdict Gather(const Draft& draft, const std::vector<Where>& places,
     const auto reusable = std::find_if(earlier.begin(), earlier.end(), [&](const auto& one) {
       return one.check().id() == probe.id && one.check().subject() == probe.subject &&
              (one.check().result() == v1::Check::PASS || !sends_requests) &&
-             one.digest() == Digest(probe, one);
+             one.digest() == Digest(probe, one, cache);
     });
     const bool cached = reusable != earlier.end();
     if (!cached && !sends_requests && probe.id == "service.smoke") {
@@ -112,24 +177,20 @@ Verdict Gather(const Draft& draft, const std::vector<Where>& places,
       (*progress)(kDoing.at(static_cast<size_t>(places[0])));
     }
     if (!cached && progress == nullptr) continue;
-    const stored::Evidence evidence = cached ? *reusable : RunAnew(probe);
-    verdict.checks.emplace_back(evidence.check()).set_cached(cached);
-    // A failed smoke request is kept for the watch, which cannot send its own.
-    if (evidence.check().result() == v1::Check::PASS || probe.id == "service.smoke")
-      verdict.evidence.push_back(evidence);
+    probes.push_back(std::move(probe));
+    answers.push_back(cached ? *reusable : stored::Evidence());
+    if (cached) answers.back().mutable_check()->set_cached(true);
   }
-  const auto order = [](const v1::Check& check) {
-    const Strings families = {"requires", "packages", "toolkit", "header",
-                              "loader",   "python",   "service"};
-    const auto family =
-        std::find(families.begin(), families.end(), check.id().substr(0, check.id().find('.'))) -
-        families.begin();
-    // The cache follows from the loader's other entries.
-    return std::tuple<ptrdiff_t, bool, std::string_view>(family, check.id() == "loader.cache",
-                                                         check.subject());
-  };
-  std::stable_sort(verdict.checks.begin(), verdict.checks.end(),
-                   [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  RunMissing(probes, cache, answers);
+  for (stored::Evidence& evidence : answers) {
+    const v1::Check& check = verdict.checks.emplace_back(evidence.check());
+    evidence.mutable_check()->clear_cached();
+    // A failed smoke request is kept for the watch, which cannot send its own.
+    if (check.result() == v1::Check::PASS || check.id() == "service.smoke")
+      verdict.evidence.push_back(std::move(evidence));
+  }
+  if (places[0] == Where::kLive) KeepForRollback(earlier, verdict);
+  SortChecks(verdict.checks);
   return verdict;
 }
 

@@ -3,3 +3,4 @@ add_library(agent_host STATIC
   log.cc machine.cc node_lock.cc own_places.cc package_manager.cc reservation.cc safe_path.cc
   sandbox.cc secrets.cc service_control.cc systemd.cc)
 target_link_libraries(agent_host PUBLIC common)
+target_sources(agent_host PRIVATE blobs.cc)

@@ -42,9 +42,29 @@ bool HoldsRecordedFiles(const stored::Tree& tree, const std::string& folder) {
   return false;
 }
 
+using FilesByStamp = std::unordered_map<uint64_t, const v1::File*>;
+
+FilesByStamp HashedFiles(const std::vector<stored::Tree>& trees) {
+  FilesByStamp files;
+  for (const stored::Tree& tree : trees) {
+    for (const stored::Tree::Part& part : tree.parts()) {
+      for (int i = 0; i < std::min(part.stamps_size(), part.contents().files_size()); ++i)
+        files.emplace(part.stamps(i), &part.contents().files(i));
+    }
+  }
+  return files;
+}
+
+bool IsKnownAs(const v1::File& file, uint64_t stamp, const FilesByStamp& known) {
+  const auto twin = known.find(stamp);
+  return twin != known.end() && twin->second->sha256() == file.sha256() &&
+         twin->second->link() == file.link() && twin->second->executable() == file.executable();
+}
+
 }  // namespace
 
-StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all) {
+StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all,
+                            const std::vector<stored::Tree>& others) {
   TreeScan scan;
   struct Found {
     struct stat info;
@@ -69,6 +89,7 @@ StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all) {
   }
   scan.fingerprint = fingerprint.Finish();
 
+  std::optional<FilesByStamp> known;
   for (int index = 0; index < tree.parts_size(); ++index) {
     stored::Tree::Part& part = *tree.mutable_parts(index);
     part.mutable_stamps()->Resize(part.contents().files_size(), 0);
@@ -82,7 +103,11 @@ StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all) {
       there->second.recorded = true;
       uint64_t stamp = Stamp(there->second.info);
       if (!hash_all && stamp == part.stamps(i)) continue;
-      const std::string fault = Fault(tree.folder() + "/" + file.path(), file, there->second.info);
+      if (!known) known = hash_all ? FilesByStamp() : HashedFiles(others);
+      const std::string fault =
+          IsKnownAs(file, stamp, *known)
+              ? ""
+              : Fault(tree.folder() + "/" + file.path(), file, there->second.info);
       if (!fault.empty()) {
         scan.damage.push_back({file.path(), fault, index});
         stamp = 0;  // So that later scans see it too, though its inode has not changed.

@@ -30,7 +30,9 @@ struct TreeScan {
 };
 
 // Stats every file, and hashes those whose inode has changed, or all of them if `hash_all`.
-StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all);
+// A hard link changes the inode, so it also counts as unchanged if one of `others` has its stamp.
+StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all,
+                            const std::vector<stored::Tree>& others = {});
 
 // "lib/a.so is missing, lib/b.so has other content and 3 more".
 std::string DescribeDamage(const std::vector<Damage>& damage);

@@ -87,7 +87,7 @@ const ToolkitDraft* Draft::Toolkit(const std::string& version) const {
 
 StatusOr<const TreeScan*> Draft::Scan(stored::Tree& tree) {
   if (!scans.contains(tree.folder())) {
-    ASSIGN_OR_RETURN(scans[tree.folder()], ScanTree(tree, hash_all));
+    ASSIGN_OR_RETURN(scans[tree.folder()], ScanTree(tree, hash_all, trees));
   }
   return &scans[tree.folder()];
 }

@@ -1,6 +1,8 @@
 #include <unistd.h>
 
+#include <mutex>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "agent/host/machine.h"
 #include "agent/resources/existing.h"
@@ -8,6 +10,7 @@
 #include "agent/resources/trees.h"
 #include "common/components.h"
 #include "common/folder.h"
+#include "common/parallel.h"
 #include "common/sha256.h"
 #include "common/unpack.h"
 
@@ -15,6 +18,8 @@ namespace gpuform {
 namespace {
 
 constexpr char kStub[] = "lib/stubs/libcuda.so";
+// Each may need 64 MiB for xz.
+constexpr size_t kMostUnpackers = 8;
 
 std::string VersionJson(const v1::Toolkit& toolkit) {
   nlohmann::ordered_json json;
@@ -90,6 +95,54 @@ StatusOr<v1::Contents> Generate(const Draft& draft, const ToolkitDraft& toolkit)
   return generated;
 }
 
+Status UnpackPart(const Draft& draft, const stored::Tree::Part& part, const std::string& root) {
+  const v1::Artifact& artifact = part.artifact();
+  ASSIGN_OR_RETURN(const v1::Contents unpacked,
+                   Unpack(draft.layout.Blob(artifact.sha256()), artifact, root));
+  if (unpacked.SerializeAsString() == part.contents().SerializeAsString()) return OkStatus();
+  return Corrupt("{} does not hold the files that were planned", artifact.file_name())
+      .Fix("Use the same version of gpuform on the controller and the node.");
+}
+
+Status AddParts(const Draft& draft, const ToolkitDraft& toolkit,
+                const std::function<void(const std::string&)>& progress) {
+  const std::string& root = toolkit.tree.folder();
+  // One that repeats another's file must find that file whole, so it waits.
+  std::vector<const stored::Tree::Part*> together;
+  std::vector<const stored::Tree::Part*> afterwards;
+  std::set<std::string_view> paths;
+  for (int i = 0; i < toolkit.tree.parts_size(); ++i) {
+    const stored::Tree::Part& part = toolkit.tree.parts(i);
+    bool repeats = false;
+    for (const v1::File& file : part.contents().files()) {
+      if (toolkit.reuse[i].empty()) {
+        repeats |= !paths.insert(file.path()).second;
+      } else {
+        RETURN_IF_ERROR(LinkCopy(toolkit.reuse[i] + "/" + file.path(), root, file.path()));
+      }
+    }
+    if (toolkit.reuse[i].empty()) (repeats ? afterwards : together).push_back(&part);
+  }
+  // The largest first, or it would end alone.
+  std::ranges::stable_sort(together, std::greater(),
+                           [](const auto* part) { return part->contents().archive_size(); });
+  std::mutex mutex;
+  Status result;
+  const auto unpack = [&](const stored::Tree::Part& part) {
+    std::unique_lock lock(mutex);
+    if (!result.ok()) return;
+    progress(Format("unpacking {} {}", part.artifact().component(), part.artifact().version()));
+    lock.unlock();
+    const Status unpacked = UnpackPart(draft, part, root);
+    lock.lock();
+    result.Update(unpacked);
+  };
+  InParallel(together.size(), ProcessorsUpTo(kMostUnpackers),
+             [&](size_t i) { unpack(*together[i]); });
+  for (const stored::Tree::Part* part : afterwards) unpack(*part);
+  return result;
+}
+
 }  // namespace
 
 StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
@@ -139,23 +192,7 @@ Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
                     const std::function<void(const std::string&)>& progress) {
   const std::string root = toolkit.tree.folder();
   RETURN_IF_ERROR(MakeFolders(root));
-  for (int i = 0; i < toolkit.tree.parts_size(); ++i) {
-    const stored::Tree::Part& part = toolkit.tree.parts(i);
-    if (!toolkit.reuse[i].empty()) {
-      for (const v1::File& file : part.contents().files()) {
-        RETURN_IF_ERROR(LinkCopy(toolkit.reuse[i] + "/" + file.path(), root, file.path()));
-      }
-      continue;
-    }
-    const v1::Artifact& artifact = part.artifact();
-    progress(Format("unpacking {} {}", artifact.component(), artifact.version()));
-    ASSIGN_OR_RETURN(const v1::Contents unpacked,
-                     Unpack(draft.layout.Blob(artifact.sha256()), artifact, root));
-    if (unpacked.SerializeAsString() != part.contents().SerializeAsString()) {
-      return Corrupt("{} does not hold the files that were planned", artifact.file_name())
-          .Fix("Use the same version of gpuform on the controller and the node.");
-    }
-  }
+  RETURN_IF_ERROR(AddParts(draft, toolkit, progress));
   ASSIGN_OR_RETURN(const v1::Contents generated, Generate(draft, toolkit));
   *toolkit.tree.add_parts()->mutable_contents() = generated;
   RETURN_IF_ERROR(KeepExtras(toolkit));

@@ -1,5 +1,6 @@
 #include "agent/resources/trees.h"
 
+#include "agent/host/blobs.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 #include "common/unpack.h"
@@ -146,9 +147,7 @@ std::string NewTreeFolder(const Draft& draft, const std::string& name) {
 
 void NeedBlob(Draft& draft, const std::string& sha256, uint64_t size) {
   v1::Plan& plan = *draft.report.mutable_plan();
-  if (Contains(plan.needs_blobs(), sha256) ||
-      Sha256OfFile(draft.layout.Blob(sha256)).value_or("") == sha256)
-    return;
+  if (Contains(plan.needs_blobs(), sha256) || IsIntactBlob(draft.layout.Blob(sha256))) return;
   plan.add_needs_blobs(sha256);
   plan.set_transfer_bytes(plan.transfer_bytes() + size);
   plan.set_disk_bytes(plan.disk_bytes() + size);

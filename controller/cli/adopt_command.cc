@@ -3,13 +3,13 @@
 
 #include <iostream>
 
+#include "common/parallel.h"
 #include "common/report/json.h"
 #include "common/report/page.h"
 #include "controller/adopt/image.h"
 #include "controller/adopt/playbook_text.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/workspace.h"
-#include "controller/progress/parallel.h"
 
 namespace gpuform {
 namespace {

@@ -4,12 +4,12 @@
 #include <iostream>
 
 #include "common/folder.h"
+#include "common/parallel.h"
 #include "common/report/json.h"
 #include "common/report/page.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/connections.h"
 #include "controller/cli/workspace.h"
-#include "controller/progress/parallel.h"
 
 namespace gpuform {
 namespace {

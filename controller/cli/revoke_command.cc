@@ -2,10 +2,10 @@
 #include <nlohmann/json.hpp>
 
 #include "common/folder.h"
+#include "common/parallel.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/connections.h"
 #include "controller/cli/workspace.h"
-#include "controller/progress/parallel.h"
 #include "controller/transport/enrollment_client.h"
 
 namespace gpuform {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "controller/progress/parallel.h"
+#include "common/parallel.h"
 
 namespace gpuform {
 

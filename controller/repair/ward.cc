@@ -1,6 +1,6 @@
 #include "controller/repair/ward.h"
 
-#include "controller/progress/parallel.h"
+#include "common/parallel.h"
 
 namespace gpuform {
 namespace {

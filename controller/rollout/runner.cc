@@ -3,7 +3,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "controller/progress/parallel.h"
+#include "common/parallel.h"
 #include "controller/rollout/steady_time.h"
 #include "controller/rollout/table.h"
 

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
+#include "common/parallel.h"
 #include "common/protocol.h"
-#include "controller/progress/parallel.h"
 #include "controller/sources/python_check.h"
 #include "controller/sources/python_request.h"
 #include "controller/sources/python_resolver.h"

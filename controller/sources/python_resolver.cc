@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
+#include "common/parallel.h"
 #include "common/version.h"
 #include "controller/playbook/python_version.h"
-#include "controller/progress/parallel.h"
 #include "controller/sources/source_build.h"
 
 namespace gpuform {

@@ -1,7 +1,7 @@
 #include "controller/sources/supply.h"
 
 #include "common/folder.h"
-#include "controller/progress/parallel.h"
+#include "common/parallel.h"
 #include "controller/sources/python_check.h"
 #include "controller/sources/python_request.h"
 
@@ -34,7 +34,7 @@ Status Supply::Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer,
     artifact.set_version(pin.version());
     artifact.set_file_name(BaseName(pin.file()));
     artifact.set_sha256(pin.sha256());
-    artifact.set_format(toolkit.source() == "pypi" ? v1::Artifact::WHEEL
+    artifact.set_format(pin.file().ends_with(".whl") ? v1::Artifact::WHEEL
                                                    : v1::Artifact::REDISTRIBUTABLE);
     Source& source = sources_.Get(toolkit.source(), wanted.mirror);
     const auto fetch = [this, pin, &source] {
@@ -149,6 +149,8 @@ void Supply::ForEach(const std::set<std::string>& hashes, const std::function<vo
   for (const std::string& sha256 : hashes) {
     if (items_.contains(sha256)) items.push_back(&items_[sha256]);
   }
+  // The largest first, or it would end alone.
+  std::ranges::stable_sort(items, std::greater(), &Item::size);
   InParallel(items.size(), kDownloadsAtOnce, [&](size_t i) { work(*items[i]); });
 }
 

@@ -56,6 +56,6 @@ def test_no_change_apply(gpuform, boot, demo_playbook):
     peak = max(node.agent_memory_kib("VmHWM") for node in nodes)
     sent = int(nodes[0].sh("du -sk /var/lib/gpuform/blobs | cut -f1"))
     print(f"""
-No-change run on 8 nodes    Ansible {ansible:.1f} s, gpuform {ours:.3f} s: {ansible / ours:.0f} times faster (goal: 50)
+No-change run on 8 nodes    Ansible {ansible:.1f} s, gpuform {ours:.3f} s: {ansible / ours:.0f} times faster (goal: 100)
 Idle agent, resident        {fresh / 1024:.1f} MiB when started, {idle / 1024:.1f} MiB after these runs (goal: 20)
 Agent's peak, resident      {peak / 1024:.1f} MiB, while it received and unpacked {sent / 1024:.0f} MiB""")

@@ -47,6 +47,13 @@ TEST_F(UnpackTest, AnArchiveLosesItsTopFolderAndOddModes) {
   EXPECT_EQ(Must(ReadFile(scratch_.Path("in/root/bin/b"))), "x");
 }
 
+TEST_F(UnpackTest, AHugeMemberIsRefusedBeforeItIsWritten) {
+  Must(Tool({"truncate", "--size=33G", scratch_.Write("top/lib/big", "")}));
+  Must(Tool({"tar", "--sparse", "-C", scratch_.Path(), "-cf", scratch_.Path("a.tar"), "top"}));
+  EXPECT_THAT(Said(Paths(scratch_.Path("a.tar"))), HasSubstr("unpacks to over"));
+  EXPECT_FALSE(Exists(scratch_.Path("in/root/lib/big")));
+}
+
 TEST_F(UnpackTest, NothingLeavesTheFolder) {
   const std::vector<std::vector<Member>> escapes = {
       {{"top/../../victim", "x"}},

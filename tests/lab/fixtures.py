@@ -1,6 +1,7 @@
 """pytest's fixtures. Once NVIDIA's wheels are fetched, the tests move into the lab's own network."""
 
 import ctypes
+import fcntl
 import hashlib
 import inspect
 import json
@@ -61,12 +62,11 @@ def network():
             lab("clean")
 
 
-@pytest.fixture(scope="session")
-def wheels(tmp_path_factory):
+def fetch_wheels(folder, wanted):
     """Release to component to (version, file name, path)."""
     found = {}
-    for release, components in WHEELS.items():
-        playbook = tmp_path_factory.mktemp("wheels") / "wheels.yaml"
+    for release, components in wanted.items():
+        playbook = folder / f"wheels-{release}.yaml"
         toolkit = {"version": release, "source": "pypi", "components": components}
         playbook.write_text(json.dumps({"stack": {"toolkits": [toolkit]}}))
         found[release] = {
@@ -80,15 +80,22 @@ def wheels(tmp_path_factory):
     return found
 
 
+@pytest.fixture(scope="session")
+def wheels(tmp_path_factory):
+    return fetch_wheels(tmp_path_factory.mktemp("wheels"), WHEELS)
+
+
 def cached(name, build, *inputs):
     """A folder that `build` fills, kept until its module or its inputs change. Do not change it."""
     recipe = Path(inspect.getfile(build)).read_bytes() + repr(inputs).encode()
     folder = DEV_CACHE / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
-    if not (folder / ".complete").exists():
-        for stale in DEV_CACHE.glob(f"{name}-*"):
-            shutil.rmtree(stale)
-        build(folder, *inputs)
-        (folder / ".complete").touch()
+    with open(DEV_CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / ".complete").exists():
+            for stale in DEV_CACHE.glob(f"{name}-*"):
+                shutil.rmtree(stale)
+            build(folder, *inputs)
+            (folder / ".complete").touch()
     return folder
 
 

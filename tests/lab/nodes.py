@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[2]
-BIN = TOP / "build/bin"
+BUILD = Path(os.environ.get("GPUFORM_BUILD", TOP / "build"))
+BIN = BUILD / "bin"
 DEV_CACHE = Path(os.environ["GPUFORM_DEV_CACHE"])
 
 
@@ -23,6 +25,9 @@ def run(*command, expect=0, **options):
 
 
 def lab(*arguments, **options):
+    if arguments[0] in ("wipe", "clean"):
+        for report in Path(os.environ["LAB"]).glob("*/files/var/tmp/gpuform-sanitizer.*"):
+            shutil.copy(report, f"/var/tmp/{report.name}.{report.stat().st_mtime_ns}")
     return run(TOP / "tests/lab/lab", *map(str, arguments), **options)
 
 

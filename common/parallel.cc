@@ -1,4 +1,4 @@
-#include "controller/progress/parallel.h"
+#include "common/parallel.h"
 
 #include <algorithm>
 #include <atomic>
@@ -15,6 +15,10 @@ void InParallel(size_t count, size_t width, const std::function<void(size_t)>& w
   std::vector<std::jthread> others;
   for (size_t i = 1; i < std::min(count, width); ++i) others.emplace_back(drain);
   drain();
+}
+
+size_t ProcessorsUpTo(size_t most) {
+  return std::clamp<size_t>(std::thread::hardware_concurrency(), 1, most);
 }
 
 }  // namespace gpuform

@@ -1,0 +1,13 @@
+// Whether the node's blobs match their names. Safe from any thread.
+#pragma once
+
+#include <string>
+
+namespace gpuform {
+
+// Hashes the file, unless this process did so within the hour and nothing has touched it since.
+bool IsIntactBlob(const std::string& path);
+// For a blob that was hashed as it was written.
+void NoteIntactBlob(const std::string& path);
+
+}  // namespace gpuform
