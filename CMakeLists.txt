@@ -14,6 +14,14 @@ include(cmake/Dependencies.cmake)
 include(cmake/Sanitize.cmake)
 
 add_subdirectory(proto)
+
+# Most of a file's compile time goes on protobuf's and the standard library's templates, so a folder's
+# files are compiled together. A private name must therefore be unique in its folder.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>
+                    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+
 add_subdirectory(common)
 add_subdirectory(agent)
 add_subdirectory(controller)

@@ -7,9 +7,9 @@ add_subdirectory(resources)
 add_subdirectory(engine)
 add_subdirectory(drift)
 add_subdirectory(rpc)
-target_sources(agent_rpc PRIVATE rpc/watchdog.cc)
 
 add_executable(gpuform-agent main.cc doctor_command.cc glibc_compat.cc)
+set_source_files_properties(glibc_compat.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gpuform-agent PRIVATE
   agent_rpc common_manual common_report CLI11::CLI11 static_openssl)
 # Not -static-libgcc: it needs glibc 2.35. Not -static: dlopen would crash.

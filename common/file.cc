@@ -62,6 +62,10 @@ Status StreamFile(const std::string& path, const ChunkSink& sink) {
   return StreamFd(fd.get(), path, sink);
 }
 
+std::string ReadValue(const std::string& path) {
+  return std::string(Trim(ReadFile(path).value_or("")));
+}
+
 StatusOr<std::string> ReadAll(int fd, std::string_view name, size_t limit) {
   std::string content;
   RETURN_IF_ERROR(StreamFd(fd, name, [&](std::string_view chunk) -> Status {

@@ -41,6 +41,8 @@ StatusOr<Fd> OpenRegularFile(const std::string& path);
 Status WriteAll(int fd, std::string_view data, std::string_view name);
 Status StreamFile(const std::string& path, const ChunkSink& sink);
 StatusOr<std::string> ReadFile(const std::string& path, size_t limit = size_t{64} << 20);
+// What a file of /proc or /sys holds, trimmed. Empty if it cannot be read.
+std::string ReadValue(const std::string& path);
 // Reads to the end of a pipe or a file.
 StatusOr<std::string> ReadAll(int fd, std::string_view name, size_t limit);
 

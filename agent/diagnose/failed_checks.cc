@@ -79,7 +79,7 @@ constexpr auto kRules = std::to_array<Rule>({
      "Install the component or the OS package that has the missing library."},
 });
 
-v1::Finding Explain(const v1::Check& check) {
+v1::Finding ExplainCheck(const v1::Check& check) {
   v1::Finding finding;
   finding.set_subject(check.subject());
   finding.set_cause(check.evidence());
@@ -114,7 +114,7 @@ Strings PossibleCauses(const v1::Check& check, const v1::Finding& finding) {
 
 bool Fails(const Waivers& waivers, const v1::Check& check) {
   if (check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED) return false;
-  v1::Finding finding = Explain(check);
+  v1::Finding finding = ExplainCheck(check);
   Waive(waivers, finding);
   return finding.waived().empty();
 }
@@ -128,7 +128,7 @@ void Diagnose(const Waivers& waivers, v1::Report& report) {
     if (check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED) continue;
     const bool counts = Fails(waivers, check);
     (check.result() == v1::Check::FAIL ? failed : unknown) |= counts;
-    v1::Finding finding = Explain(check);
+    v1::Finding finding = ExplainCheck(check);
     if (finding.id().starts_with("drift.")) {
       drifts.push_back(finding.id());
       *report.add_findings() = std::move(finding);

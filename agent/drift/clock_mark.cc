@@ -14,7 +14,7 @@ namespace {
 // Less is only the time between two readings.
 constexpr int64_t kLeastStep = 5000;
 
-std::string FileOf(const Layout& layout) { return layout.root + "/run/gpuform-agent.clock"; }
+std::string MarkFile(const Layout& layout) { return layout.root + "/run/gpuform-agent.clock"; }
 
 // The file is this and BootedAt().
 std::string HeadingFor(std::string_view text) {
@@ -34,7 +34,7 @@ int64_t Read(clockid_t clock) {
 int64_t BootedAt() { return Read(CLOCK_REALTIME) - Read(CLOCK_BOOTTIME); }
 
 std::optional<int64_t> MarkOf(const Layout& layout, std::string_view text) {
-  const std::string mark = ReadFile(FileOf(layout)).value_or("");
+  const std::string mark = ReadFile(MarkFile(layout)).value_or("");
   const std::string heading = HeadingFor(text);
   if (!mark.starts_with(heading)) return std::nullopt;
   int64_t booted_at = 0;
@@ -47,7 +47,7 @@ std::optional<int64_t> MarkOf(const Layout& layout, std::string_view text) {
 
 void MarkClock(const Layout& layout, std::string_view text) {
   if (MarkOf(layout, text)) return;
-  WriteFileAtomically(FileOf(layout), Format("{}{}\n", HeadingFor(text), BootedAt()), 0600)
+  WriteFileAtomically(MarkFile(layout), Format("{}{}\n", HeadingFor(text), BootedAt()), 0600)
       .IgnoreError();
 }
 

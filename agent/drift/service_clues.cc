@@ -15,7 +15,7 @@ struct DropIn {
   bool has_more = false;
 };
 
-DropIn Parse(const std::string& text) {
+DropIn ParseDropIn(const std::string& text) {
   DropIn parsed;
   for (const Assignment& line : ParseSection("", text, "Service")) {
     if (line.key != "Environment" || line.value.empty()) {
@@ -76,8 +76,8 @@ bool AddEdit(const Draft& draft, const DropIn& now, const std::string& name, Clu
 
 void ExplainDropIn(const Draft& draft, const std::string& written, const std::string& now,
                    Clue& clue) {
-  const DropIn before = Parse(written);
-  const DropIn after = Parse(now);
+  const DropIn before = ParseDropIn(written);
+  const DropIn after = ParseDropIn(now);
   Strings names = KeysOf(before.variables);
   for (const auto& [name, value] : after.variables) AddOnce(names, name);
   Strings sentences;

@@ -19,7 +19,7 @@ void EraseIf(List& list, Predicate holds) {
   list.erase(std::remove_if(list.begin(), list.end(), holds), list.end());
 }
 
-void Require(const probe::Gpus& gpus, v1::Stack& stack) {
+void RequireGpus(const probe::Gpus& gpus, v1::Stack& stack) {
   if (gpus.gpus().empty()) return;
   v1::Requirements& wanted = *stack.mutable_requirements();
   wanted.set_gpu_count(std::to_string(gpus.gpus_size()));
@@ -42,7 +42,7 @@ class Fitting {
   }
 
   StatusOr<v1::Stack> Fit(const v1::Stack& found) {
-    Try("what it requires", [&](v1::Stack& stack) { Require(gpus_, stack); });
+    Try("what it requires", [&](v1::Stack& stack) { RequireGpus(gpus_, stack); });
     for (const v1::Toolkit& toolkit : found.toolkits()) AddToolkit(toolkit);
     if (Has(found.default_toolkit()))
       Try("the default toolkit",

@@ -8,9 +8,9 @@
 #include "agent/engine/last_change.h"
 #include "agent/engine/locked_change.h"
 #include "agent/engine/permission.h"
+#include "agent/engine/recovery.h"
 #include "agent/engine/reporting.h"
 #include "agent/engine/spare_records.h"
-#include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
 #include "agent/host/reservation.h"
@@ -23,16 +23,6 @@ namespace gpuform {
 namespace {
 
 constexpr std::chrono::milliseconds kReservationPoll{100};
-
-// Whether it cannot be undone during a boot.
-bool MustWait(const stored::Journal& journal) {
-  // Neither the old thing nor the new is there, so its disk is not mounted yet.
-  return journal.runs_packages() || Any(journal.steps(), [](const stored::Step& step) {
-           const bool replaces =
-               step.after().has_link() && (step.before().has_link() || step.before().has_kept_at());
-           return replaces && !Exists(step.path()) && !Exists(step.before().kept_at());
-         });
-}
 
 Status CheckToken(const v1::ApplyRequest& request, const v1::Report& planned) {
   if (!request.token().empty() && request.token() == planned.plan().token()) return OkStatus();
@@ -177,26 +167,7 @@ v1::Report Engine::MendRecords(const std::string& actor) const {
 }
 
 v1::Report Engine::Recover(const std::string& actor, bool at_boot) const {
-  return Reporting(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
-    v1::Report report;
-    report.set_state(v1::Report::PENDING);
-    report.set_outcome(v1::Report::UNCHANGED);
-    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-    if (!records.journal || (at_boot && MustWait(*records.journal))) return report;
-    ASSIGN_OR_RETURN(
-        const NodeLock lock,
-        NodeLock::Acquire(layout_.LockFile(), actor + ", undoing an interrupted change"));
-    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-    if (!records.journal) return report;
-    LogWarning(MessageOf(Interrupted(*records.journal)) + "; undoing it");
-    ASSIGN_OR_RETURN(Store store, Store::Open(layout_.Database()));
-    const Status undone = Undo(store, layout_, *records.journal);
-    report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
-    if (!undone.ok()) AddFailure(report, undone, "change.undo");
-    if (undone.ok()) DisarmBootRecovery(layout_);
-    KeepSpareRecords(layout_);
-    return report;
-  });
+  return RecoverNode(layout_, actor, at_boot);
 }
 
 }  // namespace gpuform

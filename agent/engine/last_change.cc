@@ -26,7 +26,7 @@ std::optional<Note> Read(const Layout& layout) {
   return note;
 }
 
-void Write(const Layout& layout, const Note& note) {
+void WriteNote(const Layout& layout, const Note& note) {
   WriteFileAtomically(
       FileOf(layout),
       Format("{}{}\n{}", kFormat, note.changes_before, note.change.SerializeAsString()), 0600)
@@ -36,14 +36,14 @@ void Write(const Layout& layout, const Note& note) {
 }  // namespace
 
 void NoteChange(const Layout& layout, const Records& records, const v1::LastChange& change) {
-  Write(layout, {records.node.changes(), change});
+  WriteNote(layout, {records.node.changes(), change});
 }
 
 void MarkChangeHeard(const Layout& layout) {
   auto note = Read(layout);
   if (!note || !note->change.unheard()) return;
   note->change.set_unheard(false);
-  Write(layout, *note);
+  WriteNote(layout, *note);
 }
 
 std::optional<v1::LastChange> ReadLastChange(const Layout& layout, const Records& records,

@@ -18,8 +18,8 @@ Strings ReadOnly(Strings arguments) {
   return arguments;
 }
 
-StatusOr<std::string> Call(Strings arguments,
-                           std::chrono::minutes deadline = std::chrono::minutes(5)) {
+StatusOr<std::string> CallApt(Strings arguments,
+                              std::chrono::minutes deadline = std::chrono::minutes(5)) {
   ASSIGN_OR_RETURN(arguments[0], FindProgram(arguments[0]));
   Command command = {
       .arguments = arguments, .environment = CleanEnvironment(), .deadline = deadline};
@@ -77,7 +77,7 @@ class AptManager final : public PackageManager {
   StatusOr<std::map<std::string, Strings>> Available(const Strings& names) const override {
     Strings arguments = ReadOnly({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
     arguments.insert(arguments.end(), names.begin(), names.end());
-    ASSIGN_OR_RETURN(const std::string table, Call(arguments));
+    ASSIGN_OR_RETURN(const std::string table, CallApt(arguments));
     std::map<std::string, Strings> versions;
     for (const std::string& line : Split(table, "\n")) {
       const Strings cells = Split(line, " |");
@@ -89,7 +89,7 @@ class AptManager final : public PackageManager {
   StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {
     Strings arguments = ReadOnly(AptGet(order));
     arguments.emplace_back("--simulate");
-    ASSIGN_OR_RETURN(const std::string script, Call(arguments));
+    ASSIGN_OR_RETURN(const std::string script, CallApt(arguments));
     PackageEffects effects;
     // "Inst name [old] (new origin)" and "Remv name [old]".
     for (const std::string& line : Split(script, "\n")) {
@@ -121,11 +121,12 @@ class AptManager final : public PackageManager {
                      {"--yes", "-oDPkg::Lock::Timeout=60", "-oDpkg::Use-Pty=0",
                       "-oDpkg::Options::=--force-confdef", "-oDpkg::Options::=--force-confold"});
     if (order.verb != Verb::kRemove) arguments.emplace_back("--no-remove");
-    return Call(arguments, std::chrono::hours(4)).status();
+    return CallApt(arguments, std::chrono::hours(4)).status();
   }
 
   Status FinishInterrupted() const override {
-    return Call({"dpkg", "--configure", "--pending", "--force-confold"}, std::chrono::minutes(30))
+    return CallApt({"dpkg", "--configure", "--pending", "--force-confold"},
+                   std::chrono::minutes(30))
         .status();
   }
 

@@ -8,7 +8,7 @@ namespace {
 
 using Verb = PackageOrder::Verb;
 
-StatusOr<Completion> Call(Strings arguments, std::chrono::minutes deadline) {
+StatusOr<Completion> CallDnf(Strings arguments, std::chrono::minutes deadline) {
   ASSIGN_OR_RETURN(arguments[0], FindProgram(arguments[0]));
   return Run({.arguments = arguments, .environment = CleanEnvironment(), .deadline = deadline});
 }
@@ -19,7 +19,7 @@ StatusOr<Completion> Ask(Strings arguments) {
   for (const char* option : {"logdir", "cachedir"}) {
     arguments.push_back(Format("--setopt={}={}", option, scratch.path()));
   }
-  return Call(arguments, std::chrono::minutes(15));
+  return CallDnf(arguments, std::chrono::minutes(15));
 }
 
 Error Failure(const Completion& done) {
@@ -76,9 +76,9 @@ class DnfManager final : public PackageManager {
   std::string name() const override { return "dnf"; }
 
   StatusOr<std::map<std::string, std::string>> Installed() const override {
-    ASSIGN_OR_RETURN(const Completion done, Call({"rpm", "--query", "--all", "--queryformat",
-                                                  "%{NAME} %{VERSION}-%{RELEASE}\n"},
-                                                 std::chrono::minutes(5)));
+    ASSIGN_OR_RETURN(const Completion done, CallDnf({"rpm", "--query", "--all", "--queryformat",
+                                                     "%{NAME} %{VERSION}-%{RELEASE}\n"},
+                                                    std::chrono::minutes(5)));
     if (done.exit_status != 0) return Failure(done);
     std::map<std::string, std::string> versions;
     for (const std::string& line : Split(done.output, "\n")) {
@@ -119,7 +119,7 @@ class DnfManager final : public PackageManager {
 
   Status Run(const PackageOrder& order) const override {
     ASSIGN_OR_RETURN(const Completion done,
-                     Call(Arguments(order, "--assumeyes"), std::chrono::hours(4)));
+                     CallDnf(Arguments(order, "--assumeyes"), std::chrono::hours(4)));
     if (done.exit_status != 0) return Failure(done);
     return OkStatus();
   }

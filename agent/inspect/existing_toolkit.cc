@@ -27,9 +27,9 @@ std::string RealFolder(const std::string& root, const Strings& choices) {
   return choices.back();
 }
 
-class Reader {
+class ExistingReader {
  public:
-  Reader(const std::string& root, const IsOurs& ours) : ours_(ours) {
+  ExistingReader(const std::string& root, const IsOurs& ours) : ours_(ours) {
     toolkit_.root = root;
     toolkit_.include = RealFolder(root, {Format("{}/include", kTargetFolder), "include"});
     toolkit_.lib = RealFolder(root, {Format("{}/lib", kTargetFolder), "lib64", "lib"});
@@ -167,7 +167,7 @@ std::string ExistingToolkit::Place(const std::string& flat_path) const {
 StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const IsOurs& ours) {
   const auto root = RealPath(folder);
   if (!root || !IsFolder(*root)) return NotFound("{} is not a folder", folder);
-  return Reader(*root, ours).Read();
+  return ExistingReader(*root, ours).Read();
 }
 
 Strings UnusualToolkitFolders(const Layout& layout) {

@@ -27,8 +27,8 @@ struct PieceHeader {
   uint64_t flags;
 };
 
-constexpr uint32_t kMagic = 0xba55ed50;
-constexpr uint16_t kPtx = 1;
+constexpr uint32_t kFatbinMagic = 0xba55ed50;
+constexpr uint16_t kPtxEntry = 1;
 constexpr uint64_t kArchitectureSpecific = 0x100000;
 constexpr uint64_t kFamilySpecific = 0x200000;
 
@@ -48,7 +48,7 @@ bool GpuCode::RunsOn(uint32_t gpu, uint32_t driver) const {
 void ForEachGpuCode(const ElfFile& elf, const std::function<bool(const GpuCode&)>& visit) {
   for (std::string_view rest = elf.Section(".nv_fatbin"); rest.size() >= sizeof(FatHeader);) {
     const auto fat = RecordAt<FatHeader>(rest, 0);
-    if (fat.magic != kMagic || fat.header_size < sizeof fat) {
+    if (fat.magic != kFatbinMagic || fat.header_size < sizeof fat) {
       // Padding, from the linker.
       if (fat.magic != 0) return;
       rest.remove_prefix(4);
@@ -59,7 +59,7 @@ void ForEachGpuCode(const ElfFile& elf, const std::function<bool(const GpuCode&)
          pieces.size() >= sizeof(PieceHeader);) {
       const auto piece = RecordAt<PieceHeader>(pieces, 0);
       if (piece.header_size < sizeof piece) return;
-      const bool is_ptx = piece.kind == kPtx;
+      const bool is_ptx = piece.kind == kPtxEntry;
       const char suffix = (piece.flags & kArchitectureSpecific) != 0 ? 'a'
                           : (piece.flags & kFamilySpecific) != 0     ? 'f'
                                                                      : '\0';

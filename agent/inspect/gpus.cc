@@ -41,10 +41,6 @@ constexpr auto kModels = std::to_array<std::pair<const char*, uint32_t>>({{"B200
                                                                           {"H200", 90},
                                                                           {"A100", 80}});
 
-std::string Value(const std::string& path) {
-  return std::string(Trim(ReadFile(path).value_or("")));
-}
-
 std::string ModelOf(const std::string& information) {
   for (const std::string& line : Split(ReadFile(information).value_or(""), "\n")) {
     if (line.starts_with("Model:")) return Printable(Trim(line.substr(6)));
@@ -55,7 +51,7 @@ std::string ModelOf(const std::string& information) {
 probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
   probe::Gpus found;
   for (const std::string& word :
-       Split(banner + " " + Value(layout.root + "/sys/module/nvidia/version"), " ")) {
+       Split(banner + " " + ReadValue(layout.root + "/sys/module/nvidia/version"), " ")) {
     if (found.driver().empty() && Version::Of(word).size() > 1) found.set_driver(word);
   }
   const std::string driven = layout.root + "/proc/driver/nvidia/gpus/";
@@ -64,13 +60,13 @@ probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
   // With no driver, the bus still shows what is plugged in.
   for (const std::string& address :
        addresses.empty() ? ListFolder(bus).value_or(Strings()) : Strings()) {
-    if (Value(bus + address + "/vendor") == "0x10de" &&
-        Value(bus + address + "/class").starts_with("0x03")) {
+    if (ReadValue(bus + address + "/vendor") == "0x10de" &&
+        ReadValue(bus + address + "/class").starts_with("0x03")) {
       addresses.push_back(address);
     }
   }
   for (const std::string& address : addresses) {
-    const std::string device = Value(bus + address + "/device");
+    const std::string device = ReadValue(bus + address + "/device");
     const std::string model = ModelOf(driven + address + "/information");
     probe::Gpus::Gpu& gpu = *found.add_gpus();
     gpu.set_name(model.empty() ? "NVIDIA device " + Printable(device) : model);
@@ -79,7 +75,7 @@ probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
     for (const auto& [word, capability] : kModels) {
       if (gpu.capability() == 0 && Mentions(model, word)) gpu.set_capability(capability);
     }
-    const Strings words = Split(Value(driven + address + "/information"), " \t\n");
+    const Strings words = Split(ReadValue(driven + address + "/information"), " \t\n");
     if (Mentions(Join(words, " "), "GPU Excluded: Yes")) {
       gpu.set_trouble("the driver has excluded it");
       *found.add_lost() = gpu;
@@ -100,7 +96,7 @@ uint32_t CapabilityOfDevice(const std::string& device_id) {
 }
 
 probe::Gpus FindGpus(const Layout& layout, uint32_t deadline_seconds) {
-  const std::string version = Value(layout.root + "/proc/driver/nvidia/version");
+  const std::string version = ReadValue(layout.root + "/proc/driver/nvidia/version");
   const std::string banner = version.substr(0, version.find('\n'));
   probe::Result nvml = ProbeResult(v1::Check::FAIL, "it is not installed");
   const bool cached =

@@ -64,7 +64,7 @@ const char* Meaning(int code) {
   }
 }
 
-StatusOr<std::string> Prove(const probe::Kernel& request, bool& inconclusive) {
+StatusOr<std::string> ProveKernel(const probe::Kernel& request, bool& inconclusive) {
   std::string code = kPtx;
   std::string maker = "the driver";
   void* nvrtc = nullptr;
@@ -119,7 +119,7 @@ StatusOr<std::string> Prove(const probe::Kernel& request, bool& inconclusive) {
 
 probe::Result ProbeKernel(const probe::Kernel& request) {
   bool inconclusive = false;
-  const auto evidence = Prove(request, inconclusive);
+  const auto evidence = ProveKernel(request, inconclusive);
   if (evidence.ok()) return ProbeResult(v1::Check::PASS, *evidence);
   return ProbeResult(inconclusive ? v1::Check::UNKNOWN : v1::Check::FAIL,
                      MessageOf(evidence.status()));

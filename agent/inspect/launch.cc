@@ -9,7 +9,6 @@
 namespace gpuform {
 namespace {
 
-constexpr size_t kLargestScript = 256 << 10;
 constexpr int kDeepestScript = 6;
 constexpr int kMostScripts = 200;
 

@@ -27,10 +27,10 @@ struct CacheRecord {
 };
 
 // Each folder, with the file that names it.
-using Entries = std::vector<std::pair<std::string, std::string>>;
+using CacheEntries = std::vector<std::pair<std::string, std::string>>;
 
 void ReadConf(const std::string& conf, const std::map<std::string, std::string>& pending, int depth,
-              Entries& folders) {
+              CacheEntries& folders) {
   if (depth > kDeepestInclude) return;
   const std::string text = pending.contains(conf) ? pending.at(conf) : ReadFile(conf).value_or("");
   for (const std::string& whole : Split(text, "\n")) {
@@ -96,7 +96,7 @@ StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& su
 }
 
 std::string ConfThatNames(const std::string& conf, const std::string& folder) {
-  Entries entries;
+  CacheEntries entries;
   ReadConf(conf, {}, 0, entries);
   for (const auto& [named, file] : entries) {
     if (RealPath(named).value_or(named) == RealPath(folder)) return file;
@@ -106,7 +106,7 @@ std::string ConfThatNames(const std::string& conf, const std::string& folder) {
 
 Strings ConfiguredFolders(const std::string& conf,
                           const std::map<std::string, std::string>& pending) {
-  Entries entries;
+  CacheEntries entries;
   ReadConf(conf, pending, 0, entries);
   Strings folders = KeysOf(entries);
   for (const char* root : {"/lib", "/usr/lib"}) {

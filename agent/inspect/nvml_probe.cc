@@ -47,7 +47,7 @@ struct ProcessRecord {
 constexpr uint64_t kIdleBytes = uint64_t{1} << 30;
 
 template <typename... Args>
-Status Call(void* nvml, const char* name, Args... arguments) {
+Status CallNvml(void* nvml, const char* name, Args... arguments) {
   ASSIGN_OR_RETURN(const int code, CallByName(nvml, name, arguments...));
   if (code != 0) return Refused("{}", Reason(code));
   return OkStatus();
@@ -56,14 +56,14 @@ Status Call(void* nvml, const char* name, Args... arguments) {
 // Not every GPU or driver has these.
 void ReadUse(void* nvml, void* device, probe::Gpus::Gpu& gpu) {
   uint64_t errors = 0;
-  Call(nvml, "nvmlDeviceGetTotalEccErrors", device, 1, 0, &errors).IgnoreError();
+  CallNvml(nvml, "nvmlDeviceGetTotalEccErrors", device, 1, 0, &errors).IgnoreError();
   gpu.set_uncorrected_errors(errors);
   bool listed = true;
   for (const char* list :
        {"nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v3"}) {
     std::vector<ProcessRecord> records(1024);
     unsigned count = records.size();
-    const bool answered = Call(nvml, list, device, &count, records.data()).ok();
+    const bool answered = CallNvml(nvml, list, device, &count, records.data()).ok();
     listed &= answered || Mentions(list, "Graphics");
     for (unsigned i = 0; answered && i < count && i < records.size(); ++i)
       gpu.add_processes(records[i].pid);
@@ -71,8 +71,8 @@ void ReadUse(void* nvml, void* device, probe::Gpus::Gpu& gpu) {
   // A container does not see other containers' processes, but it sees their memory.
   std::array<uint64_t, 3> memory{};
   std::array<unsigned, 2> partitioned{};
-  Call(nvml, "nvmlDeviceGetMemoryInfo", device, memory.data()).IgnoreError();
-  Call(nvml, "nvmlDeviceGetMigMode", device, &partitioned[0], &partitioned[1]).IgnoreError();
+  CallNvml(nvml, "nvmlDeviceGetMemoryInfo", device, memory.data()).IgnoreError();
+  CallNvml(nvml, "nvmlDeviceGetMigMode", device, &partitioned[0], &partitioned[1]).IgnoreError();
   gpu.set_idle(listed && gpu.processes().empty() && memory[2] < kIdleBytes && partitioned[0] == 0);
 }
 
@@ -82,15 +82,15 @@ Status ReadGpu(void* nvml, unsigned index, probe::Gpus::Gpu& gpu) {
   const unsigned room = text.size() - 1;
   int major = 0;
   int minor = 0;
-  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, &device));
-  if (PciRecord pci{}; Call(nvml, "nvmlDeviceGetPciInfo_v3", device, &pci).ok()) {
+  RETURN_IF_ERROR(CallNvml(nvml, "nvmlDeviceGetHandleByIndex_v2", index, &device));
+  if (PciRecord pci{}; CallNvml(nvml, "nvmlDeviceGetPciInfo_v3", device, &pci).ok()) {
     gpu.set_bus_id(Format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
   }
-  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetName", device, text.data(), room));
+  RETURN_IF_ERROR(CallNvml(nvml, "nvmlDeviceGetName", device, text.data(), room));
   gpu.set_name(Printable(text.data()));
-  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetCudaComputeCapability", device, &major, &minor));
+  RETURN_IF_ERROR(CallNvml(nvml, "nvmlDeviceGetCudaComputeCapability", device, &major, &minor));
   gpu.set_capability(major * 10 + minor);
-  if (Call(nvml, "nvmlDeviceGetUUID", device, text.data(), room).ok())
+  if (CallNvml(nvml, "nvmlDeviceGetUUID", device, text.data(), room).ok())
     gpu.set_uuid(Printable(text.data()));
   ReadUse(nvml, device, gpu);
   return OkStatus();
@@ -103,10 +103,11 @@ StatusOr<probe::Gpus> Ask() {
   probe::Gpus found;
   std::array<char, 128> text{};
   unsigned count = 0;
-  RETURN_IF_ERROR(Call(nvml, "nvmlInit_v2"));
-  RETURN_IF_ERROR(Call(nvml, "nvmlSystemGetDriverVersion", text.data(), unsigned{text.size() - 1}));
+  RETURN_IF_ERROR(CallNvml(nvml, "nvmlInit_v2"));
+  RETURN_IF_ERROR(
+      CallNvml(nvml, "nvmlSystemGetDriverVersion", text.data(), unsigned{text.size() - 1}));
   found.set_driver(Printable(text.data()));
-  RETURN_IF_ERROR(Call(nvml, "nvmlDeviceGetCount_v2", &count));
+  RETURN_IF_ERROR(CallNvml(nvml, "nvmlDeviceGetCount_v2", &count));
   found.set_source("NVML");
   for (unsigned index = 0; index < count; ++index) {
     probe::Gpus::Gpu gpu;

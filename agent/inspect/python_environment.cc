@@ -84,9 +84,9 @@ Status ReadRecord(Distribution& distribution) {
   return OkStatus();
 }
 
-class Reader {
+class EnvironmentReader {
  public:
-  explicit Reader(const PythonLocation& location) : environment_{location} {}
+  explicit EnvironmentReader(const PythonLocation& location) : environment_{location} {}
 
   PythonEnvironment Read() {
     for (const std::string& site : environment_.location.sites) {
@@ -205,7 +205,7 @@ bool Distribution::IsRuntime() const {
 }
 
 PythonEnvironment PythonEnvironment::Read(const PythonLocation& location) {
-  return Reader(location).Read();
+  return EnvironmentReader(location).Read();
 }
 
 const Distribution* PythonEnvironment::Find(const std::string& name) const {

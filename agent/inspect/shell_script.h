@@ -8,6 +8,8 @@
 
 namespace gpuform {
 
+inline constexpr size_t kLargestScript = 256 << 10;
+
 // Stands for the output of a command, which cannot be known.
 inline constexpr char kUnknownText[] = "\x01";
 

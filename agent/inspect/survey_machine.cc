@@ -13,15 +13,11 @@
 namespace gpuform {
 namespace {
 
-std::string Value(const std::string& path) {
-  return std::string(Trim(ReadFile(path).value_or("")));
-}
-
 std::string ContainerKind() {
   if (Exists("/.dockerenv")) return "docker";
   if (Exists("/run/.containerenv")) return "podman";
-  std::string named = Value("/run/systemd/container");
-  for (const std::string& entry : Split(Value("/proc/1/environ"), std::string_view("\0", 1))) {
+  std::string named = ReadValue("/run/systemd/container");
+  for (const std::string& entry : Split(ReadValue("/proc/1/environ"), std::string_view("\0", 1))) {
     if (entry.starts_with("container=")) named = entry.substr(10);
     if (entry.starts_with("KUBERNETES_SERVICE_HOST=")) named = "kubernetes";
   }
@@ -33,13 +29,13 @@ std::string ContainerKind() {
 
 void ReadBus(facts::Machine& machine) {
   for (const std::string& device : Glob("/sys/bus/pci/devices/*")) {
-    if (Value(device + "/vendor") != "0x10de") continue;
-    const std::string kind = Value(device + "/class");
+    if (ReadValue(device + "/vendor") != "0x10de") continue;
+    const std::string kind = ReadValue(device + "/class");
     if (kind.starts_with("0x0680")) machine.set_nvswitch(true);
     if (!kind.starts_with("0x03")) continue;
     facts::Machine::PciDevice& gpu = *machine.add_pci_gpus();
     gpu.set_bus_id(BaseName(device));
-    gpu.set_capability(CapabilityOfDevice(Value(device + "/device")));
+    gpu.set_capability(CapabilityOfDevice(ReadValue(device + "/device")));
     if (const auto driver = ReadLink(device + "/driver")) gpu.set_driver(BaseName(*driver));
     // Reading more of the configuration space than its start is slow.
     std::string start(2, '\0');
@@ -123,7 +119,7 @@ void ReadPackages(facts::Machine& machine) {
 
 void SurveyMachine(facts::Machine& machine) {
   machine.set_container(ContainerKind());
-  machine.set_os_release(Value("/etc/os-release"));
+  machine.set_os_release(ReadValue("/etc/os-release"));
   ReadBus(machine);
   if (machine.container().empty() &&
       machine.pci_gpus_size() + machine.gpus().gpus_size() + machine.gpus().driver().size() > 0)

@@ -33,9 +33,9 @@ Strings ChainOf(std::string path) {
   return chain;
 }
 
-class Reader {
+class ToolkitReader {
  public:
-  Reader(const std::string& path, const Settings& environment)
+  ToolkitReader(const std::string& path, const Settings& environment)
       : root_(path), environment_(environment) {
     toolkit_.set_path(path);
   }
@@ -218,7 +218,7 @@ Strings FindToolkits() {
 
 StatusOr<facts::Toolkit> SurveyToolkit(const std::string& path, const Settings& environment,
                                        const Strings& headers) {
-  return Reader(path, environment).Read(headers);
+  return ToolkitReader(path, environment).Read(headers);
 }
 
 LoaderModel::Settings LoaderSettingsOf(const Settings& environment,

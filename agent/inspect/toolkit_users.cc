@@ -3,13 +3,12 @@
 #include <set>
 
 #include "agent/host/machine.h"
+#include "agent/inspect/shell_script.h"
 #include "common/elf.h"
 #include "common/folder.h"
 
 namespace gpuform {
 namespace {
-
-constexpr size_t kLargestScript = 256 << 10;
 
 // The absolute paths in a line of a unit, a script or a list of variables.
 Strings PathsIn(const std::string& line) {

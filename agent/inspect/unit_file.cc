@@ -73,9 +73,9 @@ std::set<std::string> WantedUnits() {
   return names;
 }
 
-class Reader {
+class UnitReader {
  public:
-  Reader(const std::string& name, const std::string& file) : unit_{name} {
+  UnitReader(const std::string& name, const std::string& file) : unit_{name} {
     unit_.unit.set_file(file);
   }
 
@@ -241,7 +241,7 @@ StatusOr<UnitFile> ReadUnitFile(const std::string& name) {
     own_name = BaseName(real);
     if (FindFile(own_name) != file) return ReadUnitFile(own_name);
   }
-  ASSIGN_OR_RETURN(UnitFile unit, Reader(own_name, file).Read());
+  ASSIGN_OR_RETURN(UnitFile unit, UnitReader(own_name, file).Read());
   static const std::set<std::string> kWanted = WantedUnits();
   const std::string stem = own_name.substr(0, own_name.rfind('.'));
   unit.unit.set_enabled(

@@ -69,7 +69,7 @@ Error NoDonor(const Draft& draft, const v1::Headers& wanted, const std::string& 
            wanted.from().empty() ? "a toolkit" : "CUDA " + wanted.from());
 }
 
-std::string Summary(const v1::Bridge& bridge) {
+std::string BridgeSummary(const v1::Bridge& bridge) {
   return Format("bridge {} into CUDA {}{}", DescribeBridge(bridge), bridge.toolkit(),
                 bridge.reason().empty() ? "" : ", since " + bridge.reason());
 }
@@ -151,7 +151,7 @@ Status PlanBridge(Draft& draft, const v1::Headers& wanted, const std::string& he
   RETURN_IF_ERROR(AddLinks(draft, toolkit, links,
                            {.resource = "headers",
                             .what = Format("the bridge of {} into CUDA {}", name, wanted.toolkit()),
-                            .summary = Summary(bridge)}));
+                            .summary = BridgeSummary(bridge)}));
   return OkStatus();
 }
 
@@ -190,7 +190,7 @@ void AddBridgeChanges(Draft& draft, const v1::Report& live) {
     for (const std::string& header : bridge.headers()) {
       paths.push_back(draft.Toolkit(bridge.toolkit())->Header(header));
     }
-    draft.AddChange("headers", Summary(bridge), paths);
+    draft.AddChange("headers", BridgeSummary(bridge), paths);
   }
 }
 

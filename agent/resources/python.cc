@@ -27,7 +27,7 @@ print("a fresh Python " + sys.version.split()[0] + " imported " + (", ".join(sys
 
 std::string KeyOf(const v1::Python& spec) { return "python " + spec.name(); }
 
-std::string Summary(const Draft& draft, const EnvironmentDraft& environment) {
+std::string EnvironmentSummary(const Draft& draft, const EnvironmentDraft& environment) {
   const v1::Python& spec = environment.spec;
   const auto old = std::find_if(draft.live_stack.python().begin(), draft.live_stack.python().end(),
                                 [&](auto& one) { return one.name() == spec.name(); });
@@ -82,7 +82,7 @@ Status CheckPlace(const Draft& draft, const v1::Python& spec) {
   return OkStatus();
 }
 
-Status PlanBuild(Draft& draft, EnvironmentDraft& environment) {
+Status PlanEnvironmentBuild(Draft& draft, EnvironmentDraft& environment) {
   const v1::Python& spec = environment.spec;
   // Packages may be about to bring it.
   if (draft.installs.empty()) RETURN_IF_ERROR(FindInterpreter(draft, spec).status());
@@ -130,7 +130,7 @@ Status PlanTree(Draft& draft, EnvironmentDraft& environment) {
     return Corrupt("the node has no record of the environment '{}'", environment.spec.name())
         .Id("state.corrupt");
   environment.tree.set_recipe(recipe);
-  return PlanBuild(draft, environment);
+  return PlanEnvironmentBuild(draft, environment);
 }
 
 // Only of gpuform's own environments: a hand-built one is kept, and comes back.
@@ -227,7 +227,7 @@ Status PlanEnvironments(Draft& draft) {
       RETURN_IF_ERROR(ListLosses(draft, spec));
     draft.goals.push_back({.resource = "python",
                            .what = Format("the environment '{}'", spec.name()),
-                           .summary = Summary(draft, environment),
+                           .summary = EnvironmentSummary(draft, environment),
                            .check = "python.link",
                            .subject = spec.path(),
                            .entries = {{spec.path(), LinkEntry(folder)}}});

@@ -10,7 +10,7 @@ namespace gpuform {
 namespace {
 
 constexpr size_t kChunkBytes = 256 << 10;
-constexpr int kMostLinks = 8;
+constexpr int kMostArchiveLinks = 8;
 
 // With a slash before it, and no "." or "..".
 std::string Normal(const std::string& name, const std::string& folder = "/") {
@@ -67,7 +67,8 @@ std::optional<ImageArchive::Extent> ImageArchive::Find(const std::string& name) 
     const auto size = FileSize(folder_ + path);
     return size ? std::optional(Extent{folder_ + path, 0, *size}) : std::nullopt;
   }
-  for (int links = 0; links < kMostLinks && links_.contains(path); ++links) path = links_.at(path);
+  for (int links = 0; links < kMostArchiveLinks && links_.contains(path); ++links)
+    path = links_.at(path);
   return files_.contains(path) ? std::optional(files_.at(path)) : std::nullopt;
 }
 

@@ -1,11 +1,4 @@
-set(flags
-  command_line.cc
-  file_flags.cc
-  fleet_flags.cc
-  serve_flags.cc
-  setup_flags.cc
-  tool_flags.cc)
-add_library(controller_cli STATIC ${flags}
+add_library(controller_commands STATIC
   adopt_command.cc
   bundle_command.cc
   carry_out.cc
@@ -29,10 +22,13 @@ add_library(controller_cli STATIC ${flags}
   setup_commands.cc
   stack_view.cc
   workspace.cc)
-# CLI11 is all templates: optimising it takes long and gains nothing.
-set_source_files_properties(${flags} PROPERTIES COMPILE_OPTIONS -O0)
-target_link_libraries(controller_cli PUBLIC controller_rollout controller_match common_report
-                      PRIVATE CLI11::CLI11 common_manual
-                              controller_adopt controller_bundle controller_enroll
+target_link_libraries(controller_commands PUBLIC controller_rollout controller_match common_report
+                      PRIVATE controller_adopt controller_bundle controller_enroll
                               controller_repair controller_drift_json controller_monitor
                               controller_watch controller_web)
+
+add_library(controller_cli STATIC
+  command_line.cc file_flags.cc fleet_flags.cc serve_flags.cc setup_flags.cc tool_flags.cc)
+# CLI11 is all templates: optimising it takes long and gains nothing.
+target_compile_options(controller_cli PRIVATE -O0)
+target_link_libraries(controller_cli PUBLIC controller_commands PRIVATE CLI11::CLI11 common_manual)

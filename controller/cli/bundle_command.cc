@@ -10,8 +10,8 @@ namespace gpuform {
 namespace {
 
 // `json` and `first` say what was done; the rest is the same at both ends, to be compared.
-void Show(const Manifest& manifest, const std::string& fingerprint, const std::string& first,
-          const std::string& next, Json json, const Console& console) {
+void ShowBundle(const Manifest& manifest, const std::string& fingerprint, const std::string& first,
+                const std::string& next, Json json, const Console& console) {
   Strings files;
   for (const BundleEntry& file : manifest.files) files.push_back(file.name);
   std::string text = Format("{}\n  files        {}\n  artifacts    {} for {} ({})\n", first,
@@ -37,9 +37,9 @@ StatusOr<int> Load(const BundleOptions& given, const Cache& cache, const Console
   ASSIGN_OR_RETURN(const LoadedBundle loaded, LoadBundle(given.load, given.into, cache));
   const std::string playbook =
       (given.into == "." ? "" : given.into + "/") + loaded.manifest.playbook;
-  Show(loaded.manifest, loaded.fingerprint, "loaded " + given.load,
-       Format("Next: gpuform apply {} --locked", playbook),
-       {{"bundle", given.load}, {"playbook", playbook}}, console);
+  ShowBundle(loaded.manifest, loaded.fingerprint, "loaded " + given.load,
+             Format("Next: gpuform apply {} --locked", playbook),
+             {{"bundle", given.load}, {"playbook", playbook}}, console);
   return 0;
 }
 
@@ -69,9 +69,9 @@ StatusOr<int> Bundle(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Manifest manifest, GatherBundle(options.playbook, lock_path, play.stacks,
                                                          platforms, supply, sources));
   ASSIGN_OR_RETURN(const std::string fingerprint, WriteBundle(manifest, path, console.progress()));
-  Show(manifest, fingerprint, "wrote " + path,
-       Format("At the site: gpuform bundle --load {}", BaseName(path)),
-       {{"bundle", path}, {"playbook", options.playbook}}, console);
+  ShowBundle(manifest, fingerprint, "wrote " + path,
+             Format("At the site: gpuform bundle --load {}", BaseName(path)),
+             {{"bundle", path}, {"playbook", options.playbook}}, console);
   return 0;
 }
 

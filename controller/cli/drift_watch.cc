@@ -35,7 +35,8 @@ class Shown {
     std::string text;
     for (const v1::DriftEvent& event : host.state.events()) {
       // The state says the rest, and what came before the watch began is no news.
-      if (last_event_ && event.number() > *last_event_ && event.kind() == v1::DriftEvent::REPAIRED) {
+      if (last_event_ && event.number() > *last_event_ &&
+          event.kind() == v1::DriftEvent::REPAIRED) {
         text += Printable(Format("{} {}: repaired: {}\n", Timestamp(event.at() / 1000), host.host,
                                  event.summary()));
       }

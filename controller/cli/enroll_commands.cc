@@ -47,7 +47,7 @@ v1::Report ReportOf(const Enrollment& one, Purpose purpose) {
 }
 
 // Hosts with the same report are shown once.
-std::string Text(const std::vector<HostReport>& reports, bool color) {
+std::string EnrollText(const std::vector<HostReport>& reports, bool color) {
   Groups bodies;
   for (const auto& [host, report] : reports) {
     const bool fine = report.findings().empty();
@@ -114,7 +114,7 @@ StatusOr<int> Carry(Purpose purpose, const Options& options, Console& console) {
   bool agreed = true;
   if (planned > 0 && !options.yes) {
     (options.json ? std::cerr : std::cout)
-        << Text(reports(), UsesColor(options.json ? STDERR_FILENO : STDOUT_FILENO)) << "\n"
+        << EnrollText(reports(), UsesColor(options.json ? STDERR_FILENO : STDOUT_FILENO)) << "\n"
         << std::flush;
     ASSIGN_OR_RETURN(agreed, console.Confirm(Format("Change {}?", Count(planned, "host"))));
   }
@@ -134,7 +134,7 @@ StatusOr<int> Carry(Purpose purpose, const Options& options, Console& console) {
   Json json = RenderJson(all);
   // These commands do not look at the stack.
   for (Json& host : json["hosts"]) host["generation"] = nullptr;
-  console.Print(Text(all, UsesColor(STDOUT_FILENO)), json);
+  console.Print(EnrollText(all, UsesColor(STDOUT_FILENO)), json);
   return ExitStatus(all, View::kResult);
 }
 

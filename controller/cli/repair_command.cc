@@ -29,7 +29,7 @@ std::string PlanText(std::vector<HostReport> reports) {
 }
 
 // What comes before a question.
-void Show(const std::string& text, const Options& options) {
+void ShowRepair(const std::string& text, const Options& options) {
   if (!options.json || !options.yes)
     (options.json ? std::cerr : std::cout) << text << "\n" << std::flush;
 }
@@ -63,7 +63,7 @@ StatusOr<int> Repair(const Options& options, Console& console) {
   };
   ward.Diagnose();
   if (!dry_run && ward.NeedFirstAid() > 0) {
-    Show(Text(ward.Diagnoses(), View::kDoctor) + PlanText(ward.Diagnoses()), options);
+    ShowRepair(Text(ward.Diagnoses(), View::kDoctor) + PlanText(ward.Diagnoses()), options);
     ASSIGN_OR_RETURN(const bool agreed, agreed_to(ward.NeedFirstAid()));
     if (!agreed) return console.Print(ward.Declined(), View::kResult);
     ward.GiveFirstAid();
@@ -75,7 +75,7 @@ StatusOr<int> Repair(const Options& options, Console& console) {
   if (dry_run) return PrintDryRun(ward, console);
   Outcome outcome = {fleet.Reports()};
   if (fleet.Planned() > 0) {
-    Show(Text(ward.Diagnoses(), View::kDoctor), options);
+    ShowRepair(Text(ward.Diagnoses(), View::kDoctor), options);
     const auto on_consent = [&] {
       ward.MendAgents();
       return OkStatus();
@@ -85,7 +85,7 @@ StatusOr<int> Repair(const Options& options, Console& console) {
         CarryOut(fleet, {.verb = "repair", .inventory = inventory.hosts, .on_consent = on_consent},
                  options, console));
   } else if (ward.NeedAgentCare() > 0) {
-    Show(Text(ward.Diagnoses(), View::kDoctor) + PlanText(ward.Diagnoses()), options);
+    ShowRepair(Text(ward.Diagnoses(), View::kDoctor) + PlanText(ward.Diagnoses()), options);
     ASSIGN_OR_RETURN(const bool agreed, agreed_to(ward.NeedAgentCare()));
     if (!agreed) return console.Print(ward.Declined(), View::kResult);
     ward.MendAgents();

@@ -131,9 +131,9 @@ bool Assign(std::string_view text, const Place& place, AnsibleVariables& variabl
   return true;
 }
 
-class Reader {
+class IniReader {
  public:
-  explicit Reader(AnsibleGroups& groups) : groups_(groups) {}
+  explicit IniReader(AnsibleGroups& groups) : groups_(groups) {}
 
   void ReadLine(std::string_view line, const Place& place) {
     if (const auto heading = Heading(line)) {
@@ -230,7 +230,7 @@ bool IsAnsibleIni(std::string_view text) {
 }
 
 void ReadAnsibleIni(std::string_view text, Problems& problems, AnsibleGroups& groups) {
-  Reader reader(groups);
+  IniReader reader(groups);
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = TakeLine(text);
     if (IsBlank(line)) continue;

@@ -88,8 +88,8 @@ Strings CommandWords(std::string_view line) {
 }
 
 // Variables are filled in after the split, so that a value stays one argument.
-Strings ReadCommand(const std::string& name, const AnsibleVariables& variables, const Host& host,
-                    limits::Allowance& allowance) {
+Strings ReadCommandVariable(const std::string& name, const AnsibleVariables& variables,
+                            const Host& host, limits::Allowance& allowance) {
   const auto found = variables.find(name);
   if (found == variables.end()) return {};
   const AnsibleValue& value = found->second;
@@ -112,8 +112,8 @@ Strings ReadCommand(const std::string& name, const AnsibleVariables& variables, 
 }
 
 void ApplyDrain(const AnsibleVariables& variables, Host& host, limits::Allowance& allowance) {
-  host.drain.before = ReadCommand("gpuform_drain_before", variables, host, allowance);
-  host.drain.after = ReadCommand("gpuform_drain_after", variables, host, allowance);
+  host.drain.before = ReadCommandVariable("gpuform_drain_before", variables, host, allowance);
+  host.drain.after = ReadCommandVariable("gpuform_drain_after", variables, host, allowance);
   const auto timeout = host.variables.find("gpuform_drain_timeout");
   if (timeout == host.variables.end()) return;
   const uint64_t seconds = ParseWhole(timeout->second).value_or(0);

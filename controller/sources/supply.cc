@@ -35,7 +35,7 @@ Status Supply::Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer,
     artifact.set_file_name(BaseName(pin.file()));
     artifact.set_sha256(pin.sha256());
     artifact.set_format(pin.file().ends_with(".whl") ? v1::Artifact::WHEEL
-                                                   : v1::Artifact::REDISTRIBUTABLE);
+                                                     : v1::Artifact::REDISTRIBUTABLE);
     Source& source = sources_.Get(toolkit.source(), wanted.mirror);
     const auto fetch = [this, pin, &source] {
       return cache_.Fetch(pin.sha256(), BaseName(pin.file()), [&] { return source.Locate(pin); });

@@ -13,7 +13,7 @@
 namespace gpuform {
 namespace {
 
-constexpr int kTries = 3;
+constexpr int kAskings = 3;
 
 const std::map<std::string, std::string>& Presets() {
   static const auto kPresets = [] {
@@ -108,13 +108,13 @@ StatusOr<Questions::Answer> Questions::Try(
   Strings tried;
   int asked = 0;
   std::unique_lock lock(mutex_);
-  while (tried.size() < kTries) {
+  while (tried.size() < kAskings) {
     Strings known = proven_[own];
     if (!preset.empty()) known.push_back(preset);
     known.insert(known.end(), proven_[secret.name].rbegin(), proven_[secret.name].rend());
     std::erase_if(known, [&](const std::string& one) { return Contains(tried, one); });
     // The last try is kept for the user.
-    const bool typed = known.empty() || tried.size() + 1 == kTries;
+    const bool typed = known.empty() || tried.size() + 1 == kAskings;
     if (typed && (!secret.may_ask || given_up_.contains(secret.name))) break;
     const auto candidate =
         typed ? Ask((asked++ > 0 ? "That was not accepted. " : "") + secret.prompt, true,

@@ -8,7 +8,7 @@ namespace {
 using std::chrono::seconds;
 using std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kTick{500};
+constexpr std::chrono::milliseconds kNotifyTick{500};
 constexpr size_t kMostUnsent = 1000;
 constexpr int kMostDoublings = 6;
 constexpr seconds kLongestAskedPause{3600};
@@ -41,7 +41,9 @@ void Notifier::Run() {
   for (bool busy = false;;) {
     {
       std::unique_lock lock(mutex_);
-      if (stop_asked_.wait_for(lock, busy ? 0 * kTick : kTick, [&] { return stopping_; })) return;
+      if (stop_asked_.wait_for(lock, busy ? 0 * kNotifyTick : kNotifyTick,
+                               [&] { return stopping_; }))
+        return;
     }
     if (alerts_.Update(means_.board, means_.rollouts.Moving(), Now())) unsaved_ = true;
     for (; unsent.size() > kMostUnsent; ++means_.counts.dropped) unsent.pop_front();

@@ -100,7 +100,11 @@ def record(machine):
     """Returns the machine's files as a power cut would leave them, halfway through a third apply."""
     node = machine.node
     offer_artifacts(machine.root)
-    unit(node, "ExecStart=/bin/sh -c '/opt/model/bin/python -m model && exec sleep infinity'", "model")
+    unit(
+        node,
+        "ExecStart=/bin/sh -c '/opt/model/bin/python -m model && exec sleep infinity'",
+        "model",
+    )
     for name, text in {
         "hosts": INVENTORY,
         "first": TOOLKITS.format(default="12.8"),
@@ -120,7 +124,9 @@ def record(machine):
     machine.start("serve --local")
 
     def seen(kind):
-        return any(e["kind"] == kind for e in (machine.dashboard("history") or {}).get("history", []))
+        return any(
+            e["kind"] == kind for e in (machine.dashboard("history") or {}).get("history", [])
+        )
 
     machine.host("hold --for 1h --reason 'a sample'")
     wait_until(lambda: seen("held"))

@@ -12,12 +12,14 @@ StatusOr<Inventory> ReadTree(const Files& files, const std::string& name = "host
   return Inventory::Load(scratch.Path(name));
 }
 
-StatusOr<Inventory> Read(const std::string& text) { return ReadTree({{"hosts", text}}); }
+StatusOr<Inventory> ReadAnsible(const std::string& text) { return ReadTree({{"hosts", text}}); }
 
-Variables VariablesOf(const std::string& text) { return Must(Read(text)).hosts.at(0).variables; }
+Variables VariablesOf(const std::string& text) {
+  return Must(ReadAnsible(text)).hosts.at(0).variables;
+}
 
-std::string Selected(const std::string& text, const std::string& pattern = "all") {
-  const auto hosts = Must(Read(text)).Select({pattern});
+std::string SelectedFrom(const std::string& text, const std::string& pattern = "all") {
+  const auto hosts = Must(ReadAnsible(text)).Select({pattern});
   if (!hosts.ok()) return Said(hosts);
   Strings names;
   for (const Host& host : *hosts) names.push_back(host.name.substr(0, host.name.find(".example")));
@@ -59,10 +61,10 @@ hopper:
 
 TEST(AnsibleInventory, IniAndYamlGiveTheSameFleet) {
   for (const char* text : {kIni, kYaml}) {
-    EXPECT_EQ(Selected(text), "login gpu01 gpu02 gpu03 h1 2001:db8::1");
-    EXPECT_EQ(Selected(text, "ungrouped"), "login");
-    EXPECT_EQ(Selected(text, "rack=b2"), "gpu02");
-    const std::vector<Host> hosts = Must(Read(text)).hosts;
+    EXPECT_EQ(SelectedFrom(text), "login gpu01 gpu02 gpu03 h1 2001:db8::1");
+    EXPECT_EQ(SelectedFrom(text, "ungrouped"), "login");
+    EXPECT_EQ(SelectedFrom(text, "rack=b2"), "gpu02");
+    const std::vector<Host> hosts = Must(ReadAnsible(text)).hosts;
     EXPECT_EQ(hosts[0].port, kDefaultPort);
     EXPECT_EQ(hosts[0].variables, (Variables{{"ansible_port", "2222"}}));
     EXPECT_THAT(hosts[1].groups, ElementsAre("blackwell", "gpu"));
@@ -74,7 +76,7 @@ TEST(AnsibleInventory, IniAndYamlGiveTheSameFleet) {
 }
 
 TEST(AnsibleInventory, ReadsWhatAnsibleInventoryPrints) {
-  const Host host = Must(Read(R"({
+  const Host host = Must(ReadAnsible(R"({
     "_meta": {"hostvars": {"a.example.com": {
       "cuda": 13.0, "key": {"__ansible_vault": "x"}, "raw": {"__ansible_unsafe": "{{ cuda }}"}}}},
     "all": {"children": ["ungrouped", "gpu"]},
@@ -86,8 +88,9 @@ TEST(AnsibleInventory, ReadsWhatAnsibleInventoryPrints) {
 }
 
 TEST(AnsibleInventory, ExpandsRangesAndTellsPortsFromAddresses) {
-  EXPECT_EQ(Selected("n[01:05:2]:22\n[a:b]-[:1]:22\n[192.0.2.1]:22\n2001:db8::[8:9]\n2001:db8::22"),
-            "n01 n03 n05 a-0 a-1 b-0 b-1 192.0.2.1 2001:db8::8 2001:db8::9 2001:db8::22");
+  EXPECT_EQ(
+      SelectedFrom("n[01:05:2]:22\n[a:b]-[:1]:22\n[192.0.2.1]:22\n2001:db8::[8:9]\n2001:db8::22"),
+      "n01 n03 n05 a-0 a-1 b-0 b-1 192.0.2.1 2001:db8::8 2001:db8::9 2001:db8::22");
 }
 
 TEST(AnsibleInventory, QuotesAsAnsibleDoes) {
@@ -107,14 +110,15 @@ TEST(AnsibleInventory, GoesByContentWhateverTheNameOrLineEnds) {
 }
 
 TEST(AnsibleInventory, ASlipInGpuformsFormatGetsGpuformsError) {
-  EXPECT_THAT(Said(Read("host: {a: {port: 1}}")), HasSubstr("Did you mean 'hosts'?"));
-  EXPECT_THAT(Said(Read("group: {g: {hosts: [a]}}")), HasSubstr("Did you mean 'groups'?"));
-  EXPECT_THAT(Said(Read("default: {vars: {a: 1}}\nhost: [a]")), HasSubstr("mean 'defaults'?"));
-  EXPECT_THAT(Said(Read("g: {hosts: {a: }}\nhosts: {b: }")), HasSubstr("unknown key 'g'"));
-  EXPECT_THAT(Said(Read("hosts\n  - a")), HasSubstr("expected keys with values"));
-  EXPECT_THAT(Said(Read("hosts:[a]")), HasSubstr("expected keys with values"));
-  EXPECT_THAT(Said(Read("hosts: [a")), HasSubstr("not valid YAML"));
-  EXPECT_THAT(Said(Read("# Nothing.")), HasSubstr("the file is empty"));
+  EXPECT_THAT(Said(ReadAnsible("host: {a: {port: 1}}")), HasSubstr("Did you mean 'hosts'?"));
+  EXPECT_THAT(Said(ReadAnsible("group: {g: {hosts: [a]}}")), HasSubstr("Did you mean 'groups'?"));
+  EXPECT_THAT(Said(ReadAnsible("default: {vars: {a: 1}}\nhost: [a]")),
+              HasSubstr("mean 'defaults'?"));
+  EXPECT_THAT(Said(ReadAnsible("g: {hosts: {a: }}\nhosts: {b: }")), HasSubstr("unknown key 'g'"));
+  EXPECT_THAT(Said(ReadAnsible("hosts\n  - a")), HasSubstr("expected keys with values"));
+  EXPECT_THAT(Said(ReadAnsible("hosts:[a]")), HasSubstr("expected keys with values"));
+  EXPECT_THAT(Said(ReadAnsible("hosts: [a")), HasSubstr("not valid YAML"));
+  EXPECT_THAT(Said(ReadAnsible("# Nothing.")), HasSubstr("the file is empty"));
 }
 
 TEST(AnsibleInventory, DepthBeatsPriorityWhichBeatsTheAlphabet) {
@@ -159,14 +163,14 @@ TEST(AnsibleInventory, AFolderIsItsFilesInOrder) {
 
 TEST(AnsibleInventory, AnAddressMayReferToVariables) {
   const std::string text = "h\n[all:vars]\nzone={{ top }}\ntop=example.com\nansible_host=";
-  EXPECT_EQ(Must(Read(text + "{{inventory_hostname}}.{{ zone }}")).hosts[0].address,
+  EXPECT_EQ(Must(ReadAnsible(text + "{{inventory_hostname}}.{{ zone }}")).hosts[0].address,
             "h.example.com");
-  EXPECT_EQ(Must(Read("h ansible_ssh_host=192.0.2.1")).hosts[0].address, "192.0.2.1");
-  EXPECT_THAT(Said(Read(text + "{{ zone | lower }}")),
+  EXPECT_EQ(Must(ReadAnsible("h ansible_ssh_host=192.0.2.1")).hosts[0].address, "192.0.2.1");
+  EXPECT_THAT(Said(ReadAnsible(text + "{{ zone | lower }}")),
               HasSubstr(":5:1: gpuform cannot work out `ansible_host`: it needs more Jinja"));
-  EXPECT_THAT(Said(Read(text + "{{ ip }}")), HasSubstr("'ip' is not set"));
-  EXPECT_THAT(Said(Read(text + "{{ ansible_host }}")), HasSubstr("in a circle"));
-  EXPECT_THAT(Said(Read(text + "h:22")), HasSubstr("goes in `gpuform_port`"));
+  EXPECT_THAT(Said(ReadAnsible(text + "{{ ip }}")), HasSubstr("'ip' is not set"));
+  EXPECT_THAT(Said(ReadAnsible(text + "{{ ansible_host }}")), HasSubstr("in a circle"));
+  EXPECT_THAT(Said(ReadAnsible(text + "h:22")), HasSubstr("goes in `gpuform_port`"));
 }
 
 TEST(AnsibleInventory, PasswordsReachNeitherVariablesNorMessages) {
@@ -179,13 +183,14 @@ TEST(AnsibleInventory, PasswordsReachNeitherVariablesNorMessages) {
         "h ansible_password=s3cret ansible_host={{ansible_password}}", "me:s3cret@h",
         "all: {hosts: h ansible_password=s3cret}", "all: {vars: {ansible_password: *s3cret}}",
         "all: {ansible_password:s3cret}"}) {
-    EXPECT_THAT(Said(Read(text)), AllOf(HasSubstr("hosts:"), Not(HasSubstr("s3cret")))) << text;
+    EXPECT_THAT(Said(ReadAnsible(text)), AllOf(HasSubstr("hosts:"), Not(HasSubstr("s3cret"))))
+        << text;
   }
 }
 
 TEST(AnsibleInventory, RunsNoScriptOrPlugin) {
   for (const char* text : {"#!/bin/sh\necho {}", "plugin: constructed", "$ANSIBLE_VAULT;1.1\n31"}) {
-    EXPECT_THAT(Said(Read(text)), HasSubstr("--list --yaml"));
+    EXPECT_THAT(Said(ReadAnsible(text)), HasSubstr("--list --yaml"));
   }
 }
 
@@ -198,21 +203,21 @@ TEST(AnsibleInventory, NamesEveryProblemWithItsPlace) {
                     HasSubstr(":4:1: no section declares 'gpus' as a group. Did you mean 'gpu'?"),
                     HasSubstr(":5:1: expected [group]"), HasSubstr(":9:2: 'a' cannot be a child"),
                     HasSubstr("gpu.yml:1:1: expected keys")));
-  EXPECT_THAT(Said(Read("all: {host: {a: }}")), HasSubstr("Did you mean 'hosts'?"));
-  EXPECT_THAT(Said(Read("all: &a {children: {x: *a, y: *a}}")), HasSubstr("its own anchor"));
+  EXPECT_THAT(Said(ReadAnsible("all: {host: {a: }}")), HasSubstr("Did you mean 'hosts'?"));
+  EXPECT_THAT(Said(ReadAnsible("all: &a {children: {x: *a, y: *a}}")), HasSubstr("its own anchor"));
 }
 
 TEST(AnsibleInventory, ColonsJoinTerms) {
-  EXPECT_EQ(Selected(kIni, "ungrouped:blackwell"), "login gpu01 gpu02 gpu03");
-  EXPECT_EQ(Selected(kIni, "gpu:!hopper:!rack=b2"), "gpu01 gpu03");
-  EXPECT_EQ(Selected(kIni, "gpu:&gpu[02:03].example.com"), "gpu02 gpu03");
-  EXPECT_EQ(Selected(kIni, "gpu[01:02].example.com:h1*"), "gpu01 gpu02 h1");
-  EXPECT_EQ(Selected(kIni, "2001:db8::1,mac=aa:bb"), "h1 2001:db8::1");
-  EXPECT_EQ(Selected(kIni, "hopper:!2001:db8::1"), "h1");
-  EXPECT_THAT(Selected(kIni, "gpu:!hoper"), HasSubstr("Did you mean 'hopper'?"));
-  EXPECT_THAT(Selected(kIni, "2001:db8::2"), HasSubstr("matches '2001:db8::2'"));
+  EXPECT_EQ(SelectedFrom(kIni, "ungrouped:blackwell"), "login gpu01 gpu02 gpu03");
+  EXPECT_EQ(SelectedFrom(kIni, "gpu:!hopper:!rack=b2"), "gpu01 gpu03");
+  EXPECT_EQ(SelectedFrom(kIni, "gpu:&gpu[02:03].example.com"), "gpu02 gpu03");
+  EXPECT_EQ(SelectedFrom(kIni, "gpu[01:02].example.com:h1*"), "gpu01 gpu02 h1");
+  EXPECT_EQ(SelectedFrom(kIni, "2001:db8::1,mac=aa:bb"), "h1 2001:db8::1");
+  EXPECT_EQ(SelectedFrom(kIni, "hopper:!2001:db8::1"), "h1");
+  EXPECT_THAT(SelectedFrom(kIni, "gpu:!hoper"), HasSubstr("Did you mean 'hopper'?"));
+  EXPECT_THAT(SelectedFrom(kIni, "2001:db8::2"), HasSubstr("matches '2001:db8::2'"));
   for (const char* slip : {":", ":!hopper", "gpu:!"}) {
-    EXPECT_THAT(Selected(kIni, slip), HasSubstr("no host, group or label"));
+    EXPECT_THAT(SelectedFrom(kIni, slip), HasSubstr("no host, group or label"));
   }
 }
 

@@ -5,7 +5,7 @@
 namespace gpuform {
 namespace {
 
-StatusOr<Inventory> Read(const std::string& text) {
+StatusOr<Inventory> ReadHosts(const std::string& text) {
   const Scratch scratch;
   return Inventory::Load(scratch.Write("inventory.yaml", text));
 }
@@ -23,7 +23,7 @@ groups:
 )";
 
 std::string Selected(const std::string& pattern) {
-  const auto hosts = Must(Read(kFleet)).Select({pattern});
+  const auto hosts = Must(ReadHosts(kFleet)).Select({pattern});
   if (!hosts.ok()) return Said(hosts);
   Strings names;
   for (const Host& host : *hosts) names.push_back(Split(host.name, ".")[0]);
@@ -31,7 +31,7 @@ std::string Selected(const std::string& pattern) {
 }
 
 TEST(Inventory, AHostBeatsItsGroupWhichBeatsTheDefaults) {
-  const std::vector<Host> hosts = Must(Read(kFleet)).hosts;
+  const std::vector<Host> hosts = Must(ReadHosts(kFleet)).hosts;
   ASSERT_EQ(hosts.size(), 4);
   EXPECT_EQ(hosts[0].variables.at("venv"), "/group");
   EXPECT_EQ(hosts[1].variables.at("venv"), "/own");
@@ -78,7 +78,7 @@ hosts:
 }
 
 TEST(Inventory, ReadsLoginsAndDrainCommandsFromAnsible) {
-  const Host host = Must(Read(R"(a:2222 ansible_user=ubuntu why='two words'
+  const Host host = Must(ReadHosts(R"(a:2222 ansible_user=ubuntu why='two words'
 [all:vars]
 gpuform_transport=ssh
 ansible_ssh_private_key_file=~/id
@@ -93,12 +93,13 @@ gpuform_drain_before=drain ${host} {{ why }} 'and more'
 }
 
 TEST(Inventory, NamesWhatIsWrong) {
-  EXPECT_THAT(Said(Read("hosts: {a: {drain: {before: drain a}}}")), HasSubstr("no shell"));
-  EXPECT_THAT(Said(Read("hosts: {a: {drain: {before: ['${hots}']}}}")), HasSubstr("'host'?"));
-  EXPECT_THAT(Said(Read("hosts: ['gpu[9-1]']")), HasSubstr(":1:9: 'gpu[9-1]' has a bad range"));
-  EXPECT_THAT(Said(Read("hosts: ['a[0-999][0-999]']")), HasSubstr("more than 100000 hosts"));
-  EXPECT_THAT(Said(Read("hosts: ['a:7447']")), HasSubstr("A port goes in `port`"));
-  EXPECT_THAT(Said(Read("hosts: {a: {adress: b}}")), HasSubstr("Did you mean 'address'?"));
+  EXPECT_THAT(Said(ReadHosts("hosts: {a: {drain: {before: drain a}}}")), HasSubstr("no shell"));
+  EXPECT_THAT(Said(ReadHosts("hosts: {a: {drain: {before: ['${hots}']}}}")), HasSubstr("'host'?"));
+  EXPECT_THAT(Said(ReadHosts("hosts: ['gpu[9-1]']")),
+              HasSubstr(":1:9: 'gpu[9-1]' has a bad range"));
+  EXPECT_THAT(Said(ReadHosts("hosts: ['a[0-999][0-999]']")), HasSubstr("more than 100000 hosts"));
+  EXPECT_THAT(Said(ReadHosts("hosts: ['a:7447']")), HasSubstr("A port goes in `port`"));
+  EXPECT_THAT(Said(ReadHosts("hosts: {a: {adress: b}}")), HasSubstr("Did you mean 'address'?"));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace gpuform {
 namespace {
 
-StatusOr<StackSpec> Read(const std::string& text, const Scratch& scratch = Scratch()) {
+StatusOr<StackSpec> ReadPython(const std::string& text, const Scratch& scratch = Scratch()) {
   ASSIGN_OR_RETURN(const Playbook playbook, Playbook::Load(scratch.Write("p.yaml", text)));
   ASSIGN_OR_RETURN(const auto stacks, playbook.Stacks({{.name = "h"}}));
   return stacks[0];
@@ -26,7 +26,7 @@ TEST(PythonSection, ReadsEveryKindOfRequirement) {
       "more/base.txt",
       "--extra-index-url=https://a.example/x\nnumpy<3 \\\n  --hash=sha256:" + std::string(64, 'a'));
   scratch.Write("requirements.txt", "# Ours.\r\n-r more/base.txt\n\ntqdm  # bars\n");
-  const StackSpec spec = Must(Read(R"(
+  const StackSpec spec = Must(ReadPython(R"(
 vars: {cu: cu130}
 stack:
   python:
@@ -40,7 +40,7 @@ stack:
         - https://a.example/k-1%2Bcu130-py3-none-any.whl?a=b;c
       indexes: {"https://a.example/${cu}": Torch}
 )",
-                                   scratch));
+                                         scratch));
   EXPECT_EQ(spec.stack.python(0).version(), "3.10");
   EXPECT_EQ(spec.stack.python(0).path(), "/opt/ml");
   const PythonSpec& python = spec.python[0];
@@ -57,7 +57,7 @@ stack:
 TEST(PythonSection, EveryErrorComesAtOnceWithItsPlace) {
   const Scratch scratch;
   scratch.Write("r.txt", "fine\n-e .\n--trusted-host x\n");
-  EXPECT_THAT(Split(Said(Read(R"(stack:
+  EXPECT_THAT(Split(Said(ReadPython(R"(stack:
   python:
     - name: a
       path: /opt/a
@@ -70,7 +70,7 @@ TEST(PythonSection, EveryErrorComesAtOnceWithItsPlace) {
 rollout: {max_unavailable: 0, canary: 0, soak: 1m}
 drift: {action: repiar}
 )",
-                              scratch)),
+                                    scratch)),
                     "\n"),
               ElementsAre(HasSubstr(":5:16: expected a Python version"),
                           HasSubstr(":6:29: '<2.11' is not a requirement"),
@@ -85,7 +85,7 @@ drift: {action: repiar}
 }
 
 TEST(ServiceSection, HasDefaultsAndKeepsTextAsText) {
-  const v1::Service service = Must(Read(R"(stack:
+  const v1::Service service = Must(ReadPython(R"(stack:
   toolkits: {version: 13.0.1}
   services:
     - unit: sglang
@@ -112,7 +112,7 @@ TEST(ServiceSection, HasDefaultsAndKeepsTextAsText) {
 
 TEST(ServiceSection, RefusesWhatCouldNotWork) {
   const auto said = [](const std::string& keys) {
-    return Said(Read(Format("stack: {{services: [{{unit: s, {}}}]}}", keys)));
+    return Said(ReadPython(Format("stack: {{services: [{{unit: s, {}}}]}}", keys)));
   };
   for (const char* url : {"https://127.0.0.1/", "http://192.0.2.1/", "http://127.0.0.1.example/",
                           "http://127.0.0.1@a.example/", "http://127.0.0.1:80@a.example/",

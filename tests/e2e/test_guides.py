@@ -87,7 +87,9 @@ def test_detecting_drift(gpuform, ssh, bare, runfile, index):
         runfile(node, "13.0.1", "cuda_cudart")
         serve_by_hand(node, "13.0")
         start(node)
-    pip = pip_command(nodes[1], ENV, *index.folder.glob("torch-2.10*"), *index.folder.glob("torch-2.9.1+*"))
+    pip = pip_command(
+        nodes[1], ENV, *index.folder.glob("torch-2.10*"), *index.folder.glob("torch-2.9.1+*")
+    )
     pip = pip.partition(" install")[0]
     script = f'#!/bin/sh\nPIP_NO_INDEX=1 PIP_FIND_LINKS=/srv PIP_ROOT_USER_ACTION=ignore exec {pip} "$@"\n'
     nodes[1].write(f"{ENV}/bin/pip", script, 0o755)
@@ -108,7 +110,13 @@ def test_repairing_one_host(gpuform, ssh, bare, runfile):
     node.sh("rm /etc/ld.so.conf.d/cuda-13-0.conf; ldconfig")
     env = serve_by_hand(node, "13.0", "/usr/local/cuda-13.0/lib64/libnvrtc.so.13")
     env.flashinfer()
-    env.write("sgl_kernel/__init__.py", LOAD.format("ctypes.CDLL(os.path.dirname(__file__) + '/../torch/_C.abi3.so')\n", "sm100/common_ops.abi3.so"))
+    env.write(
+        "sgl_kernel/__init__.py",
+        LOAD.format(
+            "ctypes.CDLL(os.path.dirname(__file__) + '/../torch/_C.abi3.so')\n",
+            "sm100/common_ops.abi3.so",
+        ),
+    )
     env.record("sgl-kernel", "0.3.21", "sgl_kernel")
     node.sh("systemctl start sglang")
     wait_until(lambda: node.sh("systemctl show -P ActiveState sglang") == "failed")

@@ -48,7 +48,9 @@ def test_the_page_names_only_files_that_exist():
 def test_every_finding_of_the_doctor_has_a_kind_and_is_documented():
     kinds = set(re.findall(r'\{"(\w+\.\w+)",', SOURCES["common/finding_kinds.cc"]))
     doctor = "\n".join(
-        text for path, text in SOURCES.items() if folder_of(path) in ("agent/diagnose", "agent/doctor")
+        text
+        for path, text in SOURCES.items()
+        if folder_of(path) in ("agent/diagnose", "agent/doctor")
     )
     reported = set(re.findall(r'\bAdd\([^";]*"(\w+\.\w+)"', doctor))
     assert "abi.symbol" in reported and reported - kinds == set()

@@ -12,7 +12,15 @@ from lab.nodes import BIN, TOP
 
 FLAG = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
 PLAYBOOK_KEYS = {"stack", "rollout", "drift", "accept"}
-STACK_KEYS = {"requires", "toolkits", "default_toolkit", "libraries", "headers", "python", "services"}
+STACK_KEYS = {
+    "requires",
+    "toolkits",
+    "default_toolkit",
+    "libraries",
+    "headers",
+    "python",
+    "services",
+}
 INVENTORY_KEYS = {"defaults", "groups", "hosts"}
 
 
@@ -84,7 +92,9 @@ def test_every_playbook_and_inventory_is_valid(gpuform):
 
 
 def test_the_page_of_commands_has_every_command_and_flag_and_no_other(flags):
-    own, _, shared = prose(TOP / "docs/commands.md").replace("\\|", " ").partition("## Shared flags")
+    own, _, shared = (
+        prose(TOP / "docs/commands.md").replace("\\|", " ").partition("## Shared flags")
+    )
     shared = set(FLAG.findall(shared.partition("\n## ")[0]))
     listed = {}
     for usage, named in re.findall(r"^\| (`gpuform.*?) \|.*\|(.*)\|$", own, re.MULTILINE):
@@ -105,7 +115,9 @@ def test_every_command_in_an_example_has_only_real_flags(flags):
         for page in PAGES
         for language, text in blocks(page)
         if language in ("sh", "console")
-        for call in re.findall(r"^(?:\$ )?(?:sudo )?(gpuform(?:-agent)? [^|&;\\\n]*)", text, re.MULTILINE)
+        for call in re.findall(
+            r"^(?:\$ )?(?:sudo )?(gpuform(?:-agent)? [^|&;\\\n]*)", text, re.MULTILINE
+        )
     ]
     assert calls
     for words in calls:

@@ -59,11 +59,16 @@ def test_a_node_and_its_controller_go_on_from_a_sample(upgraded):
     assert report["last_change"]["outcome"] == "rolled_back"
     assert check(report, "python.import")["result"] == "pass"
     listed = machine.host("generations")["generations"]
-    assert [(one["number"], one["playbook"]) for one in listed][-2:] == [(1, "sample"), (2, "sample")]
+    assert [(one["number"], one["playbook"]) for one in listed][-2:] == [
+        (1, "sample"),
+        (2, "sample"),
+    ]
 
     # The playbook, the inventory and the lock, with the mirror gone.
     assert machine.host("plan second.yaml --locked --check")["changes"] == []
-    (service,) = machine("plan second.yaml -i hosts.yaml --locked --explain gpu01.example.com")["stack"]["services"]
+    (service,) = machine("plan second.yaml -i hosts.yaml --locked --explain gpu01.example.com")[
+        "stack"
+    ]["services"]
     assert service["environment"] == {"MODE": "fast"}
 
     # rollouts.db.

@@ -1,9 +1,14 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_executable(faults calls.cc disk.cc explorer.cc judge.cc main.cc room.cc scenarios.cc)
+add_library(faulty_disk OBJECT calls.cc disk.cc room.cc)
+# calls.cc stands in for the C library's functions, and must not meet their other declarations.
+set_source_files_properties(calls.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(faulty_disk PRIVATE common)
+
+add_executable(faults explorer.cc judge.cc main.cc scenarios.cc)
 # These spend their time in the engine, and optimising them would double the time to compile.
-set_source_files_properties(explorer.cc judge.cc main.cc scenarios.cc PROPERTIES COMPILE_OPTIONS -O0)
-target_link_libraries(faults PRIVATE agent_engine static_openssl)
+target_compile_options(faults PRIVATE -O0)
+target_link_libraries(faults PRIVATE faulty_disk agent_engine static_openssl)
 # Each probe starts the program again, thousands of times in all.
 target_link_options(faults PRIVATE -static-libstdc++)
 

@@ -25,15 +25,23 @@ list(APPEND parsers
   controller/ssh/target.cc)
 list(TRANSFORM targets PREPEND tests/fuzz/)
 
-set(clang clang++-19)
 foreach(source IN LISTS parsers targets)
-  string(MAKE_C_IDENTIFIER ${source} name)
+  cmake_path(GET source PARENT_PATH folder)
+  string(MAKE_C_IDENTIFIER ${folder} name)
+  list(APPEND units ${name})
+  string(APPEND text_of_${name} "#include \"${source}\"\n")
+endforeach()
+list(REMOVE_DUPLICATES units)
+
+set(clang clang++-19)
+foreach(name IN LISTS units)
+  file(CONFIGURE OUTPUT ${name}.cxx CONTENT "${text_of_${name}}")
   add_custom_command(OUTPUT ${name}.o
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${clang} -std=c++20 -O1 -gline-tables-only -w -DNDEBUG
             -D_GLIBCXX_ASSERTIONS -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=vptr
             -fno-sanitize-recover=all -I${PROJECT_SOURCE_DIR} -isystem ${PROJECT_BINARY_DIR}/proto
-            -MD -MF ${name}.o.d -c ${PROJECT_SOURCE_DIR}/${source} -o ${name}.o
-    DEPENDS ${PROJECT_SOURCE_DIR}/${source} proto_facts proto_rollout
+            -MD -MF ${name}.o.d -c ${name}.cxx -o ${name}.o
+    DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${name}.cxx proto_facts proto_rollout
     DEPFILE ${name}.o.d VERBATIM)
   list(APPEND objects ${name}.o)
 endforeach()
@@ -43,4 +51,5 @@ set(CMAKE_CXX_LINK_EXECUTABLE
 add_executable(fuzzer EXCLUDE_FROM_ALL ${objects})
 set_target_properties(fuzzer PROPERTIES
   LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_options(fuzzer PRIVATE LINKER:--allow-multiple-definition)
 target_link_libraries(fuzzer PRIVATE ${libraries} OpenSSL::SSL ZLIB::ZLIB)

@@ -35,7 +35,9 @@ def shows(shown, printed):
     """Whether a guide's lines tell the truth about an output."""
 
     def lines(text):
-        return [" ".join(line.split()) for line in VARYING.sub("_", text).splitlines() if line.strip()]
+        return [
+            " ".join(line.split()) for line in VARYING.sub("_", text).splitlines() if line.strip()
+        ]
 
     pattern = "".join(
         r"(?:.*\n)*?" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n"
@@ -85,7 +87,12 @@ class Terminal:
         env = self.controller.env | {"PATH": f"{BIN}:/usr/bin:/bin"}
         command = ["unshare", "--mount", "--uts", "bash", "-ec", script]
         return subprocess.Popen(
-            command, cwd=self.controller.folder, env=env, text=True, stdin=subprocess.PIPE, **streams
+            command,
+            cwd=self.controller.folder,
+            env=env,
+            text=True,
+            stdin=subprocess.PIPE,
+            **streams,
         )
 
     def attempt(self, step):
