@@ -40,9 +40,9 @@ bool SameFolder(const std::string& a, const std::string& b) {
   return !a.empty() && RealPath(a).value_or(a) == RealPath(b).value_or(b);
 }
 
-class Judge {
+class Assessor {
  public:
-  Judge(const Records& records, const v1::Report& status, const std::vector<Clue>& clues)
+  Assessor(const Records& records, const v1::Report& status, const std::vector<Clue>& clues)
       : stack_(records.LiveStack()), status_(status) {
     Consultation consultation;
     consultation.request.set_read_only(true);
@@ -166,7 +166,7 @@ class Judge {
 
 void AddConsequences(const Records& records, const v1::Report& status, std::vector<Clue>& clues) {
   if (clues.empty()) return;
-  const Judge judge(records, status, clues);
+  const Assessor judge(records, status, clues);
   for (Clue& clue : clues) judge.Conclude(clue);
 }
 

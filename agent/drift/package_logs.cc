@@ -44,7 +44,7 @@ std::time_t ParseTime(const std::string& text) {
 }
 
 // Without its options, which are long and may hold a proxy's password.
-std::string Command(const std::string& line) {
+std::string LoggedCommand(const std::string& line) {
   Strings words;
   bool is_value = false;
   for (const std::string& word : Split(line, " ")) {
@@ -61,7 +61,7 @@ std::string AptAt(const std::string& log, std::time_t time) {
   for (const std::string& line : LastLines(log)) {
     const std::string value(Trim(line.substr(line.find(':') + 1)));
     if (line.starts_with("Start-Date:")) work = {ParseTime(value), 0, "apt"};
-    if (line.starts_with("Commandline:")) work.what = Command(value);
+    if (line.starts_with("Commandline:")) work.what = LoggedCommand(value);
     if (line.starts_with("Requested-By:")) work.what += ", by " + value.substr(0, value.find(" ("));
     if (!line.starts_with("End-Date:")) continue;
     work.end = ParseTime(value);
@@ -104,7 +104,7 @@ std::string DnfAt(const std::string& log, std::time_t time) {
       command = "dnf";
     }
     if (const size_t at = line.find(kCommand); at != std::string::npos)
-      command = Command(line.substr(at + kCommand.size()));
+      command = LoggedCommand(line.substr(at + kCommand.size()));
     work.end = std::max(work.end, ParseTime(line));
     // Most of its runs only read.
     if (line.ends_with(" INFO Running transaction")) work = {work.end, work.end, command};

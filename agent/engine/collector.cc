@@ -5,6 +5,7 @@
 #include "agent/engine/undo.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/machine.h"
+#include "agent/host/safe_path.h"
 #include "agent/resources/services.h"
 #include "common/abandoned_files.h"
 #include "common/folder.h"
@@ -118,6 +119,7 @@ Collection PlanCollection(const Layout& layout, const Records& records, uint32_t
   planner.Delete(Count(unused.size(), "archive"), unused);
   Strings caches;
   for (const std::string& folder : records.node.cache_folders()) {
+    if (IsMisleadingLink(PlaceOf(folder).status())) continue;
     const std::string start = BaseName(KeptCache(folder, ""));
     for (const std::string& name : ListFolder(Parent(folder)).value_or(Strings())) {
       if (name.starts_with(start) && !cache_keys.contains(name.substr(start.size())))
@@ -159,7 +161,11 @@ Status Collect(Store& store, const Records& records, const Collection& collectio
   RETURN_IF_ERROR(forgotten);
   const StatusOr<Strings> left = Discard(store, journal);
   if (left.ok() && left->empty()) {
-    for (const std::string& path : unnameable) RETURN_IF_ERROR(RemoveTree(path));
+    for (const std::string& path : unnameable) {
+      RETURN_IF_ERROR(InPinnedFolder(Parent(path), IfMissing::kSkip, [&](const std::string& in) {
+        return RemoveTree(in + "/" + BaseName(path));
+      }));
+    }
     return OkStatus();
   }
   return (left.ok() ? Failed("{}", JoinSome(*left)) : Error(left.status()))

@@ -7,11 +7,10 @@
 #include "agent/engine/stack_rules.h"
 #include "agent/host/machine.h"
 #include "agent/resources/headers.h"
-#include "agent/resources/loader.h"
 #include "agent/resources/packages.h"
 #include "agent/resources/python.h"
 #include "agent/resources/requirements.h"
-#include "agent/resources/retirement.h"
+#include "agent/resources/resources.h"
 #include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
 #include "common/folder.h"
@@ -38,13 +37,7 @@ Draft Begin(const Layout& layout, const probe::Gpus& gpus, const Records& record
 }
 
 Status PlanResources(Draft& draft) {
-  RETURN_IF_ERROR(PlanPackages(draft));
-  RETURN_IF_ERROR(PlanBridges(draft));
-  RETURN_IF_ERROR(PlanRetirements(draft));
-  RETURN_IF_ERROR(PlanToolkits(draft));
-  RETURN_IF_ERROR(PlanLoader(draft));
-  RETURN_IF_ERROR(PlanServices(draft));
-  RETURN_IF_ERROR(PlanEnvironments(draft));
+  RETURN_IF_ERROR(AddGoals(draft));
   return CompareGoals(draft);
 }
 

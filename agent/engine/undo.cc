@@ -8,6 +8,7 @@
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/log.h"
 #include "agent/host/machine.h"
+#include "agent/host/safe_path.h"
 #include "agent/host/systemd.h"
 #include "common/folder.h"
 #include "common/sha256.h"
@@ -46,9 +47,12 @@ std::string DoomedName(const std::string& path) {
 
 // What resists loses its name, so that half of a toolkit or a cache never comes back as the whole.
 Status Delete(const std::string& path) {
-  const std::string doomed = DoomedName(path);
-  if (Exists(path) && !RemoveTree(path).ok()) RETURN_IF_ERROR(Rename(path, doomed));
-  return Exists(doomed) ? RemoveTree(doomed) : OkStatus();
+  return InPinnedFolder(Parent(path), IfMissing::kSkip, [&](const std::string& folder) -> Status {
+    const std::string there = folder + "/" + BaseName(path);
+    const std::string doomed = DoomedName(there);
+    if (Exists(there) && !RemoveTree(there).ok()) RETURN_IF_ERROR(Rename(there, doomed));
+    return Exists(doomed) ? RemoveTree(doomed) : OkStatus();
+  });
 }
 
 }  // namespace

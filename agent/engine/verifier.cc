@@ -4,14 +4,8 @@
 #include "agent/host/machine.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/loader_config.h"
-#include "agent/resources/headers.h"
-#include "agent/resources/loader.h"
-#include "agent/resources/packages.h"
-#include "agent/resources/python.h"
 #include "agent/resources/requirements.h"
-#include "agent/resources/retirement.h"
-#include "agent/resources/services.h"
-#include "agent/resources/toolkit.h"
+#include "agent/resources/resources.h"
 #include "common/folder.h"
 #include "common/parallel.h"
 #include "common/protocol.h"
@@ -123,30 +117,15 @@ void SortChecks(std::vector<v1::Check>& checks) {
   });
 }
 
-void List(const Draft& draft, Where where, Checklist& list) {
-  if (where == Where::kServices) return CheckServiceHealth(draft, list);
-  if (where == Where::kLive) {
-    CheckRequirements(draft, list);
-    CheckPackages(draft, list);
-    CheckRetirements(draft, list);
-    CheckGoals(draft, list);
-  }
-  if (where != Where::kRehearsed) {
-    CheckToolkits(draft, where, list);
-    CheckHeaders(draft, where, list);
-  }
-  if (where == Where::kLive) CheckLoader(draft, list);
-  if (where == Where::kStaged) return;
-  CheckEnvironments(draft, where, list);
-  CheckServiceSettings(draft, list);
-}
-
 // Without `progress` it runs no probe.
 Verdict Gather(const Draft& draft, const std::vector<Where>& places,
                const std::vector<stored::Evidence>& earlier, const Progress* progress,
                bool sends_requests = true) {
   Checklist list;
-  for (const Where where : places) List(draft, where, list);
+  for (const Where where : places) {
+    if (where == Where::kLive) CheckGoals(draft, list);
+    AddChecks(draft, where, list);
+  }
   const std::vector<uint32_t> targets = TargetCapabilities(draft);
   const std::string access = AccessOf(draft);
   Verdict verdict = {.checks = list.settled};

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "agent/host/alternatives.h"
+#include "agent/host/log.h"
+#include "agent/host/safe_path.h"
 #include "common/abandoned_files.h"
 #include "common/folder.h"
 
@@ -74,6 +76,35 @@ Status Replace(const std::string& path, const Entry& from, const Entry& to) {
   return to.has_link() ? PutLink(path, to.link()) : PutFile(path, to.file());
 }
 
+// Calls `act` with the step as it is in its pinned folder, so that no user's link can steer it.
+Status InItsFolder(const stored::Step& step, const Entry& wanted,
+                   const std::function<Status(const stored::Step&)>& act) {
+  if (IsAlternativesRecord(step.path())) return act(step);
+  const std::string folder = Parent(step.path());
+  const IfMissing if_missing = IsAbsent(wanted) ? IfMissing::kSkip : IfMissing::kMake;
+  return InPinnedFolder(folder, if_missing, [&](const std::string& pinned) {
+    if (pinned == folder) return act(step);
+    stored::Step there = step;
+    there.set_path(pinned + "/" + BaseName(step.path()));
+    for (Entry* entry : {there.mutable_before(), there.mutable_after()}) {
+      if (entry->has_kept_at() && Parent(entry->kept_at()) == folder)
+        entry->set_kept_at(pinned + "/" + BaseName(entry->kept_at()));
+    }
+    return act(there);
+  });
+}
+
+Status TakeBack(const stored::Step& step) {
+  Status result = RemoveLeftovers(step);
+  ASSIGN_OR_RETURN(const Entry now, ReadEntry(step.path()));
+  if (SameEntry(now, step.before())) return result;
+  // A choice among alternatives takes two commands, so it can be half made.
+  const bool ours = IsAbsent(now) || SameEntry(now, step.after()) || step.after().has_kept_at() ||
+                    now.has_alternative();
+  if (ours) result.Update(Replace(step.path(), step.after(), step.before()));
+  return result;
+}
+
 }  // namespace
 
 Entry LinkEntry(const std::string& target) {
@@ -127,18 +158,17 @@ StatusOr<Entry> ReadEntry(const std::string& path) {
 }
 
 Status TakeStep(const stored::Step& step) {
-  return Replace(step.path(), step.before(), step.after());
+  return InItsFolder(step, step.after(), [](const stored::Step& there) {
+    return Replace(there.path(), there.before(), there.after());
+  });
 }
 
 Status UndoStep(const stored::Step& step) {
-  Status result = RemoveLeftovers(step);
-  ASSIGN_OR_RETURN(const Entry now, ReadEntry(step.path()));
-  if (SameEntry(now, step.before())) return result;
-  // A choice among alternatives takes two commands, so it can be half made.
-  const bool ours = IsAbsent(now) || SameEntry(now, step.after()) || step.after().has_kept_at() ||
-                    now.has_alternative();
-  if (ours) result.Update(Replace(step.path(), step.after(), step.before()));
-  return result;
+  Status undone = InItsFolder(step, step.before(), TakeBack);
+  if (!IsMisleadingLink(undone)) return undone;
+  // A user's link must not keep the node from its old stack.
+  LogWarning(Format("{} stays as it is: {}", step.path(), MessageOf(undone)));
+  return OkStatus();
 }
 
 }  // namespace gpuform

@@ -9,7 +9,7 @@ namespace gpuform {
 namespace {
 
 // Never closed: the process ends with the probe.
-StatusOr<void*> Load(const std::string& library) {
+StatusOr<void*> LoadLibrary(const std::string& library) {
   void* handle = dlopen(library.c_str(), RTLD_NOW);
   if (handle == nullptr) return Refused("{}", dlerror());
   return handle;
@@ -47,8 +47,8 @@ StatusOr<std::string> ProveNvrtc(void* nvrtc, const probe::Load& request) {
 }
 
 StatusOr<std::string> Prove(const probe::Load& request) {
-  for (const std::string& file : request.preload()) RETURN_IF_ERROR(Load(file).status());
-  ASSIGN_OR_RETURN(void* library, Load(request.library()));
+  for (const std::string& file : request.preload()) RETURN_IF_ERROR(LoadLibrary(file).status());
+  ASSIGN_OR_RETURN(void* library, LoadLibrary(request.library()));
   link_map* loaded = nullptr;
   if (dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0) {
     return Refused("{}", dlerror());

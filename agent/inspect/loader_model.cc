@@ -120,10 +120,10 @@ StatusOr<const Binary*> LoaderModel::Read(const std::string& path) {
 }
 
 std::string LoaderModel::Expand(std::string text, const std::string& origin) const {
-  static const std::string kPlatform = ThisProcessor().platform;
+  static const std::string kProcessor = ThisProcessor().platform;
   for (size_t at = 0; (at = text.find('$', at)) != std::string::npos; ++at) {
     for (const auto& [name, value] :
-         {std::pair("ORIGIN", &origin), {"LIB", &lib_token_}, {"PLATFORM", &kPlatform}}) {
+         {std::pair("ORIGIN", &origin), {"LIB", &lib_token_}, {"PLATFORM", &kProcessor}}) {
       const std::string braced = Format("${{{}}}", name);
       const std::string bare = Format("${}", name);
       const std::string_view rest = std::string_view(text).substr(at);

@@ -105,7 +105,7 @@ Status PlanEnvironmentBuild(Draft& draft, EnvironmentDraft& environment) {
   return OkStatus();
 }
 
-Status PlanTree(Draft& draft, EnvironmentDraft& environment) {
+Status PlanEnvironmentTree(Draft& draft, EnvironmentDraft& environment) {
   const std::string key = KeyOf(environment.spec);
   const std::string recipe = RecipeOf(environment.spec);
   std::vector<const stored::Tree*> candidates;
@@ -220,7 +220,7 @@ Status PlanEnvironments(Draft& draft) {
       continue;
     }
     if (draft.purpose != Draft::Purpose::kVerify) RETURN_IF_ERROR(CheckPlace(draft, spec));
-    RETURN_IF_ERROR(PlanTree(draft, environment));
+    RETURN_IF_ERROR(PlanEnvironmentTree(draft, environment));
     const std::string& folder = environment.tree.folder();
     (*draft.next_node.mutable_trees())[KeyOf(spec)] = folder;
     if (draft.purpose == Draft::Purpose::kApply && ReadLink(spec.path()) != folder)

@@ -31,7 +31,7 @@ Status Renew(const std::string& folder, const Certificate& certificate) {
 }
 
 // The certificate goes last, since a running agent takes it as the sign to read all three.
-Status Store(const Credentials& credentials) {
+Status Keep(const Credentials& credentials) {
   const std::string& folder = credentials.folder;
   RETURN_IF_ERROR(
       CheckCertificate(credentials.certificate, credentials.authority, credentials.key_pem));
@@ -83,7 +83,7 @@ grpc::Status EnrollmentService::Certify(grpc::ServerContext* context,
     const std::lock_guard lock(mutex_);
     if (!new_key_pem_.empty()) {
       ASSIGN_OR_RETURN(const Certificate authority, Certificate::FromPem(request->authority_pem()));
-      return Store({folder, authority, certificate, new_key_pem_});
+      return Keep({folder, authority, certificate, new_key_pem_});
     }
     RETURN_IF_ERROR(Renew(folder, certificate));
     LogInfo(

@@ -29,7 +29,7 @@ std::optional<Yaml> Descend(const Yaml& from, const std::string& key) {
 }
 
 // The nearest to the edit that the file has.
-std::string PlaceOf(const Edit& edit, Yaml place) {
+std::string PlaceOfEdit(const Edit& edit, Yaml place) {
   for (const std::string& key : edit.keys()) {
     const auto next = Descend(place, key);
     if (!next) break;
@@ -87,7 +87,7 @@ StatusOr<int> PrintEdits(const HostState& host, const std::string& playbook,
     text += Format("\n# {}\n", drift.summary());
     if (drift.breaks()) text += Format("# But as it is, {}\n", drift.consequence());
     for (const Edit& edit : drift.edits()) {
-      const std::string place = file ? PlaceOf(edit, *file) : "";
+      const std::string place = file ? PlaceOfEdit(edit, *file) : "";
       text += (place.empty() ? "" : Format("# {}\n", place)) + Fragment(edit);
       edits.push_back(EditJson(edit, place, drift));
     }

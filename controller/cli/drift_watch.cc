@@ -12,7 +12,7 @@
 namespace gpuform {
 namespace {
 
-HostState StateOf(const Host& host, const StatusOr<v1::NodeState>& news) {
+HostState WatchedState(const Host& host, const StatusOr<v1::NodeState>& news) {
   if (news.ok()) return {host.name, *news};
   HostState lost = {.host = host.name, .answered = false};
   v1::Report& report = *lost.state.mutable_report();
@@ -63,7 +63,7 @@ StatusOr<int> WatchDrift(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Fleet::Connector connect, MakeConnector(hosts, options, console));
   std::vector<Shown> shown(hosts.size());
   const auto tell = [&](const Streams::News& news) {
-    const HostState host = StateOf(hosts[news.host], news.state);
+    const HostState host = WatchedState(hosts[news.host], news.state);
     std::cout << (options.json ? JsonLine(host) : shown[news.host].News(host)) << std::flush;
     // Whoever read the pipe has gone.
     if (!std::cout) _exit(0);

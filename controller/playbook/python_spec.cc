@@ -1,6 +1,7 @@
 #include "controller/playbook/python_spec.h"
 
 #include "common/folder.h"
+#include "common/percents.h"
 #include "common/sha256.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/python_version.h"
@@ -59,16 +60,6 @@ Status ReadLocation(const std::string& text, const std::string& folder,
   }
   requirement.name = ProjectName(fields[0]);
   return OkStatus();
-}
-
-std::string WithoutPercents(const std::string& text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const bool escape = GlobMatches("%[0-9a-fA-F][0-9a-fA-F]", text.substr(i, 3));
-    plain += escape ? static_cast<char>(std::stoi(text.substr(i + 1, 2), nullptr, 16)) : text[i];
-    if (escape) i += 2;
-  }
-  return plain;
 }
 
 class RequirementsFile {

@@ -51,6 +51,5 @@ std::string LocalPath(const std::string& url);
 // `link` as found on the page `base`, with base's credentials if it is on the same server.
 // Empty for a link that is malformed, or that leads from a server to a local file.
 std::string ResolveLink(const std::string& base, const std::string& link);
-std::string DecodePercents(const std::string& text);
 
 }  // namespace gpuform

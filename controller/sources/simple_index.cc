@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/folder.h"
+#include "common/percents.h"
 #include "common/sha256.h"
 
 namespace gpuform {
@@ -96,7 +97,7 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
                    Trim(page->body).starts_with('{') ? JsonLinks(*page) : HtmlLinks(*page));
   for (const Link& link : links) {
     const std::string url = link.url.substr(0, link.url.find('#'));
-    Wheel wheel = {.file = DecodePercents(BaseName(url.substr(0, url.find('?')))),
+    Wheel wheel = {.file = WithoutPercents(BaseName(url.substr(0, url.find('?')))),
                    .address = place,
                    .sha256 = IsSha256(Lower(link.sha256)) ? Lower(link.sha256) : "",
                    .size = link.size,

@@ -58,10 +58,4 @@ std::string ResolveLink(const std::string& base, const std::string& link) {
   return Part(to, CURLUPART_URL);
 }
 
-std::string DecodePercents(const std::string& text) {
-  const std::unique_ptr<char, void (*)(void*)> decoded(
-      curl_easy_unescape(nullptr, text.c_str(), 0, nullptr), curl_free);
-  return decoded ? decoded.get() : text;
-}
-
 }  // namespace gpuform

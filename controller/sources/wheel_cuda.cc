@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "common/cuda_releases.h"
+#include "common/wheel_labels.h"
 #include "controller/playbook/python_version.h"
 
 namespace gpuform {
@@ -32,13 +33,8 @@ std::set<uint32_t> MajorsNeededBy(const ElfFile& library) {
 }
 
 std::string LabelledCuda(const Wheel& wheel) {
-  for (const std::string& part : Split(PythonVersion::Of(wheel.version).local(), ".")) {
-    if (GlobMatches("cu[1-9][0-9][0-9]*", part)) return Format("{}.{}", part.substr(2, 2), part[4]);
-    if (GlobMatches("cu[1-9][0-9]*", part)) return part.substr(2, 2);
-  }
-  const std::string last = Split(ProjectOf(wheel), "-").back();
-  if (GlobMatches("cu[1-9][0-9]", last)) return last.substr(2);
-  return GlobMatches("cuda[1-9][0-9]x", last) ? last.substr(4, 2) : "";
+  const std::string label = CudaInVersion(wheel.version);
+  return label.empty() ? CudaInName(ProjectOf(wheel)) : label;
 }
 
 StatusOr<std::optional<CudaBuild>> StatedBuild(const Wheel& wheel, const WheelArchive& archive) {
@@ -50,13 +46,9 @@ StatusOr<std::optional<CudaBuild>> StatedBuild(const Wheel& wheel, const WheelAr
   const WheelArchive::Member* file = archive.Find("torch/version.py");
   if (file == nullptr) return std::nullopt;
   ASSIGN_OR_RETURN(const std::string text, archive.Text(*file));
-  for (const std::string& line : Split(text, "\r\n")) {
-    // Some have an annotation: cuda: Optional[str] = '12.8'.
-    const Strings words = Split(line.substr(0, line.find('#')), " \t:='\"");
-    if (words.size() < 2 || words[0] != "cuda") continue;
-    if (Version::Parse(words.back())) return CudaBuild{words.back()};
-    if (words.back() == "None") return CudaBuild{.cpu_only = true};
-  }
+  const std::optional<std::string> cuda = AssignedText(text, "cuda");
+  if (cuda == "") return CudaBuild{.cpu_only = true};
+  if (cuda && Version::Parse(*cuda)) return CudaBuild{*cuda};
   return std::nullopt;
 }
 

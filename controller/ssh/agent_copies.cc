@@ -63,7 +63,7 @@ std::string CopyName(const AgentProgram& program) {
   return "agent-" + program.sha256.substr(0, 16);
 }
 
-std::string Variables(const AgentProgram& program) {
+std::string ShellVariables(const AgentProgram& program) {
   return Format("folders='{}' name={} sha256={} size={}", Join(kAgentFolders, " "),
                 CopyName(program), program.sha256, program.size);
 }
@@ -131,16 +131,16 @@ StatusOr<AgentProgram> AgentCopies::For(const std::string& machine, const std::s
 
 StatusOr<std::string> AgentCopies::Place(RootShell& shell, const Sent& sent) {
   ASSIGN_OR_RETURN(const AgentProgram usual, Load(kAgent));
-  ASSIGN_OR_RETURN(RootShell::Result looked, shell.Run(Variables(usual) + kLook));
+  ASSIGN_OR_RETURN(RootShell::Result looked, shell.Run(ShellVariables(usual) + kLook));
   auto facts = looked.Values();
   ASSIGN_OR_RETURN(const AgentProgram program, For(facts["machine"], facts["libc"]));
   if (program.sha256 != usual.sha256) {
-    ASSIGN_OR_RETURN(looked, shell.Run(Variables(program) + kLook));
+    ASSIGN_OR_RETURN(looked, shell.Run(ShellVariables(program) + kLook));
     facts = looked.Values();
   }
   if (facts.contains("found")) return facts["found"];
 
-  ASSIGN_OR_RETURN(const RootShell::Result chosen, shell.Run(Variables(program) + kChoose));
+  ASSIGN_OR_RETURN(const RootShell::Result chosen, shell.Run(ShellVariables(program) + kChoose));
   facts = chosen.Values();
   const std::string folder = facts["folder"];
   if (folder.empty()) {
@@ -150,7 +150,7 @@ StatusOr<std::string> AgentCopies::Place(RootShell& shell, const Sent& sent) {
   }
   uint64_t done = 0;
   const Status fed =
-      shell.Feed(Format("{} folder={}{}", Variables(program), ShellQuote(folder), kReceive),
+      shell.Feed(Format("{} folder={}{}", ShellVariables(program), ShellQuote(folder), kReceive),
                  program.path, [&](size_t bytes) {
                    if (sent) sent(done += bytes, program.size);
                  });

@@ -13,7 +13,7 @@ using prometheus::MetricType;
 
 // Made anew for each scrape, so that no series outlives its cause, and a family at a time, so that
 // a large fleet's take little memory.
-class Page {
+class MetricsPage {
  public:
   void Begin(const std::string& name, const char* help) {
     Flush();
@@ -45,7 +45,7 @@ std::string NameOf(v1::Report::State state) {
                                                 : Lower(v1::Report::State_Name(state));
 }
 
-void AddFleet(const Board& board, Page& page) {
+void AddFleet(const Board& board, MetricsPage& page) {
   std::vector<double> states(v1::Report::State_ARRAYSIZE);
   std::map<Labels, double> drifts;
   board.ForEach([&](const Host&, const HostCondition& condition) {
@@ -65,7 +65,7 @@ void AddFleet(const Board& board, Page& page) {
   for (const auto& [labels, count] : drifts) page.Add(labels, count);
 }
 
-void AddHosts(const Board& board, const std::set<std::string>& moving, Page& page) {
+void AddHosts(const Board& board, const std::set<std::string>& moving, MetricsPage& page) {
   using Condition = const HostCondition&;
   page.Begin("host_state", "1 for the state that the host is in.");
   board.ForEach([&](const Host& host, Condition one) {
@@ -105,7 +105,7 @@ void AddHosts(const Board& board, const std::set<std::string>& moving, Page& pag
 
 std::string MetricsText(const Board& board, const std::set<std::string>& moving,
                         const ServeHealth& health) {
-  Page page;
+  MetricsPage page;
   page.Begin("build_info", "The controller's version.");
   page.Add({{"version", std::string(ProgramVersion())}}, 1);
   page.Single("store_failing", "Whether the history cannot be written.", health.store_failing);

@@ -5,12 +5,12 @@
 namespace gpuform {
 namespace {
 
-StatusOr<NodePolicy> Policy(const std::string& rules) {
+StatusOr<NodePolicy> PolicyOf(const std::string& rules) {
   return NodePolicy::Parse("policy.yaml", "version: 1\n" + rules);
 }
 
 TEST(NodePolicy, AKeyThatIsLeftOutSetsNoLimitAndAnEmptyListAllowsNothing) {
-  const NodePolicy policy = Must(Policy("units: []"));
+  const NodePolicy policy = Must(PolicyOf("units: []"));
   EXPECT_EQ(Said(policy.CheckWritable("write")), "ok");
   EXPECT_EQ(Said(policy.CheckPlace("/etc", "write")), "ok");
   EXPECT_EQ(Said(policy.CheckPackage("curl", "install")), "ok");
@@ -19,16 +19,16 @@ TEST(NodePolicy, AKeyThatIsLeftOutSetsNoLimitAndAnEmptyListAllowsNothing) {
 }
 
 TEST(NodePolicy, AFolderCoversWhatIsBelowItAndAWildcardOneName) {
-  const NodePolicy policy = Must(Policy("folders: [/none/envs/, /none/*/.cache, /none/cuda-*]"));
+  const NodePolicy policy = Must(PolicyOf("folders: [/none/envs/, /none/*/.cache, /none/cuda-*]"));
   for (const char* place : {"/none/envs", "/none/envs/a/b", "/none/me/.cache/x", "/none/cuda-13/a"})
     EXPECT_EQ(Said(policy.CheckPlace(place, "write")), "ok") << place;
   for (const char* place : {"/none", "/none/envs2", "/none/a/b/.cache", "/none/cuda"})
     EXPECT_EQ(IdOf(policy.CheckPlace(place, "write")), "policy.denied") << place;
-  EXPECT_EQ(Said(Must(Policy("folders: /")).CheckPlace("/none", "write")), "ok");
+  EXPECT_EQ(Said(Must(PolicyOf("folders: /")).CheckPlace("/none", "write")), "ok");
 }
 
 TEST(NodePolicy, AUnitNeedsNoSuffixAndMatchesWhole) {
-  const NodePolicy policy = Must(Policy("units: [sglang, 'vllm@*.service', 'a\\x2db']"));
+  const NodePolicy policy = Must(PolicyOf("units: [sglang, 'vllm@*.service', 'a\\x2db']"));
   for (const char* unit : {"sglang.service", "vllm@0.service", "a\\x2db.service"})
     EXPECT_EQ(Said(policy.CheckUnit(unit, "restart")), "ok") << unit;
   EXPECT_FALSE(policy.CheckUnit("sglang2.service", "restart").ok());

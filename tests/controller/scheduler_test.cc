@@ -17,7 +17,7 @@ constexpr int kFleets = 5000;
 
 enum class Fault { kNone, kStage, kDrain, kSwitch, kUndo, kSoak, kReturn, kCut };
 
-struct Node {
+struct ModelHost {
   // It strikes until the user mends it.
   Fault fault = Fault::kNone;
   bool dead = false;
@@ -67,7 +67,7 @@ class World {
       turn.set_has_drain(OneIn(2));
       turn.set_disruptive(turn.phase() == Turn::STAGING && (turn.has_drain() || !OneIn(5)));
       turn.set_since(now_);
-      Node& node = nodes_.emplace_back();
+      ModelHost& node = nodes_.emplace_back();
       node.dead = !calm_ && OneIn(12);
       if (!calm_ && OneIn(8)) node.fault = static_cast<Fault>(1 + Below(7));
       turn.set_down(node.dead);
@@ -170,7 +170,7 @@ class World {
   // The node acts at once, so that a kill can come between that and the controller hearing of it.
   void Begin(int index) {
     const Turn& turn = schedule_.turns(index);
-    Node& node = nodes_[index];
+    ModelHost& node = nodes_[index];
     if (turn.step() == Turn::DRAIN && turn.has_drain() && turn.disruptive()) {
       EXPECT_TRUE(turn.drained()) << "a drain must be on record first";
       node.drained = true;
@@ -194,7 +194,7 @@ class World {
 
   StepResult End(const Running& step) {
     const Turn& turn = schedule_.turns(step.index);
-    Node& node = nodes_[step.index];
+    ModelHost& node = nodes_[step.index];
     const auto unless = [&](bool fails) {
       return StepResult{.verdict = fails ? StepResult::kFailed : StepResult::kDone};
     };
@@ -232,7 +232,7 @@ class World {
 
   bool IsOutOfService(const Schedule& schedule, int index, bool counts_down) const {
     const Turn& turn = schedule.turns(index);
-    const Node& node = nodes_[index];
+    const ModelHost& node = nodes_[index];
     const bool ever_switched = !node.switches.empty();
     return (turn.disruptive() && IsMoving(turn)) ||
            (counts_down && (node.drained || (node.dead && !ever_switched)));
@@ -276,7 +276,7 @@ class World {
     size_t mates = 0;
     for (int i = 0; i < schedule_.turns_size(); ++i) {
       const Turn& other = schedule_.turns(i);
-      const Node& node = nodes_[i];
+      const ModelHost& node = nodes_[i];
       if (other.canary() && other.kind() == turn.kind() && node.has_new_stack &&
           (node.passed_as_canary || schedule_.soak_seconds() == 0)) {
         ++proven;
@@ -301,7 +301,7 @@ class World {
     std::map<std::string, std::set<bool>> stacks;
     for (int i = 0; i < schedule_.turns_size(); ++i) {
       const Turn& turn = schedule_.turns(i);
-      const Node& node = nodes_[i];
+      const ModelHost& node = nodes_[i];
       const std::string replica = turn.replica().empty() ? turn.host() : turn.replica();
       if (!node.switches.empty()) touched.insert(replica);
       if (turn.phase() != Turn::BYSTANDER) stacks[replica].insert(node.has_new_stack);
@@ -336,7 +336,7 @@ class World {
 
   std::mt19937 random_;
   Schedule schedule_;
-  std::vector<Node> nodes_;
+  std::vector<ModelHost> nodes_;
   int64_t now_ = 1000;
   Fault bad_playbook_;
   // Nothing fails, and every replica fits the budgets. It may still be paused and killed.

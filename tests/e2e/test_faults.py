@@ -3,7 +3,7 @@ says how."""
 
 import pytest
 
-from lab.nodes import TOP, run
+from lab.nodes import BUILD, run
 
 SCENARIOS = [
     "install",
@@ -23,7 +23,7 @@ ONE_SIDED = {"rejected", "records", "recovery"}
 
 
 def faults(*arguments, **options):
-    return run(TOP / "build/tests/faults/faults", *arguments, **options)
+    return run(BUILD / "tests/faults/faults", *arguments, **options)
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

@@ -62,11 +62,19 @@ def result_of(process, status):
     return json.loads(output)
 
 
-def test_12_8_to_13_0_within_the_budget(fleet, gpuform):
-    gpuform("apply", fleet.playbook("old", "12.8.1", canary=0, max_unavailable=8), "-y")
-    assert fleet.answers() == ["CUDA 12 old"] * 8
+@pytest.fixture
+def odd_drivers(fleet):
+    """The other tests need 8 equal nodes, however this one ends."""
     fleet[7].simulate_gpus("580.126.09")
     fleet[8].simulate_gpus("570.124.06")
+    yield
+    for number in (7, 8):
+        fleet[number].simulate_gpus()
+
+
+def test_12_8_to_13_0_within_the_budget(fleet, gpuform, odd_drivers):
+    gpuform("apply", fleet.playbook("old", "12.8.1", canary=0, max_unavailable=8), "-y")
+    assert fleet.answers() == ["CUDA 12 old"] * 8
     fleet.reset()
     policy = {"wave": "50%", "max_unavailable": 3, "max_unavailable_per": {"rack": 2}, "soak": "2s"}
     playbook = fleet.playbook("new", **policy)
@@ -75,7 +83,15 @@ def test_12_8_to_13_0_within_the_budget(fleet, gpuform):
     assert "canary   node7 (NVIDIA RTX PRO 6000" in plan and "wave 2   node6\n" in plan
 
     untouched = fleet[8].stack()
-    result = gpuform.json("apply", playbook, "-y", expect=1)
+    # Held, so that they are out together however the processors are shared.
+    for number in (2, 3, 5):
+        fleet.hold("after", number)
+    applying = gpuform.start("apply", playbook, "-y", "--json")
+    for number in (2, 3, 5):
+        fleet.wait_for_hold("after", number)
+    for number in (2, 3, 5):
+        fleet.release("after", number)
+    result = result_of(applying, 1)
     assert outcomes(result) == ["changed"] * 7 + ["refused"]
     assert "570.124.06" in finding(result["hosts"][7], "driver.old")["summary"]
     assert fleet[8].stack() == untouched
