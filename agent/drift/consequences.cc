@@ -30,7 +30,7 @@ bool CanBring(const v1::Drift& drift, const v1::Finding& finding) {
          });
 }
 
-bool Concerns(const v1::Finding& finding, const Clue& clue) {
+bool PointsAt(const v1::Finding& finding, const Clue& clue) {
   std::string text = Join(Strings{finding.subject(), finding.summary(), finding.cause()});
   for (const v1::Finding::Detail& detail : finding.details()) text += " " + detail.text();
   return Any(clue.marks, [&](auto& mark) { return Mentions(text, mark); });
@@ -118,7 +118,7 @@ class Assessor {
     for (const v1::Finding& finding : doctor_.findings()) {
       const bool hits = Contains(finding.affects(), service.name()) ||
                         (finding.id() == "driver.mismatch" && finding.affects().empty());
-      if (hits && CanBring(clue.drift, finding) && (concerns || Concerns(finding, clue)))
+      if (hits && CanBring(clue.drift, finding) && (concerns || PointsAt(finding, clue)))
         return &finding;
     }
     for (const v1::Finding& finding : status_.findings()) {

@@ -7,6 +7,7 @@
 #include "agent/engine/stack_rules.h"
 #include "agent/host/machine.h"
 #include "agent/resources/headers.h"
+#include "agent/resources/loader.h"
 #include "agent/resources/packages.h"
 #include "agent/resources/python.h"
 #include "agent/resources/requirements.h"
