@@ -1,6 +1,7 @@
 // The engine's calls that write.
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "agent/engine/blob_writer.h"
 #include "agent/engine/change.h"
 #include "agent/engine/collector.h"
@@ -93,6 +94,7 @@ v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) 
     const v1::PlanRequest& wanted = request.request();
     ASSIGN_OR_RETURN(const NodeLock lock, EnterNode(layout_, caller, Doing(wanted), records));
     const auto earlier = ReadLastChange(layout_, records, true);
+    const absl::Cleanup spare = [&] { KeepSpareRecords(layout_); };
     v1::Report report;
     if (wanted.has_collect()) {
       ASSIGN_OR_RETURN(report, FreeSpace(layout_, records, request, caller));
@@ -107,7 +109,6 @@ v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) 
                          MakeLoggedChange(layout_, records, std::move(proposal), request, caller));
       }
     }
-    KeepSpareRecords(layout_);
     TellLastChange(earlier, report);
     if (!caller.has_gone()) MarkChangeHeard(layout_);
     if (const auto now = ReadLastChange(layout_, records, true))

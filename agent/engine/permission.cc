@@ -1,6 +1,7 @@
 #include "agent/engine/permission.h"
 
 #include "agent/engine/node_policy.h"
+#include "agent/engine/undo.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/own_places.h"
 #include "agent/host/safe_path.h"
@@ -151,7 +152,9 @@ class Judgement {
 std::string StoodAt(const std::string& kept) {
   const std::string name = BaseName(kept);
   const size_t mark = name.rfind(kKeptMark);
-  return mark == std::string::npos ? kept : Parent(kept) + "/" + name.substr(1, mark - 1);
+  if (mark == std::string::npos) return kept;
+  const size_t dots = name.ends_with(kDoomedMark) ? 2 : 1;
+  return Parent(kept) + "/" + name.substr(dots, mark - dots);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "agent/diagnose/failed_checks.h"
 #include "agent/engine/gate.h"
 #include "agent/engine/restarter.h"
+#include "agent/host/blobs.h"
 #include "agent/host/entry.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/machine.h"
@@ -99,6 +100,7 @@ class Transaction {
 
   void TakeBack(v1::Report& report) {
     progress_("undoing the change");
+    DoubtBlobs();
     if (!switched_) {
       journal_.clear_restarts();
       journal_.clear_cache_swaps();

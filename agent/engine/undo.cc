@@ -16,8 +16,6 @@
 namespace gpuform {
 namespace {
 
-constexpr char kDoomedMark[] = ".gpuform-deleting";
-
 // For a folder that is gone, its absence is what must last.
 Status SyncFolders(const Strings& folders) {
   std::set<std::string> synced;

@@ -8,6 +8,9 @@
 
 namespace gpuform {
 
+// Ends the name of what could not be deleted.
+inline constexpr char kDoomedMark[] = ".gpuform-deleting";
+
 // Undoes whatever part of the journal was done, then deletes it.
 // It starts the services that ran before, and does not wait for them.
 Status Undo(Store& store, const Layout& layout, const stored::Journal& journal);

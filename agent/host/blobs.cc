@@ -41,6 +41,11 @@ bool IsIntactBlob(const std::string& path) {
   return true;
 }
 
+void DoubtBlobs() {
+  const std::scoped_lock lock(mutex);
+  hashed_at.clear();
+}
+
 void NoteIntactBlob(const std::string& path) { Note(StampOf(path)); }
 
 }  // namespace gpuform

@@ -9,5 +9,7 @@ namespace gpuform {
 bool IsIntactBlob(const std::string& path);
 // For a blob that was hashed as it was written.
 void NoteIntactBlob(const std::string& path);
+// After a failure, which a rotten archive may have caused: each is hashed again.
+void DoubtBlobs();
 
 }  // namespace gpuform

@@ -22,6 +22,8 @@ std::string Wanted(const Layout& layout) {
 
 // A second name takes no space, so a rollback can start on a disk that is nearly full.
 bool LinkProgram(const std::string& path) {
+  // A link keeps the label of its source, which systemd may not be allowed to run.
+  if (Exists("/sys/fs/selinux/enforce")) return false;
   const Fd own = OpenFile(OwnProgram(), O_RDONLY).value_or(Fd());
   struct stat info{};
   // Root will run it, so no one else may be able to change it.

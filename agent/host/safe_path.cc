@@ -51,7 +51,9 @@ class Walker {
       return Refused("the user {} controls the link {}, and it leads to {}, which is not theirs",
                      doubt.uid, Printable(doubt.link), Printable(walker.Destination()))
           .Id(kMisleading)
-          .Fix("Root does not follow such a link. Remove it, or name the real place.");
+          .Fix(
+              "Root does not follow such a link. Put a bind mount in its place, or give that "
+              "folder to the user.");
     }
     return walker;
   }
@@ -74,7 +76,11 @@ class Walker {
   bool has_arrived() const { return rest_.empty(); }
   // Whether anyone but root can write a folder on the way.
   bool is_exposed() const { return exposed_; }
-  std::string Pinned() const { return Format("/proc/self/fd/{}", fd_.get()); }
+  // A chroot may have no /proc. No one else is at work in an image that is being built.
+  std::string Pinned() const {
+    if (!ReadLink("/proc/self")) return path_.empty() ? "/" : path_;
+    return Format("/proc/self/fd/{}", fd_.get());
+  }
 
   std::string Destination() const {
     return "/" + Join(Split(path_ + "/" + Join(rest_, "/"), "/"), "/");

@@ -4,6 +4,7 @@
 #include "agent/host/safe_path.h"
 #include "agent/host/systemd.h"
 #include "common/folder.h"
+#include "common/logins.h"
 
 namespace gpuform {
 namespace {
@@ -39,7 +40,8 @@ Strings QuotedWords(std::string_view text) {
 
 }  // namespace
 
-std::string HideSecrets(const std::string& text) {
+std::string HideSecrets(const std::string& said) {
+  const std::string text = HideLogins(said);
   std::string shown;
   bool hides = false;
   bool in_list = false;
@@ -47,10 +49,10 @@ std::string HideSecrets(const std::string& text) {
     const size_t end = std::min(text.find_first_of(" ,='\"(){}", at), text.size());
     const std::string word = text.substr(at, end - at);
     const std::string lower = Lower(word.substr(0, word.find(':')));
-    const bool names_one =
-        Any(Strings{"key", "_token", "-token", "secret", "password", "bearer", "authorization"},
-            [&](auto& one) { return lower.ends_with(one); }) ||
-        lower == "token";
+    const bool names_one = Any(Strings{"key", "_token", "-token", "?token", "&token", "secret",
+                                       "password", "bearer", "authorization"},
+                               [&](auto& one) { return lower.ends_with(one); }) ||
+                           lower == "token";
     const bool is_value =
         hides && IsWord(word.substr(0, 1), "$/+-_.") && lower != "bearer" && lower != "basic";
     shown += is_value                ? "(hidden)"

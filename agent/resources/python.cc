@@ -200,8 +200,13 @@ StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec
   std::string writable = WritableByOthers(program);
   // As it starts it runs its standard library, and the .pth files there.
   const std::string prefix = Parent(Parent(RealPath(program).value_or(program)));
-  for (const char* folder : {"lib", "lib64"}) {
-    if (writable.empty()) writable = WritableBelow(Format("{}/{}/{}", prefix, folder, name));
+  Strings folders = {prefix + "/lib/" + name, prefix + "/lib64/" + name};
+  if (prefix == "/usr") {
+    folders.insert(folders.end(),
+                   {"/usr/lib/python3", "/usr/local/lib/" + name, "/usr/local/lib64/" + name});
+  }
+  for (const std::string& folder : folders) {
+    if (writable.empty()) writable = WritableBelow(folder);
   }
   if (!writable.empty()) {
     return Refused("{} is not run as root, since another user can write {}", program, writable)

@@ -104,8 +104,33 @@ Status UnpackPart(const Draft& draft, const stored::Tree::Part& part, const std:
       .Fix("Use the same version of gpuform on the controller and the node.");
 }
 
-Status AddParts(const Draft& draft, const ToolkitDraft& toolkit,
-                const std::function<void(const std::string&)>& progress) {
+// By path.
+using Stamps = std::map<std::string, uint64_t>;
+
+// These files are shared with a live tree, where someone may edit them at any time. One that is no
+// longer as the plan found it gets no stamp, and is hashed.
+StatusOr<Stamps> LinkIntactParts(const Draft& draft, const ToolkitDraft& toolkit) {
+  std::set<uint64_t> intact;
+  for (const stored::Tree& tree : draft.trees) {
+    for (const stored::Tree::Part& part : tree.parts())
+      intact.insert(part.stamps().begin(), part.stamps().end());
+  }
+  const std::string& root = toolkit.tree.folder();
+  Stamps stamps;
+  for (int i = 0; i < toolkit.tree.parts_size(); ++i) {
+    if (toolkit.reuse[i].empty()) continue;
+    for (const v1::File& file : toolkit.tree.parts(i).contents().files()) {
+      const std::string from = toolkit.reuse[i] + "/" + file.path();
+      const bool is_intact = intact.contains(StampOf(from));
+      RETURN_IF_ERROR(LinkCopy(from, root, file.path()));
+      stamps[file.path()] = is_intact ? StampOf(from) : 0;
+    }
+  }
+  return stamps;
+}
+
+Status UnpackParts(const Draft& draft, const ToolkitDraft& toolkit,
+                   const std::function<void(const std::string&)>& progress) {
   const std::string& root = toolkit.tree.folder();
   // One that repeats another's file must find that file whole, so it waits.
   std::vector<const stored::Tree::Part*> together;
@@ -113,15 +138,11 @@ Status AddParts(const Draft& draft, const ToolkitDraft& toolkit,
   std::set<std::string_view> paths;
   for (int i = 0; i < toolkit.tree.parts_size(); ++i) {
     const stored::Tree::Part& part = toolkit.tree.parts(i);
+    if (!toolkit.reuse[i].empty()) continue;
     bool repeats = false;
-    for (const v1::File& file : part.contents().files()) {
-      if (toolkit.reuse[i].empty()) {
-        repeats |= !paths.insert(file.path()).second;
-      } else {
-        RETURN_IF_ERROR(LinkCopy(toolkit.reuse[i] + "/" + file.path(), root, file.path()));
-      }
-    }
-    if (toolkit.reuse[i].empty()) (repeats ? afterwards : together).push_back(&part);
+    for (const v1::File& file : part.contents().files())
+      repeats |= !paths.insert(file.path()).second;
+    (repeats ? afterwards : together).push_back(&part);
   }
   // The largest first, or it would end alone.
   std::ranges::stable_sort(together, std::greater(),
@@ -192,14 +213,18 @@ Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
                     const std::function<void(const std::string&)>& progress) {
   const std::string root = toolkit.tree.folder();
   RETURN_IF_ERROR(MakeFolders(root));
-  RETURN_IF_ERROR(AddParts(draft, toolkit, progress));
+  ASSIGN_OR_RETURN(const Stamps linked, LinkIntactParts(draft, toolkit));
+  RETURN_IF_ERROR(UnpackParts(draft, toolkit, progress));
   ASSIGN_OR_RETURN(const v1::Contents generated, Generate(draft, toolkit));
   *toolkit.tree.add_parts()->mutable_contents() = generated;
   RETURN_IF_ERROR(KeepExtras(toolkit));
   for (stored::Tree::Part& part : *toolkit.tree.mutable_parts()) {
     for (const v1::File& file : part.contents().files()) {
       // A link gets none, and the first scan reads it.
-      part.add_stamps(file.link().empty() ? StampOf(root + "/" + file.path()) : 0);
+      const auto shared = linked.find(file.path());
+      part.add_stamps(!file.link().empty()     ? 0
+                      : shared != linked.end() ? shared->second
+                                               : StampOf(root + "/" + file.path()));
     }
   }
   return SyncFileSystem(root);

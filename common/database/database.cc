@@ -40,6 +40,11 @@ Error Database::LastError() const {
   // SQLite's own words are only "disk I/O error".
   if (code == SQLITE_IOERR && Contains(std::array{ENOSPC, EDQUOT, EROFS, EIO}, number))
     return ErrnoError(number, "cannot use " + path_);
+  // It does not say why it cannot make its journal, but another try does.
+  if (code == SQLITE_CANTOPEN) {
+    const Status made = PendingFile::Create(path_, 0600).status();
+    if (IdOf(made) == "disk.full") return Error(made);
+  }
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) return Damaged(message);
   return Failed("cannot use {}: {}", path_, message);
 }

@@ -24,12 +24,14 @@ StatusOr<Inventory> InventoryOfNames(const std::string& list) {
   for (const std::string& pattern : Split(list, ", ")) {
     ASSIGN_OR_RETURN(const Strings names, ExpandRanges(pattern));
     for (const std::string& name : names) {
+      if (Exists(name)) return Invalid("-i takes one inventory, and '{}' is a file", name);
       if (!IsHostName(name)) {
         return Invalid("there is no inventory at {}, and '{}' is not a host's name", list, name);
       }
       if (seen.insert(name).second) inventory.hosts.push_back({.name = name, .over_ssh = true});
     }
   }
+  if (inventory.hosts.empty()) return Invalid("the list of hosts after -i is empty");
   return inventory;
 }
 

@@ -97,7 +97,8 @@ StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose
   }
   Strings& steps = plan.needs.mends;
 
-  if (enrolling || found.version.empty()) {
+  // An earlier agent would never answer the watchdog of this release's unit.
+  if (enrolling || found.version.empty() || !found.has_unit || found.unit_broken) {
     RETURN_IF_ERROR(facts.program.status());
     RETURN_IF_ERROR(PlanProgram(found, *facts.program, plan));
   }

@@ -124,10 +124,7 @@ bool Assign(std::string_view text, const Place& place, AnsibleVariables& variabl
   const size_t equals = text.find('=');
   if (equals == kNone || equals == 0) return false;
   const std::string name(Trim(text.substr(0, equals)));
-  const AnsibleValue& value = variables[name] = {ValueOf(Trim(text.substr(equals + 1))), place};
-  if (!IsUtf8(name) || !IsUtf8(value.text.value_or(""))) {
-    place.Complain("this text is not UTF-8. Save the file as UTF-8.");
-  }
+  variables[name] = {ValueOf(Trim(text.substr(equals + 1))), place};
   return true;
 }
 

@@ -15,7 +15,8 @@ class Document {
  public:
   // If `text` cannot be parsed, it complains and is empty.
   Document(const std::string& text, Problems& problems)
-      : problems_(problems), root_(ParseYaml(text, "", problems).value_or(YAML::Node())) {}
+      : problems_(problems),
+        root_(ParseYaml(text, Dialect::kAnsible, problems).value_or(YAML::Node())) {}
 
   const YAML::Node& root() const { return root_; }
 
@@ -162,7 +163,7 @@ YamlKind KindOfYaml(const std::string& text) {
 }
 
 bool IsYaml(const std::string& text, Problems& problems) {
-  return ParseYaml(text, "", problems).has_value();
+  return ParseYaml(text, Dialect::kAnsible, problems).has_value();
 }
 
 void ReadAnsibleYaml(const std::string& text, Problems& problems, AnsibleGroups& groups) {

@@ -48,7 +48,7 @@ StatusOr<Yaml> Yaml::Load(Problems& problems) {
   if (!text.ok()) return Invalid("{}", MessageOf(text.status()));
   Yaml file;
   file.problems_ = &problems;
-  const auto root = ParseYaml(*text, "; inside [ ] or { }, put \"${name}\" in quotes", problems);
+  const auto root = ParseYaml(*text, Dialect::kOwn, problems);
   if (root && !root->IsNull()) return file.Child(*root);
   if (root) file.Complain("the file is empty.");
   return problems.ToStatus();
@@ -88,6 +88,10 @@ std::optional<std::string> Yaml::Substitute(const std::string& text) const {
         const bool few = variables_->size() <= kMostSuggested;
         Complain(Format("the variable '{}' is not set in `vars` or the inventory. {}", name,
                         few ? Suggest(name, KeysOf(*variables_)) : "Check its spelling."));
+        return std::nullopt;
+      }
+      if (!IsUtf8(variables_->at(name))) {
+        Complain(Format("the variable '{}' is not UTF-8. Save its file as UTF-8.", name));
         return std::nullopt;
       }
       result += variables_->at(name);

@@ -48,8 +48,11 @@ void CheckCharacters(std::string_view text) {
 // Text from a web page or a word processor has these where YAML needs a space.
 bool HasFalseSpace(const std::string& plain) {
   return Any(Strings{"\u00a0", "\u200b", "\ufeff"}, [&](const std::string& space) {
+    // French has one on each side of a colon, so only a lone word counts.
+    const size_t colon = plain.find(":" + space);
     return plain.starts_with(space) || plain.starts_with("-" + space) ||
-           Mentions(plain, ":" + space) || plain.ends_with(space);
+           (colon != std::string::npos && IsWord(plain.substr(0, colon), "_-.")) ||
+           (plain.ends_with(space) && !Mentions(plain, " "));
   });
 }
 
@@ -58,6 +61,8 @@ std::string TooDeep() { return Format("this is nested more than {} deep.", limit
 // Adds up what the document stands for, without building it.
 class Survey final : public YAML::EventHandler {
  public:
+  explicit Survey(Dialect dialect = Dialect::kAnsible) : dialect_(dialect) {}
+
   void Read(const std::string& text) {
     std::istringstream stream(text);
     YAML::Parser parser(stream);
@@ -98,7 +103,7 @@ class Survey final : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     last_scalar_ = mark;
-    if (Any(value, [](unsigned char c) { return c >= 0x80; })) {
+    if (dialect_ == Dialect::kOwn && Any(value, [](unsigned char c) { return c >= 0x80; })) {
       if (!IsUtf8(value)) throw Refusal{mark, "this text is not UTF-8. Save the file as UTF-8."};
       if (tag == "?" && HasFalseSpace(value)) {
         throw Refusal{mark, "there is a no-break or invisible space here. Type a plain one."};
@@ -155,6 +160,7 @@ class Survey final : public YAML::EventHandler {
               std::max(parent.depth, size.depth + 1)};
   }
 
+  const Dialect dialect_;
   int documents_ = 0;
   Size total_;
   std::vector<Collection> open_;
@@ -174,12 +180,12 @@ YAML::Mark OpenQuote(const std::string& text) {
   return survey.last_scalar();
 }
 
-YAML::Node Parse(const std::string& text) {
+YAML::Node Parse(const std::string& text, Dialect dialect) {
   CheckCharacters(text);
   // With its last line end, a quote that is left open would take the rest of the file unnoticed.
   const std::string cut = text.substr(0, text.find_last_not_of(" \t\n") + 1);
   try {
-    Survey().Read(cut);
+    Survey(dialect).Read(cut);
   } catch (const YAML::DeepRecursion& error) {
     throw Refusal{error.mark, TooDeep()};
   } catch (const YAML::Exception& error) {
@@ -194,11 +200,12 @@ YAML::Node Parse(const std::string& text) {
 
 }  // namespace
 
-std::optional<YAML::Node> ParseYaml(const std::string& text, std::string_view advice,
-                                    Problems& problems) {
+std::optional<YAML::Node> ParseYaml(const std::string& text, Dialect dialect, Problems& problems) {
+  const char* advice =
+      dialect == Dialect::kOwn ? "; inside [ ] or { }, put \"${name}\" in quotes" : "";
   Refusal refusal;
   try {
-    return Parse(text);
+    return Parse(text, dialect);
   } catch (const Refusal& thrown) {
     refusal = thrown;
   } catch (const YAML::Exception& error) {

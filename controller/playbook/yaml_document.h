@@ -12,9 +12,11 @@
 
 namespace gpuform {
 
+// Most of an Ansible file is not for gpuform, so odd characters in it are no mistake.
+enum class Dialect { kOwn, kAnsible };
+
 // The text's one document, which is null if there is none. Unset after a complaint, which quotes
-// nothing from the text. `advice` follows an error of syntax.
-std::optional<YAML::Node> ParseYaml(const std::string& text, std::string_view advice,
-                                    Problems& problems);
+// nothing from the text.
+std::optional<YAML::Node> ParseYaml(const std::string& text, Dialect dialect, Problems& problems);
 
 }  // namespace gpuform

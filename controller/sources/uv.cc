@@ -138,7 +138,6 @@ Status Uv::SetEnvironment(WheelFinder& finder) {
                    {"UV_NO_PROGRESS", "1"},
                    {"UV_NO_WRAP", "1"},
                    {"NO_COLOR", "1"},
-                   {"UV_SYSTEM_CERTS", "1"},
                    {"UV_CACHE_DIR", folder() + "/cache"},
                    {"UV_DEFAULT_INDEX", indexes.back()},
                    // 1980, the first day that a zip can hold: the same source gives the same wheel.
@@ -148,6 +147,10 @@ Status Uv::SetEnvironment(WheelFinder& finder) {
   if (!links.empty()) set["UV_FIND_LINKS"] = Join(links, ",");
   // A requirements file that names extra indexes was written for pip, which looks in them all.
   if (!finder.places().extra_indexes.empty()) set["UV_INDEX_STRATEGY"] = "unsafe-best-match";
+  // Where the system trusts no one, uv would refuse even to read a local folder.
+  if (!Glob("/etc/ssl/certs/*").empty() || !Environment("SSL_CERT_DIR").empty() ||
+      IsFolder("/etc/pki/tls"))
+    set["UV_SYSTEM_CERTS"] = "1";
   const Address trust = WheelFinder::At("/");
   if (const std::string bundle = CaBundle(trust); !bundle.empty()) set["SSL_CERT_FILE"] = bundle;
   if (!trust.proxy.empty()) set["HTTPS_PROXY"] = set["HTTP_PROXY"] = trust.proxy;

@@ -14,6 +14,9 @@ TEST(Text, PrintableEscapesWhatCouldSteerATerminal) {
 TEST(Text, RedactedUrlsKeepOnlyThePlace) {
   EXPECT_EQ(RedactUrl("https://me:p@ss/w@example.com/simple?token=1"),
             "https://example.com/simple");
+  EXPECT_EQ(RedactUrl("https://example.com/a?user=me@example.com&token=1"),
+            "https://example.com/a");
+  EXPECT_EQ(RedactUrl("https://me:a/b?c@example.com/a"), "https://example.com/a");
   EXPECT_EQ(RedactUrl("file:///srv/a@b"), "file:///srv/a@b");
 }
 

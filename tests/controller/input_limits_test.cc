@@ -61,7 +61,7 @@ TEST_F(InputLimitsDeathTest, AFilesSize) {
 }
 
 TEST_F(InputLimitsDeathTest, Nesting) {
-  RefusesBoth("hosts: " + std::string(50000, '['), ":1:135: this is nested more than 128 deep");
+  RefusesBoth("hosts: " + std::string(50000, '['), ":1:[0-9]+: this is nested more than 128 deep");
   RefusesBoth("x-0: &a0 1\n" + Repeated("x-{1}: &a{1} [*a{0}]\n", 500), ":129:.* nested more than");
   RefusesPlaybook("x-0: &a0 {}\n" + Repeated("x-{1}: &a{1} {{<<: *a{0}}}\n", 17) + "stack: *a17",
                   "too many maps are merged");

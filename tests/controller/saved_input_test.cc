@@ -328,7 +328,9 @@ stack:
 TEST_F(SavedInput, ComparisonsTakeEverySpellingOfTheirBounds) {
   for (const auto& [written, read] : Variables{{">=sm_90", ">=9.0"},
                                                {">= 90, < SM_120", ">=9.0,<12.0"},
-                                               {">=9", ">=9.0"},
+                                               {">=9", ">=9"},
+                                               {">0", ">0"},
+                                               {"<=8.99", "<=8.99"},
                                                {"<=12", "<=12"}}) {
     EXPECT_THAT(playbook_("stack: {requires: {gpus: {compute_capability: '" + written + "'}}}"),
                 HasSubstr("compute_capability: \"" + read + "\""));
@@ -420,10 +422,17 @@ TEST_F(SavedInput, WhatIsAmbiguousOrBrokenGetsItsCauseAndItsLine) {
   }
   for (const auto& [text, said] : Variables{
            {"groups:\n g:\n  hosts: a, b", ":3:10: 'a, b' is not a host name. Write several as"},
-           {"all:\n vars:\n  a: \"b\n hosts: c\n", ":3:6: a quote is not closed"},
-           {"[g]\nh site=Z\xfcrich", ":2:3: this text is not UTF-8"}}) {
+           {"all:\n vars:\n  a: \"b\n hosts: c\n", ":3:6: a quote is not closed"}}) {
     EXPECT_THAT(inventory_(text), HasSubstr(said)) << text;
   }
+}
+
+TEST_F(SavedInput, OddCharactersInProseAreNoMistake) {
+  EXPECT_THAT(playbook_("accept: {id: abi.*, reason: voir ticket\u00a0:\u00a0123}"),
+              HasSubstr("voir ticket"));
+  for (const char* text :
+       {"[g]\nh owner=M\xfcller", "all:\n hosts: h\n vars: {motd: a:\u00a0\xe9}"})
+    EXPECT_THAT(inventory_(text), testing::Not(HasSubstr(" is "))) << text;
 }
 
 }  // namespace

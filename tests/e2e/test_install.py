@@ -52,7 +52,9 @@ def does_the_main_job(node, stack, prefix):
     node.sh(LOADS)
     node.sh(f"cd {prefix}/share/gpuform; ls {' '.join(SHARED)}; test -x drain/slurm-drain")
     node.sh(f"gpuform validate {prefix}/share/gpuform/playbooks/side-by-side.yaml")
-    assert node.sh(f"systemd-analyze verify --man=no {UNIT} gpuform-serve 2>&1") == ""
+    assert (
+        node.sh(f"systemd-analyze verify --man=no {UNIT}.service gpuform-serve.service 2>&1") == ""
+    )
 
 
 def restarts(node, command):
@@ -64,7 +66,9 @@ def restarts(node, command):
 def test_the_debs_are_installed_used_upgraded_and_purged(gpuform, host, stack, tmp_path):
     add_libraries(host)
     as_found = host.stack()
-    host.sh(f"apt-get install --yes {send(host, dist('gpuform_*.deb'), dist('gpuform-*.deb'))}")
+    host.sh(
+        f"apt-get install --yes --no-install-recommends {send(host, dist('gpuform_*.deb'), dist('gpuform-*.deb'))}"
+    )
     assert host.stack() == as_found
     assert (shown(host, "UnitFileState"), shown(host, "ActiveState")) == ("disabled", "inactive")
     assert host.sh("systemctl --failed --no-legend 'gpuform*'") == ""

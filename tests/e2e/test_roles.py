@@ -47,8 +47,10 @@ def with_subject(gpuform, folder, subject):
     copy = shutil.copytree(folder, gpuform.folder / "certs" / str(len(subject)))
     authority = gpuform.folder / "state/authority"
     signer = ["-CA", authority / "cert.pem", "-CAkey", authority / "key.pem"]
-    files = ["-in", folder / "cert.pem", "-out", copy / "cert.pem"]
-    run("openssl", "x509", *files, *signer, "-subj", subject)
+    request = run("openssl", "req", "-new", "-key", folder / "key.pem", "-subj", subject).stdout
+    (copy / "use").write_text("extendedKeyUsage = clientAuth\n")
+    files = ["-extfile", copy / "use", "-out", copy / "cert.pem"]
+    run("openssl", "x509", "-req", *files, *signer, input=request)
     return copy
 
 

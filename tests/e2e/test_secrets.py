@@ -88,7 +88,7 @@ def test_logins_of_mirrors_and_indexes(gpuform, node, server, index, toolkit, co
 
     for command in (["lock"], ["plan"], ["plan", "--explain", "node1"], ["apply", "--yes"]):
         clean(gpuform, command[0], play, *command[1:])
-    assert "play.bundle" in clean(gpuform, "bundle", play)
+    assert "test.bundle" in clean(gpuform, "bundle", play)
     assert "test" in clean(gpuform, "history")
     assert holders(gpuform.folder) == {"inventory.yaml", "pip.conf"}
     assert on_node(node) == []

@@ -71,7 +71,8 @@ void Make(const std::string& path, const File& file) {
 }  // namespace
 
 size_t Mix(size_t digest, size_t more) {
-  digest = (digest ^ more) * 0x9e3779b97f4a7c15 + 1;
+  // Not by xor, under which any two equal digests would cancel.
+  digest = (digest * 0xff51afd7ed558ccd + more) * 0x9e3779b97f4a7c15 + 1;
   return digest ^ (digest >> 29);
 }
 

@@ -22,8 +22,10 @@ Ledger Summarize(const StatusOr<Records>& records) {
   if (!records.ok()) return {"unreadable: " + IdOf(records.status())};
   Ledger ledger = {records->node.ShortDebugString(), records->journal.has_value()};
   for (const stored::Generation& one : records->generations) {
+    Strings trees(one.trees().begin(), one.trees().end());
+    std::ranges::sort(trees);
     ledger.text += Format("\n{} after {} {} {}", one.number(), one.parent(),
-                          Hash(one.stack().SerializeAsString()), Join(one.trees()));
+                          Hash(one.stack().SerializeAsString()), Join(trees));
   }
   for (const stored::Tree& tree : records->trees)
     ledger.text += "\n" + tree.folder() + tree.recipe();
@@ -216,7 +218,7 @@ void Judge::CheckReport(const v1::Report& report, int error, const Disk& disk, S
   const std::string said = Said(report);
   const bool is_done = report.outcome() == scenario_.outcome;
   // SQLite does not always tell why it failed.
-  if (!is_done && !Mentions(said, std::strerror(error)) && !Mentions(said, "state.db"))
+  if (!is_done && !Mentions(said, std::strerror(error)) && !Mentions(said, "/state."))
     complaints_.push_back("the report does not name the cause: " + said);
   if (report.outcome() == v1::Report::ROLLBACK_FAILED || (!is_done && scenario_.goes_only_forward))
     return;
