@@ -76,6 +76,8 @@ class Transaction {
     report.set_state(v1::Report::FAILED);
     report.set_outcome(switched_ ? v1::Report::ROLLED_BACK : v1::Report::REFUSED);
     for (v1::Finding& finding : *report.mutable_findings()) {
+      // gpuform has not put in place what is as found.
+      if (Mentions(finding.fix(), "`as_found`")) continue;
       if (finding.id().starts_with("drift.") ||
           Any(finding.caused_by(), [](auto& id) { return id.starts_with("drift."); })) {
         finding.set_fix(

@@ -36,7 +36,7 @@ void CheckCompiler(const ToolkitDraft& toolkit, Where where, Checklist& list) {
   if (!IsVouchedFor(toolkit, "nvcc") ||
       (!Contains(toolkit.Components(), "nvcc") && toolkit.PartWith("bin/nvcc") == nullptr)) {
     list.Add("toolkit.compile", toolkit.Name(), v1::Check::SKIPPED,
-             "nvcc is not among its components");
+             "the stack asks for no nvcc from it");
     return;
   }
   Probe probe = {"toolkit.compile", toolkit.Name(), {}, toolkit.Fingerprint()};

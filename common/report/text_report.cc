@@ -40,7 +40,9 @@ class HostText {
     text_.clear();
     if (report.state() == v1::Report::STATE_UNSPECIFIED) return Generations(report);
     Headline(report);
-    if (view_ == View::kPlan && !report.plan().token().empty()) Plan(report);
+    // One that the node's policy forbids has no token.
+    const bool is_forbidden = report.state() == v1::Report::FAILED && !report.changes().empty();
+    if (view_ == View::kPlan && (is_forbidden || !report.plan().token().empty())) Plan(report);
     if (view_ == View::kStatus) Toolkits(report);
     if (view_ == View::kStatus) FailedChange(report.last_change());
     Checks(report);

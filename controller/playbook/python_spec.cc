@@ -67,6 +67,10 @@ class RequirementsFile {
   explicit RequirementsFile(PythonSpec& spec) : spec_(spec) {}
 
   Status Read(const std::string& path, std::vector<PythonRequirement>& list, int depth) {
+    if (const size_t scheme = path.find("://"); scheme != std::string::npos) {
+      return Invalid("{} is a URL. Download it, and name the file.",
+                     RedactUrl(path.substr(path.rfind('/', scheme) + 1)));
+    }
     if (depth > kDeepestInclude) return Invalid("{} includes itself.", path);
     if (++files_ > limits::kRequirementFiles || bytes_ > limits::kFileBytes) {
       return Invalid("this includes over {} files or {} in all.", limits::kRequirementFiles,

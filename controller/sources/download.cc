@@ -239,7 +239,13 @@ Status Download(const Address& address, int fd,
     }
     return result;
   };
-  return WithRetries(attempt, size);
+  const auto resume_or_restart = [&] {
+    const bool resumes = size() != 0;
+    const Status result = attempt();
+    // At once, so that what is reported is why it ends early, and not that it cannot be resumed.
+    return resumes && absl::IsOutOfRange(result) ? attempt() : result;
+  };
+  return WithRetries(resume_or_restart, size);
 }
 
 StatusOr<RemoteFile> ProbeFile(const Address& address) {

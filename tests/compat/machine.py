@@ -102,7 +102,7 @@ def record(machine):
     offer_artifacts(machine.root)
     unit(
         node,
-        "ExecStart=/bin/sh -c '/opt/model/bin/python -m model && exec sleep infinity'",
+        "ExecStart=/opt/model/bin/python -c 'import model, signal; signal.pause()'",
         "model",
     )
     for name, text in {

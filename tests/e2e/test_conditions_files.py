@@ -30,7 +30,7 @@ def test_a_damaged_archive_or_list_of_files_is_never_used(gpuform, node, toolkit
     good, before = (cold_cache / sha256).read_bytes(), node.stack()
     (cold_cache / sha256).write_bytes(good[:-1] + b"!")
     told = finding(gpuform.host("rollback", "node1", "--yes", expect=1), "artifact.hash")
-    assert "download cache's copy of the archive cudart" in told["summary"]
+    assert "download cache's copy of the archive" in told["summary"]
     assert "fetches it again" in told["fix"] and node.stack() == before
 
     (cold_cache / sha256).write_bytes(good)
@@ -46,7 +46,7 @@ def test_a_damaged_or_newer_file_is_named_and_left_alone(gpuform, node, tmp_path
         stack = {"python": [python]}
         gpuform.apply(stack)
         node.sh("echo >> /opt/env/.gpuform-files")
-        assert ".gpuform-files" in json.dumps(gpuform.host("status", expect=1)["findings"])
+        assert ".gpuform-files" in json.dumps(gpuform.host("status", "--verify", expect=1))
         assert gpuform.apply(stack, "--discard-local")["state"] == "verified"
 
     with closing(sqlite3.connect(tmp_path / "newer.db")) as database:

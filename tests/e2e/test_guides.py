@@ -83,14 +83,14 @@ def test_rolling_cuda_13_out(gpuform, ssh, bare, runfile, server, index):
 
 def test_detecting_drift(gpuform, ssh, bare, runfile, index):
     nodes = bare(2)
+    wheels = [*index.folder.glob("torch-2.9.1+*"), *index.folder.glob("sgl_kernel-*")]
     for node in nodes:
-        runfile(node, "13.0.1", "cuda_cudart")
+        runfile(node, "13.0.1", "cuda_cudart", "cuda_nvrtc")
         serve_by_hand(node, "13.0")
+        site = f"{ENV}/lib/python3.11/site-packages"
+        node.sh(f"rm -r {site}/torch* {site}/sgl_kernel*; {pip_command(node, ENV, *wheels)}")
         start(node)
-    pip = pip_command(
-        nodes[1], ENV, *index.folder.glob("torch-2.10*"), *index.folder.glob("torch-2.9.1+*")
-    )
-    pip = pip.partition(" install")[0]
+    pip = pip_command(nodes[1], ENV, *index.folder.glob("torch-2.10*")).partition(" install")[0]
     script = f'#!/bin/sh\nPIP_NO_INDEX=1 PIP_FIND_LINKS=/srv PIP_ROOT_USER_ACTION=ignore exec {pip} "$@"\n'
     nodes[1].write(f"{ENV}/bin/pip", script, 0o755)
     terminal = Terminal(ssh, nodes)

@@ -71,7 +71,7 @@ def test_the_debs_are_installed_used_upgraded_and_purged(gpuform, host, stack, t
     )
     assert host.stack() == as_found
     assert (shown(host, "UnitFileState"), shown(host, "ActiveState")) == ("disabled", "inactive")
-    assert host.sh("systemctl --failed --no-legend 'gpuform*'") == ""
+    assert host.sh("systemctl list-units --failed --no-legend 'gpuform*'") == ""
     does_the_main_job(host, stack, "/usr")
 
     # The packaged controller enrolls its own host, and takes the package's agent for its own.
@@ -145,6 +145,12 @@ def test_a_package_and_enrolling_get_along(gpuform, host, tmp_path):
     host.sh(f"dpkg --install {deb}; dpkg --purge gpuform-agent")
     assert (shown(host, "InvocationID"), shown(host, "UnitFileState")) == (first_run, "enabled")
     assert gpuform.host("status")["state"] == "unmanaged" and host.has(POLICY)
+
+    # Its unit in /etc now runs the package's agent, which is removed and comes back.
+    host.sh(f"dpkg --install {deb}")
+    gpuform(*same)
+    host.sh(f"dpkg --remove gpuform-agent; dpkg --install {deb}")
+    assert running_program(host) == PACKAGED and shown(host, "UnitFileState") == "enabled"
 
 
 def test_the_rpm(gpuform, host, stack):

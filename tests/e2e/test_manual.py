@@ -136,3 +136,8 @@ def test_a_guide_that_is_wrong_about_an_output_is_caught():
     assert Step("gpuform drift", "...\n").fault(1, printed, "")
     assert not Step("gpuform drift  # exits with 1", "...\n").fault(1, printed, "")
     assert Step("gpuform gc", "...\nChange 1 host? [y/N] y\n").fault(0, printed, "")
+
+
+def test_a_list_of_hosts_is_not_a_list_of_inventories(gpuform):
+    for given, words in [("inventory.yaml,other.yaml", "takes one inventory"), (",", "is empty")]:
+        assert words in gpuform("validate", "playbook.yaml", "-i", given, expect=2).stderr
