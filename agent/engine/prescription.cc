@@ -92,6 +92,8 @@ std::string WhyLeft(const v1::Finding& finding, const Treatment& treatment) {
   if (treatment.taken.contains(key)) return "what the host has mends only a part of it";
   if (finding.id() == "drift.python")
     return "that environment is as found, so gpuform has no copy of it";
+  if (Contains(Strings{"policy", "path", "disk", "node"}, Split(finding.id(), ".").front()))
+    return "the node refuses the change";
   return std::string(KindOfFinding(finding.id()).why_left);
 }
 

@@ -3,6 +3,7 @@
 #include "controller/playbook/duration.h"
 #include "controller/playbook/inventory.h"
 #include "controller/playbook/limits.h"
+#include "controller/playbook/spelling.h"
 
 namespace gpuform {
 namespace {
@@ -114,7 +115,10 @@ class Reader {
 
   Inventory Read(const Yaml& file) {
     const Fields top = file.Keys({"version", "defaults", "groups", "hosts"});
-    top["version"].Number(1, 1);
+    if (const auto version = top["version"].Text(); version && ParseWhole(*version) != 1) {
+      top["version"].Complain(
+          Format("this gpuform reads inventories of version 1, not '{}'.", *version));
+    }
     const Settings defaults = ReadSettings(SettingKeys(top["defaults"]), folder_);
     std::vector<Grant> groups;
     for (const auto& [key, value] : top["groups"].Pairs()) {

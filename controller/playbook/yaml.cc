@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "common/logins.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/spelling.h"
 #include "controller/playbook/yaml_document.h"
@@ -24,7 +25,7 @@ std::string Shortened(const std::string& message) {
 }  // namespace
 
 void Problems::Add(int line, int column, const std::string& message) {
-  std::tuple problem(line, column, Printable(Shortened(message)));
+  std::tuple problem(line, column, Printable(Shortened(HideLogins(message))));
   const auto place = std::lower_bound(problems_.begin(), problems_.end(), problem);
   if (place != problems_.end() && *place == problem) return;
   problems_.insert(place, std::move(problem));

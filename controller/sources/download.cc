@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "common/file.h"
+#include "common/logins.h"
 #include "common/protocol.h"
 #include "common/text.h"
 #include "common/timeout.h"
@@ -100,8 +101,9 @@ class Request {
 
  private:
   Status Explain(CURLcode code, int64_t http) const {
-    const std::string why = Format("cannot fetch {}: {}", shown_,
-                                   reason_[0] != 0 ? reason_.data() : curl_easy_strerror(code));
+    const std::string why =
+        HideLogins(Format("cannot fetch {}: {}", shown_,
+                          reason_[0] != 0 ? reason_.data() : curl_easy_strerror(code)));
     if (code == CURLE_FILE_COULDNT_READ_FILE || http == 404 || http == 410) {
       return NotFound("{}", why).Fix("Check that the mirror or index is right and complete.");
     }

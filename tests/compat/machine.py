@@ -116,7 +116,7 @@ def record(machine):
     node.sh("cd /srv/fleet; rm inventory.yaml playbook.yaml")
     machine("cert issue alice --role viewer --out /tmp")
     machine("cert revoke alice --yes")
-    machine("bundle first.yaml")
+    machine("bundle first.yaml --output first.bundle")
     machine(MATCH)
     machine.host("apply first.yaml --yes")
     machine.host("apply second.yaml --yes")

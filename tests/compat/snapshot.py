@@ -10,8 +10,16 @@ import zlib
 LARGEST_FILE = 1 << 20
 
 
-def dump(file):
-    with contextlib.closing(sqlite3.connect(f"file:{file}?immutable=1", uri=True)) as database:
+# These go through memory, since SQLite would resolve the link that leads into a node.
+def load(script):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(script)
+        return database.serialize()
+
+
+def dump(data):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.deserialize(data)
         (version,) = database.execute("PRAGMA user_version").fetchone()
         return [f"PRAGMA user_version = {version};", *database.iterdump()]
 
@@ -24,7 +32,7 @@ def describe(file):
         return entry
     data = file.read_bytes()
     if data.startswith(b"SQLite format 3"):
-        return entry | {"sql": dump(file)}
+        return entry | {"sql": dump(data)}
     if all(byte in b"\t\n" or 32 <= byte < 127 for byte in data):
         return entry | {"lines": data.decode().split("\n")}
     return entry | {"zlib": base64.b64encode(zlib.compress(data, 9)).decode()}
@@ -57,8 +65,7 @@ def restore(snapshot, root):
             file.symlink_to(entry["link"])
             continue
         if "sql" in entry:
-            with contextlib.closing(sqlite3.connect(root.joinpath(path[1:]))) as database:
-                database.executescript(content(entry).decode())
+            file.write_bytes(load(content(entry).decode()))
         elif entry.keys() == {"mode"}:
             file.mkdir(exist_ok=True)
         else:

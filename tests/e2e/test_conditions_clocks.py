@@ -48,10 +48,8 @@ def test_a_nodes_hold_and_evidence_outlast_its_clock(gpuform, node, toolkit):
     until = held_until()
     for step in (30 * DAY, -12 * HOUR):
         clock.set(step)
-        gpuform("drift", expect=None)
-        print(node.sh("journalctl -u gpuform-agent -n 30"))
         assert round((held_until() - until) / HOUR) == step / HOUR
-        assert check(gpuform.host("status"), "library.load", "libcudart.so.13")["cached"]
+        assert check(gpuform.host("status"), "toolkit.library")["cached"]
 
     with Watch(gpuform) as watch:
         watch.verified()

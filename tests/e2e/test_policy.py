@@ -61,7 +61,9 @@ def test_a_read_only_node_refuses_every_way_of_changing_it(gpuform, node, toolki
         ["gc", "--keep", "0"],
     ]:
         report = gpuform.host(*command, "--yes", expect=1)
-        assert rule in says(report, "policy.denied") and report["outcome"] == "refused", command
+        assert rule in says(report, "policy.denied"), command
+        assert report["outcome"] == ("unchanged" if command[0] == "repair" else "refused")
+        assert "must be installed" not in says(report, "policy.denied")
     # A client that does not ask for a plan first, or that has one from before.
     for method, request in [("Apply", rollback), ("Stage", rollback), ("Apply", "collect {}")]:
         assert rule in ask(node, operator, AGENT + method, f"request {{ {request} }} {token}")

@@ -89,7 +89,10 @@ def test_12_8_to_13_0_within_the_budget(fleet, gpuform, odd_drivers):
     applying = gpuform.start("apply", playbook, "-y", "--json")
     for number in (2, 3, 5):
         fleet.wait_for_hold("after", number)
-    for number in (2, 3, 5):
+    # Were node5 back first, node6 would take the place in the wave that node4 waits for.
+    fleet.release("after", 2)
+    wait_until(lambda: "node4" in fleet.hosts_with("drain"))
+    for number in (3, 5):
         fleet.release("after", number)
     result = result_of(applying, 1)
     assert outcomes(result) == ["changed"] * 7 + ["refused"]

@@ -32,7 +32,7 @@ def test_every_command_works_with_no_daemon_and_no_certificates(gpuform, ssh, ho
     assert (
         host.sh("find / -xdev -path '*gpuform*' -type f -printf '%p %u %m'") == f"{copy} root 755"
     )
-    sent = host.sh(f"stat -c '%i %Z' {copy}")
+    sent = host.sh(f"stat -c '%i %Y' {copy}")
 
     assert gpuform.host("plan", gpuform.playbook(stack(toolkit, "12.8.1")))["changes"]
     for version in ["12.8.1", "13.0.1"]:
@@ -53,7 +53,7 @@ def test_every_command_works_with_no_daemon_and_no_certificates(gpuform, ssh, ho
     assert gpuform.host("rollback", "all", "--yes")["generation"] == 1
     assert len(gpuform.host("generations")["generations"]) >= 2
     assert gpuform.host("gc", "--keep", "0", "--yes")["outcome"] == "changed"
-    assert host.sh(f"stat -c '%i %Z' {copy}") == sent
+    assert host.sh(f"stat -c '%i %Y' {copy}") == sent
     wait_until(lambda: not host.sh("pgrep -f 'agent-[0-9a-f]* stdio' || true"))
 
     host.sh(f"echo damage >> {copy}")

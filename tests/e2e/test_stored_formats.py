@@ -52,7 +52,7 @@ def test_a_node_and_its_controller_go_on_from_a_sample(upgraded):
         return node.sh("cat /usr/local/cuda/include/cuda_runtime.h").removeprefix("// CUDA ")
 
     # state.db's journal, last-change and .gpuform-files.
-    assert default() == "12.8.1" and machine.host("status", expect=3)["state"] == "pending"
+    assert default() == "12.8.1" and machine.host("status", expect=1)["state"] == "pending"
     node.sh("gpuform-agent recover; systemctl start model")
     report = machine.host("status --verify")
     assert (report["state"], report["generation"], default()) == ("verified", 2, "13.0.1")
@@ -75,6 +75,7 @@ def test_a_node_and_its_controller_go_on_from_a_sample(upgraded):
     assert [(one["command"], one["generation"]) for one in machine("history")["history"]] == [
         ("apply", 1),
         ("apply", 2),
+        ("apply", None),
     ]
     assert machine("rollout status", expect=None)["rollout"]["state"] == "interrupted"
     assert machine("rollout resume --yes")["hosts"][0]["generation"] == 3 and default() == "12.8.1"

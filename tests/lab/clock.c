@@ -56,7 +56,7 @@ long syscall(long number, ...) {
   struct timespec until;
   if (shift && number == SYS_futex && (words[1] & FUTEX_CLOCK_REALTIME) && words[3]) {
     until = *(struct timespec*)words[3];
-    until.tv_sec -= *shift;
+    until.tv_sec = until.tv_sec > *shift ? until.tv_sec - *shift : 0;
     words[3] = (long)&until;
   }
   return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
