@@ -3,10 +3,14 @@
 import hashlib
 import json
 
+import pytest
+
 from lab.dist import add_libraries, dist, from_debian
 from lab.fixtures import HUB
 from lab.nodes import TOP
 from lab.server import Server
+
+pytestmark = pytest.mark.unsanitized
 
 PYTHON = "PYTHONPATH=/srv/cloud/usr/lib/python3/dist-packages python3"
 VALIDATE = f"{PYTHON} /srv/cloud/usr/bin/cloud-init schema --config-file /srv/user-data 2>&1"

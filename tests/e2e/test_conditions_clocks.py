@@ -6,9 +6,13 @@ import ssl
 import time
 from datetime import datetime
 
+import pytest
+
 from lab.conditions import DAY, HOUR, Clock, result_of
 from lab.drift import Watch, playbook
 from lab.nodes import check, finding, run
+
+pytestmark = pytest.mark.unsanitized
 
 
 def test_a_soak_lasts_as_long_as_it_should(gpuform, node, toolkit):

@@ -5,6 +5,8 @@ import pytest
 
 from lab.nodes import BUILD, run
 
+pytestmark = pytest.mark.unsanitized
+
 SCENARIOS = [
     "install",
     "upgrade",

@@ -21,6 +21,8 @@ from lab.fixtures import HUB
 from lab.nodes import TOP, finding, run, summaries, wait_until
 from lab.server import Server
 
+pytestmark = pytest.mark.unsanitized
+
 OWN = "/usr/local/bin/gpuform-agent"
 POLICY = "/etc/gpuform/policy.yaml"
 LOADS = "python3 -c \"import ctypes; ctypes.CDLL('libcudart.so.13')\""

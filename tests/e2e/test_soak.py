@@ -13,6 +13,8 @@ from lab.server import Server
 from lab.stacks import unit
 from lab.wheels import library
 
+pytestmark = pytest.mark.unsanitized
+
 SEED = int(os.environ.get("GPUFORM_SOAK_SEED", "1"))
 ROUNDS = int(os.environ.get("GPUFORM_SOAK_ROUNDS", "40"))
 RELEASES = ["12.8.1", "13.0.1", "13.0.2"]

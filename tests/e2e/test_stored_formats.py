@@ -8,6 +8,7 @@ from compat import formats, snapshot
 from compat.machine import MATCH, Machine, record
 from lab.drift import kinds
 from lab.nodes import TOP, check, run, wait_until
+from lab.stacks import unit
 
 SAMPLES = sorted((TOP / "tests/compat/samples").glob("*.json"))
 
@@ -78,10 +79,14 @@ def test_a_node_and_its_controller_go_on_from_a_sample(upgraded):
         ("apply", None),
     ]
     assert machine("rollout status", expect=None)["rollout"]["state"] == "interrupted"
-    assert machine("rollout resume --yes")["hosts"][0]["generation"] == 3 and default() == "12.8.1"
+    assert machine("rollout resume --yes", expect=1)["hosts"][0]["outcome"] == "rolled_back"
+    assert (
+        machine.host("apply third.yaml --locked --yes")["generation"] == 3 and default() == "12.8.1"
+    )
 
     # A rollback builds a damaged tree again from the node's blobs.
     assert machine.host("rollback --yes")["generation"] == 2 and default() == "13.0.1"
+    unit(node, "ExecStart=/bin/sleep infinity", "model")
     node.sh("rm /usr/local/cuda-12.8/include/cuda_runtime.h")
     assert machine.host("rollback --to 1 --yes")["state"] == "verified" and default() == "12.8.1"
     assert not node.has("/opt/model")
