@@ -27,8 +27,7 @@ target_link_libraries(controller_commands PUBLIC controller_rollout controller_m
                               controller_repair controller_drift_json controller_monitor
                               controller_watch controller_web)
 
+# Apart, since CLI11 takes long to compile.
 add_library(controller_cli STATIC
   command_line.cc file_flags.cc fleet_flags.cc serve_flags.cc setup_flags.cc tool_flags.cc)
-# CLI11 is all templates: optimising it takes long and gains nothing.
-target_compile_options(controller_cli PRIVATE -O0)
 target_link_libraries(controller_cli PUBLIC controller_commands PRIVATE CLI11::CLI11 common_manual)
