@@ -8,6 +8,13 @@
 
 namespace gpuform {
 
+// Whether the value of a variable or a flag of that name is to be hidden.
+inline bool SuggestsSecret(const std::string& name) {
+  const std::string lower = Lower(name);
+  return Any(Split("token secret pass key credential auth cookie", " "),
+             [&](const std::string& word) { return Mentions(lower, word); });
+}
+
 // `text`, with each URL in it as RedactUrl gives it.
 inline std::string HideLogins(std::string_view text) {
   std::string shown;

@@ -45,4 +45,8 @@ inline PrivateKey KeyFromPem(const std::string& pem) {
       PEM_read_bio_PrivateKey(ReadFrom(pem).get(), nullptr, nullptr, no_passphrase.data()));
 }
 
+inline std::string PublicPem(EVP_PKEY* key) {
+  return WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key); });
+}
+
 }  // namespace gpuform

@@ -43,7 +43,7 @@ StatusOr<std::string> Tool(Strings arguments) {
 
 std::string SamplePath(const std::string& name) {
   const std::string folder = Environment("GPUFORM_TEST_DATA");
-  return RealPath((folder.empty() ? "../shared/data" : folder) + "/" + name).value_or("");
+  return folder.empty() ? "" : RealPath(folder + "/" + name).value_or("");
 }
 
 }  // namespace gpuform

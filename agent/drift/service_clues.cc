@@ -3,6 +3,7 @@
 #include "agent/host/service_control.h"
 #include "agent/inspect/unit_syntax.h"
 #include "common/folder.h"
+#include "common/logins.h"
 
 namespace gpuform {
 namespace {
@@ -39,8 +40,7 @@ DropIn ParseDropIn(const std::string& text) {
 
 bool LooksSecret(const std::string& name, const std::string& value) {
   const std::string line = name + "=" + value;
-  return HideSecrets(line) != line || Any(Strings{"token", "secret", "pass", "key", "credential"},
-                                          [&](auto& word) { return Mentions(Lower(name), word); });
+  return HideSecrets(line) != line || SuggestsSecret(name);
 }
 
 // Empty if it is not set.

@@ -27,10 +27,10 @@ StatusOr<Address> Parse(const std::string& url) {
   const Status wrong = Invalid("{} is not an http:// address on loopback", RedactUrl(url));
   if (!url.starts_with(kScheme) || Any(url, [](char c) { return c <= ' ' && c >= 0; }))
     return wrong;
-  const size_t slash = std::min(url.find_first_of("/?", kScheme.size()), url.size());
+  const size_t slash = std::min(url.find_first_of("/?#", kScheme.size()), url.size());
   Address address = {.authority = url.substr(kScheme.size(), slash - kScheme.size())};
-  address.path = (url[slash] == '/' ? "" : "/") + url.substr(slash);
-  std::string host = address.authority;
+  address.path = (url[slash] == '/' ? "" : "/") + url.substr(slash, url.find('#') - slash);
+  std::string host = Lower(address.authority);
   if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']')) {
     address.port = host.substr(colon + 1);
     host.resize(colon);

@@ -14,12 +14,6 @@ constexpr size_t kShortestSecret = 6;
 constexpr size_t kShortestUnnamed = 12;
 constexpr size_t kLargestFile = 1 << 20;
 
-bool SuggestsSecret(const std::string& name) {
-  const std::string lower = Lower(name);
-  return Any(Split("token secret pass key credential auth cookie", " "),
-             [&](const std::string& word) { return Mentions(lower, word); });
-}
-
 // As `systemctl show` writes a list, and much as a shell reads one.
 Strings QuotedWords(std::string_view text) {
   Strings words(1);

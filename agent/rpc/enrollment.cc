@@ -8,10 +8,6 @@
 namespace gpuform {
 namespace {
 
-std::string PublicPem(EVP_PKEY* key) {
-  return WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key); });
-}
-
 Status CheckCertificate(const Certificate& certificate, const Certificate& authority,
                         const std::string& key_pem) {
   if (certificate.role() != kNodeRole ||

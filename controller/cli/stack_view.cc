@@ -1,5 +1,6 @@
 #include "controller/cli/stack_view.h"
 
+#include "common/logins.h"
 #include "common/report/json.h"
 
 namespace gpuform {
@@ -34,12 +35,8 @@ void AppendYaml(const Json& object, const std::string& first, const std::string&
 Json TrueOrNull(bool value) { return value ? Json(true) : Json(); }
 
 bool LooksSecret(const v1::Service::Variable& variable) {
-  const auto named = [&](const std::string& word) {
-    return Mentions(Lower(variable.name()), word);
-  };
   const auto has_login = [](const std::string& word) { return RedactUrl(word) != word; };
-  return Any(Split("token key secret passw credential auth", " "), named) ||
-         Any(Split(variable.value(), " \t\n"), has_login);
+  return SuggestsSecret(variable.name()) || Any(Split(variable.value(), " \t\n"), has_login);
 }
 
 Json PythonJson(const v1::Python& python) {

@@ -22,8 +22,8 @@ std::string SpellDriver(const std::string& sign, const std::string& bound) {
 // 12.0 for each of sm_120, sm_120f, compute_120, 120 and 12.
 std::string SpellCapability(const std::string& sign, const std::string& bound) {
   const auto capability = ParseCapability(bound.substr(bound.starts_with("compute_") ? 8 : 0));
-  // A bound need not be one that a GPU has.
-  if (!capability) return bound;
+  // A bound need not be one that a GPU has, but 120.0 is a slip.
+  if (!capability) return sign.empty() && Version::Of(bound)[0] >= 30 ? "" : bound;
   // After a sign it compares only the major: <=12 takes 12.1.
   const bool major = ParseNumber(bound) == *capability / 10 && !sign.empty();
   return major ? bound : CapabilityText(*capability);

@@ -56,10 +56,6 @@ Strings AlternativeNamesIn(const Certificate& certificate) {
 
 PrivateKey NewKey() { return PrivateKey(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")); }
 
-std::string PublicPem(EVP_PKEY* key) {
-  return WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key); });
-}
-
 // Self-signed if there is no `signer`.
 StatusOr<Certificate> Sign(const CertificateOrder& order, const Extensions& extensions,
                            const PrivateKey& key, const Credentials* signer, std::time_t now) {

@@ -5,10 +5,6 @@
 namespace gpuform {
 namespace {
 
-Json TimeJson(int64_t milliseconds) {
-  return milliseconds == 0 ? Json() : Json(Timestamp(milliseconds / 1000));
-}
-
 Json OneDriftJson(const v1::Drift& drift) {
   return {{"id", drift.id()},
           {"subject", drift.subject()},
@@ -44,6 +40,10 @@ Json GpuJson(const v1::NodeState::Gpu& gpu) {
 }
 
 }  // namespace
+
+Json TimeJson(int64_t milliseconds) {
+  return milliseconds == 0 ? Json() : Json(Timestamp(milliseconds / 1000));
+}
 
 Json DriftJson(const std::string& host, const v1::NodeState& state) {
   Json json = RenderJson({{host, state.report()}})["hosts"][0];

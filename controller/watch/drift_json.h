@@ -8,4 +8,7 @@ namespace gpuform {
 // A host of `gpuform status --json`, with its drifts, events, policy, hold and GPUs.
 Json DriftJson(const std::string& host, const v1::NodeState& state);
 
+// Null for 0.
+Json TimeJson(int64_t milliseconds);
+
 }  // namespace gpuform

@@ -23,10 +23,6 @@ WebResponse JsonResponse(const Json& json) {
           .body = std::move(body)};
 }
 
-Json TimeJson(int64_t milliseconds) {
-  return milliseconds == 0 ? Json() : Json(Timestamp(milliseconds / 1000));
-}
-
 std::string StateName(v1::Report::State state) {
   return state == v1::Report::STATE_UNSPECIFIED ? "connecting"
                                                 : Lower(v1::Report::State_Name(state));

@@ -136,7 +136,11 @@ def test_a_service_that_tells_its_secrets(gpuform, node):
 
     def stack(token):
         service = {"unit": "model"}
-        service["environment"] = {"HF_TOKEN": token, "STORE": f"s3://{LOGIN}@store.example.com"}
+        service["environment"] = {
+            "HF_TOKEN": token,
+            "DB_PASS": f"db{MARK}",
+            "STORE": f"s3://{LOGIN}@store.example.com",
+        }
         for key in ("ready", "smoke"):
             url = f"http://127.0.0.1:30000/{key}?k=query{MARK}"
             service[key] = {"get": url, "headers_file": "/etc/headers"}
