@@ -26,7 +26,10 @@ def connections_to(port):
         for table in ("tcp", "tcp6")
         for line in Path(f"/proc/self/net/{table}").read_text().splitlines()
     ]
-    return sum(row[2].endswith(f":{port:04X}") and row[3] == "01" for row in rows)
+    # The kernel may repeat rows of a table that changes as it is read.
+    return len(
+        {(row[1], row[2]) for row in rows if row[2].endswith(f":{port:04X}") and row[3] == "01"}
+    )
 
 
 def measure(gpuform, count):
