@@ -51,7 +51,9 @@ def measure(gpuform, count):
             fleet.tell("*", broken)
             wait_until(lambda: serve.metric('gpuform_hosts{state="drifted"}') == count)
             heard = time.perf_counter() - start
-            assert len(serve.api("fleet")["hosts"]) == connections_to(fleet.port) == count
+            assert len(serve.api("fleet")["hosts"]) == count
+            # On a busy machine some attempts time out, and take a while to close.
+            wait_until(lambda: connections_to(fleet.port) == count)
             assert serve.api("history")["history"] == [], "a stream was lost"
             resident, peak = status(pid, "VmRSS") / 1024, status(pid, "VmHWM") / 1024
             print(f"""
