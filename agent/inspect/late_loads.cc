@@ -46,7 +46,8 @@ std::string WheelsCopy(const PythonEnvironment& python, const std::string& stem,
 std::string BuiltinsOf(const LoadedFile& nvrtc) {
   const std::string start = LibraryStem(nvrtc.binary->elf.soname()).insert(8, "-builtins") + ".so.";
   const std::string_view text = nvrtc.binary->elf.Section(".rodata");
-  const void* found = memmem(text.data(), text.size(), start.data(), start.size());
+  const void* found =
+      text.empty() ? nullptr : memmem(text.data(), text.size(), start.data(), start.size());
   if (found == nullptr) return "";
   const std::string_view rest =
       text.substr(static_cast<const char*>(found) - text.data() + start.size(), 16);
