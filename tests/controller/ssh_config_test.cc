@@ -20,7 +20,7 @@ Host gpu1*
   Include SCRATCH/more/*.conf
 Host direct
   ProxyJump none
-Match originalhost lab,direct !user nobody
+Match originalhost lab,other !user nobody
   ProxyCommand nc -X 5 example.com 22
   IdentitiesOnly yes
 Match host *.example.com user teen
