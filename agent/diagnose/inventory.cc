@@ -34,7 +34,7 @@ void ListStrayScripts(Examination& exam) {
 
 // Where it came from, if not from an index.
 std::string OriginOf(const Distribution& distribution) {
-  if (Trim(ReadFile(distribution.folder + "/INSTALLER").value_or("")) == "conda") return "conda";
+  if (ReadValue(distribution.folder + "/INSTALLER") == "conda") return "conda";
   return ReadDirectUrl(distribution.folder).url;
 }
 

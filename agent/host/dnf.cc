@@ -111,7 +111,7 @@ class DnfManager final : public PackageManager {
 
   int LockHolder() const override {
     for (const char* path : {"/var/lib/dnf/rpmdb_lock.pid", "/var/cache/dnf/download_lock.pid"}) {
-      const auto pid = ParseNumber(Trim(ReadFile(path).value_or("")));
+      const auto pid = ParseNumber(ReadValue(path));
       if (pid && Exists(Format("/proc/{}", *pid))) return static_cast<int>(*pid);
     }
     return 0;

@@ -186,9 +186,7 @@ Strings HeldLocks(const Strings& locks) {
   for (const char* pattern : {"/proc/[0-9]*/fd/*", "/proc/[0-9]*/cwd"}) {
     for (const std::string& link : Glob(pattern)) {
       // A shell that someone left in that folder builds nothing.
-      if (link.ends_with("/cwd") &&
-          Trim(ReadFile(Parent(link) + "/comm").value_or("")).ends_with("sh"))
-        continue;
+      if (link.ends_with("/cwd") && ReadValue(Parent(link) + "/comm").ends_with("sh")) continue;
       open.insert(ReadLink(link).value_or(""));
     }
   }

@@ -78,7 +78,7 @@ Status ReadRecord(Distribution& distribution) {
     if (!file->path.ends_with(".pyc")) distribution.files.push_back(*std::move(file));
   }
   if (number == 0) return Corrupt("{} is empty", path);
-  const std::string installer(Trim(ReadFile(distribution.folder + "/INSTALLER").value_or("")));
+  const std::string installer = ReadValue(distribution.folder + "/INSTALLER");
   distribution.is_exact = !Contains(Strings{"conda", "debian", "dpkg", "rpm"}, installer) &&
                           distribution.site != "/usr/lib/python3/dist-packages";
   return OkStatus();

@@ -33,8 +33,7 @@ StatusOr<Fd> Lock(const std::string& folder) {
   ASSIGN_OR_RETURN(Fd lock, OpenFile(path, O_RDWR | O_CREAT, 0600));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return SystemError("cannot lock {}", path);
-    return Refused("another `gpuform serve`, process {}, is using {}",
-                   Trim(ReadFile(path).value_or("")), folder)
+    return Refused("another `gpuform serve`, process {}, is using {}", ReadValue(path), folder)
         .Id("serve.running")
         .Fix("Use that one, or stop it first. Two would send every alert twice.");
   }
