@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <memory>
 
-#include "common/abandoned_files.h"
 #include "common/folder.h"
 #include "common/text.h"
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/status.h"
+#include "common/text.h"
 
 namespace gpuform {
 
@@ -66,6 +67,12 @@ class PendingFile {
   std::string path_;
   std::string temporary_;
 };
+
+// A PendingFile whose process is killed leaves its temporary file. A writer holds a lock on that,
+// so no clock is needed to tell whether it lives.
+bool IsBeingWritten(const std::string& path);
+// The paths of those left in `folder` that were to get a name which matches the shell pattern.
+Strings AbandonedFiles(const std::string& folder, const std::string& pattern = "*");
 
 Status WriteFileAtomically(const std::string& path, std::string_view content, mode_t mode = 0644);
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "common/text.h"
+#include "common/url.h"
 
 namespace gpuform {
 

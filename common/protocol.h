@@ -3,11 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
-#include "common/status.h"
-#include "common/text.h"
 #include "gpuform/v1/report.pb.h"
+#include "gpuform/v1/stack.pb.h"
 
 namespace gpuform {
 
@@ -24,24 +24,12 @@ inline constexpr std::array<std::string_view, 2> kPlatforms = {"linux-x86_64", "
 
 std::string_view ProgramVersion();
 
+// Whether it has a toolkit, an environment or a service that is to be left as found.
+bool KeepsAsFound(const v1::Stack& stack);
+
 struct HostReport {
   std::string host;
   v1::Report report;
 };
-
-// The ids that a playbook's `accept` may name.
-const Strings& WaivableFindings();
-
-// Its text is made printable.
-v1::Finding MakeFinding(v1::Finding::Severity severity, std::string_view id,
-                        std::string_view subject, std::string_view summary, std::string_view cause,
-                        std::string_view fix);
-v1::Check MakeCheck(std::string_view id, std::string_view subject, v1::Check::Result result,
-                    std::string_view evidence);
-// Whether it is an error that is neither waived nor older than the change that reports it.
-bool Blocks(const v1::Finding& finding);
-
-// Marks `report` as failed and adds `error` as a finding. `id` serves if the error has none.
-void AddFailure(v1::Report& report, const Status& error, std::string_view id);
 
 }  // namespace gpuform

@@ -133,26 +133,6 @@ std::string Printable(std::string_view bytes) {
   return text;
 }
 
-std::string RedactUrl(std::string_view url) {
-  const size_t scheme = url.find("://");
-  if (scheme == std::string_view::npos) return std::string(url);
-  std::string_view rest = url.substr(scheme + 3);
-  // In a URL that is well formed, an @ in the query ends no login.
-  const std::string_view head = rest.substr(0, rest.find_first_of("?#"));
-  const std::string_view place = head.substr(head.rfind('@') + 1);
-  const std::string_view host = place.substr(0, place.find('/'));
-  const size_t colon = host.rfind(':');
-  const bool is_sound = colon == std::string_view::npos
-                            ? Mentions(place, "/") || Mentions(host, ".")
-                            : ParseNumber(host.substr(colon + 1)).has_value();
-  if (is_sound) rest = head;
-  // Else the last @ anywhere, since a carelessly written password can hold any sign.
-  if (const size_t at = rest.rfind('@'); at != std::string_view::npos && !rest.starts_with('/')) {
-    rest.remove_prefix(at + 1);
-  }
-  return Format("{}://{}", url.substr(0, scheme), rest.substr(0, rest.find_first_of("?#")));
-}
-
 std::optional<std::string> Nearest(std::string_view word, const Strings& choices) {
   constexpr size_t kLongestWord = 256;
   std::optional<std::string> nearest;

@@ -70,8 +70,6 @@ std::string HumanBytes(uint64_t bytes);
 std::string Timestamp(std::time_t time = std::time(nullptr));
 // Valid UTF-8 in which every control character but newline is escaped.
 std::string Printable(std::string_view bytes);
-// `url` without its password, user name or query, any of which can be a token.
-std::string RedactUrl(std::string_view url);
 // The choice that `word` is most likely a typing error for, if any is close.
 std::optional<std::string> Nearest(std::string_view word, const Strings& choices);
 // "Did you mean 'x'?", or the list of choices when none is close.

@@ -1,5 +1,6 @@
 #include "agent/diagnose/faults.h"
 #include "common/finding_kinds.h"
+#include "common/findings.h"
 
 namespace gpuform {
 

@@ -2,7 +2,7 @@
 #include <unordered_set>
 
 #include "agent/diagnose/examination.h"
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/inspect/direct_url.h"
 #include "common/folder.h"
 

@@ -5,6 +5,7 @@
 #include "agent/diagnose/package_names.h"
 #include "common/components.h"
 #include "common/cuda_releases.h"
+#include "common/findings.h"
 #include "common/folder.h"
 
 namespace gpuform {

@@ -1,5 +1,7 @@
 #include "agent/diagnose/notes.h"
 
+#include "common/findings.h"
+
 namespace gpuform {
 
 v1::Finding& Notes::Keep(const v1::Finding& finding) {

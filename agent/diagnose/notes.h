@@ -1,7 +1,7 @@
 // Collects the checks and findings of one part of a diagnosis.
 #pragma once
 
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 

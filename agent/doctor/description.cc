@@ -5,6 +5,7 @@
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/settings.h"
 #include "common/components.h"
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/process.h"
 #include "common/version.h"

@@ -6,6 +6,7 @@
 #include "agent/host/http.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/jit_caches.h"
+#include "agent/inspect/survey.h"
 #include "common/folder.h"
 #include "common/process.h"
 
@@ -28,9 +29,8 @@ class Visit {
         toolkits_(clinic_) {}
 
   Status Run() {
-    const bool names_services = request_.units_size() + request_.pids_size() > 0;
-    const bool names_files =
-        request_.pythons_size() + request_.elves_size() + request_.toolkits_size() > 0;
+    const bool names_services = NamesServices(request_);
+    const bool names_files = NamesFiles(request_);
     const auto survey = Survey();
     if (!survey.ok()) {
       all_.Unknown("host.read", consultation_.root.empty() ? "this host" : consultation_.root,

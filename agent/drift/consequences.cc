@@ -4,6 +4,7 @@
 
 #include "agent/diagnose/notes.h"
 #include "agent/engine/gate.h"
+#include "common/findings.h"
 #include "common/folder.h"
 
 namespace gpuform {

@@ -10,7 +10,6 @@
 #include "agent/engine/status.h"
 #include "agent/host/log.h"
 #include "common/cuda_releases.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/inspect/environment_scan.h"
 #include "common/file.h"
 #include "common/sha256.h"

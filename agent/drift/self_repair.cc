@@ -6,7 +6,7 @@
 #include "agent/engine/restoration.h"
 #include "agent/engine/store.h"
 #include "agent/host/node_lock.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 namespace {

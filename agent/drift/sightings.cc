@@ -1,6 +1,6 @@
 #include "agent/drift/sightings.h"
 
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 namespace {

@@ -6,7 +6,7 @@
 #include "agent/host/alternatives.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/machine.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 namespace {

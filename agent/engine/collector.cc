@@ -3,13 +3,14 @@
 #include <set>
 
 #include "agent/engine/undo.h"
+#include "agent/host/file_system.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/machine.h"
 #include "agent/host/safe_path.h"
 #include "agent/resources/services.h"
-#include "common/abandoned_files.h"
+#include "common/file.h"
+#include "common/findings.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 #include "common/sha256.h"
 
 namespace gpuform {

@@ -16,7 +16,7 @@
 #include "agent/inspect/gpus.h"
 #include "agent/resources/services.h"
 #include "common/file.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 namespace {

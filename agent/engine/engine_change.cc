@@ -18,7 +18,6 @@
 #include "agent/inspect/gpus.h"
 #include "agent/resources/services.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

@@ -6,6 +6,7 @@
 #include "agent/host/log.h"
 #include "agent/resources/requirements.h"
 #include "common/finding_kinds.h"
+#include "common/findings.h"
 #include "common/folder.h"
 
 namespace gpuform {

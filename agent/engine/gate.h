@@ -5,7 +5,7 @@
 #include "agent/doctor/doctor.h"
 #include "agent/engine/store.h"
 #include "agent/resources/draft.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 

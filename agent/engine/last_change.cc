@@ -2,7 +2,7 @@
 
 #include "agent/host/node_lock.h"
 #include "common/file.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 namespace {

@@ -6,7 +6,7 @@
 #include "agent/engine/reporting.h"
 #include "agent/engine/spare_records.h"
 #include "agent/host/log.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 

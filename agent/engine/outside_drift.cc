@@ -6,8 +6,8 @@
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/releases.h"
+#include "common/findings.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

@@ -5,8 +5,8 @@
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/own_places.h"
 #include "agent/host/safe_path.h"
+#include "common/findings.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

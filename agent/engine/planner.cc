@@ -5,7 +5,7 @@
 #include "agent/engine/goals.h"
 #include "agent/engine/permission.h"
 #include "agent/engine/stack_rules.h"
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/resources/headers.h"
 #include "agent/resources/loader.h"
 #include "agent/resources/packages.h"
@@ -15,6 +15,7 @@
 #include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 #include "common/sha256.h"
 
 namespace gpuform {
@@ -104,11 +105,8 @@ std::string InWords(const v1::DriftPolicy& policy) {
 
 // The first stack of a node, and one that only says what is there.
 bool IsAdoption(const Draft& draft) {
-  const v1::Stack& stack = draft.stack;
-  const auto as_found = [](const auto& one) { return one.as_found(); };
   return (draft.node.generation() == 0 || draft.live_stack.from_repair()) &&
-         (Any(stack.toolkits(), as_found) || Any(stack.python(), as_found) ||
-          Any(stack.services(), as_found));
+         KeepsAsFound(draft.stack);
 }
 
 Status AimAtEarlierGeneration(const Records& records, const v1::Rollback& rollback,

@@ -5,6 +5,7 @@
 #include "agent/engine/treatment.h"
 #include "agent/host/systemd.h"
 #include "common/finding_kinds.h"
+#include "common/findings.h"
 
 namespace gpuform {
 namespace {

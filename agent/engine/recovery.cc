@@ -6,9 +6,9 @@
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
-#include "common/abandoned_files.h"
+#include "common/file.h"
+#include "common/findings.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

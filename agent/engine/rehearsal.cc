@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "agent/host/entry.h"
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "common/folder.h"
 #include "common/process.h"
 

@@ -3,7 +3,6 @@
 #include "agent/host/identity.h"
 #include "agent/inspect/existing_toolkit.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

@@ -7,7 +7,7 @@
 #include "agent/engine/transaction.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 

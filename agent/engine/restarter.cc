@@ -5,7 +5,7 @@
 #include "agent/doctor/doctor.h"
 #include "agent/host/service_control.h"
 #include "agent/host/systemd.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 namespace {

@@ -1,12 +1,12 @@
 #include "agent/engine/stack_rules.h"
 
-#include "agent/host/http.h"
 #include "agent/host/machine.h"
 #include "agent/host/systemd.h"
 #include "agent/inspect/unit_syntax.h"
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/sha256.h"
+#include "common/url.h"
 #include "common/version.h"
 
 namespace gpuform {
@@ -84,8 +84,8 @@ Status CheckService(const v1::Stack& stack, const v1::Service& service) {
   for (const v1::Service::Request* request : {&service.ready(), &service.smoke()}) {
     if (!request->headers_file().empty()) RETURN_IF_ERROR(CheckPath(request->headers_file()));
     if (request->url().empty()) continue;
-    RETURN_IF_ERROR(
-        Require(CheckLoopbackUrl(request->url()).ok(), "address", RedactUrl(request->url())));
+    RETURN_IF_ERROR(Require(ParseLoopbackUrl(request->url()).has_value(), "address",
+                            RedactUrl(request->url())));
     RETURN_IF_ERROR(Require(Contains(Strings{"", "GET", "POST"}, request->method()), "method",
                             request->method()));
   }

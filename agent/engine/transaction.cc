@@ -6,15 +6,15 @@
 #include "agent/host/blobs.h"
 #include "agent/host/entry.h"
 #include "agent/host/jit_cache_swap.h"
-#include "agent/host/machine.h"
+#include "agent/host/ldconfig.h"
 #include "agent/host/systemd.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/inspect/gpus.h"
 #include "agent/resources/python.h"
 #include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
+#include "common/findings.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 #include "common/sha256.h"
 
 namespace gpuform {
@@ -77,7 +77,10 @@ class Transaction {
     report.set_outcome(switched_ ? v1::Report::ROLLED_BACK : v1::Report::REFUSED);
     for (v1::Finding& finding : *report.mutable_findings()) {
       // gpuform has not put in place what is as found.
-      if (Mentions(finding.fix(), "`as_found`")) continue;
+      const auto is_its_subject = [&](const v1::Python& one) {
+        return one.as_found() && Printable(one.path()) == finding.subject();
+      };
+      if (finding.id() == "drift.python" && Any(draft_.stack.python(), is_its_subject)) continue;
       if (finding.id().starts_with("drift.") ||
           Any(finding.caused_by(), [](auto& id) { return id.starts_with("drift."); })) {
         finding.set_fix(

@@ -6,7 +6,9 @@
 #include "agent/engine/remedies.h"
 #include "agent/host/machine.h"
 #include "agent/host/systemd.h"
+#include "common/findings.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

@@ -1,11 +1,12 @@
 #include "agent/engine/verifier.h"
 
 #include "agent/engine/goals.h"
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/resources/requirements.h"
 #include "agent/resources/resources.h"
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/parallel.h"
 #include "common/protocol.h"

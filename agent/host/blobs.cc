@@ -3,7 +3,7 @@
 #include <chrono>
 #include <mutex>
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 

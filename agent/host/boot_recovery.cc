@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/abandoned_files.h"
+#include "common/file.h"
 #include "common/folder.h"
 #include "common/process.h"
 

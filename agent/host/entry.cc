@@ -6,7 +6,7 @@
 #include "agent/host/alternatives.h"
 #include "agent/host/log.h"
 #include "agent/host/safe_path.h"
-#include "common/abandoned_files.h"
+#include "common/file.h"
 #include "common/folder.h"
 
 namespace gpuform {

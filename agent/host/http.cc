@@ -8,40 +8,13 @@
 #include <memory>
 
 #include "common/file.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr size_t kMostBytes = 1 << 20;
-
-struct Address {
-  std::string authority;
-  Strings hosts;
-  std::string port = "80";
-  std::string path;
-};
-
-StatusOr<Address> Parse(const std::string& url) {
-  constexpr std::string_view kScheme = "http://";
-  const Status wrong = Invalid("{} is not an http:// address on loopback", RedactUrl(url));
-  if (!url.starts_with(kScheme) || Any(url, [](char c) { return c <= ' ' && c >= 0; }))
-    return wrong;
-  const size_t slash = std::min(url.find_first_of("/?#", kScheme.size()), url.size());
-  Address address = {.authority = url.substr(kScheme.size(), slash - kScheme.size())};
-  address.path = (url[slash] == '/' ? "" : "/") + url.substr(slash, url.find('#') - slash);
-  std::string host = Lower(address.authority);
-  if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']')) {
-    address.port = host.substr(colon + 1);
-    host.resize(colon);
-  }
-  if (host == "localhost") address.hosts = {"127.0.0.1", "::1"};
-  if (host == "[::1]") address.hosts = {"::1"};
-  if (host.starts_with("127.") && Split(host, "0123456789") == Strings(3, "."))
-    address.hosts = {host};
-  if (address.hosts.empty() || ParseNumber(address.port).value_or(1 << 16) >= 1 << 16) return wrong;
-  return address;
-}
 
 bool Await(int fd, int16_t event, Clock::time_point end) {
   pollfd wanted = {fd, event, 0};
@@ -51,8 +24,8 @@ bool Await(int fd, int16_t event, Clock::time_point end) {
   return false;
 }
 
-StatusOr<Fd> Connect(const Address& address, Clock::time_point end) {
-  for (const std::string& host : address.hosts) {
+StatusOr<Fd> Connect(const LoopbackUrl& address, Clock::time_point end) {
+  for (const std::string& host : address.addresses) {
     const addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
                             .ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
@@ -88,15 +61,14 @@ std::optional<HttpResponse> Interpret(const std::string& text, bool ended) {
 
 }  // namespace
 
-Status CheckLoopbackUrl(const std::string& url) { return Parse(url).status(); }
-
 StatusOr<HttpResponse> Send(const HttpRequest& request) {
   const Clock::time_point end = Clock::now() + request.deadline;
-  ASSIGN_OR_RETURN(const Address address, Parse(request.url));
-  ASSIGN_OR_RETURN(const Fd fd, Connect(address, end));
+  const std::optional<LoopbackUrl> address = ParseLoopbackUrl(request.url);
+  if (!address) return Invalid("{} is not an http:// address on loopback", RedactUrl(request.url));
+  ASSIGN_OR_RETURN(const Fd fd, Connect(*address, end));
   // HTTP/1.0, so that the answer does not come in chunks.
   std::string out =
-      Format("{} {} HTTP/1.0\r\nHost: {}\r\n", request.method, address.path, address.authority);
+      Format("{} {} HTTP/1.0\r\nHost: {}\r\n", request.method, address->path, address->authority);
   for (const std::string& header : request.headers) out += header + "\r\n";
   if (request.method != "GET") out += Format("Content-Length: {}\r\n", request.body.size());
   out += "\r\n" + request.body;

@@ -24,9 +24,8 @@ struct HttpResponse {
   std::string body;
 };
 
-// InvalidArgument for a URL that is not http:// on loopback.
-Status CheckLoopbackUrl(const std::string& url);
-// Unavailable if nothing listens or the server hangs up; DeadlineExceeded if it stays silent.
+// InvalidArgument for a URL that is not http:// on loopback. Unavailable if nothing listens or the
+// server hangs up; DeadlineExceeded if it stays silent.
 StatusOr<HttpResponse> Send(const HttpRequest& request);
 
 }  // namespace gpuform

@@ -10,7 +10,7 @@
 #include <array>
 #include <set>
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "common/folder.h"
 
 namespace gpuform {

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/host/file_system.h"
 #include "agent/host/layout.h"
 #include "agent/host/log.h"
-#include "agent/host/machine.h"
 #include "agent/host/safe_path.h"
 #include "common/folder.h"
 

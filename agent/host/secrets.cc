@@ -5,6 +5,7 @@
 #include "agent/host/systemd.h"
 #include "common/folder.h"
 #include "common/logins.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {

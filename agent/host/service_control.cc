@@ -7,6 +7,7 @@
 #include "agent/host/sandbox.h"
 #include "agent/host/systemd.h"
 #include "common/process.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {
@@ -134,8 +135,9 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
                   request.contains().empty() ? "" : Format(", with '{}'", request.contains()));
   }
   secrets.AddRequest(request);
-  // Cut only afterwards, since half of a secret would not be found.
-  const std::string start = secrets.Hide(response->body).substr(0, 300);
+  // On one line. Cut only afterwards, since half of a secret would not be found.
+  const std::string start =
+      Join(Split(secrets.Hide(response->body), " \t\r\n"), " ").substr(0, 300);
   if (response->status == wanted)
     return Failed("the answer to {} lacks '{}': {}", what, request.contains(), start);
   return Failed("{} answered {}, not {}{}", what, response->status, wanted,

@@ -4,6 +4,7 @@
 
 #include "common/folder.h"
 #include "common/percents.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {

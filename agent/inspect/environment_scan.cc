@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "agent/host/file_system.h"
 #include "agent/host/machine.h"
 #include "agent/inspect/releases.h"
 #include "common/components.h"

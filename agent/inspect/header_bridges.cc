@@ -1,6 +1,6 @@
 #include "agent/inspect/header_bridges.h"
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/inspect/existing_toolkit.h"
 #include "common/components.h"
 #include "common/folder.h"

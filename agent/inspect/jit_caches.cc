@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "common/cuda_releases.h"
 #include "common/elf.h"
+#include "common/findings.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {

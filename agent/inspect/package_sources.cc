@@ -1,6 +1,6 @@
 #include "agent/inspect/package_sources.h"
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/inspect/python_environment.h"
 #include "common/folder.h"
 

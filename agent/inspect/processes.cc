@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "agent/host/file_system.h"
 #include "agent/host/machine.h"
 #include "agent/inspect/python_environment.h"
 #include "common/components.h"

@@ -7,6 +7,14 @@
 
 namespace gpuform {
 
+// A request that names neither is about the whole host.
+inline bool NamesServices(const v1::DoctorRequest& request) {
+  return request.units_size() + request.pids_size() > 0;
+}
+inline bool NamesFiles(const v1::DoctorRequest& request) {
+  return request.pythons_size() + request.elves_size() + request.toolkits_size() > 0;
+}
+
 // Adds to `machine`, which has the GPUs already.
 void SurveyMachine(facts::Machine& machine);
 

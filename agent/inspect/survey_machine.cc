@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "agent/host/file_system.h"
 #include "agent/host/machine.h"
 #include "agent/host/package_manager.h"
 #include "agent/inspect/gpus.h"

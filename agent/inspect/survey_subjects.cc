@@ -10,16 +10,16 @@
 #include "agent/inspect/survey.h"
 #include "agent/inspect/unit_subject.h"
 #include "agent/inspect/users.h"
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/process.h"
-#include "common/protocol.h"
 
 namespace gpuform {
 namespace {
 
 using facts::Subject;
 
-constexpr int kMostProcesses = 16;
+constexpr size_t kMostProcesses = 16;
 
 void KeepRelevant(const facts::Job& job, Settings& settings) {
   settings.erase(std::remove_if(settings.begin(), settings.end(),
@@ -36,9 +36,8 @@ class Survey {
       : job_(job), request_(job.request()), answer_(answer) {}
 
   Status Run() {
-    const bool names_files =
-        request_.pythons_size() + request_.elves_size() + request_.toolkits_size() > 0;
-    const bool names_services = request_.units_size() + request_.pids_size() > 0;
+    const bool names_files = NamesFiles(request_);
+    const bool names_services = NamesServices(request_);
     if (names_services || !names_files) processes_ = ListProcesses();
     for (const std::string& name : request_.units()) {
       const std::string unit = name.ends_with(".service") ? name : name + ".service";
@@ -121,7 +120,7 @@ class Survey {
     size_t hidden = 0;
     for (const RunningProcess& process : processes_) {
       hidden += process.hidden ? 1 : 0;
-      if (!process.uses_cuda || kinds.size() == kMostProcesses) continue;
+      if (!process.uses_cuda) continue;
       // Workers overwrite their command line and their variables.
       uint32_t first = process.pid;
       for (auto other = processes_.rbegin(), child = other; other != processes_.rend(); ++other) {
@@ -133,7 +132,14 @@ class Survey {
       const std::string kind =
           Format("{} {} {} {}", subject.user().uid(), subject.program(), subject.python(),
                  ReadLink(Format("/proc/{}/ns/mnt", first)).value_or(""));
-      if (kinds.insert(kind).second) Add(std::move(subject));
+      if (!kinds.insert(kind).second) continue;
+      if (kinds.size() <= kMostProcesses) {
+        Add(std::move(subject));
+      } else {
+        Unknown(Format("process {}", first),
+                Format("only {} kinds of process are examined at once; use --pid {}",
+                       kMostProcesses, first));
+      }
     }
     if (hidden > 0 && geteuid() != 0 && job_.machine().gpus().gpus_size() > 0) {
       Unknown("other users' processes", Format("{} of them may not be read by this user", hidden));

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "agent/host/file_system.h"
 #include "agent/host/machine.h"
 #include "agent/inspect/shell_script.h"
 #include "common/elf.h"

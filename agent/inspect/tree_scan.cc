@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 

@@ -1,9 +1,9 @@
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <set>
 
 #include "agent/host/entry.h"
-#include "agent/host/machine.h"
 #include "agent/resources/existing.h"
 #include "common/components.h"
 #include "common/folder.h"

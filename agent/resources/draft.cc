@@ -5,7 +5,7 @@
 
 #include "agent/host/entry.h"
 #include "common/components.h"
-#include "common/protocol.h"
+#include "common/findings.h"
 
 namespace gpuform {
 

@@ -1,8 +1,8 @@
 #include "agent/resources/python.h"
 
 #include "agent/host/entry.h"
+#include "agent/host/file_system.h"
 #include "agent/host/identity.h"
-#include "agent/host/machine.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/inspect/settings.h"
 #include "agent/resources/services.h"

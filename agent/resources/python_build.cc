@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/cleanup/cleanup.h"
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/host/safe_path.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/resources/python.h"

@@ -1,6 +1,6 @@
 // An environment that someone else made, which gpuform only compares with its pins.
 #include "agent/doctor/description.h"
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/resources/python.h"
 #include "common/folder.h"
 

@@ -1,8 +1,8 @@
 // Which JIT caches a change sets aside, and which it brings back.
 #include <sys/stat.h>
 
+#include "agent/host/file_system.h"
 #include "agent/host/jit_cache_swap.h"
-#include "agent/host/machine.h"
 #include "agent/host/own_places.h"
 #include "agent/host/safe_path.h"
 #include "agent/inspect/jit_caches.h"

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "agent/host/file_system.h"
 #include "agent/host/machine.h"
 #include "agent/resources/existing.h"
 #include "agent/resources/link_stub.h"

@@ -12,7 +12,6 @@
 #include <thread>
 
 #include "agent/host/log.h"
-#include "agent/host/machine.h"
 #include "agent/rpc/drift_service.h"
 #include "agent/rpc/enrollment.h"
 #include "agent/rpc/listener.h"

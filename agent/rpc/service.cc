@@ -3,7 +3,9 @@
 #include "agent/engine/blob_writer.h"
 #include "agent/engine/permission.h"
 #include "agent/host/machine.h"
+#include "agent/inspect/survey.h"
 #include "agent/rpc/installation.h"
+#include "common/findings.h"
 #include "common/protocol.h"
 #include "common/text.h"
 
@@ -134,9 +136,7 @@ grpc::Status Service::Generations(grpc::ServerContext* context,
 grpc::Status Service::Doctor(grpc::ServerContext* context, const v1::DoctorRequest* request,
                              v1::Report* report) {
   // A path would let the caller choose what is read and run.
-  const bool names_paths =
-      request->pythons_size() + request->toolkits_size() + request->elves_size() > 0;
-  return guard_.Run(context, names_paths ? Access::kChange : Access::kRead,
+  return guard_.Run(context, NamesFiles(*request) ? Access::kChange : Access::kRead,
                     [&](const std::string&) {
                       const auto diagnosis = engine_.Doctor({*request});
                       if (diagnosis.ok()) *report = *diagnosis;

@@ -1,6 +1,7 @@
 // The doctor's report: what each host has, then each finding once, with the hosts that have it.
 #include <map>
 
+#include "common/findings.h"
 #include "common/report/page.h"
 
 namespace gpuform {

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "common/findings.h"
+
 namespace gpuform {
 namespace {
 

@@ -1,3 +1,4 @@
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/report/page.h"
 

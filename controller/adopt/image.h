@@ -2,6 +2,8 @@
 #pragma once
 
 #include "common/protocol.h"
+#include "common/status.h"
+#include "common/text.h"
 #include "controller/progress/progress.h"
 
 namespace gpuform {

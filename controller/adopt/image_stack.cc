@@ -1,3 +1,4 @@
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/version.h"
 #include "controller/adopt/image.h"

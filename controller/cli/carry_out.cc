@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "common/findings.h"
 #include "common/sha256.h"
 #include "controller/cli/workspace.h"
 #include "controller/playbook/rollout_section.h"

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "common/findings.h"
 #include "common/report/json.h"
 #include "common/report/page.h"
 #include "controller/watch/drift_json.h"

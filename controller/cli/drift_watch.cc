@@ -4,6 +4,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "common/findings.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/drift_view.h"
 #include "controller/cli/workspace.h"

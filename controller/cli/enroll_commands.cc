@@ -3,6 +3,7 @@
 
 #include <iostream>
 
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/parallel.h"
 #include "common/report/json.h"

@@ -2,6 +2,7 @@
 #include <span>
 
 #include "common/report/json.h"
+#include "common/url.h"
 #include "common/version.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/workspace.h"

@@ -2,6 +2,7 @@
 
 #include "common/logins.h"
 #include "common/report/json.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {

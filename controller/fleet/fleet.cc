@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "common/findings.h"
 #include "common/parallel.h"
 
 namespace gpuform {

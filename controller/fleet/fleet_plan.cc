@@ -1,6 +1,7 @@
 // Getting a plan from each host.
 #include <thread>
 
+#include "common/protocol.h"
 #include "common/sha256.h"
 #include "controller/fleet/fleet.h"
 
@@ -21,12 +22,8 @@ Status CheckProtocol(const StackSpec& spec, const v1::HelloResponse& agent) {
     return cannot("manage Python environments or services");
   if (agent.protocol() < kDriftProtocol && spec.drift.repair()) return cannot("repair drift");
   // An older agent would not see the key, and would rebuild what must be left alone.
-  const auto as_found = [](const auto& entry) { return entry.as_found(); };
-  if (agent.protocol() < kStagingProtocol &&
-      (Any(stack.toolkits(), as_found) || Any(stack.python(), as_found) ||
-       Any(stack.services(), as_found))) {
+  if (agent.protocol() < kStagingProtocol && KeepsAsFound(stack))
     return cannot("keep anything `as_found`");
-  }
   return OkStatus();
 }
 

@@ -27,6 +27,8 @@ struct Drain {
 };
 
 struct Host {
+  const std::string& Dialled() const { return address.empty() ? name : address; }
+
   // Also the name that its certificate must have.
   std::string name;
   // Where to dial, if not at the name.

@@ -66,7 +66,7 @@ Strings ReadCommand(const Yaml& command, const Host& host, const std::string& fo
   if (!command.present() || allowance.used_up()) return {};
   Variables variables = host.variables;
   variables["host"] = host.name;
-  variables.emplace("address", host.address.empty() ? host.name : host.address);
+  variables.emplace("address", host.Dialled());
   Strings words;
   for (const Yaml& word : command.With(variables).List()) {
     words.push_back(word.Text().value_or(""));
@@ -115,10 +115,7 @@ class Reader {
 
   Inventory Read(const Yaml& file) {
     const Fields top = file.Keys({"version", "defaults", "groups", "hosts"});
-    if (const auto version = top["version"].Text(); version && ParseWhole(*version) != 1) {
-      top["version"].Complain(
-          Format("this gpuform reads inventories of version 1, not '{}'.", *version));
-    }
+    top["version"].ExpectVersion(1, "inventories");
     const Settings defaults = ReadSettings(SettingKeys(top["defaults"]), folder_);
     std::vector<Grant> groups;
     for (const auto& [key, value] : top["groups"].Pairs()) {

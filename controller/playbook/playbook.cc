@@ -1,7 +1,7 @@
 #include "controller/playbook/playbook.h"
 
+#include "common/findings.h"
 #include "common/folder.h"
-#include "common/protocol.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/rollout_section.h"
 #include "controller/playbook/spelling.h"
@@ -129,10 +129,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   ASSIGN_OR_RETURN(const Yaml file, Yaml::Load(*playbook.problems_));
   const Fields fields =
       file.Keys({"version", "name", "hosts", "vars", "stack", "accept", "rollout", "drift"});
-  if (const auto version = fields["version"].Text(); version && ParseWhole(*version) != 1) {
-    fields["version"].Complain(
-        Format("this gpuform reads playbooks of version 1, not '{}'.", *version));
-  }
+  fields["version"].ExpectVersion(1, "playbooks");
   if (const auto name = fields["name"].Text()) {
     playbook.name_ = *name;
     if (!IsWord(*name, "._-")) {

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "common/folder.h"
+#include "common/url.h"
 #include "common/version.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/sections.h"

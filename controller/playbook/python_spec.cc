@@ -3,6 +3,7 @@
 #include "common/folder.h"
 #include "common/percents.h"
 #include "common/sha256.h"
+#include "common/url.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/python_version.h"
 #include "controller/playbook/spelling.h"

@@ -1,3 +1,4 @@
+#include "common/url.h"
 #include "common/version.h"
 #include "controller/playbook/duration.h"
 #include "controller/playbook/sections.h"
@@ -8,28 +9,9 @@ namespace {
 constexpr uint32_t kReadySeconds = 20 * 60;
 constexpr uint32_t kSmokeSeconds = 5 * 60;
 
-bool IsLoopback(const std::string& url) {
-  constexpr std::string_view kScheme = "http://";
-  if (!url.starts_with(kScheme) || Printable(url) != url ||
-      url.find_first_of(" \t\n") != std::string::npos) {
-    return false;
-  }
-  std::string host = url.substr(kScheme.size());
-  host = Lower(host.substr(0, host.find_first_of("/?#")));
-  if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']')) {
-    const uint64_t port = ParseNumber(host.substr(colon + 1)).value_or(0);
-    if (port == 0 || port > 65535) return false;
-    host.resize(colon);
-  }
-  const Version address = Version::Of(host);
-  return host == "localhost" || host == "[::1]" ||
-         (address.size() == 4 && address.Text(4) == host && address[0] == 127 &&
-          std::max({address[1], address[2], address[3]}) < 256);
-}
-
 std::string ReadUrl(const Yaml& value) {
   const auto url = value.Text();
-  if (url && !IsLoopback(*url)) {
+  if (url && !ParseLoopbackUrl(*url)) {
     value.Complain(
         Format("'{}' is not on the node's own loopback. Write http://127.0.0.1:PORT/PATH, or the "
                "same with localhost or [::1].",

@@ -143,6 +143,11 @@ std::optional<std::string> Yaml::Choice(const Strings& choices) const {
   return std::nullopt;
 }
 
+void Yaml::ExpectVersion(uint64_t known, std::string_view files) const {
+  if (const auto version = Text(); version && ParseWhole(*version) != known)
+    Complain(Format("this gpuform reads {} of version {}, not '{}'.", files, known, *version));
+}
+
 std::vector<Yaml> Yaml::List() const {
   if (!present()) return {};
   if (!node_->IsSequence()) return {*this};

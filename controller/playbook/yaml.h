@@ -61,6 +61,8 @@ class Yaml {
   std::optional<bool> Flag() const;
   std::optional<uint64_t> Number(uint64_t least, uint64_t most) const;
   std::optional<std::string> Choice(const Strings& choices) const;
+  // For the `version` of a kind of file, named in the plural.
+  void ExpectVersion(uint64_t known, std::string_view files) const;
   // One value in place of a list is a list of one.
   std::vector<Yaml> List() const;
   // Keys and values, with merge keys (<<) applied. Complains of duplicates.

@@ -1,5 +1,6 @@
 #include "controller/repair/ward.h"
 
+#include "common/findings.h"
 #include "common/parallel.h"
 
 namespace gpuform {

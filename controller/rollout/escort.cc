@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 

@@ -1,6 +1,7 @@
 // The switch, and finding out how one ended that was not heard to its end.
 #include <thread>
 
+#include "common/findings.h"
 #include "controller/rollout/escort.h"
 
 namespace gpuform {

@@ -1,5 +1,7 @@
 #include "controller/rollout/results.h"
 
+#include "common/findings.h"
+
 namespace gpuform {
 namespace {
 

@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "common/findings.h"
+
 namespace gpuform {
 
 bool Rollout::IsOpen() const {

@@ -12,6 +12,7 @@
 #include "common/protocol.h"
 #include "common/sha256.h"
 #include "common/unpack.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {

@@ -13,6 +13,7 @@
 #include "common/protocol.h"
 #include "common/text.h"
 #include "common/timeout.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {
@@ -27,12 +28,14 @@ constexpr char kTimeoutVariable[] = "GPUFORM_MIRROR_TIMEOUT";
 constexpr std::chrono::seconds kUsualTimeout{120};
 constexpr char kCheckMirror[] =
     "Check the mirror or index, and that no proxy answers in its place.";
+constexpr char kEscapeLogin[] = "In a login, write / as %2F, ? as %3F and # as %23.";
 
 // One attempt. Unavailable is worth another, and OutOfRange another from the start.
 class Request {
  public:
   Request(const Address& address, const std::string& accept)
       : shown_(RedactUrl(address.url)),
+        is_unclear_(HasUnclearLogin(address.url)),
         headers_(curl_slist_append(nullptr, ("Accept: " + accept).c_str()), curl_slist_free_all) {
     Set(CURLOPT_URL, address.url.c_str());
     Set(CURLOPT_PROTOCOLS_STR, "http,https,file");
@@ -101,9 +104,21 @@ class Request {
 
  private:
   Status Explain(CURLcode code, int64_t http) const {
-    const std::string why =
-        HideLogins(Format("cannot fetch {}: {}", shown_,
-                          reason_[0] != 0 ? reason_.data() : curl_easy_strerror(code)));
+    // curl would quote the proxy whole, and one with no scheme is not known for a URL.
+    if (Mentions(reason_.data(), "Unsupported proxy")) {
+      return Refused("cannot fetch {}: the proxy's address is not valid", shown_)
+          .Fix("Write https_proxy, http_proxy or pip's `proxy` as http://HOST:PORT. {}",
+               kEscapeLogin);
+    }
+    // curl's own words name the host, which may be the start of a login.
+    const bool may_quote = reason_[0] != 0 && (!is_unclear_ || http != 0);
+    const std::string why = HideLogins(Format(
+        "cannot fetch {}: {}", shown_, may_quote ? reason_.data() : curl_easy_strerror(code)));
+    if (is_unclear_ && (code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_CONNECT ||
+                        code == CURLE_URL_MALFORMAT)) {
+      return (code == CURLE_URL_MALFORMAT ? Invalid("{}", why) : Unavailable("{}", why))
+          .Fix("Check the URL and the network. {}", kEscapeLogin);
+    }
     if (code == CURLE_FILE_COULDNT_READ_FILE || http == 404 || http == 410) {
       return NotFound("{}", why).Fix("Check that the mirror or index is right and complete.");
     }
@@ -118,7 +133,7 @@ class Request {
       return Refused("cannot fetch {}: it redirects to a less safe kind of URL", shown_)
           .Fix(kCheckMirror);
     }
-    if (code == CURLE_OPERATION_TIMEDOUT && Mentions(why, "too slow")) {
+    if (code == CURLE_OPERATION_TIMEDOUT && Mentions(reason_.data(), "too slow")) {
       return Unavailable("{}", why).Fix(
           "Check the mirror and any proxy, or raise {}. Then run the command again: a download "
           "goes on where it stopped.",
@@ -136,6 +151,7 @@ class Request {
   }
 
   std::string shown_;
+  bool is_unclear_;
   std::array<char, CURL_ERROR_SIZE> reason_{};
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};

@@ -5,6 +5,7 @@
 #include "common/folder.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
+#include "common/url.h"
 #include "controller/sources/source.h"
 
 namespace gpuform {
@@ -30,8 +31,9 @@ class Nvidia final : public Source {
  public:
   explicit Nvidia(const std::string& mirror) : base_(mirror.empty() ? kNvidia : ToUrl(mirror)) {
     // The manifest itself is an easy thing to give in place of its folder.
-    if (base_.ends_with(".json")) base_ = Parent(base_);
-    if (!base_.ends_with('/')) base_ += '/';
+    const std::string path = base_.substr(0, base_.find('?'));
+    if (path.ends_with(".json")) base_.replace(0, path.size(), Parent(path));
+    base_ = UrlBelow(base_, "");
   }
 
   StatusOr<std::string> FindRelease(const Version& version) override {
@@ -87,14 +89,14 @@ class Nvidia final : public Source {
   }
 
   StatusOr<Address> Locate(const lock::Artifact& artifact) override {
-    return Address{base_ + artifact.file()};
+    return Address{UrlBelow(base_, artifact.file())};
   }
 
  private:
   StatusOr<const json*> Manifest(const std::string& release) {
     const std::lock_guard lock(mutex_);
     if (!manifests_.contains(release)) {
-      const std::string url = Format("{}redistrib_{}.json", base_, release);
+      const std::string url = UrlBelow(base_, Format("redistrib_{}.json", release));
       ASSIGN_OR_RETURN(const Page page, GetPage({url}));
       json manifest = json::parse(page.body, nullptr, false);
       if (!manifest.is_object()) {

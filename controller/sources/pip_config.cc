@@ -4,6 +4,7 @@
 
 #include "common/folder.h"
 #include "common/process.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {
@@ -96,8 +97,7 @@ StatusOr<std::vector<Address>> ConfiguredIndexes(const std::string& mirror) {
   }
   std::vector<Address> indexes;
   for (const std::string& url : urls) {
-    indexes.push_back(
-        {ToUrl(url) + (url.ends_with('/') ? "" : "/"), settings["cert"], settings["proxy"]});
+    indexes.push_back({UrlBelow(ToUrl(url), ""), settings["cert"], settings["proxy"]});
   }
   return indexes;
 }

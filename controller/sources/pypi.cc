@@ -7,6 +7,7 @@
 
 #include "common/folder.h"
 #include "common/protocol.h"
+#include "common/url.h"
 #include "controller/sources/pip_config.h"
 #include "controller/sources/simple_index.h"
 #include "controller/sources/source.h"

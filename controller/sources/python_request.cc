@@ -3,6 +3,7 @@
 #include <set>
 
 #include "common/sha256.h"
+#include "common/url.h"
 #include "controller/sources/source_build.h"
 #include "controller/sources/wheel_tags.h"
 
@@ -34,7 +35,7 @@ StatusOr<lock::PythonRequest> RequestOf(const PythonSpec& spec, const Cache& cac
   request.set_glibc(spec.glibc);
   std::set<std::string> places;
   for (const auto& [project, index] : spec.places.own_indexes)
-    places.insert(project + " " + RedactUrl(index));
+    places.insert(project + " " + PlaceOfUrl(index));
   for (const auto& [list, field] : {std::pair(&spec.packages, request.mutable_packages()),
                                     {&spec.no_deps, request.mutable_no_deps()},
                                     {&spec.overrides, request.mutable_overrides()},
@@ -46,7 +47,7 @@ StatusOr<lock::PythonRequest> RequestOf(const PythonSpec& spec, const Cache& cac
         ASSIGN_OR_RETURN(const std::string sha256, cache.HashOfLocal(one.location));
         line += " sha256:" + sha256;
       } else if (!one.location.empty()) {
-        places.insert(RedactUrl(one.location));
+        places.insert(PlaceOfUrl(one.location));
       }
       if (!one.hashes.empty()) line += " hashes:" + Sha256Of(Join(one.hashes)).substr(0, 16);
       lines.insert(Printable(line));

@@ -5,6 +5,7 @@
 #include "common/folder.h"
 #include "common/percents.h"
 #include "common/sha256.h"
+#include "common/url.h"
 
 namespace gpuform {
 namespace {
@@ -85,7 +86,7 @@ StatusOr<Page> FolderPage(const std::string& root, const std::string& project) {
 StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& project,
                                        bool flat) {
   Address address = place;
-  if (!flat) address.url += project + "/";
+  if (!flat) address.url = UrlBelow(place.url, project + "/");
   const std::string path = LocalPath(place.url);
   const auto page = path.empty() || path.ends_with(".html")
                         ? GetPage(address, kAccept)

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "common/process.h"
+#include "common/url.h"
 #include "controller/playbook/python_version.h"
 #include "controller/playbook/yaml.h"
 #include "controller/sources/wheel_archive.h"

@@ -1,12 +1,13 @@
 #include "controller/sources/wheel_finder.h"
 
+#include "common/url.h"
 #include "controller/sources/pip_config.h"
 
 namespace gpuform {
 namespace {
 
 Address AsIndex(const std::string& location) {
-  return WheelFinder::At(location.ends_with('/') ? location : location + "/");
+  return WheelFinder::At(UrlBelow(ToUrl(location), ""));
 }
 
 }  // namespace

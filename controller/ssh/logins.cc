@@ -138,7 +138,7 @@ StatusOr<SshLogins::Route> SshLogins::RouteTo(const Host& host) {
   RETURN_IF_ERROR(AddAnsibleArguments(host, options, config));
   Route route = {.identity = ExpandHome(host.ssh.identity)};
   ASSIGN_OR_RETURN(route.files, Files(config_.empty() ? config : config_));
-  const std::string& dialled = host.address.empty() ? host.name : host.address;
+  const std::string& dialled = host.Dialled();
   ASSIGN_OR_RETURN(route.target, ResolveTarget({dialled}, options, *route.files));
   if (dialled != host.name) {
     // What is set for its name counts too, but for where it is.
@@ -154,7 +154,7 @@ StatusOr<SshLogins::Route> SshLogins::RouteTo(const Host& host) {
 }
 
 Host SshLogins::WithAddress(const Host& host) {
-  const std::string& dialled = host.address.empty() ? host.name : host.address;
+  const std::string& dialled = host.Dialled();
   if (Resolves(dialled)) return host;
   Host found = host;
   if (const auto route = RouteTo(host); route.ok()) found.address = route->target.hostname;

@@ -77,7 +77,7 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
   arguments.SetSslTargetNameOverride(bracketed(host.name));
   std::unique_ptr<AgentClient> client(new AgentClient);
   client->channel_ = grpc::CreateCustomChannel(
-      Format("dns:///{}:{}", bracketed(host.address.empty() ? host.name : host.address), host.port),
+      Format("dns:///{}:{}", bracketed(host.Dialled()), host.port),
       grpc::SslCredentials(
           {credentials.authority.Pem(), credentials.key_pem, credentials.certificate.Pem()}),
       arguments);

@@ -41,7 +41,7 @@ std::optional<Certificate> ShownCertificate(int fd) {
 }
 
 StatusOr<Fd> DialAgent(const Host& host) {
-  const std::string& address = host.address.empty() ? host.name : host.address;
+  const std::string& address = host.Dialled();
   const int port = host.port;
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -66,7 +66,7 @@ StatusOr<Fd> DialAgent(const Host& host) {
 }
 
 Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
-  const std::string& address = host.address.empty() ? host.name : host.address;
+  const std::string& address = host.Dialled();
   ASSIGN_OR_RETURN(const Fd fd, DialAgent(host));
   const auto ssl = Client(fd.get(), &credentials);
   // As gRPC does, since the name may pick the certificate.

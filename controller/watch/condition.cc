@@ -1,5 +1,7 @@
 #include "controller/watch/condition.h"
 
+#include "common/findings.h"
+
 namespace gpuform {
 namespace {
 

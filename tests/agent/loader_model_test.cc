@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/inspect/process_image.h"
 #include "common/process.h"
 #include "tests/support.h"

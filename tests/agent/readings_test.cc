@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "agent/diagnose/package_names.h"
-#include "agent/host/machine.h"
+#include "agent/host/file_system.h"
 #include "agent/inspect/direct_url.h"
 #include "agent/inspect/launch.h"
 #include "agent/inspect/releases.h"

@@ -11,15 +11,6 @@ TEST(Text, PrintableEscapesWhatCouldSteerATerminal) {
   EXPECT_EQ(Printable("caf\xc3\xa9 \xff\xe2\x82"), "caf\xc3\xa9 \\xff\\xe2\\x82");
 }
 
-TEST(Text, RedactedUrlsKeepOnlyThePlace) {
-  EXPECT_EQ(RedactUrl("https://me:p@ss/w@example.com/simple?token=1"),
-            "https://example.com/simple");
-  EXPECT_EQ(RedactUrl("https://example.com/a?user=me@example.com&token=1"),
-            "https://example.com/a");
-  EXPECT_EQ(RedactUrl("https://me:a/b?c@example.com/a"), "https://example.com/a");
-  EXPECT_EQ(RedactUrl("file:///srv/a@b"), "file:///srv/a@b");
-}
-
 TEST(Text, SuggestsOnlyWhatIsClose) {
   EXPECT_EQ(Suggest("curnad", {"cublas", "curand"}), "Did you mean 'curand'?");
   EXPECT_EQ(Suggest("torch", {"cublas", "curand"}), "Choose from: cublas, curand.");

@@ -54,6 +54,14 @@ TEST_F(UnpackTest, AHugeMemberIsRefusedBeforeItIsWritten) {
   EXPECT_FALSE(Exists(scratch_.Path("in/root/lib/big")));
 }
 
+TEST_F(UnpackTest, AToolkitHasOnlySoManyFiles) {
+  std::vector<Member> members;
+  for (int i = 0; i <= 200000; ++i)
+    members.push_back({.name = Format("top/lib/{}", i), .link = "a"});
+  EXPECT_THAT(Said(Tar(members)), HasSubstr("over 200000 files"));
+  EXPECT_EQ(Must(ListFolder(scratch_.Path("in/root/lib"))).size(), 200000U);
+}
+
 TEST_F(UnpackTest, NothingLeavesTheFolder) {
   const std::vector<std::vector<Member>> escapes = {
       {{"top/../../victim", "x"}},

@@ -8,6 +8,7 @@
 #include <sstream>
 #include <thread>
 
+#include "common/findings.h"
 #include "controller/cli/carry_out.h"
 #include "controller/transport/authority.h"
 #include "gpuform/v1/agent.grpc.pb.h"

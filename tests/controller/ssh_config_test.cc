@@ -76,6 +76,15 @@ TEST(SshConfig, AgreesWithSsh) {
   }
 }
 
+// Builds of ssh differ on this, so it is judged by ssh_config(5).
+TEST(SshConfig, NoJumpShutsOutALaterProxyCommand) {
+  const Scratch scratch;
+  const std::vector<ConfigFile> files = Must(LoadSshConfig(scratch.Write(
+      "config", "Host direct\n ProxyJump none\nHost *\n ProxyCommand nc example.com 22\n")));
+  EXPECT_EQ(Must(ResolveTarget({"direct"}, {}, files)).proxy_command, "");
+  EXPECT_EQ(Must(ResolveTarget({"other"}, {}, files)).proxy_command, "nc example.com 22");
+}
+
 TEST(SshConfig, NamesWhatIsWrong) {
   const Scratch scratch;
   const auto said = [&](const std::string& text) {

@@ -3,7 +3,7 @@
 import json
 
 from lab.nodes import wait_until
-from lab.stacks import Venv, answers, doctor, errors, ids, library, says, unit
+from lab.stacks import Venv, answers, doctor, errors, ids, library, says, unit, unknowns
 
 SERVER = """
 import ctypes, http.server, os, sys
@@ -137,6 +137,20 @@ def test_a_running_service(node):
     wait_until(lambda: node.has("/run/listening"))
     (service,) = doctor(node)["services"]
     assert service["name"].startswith("process ") and service["python"] == "/opt/env"
+
+
+def test_processes_past_the_most_that_are_examined_are_named(node):
+    runtime = library(node, "/opt/lib/libcudart.so.13")
+    for number in range(17):
+        program = f"/opt/job{number}"
+        node.sh(
+            f"cp /bin/sleep {program}; LD_PRELOAD={runtime} setsid {program} 600 >/dev/null 2>&1 &"
+        )
+    wait_until(lambda: node.sh("grep -l libcudart /proc/$(pgrep job16)/maps || true"))
+    report = doctor(node)
+    assert len(report["services"]) == 16
+    (left,) = (one for one in unknowns(report) if one["id"] == "service.read")
+    assert f"--pid {node.sh('pgrep job16')}" in left["evidence"]
 
 
 def test_an_apply_that_would_break_a_service_is_refused_before_the_switch(gpuform, node, toolkit):

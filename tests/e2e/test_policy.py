@@ -3,25 +3,15 @@
 import hashlib
 import re
 
-import pytest
-
 from lab.drift import Watch, playbook
 from lab.nodes import finding, summaries
 from lab.rpc import ask, call
 from lab.stacks import errors, says, unit
 from lab.tenant import CACHE, add_tenant, environment, listing, on_toolkit
-from lab.wheels import Index
 
 POLICY = "/etc/gpuform/policy.yaml"
 CONF = "/etc/ld.so.conf.d/00-gpuform.conf"
 AGENT = "gpuform.v1.Agent/"
-
-
-@pytest.fixture
-def index(tmp_path):
-    with Index(tmp_path / "index") as started:
-        started.add("tool", "1.0")
-        yield started
 
 
 def limit(node, rules):

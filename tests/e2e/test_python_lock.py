@@ -198,6 +198,18 @@ def test_another_index_brings_its_own_build_of_the_same_name(gpuform, index, tmp
     assert pins(gpuform)["sgl-kernel"]["sha256"] == sha256(wheel)
 
 
+def test_indexes_that_differ_before_an_at_sign_are_two(gpuform, index, tmp_path):
+    with Index(tmp_path / "feeds", uv=False) as feeds:
+        for major in (12, 13):
+            wheel = feeds.add("sgl-kernel", "0.3.21", kernel_files(major), tag=NATIVE)
+            page = f"/simple/cu{major}@Release/sgl-kernel/"
+            feeds.pages[page] = f'<a href="{wheel.name}">x</a>'.encode()
+            feeds.pages[page + wheel.name] = wheel.read_bytes()
+            indexes = {f"{feeds.simple}/cu{major}@Release": "sgl-kernel"}
+            lock(gpuform, packages=["sgl-kernel"], indexes=indexes)
+            assert pins(gpuform)["sgl-kernel"]["sha256"] == sha256(wheel)
+
+
 def test_no_deps_and_direct_urls_stand_in_for_what_others_want(gpuform, index, cold_cache):
     wheel = index.add("flashinfer", "0.7", requires=["absent"])
     index.pages[f"/direct/{wheel.name}"] = wheel.read_bytes()

@@ -3,13 +3,10 @@
 import base64
 import json
 
-import pytest
-
 from lab.nodes import wait_until
 from lab.simulated import Serving
 from lab.stacks import unit
 from lab.tenant import environment
-from lab.wheels import Index
 
 MARK = "Zq7x"
 LOGIN = f"me{MARK}:pw{MARK}"
@@ -60,13 +57,6 @@ def on_node(node):
     return node.sh(f"grep -rl {MARK} /var/lib/gpuform /opt/gpuform || true").split()
 
 
-@pytest.fixture
-def index(tmp_path_factory):
-    with Index(tmp_path_factory.mktemp("index")) as started:
-        started.add("tool", "1.0")
-        yield started
-
-
 def with_login(url, login=LOGIN):
     return url.replace("//", f"//{login}@")
 
@@ -94,6 +84,16 @@ def test_logins_of_mirrors_and_indexes(gpuform, node, server, index, toolkit, co
     assert on_node(node) == []
 
 
+def test_a_token_in_a_query_is_sent_and_not_kept(gpuform, server, index, toolkit, cold_cache):
+    query = index.query = f"?sig=a/{MARK}"
+    stack = environment(index, "/opt/env")
+    stack["python"][0]["index"] += query
+    play = gpuform.playbook(stack | {"toolkits": [toolkit("13.0.1", mirror=server.url + query)]})
+    clean(gpuform, "lock", play, "--fetch", "linux-x86_64")
+    assert server.archive_requests() and all(path.endswith(query) for path, _ in server.requests)
+    assert holders(gpuform.folder) == {"play.yaml"}
+
+
 def test_logins_in_errors(gpuform, server, index, toolkit, cold_cache):
     host = server.url.removeprefix("http://")
     places = [
@@ -102,9 +102,11 @@ def test_logins_in_errors(gpuform, server, index, toolkit, cold_cache):
         with_login(f"{server.url}/none", f"me:a/{MARK}?{MARK}"),
         f"{server.url}/none?user=me@127.0.0.1&token={MARK}",
         f"gopher://{LOGIN}@{host}",
+        # A login that reads as a host and a path, up to its #.
+        with_login(f"{server.url}/none", f"{host}/{MARK}#x"),
     ]
     attempts = [{"toolkits": [toolkit("13.0.1", mirror=place)]} for place in places]
-    for place in places[::3]:
+    for place in (places[0], places[3], places[5]):
         attempts += [
             {"toolkits": [toolkit("13.0.1", mirror=place, source="pypi")]},
             environment(index, "/opt/env", find_links=[place]),
@@ -121,8 +123,8 @@ def test_logins_in_errors(gpuform, server, index, toolkit, cold_cache):
         assert "error" in clean(gpuform, "lock", gpuform.playbook(stack), expect=None), stack
 
     play = gpuform.playbook({"toolkits": [toolkit("13.0.1")]})
-    proxy = {"http_proxy": f"http://{LOGIN}@127.0.0.1:port"}
-    assert "proxy" in clean(gpuform, "lock", play, expect=1, env=proxy, forms=[[]])
+    for proxy in (f"http://{LOGIN}@127.0.0.1:port", f"{LOGIN}@127.0.0.1:port"):
+        assert "proxy" in clean(gpuform, "lock", play, expect=1, env={"http_proxy": proxy})
     assert holders(gpuform.folder) == set()
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from lab.nodes import check, finding, summaries, wait_until
 from lab.stacks import CHECK, Venv, errors, ids, says, unit
+from lab.tenant import listing
 from lab.wheels import NATIVE, Index, library
 
 # It compiles a cuRAND kernel at its first request, as FlashInfer does, and dies if it cannot.
@@ -276,6 +277,26 @@ def test_a_node_that_goes_down_in_mid_change_serves_its_old_stack(gpuform, node,
     assert node.has(f"{serving.site}/sglang-0.5.8.dist-info") and node.has(
         "/home/serve/.cache/flashinfer/old"
     )
+
+
+def test_an_agent_killed_while_it_builds_an_environment_has_touched_nothing(
+    gpuform, node, index, serving
+):
+    # The build stalls at its bytecode, with the wheels installed.
+    compiler = "/usr/lib/python3.11/compileall.py"
+    node.sh(f"mv {compiler} /root")
+    node.write(compiler, "import os, time\nos.mkdir('/run/stalled')\ntime.sleep(600)\n")
+    before = run_of(node), listing(node, "/opt/sglang")
+    applying = gpuform.start("apply", gpuform.playbook(small_stack(index)), "--yes")
+    node.wait_for_stall()
+    assert node.sh("ls /opt/gpuform/trees")
+    node.sh(f"systemctl kill --signal KILL gpuform-agent; mv /root/compileall.py {compiler}")
+    applying.kill()
+    applying.communicate()
+    node.sh("systemctl restart gpuform-agent")
+    wait_until(lambda: node.sh("ls -A /opt/gpuform/trees 2>/dev/null || true") == "")
+    assert (run_of(node), listing(node, "/opt/sglang")) == before
+    assert gpuform.apply(small_stack(index))["state"] == "verified"
 
 
 def test_dependent_units_and_stray_scripts_are_in_the_plan(gpuform, node, index, serving):

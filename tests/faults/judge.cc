@@ -6,9 +6,9 @@
 
 #include "agent/engine/engine.h"
 #include "agent/engine/last_change.h"
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/process.h"
-#include "common/protocol.h"
 #include "tests/faults/must.h"
 
 namespace gpuform::faults {

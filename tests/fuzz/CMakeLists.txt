@@ -11,12 +11,16 @@ target_link_libraries(fuzz_targets PRIVATE ${libraries})
 file(GLOB parsers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/controller/playbook/*.cc)
 list(APPEND parsers
-  agent/drift/package_logs.cc agent/host/http.cc agent/inspect/gpu_code.cc agent/inspect/gpus.cc
+  agent/drift/package_logs.cc agent/engine/node_policy.cc
+  agent/host/alternatives.cc agent/host/apt.cc agent/host/http.cc agent/host/secrets.cc
+  agent/inspect/direct_url.cc agent/inspect/existing_toolkit.cc
+  agent/inspect/gpu_code.cc agent/inspect/gpus.cc
   agent/inspect/launch.cc agent/inspect/loader_config.cc agent/inspect/python_environment.cc
   agent/inspect/python_location.cc agent/inspect/shell_script.cc agent/inspect/unit_file.cc
   agent/inspect/unit_syntax.cc agent/resources/link_stub.cc
-  common/abi.cc common/cuda_releases.cc common/elf.cc common/elf_symbols.cc common/revocations.cc
-  common/text.cc common/unpack.cc common/version.cc
+  common/abi.cc common/cuda_releases.cc common/elf.cc common/elf_symbols.cc
+  common/percents.cc common/revocations.cc
+  common/text.cc common/unpack.cc common/url.cc common/version.cc
   controller/adopt/image.cc controller/adopt/image_archive.cc controller/adopt/layers.cc
   controller/bundle/manifest.cc controller/sources/lock_file.cc controller/sources/nvidia.cc
   controller/sources/pip_config.cc controller/sources/simple_index.cc

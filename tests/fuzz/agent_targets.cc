@@ -7,9 +7,11 @@
 #include <thread>
 
 #include "agent/drift/package_logs.h"
+#include "agent/engine/node_policy.h"
 #include "agent/host/alternatives.h"
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
+#include "agent/host/secrets.h"
 #include "agent/inspect/existing_toolkit.h"
 #include "agent/inspect/gpu_code.h"
 #include "agent/inspect/gpus.h"
@@ -21,6 +23,7 @@
 #include "common/abi.h"
 #include "common/revocations.h"
 #include "common/unpack.h"
+#include "common/url.h"
 #include "tests/fuzz/targets.h"
 
 namespace gpuform::fuzz {
@@ -114,7 +117,7 @@ void PackageRecords(const std::string& input) {
 
 // The input is what a server of this process's own answers.
 void HttpAnswer(const std::string& input) {
-  CheckLoopbackUrl(input).IgnoreError();
+  ParseLoopbackUrl(input);
   sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
@@ -138,6 +141,25 @@ void RevocationList(const std::string& input) {
   Require(again.ok() && again->Digest() == list->Digest() && again->Includes(*list));
 }
 
+void PolicyFile(const std::string& input) {
+  const auto policy = NodePolicy::Parse("policy.yaml", input);
+  if (!policy.ok()) return;
+  policy->CheckUnit("a.service", "restart it").IgnoreError();
+  policy->CheckPackage("a", "install it").IgnoreError();
+  policy->CheckPlace("/srv/a", "change it").IgnoreError();
+}
+
+void ServiceOutput(const std::string& input) {
+  HideSecrets(input);
+  UnitSecrets secrets("a.service");
+  Put("/proc/1/environ", input);
+  secrets.AddProcess(1);
+  v1::Service::Request request;
+  request.set_url(input);
+  request.set_headers_file("/proc/1/environ");
+  secrets.AddRequest(request);
+}
+
 void ComponentArchive(const std::string& input) {
   v1::Artifact artifact;
   artifact.set_component("curand");
@@ -157,9 +179,11 @@ Targets AgentTargets() {
           {"loader_cache", LoaderCacheFile},
           {"loader_conf", LoaderConf},
           {"mangled_names", MangledNames},
+          {"node_policy", PolicyFile},
           {"package_records", PackageRecords},
           {"python_files", PythonFiles},
           {"revocations", RevocationList},
+          {"service_output", ServiceOutput},
           {"shell_script", ShellScript},
           {"toolkit_files", ToolkitFiles},
           {"unit", Unit}};

@@ -1,5 +1,6 @@
 // What people write.
 #include "common/cuda_releases.h"
+#include "common/url.h"
 #include "controller/playbook/duration.h"
 #include "controller/playbook/playbook.h"
 #include "controller/playbook/python_version.h"
@@ -82,6 +83,7 @@ void Values(const std::string& input) {
   Require(Printable(Printable(input)) == Printable(input));
   CudaMajorOf(value);
   RedactUrl(value);
+  if (const auto url = ParseLoopbackUrl(value)) Require(url->path.starts_with('/'));
   Suggest(value, {constraint});
 }
 

@@ -29,7 +29,7 @@ class Server(http.server.ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def archive_requests(self):
-        return [(path, start) for path, start in self.requests if path.endswith((".xz", ".whl"))]
+        return [one for one in self.requests if urlsplit(one[0]).path.endswith((".xz", ".whl"))]
 
     def __exit__(self, *_):
         self.shutdown()

@@ -10,6 +10,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from lab.fixtures import online
 from lab.nodes import DEV_CACHE, run
 from lab.server import Handler, Server
@@ -103,6 +105,8 @@ class Index(Server):
         self.RequestHandlerClass = IndexHandler
         self.simple = f"{self.url}/simple"
         self.hashes = True
+        # What the address of each page must end with.
+        self.query = ""
         # Bytes of each file that were sent.
         self.sent = {}
         if uv:
@@ -132,6 +136,8 @@ class IndexHandler(Handler):
         if server.authorization not in (None, self.headers.get("Authorization")):
             return self.send_error(401)
         file, page = server.folder / path.lstrip("/"), path.startswith("/simple/")
+        if page and not self.path.endswith(server.query):
+            return self.send_error(403)
         if path in server.pages:
             body = server.pages[path]
         elif page:
@@ -159,3 +165,11 @@ class IndexHandler(Handler):
 
     def do_HEAD(self):
         self.do_GET()
+
+
+@pytest.fixture
+def index(tmp_path_factory):
+    """An index with uv and the package `tool`."""
+    with Index(tmp_path_factory.mktemp("index")) as started:
+        started.add("tool", "1.0")
+        yield started

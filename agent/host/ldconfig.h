@@ -1,0 +1,10 @@
+// The program that rebuilds the loader's cache.
+#pragma once
+
+#include "common/status.h"
+
+namespace gpuform {
+
+Status RunLdconfig();
+
+}  // namespace gpuform
