@@ -19,8 +19,8 @@ class Policy;
 }
 
 struct ToolkitSpec {
-  // The other sources leave the choice of files to the node.
-  bool HasArchives() const { return request.source() == "nvidia" || request.source() == "pypi"; }
+  // These two sources leave the choice of files to the node.
+  bool HasArchives() const { return request.source() != "apt" && request.source() != "existing"; }
 
   lock::Request request;
   // A URL or an absolute path. Empty for the source's usual place.
