@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <utility>
+
 #include "common/folder.h"
 #include "common/openssl.h"
 #include "common/sha256.h"
@@ -52,7 +54,9 @@ StatusOr<Revocations> Revocations::Parse(const std::string& text) {
           .Fix("Upgrade gpuform and its agents.");
     }
     const auto time = i > 0 && words.size() == 4 ? ParseNumber(words[2]) : std::nullopt;
-    if (!time) return Corrupt("line {} of the list of revoked certificates is damaged", i + 1);
+    if (!time || !std::in_range<std::time_t>(*time)) {
+      return Corrupt("line {} of the list of revoked certificates is damaged", i + 1);
+    }
     list.entries_[{words[0], words[1]}] = {static_cast<std::time_t>(*time), words[3]};
   }
   return list;

@@ -80,7 +80,11 @@ def test_a_damaged_or_newer_file_is_named_and_left_alone(gpuform, node, tmp_path
         report = gpuform.host("status")
         assert report["state"] == "verified" and "last_change" not in report
 
-    for content, words in [("gpuform-revocations 9\n", "has format 9"), ("junk", "is damaged")]:
+    for content, words in [
+        ("gpuform-revocations 9\n", "has format 9"),
+        ("junk", "is damaged"),
+        (f"gpuform-revocations 1\nalice * {2**63} 00\n", "is damaged"),
+    ]:
         node.write("/etc/gpuform/tls/revoked", content)
         assert words in finding(gpuform.host("status", expect=1), "tls.rejected")["summary"]
 
