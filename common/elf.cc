@@ -2,7 +2,6 @@
 #include "common/elf.h"
 
 #include <elf.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,6 +14,8 @@ namespace gpuform {
 namespace {
 
 constexpr size_t kMostRecords = 32768;
+// Of all the names in its headers and tags, since any number of them can share one long text.
+constexpr size_t kMostNameBytes = 1 << 20;
 
 #if defined(__x86_64__)
 constexpr uint16_t kOwnMachine = EM_X86_64;
@@ -24,23 +25,23 @@ constexpr uint16_t kOwnMachine = EM_AARCH64;
 
 }  // namespace
 
-StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
-  ASSIGN_OR_RETURN(const Fd fd, OpenRegularFile(path));
-  MappedFile file;
-  const off_t end = lseek(fd.get(), 0, SEEK_END);
-  if (end <= 0) return file;
-  const auto size = static_cast<size_t>(end);
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd.get(), 0);
-  if (start == MAP_FAILED) return SystemError("cannot map {}", path);  // NOLINT(performance-*)
-  file.mapping_.reset(start, [size](void* mapping) { munmap(mapping, size); });
-  file.bytes_ = {static_cast<const char*>(start), size};
-  return file;
-}
-
 class ElfFile::Parser {
  public:
   explicit Parser(ElfFile& elf) : elf_(elf), bytes_(elf.bytes()) {}
 
+  Status Run(const std::string& path) {
+    if (!bytes_.starts_with(ELFMAG)) return Corrupt("{} is not an ELF file", path);
+    if (bytes_.size() < sizeof(Elf64_Ehdr)) return Corrupt("{} is cut short", path);
+    const auto header = RecordAt<Elf64_Ehdr>(bytes_, 0);
+    if (header.e_ident[EI_CLASS] == ELFCLASS32 || header.e_ident[EI_DATA] == ELFDATA2MSB) {
+      return absl::UnimplementedError(path + " is for another kind of processor");
+    }
+    if (header.e_ident[EI_CLASS] != ELFCLASS64) return Corrupt("{} has a damaged header", path);
+    if (const char* damage = Parse(header)) return Corrupt("{} {}", path, damage);
+    return OkStatus();
+  }
+
+ private:
   // What is wrong with the file, or null.
   const char* Parse(const Elf64_Ehdr& header) {
     elf_.machine_ = header.e_machine;
@@ -51,17 +52,17 @@ class ElfFile::Parser {
     std::optional<uint64_t> dynamic;
     for (size_t i = 0; i < header.e_phnum; ++i) {
       const auto segment = ElementAt<Elf64_Phdr>(Slice(bytes_, header.e_phoff), i);
-      if (segment.p_type == PT_INTERP) elf_.interpreter_ = TextAt(bytes_, segment.p_offset);
+      if (segment.p_type == PT_INTERP) elf_.interpreter_ = NameAt(bytes_, segment.p_offset);
       if (segment.p_type == PT_DYNAMIC && segment.p_filesz > 0) dynamic = segment.p_vaddr;
       if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
       if (!Holds(bytes_, segment.p_offset, segment.p_filesz)) return "is cut short";
       segments_.push_back(segment);
     }
-    if (!dynamic) return nullptr;
-    return ReadTags(At(*dynamic)) && ReadVersions() ? nullptr : "has damaged dynamic tables";
+    const bool is_sound = !dynamic || (ReadTags(At(*dynamic)) && ReadVersions());
+    if (room_for_names_ == 0) return "has over 1 MiB of names of libraries, folders and versions";
+    return is_sound ? nullptr : "has damaged dynamic tables";
   }
 
- private:
   // From an address to the end of its segment.
   std::string_view At(uint64_t address) const {
     for (const Elf64_Phdr& segment : segments_) {
@@ -74,7 +75,13 @@ class ElfFile::Parser {
 
   uint64_t Value(int64_t tag) const { return tags_.contains(tag) ? tags_.at(tag) : 0; }
   std::string_view Table(int64_t tag) const { return tags_.contains(tag) ? At(Value(tag)) : ""; }
-  std::string_view Text(uint64_t offset) const { return TextAt(elf_.strings_, offset); }
+  std::string_view Text(uint64_t offset) { return NameAt(elf_.strings_, offset); }
+
+  std::string_view NameAt(std::string_view table, uint64_t offset) {
+    const std::string_view name = TextAt(Slice(table, offset, room_for_names_), 0);
+    room_for_names_ -= name.size();
+    return name;
+  }
 
   bool ReadTags(std::string_view table) {
     std::vector<uint64_t> needed;
@@ -143,19 +150,16 @@ class ElfFile::Parser {
   const std::string_view bytes_;
   std::vector<Elf64_Phdr> segments_;
   std::map<int64_t, uint64_t> tags_;
+  size_t room_for_names_ = kMostNameBytes;
 };
 
 StatusOr<ElfFile> ElfFile::Open(const std::string& path) {
   ElfFile elf;
   ASSIGN_OR_RETURN(elf.file_, MappedFile::Open(path));
-  if (!elf.bytes().starts_with(ELFMAG)) return Corrupt("{} is not an ELF file", path);
-  if (elf.bytes().size() < sizeof(Elf64_Ehdr)) return Corrupt("{} is cut short", path);
-  const auto header = RecordAt<Elf64_Ehdr>(elf.bytes(), 0);
-  if (header.e_ident[EI_CLASS] == ELFCLASS32 || header.e_ident[EI_DATA] == ELFDATA2MSB) {
-    return absl::UnimplementedError(path + " is for another kind of processor");
-  }
-  if (header.e_ident[EI_CLASS] != ELFCLASS64) return Corrupt("{} has a damaged header", path);
-  if (const char* damage = Parser(elf).Parse(header)) return Corrupt("{} {}", path, damage);
+  Status parsed;
+  if (!elf.file_.Read([&] { parsed = Parser(elf).Run(path); }))
+    return Corrupt("{} was cut short while it was read, or its disk has failed", path);
+  RETURN_IF_ERROR(parsed);
   return elf;
 }
 
@@ -177,7 +181,7 @@ std::string_view ElfFile::Section(std::string_view name) const {
   const std::string_view names = content(ElementAt<Elf64_Shdr>(table, header.e_shstrndx));
   for (size_t i = 0; i < header.e_shnum; ++i) {
     const auto section = ElementAt<Elf64_Shdr>(table, i);
-    if (TextAt(names, section.sh_name) == name) return content(section);
+    if (TextAt(Slice(names, section.sh_name, name.size() + 1), 0) == name) return content(section);
   }
   return {};
 }

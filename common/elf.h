@@ -4,26 +4,15 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/mapped_file.h"
 #include "common/status.h"
 #include "common/text.h"
 
 namespace gpuform {
-
-// A file's bytes, mapped for reading.
-class MappedFile {
- public:
-  static StatusOr<MappedFile> Open(const std::string& path);
-  std::string_view bytes() const { return bytes_; }
-
- private:
-  std::shared_ptr<void> mapping_;
-  std::string_view bytes_;
-};
 
 // Its views live as long as the file that it came from.
 struct ElfSymbol {
@@ -63,6 +52,8 @@ class ElfFile {
   const std::optional<std::string>& rpath() const { return rpath_; }
   const std::optional<std::string>& runpath() const { return runpath_; }
 
+  // The rest reads the mapping. Where the file can shrink, see MappedFile::Read.
+  const MappedFile& file() const { return file_; }
   const std::vector<VersionNeed>& version_needs() const { return version_needs_; }
   const std::vector<std::string_view>& versions() const { return versions_; }
 

@@ -17,6 +17,8 @@ inline constexpr uint32_t kProtocol = 4;
 inline constexpr char kRepairStack[] = "repair";
 inline constexpr int kDefaultPort = 7447;
 inline constexpr int kMaxMessageBytes = 64 << 20;
+// gRPC measures a message only once it has all of it. Past this much in its buffers it ends a call.
+inline constexpr size_t kMaxBufferedBytes = size_t{256} << 20;
 inline constexpr int kKeepaliveMilliseconds = 15000;
 // `gpuform-agent stdio` prints this before the first byte of gRPC, to end any login banner.
 inline constexpr std::string_view kStdioMarker = "gpuform-agent stdio 1\n";

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <cstring>
 #include <map>
 #include <memory>
 
@@ -17,6 +18,10 @@ namespace {
 
 constexpr uint64_t kMostBytes = uint64_t{32} << 30;
 constexpr int kMostFiles = 200000;
+constexpr size_t kLongestMemberName = 1024;
+constexpr size_t kDeepestMember = 32;
+// The list of files has to fit in a message.
+constexpr size_t kLargestList = 64 << 20;
 
 Error TooLarge() { return Corrupt("it unpacks to over {}", HumanBytes(kMostBytes)); }
 
@@ -42,7 +47,12 @@ bool LinkStaysInside(const std::string& path, const std::string& target) {
 // Where a member belongs in the toolkit. Empty for one that is only packaging.
 StatusOr<std::string> Destination(const char* member, const v1::Artifact& artifact) {
   if (member == nullptr) return Corrupt("a member's name cannot be read");
-  Strings parts = Split(member, "/");
+  const size_t length = std::strlen(member);
+  Strings parts = Split({member, std::min(length, kLongestMemberName)}, "/");
+  if (length > kLongestMemberName || parts.size() > kDeepestMember) {
+    return Corrupt("a name in it has over {} bytes or {} parts", kLongestMemberName,
+                   kDeepestMember);
+  }
   std::erase(parts, ".");
   if (parts.empty()) return "";
   if (member[0] == '/' || !StaysInside(Join(parts, "/"))) return Escapes(Format("'{}'", member));
@@ -108,9 +118,14 @@ class Unpacker {
         return Escapes(Format("the link '{}' to '{}'", member, link));
       }
     }
-    if (path.empty() || type == AE_IFDIR) return OkStatus();
-    if (contents_.files_size() >= kMostFiles) return Corrupt("it has over {} files", kMostFiles);
-    if (bytes_ + static_cast<uint64_t>(archive_entry_size(entry)) > kMostBytes) return TooLarge();
+    // What is left out counts too, since passing over it takes time.
+    const auto size = static_cast<uint64_t>(archive_entry_size(entry));
+    if (++members_ > kMostFiles) return Corrupt("it has over {} files", kMostFiles);
+    if (size > kMostBytes - bytes_) return TooLarge();
+    if (path.empty() || type == AE_IFDIR) {
+      bytes_ += size;
+      return OkStatus();
+    }
     if (index_.contains(path)) return Corrupt("it holds '{}' twice", path);
 
     v1::File file;
@@ -131,6 +146,9 @@ class Unpacker {
     } else {
       return Corrupt("'{}' is a device or a pipe", path).Id("artifact.unsafe");
     }
+    list_bytes_ += file.ByteSizeLong();
+    if (list_bytes_ > kLargestList)
+      return Corrupt("its list of files and libraries is over {}", HumanBytes(kLargestList));
     index_[path] = contents_.files_size();
     *contents_.add_files() = std::move(file);
     return OkStatus();
@@ -174,7 +192,9 @@ class Unpacker {
   std::string buffer_ = std::string(size_t{256} << 10, '\0');
   v1::Contents contents_;
   std::map<std::string, int> index_;
+  int members_ = 0;
   uint64_t bytes_ = 0;
+  size_t list_bytes_ = 0;
 };
 
 }  // namespace

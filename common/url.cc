@@ -25,7 +25,7 @@ bool HasUnclearLogin(std::string_view url) {
 }
 
 std::string RedactUrl(std::string_view url) {
-  // A message can be redacted twice.
+  // Complaints about input are redacted again as a whole.
   if (!HasUnclearLogin(url) && !Mentions(url, "://(hidden)@")) return PlaceOfUrl(url);
   const size_t scheme = url.find("://");
   const size_t at = url.rfind('@');

@@ -41,36 +41,6 @@ Strings Arguments(const PackageOrder& order, const char* answer) {
   return arguments;
 }
 
-// dnf's table: a heading for each verb, then rows of name, architecture, version and repository.
-PackageEffects ParseTransaction(const std::string& output) {
-  PackageEffects effects;
-  std::map<std::string, std::string>* section = nullptr;
-  Strings row;
-  for (const std::string& line : Split(output, "\n")) {
-    if (line[0] != ' ') {
-      const bool replaces = line.starts_with("Upgrading") || line.starts_with("Downgrading") ||
-                            line.starts_with("Reinstalling");
-      section = line.starts_with("Installing") ? &effects.installs
-                : line.starts_with("Removing") ? &effects.removes
-                : replaces                     ? &effects.replaces
-                                               : nullptr;
-      continue;
-    }
-    const Strings words = Split(line, " ");
-    if (section == nullptr || words.empty()) continue;
-    if (words[0] == "replacing" && words.size() > 2) {
-      const std::string old = words[1].substr(0, words[1].rfind('.'));
-      if (!section->contains(old) && !section->contains(words[1])) effects.removes[old] = words[2];
-      continue;
-    }
-    // A long cell pushes the rest of its row onto the next line.
-    if (line.size() > 1 && line[1] != ' ') row.clear();
-    row.insert(row.end(), words.begin(), words.end());
-    if (row.size() > 2) (*section)[row[0]] = row[2];
-  }
-  return effects;
-}
-
 class DnfManager final : public PackageManager {
  public:
   std::string name() const override { return "dnf"; }
@@ -106,7 +76,7 @@ class DnfManager final : public PackageManager {
     // Answering no is an error to dnf.
     if (done.exit_status != 0 && !Mentions(done.errors + done.output, "Operation aborted"))
       return Failure(done);
-    return ParseTransaction(done.output);
+    return ReadDnfTransaction(done.output);
   }
 
   int LockHolder() const override {
@@ -129,6 +99,36 @@ class DnfManager final : public PackageManager {
 };
 
 }  // namespace
+
+// dnf's table: a heading for each verb, then rows of name, architecture, version and repository.
+PackageEffects ReadDnfTransaction(const std::string& output) {
+  PackageEffects effects;
+  std::map<std::string, std::string>* section = nullptr;
+  Strings row;
+  for (const std::string& line : Split(output, "\n")) {
+    if (line[0] != ' ') {
+      const bool replaces = line.starts_with("Upgrading") || line.starts_with("Downgrading") ||
+                            line.starts_with("Reinstalling");
+      section = line.starts_with("Installing") ? &effects.installs
+                : line.starts_with("Removing") ? &effects.removes
+                : replaces                     ? &effects.replaces
+                                               : nullptr;
+      continue;
+    }
+    const Strings words = Split(line, " ");
+    if (section == nullptr || words.empty()) continue;
+    if (words[0] == "replacing" && words.size() > 2) {
+      const std::string old = words[1].substr(0, words[1].rfind('.'));
+      if (!section->contains(old) && !section->contains(words[1])) effects.removes[old] = words[2];
+      continue;
+    }
+    // A long cell pushes the rest of its row onto the next line.
+    if (line.size() > 1 && line[1] != ' ') row.clear();
+    row.insert(row.end(), words.begin(), words.end());
+    if (row.size() > 2) (*section)[row[0]] = row[2];
+  }
+  return effects;
+}
 
 std::unique_ptr<PackageManager> Dnf() { return std::make_unique<DnfManager>(); }
 

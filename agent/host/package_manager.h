@@ -53,5 +53,7 @@ class PackageManager {
 
 std::unique_ptr<PackageManager> Apt(const Layout& layout);
 std::unique_ptr<PackageManager> Dnf();
+// From what dnf prints before it asks whether to go on.
+PackageEffects ReadDnfTransaction(const std::string& output);
 
 }  // namespace gpuform

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/folder.h"
+#include "common/json_limits.h"
 #include "common/percents.h"
 #include "common/url.h"
 
@@ -15,7 +16,7 @@ constexpr std::string_view kFile = "file://";
 
 DirectUrl ReadDirectUrl(const std::string& folder) {
   const auto text = ReadFile(folder + "/direct_url.json", 64 << 10);
-  if (!text.ok()) return {};
+  if (!text.ok() || !CheckJsonLimits(*text).ok()) return {};
   const auto record = nlohmann::json::parse(*text, nullptr, false);
   const auto given = record.find("url");
   const auto info = record.find("dir_info");

@@ -8,6 +8,7 @@
 #include "agent/inspect/releases.h"
 #include "common/components.h"
 #include "common/folder.h"
+#include "common/json_limits.h"
 #include "common/sha256.h"
 #include "common/unpack.h"
 #include "common/version.h"
@@ -125,8 +126,9 @@ class ExistingReader {
   }
 
   void ReadVersionJson() {
-    const auto json = nlohmann::json::parse(ReadFile(toolkit_.root + "/version.json").value_or(""),
-                                            nullptr, false);
+    const std::string text = ReadFile(toolkit_.root + "/version.json", 1 << 20).value_or("");
+    if (!CheckJsonLimits(text).ok()) return;
+    const auto json = nlohmann::json::parse(text, nullptr, false);
     const nlohmann::json::json_pointer pointer("/cuda/version");
     if (!json.is_object() || !json.contains(pointer) || !json[pointer].is_string()) return;
     const Version release = Version::Of(json[pointer].get<std::string>());

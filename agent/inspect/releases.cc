@@ -6,11 +6,9 @@
 #include "common/folder.h"
 
 namespace gpuform {
+namespace {
 
-std::string ReleaseInProgram(const std::string& path) {
-  const auto elf = ElfFile::Open(path);
-  const auto file = MappedFile::Open(path);
-  const std::string_view text = elf.ok() ? elf->Section(".rodata") : file.ok() ? file->bytes() : "";
+std::string ReleaseInText(std::string_view text) {
   constexpr std::string_view kMark = "compilation tools, release ";
   for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(1)) {
     const void* found = memmem(rest.data(), rest.size(), kMark.data(), kMark.size());
@@ -20,6 +18,18 @@ std::string ReleaseInProgram(const std::string& path) {
     if (words.size() > 1 && Version::Parse(words[1])) return words[1];
   }
   return "";
+}
+
+}  // namespace
+
+std::string ReleaseInProgram(const std::string& path) {
+  const auto elf = ElfFile::Open(path);
+  const MappedFile file = elf.ok() ? elf->file() : MappedFile::Open(path).value_or(MappedFile());
+  std::string release;
+  const auto find = [&] {
+    release = ReleaseInText(elf.ok() ? elf->Section(".rodata") : file.bytes());
+  };
+  return file.Read(find) ? release : "";
 }
 
 std::string ReleaseInHeader(const std::string& path, std::string_view macro) {

@@ -32,6 +32,7 @@ void Configure(grpc::ServerBuilder& builder, Service& service, EnrollmentService
   builder.RegisterService(&service);
   builder.RegisterService(&enrollment);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxBufferedBytes));
   // Else gRPC grows its window until much of a blob waits in memory for a slow disk.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);

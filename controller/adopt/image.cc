@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/folder.h"
+#include "common/json_limits.h"
 #include "common/sha256.h"
 #include "controller/adopt/image_archive.h"
 #include "controller/adopt/layers.h"
@@ -77,6 +78,8 @@ class Catalog {
     }
     if (const std::string hash = HashInName(member); !hash.empty() && Sha256Of(text) != hash)
       return Corrupt("{} does not match its digest", member);
+    if (const Status modest = CheckJsonLimits(text); !modest.ok())
+      return Error(modest).In("cannot read " + member);
     return json::parse(text);
   }
 

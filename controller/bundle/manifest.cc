@@ -1,9 +1,11 @@
 #include "controller/bundle/manifest.h"
 
+#include <climits>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/folder.h"
+#include "common/json_limits.h"
 #include "common/sha256.h"
 
 namespace gpuform {
@@ -26,12 +28,15 @@ std::string Encode(const Manifest& manifest) {
 }
 
 uint64_t VersionOfManifest(const std::string& text) {
+  if (!CheckJsonLimits(text).ok()) return 0;
   const auto json = nlohmann::json::parse(text, nullptr, false);
   const auto version = json.find("bundle_version");
   return version != json.end() && version->is_number_unsigned() ? version->get<uint64_t>() : 0;
 }
 
 StatusOr<Manifest> DecodeManifest(const std::string& text) {
+  if (const Status modest = CheckJsonLimits(text); !modest.ok())
+    return Error(modest).In("its manifest is malformed");
   Manifest manifest;
   try {
     nlohmann::json::parse(text).get_to(manifest);
@@ -40,14 +45,15 @@ StatusOr<Manifest> DecodeManifest(const std::string& text) {
   }
   std::set<std::string> names;
   for (const BundleEntry& file : manifest.files) {
+    if (file.name.size() >= PATH_MAX) return Corrupt("a name in it is too long for a file");
     if (!StaysInside(file.name)) return Corrupt("'{}' leads out of its folder", file.name);
     if (!names.insert(file.name).second || (file.link.empty() && !IsSha256(file.sha256)))
       return Corrupt("the entry of '{}' is malformed", file.name);
   }
   for (const std::string& name : names) {
-    for (std::string above = Parent(name); above != "."; above = Parent(above)) {
-      if (names.contains(above)) return Corrupt("'{}' is below the file '{}'", name, above);
-    }
+    const auto next = names.lower_bound(name + "/");
+    if (next != names.end() && IsWithin(*next, name))
+      return Corrupt("'{}' is below the file '{}'", *next, name);
   }
   for (const BundleEntry& artifact : manifest.artifacts) {
     if (!IsSha256(artifact.sha256)) return Corrupt("the entry of '{}' is malformed", artifact.name);

@@ -1,5 +1,6 @@
 #include "controller/cli/drift_edits.h"
 
+#include "common/json_limits.h"
 #include "common/report/json.h"
 #include "controller/playbook/yaml.h"
 
@@ -58,7 +59,8 @@ std::string Fragment(const Edit& edit) {
 }
 
 Json EditJson(const Edit& edit, const std::string& place, const v1::Drift& drift) {
-  const Json value = Json::parse(edit.value(), nullptr, false);
+  const Json value =
+      CheckJsonLimits(edit.value()).ok() ? Json::parse(edit.value(), nullptr, false) : Json();
   return {{"action", Lower(Edit::Action_Name(edit.action()))},
           {"keys", Texts(edit.keys())},
           {"value", value.is_discarded() ? Json() : value},

@@ -20,6 +20,8 @@ namespace {
 
 constexpr int kAttempts = 4;
 constexpr size_t kLargestPage = 64 << 20;
+// Each link on a page may repeat its address, which the server chooses by redirecting.
+constexpr size_t kLongestPageUrl = 8 << 10;
 constexpr uint64_t kLargestFile = uint64_t{16} << 30;
 // A server that stays below this for as long as the time-out has stalled.
 constexpr int64_t kLeastBytesPerSecond = 1024;
@@ -218,7 +220,7 @@ std::string CaBundle(const Address& address) {
 
 StatusOr<Page> GetPage(const Address& address, const std::string& accept) {
   Page page;
-  const auto attempt = [&] {
+  const auto attempt = [&]() -> Status {
     page.body.clear();
     Request request(address, accept);
     request.Set(CURLOPT_ACCEPT_ENCODING, "");
@@ -229,7 +231,10 @@ StatusOr<Page> GetPage(const Address& address, const std::string& accept) {
           .Fix(kCheckMirror);
     }));
     page.url = ResolveLink(address.url, request.Get<const char*>(CURLINFO_EFFECTIVE_URL));
-    return OkStatus();
+    if (page.url.size() <= kLongestPageUrl) return OkStatus();
+    return Refused("{} leads to an address of over {}", RedactUrl(address.url),
+                   HumanBytes(kLongestPageUrl))
+        .Fix(kCheckMirror);
   };
   RETURN_IF_ERROR(WithRetries(attempt, [] { return 0; }));
   return page;

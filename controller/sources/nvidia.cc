@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/folder.h"
+#include "common/json_limits.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
 #include "common/url.h"
@@ -98,9 +99,11 @@ class Nvidia final : public Source {
     if (!manifests_.contains(release)) {
       const std::string url = UrlBelow(base_, Format("redistrib_{}.json", release));
       ASSIGN_OR_RETURN(const Page page, GetPage({url}));
-      json manifest = json::parse(page.body, nullptr, false);
+      const Status modest = CheckJsonLimits(page.body);
+      json manifest = modest.ok() ? json::parse(page.body, nullptr, false) : json();
       if (!manifest.is_object()) {
-        return Corrupt("{} is not a manifest: it is not a JSON object", RedactUrl(url))
+        return Corrupt("{} is not a manifest: {}", RedactUrl(url),
+                       modest.ok() ? "it is not a JSON object" : MessageOf(modest))
             .Fix("Check the mirror, and that no proxy answers in its place.");
       }
       manifests_[release] = std::move(manifest);

@@ -11,18 +11,12 @@
 #include "controller/sources/pip_config.h"
 #include "controller/sources/simple_index.h"
 #include "controller/sources/source.h"
+#include "controller/sources/toolkit_pins.h"
 
 namespace gpuform {
 namespace {
 
 constexpr char kToolkitProject[] = "cuda-toolkit";
-
-// One Requires-Dist line.
-struct Requirement {
-  std::string project;
-  Version version;
-  std::string extra;
-};
 
 // Null for a project that is no component.
 const Component* ComponentOf(const std::string& project) {
@@ -43,23 +37,6 @@ StatusOr<std::string> ReadMetadata(const std::string& wheel) {
     if (size > 0) return text.substr(0, size);
   }
   return Corrupt("the {} wheel has no readable METADATA", kToolkitProject);
-}
-
-std::vector<Requirement> ParseRequirements(const std::string& metadata) {
-  std::vector<Requirement> requirements;
-  for (const std::string& line : Split(metadata, "\r\n")) {
-    if (!line.starts_with("Requires-Dist:")) continue;
-    const std::string wanted = Join(Split(line.substr(14, line.find(';') - 14), " ()"), "");
-    // A range, as for nvJitLink, starts at the release's own version.
-    const size_t pin = std::min(wanted.find("=="), wanted.find(">="));
-    if (pin == std::string::npos) continue;
-    std::string version = wanted.substr(pin + 2, wanted.find(',', pin) - pin - 2);
-    if (version.ends_with(".*")) version.resize(version.size() - 2);
-    const Strings marker = Split(line.substr(std::min(line.find("extra"), line.size())), " ='\"()");
-    requirements.push_back({ProjectName(wanted.substr(0, wanted.find_first_of("<>=!~["))),
-                            Version::Of(version), marker.size() > 1 ? marker[1] : ""});
-  }
-  return requirements;
 }
 
 bool RunsOn(const Wheel& wheel, std::string_view platform) {
@@ -96,13 +73,13 @@ class Pypi final : public Source {
 
   StatusOr<Offer> Find(const std::string& release, const Component& component) override {
     const std::lock_guard lock(mutex_);
-    ASSIGN_OR_RETURN(const std::vector<Requirement>* all, Requirements(release));
+    ASSIGN_OR_RETURN(const std::vector<ToolkitPin>* all, Requirements(release));
     Offer offer = {.lacks_compiler = component.name == "nvcc" && Version::Of(release)[0] < 13};
-    const auto own = std::find_if(all->begin(), all->end(), [&](const Requirement& one) {
+    const auto own = std::find_if(all->begin(), all->end(), [&](const ToolkitPin& one) {
       return ComponentOf(one.project) == &component && one.version.size() > 0;
     });
     if (own == all->end()) return offer;
-    for (const Requirement& other : *all) {
+    for (const ToolkitPin& other : *all) {
       const Component* needed = ComponentOf(other.project);
       if (other.extra == component.name && needed != nullptr) offer.needs.push_back(needed->name);
     }
@@ -171,13 +148,13 @@ class Pypi final : public Source {
                                  : Format("It has {}.", Join(shown)));
   }
 
-  StatusOr<const std::vector<Requirement>*> Requirements(const std::string& release) {
+  StatusOr<const std::vector<ToolkitPin>*> Requirements(const std::string& release) {
     if (!requirements_.contains(release)) {
       ASSIGN_OR_RETURN(const Wheel* wheel, ToolkitWheel(Version::Of(release)));
       ASSIGN_OR_RETURN(const std::string sha256, HashOf(*wheel));
       RETURN_IF_ERROR(cache_.Fetch(sha256, wheel->file, [&] { return wheel->address; }).status());
       ASSIGN_OR_RETURN(const std::string metadata, ReadMetadata(cache_.Path(sha256)));
-      requirements_[release] = ParseRequirements(metadata);
+      requirements_[release] = ReadToolkitPins(metadata);
     }
     return &requirements_[release];
   }
@@ -187,7 +164,7 @@ class Pypi final : public Source {
   std::mutex mutex_;
   std::vector<Address> indexes_;
   std::map<std::string, std::vector<Wheel>> projects_;
-  std::map<std::string, std::vector<Requirement>> requirements_;
+  std::map<std::string, std::vector<ToolkitPin>> requirements_;
 };
 
 }  // namespace

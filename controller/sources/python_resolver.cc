@@ -77,30 +77,39 @@ StatusOr<Strings> PythonResolver::Stage(const std::vector<PythonRequirement>& re
   return lines;
 }
 
-// "torch==2.9.1  # via -r asked, sglang", or "torch @ file:///...".
-Status PythonResolver::ReadLine(const std::string& line) {
+std::optional<lock::Wheel> ReadUvPin(const std::string& line) {
   const size_t comment = std::min(line.find(" #"), line.size());
   const Strings words = Split(line.substr(0, comment), " =");
-  if (words.size() < 2 || words[0].starts_with('#')) return OkStatus();
+  if (words.size() < 2 || words[0].starts_with('#')) return std::nullopt;
+  lock::Wheel pin;
+  pin.set_name(ProjectName(words[0]));
+  if (words[1] != "@") pin.set_version(words[1]);
+  const size_t via = line.find("via ", comment);
+  if (via == std::string::npos) return pin;
+  for (const std::string& piece : Split(line.substr(via + 4), ",")) {
+    const std::string who(Trim(piece));
+    if (who.starts_with("-r ")) pin.set_asked(true);
+    if (IsWord(who, "-") && !who.starts_with('-')) pin.add_via(who);
+  }
+  return pin;
+}
+
+Status PythonResolver::ReadLine(const std::string& line) {
+  const std::optional<lock::Wheel> pin = ReadUvPin(line);
+  if (!pin) return OkStatus();
   Resolved package;
-  if (words[1] == "@") {
+  if (pin->version().empty()) {
     const auto staged =
         std::ranges::find_if(staged_, [&](const auto& one) { return Mentions(line, one.first); });
     if (staged == staged_.end()) {
-      return Invalid("a package needs {} from a URL of its own choice", words[0])
-          .Fix("List {} under `overrides`, with a version or with that URL.", words[0]);
+      return Invalid("a package needs {} from a URL of its own choice", pin->name())
+          .Fix("List {} under `overrides`, with a version or with that URL.", pin->name());
     }
     package = staged->second;
+    package.pin.set_version(package.file.version);
   }
-  package.pin.set_name(ProjectName(words[0]));
-  package.pin.set_version(words[1] == "@" ? package.file.version : words[1]);
-  const size_t via = std::min(line.find("via ", comment), line.size() - 4) + 4;
-  for (const std::string& piece : Split(line.substr(via), ",")) {
-    const std::string who(Trim(piece));
-    if (who.starts_with("-r ")) package.pin.set_asked(true);
-    if (IsWord(who, "-") && !who.starts_with('-')) package.pin.add_via(who);
-  }
-  packages_[package.pin.name()] = package;
+  package.pin.MergeFrom(*pin);
+  packages_[pin->name()] = package;
   return OkStatus();
 }
 

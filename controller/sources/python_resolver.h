@@ -55,6 +55,9 @@ class PythonResolver {
   std::map<std::string, Resolved> packages_;
 };
 
+// From uv's "torch==2.9.1  # via -r asked, sglang"; or, with no version, "torch @ file:///...".
+std::optional<lock::Wheel> ReadUvPin(const std::string& line);
+
 // How much of a wheel may be downloaded to lock it.
 WheelArchive::Policy LockPolicy(bool needed);
 

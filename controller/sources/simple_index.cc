@@ -2,7 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_replace.h"
 #include "common/folder.h"
+#include "common/json_limits.h"
 #include "common/percents.h"
 #include "common/sha256.h"
 #include "common/url.h"
@@ -11,6 +13,7 @@ namespace gpuform {
 namespace {
 
 constexpr char kAccept[] = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
+constexpr size_t kMostProjectFiles = 100000;
 
 struct Link {
   std::string url;
@@ -24,15 +27,17 @@ std::string RequiresPython(const std::string& tag) {
   constexpr std::string_view kAttribute = "data-requires-python=\"";
   const size_t start = tag.find(kAttribute);
   if (start == std::string::npos) return "";
-  std::string text = tag.substr(start + kAttribute.size());
-  text = text.substr(0, text.find('"'));
-  for (const auto& [entity, sign] : {std::pair("&gt;", ">"), {"&lt;", "<"}}) {
-    for (size_t at = 0; (at = text.find(entity)) != std::string::npos;) text.replace(at, 4, sign);
-  }
-  return text;
+  const std::string rest = tag.substr(start + kAttribute.size());
+  return absl::StrReplaceAll(rest.substr(0, rest.find('"')), {{"&gt;", ">"}, {"&lt;", "<"}});
+}
+
+Error NotAnIndexPage(const Page& page, std::string_view why) {
+  return Corrupt("{} is not a page of a package index: {}", RedactUrl(page.url), why);
 }
 
 StatusOr<std::vector<Link>> JsonLinks(const Page& page) {
+  if (const Status modest = CheckJsonLimits(page.body); !modest.ok())
+    return NotAnIndexPage(page, MessageOf(modest));
   std::vector<Link> links;
   try {
     const auto listing = nlohmann::json::parse(page.body);
@@ -47,7 +52,7 @@ StatusOr<std::vector<Link>> JsonLinks(const Page& page) {
                        python.is_string() ? python.get<std::string>() : ""});
     }
   } catch (const nlohmann::json::exception& error) {
-    return Corrupt("{} is not a page of a package index: {}", RedactUrl(page.url), error.what());
+    return NotAnIndexPage(page, error.what());
   }
   return links;
 }
@@ -61,8 +66,7 @@ std::vector<Link> HtmlLinks(const Page& page) {
     if (!GlobMatches("a[ \t\r\n]*", lower) || href == std::string::npos) continue;
     const Strings rest = Split(tag.substr(href + 5), "\"' >");
     if (rest.empty()) continue;
-    std::string url = rest[0];
-    for (size_t at = 0; (at = url.find("&amp;", at)) != std::string::npos;) url.erase(++at, 4);
+    const std::string url = absl::StrReplaceAll(rest[0], {{"&amp;", "&"}});
     const size_t hash = url.find("#sha256=");
     links.push_back({url, hash == std::string::npos ? "" : url.substr(hash + 8, 64), 0,
                      Mentions(lower, "data-yanked"), RequiresPython(tag)});
@@ -96,6 +100,7 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
   RETURN_IF_ERROR(page.status());
   ASSIGN_OR_RETURN(const std::vector<Link> links,
                    Trim(page->body).starts_with('{') ? JsonLinks(*page) : HtmlLinks(*page));
+  size_t listed = 0;
   for (const Link& link : links) {
     const std::string url = link.url.substr(0, link.url.find('#'));
     Wheel wheel = {.file = WithoutPercents(BaseName(url.substr(0, url.find('?')))),
@@ -105,6 +110,9 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
                    .yanked = link.yanked,
                    .requires_python = link.requires_python};
     if (ReadFileName(wheel) != project) continue;
+    if (++listed > kMostProjectFiles)
+      return NotAnIndexPage(*page,
+                            Format("it lists over {} files of {}", kMostProjectFiles, project));
     wheel.address.url = ResolveLink(page->url, url);
     if (!wheel.address.url.empty()) wheels.push_back(wheel);
   }

@@ -127,9 +127,11 @@ Status WheelArchive::ReadDirectory(uint64_t size) {
     length = RecordAt<uint64_t>(wide, 40);
     start = RecordAt<uint64_t>(wide, 48);
   }
-  if (length > kLargestDirectory || start > size || length > size - start) {
+  if (start > size || length > size - start) {
     return Damaged("its list of files is not where it should be");
   }
+  if (length > kLargestDirectory)
+    return Damaged("its list of files is over " + HumanBytes(kLargestDirectory));
   ASSIGN_OR_RETURN(const std::string directory, start >= tail_start
                                                     ? tail.substr(start - tail_start, length)
                                                     : Bytes(start, length));

@@ -17,6 +17,15 @@ Status AgentClient::FromGrpc(const grpc::Status& status) const {
   if (absl::IsUnauthenticated(error) && Mentions(MessageOf(error), "revoked")) {
     return Error(error).Id("tls.rejected").Fix("Run `gpuform enroll` for that host.");
   }
+  // gRPC's words for a whole message, and for one that either side has ended part way.
+  if (absl::IsResourceExhausted(error) &&
+      Any(Strings{"larger than max", "Buffers full", "RST_STREAM"},
+          [&](const std::string& words) { return Mentions(MessageOf(error), words); })) {
+    return Error(error)
+        .In(Format("a message to or from the agent is over the limit of {}",
+                   HumanBytes(kMaxMessageBytes)))
+        .Fix("No real stack or report comes near that. Check the playbook and the node's agent.");
+  }
   if (absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error)) {
     connection_->fell_silent = true;
     const std::string lost = connection_->ssh ? connection_->ssh->Complaint() : "";

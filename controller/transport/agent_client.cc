@@ -24,9 +24,12 @@ constexpr std::chrono::seconds kHelloDeadline{10};
 // The oldest agent that understands everything this controller may send.
 constexpr uint32_t kOldestProtocol = 1;
 
-grpc::ChannelArguments Arguments() {
+grpc::ChannelArguments Arguments(grpc::ResourceQuota& buffers) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetResourceQuota(buffers.Resize(kMaxBufferedBytes));
+  // No agent compresses, and gRPC would inflate without a limit.
+  arguments.SetInt(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   // A second connection must not inherit the first one's wait before it dials again.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // https_proxy is for downloads.
@@ -72,10 +75,10 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
   const auto bracketed = [](const std::string& name) {
     return Mentions(name, ":") ? "[" + name + "]" : name;
   };
-  grpc::ChannelArguments arguments = Arguments();
+  std::unique_ptr<AgentClient> client(new AgentClient);
+  grpc::ChannelArguments arguments = Arguments(client->connection_->buffers);
   // The node must prove its name in the inventory, at whatever address it is dialled.
   arguments.SetSslTargetNameOverride(bracketed(host.name));
-  std::unique_ptr<AgentClient> client(new AgentClient);
   client->channel_ = grpc::CreateCustomChannel(
       Format("dns:///{}:{}", bracketed(host.Dialled()), host.port),
       grpc::SslCredentials(
@@ -130,7 +133,7 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverSsh(std::unique_ptr<Root
 void AgentClient::Adopt(int socket) {
   fcntl(socket, F_SETFL, O_NONBLOCK);
   channel_ = grpc::CreateCustomInsecureChannelFromFd("local", fcntl(socket, F_DUPFD_CLOEXEC, 3),
-                                                     Arguments());
+                                                     Arguments(connection_->buffers));
 }
 
 Status AgentClient::Greet() {

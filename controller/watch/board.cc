@@ -48,13 +48,14 @@ void Board::AddNewEvents(size_t host, const v1::NodeState& state) {
   before.ParseFromString(entries_[host].told);
   std::set<std::pair<uint64_t, int64_t>> old;
   for (const v1::DriftEvent& event : before.events()) old.emplace(event.number(), event.at());
-  for (const v1::DriftEvent& event : state.events()) {
+  for (int i = std::max(0, state.events_size() - kMostNewEvents); i < state.events_size(); ++i) {
+    const v1::DriftEvent& event = state.events(i);
     if (old.contains({event.number(), event.at()})) continue;
     // A newer agent may have a kind that has no name here.
     const std::string kind = Lower(v1::DriftEvent::Kind_Name(event.kind()));
-    events_.push_back(
-        {{event.at(), hosts_[host].name, kind.empty() ? "other" : kind, Printable(event.summary())},
-         event.number()});
+    events_.push_back({{event.at(), hosts_[host].name, kind.empty() ? "other" : kind,
+                        CutTo(kLongestEvent, Printable(event.summary()))},
+                       event.number()});
   }
 }
 

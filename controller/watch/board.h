@@ -34,6 +34,9 @@ class Board {
 
  private:
   static constexpr int kMostUnsaved = 100000;
+  // Of one message. An agent keeps a tenth of that.
+  static constexpr int kMostNewEvents = 1000;
+  static constexpr size_t kLongestEvent = 4096;
 
   struct Entry {
     HostCondition condition;

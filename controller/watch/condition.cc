@@ -5,15 +5,12 @@
 namespace gpuform {
 namespace {
 
-constexpr size_t kLongestLine = 500;
+// Far more than a real node has. What one sends must not pile up here.
+constexpr size_t kMostDrifts = 1000;
 
 std::string Line(const std::string& text) {
-  std::string line = Join(Split(Printable(text), "\n"), " ");
-  if (line.size() <= kLongestLine) return line;
-  size_t end = kLongestLine;
-  // Not in the middle of a character.
-  while ((line[end] & 0xC0) == 0x80) --end;
-  return line.substr(0, end) + "...";
+  constexpr size_t kLongestLine = 500;
+  return CutTo(kLongestLine, Join(Split(Printable(text), "\n"), " "));
 }
 
 // Why a host with no drift is not verified.
@@ -60,6 +57,13 @@ std::string WhyNotVerified(const v1::NodeState& state) {
 
 }  // namespace
 
+std::string CutTo(size_t bytes, const std::string& text) {
+  if (text.size() <= bytes) return text;
+  // Not in the middle of a character.
+  while ((text[bytes] & 0xC0) == 0x80) --bytes;
+  return text.substr(0, bytes) + "...";
+}
+
 void HostCondition::Read(const v1::NodeState& state) {
   const v1::Report& report = state.report();
   const bool known = report.state() != v1::Report::STATE_UNSPECIFIED &&
@@ -79,11 +83,12 @@ void HostCondition::Read(const v1::NodeState& state) {
             !Any(state.drifts(), [](const v1::Drift& drift) { return !drift.diagnosed(); });
   const std::vector<Trouble> before = std::exchange(troubles, {});
   for (const v1::Drift& drift : state.drifts()) {
-    if (!drift.diagnosed()) continue;
+    if (!drift.diagnosed() || troubles.size() == kMostDrifts) continue;
     troubles.push_back({kDriftTrouble, Line(drift.id()), Line(drift.subject()),
                         Line(drift.summary()), Line(drift.consequence()), drift.breaks()});
   }
   for (const Trouble& old : before) {
+    if (troubles.size() == kMostDrifts) break;
     const auto same = [&](auto& one) { return one.id == old.id && one.subject == old.subject; };
     if (!settled && old.kind == kDriftTrouble && !Any(troubles, same)) troubles.push_back(old);
   }

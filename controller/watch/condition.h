@@ -23,6 +23,9 @@ struct Trouble {
   bool is_error = true;
 };
 
+// `text` is valid UTF-8, and so is what is left of it.
+std::string CutTo(size_t bytes, const std::string& text);
+
 struct HostCondition {
   // Takes all but the times from `state`.
   void Read(const v1::NodeState& state);

@@ -52,14 +52,26 @@ TEST_F(UnpackTest, AHugeMemberIsRefusedBeforeItIsWritten) {
   Must(Tool({"tar", "--sparse", "-C", scratch_.Path(), "-cf", scratch_.Path("a.tar"), "top"}));
   EXPECT_THAT(Said(Paths(scratch_.Path("a.tar"))), HasSubstr("unpacks to over"));
   EXPECT_FALSE(Exists(scratch_.Path("in/root/lib/big")));
+  // Under this name it would be left out.
+  Must(Tool(
+      {"tar", "--sparse", "-C", scratch_.Path("top/lib"), "-cf", scratch_.Path("a.tar"), "big"}));
+  EXPECT_THAT(Said(Paths(scratch_.Path("a.tar"))), HasSubstr("unpacks to over"));
 }
 
 TEST_F(UnpackTest, AToolkitHasOnlySoManyFiles) {
-  std::vector<Member> members;
-  for (int i = 0; i <= 200000; ++i)
-    members.push_back({.name = Format("top/lib/{}", i), .link = "a"});
+  std::vector<Member> members(199999, {.name = "top/lib/", .mode = 0040755});
+  members.insert(members.end(), {{"top/lib/last", "x"}, {"top/lib/more", "x"}});
   EXPECT_THAT(Said(Tar(members)), HasSubstr("over 200000 files"));
-  EXPECT_EQ(Must(ListFolder(scratch_.Path("in/root/lib"))).size(), 200000U);
+  EXPECT_THAT(Must(ListFolder(scratch_.Path("in/root/lib"))), ElementsAre("last"));
+}
+
+TEST_F(UnpackTest, ALongOrDeepNameMakesNoFolders) {
+  for (const std::string& middle :
+       {Join(Strings(31, "a"), "/"), Join(Strings(5, std::string(250, 'a')), "/")}) {
+    EXPECT_THAT(Said(Tar({{"top/" + middle + "/f", "x"}})), HasSubstr("1024 bytes or 32 parts"));
+    EXPECT_THAT(Must(ListFolder(scratch_.Path("in/root"))), IsEmpty());
+  }
+  EXPECT_EQ(Said(Tar({{"top/" + Join(Strings(30, "a"), "/") + "/f", "x"}})), "ok");
 }
 
 TEST_F(UnpackTest, NothingLeavesTheFolder) {

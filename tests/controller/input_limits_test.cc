@@ -1,39 +1,17 @@
 // Each limit in docs/limits.md that is on a playbook or an inventory.
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tests/controller/meaning.h"
+#include "tests/limits.h"
 
 namespace gpuform {
 namespace {
-
-// `pattern` so many times, with the number for {0}.
-std::string Repeated(const std::string& pattern, int times) {
-  std::string text;
-  for (int i = 0; i < times; ++i) text += Format(fmt::runtime(pattern), i, i + 1);
-  return text;
-}
 
 // *a9 stands for a billion.
 std::string Laughs(const std::string& level) {
   return "x-0: &a0 {k: v}\n" + Repeated("x-{1}: &a{1} " + level + "\n", 9);
 }
 constexpr char kLists[] = "[*a{0}, *a{0}, *a{0}, *a{0}, *a{0}, *a{0}, *a{0}, *a{0}, *a{0}, *a{0}]";
-
-// Runs `read` in a child that has 10 s of processor time and 256 MiB of memory more than it starts
-// with. The memory is measured from there because a sanitizer reserves terabytes.
-void ExpectRefused(const std::function<std::string()>& read, const std::string& said) {
-  const auto child = [&] {
-    const uint64_t pages = *ParseNumber(Split(Must(ReadFile("/proc/self/statm")), " ")[0]);
-    const rlim_t bytes = pages * getpagesize() + (256 << 20);
-    const rlimit memory = {bytes, bytes};
-    const rlimit time = {10, 10};
-    if (setrlimit(RLIMIT_AS, &memory) != 0 || setrlimit(RLIMIT_CPU, &time) != 0) _exit(1);
-    std::cerr << read().substr(0, 2000);
-    _exit(0);
-  };
-  EXPECT_EXIT(child(), testing::ExitedWithCode(0), said);
-}
 
 class InputLimitsDeathTest : public testing::Test {
  protected:
@@ -113,6 +91,14 @@ TEST_F(InputLimitsDeathTest, AllTheHostsTogether) {
       scratch_.Write("f", "accept: {reason: " + std::string(1 << 20, 'a') + "}");
   ExpectRefused([&] { return Said(Must(Playbook::Load(path)).Stacks(std::vector<Host>(2000))); },
                 said);
+}
+
+TEST_F(InputLimitsDeathTest, TimesAndRequests) {
+  RefusesPlaybook("rollout: {soak: 168h1s}", ":1:17: expected a time .* not '168h1s'");
+  const std::string smoke = "stack: {services: {unit: a, smoke: {post: 'http://localhost/', json: ";
+  const std::string said = "this is too large or too deep to send";
+  RefusesPlaybook(smoke + std::string(40, '[') + std::string(40, ']') + "}}}", said);
+  RefusesPlaybook(smoke + "[" + Repeated(std::string(1000, 'a') + ",", 1100) + "]}}}", said);
 }
 
 TEST_F(InputLimitsDeathTest, Lists) {

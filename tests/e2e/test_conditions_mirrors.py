@@ -20,6 +20,7 @@ ILLS = {
     "huge": (".xz", "is larger than 16", "Check the mirror"),
     "endless_page": (".json", "is larger than 64", "Check the mirror"),
     "looping": (".xz", "redirects", "Check the mirror"),
+    "far": (".json", "an address of over 8", "Check the mirror"),
     "local": (".xz", "redirects to a less safe", "Check the mirror"),
     "portal": (".xz", "is a web page", "login page"),
 }

@@ -1,5 +1,5 @@
 set(targets agent_targets.cc controller_targets.cc fuzzer.cc playbook_targets.cc)
-set(libraries agent_drift controller_adopt controller_bundle controller_ssh)
+set(libraries agent_drift controller_adopt controller_bundle controller_match controller_ssh)
 
 # The ordinary build compiles the targets too, for its warnings and for the linters.
 add_library(fuzz_targets OBJECT ${targets})
@@ -11,22 +11,23 @@ target_link_libraries(fuzz_targets PRIVATE ${libraries})
 file(GLOB parsers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/controller/playbook/*.cc)
 list(APPEND parsers
-  agent/drift/package_logs.cc agent/engine/node_policy.cc
-  agent/host/alternatives.cc agent/host/apt.cc agent/host/http.cc agent/host/secrets.cc
-  agent/inspect/direct_url.cc agent/inspect/existing_toolkit.cc
-  agent/inspect/gpu_code.cc agent/inspect/gpus.cc
-  agent/inspect/launch.cc agent/inspect/loader_config.cc agent/inspect/python_environment.cc
-  agent/inspect/python_location.cc agent/inspect/shell_script.cc agent/inspect/unit_file.cc
-  agent/inspect/unit_syntax.cc agent/resources/link_stub.cc
-  common/abi.cc common/cuda_releases.cc common/elf.cc common/elf_symbols.cc
-  common/percents.cc common/revocations.cc
-  common/text.cc common/unpack.cc common/url.cc common/version.cc
+  agent/drift/package_logs.cc agent/engine/node_policy.cc agent/host/alternatives.cc
+  agent/host/apt.cc agent/host/dnf.cc agent/host/http.cc agent/host/secrets.cc
+  agent/inspect/direct_url.cc agent/inspect/existing_toolkit.cc agent/inspect/gpu_code.cc
+  agent/inspect/gpus.cc agent/inspect/jit_caches.cc agent/inspect/launch.cc
+  agent/inspect/loader_config.cc agent/inspect/package_sources.cc agent/inspect/processes.cc
+  agent/inspect/python_environment.cc agent/inspect/python_location.cc agent/inspect/releases.cc
+  agent/inspect/shell_script.cc agent/inspect/unit_file.cc agent/inspect/unit_syntax.cc
+  agent/resources/link_stub.cc common/abi.cc common/cuda_releases.cc common/elf.cc
+  common/elf_symbols.cc common/json_limits.cc common/percents.cc common/revocations.cc
+  common/text.cc common/unpack.cc common/url.cc common/version.cc common/wheel_labels.cc
   controller/adopt/image.cc controller/adopt/image_archive.cc controller/adopt/layers.cc
-  controller/bundle/manifest.cc controller/sources/lock_file.cc controller/sources/nvidia.cc
-  controller/sources/pip_config.cc controller/sources/simple_index.cc
-  controller/sources/tar_reader.cc controller/sources/wheel_archive.cc
-  controller/sources/wheel_tags.cc controller/ssh/config_file.cc controller/ssh/known_hosts.cc
-  controller/ssh/target.cc)
+  controller/bundle/manifest.cc controller/match/symbol_tables.cc controller/sources/lock_file.cc
+  controller/sources/nvidia.cc controller/sources/pip_config.cc
+  controller/sources/python_resolver.cc controller/sources/simple_index.cc
+  controller/sources/tar_reader.cc controller/sources/toolkit_pins.cc
+  controller/sources/wheel_archive.cc controller/sources/wheel_tags.cc controller/ssh/config_file.cc
+  controller/ssh/known_hosts.cc controller/ssh/target.cc)
 list(TRANSFORM targets PREPEND tests/fuzz/)
 
 foreach(source IN LISTS parsers targets)

@@ -15,15 +15,20 @@
 #include "agent/inspect/existing_toolkit.h"
 #include "agent/inspect/gpu_code.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/jit_caches.h"
 #include "agent/inspect/launch.h"
 #include "agent/inspect/loader_config.h"
+#include "agent/inspect/package_sources.h"
+#include "agent/inspect/processes.h"
 #include "agent/inspect/python_environment.h"
+#include "agent/inspect/releases.h"
 #include "agent/inspect/unit_file.h"
 #include "agent/resources/link_stub.h"
 #include "common/abi.h"
 #include "common/revocations.h"
 #include "common/unpack.h"
 #include "common/url.h"
+#include "controller/match/symbol_tables.h"
 #include "tests/fuzz/targets.h"
 
 namespace gpuform::fuzz {
@@ -31,7 +36,9 @@ namespace {
 
 void Elf(const std::string& input) {
   const auto elf = ElfFile::Open(Put("/lib.so", input));
+  ReleaseInProgram("/lib.so");
   if (!elf.ok()) return;
+  ElfFile::Open(Put("/cut.so", SymbolTablesOf(*elf))).IgnoreError();
   for (const ElfSymbol& symbol : elf->Imports()) elf->Defines(symbol);
   elf->ForEachExport([&](const ElfSymbol& symbol) { elf->Defines(symbol); });
   ForEachGpuCode(*elf, [](const GpuCode& code) {
@@ -91,6 +98,38 @@ void PythonFiles(const std::string& input) {
   TorchVersionField(site + "torch", "cuda");
 }
 
+void PythonSources(const std::string& input) {
+  const std::string package = "/v/lib/python3.12/site-packages/a/";
+  PutParts({package + "__init__.py", package + "b.py"}, input);
+  const std::string library = Put(package + "_C.abi3.so", "");
+  PackageSources sources;
+  sources.Opens(library, "libnvrtc.so.13");
+  sources.ImportsOnDemand(library);
+  PackageSources::LoadsAtOnce(library);
+  PackageSources::ToleratesFailure(library);
+}
+
+void JitBuildFile(const std::string& input) {
+  Put("/home/.cache/torch_extensions/py312/a/build.ninja", input);
+  facts::Subject subject;
+  subject.mutable_user()->set_home("/home");
+  v1::Report unknowns;
+  Require(SurveyCaches(subject, "", unknowns).size() <= 1);
+}
+
+void ProcessFiles(const std::string& input) {
+  PutParts({"/proc/7/status", "/proc/7/cmdline", "/proc/7/environ", "/proc/7/maps",
+            "/proc/7/cgroup", "/proc/7/net/tcp"},
+           input);
+  Require(MakeFolders("/proc/7/fd").ok() && symlink("socket:[9]", "/proc/7/fd/3") == 0 &&
+          symlink("/bin/python3", "/proc/7/exe") == 0);
+  ListProcesses();
+  const std::string health = ReadProcess(7, {7}).running().health_url();
+  Require(health.empty() || ParseLoopbackUrl(health).has_value());
+}
+
+void DnfTransaction(const std::string& input) { ReadDnfTransaction(input); }
+
 void ToolkitFiles(const std::string& input) {
   PutParts({"/cuda/include/cuda.h", "/cuda/version.json"}, input);
   ReadExistingToolkit("/cuda", [](const std::string&) { return false; }).IgnoreError();
@@ -117,7 +156,6 @@ void PackageRecords(const std::string& input) {
 
 // The input is what a server of this process's own answers.
 void HttpAnswer(const std::string& input) {
-  ParseLoopbackUrl(input);
   sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
@@ -173,15 +211,19 @@ void ComponentArchive(const std::string& input) {
 
 Targets AgentTargets() {
   return {{"component_archive", ComponentArchive},
+          {"dnf_transaction", DnfTransaction},
           {"driver_text", DriverText},
           {"elf", Elf},
           {"http_answer", HttpAnswer},
+          {"jit_build_file", JitBuildFile},
           {"loader_cache", LoaderCacheFile},
           {"loader_conf", LoaderConf},
           {"mangled_names", MangledNames},
           {"node_policy", PolicyFile},
           {"package_records", PackageRecords},
+          {"process_files", ProcessFiles},
           {"python_files", PythonFiles},
+          {"python_sources", PythonSources},
           {"revocations", RevocationList},
           {"service_output", ServiceOutput},
           {"shell_script", ShellScript},

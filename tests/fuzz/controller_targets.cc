@@ -6,7 +6,9 @@
 #include "controller/bundle/manifest.h"
 #include "controller/sources/lock_file.h"
 #include "controller/sources/pip_config.h"
+#include "controller/sources/python_resolver.h"
 #include "controller/sources/source.h"
+#include "controller/sources/toolkit_pins.h"
 #include "controller/sources/wheel_archive.h"
 #include "controller/sources/wheel_tags.h"
 #include "controller/ssh/known_hosts.h"
@@ -52,6 +54,11 @@ void WheelZip(const std::string& input) {
     const auto text = archive->Text(member);
     Require(!text.ok() || text->size() == member.size);
   }
+}
+
+void Pins(const std::string& input) {
+  ReadToolkitPins(input);
+  for (const std::string& line : Split(input, "\n")) ReadUvPin(line);
 }
 
 void PipConfig(const std::string& input) {
@@ -108,11 +115,17 @@ void BundleManifest(const std::string& input) {
 }  // namespace
 
 Targets ControllerTargets() {
-  return {{"bundle_manifest", BundleManifest}, {"image", Image},
-          {"image_layer", ImageLayer},         {"index_page", IndexPage},
-          {"known_hosts", KnownHosts},         {"lock", Lock},
-          {"nvidia_manifest", NvidiaManifest}, {"pip_config", PipConfig},
-          {"ssh_config", SshConfig},           {"wheel", WheelZip}};
+  return {{"bundle_manifest", BundleManifest},
+          {"image", Image},
+          {"image_layer", ImageLayer},
+          {"index_page", IndexPage},
+          {"known_hosts", KnownHosts},
+          {"lock", Lock},
+          {"nvidia_manifest", NvidiaManifest},
+          {"pins", Pins},
+          {"pip_config", PipConfig},
+          {"ssh_config", SshConfig},
+          {"wheel", WheelZip}};
 }
 
 }  // namespace gpuform::fuzz

@@ -151,6 +151,9 @@ class Ills(Handler):
     def looping(self, _):
         self.answer(b"", None, 302, Location="/looping" + self.path)
 
+    def far(self, _):
+        self.answer(b"", None, 302, Location=f"/sound{self.path}?{'a' * 8192}")
+
     def local(self, _):
         self.answer(b"", None, 302, Location=(self.server.folder / self.path[1:]).as_uri())
 

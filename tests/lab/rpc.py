@@ -11,7 +11,7 @@ from lab.nodes import TOP
 
 PROTO = TOP / "proto"
 FILES = sorted(str(file.relative_to(PROTO)) for file in PROTO.rglob("*.proto"))
-OK, PERMISSION_DENIED, UNIMPLEMENTED, UNAUTHENTICATED = 0, 7, 12, 16
+OK, PERMISSION_DENIED, RESOURCE_EXHAUSTED, UNIMPLEMENTED, UNAUTHENTICATED = 0, 7, 8, 12, 16
 
 
 def protoc(*arguments, data=b""):

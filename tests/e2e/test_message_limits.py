@@ -1,0 +1,50 @@
+"""A peer that sends too large a message is refused, and cannot fill the other side's memory."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from lab.nodes import BIN, TOP, run
+from lab.rpc import OK, RESOURCE_EXHAUSTED, call
+
+pytestmark = pytest.mark.unsanitized
+
+MIB = 1 << 20
+MOST_KIB = 400 << 10
+
+
+def greeting(size):
+    """A request of exactly that size, with one field that no version knows."""
+    length = size - 6
+    varint = bytes(length >> shift & 0x7F | 0x80 for shift in (0, 7, 14)) + bytes([length >> 21])
+    return b"\xfa\x7f" + varint + bytes(length)
+
+
+def test_the_agent_refuses_a_huge_request_and_goes_on(gpuform, node):
+    def hello(request):
+        return call(node, gpuform.folder / "state/tls", "gpuform.v1.Agent/Hello", request).status
+
+    agent = node.sh("systemctl show -P MainPID gpuform-agent")
+    # curl may take a stream that is reset under it for a failure of its own.
+    assert hello(bytes(900 * MIB)) in (RESOURCE_EXHAUSTED, None)
+    assert node.agent_memory_kib("VmHWM") < MOST_KIB
+    assert hello(greeting(64 * MIB + 1)) == RESOURCE_EXHAUSTED
+    assert hello(greeting(64 * MIB)) == OK
+    assert node.sh("systemctl show -P MainPID gpuform-agent") == agent
+
+
+@pytest.mark.parametrize("answer", ["65", "1024", "1024 gzip"])
+def test_the_controller_refuses_a_huge_answer(gpuform, tmp_path, answer):
+    shutil.copy(BIN / "gpuform", tmp_path)
+    agent = tmp_path / "gpuform-agent"
+    agent.write_text(f"#!/bin/sh\nexec {sys.executable} {TOP}/tests/lab/loud_agent.py {answer}\n")
+    agent.chmod(0o755)
+    measured = ["/usr/bin/time", "--quiet", "--format=%M", f"--output={tmp_path}/peak"]
+    command = [tmp_path / "gpuform", "status", "--local", "--json"]
+    done = run(*measured, *command, env=gpuform.env, expect=1)
+    assert int((tmp_path / "peak").read_text()) < MOST_KIB
+    (said,) = json.loads(done.stdout)["hosts"][0]["findings"]
+    # A compressed answer is not read at all.
+    assert "gzip" in answer or "over the limit of 64.0 MiB" in said["summary"]
