@@ -40,10 +40,16 @@ StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode) {
 }
 
 StatusOr<Fd> OpenRegularFile(const std::string& path) {
-  ASSIGN_OR_RETURN(Fd fd, OpenFile(path, O_RDONLY | O_NONBLOCK));
+  // A device, such as a watchdog, may act on merely being opened.
+  ASSIGN_OR_RETURN(const Fd place, OpenFile(path, O_PATH));
   struct stat info{};
-  if (fstat(fd.get(), &info) != 0) return SystemError("cannot examine {}", path);
+  if (fstat(place.get(), &info) != 0) return SystemError("cannot examine {}", path);
   if (!S_ISREG(info.st_mode)) return Failed("{} is not a regular file", path);
+  // Not by its name, which may lead elsewhere by now, unless there is no /proc.
+  constexpr int kFlags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+  Fd fd(open(Format("/proc/self/fd/{}", place.get()).c_str(), kFlags));
+  if (!fd.valid() && errno == ENOENT) return OpenFile(path, kFlags);
+  if (!fd.valid()) return SystemError("cannot open {}", path);
   return fd;
 }
 

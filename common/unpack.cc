@@ -20,8 +20,6 @@ constexpr uint64_t kMostBytes = uint64_t{32} << 30;
 constexpr int kMostFiles = 200000;
 constexpr size_t kLongestMemberName = 1024;
 constexpr size_t kDeepestMember = 32;
-// The list of files has to fit in a message.
-constexpr size_t kLargestList = 64 << 20;
 
 Error TooLarge() { return Corrupt("it unpacks to over {}", HumanBytes(kMostBytes)); }
 
@@ -147,8 +145,8 @@ class Unpacker {
       return Corrupt("'{}' is a device or a pipe", path).Id("artifact.unsafe");
     }
     list_bytes_ += file.ByteSizeLong();
-    if (list_bytes_ > kLargestList)
-      return Corrupt("its list of files and libraries is over {}", HumanBytes(kLargestList));
+    if (list_bytes_ > kLargestFileList)
+      return Corrupt("its list of files and libraries is over {}", HumanBytes(kLargestFileList));
     index_[path] = contents_.files_size();
     *contents_.add_files() = std::move(file);
     return OkStatus();

@@ -9,6 +9,9 @@
 
 namespace gpuform {
 
+// For the v1::File of all that a toolkit or an archive has. It has to fit in a message.
+inline constexpr size_t kLargestFileList = 64 << 20;
+
 // Writes the files of `artifact`, read from `archive`, below the existing folder `root`, which may
 // hold other components already. Files get mode 0644 or 0755 whatever the archive says.
 //

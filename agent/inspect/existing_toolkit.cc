@@ -46,10 +46,15 @@ class ExistingReader {
       const std::string place = Parent(toolkit_.Place(Format("{}/file", folder)));
       if (!IsFolder(place)) continue;
       RETURN_IF_ERROR(Walk(place, [&](const std::string& path, const struct stat& info) {
+        if (list_bytes_ > kLargestFileList) return false;
         if (!S_ISDIR(info.st_mode)) Note(Format("{}/{}", folder, path), info);
         // A conda environment's lib/ holds all of Python.
         return std::string_view(folder) != "lib" || path == "stubs";
       }));
+    }
+    if (list_bytes_ > kLargestFileList) {
+      return Corrupt("the list of the files and libraries in {} is over {}", toolkit_.root,
+                     HumanBytes(kLargestFileList));
     }
     for (auto& [name, part] : parts_) {
       part.mutable_artifact()->set_component(name);
@@ -93,6 +98,7 @@ class ExistingReader {
       }
     }
     paths_.insert(path);
+    list_bytes_ += file.ByteSizeLong();
     *parts_[owner].mutable_contents()->add_files() = std::move(file);
   }
 
@@ -157,6 +163,7 @@ class ExistingReader {
   std::map<std::string, stored::Tree::Part> parts_;
   std::set<std::string> paths_;
   std::set<std::string> libraries_;
+  size_t list_bytes_ = 0;
 };
 
 }  // namespace

@@ -50,8 +50,9 @@ class Search {
   }
 
   void Add(const std::string& user) {
-    if (!Contains(users_, user)) users_.push_back(user);
+    if (!IsFull()) AddOnce(users_, user);
   }
+  bool IsFull() const { return users_.size() == kMostToolkitUsers; }
 
   void Processes() {
     std::set<std::string> named;
@@ -105,6 +106,7 @@ class Search {
   }
 
   void Program(const std::string& file) {
+    if (IsFull()) return;
     const auto elf = ElfFile::Open(file);
     if (!elf.ok() || IsWithin(RealPath(file).value_or(""), real_)) return;
     for (const std::string& entry :

@@ -8,6 +8,9 @@ namespace gpuform {
 // Whether a file in ld.so.conf.d came with the toolkit X.Y or with NVIDIA's packages.
 bool IsNvidiasLoaderConf(const std::string& path, const std::string& version);
 
+// It looks no further once it has found so many.
+inline constexpr size_t kMostToolkitUsers = 1000;
+
 // A sentence for each process, unit, loader entry, link and RUNPATH that leads into the toolkit
 // X.Y. What goes through /usr/local/cuda is left out, since it follows that link.
 //

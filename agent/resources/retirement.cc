@@ -57,7 +57,8 @@ Status RequireUnused(Draft& draft, const std::string& version) {
   if (users.empty()) return OkStatus();
   constexpr size_t kShown = 25;
   if (users.size() > kShown) {
-    users[kShown] = Format("and {} more", users.size() - kShown);
+    users[kShown] = Format("and {}{} more", others.size() == kMostToolkitUsers ? "at least " : "",
+                           users.size() - kShown);
     users.resize(kShown + 1);
   }
   return Refused("CUDA {} cannot be retired while it is in use:\n{}", version, Join(users, "\n"))

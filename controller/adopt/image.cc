@@ -16,6 +16,9 @@ using nlohmann::json;
 
 constexpr uint64_t kMostJsonBytes = 16 << 20;
 constexpr int kMostIndexes = 1000;
+// Of all that is read, since an index is held while those that it lists are.
+constexpr uint64_t kMostJsonInAll = 64 << 20;
+constexpr size_t kMostTags = 1000;
 
 struct Image {
   Strings tags;
@@ -67,9 +70,12 @@ class Catalog {
   }
 
  private:
-  StatusOr<json> Load(const std::string& member) const {
+  StatusOr<json> Load(const std::string& member) {
     ASSIGN_OR_RETURN(const TarReader::Input input, archive_.Read(member));
     if (archive_.Find(member)->size > kMostJsonBytes) return Corrupt("{} is too large", member);
+    loaded_ += archive_.Find(member)->size;
+    if (loaded_ > kMostJsonInAll)
+      return Corrupt("its manifests are over {} in all", HumanBytes(kMostJsonInAll));
     std::string text;
     while (true) {
       ASSIGN_OR_RETURN(const std::string_view chunk, input());
@@ -111,7 +117,11 @@ class Catalog {
   Status Add(const std::string& configuration, const Strings& layers, const Strings& tags) {
     for (Image& known : images_) {
       if (known.configuration != configuration) continue;
-      for (const std::string& tag : tags) AddOnce(known.tags, tag);
+      for (const std::string& tag : tags) {
+        if (known.tags.size() > kMostTags)
+          return Corrupt("an image in it has over {} tags", kMostTags);
+        AddOnce(known.tags, tag);
+      }
       return OkStatus();
     }
     if (!archive_.Find(configuration)) {
@@ -133,6 +143,7 @@ class Catalog {
   std::vector<Image> images_;
   std::string absent_;
   int walked_ = 0;
+  uint64_t loaded_ = 0;
 };
 
 StatusOr<std::vector<Image>> ListImages(const ImageArchive& archive) {

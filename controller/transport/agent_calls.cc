@@ -22,9 +22,11 @@ Status AgentClient::FromGrpc(const grpc::Status& status) const {
       Any(Strings{"larger than max", "Buffers full", "RST_STREAM"},
           [&](const std::string& words) { return Mentions(MessageOf(error), words); })) {
     return Error(error)
-        .In(Format("a message to or from the agent is over the limit of {}",
+        .In(Format("the agent has sent or been sent a message over the limit of {}",
                    HumanBytes(kMaxMessageBytes)))
-        .Fix("No real stack or report comes near that. Check the playbook and the node's agent.");
+        .Fix(
+            "It may have been another caller's, so try again. No real stack or report is that "
+            "large.");
   }
   if (absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error)) {
     connection_->fell_silent = true;

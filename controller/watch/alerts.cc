@@ -14,6 +14,8 @@ constexpr int kLongestGathering = 6;
 constexpr int kPendingGraces = 15;
 constexpr char kPending[] = "node.pending";
 constexpr size_t kHostsInText = 8;
+// Nothing is resolved on a host that stays unsettled, so its alerts could pile up.
+constexpr size_t kMostAlertsOfAHost = 1000;
 
 // A time in the future shows that the clock was set back, which must not hold an alert back as far.
 int64_t Age(int64_t time, int64_t now) { return std::abs(now - time); }
@@ -127,6 +129,10 @@ Alerts::Table Alerts::Observe(const Board& board, const std::set<std::string>& m
   std::set<std::string> watched;
   std::set<std::string> unheard;
   std::set<std::string> unsettled;
+  std::map<std::string, size_t> counts;
+  for (const auto& [key, alert] : announced_) {
+    for (const auto& [host, detail] : alert.hosts) ++counts[host];
+  }
   board.ForEach([&](const Host& host, const HostCondition& condition) {
     const HostStanding& standing = condition.standing;
     const auto add = [&](const Trouble& one) { AddHost(seen[one.Key()], host.name, one); };
@@ -135,7 +141,11 @@ Alerts::Table Alerts::Observe(const Board& board, const std::set<std::string>& m
       unheard.insert(host.name);
     } else {
       if (!condition.settled) unsettled.insert(host.name);
-      std::for_each(condition.troubles.begin(), condition.troubles.end(), add);
+      for (const Trouble& one : condition.troubles) {
+        const auto known = announced_.find(one.Key());
+        const bool is_old = known != announced_.end() && known->second.hosts.contains(host.name);
+        if (is_old || ++counts[host.name] <= kMostAlertsOfAHost) add(one);
+      }
     }
     const int64_t lasted = std::min(Age(standing.since, now), Age(excused_at_[host.name], now));
     if (lost && lasted >= times_.grace) add({.kind = kSilentTrouble, .detail = standing.why});

@@ -3,9 +3,11 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <thread>
 
+#include "agent/inspect/toolkit_users.h"
 #include "common/unpack.h"
 #include "tests/limits.h"
 
@@ -50,6 +52,34 @@ TEST(InputLimitsElfDeathTest, AnArchiveOfLibrariesWithManyNames) {
   const std::string archive = scratch.Archive("a.tar.xz", members);
   ExpectRefused([&] { return Said(Unpack(archive, {}, scratch.Path())); },
                 "list of files and libraries is over 64.0 MiB");
+}
+
+TEST(InputLimitsElfDeathTest, AFolderOfLibrariesWithManyNames) {
+  const Scratch scratch;
+  scratch.Write("lib/libx.so", LibraryThatNeeds(1000, 1000));
+  for (int i = 0; i < 1000; ++i)
+    ASSERT_EQ(symlink("libx.so", scratch.Path(Format("lib/lib{}.so", i)).c_str()), 0);
+  const IsOurs never = [](const std::string&) { return false; };
+  ExpectRefused([&] { return Said(ReadExistingToolkit(scratch.Path(), never)); },
+                "is over 64.0 MiB");
+}
+
+TEST(ToolkitUsers, TheSearchEndsOnceItHasFoundPlenty) {
+  const Scratch scratch;
+  const Layout layout = Layout::Below(scratch.Path());
+  const std::string flags =
+      scratch.Write("flags", Repeated("-rpath " + layout.Toolkit("12.8") + "/{0}\n", 1500));
+  Must(Tool(
+      {"cc", "-shared", "-xc", "/dev/null", "-Wl,@" + flags, "-o", scratch.Write("srv/a.so", "")}));
+  const IsOurs never = [](const std::string&) { return false; };
+  EXPECT_EQ(Must(FindToolkitUsers(layout, "12.8", never)).size(), kMostToolkitUsers);
+}
+
+// Opening a socket fails, so the message tells whether that was tried.
+TEST(ElfFile, WhatIsNoRegularFileIsNotOpened) {
+  const Scratch scratch;
+  ASSERT_EQ(mknod(scratch.Path("a.so").c_str(), S_IFSOCK | 0644, 0), 0);
+  EXPECT_THAT(Said(ElfFile::Open(scratch.Path("a.so"))), HasSubstr("is not a regular file"));
 }
 
 TEST(MappedFile, APartThatIsCutOffReadsAsZerosAndIsReported) {

@@ -7,7 +7,7 @@
 #include "controller/sources/lock_file.h"
 #include "controller/sources/source.h"
 #include "controller/sources/wheel_archive.h"
-#include "controller/watch/board.h"
+#include "controller/watch/alerts.h"
 #include "tests/limits.h"
 
 namespace gpuform {
@@ -99,6 +99,17 @@ TEST_F(InputLimitsOutsideDeathTest, SizesOfFiles) {
   ExpectRefused([&] { return OfImage(); }, "manifest.json is too large");
 }
 
+TEST_F(InputLimitsOutsideDeathTest, AnImagesManifests) {
+  const std::string index =
+      R"({"manifests": [{"digest": "a:b"}], "x": ")" + std::string(8 << 20, 'a') + "\"}";
+  for (const char* name : {"image/index.json", "image/blobs/a/b"}) scratch_.Write(name, index);
+  ExpectRefused([&] { return OfImage(); }, "its manifests are over 64.0 MiB in all");
+  scratch_.Write("image/c", "{}");
+  scratch_.Write("image/manifest.json", R"([{"Config": "c"}, {"Config": "c", "RepoTags": [)" +
+                                            Repeated("\"{0}\",", 500000) + "\"\"]}]");
+  ExpectRefused([&] { return OfImage(); }, "over 1000 tags");
+}
+
 TEST_F(InputLimitsOutsideDeathTest, AWheel) {
   RefusesWheel("", (256 << 20) + 1, "its list of files is over 256.0 MiB");
   const std::string member =
@@ -110,6 +121,7 @@ TEST_F(InputLimitsOutsideDeathTest, AWheel) {
 TEST(Board, WhatOneNodeSaysDoesNotPileUp) {
   const std::vector<Host> hosts = {{.name = "a"}};
   Board board(hosts, {});
+  Alerts alerts({.grace = 1000});
   for (int round = 0; round < 3; ++round) {
     v1::NodeState state;
     state.mutable_report()->set_state(v1::Report::PENDING);
@@ -124,6 +136,8 @@ TEST(Board, WhatOneNodeSaysDoesNotPileUp) {
     board.ForEach([](const Host&, const HostCondition& condition) {
       EXPECT_EQ(condition.troubles.size(), 1000U);
     });
+    alerts.Update(board, {}, round);
+    EXPECT_EQ(alerts.unsent().size(), 1000U);
     const auto events = board.TakeChanges(false).events;
     ASSERT_EQ(events.size(), 1000U);
     EXPECT_EQ(events.back().event.summary, std::string(4096, 'a') + "...");
