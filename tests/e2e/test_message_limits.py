@@ -1,8 +1,10 @@
 """A peer that sends too large a message is refused, and cannot fill the other side's memory."""
 
 import json
+import random
 import shutil
 import sys
+import zlib
 
 import pytest
 
@@ -32,6 +34,27 @@ def test_the_agent_refuses_a_huge_request_and_goes_on(gpuform, node):
     assert node.agent_memory_kib("VmHWM") < MOST_KIB
     assert hello(greeting(64 * MIB + 1)) == RESOURCE_EXHAUSTED
     assert hello(greeting(64 * MIB)) == OK
+    assert node.sh("systemctl show -P MainPID gpuform-agent") == agent
+
+
+@pytest.mark.parametrize(("encoding", "bits"), [("gzip", 31), ("deflate", 15)])
+def test_a_compressed_request_has_the_same_limit(gpuform, node, encoding, bits):
+    def packed(request):
+        return zlib.compress(request, 1, wbits=bits)
+
+    def hello(request):
+        tls = gpuform.folder / "state/tls"
+        return call(node, tls, "gpuform.v1.Agent/Hello", request, encoding=encoding).status
+
+    agent = node.sh("systemctl show -P MainPID gpuform-agent")
+    assert hello(packed(bytes(900 * MIB))) == RESOURCE_EXHAUSTED
+    assert node.agent_memory_kib("VmHWM") < 64 << 10
+    assert hello(packed(greeting(64 * MIB + 1))) == RESOURCE_EXHAUSTED
+    assert hello(packed(greeting(64 * MIB))) == OK
+    noise = packed(greeting(3 * MIB)[:-MIB] + random.Random(1).randbytes(MIB))
+    assert hello(noise) == OK
+    for damaged in (noise[:-MIB], noise + b"more", b"plain"):
+        assert hello(damaged) not in (OK, RESOURCE_EXHAUSTED)
     assert node.sh("systemctl show -P MainPID gpuform-agent") == agent
 
 

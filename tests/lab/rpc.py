@@ -50,19 +50,21 @@ class Answer(NamedTuple):
     message: bytes
 
 
-def call(node, folder, method, request="", first_only=False):
+def call(node, folder, method, request="", first_only=False, encoding=None):
     """`folder` has the caller's certificate, if any. `request` is in protobuf's text form, or bytes.
 
     The answer has the call's last message. With `first_only` it hangs up after one, as a success.
+    `encoding` names what `request` has been compressed with.
     """
     body = request if isinstance(request, bytes) else encode(method, request)
     command = ["curl", "-q", "--silent", "--http2", "--no-buffer", "--noproxy", "*", "--insecure"]
     command += ["--max-time", "300", "--dump-header", "/dev/stderr", "--data-binary", "@-"]
     command += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
+    command += ["-H", f"grpc-encoding: {encoding}"] if encoding else []
     command += ["--cert", folder / "cert.pem", "--key", folder / "key.pem"] if folder else []
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([*command, f"https://{node.address}:7447/{method}"], **pipes) as curl:
-        curl.stdin.write(b"\0" + len(body).to_bytes(4) + body)
+        curl.stdin.write(bytes([bool(encoding)]) + len(body).to_bytes(4) + body)
         curl.stdin.close()
         message = b""
         while frame := curl.stdout.read(5):
