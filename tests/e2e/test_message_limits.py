@@ -24,10 +24,16 @@ def greeting(size):
     return b"\xfa\x7f" + varint + bytes(length)
 
 
-def test_the_agent_refuses_a_huge_request_and_goes_on(gpuform, node):
+def greeter(gpuform, node, encoding=None):
     def hello(request):
-        return call(node, gpuform.folder / "state/tls", "gpuform.v1.Agent/Hello", request).status
+        tls = gpuform.folder / "state/tls"
+        return call(node, tls, "gpuform.v1.Agent/Hello", request, encoding=encoding).status
 
+    return hello
+
+
+def test_the_agent_refuses_a_huge_request_and_goes_on(gpuform, node):
+    hello = greeter(gpuform, node)
     agent = node.sh("systemctl show -P MainPID gpuform-agent")
     # curl may take a stream that is reset under it for a failure of its own.
     assert hello(bytes(900 * MIB)) in (RESOURCE_EXHAUSTED, None)
@@ -42,10 +48,7 @@ def test_a_compressed_request_has_the_same_limit(gpuform, node, encoding, bits):
     def packed(request):
         return zlib.compress(request, 1, wbits=bits)
 
-    def hello(request):
-        tls = gpuform.folder / "state/tls"
-        return call(node, tls, "gpuform.v1.Agent/Hello", request, encoding=encoding).status
-
+    hello = greeter(gpuform, node, encoding)
     agent = node.sh("systemctl show -P MainPID gpuform-agent")
     assert hello(packed(bytes(900 * MIB))) == RESOURCE_EXHAUSTED
     assert node.agent_memory_kib("VmHWM") < 64 << 10
