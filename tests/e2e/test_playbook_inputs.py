@@ -4,9 +4,9 @@ import json
 import re
 
 import pytest
-from test_schema import as_an_editor_reads
 
 from lab.nodes import TOP, finding
+from lab.pyyaml import as_an_editor_reads
 from lab.wheels import Index
 
 

@@ -7,17 +7,11 @@ import jsonschema
 import pytest
 
 from lab.nodes import BIN, TOP, run
+from lab.pyyaml import as_an_editor_reads
 
 SCHEMA = json.loads((TOP / "schema/playbook.schema.json").read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 NONSENSE = "zzzzzzzzzz"
-TO_JSON = (
-    "import json, sys, yaml; print(json.dumps(list(map(yaml.safe_load, json.load(sys.stdin)))))"
-)
-
-
-def as_an_editor_reads(texts):
-    return json.loads(run("/usr/bin/python3", "-c", TO_JSON, input=json.dumps(texts)).stdout)
 
 
 @pytest.fixture

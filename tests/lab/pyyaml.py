@@ -1,0 +1,13 @@
+"""Reads YAML with the system's PyYAML, which is independent of gpuform's parser."""
+
+import json
+
+from lab.nodes import run
+
+TO_JSON = (
+    "import json, sys, yaml; print(json.dumps(list(map(yaml.safe_load, json.load(sys.stdin)))))"
+)
+
+
+def as_an_editor_reads(texts):
+    return json.loads(run("/usr/bin/python3", "-c", TO_JSON, input=json.dumps(texts)).stdout)
