@@ -10,18 +10,18 @@
 #include "common/process.h"
 #include "common/report/reports.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
-StatusOr<Consultation> Prepare(const DoctorCommand& command) {
-  Consultation consultation;
+StatusOr<DoctorOptions> Prepare(const DoctorCommand& command) {
+  DoctorOptions consultation;
   consultation.environment = InheritedEnvironment();
   consultation.working_directory = RealPath(".").value_or("/");
   ASSIGN_OR_RETURN(consultation.request, command.flags.Request(true));
   if (command.root.empty() || RealPath(command.root) == "/") return consultation;
   if (!IsFolder(command.root)) return Invalid("--root {} is not a folder", command.root);
   consultation.root = RealPath(command.root).value_or(command.root);
-  consultation.working_directory = Consultation().working_directory;
+  consultation.working_directory = DoctorOptions().working_directory;
   // A path may be given as the root sees it, or as the caller does.
   v1::DoctorRequest& request = consultation.request;
   for (auto* paths :
@@ -57,4 +57,4 @@ int DoctorCommand::Run(const Engine& engine) const {
   return ExitStatus(reports, View::kDoctor);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/engine/engine.h"
 #include "common/doctor_flags.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct DoctorCommand {
   // Prints the report, and returns the exit status.
@@ -16,4 +16,4 @@ struct DoctorCommand {
   bool json = false;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -18,7 +18,7 @@
 #include "common/manual/generate_command.h"
 #include "common/protocol.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // `gpuform enroll` tells a refusal from a failure by this.
@@ -123,7 +123,7 @@ int Main(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in declaring the options can throw.
-int main(int argc, char** argv) { return gpuform::Main(argc, argv); }
+int main(int argc, char** argv) { return gpuform::agent::Main(argc, argv); }

@@ -9,7 +9,7 @@ namespace gpuform {
 namespace {
 
 constexpr size_t kLongestName = 4096;
-constexpr size_t kMostCandidates = 2000;
+constexpr size_t kMaxCandidates = 2000;
 
 void ReplaceAll(std::string& text, std::string_view from, std::string_view to) {
   for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
@@ -32,7 +32,9 @@ struct Signature {
   std::string qualifiers;
 };
 
-int Nesting(char c) { return Mentions("(<[{", {&c, 1}) ? 1 : Mentions(")>]}", {&c, 1}) ? -1 : 0; }
+int Nesting(char c) {
+  return StrContains("(<[{", {&c, 1}) ? 1 : StrContains(")>]}", {&c, 1}) ? -1 : 0;
+}
 
 Signature Parse(const std::string& demangled) {
   const std::string text = WithoutStringAbi(demangled);
@@ -112,7 +114,7 @@ class Search {
 
   void Consider(const ElfSymbol& other, size_t provider) {
     using Kind = Relative::Kind;
-    if (!Mentions(other.name, sign_)) return;
+    if (!StrContains(other.name, sign_)) return;
     const auto offer = [&](Kind kind, size_t distance, const std::string& difference) {
       if (best_ && std::pair(best_->kind, distance_) <= std::pair(kind, distance)) return;
       const bool versions = kind == Kind::kVersion;
@@ -128,12 +130,12 @@ class Search {
       return offer(Kind::kRevision, gap, "The library has only another revision of it");
     }
     const bool same_scope = OuterScope(other.name) == OuterScope(missing_.name);
-    if (++examined_[same_scope] > kMostCandidates) return;
+    if (++examined_[same_scope] > kMaxCandidates) return;
     const std::string text = Demangle(other.name);
     const Signature has = Parse(text);
     if (WithoutStringAbi(text) == WithoutStringAbi(needs_)) {
       if (text == needs_) return;
-      const bool newer = Mentions(needs_, "cxx11");
+      const bool newer = StrContains(needs_, "cxx11");
       offer(Kind::kStringAbi, 0,
             Format("The std::string ABI differs: it was built with _GLIBCXX_USE_CXX11_ABI={}, and "
                    "the library with {}",
@@ -179,7 +181,7 @@ std::string OuterScope(std::string_view name) {
   if (!name.starts_with("_Z")) return "";
   // Past the marks of a vtable, of type information and of a const method.
   const size_t start = name.find_first_not_of("TVISNKRO", 2);
-  if (start == std::string_view::npos || !Mentions(name.substr(0, start), "N")) return "";
+  if (start == std::string_view::npos || !StrContains(name.substr(0, start), "N")) return "";
   const size_t end = std::min(name.find_first_not_of("0123456789", start), name.size());
   return std::string(name.substr(end, ParseNumber(name.substr(start, end - start)).value_or(0)));
 }

@@ -166,7 +166,7 @@ const Component& HolderOf(const Component& component, uint32_t major) {
 bool IsDriverPart(std::string_view name) {
   const std::string lower = Lower(name);
   for (const char* part : {"driver", "fabric", "imex", "nvidia_fs", "compat", "nscq"}) {
-    if (Mentions(lower, part)) return true;
+    if (StrContains(lower, part)) return true;
   }
   return false;
 }

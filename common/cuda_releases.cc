@@ -120,11 +120,11 @@ std::string DriverUpgradeSteps(const std::string& os_release, uint32_t branch) {
   const std::string system = Lower(os_release);
   const std::string from_nvidia = Format("from NVIDIA's repository, branch {} or later", branch);
   const std::string install =
-      Mentions(system, "ubuntu")
+      StrContains(system, "ubuntu")
           ? Format("apt-get install nvidia-driver-{}-open (or a later branch)", branch)
-      : Mentions(system, "debian")
+      : StrContains(system, "debian")
           ? Format("apt-get install linux-headers-$(uname -r) nvidia-open ({})", from_nvidia)
-      : Mentions(system, "fedora") || Mentions(system, "rhel")
+      : StrContains(system, "fedora") || StrContains(system, "rhel")
           ? Format("dnf install nvidia-open ({})", from_nvidia)
           : Format("install NVIDIA's driver {} or later, with the open kernel modules", branch);
   return Format(

@@ -13,9 +13,9 @@
 namespace gpuform {
 namespace {
 
-constexpr size_t kMostRecords = 32768;
+constexpr size_t kMaxRecords = 32768;
 // Of all the names in its headers and tags, since any number of them can share one long text.
-constexpr size_t kMostNameBytes = 1 << 20;
+constexpr size_t kMaxNameBytes = 1 << 20;
 
 #if defined(__x86_64__)
 constexpr uint16_t kOwnMachine = EM_X86_64;
@@ -85,7 +85,7 @@ class ElfFile::Parser {
 
   bool ReadTags(std::string_view table) {
     std::vector<uint64_t> needed;
-    for (size_t i = 0; i < kMostRecords; ++i) {
+    for (size_t i = 0; i < kMaxRecords; ++i) {
       const auto tag = ElementAt<Elf64_Dyn>(table, i);
       if (tag.d_tag == DT_NULL) break;
       tags_[tag.d_tag] = tag.d_un.d_val;
@@ -125,7 +125,7 @@ class ElfFile::Parser {
       const auto need = RecordAt<Elf64_Verneed>(rest, 0);
       if (need.vn_version != 1) return false;
       for (std::string_view entries = Slice(rest, need.vn_aux); !entries.empty();) {
-        if (elf_.version_needs_.size() == kMostRecords) return false;
+        if (elf_.version_needs_.size() == kMaxRecords) return false;
         const auto entry = RecordAt<Elf64_Vernaux>(entries, 0);
         elf_.version_needs_.push_back(
             {Text(need.vn_file), Text(entry.vna_name), (entry.vna_flags & VER_FLG_WEAK) != 0});
@@ -136,7 +136,7 @@ class ElfFile::Parser {
     }
     for (std::string_view rest = Table(DT_VERDEF); !rest.empty();) {
       const auto definition = RecordAt<Elf64_Verdef>(rest, 0);
-      if (definition.vd_version != 1 || elf_.versions_.size() == kMostRecords) return false;
+      if (definition.vd_version != 1 || elf_.versions_.size() == kMaxRecords) return false;
       const std::string_view name = Text(RecordAt<Elf64_Verdaux>(rest, definition.vd_aux).vda_name);
       elf_.versions_.push_back(name);
       // The first stands for the file itself, and its symbols count as having no version.
@@ -150,7 +150,7 @@ class ElfFile::Parser {
   const std::string_view bytes_;
   std::vector<Elf64_Phdr> segments_;
   std::map<int64_t, uint64_t> tags_;
-  size_t room_for_names_ = kMostNameBytes;
+  size_t room_for_names_ = kMaxNameBytes;
 };
 
 StatusOr<ElfFile> ElfFile::Open(const std::string& path) {

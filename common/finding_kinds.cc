@@ -10,16 +10,16 @@ constexpr char kHardware[] = "gpuform changes no driver and no hardware";
 constexpr char kChoice[] = "other packages must be chosen, and a repair replaces none";
 constexpr char kSetting[] = "someone's setting must be changed, and other things may depend on it";
 constexpr char kInstall[] = "something must be installed, and a repair downloads nothing";
-constexpr bool kWeather = true;
+constexpr bool kTransient = true;
 
 constexpr FindingKind kOther = {"", 170, kInstall};
 
 constexpr auto kKinds = std::to_array<FindingKind>({
-    {"gpu.health", 0, kHardware, kWeather},
+    {"gpu.health", 0, kHardware, kTransient},
     {"driver.mismatch", 10, kHardware},
     {"driver.old", 10, kHardware},
     {"driver.reboot", 10, kHardware},
-    {"packages.state", 20, "what the package manager does cannot be rolled back", kWeather},
+    {"packages.state", 20, "what the package manager does cannot be rolled back", kTransient},
     {"loader.stub", 30, kSetting},
     {"toolkit.link", 40, kInstall},
     {"toolkit.arch", 50, kInstall},
@@ -43,10 +43,10 @@ constexpr auto kKinds = std::to_array<FindingKind>({
     {"header.bridge", 120, kInstall},
     {"header.missing", 120, kInstall},
     {"gpu.code", 130, kChoice},
-    {"cache.lock", 140, kInstall, kWeather},
+    {"cache.lock", 140, kInstall, kTransient},
     {"cache.stale", 140, kInstall},
     {"service.environment", 150, kSetting},
-    {"service.down", 160, kInstall, kWeather},
+    {"service.down", 160, kInstall, kTransient},
     {"service.stale", 160, kInstall},
     {"check.unknown", 170, kInstall},
 });

@@ -14,7 +14,7 @@ struct FindingKind {
   // Why `repair` leaves it to a person, where it has no remedy.
   std::string_view why_left;
   // It comes and goes by itself, so a change is not blamed for it.
-  bool is_weather = false;
+  bool is_transient = false;
 };
 
 std::span<const FindingKind> FindingKinds();

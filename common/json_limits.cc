@@ -4,7 +4,7 @@ namespace gpuform {
 
 Status CheckJsonLimits(std::string_view text) {
   constexpr int64_t kDeepest = 128;
-  constexpr int64_t kMostValues = 4000000;
+  constexpr int64_t kMaxValues = 4000000;
   int64_t depth = 0;
   int64_t values = 0;
   bool quoted = false;
@@ -18,8 +18,8 @@ Status CheckJsonLimits(std::string_view text) {
     const bool opens = sign == '[' || sign == '{';
     if (sign == ']' || sign == '}') --depth;
     if (opens && ++depth > kDeepest) return Corrupt("it is nested more than {} deep", kDeepest);
-    if ((opens || sign == ',') && ++values > kMostValues)
-      return Corrupt("it has over {} values", kMostValues);
+    if ((opens || sign == ',') && ++values > kMaxValues)
+      return Corrupt("it has over {} values", kMaxValues);
   }
   return OkStatus();
 }

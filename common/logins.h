@@ -13,7 +13,7 @@ namespace gpuform {
 inline bool SuggestsSecret(const std::string& name) {
   const std::string lower = Lower(name);
   return Any(Split("token secret pass key credential auth cookie", " "),
-             [&](const std::string& word) { return Mentions(lower, word); });
+             [&](const std::string& word) { return StrContains(lower, word); });
 }
 
 // `text`, with each URL in it as RedactUrl gives it.

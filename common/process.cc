@@ -18,7 +18,7 @@
 namespace gpuform {
 namespace {
 
-constexpr size_t kMostOutput = size_t{16} << 20;
+constexpr size_t kMaxOutput = size_t{16} << 20;
 
 std::vector<char*> Pointers(const Strings& strings) {
   std::vector<char*> pointers;
@@ -59,7 +59,7 @@ bool Collect(pid_t child, std::array<pollfd, 2> pipes, std::chrono::seconds dead
       const ssize_t got = TEMP_FAILURE_RETRY(read(pipes[i].fd, buffer.data(), buffer.size()));
       std::string& text = i == 0 ? completion.output : completion.errors;
       if (got <= 0) pipes[i].fd = -1;
-      if (got > 0 && text.size() < kMostOutput) text.append(buffer.data(), got);
+      if (got > 0 && text.size() < kMaxOutput) text.append(buffer.data(), got);
     }
   }
   return false;

@@ -23,7 +23,7 @@ bool GlobMatches(const std::string& pattern, const std::string& text);
 // Whether `text` is not empty and has only ASCII letters, digits and the characters in `also`.
 bool IsWord(std::string_view text, std::string_view also);
 
-inline bool Mentions(std::string_view text, std::string_view part) {
+inline bool StrContains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 

@@ -16,12 +16,12 @@
 namespace gpuform {
 namespace {
 
-constexpr uint64_t kMostBytes = uint64_t{32} << 30;
-constexpr int kMostFiles = 200000;
+constexpr uint64_t kMaxBytes = uint64_t{32} << 30;
+constexpr int kMaxFiles = 200000;
 constexpr size_t kLongestMemberName = 1024;
 constexpr size_t kDeepestMember = 32;
 
-Error TooLarge() { return Corrupt("it unpacks to over {}", HumanBytes(kMostBytes)); }
+Error TooLarge() { return Corrupt("it unpacks to over {}", HumanBytes(kMaxBytes)); }
 
 Error Escapes(std::string_view what) {
   return Corrupt("{} leads out of the archive's folder", Printable(what))
@@ -118,8 +118,8 @@ class Unpacker {
     }
     // What is left out counts too, since passing over it takes time.
     const auto size = static_cast<uint64_t>(archive_entry_size(entry));
-    if (++members_ > kMostFiles) return Corrupt("it has over {} files", kMostFiles);
-    if (size > kMostBytes - bytes_) return TooLarge();
+    if (++members_ > kMaxFiles) return Corrupt("it has over {} files", kMaxFiles);
+    if (size > kMaxBytes - bytes_) return TooLarge();
     if (path.empty() || type == AE_IFDIR) {
       bytes_ += size;
       return OkStatus();
@@ -172,7 +172,7 @@ class Unpacker {
       hash.Add(chunk);
       file.set_size(file.size() + chunk.size());
       bytes_ += chunk.size();
-      if (bytes_ > kMostBytes) return TooLarge();
+      if (bytes_ > kMaxBytes) return TooLarge();
       return out.valid() ? WriteAll(out.get(), chunk, full) : OkStatus();
     }));
     file.set_sha256(hash.Finish());

@@ -20,13 +20,13 @@ bool HasUnclearLogin(std::string_view url) {
   if (scheme == std::string_view::npos) return false;
   const std::string_view rest = url.substr(scheme + 3);
   // A file has no login, unless it is the first of a list.
-  if (rest.starts_with('/') && !Mentions(rest, "://")) return false;
+  if (rest.starts_with('/') && !StrContains(rest, "://")) return false;
   return rest.find('@', rest.find_first_of("/?#")) != std::string_view::npos;
 }
 
 std::string RedactUrl(std::string_view url) {
   // Complaints about input are redacted again as a whole.
-  if (!HasUnclearLogin(url) && !Mentions(url, "://(hidden)@")) return PlaceOfUrl(url);
+  if (!HasUnclearLogin(url) && !StrContains(url, "://(hidden)@")) return PlaceOfUrl(url);
   const size_t scheme = url.find("://");
   const size_t at = url.rfind('@');
   const size_t query = url.find_first_of("?#", scheme);

@@ -15,9 +15,9 @@ int main(int argc, char** argv) {
   // Resolve names as ssh and ping do, and leave the explaining of failures to gpuform.
   setenv("GRPC_DNS_RESOLVER", "native", 0);
   setenv("GRPC_VERBOSITY", "NONE", 0);
-  gpuform::TakeSecretsFromEnvironment();
+  gpuform::controller::TakeSecretsFromEnvironment();
   // Output is flushed as it is written, and gRPC's threads may still be running.
-  const int status = gpuform::RunCommandLine(argc, argv);
+  const int status = gpuform::controller::RunCommandLine(argc, argv);
   std::cout.flush();
   _exit(status);
 }

@@ -2,10 +2,10 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 void FindCacheFaults(const std::vector<facts::Cache>& caches, const Strings& held_locks,
-                     const facts::Toolkit& toolkit, Notes& notes) {
+                     const facts::Toolkit& toolkit, FindingSet& notes) {
   for (const facts::Cache& cache : caches) {
     const int mark = notes.size();
     for (const std::string& lock : cache.locks()) {
@@ -48,4 +48,4 @@ void FindCacheFaults(const std::vector<facts::Cache>& caches, const Strings& hel
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 const Version& FirstWithFamilies() {
@@ -23,7 +23,7 @@ std::string Recommend(const ToolkitTrial* better, const std::string& otherwise) 
 
 void FindMissingHeaders(const facts::Workload& workload, const ToolkitTrial& trial,
                         const std::vector<ToolkitTrial>& others, const facts::Machine& machine,
-                        Notes& notes) {
+                        FindingSet& notes) {
   Strings headers;
   Strings reasons;
   Severity severity = kWarning;
@@ -97,7 +97,7 @@ ArchNeed NeedOf(const facts::Workload& workload, const facts::Machine& machine) 
 }
 
 void ReportArch(const ArchNeed& need, const ToolkitTrial& picked, const std::string& rule,
-                const ToolkitTrial* better, Severity severity, Notes& notes) {
+                const ToolkitTrial* better, Severity severity, FindingSet& notes) {
   const Version version = Version::Of(picked.toolkit.version());
   Version first = need.family_user.empty() ? Version() : FirstWithFamilies();
   uint32_t unknown = 0;
@@ -129,7 +129,7 @@ void ReportArch(const ArchNeed& need, const ToolkitTrial& picked, const std::str
 }
 
 void ReportNoCompiler(const facts::Workload& workload, const ToolkitTrial& picked,
-                      const ToolkitTrial* better, Severity severity, Notes& notes) {
+                      const ToolkitTrial* better, Severity severity, FindingSet& notes) {
   const facts::Workload::Compiler& compiler = workload.compilers(0);
   v1::Finding& finding = notes.Add(
       severity, "toolkit.incomplete", picked.name, Format("{} finds no nvcc", compiler.package()),
@@ -142,7 +142,7 @@ void ReportNoCompiler(const facts::Workload& workload, const ToolkitTrial& picke
 
 void FindUnmetNeeds(const facts::Workload& workload, const ToolkitTrial& trial,
                     const std::vector<ToolkitTrial>& others, const facts::Machine& machine,
-                    Notes& notes) {
+                    FindingSet& notes) {
   const facts::Toolkit& toolkit = trial.toolkit;
   const int mark = notes.size();
   FindMissingHeaders(workload, trial, others, machine, notes);
@@ -194,4 +194,4 @@ void FindUnmetNeeds(const facts::Workload& workload, const ToolkitTrial& trial,
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

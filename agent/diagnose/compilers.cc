@@ -7,7 +7,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Compiler = facts::Workload::Compiler;
@@ -57,7 +57,7 @@ void AddFlashInfer(Examination& exam, const Distribution& flashinfer) {
                            used && python.Find("flashinfer-jit-cache") == nullptr, headers);
   for (const std::string& header : HeadersIn(python.PackageFolder("flashinfer"))) {
     if (!Contains(headers, header) && !header.starts_with("nvtx") &&
-        !Mentions(header, "profiler") && header != "nvml.h")
+        !StrContains(header, "profiler") && header != "nvml.h")
       compiler.add_rarer_headers(header);
   }
   compiler.set_needs_ninja(true);
@@ -65,14 +65,14 @@ void AddFlashInfer(Examination& exam, const Distribution& flashinfer) {
   // An entry with a suffix skips its check.
   const std::string list = exam.Variable("FLASHINFER_CUDA_ARCH_LIST");
   compiler.set_asks_family_target(ReleaseOfPackage(flashinfer.version) >= Version::Of("0.6.7") &&
-                                  !Mentions(list, "12.0a"));
+                                  !StrContains(list, "12.0a"));
 }
 
 // Any other package that ships CUDA sources and hands them to torch.
 void AddTorchExtensions(Examination& exam) {
   for (const Distribution& one : exam.python.distributions) {
     const auto source = std::find_if(one.files.begin(), one.files.end(), [](auto& file) {
-      return file.path.ends_with(".cu") && !Mentions(file.path, "test");
+      return file.path.ends_with(".cu") && !StrContains(file.path, "test");
     });
     if (source == one.files.end() || one.name == "torch" || one.name.starts_with("flashinfer") ||
         one.name.starts_with("nvidia-") || exam.builds[&one].links_torch)
@@ -81,8 +81,8 @@ void AddTorchExtensions(Examination& exam) {
     bool loads = false;
     bool at_import = false;
     ForEachSource(folder, {".py"}, [&](const std::string& name, const std::string& text) {
-      const bool calls = Mentions(text, "cpp_extension") &&
-                         (Mentions(text, "load(") || Mentions(text, "load_inline("));
+      const bool calls = StrContains(text, "cpp_extension") &&
+                         (StrContains(text, "load(") || StrContains(text, "load_inline("));
       loads |= calls;
       at_import |= calls && name == "__init__.py";
     });
@@ -199,4 +199,4 @@ void FindCompilers(Examination& exam) {
   AddTorchExtensions(exam);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 #include "common/finding_kinds.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 void Waive(const Waivers& waivers, v1::Finding& finding) {
   for (const v1::Waiver& waiver : waivers) {
@@ -17,8 +17,8 @@ void Waive(const Waivers& waivers, v1::Finding& finding) {
 void Conclude(const Waivers& waivers, v1::Report& report) {
   for (const v1::Check& check : report.checks()) {
     if (check.result() != v1::Check::UNKNOWN) continue;
-    const bool denied =
-        Mentions(check.evidence(), "Permission denied") || Mentions(check.evidence(), "may not");
+    const bool denied = StrContains(check.evidence(), "Permission denied") ||
+                        StrContains(check.evidence(), "may not");
     *report.add_findings() = MakeFinding(
         kWarning, "check.unknown", check.subject(),
         Format("{} could not tell for {}", check.id(), check.subject()), check.evidence(),
@@ -40,4 +40,4 @@ void Conclude(const Waivers& waivers, v1::Report& report) {
                                          : v1::Report::VERIFIED);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

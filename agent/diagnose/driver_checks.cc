@@ -3,7 +3,7 @@
 #include "agent/inspect/driver_library.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 bool IsDriverCheck(const v1::Check& check) {
   return check.id() == kDriverLoadCheck || check.id() == kDriverCopyCheck;
@@ -26,4 +26,4 @@ v1::Finding ExplainDriverCheck(const v1::Check& check) {
                      evidence.substr(0, end), fix);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,11 +3,11 @@
 
 #include "gpuform/v1/report.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Whether it is one of the checks that load the driver's library.
 bool IsDriverCheck(const v1::Check& check);
 // For such a check that has failed.
 v1::Finding ExplainDriverCheck(const v1::Check& check);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

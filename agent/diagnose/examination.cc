@@ -3,14 +3,14 @@
 #include "agent/inspect/toolkit_survey.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Strings ToolkitsFor(const facts::Job& job) {
   Strings toolkits(job.machine().toolkits().begin(), job.machine().toolkits().end());
   // A versioned name says more than /usr/local/cuda does.
   std::stable_partition(toolkits.begin(), toolkits.end(),
-                        [](auto& one) { return Mentions(BaseName(one), "."); });
+                        [](auto& one) { return StrContains(BaseName(one), "."); });
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     const std::string home = ValueOf(job.subject().environment(), variable);
     if (!home.empty()) AddOnce(toolkits, home);
@@ -64,4 +64,4 @@ facts::Answer ExamineSubject(const facts::Job& job) {
   return answer;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

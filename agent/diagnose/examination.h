@@ -4,13 +4,13 @@
 
 #include <set>
 
-#include "agent/diagnose/notes.h"
+#include "agent/diagnose/finding_set.h"
 #include "agent/inspect/library_copies.h"
 #include "agent/inspect/package_sources.h"
 #include "agent/inspect/process_image.h"
 #include "agent/inspect/settings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 facts::Answer ExamineSubject(const facts::Job& job);
 // Its environment's packages, and what was changed there by hand.
@@ -48,7 +48,7 @@ struct Examination {
   std::map<const Distribution*, InstalledBuild> builds;
   // A line for each file that has other content than its RECORD says.
   Strings edits;
-  Notes notes;
+  FindingSet notes;
   facts::Workload workload;
 };
 
@@ -92,4 +92,4 @@ std::string HowToUnpick(const Examination& exam, const LoadedFile& file, const s
 // Whether a file has the hash that its distribution's RECORD gives. Unset if that does not say.
 std::optional<bool> MatchesRecord(const Distribution& owner, const std::string& path);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "common/format.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 struct Rule {
@@ -121,7 +121,7 @@ v1::Finding ExplainCheck(const v1::Check& check) {
   }
   if (IsDriverCheck(check)) return ExplainDriverCheck(check);
   const Rule& rule = *std::find_if(kRules.begin(), kRules.end(), [&](const Rule& one) {
-    return GlobMatches(one.check, check.id()) && Mentions(check.evidence(), one.sign);
+    return GlobMatches(one.check, check.id()) && StrContains(check.evidence(), one.sign);
   });
   finding.set_id(rule.id);
   finding.set_summary(Format("{} {}", check.subject(), rule.summary));
@@ -181,4 +181,4 @@ void Diagnose(const Waivers& waivers, v1::Report& report) {
                                    : v1::Report::VERIFIED);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "gpuform/v1/report.pb.h"
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Waivers = google::protobuf::RepeatedPtrField<v1::Waiver>;
 void Waive(const Waivers& waivers, v1::Finding& finding);
@@ -16,4 +16,4 @@ void Diagnose(const Waivers& waivers, v1::Report& report);
 // Whether it failed or is unknown, and the finding that it gives is not waived.
 bool Fails(const Waivers& waivers, const v1::Check& check);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 void Judge(Examination& exam, const std::string& owner, const Strings& files, uint32_t gpu) {
@@ -28,7 +28,7 @@ void Judge(Examination& exam, const std::string& owner, const Strings& files, ui
   }
   const auto is_same = [&](auto& one) {
     return one.id() == "gpu.code" && one.subject() == first &&
-           Mentions(one.summary(), CapabilityText(gpu) + ")");
+           StrContains(one.summary(), CapabilityText(gpu) + ")");
   };
   if (runs || held.empty() || Any(exam.notes.report().findings(), is_same)) return;
   Strings texts;
@@ -71,7 +71,7 @@ void FindGpuCodeFaults(Examination& exam) {
       if (PackageSources::LoadsAtOnce(path))
         files[Format("{} of {}", BaseName(path), top)] = {path};
       // Whether anything calls into the others is not known.
-      if (!top.starts_with("nvidia-") || Mentions(top, "cublas")) files[top].push_back(path);
+      if (!top.starts_with("nvidia-") || StrContains(top, "cublas")) files[top].push_back(path);
     }
   }
   if (files.empty() || exam.machine.capabilities().empty()) return;
@@ -87,4 +87,4 @@ void FindGpuCodeFaults(Examination& exam) {
       "read the fat binaries for SM " + Join(gpus));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/inspect/releases.h"
 #include "common/cuda_releases.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using facts::Machine;
@@ -20,13 +20,13 @@ std::string Where(const Machine& machine, const std::string& fix) {
 
 std::string CompatOf(const Machine& machine) {
   for (const std::string& library : machine.driver_libraries()) {
-    if (Mentions(library, "/compat") && Mentions(library, "libcuda."))
+    if (StrContains(library, "/compat") && StrContains(library, "libcuda."))
       return ReleaseInName(library, 2);
   }
   return "";
 }
 
-void CheckEachGpu(const Machine& machine, Notes& notes) {
+void CheckEachGpu(const Machine& machine, FindingSet& notes) {
   const probe::Gpus& gpus = machine.gpus();
   const std::string reset = Where(machine,
                                   "Look for Xid errors in dmesg. Drain the host and power-cycle "
@@ -34,7 +34,8 @@ void CheckEachGpu(const Machine& machine, Notes& notes) {
   Strings unnamed;
   for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
     if (gpu.bus_id().empty()) unnamed.push_back(gpu.trouble());
-    if (gpu.bus_id().empty() || (!machine.container().empty() && !Mentions(gpu.trouble(), "lost")))
+    if (gpu.bus_id().empty() ||
+        (!machine.container().empty() && !StrContains(gpu.trouble(), "lost")))
       continue;
     notes.Add(kError, "gpu.health", gpu.bus_id(),
               Format("the GPU at {} cannot be opened", gpu.bus_id()),
@@ -61,7 +62,7 @@ void CheckEachGpu(const Machine& machine, Notes& notes) {
         reset);
   }
   if (!unnamed.empty() && !explained &&
-      (machine.container().empty() || Mentions(unnamed[0], "lost"))) {
+      (machine.container().empty() || StrContains(unnamed[0], "lost"))) {
     notes.Add(kError, "gpu.health", gpus.lost(0).name(),
               Format("{} cannot be opened", gpus.lost(0).name()),
               Format("NVML says: {}.", unnamed[0]), reset);
@@ -81,15 +82,15 @@ void CheckEachGpu(const Machine& machine, Notes& notes) {
   }
 }
 
-void CheckDriverVersions(const Machine& machine, Notes& notes) {
+void CheckDriverVersions(const Machine& machine, FindingSet& notes) {
   const std::string& module = machine.gpus().driver();
   const std::string consequence =
       "What runs now goes on, but a restarted service will not come back.";
   std::string other =
-      Mentions(machine.gpus().nvml_error(), "differ in version") ? "another version" : "";
+      StrContains(machine.gpus().nvml_error(), "differ in version") ? "another version" : "";
   for (const std::string& library : machine.driver_libraries()) {
     const std::string version = ReleaseInName(library, 2);
-    if (!version.empty() && version != module && !Mentions(library, "/compat")) other = version;
+    if (!version.empty() && version != module && !StrContains(library, "/compat")) other = version;
   }
   if (!other.empty()) {
     notes.Add(
@@ -114,7 +115,7 @@ void CheckDriverVersions(const Machine& machine, Notes& notes) {
                    module));
 }
 
-void CheckKernels(const Machine& machine, Notes& notes) {
+void CheckKernels(const Machine& machine, FindingSet& notes) {
   if (!machine.container().empty())
     return notes.Check("driver.reboot", "the next boot", v1::Check::SKIPPED,
                        "a container has no kernel of its own");
@@ -141,7 +142,7 @@ void CheckKernels(const Machine& machine, Notes& notes) {
 
 }  // namespace
 
-void FindGpuFaults(const Machine& machine, const std::string& required_gpus, Notes& notes) {
+void FindGpuFaults(const Machine& machine, const std::string& required_gpus, FindingSet& notes) {
   const probe::Gpus& gpus = machine.gpus();
   const bool on_bus = machine.container().empty() && Any(machine.pci_gpus(), [](auto& one) {
                         return !one.driver().starts_with("vfio");
@@ -175,7 +176,7 @@ void FindGpuFaults(const Machine& machine, const std::string& required_gpus, Not
   notes.Conclude(mark, "gpu.health", "the GPUs",
                  Format("{}; {}", DescribeGpus(gpus),
                         gpus.driver().empty() ? "no driver" : "driver " + gpus.driver()));
-  if (Mentions(gpus.nvml_error(), "gave no answer"))
+  if (StrContains(gpus.nvml_error(), "gave no answer"))
     notes.Unknown("gpu.nvml", "the GPUs", gpus.nvml_error());
 
   const int driver_mark = notes.size();
@@ -204,7 +205,7 @@ void FindGpuFaults(const Machine& machine, const std::string& required_gpus, Not
 }
 
 void FindOldDriver(const Machine& machine, const std::string& who, const std::string& cuda,
-                   const std::string& compat, Severity severity, Notes& notes) {
+                   const std::string& compat, Severity severity, FindingSet& notes) {
   const Version version = Version::Of(cuda);
   const std::string& module = machine.gpus().driver();
   const uint32_t branch =
@@ -227,4 +228,4 @@ void FindOldDriver(const Machine& machine, const std::string& who, const std::st
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "agent/inspect/environment_scan.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // What was put outside site-packages by hand, such as settings or a script that starts the server.
@@ -26,7 +26,7 @@ Status ListStrays(const Examination& exam, facts::Inventory& inventory) {
     if (S_ISDIR(info.st_mode)) return Maker::kUndecided;
     const bool is_entry_point_of_checkout =
         Parent(name) == "bin" &&
-        Mentions(ReadFile(prefix + "/" + name, 400).value_or(""), "\nsys.exit(");
+        StrContains(ReadFile(prefix + "/" + name, 400).value_or(""), "\nsys.exit(");
     return is_entry_point_of_checkout ? Maker::kOwn : Maker::kOther;
   };
   ASSIGN_OR_RETURN(const SortedFiles sorted, SortFiles(prefix, maker_of));
@@ -72,7 +72,7 @@ StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
   if (names_only) return answer;
   for (const std::string& site : location.sites) {
     RETURN_IF_ERROR(Walk(site, [&](const std::string& name, const struct stat&) {
-      const bool is_incidental = Mentions(name, "__pycache__") || name.ends_with("-info") ||
+      const bool is_incidental = StrContains(name, "__pycache__") || name.ends_with("-info") ||
                                  name.starts_with("_virtualenv.") ||
                                  name.starts_with("__editable__");
       const bool is_owned = owned.contains(site + "/" + name);
@@ -90,4 +90,4 @@ StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
   return answer;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

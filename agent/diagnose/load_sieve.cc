@@ -3,7 +3,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Role = Attempt::Role;
@@ -22,8 +22,9 @@ bool IsPreloaded(Examination& exam, const LoadsSeen& seen, const Attempt& attemp
   const Strings copies = exam.copies.Of(soname);
   const Distribution* owner = exam.python.OwnerOf(attempt.root);
   // torch's ways are in the model, and sgl_kernel opens its copy only after it has failed.
-  if (copies.empty() || attempt.role == Role::kRequired || Mentions(attempt.root, "/sgl_kernel/") ||
-      (owner != nullptr && owner->name == "torch") || IsTorchLibrary(soname)) {
+  if (copies.empty() || attempt.role == Role::kRequired ||
+      StrContains(attempt.root, "/sgl_kernel/") || (owner != nullptr && owner->name == "torch") ||
+      IsTorchLibrary(soname)) {
     return false;
   }
   if (IsCudaLibrary(soname) && exam.sources.UsesPathfinder(attempt.root)) return true;
@@ -66,14 +67,15 @@ bool IsOptional(Examination& exam, const Attempt& attempt, const std::string& so
            (is_binding || exam.sources.ImportsOnDemand(attempt.root));
   }
   const Distribution* owner = exam.python.OwnerOf(attempt.root);
-  if (Mentions(attempt.root, "/nvidia/") || (owner != nullptr && owner->IsRuntime())) return true;
+  if (StrContains(attempt.root, "/nvidia/") || (owner != nullptr && owner->IsRuntime()))
+    return true;
   return attempt.links_torch ? !IsCudaLibrary(soname) && !IsTorchLibrary(soname) : !is_toolkits;
 }
 
 bool IsSurelyLoaded(const Examination& exam, const Attempt& attempt) {
   // sgl_kernel takes sm90/ on SM 9.0, and sm100/ on anything else.
   const bool is_picked = Any(exam.machine.capabilities(), [&](uint32_t gpu) {
-    return Mentions(attempt.root, gpu == 90 ? "/sgl_kernel/sm90/" : "/sgl_kernel/sm100/");
+    return StrContains(attempt.root, gpu == 90 ? "/sgl_kernel/sm90/" : "/sgl_kernel/sm100/");
   });
   return attempt.role == Role::kRequired || is_picked || PackageSources::LoadsAtOnce(attempt.root);
 }
@@ -110,4 +112,4 @@ Strings SiftFaults(Examination& exam, const LoadsSeen& seen, std::vector<Attempt
   return optional;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

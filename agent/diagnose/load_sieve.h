@@ -4,7 +4,7 @@
 
 #include "agent/diagnose/examination.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct LoadsSeen {
   // The files that were tried by themselves, with or without a fault.
@@ -17,4 +17,4 @@ struct LoadsSeen {
 // optional, sorted.
 Strings SiftFaults(Examination& exam, const LoadsSeen& seen, std::vector<Attempt>& attempts);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

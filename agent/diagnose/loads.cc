@@ -6,7 +6,7 @@
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Kind = LoadFault::Kind;
@@ -40,7 +40,7 @@ class Loads {
     const Strings optional = SiftFaults(exam_, {opened_, reached_}, attempts_);
     // The first file with a fault stands for its package, and sgl_kernel loads this one first.
     std::stable_partition(attempts_.begin(), attempts_.end(),
-                          [](auto& one) { return Mentions(one.root, "/common_ops."); });
+                          [](auto& one) { return StrContains(one.root, "/common_ops."); });
     ExplainMissingLibraries(exam_, attempts_);
     ExplainMissingSymbols(exam_, attempts_);
     for (const Binary* binary : reached_) {
@@ -106,8 +106,8 @@ class Loads {
     Strings others;
     for (const auto& [path, owner] : python_.libraries) {
       const std::string name = BaseName(path);
-      if (Mentions(name, ".pypy")) continue;
-      if (Mentions(name, ".cpython-") && !Mentions(name, own_tag) &&
+      if (StrContains(name, ".pypy")) continue;
+      if (StrContains(name, ".cpython-") && !StrContains(name, own_tag) &&
           !python_.location.version.empty()) {
         CheckOtherPython(path, own_tag);
         continue;
@@ -115,7 +115,7 @@ class Loads {
       const Binary* binary = exam_.model.Read(path).value_or(nullptr);
       const std::string entry = "PyInit_" + Split(name, ".").at(0);
       const bool is_module =
-          Mentions(name, ".cpython-") || (binary != nullptr && binary->elf.Defines({entry}));
+          StrContains(name, ".cpython-") || (binary != nullptr && binary->elf.Defines({entry}));
       if (is_module || PackageSources::LoadsAtOnce(path) ||
           (name.ends_with(".abi3.so") && !name.starts_with("lib"))) {
         Try(path, Role::kExtension);
@@ -131,7 +131,7 @@ class Loads {
     const std::string stem = path.substr(0, path.rfind(".cpython-"));
     const Distribution* owner = python_.OwnerOf(path);
     const auto fits = [&](auto& file) {
-      return Mentions(file.path, own_tag) || Mentions(file.path, ".abi3.");
+      return StrContains(file.path, own_tag) || StrContains(file.path, ".abi3.");
     };
     if (!Glob(stem + own_tag + "*").empty() || Exists(stem + ".so") || Exists(stem + ".py") ||
         (owner != nullptr && Any(owner->files, fits)))
@@ -150,9 +150,9 @@ class Loads {
     if (!binary.ok()) {
       // A linker script may have a library's name.
       const bool is_script =
-          role == Role::kPlugIn && Mentions(ReadFile(path, 4096).value_or(""), "(");
+          role == Role::kPlugIn && StrContains(ReadFile(path, 4096).value_or(""), "(");
       const bool is_foreign =
-          role != Role::kRequired && Mentions(MessageOf(binary.status()), "another kind");
+          role != Role::kRequired && StrContains(MessageOf(binary.status()), "another kind");
       if (!is_script && !is_foreign)
         exam_.notes.Unknown("elf.read", RealPath(path).value_or(path), MessageOf(binary.status()));
       return;
@@ -223,4 +223,4 @@ bool IsTorchLibrary(const std::string& soname) {
 
 void FindLoadFaults(Examination& exam) { Loads(exam).Run(); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 struct Need {
@@ -153,7 +153,7 @@ void Explain(Examination& exam, const std::string& soname, const Need& need) {
     OfferRegistration(exam, soname, copies, finding);
   const bool other_cuda = Any(exam.notes.report().findings(), [&](const v1::Finding& one) {
     return one.id() == "python.cuda" && Blocks(one) &&
-           Any(need.owners, [&](auto& owner) { return Mentions(one.summary(), owner); });
+           Any(need.owners, [&](auto& owner) { return StrContains(one.summary(), owner); });
   });
   if (!exists && other_cuda && (IsCudaLibrary(soname) || IsTorchLibrary(soname)))
     finding.add_caused_by("python.cuda");
@@ -179,4 +179,4 @@ void ExplainMissingLibraries(Examination& exam, const std::vector<Attempt>& atte
   for (const auto& [soname, need] : needs) Explain(exam, soname, need);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

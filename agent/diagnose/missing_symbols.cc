@@ -5,14 +5,14 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Kind = LoadFault::Kind;
 using Role = Attempt::Role;
 
 // Each costs a pass over every export in scope.
-constexpr size_t kMostInvestigated = 12;
+constexpr size_t kMaxInvestigated = 12;
 
 bool IsTorchSymbol(std::string_view name) {
   return Contains(Strings{"c10", "at", "torch", "caffe2", "c10d"}, OuterScope(name)) ||
@@ -65,7 +65,7 @@ class Detective {
       if (suspect == fault.asker || picked.names.empty() || picked.route == Route::kStandIn)
         continue;
       const std::string name =
-          picked.binary->elf.soname().empty() || !Mentions(picked.names[0], "/")
+          picked.binary->elf.soname().empty() || !StrContains(picked.names[0], "/")
               ? BaseName(picked.names[0])
               : picked.binary->elf.soname();
       Strings others;
@@ -151,7 +151,7 @@ class Detective {
     if (may_be_elsewhere && !of_torch && !has_home) {
       const bool is_cpp = symbol.name.starts_with("_Z") && attempt_.role != Role::kPlugIn;
       const auto relative =
-          is_cpp && ++investigated_ < kMostInvestigated * 4 ? Nearest(fault) : std::nullopt;
+          is_cpp && ++investigated_ < kMaxInvestigated * 4 ? Nearest(fault) : std::nullopt;
       return !relative || relative->kind > Relative::Kind::kParameters;
     }
     if (attempt_.role == Role::kRequired && exam_.subject.elves().empty()) return false;
@@ -188,7 +188,7 @@ class Detective {
   }
 
   void Symbols(int asker, std::vector<const LoadFault*>& faults) {
-    if (faults.size() <= kMostInvestigated || !attempt_.load.has_gap) {
+    if (faults.size() <= kMaxInvestigated || !attempt_.load.has_gap) {
       if (ReportShadowing(*faults[0], attempt_.load.closure)) return;
     }
     std::erase_if(
@@ -196,7 +196,7 @@ class Detective {
     if (faults.empty() || ReportShadowing(*faults[0], attempt_.load.closure)) return;
     const LoadFault* shown = faults[0];
     std::optional<Relative> relative;
-    for (size_t i = 0; i < std::min(faults.size(), kMostInvestigated); ++i) {
+    for (size_t i = 0; i < std::min(faults.size(), kMaxInvestigated); ++i) {
       const auto other = Nearest(*faults[i]);
       if (!other || (relative && relative->kind <= other->kind)) continue;
       relative = other;
@@ -234,7 +234,7 @@ class Detective {
             : Format("No library has this symbol or one like it: it was built against another {}.",
                      other);
     if (more > 0) cause += Format("\nIt lacks {} too.", Count(more, "other symbol"));
-    if (Mentions(file, ".abi3.") && home >= 0)
+    if (StrContains(file, ".abi3.") && home >= 0)
       cause += Format("\nIts abi3 tag covers Python's ABI only, not that of {}.", other);
     const bool tolerated =
         attempt_.role != Role::kRequired && exam_.sources.ToleratesFailure(attempt_.root);
@@ -269,4 +269,4 @@ void ExplainMissingSymbols(Examination& exam, const std::vector<Attempt>& attemp
   for (const Attempt& attempt : attempts) Detective(exam, attempt).Run();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -1,9 +1,9 @@
 // packages.state: the package manager's own.
 #include "agent/diagnose/faults.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
-void FindPackageFaults(const facts::Machine& machine, Notes& notes) {
+void FindPackageFaults(const facts::Machine& machine, FindingSet& notes) {
   if (machine.package_manager().empty()) return;
   const int mark = notes.size();
   const Strings broken(machine.broken_packages().begin(), machine.broken_packages().end());
@@ -16,7 +16,7 @@ void FindPackageFaults(const facts::Machine& machine, Notes& notes) {
   // While the lock is held, packages pass through those states.
   const bool at_rest = machine.package_lock_holder().empty();
   if (at_rest ? !broken.empty() || machine.dpkg_interrupted()
-              : !broken.empty() && Mentions(broken[0], "(half-")) {
+              : !broken.empty() && StrContains(broken[0], "(half-")) {
     notes.Add(
         kError, "packages.state", broken.empty() ? "dpkg" : Split(broken[0], " ").at(0),
         broken.empty() ? "dpkg was interrupted" : "dpkg has not finished with " + broken[0],
@@ -30,4 +30,4 @@ void FindPackageFaults(const facts::Machine& machine, Notes& notes) {
                  "read its database and its lock");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

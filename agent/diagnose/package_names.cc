@@ -5,7 +5,7 @@
 #include "common/cuda_releases.h"
 #include "common/format.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 struct SystemLibrary {
@@ -66,7 +66,7 @@ std::string DevelopmentPackage(const Component& component, const std::string& ve
                                const facts::Machine& machine) {
   const Strings names = ToolkitPackages(component, version, UsesRpm(machine));
   const auto development =
-      std::ranges::find_if(names, [](auto& one) { return Mentions(one, "-dev"); });
+      std::ranges::find_if(names, [](auto& one) { return StrContains(one, "-dev"); });
   return development == names.end() ? names.front() : *development;
 }
 
@@ -91,4 +91,4 @@ std::string HowToGetLibrary(const std::string& soname, const facts::Machine& mac
              : Format("Install the package that has it: `apt-file search {}` names it.", soname);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

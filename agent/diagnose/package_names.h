@@ -4,7 +4,7 @@
 #include "common/components.h"
 #include "gpuform/internal/facts.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // "apt-get install a b", or dnf's.
 std::string InstallCommand(const Strings& packages, const facts::Machine& machine);
@@ -20,4 +20,4 @@ std::string DevelopmentPackage(const Component& component, const std::string& ve
 // A sentence.
 std::string HowToGetLibrary(const std::string& soname, const facts::Machine& machine);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

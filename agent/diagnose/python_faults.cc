@@ -6,7 +6,7 @@
 #include "common/optional_cuda.h"
 #include "common/wheel_labels.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::string Public(const std::string& version) { return version.substr(0, version.find('+')); }
@@ -77,8 +77,8 @@ Strings Leftovers(const Examination& exam, uint32_t major) {
     const bool wanted = Any(exam.python.distributions, [&](auto& other) {
       return !other.IsRuntime() && other.Requires(name);
     });
-    const bool only_for_torch = Mentions(name, "cudnn") || Mentions(name, "nccl") ||
-                                Mentions(name, "cublas") || Mentions(name, "cuda-runtime");
+    const bool only_for_torch = StrContains(name, "cudnn") || StrContains(name, "nccl") ||
+                                StrContains(name, "cublas") || StrContains(name, "cuda-runtime");
     if (!wanted && only_for_torch) names.push_back(one->Label());
   }
   return names;
@@ -211,4 +211,4 @@ void FindPythonFaults(Examination& exam) {
                              Count(exam.python.distributions.size(), "package")));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

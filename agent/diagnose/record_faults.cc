@@ -10,7 +10,7 @@
 #include "common/sha256.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // A bare `pip` may be another environment's, and the default index may have another CUDA's build.
@@ -163,7 +163,7 @@ class Audit {
       // NVIDIA's wheels share empty ones, which Python does without.
       const bool is_gone = entry.second == "is missing" &&
                            !GlobMatches("nvidia/*.py", entry.first) &&
-                           !Mentions(entry.first, "test");
+                           !StrContains(entry.first, "test");
       return (is_code && is_gone) ||
              (IsBinary(entry.first) && entry.second.ends_with("is cut short"));
     };
@@ -190,7 +190,7 @@ class Audit {
     const bool binary = IsBinary(overlap.paths[0]);
     // A stray README or tests/__init__.py harms nothing.
     const auto matters = [](const std::string& path) {
-      return path.ends_with(".py") && Mentions(path, "/") && !GlobMatches("*test*/*", path);
+      return path.ends_with(".py") && StrContains(path, "/") && !GlobMatches("*test*/*", path);
     };
     if (a == b || (!binary && !Any(overlap.paths, matters))) return;
     const std::set<uint32_t>& present = exam_.builds[overlap.present].majors;
@@ -230,4 +230,4 @@ std::optional<bool> MatchesRecord(const Distribution& owner, const std::string& 
 
 void FindRecordFaults(Examination& exam) { Audit(exam).Run(); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -1,7 +1,7 @@
 // Whether a service serves, and would survive a restart and a reboot.
 #include "agent/diagnose/faults.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Answer = v1::ServiceHealth::Answer;
@@ -14,7 +14,7 @@ Answer Say(Answer::Word word, const std::string& why) {
   return answer;
 }
 
-Answer IsServing(const Subject& subject, const ServiceReply& reply, Notes& own) {
+Answer IsServing(const Subject& subject, const ServiceReply& reply, FindingSet& own) {
   using enum ServingStatus::State;
   const auto [state, why] = JudgeServing(subject, reply);
   if (state == kYes) return Say(Answer::YES, reply ? why : why + "; no request was sent");
@@ -28,7 +28,7 @@ Answer IsServing(const Subject& subject, const ServiceReply& reply, Notes& own) 
   return Say(Answer::NO, why);
 }
 
-Strings ErrorsIn(const Notes& notes, const Strings& patterns, const Strings& except) {
+Strings ErrorsIn(const FindingSet& notes, const Strings& patterns, const Strings& except) {
   Strings ids;
   for (const v1::Finding& finding : notes.report().findings()) {
     const bool counts = Any(patterns, [&](auto& one) { return GlobMatches(one, finding.id()); }) &&
@@ -41,7 +41,7 @@ Strings ErrorsIn(const Notes& notes, const Strings& patterns, const Strings& exc
 }  // namespace
 
 v1::ServiceHealth JudgeService(const Subject& subject, const facts::Machine& machine,
-                               const ServiceReply& reply, const Notes& host, Notes& own) {
+                               const ServiceReply& reply, const FindingSet& host, FindingSet& own) {
   v1::ServiceHealth service;
   service.set_name(Printable(subject.name()));
   service.set_user(Printable(subject.user().name()));
@@ -87,4 +87,4 @@ v1::ServiceHealth JudgeService(const Subject& subject, const facts::Machine& mac
   return service;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

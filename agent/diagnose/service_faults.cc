@@ -4,7 +4,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using facts::Subject;
@@ -18,7 +18,7 @@ std::string WhereToSet(const Subject& subject) {
                             : "before it starts";
 }
 
-void CheckUnit(const Subject& subject, Notes& notes) {
+void CheckUnit(const Subject& subject, FindingSet& notes) {
   for (const facts::Setting& fault : subject.unit().faults()) {
     notes.Add(kError, "service.environment", subject.name(),
               Format("{} cannot start: its {} is wrong", subject.name(), fault.name()),
@@ -41,7 +41,7 @@ void CheckUnit(const Subject& subject, Notes& notes) {
   }
 }
 
-void CheckProfile(const Subject& subject, Notes& notes) {
+void CheckProfile(const Subject& subject, FindingSet& notes) {
   Strings lines;
   Strings names;
   for (const facts::Setting& setting : subject.profile()) {
@@ -56,7 +56,7 @@ void CheckProfile(const Subject& subject, Notes& notes) {
     for (const std::string& folder : Split(setting.value(), ":")) {
       const bool is_default = name != "LD_LIBRARY_PATH" &&
                               (folder == "/usr/local/cuda" || folder == "/usr/local/cuda/bin");
-      if ((is_list && !Mentions(folder, "cuda")) || Contains(Split(has, ":"), folder) ||
+      if ((is_list && !StrContains(folder, "cuda")) || Contains(Split(has, ":"), folder) ||
           (is_default && name == "PATH"))
         continue;
       AddOnce(names, name);
@@ -74,7 +74,7 @@ void CheckProfile(const Subject& subject, Notes& notes) {
   for (const std::string& line : lines) AddDetail(finding, "shell", line);
 }
 
-void CheckProxy(const Subject& subject, const facts::Workload& workload, Notes& notes) {
+void CheckProxy(const Subject& subject, const facts::Workload& workload, FindingSet& notes) {
   const Settings& environment = subject.environment();
   const Strings exempt =
       Split(ValueOf(environment,
@@ -94,7 +94,7 @@ void CheckProxy(const Subject& subject, const facts::Workload& workload, Notes& 
   }
 }
 
-void CheckNinja(const Subject& subject, const facts::Workload& workload, Notes& notes) {
+void CheckNinja(const Subject& subject, const facts::Workload& workload, FindingSet& notes) {
   const std::string& beside = workload.ninja_beside_python();
   // A caller may only have named an environment that it has not activated.
   if (workload.ninja_on_path() || (subject.name().empty() && !beside.empty())) return;
@@ -114,7 +114,7 @@ void CheckNinja(const Subject& subject, const facts::Workload& workload, Notes& 
   }
 }
 
-void CheckVisibleGpus(const Subject& subject, const facts::Machine& machine, Notes& notes) {
+void CheckVisibleGpus(const Subject& subject, const facts::Machine& machine, FindingSet& notes) {
   for (const std::string& entry :
        Split(ValueOf(subject.environment(), "CUDA_VISIBLE_DEVICES"), ", ")) {
     const uint64_t count = machine.gpus().gpus_size();
@@ -128,7 +128,7 @@ void CheckVisibleGpus(const Subject& subject, const facts::Machine& machine, Not
   }
 }
 
-void CheckStale(const Subject& subject, const facts::Workload& workload, Notes& notes) {
+void CheckStale(const Subject& subject, const facts::Workload& workload, FindingSet& notes) {
   const Subject::Running& running = subject.running();
   Strings changes;
   const Strings deleted(running.deleted().begin(), running.deleted().end());
@@ -153,7 +153,7 @@ void CheckStale(const Subject& subject, const facts::Workload& workload, Notes& 
     const std::string next = ValueOf(subject.environment(), name);
     // A process can overwrite its variables, and a script can compute them.
     if (now == next || FindSetting(running.environment(), "PATH") == nullptr ||
-        !Mentions(NameAndOrigin(subject.environment(), name), "/systemd/"))
+        !StrContains(NameAndOrigin(subject.environment(), name), "/systemd/"))
       continue;
     changes.push_back(Format("{}={} in place of {}", name, next, now.empty() ? "none" : now));
   }
@@ -169,7 +169,7 @@ void CheckStale(const Subject& subject, const facts::Workload& workload, Notes& 
 }  // namespace
 
 void FindServiceFaults(const Subject& subject, const facts::Workload& workload,
-                       const facts::Machine& machine, Notes& notes) {
+                       const facts::Machine& machine, FindingSet& notes) {
   CheckNinja(subject, workload, notes);
   if (subject.name().empty()) return;
   CheckUnit(subject, notes);
@@ -181,4 +181,4 @@ void FindServiceFaults(const Subject& subject, const facts::Workload& workload,
     notes.Unknown("service.read", subject.name(), "its program is not known: " + subject.opaque());
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

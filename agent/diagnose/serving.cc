@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr uint32_t kUsualWatchSeconds = 30;
@@ -69,4 +69,4 @@ ServingStatus JudgeServing(const facts::Subject& subject, const ServiceReply& re
   return run;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -10,7 +10,7 @@
 #include "common/status.h"
 #include "gpuform/internal/facts.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct ServingStatus {
   enum class State {
@@ -41,4 +41,4 @@ std::optional<ServingStatus> JudgeReadiness(const facts::Subject& subject,
 // By both.
 ServingStatus JudgeServing(const facts::Subject& subject, const ServiceReply& reply);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool Is(const std::optional<probe::Result>& result, v1::Check::Result wanted) {
@@ -22,7 +22,8 @@ std::string HowToReachToolkit(const facts::Toolkit& toolkit) {
 
 class Review {
  public:
-  Review(const ToolkitTrial& trial, const facts::Machine& machine, Severity severity, Notes& notes)
+  Review(const ToolkitTrial& trial, const facts::Machine& machine, Severity severity,
+         FindingSet& notes)
       : trial_(trial),
         toolkit_(trial.toolkit),
         name_(trial.name),
@@ -104,7 +105,7 @@ class Review {
                       (component == nullptr ? "" : Format(" (of {})", component->name)));
       if (component == nullptr) return;
       AddOnce(components, component->name);
-      AddOnce(packages, Mentions(part.name(), "stubs/")
+      AddOnce(packages, StrContains(part.name(), "stubs/")
                             ? PackageFor("cuda-driver-dev-", "cuda-driver-devel-", machine_) +
                                   Join(Split(toolkit_.version(), "."), "-")
                             : DevelopmentPackage(*component, toolkit_.version(), machine_));
@@ -124,7 +125,7 @@ class Review {
     }
     if (Contains(parts, "lib64"))
       fixes.push_back(Format("ln -s {} {}/lib64", toolkit_.library_folder(), name_));
-    if (Mentions(Join(parts), "nvcc.profile"))
+    if (StrContains(Join(parts), "nvcc.profile"))
       fixes = {"Set CUDA_HOME to the toolkit that the link leads into."};
     const bool was_explained = explained_;
     const bool is_lent = compiles && parts.size() == of_compiler;
@@ -160,7 +161,8 @@ class Review {
               ? "nvcc needs g++, and none is on PATH."
               : toolkit_.host_compiler_setting() + " names one that is not there.",
           InstallCommand({PackageFor("g++", "gcc-c++", machine_)}, machine_));
-    } else if ((limit != 0 && host.major() > limit) || Mentions(said, "unsupported GNU version")) {
+    } else if ((limit != 0 && host.major() > limit) ||
+               StrContains(said, "unsupported GNU version")) {
       const facts::Toolkit::HostCompiler* best = nullptr;
       for (const auto& other : toolkit_.other_compilers()) {
         if (other.major() <= limit && (best == nullptr || other.major() > best->major()))
@@ -180,7 +182,7 @@ class Review {
     }
     const Version first = FirstToolkitForGlibc(Version::Of(machine_.glibc()));
     const bool too_old = !toolkit_.version().empty() && Version::Of(toolkit_.version()) < first;
-    if (Mentions(said, "exception specification is incompatible") ||
+    if (StrContains(said, "exception specification is incompatible") ||
         (too_old && !Is(trial_.kernel, v1::Check::FAIL))) {
       Add(kError, "toolkit.host", Format("{} does not work with glibc {}", name_, machine_.glibc()),
           "Its maths header declares functions that this glibc now has, with another exception "
@@ -190,7 +192,7 @@ class Review {
   }
 
   void Unexplained() {
-    const bool no_target = Mentions(trial_.kernel->evidence(), "has no target");
+    const bool no_target = StrContains(trial_.kernel->evidence(), "has no target");
     Add(kError, no_target ? "toolkit.arch" : "toolkit.incomplete",
         Format("{} cannot build a kernel{}", name_, no_target ? " for these GPUs" : ""), "",
         no_target
@@ -251,7 +253,7 @@ class Review {
   const facts::Machine& machine_;
   // Nothing is worse than this.
   const Severity severity_;
-  Notes& notes_;
+  FindingSet& notes_;
   // Some finding accounts for a failed compile, and one quotes it.
   bool explained_ = false;
   bool quoted_ = false;
@@ -260,11 +262,11 @@ class Review {
 }  // namespace
 
 void FindToolkitFaults(const ToolkitTrial& trial, const facts::Machine& machine, Severity severity,
-                       const std::set<std::string>& own_links, Notes& notes) {
+                       const std::set<std::string>& own_links, FindingSet& notes) {
   Review(trial, machine, severity, notes).Run(own_links);
 }
 
-void FindToolkitLoaderFaults(const ToolkitTrial& trial, bool is_default, Notes& notes) {
+void FindToolkitLoaderFaults(const ToolkitTrial& trial, bool is_default, FindingSet& notes) {
   const facts::Toolkit& toolkit = trial.toolkit;
   const Strings sonames(toolkit.unreachable().begin(), toolkit.unreachable().end());
   const std::string folder = trial.name + "/" + toolkit.library_folder();
@@ -287,7 +289,7 @@ void FindToolkitLoaderFaults(const ToolkitTrial& trial, bool is_default, Notes& 
   if (!trial.nvrtc) return;
   notes.Check("nvrtc.compile", trial.name, trial.nvrtc->result(), trial.nvrtc->evidence());
   if (!Is(trial.nvrtc, v1::Check::FAIL)) return;
-  const bool builtins = Mentions(trial.nvrtc->evidence(), "builtins");
+  const bool builtins = StrContains(trial.nvrtc->evidence(), "builtins");
   notes.Add(
       kError, builtins ? "loader.unreachable" : "toolkit.incomplete", *toolkit.nvrtc().rbegin(),
       builtins ? Format("the NVRTC of {} loads, but cannot find libnvrtc-builtins", trial.name)
@@ -297,4 +299,4 @@ void FindToolkitLoaderFaults(const ToolkitTrial& trial, bool is_default, Notes& 
       "add its folder to the service's LD_LIBRARY_PATH.");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

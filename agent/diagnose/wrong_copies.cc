@@ -5,13 +5,13 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The parts of one library, which call each other through private interfaces.
 std::string SuiteOf(const std::string& soname) {
   for (const char* suite : {"libcublas", "libcudnn", "libcusolver", "libcufft", "libnpp"}) {
-    if (soname.starts_with(suite) && !Mentions(soname, "Mp") && Mentions(soname, ".so."))
+    if (soname.starts_with(suite) && !StrContains(soname, "Mp") && StrContains(soname, ".so."))
       return suite + soname.substr(soname.find(".so."));
   }
   return "";
@@ -56,8 +56,8 @@ void CheckSuite(Examination& exam, const LoadedFile& a, const LoadedFile& b) {
 void CheckSoname(Examination& exam, const LoadedFile& file) {
   const std::string& soname = file.binary->elf.soname();
   for (const std::string& name : file.names) {
-    const bool same_library = LibraryStem(name) == LibraryStem(soname) && Mentions(name, ".so.") &&
-                              Mentions(soname, ".so.");
+    const bool same_library = LibraryStem(name) == LibraryStem(soname) &&
+                              StrContains(name, ".so.") && StrContains(soname, ".so.");
     if (!same_library || name.starts_with(soname) || soname.starts_with(name + ".")) continue;
     v1::Finding& finding =
         exam.notes.Add(IsCudaLibrary(name) ? kError : kWarning, "abi.version", file.path,
@@ -93,7 +93,8 @@ std::string RealDriver(Examination& exam, const ProcessImage& image, const std::
     const std::string real = RealPath(copy).value_or("");
     if (const auto binary = exam.model.Read(copy); binary.ok() && IsDriverStub((*binary)->elf))
       continue;
-    if (!Mentions(real, "/stubs/") && !Mentions(real, "/compat") && !Mentions(copy, "/stubs/"))
+    if (!StrContains(real, "/stubs/") && !StrContains(real, "/compat") &&
+        !StrContains(copy, "/stubs/"))
       return copy;
   }
   return "";
@@ -123,7 +124,7 @@ void ReportStub(Examination& exam, const ProcessImage& image, const LoadedFile& 
 void CheckCompat(Examination& exam, const ProcessImage& image, const LoadedFile& file) {
   const std::string version = ReleaseInName(file.binary->real, 2);
   const std::string& module = exam.machine.gpus().driver();
-  const bool is_compat = Mentions(file.binary->real, "/compat");
+  const bool is_compat = StrContains(file.binary->real, "/compat");
   if (version.empty() || module.empty() || version == module) return;
   // The host's own copy is judged with the driver.
   if (!is_compat && Contains(exam.machine.driver_libraries(), file.binary->real)) return;
@@ -155,7 +156,7 @@ std::string WhyPicked(const Examination& exam, const LoadedFile& file) {
       return Format("{} has {}", NameAndOrigin(environment, "LD_LIBRARY_PATH"), file.via);
     case Route::kPreload:
       return Format("{} names {}",
-                    Mentions(exam.Variable("LD_PRELOAD"), BaseName(file.path))
+                    StrContains(exam.Variable("LD_PRELOAD"), BaseName(file.path))
                         ? NameAndOrigin(environment, "LD_PRELOAD")
                         : "/etc/ld.so.preload",
                     file.path);
@@ -230,4 +231,4 @@ void FindWrongDriver(Examination& exam, const ProcessImage& image) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -10,7 +10,7 @@
 #include "common/process.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr uint32_t kReadySeconds = 20 * 60;
@@ -253,8 +253,8 @@ class Describer {
     ready.set_timeout_seconds(kReadySeconds);
   }
 
-  Consultation consultation_;
-  const Clinic clinic_;
+  DoctorOptions consultation_;
+  const JobRunner clinic_;
   v1::Report report_;
   std::map<std::string, facts::Toolkit> toolkits_;
   std::set<std::string> seen_environments_;
@@ -272,4 +272,4 @@ void FlagUnrebuildable(v1::Report& report, const std::string& subject, const std
       MakeFinding(kWarning, "adopt.unrebuildable", subject, summary, cause, fix);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

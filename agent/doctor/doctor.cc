@@ -10,7 +10,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using facts::Job;
@@ -22,7 +22,7 @@ constexpr uint32_t kNvmlSeconds = 60;
 
 class Visit {
  public:
-  explicit Visit(const Consultation& consultation)
+  explicit Visit(const DoctorOptions& consultation)
       : consultation_(consultation),
         request_(consultation.request),
         clinic_{consultation},
@@ -45,10 +45,10 @@ class Visit {
     all_.Merge(survey->report());
 
     Subject caller = Caller();
-    std::vector<std::pair<const Subject*, Notes>> services;
+    std::vector<std::pair<const Subject*, FindingSet>> services;
     for (const Subject& subject : survey->subjects()) {
       if (subject.name().empty()) caller = subject;
-      services.emplace_back(&subject, Notes());
+      services.emplace_back(&subject, FindingSet());
       Examine(subject, services.back().second);
       all_.Merge(services.back().second.report(), subject.name());
     }
@@ -105,7 +105,7 @@ class Visit {
     return clinic_.Ask(job, {});
   }
 
-  void Examine(const Subject& subject, Notes& notes) {
+  void Examine(const Subject& subject, FindingSet& notes) {
     Use& use = uses_.emplace_back();
     Strings paths(subject.elves().begin(), subject.elves().end());
     paths.insert(paths.end(), {subject.python(), subject.program()});
@@ -130,7 +130,7 @@ class Visit {
   }
 
   void ExamineCaches(const Subject& subject, const facts::Workload& workload,
-                     facts::Toolkit toolkit, Notes& notes) {
+                     facts::Toolkit toolkit, FindingSet& notes) {
     Job job = clinic_.NewJob(Job::CACHES, subject);
     job.set_flashinfer_version(workload.flashinfer_version());
     const std::vector<facts::Cache> places = CacheFolders(subject);
@@ -154,7 +154,7 @@ class Visit {
                     {held->held_locks().begin(), held->held_locks().end()}, toolkit, notes);
   }
 
-  void Judge(const Subject& subject, const Use& use, Notes& notes) {
+  void Judge(const Subject& subject, const Use& use, FindingSet& notes) {
     const std::string& name = subject.name();
     ServiceReply reply;
     if (!request_.read_only() && consultation_.root.empty()) {
@@ -176,13 +176,13 @@ class Visit {
     all_.Merge(notes.report(), subject.name());
   }
 
-  const Consultation& consultation_;
+  const DoctorOptions& consultation_;
   const v1::DoctorRequest& request_;
-  Clinic clinic_;
+  JobRunner clinic_;
   ToolkitTrials toolkits_;
   // The machine's own; and everything.
-  Notes host_;
-  Notes all_;
+  FindingSet host_;
+  FindingSet all_;
   // For each subject.
   std::vector<Use> uses_;
   std::vector<Strings> nvrtcs_;
@@ -190,10 +190,10 @@ class Visit {
 
 }  // namespace
 
-StatusOr<v1::Report> Consult(const Consultation& consultation) {
+StatusOr<v1::Report> Consult(const DoctorOptions& consultation) {
   Visit visit(consultation);
   RETURN_IF_ERROR(visit.Run());
   return std::move(visit).Report();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

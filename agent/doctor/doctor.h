@@ -11,9 +11,9 @@
 #include "common/text.h"
 #include "gpuform/internal/facts.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
-struct Consultation {
+struct DoctorOptions {
   v1::DoctorRequest request;
   // Another root folder to read. Nothing in it is run.
   std::string root;
@@ -37,7 +37,7 @@ struct Consultation {
 };
 
 // An error is bad input: the request names something that is not there.
-StatusOr<v1::Report> Consult(const Consultation& consultation);
+StatusOr<v1::Report> Consult(const DoctorOptions& consultation);
 
 // Two of its readings by themselves. A subject has only the variables that the doctor reads, and
 // those of `variables`. For `drop_in`, see facts::Job.
@@ -47,4 +47,4 @@ StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& vari
 StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
                                          const std::string& root = "");
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

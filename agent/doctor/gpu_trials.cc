@@ -7,11 +7,11 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // False if it has reported that a new process does not get the driver's library.
-bool TryDriverLibrary(const Clinic& clinic, Notes& notes) {
+bool TryDriverLibrary(const JobRunner& clinic, FindingSet& notes) {
   const probe::Gpus& gpus = clinic.machine.gpus();
   // A container may name the driver's folder only in its variables.
   const bool is_sure =
@@ -29,7 +29,7 @@ bool TryDriverLibrary(const Clinic& clinic, Notes& notes) {
 
 }  // namespace
 
-void TryGpus(const Clinic& clinic, const std::vector<Strings>& nvrtcs, Notes& notes) {
+void TryGpus(const JobRunner& clinic, const std::vector<Strings>& nvrtcs, FindingSet& notes) {
   const probe::Gpus& gpus = clinic.machine.gpus();
   // A failure would only repeat what is known.
   const bool driver_is_broken =
@@ -76,4 +76,4 @@ void TryGpus(const Clinic& clinic, const std::vector<Strings>& nvrtcs, Notes& no
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "agent/inspect/toolkit_survey.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using facts::Job;
@@ -76,9 +76,9 @@ probe::Result RunJobOrProbe(const probe::Request& request) {
 
 StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables,
                                     const std::optional<facts::Job::DropIn>& drop_in) {
-  Consultation consultation;
+  DoctorOptions consultation;
   consultation.request.add_units(unit);
-  const Clinic clinic = {consultation};
+  const JobRunner clinic = {consultation};
   Job job = clinic.NewJob(Job::UNIT, {});
   job.mutable_also_variables()->Assign(variables.begin(), variables.end());
   if (drop_in) *job.mutable_drop_in() = *drop_in;
@@ -90,8 +90,8 @@ StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& vari
 
 StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
                                          const std::string& root) {
-  const Consultation consultation = {.root = root};
-  const Clinic clinic = {consultation};
+  const DoctorOptions consultation = {.root = root};
+  const JobRunner clinic = {consultation};
   facts::Subject subject;
   subject.set_python(python);
   Job job = clinic.NewJob(Job::INVENTORY, subject);
@@ -100,7 +100,7 @@ StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_o
   return answer.inventory();
 }
 
-Job Clinic::NewJob(Job::Kind kind, const facts::Subject& subject) const {
+Job JobRunner::NewJob(Job::Kind kind, const facts::Subject& subject) const {
   Job job;
   job.set_kind(kind);
   *job.mutable_request() = consultation.request;
@@ -115,12 +115,12 @@ Job Clinic::NewJob(Job::Kind kind, const facts::Subject& subject) const {
   return job;
 }
 
-uint32_t Clinic::Deadline(uint32_t usual) const {
+uint32_t JobRunner::Deadline(uint32_t usual) const {
   const uint32_t given = consultation.request.timeout_seconds();
   return given != 0 ? given : usual;
 }
 
-StatusOr<facts::Answer> Clinic::Ask(const Job& job, const Strings& paths) const {
+StatusOr<facts::Answer> JobRunner::Ask(const Job& job, const Strings& paths) const {
   probe::Request request;
   request.set_job(job.SerializeAsString());
   probe::Sandbox& sandbox = *request.mutable_sandbox() = SandboxFor(job.subject(), paths);
@@ -138,15 +138,15 @@ StatusOr<facts::Answer> Clinic::Ask(const Job& job, const Strings& paths) const 
   return answer;
 }
 
-bool Clinic::MayRun(const facts::Subject& subject) const {
+bool JobRunner::MayRun(const facts::Subject& subject) const {
   const bool managed =
       consultation.proves_managed_units && Contains(consultation.managed_units, subject.name());
   return (!consultation.request.read_only() || managed) && consultation.root.empty() &&
          subject.root().empty();
 }
 
-probe::Result Clinic::Probe(probe::Request request, const facts::Subject& subject,
-                            Strings paths) const {
+probe::Result JobRunner::Probe(probe::Request request, const facts::Subject& subject,
+                               Strings paths) const {
   Strings variables;
   for (const facts::Setting& setting : subject.environment()) {
     const std::string& name = setting.name();
@@ -168,11 +168,11 @@ probe::Result Clinic::Probe(probe::Request request, const facts::Subject& subjec
   sandbox.set_deadline_seconds(Deadline(kRunningSeconds));
   probe::Result result = RunInSandbox(request);
   // It may have run as another user than the subject's.
-  if (result.result() == v1::Check::FAIL && Mentions(result.evidence(), "Permission denied") &&
+  if (result.result() == v1::Check::FAIL && StrContains(result.evidence(), "Permission denied") &&
       subject.user().uid() == 0) {
     result.set_result(v1::Check::UNKNOWN);
   }
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

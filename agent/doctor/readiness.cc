@@ -3,7 +3,7 @@
 #include "agent/host/http.h"
 #include "agent/host/service_control.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
                         std::chrono::seconds deadline) {
@@ -22,4 +22,4 @@ ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
   return response->status / 100 == 5 ? Reply(Failed("{}", answered)) : Reply(answered);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

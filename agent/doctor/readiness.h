@@ -4,11 +4,11 @@
 #include "agent/diagnose/serving.h"
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Sends the playbook's `ready` request, or without one the health check of a server that is known.
 // `spec` may be empty.
 ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
                         std::chrono::seconds deadline);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // What of a subject can change the outcome of a compile.
@@ -17,7 +17,7 @@ std::string CompilerKey(const facts::Subject& subject) {
   std::string key = subject.root() + std::to_string(subject.user().uid());
   for (const facts::Setting& setting : subject.environment()) {
     if (setting.name().starts_with("NVCC_") || setting.name().starts_with("LD_") ||
-        Mentions(setting.name(), "_PATH") || setting.name() == "CPATH") {
+        StrContains(setting.name(), "_PATH") || setting.name() == "CPATH") {
       key += setting.name() + "=" + setting.value() + "\n";
     }
   }
@@ -25,7 +25,7 @@ std::string CompilerKey(const facts::Subject& subject) {
 }
 
 bool HasErrors(const ToolkitTrial& trial, const facts::Machine& machine) {
-  Notes notes;
+  FindingSet notes;
   FindToolkitFaults(trial, machine, kError, {}, notes);
   return notes.HasError();
 }
@@ -34,7 +34,7 @@ bool HasErrors(const ToolkitTrial& trial, const facts::Machine& machine) {
 
 std::optional<ToolkitTrial> ToolkitTrials::Read(const std::string& path,
                                                 const facts::Subject& subject,
-                                                const Strings& headers, Notes& notes) {
+                                                const Strings& headers, FindingSet& notes) {
   facts::Job job = clinic_.NewJob(facts::Job::TOOLKIT, subject);
   job.set_path(path);
   job.mutable_headers()->Assign(headers.begin(), headers.end());
@@ -59,13 +59,13 @@ std::vector<ToolkitTrial> ToolkitTrials::ReadAll(const facts::Subject& subject, 
   }
   std::vector<ToolkitTrial> trials;
   for (const std::string& path : paths) {
-    Notes ignored;
+    FindingSet ignored;
     if (auto trial = Read(path, subject, headers, ignored)) trials.push_back(*std::move(trial));
   }
   return trials;
 }
 
-void ToolkitTrials::OfferDefault(const facts::Subject& caller, Notes& notes) {
+void ToolkitTrials::OfferDefault(const facts::Subject& caller, FindingSet& notes) {
   for (v1::Finding& finding : *notes.report().mutable_findings()) {
     // A service's needs come first.
     if (finding.id() != "toolkit.link" || finding.subject() != Layout().DefaultToolkit() ||
@@ -164,7 +164,7 @@ std::optional<ToolkitTrial> ToolkitTrials::Recommend(const facts::Subject& subje
 }
 
 facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
-                                         const facts::Workload& workload, Notes& notes) {
+                                         const facts::Workload& workload, FindingSet& notes) {
   const facts::Machine& machine = clinic_.machine;
   if (!workload.compat_driver().empty()) compat_ = workload.compat_driver();
   const bool is_chosen = workload.toolkit_rule().ends_with("names it");
@@ -228,7 +228,7 @@ facts::Toolkit ToolkitTrials::ForSubject(const facts::Subject& subject,
 }
 
 void ToolkitTrials::ForHost(const std::string& path, const facts::Subject& caller, bool named,
-                            Notes& notes) {
+                            FindingSet& notes) {
   const facts::Machine& machine = clinic_.machine;
   auto trial = Read(path, caller, {}, notes);
   if (!trial) return;
@@ -250,7 +250,7 @@ void ToolkitTrials::ForHost(const std::string& path, const facts::Subject& calle
               "Install the component nvcc, if it is needed.");
   }
   const Strings nvrtc(toolkit.nvrtc().begin(), toolkit.nvrtc().end());
-  if (!nvrtc.empty() && Mentions(nvrtc.back(), "/libnvrtc.so") && clinic_.MayRun(caller)) {
+  if (!nvrtc.empty() && StrContains(nvrtc.back(), "/libnvrtc.so") && clinic_.MayRun(caller)) {
     probe::Request request;
     request.mutable_load()->set_library(Printable(nvrtc.back()));
     if (nvrtc.size() > 1) request.mutable_load()->add_preload(Printable(nvrtc[0]));
@@ -276,4 +276,4 @@ void ToolkitTrials::ForHost(const std::string& path, const facts::Subject& calle
   *listed.mutable_components() = toolkit.components();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,39 +6,40 @@
 #include "agent/diagnose/faults.h"
 #include "agent/doctor/jobs.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class ToolkitTrials {
  public:
-  explicit ToolkitTrials(const Clinic& clinic) : clinic_(clinic) {}
+  explicit ToolkitTrials(const JobRunner& clinic) : clinic_(clinic) {}
 
   // Judges the toolkit that a subject's compilers pick. If it cannot serve them, it also judges the
   // one that it recommends, so that following the advice brings no new surprise.
   // Returns the one that they pick.
   facts::Toolkit ForSubject(const facts::Subject& subject, const facts::Workload& workload,
-                            Notes& notes);
+                            FindingSet& notes);
 
   // Judges a toolkit by itself, and lists it in the report. `named`: the user asked about it.
-  void ForHost(const std::string& path, const facts::Subject& caller, bool named, Notes& notes);
+  void ForHost(const std::string& path, const facts::Subject& caller, bool named,
+               FindingSet& notes);
 
   // Of those seen so far.
   const std::vector<Strings>& nvrtcs() const { return nvrtcs_; }
 
  private:
   std::optional<ToolkitTrial> Read(const std::string& path, const facts::Subject& subject,
-                                   const Strings& headers, Notes& notes);
+                                   const Strings& headers, FindingSet& notes);
   // The host's toolkits, and then those of `paths`. Any that cannot be read is left out.
   std::vector<ToolkitTrial> ReadAll(const facts::Subject& subject, Strings paths,
                                     const Strings& headers);
   // For a /usr/local/cuda that leads nowhere.
-  void OfferDefault(const facts::Subject& caller, Notes& notes);
+  void OfferDefault(const facts::Subject& caller, FindingSet& notes);
   void Compile(const facts::Subject& subject, const Strings& headers, ToolkitTrial& trial);
   std::optional<ToolkitTrial> Recommend(const facts::Subject& subject,
                                         const facts::Workload& workload,
                                         std::vector<ToolkitTrial> candidates,
                                         const Strings& headers);
 
-  const Clinic& clinic_;
+  const JobRunner& clinic_;
   // By all that decides them.
   std::map<std::string, StatusOr<facts::Answer>> surveys_;
   std::map<std::string, probe::Result> compiles_;
@@ -47,4 +48,4 @@ class ToolkitTrials {
   std::string compat_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,11 +8,11 @@
 #include "common/file.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Less is only the time between two readings.
-constexpr int64_t kLeastStep = 5000;
+constexpr int64_t kMinStep = 5000;
 
 std::string MarkFile(const Layout& layout) { return layout.root + "/run/gpuform-agent.clock"; }
 
@@ -54,7 +54,7 @@ void MarkClock(const Layout& layout, std::string_view text) {
 int64_t ClockStepSince(const Layout& layout, std::string_view text) {
   const auto mark = MarkOf(layout, text);
   const int64_t step = mark ? BootedAt() - *mark : 0;
-  return std::abs(step) < kLeastStep ? 0 : step;
+  return std::abs(step) < kMinStep ? 0 : step;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,11 +7,11 @@
 
 #include "agent/host/layout.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // It replaces the mark of any other text. Where it cannot be written, the text has none.
 void MarkClock(const Layout& layout, std::string_view text);
 // In milliseconds, and positive for forward. 0 if the text has no mark.
 int64_t ClockStepSince(const Layout& layout, std::string_view text);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 
 #include "common/format.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 void Clue::Say(const std::string& summary, const std::string& from, const std::string& to) {
   // Hundreds of links may have gone at once.
@@ -34,4 +34,4 @@ std::string JsonString(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "common/text.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Clue {
   // Adds to the summary, `from` and `to`.
@@ -23,4 +23,4 @@ struct Clue {
 
 std::string JsonString(const std::string& text);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,12 +9,12 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Edit = v1::Drift::Edit;
 
-constexpr int kMostPaths = 10;
+constexpr int kMaxPaths = 10;
 
 std::string TargetOf(const stored::Entry& entry) {
   return entry.has_alternative() ? entry.alternative().target() : entry.link();
@@ -53,7 +53,7 @@ class Detective {
     if (drift.summary().empty()) clue_.Say(finding.summary());
     for (const std::string& path : clue_.paths) {
       drift.set_changed_at(std::max(drift.changed_at(), ChangeTime(path)));
-      if (drift.paths_size() < kMostPaths) drift.add_paths(Printable(path));
+      if (drift.paths_size() < kMaxPaths) drift.add_paths(Printable(path));
     }
     drift.set_path_count(clue_.paths.size());
     return clue_;
@@ -96,7 +96,7 @@ class Detective {
     clue_.paths = part.changed_paths;
     if (!part.HasFiles()) return;
     clue_.marks.push_back(part.path);
-    if (part.changed_paths.size() >= kMostPaths) return;
+    if (part.changed_paths.size() >= kMaxPaths) return;
     for (const std::string& path : part.changed_paths) clue_.marks.push_back(BaseName(path));
   }
 
@@ -183,7 +183,7 @@ class Detective {
     clue_.marks.push_back(toolkit.path);
     for (const Damage& one : damage) {
       clue_.paths.push_back(toolkit.tree.folder() + "/" + one.path);
-      if (damage.size() < kMostPaths) clue_.marks.push_back(BaseName(one.path));
+      if (damage.size() < kMaxPaths) clue_.marks.push_back(BaseName(one.path));
     }
   }
 
@@ -239,7 +239,7 @@ class Detective {
     }
     if (!missing.empty()) sentences.push_back("the loader no longer finds " + JoinSome(missing));
     clue_.Say(JoinSome(sentences));
-    if (!Mentions(check.evidence(), "is ahead of")) return;
+    if (!StrContains(check.evidence(), "is ahead of")) return;
     // gpuform changes nobody else's file.
     clue_.drift.set_repairable(false);
     for (const v1::Finding& finding : status_.findings()) {
@@ -298,4 +298,4 @@ std::vector<Clue> FindClues(const Records& records, const Draft& draft, const v1
   return clues;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "agent/engine/store.h"
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // One for each id and subject that has drifted, but for a loader's cache that only follows its
 // entry. It leaves the consequence and noticed_at unset.
@@ -19,4 +19,4 @@ void ExplainEnvironment(const EnvironmentDraft& environment, Clue& clue);
 void ExplainDropIn(const Draft& draft, const std::string& path, const std::string& written,
                    const std::string& now, Clue& clue);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "agent/diagnose/notes.h"
+#include "agent/diagnose/finding_set.h"
 #include "agent/engine/gate.h"
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Answer = v1::ServiceHealth::Answer;
@@ -34,7 +34,7 @@ bool CanBring(const v1::Drift& drift, const v1::Finding& finding) {
 bool PointsAt(const v1::Finding& finding, const Clue& clue) {
   std::string text = Join(Strings{finding.subject(), finding.summary(), finding.cause()});
   for (const v1::Finding::Detail& detail : finding.details()) text += " " + detail.text();
-  return Any(clue.marks, [&](auto& mark) { return Mentions(text, mark); });
+  return Any(clue.marks, [&](auto& mark) { return StrContains(text, mark); });
 }
 
 bool SameFolder(const std::string& a, const std::string& b) {
@@ -45,7 +45,7 @@ class Assessor {
  public:
   Assessor(const Records& records, const v1::Report& status, const std::vector<Clue>& clues)
       : stack_(records.LiveStack()), status_(status) {
-    Consultation consultation;
+    DoctorOptions consultation;
     consultation.request.set_read_only(true);
     consultation.proves_managed_units = true;
     BriefDoctor(records.node, stack_, records.trees, consultation);
@@ -58,7 +58,7 @@ class Assessor {
       if (clue.drift.id() != "drift.python" ||
           Any(doctor_.services(), [&](auto& one) { return SameFolder(one.python(), path); }))
         continue;
-      Consultation alone = consultation;
+      DoctorOptions alone = consultation;
       alone.request.add_pythons(path);
       alone_[path] = Consult(alone).value_or(v1::Report());
     }
@@ -183,4 +183,4 @@ void AddConsequences(const Records& records, const v1::Report& status, std::vect
   for (Clue& clue : clues) judge.Conclude(clue);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

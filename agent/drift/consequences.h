@@ -3,10 +3,10 @@
 
 #include "agent/drift/clues.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Sets each drift's consequence, breaks, affects and diagnosed. It runs compilers for the managed
 // services, and sends no request to any.
 void AddConsequences(const Records& records, const v1::Report& status, std::vector<Clue>& clues);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

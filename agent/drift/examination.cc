@@ -11,11 +11,11 @@
 #include "agent/host/log.h"
 #include "common/cuda_releases.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The writes may never stop.
-constexpr int kMostTries = 3;
+constexpr int kMaxTries = 3;
 
 void AddHistory(const Layout& layout, const watch::Job& job, int64_t began, Drifts& drifts) {
   const watch::Ledger ledger = ReadLedger(layout).value_or(watch::Ledger());
@@ -106,7 +106,7 @@ watch::Answer Examine(const Layout& layout, const watch::Job& job) {
       return answer;
     }
     if (!state.drifts().empty() && !IsAtRest(layout, changes)) continue;
-    if (diagnoses && !state.drifts().empty() && tries < kMostTries &&
+    if (diagnoses && !state.drifts().empty() && tries < kMaxTries &&
         !AreStillSo(layout, state.drifts()))
       continue;
     AddHistory(layout, job, began, *state.mutable_drifts());
@@ -117,4 +117,4 @@ watch::Answer Examine(const Layout& layout, const watch::Job& job) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

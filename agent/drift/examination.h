@@ -4,9 +4,9 @@
 #include "agent/host/layout.h"
 #include "gpuform/internal/watch.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // For a GLANCE or an EXAMINE. The second also records the drifts in the ledger.
 watch::Answer Examine(const Layout& layout, const watch::Job& job);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

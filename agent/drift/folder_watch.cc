@@ -10,7 +10,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr uint32_t kComeAndGo = IN_CREATE | IN_DELETE | IN_MOVE;
@@ -18,7 +18,7 @@ constexpr uint32_t kNames = kComeAndGo | IN_ATTRIB;
 // A write through a mapping shows only when the file is closed.
 constexpr uint32_t kContent = IN_MODIFY | IN_CLOSE_WRITE;
 // So that an endless stream of events cannot keep the caller from its other work.
-constexpr int kMostReads = 64;
+constexpr int kMaxReads = 64;
 
 // What an environment's scan leaves out.
 bool IsIncidental(const watch::Target& target, const std::string& name) {
@@ -101,7 +101,7 @@ void FolderWatch::AddFolder(size_t index, const std::string& folder) {
 bool FolderWatch::Read(const std::function<void(const Hit&)>& on_hit) {
   std::array<char, 16384> buffer{};
   bool is_whole = true;
-  for (int reads = 0; reads < kMostReads && inotify_.valid(); ++reads) {
+  for (int reads = 0; reads < kMaxReads && inotify_.valid(); ++reads) {
     const ssize_t got = read(fd(), buffer.data(), buffer.size());
     if (got <= 0) break;
     for (size_t at = 0; at < static_cast<size_t>(got);) {
@@ -140,4 +140,4 @@ void FolderWatch::Dispatch(int watch, uint32_t mask, const std::string& name,
   if ((mask & IN_IGNORED) != 0) interests_.erase(watch);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

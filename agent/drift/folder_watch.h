@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "gpuform/internal/watch.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class FolderWatch {
  public:
@@ -55,4 +55,4 @@ class FolderWatch {
   std::string trouble_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/inspect/paced_hasher.h"
 #include "agent/resources/baselines.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool HasSilentDamage(const stored::Tree& tree, PacedHasher& reader) {
@@ -53,4 +53,4 @@ bool FindSilentDamage(const Layout& layout, const Records& records, uint32_t meb
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "agent/host/package_manager.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 bool PackageManagerRuns(const Layout& layout) {
   const auto manager = PackageManager::Detect(layout);
@@ -24,4 +24,4 @@ bool PythonInstallerRuns() {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 
 #include "agent/host/layout.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // apt, dpkg or dnf.
 bool PackageManagerRuns(const Layout& layout);
@@ -12,4 +12,4 @@ bool PackageManagerRuns(const Layout& layout);
 // pip, uv or conda, outside any container. Which environment it works on is not known.
 bool PythonInstallerRuns();
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

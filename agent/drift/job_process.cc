@@ -12,7 +12,7 @@
 #include "agent/drift/jobs.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 JobProcess::JobProcess(const watch::Job& job) : started_(Start(job)) {}
 
@@ -72,4 +72,4 @@ std::optional<StatusOr<watch::Answer>> JobSlot::Take(bool has_deadline) {
   return answer;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "gpuform/internal/watch.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class JobProcess {
  public:
@@ -44,4 +44,4 @@ struct JobSlot {
   std::chrono::steady_clock::time_point began;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

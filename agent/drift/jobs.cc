@@ -9,7 +9,7 @@
 #include "agent/host/log.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 int ServeWatchJob(const Layout& layout) {
   watch::Job job;
@@ -29,4 +29,4 @@ int ServeWatchJob(const Layout& layout) {
   return answer.SerializeToFileDescriptor(STDOUT_FILENO) ? 0 : 1;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include "agent/host/layout.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The agent's hidden subcommand, which must call ServeWatchJob.
 inline constexpr char kWatchJobCommand[] = "watch-job";
@@ -11,4 +11,4 @@ inline constexpr char kWatchJobCommand[] = "watch-job";
 // Reads a watch.Job on standard input, and writes a watch.Answer. Returns the exit status.
 int ServeWatchJob(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

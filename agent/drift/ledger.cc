@@ -10,7 +10,7 @@
 #include "agent/host/log.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Event = v1::DriftEvent;
@@ -18,7 +18,7 @@ using Event = v1::DriftEvent;
 // The file is this, the version, a newline and a Ledger.
 constexpr std::string_view kMark = "format ";
 constexpr uint64_t kFormatVersion = 1;
-constexpr int kMostEvents = 100;
+constexpr int kMaxEvents = 100;
 
 constexpr int64_t kMinute = 60'000;
 constexpr int64_t kHour = 60 * kMinute;
@@ -40,7 +40,7 @@ void AddEvent(watch::Ledger& ledger, Event::Kind kind, const std::string& summar
   event.set_at(at);
   event.set_kind(kind);
   event.set_summary(summary);
-  if (events.size() > kMostEvents) events.erase(events.begin());
+  if (events.size() > kMaxEvents) events.erase(events.begin());
   const bool is_bad =
       kind == Event::DRIFTED || kind == Event::REPAIR_FAILED || kind == Event::BACKED_OFF;
   (is_bad ? LogWarning : LogInfo)(Format("{}: {}", Lower(Event::Kind_Name(kind)), summary));
@@ -241,4 +241,4 @@ void RecordFailedRepair(watch::Ledger& ledger, const std::string& why, int64_t n
   ledger.set_failures(ledger.failures() + 1);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

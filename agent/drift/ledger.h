@@ -9,7 +9,7 @@
 #include "common/status.h"
 #include "gpuform/internal/watch.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Drifts = google::protobuf::RepeatedPtrField<v1::Drift>;
 
@@ -42,4 +42,4 @@ bool AdmitRepair(watch::Ledger& ledger, int64_t now);
 void RecordRepair(watch::Ledger& ledger, const std::string& note, int64_t now);
 void RecordFailedRepair(watch::Ledger& ledger, const std::string& why, int64_t now);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

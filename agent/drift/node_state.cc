@@ -5,7 +5,7 @@
 #include "agent/host/node_lock.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 void AddLedger(const StatusOr<watch::Ledger>& ledger, v1::NodeState& state) {
   if (!ledger.ok()) {
@@ -40,4 +40,4 @@ StatusOr<v1::NodeState> LookAtNode(const Layout& layout, const watch::Job& job,
   return absl::CancelledError("the look was given up");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

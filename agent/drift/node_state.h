@@ -7,7 +7,7 @@
 #include "common/status.h"
 #include "gpuform/internal/watch.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Adds the events, the hold and repair's trouble.
 void AddLedger(const StatusOr<watch::Ledger>& ledger, v1::NodeState& state);
@@ -21,4 +21,4 @@ std::string TroubleWithoutDaemon(const Layout& layout, const v1::Report& report)
 StatusOr<v1::NodeState> LookAtNode(const Layout& layout, const watch::Job& job,
                                    const std::function<bool()>& has_gone);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/host/service_control.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr off_t kTailBytes = 1 << 20;
@@ -123,4 +123,4 @@ std::string PackageWorkAt(const Layout& layout, std::time_t time) {
   return Printable(work);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

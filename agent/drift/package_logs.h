@@ -6,9 +6,9 @@
 
 #include "agent/host/layout.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Such as "apt install cuda-toolkit-12-9, by alice". Empty if apt, dpkg and dnf were all idle.
 std::string PackageWorkAt(const Layout& layout, std::time_t time);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/drift/clues.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Edit = v1::Drift::Edit;
@@ -94,7 +94,7 @@ std::string DescribeFiles(const EnvironmentDraft& environment) {
   for (const Damage& one : environment.scan.damage) {
     // Sizes would make each further edit a new drift.
     sentences.push_back(shorten(one.path) +
-                        (Mentions(one.how, " bytes") ? " has other content" : " " + one.how));
+                        (StrContains(one.how, " bytes") ? " has other content" : " " + one.how));
   }
   for (const std::string& extra : environment.scan.extras)
     sentences.push_back(shorten(extra) + " was added");
@@ -140,4 +140,4 @@ void ExplainEnvironment(const EnvironmentDraft& environment, Clue& clue) {
   clue.Say(JoinSome(sentences), JoinSome(from), JoinSome(to));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

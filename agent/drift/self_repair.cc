@@ -10,7 +10,7 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kActor[] = "automatic repair";
@@ -120,4 +120,4 @@ Status RepairDrift(const Layout& layout) {
                       [&](auto& ledger) { RecordRepair(ledger, NoteOf(report), WallClock()); });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/status.h"
 #include "gpuform/internal/watch.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Whether a node in that state should try now.
 bool IsRepairDue(const v1::NodeState& state, const watch::Ledger& ledger, int64_t now);
@@ -17,4 +17,4 @@ Status RepairDrift(const Layout& layout);
 // Meanwhile a drift that goes is the repair's to record.
 bool IsRepairing(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

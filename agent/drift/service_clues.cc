@@ -6,7 +6,7 @@
 #include "common/folder.h"
 #include "common/logins.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Edit = v1::Drift::Edit;
@@ -105,4 +105,4 @@ void ExplainDropIn(const Draft& draft, const std::string& path, const std::strin
                   sentences.empty() ? "" : ": " + JoinSome(sentences)));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool IsSame(const v1::Drift& a, const v1::Drift& b) {
@@ -93,4 +93,4 @@ v1::NodeState Sightings::State() const {
   return state;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 
 #include "agent/drift/ledger.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Moment = std::chrono::steady_clock::time_point;
 
@@ -47,4 +47,4 @@ class Sightings {
   std::vector<Sighting> seen_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "agent/resources/draft.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using watch::Target;
@@ -22,7 +22,7 @@ Target Names(const std::string& folder, const Strings& patterns, bool names_only
 Target Path(const std::string& path, bool names_only = false) {
   std::string pattern;
   for (const char c : BaseName(path))
-    pattern += Mentions("*?[\\", {&c, 1}) ? Format("\\{}", c) : Format("{}", c);
+    pattern += StrContains("*?[\\", {&c, 1}) ? Format("\\{}", c) : Format("{}", c);
   return Names(Parent(path), {pattern}, names_only);
 }
 
@@ -150,4 +150,4 @@ std::vector<Target> OwnTargets(const Layout& layout) {
   return targets;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

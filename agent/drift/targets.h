@@ -6,7 +6,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/internal/watch.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Draft;
 
@@ -16,4 +16,4 @@ std::vector<watch::Target> ListTargets(const Draft& draft);
 // gpuform's own files, which are watched on any node.
 std::vector<watch::Target> OwnTargets(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

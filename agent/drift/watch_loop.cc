@@ -19,7 +19,7 @@
 #include "agent/host/node_lock.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using std::chrono::seconds;
@@ -301,4 +301,4 @@ void RunWatchLoop(const Layout& layout, const WatchOptions& options, const std::
   WatchLoop(layout, options, publish).Run(stop);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -11,10 +11,10 @@
 #include "agent/host/layout.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Returns once `stop` is requested and no repair runs. `publish` may get the same state twice.
 void RunWatchLoop(const Layout& layout, const WatchOptions& options, const std::stop_token& stop,
                   const std::function<void(v1::NodeState)>& publish);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

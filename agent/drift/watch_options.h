@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct WatchOptions {
   // Only the daemon hashes and repairs by itself.
@@ -15,4 +15,4 @@ struct WatchOptions {
   uint32_t hash_mebibytes = 8;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

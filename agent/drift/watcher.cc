@@ -3,7 +3,7 @@
 #include "agent/drift/watch_loop.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::string DigestOf(v1::NodeState state) {
@@ -46,4 +46,4 @@ void Watcher::Publish(v1::NodeState state) {
   changed_.notify_all();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

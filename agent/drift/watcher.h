@@ -12,7 +12,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class Watcher {
  public:
@@ -46,4 +46,4 @@ class Watcher {
   std::jthread thread_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

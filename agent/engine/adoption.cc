@@ -11,7 +11,7 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 template <typename List, typename Predicate>
@@ -175,4 +175,4 @@ StatusOr<v1::Report> Adopt(const Layout& layout, const Records& records,
   return report;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

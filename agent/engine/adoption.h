@@ -5,11 +5,11 @@
 #include "agent/host/layout.h"
 #include "gpuform/v1/agent.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Report.stack is tried on the node: whatever it would change, or could not verify, is left out and
 // flagged. Another root's cannot be tried. Writes nothing.
 StatusOr<v1::Report> Adopt(const Layout& layout, const Records& records,
                            const v1::DescribeRequest& request);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "agent/resources/baselines.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // A baseline that is not on the disk yet.
@@ -197,4 +197,4 @@ void DeleteUnusedBaselines(const Layout& layout) {
   if (lock.ok() && records.ok()) store.DeleteUnused(records->node.changes()).IgnoreError();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

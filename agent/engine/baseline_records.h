@@ -3,7 +3,7 @@
 
 #include "agent/engine/verifier.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Writes those that will hold if the draft's change commits. The apply of a playbook records what
 // is there now, and any other change keeps the old ones. The caller holds the node's lock.
@@ -21,4 +21,4 @@ Status SaveBaselines(const Draft& draft, const Verdict& verdict);
 // Deletes those of earlier changes and of failed ones. The caller holds the node's lock.
 void DeleteUnusedBaselines(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

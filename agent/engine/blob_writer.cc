@@ -3,7 +3,7 @@
 #include "agent/host/blobs.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status MakeStateFolder(const Layout& layout) { return MakeFolders(layout.state, 0700); }
 
@@ -29,4 +29,4 @@ Status BlobWriter::Finish() {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

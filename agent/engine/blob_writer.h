@@ -7,7 +7,7 @@
 #include "common/file.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class BlobWriter {
  public:
@@ -26,4 +26,4 @@ class BlobWriter {
 // Makes the state folder, which only root may read.
 Status MakeStateFolder(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "agent/host/machine.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 class Change {
@@ -172,4 +172,4 @@ v1::Report MakeChange(Store& store, const Records& records, Proposal proposal,
   return report;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

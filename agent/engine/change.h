@@ -7,10 +7,10 @@
 
 #include "agent/engine/transaction.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 v1::Report MakeChange(Store& store, const Records& records, Proposal proposal,
                       const v1::ApplyRequest& request, const std::string& actor,
                       const Progress& progress);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

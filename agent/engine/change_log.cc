@@ -8,7 +8,7 @@
 #include "agent/host/node_lock.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::chrono::milliseconds kPoll{25};
@@ -59,4 +59,4 @@ v1::Report ChangeLog::Follow(const Layout& layout, const Caller& caller) {
   return report;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "gpuform/v1/report.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Whoever made a request.
 struct Caller {
@@ -40,4 +40,4 @@ class ChangeLog {
   std::jthread watcher_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -17,11 +17,11 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // A folder with more files than this is named as a whole.
-constexpr size_t kMostFilesNamed = 20;
+constexpr size_t kMaxFilesNamed = 20;
 
 // The active one; `keep` of those that rollbacks return to, one after the other; and the `keep`
 // newest others, which are most often the same.
@@ -54,7 +54,7 @@ Strings NamesAt(const std::string& root, const std::string& path) {
     }).IgnoreError();
   }
   if (files.empty()) return {path};
-  if (files.size() <= kMostFilesNamed) return files;
+  if (files.size() <= kMaxFilesNamed) return files;
   // Down to the folder that has them all.
   std::string common = Parent(files.front());
   while (!IsWithin(files.back(), common)) common = Parent(common);
@@ -360,4 +360,4 @@ Status Collect(Store& store, const Layout& layout, const Records& records,
       .Fix("Remove the cause, and run gc again.");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "gpuform/v1/agent.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Collection {
   // Its changes, what it keeps, its losses and its token.
@@ -29,4 +29,4 @@ Collection PlanCollection(const Layout& layout, const Records& records, const v1
 Status Collect(Store& store, const Layout& layout, const Records& records,
                const Collection& collection);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

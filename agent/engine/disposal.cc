@@ -10,7 +10,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::string DoomedName(const std::string& path) {
@@ -107,4 +107,4 @@ StatusOr<Strings> Discard(Store& store, const Layout& layout, const stored::Jour
   return reasons;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "agent/host/layout.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Ends the name of what is being deleted.
 inline constexpr char kDoomedMark[] = ".gpuform-deleting";
@@ -23,4 +23,4 @@ Status Delete(const std::string& path);
 // For a folder that is gone, its absence is what must last.
 Status SyncFolders(const Strings& folders);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

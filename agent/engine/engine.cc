@@ -19,7 +19,7 @@
 #include "common/file.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 v1::Kind KindOf(const Layout& layout, const probe::Gpus& gpus) {
@@ -144,7 +144,7 @@ v1::Report Engine::Generations() const {
   });
 }
 
-StatusOr<v1::Report> Engine::Doctor(Consultation consultation) const {
+StatusOr<v1::Report> Engine::Doctor(DoctorOptions consultation) const {
   // The doctor is for when things are broken, the records too.
   const Records records =
       consultation.root.empty() ? Store::Read(layout_.Database()).value_or(Records()) : Records();
@@ -223,4 +223,4 @@ v1::Report CheckNode(
                    [&](Records& records) { return body(records, probe::Gpus()); });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

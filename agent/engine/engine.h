@@ -9,7 +9,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/v1/agent.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class Engine {
  public:
@@ -38,10 +38,10 @@ class Engine {
   // Writes nothing.
   v1::Report Describe(const v1::DescribeRequest& request) const;
   // Writes nothing, and needs no records. An error is bad input.
-  StatusOr<v1::Report> Doctor(Consultation consultation) const;
+  StatusOr<v1::Report> Doctor(DoctorOptions consultation) const;
 
  private:
   Layout layout_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -19,7 +19,7 @@
 #include "agent/resources/services.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::chrono::milliseconds kReservationPoll{100};
@@ -170,4 +170,4 @@ v1::Report Engine::Recover(const std::string& actor, bool at_boot) const {
   return RecoverNode(layout_, actor, at_boot);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

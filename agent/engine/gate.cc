@@ -1,7 +1,7 @@
 #include "agent/engine/gate.h"
 
 #include "agent/diagnose/failed_checks.h"
-#include "agent/diagnose/notes.h"
+#include "agent/diagnose/finding_set.h"
 #include "agent/engine/rehearsal.h"
 #include "agent/host/log.h"
 #include "agent/resources/requirements.h"
@@ -10,10 +10,10 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
-v1::Report Diagnosis(const Consultation& consultation) {
+v1::Report Diagnosis(const DoctorOptions& consultation) {
   const auto report = Consult(consultation);
   if (report.ok()) return *report;
   v1::Report unsure;
@@ -24,7 +24,7 @@ v1::Report Diagnosis(const Consultation& consultation) {
 
 // Unknown is not good enough for what the playbook names.
 void RefuseUnknowns(const v1::Report& report, const Waivers& waivers, const std::string& who,
-                    Notes& notes) {
+                    FindingSet& notes) {
   for (const v1::Check& check : report.checks()) {
     if (check.result() != v1::Check::UNKNOWN) continue;
     v1::Finding& finding =
@@ -59,7 +59,7 @@ bool Covers(const v1::Finding& old, const v1::Finding& now) {
 }  // namespace
 
 void BriefDoctor(const stored::Node& node, const v1::Stack& stack,
-                 const std::vector<stored::Tree>& trees, Consultation& consultation) {
+                 const std::vector<stored::Tree>& trees, DoctorOptions& consultation) {
   consultation.waivers = node.accept();
   consultation.required_gpus = stack.requirements().gpu_count();
   consultation.services = stack.services();
@@ -122,7 +122,7 @@ void Gate::AfterSwitch() {
 }
 
 void Gate::ExplainServices() {
-  Consultation consultation = new_;
+  DoctorOptions consultation = new_;
   for (const v1::Service& service : draft_.stack.services())
     consultation.request.add_units(service.unit());
   const v1::Report report = Diagnosis(consultation);
@@ -135,7 +135,7 @@ void Gate::ExplainServices() {
 }
 
 v1::Report Gate::DiagnoseNew() const {
-  Notes notes;
+  FindingSet notes;
   const v1::Report host = Diagnosis(new_);
   notes.Merge(host);
   for (const std::string& unit : new_.managed_units) {
@@ -152,7 +152,7 @@ v1::Report Gate::DiagnoseNew() const {
         Any(draft_.stack.services(), [&](auto& one) { return one.python() == python.name(); })) {
       continue;
     }
-    Consultation alone = new_;
+    DoctorOptions alone = new_;
     alone.request.add_pythons(python.path());
     const v1::Report report = Diagnosis(alone);
     notes.Merge(report, python.path());
@@ -192,7 +192,7 @@ void Gate::Compare(const v1::Report& after) {
     const bool uncovered = draft_.stack.from_repair() && !finding.affects().empty() &&
                            std::ranges::all_of(finding.affects(), was_broken);
     const bool is_old = uncovered || draft_.report.changes().empty() ||
-                        KindOfFinding(finding.id()).is_weather ||
+                        KindOfFinding(finding.id()).is_transient ||
                         Any(before_->findings(), [&](auto& old) { return Covers(old, finding); });
     // A service that runs has the old driver's library loaded, and could not start again.
     const bool would_kill = finding.id() == "driver.mismatch" &&
@@ -202,4 +202,4 @@ void Gate::Compare(const v1::Report& after) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,11 +7,11 @@
 #include "agent/resources/draft.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Adds what the doctor should know of a node with these records.
 void BriefDoctor(const stored::Node& node, const v1::Stack& stack,
-                 const std::vector<stored::Tree>& trees, Consultation& consultation);
+                 const std::vector<stored::Tree>& trees, DoctorOptions& consultation);
 
 // Use it from one thread. `draft` must outlive it, and have its trees built.
 class Gate {
@@ -34,11 +34,11 @@ class Gate {
   void Compare(const v1::Report& after);
 
   const Draft& draft_;
-  Consultation old_;
-  Consultation new_;
+  DoctorOptions old_;
+  DoctorOptions new_;
   std::optional<v1::Report> before_;
   bool rehearsed_ = false;
   std::vector<v1::Finding> findings_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/host/entry.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using stored::Entry;
@@ -100,7 +100,7 @@ bool StaysRetired(const Draft& draft, const stored::Owned& owned) {
   if (owned.retired().empty()) return false;
   if (const ToolkitDraft* wanted = draft.Toolkit(owned.retired())) {
     // What was set aside may be only what its packages left behind.
-    return !owned.original().has_link() && !Mentions(wanted->existing_at, kKeptMark);
+    return !owned.original().has_link() && !StrContains(wanted->existing_at, kKeptMark);
   }
   return draft.purpose != Draft::Purpose::kRollBack ||
          Contains(draft.stack.retired(), owned.retired()) ||
@@ -178,4 +178,4 @@ void CheckGoals(const Draft& draft, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Fills in the steps, their changes, each goal's differences, and what the next node owns.
 Status CompareGoals(Draft& draft);
@@ -12,4 +12,4 @@ Status CompareGoals(Draft& draft);
 // One check for each goal.
 void CheckGoals(const Draft& draft, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "common/file.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The file is this, the node's count of changes before it on the same line, and a v1.LastChange.
@@ -86,4 +86,4 @@ void TellLastChange(const std::optional<v1::LastChange>& change, v1::Report& rep
                   Join(errors, "\n"), "");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

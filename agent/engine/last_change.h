@@ -5,7 +5,7 @@
 #include "agent/engine/store.h"
 #include "agent/host/layout.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // `records` are those from before the change.
 void NoteChange(const Layout& layout, const Records& records, const v1::LastChange& change);
@@ -19,4 +19,4 @@ std::optional<v1::LastChange> ReadLastChange(const Layout& layout, const Records
 // Sets Report.last_change, and adds change.unheard where that applies.
 void TellLastChange(const std::optional<v1::LastChange>& change, v1::Report& report);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "agent/host/log.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 std::string Doing(const v1::PlanRequest& wanted) {
   if (wanted.has_rollback()) return "rolling back";
@@ -63,4 +63,4 @@ StatusOr<v1::Report> MakeLoggedChange(const Layout& layout, Records& records, Pr
   return report;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/engine/planner.h"
 #include "agent/host/node_lock.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Such as "applying 'cuda13'".
 std::string Doing(const v1::PlanRequest& wanted);
@@ -19,4 +19,4 @@ StatusOr<NodeLock> EnterNode(const Layout& layout, const Caller& caller, const s
 StatusOr<v1::Report> MakeLoggedChange(const Layout& layout, Records& records, Proposal proposal,
                                       const v1::ApplyRequest& request, const Caller& caller);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

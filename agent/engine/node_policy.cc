@@ -11,7 +11,7 @@
 #include "agent/host/systemd.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr uint64_t kVersion = 1;
@@ -196,4 +196,4 @@ Status NodePolicy::Deny(const Rule& rule, const char* key, const std::string& do
       .Fix("Leave that out, or have root on the node add it to `{}` there.", key);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

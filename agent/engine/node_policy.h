@@ -8,7 +8,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Immutable. In each check, `doing` ends the sentence "the node's policy does not let gpuform ...",
 // and a refusal has the id policy.denied and names the rule's line.
@@ -43,4 +43,4 @@ class NodePolicy {
   Rule packages_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

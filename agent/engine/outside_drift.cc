@@ -9,7 +9,7 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool ChangedAfter(const std::string& path, const std::string& timestamp) {
@@ -60,7 +60,7 @@ std::optional<DriverChange> FindDriverChange(const Layout& layout, const Records
     if (!cache.contains(soname)) continue;
     const std::string file = RealPath(cache.at(soname)).value_or("");
     const std::string version = ReleaseInName(file, 2);
-    if (version.empty() || version == change.module || Mentions(file, "/compat")) continue;
+    if (version.empty() || version == change.module || StrContains(file, "/compat")) continue;
     // An older mismatch was reported by the apply, as a fault of the host.
     if (!ChangedAfter(file, live->created_at()) &&
         !ChangedAfter(cache.at(soname), live->created_at()))
@@ -98,4 +98,4 @@ void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& r
   AddDrift(finding, report);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "agent/host/layout.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct DriverChange {
   // Versions.
@@ -23,4 +23,4 @@ std::optional<DriverChange> FindDriverChange(const Layout& layout, const Records
 // Adds its findings to a status, and sets the state. What the playbook waives is not drift.
 void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& report);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // "/a/b", or "/a/b, which is /c/b".
@@ -192,4 +192,4 @@ void WarnOfBrokenPolicy(const Layout& layout, v1::Report& report) {
       MakeFinding(v1::Finding::WARNING, IdOf(loaded), "", MessageOf(loaded), "", FixOf(loaded));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

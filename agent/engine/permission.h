@@ -9,7 +9,7 @@
 #include "agent/engine/collector.h"
 #include "agent/engine/planner.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // With or without a policy it refuses a change to gpuform's own files, and one that a user's link
 // would steer. It takes out the swaps of caches that are off limits and not there yet.
@@ -21,4 +21,4 @@ Status PermitUpload(const Layout& layout);
 // being broken.
 void WarnOfBrokenPolicy(const Layout& layout, v1::Report& report);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -20,7 +20,7 @@
 #include "common/protocol.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Room for the state file, generated files, the loader's cache and the recovery agent.
@@ -307,4 +307,4 @@ StatusOr<Draft> Observe(const Layout& layout, const probe::Gpus& gpus, const Rec
   return draft;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/engine/store.h"
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Proposal {
   Draft draft;
@@ -27,4 +27,4 @@ StatusOr<Proposal> Sketch(const Layout& layout, const probe::Gpus& gpus, const R
 StatusOr<Draft> Observe(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                         bool hash_all);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -1,19 +1,19 @@
 #include "agent/engine/prescription.h"
 
-#include "agent/diagnose/notes.h"
+#include "agent/diagnose/finding_set.h"
 #include "agent/engine/gate.h"
 #include "agent/engine/treatment.h"
 #include "agent/host/systemd.h"
 #include "common/finding_kinds.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 UnitState StateOf(const std::string& unit) { return AskUnitState(unit).value_or(UnitState()); }
 
 void AddStatus(const v1::Report& status, v1::Report& report) {
-  Notes notes;
+  FindingSet notes;
   v1::Report own = status;
   own.clear_findings();
   for (const v1::Finding& finding : status.findings()) {
@@ -125,7 +125,7 @@ StatusOr<v1::Report> WritePrescription(const Layout& layout, const probe::Gpus& 
                                        const Records& records, const v1::Report& status,
                                        bool restart) {
   const v1::Stack& live = records.LiveStack();
-  Consultation consultation;
+  DoctorOptions consultation;
   BriefDoctor(records.node, live, records.trees, consultation);
   ASSIGN_OR_RETURN(v1::Report report, Consult(consultation));
   AddStatus(status, report);
@@ -138,4 +138,4 @@ StatusOr<v1::Report> WritePrescription(const Layout& layout, const probe::Gpus& 
   return report;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/internal/probe.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // `status` is the node's, just now. The report has its checks and findings and the doctor's, and
 // each error says whether the repair mends it. It has no stack if there is nothing to do.
@@ -14,4 +14,4 @@ StatusOr<v1::Report> WritePrescription(const Layout& layout, const probe::Gpus& 
                                        const Records& records, const v1::Report& status,
                                        bool restart);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -11,7 +11,7 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Whether it cannot be undone during a boot.
@@ -81,4 +81,4 @@ v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_b
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/v1/report.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Undoes a change that was interrupted, and deletes what one left lying. The outcome is UNCHANGED
 // if there was nothing to undo. It takes the node's lock, and writes, only if there is work.
@@ -14,4 +14,4 @@ v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_b
 // The caller holds the node's lock, and has seen that there is no journal.
 void Tidy(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -15,7 +15,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 class Stage {
@@ -132,4 +132,4 @@ Status Rehearse(const Draft& draft, const std::function<void()>& look) {
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Calls `look` in a private mount namespace in which the draft's steps have been taken and ldconfig
 // has run, on overlays in memory. It and the programs that it starts see the node as it will be;
@@ -14,4 +14,4 @@ namespace gpuform {
 // Fails, without calling `look`, where that cannot be set up, as in most containers.
 Status Rehearse(const Draft& draft, const std::function<void()>& look);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

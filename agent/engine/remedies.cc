@@ -4,7 +4,7 @@
 #include "agent/inspect/existing_toolkit.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The stack's entry for the toolkit in `folder`, which is added as found if there is none.
@@ -119,4 +119,4 @@ Status AddRemedy(const Layout& layout, const v1::Finding& finding, const v1::Sta
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -10,7 +10,7 @@
 #include "agent/host/node_lock.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 void Identify(const Records& records, v1::Report& report) {
   report.set_generation(records.node.generation());
@@ -80,4 +80,4 @@ void Remember(const Layout& layout, const Draft& draft, const Verdict& verdict) 
     LogWarning("cannot save a baseline: " + MessageOf(recorded));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/engine/store.h"
 #include "agent/engine/verifier.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Runs `body`, which loads the records, and turns its error into a report.
 v1::Report Reporting(v1::Report::Outcome on_error,
@@ -20,4 +20,4 @@ v1::Report Judge(const Draft& draft, const Verdict& verdict);
 // Evidence only saves time, so failing to keep it fails nothing.
 void Remember(const Layout& layout, const Draft& draft, const Verdict& verdict);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

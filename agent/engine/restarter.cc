@@ -6,7 +6,7 @@
 #include "agent/resources/services.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The best test that there is for a service with no `ready`. The plan has said which that is.
@@ -106,4 +106,4 @@ std::vector<v1::Finding> AwaitResumedServices(const stored::Journal& journal,
   return findings;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include "agent/engine/verifier.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status StopServices(const stored::Journal& journal, const Progress& progress);
 
@@ -16,4 +16,4 @@ Status ResumeServices(const stored::Journal& journal);
 std::vector<v1::Finding> AwaitResumedServices(const stored::Journal& journal,
                                               const Progress& progress);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

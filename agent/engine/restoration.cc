@@ -9,7 +9,7 @@
 #include "agent/inspect/gpus.h"
 #include "agent/resources/services.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 v1::Report RestoreStack(const Layout& layout, bool may_restart, const Strings& affected,
                         const Caller& caller) {
@@ -48,4 +48,4 @@ v1::Report RestoreStack(const Layout& layout, bool may_restart, const Strings& a
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

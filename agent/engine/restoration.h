@@ -3,7 +3,7 @@
 
 #include "agent/engine/change_log.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // What was installed by hand in a managed environment stays in the old tree, and is listed in
 // Plan.losses. It installs no OS package, and never starts a service that someone stopped. Without
@@ -12,4 +12,4 @@ namespace gpuform {
 v1::Report RestoreStack(const Layout& layout, bool may_restart, const Strings& affected,
                         const Caller& caller);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "agent/host/log.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Copies the records at `from` over `to` in one rename, just before which it calls `make_way`.
@@ -104,4 +104,4 @@ Status RestoreRecords(const Layout& layout) {
   return SyncFolder(layout.state);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "agent/engine/store.h"
 #include "agent/host/layout.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status DropSpareRecords(const Layout& layout);
 // Makes it if it is missing. A failure is only logged.
@@ -20,4 +20,4 @@ Status CheckRecordsWhole(const Layout& layout, const Records& records);
 std::string PlanRecordsRepair(const Layout& layout);
 Status RestoreRecords(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/url.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Status Require(bool holds, std::string_view what, const std::string& value) {
@@ -142,4 +142,4 @@ Status CheckRequest(const v1::PlanRequest& request) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

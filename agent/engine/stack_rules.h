@@ -5,8 +5,8 @@
 #include "common/status.h"
 #include "gpuform/v1/agent.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status CheckRequest(const v1::PlanRequest& request);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "agent/engine/store.h"
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct StatusOptions {
   enum class Reach {
@@ -30,4 +30,4 @@ v1::Report CheckNode(
     const Layout& layout, const StatusOptions& options,
     const std::function<void(const Records&, const Draft&, const v1::Report&)>& then = nullptr);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kIfDamaged[] =
@@ -145,4 +145,4 @@ Status Store::CopyTo(const std::string& path) {
 
 Status Store::ClearJournal() { return Write(database_, "DELETE FROM journal"); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/database/database.h"
 #include "gpuform/internal/stored.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Everything that the node has recorded. The node of a missing file is at generation 0.
 struct Records {
@@ -59,4 +59,4 @@ class Store {
   Database database_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "agent/diagnose/driver_checks.h"
 #include "agent/resources/baselines.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 class Tolerance {
@@ -70,4 +70,4 @@ Verdict WithoutToleratedFaults(const Draft& draft, const Verdict& verdict) {
   return rest;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,9 +4,9 @@
 
 #include "agent/engine/verifier.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The checks of `verdict` that decide whether the draft's change stands.
 Verdict WithoutToleratedFaults(const Draft& draft, const Verdict& verdict);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

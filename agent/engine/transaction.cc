@@ -21,7 +21,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 stored::Generation WithPolicyOf(const stored::Node& node, stored::Generation generation) {
@@ -351,4 +351,4 @@ Status SaveKnowledge(Store& store, const Draft& draft, const Verdict& verdict) {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

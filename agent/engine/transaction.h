@@ -9,7 +9,7 @@
 #include "agent/engine/undo.h"
 #include "agent/engine/verifier.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The report has the outcome, the checks of the last phase that ran, and why it stopped.
 v1::Report Transact(Store& store, const Records& records, Proposal proposal,
@@ -23,4 +23,4 @@ v1::Report StageAhead(Store& store, const Records& records, Proposal proposal,
 // Saves what a verification learnt, so that the next need not hash or probe again.
 Status SaveKnowledge(Store& store, const Draft& draft, const Verdict& verdict);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,10 +12,10 @@
 #include "common/folder.h"
 #include "common/protocol.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
-constexpr int kMostRounds = 4;
+constexpr int kMaxRounds = 4;
 
 bool TouchesFiles(const Draft& draft) {
   return Any(draft.report.changes(), [](auto& one) { return one.resource() != "stack"; });
@@ -100,7 +100,7 @@ class Prescriber {
       service.set_never_restart(true);
     if (const auto draft = Plan(treatment_.stack); draft.ok() && !draft->steps.empty())
       Foresee(*draft);
-    for (int round = 0; round < kMostRounds; ++round) {
+    for (int round = 0; round < kMaxRounds; ++round) {
       const std::string before = treatment_.stack.SerializeAsString();
       for (const v1::Finding& finding : treatment_.left) {
         if (finding.has_remedy() && finding.waived().empty()) Take(finding);
@@ -151,7 +151,7 @@ class Prescriber {
   // Works out what the doctor would find after the change.
   void Foresee(const Draft& draft) {
     treatment_.changes = TouchesFiles(draft);
-    Consultation consultation;
+    DoctorOptions consultation;
     BriefDoctor(draft.next_node, draft.stack, records_.trees, consultation);
     StatusOr<v1::Report> after = Failed("not rehearsed");
     rehearsed_ = Rehearse(draft, [&] { after = Consult(consultation); }).ok() && after.ok();
@@ -213,4 +213,4 @@ Treatment PlanTreatment(const Layout& layout, const probe::Gpus& gpus, const Rec
   return Prescriber(layout, gpus, records, diagnosis).Run();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/internal/probe.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 inline constexpr char kServiceDown[] = "service.down";
 
@@ -42,4 +42,4 @@ struct Treatment {
 Treatment PlanTreatment(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                         v1::Report& diagnosis);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,7 +12,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Status RestoreLoaderCache(const Layout& layout, const stored::Journal& journal) {
@@ -78,4 +78,4 @@ Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) 
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "agent/host/layout.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Undoes whatever part of the journal was done, then deletes it.
 // It starts the services that ran before, and does not wait for them.
@@ -15,4 +15,4 @@ Status Undo(Store& store, const Layout& layout, const stored::Journal& journal);
 // After success, every live path that the journal names survives a power cut as it is now.
 Status SyncLivePaths(const Layout& layout, const stored::Journal& journal);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,13 +12,13 @@
 #include "common/protocol.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kNoDriver[] = "libcuda.so.1: cannot open";
 
 constexpr char kLoaderCache[] = "/etc/ld.so.cache";
-constexpr size_t kMostProbes = 8;
+constexpr size_t kMaxProbes = 8;
 
 // A toolkit's library is loaded by its path, so the loader's cache only gives it what it needs from
 // the system. Were the whole cache an input, each ldconfig would have every library loaded again.
@@ -66,7 +66,7 @@ std::string AccessOf(const Draft& draft) {
 stored::Evidence RunAnew(const Probe& probe, const LoaderCache& cache) {
   probe::Result result = probe.run ? probe.run() : RunInSandbox(probe.request);
   if (probe.may_lack_driver &&
-      (probe.request.has_program() ? Mentions(result.evidence(), kNoDriver)
+      (probe.request.has_program() ? StrContains(result.evidence(), kNoDriver)
                                    : result.evidence().starts_with(kNoDriver))) {
     result = ProbeResult(v1::Check::SKIPPED, "it needs the driver, and this node has none");
   }
@@ -92,7 +92,7 @@ void RunMissing(const std::vector<Probe>& probes, const LoaderCache& cache,
   std::ranges::stable_partition(together,
                                 [&](size_t i) { return probes[i].request.has_compile(); });
   const auto run = [&](size_t i) { answers[i] = RunAnew(probes[i], cache); };
-  InParallel(together.size(), ProcessorsUpTo(kMostProbes), [&](size_t i) { run(together[i]); });
+  InParallel(together.size(), ProcessorsUpTo(kMaxProbes), [&](size_t i) { run(together[i]); });
   std::ranges::for_each(in_turn, run);
 }
 
@@ -203,4 +203,4 @@ Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier)
   return Gather(draft, {Where::kLive, Where::kServices}, earlier, nullptr);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

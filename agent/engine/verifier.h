@@ -7,7 +7,7 @@
 #include "agent/diagnose/failed_checks.h"
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Progress = std::function<void(const std::string&)>;
 
@@ -38,4 +38,4 @@ Verdict CompareFiles(const Draft& draft);
 // Like VerifyAll without running anything: a probe that would have to run is left out.
 Verdict Recall(const Draft& draft, const std::vector<stored::Evidence>& earlier);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

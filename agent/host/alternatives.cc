@@ -5,7 +5,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Debian's and Red Hat's.
@@ -95,4 +95,4 @@ Status PinToolkitLinks(const Layout& layout) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "common/status.h"
 #include "gpuform/internal/stored.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Alternative = stored::Entry::Alternative;
 
@@ -24,4 +24,4 @@ Status Choose(const std::string& record, const Alternative& from, const Alternat
 // package would take them over as it installs.
 Status PinToolkitLinks(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

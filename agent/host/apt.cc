@@ -5,7 +5,7 @@
 #include "common/logins.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Verb = PackageOrder::Verb;
@@ -68,7 +68,7 @@ class AptManager final : public PackageManager {
     for (const std::string& line : Split(status, "\n")) {
       if (line.starts_with("Package: ")) package = line.substr(9);
       if (line.starts_with("Status: "))
-        installed = line.ends_with(" installed") || Mentions(line, " triggers-");
+        installed = line.ends_with(" installed") || StrContains(line, " triggers-");
       if (line.starts_with("Version: ") && installed) versions[package] = line.substr(9);
     }
     return versions;
@@ -145,4 +145,4 @@ std::unique_ptr<PackageManager> Apt(const Layout& layout) {
   return std::make_unique<AptManager>(layout);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -48,4 +48,4 @@ void DoubtBlobs() {
 
 void NoteIntactBlob(const std::string& path) { Note(StampOf(path)); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Hashes the file, unless this process did so within the hour and nothing has touched it since.
 bool IsIntactBlob(const std::string& path);
@@ -12,4 +12,4 @@ void NoteIntactBlob(const std::string& path);
 // After a failure, which a rotten archive may have caused: each is hashed again.
 void DoubtBlobs();
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kUnit[] = "gpuform-recover.service";
@@ -98,4 +98,4 @@ bool HasBootRecovery(const Layout& layout) {
          IsEmptyFolder(layout.store);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/host/layout.h"
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The agent's subcommand that the unit runs.
 inline constexpr char kRecoverCommand[] = "recover";
@@ -17,4 +17,4 @@ void DisarmBootRecovery(const Layout& layout);
 // Whether DisarmBootRecovery would find anything to remove.
 bool HasBootRecovery(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

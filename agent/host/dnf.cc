@@ -3,7 +3,7 @@
 #include "common/logins.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Verb = PackageOrder::Verb;
@@ -74,7 +74,7 @@ class DnfManager final : public PackageManager {
   StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {
     ASSIGN_OR_RETURN(const Completion done, Ask(Arguments(order, "--assumeno")));
     // Answering no is an error to dnf.
-    if (done.exit_status != 0 && !Mentions(done.errors + done.output, "Operation aborted"))
+    if (done.exit_status != 0 && !StrContains(done.errors + done.output, "Operation aborted"))
       return Failure(done);
     return ReadDnfTransaction(done.output);
   }
@@ -138,4 +138,4 @@ PackageEffects ReadDnfTransaction(const std::string& output) {
 
 std::unique_ptr<PackageManager> Dnf() { return std::make_unique<DnfManager>(); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using stored::Entry;
@@ -171,4 +171,4 @@ Status UndoStep(const stored::Step& step) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

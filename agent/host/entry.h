@@ -6,7 +6,7 @@
 #include "common/status.h"
 #include "gpuform/internal/stored.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 stored::Entry LinkEntry(const std::string& target);
 stored::Entry FileEntry(const std::string& content, mode_t mode = 0644);
@@ -26,4 +26,4 @@ Status TakeStep(const stored::Step& step);
 // alone whatever someone else has put there since.
 Status UndoStep(const stored::Step& step);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

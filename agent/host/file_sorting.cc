@@ -8,7 +8,7 @@
 #include "agent/host/file_system.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using MakerOf = std::function<Maker(const std::string&, const struct stat&)>;
@@ -151,4 +151,4 @@ Status BetweenSyncs(const std::string& folder, const std::function<Status()>& un
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,7 +12,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 enum class Maker {
   kOwn,
@@ -45,4 +45,4 @@ Status RemoveFiles(const std::string& root, const Strings& paths);
 // fails: else a move could outlast a power cut in only one of its two folders.
 Status BetweenSyncs(const std::string& folder, const std::function<Status()>& undo);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

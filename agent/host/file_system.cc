@@ -7,7 +7,7 @@
 #include "common/file.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Status WalkBelow(const std::string& root, const std::string& prefix, const Visitor& visit) {
@@ -88,4 +88,4 @@ Status HardLinkInside(const std::string& from, const std::string& root, const st
   return SystemError("cannot link {} into {}", from, root);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -10,7 +10,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // A digest of an inode that changes with any write, chmod, chown or replacement. Never 0.
 uint64_t Stamp(const struct stat& info);
@@ -35,4 +35,4 @@ Status SyncFileSystem(const std::string& folder);
 // Gives the regular file `from` the second name `root`/`path`. AlreadyExists if that is taken.
 Status HardLinkInside(const std::string& from, const std::string& root, const std::string& path);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -10,11 +10,11 @@
 #include "common/file.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr size_t kMostBytes = 1 << 20;
+constexpr size_t kMaxBytes = 1 << 20;
 
 bool Await(int fd, int16_t event, Clock::time_point end) {
   pollfd wanted = {fd, event, 0};
@@ -53,7 +53,7 @@ std::optional<HttpResponse> Interpret(const std::string& text, bool ended) {
   for (const std::string& line : Split(Lower(text.substr(0, gap)), "\r\n")) {
     if (!line.starts_with("content-length:")) continue;
     const bool whole = response.body.size() >= ParseNumber(Trim(line.substr(15))).value_or(0);
-    if (whole || text.size() >= kMostBytes) return response;
+    if (whole || text.size() >= kMaxBytes) return response;
     return std::nullopt;
   }
   return ended ? std::optional(response) : std::nullopt;
@@ -82,7 +82,7 @@ StatusOr<HttpResponse> Send(const HttpRequest& request) {
   while (Await(fd.get(), POLLIN, end)) {
     const ssize_t got = recv(fd.get(), buffer.data(), buffer.size(), 0);
     if (got > 0) in.append(buffer.data(), got);
-    const bool ended = got <= 0 || in.size() >= kMostBytes;
+    const bool ended = got <= 0 || in.size() >= kMaxBytes;
     if (auto response = Interpret(in, ended)) return *response;
     if (ended) return Unavailable("the server closed the connection before it had answered");
   }
@@ -90,4 +90,4 @@ StatusOr<HttpResponse> Send(const HttpRequest& request) {
       Format("no answer came within {} s", request.deadline.count()));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

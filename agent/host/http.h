@@ -7,7 +7,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct HttpRequest {
   std::string method = "GET";
@@ -28,4 +28,4 @@ struct HttpResponse {
 // server hangs up; DeadlineExceeded if it stays silent.
 StatusOr<HttpResponse> Send(const HttpRequest& request);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

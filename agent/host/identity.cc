@@ -13,10 +13,10 @@
 #include "agent/host/file_system.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
-constexpr int kMostLinks = 40;
+constexpr int kMaxLinks = 40;
 
 bool OthersCanWrite(const struct stat& info) {
   if (info.st_uid != 0) return true;
@@ -30,7 +30,7 @@ struct Way {
   void Follow(const std::string& path) {
     Strings rest = Split(path, "/");
     std::string at;
-    for (int links = 0; !rest.empty() && links < kMostLinks;) {
+    for (int links = 0; !rest.empty() && links < kMaxLinks;) {
       const std::string next = at + "/" + rest.front();
       rest.erase(rest.begin());
       struct stat info{};
@@ -158,4 +158,4 @@ Status Become(const Identity& identity) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

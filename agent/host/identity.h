@@ -15,7 +15,7 @@
 #include "common/status.h"
 #include "gpuform/internal/probe.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Identity {
   uid_t uid = 0;
@@ -37,4 +37,4 @@ std::string WritableBelow(const std::string& folder);
 // For good: neither this process nor a program that it starts can regain anything.
 Status Become(const Identity& identity);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

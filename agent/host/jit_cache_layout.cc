@@ -4,7 +4,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool MatchesOneOf(const std::string& name, std::string_view patterns) {
@@ -129,4 +129,4 @@ StatusOr<SortedFiles> SortJitCache(const std::string& folder) {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,9 +4,9 @@
 
 #include "agent/host/file_sorting.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // `own` is what FlashInfer, torch, tvm-ffi, Triton, inductor, vLLM or DeepGEMM has written.
 StatusOr<SortedFiles> SortJitCache(const std::string& folder);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

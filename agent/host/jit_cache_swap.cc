@@ -10,7 +10,7 @@
 #include "agent/host/safe_path.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Calls `act` with `path` in its pinned parent.
@@ -76,7 +76,7 @@ void RemoveBuildLocks(const std::string& kept) {
     if (BaseName(top) == "lock") locks.push_back(top);
     Walk(kept + "/" + top, [&](const std::string& name, const struct stat& info) {
       if (BaseName(name) == "lock" && info.st_size == 0) locks.push_back(top + "/" + name);
-      return !Mentions(name, "/");
+      return !StrContains(name, "/");
     }).IgnoreError();
   }
   RemoveFiles(kept, locks).IgnoreError();
@@ -172,4 +172,4 @@ Status EmptyKeptCache(const std::string& kept) {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

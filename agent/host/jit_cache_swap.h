@@ -12,7 +12,7 @@
 #include "common/status.h"
 #include "gpuform/internal/stored.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 std::string KeptCache(const std::string& folder, const std::string& key);
 // Unset unless a folder, and not a link to one, stands there.
@@ -28,4 +28,4 @@ Status UndoSwap(const stored::CacheSwap& swap);
 // was all. Safe to repeat.
 Status EmptyKeptCache(const std::string& kept);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // In the name of whatever is set aside.
 inline constexpr char kKeptMark[] = ".kept-by-gpuform-";
@@ -42,4 +42,4 @@ struct Layout {
   std::string LoaderCache() const { return etc + "/ld.so.cache"; }
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status RunLdconfig() {
   ASSIGN_OR_RETURN(const std::string ldconfig, FindProgram("ldconfig"));
@@ -12,4 +12,4 @@ Status RunLdconfig() {
       .status();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

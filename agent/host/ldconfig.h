@@ -3,8 +3,8 @@
 
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status RunLdconfig();
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

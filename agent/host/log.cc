@@ -10,7 +10,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 spdlog::logger& Logger() {
@@ -41,4 +41,4 @@ void StartLogging() {
 void LogInfo(std::string_view line) { Log(spdlog::level::info, line); }
 void LogWarning(std::string_view line) { Log(spdlog::level::warn, line); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

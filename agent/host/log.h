@@ -3,11 +3,11 @@
 
 #include <string_view>
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Until this is called nothing is logged: a controller that runs `stdio` reports for itself.
 void StartLogging();
 void LogInfo(std::string_view line);
 void LogWarning(std::string_view line);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

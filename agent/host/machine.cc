@@ -6,7 +6,7 @@
 #include "common/file.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 std::string HostName() {
   utsname names{};
@@ -60,4 +60,4 @@ std::map<std::string, std::string> OfEveryProcess(Strings (*paths_of)(const std:
 std::map<std::string, std::string> MappedFiles() { return OfEveryProcess(MappedBy); }
 std::map<std::string, std::string> PathsInUse() { return OfEveryProcess(UsedBy); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

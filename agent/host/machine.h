@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // NVIDIA's names for this machine: in manifests, and below a toolkit's targets/.
 #if defined(__x86_64__)
@@ -27,4 +27,4 @@ std::map<std::string, std::string> MappedFiles();
 // An interpreter maps and holds none of the modules that it has yet to import.
 std::map<std::string, std::string> PathsInUse();
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "common/file.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 struct MountPoint {
@@ -81,4 +81,4 @@ std::string SharingOf(const std::string& path, const std::string& own) {
   return "";
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

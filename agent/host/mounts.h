@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Mount points at or below `folder`, bind mounts included.
 Strings MountsWithin(const std::string& folder);
@@ -19,4 +19,4 @@ std::string SharingOf(const std::string& path, const std::string& own);
 // from a hypervisor.
 bool IsNetworkFileSystem(const std::string& type);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

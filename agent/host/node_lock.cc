@@ -8,7 +8,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Error Busy(const std::string& path) {
@@ -46,4 +46,4 @@ Status NodeLock::CheckFree(const std::string& path) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

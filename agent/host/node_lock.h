@@ -7,7 +7,7 @@
 #include "common/file.h"
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class NodeLock {
  public:
@@ -21,4 +21,4 @@ class NodeLock {
   Fd fd_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "agent/host/safe_path.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Strings OwnPlaces(const Layout& layout) {
   const std::string settings = layout.etc + "/gpuform";
@@ -25,4 +25,4 @@ std::string OverlapOf(const Strings& places, const std::string& place) {
   return "";
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

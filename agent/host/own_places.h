@@ -6,7 +6,7 @@
 #include "agent/host/layout.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Its settings and policy, its state, its store and its units, with links resolved.
 Strings OwnPlaces(const Layout& layout);
@@ -14,4 +14,4 @@ Strings OwnPlaces(const Layout& layout);
 // The one of `places` that holds `place` or lies in it, or "".
 std::string OverlapOf(const Strings& places, const std::string& place);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 std::unique_ptr<PackageManager> PackageManager::Detect(const Layout& layout) {
   if (Exists(layout.root + "/var/lib/dpkg/status") && FindProgram("apt-get").ok())
@@ -12,4 +12,4 @@ std::unique_ptr<PackageManager> PackageManager::Detect(const Layout& layout) {
   return nullptr;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

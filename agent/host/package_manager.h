@@ -9,7 +9,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct PackageOrder {
   enum class Verb { kInstall, kReinstall, kRemove };
@@ -59,4 +59,4 @@ std::unique_ptr<PackageManager> Dnf();
 // From what dnf prints before it asks whether to go on.
 PackageEffects ReadDnfTransaction(const std::string& output);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

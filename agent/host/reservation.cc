@@ -8,7 +8,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // One byte's lock guards the file's text, and the holders share another's.
@@ -66,4 +66,4 @@ Status Reservation::Admit(const std::string& path, const std::string& id) {
   return AwaitTurn(*fd, path, id);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

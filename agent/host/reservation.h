@@ -7,7 +7,7 @@
 #include "common/file.h"
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class Reservation {
  public:
@@ -23,4 +23,4 @@ class Reservation {
   Fd fd_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

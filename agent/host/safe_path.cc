@@ -11,7 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr int kLongestChain = 40;
@@ -185,4 +185,4 @@ StatusOr<std::string> ReadFileSafely(const std::string& path, size_t limit) {
   return content;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

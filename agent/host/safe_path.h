@@ -9,7 +9,7 @@
 
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Where the absolute `path` leads, with no link left in it. What does not exist stays as written.
 StatusOr<std::string> FollowSafely(const std::string& path);
@@ -29,4 +29,4 @@ Status InPinnedFolder(const std::string& folder, IfMissing if_missing,
 
 StatusOr<std::string> ReadFileSafely(const std::string& path, size_t limit);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

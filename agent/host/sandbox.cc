@@ -12,7 +12,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::chrono::minutes kDeadline{5};
@@ -127,4 +127,4 @@ int ServeProbe(const std::function<probe::Result(const probe::Request&)>& run) {
   return result.SerializeToFileDescriptor(answer.get()) ? 0 : 1;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 
 #include "gpuform/internal/probe.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The agent's hidden subcommand, which must call ServeProbe.
 inline constexpr char kProbeCommand[] = "probe";
@@ -20,4 +20,4 @@ int ServeProbe(const std::function<probe::Result(const probe::Request&)>& run);
 
 probe::Result ProbeResult(v1::Check::Result result, const std::string& evidence);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

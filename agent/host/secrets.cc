@@ -7,7 +7,7 @@
 #include "common/logins.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // A shorter value, such as "false", would be found in every line.
@@ -51,12 +51,12 @@ std::string HideSecrets(const std::string& said) {
                            lower == "token";
     const bool is_value =
         hides && IsWord(word.substr(0, 1), "$/+-_.") && lower != "bearer" && lower != "basic";
-    shown += is_value                ? "(hidden)"
-             : Mentions(word, "://") ? RedactUrl(word)
-             : names_one             ? word.substr(0, lower.size() + 1)
-                                     : word;
-    in_list = hides && !Mentions(word, "]") && (in_list || Mentions(word, "["));
-    hides = is_value ? in_list : (hides && !Mentions(word, "]")) || names_one;
+    shown += is_value                   ? "(hidden)"
+             : StrContains(word, "://") ? RedactUrl(word)
+             : names_one                ? word.substr(0, lower.size() + 1)
+                                        : word;
+    in_list = hides && !StrContains(word, "]") && (in_list || StrContains(word, "["));
+    hides = is_value ? in_list : (hides && !StrContains(word, "]")) || names_one;
     shown += text.substr(end, 1);
     at = end + 1;
   }
@@ -81,10 +81,10 @@ void UnitSecrets::AddLogin(const std::string& url) {
 }
 
 void UnitSecrets::AddVariable(const std::string& name, const std::string& value) {
-  const bool is_url = Mentions(value, "://");
+  const bool is_url = StrContains(value, "://");
   if (is_url) AddLogin(value);
   // The doctor's findings are about these.
-  const bool is_plain = is_url || value.starts_with('/') || Mentions(value, " ") ||
+  const bool is_plain = is_url || value.starts_with('/') || StrContains(value, " ") ||
                         name.starts_with("CUDA_") || name.starts_with("NCCL_");
   if (SuggestsSecret(name) ? !(value.starts_with('/') && Exists(value))
                            : !is_plain && value.size() >= kShortestUnnamed) {
@@ -158,4 +158,4 @@ std::string UnitSecrets::Hide(const std::string& text) {
   return absl::StrReplaceAll(HideSecrets(absl::StrReplaceAll(text, marks)), {{kMark, "(hidden)"}});
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

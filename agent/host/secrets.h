@@ -7,7 +7,7 @@
 
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Text with whatever follows a word such as "token" or "api_key" hidden, and URLs' credentials.
 std::string HideSecrets(const std::string& text);
@@ -44,4 +44,4 @@ class UnitSecrets {
   std::set<std::string> values_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

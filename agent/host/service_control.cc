@@ -9,7 +9,7 @@
 #include "common/process.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -122,7 +122,7 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
     if (!text.ok()) return Invalid("{}", MessageOf(text.status()));
     for (const std::string& line : Split(*text, "\r\n")) {
       if (Trim(line).empty() || line.starts_with('#')) continue;
-      if (!Mentions(line, ":") || !IsWord(line.substr(0, line.find(':')), "-_"))
+      if (!StrContains(line, ":") || !IsWord(line.substr(0, line.find(':')), "-_"))
         return Invalid("{} has a line that is not `Name: value`", request.headers_file());
       http.headers.push_back(line);
     }
@@ -131,7 +131,7 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
   const auto response = Send(http);
   if (!response.ok()) return Error(response.status()).In(what);
   const uint32_t wanted = request.status() == 0 ? 200 : request.status();
-  if (response->status == wanted && Mentions(response->body, request.contains())) {
+  if (response->status == wanted && StrContains(response->body, request.contains())) {
     return Format("{} answered {}{}", what, wanted,
                   request.contains().empty() ? "" : Format(", with '{}'", request.contains()));
   }
@@ -169,4 +169,4 @@ probe::Result SendSmokeRequest(const v1::Service& service) {
                                            what + (ending.empty() ? "" : "; then " + ending))));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

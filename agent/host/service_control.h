@@ -9,7 +9,7 @@
 #include "gpuform/internal/probe.pb.h"
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Returns once it has stopped.
 Status StopService(const std::string& unit);
@@ -33,4 +33,4 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, std::chron
 // The smoke request, after which the same run of the unit must still be up.
 probe::Result SendSmokeRequest(const v1::Service& service);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 bool SystemdIsRunning() { return IsFolder("/run/systemd/system"); }
 
@@ -95,4 +95,4 @@ std::chrono::seconds RestartInterval(const std::string& unit) {
   return std::chrono::ceil<std::chrono::seconds>(std::chrono::microseconds(longest));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

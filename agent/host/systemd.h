@@ -8,7 +8,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 bool SystemdIsRunning();
 
@@ -58,4 +58,4 @@ std::chrono::seconds RestartInterval(const std::string& unit);
 StatusOr<std::string> Systemctl(const Strings& arguments,
                                 std::chrono::seconds deadline = std::chrono::seconds(30));
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,7 +12,7 @@
 #include "agent/host/systemd.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Below /dev, the nodes that CUDA cannot do without. The last are those of MIG instances.
@@ -175,7 +175,7 @@ std::string CharDevice::Path() const { return Format("/dev/char/{}:{}", major, m
 bool DeviceAllowCovers(const Strings& entries, CharDevice device, const std::string& proc_devices) {
   return Any(entries, [&](const std::string& entry) {
     const Strings words = Split(entry, " ");
-    return words.size() == 2 && Mentions(words[1], "r") && Mentions(words[1], "w") &&
+    return words.size() == 2 && StrContains(words[1], "r") && StrContains(words[1], "w") &&
            NamesDevice(words[0], device, proc_devices);
   });
 }
@@ -215,4 +215,4 @@ Status ReloadSystemdKeepingGpus() {
   return ReloadSystemd();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

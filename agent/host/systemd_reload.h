@@ -13,7 +13,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The id of the error for a reload that is not safe.
 inline constexpr char kUnsafeReload[] = "service.reload";
@@ -41,4 +41,4 @@ struct CharDevice {
 // the device. `proc_devices` is the text of /proc/devices.
 bool DeviceAllowCovers(const Strings& entries, CharDevice device, const std::string& proc_devices);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

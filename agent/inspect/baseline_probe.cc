@@ -10,7 +10,7 @@
 #include "common/parallel.h"
 #include "gpuform/internal/baseline.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 class BaselineProbe {
@@ -140,4 +140,4 @@ probe::Result ProbeBaseline(const std::string& serialized_job) {
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "agent/host/sandbox.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Linux limits the size of a program's arguments.
@@ -49,4 +49,4 @@ Strings FindBrokenBytecode(const std::string& root, const Strings& paths) {
   return broken;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

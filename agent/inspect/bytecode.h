@@ -4,10 +4,10 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Those of `paths`, relative to the environment `root`, that its own interpreter would use and
 // cannot load. It is asked in the sandbox, and runs none of them.
 Strings FindBrokenBytecode(const std::string& root, const Strings& paths);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Command Tool(Strings arguments) {
@@ -46,8 +46,8 @@ std::string Complaint(const Completion& compile) {
   const Strings lines = Split(compile.errors, "\n");
   Strings errors;
   for (const std::string& line : lines) {
-    if (errors.size() < 3 && (Mentions(line, "error") || Mentions(line, "fatal") ||
-                              Mentions(line, "cannot find") || Mentions(line, "not found"))) {
+    if (errors.size() < 3 && (StrContains(line, "error") || StrContains(line, "fatal") ||
+                              StrContains(line, "cannot find") || StrContains(line, "not found"))) {
       errors.emplace_back(Trim(line).substr(0, 400));
     }
   }
@@ -126,8 +126,9 @@ probe::Result ProbeCompiler(const probe::Compile& request) {
   const std::string why = MessageOf(result.status());
   // Neither a slow machine nor a full /tmp says anything about the toolkit.
   const bool unknown = absl::IsDeadlineExceeded(result.status()) ||
-                       absl::IsUnknown(result.status()) || Mentions(why, "No space left on device");
+                       absl::IsUnknown(result.status()) ||
+                       StrContains(why, "No space left on device");
   return ProbeResult(unknown ? v1::Check::UNKNOWN : v1::Check::FAIL, why);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "common/percents.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::string_view kFile = "file://";
@@ -32,4 +32,4 @@ DirectUrl ReadDirectUrl(const std::string& folder) {
   return found;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct DirectUrl {
   // Without any secret. Empty if there is no such record.
@@ -15,4 +15,4 @@ struct DirectUrl {
 // `folder` is the package's .dist-info.
 DirectUrl ReadDirectUrl(const std::string& folder);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

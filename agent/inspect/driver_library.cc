@@ -9,7 +9,7 @@
 #include "agent/inspect/releases.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Loads libcuda.so.1 by its name, and judges the file that wins. It never calls cuInit, which would
@@ -146,7 +146,7 @@ class DriverProbe {
     const std::string real = RealPath(path).value_or(path);
     const std::string version = ReleaseInName(real, 2);
     if (version.empty() || version == request_.module()) return "";
-    const bool is_compat = Mentions(real, "/compat");
+    const bool is_compat = StrContains(real, "/compat");
     // The host's own copy is judged with the rest of the driver, as driver.mismatch.
     if (!is_compat && RealPath(cached_) == real) return "";
     const uint32_t branch = Version::Of(version)[0];
@@ -210,7 +210,7 @@ std::string HowToRemoveStub(const std::string& path) {
 
 bool LacksForwardCompatibility(const probe::Gpus& gpus) {
   return Any(gpus.gpus(), [](auto& gpu) {
-    return Mentions(gpu.name(), "GeForce") || Mentions(gpu.name(), "TITAN");
+    return StrContains(gpu.name(), "GeForce") || StrContains(gpu.name(), "TITAN");
   });
 }
 
@@ -223,4 +223,4 @@ probe::Request DriverProbeFor(const probe::Gpus& gpus) {
 
 probe::Result ProbeDriver(const probe::Driver& request) { return DriverProbe(request).Run(); }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "common/elf.h"
 #include "gpuform/internal/probe.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 inline constexpr char kDriverLibrary[] = "libcuda.so.1";
 
@@ -27,4 +27,4 @@ bool LacksForwardCompatibility(const probe::Gpus& gpus);
 // The probe for a host that has these GPUs. It has no sandbox yet.
 probe::Request DriverProbeFor(const probe::Gpus& gpus);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,13 +5,13 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kList[] = ".gpuform-files";
 
 bool IsLeftOut(const std::string& path) {
-  return path == kList || Mentions(path, "__pycache__") || BaseName(path) == ".git";
+  return path == kList || StrContains(path, "__pycache__") || BaseName(path) == ".git";
 }
 
 using std::chrono::nanoseconds;
@@ -24,7 +24,7 @@ nanoseconds TimeOf(const timespec& time) {
 std::string Fingerprint(const std::string& folder, const Visitor& bytecode) {
   Sha256 digest;
   const Status walked = Walk(folder, [&](const std::string& path, const struct stat& info) {
-    if (IsLeftOut(path)) return Mentions(path, "__pycache__") && bytecode(path, info);
+    if (IsLeftOut(path)) return StrContains(path, "__pycache__") && bytecode(path, info);
     // A folder's times change when bytecode is written.
     digest.AddField(path + std::to_string(S_ISDIR(info.st_mode) ? info.st_mode : Stamp(info)));
     return true;
@@ -63,7 +63,7 @@ bool IsInSitePackages(const std::string& path) {
 bool IsByProduct(const std::string& path) {
   // uv and pip lock an environment even to read it.
   return path == kList || path == ".lock" ||
-         (BaseName(Parent(path)) == "__pycache__" && Mentions(BaseName(path), ".pyc"));
+         (BaseName(Parent(path)) == "__pycache__" && StrContains(BaseName(path), ".pyc"));
 }
 
 bool IsVenvsOwnFile(const std::string& path) {
@@ -178,4 +178,4 @@ std::string DescribeDrift(const TreeScan& scan) {
   return Printable(Join(parts, "; "));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

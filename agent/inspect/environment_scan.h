@@ -10,7 +10,7 @@
 
 #include "agent/inspect/tree_scan.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Hashes every file in `tree.folder()`, writes the list, and completes the record.
 Status RecordEnvironment(stored::Tree& tree);
@@ -42,4 +42,4 @@ std::string FingerprintOf(const std::string& folder);
 // Where the files for building a tree lie meanwhile.
 inline std::string WorkshopOf(const std::string& folder) { return folder + ".workshop"; }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -13,7 +13,7 @@
 #include "common/unpack.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The components whose library's file name carries the component's whole version.
@@ -36,7 +36,7 @@ class ExistingReader {
     toolkit_.include = RealFolder(root, {Format("{}/include", kTargetFolder), "include"});
     toolkit_.lib = RealFolder(root, {Format("{}/lib", kTargetFolder), "lib64", "lib"});
     toolkit_.layout = IsFolder(root + "/conda-meta") ? "conda"
-                      : BaseName(Parent(root)) == "nvidia" && Mentions(root, "-packages/")
+                      : BaseName(Parent(root)) == "nvidia" && StrContains(root, "-packages/")
                           ? "wheel"
                           : "runfile";
   }
@@ -195,4 +195,4 @@ Strings UnusualToolkitFolders(const Layout& layout) {
   return folders;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,7 +12,7 @@
 #include "common/text.h"
 #include "gpuform/internal/stored.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Whether gpuform made the link at a path. Such links are not the toolkit's own.
 using IsOurs = std::function<bool(const std::string&)>;
@@ -46,4 +46,4 @@ StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const I
 // Folders outside /usr/local/cuda-X.Y that may hold a toolkit.
 Strings UnusualToolkitFolders(const Layout& layout);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "common/bytes.h"
 #include "common/cuda_releases.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // NVIDIA does not document these. tests/e2e/test_doctor_toolkits.py checks them against nvcc.
@@ -72,4 +72,4 @@ void ForEachGpuCode(const ElfFile& elf, const std::function<bool(const GpuCode&)
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

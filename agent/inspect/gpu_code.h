@@ -6,7 +6,7 @@
 
 #include "common/elf.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct GpuCode {
   friend auto operator<=>(const GpuCode&, const GpuCode&) = default;
@@ -27,4 +27,4 @@ struct GpuCode {
 // Calls `visit` for each piece, until it returns false. It reads only their headers.
 void ForEachGpuCode(const ElfFile& elf, const std::function<bool(const GpuCode&)>& visit);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 struct Chip {
@@ -73,10 +73,10 @@ probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
     gpu.set_capability(CapabilityOfDevice(device));
     gpu.set_bus_id(Printable(address));
     for (const auto& [word, capability] : kModels) {
-      if (gpu.capability() == 0 && Mentions(model, word)) gpu.set_capability(capability);
+      if (gpu.capability() == 0 && StrContains(model, word)) gpu.set_capability(capability);
     }
     const Strings words = Split(ReadValue(driven + address + "/information"), " \t\n");
-    if (Mentions(Join(words, " "), "GPU Excluded: Yes")) {
+    if (StrContains(Join(words, " "), "GPU Excluded: Yes")) {
       gpu.set_trouble("the driver has excluded it");
       *found.add_lost() = gpu;
       found.mutable_gpus()->RemoveLast();
@@ -113,7 +113,7 @@ probe::Gpus FindGpus(const Layout& layout, uint32_t deadline_seconds) {
     found.set_source(Format("/proc and sysfs, since NVML failed: {}", nvml.evidence()));
     found.set_nvml_error(nvml.evidence());
   }
-  found.set_proprietary_modules(!banner.empty() && !Mentions(banner, "Open Kernel Module"));
+  found.set_proprietary_modules(!banner.empty() && !StrContains(banner, "Open Kernel Module"));
   return found;
 }
 
@@ -129,4 +129,4 @@ std::string DescribeGpus(const probe::Gpus& found) {
   return Format("{}, by {}", counts.empty() ? "no GPU" : Join(counts), found.source());
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/internal/probe.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Asks NVML, in the sandbox. If that fails, reads /proc and sysfs, which know less.
 probe::Gpus FindGpus(const Layout& layout, uint32_t deadline_seconds = 60);
@@ -15,4 +15,4 @@ uint32_t CapabilityOfDevice(const std::string& device_id);
 // "8 x NVIDIA H100 (9.0), by NVML".
 std::string DescribeGpus(const probe::Gpus& found);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status FindBridges(facts::Toolkit& toolkit) {
   std::map<std::string, facts::Toolkit::Bridge> bridges;
@@ -43,4 +43,4 @@ Status FindBridges(facts::Toolkit& toolkit) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,9 +4,9 @@
 #include "common/status.h"
 #include "gpuform/internal/facts.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Adds to `toolkit` a bridge for each donor. Its folders must be known.
 Status FindBridges(facts::Toolkit& toolkit);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,13 +5,13 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // From the name that the distribution gives the real file, else from gcc's own folder.
 uint32_t GccMajor(const std::string& program) {
   const std::string real = RealPath(program).value_or("");
-  if (Mentions(real, "clang")) return 0;
+  if (StrContains(real, "clang")) return 0;
   if (const auto number = ParseNumber(real.substr(real.rfind('-') + 1)))
     return static_cast<uint32_t>(*number);
   if (!ElfFile::HasMagic(real)) return 0;
@@ -25,7 +25,7 @@ void ReadHostCompiler(const Settings& environment, facts::Toolkit& toolkit) {
   const std::string include = toolkit.path() + "/" + toolkit.include_folder();
   const std::string flags =
       ValueOf(environment, "NVCC_PREPEND_FLAGS") + " " + ValueOf(environment, "NVCC_APPEND_FLAGS");
-  if (!Mentions(flags, "allow-unsupported-compiler")) {
+  if (!StrContains(flags, "allow-unsupported-compiler")) {
     toolkit.set_gcc_limit(NumberAfter(include + "/crt/host_config.h", "#if __GNUC__ > "));
   }
   std::string name = "g++";
@@ -38,7 +38,7 @@ void ReadHostCompiler(const Settings& environment, facts::Toolkit& toolkit) {
     toolkit.set_host_compiler_setting(NameAndOrigin(environment, variable));
   }
   const std::string path = ValueOf(environment, "PATH");
-  std::string program = Mentions(name, "/") ? name : FindProgram(name, path).value_or("");
+  std::string program = StrContains(name, "/") ? name : FindProgram(name, path).value_or("");
   if (IsFolder(program)) program += "/g++";
   if (FileSize(program)) toolkit.mutable_host_compiler()->set_path(program);
   toolkit.mutable_host_compiler()->set_major(GccMajor(program));
@@ -51,4 +51,4 @@ void ReadHostCompiler(const Settings& environment, facts::Toolkit& toolkit) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -13,7 +13,7 @@
 #include "common/folder.h"
 #include "common/json_limits.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 class InstalledFiles {
@@ -25,12 +25,13 @@ class InstalledFiles {
     const std::string plain = std::filesystem::path(path).lexically_normal();
     if (!IsWithin(plain, root_) || plain == root_) return;
     const std::string relative = plain.substr(root_.size() + 1);
-    const bool is_bytecode = relative.ends_with(".pyc") || Mentions(relative, "__pycache__");
+    const bool is_bytecode = relative.ends_with(".pyc") || StrContains(relative, "__pycache__");
     // Such files as RECORD tell how a wheel was installed, and differ when it is installed again.
     const bool is_installers = Parent(relative).ends_with(".dist-info") &&
                                BaseName(relative) != "METADATA" &&
                                BaseName(relative) != "entry_points.txt";
-    if (StaysInside(relative) && !is_bytecode && !is_installers && !Mentions(relative, kKeptMark))
+    if (StaysInside(relative) && !is_bytecode && !is_installers &&
+        !StrContains(relative, kKeptMark))
       paths_.insert(relative);
   }
 
@@ -135,7 +136,7 @@ StatusOr<RelativePaths> ListEnvironmentFiles(const std::string& root) {
   const auto enters = [](const std::string& path) { return BaseName(path) != "__pycache__"; };
   const auto is_module = [](const std::string& path) {
     return path.ends_with(".py") || path.ends_with(".pth") || path.ends_with(".so") ||
-           Mentions(BaseName(path), ".so.");
+           StrContains(BaseName(path), ".so.");
   };
   for (const std::string& site : location.sites) {
     const std::string real = RealPath(site).value_or("");
@@ -146,4 +147,4 @@ StatusOr<RelativePaths> ListEnvironmentFiles(const std::string& root) {
   return files.Take();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Paths below the root, which must have no link in it. Some of them may not exist.
 using RelativePaths = std::set<std::string>;
@@ -20,4 +20,4 @@ StatusOr<RelativePaths> ListEnvironmentFiles(const std::string& root);
 // conda-meta's file for each package.
 RelativePaths ListCondaRecords(const std::string& root);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "common/findings.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kFlashInfer[] = "FlashInfer";
@@ -103,4 +103,4 @@ std::vector<facts::Cache> SurveyCaches(const facts::Subject& subject, const std:
   return caches;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 
 #include "agent/inspect/settings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Each with its owner and folder, as the subject's user and variables place it, whether or not it
 // exists.
@@ -16,4 +16,4 @@ std::vector<facts::Cache> CacheFolders(const facts::Subject& subject);
 std::vector<facts::Cache> SurveyCaches(const facts::Subject& subject, const std::string& flashinfer,
                                        v1::Report& unknowns);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "agent/host/sandbox.h"
 #include "agent/inspect/probes.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr uint32_t kBlocks = 4096;
@@ -125,4 +125,4 @@ probe::Result ProbeKernel(const probe::Kernel& request) {
                      MessageOf(evidence.status()));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

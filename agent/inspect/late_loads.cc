@@ -7,7 +7,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Each with its folder in CUDA 12's wheels, in the order in which torch opens them.
@@ -71,9 +71,9 @@ std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
   std::vector<Load> loads;
   const auto preload = [&](bool all) {
     for (const auto& [stem, folder] : kPreloads) {
-      const bool early =
-          Mentions(stem, "nvJitLink") ||
-          (Mentions(stem, "nvrtc") && (version >= Version::Of("2.9") || !Mentions(stem, "-")));
+      const bool early = StrContains(stem, "nvJitLink") ||
+                         (StrContains(stem, "nvrtc") &&
+                          (version >= Version::Of("2.9") || !StrContains(stem, "-")));
       const std::string file = all || early ? WheelsCopy(python, stem, folder, major) : "";
       if (!file.empty()) loads.push_back(image.Open(file));
     }
@@ -128,4 +128,4 @@ std::vector<LoadFault> OpenCompanions(size_t first, ProcessImage& image) {
   return faults;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

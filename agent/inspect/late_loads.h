@@ -4,7 +4,7 @@
 #include "agent/inspect/process_image.h"
 #include "agent/inspect/python_environment.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Loads what `import torch` does, and returns each step's result. Empty if there is no torch.
 std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
@@ -14,4 +14,4 @@ std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
 // Returns NVRTC's faults: cuDNN does without most of its parts.
 std::vector<LoadFault> OpenCompanions(size_t first, ProcessImage& image);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

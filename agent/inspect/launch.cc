@@ -7,11 +7,11 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr int kDeepestScript = 6;
-constexpr int kMostScripts = 200;
+constexpr int kMaxScripts = 200;
 
 bool IsOneOf(const std::string& word, std::string_view list) {
   return Contains(Split(list, " "), word);
@@ -41,13 +41,13 @@ class Follower {
     for (; !words.empty() && Assign(words[0], origin, true); words = After(words, 1)) {
     }
     if (words.empty() || depth > kDeepestScript) return;
-    if (Mentions(words[0], kUnknownText))
+    if (StrContains(words[0], kUnknownText))
       return Settle(is_last, [&] { now_.opaque = origin + " runs a command that it computes"; });
     const std::string program = Locate(words[0]);
     if (program.empty()) {
       return Settle(is_last, [&] {
         now_.fault = Format("{} runs {}, which {}", origin, words[0],
-                            Mentions(words[0], "/") ? "does not exist" : "is not on its PATH");
+                            StrContains(words[0], "/") ? "does not exist" : "is not on its PATH");
       });
     }
     const std::string name = BaseName(program);
@@ -55,9 +55,10 @@ class Follower {
                 "env numactl taskset nice ionice chrt nohup setsid stdbuf timeout time tini "
                 "dumb-init")) {
       size_t next = 1;
-      while (next < words.size() && (words[next].starts_with('-') ||
-                                     (!Mentions(words[next], "=") && Locate(words[next]).empty() &&
-                                      !Mentions(words[next], "/") && name != "env")))
+      while (next < words.size() &&
+             (words[next].starts_with('-') ||
+              (!StrContains(words[next], "=") && Locate(words[next]).empty() &&
+               !StrContains(words[next], "/") && name != "env")))
         ++next;
       return Command(After(words, next), origin, is_last, depth + 1);
     }
@@ -87,7 +88,7 @@ class Follower {
     if (GlobMatches("*/bin/activate", file) && Exists(Parent(Parent(file)) + "/pyvenv.cfg")) {
       return Activate(Parent(Parent(file)), "VIRTUAL_ENV", file);
     }
-    if (BaseName(file) == "conda.sh" || ++scripts_ > kMostScripts || depth > kDeepestScript) return;
+    if (BaseName(file) == "conda.sh" || ++scripts_ > kMaxScripts || depth > kDeepestScript) return;
     Script(ReadFile(file, kLargestScript).value_or(""), file, true, arguments, depth + 1);
   }
 
@@ -99,7 +100,7 @@ class Follower {
   }
 
   std::string Locate(const std::string& word) const {
-    if (!Mentions(word, "/"))
+    if (!StrContains(word, "/"))
       return FindProgram(word, ValueOf(now_.environment, "PATH")).value_or("");
     // What this user may not see may well be there.
     return FileSize(Absolute(word)) || errno == EACCES ? Absolute(word) : "";
@@ -175,13 +176,13 @@ class Follower {
       if (words[next].ends_with('o')) ++next;
     }
     if (next >= words.size()) return;
-    for (const std::string& file : Mentions(flags, "l")
+    for (const std::string& file : StrContains(flags, "l")
                                        ? ProfileFiles(ValueOf(now_.environment, "HOME"), false)
                                        : Strings()) {
       Source(file, {}, depth);
     }
     if (is_last) best_.reset();
-    if (Mentions(flags, "c")) {
+    if (StrContains(flags, "c")) {
       Script(words[next], origin, false, After(words, next + 1), depth + 1);
     } else if (const std::string file = Absolute(words[next]); Locate(file).empty()) {
       Settle(is_last,
@@ -210,8 +211,8 @@ class Follower {
     ReadShellCommands(text, lookup, [&](Strings words, size_t line) {
       while (!words.empty() && IsOneOf(words[0], "if then else elif do while until ! { }"))
         words = After(words, 1);
-      const bool replaces = words.size() > 1 && words[0] == "exec" && !Mentions(words[1], ">") &&
-                            !Mentions(words[1], "<");
+      const bool replaces = words.size() > 1 && words[0] == "exec" && !StrContains(words[1], ">") &&
+                            !StrContains(words[1], "<");
       const std::string origin = has_lines ? Format("{}:{}", where, line) : where;
       if (replaces) Command(After(words, 1), origin, true, depth);
       if (!replaces && !words.empty() && !Builtin(words, origin, arguments, depth))
@@ -224,8 +225,8 @@ class Follower {
                int depth) {
     const std::string& name = words[0];
     const std::string first = words.size() > 1 ? words[1] : "";
-    if (name == "export" ||
-        std::all_of(words.begin(), words.end(), [](auto& word) { return Mentions(word, "="); })) {
+    if (name == "export" || std::all_of(words.begin(), words.end(),
+                                        [](auto& word) { return StrContains(word, "="); })) {
       for (const std::string& word : words) {
         if (Assign(word, origin, name == "export")) continue;
         if (const facts::Setting* local = FindSetting(locals_, word))
@@ -262,7 +263,7 @@ Launch FollowLaunch(const Strings& command, const std::string& origin, Launch st
   Follower follower(std::move(start));
   Strings words = command;
   // systemd looks for a bare name in its own folders, not on the service's PATH.
-  if (!words.empty() && !Mentions(words[0], "/"))
+  if (!words.empty() && !StrContains(words[0], "/"))
     words[0] = FindProgram(words[0]).value_or("/usr/bin/" + words[0]);
   follower.Command(words, origin, true, 0);
   return std::move(follower).Result();
@@ -280,4 +281,4 @@ Settings ReadProfile(const std::string& home) {
   return changed;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 
 #include "agent/inspect/settings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Launch {
   Settings environment;
@@ -29,4 +29,4 @@ Launch FollowLaunch(const Strings& command, const std::string& origin, Launch st
 // What a login shell of the user with that home folder would set or change.
 Settings ReadProfile(const std::string& home);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,12 +5,12 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 void LibraryCopies::Index() {
   if (std::exchange(indexed_, true)) return;
   for (const auto& [path, owner] : python_.libraries) {
-    if (!Mentions(path, "/stubs/")) paths_.emplace(BaseName(path), path);
+    if (!StrContains(path, "/stubs/")) paths_.emplace(BaseName(path), path);
   }
   Strings folders;
   if (!python_.location.prefix.empty()) folders.push_back(python_.location.prefix + "/lib");
@@ -32,7 +32,7 @@ void LibraryCopies::Index() {
     if (!real || Contains(seen, *real) || BaseName(*real) == "stubs") continue;
     seen.push_back(*real);
     for (const std::string& name : ListFolder(folder).value_or(Strings())) {
-      if (Mentions(name, ".so")) paths_.emplace(name, folder + "/" + name);
+      if (StrContains(name, ".so")) paths_.emplace(name, folder + "/" + name);
     }
   }
 }
@@ -46,7 +46,7 @@ Strings LibraryCopies::Of(const std::string& soname) {
     const bool is_longer = entry->first != soname;
     if (is_longer && (entry->first[soname.size()] != '.' || soname.ends_with(".so"))) continue;
     const auto real = RealPath(entry->second);
-    if (!real || Contains(seen, *real) || Mentions(*real, "/stubs/")) continue;
+    if (!real || Contains(seen, *real) || StrContains(*real, "/stubs/")) continue;
     seen.push_back(*real);
     copies.push_back(entry->second);
   }
@@ -69,4 +69,4 @@ Strings LibraryCopies::OtherMajorsOf(const std::string& soname) {
   return others;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include "agent/inspect/python_environment.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class LibraryCopies {
  public:
@@ -26,4 +26,4 @@ class LibraryCopies {
   std::multimap<std::string, std::string> paths_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/inspect/probes.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Never closed: the process ends with the probe.
@@ -103,4 +103,4 @@ void AddLoadedFiles(probe::Result& result) {
       &result);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

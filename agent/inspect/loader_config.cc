@@ -5,7 +5,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::string_view kMagic = "glibc-ld.so.cache1.1";
@@ -115,4 +115,4 @@ Strings ConfiguredFolders(const std::string& conf,
   return folders;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

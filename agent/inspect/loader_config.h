@@ -7,7 +7,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 #if defined(__x86_64__)
 inline constexpr char kMultiarch[] = "x86_64-linux-gnu";
@@ -30,4 +30,4 @@ std::string ConfThatNames(const std::string& conf, const std::string& folder);
 Strings ConfiguredFolders(const std::string& conf,
                           const std::map<std::string, std::string>& pending);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

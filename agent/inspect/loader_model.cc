@@ -5,7 +5,7 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The value of $PLATFORM, and the names that glibc searches below each folder.
@@ -194,7 +194,7 @@ std::vector<LoadedFile> LoaderModel::Search(const std::string& name,
     }
   };
 
-  if (Mentions(name, "/")) {
+  if (StrContains(name, "/")) {
     offer(Expand(name, origin(asker)), Route::kByPath, "");
     return found;
   }
@@ -204,7 +204,7 @@ std::vector<LoadedFile> LoaderModel::Search(const std::string& name,
       follow_tag(index, Route::kRpath);
     follow_tag(0, Route::kRpath);
   }
-  for (const std::string& folder : Mentions(settings_.library_path, "ORIGIN")
+  for (const std::string& folder : StrContains(settings_.library_path, "ORIGIN")
                                        ? Folders(settings_.library_path, ":;", origin(0))
                                        : library_path_) {
     look_in(folder, Route::kLibraryPath, folder);
@@ -230,4 +230,4 @@ Strings LoaderModel::Preloads() const {
   return names;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "agent/inspect/loader_config.h"
 #include "common/elf.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // One file, however many paths lead to it.
 struct Binary {
@@ -91,4 +91,4 @@ class LoaderModel {
   std::map<std::pair<uint64_t, uint64_t>, std::unique_ptr<Binary>> by_inode_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/inspect/environment_scan.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // A new toolkit takes over what was added to the old one: a file by a hard link, a link by a copy.
@@ -90,4 +90,4 @@ StatusOr<Strings> FindFilesToCarry(const stored::Tree& environment) {
   return std::move(sorted.other);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "gpuform/internal/stored.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // What others have added to the tree or written over its files, as the highest relative paths that
 // hold nothing else. A file that another tree has too is left out, unless that tree is among
@@ -22,4 +22,4 @@ StatusOr<Strings> FindFilesToCarry(const stored::Tree& environment);
 std::string ForwardingTarget(const std::string& environment, const std::string& path);
 bool IsForwardingLink(const std::string& root, const std::string& path);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::string Reason(int code) {
@@ -64,7 +64,7 @@ void ReadUse(void* nvml, void* device, probe::Gpus::Gpu& gpu) {
     std::vector<ProcessRecord> records(1024);
     unsigned count = records.size();
     const bool answered = CallNvml(nvml, list, device, &count, records.data()).ok();
-    listed &= answered || Mentions(list, "Graphics");
+    listed &= answered || StrContains(list, "Graphics");
     for (unsigned i = 0; answered && i < count && i < records.size(); ++i)
       gpu.add_processes(records[i].pid);
   }
@@ -133,4 +133,4 @@ probe::Result ProbeNvml() {
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 #include "common/file.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class PacedHasher {
  public:
@@ -44,4 +44,4 @@ class PacedHasher {
   std::chrono::steady_clock::time_point due_ = std::chrono::steady_clock::now();
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/inspect/python_environment.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 std::string TopPackageOf(const std::string& file) {
   const std::string site = SiteOf(file);
@@ -43,7 +43,7 @@ const Strings& PackageSources::LoadingCode(const std::string& file) {
   Strings& texts = entry->second;
   ForEachSource(entry->first, {".py"}, [&](const std::string&, const std::string& text) {
     for (const char* sign : {"CDLL", "LoadLibrary", "load_library", "RTLD_", "pathfinder"}) {
-      if (Mentions(text, sign)) return texts.push_back(Lower(text));
+      if (StrContains(text, sign)) return texts.push_back(Lower(text));
     }
   });
   return texts;
@@ -52,25 +52,26 @@ const Strings& PackageSources::LoadingCode(const std::string& file) {
 bool PackageSources::Opens(const std::string& file, const std::string& soname) {
   std::string stem = Lower(soname.substr(0, soname.find_first_of(".-")));
   if (stem.starts_with("lib") && stem.size() > 6) stem.erase(0, 3);
-  return Any(LoadingCode(file), [&](const std::string& text) { return Mentions(text, stem); });
+  return Any(LoadingCode(file), [&](const std::string& text) { return StrContains(text, stem); });
 }
 
 bool PackageSources::OpensGlobally(const std::string& file) {
   return Any(LoadingCode(file),
-             [](const std::string& text) { return Mentions(text, "rtld_global"); });
+             [](const std::string& text) { return StrContains(text, "rtld_global"); });
 }
 
 bool PackageSources::UsesPathfinder(const std::string& file) {
   return Any(LoadingCode(file),
-             [](const std::string& text) { return Mentions(text, "load_nvidia_dynamic_lib"); });
+             [](const std::string& text) { return StrContains(text, "load_nvidia_dynamic_lib"); });
 }
 
 bool PackageSources::LoadsAtOnce(const std::string& file) {
   const std::string module = Split(BaseName(file), ".").at(0);
   return Any(Split(ReadFile(Parent(file) + "/__init__.py", 1 << 20).value_or(""), "\n"),
              [&](const std::string& line) {
-               const bool loads = Mentions(line, "import ") || Mentions(line, "CDLL(") ||
-                                  Mentions(line, "oad_library(") || Mentions(line, "LoadLibrary(");
+               const bool loads = StrContains(line, "import ") || StrContains(line, "CDLL(") ||
+                                  StrContains(line, "oad_library(") ||
+                                  StrContains(line, "LoadLibrary(");
                return loads && IsWord(line.substr(0, 1), "_") &&
                       Contains(Split(line, " \t\r.,()/\"'"), module);
              });
@@ -81,7 +82,7 @@ bool PackageSources::ToleratesFailure(const std::string& file) {
   const size_t load = text.find(" torch.ops.load_library(");
   if (load == std::string::npos || text.rfind("try:", load) == std::string::npos) return false;
   const size_t handler = text.find("except", load);
-  return handler != std::string::npos && !Mentions(text.substr(handler, 400), "raise");
+  return handler != std::string::npos && !StrContains(text.substr(handler, 400), "raise");
 }
 
 bool PackageSources::ImportsOnDemand(const std::string& extension) {
@@ -93,7 +94,7 @@ bool PackageSources::ImportsOnDemand(const std::string& extension) {
   size_t sources = 0;
   ForEachSource(top, {".py"}, [&](const std::string&, const std::string& text) {
     ++sources;
-    if (!Mentions(text, module)) return;
+    if (!StrContains(text, module)) return;
     // The import stands in a `try` at the top of the file, whose handler may give up.
     bool in_try = false;
     bool tried = false;
@@ -106,7 +107,7 @@ bool PackageSources::ImportsOnDemand(const std::string& extension) {
       at_once |= tried && Trim(line).starts_with("raise");
       if (!Contains(Split(line, " \t\r.,()\"'"), module)) continue;
       named = true;
-      if (!Mentions(line, "import")) continue;
+      if (!StrContains(line, "import")) continue;
       (indented ? on_demand : at_once) = true;
       tried |= in_try;
     }
@@ -116,4 +117,4 @@ bool PackageSources::ImportsOnDemand(const std::string& extension) {
   return !at_once && (on_demand || (!named && sources > kLargePackage));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

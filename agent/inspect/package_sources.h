@@ -7,7 +7,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The folder of the top package that `file` is in, or "".
 std::string TopPackageOf(const std::string& file);
@@ -40,4 +40,4 @@ void ForEachSource(
     const std::string& folder, const Strings& endings,
     const std::function<void(const std::string& path, const std::string& text)>& visit);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

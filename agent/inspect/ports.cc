@@ -6,7 +6,7 @@
 #include "agent/inspect/variable_barriers.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 struct Socket {
@@ -136,4 +136,4 @@ void ReadPorts(const std::vector<uint32_t>& family, NamedPort expected,
   if (named.number != 0 && !running.has_port() && !is_client) running.set_silent_port(named.number);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "gpuform/internal/facts.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct NamedPort {
   // 0 if the command tells none.
@@ -23,4 +23,4 @@ NamedPort PortInCommand(const Strings& arguments);
 void ReadPorts(const std::vector<uint32_t>& family, NamedPort expected,
                facts::Subject::Running& running);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 #include "agent/host/sandbox.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 probe::Result ProbeProgram(const probe::Program& request) {
@@ -49,4 +49,4 @@ probe::Result RunProbe(const probe::Request& request) {
   return ProbeResult(v1::Check::UNKNOWN, "this agent has no such probe");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "common/status.h"
 #include "gpuform/internal/probe.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // What is compiled for when no GPU is known: Blackwell's RTX PRO 6000, if the compiler has it.
 inline constexpr uint32_t kAssumedCapability = 120;
@@ -47,4 +47,4 @@ StatusOr<int> CallByName(void* library, const char* name, Args... arguments) {
   return function(arguments...);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include <set>
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Kind = LoadFault::Kind;
@@ -147,4 +147,4 @@ Load ProcessImage::Open(const std::string& name, bool global, int caller) {
   return load;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

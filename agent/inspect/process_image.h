@@ -7,7 +7,7 @@
 
 #include "agent/inspect/loader_model.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct LoadFault {
   enum class Kind { kNotFound, kDamaged, kVersion, kSymbol };
@@ -66,4 +66,4 @@ class ProcessImage {
   std::vector<int> incomplete_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

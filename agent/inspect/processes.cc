@@ -8,7 +8,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::string_view kDeleted = " (deleted)";
@@ -38,7 +38,7 @@ void ReadMaps(const std::vector<uint32_t>& family, facts::Subject::Running& runn
   for (const uint32_t pid : family) {
     for (const std::string& line : Split(ReadFile(Proc(pid, "maps")).value_or(""), "\n")) {
       const size_t start = line.find(" /");
-      if (start != std::string::npos && Mentions(BaseName(line), ".so"))
+      if (start != std::string::npos && StrContains(BaseName(line), ".so"))
         files.insert(line.substr(start + 1));
     }
     files.insert(ReadLink(Proc(pid, "exe")).value_or(""));
@@ -59,7 +59,7 @@ std::string FindPython(const facts::Subject& subject, const Strings& words) {
   if (!words.empty() && BaseName(words[0]).starts_with("python")) {
     const std::string& word = words[0];
     if (word.starts_with('/')) return word;
-    if (Mentions(word, "/")) return subject.working_directory() + "/" + word;
+    if (StrContains(word, "/")) return subject.working_directory() + "/" + word;
     for (const std::string& folder : Split(ValueOf(subject.environment(), "PATH"), ":")) {
       if (Exists(subject.root() + folder + "/" + word)) return folder + "/" + word;
     }
@@ -75,7 +75,7 @@ std::string FindPython(const facts::Subject& subject, const Strings& words) {
 std::string UnitOfProcess(uint32_t pid) {
   std::string unit;
   for (const std::string& line : Split(ReadFile(Proc(pid, "cgroup")).value_or(""), "\n")) {
-    for (const std::string& part : Mentions(line, "user.slice") ? Strings() : Split(line, "/")) {
+    for (const std::string& part : StrContains(line, "user.slice") ? Strings() : Split(line, "/")) {
       if (part.ends_with(".service")) unit = part;
     }
   }
@@ -88,7 +88,8 @@ std::vector<RunningProcess> ListProcesses() {
     RunningProcess process = {static_cast<uint32_t>(ParseNumber(BaseName(folder)).value_or(0))};
     const std::string status = ReadFile(folder + "/status").value_or("");
     // Kernel threads and zombies have no memory.
-    if (!Mentions(status, "\nVmSize:") && ReadFile(folder + "/maps").value_or("").empty()) continue;
+    if (!StrContains(status, "\nVmSize:") && ReadFile(folder + "/maps").value_or("").empty())
+      continue;
     if (const auto parent = StatusNumbers(status, "PPid"); !parent.empty())
       process.parent = parent[0];
     process.program = WithoutDeleted(ReadLink(folder + "/exe").value_or(""));
@@ -96,7 +97,7 @@ std::vector<RunningProcess> ListProcesses() {
     const auto maps = ReadFile(folder + "/maps");
     process.hidden = absl::IsPermissionDenied(maps.status());
     process.uses_cuda =
-        maps.ok() && (Mentions(*maps, "/libcuda.so") || Mentions(*maps, "/libcudart"));
+        maps.ok() && (StrContains(*maps, "/libcuda.so") || StrContains(*maps, "/libcudart"));
     processes.push_back(process);
   }
   std::sort(processes.begin(), processes.end(), [](auto& a, auto& b) { return a.pid < b.pid; });
@@ -170,4 +171,4 @@ Strings HeldLocks(const Strings& locks) {
   return held;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "agent/inspect/ports.h"
 #include "agent/inspect/settings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct RunningProcess {
   uint32_t pid = 0;
@@ -39,4 +39,4 @@ Strings FilesRunBy(uint32_t pid);
 // Those of `locks` that a process has open, or in whose folder one works.
 Strings HeldLocks(const Strings& locks);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

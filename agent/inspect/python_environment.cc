@@ -8,7 +8,7 @@
 #include "common/folder.h"
 #include "common/wheel_labels.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr int kDeepestFolder = 24;
@@ -24,7 +24,7 @@ Distribution::Requirement ParseRequirement(std::string_view text) {
   const std::string_view wanted = text.substr(0, text.find(';'));
   Distribution::Requirement requirement = {
       ProjectName(wanted.substr(0, wanted.find_first_of(" <>=!~([@")))};
-  requirement.is_extra = Mentions(text.substr(wanted.size()), "extra");
+  requirement.is_extra = StrContains(text.substr(wanted.size()), "extra");
   const size_t equals = wanted.find("==");
   if (equals != std::string_view::npos && wanted.find_first_of(",*") == std::string_view::npos) {
     requirement.pin = Join(Split(wanted.substr(equals), "=) \r"), "");
@@ -54,7 +54,7 @@ std::optional<Distribution::File> ParseRecordLine(std::string_view line) {
   Distribution::File file = {std::string(line.substr(0, first)),
                              std::string(line.substr(first + 1, second - first - 1)),
                              ParseNumber(size)};
-  if ((!size.empty() && !file.size) || (!file.hash.empty() && !Mentions(file.hash, "=")))
+  if ((!size.empty() && !file.size) || (!file.hash.empty() && !StrContains(file.hash, "=")))
     return std::nullopt;
   if (file.path.size() > 1 && file.path.starts_with('"') && file.path.ends_with('"')) {
     file.path = file.path.substr(1, file.path.size() - 2);
@@ -100,7 +100,7 @@ class EnvironmentReader {
     for (size_t i = 0; i < environment_.distributions.size(); ++i) {
       const Distribution& distribution = environment_.distributions[i];
       for (const Distribution::File& file : distribution.files) {
-        if (!Mentions(file.path, ".so")) continue;
+        if (!StrContains(file.path, ".so")) continue;
         const auto library = environment_.libraries.find(distribution.site + "/" + file.path);
         if (library == environment_.libraries.end()) continue;
         // Of two owners, the one whose bytes are there.
@@ -239,4 +239,4 @@ std::string TorchVersionField(const std::string& torch_folder, const std::string
       .value_or("");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

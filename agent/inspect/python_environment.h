@@ -8,7 +8,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Distribution {
   struct File {
@@ -85,4 +85,4 @@ struct PythonEnvironment {
 // A value that torch/version.py assigns, such as "cuda". Empty for None.
 std::string TorchVersionField(const std::string& torch_folder, const std::string& name);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

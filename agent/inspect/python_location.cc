@@ -4,7 +4,7 @@
 #include "agent/inspect/python_environment.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::map<std::string, std::string> ReadConfiguration(const std::string& file) {
@@ -20,7 +20,7 @@ std::map<std::string, std::string> ReadConfiguration(const std::string& file) {
 // "3.12" for python3.12, and for python3.13t "3.13t".
 std::string VersionInName(const std::string& path) {
   const std::string name = BaseName(path);
-  return GlobMatches("python[0-9].[0-9]*", name) && !Mentions(name, "-") ? name.substr(6) : "";
+  return GlobMatches("python[0-9].[0-9]*", name) && !StrContains(name, "-") ? name.substr(6) : "";
 }
 
 Strings SitesOf(const std::string& prefix, const std::string& version) {
@@ -55,7 +55,8 @@ StatusOr<PythonLocation> LocatePython(const std::string& path, const std::string
   PythonLocation found = {.prefix = path};
   Strings sites = Split(python_path, ":");
   if (!IsFolder(path)) {
-    if (!Mentions(BaseName(path), "python")) return Invalid("{} is not a Python environment", path);
+    if (!StrContains(BaseName(path), "python"))
+      return Invalid("{} is not a Python environment", path);
     found.interpreter = path;
     const bool in_venv = Exists(Parent(Parent(path)) + "/pyvenv.cfg");
     found.prefix = Parent(Parent(in_venv ? path : RealPath(path).value_or(path)));
@@ -122,4 +123,4 @@ bool HasGpuPackages(const PythonLocation& location) {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/elf.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::string ReleaseInText(std::string_view text) {
@@ -39,7 +39,7 @@ std::string ReleaseInHeader(const std::string& path, std::string_view macro) {
 
 std::string ReleaseInName(const std::string& path, size_t fields) {
   const std::string name = BaseName(path);
-  const std::string release = Mentions(name, ".so.") ? name.substr(name.find(".so.") + 4) : "";
+  const std::string release = StrContains(name, ".so.") ? name.substr(name.find(".so.") + 4) : "";
   return Version::Of(release).size() >= fields ? release : "";
 }
 
@@ -55,4 +55,4 @@ uint32_t NumberAfter(const std::string& path, std::string_view words) {
   return static_cast<uint32_t>(std::strtoul(text.c_str() + at + words.size(), nullptr, 10));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // "13.0.88", from the text inside one of NVIDIA's programs.
 std::string ReleaseInProgram(const std::string& path);
@@ -20,4 +20,4 @@ Version ReleaseOfPackage(const std::string& version);
 // The number that follows `words` in a file, or 0.
 uint32_t NumberAfter(const std::string& path, std::string_view words);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

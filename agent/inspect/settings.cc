@@ -2,7 +2,7 @@
 
 #include "common/format.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 const facts::Setting* FindSetting(const Settings& settings, std::string_view name) {
   for (const facts::Setting& setting : settings) {
@@ -56,4 +56,4 @@ bool IsRelevantVariable(const std::string& name) {
   return Any(kPatterns, [&](const std::string& pattern) { return GlobMatches(pattern, name); });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

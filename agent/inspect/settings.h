@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "gpuform/internal/facts.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Settings = google::protobuf::RepeatedPtrField<facts::Setting>;
 
@@ -26,4 +26,4 @@ std::string NameAndOrigin(const Settings& settings, std::string_view name);
 // service's environment cannot reach a report.
 bool IsRelevantVariable(const std::string& name);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

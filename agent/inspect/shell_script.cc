@@ -2,7 +2,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr size_t kLongestWord = 1 << 16;
@@ -33,8 +33,8 @@ class Expander {
       if (depth > kDeepestExpansion) return kUnknownText;
       if (rest[0] == '{') return Braces(inside, depth);
       // The usual ways in which a script finds its own folder.
-      const bool own_folder = Mentions(inside, "dirname") && !Mentions(inside, "..") &&
-                              (Mentions(inside, "$0") || Mentions(inside, "BASH_SOURCE"));
+      const bool own_folder = StrContains(inside, "dirname") && !StrContains(inside, "..") &&
+                              (StrContains(inside, "$0") || StrContains(inside, "BASH_SOURCE"));
       return own_folder ? Parent(lookup_("0")) : kUnknownText;
     }
     size_t length = 0;
@@ -85,8 +85,8 @@ void ReadShellCommands(std::string_view text, const ShellLookup& lookup,
       if (text[++at] == '\n') ++line;
       if (text[at] != '\n') add(text.substr(at, 1));
     } else if (c == '$' && quote != '\'') {
-      const bool splits =
-          (quote == 0 && !(in_word && Mentions(words.back(), "="))) || text.substr(at, 2) == "$@";
+      const bool splits = (quote == 0 && !(in_word && StrContains(words.back(), "="))) ||
+                          text.substr(at, 2) == "$@";
       const std::string value = expander.Dollar(text, at);
       bool first = true;
       for (const std::string& piece : splits ? Split(value, " ") : Strings{value}) {
@@ -99,7 +99,7 @@ void ReadShellCommands(std::string_view text, const ShellLookup& lookup,
     } else if (c == quote || (quote == 0 && (c == '"' || c == '\''))) {
       quote = quote == 0 ? c : '\0';
       add("");
-    } else if (quote != 0 || !Mentions(" \t\r\n;&|()#~", {&c, 1}) || (c == '#' && in_word) ||
+    } else if (quote != 0 || !StrContains(" \t\r\n;&|()#~", {&c, 1}) || (c == '#' && in_word) ||
                (c == '&' && in_word && words.back().ends_with('>'))) {
       add({&c, 1});
     } else if (c == '~') {
@@ -115,4 +115,4 @@ void ReadShellCommands(std::string_view text, const ShellLookup& lookup,
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

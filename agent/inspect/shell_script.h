@@ -6,7 +6,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 inline constexpr size_t kLargestScript = 256 << 10;
 
@@ -21,4 +21,4 @@ using ShellLookup = std::function<std::string(const std::string&)>;
 void ReadShellCommands(std::string_view text, const ShellLookup& lookup,
                        const std::function<bool(const Strings&, size_t)>& run);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

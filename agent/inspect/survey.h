@@ -5,7 +5,7 @@
 #include "common/status.h"
 #include "gpuform/internal/facts.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // A request that names neither is about the whole host.
 inline bool NamesServices(const v1::DoctorRequest& request) {
@@ -22,4 +22,4 @@ void SurveyMachine(facts::Machine& machine);
 // input: something that the request names is not there.
 Status SurveySubjects(const facts::Job& job, facts::Answer& answer);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -11,7 +11,7 @@
 #include "agent/inspect/toolkit_survey.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::string ContainerKind() {
@@ -89,7 +89,7 @@ void ReadPackages(facts::Machine& machine) {
   for (const std::string& line : Split(ReadFile("/var/lib/dpkg/status").value_or(""), "\n")) {
     if (line.starts_with("Package: ")) package = line.substr(9);
     if (line.starts_with("Version: ") && installed &&
-        GlobMatches("nvidia-fabric*manager*", package) && !Mentions(package, "dev")) {
+        GlobMatches("nvidia-fabric*manager*", package) && !StrContains(package, "dev")) {
       machine.set_fabric_manager(line.substr(9, line.find('-') - 9));
     }
     if (!line.starts_with("Status: ")) continue;
@@ -101,7 +101,7 @@ void ReadPackages(facts::Machine& machine) {
   }
   std::stable_partition(machine.mutable_broken_packages()->begin(),
                         machine.mutable_broken_packages()->end(),
-                        [](const std::string& one) { return Mentions(one, "(half-"); });
+                        [](const std::string& one) { return StrContains(one, "(half-"); });
   machine.set_dpkg_interrupted(!Glob("/var/lib/dpkg/updates/[0-9]*").empty());
   const auto manager =
       Exists("/var/lib/dpkg/status") ? Apt(Layout()) : PackageManager::Detect(Layout());
@@ -113,7 +113,8 @@ void ReadPackages(facts::Machine& machine) {
   if (!program.ok() || !machine.fabric_manager().empty()) return;
   // With no package to ask, the program has its version as text.
   const std::string& driver = machine.gpus().driver();
-  machine.set_fabric_manager(!driver.empty() && Mentions(program->bytes(), driver) ? driver : "?");
+  machine.set_fabric_manager(!driver.empty() && StrContains(program->bytes(), driver) ? driver
+                                                                                      : "?");
 }
 
 }  // namespace
@@ -149,4 +150,4 @@ void SurveyMachine(facts::Machine& machine) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

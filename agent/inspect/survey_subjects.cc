@@ -14,12 +14,12 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using facts::Subject;
 
-constexpr size_t kMostProcesses = 16;
+constexpr size_t kMaxProcesses = 16;
 
 void KeepRelevant(const facts::Job& job, Settings& settings) {
   settings.erase(std::remove_if(settings.begin(), settings.end(),
@@ -134,12 +134,12 @@ class Survey {
           Format("{} {} {} {}", subject.user().uid(), subject.program(), subject.python(),
                  ReadLink(Format("/proc/{}/ns/mnt", first)).value_or(""));
       if (!kinds.insert(kind).second) continue;
-      if (kinds.size() <= kMostProcesses) {
+      if (kinds.size() <= kMaxProcesses) {
         Add(std::move(subject));
       } else {
         Unknown(Format("process {}", first),
-                Format("only {} kinds of process are examined at once; use --pid {}",
-                       kMostProcesses, first));
+                Format("only {} kinds of process are examined at once; use --pid {}", kMaxProcesses,
+                       first));
       }
     }
     if (hidden > 0 && geteuid() != 0 && job_.machine().gpus().gpus_size() > 0) {
@@ -213,4 +213,4 @@ Status SurveySubjects(const facts::Job& job, facts::Answer& answer) {
   return Survey(job, answer).Run();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,17 +9,17 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
-constexpr int kMostLinks = 16;
+constexpr int kMaxLinks = 16;
 // Debian's and Ubuntu's packages spread a toolkit over /usr, and keep its programs here.
 constexpr char kDebianPrograms[] = "/usr/lib/nvidia-cuda-toolkit/bin";
 
 // The path, then each link on the way to where it stops.
 Strings ChainOf(std::string path) {
   Strings chain = {path};
-  while (chain.size() < kMostLinks && !RealPath(path)) {
+  while (chain.size() < kMaxLinks && !RealPath(path)) {
     std::string link = path;
     while (link.size() > 1 && !Exists(link)) link = Parent(link);
     const auto target = RealPath(link) ? std::nullopt : ReadLink(link);
@@ -200,8 +200,8 @@ class ToolkitReader {
 Strings FindToolkits() {
   Strings folders = Glob("/usr/local/cuda*");
   for (const std::string& folder : UnusualToolkitFolders(Layout())) {
-    if (!Mentions(folder, "-packages/") &&
-        (Mentions(BaseName(folder), "cuda") || Exists(folder + "/bin/nvcc")))
+    if (!StrContains(folder, "-packages/") &&
+        (StrContains(BaseName(folder), "cuda") || Exists(folder + "/bin/nvcc")))
       AddOnce(folders, folder);
   }
   std::erase_if(folders, [](const std::string& folder) {
@@ -227,4 +227,4 @@ LoaderModel::Settings LoaderSettingsOf(const Settings& environment,
           working_directory.empty() ? "/" : working_directory};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

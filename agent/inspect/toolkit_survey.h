@@ -4,7 +4,7 @@
 #include "agent/inspect/loader_model.h"
 #include "agent/inspect/settings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The usual places that hold a toolkit, or a link that should lead to one.
 Strings FindToolkits();
@@ -17,4 +17,4 @@ StatusOr<facts::Toolkit> SurveyToolkit(const std::string& path, const Settings& 
 LoaderModel::Settings LoaderSettingsOf(const Settings& environment,
                                        const std::string& working_directory);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

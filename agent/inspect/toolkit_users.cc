@@ -9,7 +9,7 @@
 #include "common/elf.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The absolute paths in a line of a unit, a script or a list of variables.
@@ -53,13 +53,13 @@ class Search {
   void Add(const std::string& user) {
     if (!IsFull()) AddOnce(users_, user);
   }
-  bool IsFull() const { return users_.size() == kMostToolkitUsers; }
+  bool IsFull() const { return users_.size() == kMaxToolkitUsers; }
 
   void Processes() {
     std::set<std::string> named;
     for (const auto& [file, process] : MappedFiles()) {
       if (!IsWithin(file, real_)) {
-        if (Mentions(file, ".so") || Mentions(file, "/bin/")) Program(file);
+        if (StrContains(file, ".so") || StrContains(file, "/bin/")) Program(file);
       } else if (named.insert(process).second) {
         Add(Format("{} has loaded {}", process, file));
       }
@@ -126,12 +126,13 @@ class Search {
     return Walk(folder, [&](const std::string& name, const struct stat& info) {
       const std::string path = folder + "/" + name;
       // The toolkit's own names, and what is not live.
-      if (path == path_ || path == real_ || path == layout_.store || Mentions(name, kKeptMark) ||
+      if (path == path_ || path == real_ || path == layout_.store || StrContains(name, kKeptMark) ||
           path == layout_.DefaultToolkit() ||
           GlobMatches(layout_.DefaultToolkit() + "-[0-9][0-9]", path)) {
         return false;
       }
-      if (S_ISREG(info.st_mode) && ((info.st_mode & 0111) != 0 || Mentions(BaseName(name), ".so")))
+      if (S_ISREG(info.st_mode) &&
+          ((info.st_mode & 0111) != 0 || StrContains(BaseName(name), ".so")))
         Program(path);
       if (const auto target = S_ISLNK(info.st_mode) ? ReadLink(path) : std::nullopt) {
         if (LeadsIn(target->starts_with('/') ? *target : Parent(path) + "/" + *target) &&
@@ -167,4 +168,4 @@ StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& vers
   return Search(layout, version, ours).Run();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,13 +3,13 @@
 
 #include "agent/inspect/existing_toolkit.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Whether a file in ld.so.conf.d came with the toolkit X.Y or with NVIDIA's packages.
 bool IsNvidiasLoaderConf(const std::string& path, const std::string& version);
 
 // It looks no further once it has found so many.
-inline constexpr size_t kMostToolkitUsers = 1000;
+inline constexpr size_t kMaxToolkitUsers = 1000;
 
 // A sentence for each process, unit, loader entry, link and RUNPATH that leads into the toolkit
 // X.Y. What goes through /usr/local/cuda is left out, since it follows that link.
@@ -19,4 +19,4 @@ inline constexpr size_t kMostToolkitUsers = 1000;
 StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& version,
                                    const IsOurs& ours);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

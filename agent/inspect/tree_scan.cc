@@ -8,7 +8,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 std::string AccessFault(const struct stat& info, mode_t mode) {
@@ -132,4 +132,4 @@ std::string DescribeDamage(const std::vector<Damage>& damage) {
   return JoinSome(sentences);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

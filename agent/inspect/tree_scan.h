@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "gpuform/internal/stored.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Damage {
   std::string path;
@@ -39,4 +39,4 @@ StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all,
 // "lib/a.so is missing, lib/b.so has other content and 3 more".
 std::string DescribeDamage(const std::vector<Damage>& damage);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/process.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr size_t kLargestFile = 1 << 20;
@@ -26,7 +26,7 @@ const Strings& UnitFolders() {
 }
 
 std::string TemplateOf(const std::string& name) {
-  return Mentions(name, "@") ? name.substr(0, name.find('@')) + "@.service" : name;
+  return StrContains(name, "@") ? name.substr(0, name.find('@')) + "@.service" : name;
 }
 
 std::string FindFile(const std::string& name) {
@@ -66,7 +66,7 @@ Strings DropIns(const std::string& name) {
 std::set<std::string> WantedUnits() {
   std::set<std::string> names;
   for (const std::string& folder : UnitFolders()) {
-    if (folder.starts_with("/run/systemd/") && !Mentions(folder, "generator")) continue;
+    if (folder.starts_with("/run/systemd/") && !StrContains(folder, "generator")) continue;
     for (const char* pattern : {"/*.wants/*.service", "/*.requires/*.service"}) {
       for (const std::string& link : Glob(folder + pattern)) names.insert(BaseName(link));
     }
@@ -104,7 +104,7 @@ class UnitReader {
     for (const Assignment& line : lists_["Environment"]) {
       SetVariables(line);
       const facts::Setting& path = *FindSetting(unit_.environment, "PATH");
-      if (!Mentions(path.origin(), BaseName(DropInOf("", ""))))
+      if (!StrContains(path.origin(), BaseName(DropInOf("", ""))))
         unit_.unit.set_own_path(path.value());
     }
     for (const Assignment& line : lists_["EnvironmentFile"]) RETURN_IF_ERROR(ReadVariables(line));
@@ -139,7 +139,7 @@ class UnitReader {
 
   std::string Specifiers(const std::string& text) const {
     const std::string stem = unit_.name.substr(0, unit_.name.rfind('.'));
-    const std::string instance = Mentions(stem, "@") ? stem.substr(stem.find('@') + 1) : "";
+    const std::string instance = StrContains(stem, "@") ? stem.substr(stem.find('@') + 1) : "";
     const std::map<char, std::string> meanings = {
         {'%', "%"},          {'n', unit_.name},
         {'N', stem},         {'p', stem.substr(0, stem.find('@'))},
@@ -157,7 +157,7 @@ class UnitReader {
   }
 
   void Take(Assignment line) {
-    if (Mentions(line.value, "%")) line.value = Specifiers(line.value);
+    if (StrContains(line.value, "%")) line.value = Specifiers(line.value);
     const std::string& value = line.value;
     if (line.key.starts_with("Exec")) unit_.exec_lines += value + "\n";
     if (line.key == "User") unit_.user = value;
@@ -182,7 +182,8 @@ class UnitReader {
   void SetVariable(const std::string& name, const std::string& value, const std::string& origin) {
     Set(unit_.environment, name, value, origin);
     Unset(*unit_.unit.mutable_slips(), name);
-    if (Mentions(name, "PATH") && (Mentions(value, "$" + name) || Mentions(value, "${" + name))) {
+    if (StrContains(name, "PATH") &&
+        (StrContains(value, "$" + name) || StrContains(value, "${" + name))) {
       Slip(name, Format("systemd does not replace ${} in a value, so it stays as that text", name),
            origin);
     }
@@ -232,13 +233,14 @@ class UnitReader {
     const size_t start = std::min(line.value.find_first_not_of("@-:+!"), line.value.size());
     const std::string marks = line.value.substr(0, start);
     for (std::string& word : SplitWords(line.value.substr(start))) {
-      if (!Mentions(marks, ":") && word.starts_with('$') && IsVariableName(word.substr(1))) {
+      if (!StrContains(marks, ":") && word.starts_with('$') && IsVariableName(word.substr(1))) {
         for (const std::string& part : SplitWords(ValueOf(unit_.environment, word.substr(1)))) {
           unit_.command.push_back(part);
         }
         continue;
       }
-      for (size_t at = 0; !Mentions(marks, ":") && (at = word.find('$', at)) != word.npos; ++at) {
+      for (size_t at = 0; !StrContains(marks, ":") && (at = word.find('$', at)) != word.npos;
+           ++at) {
         const size_t close = word.find('}', at);
         if (word[at + 1] == '$') {
           word.erase(at, 1);
@@ -252,7 +254,7 @@ class UnitReader {
       unit_.command.push_back(word);
     }
     // The second word is then only the name that the program is given.
-    if (Mentions(marks, "@") && unit_.command.size() > 1)
+    if (StrContains(marks, "@") && unit_.command.size() > 1)
       unit_.command.erase(unit_.command.begin() + 1);
   }
 
@@ -271,7 +273,7 @@ StatusOr<UnitFile> ReadUnitFile(const std::string& name, const Settings* drop_in
   const std::string real = RealPath(file).value_or("");
   if (real.empty()) return NotFound("there is no unit {}", name);
   if (real == "/dev/null" || FileSize(real) == 0) return NotFound("{} is masked", name);
-  if (BaseName(real) != BaseName(file) && !Mentions(name, "@") &&
+  if (BaseName(real) != BaseName(file) && !StrContains(name, "@") &&
       !FindFile(BaseName(real)).empty()) {
     own_name = BaseName(real);
     if (FindFile(own_name) != file) return ReadUnitFile(own_name, drop_in);
@@ -294,4 +296,4 @@ Strings ListServices() {
   return {names.begin(), names.end()};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

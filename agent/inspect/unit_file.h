@@ -4,7 +4,7 @@
 #include "agent/inspect/settings.h"
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct UnitFile {
   // Its own name, if it was asked for by an alias.
@@ -43,4 +43,4 @@ inline std::string VariablesFileOf(const std::string& etc, const std::string& un
 // Every service that has a file, and every enabled instance of a template.
 Strings ListServices();
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

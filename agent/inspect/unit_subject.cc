@@ -10,7 +10,7 @@
 #include "common/elf.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using facts::Subject;
@@ -22,17 +22,17 @@ bool LinksCuda(const std::string& program) {
 
 bool LooksLikeGpuService(const Subject& subject) {
   for (const facts::Setting& setting : subject.environment()) {
-    const bool is_its_own = !Mentions(setting.origin(), "system.conf");
+    const bool is_its_own = !StrContains(setting.origin(), "system.conf");
     if (is_its_own && (setting.name().starts_with("CUDA_") ||
-                       (setting.name().starts_with("LD_") && Mentions(setting.value(), "cuda"))))
+                       (setting.name().starts_with("LD_") && StrContains(setting.value(), "cuda"))))
       return true;
   }
   if (subject.python().empty()) return LinksCuda(subject.program());
   const auto python = LocatePython(subject.python(), subject.user().home(),
                                    ValueOf(subject.environment(), "PYTHONPATH"));
   // The distribution's own Python services do not use what pip put beside them.
-  const bool is_vendors =
-      Mentions(subject.unit().file(), "/lib/systemd/") && python.ok() && python->kind == "system";
+  const bool is_vendors = StrContains(subject.unit().file(), "/lib/systemd/") && python.ok() &&
+                          python->kind == "system";
   return python.ok() && !is_vendors && HasGpuPackages(*python);
 }
 
@@ -88,8 +88,8 @@ bool UsesGpus(const UnitFile& file, const Subject& subject,
   // With its environment gone, only its command tells.
   const std::string command =
       subject.unit().faults().empty() ? "" : Lower(file.name + Join(file.command));
-  const bool sounds_like_one =
-      Mentions(command, "sglang") || Mentions(command, "vllm") || Mentions(command, "torchrun");
+  const bool sounds_like_one = StrContains(command, "sglang") || StrContains(command, "vllm") ||
+                               StrContains(command, "torchrun");
   return runs_cuda || sounds_like_one || LooksLikeGpuService(subject);
 }
 
@@ -136,4 +136,4 @@ void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& m
   *subject.mutable_environment() = now.environment();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

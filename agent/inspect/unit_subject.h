@@ -4,7 +4,7 @@
 #include "agent/inspect/processes.h"
 #include "agent/inspect/unit_file.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Its user, variables and program at its next start, and what would keep it from starting.
 facts::Subject AsItWouldStart(const UnitFile& file, bool foreign_root);
@@ -18,4 +18,4 @@ bool UsesGpus(const UnitFile& file, const facts::Subject& subject,
 void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& members,
                      facts::Subject& subject);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 
 #include "common/format.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool IsComment(std::string_view line) { return line.starts_with('#') || line.starts_with(';'); }
@@ -29,7 +29,7 @@ std::string ReadVariableValue(std::string_view text, size_t& at) {
     const char c = text[at];
     if (c == '\\' && quote != '\'' && at + 1 < text.size()) {
       const char next = text[++at];
-      if (quote != 0 && !Mentions("\"\\`$\n", {&next, 1})) value += c;
+      if (quote != 0 && !StrContains("\"\\`$\n", {&next, 1})) value += c;
       if (next != '\n') value += next;
     } else if (c == quote || (quote == 0 && !plain && (c == '"' || c == '\''))) {
       quote = quote == 0 ? c : '\0';
@@ -121,4 +121,4 @@ bool IsVariableName(std::string_view name) {
   return IsWord(name, "_") && (name[0] < '0' || name[0] > '9');
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

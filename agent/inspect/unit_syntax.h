@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Assignment {
   std::string key;
@@ -25,4 +25,4 @@ Strings SplitWords(std::string_view value);
 
 bool IsVariableName(std::string_view name);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

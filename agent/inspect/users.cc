@@ -7,7 +7,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 std::optional<facts::Subject::User> FindUser(const std::string& wanted, bool foreign) {
   const auto number = ParseNumber(wanted);
@@ -35,4 +35,4 @@ std::optional<facts::Subject::User> FindUser(const std::string& wanted, bool for
   return user;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool HasWordLike(const Strings& words, std::string_view patterns) {
@@ -52,7 +52,7 @@ Settings VariablesCutOff(const Strings& words, const Launch& launch) {
   for (const facts::Setting& variable : launch.environment) {
     const std::string& name = variable.name();
     const bool is_used =
-        Mentions(launch.scripts, "$" + name) || Mentions(launch.scripts, "${" + name);
+        StrContains(launch.scripts, "$" + name) || StrContains(launch.scripts, "${" + name);
     const bool is_its_own = HasWordLike(
         {name},
         "DOCKER_* PODMAN_* CONTAINER* NERDCTL_* APPTAINER* SINGULARITY* REGISTRY_AUTH_FILE "
@@ -63,4 +63,4 @@ Settings VariablesCutOff(const Strings& words, const Launch& launch) {
   return cut_off;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include "agent/inspect/launch.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 bool IsContainerEngine(const std::string& name);
 
@@ -11,4 +11,4 @@ bool IsContainerEngine(const std::string& name);
 // script uses, or that is meant for that program itself, is not among them.
 Settings VariablesCutOff(const Strings& words, const Launch& launch);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

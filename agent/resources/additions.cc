@@ -8,7 +8,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Where `path`, which is below the toolkit's root, can be read before the switch.
@@ -140,4 +140,4 @@ Status PlanAdditions(Draft& draft, const ToolkitDraft& toolkit) {
        .subject = toolkit.Name()});
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

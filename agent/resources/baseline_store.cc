@@ -6,7 +6,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr uint64_t kBaselineFormat = 1;
@@ -117,4 +117,4 @@ Status BaselineStore::DeleteUnused(uint32_t changes) const {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,7 +12,7 @@
 #include "common/file.h"
 #include "gpuform/internal/baseline.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class BaselineStore {
  public:
@@ -44,4 +44,4 @@ class BaselineStore {
   const std::string folder_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/resources/existing.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using PartKind = ForeignPart::Kind;
@@ -305,4 +305,4 @@ bool BaselinesNeedSaving(const Draft& draft) {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

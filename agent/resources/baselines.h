@@ -9,7 +9,7 @@
 #include "agent/resources/baseline_store.h"
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // One such part, and how it differs from its baseline.
 struct ForeignPart {
@@ -72,4 +72,4 @@ std::set<std::string> OwnPathsIn(const Draft& draft, const ForeignPart& part);
 // Has a sandboxed child do the job, as the owner of the files.
 StatusOr<baseline::Answer> RunBaselineJob(const baseline::Job& job);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/resources/services.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Whether the process has loaded files of an environment that the draft replaces.
@@ -14,7 +14,7 @@ bool LosesItsEnvironment(const Draft& draft, uint32_t pid) {
   return Any(draft.environments, [&](const EnvironmentDraft& one) {
     const auto real = RealPath(one.spec.path());
     return real && !one.spec.as_found() && ReadLink(one.spec.path()) != one.tree.folder() &&
-           Mentions(maps, " " + *real + "/");
+           StrContains(maps, " " + *real + "/");
   });
 }
 
@@ -43,4 +43,4 @@ Status CheckBystanders(const Draft& draft, const probe::Gpus& gpus) {
           "It was left alone. Let it finish, or set `other_gpu_processes: ignore` on the service.");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "agent/inspect/local_files.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool IsRealFolder(const std::string& path) { return IsFolder(path) && !ReadLink(path); }
@@ -139,4 +139,4 @@ Status CarryBack(const stored::Carry& carry) {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Adds a carry for each environment that gets another tree, and says in the plan what stays behind
 // in a tree that has no successor.
@@ -22,4 +22,4 @@ Status RemoveForwardingLinks(const std::string& tree);
 Status Carry(const stored::Carry& carry);
 Status CarryBack(const stored::Carry& carry);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "common/components.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 std::vector<const stored::Tree::Part*> ToolkitDraft::Parts() const {
   std::vector<const stored::Tree::Part*> parts;
@@ -131,4 +131,4 @@ void Checklist::Add(const std::string& id, const std::string& subject, v1::Check
   settled.push_back(MakeCheck(id, subject, result, evidence));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -16,7 +16,7 @@
 #include "gpuform/internal/stored.pb.h"
 #include "gpuform/v1/agent.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Live paths that belong together, and so make one line of a plan and one check.
 struct Goal {
@@ -235,4 +235,4 @@ struct Checklist {
   std::vector<Probe> probes;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/inspect/settings.h"
 #include "agent/resources/services.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 probe::Request DriverProbeAs(const facts::Subject& subject, const probe::Gpus& gpus) {
@@ -48,4 +48,4 @@ void CheckDriverLoads(const Draft& draft, Where where, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,9 +3,9 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Adds nothing on a host that has no GPU, or no loaded driver.
 void CheckDriverLoads(const Draft& draft, Where where, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kHeading[] = "# Written by gpuform. Change the playbook, not this file.\n";
@@ -151,4 +151,4 @@ void AddDropIn(Draft& draft, ServiceDraft& service) {
       drop_in, FileEntry(Format("{}EnvironmentFile=-{}\n", DropInText(open), Escaped(file, "\\"))));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

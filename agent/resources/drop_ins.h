@@ -3,7 +3,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Variables = std::map<std::string, std::string>;
 
@@ -17,4 +17,4 @@ facts::Job::DropIn PlannedDropIn(const Draft& draft, const ServiceDraft& service
 // Adds the goal for those files, if the service has any variables.
 void AddDropIn(Draft& draft, ServiceDraft& service);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -13,7 +13,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 uint32_t CacheEpochOf(const v1::Stack& stack, const std::string& unit) {
@@ -185,4 +185,4 @@ Status CheckEnvironmentsStay(const Draft& draft, const std::vector<OtherUser>& o
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 struct Effect {
   // What the unit gets a new one of: "settings", "environment", "toolkit", "libraries" or "caches".
@@ -31,4 +31,4 @@ std::vector<OtherUser> FindOtherUsers(const Draft& draft);
 // place.
 Status CheckEnvironmentsStay(const Draft& draft, const std::vector<OtherUser>& others);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 uint32_t MajorOf(const ToolkitDraft& toolkit) { return Version::Of(toolkit.spec.version())[0]; }
@@ -71,7 +71,7 @@ Status TryFolder(Draft& draft, ToolkitDraft& toolkit, const std::string& folder)
                         found.version == toolkit.spec.version();
   if (!HasAnyPart(found) && !is_known && found.layout != "apt" && found.layout != "rpm")
     return OkStatus();
-  const bool kept = Mentions(folder, kKeptMark);
+  const bool kept = StrContains(folder, kKeptMark);
   const bool named = folder == toolkit.path || folder == toolkit.spec.path() || kept;
   if (found.version != toolkit.spec.version() && !(named && found.version.empty())) {
     if (!named || draft.purpose == Draft::Purpose::kVerify) return OkStatus();
@@ -246,4 +246,4 @@ void CheckExisting(const ToolkitDraft& toolkit, Checklist& list) {
            fault.empty() ? Format("{} ({}) has {}", found.root, found.layout, has) : fault);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

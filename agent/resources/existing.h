@@ -4,7 +4,7 @@
 
 #include "agent/resources/trees.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Sets `toolkit.existing`, unless the toolkit is to be a tree of gpuform's own.
 Status FindExisting(Draft& draft, ToolkitDraft& toolkit);
@@ -27,4 +27,4 @@ bool GetsLayout(const ToolkitDraft& toolkit);
 bool IsWhole(const ToolkitDraft& toolkit);
 void CheckExisting(const ToolkitDraft& toolkit, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

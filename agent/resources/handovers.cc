@@ -6,10 +6,10 @@
 #include "agent/resources/loader.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
-constexpr int kMostLinks = 40;
+constexpr int kMaxLinks = 40;
 
 // The file system as it is now, or as it will be after a draft's steps.
 class View {
@@ -34,7 +34,7 @@ class View {
     const Strings parts = Split(path, "/");
     std::deque<std::string> rest(parts.begin(), parts.end());
     std::string here;
-    for (int links = 0; !rest.empty() && links < kMostLinks;) {
+    for (int links = 0; !rest.empty() && links < kMaxLinks;) {
       const std::string part = rest.front();
       rest.pop_front();
       if (part == ".") continue;
@@ -137,4 +137,4 @@ std::vector<v1::Handover> PredictHandovers(const Draft& draft) {
   return handovers;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

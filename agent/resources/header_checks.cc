@@ -2,7 +2,7 @@
 #include "common/components.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The headers of a library with device code prove nothing until a kernel uses them.
@@ -87,4 +87,4 @@ void CheckHeaders(const Draft& draft, Where where, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::string_view kInclude = "include/";
@@ -199,4 +199,4 @@ std::string DescribeBridge(const v1::Bridge& bridge) {
                 bridge.donor_release());
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

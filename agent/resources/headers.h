@@ -3,7 +3,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Adds a bridge to the report for each component whose needed headers the toolkit lacks. A bridge
 // lends all of one component's headers, file by file: one header is useless without its siblings,
@@ -18,4 +18,4 @@ std::string DescribeBridge(const v1::Bridge& bridge);
 
 void CheckHeaders(const Draft& draft, Where where, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -8,7 +8,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // "return 34".
@@ -147,4 +147,4 @@ StatusOr<std::string> DriverLinkStub(const std::string& include_folder) {
   return StubLibrary("libcuda.so.1", functions);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // The driver functions that a header declares, under every name that a program may link.
 std::set<std::string> DriverFunctions(const std::string& header);
@@ -18,4 +18,4 @@ std::string StubLibrary(const std::string& soname, const std::set<std::string>& 
 // The stub for the driver API that the headers in `include_folder` declare.
 StatusOr<std::string> DriverLinkStub(const std::string& include_folder);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The default toolkit wins a shared soname, and after it the newest.
@@ -201,4 +201,4 @@ void CheckLoader(const Draft& draft, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Adds the loader's goals, and fills in `registered`.
 Status PlanLoader(Draft& draft);
@@ -20,4 +20,4 @@ std::vector<v1::Handover> PredictHandovers(const Draft& draft);
 // A library can only be loaded host-wide after the switch, so there are no staged checks.
 void CheckLoader(const Draft& draft, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

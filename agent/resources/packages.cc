@@ -5,7 +5,7 @@
 #include "common/folder.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Verb = PackageOrder::Verb;
@@ -246,4 +246,4 @@ void CheckPackages(const Draft& draft, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/resources/draft.h"
 #include "common/components.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // NVIDIA's names for a component of CUDA X.Y. The last is the one with its headers.
 Strings PackagesOf(const Draft& draft, const Component& component, const std::string& version);
@@ -24,4 +24,4 @@ Status PlanRemoval(Draft& draft, const std::string& version, const Strings& pack
 // PlanPackages must have run.
 void CheckPackages(const Draft& draft, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

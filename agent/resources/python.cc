@@ -12,7 +12,7 @@
 #include "common/process.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Each module's name is an argument, so it stays text.
@@ -278,4 +278,4 @@ void CheckEnvironments(const Draft& draft, Where where, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status PlanEnvironments(Draft& draft);
 // A digest of all that decides its files.
@@ -26,4 +26,4 @@ Status ListLosses(Draft& draft, const v1::Python& spec);
 
 void CheckEnvironments(const Draft& draft, Where where, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -14,7 +14,7 @@
 #include "common/sha256.h"
 #include "common/unpack.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::chrono::hours kDeadline{1};
@@ -135,4 +135,4 @@ Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
   return SyncFileSystem(root);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/resources/python.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Strings Differences(const v1::Python& spec, const facts::Inventory& found) {
@@ -65,4 +65,4 @@ Status CompareWithPins(const Draft& draft, EnvironmentDraft& environment) {
       .Fix("Adopt this host by itself, or take `as_found` out to have the environment built.");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 #include "agent/resources/python.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status ListLosses(Draft& draft, const v1::Python& spec) {
   if (!Exists(spec.path() + "/pyvenv.cfg") && !IsFolder(spec.path() + "/conda-meta"))
@@ -51,4 +51,4 @@ Status ListLosses(Draft& draft, const v1::Python& spec) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

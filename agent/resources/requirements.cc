@@ -7,7 +7,7 @@
 #include "common/file.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // The first number in a constraint: its lower bound, as people write them.
@@ -116,4 +116,4 @@ std::vector<uint32_t> TargetCapabilities(const Draft& draft) {
   return {capabilities.begin(), capabilities.end()};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

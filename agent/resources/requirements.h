@@ -4,7 +4,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Refuses a node that does not meet them, with the steps to mend it.
 Status RequireHardware(const Draft& draft);
@@ -14,4 +14,4 @@ void CheckRequirements(const Draft& draft, Checklist& list);
 // What probes compile for: the node's GPUs, else the required capability. 120 stands for 12.0.
 std::vector<uint32_t> TargetCapabilities(const Draft& draft);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,7 +12,7 @@
 #include "agent/resources/stale_runs.h"
 #include "agent/resources/toolkit.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 struct Resource {
@@ -63,4 +63,4 @@ void AddChecks(const Draft& draft, Where where, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

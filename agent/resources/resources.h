@@ -3,7 +3,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Has each resource add its goals. The toolkits must be described first.
 Status AddGoals(Draft& draft);
@@ -11,4 +11,4 @@ Status AddGoals(Draft& draft);
 // Has each resource add what it wants verified at that stage of a change.
 void AddChecks(const Draft& draft, Where where, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "agent/resources/stale_runs.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::chrono::seconds kDeadlineOfAnAnswer{30};
@@ -218,4 +218,4 @@ Status ReplanRestarts(Draft& draft) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/resources/packages.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Where /usr/local/cuda leads once gpuform has given it back.
@@ -57,7 +57,7 @@ Status RequireUnused(Draft& draft, const std::string& version) {
   if (users.empty()) return OkStatus();
   constexpr size_t kShown = 25;
   if (users.size() > kShown) {
-    users[kShown] = Format("and {}{} more", others.size() == kMostToolkitUsers ? "at least " : "",
+    users[kShown] = Format("and {}{} more", others.size() == kMaxToolkitUsers ? "at least " : "",
                            users.size() - kShown);
     users.resize(kShown + 1);
   }
@@ -105,4 +105,4 @@ void CheckRetirements(const Draft& draft, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,7 +3,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Packages are removed. Any other toolkit is set aside, and stays so until gc or until a stack
 // wants it again. The bridges must be planned first.
@@ -11,4 +11,4 @@ Status PlanRetirements(Draft& draft);
 
 void CheckRetirements(const Draft& draft, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -12,7 +12,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // A variable may name a folder beside which root should keep nothing for the service.
@@ -121,4 +121,4 @@ void PlanCaches(Draft& draft, const ServiceDraft& service) {
         restored);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

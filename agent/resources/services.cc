@@ -11,7 +11,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr std::chrono::seconds kReadyDeadline{30};
@@ -36,7 +36,7 @@ Strings WrongVariables(const Draft& draft, const v1::Service& spec, const facts:
                RealPath(value) == RealPath(setting->value())) {
       continue;
     } else if (name != "PATH" && setting->value() != value &&
-               !(name.ends_with("_PATH") && Mentions(setting->value(), value))) {
+               !(name.ends_with("_PATH") && StrContains(setting->value(), value))) {
       faults.push_back(Format("{} gets another value at {}, which beats gpuform's drop-in", name,
                               setting->origin()));
     }
@@ -183,4 +183,4 @@ void CheckServiceHealth(const Draft& draft, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

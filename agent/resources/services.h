@@ -3,7 +3,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Reads the unit. For `drop_in`, see facts::Job.
 StatusOr<facts::Subject> SurveyService(const v1::Service& spec,
@@ -33,4 +33,4 @@ void CheckServiceHealth(const Draft& draft, Checklist& list);
 // Stands for all of a stack that decides what a unit compiles. "0" for a unit that it lacks.
 std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

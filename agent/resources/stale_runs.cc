@@ -7,7 +7,7 @@
 #include "agent/resources/drop_ins.h"
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool HasEnded(const stored::StaleRun& run) {
@@ -91,4 +91,4 @@ void CheckStaleRuns(const Draft& draft, Checklist& list) {
     list.Add(kCurrentCheck, run.unit(), v1::Check::UNKNOWN, DescribeStaleRun(run));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 
 #include "agent/resources/effects.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Those of the node's that have not ended.
 std::vector<stored::StaleRun> StaleRunsOf(const stored::Node& node);
@@ -23,4 +23,4 @@ void DropRestoredRuns(const Draft& draft, std::vector<stored::StaleRun>& runs);
 
 void CheckStaleRuns(const Draft& draft, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

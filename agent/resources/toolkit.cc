@@ -5,7 +5,7 @@
 #include "agent/resources/existing.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Strings ComponentsOf(const v1::Toolkit& toolkit) {
@@ -155,4 +155,4 @@ Status PlanToolkits(Draft& draft) {
   return chosen == nullptr ? OkStatus() : PlanDefault(draft, *chosen);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

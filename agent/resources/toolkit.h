@@ -4,7 +4,7 @@
 
 #include "agent/resources/trees.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Finds what each toolkit holds and lacks. If that leaves anything in the plan's needs_contents or
 // needs_release, the draft can go no further.
@@ -17,4 +17,4 @@ std::string ToolkitPath(const Draft& draft, const std::string& version);
 
 void CheckToolkits(const Draft& draft, Where where, Checklist& list);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

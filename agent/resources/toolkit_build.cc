@@ -15,12 +15,12 @@
 #include "common/sha256.h"
 #include "common/unpack.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr char kStub[] = "lib/stubs/libcuda.so";
 // Each may need 64 MiB for xz.
-constexpr size_t kMostUnpackers = 8;
+constexpr size_t kMaxUnpackers = 8;
 
 std::string VersionJson(const v1::Toolkit& toolkit) {
   nlohmann::ordered_json json;
@@ -159,7 +159,7 @@ Status UnpackParts(const Draft& draft, const ToolkitDraft& toolkit,
     lock.lock();
     result.Update(unpacked);
   };
-  InParallel(together.size(), ProcessorsUpTo(kMostUnpackers),
+  InParallel(together.size(), ProcessorsUpTo(kMaxUnpackers),
              [&](size_t i) { unpack(*together[i]); });
   for (const stored::Tree::Part* part : afterwards) unpack(*part);
   return result;
@@ -231,4 +231,4 @@ Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
   return SyncFileSystem(root);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

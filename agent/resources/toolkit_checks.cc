@@ -3,7 +3,7 @@
 #include "agent/resources/toolkit.h"
 #include "common/components.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Of a toolkit that is as found, only what the stack lists must work.
@@ -88,4 +88,4 @@ void CheckToolkits(const Draft& draft, Where where, Checklist& list) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/sha256.h"
 #include "common/unpack.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Raise it when the same artifacts should be laid out differently.
@@ -198,4 +198,4 @@ Status PlanTree(Draft& draft, ToolkitDraft& toolkit) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

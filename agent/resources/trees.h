@@ -5,7 +5,7 @@
 
 #include "agent/resources/draft.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using ContentsByHash = google::protobuf::Map<std::string, v1::Contents>;
 
@@ -35,4 +35,4 @@ std::string NewTreeFolder(const Draft& draft, const std::string& name);
 // Asks the controller for an archive, unless the node has it intact.
 void NeedBlob(Draft& draft, const std::string& sha256, uint64_t size);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/engine/blob_writer.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using namespace std::chrono_literals;
@@ -96,4 +96,4 @@ grpc::Status DriftService::Watch(grpc::ServerContext* context, const v1::WatchRe
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

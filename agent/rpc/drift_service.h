@@ -5,7 +5,7 @@
 #include "agent/rpc/guard.h"
 #include "gpuform/v1/drift.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class DriftService final : public v1::DriftWatch::Service {
  public:
@@ -30,4 +30,4 @@ class DriftService final : public v1::DriftWatch::Service {
   const Watcher* watcher_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/openssl.h"
 #include "common/revocations.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 Status CheckCertificate(const Certificate& certificate, const Certificate& authority,
@@ -101,4 +101,4 @@ grpc::Status EnrollmentService::ShareRevocations(grpc::ServerContext* context,
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "agent/rpc/guard.h"
 #include "gpuform/v1/enrollment.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class EnrollmentService final : public v1::Enrollment::Service {
  public:
@@ -29,4 +29,4 @@ class EnrollmentService final : public v1::Enrollment::Service {
   std::string new_key_pem_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

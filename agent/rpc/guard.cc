@@ -7,7 +7,7 @@
 #include "common/revocations.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 StatusOr<Certificate> PeerCertificate(const grpc::ServerContext& context) {
@@ -79,4 +79,4 @@ grpc::Status Guard::Run(grpc::ServerContext* context, Access access,
   return {static_cast<grpc::StatusCode>(result.code()), MessageOf(result)};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

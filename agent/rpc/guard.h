@@ -10,7 +10,7 @@
 #include "common/certificate.h"
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 enum class Access { kRead, kChange };
 
@@ -43,4 +43,4 @@ class Guard {
   std::optional<std::string> tls_folder_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "common/file.h"
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status CheckInstallation(const std::string& tls_folder) {
   const std::string link = ReadLink("/proc/self/exe").value_or("");
@@ -14,9 +14,9 @@ Status CheckInstallation(const std::string& tls_folder) {
   if (const auto own = Credentials::Load(tls_folder); !own.ok())
     return Error(own.status()).In("the agent runs, but would not start again");
   constexpr char kUnit[] = "gpuform-agent.service";
-  if (!Mentions(ReadFile("/proc/self/cgroup").value_or(""), kUnit)) return OkStatus();
+  if (!StrContains(ReadFile("/proc/self/cgroup").value_or(""), kUnit)) return OkStatus();
   if (Systemctl({"is-enabled", kUnit}).ok()) return OkStatus();
   return Failed("the agent runs, but {} is gone or disabled", kUnit);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,8 +5,8 @@
 
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 Status CheckInstallation(const std::string& tls_folder);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

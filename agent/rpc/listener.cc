@@ -11,7 +11,7 @@
 #include "common/file.h"
 #include "common/openssl.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // gRPC's C++ interface can only poll the files, so this uses the C one.
@@ -84,4 +84,4 @@ std::shared_ptr<grpc::ServerCredentials> RenewableTls(const Credentials& first) 
   return std::make_shared<Listener>(first);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,11 +9,11 @@ namespace grpc {
 class ServerCredentials;
 }
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Starts with `first`. Each new connection gets what is in its folder then, if that is valid. A
 // call of a peer that is revoked or has expired ends at its headers. The result must outlive the
 // server.
 std::shared_ptr<grpc::ServerCredentials> RenewableTls(const Credentials& first);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

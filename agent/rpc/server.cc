@@ -23,7 +23,7 @@
 #include "common/text.h"
 #include "grpc/health/v1/health.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 void Configure(grpc::ServerBuilder& builder, Service& service, EnrollmentService& enrollment,
@@ -151,4 +151,4 @@ Status ServeStdio(const Engine& engine) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -7,7 +7,7 @@
 #include "agent/engine/engine.h"
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 // Listens with mutual TLS, and in no other way, until SIGTERM or SIGINT. Call before any thread
 // is started. Meanwhile it watches the node for drift.
@@ -17,4 +17,4 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
 // Serves one connection on standard input and output, until its end.
 Status ServeStdio(const Engine& engine);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -9,7 +9,7 @@
 #include "common/protocol.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Failed writes are ignored: a change goes on without its caller.
@@ -170,4 +170,4 @@ grpc::Status Service::Status(grpc::ServerContext* context, const v1::StatusReque
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -5,7 +5,7 @@
 #include "agent/rpc/guard.h"
 #include "gpuform/v1/agent.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 class Service final : public v1::Agent::Service {
  public:
@@ -43,4 +43,4 @@ class Service final : public v1::Agent::Service {
   const Guard& guard_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

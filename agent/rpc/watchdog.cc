@@ -10,7 +10,7 @@
 #include "agent/host/node_lock.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using Address = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
@@ -65,4 +65,4 @@ void BeatUntil(const sigset_t& signals, Supervisor& supervisor, const std::strin
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

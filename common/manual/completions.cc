@@ -79,7 +79,7 @@ std::string BashCase(const ManualCommand& command) {
 std::string ZshText(std::string_view text) {
   std::string escaped;
   for (const char c : text) {
-    if (Mentions("\\[]:$`", {&c, 1})) escaped += '\\';
+    if (StrContains("\\[]:$`", {&c, 1})) escaped += '\\';
     escaped += c;
   }
   return escaped;

@@ -92,7 +92,7 @@ class HostText {
     for (const v1::Change& change : report.changes()) {
       text_ += Format("  {:9}{}\n", Printable(change.resource()), Hanging(change.summary(), 11));
       if (change.paths().empty() || change.resource() == "gc" ||
-          (change.paths_size() == 1 && Mentions(change.summary(), change.paths(0)))) {
+          (change.paths_size() == 1 && StrContains(change.summary(), change.paths(0)))) {
         continue;
       }
       text_ += Format("{:13}{}\n", "", Paint(color_, Tone::kQuiet, Printable(PathList(change))));

@@ -9,16 +9,16 @@
 #include "controller/adopt/layers.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using nlohmann::json;
 
-constexpr uint64_t kMostJsonBytes = 16 << 20;
-constexpr int kMostIndexes = 1000;
+constexpr uint64_t kMaxJsonBytes = 16 << 20;
+constexpr int kMaxIndexes = 1000;
 // Of all that is read, since an index is held while those that it lists are.
-constexpr uint64_t kMostJsonInAll = 64 << 20;
-constexpr size_t kMostTags = 1000;
+constexpr uint64_t kMaxJsonInAll = 64 << 20;
+constexpr size_t kMaxTags = 1000;
 
 struct Image {
   Strings tags;
@@ -72,10 +72,10 @@ class Catalog {
  private:
   StatusOr<json> Load(const std::string& member) {
     ASSIGN_OR_RETURN(const TarReader::Input input, archive_.Read(member));
-    if (archive_.Find(member)->size > kMostJsonBytes) return Corrupt("{} is too large", member);
+    if (archive_.Find(member)->size > kMaxJsonBytes) return Corrupt("{} is too large", member);
     loaded_ += archive_.Find(member)->size;
-    if (loaded_ > kMostJsonInAll)
-      return Corrupt("its manifests are over {} in all", HumanBytes(kMostJsonInAll));
+    if (loaded_ > kMaxJsonInAll)
+      return Corrupt("its manifests are over {} in all", HumanBytes(kMaxJsonInAll));
     std::string text;
     while (true) {
       ASSIGN_OR_RETURN(const std::string_view chunk, input());
@@ -90,7 +90,7 @@ class Catalog {
   }
 
   Status Walk(const std::string& member, const Strings& tags) {
-    if (++walked_ > kMostIndexes) return Corrupt("its indexes make a loop");
+    if (++walked_ > kMaxIndexes) return Corrupt("its indexes make a loop");
     ASSIGN_OR_RETURN(const json read, Load(member));
     if (read.contains("config")) {
       Strings layers;
@@ -118,8 +118,8 @@ class Catalog {
     for (Image& known : images_) {
       if (known.configuration != configuration) continue;
       for (const std::string& tag : tags) {
-        if (known.tags.size() > kMostTags)
-          return Corrupt("an image in it has over {} tags", kMostTags);
+        if (known.tags.size() > kMaxTags)
+          return Corrupt("an image in it has over {} tags", kMaxTags);
         AddOnce(known.tags, tag);
       }
       return OkStatus();
@@ -246,4 +246,4 @@ StatusOr<UnpackedImage> UnpackImage(const std::string& path, const ImageChoice& 
       .Fix("Save or copy the image again.");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

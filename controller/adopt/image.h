@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "controller/progress/progress.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Either may be empty. It matters only where the archive has several images.
 struct ImageChoice {
@@ -33,4 +33,4 @@ StatusOr<UnpackedImage> UnpackImage(const std::string& path, const ImageChoice& 
 // a finding for each thing that it cannot carry over.
 void RebuildOnHosts(const std::string& root, v1::Report& report);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,15 +6,15 @@
 #include "common/folder.h"
 #include "controller/playbook/python_spec.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kChunkBytes = 256 << 10;
-constexpr int kMostArchiveLinks = 8;
+constexpr int kMaxArchiveLinks = 8;
 
 // With a slash before it, and no "." or "..".
 std::string Normal(const std::string& name, const std::string& folder = "/") {
-  return Mentions(name, "://") ? "/" : PlaceFrom(name, folder);
+  return StrContains(name, "://") ? "/" : PlaceFrom(name, folder);
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ std::optional<ImageArchive::Extent> ImageArchive::Find(const std::string& name) 
     const auto size = FileSize(folder_ + path);
     return size ? std::optional(Extent{folder_ + path, 0, *size}) : std::nullopt;
   }
-  for (int links = 0; links < kMostArchiveLinks && links_.contains(path); ++links)
+  for (int links = 0; links < kMaxArchiveLinks && links_.contains(path); ++links)
     path = links_.at(path);
   return files_.contains(path) ? std::optional(files_.at(path)) : std::nullopt;
 }
@@ -89,4 +89,4 @@ StatusOr<TarReader::Input> ImageArchive::Read(const std::string& name) const {
       });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

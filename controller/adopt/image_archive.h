@@ -7,7 +7,7 @@
 #include "controller/progress/progress.h"
 #include "controller/sources/tar_reader.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class ImageArchive {
  public:
@@ -36,4 +36,4 @@ class ImageArchive {
   std::map<std::string, std::string> links_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

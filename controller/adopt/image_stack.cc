@@ -4,7 +4,7 @@
 #include "controller/adopt/image.h"
 #include "controller/playbook/python_version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 void Flag(v1::Report& report, const std::string& subject, const std::string& summary,
@@ -47,7 +47,7 @@ void RebuildPython(const std::string& root, v1::Python& python, v1::Report& repo
       continue;
     }
     *kept.Add() = wheel;
-    if (Mentions(wheel.version(), "+")) local.push_back(pin);
+    if (StrContains(wheel.version(), "+")) local.push_back(pin);
   }
   python.mutable_wheels()->Swap(&kept);
   if (!odd.empty()) {
@@ -84,4 +84,4 @@ void RebuildOnHosts(const std::string& root, v1::Report& report) {
   stack.mutable_python()->Swap(&kept);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,20 +8,20 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Kind = TarReader::Kind;
 
 constexpr std::string_view kWhiteout = ".wh.";
 constexpr std::string_view kOpaque = ".wh..wh..opq";
-constexpr int kMostLinks = 40;
+constexpr int kMaxLinks = 40;
 
 // A package's files keep their data, since they are compared with its RECORD. So do those in a
 // cache, to which a package's may be hard links.
 bool NeedsData(const std::string& path, uint64_t size) {
   static const Strings kBulk = Split(".a .safetensors .gguf .pt .pth .ckpt .onnx .engine", " ");
-  return size < (1 << 20) || Mentions(path, "-packages/") || Mentions(path, "/uv/") ||
+  return size < (1 << 20) || StrContains(path, "-packages/") || StrContains(path, "/uv/") ||
          !Any(kBulk, [&](const std::string& ending) { return path.ends_with(ending); });
 }
 
@@ -79,7 +79,7 @@ class Layer {
       const std::string full = Format("{}{}/{}", root_, path, part);
       if (!IsRealFolder(full)) {
         if (const auto target = ReadLink(full)) {
-          if (++links > kMostLinks) return Corrupt("the links at {}/{} make a loop", path, part);
+          if (++links > kMaxLinks) return Corrupt("the links at {}/{} make a loop", path, part);
           if (target->starts_with('/')) path.clear();
           const Strings more = Split(*target, "/");
           ahead.insert(ahead.end(), more.rbegin(), more.rend());
@@ -165,4 +165,4 @@ Status ApplyLayer(TarReader& layer, const std::string& root) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

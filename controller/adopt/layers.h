@@ -3,7 +3,7 @@
 
 #include "controller/sources/tar_reader.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Lays one layer over `root`, with its whiteouts. Links are followed as they would be inside the
 // image, so nothing outside `root` is written or removed; no one else may write below `root`.
@@ -12,4 +12,4 @@ namespace gpuform {
 // devices, and large static libraries and model weights have their sizes but not their data.
 Status ApplyLayer(TarReader& layer, const std::string& root);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 
 #include <map>
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // One thing that a stack has.
@@ -170,4 +170,4 @@ Strings Outline(const v1::Stack& stack) {
   return lines;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

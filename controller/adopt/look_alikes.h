@@ -5,7 +5,7 @@
 
 #include "common/protocol.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct LookAlikes {
   Strings hosts;
@@ -22,4 +22,4 @@ std::vector<LookAlikes> GroupHosts(const std::vector<HostReport>& reports);
 // A line for each toolkit, bridge, environment and service.
 Strings Outline(const v1::Stack& stack);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kWidth = 100;
@@ -156,4 +156,4 @@ std::string PlaybookText(const std::string& name, const std::string& about,
   return text + (body.empty() ? "\nstack: {}\n" : "\nstack:" + body);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/bundle/manifest.h"
 #include "controller/sources/supply.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Fetches what `stacks` need on `platforms`, and lists it with the controller's files that the
 // playbook names. The lock must be on disk at `lock_path`, and be the one that `supply` has.
@@ -29,4 +29,4 @@ struct LoadedBundle {
 StatusOr<LoadedBundle> LoadBundle(const std::string& path, const std::string& folder,
                                   const Cache& cache);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/bundle/bundle.h"
 #include "controller/sources/python_request.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Artifacts' file names, by hash.
@@ -131,14 +131,15 @@ Status AddFiles(const std::string& playbook, const std::string& lock_path,
     if (path != "/" && top.starts_with(path + "/")) top = above(path + "/");
     std::string shared = top;
     while (!path.starts_with(shared)) shared = above(shared);
-    if (Mentions(naming, "../" + Split(path.substr(shared.size()), "/").front())) top = shared;
+    if (StrContains(naming, "../" + Split(path.substr(shared.size()), "/").front())) top = shared;
   }
   manifest.playbook = start.substr(top.size()) + BaseName(playbook);
   RETURN_IF_ERROR(AddFile(playbook, manifest.playbook, manifest));
   RETURN_IF_ERROR(AddFile(lock_path, start.substr(top.size()) + BaseName(lock_path), manifest));
   for (const std::string& path : paths) {
     const std::string name = path.starts_with(top) ? path.substr(top.size()) : "outside" + path;
-    if (!path.starts_with(top) || Mentions(naming, " " + path) || Mentions(naming, "\"" + path)) {
+    if (!path.starts_with(top) || StrContains(naming, " " + path) ||
+        StrContains(naming, "\"" + path)) {
       manifest.notes.push_back(
           Format("{} is named by its full path, and is loaded as {}. Copy it to that path, or "
                  "name the copy; the lock fits either way.",
@@ -184,4 +185,4 @@ StatusOr<Manifest> GatherBundle(const std::string& playbook, const std::string& 
   return manifest;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

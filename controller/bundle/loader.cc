@@ -4,10 +4,10 @@
 #include "controller/bundle/bundle.h"
 #include "controller/sources/tar_reader.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
-constexpr size_t kMostManifestBytes = size_t{64} << 20;
+constexpr size_t kMaxManifestBytes = size_t{64} << 20;
 
 class Loader {
  public:
@@ -52,7 +52,7 @@ class Loader {
           .Id("bundle.foreign")
           .Fix("Name a file that `gpuform bundle PLAYBOOK` wrote.");
     }
-    ASSIGN_OR_RETURN(const std::string text, tar_.ReadAll(kMostManifestBytes));
+    ASSIGN_OR_RETURN(const std::string text, tar_.ReadAll(kMaxManifestBytes));
     if (const uint64_t version = VersionOfManifest(text); version > kBundleVersion) {
       return Invalid("{} has format {}, and this gpuform knows only up to {}", path_, version,
                      kBundleVersion)
@@ -60,7 +60,7 @@ class Loader {
           .Fix("Upgrade gpuform. Nothing was loaded.");
     }
     RETURN_IF_ERROR(Expect(kFingerprintMember, Sha256Of("").size()));
-    ASSIGN_OR_RETURN(loaded_.fingerprint, tar_.ReadAll(kMostManifestBytes));
+    ASSIGN_OR_RETURN(loaded_.fingerprint, tar_.ReadAll(kMaxManifestBytes));
     if (Sha256Of(text) != loaded_.fingerprint)
       return Corrupt("its manifest does not match its hash");
     ASSIGN_OR_RETURN(loaded_.manifest, DecodeManifest(text));
@@ -150,4 +150,4 @@ StatusOr<LoadedBundle> LoadBundle(const std::string& path, const std::string& fo
       .Fix("Copy the bundle again. None of its files was written.");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

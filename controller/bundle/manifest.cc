@@ -8,7 +8,7 @@
 #include "common/json_limits.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BundleEntry, name, sha256, size, mode, link)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, playbook, platforms, files, artifacts, notes)
@@ -62,4 +62,4 @@ StatusOr<Manifest> DecodeManifest(const std::string& text) {
   return manifest;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

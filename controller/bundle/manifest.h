@@ -9,7 +9,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr uint32_t kBundleVersion = 1;
 inline constexpr char kManifestMember[] = "gpuform-bundle.json";
@@ -47,4 +47,4 @@ uint64_t VersionOfManifest(const std::string& text);
 // DataLoss unless every name and hash in it is safe to use in a path.
 StatusOr<Manifest> DecodeManifest(const std::string& text);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

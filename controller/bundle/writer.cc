@@ -5,7 +5,7 @@
 #include "controller/bundle/bundle.h"
 #include "controller/sources/tar_reader.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Nothing is compressed: archives and wheels are already.
@@ -102,4 +102,4 @@ StatusOr<std::string> WriteBundle(const Manifest& manifest, const std::string& p
   return fingerprint;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -12,7 +12,7 @@
 #include "controller/cli/commands.h"
 #include "controller/cli/workspace.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kDifferencesShown = 8;
@@ -196,4 +196,4 @@ StatusOr<int> Adopt(const Options& options, Console& console) {
   return ExitStatus(unread, View::kStatus);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

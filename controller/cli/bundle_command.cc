@@ -6,7 +6,7 @@
 #include "controller/sources/lock_file.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // `json` and `first` say what was done; the rest is the same at both ends, to be compared.
@@ -75,4 +75,4 @@ StatusOr<int> Bundle(const Options& options, Console& console) {
   return 0;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -13,7 +13,7 @@
 #include "controller/rollout/table.h"
 #include "controller/rollout/takeover.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 rollout::Order OrderFor(const Errand& errand, const Options& options) {
@@ -196,4 +196,4 @@ StatusOr<Outcome> CarryOut(Fleet& fleet, const Errand& errand, const Options& op
   return Outcome{ResultsOf(rollout), std::move(rollout)};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/cli/play.h"
 #include "controller/cli/rollout_view.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Errand {
   // "apply", "rollback" or "repair".
@@ -30,4 +30,4 @@ StatusOr<int> ShowPlan(Fleet& fleet, const Errand& errand, const Options& option
 // What --max-unavailable says, if it was given.
 StatusOr<std::optional<rollout::Share>> BudgetFlag(const Options& options);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 #include "common/manual/generate_command.h"
 #include "controller/cli/commands.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 CommandLine::CommandLine() {
   app_.set_version_flag("--version", Format("gpuform {}", ProgramVersion()));
@@ -106,4 +106,4 @@ void CommandLine::ReplacesEnvironments(CLI::App& command) {
 
 int RunCommandLine(int argc, char** argv) { return CommandLine().Run(argc, argv); }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "controller/cli/console.h"
 #include "controller/cli/options.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class CommandLine {
  public:
@@ -44,4 +44,4 @@ class CommandLine {
   Action action_ = nullptr;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

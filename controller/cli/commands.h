@@ -4,7 +4,7 @@
 #include "controller/cli/console.h"
 #include "controller/cli/options.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Runs the command that the arguments name.
 int RunCommandLine(int argc, char** argv);
@@ -42,4 +42,4 @@ StatusOr<int> RollBack(const Options& options, Console& console);
 StatusOr<int> Repair(const Options& options, Console& console);
 StatusOr<int> Serve(const Options& options, Console& console);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 
 #include "controller/cli/workspace.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 Connections::Connections(const Options& options, Console& console)
     : say_([&console](const std::string& line) { console.progress().Say(line); }),
@@ -62,4 +62,4 @@ StatusOr<AgentCare> MakeAgentCare(const Options& options, Console& console) {
       [=](const Host& host) { return needs(enroller->Mend(host, Purpose::kRepair, {})); }};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

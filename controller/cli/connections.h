@@ -5,7 +5,7 @@
 #include "controller/cli/options.h"
 #include "controller/enroll/enroller.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Connections {
  public:
@@ -30,4 +30,4 @@ class Connections {
   StatusOr<std::shared_ptr<Trust>> trust_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

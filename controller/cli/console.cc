@@ -5,7 +5,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-namespace gpuform {
+namespace gpuform::controller {
 
 Console::Console(bool json, bool yes) : json_(json), yes_(yes), progress_(STDERR_FILENO) {}
 
@@ -67,4 +67,4 @@ StatusOr<bool> Console::Agree(Fleet& fleet, bool discard_local, const std::strin
   return agreed;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

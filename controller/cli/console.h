@@ -7,7 +7,7 @@
 #include "common/report/reports.h"
 #include "controller/fleet/fleet.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Console {
  public:
@@ -33,4 +33,4 @@ class Console {
   Progress progress_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

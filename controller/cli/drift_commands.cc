@@ -10,7 +10,7 @@
 #include "controller/playbook/duration.h"
 #include "controller/transport/drift_client.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Question = std::function<StatusOr<v1::NodeState>(DriftClient)>;
@@ -98,4 +98,4 @@ StatusOr<int> HoldHosts(const Options& options, Console& console) {
   return ExitStatus(unheard, View::kStatus);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

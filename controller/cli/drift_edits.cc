@@ -4,7 +4,7 @@
 #include "common/report/json.h"
 #include "controller/playbook/yaml.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Edit = v1::Drift::Edit;
@@ -111,4 +111,4 @@ StatusOr<int> PrintEdits(const HostState& host, const std::string& playbook,
   return left.empty() ? 0 : 1;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

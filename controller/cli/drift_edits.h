@@ -4,11 +4,11 @@
 #include "controller/cli/console.h"
 #include "controller/cli/drift_view.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // `playbook` is a file in which to find the places, or empty. Returns the exit status: 1 if a
 // drift is one that no playbook can say.
 StatusOr<int> PrintEdits(const HostState& host, const std::string& playbook,
                          const Console& console);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "common/report/page.h"
 #include "controller/watch/drift_json.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 std::string Row(const char* label, const std::string& text) {
@@ -17,7 +17,7 @@ std::string Row(const char* label, const std::string& text) {
 
 std::string Files(const v1::Drift& drift) {
   if (drift.paths().empty() ||
-      (drift.path_count() <= 1 && Mentions(drift.summary(), drift.paths(0))))
+      (drift.path_count() <= 1 && StrContains(drift.summary(), drift.paths(0))))
     return "";
   const int shown = std::min(drift.paths_size(), 3);
   const int64_t more = std::max<int64_t>(drift.path_count(), drift.paths_size()) - shown;
@@ -150,4 +150,4 @@ int DriftStatus(const std::vector<HostState>& hosts) {
   return ExitStatus(reports, View::kStatus);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "common/report/reports.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct HostState {
   std::string host;
@@ -20,4 +20,4 @@ Json DriftsJson(const std::vector<HostState>& hosts);
 int DriftStatus(const std::vector<HostState>& hosts);
 std::string HoldText(const v1::Hold& hold);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -10,7 +10,7 @@
 #include "controller/cli/workspace.h"
 #include "controller/watch/streams.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 HostState WatchedState(const Host& host, const StatusOr<v1::NodeState>& news) {
@@ -75,4 +75,4 @@ StatusOr<int> WatchDrift(const Options& options, Console& console) {
   while (true) pause();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -12,7 +12,7 @@
 #include "controller/cli/connections.h"
 #include "controller/cli/workspace.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 bool IsPlanned(const Enrollment& one) {
@@ -149,4 +149,4 @@ StatusOr<int> Unenroll(const Options& options, Console& console) {
   return Carry(Purpose::kUnenroll, options, console);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

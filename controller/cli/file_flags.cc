@@ -2,7 +2,7 @@
 #include "controller/cli/command_line.h"
 #include "controller/cli/commands.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 void CommandLine::DeclareAdopt() {
   CLI::App& adopt =
@@ -43,4 +43,4 @@ void CommandLine::DeclareBundle() {
       ->needs(load);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 #include "controller/cli/command_line.h"
 #include "controller/cli/commands.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 void AddBudgetFlag(CLI::App& command, RolloutOptions& given) {
@@ -128,4 +128,4 @@ void CommandLine::DeclareRollout() {
   TakesHosts(history);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 #include "controller/cli/commands.h"
 #include "controller/cli/workspace.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 StatusOr<std::unique_ptr<Fleet>> ConnectToNamed(const Options& options, bool changing,
@@ -61,4 +61,4 @@ StatusOr<int> ShowGenerations(const Options& options, Console& console) {
   return console.Print(fleet->Reports(), View::kGenerations);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/sources/python_request.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Json Summarize(const lock::PythonPlatform& platform, const Strings& notes, std::string& text) {
@@ -70,4 +70,4 @@ StatusOr<Json> SummarizePython(const lock::File& lock, const std::vector<StackSp
   return environments;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "controller/cli/workspace.h"
 #include "controller/match/search.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kSymbolsShown = 3;
@@ -137,4 +137,4 @@ StatusOr<int> Match(const Options& options, Console& console) {
   return found ? 0 : 1;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "controller/playbook/python_spec.h"
 #include "controller/transport/authority.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct MatchOptions {
   std::string wheel;
@@ -138,4 +138,4 @@ struct Options {
   std::string revoked_role;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

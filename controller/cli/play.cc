@@ -4,7 +4,7 @@
 #include "controller/cli/workspace.h"
 #include "controller/sources/lock_file.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Fails if that leaves no host.
@@ -90,4 +90,4 @@ Status FetchAll(const Play& play, const std::string& platform, Supply& supply) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/cli/options.h"
 #include "controller/sources/supply.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // A playbook, with a stack for every host that it is for.
 struct Play {
@@ -29,4 +29,4 @@ StatusOr<bool> SaveLock(const Play& play, const lock::File& old, const lock::Fil
 // Gets everything that the play's stacks need on `platform` into the download cache.
 Status FetchAll(const Play& play, const std::string& platform, Supply& supply);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

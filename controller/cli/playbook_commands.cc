@@ -9,7 +9,7 @@
 #include "controller/cli/workspace.h"
 #include "controller/sources/lock_file.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Plans the playbook on its hosts and, if `changing`, carries the plans out.
@@ -148,4 +148,4 @@ StatusOr<int> Apply(const Options& options, Console& console) {
   return Converge(options, true, console);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "controller/cli/workspace.h"
 #include "controller/repair/ward.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 std::string Text(const std::vector<HostReport>& reports, View view) {
@@ -94,4 +94,4 @@ StatusOr<int> Repair(const Options& options, Console& console) {
   return PrintOutcome(outcome, console);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

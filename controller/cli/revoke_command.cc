@@ -8,7 +8,7 @@
 #include "controller/cli/workspace.h"
 #include "controller/transport/enrollment_client.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // A slip in a name would leave the lost certificate valid, and say that all is well.
@@ -114,4 +114,4 @@ StatusOr<int> RevokeCertificates(const Options& options, Console& console) {
   return unheard.empty() ? 0 : 3;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

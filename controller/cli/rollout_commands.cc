@@ -6,7 +6,7 @@
 #include "controller/rollout/results.h"
 #include "controller/rollout/runner.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Wish = RolloutStore::Wish;
@@ -223,4 +223,4 @@ StatusOr<int> ShowHistory(const Options& options, Console& console) {
   return 0;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

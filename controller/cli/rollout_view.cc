@@ -7,7 +7,7 @@
 #include "controller/rollout/scheduler.h"
 #include "controller/rollout/table.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kShortHash = 8;
@@ -149,4 +149,4 @@ void PrintHistory(const std::vector<rollout::Entry>& entries, const Console& con
                 {{"history", ListOf(entries, EntryJson)}});
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

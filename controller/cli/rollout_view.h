@@ -6,7 +6,7 @@
 #include "controller/cli/console.h"
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Outcome {
   std::vector<HostReport> reports;
@@ -26,4 +26,4 @@ void PrintRollout(const Rollout* rollout, bool live, const std::vector<uint32_t>
 std::string RolloutJsonText(const Rollout& rollout, bool live);
 void PrintHistory(const std::vector<rollout::Entry>& entries, const Console& console);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -12,7 +12,7 @@
 #include "controller/watch/streams.h"
 #include "controller/web/dashboard.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kWebhookVariable[] = "GPUFORM_WEBHOOK_URL";
@@ -22,7 +22,7 @@ constexpr timespec kTick = {0, 200'000'000};
 StatusOr<std::optional<Webhook>> TakeWebhook(const std::string& file) {
   std::string url = Environment(kWebhookVariable);
   unsetenv(kWebhookVariable);
-  if (Mentions(file, "://")) {
+  if (StrContains(file, "://")) {
     return Invalid("--webhook-file takes a file that holds the URL, and not the URL itself")
         .Fix("Others can read a command line. Put it in a file, or in {}.", kWebhookVariable);
   }
@@ -106,4 +106,4 @@ StatusOr<int> Serve(const Options& options, Console& console) {
   return 0;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

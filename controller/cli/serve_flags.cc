@@ -3,7 +3,7 @@
 #include "controller/cli/commands.h"
 #include "controller/playbook/duration.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr uint64_t kDay = uint64_t{24} * 3600;
@@ -66,4 +66,4 @@ void CommandLine::DeclareServe() {
           "How often to connect anew, which checks and renews certificates");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/cli/commands.h"
 #include "controller/cli/workspace.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kStarterInventory[] =
@@ -114,4 +114,4 @@ StatusOr<int> IssueCertificates(const Options& options, Console& console) {
   return 0;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

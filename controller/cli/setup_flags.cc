@@ -2,7 +2,7 @@
 #include "controller/cli/command_line.h"
 #include "controller/cli/commands.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 void CommandLine::DeclareSetup() {
   Asks(Add(app_, "init", "Start a new fleet: its authority, a starter inventory and a playbook",
@@ -50,4 +50,4 @@ void CommandLine::DeclareSetup() {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

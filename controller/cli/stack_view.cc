@@ -4,7 +4,7 @@
 #include "common/report/json.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Json WithoutEmpty(const Json& object) {
@@ -135,4 +135,4 @@ std::string AsYaml(const Json& json) {
   return text;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,10 +4,10 @@
 #include "common/report/reports.h"
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 Json StackJson(const v1::Stack& stack);
 // The same, for reading.
 std::string AsYaml(const Json& json);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 #include "controller/cli/command_line.h"
 #include "controller/cli/commands.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 void CommandLine::DeclareMatch() {
   CLI::App& match =
@@ -41,4 +41,4 @@ void CommandLine::DeclareRepair() {
   TakesTurns(repair);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

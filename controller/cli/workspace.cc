@@ -6,7 +6,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 std::string XdgFolder(const char* variable, const char* below_home) {
@@ -57,7 +57,7 @@ StatusOr<Inventory> LoadInventory(const Options& options) {
   if (options.local) return Inventory{.hosts = {{.name = "localhost"}}};
   const std::string path = options.inventory.value_or(kDefaultInventory);
   if (Exists(path)) return Inventory::Load(path);
-  if (Mentions(path, ",")) return InventoryOfNames(path);
+  if (StrContains(path, ",")) return InventoryOfNames(path);
   // Never unasked: in the wrong folder, that would skip the hosts' drain commands.
   if (options.hosts.size() != 1 || !IsHostName(options.hosts[0]) || options.hosts[0] == "all")
     return Inventory::Load(path);
@@ -78,4 +78,4 @@ StatusOr<std::unique_ptr<Fleet>> Connect(const std::vector<Host>& hosts, const O
       console.progress());
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

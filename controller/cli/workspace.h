@@ -5,7 +5,7 @@
 #include "controller/cli/options.h"
 #include "controller/enroll/agent_care.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr char kDefaultInventory[] = "inventory.yaml";
 
@@ -38,4 +38,4 @@ StatusOr<AgentCare> MakeAgentCare(const Options& options, Console& console);
 StatusOr<std::unique_ptr<Fleet>> Connect(const std::vector<Host>& hosts, const Options& options,
                                          bool changing, Console& console);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

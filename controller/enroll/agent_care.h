@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "controller/playbook/inventory.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Sentences with no full stop. Both are empty for a healthy agent, and for a host that never had
 // one.
@@ -25,4 +25,4 @@ struct AgentCare {
   std::function<StatusOr<AgentNeeds>(const Host&)> mend;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/transport/authority.h"
 #include "controller/transport/joining.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 struct CertificateFault {
@@ -185,4 +185,4 @@ StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose
   return plan;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

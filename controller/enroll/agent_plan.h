@@ -5,7 +5,7 @@
 #include "controller/enroll/installation.h"
 #include "controller/ssh/agent_copies.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 enum class Purpose {
   // The host is to have this controller's agent, under its authority, on the inventory's port.
@@ -56,4 +56,4 @@ struct AgentPlan {
 
 StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, Purpose purpose);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/transport/enrollment_client.h"
 #include "controller/transport/tls_diagnosis.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // What listens on the agent's port. A firewall may hide it from the controller, and sshd may allow
@@ -106,7 +106,7 @@ Status Enroller::Certify(Case& one) const {
     ASSIGN_OR_RETURN(const std::string key, node.MakeKey());
     ASSIGN_OR_RETURN(const Certificate certificate, authority_.Certify(order, key));
     const Status stored = node.Certify(certificate, *one.facts.authority);
-    if (Mentions(MessageOf(stored), "clock") || Mentions(MessageOf(stored), "expired at")) {
+    if (StrContains(MessageOf(stored), "clock") || StrContains(MessageOf(stored), "expired at")) {
       return Error(stored)
           .In("on the host")
           .Id("tls.expired")
@@ -168,7 +168,7 @@ Status Enroller::Install(Case& one, const Watcher& watcher, Enrollment& result) 
   ASSIGN_OR_RETURN(const auto installed, one.visit.Run(InstallScript(found, plan, copy)));
   if (installed.exit_status != 0) {
     const Strings said = Split(installed.output, "\n");
-    return Undone(Mentions(installed.output, "Job for") || said.empty()
+    return Undone(StrContains(installed.output, "Job for") || said.empty()
                       ? "the agent did not start"
                       : "the agent could not be installed: " + said[0],
                   installed, found, result);
@@ -219,4 +219,4 @@ Enrollment Enroller::Mend(const Host& host, Purpose purpose, const Watcher& watc
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

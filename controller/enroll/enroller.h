@@ -5,7 +5,7 @@
 #include "controller/enroll/visit.h"
 #include "controller/transport/trust.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Enrollment {
   AgentNeeds needs;
@@ -54,4 +54,4 @@ class Enroller {
   const bool may_take_over_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "common/protocol.h"
 #include "controller/enroll/scripts.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kReadUnit[] = R"sh(
@@ -51,7 +51,7 @@ void ReadCommandLine(const std::string& shown, Installation& found) {
     }
     if (words[i] == "--tls-dir") found.tls_folder = next;
     if (words[i] == "--listen") {
-      if (Mentions(next, ":")) found.listens_at = next.substr(0, next.rfind(':'));
+      if (StrContains(next, ":")) found.listens_at = next.substr(0, next.rfind(':'));
       found.port = static_cast<int>(ParseNumber(next.substr(next.rfind(':') + 1)).value_or(0));
     }
   }
@@ -108,4 +108,4 @@ StatusOr<Installation> Installation::Read(RootShell& shell) {
   return found;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

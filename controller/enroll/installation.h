@@ -6,7 +6,7 @@
 #include "common/revocations.h"
 #include "controller/ssh/root_shell.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr char kAgentUnit[] = "gpuform-agent.service";
 inline constexpr char kInstalledAgent[] = "/usr/local/bin/gpuform-agent";
@@ -63,4 +63,4 @@ struct Installation {
   StatusOr<Revocations> revocations = Revocations();
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

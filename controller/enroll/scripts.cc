@@ -3,7 +3,7 @@
 #include "common/folder.h"
 #include "controller/enroll/agent_plan.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kUnitText[] =
@@ -174,4 +174,4 @@ std::string RemovalScript(const Installation& found, const std::string& copy) {
   return Preamble(found, {}, copy) + kRemoveService + program + kRemoveCopies;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

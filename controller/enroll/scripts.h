@@ -3,7 +3,7 @@
 
 #include "controller/enroll/installation.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct AgentPlan;
 
@@ -24,4 +24,4 @@ std::string RemovalScript(const Installation& found, const std::string& copy);
 // Before a new key is made, so that an undo can put the old one back.
 std::string KeepTlsScript(const Installation& found);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

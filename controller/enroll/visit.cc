@@ -1,6 +1,6 @@
 #include "controller/enroll/visit.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 StatusOr<Visit> Visit::Begin(const Host& host, SshLogins& logins, AgentCopies& copies) {
   Visit visit(logins, copies);
@@ -40,4 +40,4 @@ StatusOr<std::unique_ptr<SshChannel>> Visit::Tunnel(int port) {
   return SshChannel::Tunnel(session_, "127.0.0.1", port, std::chrono::seconds(10));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

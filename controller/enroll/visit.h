@@ -6,7 +6,7 @@
 #include "controller/ssh/logins.h"
 #include "controller/transport/agent_client.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Visit {
  public:
@@ -32,4 +32,4 @@ class Visit {
   std::string copy_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

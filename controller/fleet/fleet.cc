@@ -5,7 +5,7 @@
 #include "common/findings.h"
 #include "common/parallel.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 Status Fleet::AsRefusal(const Status& error) {
   return Refused("{}", MessageOf(error))
@@ -105,4 +105,4 @@ std::vector<HostReport> Fleet::Reports() const {
   return reports;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "controller/sources/supply.h"
 #include "controller/transport/agent_client.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Fleet {
  public:
@@ -112,4 +112,4 @@ inline constexpr uint32_t kDriftProtocol = 4;
 // For a host that will be drained first: jobs on its GPUs do not stand in the way of its plan.
 void ExcuseBusyGpus(v1::Report& planned);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -1,7 +1,7 @@
 // Carrying plans out, or giving them up.
 #include "controller/fleet/fleet.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 Status Fleet::Change(Member& member, Progress::Task& task) const {
   const v1::Plan plan = member.report.plan();
@@ -89,4 +89,4 @@ void Fleet::DeclineLosses() {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "common/sha256.h"
 #include "controller/fleet/fleet.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // The first in which a stack may have environments and services. An older agent would ignore them.
@@ -203,4 +203,4 @@ void Fleet::Plan(const v1::PlanRequest& request) {
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

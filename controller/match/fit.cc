@@ -5,7 +5,7 @@
 #include "common/abi.h"
 #include "common/cuda_releases.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Packed bytes that are worth reading for a second reason when there is one already.
@@ -131,7 +131,7 @@ class Link {
 
   // Those with a relative first. With `only_changed`, just the functions whose signature differs.
   std::vector<Misfit> Explain(bool only_changed) const {
-    constexpr size_t kMostExplained = 200;
+    constexpr size_t kMaxExplained = 200;
     std::vector<Misfit> misfits;
     for (size_t i = 0; i < wanted_.size(); ++i) {
       Misfit misfit = {
@@ -139,7 +139,7 @@ class Link {
           Format("{} of {} cannot load with {}", name_, consumer_.Name(), provider_.Name()),
           Demangle(wanted_[i].name)};
       const auto relative =
-          i < kMostExplained ? NearestRelative(wanted_[i], providers_) : std::nullopt;
+          i < kMaxExplained ? NearestRelative(wanted_[i], providers_) : std::nullopt;
       // Operators and templates have their overloads in any library.
       if (only_changed &&
           (!relative || relative->kind > Relative::Kind::kParameters ||
@@ -248,4 +248,4 @@ StatusOr<Fit> Judge(WheelSymbols& fixed, WheelSymbols& candidate, uint32_t major
   return fit;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 
 #include "controller/match/wheel_symbols.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Misfit {
   // "python.cuda" or "abi.symbol".
@@ -27,4 +27,4 @@ struct Fit {
 // Either may be the one that needs the other. `major` is the CUDA that both must be for, or 0.
 StatusOr<Fit> Judge(WheelSymbols& fixed, WheelSymbols& candidate, uint32_t major);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

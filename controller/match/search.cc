@@ -2,7 +2,7 @@
 
 #include "controller/playbook/python_version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Once one candidate fits, those with more packed libraries than this are left.
@@ -104,4 +104,4 @@ StatusOr<MatchAnswer> Search(const MatchQuestion& question, WheelFinder& finder,
   return answer;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

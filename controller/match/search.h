@@ -5,7 +5,7 @@
 #include "controller/sources/wheel_finder.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct MatchQuestion {
   // A requirement stands for its newest version.
@@ -43,4 +43,4 @@ struct MatchAnswer {
 StatusOr<MatchAnswer> Search(const MatchQuestion& question, WheelFinder& finder,
                              const Cache& cache);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

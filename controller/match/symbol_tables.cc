@@ -6,7 +6,7 @@
 
 #include "common/bytes.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 template <typename Record>
@@ -55,4 +55,4 @@ std::string SymbolTablesOf(const ElfFile& library) {
   return cut + tables;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,10 +5,10 @@
 
 #include "common/elf.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // A file in which ElfFile finds the same libraries, imports and exports, and which has no code.
 // A library without section headers cannot be cut, and comes back whole.
 std::string SymbolTablesOf(const ElfFile& library);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "common/sha256.h"
 #include "controller/match/symbol_tables.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // A folder for each wheel holds `libraries`, which is its CUDA and then a line for each library,
@@ -129,4 +129,4 @@ StatusOr<CudaBuild> WheelSymbols::Build(uint32_t hoped) {
   return BuildOf(majors, label);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

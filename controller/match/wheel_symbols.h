@@ -7,7 +7,7 @@
 
 #include "controller/sources/wheel_cuda.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class WheelSymbols {
  public:
@@ -43,4 +43,4 @@ class WheelSymbols {
   std::map<size_t, std::optional<ElfFile>> loaded_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

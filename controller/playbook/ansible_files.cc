@@ -7,7 +7,7 @@
 #include "controller/playbook/ansible_yaml.h"
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 enum class Kind { kEmpty, kIni, kYaml, kEncrypted, kScript, kPlugin, kToml, kOther };
@@ -157,4 +157,4 @@ bool IsAnsibleInventory(const std::string& path) {
 
 StatusOr<Inventory> LoadAnsibleInventory(const std::string& path) { return Loader().Load(path); }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 
 #include "controller/playbook/inventory.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Judges by content. True for a folder, and for a script or a plugin's settings, which loading
 // then refuses.
@@ -15,4 +15,4 @@ bool IsAnsibleInventory(const std::string& path);
 // every file.
 StatusOr<Inventory> LoadAnsibleInventory(const std::string& path);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using limits::Allowance;
@@ -22,7 +22,7 @@ std::pair<std::string, std::string> SplitPort(const std::string& pattern) {
     const std::string inner = name.substr(1, name.size() - 2);
     // One or two colons make a range.
     const auto colons = std::count(inner.begin(), inner.end(), ':');
-    if (colons == 0 || colons > 2 || Mentions(inner, "::")) return {inner, port};
+    if (colons == 0 || colons > 2 || StrContains(inner, "::")) return {inner, port};
   }
   bool in_range = false;
   for (const char c : name) {
@@ -219,4 +219,4 @@ Inventory AnsibleGroups::Resolve() {
   return inventory;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 
 #include "controller/playbook/ansible_variables.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class AnsibleGroups {
  public:
@@ -56,4 +56,4 @@ class AnsibleGroups {
   Strings order_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,11 +2,11 @@
 
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kNone = std::string::npos;
-constexpr int kMostSuggestions = 20;
+constexpr int kMaxSuggestions = 20;
 
 std::string_view TakeLine(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
@@ -29,7 +29,7 @@ std::optional<std::string> Heading(std::string_view line) {
 bool LooksLikeYaml(std::string_view line) {
   const Strings words = Split(Trim(line).substr(0, limits::kLineBytes), " \t");
   const std::string& first = words[0];
-  return Contains(std::string_view("-{%"), first[0]) || Mentions(first, ":{") ||
+  return Contains(std::string_view("-{%"), first[0]) || StrContains(first, ":{") ||
          (first.ends_with(':') && !first.ends_with("::")) || (words.size() > 1 && words[1] == ":");
 }
 
@@ -135,7 +135,7 @@ class IniReader {
   void ReadLine(std::string_view line, const Place& place) {
     if (const auto heading = Heading(line)) {
       StartSection(*heading, place);
-    } else if (line.starts_with('[') && !Mentions(line, "]")) {
+    } else if (line.starts_with('[') && !StrContains(line, "]")) {
       place.Complain("a ] is missing.");
       kind_ = "";
     } else if (kind_ == "hosts") {
@@ -160,7 +160,7 @@ class IniReader {
       }
       use.place.Complain(
           Format("no section declares {} as a group. {}", QuoteName(use.text),
-                 undeclared <= kMostSuggestions ? Suggest(use.text, names) : "Add one."));
+                 undeclared <= kMaxSuggestions ? Suggest(use.text, names) : "Add one."));
     }
   }
 
@@ -183,7 +183,7 @@ class IniReader {
   void ReadHosts(std::string_view line, const Place& place) {
     const std::vector<Word> words = ShellWords(line, place);
     if (words.empty()) return;
-    if (Mentions(words[0].text, "=") || (words.size() > 1 && words[1].text == "=")) {
+    if (StrContains(words[0].text, "=") || (words.size() > 1 && words[1].text == "=")) {
       return place.Complain("expected a host here. A group's variables go under [group:vars].");
     }
     AnsibleVariables variables;
@@ -241,4 +241,4 @@ void ReadAnsibleIni(std::string_view text, Problems& problems, AnsibleGroups& gr
   reader.CheckUses();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

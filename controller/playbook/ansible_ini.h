@@ -5,7 +5,7 @@
 
 #include "controller/playbook/ansible_groups.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // False for YAML, even if it is broken, and for a file of comments.
 bool IsAnsibleIni(std::string_view text);
@@ -13,4 +13,4 @@ bool IsAnsibleIni(std::string_view text);
 // Adds what `text` declares to `groups`. `problems` must outlive them.
 void ReadAnsibleIni(std::string_view text, Problems& problems, AnsibleGroups& groups);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,18 +2,19 @@
 
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Variables can refer to themselves, or to each other a billion times.
-constexpr int kMostReferences = 100;
+constexpr int kMaxReferences = 100;
 constexpr size_t kLongestValue = 1 << 16;
 
 // Takes out the passwords, and the variables that they are made from.
 void RemoveSecrets(AnsibleVariables& variables) {
   Strings secrets;
   for (const auto& [name, value] : variables) {
-    if (name.starts_with("ansible_") && (Mentions(name, "pass") || name.ends_with("private_key"))) {
+    if (name.starts_with("ansible_") &&
+        (StrContains(name, "pass") || name.ends_with("private_key"))) {
       secrets.push_back(name);
     }
   }
@@ -37,7 +38,7 @@ StatusOr<std::string> Expand(const AnsibleValue& value, const AnsibleVariables& 
   std::string_view rest = *value.text;
   if (value.literal) return *value.text;
   const auto needs_jinja = [] { return Invalid("it needs more Jinja than {{{{ name }}}}"); };
-  if (Mentions(rest, "{%")) return needs_jinja();
+  if (StrContains(rest, "{%")) return needs_jinja();
   std::string result;
   for (size_t open = rest.find("{{"); open != std::string::npos; open = rest.find("{{")) {
     const size_t close = rest.find("}}", open);
@@ -110,7 +111,7 @@ Strings ReadCommandVariable(const std::string& name, const AnsibleVariables& var
     for (size_t at = word.find("${host}"); at != std::string::npos; at = word.find("${host}", at)) {
       word.replace(at, 7, host.name);
     }
-    int budget = kMostReferences;
+    int budget = kMaxReferences;
     const auto expanded = Expand({word, value.place, value.literal}, variables, host.name, budget);
     if (!expanded.ok()) {
       NoteUnresolved(name, value.place, MessageOf(expanded.status()), host, allowance);
@@ -175,7 +176,7 @@ void ApplyAnsibleVariables(AnsibleVariables variables, Host& host, limits::Allow
       return;
     }
     if (!value.text) continue;
-    int budget = kMostReferences;
+    int budget = kMaxReferences;
     const auto expanded = Expand(value, variables, host.name, budget);
     const std::string text = expanded.value_or(*value.text);
     // It is kept twice: as a label too.
@@ -210,4 +211,4 @@ std::string QuoteName(const std::string& word) {
   return plain ? Format("'{}'", word) : "this";
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "controller/playbook/inventory.h"
 #include "controller/playbook/limits.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Somewhere in a file. `problems` must outlive it.
 struct Place {
@@ -41,4 +41,4 @@ void ApplyAnsibleVariables(AnsibleVariables variables, Host& host, limits::Allow
 // messages quote an Ansible file only through here.
 std::string QuoteName(const std::string& word);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 
 #include "controller/playbook/yaml_document.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 struct Entry {
@@ -161,8 +161,8 @@ YamlKind KindOfYaml(const std::string& text) {
   if (own_key) return YamlKind::kOther;
   // A file too broken to tell by its shape may still hold a password.
   const bool broken = !problems.ToStatus().ok();
-  return has_group || (broken && Mentions(text, "ansible_")) ? YamlKind::kAnsible
-                                                             : YamlKind::kOther;
+  return has_group || (broken && StrContains(text, "ansible_")) ? YamlKind::kAnsible
+                                                                : YamlKind::kOther;
 }
 
 bool IsYaml(const std::string& text, Problems& problems) {
@@ -186,4 +186,4 @@ void ReadAnsibleVariables(const std::string& text, Problems& problems,
   document.AddVariables(document.root(), variables);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

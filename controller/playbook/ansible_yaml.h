@@ -6,7 +6,7 @@
 
 #include "controller/playbook/ansible_groups.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // kOther is left to gpuform's own reader, which then says what is wrong with it.
 enum class YamlKind { kEmpty, kAnsible, kPlugin, kOther };
@@ -19,4 +19,4 @@ bool IsYaml(const std::string& text, Problems& problems);
 void ReadAnsibleYaml(const std::string& text, Problems& problems, AnsibleGroups& groups);
 void ReadAnsibleVariables(const std::string& text, Problems& problems, AnsibleVariables& variables);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

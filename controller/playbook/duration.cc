@@ -2,7 +2,7 @@
 
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 constexpr uint64_t kLongestSeconds = 7 * 24 * 3600;
 
@@ -28,4 +28,4 @@ uint32_t ReadSeconds(const Yaml& value, uint32_t usual) {
   return seconds.value_or(0);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

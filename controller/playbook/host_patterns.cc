@@ -1,7 +1,7 @@
 // Picks hosts from an inventory. A term costs what it matches, not what the inventory has.
 #include "controller/playbook/inventory.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Positions in the inventory.
@@ -36,7 +36,7 @@ class HostIndex {
   using Table = std::map<std::string, Picked>;
 
   static Strings NamesInRange(const std::string& term) {
-    if (!Mentions(term, "[") || term.find_first_of("*?") != std::string::npos) return {};
+    if (!StrContains(term, "[") || term.find_first_of("*?") != std::string::npos) return {};
     return ExpandRanges(term).value_or(Strings());
   }
 
@@ -95,7 +95,7 @@ Strings Terms(const Strings& patterns, HostIndex& index) {
   std::set<std::string> seen;
   for (const std::string& listed : Split(Join(patterns, ","), ", \t\r\n")) {
     for (const std::string& whole : SplitAtColons(listed, true)) {
-      const bool splits = Mentions(whole, ":") && index.Matching(WithoutSign(whole)).empty();
+      const bool splits = StrContains(whole, ":") && index.Matching(WithoutSign(whole)).empty();
       for (const std::string& term : splits ? SplitAtColons(whole, false) : Strings{whole}) {
         if (seen.insert(term).second) terms.push_back(term);
       }
@@ -131,7 +131,7 @@ StatusOr<std::vector<Host>> Inventory::Select(const Strings& patterns) const {
           .Fix("{}", Suggest(term, names));
     }
     adds |= term == whole;
-    if (whole[0] == '!' && Mentions(term, "="))
+    if (whole[0] == '!' && StrContains(term, "="))
       AddOnce(removing_labels, term.substr(0, term.find('=')));
     filters += whole[0] == '&' ? 1 : 0;
     for (const size_t i : picked) {
@@ -151,4 +151,4 @@ StatusOr<std::vector<Host>> Inventory::Select(const Strings& patterns) const {
   return selected;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 
 #include "controller/playbook/limits.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kLongestPattern = 512;
@@ -84,4 +84,4 @@ StatusOr<Strings> ExpandRanges(const std::string& pattern) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

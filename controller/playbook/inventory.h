@@ -8,7 +8,7 @@
 #include "common/protocol.h"
 #include "controller/playbook/yaml.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // What the inventory leaves unset, ~/.ssh/config decides.
 struct SshSettings {
@@ -72,4 +72,4 @@ StatusOr<Strings> ExpandRanges(const std::string& pattern);
 // A DNS name or an IP address.
 bool IsHostName(const std::string& name);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

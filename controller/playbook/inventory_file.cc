@@ -5,7 +5,7 @@
 #include "controller/playbook/limits.h"
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using limits::Allowance;
@@ -73,8 +73,8 @@ Strings ReadCommand(const Yaml& command, const Host& host, const std::string& fo
     if (!allowance.Spend(Allowance::kEntry + words.back().size(), command)) return {};
   }
   if (words.empty()) return words;
-  if (Mentions(words[0], "/")) words[0] = Below(folder, words[0]);
-  if (command.is_scalar() && Mentions(words[0], " ") && !Exists(words[0])) {
+  if (StrContains(words[0], "/")) words[0] = Below(folder, words[0]);
+  if (command.is_scalar() && StrContains(words[0], " ") && !Exists(words[0])) {
     command.Complain(
         "no shell runs this, so write the program and each argument as items of a list: "
         "[slurm-drain, \"${host}\"].");
@@ -238,4 +238,4 @@ StatusOr<Inventory> Inventory::Load(const std::string& path) {
   return inventory;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

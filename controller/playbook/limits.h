@@ -10,7 +10,7 @@
 #include "common/format.h"
 #include "common/text.h"
 
-namespace gpuform::limits {
+namespace gpuform::controller::limits {
 
 inline constexpr size_t kFileBytes = 16 << 20;
 // Of one file, with its aliases expanded.
@@ -60,4 +60,4 @@ class Allowance {
   uint64_t spent_ = 0;
 };
 
-}  // namespace gpuform::limits
+}  // namespace gpuform::controller::limits

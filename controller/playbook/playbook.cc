@@ -8,7 +8,7 @@
 #include "controller/playbook/rollout_section.h"
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 std::string WithoutExtension(const std::string& path) {
@@ -201,4 +201,4 @@ StatusOr<std::vector<StackSpec>> Playbook::Stacks(const std::vector<Host>& hosts
   return stacks;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -12,11 +12,11 @@
 #include "gpuform/internal/lock.pb.h"
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
-
-namespace rollout {
+namespace gpuform::rollout {
 class Policy;
-}
+}  // namespace gpuform::rollout
+
+namespace gpuform::controller {
 
 struct ToolkitSpec {
   // These two sources leave the choice of files to the node.
@@ -81,4 +81,4 @@ class Playbook {
 // Reads a playbook's `stack`. `folder` is where the playbook is.
 StackSpec ReadStack(const Yaml& section, const std::string& folder);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

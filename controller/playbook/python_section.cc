@@ -6,7 +6,7 @@
 #include "controller/playbook/limits.h"
 #include "controller/playbook/sections.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 void DropRepeats(Strings& list) {
@@ -243,4 +243,4 @@ void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec) {
             [](const v1::Python& a, const v1::Python& b) { return a.name() < b.name(); });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

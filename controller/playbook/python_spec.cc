@@ -8,7 +8,7 @@
 #include "controller/playbook/python_version.h"
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kDeepestInclude = 8;
@@ -37,7 +37,7 @@ Status ReadLocation(const std::string& text, const std::string& folder,
         shown);
   }
   std::string location = text;
-  if (Mentions(text, "://")) {
+  if (StrContains(text, "://")) {
     location = text.substr(0, text.find('#'));
     if (const size_t hash = text.find("#sha256="); hash != std::string::npos) {
       requirement.hashes.push_back(Lower(text.substr(hash + 8, 64)));
@@ -168,7 +168,7 @@ std::string PythonRequirement::Line(const std::string& place) const {
 
 std::string PlaceFrom(const std::string& text, const std::string& folder) {
   if (text.starts_with("file:///")) return PlaceFrom(WithoutPercents(text.substr(7)), folder);
-  if (Mentions(text, "://")) return text;
+  if (StrContains(text, "://")) return text;
   Strings parts;
   for (const std::string& part : Split(text.starts_with('/') ? text : folder + "/" + text, "/")) {
     if (part == ".." && !parts.empty()) parts.pop_back();
@@ -181,7 +181,7 @@ StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::s
   PythonRequirement requirement;
   // A URL may hold a semicolon, so its marker is set off by a space.
   const size_t mark =
-      Mentions(line, "://") ? std::min(line.find(" ;"), line.find("; ")) : line.find(';');
+      StrContains(line, "://") ? std::min(line.find(" ;"), line.find("; ")) : line.find(';');
   std::string text(Trim(line.substr(0, mark)));
   if (mark != std::string_view::npos)
     requirement.marker = Trim(line.substr(line.find(';', mark) + 1));
@@ -189,11 +189,12 @@ StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::s
       "'{}' is not a requirement, such as torch==2.9.1, a wheel's URL or a path. Inside [ ], put "
       "one that has a comma in quotes.",
       RedactUrl(Trim(line)));
-  if (text.empty() || Mentions(Printable(line), "\\x") || Mentions(line, "\n")) return malformed;
+  if (text.empty() || StrContains(Printable(line), "\\x") || StrContains(line, "\n"))
+    return malformed;
 
   const size_t sign = text.find('@');
   const bool named = sign < text.find_first_of("/:");
-  if (!named && (Mentions(text, "/") || text[0] == '.' || IsArchive(text))) {
+  if (!named && (StrContains(text, "/") || text[0] == '.' || IsArchive(text))) {
     requirement.extras = TakeExtras(text);
     RETURN_IF_ERROR(ReadLocation(text, folder, requirement));
     return requirement;
@@ -218,4 +219,4 @@ Strings ReadRequirementsFile(const std::string& path, PythonSpec& spec) {
   return read.ok() ? file.problems : Strings{MessageOf(read) + "."};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

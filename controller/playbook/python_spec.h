@@ -8,7 +8,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // A line as pip takes it: a name with versions, or the URL or path of a wheel or of its source.
 struct PythonRequirement {
@@ -70,4 +70,4 @@ struct PythonSpec {
 // Adds what a pip requirements file says to `spec`. Returns its problems, each with file and line.
 Strings ReadRequirementsFile(const std::string& path, PythonSpec& spec);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

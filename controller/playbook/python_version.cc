@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 std::optional<int64_t> TakeNumber(std::string_view& rest) {
@@ -15,7 +15,7 @@ std::optional<int64_t> TakeNumber(std::string_view& rest) {
 // The number after one of `words`, as in ".post1" and "rc2".
 std::optional<int64_t> TakeMarked(std::string_view& rest, const Strings& words) {
   const auto skip_separator = [](std::string_view& text) {
-    if (!text.empty() && Mentions("._-", text.substr(0, 1))) text.remove_prefix(1);
+    if (!text.empty() && StrContains("._-", text.substr(0, 1))) text.remove_prefix(1);
   };
   std::string_view text = rest;
   skip_separator(text);
@@ -122,4 +122,4 @@ std::optional<bool> PythonVersion::Meets(std::string_view specifier) const {
   return all;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 #include "controller/playbook/sections.h"
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Gives a bound its one spelling. Empty if it is wrong.
@@ -67,4 +67,4 @@ void ReadRequirements(const Yaml& section, v1::Stack& stack) {
   if (wanted.ByteSizeLong() > 0) *stack.mutable_requirements() = wanted;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

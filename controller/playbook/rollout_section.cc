@@ -3,10 +3,10 @@
 #include "controller/playbook/duration.h"
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
-constexpr uint64_t kMostHosts = 1000000;
+constexpr uint64_t kMaxHosts = 1000000;
 
 rollout::Share ReadShare(const Yaml& value) {
   const auto text = value.Text();
@@ -39,7 +39,7 @@ std::optional<rollout::Share> ParseShare(std::string_view text) {
   if (share.percent()) text.remove_suffix(1);
   const uint64_t number = ParseWhole(text).value_or(0);
   if (number == 0 || (share.percent() && number > 100)) return std::nullopt;
-  share.set_number(static_cast<uint32_t>(std::min(number, kMostHosts)));
+  share.set_number(static_cast<uint32_t>(std::min(number, kMaxHosts)));
   return share;
 }
 
@@ -52,7 +52,7 @@ rollout::Policy ReadRollout(const Yaml& section) {
   const Fields fields = section.Keys({"canary", "soak", "wave", "max_unavailable",
                                       "max_unavailable_per", "replica_label", "max_failures"});
   rollout::Policy policy;
-  policy.set_canary(static_cast<uint32_t>(fields["canary"].Number(0, kMostHosts).value_or(1)));
+  policy.set_canary(static_cast<uint32_t>(fields["canary"].Number(0, kMaxHosts).value_or(1)));
   const std::string soak = Lower(Trim(fields["soak"].Text().value_or("0")));
   if (ParseWhole(soak.substr(0, GlobMatches("*[smh]", soak) ? soak.size() - 1 : soak.size())) !=
       0) {
@@ -66,8 +66,8 @@ rollout::Policy ReadRollout(const Yaml& section) {
   }
   policy.set_replica_label(Printable(fields["replica_label"].Text().value_or("")));
   policy.set_max_failures(
-      static_cast<uint32_t>(fields["max_failures"].Number(0, kMostHosts).value_or(0)));
+      static_cast<uint32_t>(fields["max_failures"].Number(0, kMaxHosts).value_or(0)));
   return policy;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

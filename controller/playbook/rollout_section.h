@@ -6,7 +6,7 @@
 #include "controller/playbook/yaml.h"
 #include "gpuform/internal/rollout.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 rollout::Policy ReadRollout(const Yaml& section);
 
@@ -15,4 +15,4 @@ std::optional<rollout::Share> ParseShare(std::string_view text);
 // That share of so many hosts, rounded down, but at least 1.
 uint32_t ShareOf(const rollout::Share& share, size_t hosts);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

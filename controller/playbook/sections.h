@@ -5,7 +5,7 @@
 
 #include "controller/playbook/playbook.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // The absolute path of something on the node, tidied. Empty if it is absent or wrong.
 std::string ReadNodePath(const Yaml& value);
@@ -22,4 +22,4 @@ void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec);
 void ReadServices(const Yaml& list, const std::function<std::string(const Yaml&)>& read_toolkit,
                   v1::Stack& stack);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

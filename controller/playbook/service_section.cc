@@ -3,7 +3,7 @@
 #include "controller/playbook/duration.h"
 #include "controller/playbook/sections.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr uint32_t kReadySeconds = 20 * 60;
@@ -71,7 +71,7 @@ std::string ReadUnit(const Yaml& value) {
   const std::string unit = text->ends_with(".service") ? *text : *text + ".service";
   const bool other_kind = Any(Split(".socket .target .timer .mount .scope .slice .path", " "),
                               [&](const std::string& kind) { return text->ends_with(kind); });
-  if (!IsWord(unit, ":._-@\\") || Mentions(".-@", unit.substr(0, 1)) || other_kind ||
+  if (!IsWord(unit, ":._-@\\") || StrContains(".-@", unit.substr(0, 1)) || other_kind ||
       unit.ends_with("@.service") || unit.size() > 255) {
     value.Complain(Format("'{}' is not a service's name, such as sglang.service.", *text));
   }
@@ -132,4 +132,4 @@ void ReadServices(const Yaml& list, const std::function<std::string(const Yaml&)
   for (const auto& [unit, service] : services) *stack.add_services() = service;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "common/text.h"
 #include "controller/playbook/limits.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using namespace std::string_view_literals;
@@ -77,4 +77,4 @@ std::optional<bool> ParseFlag(std::string_view text) {
   return std::nullopt;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

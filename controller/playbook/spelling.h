@@ -7,7 +7,7 @@
 
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // A file's text as UTF-8 with no byte-order mark and with \n for every line end, also if it was
 // saved as UTF-16 or UTF-32. Other bytes stay as they are, since a comment may hold any.
@@ -20,4 +20,4 @@ std::optional<uint64_t> ParseWhole(std::string_view text);
 // From true, yes, on, y or 1 and their opposites, in any case.
 std::optional<bool> ParseFlag(std::string_view text);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "controller/playbook/limits.h"
 #include "controller/playbook/sections.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 struct Toolkit {
@@ -112,7 +112,7 @@ void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkit
     }
   }
   if (const auto mirror = fields["mirror"].Text(); mirror && !mirror->empty()) {
-    const bool absolute = Mentions(*mirror, "://") || mirror->starts_with('/');
+    const bool absolute = StrContains(*mirror, "://") || mirror->starts_with('/');
     read.spec.mirror = absolute ? *mirror : folder + "/" + *mirror;
   }
   const auto version = ReadVersion(fields.Required("version"));
@@ -258,4 +258,4 @@ StackSpec ReadStack(const Yaml& section, const std::string& folder) {
   return spec;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

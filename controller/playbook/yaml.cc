@@ -7,13 +7,13 @@
 #include "controller/playbook/spelling.h"
 #include "controller/playbook/yaml_document.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kDeepestMerge = 16;
-constexpr size_t kMostMerges = 1000;
+constexpr size_t kMaxMerges = 1000;
 constexpr size_t kLongestMessage = 4000;
-constexpr size_t kMostSuggested = 500;
+constexpr size_t kMaxSuggested = 500;
 
 // A message may quote a value of megabytes.
 std::string Shortened(const std::string& message) {
@@ -86,7 +86,7 @@ std::optional<std::string> Yaml::Substitute(const std::string& text) const {
       const size_t end = text.find('}', at);
       const std::string name = text.substr(at + 2, end - at - 2);
       if (end == std::string::npos || !variables_->contains(name)) {
-        const bool few = variables_->size() <= kMostSuggested;
+        const bool few = variables_->size() <= kMaxSuggested;
         Complain(Format("the variable '{}' is not set in `vars` or the inventory. {}", name,
                         few ? Suggest(name, KeysOf(*variables_)) : "Check its spelling."));
         return std::nullopt;
@@ -185,7 +185,7 @@ void Yaml::AddPairs(int depth, size_t& budget, std::vector<std::pair<Yaml, Yaml>
 
 std::vector<std::pair<Yaml, Yaml>> Yaml::Pairs() const {
   std::vector<std::pair<Yaml, Yaml>> pairs;
-  size_t budget = kMostMerges;
+  size_t budget = kMaxMerges;
   AddPairs(0, budget, pairs);
   // A map's own keys come before those that it merges, and the first of a name wins.
   std::set<std::string> seen;
@@ -227,4 +227,4 @@ Yaml Fields::Required(const std::string& key) const {
   return value;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

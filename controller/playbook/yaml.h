@@ -15,7 +15,7 @@ namespace YAML {
 class Node;
 }
 
-namespace gpuform {
+namespace gpuform::controller {
 
 using Variables = std::map<std::string, std::string>;
 
@@ -102,4 +102,4 @@ class Fields {
   std::map<std::string, Yaml> values_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

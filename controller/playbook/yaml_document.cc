@@ -8,11 +8,11 @@
 #include "controller/playbook/limits.h"
 #include "controller/playbook/spelling.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Empty ones, as between two lines of dashes.
-constexpr int kMostDocuments = 100;
+constexpr int kMaxDocuments = 100;
 
 // Thrown, since nothing else stops the parser. It never leaves this file.
 struct Refusal {
@@ -52,7 +52,7 @@ bool HasFalseSpace(const std::string& plain) {
     const size_t colon = plain.find(":" + space);
     return plain.starts_with(space) || plain.starts_with("-" + space) ||
            (colon != std::string::npos && IsWord(plain.substr(0, colon), "_-.")) ||
-           (plain.ends_with(space) && !Mentions(plain, " "));
+           (plain.ends_with(space) && !StrContains(plain, " "));
   });
 }
 
@@ -84,7 +84,7 @@ class Survey final : public YAML::EventHandler {
 
   void OnDocumentStart(const YAML::Mark& mark) override {
     // The parser never gets past a comma outside brackets: it finds empty documents for ever.
-    if (++documents_ > kMostDocuments) throw YAML::ParserException(mark, "this is out of place");
+    if (++documents_ > kMaxDocuments) throw YAML::ParserException(mark, "this is out of place");
     anchors_.clear();
   }
   void OnDocumentEnd() override {}
@@ -219,4 +219,4 @@ std::optional<YAML::Node> ParseYaml(const std::string& text, Dialect dialect, Pr
   return std::nullopt;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

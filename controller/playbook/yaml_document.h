@@ -10,7 +10,7 @@
 
 #include "controller/playbook/yaml.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Most of an Ansible file is not for gpuform, so odd characters in it are no mistake.
 enum class Dialect { kOwn, kAnsible };
@@ -19,4 +19,4 @@ enum class Dialect { kOwn, kAnsible };
 // nothing from the text.
 std::optional<YAML::Node> ParseYaml(const std::string& text, Dialect dialect, Problems& problems);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

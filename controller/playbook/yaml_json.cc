@@ -4,7 +4,7 @@
 #include "controller/playbook/limits.h"
 #include "controller/playbook/yaml.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kDeepest = 32;
@@ -90,4 +90,4 @@ std::string Yaml::AsJson() const {
   return json;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/file.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kBarWidth = 20;
@@ -89,4 +89,4 @@ void Progress::Draw(const std::string& line) {
   WriteAll(fd_, text, "the terminal").IgnoreError();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

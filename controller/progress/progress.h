@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Whether `fd` is a terminal that can move its cursor.
 bool IsTerminal(int fd);
@@ -65,4 +65,4 @@ class Progress {
   std::chrono::steady_clock::time_point drawn_at_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 #include "common/findings.h"
 #include "common/parallel.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kUndo[] = "undo the change that was interrupted";
@@ -224,4 +224,4 @@ std::vector<HostReport> Ward::Discharge(const std::vector<HostReport>& outcomes,
   return reports;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/enroll/agent_care.h"
 #include "controller/fleet/fleet.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Ward {
  public:
@@ -58,4 +58,4 @@ class Ward {
   std::vector<Patient> patients_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

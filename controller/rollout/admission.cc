@@ -6,7 +6,7 @@
 #include "common/format.h"
 #include "controller/rollout/pools.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Those hosts of a replica that wait for their turn.
@@ -263,4 +263,4 @@ void Admit(Schedule& schedule, const std::vector<Replica>& replicas, int64_t now
   Admission(schedule, now).Run(replicas);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

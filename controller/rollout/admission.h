@@ -3,7 +3,7 @@
 
 #include "controller/rollout/turns.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Moves the replicas whose turn has come from QUEUED to DRAINING, and gives the others the reason
 // why they wait. `replicas` are those of `schedule`.
@@ -12,4 +12,4 @@ void Admit(Schedule& schedule, const std::vector<Replica>& replicas, int64_t now
 // Whether `turn` takes up room in `budget`, which must be one of its own.
 bool IsOut(const Turn& turn, const rollout::Budget& budget);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/sha256.h"
 #include "controller/playbook/rollout_section.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using rollout::Policy;
@@ -252,4 +252,4 @@ void ReplaceBudgets(Schedule& schedule, const rollout::Share& most) {
   AddBudget(schedule, "--max-unavailable", ShareOf(most, all.size()), true, all);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

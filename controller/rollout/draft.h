@@ -4,7 +4,7 @@
 #include "controller/fleet/fleet.h"
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Terms {
   // Each is for the hosts that it names, and together they name every host of the fleet. Only an
@@ -27,4 +27,4 @@ void DeclineBrokenReplicas(Fleet& fleet, const Terms& terms);
 // then decides whether the last host that serves may be taken.
 void ReplaceBudgets(Schedule& schedule, const rollout::Share& most);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -12,7 +12,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -116,7 +116,7 @@ Status FindDrainPrograms(Drain& drain, const std::string& folder) {
   for (Strings* words : {&drain.before, &drain.after}) {
     if (words->empty()) continue;
     std::string& program = words->front();
-    const bool bare = !Mentions(program, "/");
+    const bool bare = !StrContains(program, "/");
     const auto found = bare ? FindProgram(program, Environment("PATH") + ":" + folder)
                             : FindProgram(BaseName(program), Parent(program));
     if (!found.ok()) {
@@ -148,4 +148,4 @@ Status ReturnHost(const Drain& drain, const DrainCall& call) {
       .Fix("Mend the command, and run `gpuform rollout resume {}`.", call.rollout);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

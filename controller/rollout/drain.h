@@ -6,7 +6,7 @@
 
 #include "controller/playbook/inventory.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Gives each program its absolute path: from PATH, or else from `folder`, the inventory's.
 Status FindDrainPrograms(Drain& drain, const std::string& folder);
@@ -25,4 +25,4 @@ struct DrainCall {
 StatusOr<bool> DrainHost(const Drain& drain, const DrainCall& call);
 Status ReturnHost(const Drain& drain, const DrainCall& call);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

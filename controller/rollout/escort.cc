@@ -7,7 +7,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 std::string NameOfBlob(const v1::Stack& stack, const std::string& sha256) {
@@ -278,4 +278,4 @@ StepResult Escort::Failure(const Status& error) {
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

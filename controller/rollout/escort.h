@@ -10,7 +10,7 @@
 #include "controller/rollout/health.h"
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Escort {
  public:
@@ -110,4 +110,4 @@ StepResult ResultOfSwitch(const v1::Report& report);
 // `status` with the outcome and errors of its last change.
 v1::Report WithLastChange(v1::Report status);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

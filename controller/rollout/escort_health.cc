@@ -2,7 +2,7 @@
 #include "common/findings.h"
 #include "controller/rollout/escort.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 StatusOr<v1::Report> CheckNode(AgentClient& agent) { return agent.Check(false); }
@@ -93,4 +93,4 @@ StatusOr<StepResult> Escort::Probe() {
   return result;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "common/findings.h"
 #include "controller/rollout/escort.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Long enough for an agent to restart. A node that reboots is left to `rollout resume`.
@@ -149,4 +149,4 @@ StatusOr<StepResult> Escort::Switch() {
   return Refused("the connection was lost before the change began").Id("node.unreachable");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

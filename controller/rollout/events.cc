@@ -1,11 +1,11 @@
 #include "controller/rollout/events.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Ten checks in a soak, within these bounds.
-constexpr int64_t kLeastProbeGap = 1000;
-constexpr int64_t kMostProbeGap = 30000;
+constexpr int64_t kMinProbeGap = 1000;
+constexpr int64_t kMaxProbeGap = 30000;
 
 void Blame(Turn& turn) {
   turn.set_failed(true);
@@ -22,7 +22,7 @@ void Fail(Turn& turn, const StepResult& result, int64_t now) {
 
 void ScheduleProbe(const Schedule& schedule, Turn& turn, int64_t now) {
   const int64_t gap =
-      std::clamp(int64_t{schedule.soak_seconds()} * 100, kLeastProbeGap, kMostProbeGap);
+      std::clamp(int64_t{schedule.soak_seconds()} * 100, kMinProbeGap, kMaxProbeGap);
   turn.set_probe_at(std::min(now + gap, turn.soak_until()));
 }
 
@@ -189,4 +189,4 @@ void Abort(Schedule& schedule, bool roll_back, const std::string& reason, int64_
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 
 #include "controller/rollout/turns.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct StepResult {
   enum Verdict {
@@ -43,4 +43,4 @@ void Skip(Turn& turn, const std::string& why, int64_t now);
 void Resume(Schedule& schedule, int64_t now);
 void Abort(Schedule& schedule, bool roll_back, const std::string& reason, int64_t now);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "common/findings.h"
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 bool IsServiceCheck(const v1::Check& check) {
@@ -61,4 +61,4 @@ bool IsFitToServe(const v1::Report& status) {
          OnlyAwaitsRestart(status);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/transport/agent_client.h"
 #include "gpuform/internal/rollout.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct HostHealth {
   enum State {
@@ -34,4 +34,4 @@ HostHealth HealthAfterError(const Status& error);
 // Whether the node is verified, has no playbook, or only has a unit that has yet to restart.
 bool IsFitToServe(const v1::Report& status);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -1,6 +1,6 @@
 #include "controller/rollout/pools.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // A replica's name has a '=', so it is never a host's.
@@ -68,4 +68,4 @@ std::vector<std::vector<int>> Pools::StandInsFor(const Turn& turn) const {
   return stand_ins;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

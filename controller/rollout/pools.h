@@ -6,7 +6,7 @@
 
 #include "controller/rollout/turns.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // How much of its work a host or a replica does. A later value is better.
 enum class Serving { kNothing, kPart, kAll };
@@ -39,4 +39,4 @@ class Pools {
   std::map<uint32_t, std::map<std::string_view, std::vector<int>>> pools_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

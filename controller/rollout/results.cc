@@ -2,7 +2,7 @@
 
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 void Add(v1::Report& report, v1::Finding::Severity severity, std::string_view id,
@@ -115,4 +115,4 @@ std::vector<Strings> ChoicesFor(const Rollout& rollout, bool live) {
   return choices;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

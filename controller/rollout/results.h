@@ -3,7 +3,7 @@
 
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // A report for each host that the command named.
 std::vector<HostReport> ResultsOf(const Rollout& rollout);
@@ -11,4 +11,4 @@ std::vector<HostReport> ResultsOf(const Rollout& rollout);
 // The commands among which the user can choose now, each with what it does.
 std::vector<Strings> ChoicesFor(const Rollout& rollout, bool live);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

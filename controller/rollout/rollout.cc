@@ -4,7 +4,7 @@
 
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 bool Rollout::IsOpen() const {
   return IsUnfinished() || Any(schedule.turns(), [](const Turn& turn) { return turn.drained(); });
@@ -79,4 +79,4 @@ int64_t Now() {
       .count();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 #include "controller/rollout/turns.h"
 #include "gpuform/v1/agent.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr char kApplyVerb[] = "apply";
 
@@ -39,4 +39,4 @@ std::string FirstError(const v1::Report& report);
 // Milliseconds since 1970.
 int64_t Now();
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "controller/rollout/survey.h"
 #include "controller/rollout/table.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr std::chrono::milliseconds kTick{200};
@@ -230,4 +230,4 @@ void Runner::Follow(const Schedule& before, const Decision& decision) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

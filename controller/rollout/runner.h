@@ -10,7 +10,7 @@
 #include "controller/rollout/scheduler.h"
 #include "controller/rollout/store.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Runner {
  public:
@@ -56,4 +56,4 @@ class Runner {
   std::vector<std::jthread> workers_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

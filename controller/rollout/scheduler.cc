@@ -6,7 +6,7 @@
 #include "controller/rollout/admission.h"
 #include "controller/rollout/events.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 bool IsBlamed(const Turn& turn) { return turn.failed() && !turn.excused(); }
@@ -277,4 +277,4 @@ Schedule Foresee(Schedule schedule, std::vector<int>& order) {
   return schedule;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 
 #include "controller/rollout/turns.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Decision {
   // To be stored before anything is started. Each waiting turn says why, and since when.
@@ -26,4 +26,4 @@ Decision Decide(Schedule schedule, int64_t now);
 // gets the turns' indexes as their switches begin.
 Schedule Foresee(Schedule schedule, std::vector<int>& order);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Now() as it would be if no one had set the clock since this process first asked. Time in which
 // the machine was suspended does not count.
@@ -19,4 +19,4 @@ inline int64_t SteadyNow() {
   return kStart + ticks();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

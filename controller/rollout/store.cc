@@ -7,7 +7,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Row = Database::Row;
@@ -211,4 +211,4 @@ StatusOr<std::optional<rollout::Policy>> RolloutStore::PolicyOf(const std::strin
   return policy;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "common/file.h"
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class RolloutStore {
  public:
@@ -68,4 +68,4 @@ class RolloutStore {
   Status unsaved_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "common/parallel.h"
 #include "controller/rollout/pools.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 bool CountsDown(const Schedule& schedule) {
@@ -142,4 +142,4 @@ Schedule SurveyedSchedule(const Rollout& rollout, const Fleet& fleet) {
   return schedule;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

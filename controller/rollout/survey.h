@@ -8,7 +8,7 @@
 #include "controller/rollout/rollout.h"
 #include "controller/rollout/scheduler.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Takes a turn's index. It is called from several threads at once, and once at most for each turn.
 using AskHealth = std::function<HostHealth(int)>;
@@ -28,4 +28,4 @@ void SurveyHosts(Schedule& schedule, bool first, int64_t now, const AskHealth& a
 // surveyed. `rollout` must have been drafted from `fleet`.
 Schedule SurveyedSchedule(const Rollout& rollout, const Fleet& fleet);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

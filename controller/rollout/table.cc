@@ -3,7 +3,7 @@
 #include "common/report/page.h"
 #include "controller/rollout/scheduler.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 std::string Span(int64_t milliseconds) {
@@ -182,4 +182,4 @@ std::string OrderText(const Schedule& schedule) {
   return text.empty() ? "" : Printable("order:\n" + text);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // As in "running" or "rolled_back". `live` says whether it has a controller.
 std::string StateOf(const Schedule& schedule, bool live);
@@ -27,4 +27,4 @@ std::string OrderText(const Schedule& schedule);
 // Pads the cells so that they form columns.
 Strings Columns(const std::vector<Strings>& rows);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

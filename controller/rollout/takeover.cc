@@ -4,7 +4,7 @@
 
 #include "controller/rollout/escort.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // The old rollout's turns that are the fleet's too, as (its index, the fleet's).
@@ -137,4 +137,4 @@ Status TakeOver(const Fleet& fleet, Rollout& rollout, RolloutStore& store) {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/fleet/fleet.h"
 #include "controller/rollout/store.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Gives up the plans of hosts that a live rollout has. An `apply` also yields to one that was
 // paused on purpose.
@@ -18,4 +18,4 @@ Status AwaitLiveRollouts(const Fleet& fleet, const rollout::Order& order, Rollou
 // `apply` as it can be resumed. Call it inside RolloutStore::Atomically.
 Status TakeOver(const Fleet& fleet, Rollout& rollout, RolloutStore& store);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 
 #include <map>
 
-namespace gpuform {
+namespace gpuform::controller {
 
 std::vector<Replica> ReplicasOf(Schedule& schedule) {
   std::vector<Replica> replicas;
@@ -50,4 +50,4 @@ void Await(Turn& turn, Turn::Wait wait, const std::string& why, int64_t now) {
   turn.set_why(why);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "gpuform/internal/rollout.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 using rollout::Schedule;
 using rollout::Turn;
@@ -58,4 +58,4 @@ Strings HostsWhere(const Schedule& schedule, Predicate holds) {
   return names;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -14,7 +14,7 @@
 #include "common/unpack.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // After so long without a byte, another process's download is no longer waited for.
@@ -194,4 +194,4 @@ StatusOr<v1::Contents> Cache::Contents(const v1::Artifact& artifact,
   return contents;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "controller/sources/download.h"
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Cache {
  public:
@@ -46,4 +46,4 @@ class Cache {
 // The files of a source folder, relative and sorted, without what builds and version control leave.
 StatusOr<Strings> SourceFiles(const std::string& folder);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

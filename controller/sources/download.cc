@@ -15,7 +15,7 @@
 #include "common/timeout.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kAttempts = 4;
@@ -24,7 +24,7 @@ constexpr size_t kLargestPage = 64 << 20;
 constexpr size_t kLongestPageUrl = 8 << 10;
 constexpr uint64_t kLargestFile = uint64_t{16} << 30;
 // A server that stays below this for as long as the time-out has stalled.
-constexpr int64_t kLeastBytesPerSecond = 1024;
+constexpr int64_t kMinBytesPerSecond = 1024;
 constexpr char kTimeoutVariable[] = "GPUFORM_MIRROR_TIMEOUT";
 // A caching proxy may say nothing until it has the whole file.
 constexpr std::chrono::seconds kUsualTimeout{120};
@@ -49,7 +49,7 @@ class Request {
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_NETRC, static_cast<int64_t>(CURL_NETRC_OPTIONAL));
     Set(CURLOPT_CONNECTTIMEOUT, 20L);
-    Set(CURLOPT_LOW_SPEED_LIMIT, kLeastBytesPerSecond);
+    Set(CURLOPT_LOW_SPEED_LIMIT, kMinBytesPerSecond);
     Set(CURLOPT_BUFFERSIZE, 256L << 10);
     Set(CURLOPT_USERAGENT, Format("gpuform/{}", ProgramVersion()).c_str());
     Set(CURLOPT_HTTPHEADER, headers_.get());
@@ -107,7 +107,7 @@ class Request {
  private:
   Status Explain(CURLcode code, int64_t http) const {
     // curl would quote the proxy whole, and one with no scheme is not known for a URL.
-    if (Mentions(reason_.data(), "Unsupported proxy")) {
+    if (StrContains(reason_.data(), "Unsupported proxy")) {
       return Refused("cannot fetch {}: the proxy's address is not valid", shown_)
           .Fix("Write https_proxy, http_proxy or pip's `proxy` as http://HOST:PORT. {}",
                kEscapeLogin);
@@ -135,7 +135,7 @@ class Request {
       return Refused("cannot fetch {}: it redirects to a less safe kind of URL", shown_)
           .Fix(kCheckMirror);
     }
-    if (code == CURLE_OPERATION_TIMEDOUT && Mentions(reason_.data(), "too slow")) {
+    if (code == CURLE_OPERATION_TIMEDOUT && StrContains(reason_.data(), "too slow")) {
       return Unavailable("{}", why).Fix(
           "Check the mirror and any proxy, or raise {}. Then run the command again: a download "
           "goes on where it stopped.",
@@ -173,7 +173,7 @@ Status WithRetries(const std::function<Status()>& attempt,
     if (!absl::IsUnavailable(result) && !absl::IsOutOfRange(result)) return result;
     const auto took =
         std::chrono::ceil<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
-    const uint64_t least = kLeastBytesPerSecond * took.count();
+    const uint64_t least = kMinBytesPerSecond * took.count();
     failures = reached() > furthest + least ? 0 : failures + 1;
     furthest = std::max(furthest, reached());
     if (failures == kAttempts) return result;
@@ -307,4 +307,4 @@ Status GetRange(const Address& address, uint64_t offset, uint64_t size, const Ch
   return WithRetries(attempt, [&] { return done; });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

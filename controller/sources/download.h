@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Address {
   std::string url;
@@ -52,4 +52,4 @@ std::string LocalPath(const std::string& url);
 // Empty for a link that is malformed, or that leads from a server to a local file.
 std::string ResolveLink(const std::string& base, const std::string& link);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

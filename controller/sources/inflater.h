@@ -7,7 +7,7 @@
 
 #include "common/file.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Inflater {
  public:
@@ -53,4 +53,4 @@ class Inflater {
   std::string buffer_ = std::string(size_t{256} << 10, '\0');
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

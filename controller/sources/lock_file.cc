@@ -6,7 +6,7 @@
 #include "common/sha256.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 bool IsSound(const lock::Wheel& wheel) {
@@ -80,4 +80,4 @@ Status WriteLock(const std::string& path, const lock::File& lock) {
   return WriteFileAtomically(RealPath(path).value_or(path), text);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

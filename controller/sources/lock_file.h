@@ -6,7 +6,7 @@
 #include "common/status.h"
 #include "gpuform/internal/lock.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr uint32_t kLockVersion = 1;
 
@@ -14,4 +14,4 @@ inline constexpr uint32_t kLockVersion = 1;
 StatusOr<lock::File> ReadLock(const std::string& path);
 Status WriteLock(const std::string& path, const lock::File& lock);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

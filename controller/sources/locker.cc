@@ -4,7 +4,7 @@
 
 #include "controller/sources/lock_file.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Gathers one release's components, with all that they need.
@@ -203,4 +203,4 @@ StatusOr<lock::Toolkit> AnswerForHost(const lock::Request& request, const v1::Fo
   return answer;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "controller/playbook/playbook.h"
 #include "controller/sources/source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Whether `lock` answers each request of `stacks`.
 bool LockAnswers(const lock::File& lock, const std::vector<StackSpec>& stacks);
@@ -26,4 +26,4 @@ std::string FoundKey(const v1::FoundRelease& found);
 StatusOr<lock::Toolkit> AnswerForHost(const lock::Request& request, const v1::FoundRelease& found,
                                       Source& source);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "common/url.h"
 #include "controller/sources/source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using nlohmann::json;
@@ -122,4 +122,4 @@ std::unique_ptr<Source> NvidiaSource(const std::string& mirror) {
   return std::make_unique<Nvidia>(mirror);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/process.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Settings = std::map<std::string, std::string>;
@@ -76,7 +76,7 @@ StatusOr<std::string> PipsDefaultIndex() {
     const std::string help = RunOrFail(command).value_or("");
     const size_t option = help.find("--index-url <url>");
     for (const std::string& word : Split(help.substr(std::min(option, help.size())), " ()\n")) {
-      if (Mentions(word, "://")) return word;
+      if (StrContains(word, "://")) return word;
     }
   }
   return Invalid(
@@ -102,4 +102,4 @@ StatusOr<std::vector<Address>> ConfiguredIndexes(const std::string& mirror) {
   return indexes;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,10 +6,10 @@
 
 #include "controller/sources/download.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // The main index first. A `mirror` replaces them all, but still gets pip's proxy and authority.
 // With nothing configured, the installed pip is asked for its default.
 StatusOr<std::vector<Address>> ConfiguredIndexes(const std::string& mirror);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

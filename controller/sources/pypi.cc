@@ -13,7 +13,7 @@
 #include "controller/sources/source.h"
 #include "controller/sources/toolkit_pins.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kToolkitProject[] = "cuda-toolkit";
@@ -42,7 +42,7 @@ StatusOr<std::string> ReadMetadata(const std::string& wheel) {
 bool RunsOn(const Wheel& wheel, std::string_view platform) {
   const char* machine = platform == "linux-x86_64" ? "*linux*_x86_64*" : "*linux*_aarch64*";
   return wheel.platform_tags == "any" ||
-         (GlobMatches(machine, wheel.platform_tags) && !Mentions(wheel.platform_tags, "musl"));
+         (GlobMatches(machine, wheel.platform_tags) && !StrContains(wheel.platform_tags, "musl"));
 }
 
 // Null if there is none. A yanked wheel serves only for an exact pin, and only as a last resort.
@@ -173,4 +173,4 @@ std::unique_ptr<Source> PypiSource(const std::string& mirror, const Cache& cache
   return std::make_unique<Pypi>(mirror, cache);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

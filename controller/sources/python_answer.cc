@@ -9,7 +9,7 @@
 #include "controller/sources/python_resolver.h"
 #include "controller/sources/wheel_cuda.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kWheelsAtOnce = 6;
@@ -70,7 +70,7 @@ class Locker {
   static std::string WithoutAddresses(const std::string& text) {
     Strings words = Split(text, " ");
     for (std::string& word : words) {
-      if (Mentions(word, "://")) word = word.ends_with(".whl") ? BaseName(word) : "(an address)";
+      if (StrContains(word, "://")) word = word.ends_with(".whl") ? BaseName(word) : "(an address)";
     }
     return Join(words, " ");
   }
@@ -228,4 +228,4 @@ StatusOr<lock::Python> AnswerPython(const PythonSpec& spec, const lock::Python* 
   return Locker(spec, old, sources).Answer(needed, fits);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

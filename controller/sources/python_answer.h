@@ -5,7 +5,7 @@
 
 #include "controller/sources/source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 using Platforms = std::set<std::string>;
 
@@ -14,4 +14,4 @@ using Platforms = std::set<std::string>;
 StatusOr<lock::Python> AnswerPython(const PythonSpec& spec, const lock::Python* old, bool fits,
                                     const Platforms& needed, Sources& sources);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

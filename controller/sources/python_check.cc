@@ -6,7 +6,7 @@
 #include "controller/playbook/python_version.h"
 #include "controller/sources/wheel_cuda.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // The shortest way from a package that the playbook names to `wheel`, both included.
@@ -153,4 +153,4 @@ Status CheckHashes(const PythonSpec& spec, const lock::PythonPlatform& platform)
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

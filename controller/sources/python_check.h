@@ -7,7 +7,7 @@
 #include "gpuform/internal/lock.pb.h"
 #include "gpuform/v1/stack.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Null if it has none of that name.
 const lock::Wheel* FindWheel(const lock::PythonPlatform& platform, const std::string& name);
@@ -28,4 +28,4 @@ Status CheckTorch(const PythonSpec& spec, const lock::PythonPlatform& platform,
 // Refuses a file that has none of the hashes which its requirement lists.
 Status CheckHashes(const PythonSpec& spec, const lock::PythonPlatform& platform);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 
 #include "controller/sources/python_request.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 bool Settles(const lock::Python* answer, const Platforms& needed) {
@@ -78,4 +78,4 @@ Status LockPython(const lock::File& old, const std::vector<StackSpec>& stacks,
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/playbook/playbook.h"
 #include "controller/sources/python_answer.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Its environments but for those that are `as_found`, which have no place in a lock.
 std::vector<PythonSpec> EnvironmentsToLock(const StackSpec& stack);
@@ -24,4 +24,4 @@ StatusOr<bool> LockAnswersPython(const lock::File& lock, const std::vector<Stack
 Status LockPython(const lock::File& old, const std::vector<StackSpec>& stacks,
                   const Platforms& needed, bool keep_unused, Sources& sources, lock::File& lock);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 #include "controller/sources/source_build.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 StatusOr<Wheel> Locate(const std::string& project, const std::string& file, const PythonSpec& spec,
@@ -119,4 +119,4 @@ StatusOr<uint64_t> FetchLocked(const lock::Wheel& pin, const PythonSpec& spec,
   });
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/sources/wheel_finder.h"
 #include "gpuform/internal/lock.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // It changes with anything that could change the answer, but not with the order of the lines.
 StatusOr<lock::PythonRequest> RequestOf(const PythonSpec& spec, const Cache& cache);
@@ -22,4 +22,4 @@ bool LocalWheelsUnchanged(const lock::Python& answer, const PythonSpec& spec, co
 StatusOr<uint64_t> FetchLocked(const lock::Wheel& pin, const PythonSpec& spec,
                                const lock::Wheel& uv, WheelFinder& finder, const Cache& cache);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

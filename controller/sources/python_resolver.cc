@@ -7,7 +7,7 @@
 #include "controller/playbook/python_version.h"
 #include "controller/sources/source_build.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kPagesAtOnce = 8;
@@ -99,8 +99,8 @@ Status PythonResolver::ReadLine(const std::string& line) {
   if (!pin) return OkStatus();
   Resolved package;
   if (pin->version().empty()) {
-    const auto staged =
-        std::ranges::find_if(staged_, [&](const auto& one) { return Mentions(line, one.first); });
+    const auto staged = std::ranges::find_if(
+        staged_, [&](const auto& one) { return StrContains(line, one.first); });
     if (staged == staged_.end()) {
       return Invalid("a package needs {} from a URL of its own choice", pin->name())
           .Fix("List {} under `overrides`, with a version or with that URL.", pin->name());
@@ -223,4 +223,4 @@ StatusOr<std::vector<Resolved>> PythonResolver::Resolve() {
   return resolved;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

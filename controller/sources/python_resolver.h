@@ -5,7 +5,7 @@
 #include "controller/sources/wheel_archive.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Resolved {
   // Its name, version, source and who needs it.
@@ -61,4 +61,4 @@ std::optional<lock::Wheel> ReadUvPin(const std::string& line);
 // How much of a wheel may be downloaded to lock it.
 WheelArchive::Policy LockPolicy(bool needed);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

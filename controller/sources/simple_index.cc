@@ -9,11 +9,11 @@
 #include "common/sha256.h"
 #include "common/url.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kAccept[] = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
-constexpr size_t kMostProjectFiles = 100000;
+constexpr size_t kMaxProjectFiles = 100000;
 
 struct Link {
   std::string url;
@@ -69,7 +69,7 @@ std::vector<Link> HtmlLinks(const Page& page) {
     const std::string url = absl::StrReplaceAll(rest[0], {{"&amp;", "&"}});
     const size_t hash = url.find("#sha256=");
     links.push_back({url, hash == std::string::npos ? "" : url.substr(hash + 8, 64), 0,
-                     Mentions(lower, "data-yanked"), RequiresPython(tag)});
+                     StrContains(lower, "data-yanked"), RequiresPython(tag)});
   }
   return links;
 }
@@ -110,9 +110,9 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
                    .yanked = link.yanked,
                    .requires_python = link.requires_python};
     if (ReadFileName(wheel) != project) continue;
-    if (++listed > kMostProjectFiles)
+    if (++listed > kMaxProjectFiles)
       return NotAnIndexPage(*page,
-                            Format("it lists over {} files of {}", kMostProjectFiles, project));
+                            Format("it lists over {} files of {}", kMaxProjectFiles, project));
     wheel.address.url = ResolveLink(page->url, url);
     if (!wheel.address.url.empty()) wheels.push_back(wheel);
   }
@@ -144,4 +144,4 @@ std::string ReadFileName(Wheel& wheel) {
   return "";
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

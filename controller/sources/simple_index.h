@@ -6,7 +6,7 @@
 
 #include "controller/sources/download.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Wheel {
   // A source archive, in a list that may have them.
@@ -33,4 +33,4 @@ StatusOr<std::vector<Wheel>> ListWheels(const Address& index, const std::string&
 // With source archives too. A `flat` place is one page or folder for all projects.
 StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& project, bool flat);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -11,7 +11,7 @@
 #include "controller/sources/wheel_finder.h"
 #include "gpuform/internal/lock.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // One component of one release.
 struct Offer {
@@ -60,4 +60,4 @@ class Sources {
   std::map<std::pair<std::string, std::string>, std::unique_ptr<Source>> sources_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "controller/sources/wheel_archive.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Kernels can take hours to compile.
@@ -84,4 +84,4 @@ StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& u
   return wheel;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

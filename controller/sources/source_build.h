@@ -3,7 +3,7 @@
 
 #include "controller/sources/uv.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // `source` is an archive or a local folder, and gets its hash filled in. The wheel stays in the
 // cache, and the same source is not built for the same `python` again. Where the controller lacks
@@ -11,4 +11,4 @@ namespace gpuform {
 StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& uv,
                            const Cache& cache);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

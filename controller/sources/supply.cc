@@ -5,7 +5,7 @@
 #include "controller/sources/python_check.h"
 #include "controller/sources/python_request.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kDownloadsAtOnce = 4;
@@ -193,4 +193,4 @@ uint64_t Supply::DownloadBytes(const std::string& sha256) const {
   return (*item)->contents.ok() ? (*item)->contents->archive_size() : (*item)->size;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "controller/sources/locker.h"
 #include "controller/sources/python_locker.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Supply {
  public:
@@ -62,4 +62,4 @@ class Supply {
   std::map<std::string, Item> items_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

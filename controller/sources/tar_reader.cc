@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int64_t kClosingBytes = 1024;
@@ -43,7 +43,8 @@ TarReader::TarReader(Input input) : TarReader() {
 Status TarReader::Damaged() const {
   RETURN_IF_ERROR(input_error_);
   const std::string reason = Lower(OrEmpty(archive_error_string(archive_.get())));
-  return Corrupt("{}", reason.empty() || Mentions(reason, "truncated") ? "it ends early" : reason);
+  return Corrupt("{}",
+                 reason.empty() || StrContains(reason, "truncated") ? "it ends early" : reason);
 }
 
 StatusOr<std::optional<TarReader::Member>> TarReader::Next() {
@@ -100,4 +101,4 @@ bool TarReader::closed() const {
          kClosingBytes;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -11,7 +11,7 @@
 
 struct archive;
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class TarReader {
  public:
@@ -56,4 +56,4 @@ class TarReader {
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

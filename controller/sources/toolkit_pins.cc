@@ -2,7 +2,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 std::vector<ToolkitPin> ReadToolkitPins(const std::string& metadata) {
   std::vector<ToolkitPin> pins;
@@ -21,4 +21,4 @@ std::vector<ToolkitPin> ReadToolkitPins(const std::string& metadata) {
   return pins;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // One Requires-Dist line.
 struct ToolkitPin {
@@ -17,4 +17,4 @@ struct ToolkitPin {
 
 std::vector<ToolkitPin> ReadToolkitPins(const std::string& metadata);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "controller/sources/download.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Url = std::unique_ptr<CURLU, void (*)(CURLU*)>;
@@ -58,4 +58,4 @@ std::string ResolveLink(const std::string& base, const std::string& link) {
   return Part(to, CURLUPART_URL);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -10,7 +10,7 @@
 #include "controller/sources/wheel_archive.h"
 #include "controller/sources/wheel_tags.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Preferred, since a later series may change the options.
@@ -172,7 +172,7 @@ StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds dea
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
   auto ran = gpuform::Run(command);
   // Another thread or process may have just unpacked it, and not yet closed it.
-  for (int tries = 0; tries < 100 && Mentions(MessageOf(ran.status()), std::strerror(ETXTBSY));
+  for (int tries = 0; tries < 100 && StrContains(MessageOf(ran.status()), std::strerror(ETXTBSY));
        ++tries) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     ran = gpuform::Run(command);
@@ -180,12 +180,12 @@ StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds dea
   ASSIGN_OR_RETURN(Completion done, ran);
   if (done.exit_status == 0) return std::move(done.output);
   const std::string complaint = Tidy(done.errors);
-  if (Mentions(complaint, "No interpreter found")) {
+  if (StrContains(complaint, "No interpreter found")) {
     return Refused("uv found no Python on the controller")
         .Fix("Install python3; any version will do.");
   }
   const bool network =
-      Mentions(complaint, "Failed to fetch") || Mentions(complaint, "Request failed");
+      StrContains(complaint, "Failed to fetch") || StrContains(complaint, "Request failed");
   if (network) {
     return Refused("{}", complaint)
         .Fix("Check the network, the index and any proxy (https_proxy).");
@@ -193,4 +193,4 @@ StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds dea
   return Invalid("{}", complaint);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

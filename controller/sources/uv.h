@@ -10,7 +10,7 @@
 #include "controller/sources/wheel_finder.h"
 #include "gpuform/internal/lock.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // The wheel of uv for a platform: of `version` if there is one, else the newest.
 // InvalidArgument if there is none.
@@ -44,4 +44,4 @@ class Uv {
   Strings environment_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

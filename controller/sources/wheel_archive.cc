@@ -5,14 +5,14 @@
 #include "common/bytes.h"
 #include "controller/sources/inflater.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using namespace std::string_view_literals;
 
 // The end record with the longest comment, and Zip64's two records before it.
 constexpr uint64_t kTail = 22 + 65535 + 20 + 56;
-constexpr uint64_t kMostUnpacked = uint64_t{32} << 30;
+constexpr uint64_t kMaxUnpacked = uint64_t{32} << 30;
 constexpr uint64_t kLargestDirectory = 256 << 20;
 constexpr uint64_t kLargestText = 16 << 20;
 constexpr uint64_t kChunk = 256 << 10;
@@ -149,8 +149,8 @@ Status WheelArchive::ReadDirectory(uint64_t size) {
     if (member.name.starts_with('/') || Contains(Split(member.name, "/"), "..")) {
       return Damaged(Format("'{}' leads out of its folder", Printable(member.name)));
     }
-    unpacked += std::min(member.size, kMostUnpacked + 1);
-    if (unpacked > kMostUnpacked) return Damaged("it unpacks to over " + HumanBytes(kMostUnpacked));
+    unpacked += std::min(member.size, kMaxUnpacked + 1);
+    if (unpacked > kMaxUnpacked) return Damaged("it unpacks to over " + HumanBytes(kMaxUnpacked));
     members_.push_back(member);
     rest = Slice(rest, 46 + Short(rest, 28) + Short(rest, 30) + Short(rest, 32));
   }
@@ -207,4 +207,4 @@ Status WheelArchive::Extract(const Member& member, const std::string& path, mode
   return file.Commit();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "controller/sources/cache.h"
 #include "controller/sources/simple_index.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class WheelArchive {
  public:
@@ -63,4 +63,4 @@ class WheelArchive {
 // Gets a file into the cache and checks it, and fills in its hash and size.
 Status FetchWhole(Wheel& wheel, const Cache& cache);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/wheel_labels.h"
 #include "controller/playbook/python_version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Libraries up to this much are all read, so that a wheel for several majors mostly shows as such.
@@ -84,4 +84,4 @@ StatusOr<CudaBuild> ReadBuild(const Wheel& wheel, const WheelArchive& archive, u
   return BuildOf(majors, label);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/elf.h"
 #include "controller/sources/wheel_archive.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct CudaBuild {
   std::string cuda;
@@ -32,4 +32,4 @@ CudaBuild BuildOf(const std::set<uint32_t>& majors, const std::string& label);
 StatusOr<CudaBuild> ReadBuild(const Wheel& wheel, const WheelArchive& archive, uint32_t expected,
                               const Cache& cache);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 #include "common/url.h"
 #include "controller/sources/pip_config.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Address AsIndex(const std::string& location) {
@@ -69,4 +69,4 @@ StatusOr<std::vector<Wheel>> WheelFinder::Find(const std::string& project, const
   return found;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

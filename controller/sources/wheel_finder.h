@@ -9,7 +9,7 @@
 #include "controller/playbook/python_spec.h"
 #include "controller/sources/simple_index.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class WheelFinder {
  public:
@@ -42,4 +42,4 @@ class WheelFinder {
   std::map<std::pair<std::string, std::string>, std::vector<Wheel>> pages_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

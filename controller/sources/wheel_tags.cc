@@ -6,7 +6,7 @@
 #include "common/version.h"
 #include "controller/playbook/python_version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // In both, higher is more specific and 0 does not suit.
@@ -100,4 +100,4 @@ std::vector<Wheel> NewestFirst(const std::vector<Wheel>& wheels, const WheelTarg
   return newest;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 
 #include "controller/sources/simple_index.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct WheelTarget {
   // "x86_64" or "aarch64".
@@ -28,4 +28,4 @@ const Wheel* BestFor(const std::vector<Wheel>& wheels, const WheelTarget& target
 // The best of each version, newest first, without those that are yanked.
 std::vector<Wheel> NewestFirst(const std::vector<Wheel>& wheels, const WheelTarget& target);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

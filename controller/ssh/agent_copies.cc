@@ -11,7 +11,7 @@
 #include "common/sha256.h"
 #include "common/version.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kAgent[] = "gpuform-agent";
@@ -161,4 +161,4 @@ StatusOr<std::string> AgentCopies::Place(RootShell& shell, const Sent& sent) {
       .Fix("Check that file, and that the host has glibc {} or later.", kNeededGlibc);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 
 #include "controller/ssh/root_shell.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Where a copy may go, best first. Only root can write there, and some hosts mount /var noexec.
 inline constexpr std::array<const char*, 3> kAgentFolders = {
@@ -44,4 +44,4 @@ class AgentCopies {
   std::map<std::string, AgentProgram> programs_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

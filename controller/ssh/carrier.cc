@@ -16,7 +16,7 @@
 #include "common/file.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 class TcpCarrier final : public Carrier {
@@ -44,7 +44,7 @@ class CommandCarrier final : public Carrier {
   }
 
   int fd() const override { return socket_.get(); }
-  std::string Complaint() const override {
+  std::string ErrorText() const override {
     std::string text(1000, '\0');
     text.resize(std::max<ssize_t>(pread(errors_.get(), text.data(), text.size(), 0), 0));
     return text.empty() ? "" : Format("its ProxyCommand said: {}", Trim(text));
@@ -107,4 +107,4 @@ StatusOr<std::unique_ptr<Carrier>> OpenCarrier(const SshTarget& target) {
   return std::make_unique<CommandCarrier>(std::move(near), std::move(errors), child);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 
 #include "controller/ssh/target.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Carrier {
  public:
@@ -15,10 +15,10 @@ class Carrier {
   // A connected stream socket.
   virtual int fd() const = 0;
   // Why it ended, if it knows.
-  virtual std::string Complaint() const { return ""; }
+  virtual std::string ErrorText() const { return ""; }
 };
 
 // Dials the target, or starts its ProxyCommand.
 StatusOr<std::unique_ptr<Carrier>> OpenCarrier(const SshTarget& target);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

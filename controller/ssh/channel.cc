@@ -6,11 +6,11 @@
 
 #include <array>
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kChunk = 64 << 10;
-constexpr size_t kMostBacklog = 256 << 10;
+constexpr size_t kMaxBacklog = 256 << 10;
 constexpr size_t kKeptErrors = 2000;
 
 // libssh2 opens channels by calls that return null in place of an error.
@@ -71,7 +71,7 @@ SshChannel::~SshChannel() {
   }
 }
 
-std::string SshChannel::Complaint() const {
+std::string SshChannel::ErrorText() const {
   const std::lock_guard lock(mutex_);
   return complaint_;
 }
@@ -132,7 +132,7 @@ bool SshChannel::MoveUp() {
   if (input_ended_ && !end_sent_) {
     end_sent_ = libssh2_channel_send_eof(handle_) != LIBSSH2_ERROR_EAGAIN;
   }
-  if (up_.empty() || session_->backlog() > kMostBacklog) return false;
+  if (up_.empty() || session_->backlog() > kMaxBacklog) return false;
   const ssize_t sent = libssh2_channel_write(handle_, up_.data(), up_.size());
   if (sent == 0 || sent == LIBSSH2_ERROR_EAGAIN) return false;
   up_.erase(0, sent < 0 ? up_.size() : sent);
@@ -179,4 +179,4 @@ Status SshChannel::Pump() {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

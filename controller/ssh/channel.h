@@ -11,7 +11,7 @@
 
 struct _LIBSSH2_CHANNEL;
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class SshChannel final : public Carrier {
  public:
@@ -26,7 +26,7 @@ class SshChannel final : public Carrier {
 
   int fd() const override { return near_.get(); }
   // Why the connection was lost; empty if it was not.
-  std::string Complaint() const override;
+  std::string ErrorText() const override;
   // The end of the command's standard error.
   std::string errors() const;
 
@@ -55,4 +55,4 @@ class SshChannel final : public Carrier {
   std::string errors_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kDeepestInclude = 16;
@@ -143,4 +143,4 @@ bool MatchesPatterns(const Strings& patterns, const Strings& names) {
   return matches;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

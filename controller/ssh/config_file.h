@@ -7,7 +7,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct ConfigLine;
 using ConfigFile = std::vector<ConfigLine>;
@@ -39,4 +39,4 @@ std::string ExpandHome(const std::string& path);
 // Whether a pattern with * and ? matches one of `names`, and none that starts with ! does.
 bool MatchesPatterns(const Strings& patterns, const Strings& names);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/ssh/known_hosts.h"
 #include "controller/ssh/root_shell.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Status Changed(const KnownHost& known, const PublicKey& key) {
@@ -69,4 +69,4 @@ Status MeetHost(SshSession& session, bool accept_new, Questions& questions,
       .Fix("If that is its key, add it to known_hosts or run again with --accept-new-host-keys.");
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 unsigned char* Bytes(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
@@ -134,4 +134,4 @@ Status KnownHost::Record(const PublicKey& key, const SshTarget& target) const {
       path);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

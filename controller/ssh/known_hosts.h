@@ -6,7 +6,7 @@
 
 #include "controller/ssh/target.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // A public key as SSH sends it.
 struct PublicKey {
@@ -48,4 +48,4 @@ struct KnownHost {
   bool has_authority = false;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,17 +8,17 @@
 #include "controller/ssh/host_key.h"
 #include "controller/ssh/user_auth.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // sshd begins to turn callers away at 10, by default.
 constexpr int kLoginsAtOnce = 6;
 constexpr int kTries = 6;
-constexpr int kMostJumps = 10;
+constexpr int kMaxJumps = 10;
 
 // The inventory's own settings, which are text and have no tokens.
 Status AddSettings(const SshSettings& settings, ConfigFile& options) {
-  if (settings.port < 0 || Mentions(settings.user + settings.identity, "{{")) {
+  if (settings.port < 0 || StrContains(settings.user + settings.identity, "{{")) {
     return Invalid("the host's SSH user, port or key needs more Jinja than gpuform knows")
         .Id("ssh.config")
         .Fix("Write the value itself in the inventory.");
@@ -169,7 +169,7 @@ StatusOr<std::shared_ptr<SshSession>> SshLogins::Open(const Host& host) {
 
 StatusOr<std::unique_ptr<Carrier>> SshLogins::Jump(const Route& route, int depth) {
   const std::string& hops = route.target.proxy_jump;
-  if (depth == kMostJumps) {
+  if (depth == kMaxJumps) {
     return Invalid("ProxyJump {} goes in a circle", hops)
         .Id("ssh.config")
         .Fix("Give the jump host itself `ProxyJump none`.");
@@ -209,8 +209,8 @@ StatusOr<std::shared_ptr<SshSession>> SshLogins::Follow(const Route& route, int 
     if (result.ok()) result = Authenticate(*session, questions_);
     if (result.ok()) return session;
     // A busy sshd hangs up at once, and any does while the user takes long over a question.
-    const bool busy = session->turned_away() &&
-                      (target.proxy_command.empty() || Mentions(MessageOf(result), "kex_exchange"));
+    const bool busy = session->turned_away() && (target.proxy_command.empty() ||
+                                                 StrContains(MessageOf(result), "kex_exchange"));
     const bool waited = session->closed() && questions_.activity() != activity && tries == 1;
     if ((!busy && !waited) || tries == kTries) {
       if (direct && session->received() == 0 && !busy) turn.NoteDown(result);
@@ -221,4 +221,4 @@ StatusOr<std::shared_ptr<SshSession>> SshLogins::Follow(const Route& route, int 
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

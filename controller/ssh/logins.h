@@ -9,7 +9,7 @@
 #include "controller/playbook/inventory.h"
 #include "controller/ssh/root_shell.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class SshLogins {
  public:
@@ -60,4 +60,4 @@ class SshLogins {
   std::map<std::string, Server> servers_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

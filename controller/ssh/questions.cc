@@ -10,7 +10,7 @@
 #include "common/file.h"
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kAskings = 3;
@@ -152,4 +152,4 @@ bool Questions::TrustsKey(const std::string& description, bool trusted, bool may
   return keys_[description] = trusted;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

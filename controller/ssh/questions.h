@@ -13,7 +13,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr char kPassphraseVariable[] = "GPUFORM_SSH_PASSPHRASE";
 inline constexpr char kPasswordVariable[] = "GPUFORM_SSH_PASSWORD";
@@ -61,4 +61,4 @@ class Questions {
   std::atomic<int> activity_ = 0;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 
 #include <array>
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Its double spaces keep a message that quotes it from passing for the marker.
@@ -36,7 +36,7 @@ exec "$0" stdio' "$program" <&3 3<&- 2>/dev/null & wait $!; echo "exit status $?
 constexpr std::chrono::seconds kLoginPatience{60};
 // Stopping an agent waits for its change.
 constexpr std::chrono::minutes kScriptPatience{20};
-constexpr size_t kMostOutput = 4 << 20;
+constexpr size_t kMaxOutput = 4 << 20;
 
 }  // namespace
 
@@ -70,14 +70,14 @@ StatusOr<std::unique_ptr<RootShell>> RootShell::Open(const std::shared_ptr<SshSe
   if (opened.ok()) return shell;
   if (!IdOf(opened).empty()) return opened;
   const std::string said = MessageOf(opened);
-  if (!Mentions(said, "sudo") && !Mentions(said, "not allowed")) {
+  if (!StrContains(said, "sudo") && !StrContains(said, "not allowed")) {
     return Unavailable("the login of {} runs no command: {}", target.user, said)
         .Id("ssh.shell")
         .Fix("Check the user's shell, its login scripts and any forced command.");
   }
   return Unavailable("{} cannot become root: {}", target.user, said)
       .Id("ssh.sudo")
-      .Fix("{}", Mentions(said, "tty")
+      .Fix("{}", StrContains(said, "tty")
                      ? "Turn off `requiretty` for that user in sudoers."
                      : "Log in as root, or as a user whom sudo lets run any command.");
 }
@@ -85,10 +85,10 @@ StatusOr<std::unique_ptr<RootShell>> RootShell::Open(const std::shared_ptr<SshSe
 Status RootShell::AnswerSudo(const SshTarget& target, Questions& questions) {
   const auto attempt = [&](const std::string& password) -> StatusOr<bool> {
     // After a newline the rest would go to root's shell.
-    if (Mentions(password, "\n") || Mentions(password, "\r")) return false;
+    if (StrContains(password, "\n") || StrContains(password, "\r")) return false;
     RETURN_IF_ERROR(Send(password + "\n"));
     const auto next = ReadUntil({kRoot, kSudoPrompt}, kLoginPatience);
-    if (!next.ok() && !Mentions(seen_, "incorrect password")) return next.status();
+    if (!next.ok() && !StrContains(seen_, "incorrect password")) return next.status();
     return next.ok() && *next == 0;
   };
   ASSIGN_OR_RETURN(
@@ -126,11 +126,11 @@ StatusOr<size_t> RootShell::ReadUntil(const Strings& markers, std::chrono::secon
     if (poll(&socket, 1, 1000) <= 0) continue;
     const ssize_t got = recv(socket.fd, buffer.data(), buffer.size(), MSG_PEEK);
     if (got <= 0) {
-      const std::string lost = channel_->Complaint();
+      const std::string lost = channel_->ErrorText();
       if (lost.empty()) return Failed("{}", LastWords());
       return Unavailable("{}", lost).Id("node.unreachable").Fix("Check the host, and try again.");
     }
-    if (seen_.size() > kMostOutput) seen_.erase(0, kMostOutput / 2);
+    if (seen_.size() > kMaxOutput) seen_.erase(0, kMaxOutput / 2);
     ssize_t taken = 0;
     auto found = markers.end();
     while (taken < got && found == markers.end()) {
@@ -189,4 +189,4 @@ StatusOr<std::unique_ptr<SshChannel>> RootShell::HandOver(const std::string& pro
       .Fix("Run `{} stdio` there as root to see why.", program);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -10,7 +10,7 @@
 #include "controller/ssh/channel.h"
 #include "controller/ssh/questions.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // One word that a POSIX shell takes as it is.
 std::string ShellQuote(std::string_view text);
@@ -51,4 +51,4 @@ class RootShell {
   std::string seen_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 
 #include <mutex>
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // AES first, since libssh2's ChaCha20 is slow. It drops the names that it does not know.
@@ -136,7 +136,7 @@ Status SshSession::Explain(int result, const std::string& doing) const {
   if (result == LIBSSH2_ERROR_TIMEOUT) why = "it timed out";
   if (closed_) why = "the connection was closed";
   if (!farewell_.empty()) why = farewell_;
-  if (const std::string more = carrier_->Complaint(); !more.empty()) why += "; " + more;
+  if (const std::string more = carrier_->ErrorText(); !more.empty()) why += "; " + more;
   return Unavailable("{}: {}", doing, why)
       .Id("node.unreachable")
       .Fix("Check that `ssh` reaches the host, and see sshd's log there.");
@@ -157,4 +157,4 @@ bool SshSession::turned_away() const {
   return closed_ && (banner == nullptr || !std::string_view(banner).starts_with("SSH-"));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

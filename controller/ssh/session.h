@@ -12,7 +12,7 @@
 
 struct _LIBSSH2_SESSION;
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Whether this program has 1.10, which lacks RSA with SHA-2 and the newer ciphers.
 bool HasOldLibssh2();
@@ -65,4 +65,4 @@ class SshSession {
   bool abandoned_ = false;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 
 #include "common/process.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // ssh would wait for ever.
@@ -136,7 +136,7 @@ class Resolver {
       name.replace(at, name[at + 1] == 'h' || name[at + 1] == '%' ? 2 : 1, value);
       at += value.size();
     }
-    return Mentions(name, "%") ? name : Lower(name);
+    return StrContains(name, "%") ? name : Lower(name);
   }
 
   std::optional<std::string> Token(char letter) {
@@ -267,4 +267,4 @@ ConfigLine SshOption(const std::string& keyword, const std::string& value) {
   return {keyword, {value}, value, "the inventory"};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 
 #include "controller/ssh/config_file.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct SshTarget {
   // "gpu01.example.com", or "port 2222 of gpu01.example.com".
@@ -57,4 +57,4 @@ StatusOr<SshTarget> ResolveTarget(const Strings& names, const ConfigFile& option
 // An option with one value, taken as it is.
 ConfigLine SshOption(const std::string& keyword, const std::string& value);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

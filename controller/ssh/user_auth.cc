@@ -7,7 +7,7 @@
 #include "common/folder.h"
 #include "controller/ssh/known_hosts.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 struct KeyFile {
@@ -22,8 +22,8 @@ StatusOr<KeyFile> ReadKeyFile(const std::string& path) {
   constexpr std::string_view kBegin = "-----BEGIN OPENSSH PRIVATE KEY-----";
   constexpr size_t kMagicBytes = sizeof "openssh-key-v1";
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, 1 << 20));
-  KeyFile file = {path, PublicKey::FromLine(text), Mentions(text, "PRIVATE KEY-----"),
-                  Mentions(text, "ENCRYPTED")};
+  KeyFile file = {path, PublicKey::FromLine(text), StrContains(text, "PRIVATE KEY-----"),
+                  StrContains(text, "ENCRYPTED")};
   if (const size_t at = text.find(kBegin); at != std::string::npos) {
     const size_t start = at + kBegin.size();
     const std::string body = FromBase64(text.substr(start, text.find('-', start) - start));
@@ -45,7 +45,7 @@ void GivePassword(const char* /*name*/, int /*name_size*/, const char* /*help*/,
                   LIBSSH2_USERAUTH_KBDINT_RESPONSE* answers, void** session) {
   if (count != 1) return;
   const std::string_view prompt(reinterpret_cast<const char*>(prompts[0].text), prompts[0].length);
-  if (!Mentions(Lower(prompt), "password")) return;
+  if (!StrContains(Lower(prompt), "password")) return;
   const std::string password = std::exchange(static_cast<SshSession*>(*session)->password, "");
   answers[0].text = strdup(password.c_str());
   answers[0].length = static_cast<unsigned>(password.size());
@@ -62,13 +62,13 @@ class Login {
         questions_(questions) {}
 
   Status Run() {
-    if (Mentions(Methods(), "publickey") && target_.keys) TryKeys();
+    if (StrContains(Methods(), "publickey") && target_.keys) TryKeys();
     if (!Over() && target_.passwords) TryPassword();
     if (libssh2_userauth_authenticated(ssh_) != 0) return OkStatus();
     const std::string failed = Format("cannot log in to {} as {}", target_.Where(), target_.user);
     if (session_.broken()) {
       Status lost = session_.Explain(last_result_, failed);
-      if (!Mentions(MessageOf(lost), "Too many")) return lost;
+      if (!StrContains(MessageOf(lost), "Too many")) return lost;
       return Error(lost)
           .Id("ssh.login")
           .Fix("Name the key, and set IdentitiesOnly in ~/.ssh/config.");
@@ -189,7 +189,7 @@ class Login {
       char* message = nullptr;
       libssh2_session_last_error(ssh_, &message, nullptr, 0);
       if (result == LIBSSH2_ERROR_FILE || result == LIBSSH2_ERROR_KEYFILE_AUTH_FAILED ||
-          (result != 0 && Mentions(message, "Callback"))) {
+          (result != 0 && StrContains(message, "Callback"))) {
         return false;
       }
       if (result != 0) NoteRefusal(key, name);
@@ -212,8 +212,8 @@ class Login {
   }
 
   void TryPassword() {
-    const bool plain = Mentions(Methods(), "password");
-    if (Over() || (!plain && !Mentions(methods_, "keyboard-interactive"))) return;
+    const bool plain = StrContains(Methods(), "password");
+    if (Over() || (!plain && !StrContains(methods_, "keyboard-interactive"))) return;
     const auto answer =
         questions_.Try({"password of " + target_.user, target_.Where(),
                         Format("SSH password of {} on {}: ", target_.user, target_.Where()),
@@ -255,4 +255,4 @@ Status Authenticate(SshSession& session, Questions& questions) {
   return Login(session, questions).Run();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,9 +4,9 @@
 #include "controller/ssh/questions.h"
 #include "controller/ssh/session.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // The error says what became of each key.
 Status Authenticate(SshSession& session, Questions& questions);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,24 +3,24 @@
 #include "controller/transport/agent_connection.h"
 #include "controller/transport/deadline.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 Status AgentClient::FromGrpc(const grpc::Status& status) const {
   if (status.ok()) return OkStatus();
   const Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-  if (absl::IsPermissionDenied(error) && Mentions(MessageOf(error), "role")) {
+  if (absl::IsPermissionDenied(error) && StrContains(MessageOf(error), "role")) {
     return Error(error).Id("tls.role").Fix("Use a certificate with the role 'operator'.");
   }
-  if (absl::IsUnauthenticated(error) && Mentions(MessageOf(error), "was revoked")) {
+  if (absl::IsUnauthenticated(error) && StrContains(MessageOf(error), "was revoked")) {
     return Error(error).Id("tls.revoked").Fix("Get a new certificate from the fleet's authority.");
   }
-  if (absl::IsUnauthenticated(error) && Mentions(MessageOf(error), "revoked")) {
+  if (absl::IsUnauthenticated(error) && StrContains(MessageOf(error), "revoked")) {
     return Error(error).Id("tls.rejected").Fix("Run `gpuform enroll` for that host.");
   }
   // gRPC's words for a whole message, and for one that either side has ended part way.
   if (absl::IsResourceExhausted(error) &&
       Any(Strings{"larger than max", "Buffers full", "RST_STREAM"},
-          [&](const std::string& words) { return Mentions(MessageOf(error), words); })) {
+          [&](const std::string& words) { return StrContains(MessageOf(error), words); })) {
     return Error(error)
         .In(Format("the agent has sent or been sent a message over the limit of {}",
                    HumanBytes(kMaxMessageBytes)))
@@ -30,7 +30,7 @@ Status AgentClient::FromGrpc(const grpc::Status& status) const {
   }
   if (absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error)) {
     connection_->fell_silent = true;
-    const std::string lost = connection_->ssh ? connection_->ssh->Complaint() : "";
+    const std::string lost = connection_->ssh ? connection_->ssh->ErrorText() : "";
     return Unavailable("the agent stopped answering: {}", lost.empty() ? MessageOf(error) : lost)
         .Id("node.unreachable")
         .Fix("Check the host and its agent, then run `gpuform status`.");
@@ -166,4 +166,4 @@ StatusOr<v1::Report> AgentClient::Generations() {
   return Ask(&v1::Agent::Stub::Generations, v1::GenerationsRequest());
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

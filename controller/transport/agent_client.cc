@@ -17,7 +17,7 @@
 #include "controller/transport/agent_connection.h"
 #include "controller/transport/tls_diagnosis.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr std::chrono::seconds kHelloDeadline{10};
@@ -74,7 +74,7 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
                                                             const Credentials& credentials) {
   RETURN_IF_ERROR(host.CheckTlsVariables());
   const auto bracketed = [](const std::string& name) {
-    return Mentions(name, ":") ? "[" + name + "]" : name;
+    return StrContains(name, ":") ? "[" + name + "]" : name;
   };
   std::unique_ptr<AgentClient> client(new AgentClient);
   grpc::ChannelArguments arguments = Arguments(client->connection_->buffers);
@@ -161,4 +161,4 @@ Status AgentClient::Greet() {
   return OkStatus();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -14,7 +14,7 @@ class Channel;
 class Status;
 }  // namespace grpc
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class RootShell;
 
@@ -76,4 +76,4 @@ class AgentClient {
   std::string revocations_digest_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

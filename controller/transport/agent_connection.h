@@ -7,7 +7,7 @@
 #include "controller/transport/agent_client.h"
 #include "gpuform/v1/agent.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr char kUpgrade[] =
     "Upgrade gpuform-agent on that node with `gpuform enroll`, or add --ssh.";
@@ -26,4 +26,4 @@ struct AgentClient::Connection {
   std::unique_ptr<grpc::ClientReader<v1::Report>> reservation;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -14,7 +14,7 @@
 #include "controller/transport/earlier_certificate.h"
 #include "controller/transport/joining.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kFormat[] = "1";
@@ -279,4 +279,4 @@ StatusOr<Credentials> Authority::OwnCredentials() const {
            Exists(folder()) ? "Run `gpuform init`: it issues a new one." : kAskForCertificate);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

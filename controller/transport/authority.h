@@ -6,7 +6,7 @@
 #include "common/revocations.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct CertificateOrder {
   std::string name;
@@ -57,4 +57,4 @@ class Authority {
   std::string folder_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,20 +4,20 @@
 
 #include "common/timeout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kVariable[] = "GPUFORM_ANSWER_TIMEOUT";
 // Enough to hash a large stack and to send its smoke requests.
 constexpr std::chrono::hours kUsualPatience{1};
-constexpr uint64_t kLeastBytesPerSecond = 64 << 10;
+constexpr uint64_t kMinBytesPerSecond = 64 << 10;
 
 }  // namespace
 
 Status WithDeadline(const std::function<Status(grpc::ClientContext&)>& call,
                     uint64_t uploaded_bytes) {
   ASSIGN_OR_RETURN(std::chrono::seconds patience, TimeoutFrom(kVariable, kUsualPatience));
-  patience += std::chrono::seconds(uploaded_bytes / kLeastBytesPerSecond);
+  patience += std::chrono::seconds(uploaded_bytes / kMinBytesPerSecond);
   const auto end = std::chrono::steady_clock::now() + patience;
   grpc::ClientContext context;
   context.set_deadline(gpr_time_from_seconds(patience.count(), GPR_TIMESPAN));
@@ -29,4 +29,4 @@ Status WithDeadline(const std::function<Status(grpc::ClientContext&)>& call,
            kVariable);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 #include "controller/transport/deadline.h"
 #include "gpuform/v1/drift.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 using Stub = v1::DriftWatch::Stub;
 
@@ -30,4 +30,4 @@ StatusOr<v1::NodeState> DriftClient::Hold(const v1::HoldRequest& request) {
   return Ask(&Stub::Hold, request);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/transport/agent_client.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class DriftClient {
  public:
@@ -23,4 +23,4 @@ class DriftClient {
   AgentClient& agent_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/file.h"
 #include "common/openssl.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr char kEarlierCertificateFile[] = "/cert.earlier.pem";
 
@@ -21,4 +21,4 @@ inline void FallBackOnEarlierCertificate(Credentials& own) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 
 #include "gpuform/v1/enrollment.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 using EnrollmentStub = v1::Enrollment::Stub;
 
@@ -45,4 +45,4 @@ StatusOr<Revocations> EnrollmentClient::Share(const Revocations& revocations) {
   return Revocations::Parse(sum.text());
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "common/revocations.h"
 #include "controller/transport/agent_client.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class EnrollmentClient {
  public:
@@ -32,4 +32,4 @@ class EnrollmentClient {
   std::string folder_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -1,7 +1,7 @@
 // What to tell someone who has no certificate of a fleet that exists.
 #pragma once
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // `gpuform init` is not the way in: it starts another fleet.
 inline constexpr char kAskForCertificate[] =
@@ -10,4 +10,4 @@ inline constexpr char kAskForCertificate[] =
     "issue NAME --role operator`), and put the three files in tls/ of an empty state folder "
     "(GPUFORM_STATE).";
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

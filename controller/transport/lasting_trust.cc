@@ -2,7 +2,7 @@
 
 #include "common/file.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 constexpr std::chrono::hours kLoadEvery{1};
 
@@ -25,4 +25,4 @@ StatusOr<std::unique_ptr<AgentClient>> LastingTrust::Connect(const Host& host) {
   return trust->Connect(host);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 
 #include "controller/transport/trust.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class LastingTrust {
  public:
@@ -29,4 +29,4 @@ class LastingTrust {
   std::string files_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "common/openssl.h"
 #include "controller/transport/joining.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr timeval kPatience = {3, 0};
@@ -106,4 +106,4 @@ Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
       .Fix("Check the node's clock and this machine's. Else: {}", reissue);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

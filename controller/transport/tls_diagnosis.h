@@ -6,7 +6,7 @@
 #include "common/file.h"
 #include "controller/playbook/inventory.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // The reason that `host` cannot be used, with its fix. OK if none was found.
 Status DiagnoseConnection(const Host& host, const Credentials& credentials);
@@ -16,4 +16,4 @@ StatusOr<Fd> DialAgent(const Host& host);
 // What the server at the other end of `fd` shows, unchecked. Unset if it makes no handshake.
 std::optional<Certificate> ShownCertificate(int fd);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

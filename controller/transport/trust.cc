@@ -4,7 +4,7 @@
 #include "controller/transport/earlier_certificate.h"
 #include "controller/transport/enrollment_client.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kWarnWithinSeconds = 30 * 24 * 3600;
@@ -101,4 +101,4 @@ StatusOr<std::unique_ptr<AgentClient>> Trust::Connect(const Host& host) {
   return agent;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "controller/transport/agent_client.h"
 #include "controller/transport/authority.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Trust {
  public:
@@ -44,4 +44,4 @@ class Trust {
   Revocations revoked_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

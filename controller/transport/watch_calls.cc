@@ -9,7 +9,7 @@
 #include "controller/transport/drift_client.h"
 #include "gpuform/v1/drift.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Status WhyEnded(const grpc::Status& status, const std::string& version) {
@@ -117,4 +117,4 @@ std::optional<WatchCalls::Event> WatchCalls::Next(std::chrono::milliseconds pati
   return event;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "controller/transport/agent_client.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class WatchCalls {
  public:
@@ -40,4 +40,4 @@ class WatchCalls {
   std::unique_ptr<Queue> queue_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 #include "common/report/json.h"
 #include "common/sha256.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Alert = Alerts::Alert;
@@ -15,7 +15,7 @@ constexpr int kPendingGraces = 15;
 constexpr char kPending[] = "node.pending";
 constexpr size_t kHostsInText = 8;
 // Nothing is resolved on a host that stays unsettled, so its alerts could pile up.
-constexpr size_t kMostAlertsOfAHost = 1000;
+constexpr size_t kMaxAlertsOfAHost = 1000;
 
 // A time in the future shows that the clock was set back, which must not hold an alert back as far.
 int64_t Age(int64_t time, int64_t now) { return std::abs(now - time); }
@@ -144,7 +144,7 @@ Alerts::Table Alerts::Observe(const Board& board, const std::set<std::string>& m
       for (const Trouble& one : condition.troubles) {
         const auto known = announced_.find(one.Key());
         const bool is_old = known != announced_.end() && known->second.hosts.contains(host.name);
-        if (is_old || ++counts[host.name] <= kMostAlertsOfAHost) add(one);
+        if (is_old || ++counts[host.name] <= kMaxAlertsOfAHost) add(one);
       }
     }
     const int64_t lasted = std::min(Age(standing.since, now), Age(excused_at_[host.name], now));
@@ -207,4 +207,4 @@ bool Alerts::Update(const Board& board, const std::set<std::string>& moving, int
   return unsent_.size() != had;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 
 #include "controller/watch/board.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // In milliseconds.
 struct AlertTimes {
@@ -64,4 +64,4 @@ class Alerts {
   std::map<std::string, int64_t> excused_at_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -1,6 +1,6 @@
 #include "controller/watch/board.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 Board::Board(const std::vector<Host>& hosts, std::map<std::string, ServeStore::KnownHost> known)
     : hosts_(hosts), entries_(hosts.size()) {
@@ -48,7 +48,7 @@ void Board::AddNewEvents(size_t host, const v1::NodeState& state) {
   before.ParseFromString(entries_[host].told);
   std::set<std::pair<uint64_t, int64_t>> old;
   for (const v1::DriftEvent& event : before.events()) old.emplace(event.number(), event.at());
-  for (int i = std::max(0, state.events_size() - kMostNewEvents); i < state.events_size(); ++i) {
+  for (int i = std::max(0, state.events_size() - kMaxNewEvents); i < state.events_size(); ++i) {
     const v1::DriftEvent& event = state.events(i);
     if (old.contains({event.number(), event.at()})) continue;
     // A newer agent may have a kind that has no name here.
@@ -98,8 +98,8 @@ void Board::PutBack(const Changes& changes) {
   for (const ServeStore::KnownHost& host : changes.hosts)
     entries_[places_[host.name]].changed = true;
   events_.insert(events_.begin(), changes.events.begin(), changes.events.end());
-  if (std::ssize(events_) > kMostUnsaved)
-    events_.erase(events_.begin(), events_.end() - kMostUnsaved);
+  if (std::ssize(events_) > kMaxUnsaved)
+    events_.erase(events_.begin(), events_.end() - kMaxUnsaved);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

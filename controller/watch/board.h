@@ -7,7 +7,7 @@
 #include "controller/watch/condition.h"
 #include "controller/watch/serve_store.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Board {
  public:
@@ -33,9 +33,9 @@ class Board {
   void PutBack(const Changes& changes);
 
  private:
-  static constexpr int kMostUnsaved = 100000;
+  static constexpr int kMaxUnsaved = 100000;
   // Of one message. An agent keeps a tenth of that.
-  static constexpr int kMostNewEvents = 1000;
+  static constexpr int kMaxNewEvents = 1000;
   static constexpr size_t kLongestEvent = 4096;
 
   struct Entry {
@@ -56,4 +56,4 @@ class Board {
   std::atomic<uint64_t> version_ = 1;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

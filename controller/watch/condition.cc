@@ -2,11 +2,11 @@
 
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Far more than a real node has. What one sends must not pile up here.
-constexpr size_t kMostDrifts = 1000;
+constexpr size_t kMaxDrifts = 1000;
 
 std::string Line(const std::string& text) {
   constexpr size_t kLongestLine = 500;
@@ -83,12 +83,12 @@ void HostCondition::Read(const v1::NodeState& state) {
             !Any(state.drifts(), [](const v1::Drift& drift) { return !drift.diagnosed(); });
   const std::vector<Trouble> before = std::exchange(troubles, {});
   for (const v1::Drift& drift : state.drifts()) {
-    if (!drift.diagnosed() || troubles.size() == kMostDrifts) continue;
+    if (!drift.diagnosed() || troubles.size() == kMaxDrifts) continue;
     troubles.push_back({kDriftTrouble, Line(drift.id()), Line(drift.subject()),
                         Line(drift.summary()), Line(drift.consequence()), drift.breaks()});
   }
   for (const Trouble& old : before) {
-    if (troubles.size() == kMostDrifts) break;
+    if (troubles.size() == kMaxDrifts) break;
     const auto same = [&](auto& one) { return one.id == old.id && one.subject == old.subject; };
     if (!settled && old.kind == kDriftTrouble && !Any(troubles, same)) troubles.push_back(old);
   }
@@ -103,4 +103,4 @@ void HostCondition::Read(const v1::NodeState& state) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

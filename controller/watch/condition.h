@@ -3,7 +3,7 @@
 
 #include "controller/watch/fleet_source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 inline constexpr char kDriftTrouble[] = "drift";
 inline constexpr char kRepairTrouble[] = "repair";
@@ -38,4 +38,4 @@ struct HostCondition {
   bool watches_late = false;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,12 +3,12 @@
 #include <mutex>
 #include <thread>
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // An attempt that takes longer is waiting and not working, so it makes room for another.
 constexpr std::chrono::seconds kSlow{1};
-constexpr size_t kMostInLane = 400;
+constexpr size_t kMaxInLane = 400;
 
 }  // namespace
 
@@ -64,7 +64,7 @@ void Dialer::Fill(Lane& lane, Clock::time_point now) {
   if (!is_due()) return;
   size_t working = std::count_if(lane.running.begin(), lane.running.end(),
                                  [&](const auto& one) { return now - one.second <= kSlow; });
-  for (; is_due() && working < at_once_ && lane.running.size() < kMostInLane; ++working) {
+  for (; is_due() && working < at_once_ && lane.running.size() < kMaxInLane; ++working) {
     const size_t host = lane.waiting.extract(lane.waiting.begin()).value().second;
     lane.running[host] = now;
     Begin(host);
@@ -82,4 +82,4 @@ void Dialer::Begin(size_t host) {
   }
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

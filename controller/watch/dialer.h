@@ -9,7 +9,7 @@
 
 #include "controller/fleet/fleet.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Dialer {
  public:
@@ -48,4 +48,4 @@ class Dialer {
   std::vector<std::unique_ptr<AgentClient>> old_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,7 +2,7 @@
 
 #include "common/report/json.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Json OneDriftJson(const v1::Drift& drift) {
@@ -61,4 +61,4 @@ Json DriftJson(const std::string& host, const v1::NodeState& state) {
   return json;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

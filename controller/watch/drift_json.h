@@ -3,7 +3,7 @@
 #include "common/report/reports.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // A host of `gpuform status --json`, with its drifts, events, policy, hold and GPUs.
 Json DriftJson(const std::string& host, const v1::NodeState& state);
@@ -11,4 +11,4 @@ Json DriftJson(const std::string& host, const v1::NodeState& state);
 // Null for 0.
 Json TimeJson(int64_t milliseconds);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "controller/playbook/inventory.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Times are in milliseconds since 1970.
 struct HostStanding {
@@ -57,4 +57,4 @@ class FleetSource {
   virtual std::string Metrics() const = 0;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Labels = std::vector<prometheus::ClientMetric::Label>;
@@ -120,4 +120,4 @@ std::string MetricsText(const Board& board, const std::set<std::string>& moving,
   return page.Text();
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 
 #include "controller/watch/notifier.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct ServeHealth {
   // Null without a webhook.
@@ -15,4 +15,4 @@ struct ServeHealth {
 std::string MetricsText(const Board& board, const std::set<std::string>& moving,
                         const ServeHealth& health);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

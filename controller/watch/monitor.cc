@@ -5,7 +5,7 @@
 #include "controller/rollout/steady_time.h"
 #include "controller/watch/metrics.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // In milliseconds.
@@ -119,4 +119,4 @@ std::string Monitor::Metrics() const {
                      {options_.webhook ? &webhook_counts_ : nullptr, store_failing_});
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 
 #include "controller/watch/notifier.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Monitor final : public FleetSource {
  public:
@@ -66,4 +66,4 @@ class Monitor final : public FleetSource {
   std::atomic<uint64_t> stored_version_ = 0;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -2,15 +2,15 @@
 
 #include "controller/rollout/rollout.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using std::chrono::seconds;
 using std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kNotifyTick{500};
-constexpr size_t kMostUnsent = 1000;
-constexpr int kMostDoublings = 6;
+constexpr size_t kMaxUnsent = 1000;
+constexpr int kMaxDoublings = 6;
 constexpr seconds kLongestAskedPause{3600};
 
 }  // namespace
@@ -46,7 +46,7 @@ void Notifier::Run() {
         return;
     }
     if (alerts_.Update(means_.board, means_.rollouts.Moving(), Now())) unsaved_ = true;
-    for (; unsent.size() > kMostUnsent; ++means_.counts.dropped) unsent.pop_front();
+    for (; unsent.size() > kMaxUnsent; ++means_.counts.dropped) unsent.pop_front();
     Save();
     busy = !unsent.empty() && steady_clock::now() >= send_at_ && SendOldest();
     if (!busy) continue;
@@ -70,7 +70,7 @@ bool Notifier::SendOldest() {
     ++means_.counts.failed;
     if (std::exchange(failure_, failure) != failure)
       means_.say(Format("warning: {} did not take an alert, which will wait: {}", whose, failure));
-    const seconds pause(1 << std::min(failures_++, kMostDoublings));
+    const seconds pause(1 << std::min(failures_++, kMaxDoublings));
     send_at_ = steady_clock::now() + std::max(pause, std::min(retry_after, kLongestAskedPause));
     return false;
   }
@@ -85,4 +85,4 @@ bool Notifier::SendOldest() {
   return true;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "controller/watch/rollout_feed.h"
 #include "controller/watch/webhook.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct WebhookCounts {
   std::atomic<uint64_t> waiting = 0;
@@ -56,4 +56,4 @@ class Notifier {
   std::thread thread_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

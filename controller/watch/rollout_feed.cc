@@ -5,10 +5,10 @@
 #include "controller/rollout/events.h"
 #include "controller/rollout/store.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
-constexpr size_t kMostRemembered = 64;
+constexpr size_t kMaxRemembered = 64;
 
 // Empty while no command has made the store.
 std::string StampOf(const std::string& folder) {
@@ -99,7 +99,7 @@ StatusOr<std::vector<HostEvent>> RolloutFeed::Changes(const std::string& host, s
   const std::string stamp = StampOf(folder_);
   if (stamp.empty()) return events;
   const std::lock_guard lock(changes_mutex_);
-  if (std::exchange(changes_stamp_, stamp) != stamp || changes_.size() > kMostRemembered)
+  if (std::exchange(changes_stamp_, stamp) != stamp || changes_.size() > kMaxRemembered)
     changes_.clear();
   if (const auto known = changes_.find({host, most}); known != changes_.end()) return known->second;
   ASSIGN_OR_RETURN(RolloutStore store, OpenStore(folder_));
@@ -109,4 +109,4 @@ StatusOr<std::vector<HostEvent>> RolloutFeed::Changes(const std::string& host, s
   return changes_[{host, most}] = events;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 
 #include "controller/watch/fleet_source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Rollout;
 
@@ -45,4 +45,4 @@ class RolloutFeed {
   mutable std::map<std::pair<std::string, size_t>, std::vector<HostEvent>> changes_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

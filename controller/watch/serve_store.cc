@@ -8,7 +8,7 @@
 
 #include "common/folder.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Row = Database::Row;
@@ -147,4 +147,4 @@ Status ServeStore::SaveAlerts(const std::string& text) {
   return database_.Execute("REPLACE INTO alerts VALUES (1, ?1)", {text});
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "controller/watch/fleet_source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class ServeStore {
  public:
@@ -53,4 +53,4 @@ class ServeStore {
   Database database_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

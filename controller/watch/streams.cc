@@ -9,7 +9,7 @@
 #include "controller/transport/watch_calls.h"
 #include "controller/watch/dialer.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Clock = Dialer::Clock;
@@ -177,4 +177,4 @@ StatusOr<std::unique_ptr<Streams>> Streams::Start(const std::vector<Host>& hosts
                                 options);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

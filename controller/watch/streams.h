@@ -6,7 +6,7 @@
 #include "controller/fleet/fleet.h"
 #include "gpuform/v1/drift.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct StreamOptions {
   // A host that misses three is lost. The pause between attempts grows to three as well.
@@ -36,4 +36,4 @@ class Streams {
   virtual ~Streams() = default;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

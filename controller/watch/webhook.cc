@@ -7,7 +7,7 @@
 #include "common/protocol.h"
 #include "controller/sources/download.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 StatusOr<Webhook> Webhook::At(const std::string& url, const std::string& origin) {
   if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) return Failed("cannot start libcurl");
@@ -53,4 +53,4 @@ Webhook::Answer Webhook::Post(const std::string& body) const {
   return {Unavailable("it answered HTTP {}", http), std::chrono::seconds(pause)};
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

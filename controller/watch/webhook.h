@@ -7,7 +7,7 @@
 
 #include "common/status.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 class Webhook {
  public:
@@ -32,4 +32,4 @@ class Webhook {
   std::string server_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 #include "common/sha256.h"
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr size_t kShortestToken = 16;
@@ -81,4 +81,4 @@ bool WebAccess::AcceptsAuthorization(const std::string& header) const {
   return CRYPTO_memcmp(Sha256Of(words[1]).data(), token_sha256_.data(), token_sha256_.size()) == 0;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -7,7 +7,7 @@
 #include "controller/web/http_server.h"
 #include "controller/web/listener.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Immutable; safe to share between threads.
 class WebAccess {
@@ -27,4 +27,4 @@ class WebAccess {
   std::string token_sha256_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

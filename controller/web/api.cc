@@ -6,12 +6,12 @@
 #include "controller/watch/drift_json.h"
 #include "controller/web/causes.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr std::string_view kHostsPath = "/api/v1/hosts/";
 constexpr size_t kUsualEvents = 50;
-constexpr size_t kMostEvents = 1000;
+constexpr size_t kMaxEvents = 1000;
 // A fleet that never stops changing costs the dashboard at most a fifth of a core.
 constexpr int kRestPerWork = 4;
 
@@ -86,8 +86,8 @@ WebResponse OneHost(const FleetSource& fleet, const std::string& name) {
 
 WebResponse History(const FleetSource& fleet, HttpFields query) {
   const std::optional<uint64_t> most = query.contains("n") ? ParseNumber(query["n"]) : kUsualEvents;
-  if (!most || *most == 0 || *most > kMostEvents)
-    return ErrorResponse(400, Format("n must be a number from 1 to {}", kMostEvents));
+  if (!most || *most == 0 || *most > kMaxEvents)
+    return ErrorResponse(400, Format("n must be a number from 1 to {}", kMaxEvents));
   return JsonResponse({{"history", ListOf(fleet.History(query["host"], *most), EventJson)}});
 }
 
@@ -135,4 +135,4 @@ WebResponse Api::WholeFleet() {
   return whole_;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -8,7 +8,7 @@
 #include "controller/watch/fleet_source.h"
 #include "controller/web/http_server.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Safe to use from many threads.
 class Api {
@@ -30,4 +30,4 @@ class Api {
 
 WebResponse ErrorResponse(unsigned status, const std::string& message);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Asset {
   std::string_view name;
@@ -13,4 +13,4 @@ struct Asset {
 
 std::span<const Asset> Assets();
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

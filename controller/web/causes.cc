@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Without what differs from host to host in one and the same failure to connect.
@@ -68,4 +68,4 @@ std::vector<Cause> CausesOf(const FleetSource& fleet) {
   return causes;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

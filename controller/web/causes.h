@@ -6,7 +6,7 @@
 
 #include "controller/watch/fleet_source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct Cause {
   v1::Report::State state = v1::Report::STATE_UNSPECIFIED;
@@ -20,4 +20,4 @@ struct Cause {
 // drifts is under each.
 std::vector<Cause> CausesOf(const FleetSource& fleet);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

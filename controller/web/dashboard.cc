@@ -4,7 +4,7 @@
 #include "controller/web/api.h"
 #include "controller/web/assets.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Trusted Types make the browser refuse any script's attempt to turn text into markup.
@@ -48,7 +48,7 @@ class RunningDashboard : public Dashboard {
     WebResponse response = Route(request);
     // The server sends no body with this status, and gives the length that it would have had.
     const auto tag = response.headers.find("ETag");
-    if (tag != response.headers.end() && Mentions(request.Header("if-none-match"), tag->second))
+    if (tag != response.headers.end() && StrContains(request.Header("if-none-match"), tag->second))
       response.status = 304;
     response.headers.insert({{"Cache-Control", "no-store"},
                              {"Content-Security-Policy", kContentPolicy},
@@ -108,4 +108,4 @@ StatusOr<std::unique_ptr<Dashboard>> Dashboard::Start(const DashboardOptions& op
   return std::unique_ptr<Dashboard>(std::move(dashboard));
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -6,7 +6,7 @@
 #include "common/status.h"
 #include "controller/watch/fleet_source.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct DashboardOptions {
   // Port 0 takes any that is free. An address that is not loopback needs the other three.
@@ -27,4 +27,4 @@ class Dashboard {
   virtual std::string Url() const = 0;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,11 +4,11 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr unsigned kThreads = 2;
-constexpr unsigned kMostConnections = 512;
+constexpr unsigned kMaxConnections = 512;
 constexpr unsigned kIdleSeconds = 20;
 constexpr char kTlsVersions[] = "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2";
 
@@ -57,7 +57,7 @@ StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Fd listener, TlsIdentity
   std::unique_ptr<HttpServer> server(new HttpServer(std::move(identity), std::move(handler)));
   std::vector<MHD_OptionItem> options = {{MHD_OPTION_LISTEN_SOCKET, listener.Release()},
                                          {MHD_OPTION_THREAD_POOL_SIZE, kThreads},
-                                         {MHD_OPTION_CONNECTION_LIMIT, kMostConnections},
+                                         {MHD_OPTION_CONNECTION_LIMIT, kMaxConnections},
                                          {MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds}};
   const auto add_text = [&](MHD_OPTION option, const char* text) {
     options.push_back({option, 0, const_cast<char*>(text)});
@@ -80,4 +80,4 @@ StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Fd listener, TlsIdentity
   return server;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -11,7 +11,7 @@
 
 struct MHD_Daemon;
 
-namespace gpuform {
+namespace gpuform::controller {
 
 using HttpFields = std::map<std::string, std::string>;
 
@@ -54,4 +54,4 @@ class HttpServer {
   std::unique_ptr<MHD_Daemon, void (*)(MHD_Daemon*)> daemon_;
 };
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

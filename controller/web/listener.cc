@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 union SocketAddress {
@@ -37,7 +37,7 @@ StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
   if (bracketed) ip = ip.substr(1, ip.size() - 2);
   if (ip == "localhost") ip = "127.0.0.1";
   const auto port = colon == std::string::npos ? std::nullopt : ParseNumber(text.substr(colon + 1));
-  if (!port || *port > UINT16_MAX || bracketed != Mentions(ip, ":") || !ToSocketAddress(ip, 0)) {
+  if (!port || *port > UINT16_MAX || bracketed != StrContains(ip, ":") || !ToSocketAddress(ip, 0)) {
     return Invalid("cannot listen on '{}': that is not an IP address and a port", Printable(text))
         .Fix("Write it as 127.0.0.1:7448, 0.0.0.0:7448 or [::1]:7448.");
   }
@@ -45,7 +45,7 @@ StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
 }
 
 std::string ListenAddress::Text() const {
-  return Mentions(ip, ":") ? Format("[{}]:{}", ip, port) : Format("{}:{}", ip, port);
+  return StrContains(ip, ":") ? Format("[{}]:{}", ip, port) : Format("{}:{}", ip, port);
 }
 
 bool IsLoopback(const std::string& host) {
@@ -75,4 +75,4 @@ StatusOr<Fd> Listen(ListenAddress& address) {
   return fd;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

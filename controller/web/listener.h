@@ -5,7 +5,7 @@
 
 #include "common/file.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 struct ListenAddress {
   // Takes 127.0.0.1:7448, [::1]:7448 or localhost:7448. No other name is looked up, since what it
@@ -24,4 +24,4 @@ bool IsLoopback(const std::string& host);
 // After success `address` has the port that was taken.
 StatusOr<Fd> Listen(ListenAddress& address);
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

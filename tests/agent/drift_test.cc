@@ -9,7 +9,7 @@
 #include "agent/inspect/environment_scan.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 constexpr int64_t kHour = 3'600'000;
@@ -170,4 +170,4 @@ TEST(FolderWatch, FollowsATreeFromBeforeItIsThere) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

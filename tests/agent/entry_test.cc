@@ -3,7 +3,7 @@
 #include "agent/host/node_lock.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 stored::Step StepOf(const std::string& path, const stored::Entry& before,
@@ -61,4 +61,4 @@ TEST(NodeLock, HoldsWithinOneProcessAndNamesItsHolder) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Against what real hosts have in /proc and on their PCI bus.
@@ -71,4 +71,4 @@ TEST_F(RealSamples, DeviceIdsGiveTheCapabilityOfTheirProducts) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

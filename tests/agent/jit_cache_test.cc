@@ -4,7 +4,7 @@
 #include "agent/host/mounts.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 using ::testing::UnorderedElementsAreArray;
@@ -113,4 +113,4 @@ TEST(Mounts, AFuseIsRemoteUnlessItIsKnownToBeLocal) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

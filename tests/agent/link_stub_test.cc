@@ -2,7 +2,7 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 TEST(LinkStub, HasEveryNameThatAProgramMayLink) {
@@ -32,4 +32,4 @@ int main() { printf("%d %d", cuInit(), cuMemAlloc_v2()); })");
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,15 +2,15 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 TEST(LoaderCache, AgreesWithLdconfigOnThisMachine) {
   LoaderCache expected;
   for (const std::string& line : Split(Must(Tool({"ldconfig", "-p"})), "\n")) {
-    const bool own_kind = Mentions(line, "x86-64") || Mentions(line, "AArch64");
+    const bool own_kind = StrContains(line, "x86-64") || StrContains(line, "AArch64");
     const Strings words = Split(line, " \t");
-    if (own_kind && !Mentions(line, "hwcap")) expected.emplace(words.front(), words.back());
+    if (own_kind && !StrContains(line, "hwcap")) expected.emplace(words.front(), words.back());
   }
   ASSERT_TRUE(expected.contains("libc.so.6"));
   EXPECT_EQ(Must(ReadLoaderCache("/etc/ld.so.cache")), expected);
@@ -35,4 +35,4 @@ TEST(LoaderConf, APendingFileTakesItsPlaceInTheOrder) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -11,7 +11,7 @@
 #include "common/process.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Takes steps such as "g0libA.so": g or l for RTLD_GLOBAL or not, then 0 to open it itself or 1 to
@@ -240,9 +240,9 @@ Account AskTheLoader(const std::string& loader, const std::string& file) {
       account.insert("missing " + words[0]);
     } else if (line.starts_with("undefined symbol:")) {
       // It goes on after a missing version, and names each of that version's symbols.
-      if (!Mentions(line, ", version ") || !account.contains("version " + words[4]))
+      if (!StrContains(line, ", version ") || !account.contains("version " + words[4]))
         account.insert("symbol " + words[2]);
-    } else if (Mentions(line, " not found (required by") && !Mentions(line, "weak version")) {
+    } else if (StrContains(line, " not found (required by") && !StrContains(line, "weak version")) {
       account.insert("version " + words[3]);
     } else if (const size_t start = line.find('/');
                line.starts_with('\t') && start != std::string::npos) {
@@ -279,7 +279,7 @@ TEST(LoaderModel, AgreesWithTheRealLoaderOnThisMachinesLibraries) {
     const DiskSpace disk = Must(SpaceAt(folder));
     const Status walked = Walk(folder, [&](const std::string& name, const struct stat& info) {
       const std::string file = (folder == "/" ? "" : folder) + "/" + name;
-      if (!S_ISREG(info.st_mode) || !Mentions(BaseName(name), ".so") ||
+      if (!S_ISREG(info.st_mode) || !StrContains(BaseName(name), ".so") ||
           !inodes.insert(info.st_ino).second)
         return info.st_dev == disk.device;
       const auto elf = ElfFile::Open(file);
@@ -326,4 +326,4 @@ TEST(ElfFile, SurvivesDamageAnywhere) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 StatusOr<NodePolicy> PolicyOf(const std::string& rules) {
@@ -66,4 +66,4 @@ TEST(NodePolicy, NoMistakeIsReadAsPermission) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 TEST(Packages, NamesFollowTheReleasesSplit) {
@@ -24,11 +24,11 @@ TEST(Packages, EveryRpmNameIsOneThatNvidiaPublishes) {
   for (const Component& component : Components()) {
     if (component.name == "tileiras") continue;  // It came after 13.0.
     for (const std::string& name : PackagesOf(draft, component, "13.0")) {
-      EXPECT_TRUE(Mentions(published, "\n" + name + "-")) << name;
+      EXPECT_TRUE(StrContains(published, "\n" + name + "-")) << name;
       EXPECT_FALSE(IsDriverPackage(name)) << name;
     }
   }
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

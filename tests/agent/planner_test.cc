@@ -4,7 +4,7 @@
 #include "agent/host/machine.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 class PlannerTest : public testing::Test {
@@ -136,4 +136,4 @@ TEST_F(PlannerTest, ABlobThatIsCutShortLeavesNothing) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

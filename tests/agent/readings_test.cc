@@ -12,7 +12,7 @@
 #include "agent/inspect/releases.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 TEST(Releases, APackagesSuffixIsNoPartOfItsRelease) {
@@ -81,4 +81,4 @@ TEST(Mounts, OneWithASpaceInItsPathIsFound) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 TEST(Secrets, ThoseInUrlsAndRequestsAreHidden) {
@@ -17,4 +17,4 @@ TEST(Secrets, ThoseInUrlsAndRequestsAreHidden) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -4,7 +4,7 @@
 #include "agent/inspect/variable_barriers.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 facts::Subject ActiveUnit(uint32_t restarts, uint32_t interval, uint32_t age) {
@@ -69,4 +69,4 @@ TEST(Serving, AVariableReachesAContainerOnlyIfItIsHandedOn) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

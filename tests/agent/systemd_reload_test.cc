@@ -2,7 +2,7 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 bool CoversFirstGpu(const Strings& entries) {
@@ -30,4 +30,4 @@ TEST(DeviceAllow, APathStandsForTheHostsNodeThere) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -25,7 +25,7 @@
 #include "gpuform/v1/agent.grpc.pb.h"
 #include "gpuform/v1/drift.grpc.pb.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Event = std::shared_ptr<const v1::WatchEvent>;
@@ -223,10 +223,10 @@ Status Simulate(const std::string& state_folder, const std::string& pattern) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller
 
 int main(int argc, char** argv) {
-  std::cerr << (argc == 3 ? gpuform::MessageOf(gpuform::Simulate(argv[1], argv[2]))
+  std::cerr << (argc == 3 ? gpuform::MessageOf(gpuform::controller::Simulate(argv[1], argv[2]))
                           : "usage: simulated_agents STATE_FOLDER NAMES")
             << "\n";
   return 2;

@@ -2,7 +2,7 @@
 #include "controller/playbook/playbook.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 using Files = std::map<std::string, std::string>;
@@ -258,4 +258,4 @@ TEST(AnsibleInventory, ColonsJoinTerms) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

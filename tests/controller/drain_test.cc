@@ -5,7 +5,7 @@
 #include "common/folder.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Drain Script(const std::string& script, uint32_t seconds = 600) {
@@ -53,4 +53,4 @@ TEST(Drain, AProgramIsFoundOnPathOrBesideTheInventory) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -15,7 +15,7 @@
 #include "gpuform/v1/agent.grpc.pb.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 struct Downtime {
@@ -251,4 +251,4 @@ TEST_F(FleetTest, AnOldAgentGetsOnlyAStackThatItUnderstands) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "tests/controller/meaning.h"
 #include "tests/limits.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // *a9 stands for a billion.
@@ -142,4 +142,4 @@ TEST(InputLimits, TheLargestFleetIsReadAndEachHostGetsItsOwnStack) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

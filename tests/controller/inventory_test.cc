@@ -2,7 +2,7 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 StatusOr<Inventory> ReadHosts(const std::string& text) {
@@ -103,4 +103,4 @@ TEST(Inventory, NamesWhatIsWrong) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

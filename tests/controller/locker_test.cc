@@ -5,7 +5,7 @@
 #include "controller/sources/lock_file.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 // Against NVIDIA's own manifests.
@@ -83,4 +83,4 @@ TEST(Links, CredentialsStayOnTheirServerAndNoServerNamesALocalFile) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

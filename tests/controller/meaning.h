@@ -5,7 +5,7 @@
 #include "controller/playbook/rollout_section.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 
 // Or its error.
 inline std::string PlaybookMeaning(const std::string& path) {
@@ -56,4 +56,4 @@ inline std::string InventoryMeaning(const std::string& path) {
   return text;
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -10,7 +10,7 @@
 #include "controller/watch/alerts.h"
 #include "tests/limits.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 class InputLimitsOutsideDeathTest : public testing::Test {
@@ -145,4 +145,4 @@ TEST(Board, WhatOneNodeSaysDoesNotPileUp) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

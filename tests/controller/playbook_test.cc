@@ -2,7 +2,7 @@
 
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 StatusOr<StackSpec> Read(const std::string& text, const Variables& variables = {}) {
@@ -121,4 +121,4 @@ TEST(Playbook, BrokenFilesGetAPlaceAndNoCrash) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

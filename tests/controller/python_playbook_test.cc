@@ -4,7 +4,7 @@
 #include "controller/sources/wheel_tags.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 StatusOr<StackSpec> ReadPython(const std::string& text, const Scratch& scratch = Scratch()) {
@@ -199,4 +199,4 @@ TEST(WheelTags, TheMostSpecificWheelThatRunsIsChosen) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

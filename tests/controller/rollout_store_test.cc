@@ -3,7 +3,7 @@
 #include "controller/rollout/store.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 Rollout WithSecret() {
@@ -28,7 +28,7 @@ TEST(RolloutStore, KeepsStacksPrivateAndOnlyWhileTheyAreNeeded) {
   rollout.schedule.set_mode(Schedule::ENDED);
   Must(store.Save(rollout));
   EXPECT_TRUE(Must(store.LoadOpen()).empty());
-  EXPECT_FALSE(Mentions(Must(ReadFile(file)), "hunter2"));
+  EXPECT_FALSE(StrContains(Must(ReadFile(file)), "hunter2"));
 }
 
 TEST(RolloutStore, ARolloutHasOneControllerAtATime) {
@@ -63,4 +63,4 @@ TEST(RolloutStore, WorksInMemoryWhereItCannotWrite) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 
 #include "tests/controller/meaning.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kPlaybook[] = R"(version: 1
@@ -436,4 +436,4 @@ TEST_F(SavedInput, OddCharactersInProseAreNoMistake) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

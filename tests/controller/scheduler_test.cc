@@ -12,7 +12,7 @@
 #include "controller/rollout/table.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr int kFleets = 5000;
@@ -535,4 +535,4 @@ TEST(Survey, AsksHostsOutsideTheChangeOnlyUntilOneServes) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,7 +4,7 @@
 #include "controller/ssh/target.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 constexpr char kConfig[] = R"(
@@ -99,4 +99,4 @@ TEST(SshConfig, NamesWhatIsWrong) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -4,10 +4,10 @@ add_library(faulty_disk OBJECT calls.cc disk.cc room.cc)
 # calls.cc stands in for the C library's functions, and must not meet their other declarations.
 set_source_files_properties(calls.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(faulty_disk PRIVATE common)
+# The model of the disk is where these tests spend their time.
+target_compile_options(faulty_disk PRIVATE -O2)
 
 add_executable(faults explorer.cc judge.cc main.cc scenarios.cc)
-# These spend their time in the engine, and optimising them would double the time to compile.
-target_compile_options(faults PRIVATE -O0)
 target_link_libraries(faults PRIVATE faulty_disk agent_engine static_openssl)
 # Each probe starts the program again, thousands of times in all.
 target_link_options(faults PRIVATE -static-libstdc++)

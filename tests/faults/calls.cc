@@ -16,7 +16,7 @@
 #include "common/folder.h"
 #include "tests/faults/must.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 namespace {
 
 using enum Call::Kind;
@@ -153,4 +153,4 @@ void Intercept(const std::function<void()>& work, const std::function<int(const 
   }
 }
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

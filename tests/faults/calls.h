@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 
 struct Call {
   enum class Kind { kWrite, kCreate, kRename, kRemove, kAttribute, kSync, kSyncAll };
@@ -20,4 +20,4 @@ struct Call {
 // returns 0 to let it be made, or the errno that it fails with.
 void Intercept(const std::function<void()>& work, const std::function<int(const Call&)>& decide);
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

@@ -8,7 +8,7 @@
 #include "common/folder.h"
 #include "tests/faults/must.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 namespace {
 
 // Only the program is larger, and of that only the size is kept.
@@ -202,4 +202,4 @@ Disk Drive::CaptureAll() {
   return Capture();
 }
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

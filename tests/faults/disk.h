@@ -14,7 +14,7 @@
 
 #include "tests/faults/calls.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 
 // Each is a file system of its own, as it may be on a real node.
 inline constexpr std::array kVolumes = {"/etc", "/home", "/opt", "/usr/local", "/var"};
@@ -91,4 +91,4 @@ class Drive {
   uint64_t next_id_ = 1;
 };
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

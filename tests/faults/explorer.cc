@@ -5,11 +5,11 @@
 #include "common/folder.h"
 #include "tests/faults/must.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 namespace {
 
 // Past this, more of them would be only the same fault again.
-constexpr size_t kMostComplaints = 12;
+constexpr size_t kMaxComplaints = 12;
 
 // Names the points of one run, so that they are the same in another whatever threads do.
 class Points {
@@ -150,6 +150,6 @@ void Explorer::Collect(const std::string& story) {
     complaints_.emplace(complaint, story);
 }
 
-bool Explorer::HasSeenEnough() const { return complaints_.size() >= kMostComplaints; }
+bool Explorer::HasSeenEnough() const { return complaints_.size() >= kMaxComplaints; }
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

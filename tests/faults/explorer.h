@@ -6,7 +6,7 @@
 
 #include "tests/faults/judge.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 
 class Explorer {
  public:
@@ -50,4 +50,4 @@ class Explorer {
   std::map<std::string, std::string> complaints_;
 };
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

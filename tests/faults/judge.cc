@@ -11,7 +11,7 @@
 #include "common/process.h"
 #include "tests/faults/must.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 namespace {
 
 constexpr size_t kVar = kVolumes.size() - 1;
@@ -172,7 +172,7 @@ void Judge::CheckBootUnit(const Disk& disk) {
   const File* program = Find(disk, "/opt/gpuform/recovery-agent");
   const bool is_wanted =
       Find(disk, "/etc/systemd/system/sysinit.target.wants/gpuform-recover.service") != nullptr;
-  const bool works = unit != nullptr && Mentions(*unit->content, "ExecStart") &&
+  const bool works = unit != nullptr && StrContains(*unit->content, "ExecStart") &&
                      program != nullptr && program->size == FileSize(OwnProgram()) &&
                      (program->mode & S_IXUSR) != 0;
   if (is_wanted && !works) complaints_.emplace_back("a boot would run a broken unit");
@@ -191,7 +191,7 @@ void Judge::CheckStateFolder(const Disk& disk) {
   const std::string& records = LedgerOf(var, layout.Database()).text;
   const std::string& spare = LedgerOf(var, layout.SpareDatabase()).text;
   // It need not know of trees that were staged since.
-  if (!records.starts_with(spare) || (spare.empty() && Mentions(records, "changes: ")))
+  if (!records.starts_with(spare) || (spare.empty() && StrContains(records, "changes: ")))
     complaints_.emplace_back("the spare records are missing or stale");
 }
 
@@ -221,7 +221,7 @@ void Judge::CheckReport(const v1::Report& report, int error, const Disk& disk, S
   const std::string said = Said(report);
   const bool is_done = report.outcome() == scenario_.outcome;
   // SQLite does not always tell why it failed.
-  if (!is_done && !Mentions(said, std::strerror(error)) && !Mentions(said, "/state."))
+  if (!is_done && !StrContains(said, std::strerror(error)) && !StrContains(said, "/state."))
     complaints_.push_back("the report does not name the cause: " + said);
   if (report.outcome() == v1::Report::ROLLBACK_FAILED || (!is_done && scenario_.goes_only_forward))
     return;
@@ -235,4 +235,4 @@ void Judge::CheckSame(Side claimed, Side is, const std::string& witness) {
   complaints_.push_back(Format("it is {}, against {}", is == Side::kOld ? "old" : "new", witness));
 }
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

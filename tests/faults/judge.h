@@ -7,7 +7,7 @@
 #include "tests/faults/disk.h"
 #include "tests/faults/scenarios.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 
 // What a state.db says, without its times, stamps and evidence.
 struct Ledger {
@@ -62,4 +62,4 @@ class Judge {
   Strings complaints_;
 };
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

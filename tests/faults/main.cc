@@ -13,7 +13,7 @@
 #include "tests/faults/must.h"
 #include "tests/faults/room.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 namespace {
 
 int Explore(const Scenario& scenario, const Strings& options) {
@@ -54,6 +54,6 @@ int Main(const Strings& arguments) {
 }
 
 }  // namespace
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults
 
-int main(int argc, char** argv) { return gpuform::faults::Main({argv, argv + argc}); }
+int main(int argc, char** argv) { return gpuform::agent::faults::Main({argv, argv + argc}); }

@@ -7,7 +7,7 @@
 
 #include "common/status.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 
 inline void Must(const Status& status) {
   if (status.ok()) return;
@@ -26,4 +26,4 @@ inline void Require(bool done, const std::string& doing) {
   if (!done) Must(SystemError("cannot {}", doing));
 }
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

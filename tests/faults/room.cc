@@ -12,7 +12,7 @@
 #include "tests/faults/disk.h"
 #include "tests/faults/must.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 namespace {
 
 constexpr char kMark[] = "/srv/this-is-the-room";
@@ -85,4 +85,4 @@ int RunInRoom(const std::string& program, const Strings& arguments) {
 
 bool IsInRoom() { return getpid() == 1 && Exists(kMark); }
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

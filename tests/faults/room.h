@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 
 // Where the files that are built beside the harness appear.
 inline constexpr char kSupplies[] = "/srv";
@@ -13,4 +13,4 @@ inline constexpr char kSupplies[] = "/srv";
 int RunInRoom(const std::string& program, const Strings& arguments);
 bool IsInRoom();
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

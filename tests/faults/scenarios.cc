@@ -17,7 +17,7 @@
 #include "tests/faults/must.h"
 #include "tests/faults/room.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 namespace {
 
 constexpr char kCache[] = "/home/model/.cache/flashinfer";
@@ -333,4 +333,4 @@ std::vector<Scenario> Scenarios() {
   };
 }
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

@@ -8,7 +8,7 @@
 #include "agent/host/layout.h"
 #include "gpuform/v1/report.pb.h"
 
-namespace gpuform::faults {
+namespace gpuform::agent::faults {
 
 // The id of the change that a scenario's command makes, if it makes one.
 inline constexpr char kChangeId[] = "the change under test";
@@ -34,4 +34,4 @@ std::vector<Scenario> Scenarios();
 // Fills the empty volumes with what any node has.
 void MakeBareNode();
 
-}  // namespace gpuform::faults
+}  // namespace gpuform::agent::faults

@@ -3,7 +3,6 @@ set(libraries agent_drift controller_adopt controller_bundle controller_match co
 
 # The ordinary build compiles the targets too, for its warnings and for the linters.
 add_library(fuzz_targets OBJECT ${targets})
-target_compile_options(fuzz_targets PRIVATE -O0)
 target_link_libraries(fuzz_targets PRIVATE ${libraries})
 
 # tools/fuzz builds `fuzzer`. Clang compiles only the parsers again, and the linker takes those before

@@ -32,13 +32,16 @@
 #include "tests/fuzz/targets.h"
 
 namespace gpuform::fuzz {
+
+using namespace agent;
+
 namespace {
 
 void Elf(const std::string& input) {
   const auto elf = ElfFile::Open(Put("/lib.so", input));
   ReleaseInProgram("/lib.so");
   if (!elf.ok()) return;
-  ElfFile::Open(Put("/cut.so", SymbolTablesOf(*elf))).IgnoreError();
+  ElfFile::Open(Put("/cut.so", controller::SymbolTablesOf(*elf))).IgnoreError();
   for (const ElfSymbol& symbol : elf->Imports()) elf->Defines(symbol);
   elf->ForEachExport([&](const ElfSymbol& symbol) { elf->Defines(symbol); });
   ForEachGpuCode(*elf, [](const GpuCode& code) {

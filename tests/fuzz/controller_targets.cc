@@ -15,6 +15,9 @@
 #include "tests/fuzz/targets.h"
 
 namespace gpuform::fuzz {
+
+using namespace controller;
+
 namespace {
 
 constexpr int kNowhere = -1;
@@ -91,7 +94,7 @@ void ImageLayer(const std::string& input) {
 
 // An archive, or the manifests of one that is unpacked.
 void Image(const std::string& input) {
-  if (Mentions(input, "ustar")) {
+  if (StrContains(input, "ustar")) {
     Put("/image", MendedTar(input));
   } else {
     PutParts({"/image/manifest.json", "/image/index.json", "/image/blobs/a/manifest",

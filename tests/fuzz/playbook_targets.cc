@@ -8,6 +8,9 @@
 #include "tests/fuzz/targets.h"
 
 namespace gpuform::fuzz {
+
+using namespace controller;
+
 namespace {
 
 // Every refusal says where.
@@ -55,7 +58,7 @@ void Requirements(const std::string& input) {
   ReadRequirementsFile("/a.txt", spec);
   for (const PythonRequirement& one : spec.packages) {
     // Each becomes one line of what the resolver reads.
-    Require(!Mentions(one.Line(""), "\n"));
+    Require(!StrContains(one.Line(""), "\n"));
     one.FileName();
   }
 }

@@ -8,7 +8,7 @@
 #include "common/sha256.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::controller {
 namespace {
 
 TEST(SharedCache, DownloadsOnceForManyThreads) {
@@ -29,4 +29,4 @@ TEST(SharedCache, DownloadsOnceForManyThreads) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::controller

@@ -11,7 +11,7 @@
 #include "common/unpack.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // Its toolkit has only headers, so nothing is probed and the loader is left alone.
@@ -100,4 +100,4 @@ TEST_F(SharedEngine, ARollbackSeesAWriteToAFileThatTwoTreesShare) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

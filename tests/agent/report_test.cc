@@ -2,7 +2,7 @@
 #include "common/report/reports.h"
 #include "tests/support.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 v1::Report Checked(const std::vector<std::pair<std::string, v1::Check::Result>>& results) {
@@ -56,4 +56,4 @@ TEST(Report, AFailureOutranksWhatIsUnknown) {
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent

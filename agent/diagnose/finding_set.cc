@@ -1,10 +1,10 @@
-#include "agent/diagnose/notes.h"
+#include "agent/diagnose/finding_set.h"
 
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
-v1::Finding& Notes::Keep(const v1::Finding& finding) {
+v1::Finding& FindingSet::Keep(const v1::Finding& finding) {
   for (v1::Finding& known : *report_.mutable_findings()) {
     if (known.id() != finding.id() || known.subject() != finding.subject() ||
         known.summary() != finding.summary())
@@ -15,7 +15,7 @@ v1::Finding& Notes::Keep(const v1::Finding& finding) {
   return *report_.add_findings() = finding;
 }
 
-void Notes::Keep(const v1::Check& check) {
+void FindingSet::Keep(const v1::Check& check) {
   const bool known = Any(report_.checks(), [&](const v1::Check& one) {
     const bool same_result = one.id() == check.id() && one.result() == check.result();
     // One unreadable file costs one check, whoever trips over it.
@@ -26,26 +26,27 @@ void Notes::Keep(const v1::Check& check) {
   if (!known) *report_.add_checks() = check;
 }
 
-v1::Finding& Notes::Add(Severity severity, std::string_view id, std::string_view subject,
-                        std::string_view summary, std::string_view cause, std::string_view fix) {
+v1::Finding& FindingSet::Add(Severity severity, std::string_view id, std::string_view subject,
+                             std::string_view summary, std::string_view cause,
+                             std::string_view fix) {
   return Keep(MakeFinding(severity, id, subject, summary, cause, fix));
 }
 
-void Notes::Check(std::string_view id, std::string_view subject, v1::Check::Result result,
-                  std::string_view evidence) {
+void FindingSet::Check(std::string_view id, std::string_view subject, v1::Check::Result result,
+                       std::string_view evidence) {
   Keep(MakeCheck(id, subject, result, evidence));
 }
 
-bool Notes::HasError(int mark) const {
+bool FindingSet::HasError(int mark) const {
   return std::any_of(report_.findings().begin() + mark, report_.findings().end(), Blocks);
 }
 
-void Notes::Conclude(int mark, std::string_view id, std::string_view subject,
-                     std::string_view evidence) {
+void FindingSet::Conclude(int mark, std::string_view id, std::string_view subject,
+                          std::string_view evidence) {
   Check(id, subject, HasError(mark) ? v1::Check::FAIL : v1::Check::PASS, evidence);
 }
 
-void Notes::Merge(const v1::Report& other, const std::string& who) {
+void FindingSet::Merge(const v1::Report& other, const std::string& who) {
   for (const v1::Check& check : other.checks()) Keep(check);
   for (const v1::Finding& finding : other.findings()) {
     v1::Finding& kept = Keep(finding);
@@ -76,4 +77,4 @@ void AddDetail(v1::Finding& finding, std::string_view label, std::string_view te
   detail.set_text(printable);
 }
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -3,14 +3,14 @@
 
 #include "common/findings.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 
 using Severity = v1::Finding::Severity;
 inline constexpr Severity kError = v1::Finding::ERROR;
 inline constexpr Severity kWarning = v1::Finding::WARNING;
 inline constexpr Severity kInfo = v1::Finding::INFO;
 
-class Notes {
+class FindingSet {
  public:
   // The same id, subject and summary again only raises the severity.
   v1::Finding& Add(Severity severity, std::string_view id, std::string_view subject,
@@ -44,4 +44,4 @@ void Offer(v1::Finding& finding, v1::Remedy::Kind kind, const std::string& toolk
 // Adds a labelled line, once.
 void AddDetail(v1::Finding& finding, std::string_view label, std::string_view text);
 
-}  // namespace gpuform
+}  // namespace gpuform::agent

@@ -11,7 +11,7 @@
 #include "common/unpack.h"
 #include "tests/limits.h"
 
-namespace gpuform {
+namespace gpuform::agent {
 namespace {
 
 // A library that needs another so many times, by one name of that length.
@@ -72,7 +72,7 @@ TEST(ToolkitUsers, TheSearchEndsOnceItHasFoundPlenty) {
   Must(Tool(
       {"cc", "-shared", "-xc", "/dev/null", "-Wl,@" + flags, "-o", scratch.Write("srv/a.so", "")}));
   const IsOurs never = [](const std::string&) { return false; };
-  EXPECT_EQ(Must(FindToolkitUsers(layout, "12.8", never)).size(), kMostToolkitUsers);
+  EXPECT_EQ(Must(FindToolkitUsers(layout, "12.8", never)).size(), kMaxToolkitUsers);
 }
 
 // Opening a socket fails, so the message tells whether that was tried.
@@ -117,10 +117,12 @@ TEST(ElfFile, OneThatIsRewrittenWhileItIsOpenedIsAnError) {
       std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
   });
-  const auto is_caught = [&] { return Mentions(Said(ElfFile::Open(path)), "while it was read"); };
+  const auto is_caught = [&] {
+    return StrContains(Said(ElfFile::Open(path)), "while it was read");
+  };
   const auto give_up = std::chrono::steady_clock::now() + std::chrono::minutes(2);
   while (!is_caught()) ASSERT_LT(std::chrono::steady_clock::now(), give_up);
 }
 
 }  // namespace
-}  // namespace gpuform
+}  // namespace gpuform::agent
