@@ -2,7 +2,7 @@
 # server from ${venv}. Run `gpuform plan` first: it lists what a hand-built environment would lose.
 #
 # This set has not been locked against the two CUDA 13 indexes, nor run on a GPU.
-# docs/playbooks.md says which sets have.
+# docs/limits.md lists the package sets that have been tested.
 version: 1
 name: sglang-blackwell
 vars:

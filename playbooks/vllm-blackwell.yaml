@@ -1,7 +1,7 @@
 # vLLM on RTX PRO 6000 Blackwell (SM 12.0) with CUDA 13. The unit is your own, and must start the
 # server from ${venv}. Run `gpuform plan` first: it lists what a hand-built environment would lose.
 #
-# This set has been locked, but not run on a GPU. docs/playbooks.md says which sets have.
+# This set has been locked, but not run on a GPU. docs/limits.md lists the tested sets.
 version: 1
 name: vllm-blackwell
 vars:

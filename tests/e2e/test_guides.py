@@ -76,7 +76,7 @@ def test_rolling_cuda_13_out(gpuform, ssh, bare, runfile, server, index):
         "version: 3.12": "version: 3.11",
         "soak: 10m": "soak: 1s",
     }
-    faults = Terminal(ssh, nodes).follow("guide-rollout.md", substitutes)
+    faults = Terminal(ssh, nodes).follow("rollouts.md", substitutes)
     assert not faults, faults
     assert [answer(node) for node in nodes] == ["/usr/local/cuda-13.0", "/usr/local/cuda-12.8"]
 
@@ -96,7 +96,7 @@ def test_detecting_drift(gpuform, ssh, bare, runfile, index):
     terminal = Terminal(ssh, nodes)
     gpuform.write("inventory.yaml", 'groups: {blackwell: {hosts: ["gpu[01-02]"]}}')
     assert terminal.attempt(Step("gpuform enroll --yes", "...\n")) is None
-    faults = terminal.follow("guide-drift.md")
+    faults = terminal.follow("drift.md")
     assert not faults, faults
 
 
@@ -120,6 +120,6 @@ def test_repairing_one_host(gpuform, ssh, bare, runfile):
     env.record("sgl-kernel", "0.3.21", "sgl_kernel")
     node.sh("systemctl start sglang")
     wait_until(lambda: node.sh("systemctl show -P ActiveState sglang") == "failed")
-    faults = Terminal(ssh, [node]).follow("guide-repair.md")
+    faults = Terminal(ssh, [node]).follow("repair.md")
     assert not faults, faults
     assert answer(node) == "/usr/local/cuda-13.0"

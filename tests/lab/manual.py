@@ -1,8 +1,9 @@
 """The manual's pages, and a terminal that follows a guide as its reader would.
 
-In a guide, a `yaml` block whose first line is `# FILE` is saved under that name. In a `console`
-block, each `$ ` line is run and must print the lines below it, where `...` stands for any text or
-lines. Times and sizes may differ. A comment on the command changes what is expected of it:
+A guide is the section of a page whose heading starts with `## Guide:`. In it, a `yaml` block whose
+first line is `# FILE` is saved under that name. In a `console` block, each `$ ` line is run and
+must print the lines below it, where `...` stands for any text or lines. Times and sizes may differ.
+A comment on the command changes what is expected of it:
 
     # exits with 1      that status, and not 0
     # a little later    it is run until it prints that
@@ -18,16 +19,17 @@ from dataclasses import dataclass
 
 from lab.nodes import BIN, TOP
 
-PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
+PAGES = [TOP / "README.md", TOP / "CONTRIBUTING.md", *sorted((TOP / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+GUIDE = re.compile(r"^## Guide:.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
 ANSWERED = re.compile(r"^(.*\[y/N\]) y\n", re.MULTILINE)
 VARYING = re.compile(r"\d{4}-\d\d-\d\dT[\d:]+Z|\b[\d.]+ (?:[KMG]i)?B\b")
 PATIENCE = 20
 
 
-def blocks(page):
+def blocks(markdown):
     """Yields the language and the text of each fenced block."""
-    for indent, language, text in BLOCK.findall(page.read_text()):
+    for indent, language, text in BLOCK.findall(markdown):
         yield language, re.sub(f"(?m)^{indent}", "", text)
 
 
@@ -109,10 +111,11 @@ class Terminal:
             print(f"$ {step.command}", *printed(), sep="\n")
             return step.fault(process.returncode, *printed())
 
-    def follow(self, guide, substitutes=None):
-        """Returns what differs from the guide. `substitutes` replace words in its files."""
+    def follow(self, page, substitutes=None):
+        """Returns what differs from the page's guide. `substitutes` replace words in its files."""
+        (guide,) = GUIDE.findall((TOP / "docs" / page).read_text())
         faults, unused = [], set(substitutes or {})
-        for language, text in blocks(TOP / "docs" / guide):
+        for language, text in blocks(guide):
             assert language in ("yaml", "console"), f"nothing would test this block:\n{text}"
             if language == "yaml":
                 for old, new in (substitutes or {}).items():

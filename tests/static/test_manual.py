@@ -67,13 +67,13 @@ def test_the_readme_leads_to_every_page():
 def examples():
     """Yields the page, the kind and the text of each playbook and inventory."""
     for page in PAGES:
-        for language, text in blocks(page):
+        for language, text in blocks(page.read_text()):
             keys = set(re.findall(r"^(\w+):", text, re.MULTILINE)) if language == "yaml" else set()
             if keys & PLAYBOOK_KEYS:
                 yield page, "playbook", text
             elif keys & STACK_KEYS:
                 yield page, "playbook", "stack:\n" + textwrap.indent(text, "  ")
-            elif keys & INVENTORY_KEYS or (language == "ini" and page.name == "inventory.md"):
+            elif keys & INVENTORY_KEYS or (language == "ini" and page.name == "hosts.md"):
                 yield page, "inventory", text
     for file in (TOP / "playbooks").glob("*.yaml"):
         yield file, "playbook", file.read_text()
@@ -113,7 +113,7 @@ def test_every_command_in_an_example_has_only_real_flags(flags):
     calls = [
         shlex.split(call, comments=True)
         for page in PAGES
-        for language, text in blocks(page)
+        for language, text in blocks(page.read_text())
         if language in ("sh", "console")
         for call in re.findall(
             r"^(?:\$ )?(?:sudo )?(gpuform(?:-agent)? [^|&;\\\n]*)", text, re.MULTILINE
