@@ -1,5 +1,5 @@
-// The ABI detective: for a symbol that no library has, the nearest one that some library does have,
-// and how the two differ.
+// Explains a missing symbol: finds the most similar symbol that some library does export, and says
+// how the two differ. The doctor and `gpuform match` both use it.
 #pragma once
 
 #include <optional>
@@ -10,27 +10,30 @@
 
 namespace gpuform {
 
-// As a programmer writes it. Anything that is not a C++ name comes back as it is.
+// Returns a mangled C++ name as a programmer would write it. Any other name is returned unchanged.
 std::string Demangle(std::string_view name);
 
 // The outermost namespace or class of a mangled name, such as "c10". Empty where it has none.
 std::string OuterScope(std::string_view name);
 
+// An exported symbol that resembles a missing one.
 struct Relative {
-  // Nearest first.
+  // How it differs, from the smallest difference to the largest: only in its symbol version, in
+  // libstdc++'s string ABI, in its parameters, in a suffix such as _v2, or in its namespace or
+  // class.
   enum class Kind { kVersion, kStringAbi, kParameters, kRevision, kMoved };
 
   Kind kind = Kind::kVersion;
-  // Its index among the providers.
+  // The index in `providers` of the library that exports it.
   size_t provider = 0;
-  // Both demangled.
+  // The missing symbol and the similar one, both demangled.
   std::string needs;
   std::string has;
   // A sentence with no full stop: "Parameter 4 differs (int, not unsigned int)".
   std::string difference;
 };
 
-// Unset if the symbol is simply gone.
+// Searches the exports of `providers`. Returns nothing if none of them resembles `missing`.
 std::optional<Relative> NearestRelative(const ElfSymbol& missing,
                                         const std::vector<const ElfFile*>& providers);
 

@@ -10,12 +10,15 @@
 
 namespace gpuform {
 
+// One part of a toolkit that NVIDIA ships by itself, such as nvcc or cuBLAS.
 struct Component {
+  // The name that playbooks use.
   std::string name;
   // Keys in a redistributable manifest, oldest first. Also the key in version.json.
   Strings manifest_keys;
   // The wheel's project, without the -cu12 that it has before CUDA 13.
   std::string project;
+  // The components that it cannot work without.
   Strings needs;
   // The component that holds its files before CUDA 13.
   std::string inside_before_13;
@@ -23,9 +26,9 @@ struct Component {
   Strings headers;
   // The libraries that must load, without ".so.N". Optional plug-ins are left out.
   Strings libraries;
-  // The file that shows it is installed, where its header and libraries do not.
+  // A file whose presence shows that it is installed, if no header or library of its own does.
   std::string marker;
-  // Its packages, without the -X-Y. An rpm has -devel for -dev.
+  // Its deb packages, without the -X-Y. The rpm of a -dev package ends in -devel.
   Strings packages;
   // Its headers only work with the compiler of their own release.
   bool tied_to_compiler = false;
@@ -33,35 +36,39 @@ struct Component {
   bool standard = false;
 };
 
+// The table of all components.
 const std::vector<Component>& Components();
 Strings ComponentNames();
 
-// Each returns null where there is none.
-// By gpuform's name, a manifest key or a project, in any case.
+// Finds a component by its name, a manifest key or its project, ignoring case. Null if none
+// matches.
 const Component* FindComponent(std::string_view name);
+// The component that ships a header (a path below include/) or a library. Null if none does.
 const Component* ComponentWithHeader(const std::string& header);
 const Component* ComponentWithLibrary(std::string_view soname);
 
-// `names` and all that they need in a toolkit of that major.
+// Returns `names` and every component that they need, directly or not, in a toolkit of that major.
 Strings WithNeeds(const Strings& names, uint32_t major);
-// The component whose archive or package has `component`'s files.
+// The component whose archive or package has `component`'s files in that major: usually itself.
 const Component& HolderOf(const Component& component, uint32_t major);
 
-// Whether `name` is one of the things in NVIDIA's manifests that belong to the driver.
+// Whether `name`, a key in NVIDIA's manifests, belongs to the driver and not to a toolkit.
 bool IsDriverPart(std::string_view name);
 
-// The same for a distribution's package. In doubt, NVIDIA's packages count as the driver's.
+// Whether a deb or rpm package belongs to the driver. An unknown package of NVIDIA's counts as the
+// driver's, which keeps gpuform from changing it.
 bool IsDriverPackage(const std::string& name);
+// Whether `name` is safe to pass to apt or dnf as the name of a package.
 bool IsPackageName(std::string_view name);
 
-// Whether it is the driver's; and whether it is the driver's, a toolkit's, cuDNN's, NCCL's or their
-// like.
+// Whether the driver ships a library of that soname.
 bool IsDriverLibrary(const std::string& soname);
+// Whether the driver, a toolkit or an add-on such as cuDNN or NCCL ships a library of that soname.
 bool IsCudaLibrary(const std::string& soname);
 
 // "libnvrtc" for "libnvrtc.so.13".
 std::string LibraryStem(std::string_view soname);
-// Whether the library `soname` opens `other` by itself while it runs, which no ELF tag shows.
+// Whether the library `soname` is known to dlopen `other`, a dependency that no ELF tag shows.
 bool OpensLater(std::string_view soname, std::string_view other);
 
 }  // namespace gpuform

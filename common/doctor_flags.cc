@@ -5,16 +5,16 @@
 
 namespace gpuform {
 
-StatusOr<v1::DoctorRequest> DoctorFlags::Request(bool here) const {
+StatusOr<v1::DoctorRequest> DoctorFlags::Request(bool on_this_machine) const {
   v1::DoctorRequest request;
   for (const std::string& unit : units) request.add_units(Printable(unit));
   request.mutable_pids()->Assign(pids.begin(), pids.end());
   for (const auto& [paths, field] : {std::pair(&pythons, request.mutable_pythons()),
                                      std::pair(&toolkits, request.mutable_toolkits()),
-                                     std::pair(&elves, request.mutable_elves())}) {
+                                     std::pair(&elf_files, request.mutable_elves())}) {
     for (const std::string& path : *paths) {
       const bool absolute = path.starts_with('/');
-      if (path.empty() || (!absolute && !here)) {
+      if (path.empty() || (!absolute && !on_this_machine)) {
         return Invalid("'{}' is not an absolute path", path)
             .Fix("Give its whole path on the host.");
       }

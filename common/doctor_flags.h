@@ -1,4 +1,4 @@
-// The doctor's flags, which both programs take.
+// The command-line flags that `gpuform doctor` and `gpuform-agent doctor` share.
 #pragma once
 
 #include "common/status.h"
@@ -8,7 +8,8 @@
 namespace gpuform {
 
 struct DoctorFlags {
-  // `command` is a CLI::App. As a template it keeps that large header in the two main files.
+  // Adds the flags to `command`, a CLI::App, which must not outlive this object. It is a template
+  // so that this header need not include CLI11, which is slow to compile.
   template <typename Command>
   void Declare(Command& command) {
     const auto repeatable = [&](const char* flag, auto& values, const char* type,
@@ -19,21 +20,22 @@ struct DoctorFlags {
     repeatable("--pid", pids, "PID", "Only this running process");
     repeatable("--python", pythons, "ENV", "Only this Python environment");
     repeatable("--toolkit", toolkits, "DIR", "Only this CUDA toolkit");
-    repeatable("--elf", elves, "FILE", "Only this library or program");
+    repeatable("--elf", elf_files, "FILE", "Only this library or program");
     repeatable("--gpu-arch", gpu_archs, "X.Y", "Assume GPUs of this compute capability");
     command.add_flag("--deep", deep, "Also hash every file of each Python environment");
     command.add_flag("--static", read_only, "Only read files: run and load nothing");
     command.add_option("--timeout", timeout, "Seconds after which a probe counts as unknown");
   }
 
-  // With `here`, a relative path starts at the working directory; otherwise it is refused.
-  StatusOr<v1::DoctorRequest> Request(bool here) const;
+  // Validates the parsed flags and builds the request. A relative path is resolved against the
+  // working directory if the doctor runs on this machine, and is InvalidArgument otherwise.
+  StatusOr<v1::DoctorRequest> Request(bool on_this_machine) const;
 
   Strings units;
   std::vector<uint32_t> pids;
   Strings pythons;
   Strings toolkits;
-  Strings elves;
+  Strings elf_files;
   Strings gpu_archs;
   bool deep = false;
   bool read_only = false;

@@ -48,14 +48,15 @@ class ElfFile::Parser {
     elf_.is_program_ = header.e_type == ET_EXEC;
     if (header.e_type != ET_EXEC && header.e_type != ET_DYN) return nullptr;
     if (header.e_phentsize != sizeof(Elf64_Phdr)) return "has a damaged header";
-    if (!Holds(bytes_, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr))) return "is cut short";
+    if (!HasRange(bytes_, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
+      return "is cut short";
     std::optional<uint64_t> dynamic;
     for (size_t i = 0; i < header.e_phnum; ++i) {
       const auto segment = ElementAt<Elf64_Phdr>(Slice(bytes_, header.e_phoff), i);
       if (segment.p_type == PT_INTERP) elf_.interpreter_ = NameAt(bytes_, segment.p_offset);
       if (segment.p_type == PT_DYNAMIC && segment.p_filesz > 0) dynamic = segment.p_vaddr;
       if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
-      if (!Holds(bytes_, segment.p_offset, segment.p_filesz)) return "is cut short";
+      if (!HasRange(bytes_, segment.p_offset, segment.p_filesz)) return "is cut short";
       segments_.push_back(segment);
     }
     const bool is_sound = !dynamic || (ReadTags(At(*dynamic)) && ReadVersions());

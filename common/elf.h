@@ -14,21 +14,22 @@
 
 namespace gpuform {
 
-// Its views live as long as the file that it came from.
+// A dynamic symbol. Its views point into the ElfFile that it came from, and must not outlive it.
 struct ElfSymbol {
   std::string_view name;
-  // Empty for a symbol that has none.
+  // Empty for an unversioned symbol.
   std::string_view version;
   // For an import with a version: the library that is meant to have it.
   std::string_view library;
   // An import that may stay unresolved.
   bool weak = false;
-  // An import that is only called, so a lazy loader does not look for it at the start.
+  // An import that is only called, so that lazy binding resolves it at the first call, not at load.
   bool lazy = false;
 };
 
 class ElfFile {
  public:
+  // A symbol version that this file requires of one of its libraries, such as GLIBC_2.34.
   struct VersionNeed {
     std::string_view library;
     std::string_view version;
@@ -37,24 +38,29 @@ class ElfFile {
 
   // Unimplemented for a 32-bit file. DataLoss for one that is not ELF, or is cut short.
   static StatusOr<ElfFile> Open(const std::string& path);
+  // Whether the file starts like an ELF file. Cheaper than Open, since it maps nothing.
   static bool HasMagic(const std::string& path);
 
   // Whether it is for the processor that this program runs on.
   bool is_native() const;
   bool is_program() const { return is_program_; }
   bool is_dynamic() const { return !strings_.empty(); }
+  // Linked with -z now: the loader resolves every import at load.
   bool binds_now() const { return binds_now_; }
+  // Linked with -z nodefaultlib.
   bool skips_default_folders() const { return skips_default_folders_; }
   const std::string& interpreter() const { return interpreter_; }
   const std::string& soname() const { return soname_; }
   const Strings& needed() const { return needed_; }
-  // As written. A file with a RUNPATH has no RPATH, since the loader then ignores it.
+  // The unexpanded text of the tags. With a RUNPATH, rpath() is empty, since the loader ignores it.
   const std::optional<std::string>& rpath() const { return rpath_; }
   const std::optional<std::string>& runpath() const { return runpath_; }
 
-  // The rest reads the mapping. Where the file can shrink, see MappedFile::Read.
+  // The accessors below read the mapping. If another process can truncate the file, call them
+  // inside MappedFile::Read.
   const MappedFile& file() const { return file_; }
   const std::vector<VersionNeed>& version_needs() const { return version_needs_; }
+  // The symbol versions that this file defines.
   const std::vector<std::string_view>& versions() const { return versions_; }
 
   // The symbols that its relocations take from other files.
@@ -62,10 +68,11 @@ class ElfFile {
   // Whether the loader would bind `wanted` to this file. `hash` is HashOf(wanted.name).
   bool Defines(const ElfSymbol& wanted, uint32_t hash) const;
   bool Defines(const ElfSymbol& wanted) const { return Defines(wanted, HashOf(wanted.name)); }
+  // The GNU hash. Compute it once to look one symbol up in many files.
   static uint32_t HashOf(std::string_view name);
   void ForEachExport(const std::function<void(const ElfSymbol&)>& visit) const;
 
-  // Empty where there is none.
+  // Returns the contents of the section of that name. Empty if there is none.
   std::string_view Section(std::string_view name) const;
   std::string_view bytes() const { return file_.bytes(); }
 
@@ -96,7 +103,7 @@ class ElfFile {
   std::vector<VersionNeed> version_needs_;
   std::vector<std::string_view> versions_;
   std::vector<VersionEntry> version_table_;
-  // A table whose size the file does not give runs to the end of its segment.
+  // The dynamic tables. One whose size the file does not give runs to the end of its segment.
   std::string_view strings_;
   std::string_view symbols_;
   std::string_view symbol_versions_;

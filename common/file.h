@@ -32,22 +32,26 @@ class Fd {
   int fd_;
 };
 
-// Takes the next piece of a stream. An error ends the stream.
+// Receives the next piece of a stream. Returning an error stops the stream with that error.
 using ChunkSink = std::function<Status(std::string_view)>;
 
 // open(2) with O_CLOEXEC.
 StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode = 0);
-// Refuses anything but a regular file, so that a FIFO cannot hang the caller.
+// Opens `path` for reading. Refuses anything but a regular file, so a FIFO cannot hang the caller.
 StatusOr<Fd> OpenRegularFile(const std::string& path);
+// Writes all of `data`, resuming after short writes. `name` is only for the error's message.
 Status WriteAll(int fd, std::string_view data, std::string_view name);
+// Passes a regular file's contents to `sink`, piece by piece.
 Status StreamFile(const std::string& path, const ChunkSink& sink);
+// Reads a whole regular file. NotFound if it is missing; an error if it has over `limit` bytes.
 StatusOr<std::string> ReadFile(const std::string& path, size_t limit = size_t{64} << 20);
-// What a file of /proc or /sys holds, trimmed. Empty if it cannot be read.
+// Reads a small file, such as one in /proc or /sys, and trims it. Empty if it cannot be read.
 std::string ReadValue(const std::string& path);
-// Reads to the end of a pipe or a file.
+// Reads a pipe or a file to its end. An error if there are over `limit` bytes.
 StatusOr<std::string> ReadAll(int fd, std::string_view name, size_t limit);
 
-// A file that appears at its path whole or not at all. Dropped uncommitted, it leaves nothing.
+// Writes a file that appears at its path whole or not at all: the data goes to a temporary file
+// beside it, which Commit renames. Destroying it without a Commit removes the temporary file.
 class PendingFile {
  public:
   static StatusOr<PendingFile> Create(const std::string& path, mode_t mode);
@@ -68,12 +72,14 @@ class PendingFile {
   std::string temporary_;
 };
 
-// A PendingFile whose process is killed leaves its temporary file. A writer holds a lock on that,
-// so no clock is needed to tell whether it lives.
+// Whether a live PendingFile owns the temporary file at `path`. A killed process leaves that file
+// behind; a live writer holds a lock on it, so telling them apart needs no clock.
 bool IsBeingWritten(const std::string& path);
-// The paths of those left in `folder` that were to get a name which matches the shell pattern.
+// Returns the temporary files that killed writers left in `folder`, for the final names that match
+// the shell pattern.
 Strings AbandonedFiles(const std::string& folder, const std::string& pattern = "*");
 
+// Replaces `path` through a PendingFile. After success the content survives a power cut.
 Status WriteFileAtomically(const std::string& path, std::string_view content, mode_t mode = 0644);
 
 }  // namespace gpuform

@@ -11,7 +11,7 @@
 
 namespace gpuform {
 
-// "." for a bare name.
+// The path without its last part. "." for a bare name.
 std::string Parent(std::string_view path);
 std::string BaseName(std::string_view path);
 // Whether `path` is relative, and has no empty, "." or ".." part and no control character.
@@ -20,22 +20,25 @@ bool StaysInside(std::string_view path);
 // Whether `path` is `folder` or below it, by its text alone.
 bool IsWithin(std::string_view path, std::string_view folder);
 
-// True for a dangling link too.
+// Whether anything is at `path`, even a dangling link.
 bool Exists(const std::string& path);
-// These two follow links.
+// IsFolder and FileSize follow links.
 bool IsFolder(const std::string& path);
 std::optional<uint64_t> FileSize(const std::string& path);
+// A link's target as it is written. Returns nothing if `path` is not a link.
 std::optional<std::string> ReadLink(const std::string& path);
+// The absolute path with every link resolved. Returns nothing if it does not exist.
 std::optional<std::string> RealPath(const std::string& path);
-// Sorted names.
+// The names in a folder, sorted.
 StatusOr<Strings> ListFolder(const std::string& path);
 // Sorted paths that match a shell pattern.
 Strings Glob(const std::string& pattern);
 
-// `mode` is for the last folder; missing parents get 0755.
+// Like mkdir -p, and durable. `mode` is for the last folder; missing parents get 0755.
 Status MakeFolders(const std::string& path, mode_t mode = 0755);
-// Never follows a link. Succeeds where there is nothing.
+// Like rm -rf: it never follows a link, and succeeds if `path` does not exist.
 Status RemoveTree(const std::string& path);
+// Makes the folder's list of names survive a power cut.
 Status SyncFolder(const std::string& path);
 // After success the new name survives a power cut.
 Status Rename(const std::string& from, const std::string& to);
@@ -43,10 +46,12 @@ Status Rename(const std::string& from, const std::string& to);
 // Opens the folder that holds `root`/`path`, making what is missing. It follows no link below
 // `root`, so whatever is made through the result lies inside `root`.
 StatusOr<Fd> OpenParentInside(const std::string& root, const std::string& path);
-// Makes `root`/`path` a link in the same way. Succeeds if that very link is there already.
+// Makes `root`/`path` a symbolic link, following no link below `root`. Succeeds if a link to the
+// same target is already there.
 Status MakeLinkInside(const std::string& root, const std::string& path, const std::string& target);
 
-// A private folder that is removed with this object.
+// A temporary folder with mode 0700, which is removed with its contents when this object is
+// destroyed.
 class ScratchFolder {
  public:
   static StatusOr<ScratchFolder> Create(const std::string& parent);

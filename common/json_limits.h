@@ -1,4 +1,5 @@
-// nlohmann's JSON copies and prints by recursion, and takes many times a text's size to hold it.
+// Limits on untrusted JSON. nlohmann's library copies and prints by recursion, and needs many times
+// a text's size in memory, so a deep or huge document could crash the program.
 #pragma once
 
 #include <string_view>
@@ -7,7 +8,8 @@
 
 namespace gpuform {
 
-// Call it before parsing JSON that another has written. It does not judge the syntax.
+// DataLoss if `text` is nested too deeply or has too many values. Call it before parsing JSON that
+// another program wrote. It does not check the syntax.
 Status CheckJsonLimits(std::string_view text);
 
 }  // namespace gpuform

@@ -1,4 +1,4 @@
-// For text that may quote a URL: another program's complaint, or a line of the user's input.
+// Keeps secrets out of messages that quote another program's output or the user's input.
 #pragma once
 
 #include <string>
@@ -9,19 +9,20 @@
 
 namespace gpuform {
 
-// Whether the value of a variable or a flag of that name is to be hidden.
+// Whether a variable or a flag of that name probably holds a secret, so its value must not be
+// shown.
 inline bool SuggestsSecret(const std::string& name) {
   const std::string lower = Lower(name);
   return Any(Split("token secret pass key credential auth cookie", " "),
              [&](const std::string& word) { return StrContains(lower, word); });
 }
 
-// `text`, with each URL in it as RedactUrl gives it.
+// Returns `text` with RedactUrl applied to each URL in it.
 inline std::string HideLogins(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
     const std::string_view word = text.substr(0, text.find_first_of(" \t\n", 1));
-    // What ends the quotation or the sentence is no part of the query.
+    // Closing quotes and punctuation belong to the sentence, not to the URL's query.
     const size_t end = word.find_last_not_of("'\"),.:;") + 1;
     shown.append(RedactUrl(word.substr(0, end))).append(word.substr(end));
     text.remove_prefix(word.size());

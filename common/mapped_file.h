@@ -10,14 +10,18 @@
 
 namespace gpuform {
 
+// Copies share one mapping. Any thread may read it.
 class MappedFile {
  public:
+  // Maps a regular file. An empty file gives empty bytes.
   static StatusOr<MappedFile> Open(const std::string& path);
 
-  // Outside `Read`, touching a part that was cut off meanwhile, or that the disk cannot give, ends
-  // the process. That suits only a child, or a file of the process's own.
+  // Touching a page raises SIGBUS if the file was truncated since Open, or the disk fails. Outside
+  // Read that kills the process, which is acceptable only in a child or for a file that nothing
+  // else writes.
   std::string_view bytes() const { return bytes_; }
-  // Runs `read` with zeros in place of such a part. False if it met one.
+  // Runs `read`, and survives such a SIGBUS by replacing the mapping with zeros. Returns false if
+  // that happened, and what `read` computed must then be discarded.
   [[nodiscard]] bool Read(const std::function<void()>& read) const;
 
  private:

@@ -1,4 +1,4 @@
-// Owners for OpenSSL's handles, and PEM in and out of them.
+// RAII owners for OpenSSL's handles, and conversions to and from PEM.
 #pragma once
 
 #include <openssl/pem.h>
@@ -17,18 +17,19 @@ struct FreeWith {
   }
 };
 
+// A unique_ptr that frees a C handle with the library's own function: Owner<BIO, BIO_free>.
 template <typename Handle, auto Free>
 using Owner = std::unique_ptr<Handle, FreeWith<Free>>;
 
 using Bio = Owner<BIO, BIO_free>;
 using PrivateKey = Owner<EVP_PKEY, EVP_PKEY_free>;
 
-// `text` must outlive the result.
+// Returns a BIO that reads `text`, which must outlive it.
 inline Bio ReadFrom(const std::string& text) {
   return Bio(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
-// What `write` puts into the BIO that it is given.
+// Calls `write` with a memory BIO, and returns what it wrote.
 template <typename Write>
 std::string WrittenBy(Write write) {
   const Bio bio(BIO_new(BIO_s_mem()));
@@ -45,6 +46,7 @@ inline PrivateKey KeyFromPem(const std::string& pem) {
       PEM_read_bio_PrivateKey(ReadFrom(pem).get(), nullptr, nullptr, no_passphrase.data()));
 }
 
+// The public half of `key`, as PEM.
 inline std::string PublicPem(EVP_PKEY* key) {
   return WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key); });
 }

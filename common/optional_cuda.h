@@ -1,11 +1,12 @@
-// Packages that SGLang and vLLM pull in whatever their own CUDA, and whose CUDA parts serve only
-// features that must be asked for.
+// Python packages whose CUDA release need not match their environment's. SGLang and vLLM depend on
+// them whichever CUDA they use themselves, and only opt-in features load their CUDA code.
 #pragma once
 
 #include "common/text.h"
 
 namespace gpuform {
 
+// `project` is a name as ProjectName returns it.
 inline bool HasOptionalCuda(const std::string& project) {
   return Any(Strings{"cupy-cuda*", "nvidia-cutlass-dsl-libs-*", "torch-memory-saver", "torchao"},
              [&](const std::string& pattern) { return GlobMatches(pattern, project); });

@@ -1,3 +1,4 @@
+// A parallel for-loop.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +9,7 @@ namespace gpuform {
 // Calls `work` for each index below `count`, on up to `width` threads, and waits for them all.
 void InParallel(size_t count, size_t width, const std::function<void(size_t)>& work);
 
-// How many threads of computing are worth having here, up to `most`.
-size_t ProcessorsUpTo(size_t most);
+// The number of processors on this machine, but at least 1 and at most `limit`.
+size_t ProcessorsUpTo(size_t limit);
 
 }  // namespace gpuform

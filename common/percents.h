@@ -1,11 +1,12 @@
-// A URL's escapes.
+// Decodes the %XX escapes of a URL.
 #pragma once
 
 #include <string>
 
 namespace gpuform {
 
-// "a b" for a%20b. What is no escape stays as it is, and so does %00.
+// Returns "a b" for "a%20b". A malformed escape stays as it is. So does %00, since the result is
+// often used as a path.
 std::string WithoutPercents(std::string text);
 
 }  // namespace gpuform

@@ -90,11 +90,12 @@ StatusOr<Revocations> Revocations::Sign(const std::string& role, const std::stri
 }
 
 StatusOr<Revocations> Revocations::AddTo(const std::string& folder, const Certificate& authority,
-                                         bool mend) const {
+                                         bool replace_damaged) const {
   ASSIGN_OR_RETURN(const Fd lock, OpenFile(folder, O_RDONLY | O_DIRECTORY));
   flock(lock.get(), LOCK_EX);
   const auto stored = Load(folder);
-  if (!stored.ok() && !(mend && absl::IsDataLoss(stored.status()))) return stored.status();
+  if (!stored.ok() && !(replace_damaged && absl::IsDataLoss(stored.status())))
+    return stored.status();
   Revocations sum;
   for (const Revocations& list : {stored.value_or(Revocations()), *this}) {
     for (const auto& [holder, entry] : list.entries_) {

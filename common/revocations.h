@@ -1,6 +1,6 @@
-// The certificates that the fleet no longer trusts. An entry covers all that were issued to a name
-// up to a time, so it needs no record of them. The authority signs each entry, and lists only
-// grow, so anyone may pass them on.
+// The list of certificates that the fleet no longer trusts. An entry revokes every certificate that
+// was issued to a name up to a time, so no record of serial numbers is needed. The authority signs
+// each entry and lists only grow, so anyone may pass a list on.
 #pragma once
 
 #include <ctime>
@@ -14,32 +14,37 @@ namespace gpuform {
 
 // A certificate is valid from this long before its issue, for nodes whose clock is behind.
 inline constexpr int kBackdatedSeconds = 24 * 3600;
+// X.509's limit. A longer name is cut short in the subject.
 inline constexpr size_t kLongestCommonName = 64;
 inline constexpr char kNodeTlsFolder[] = "/etc/gpuform/tls";
+// As an entry's role, revokes the name in all roles.
 inline constexpr char kEveryRole[] = "*";
-// Holds Revocations::Digest in an agent's answers.
+// The gRPC trailer in which an agent sends the Digest of its list.
 inline constexpr char kRevocationsTrailer[] = "gpuform-revocations";
 
+// When the authority signed it: the start of its validity, plus kBackdatedSeconds.
 std::time_t IssuedAt(const Certificate& certificate);
 
+// One list, held by value.
 class Revocations {
  public:
   static constexpr char kFile[] = "/revoked";
 
   // Empty text is an empty list. DataLoss if it is damaged. It checks no signature.
   static StatusOr<Revocations> Parse(const std::string& text);
-  // Empty if `folder` has no list.
+  // Reads the list in `folder`. A missing file is an empty list.
   static StatusOr<Revocations> Load(const std::string& folder);
-  // A list of one entry.
+  // Returns a list with one signed entry, which revokes what was issued to `name` up to `time`.
   static StatusOr<Revocations> Sign(const std::string& role, const std::string& name,
                                     std::time_t time, const Credentials& authority);
 
-  // Adds to the list in `folder`, and returns the sum. It keeps only what `authority` has signed.
-  // With `mend`, a damaged list is replaced.
+  // Merges this list into the one stored in `folder`, under a lock, and returns the result. Drops
+  // entries that `authority` did not sign. A damaged stored list is an error unless
+  // `replace_damaged`.
   StatusOr<Revocations> AddTo(const std::string& folder, const Certificate& authority,
-                              bool mend = false) const;
+                              bool replace_damaged = false) const;
 
-  // When it was revoked, if it was.
+  // Returns the time of the entry that revokes `certificate`, or nothing if it is still trusted.
   std::optional<std::time_t> Covers(const Certificate& certificate) const;
   // The time of the last entry for that name; 0 if there is none.
   std::time_t Latest(const std::string& name) const;
@@ -48,8 +53,9 @@ class Revocations {
   bool Includes(const Revocations& other) const;
 
   bool empty() const { return entries_.empty(); }
+  // The stored form, which Parse reads.
   std::string Text() const;
-  // The same for lists that revoke the same.
+  // A short hash that is equal for lists with the same entries, whatever their signatures.
   std::string Digest() const;
 
  private:

@@ -11,13 +11,14 @@ struct evp_md_ctx_st;
 
 namespace gpuform {
 
+// Hashes data that arrives in pieces.
 class Sha256 {
  public:
   Sha256();
   void Add(std::string_view data);
   // Adds `field` so that its end cannot be confused with the start of the next.
   void AddField(std::string_view field);
-  // Call once.
+  // Returns the digest. Nothing may be called afterwards.
   std::string Finish();
 
  private:
@@ -26,6 +27,7 @@ class Sha256 {
 
 std::string Sha256Of(std::string_view data);
 StatusOr<std::string> Sha256OfFile(const std::string& path);
+// Whether `text` has the form of a digest: 64 lower-case hex digits.
 bool IsSha256(std::string_view text);
 
 }  // namespace gpuform

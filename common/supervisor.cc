@@ -8,17 +8,18 @@
 namespace gpuform {
 namespace {
 
-// So that a few late beats are forgiven.
-constexpr uint64_t kBeatsPerDeadline = 6;
+// Several pings fit in one watchdog period, so that a few late ones do not get the daemon killed.
+constexpr uint64_t kPingsPerDeadline = 6;
 
 }  // namespace
 
 Supervisor::Supervisor() : path_(Environment("NOTIFY_SOCKET")) {
   if (path_.empty() || path_.size() >= sizeof sockaddr_un::sun_path) return;
+  // An address that starts with @ is in the abstract namespace.
   if (path_[0] == '@') path_[0] = '\0';
   socket_ = Fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   const uint64_t microseconds = ParseNumber(Environment("WATCHDOG_USEC")).value_or(0);
-  beat_interval_ = std::chrono::milliseconds(microseconds / 1000 / kBeatsPerDeadline);
+  watchdog_interval_ = std::chrono::milliseconds(microseconds / 1000 / kPingsPerDeadline);
 }
 
 void Supervisor::AskForTime(std::chrono::microseconds time) const {
@@ -27,8 +28,8 @@ void Supervisor::AskForTime(std::chrono::microseconds time) const {
 
 void Supervisor::Beat() {
   const auto now = std::chrono::steady_clock::now();
-  if (beat_interval_.count() == 0 || now < next_beat_) return;
-  next_beat_ = now + beat_interval_;
+  if (watchdog_interval_.count() == 0 || now < next_ping_) return;
+  next_ping_ = now + watchdog_interval_;
   Send("WATCHDOG=1");
 }
 

@@ -1,5 +1,5 @@
-// Tells systemd how a daemon is doing: sd_notify, without libsystemd, which has no static build.
-// With no systemd to listen it does nothing. Use it from one thread.
+// Reports a daemon's state to systemd. It implements sd_notify, because libsystemd has no static
+// build. It does nothing when systemd did not start the process. Use it from one thread.
 #pragma once
 
 #include <chrono>
@@ -14,25 +14,25 @@ class Supervisor {
  public:
   Supervisor();
 
-  // Keeps systemd from giving up on a start that has long work to do.
+  // Extends the unit's start timeout to `time` from now, before slow work at start-up.
   void AskForTime(std::chrono::microseconds time) const;
   void Ready() const { Send("READY=1"); }
-  // After this no beat is expected.
+  // After this systemd expects no more watchdog pings.
   void Stopping() const { Send("STOPPING=1"); }
 
-  // How often to call Beat. Zero if the unit has no watchdog.
-  std::chrono::milliseconds beat_interval() const { return beat_interval_; }
-  // Says that the daemon works. Calling it more often than needed costs nothing.
+  // How often to call PingWatchdog. Zero if the unit has no watchdog.
+  std::chrono::milliseconds beat_interval() const { return watchdog_interval_; }
+  // Tells the watchdog that the daemon is alive. Calls that come too soon send nothing.
   void Beat();
 
  private:
   void Send(std::string_view state) const;
 
   std::string path_;
-  // Made at once, since a daemon may run out of descriptors later.
+  // Opened by the constructor, since a daemon may run out of descriptors later.
   Fd socket_;
-  std::chrono::milliseconds beat_interval_{0};
-  std::chrono::steady_clock::time_point next_beat_;
+  std::chrono::milliseconds watchdog_interval_{0};
+  std::chrono::steady_clock::time_point next_ping_;
 };
 
 }  // namespace gpuform

@@ -1,4 +1,5 @@
-// Text in and out. Debian's Abseil has a string_view of its own, so these take the standard one.
+// Splitting, searching and formatting of text. Debian builds Abseil with a string_view of its own,
+// so its string functions do not accept the standard one; these do.
 #pragma once
 
 #include <algorithm>
@@ -15,10 +16,13 @@ using Strings = std::vector<std::string>;
 
 // Splits at any of `separators` and drops empty pieces.
 Strings Split(std::string_view text, std::string_view separators);
+// Removes spaces, tabs and line ends from both ends.
 std::string_view Trim(std::string_view text);
+// Lower-cases ASCII letters only, whatever the locale.
 std::string Lower(std::string_view text);
+// Parses text that is only decimal digits. Returns nothing for other text, or on overflow.
 std::optional<uint64_t> ParseNumber(std::string_view digits);
-// Shell-style: *, ? and [...]. A * also matches slashes.
+// Matches a shell pattern with *, ? and [...]. Here * also matches slashes.
 bool GlobMatches(const std::string& pattern, const std::string& text);
 // Whether `text` is not empty and has only ASCII letters, digits and the characters in `also`.
 bool IsWord(std::string_view text, std::string_view also);
@@ -32,9 +36,10 @@ bool Contains(const Range& range, const Value& value) {
   return std::find(range.begin(), range.end(), value) != range.end();
 }
 
+// Whether `predicate` is true of some element.
 template <typename Range, typename Predicate>
-bool Any(const Range& range, Predicate holds) {
-  return std::any_of(range.begin(), range.end(), holds);
+bool Any(const Range& range, Predicate predicate) {
+  return std::any_of(range.begin(), range.end(), predicate);
 }
 
 // Appends `value` unless it is there already.
@@ -53,6 +58,7 @@ std::string Join(const Range& pieces, std::string_view separator = ", ") {
   return joined;
 }
 
+// The keys of a map, or the first members of a list of pairs, in order.
 template <typename Map>
 Strings KeysOf(const Map& map) {
   Strings keys;
@@ -60,23 +66,24 @@ Strings KeysOf(const Map& map) {
   return keys;
 }
 
-// "a, b, c and 4 more".
-std::string JoinSome(const Strings& pieces, size_t most = 3);
+// Joins the first `limit` pieces and counts the rest: "a, b, c and 4 more".
+std::string JoinSome(const Strings& pieces, size_t limit = 3);
 // "1 file", "2 files".
 std::string Count(uint64_t number, std::string_view noun);
 // "12.3 MiB".
 std::string HumanBytes(uint64_t bytes);
 // RFC 3339, UTC.
 std::string Timestamp(std::time_t time = std::time(nullptr));
-// Valid UTF-8 in which every control character but newline is escaped.
+// Makes untrusted bytes safe for a terminal and for a protobuf string. The result is valid UTF-8:
+// invalid bytes and control characters become \xNN, a tab becomes a space, and newlines stay.
 std::string Printable(std::string_view bytes);
-// The choice that `word` is most likely a typing error for, if any is close.
+// Returns the choice of which `word` is most likely a misspelling, if any is close.
 std::optional<std::string> Nearest(std::string_view word, const Strings& choices);
 // "Did you mean 'x'?", or the list of choices when none is close.
 std::string Suggest(std::string_view word, const Strings& choices);
 // A Python project's name as indexes spell it: "sgl-kernel" for "SGL_kernel".
 std::string ProjectName(std::string_view name);
-// The variable's value; empty when it is not set.
+// The value of an environment variable. Empty if it is not set.
 std::string Environment(const char* name);
 
 }  // namespace gpuform

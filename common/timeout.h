@@ -8,16 +8,18 @@
 
 namespace gpuform {
 
+// Returns the seconds in `variable`, or `fallback` if it is not set. InvalidArgument for other
+// text.
 inline StatusOr<std::chrono::seconds> TimeoutFrom(const char* variable,
-                                                  std::chrono::seconds usual) {
-  constexpr uint64_t kLongest = 1'000'000;
+                                                  std::chrono::seconds fallback) {
+  constexpr uint64_t kMaxSeconds = 1'000'000;
   const std::string text = Environment(variable);
-  if (text.empty()) return usual;
+  if (text.empty()) return fallback;
   const uint64_t seconds = ParseNumber(Trim(text)).value_or(0);
-  if (seconds > 0 && seconds <= kLongest) return std::chrono::seconds(seconds);
+  if (seconds > 0 && seconds <= kMaxSeconds) return std::chrono::seconds(seconds);
   return Invalid("{} is '{}', and not a number of seconds from 1 to {}", variable, Printable(text),
-                 kLongest)
-      .Fix("Correct it, or unset it for {} s.", usual.count());
+                 kMaxSeconds)
+      .Fix("Correct it, or unset it for {} s.", fallback.count());
 }
 
 }  // namespace gpuform

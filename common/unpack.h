@@ -9,7 +9,8 @@
 
 namespace gpuform {
 
-// For the v1::File of all that a toolkit or an archive has. It has to fit in a message.
+// The limit on the serialised v1::File list of a toolkit or an archive, which must fit in one
+// message.
 inline constexpr size_t kLargestFileList = 64 << 20;
 
 // Writes the files of `artifact`, read from `archive`, below the existing folder `root`, which may
@@ -20,7 +21,8 @@ inline constexpr size_t kLargestFileList = 64 << 20;
 StatusOr<v1::Contents> Unpack(const std::string& archive, const v1::Artifact& artifact,
                               const std::string& root);
 
-// Writes the first regular member whose name matches `pattern` to `path`, as a program.
+// Writes the first regular file in the zip `archive` whose name matches the shell pattern to
+// `path`, with mode 0755. DataLoss if there is none.
 Status ExtractProgram(const std::string& archive, const std::string& pattern,
                       const std::string& path);
 

@@ -1,4 +1,4 @@
-// What gpuform reads from a URL by itself, and what of one it may show.
+// The little URL parsing that gpuform does itself, mostly to keep credentials out of what it shows.
 #pragma once
 
 #include <optional>
@@ -9,26 +9,31 @@
 
 namespace gpuform {
 
-// `url` without its login or query, either of which can be a token. It tells one source from
-// another, so it is only for a URL that has served. Locks hold a digest of it.
+// Returns `url` without its login or query, either of which can be a token. Locks hold a digest of
+// the result, to identify a source. Use it only on a URL that has worked; RedactUrl is safe for
+// any.
 std::string PlaceOfUrl(std::string_view url);
-// Whether an @ follows a /, ? or #. That can be the end of a login that was not escaped.
+// Whether an @ follows a /, ? or #. That may be the end of a login that was not escaped, so it is
+// not certain where the host begins.
 bool HasUnclearLogin(std::string_view url);
-// For showing any URL: its place, less whatever could be a part of an unclear login or of a query.
+// Returns `url` in a form that is safe to show, even if it is malformed: without its login or
+// query, and without any part that could belong to them.
 std::string RedactUrl(std::string_view url);
-// `name` in `folder`, whose query it keeps. With no name, the folder with a slash at its end.
+// The URL of `name` in `folder`, keeping the folder's query. With an empty name, the folder's URL
+// with a trailing slash.
 std::string UrlBelow(std::string_view folder, std::string_view name);
 
+// The parts of an http:// URL on this machine, such as a service's health check.
 struct LoopbackUrl {
   // The host and port as they were written.
   std::string authority;
-  // Numeric, in the order to try.
+  // The host's numeric addresses, in the order in which to try them.
   Strings addresses;
   std::string port = "80";
-  // With the query.
+  // The path and the query.
   std::string path;
 };
-// Unset for all but http:// on localhost, [::1] or 127.x.x.x, with no login.
+// Accepts only http:// on localhost, [::1] or 127.x.x.x, with no login.
 std::optional<LoopbackUrl> ParseLoopbackUrl(const std::string& url);
 
 }  // namespace gpuform

@@ -10,17 +10,19 @@
 
 namespace gpuform {
 
+// Versions compare field by field as numbers, so 12.9 < 12.10. A prefix sorts first: 13 < 13.0.
 class Version {
  public:
   Version() = default;
-  // Only digits and dots.
+  // Accepts only numbers separated by dots.
   static std::optional<Version> Parse(std::string_view text);
-  // For text that is known to be a version; anything else sorts first.
+  // Like Parse, but malformed text gives the empty version, which sorts before all others.
   static Version Of(std::string_view text) { return Parse(text).value_or(Version()); }
 
   size_t size() const { return fields_.size(); }
-  // 0 past the end.
+  // The field at `index`, or 0 past the end.
   uint32_t operator[](size_t index) const { return index < size() ? fields_[index] : 0; }
+  // Compares whole fields: 12.10.1 does not start with 12.1.
   bool StartsWith(const Version& prefix) const;
   // The first `count` fields: Text(2) is a toolkit's X.Y.
   std::string Text(size_t count) const;

@@ -11,16 +11,17 @@ namespace gpuform {
 
 constexpr int kBusyMilliseconds = 30000;
 
-Database::Database(sqlite3* database, std::string path, std::string if_damaged)
+Database::Database(sqlite3* database, std::string path, std::string fix_if_damaged)
     : database_(database, sqlite3_close),
       path_(std::move(path)),
-      if_damaged_(std::move(if_damaged)) {}
+      fix_if_damaged_(std::move(fix_if_damaged)) {}
 
-StatusOr<Database> Database::Open(const std::string& path, bool create, std::string if_damaged) {
+StatusOr<Database> Database::Open(const std::string& path, bool create,
+                                  std::string fix_if_damaged) {
   sqlite3* raw = nullptr;
   const int opened = sqlite3_open_v2(
       path.c_str(), &raw, SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0), nullptr);
-  Database database(raw, path, std::move(if_damaged));
+  Database database(raw, path, std::move(fix_if_damaged));
   if (opened != SQLITE_OK) return database.LastError();
   sqlite3_busy_timeout(raw, kBusyMilliseconds);
   // Not WAL: that would make even a reader write files.
@@ -29,7 +30,7 @@ StatusOr<Database> Database::Open(const std::string& path, bool create, std::str
 }
 
 Error Database::Damaged(const std::string& what) const {
-  return Corrupt("{} is damaged: {}", path_, what).Id("state.corrupt").Fix("{}", if_damaged_);
+  return Corrupt("{} is damaged: {}", path_, what).Id("state.corrupt").Fix("{}", fix_if_damaged_);
 }
 
 Error Database::LastError() const {

@@ -24,7 +24,7 @@ ManualOption Describe(const CLI::Option& option) {
   }
   made.value = type.substr(0, type.find(made.choices.empty() ? ":INT in" : ":{"));
   if (made.value.ends_with("INT")) made.value = "N";
-  made.usual = option.get_default_str();
+  made.default_value = option.get_default_str();
   made.takes_files = made.choices.empty() &&
                      Contains(Strings{"TEXT", "FILE", "DIR", "ENV"}, made.value) &&
                      !Contains(Strings{"HOSTS", "NAMES"}, made.names[0]);

@@ -1,4 +1,4 @@
-// `PROGRAM generate man|bash|zsh`, with which an installation makes those files.
+// `PROGRAM generate man|bash|zsh`, which prints the man page or a completion script for packaging.
 #pragma once
 
 namespace CLI {
@@ -7,7 +7,8 @@ class App;
 
 namespace gpuform {
 
-// Adds it as a hidden command. Like --help, it prints and then ends the parse with CLI::Success.
+// Adds `generate` to `program` as a hidden command. Like --help, it prints and then ends the parse
+// with CLI::Success.
 void DeclareGenerate(CLI::App& program);
 
 }  // namespace gpuform

@@ -41,7 +41,8 @@ std::string Entry(const ManualOption& option) {
     head += Format(" \\fI{}\\fR",
                    Roff(option.choices.empty() ? option.value : Join(option.choices, "|")));
   }
-  const std::string usual = option.usual.empty() ? "" : Format(" (default: {})", option.usual);
+  const std::string usual =
+      option.default_value.empty() ? "" : Format(" (default: {})", option.default_value);
   return Format(".TP\n{}\n{}\n", head, Sentence(option.help + usual));
 }
 

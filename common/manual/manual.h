@@ -8,14 +8,15 @@
 
 namespace gpuform {
 
+// A flag or a positional argument.
 struct ManualOption {
-  // With their dashes. One that goes by its position has one name, with none.
+  // Its spellings, with their dashes. A positional argument has one name, without a dash.
   Strings names;
-  // What follows it, such as FILE. Empty for a flag.
+  // The placeholder for its value, such as FILE. Empty if it takes none.
   std::string value;
   Strings choices;
   std::string help;
-  std::string usual;
+  std::string default_value;
   bool required = false;
   bool repeats = false;
   // Its value may be a path.
@@ -24,17 +25,18 @@ struct ManualOption {
   bool positional() const { return !names[0].starts_with('-'); }
 };
 
+// The program itself, or one of its subcommands.
 struct ManualCommand {
   // Such as "gpuform cert issue".
   std::string path;
   std::string help;
   std::string footer;
   std::vector<ManualOption> options;
-  // Each as its name and its help.
+  // The name and the help of each subcommand.
   std::vector<std::pair<std::string, std::string>> commands;
 };
 
-// The program itself, then each command before its own.
+// The program first, and each command before its subcommands.
 using Manual = std::vector<ManualCommand>;
 
 std::string ManPage(const Manual& manual);

@@ -7,6 +7,7 @@
 
 namespace gpuform {
 
+// A JSON array of `convert(item)` for each item. It is [] and never null when there are none.
 template <typename Items, typename Convert>
 Json ListOf(const Items& items, Convert convert) {
   Json list = Json::array();
@@ -18,6 +19,7 @@ inline Json Texts(const google::protobuf::RepeatedPtrField<std::string>& texts) 
   return Strings(texts.begin(), texts.end());
 }
 
+// JSON's null for an empty string.
 inline Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 }  // namespace gpuform

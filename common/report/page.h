@@ -1,24 +1,28 @@
-// The pieces that every text report is made of.
+// Colours, indentation and blocks that the text reports of all commands share.
 #pragma once
 
 #include "common/report/reports.h"
 
 namespace gpuform {
 
+// The values are ANSI codes: red, green, yellow and faint.
 enum class Tone { kBad = 31, kGood = 32, kUnsure = 33, kQuiet = 2 };
+// Wraps `text` in the escape codes of `tone`, or returns it unchanged if `color` is false.
 std::string Paint(bool color, Tone tone, const std::string& text);
 
-// Later lines of `text` start at `column`.
+// Makes `text` printable, and indents each line after the first to `column`.
 std::string Hanging(const std::string& text, size_t column);
 
+// Members by key, such as hosts by the text of their report, in the order in which keys first came.
 using Groups = std::vector<std::pair<std::string, Strings>>;
-// Adds `member` to the entry for `key`, keeping the order in which keys first came.
+// Appends `member` to the group for `key`, which it adds if it is new.
 void Group(Groups& groups, const std::string& key, const std::string& member);
 
-// A block for each root cause, with what follows from it folded in.
+// One block of lines for each finding that is a root cause, with its consequences listed inside it.
 Strings FindingBlocks(const v1::Report& report, bool color);
-// Each service's three answers.
+// For each service: whether it is serving, and whether it would survive a restart and a reboot.
 std::string ServicesText(const v1::Report& report, bool color);
+// The whole report of View::kDoctor.
 std::string DoctorText(const std::vector<HostReport>& reports, bool color);
 
 }  // namespace gpuform

@@ -1,4 +1,4 @@
-// Hosts' reports as people and programs read them.
+// Renders hosts' reports as text and as JSON, and derives a command's exit status from them.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -12,6 +12,7 @@ namespace gpuform {
 
 using Json = nlohmann::ordered_json;
 
+// Which parts of a report a command shows.
 enum class View {
   // The changes that would be made.
   kPlan,
@@ -19,21 +20,22 @@ enum class View {
   kResult,
   // Every check, with its evidence.
   kStatus,
+  // The node's list of generations.
   kGenerations,
   // What was examined, and the findings. One finding on many hosts is shown once.
   kDoctor,
 };
 
-// Hosts with the same report are shown once.
+// Hosts whose text would be the same share one block.
 std::string RenderText(const std::vector<HostReport>& reports, View view, bool color);
 Json RenderJson(const std::vector<HostReport>& reports);
-// What a command prints under --json.
+// Adds the schema's version to `json` and formats it, as every command prints it under --json.
 std::string JsonText(const Json& json);
 // Whether text for that descriptor should have colours.
 bool UsesColor(int fd);
 
-// 1 for a failure, drift or refusal; else 3 for what is unknown or did not answer; else 0.
-// In a plan, drift is only a change to be made.
+// 1 if any host has a failure, drift or a refusal; otherwise 3 if any is unknown or did not answer;
+// otherwise 0. In a plan, drift is only a change to be made.
 int ExitStatus(const std::vector<HostReport>& reports, View view);
 
 }  // namespace gpuform
