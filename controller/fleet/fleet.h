@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "controller/fleet/node_session.h"
 #include "controller/sources/supply.h"
 #include "controller/transport/agent_client.h"
 
@@ -26,6 +27,10 @@ class Fleet {
   };
 
   struct Member {
+    // False once the host has dropped out.
+    bool active() const { return agent != nullptr; }
+    // Requires active().
+    AgentClient& client() const { return *agent; }
     // It has a plan, and that would change something.
     bool Changes() const { return agent && !report.changes().empty(); }
 

@@ -1,4 +1,5 @@
 // The calls to an agent, and what their failures mean.
+#include "common/findings.h"
 #include "common/folder.h"
 #include "controller/transport/agent_connection.h"
 #include "controller/transport/deadline.h"
@@ -118,11 +119,16 @@ StatusOr<v1::Report> AgentClient::Reserve(const std::string& id, const std::stri
   Connection& connection = *connection_;
   connection.reserving = std::make_unique<grpc::ClientContext>();
   connection.reservation = connection.stub->Reserve(connection.reserving.get(), request);
-  if (v1::Report report; connection.reservation->Read(&report)) return report;
+  if (v1::Report report; connection.reservation->Read(&report)) {
+    if (Any(report.findings(), Blocks)) Release();
+    return report;
+  }
   const Status ended = FromGrpc(std::exchange(connection.reservation, nullptr)->Finish());
   return OrTooOld(ended.ok() ? Status(Failed("the agent gave no answer")) : ended,
                   "cannot be reserved");
 }
+
+bool AgentClient::holds_reservation() const { return connection_->reservation != nullptr; }
 
 void AgentClient::Release() {
   if (!connection_->reservation) return;

@@ -18,6 +18,9 @@ namespace gpuform::controller {
 
 class RootShell;
 
+// Gets each line in which a node says what it is doing.
+using ProgressCallback = std::function<void(const std::string&)>;
+
 class AgentClient {
  public:
   // All make the version handshake.
@@ -44,6 +47,7 @@ class AgentClient {
   // If the report has no finding, the node is reserved until Release or the connection's end.
   StatusOr<v1::Report> Reserve(const std::string& id, const std::string& actor);
   void Release();
+  bool holds_reservation() const;
   StatusOr<v1::Report> Attach(const std::function<void(const std::string&)>& progress);
   StatusOr<v1::Report> Generations();
   StatusOr<v1::Report> Recover(const std::string& actor, bool mend_records = false);
