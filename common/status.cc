@@ -16,10 +16,18 @@ std::string Payload(const Status& status, const char* key) {
 
 }  // namespace
 
-Error&& Error::Id(std::string_view id) && {
-  status_.SetPayload(kIdKey, absl::Cord(std::string(id)));
+Error&& Error::Id(FindingId id) && { return std::move(*this).ReceivedId(Name(id)); }
+
+Error&& Error::OrId(FindingId id) && {
+  return IdOf(status_).empty() ? std::move(*this).Id(id) : std::move(*this);
+}
+
+Error&& Error::ReceivedId(std::string_view name) && {
+  status_.SetPayload(kIdKey, absl::Cord(std::string(name)));
   return std::move(*this);
 }
+
+Error&& Error::Id(std::string_view id) && { return std::move(*this).ReceivedId(id); }
 
 void Error::SetFix(const std::string& fix) { status_.SetPayload(kFixKey, absl::Cord(fix)); }
 
@@ -38,7 +46,9 @@ Error ErrnoError(int number, const std::string& action) {
       return NotFound("{}", message);
     case ENOSPC:
     case EDQUOT:
-      return Refused("{}", message).Id("disk.full").Fix("Free some space there and try again.");
+      return Refused("{}", message)
+          .Id(FindingId::kDiskFull)
+          .Fix("Free some space there and try again.");
     case EROFS:
       return Refused("{}", message).Fix("Mount that file system read-write and try again.");
     case EACCES:

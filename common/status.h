@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/catalogue.h"
 #include "common/format.h"
 
 namespace gpuform {
@@ -22,7 +23,14 @@ class [[nodiscard]] Error {
   Error(absl::StatusCode code, const std::string& message) : status_(code, message) {}
   explicit Error(Status status) : status_(std::move(status)) {}
 
+  // Names the finding that a report shows for this error.
+  Error&& Id(FindingId id) &&;
+  // The same, unless the error has an id already.
+  Error&& OrId(FindingId id) &&;
+  // For an id that another program sent, which this build may not know.
+  Error&& ReceivedId(std::string_view name) &&;
   Error&& Id(std::string_view id) &&;
+  // Says what the user should do next.
   template <typename... Args>
   Error&& Fix(fmt::format_string<const Args&...> pattern, const Args&... arguments) && {
     SetFix(Format(pattern, arguments...));
@@ -51,9 +59,11 @@ GPUFORM_DEFINE_ERROR(Corrupt, kDataLoss)
 GPUFORM_DEFINE_ERROR(Failed, kInternal)
 #undef GPUFORM_DEFINE_ERROR
 
-// "action: reason". NotFound for ENOENT.
+// Returns "action: reason" for an errno. The code is NotFound for ENOENT, and PermissionDenied for
+// EACCES.
 Error ErrnoError(int number, const std::string& action);
 
+// ErrnoError for the current errno, with a formatted action.
 template <typename... Args>
 Error SystemError(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
   const int number = errno;
@@ -61,8 +71,9 @@ Error SystemError(fmt::format_string<const Args&...> pattern, const Args&... arg
 }
 
 std::string MessageOf(const Status& status);
-// Empty where the error has none.
+// The name of its finding, which compares with a FindingId. Empty if the error has none.
 std::string IdOf(const Status& status);
+// Empty if the error has none.
 std::string FixOf(const Status& status);
 
 }  // namespace gpuform

@@ -15,6 +15,10 @@ class FindingSet {
   // The same id, subject and summary again only raises the severity.
   v1::Finding& Add(Severity severity, std::string_view id, std::string_view subject,
                    std::string_view summary, std::string_view cause, std::string_view fix);
+  v1::Finding& Add(Severity severity, FindingId id, std::string_view subject,
+                   std::string_view summary, std::string_view cause, std::string_view fix) {
+    return Add(severity, Name(id), subject, summary, cause, fix);
+  }
   void Check(std::string_view id, std::string_view subject, v1::Check::Result result,
              std::string_view evidence);
   void Unknown(std::string_view id, std::string_view subject, std::string_view why) {
