@@ -141,6 +141,24 @@ void Skip(Turn& turn, const std::string& why, int64_t now) {
   }
 }
 
+Status SkipHosts(Schedule& schedule, const Strings& patterns, bool also_failed,
+                 const std::string& why, int64_t now) {
+  for (const std::string& pattern : patterns) {
+    const auto matches = [&](const Turn& turn) { return GlobMatches(pattern, turn.host()); };
+    if (!Any(schedule.turns(), matches)) {
+      return Invalid("no host of the rollout matches '{}'", pattern)
+          .Fix("{}", Suggest(pattern, HostsWhere(schedule, [](const Turn&) { return true; })));
+    }
+    for (Turn& turn : *schedule.mutable_turns()) {
+      if (matches(turn)) Skip(turn, why, now);
+    }
+  }
+  for (Turn& turn : *schedule.mutable_turns()) {
+    if (also_failed && turn.failed() && !turn.skipped()) Skip(turn, why, now);
+  }
+  return OkStatus();
+}
+
 void Resume(Schedule& schedule, int64_t now) {
   schedule.set_mode(Schedule::RUNNING);
   schedule.set_holds(false);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "common/status.h"
 #include "controller/rollout/turns.h"
 
 namespace gpuform::controller {
@@ -39,6 +40,10 @@ void Revive(Schedule& schedule);
 void Pause(Schedule& schedule, const std::string& reason, bool holds);
 // Leaves a host as it is, and with it the rest of its replica. No step may be running.
 void Skip(Turn& turn, const std::string& why, int64_t now);
+// Skips the hosts that match `patterns`, and with `also_failed` those that have failed. Invalid if
+// a pattern matches no host.
+Status SkipHosts(Schedule& schedule, const Strings& patterns, bool also_failed,
+                 const std::string& why, int64_t now);
 // Goes on, and tries again whatever failed and was not skipped. No step may be running.
 void Resume(Schedule& schedule, int64_t now);
 void Abort(Schedule& schedule, bool roll_back, const std::string& reason, int64_t now);

@@ -22,6 +22,14 @@ struct Rollout {
   std::map<std::string, v1::PlanRequest> requests;
 
   bool IsUnfinished() const { return schedule.mode() < Schedule::ENDED; }
+  // Neither paused, stopped nor ended. Its controller may have died all the same.
+  bool IsRunning() const { return schedule.mode() == Schedule::RUNNING; }
+  // The user has aborted it, with or without --rollback.
+  bool WasAborted() const { return schedule.goal() != Schedule::FORWARD; }
+  // It has a host to change, or a drained one to return to service.
+  bool HasWork() const {
+    return Any(schedule.turns(), [](auto& turn) { return IsWaiting(turn) || turn.drained(); });
+  }
   // It is unfinished, or has left a host drained.
   bool IsOpen() const;
   // By which the node knows that turn's latest switch.
