@@ -3,15 +3,35 @@
 #include <system_error>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 
 namespace gpuform {
 namespace {
 
 constexpr char kIdKey[] = "gpuform/id";
 constexpr char kFixKey[] = "gpuform/fix";
+constexpr char kErrnoKey[] = "gpuform/errno";
 
 std::string Payload(const Status& status, const char* key) {
   return std::string(status.GetPayload(key).value_or(absl::Cord()));
+}
+
+Error ErrorForErrno(int number, const std::string& message) {
+  switch (number) {
+    case ENOENT:
+      return NotFound("{}", message);
+    case ENOSPC:
+    case EDQUOT:
+      return Refused("{}", message)
+          .Id(FindingId::kDiskFull)
+          .Fix("Free some space there and try again.");
+    case EROFS:
+      return Refused("{}", message).Fix("Mount that file system read-write and try again.");
+    case EACCES:
+      return {absl::StatusCode::kPermissionDenied, message};
+    default:
+      return Failed("{}", message);
+  }
 }
 
 }  // namespace
@@ -40,26 +60,19 @@ Error&& Error::In(std::string_view context) && {
 }
 
 Error ErrnoError(int number, const std::string& action) {
-  const std::string message = Format("{}: {}", action, std::generic_category().message(number));
-  switch (number) {
-    case ENOENT:
-      return NotFound("{}", message);
-    case ENOSPC:
-    case EDQUOT:
-      return Refused("{}", message)
-          .Id(FindingId::kDiskFull)
-          .Fix("Free some space there and try again.");
-    case EROFS:
-      return Refused("{}", message).Fix("Mount that file system read-write and try again.");
-    case EACCES:
-      return {absl::StatusCode::kPermissionDenied, message};
-    default:
-      return Failed("{}", message);
-  }
+  Status error =
+      ErrorForErrno(number, Format("{}: {}", action, std::generic_category().message(number)));
+  error.SetPayload(kErrnoKey, absl::Cord(std::to_string(number)));
+  return Error(error);
 }
 
 std::string MessageOf(const Status& status) { return std::string(status.message()); }
 std::string IdOf(const Status& status) { return Payload(status, kIdKey); }
 std::string FixOf(const Status& status) { return Payload(status, kFixKey); }
+
+int ErrnoOf(const Status& status) {
+  int number = 0;
+  return absl::SimpleAtoi(Payload(status, kErrnoKey), &number) ? number : 0;
+}
 
 }  // namespace gpuform

@@ -75,6 +75,8 @@ std::string MessageOf(const Status& status);
 std::string IdOf(const Status& status);
 // Empty if the error has none.
 std::string FixOf(const Status& status);
+// The errno of an error from ErrnoError or SystemError, else 0.
+int ErrnoOf(const Status& status);
 
 }  // namespace gpuform
 
