@@ -57,21 +57,21 @@ Status Certificate::Verify(const Certificate& authority, const std::string& what
   if (X509_verify(get(), X509_get0_pubkey(authority.get())) != 1) {
     return Refused("{} is from another certificate authority, not from '{}'", what,
                    authority.name())
-        .Id("tls.authority");
+        .Id(FindingId::kTlsAuthority);
   }
   const std::time_t now = std::time(nullptr);
   if (now > expires()) {
-    return Refused("{} expired at {}", what, Timestamp(expires())).Id("tls.expired");
+    return Refused("{} expired at {}", what, Timestamp(expires())).Id(FindingId::kTlsExpired);
   }
   if (now > authority.expires()) {
     return Refused("{} is from an authority that expired at {}", what,
                    Timestamp(authority.expires()))
-        .Id("tls.expired");
+        .Id(FindingId::kTlsExpired);
   }
   if (const std::time_t start = ToTime(X509_get0_notBefore(get())); now < start) {
     return Refused("{} is not valid until {}, and this machine's clock says {}", what,
                    Timestamp(start), Timestamp(now))
-        .Id("tls.expired");
+        .Id(FindingId::kTlsExpired);
   }
   return OkStatus();
 }

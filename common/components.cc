@@ -160,7 +160,7 @@ Strings WithNeeds(const Strings& names, uint32_t major) {
 
 const Component& HolderOf(const Component& component, uint32_t major) {
   const bool inside = major < 13 && !component.inside_before_13.empty();
-  return inside ? *FindComponent(component.inside_before_13) : component;
+  return *FindComponent(inside ? component.inside_before_13 : component.name);
 }
 
 bool IsDriverPart(std::string_view name) {
@@ -196,11 +196,11 @@ bool IsDriverLibrary(const std::string& soname) {
 }
 
 bool IsCudaLibrary(const std::string& soname) {
-  static const Strings kStarts = Split(
+  static const Strings kPrefixes = Split(
       "libcudnn libnccl libnvshmem_host libcusparseLt libnvrtc libnpp libcutensor libnvToolsExt",
       " ");
   return IsDriverLibrary(soname) || ComponentWithLibrary(soname) != nullptr ||
-         Any(kStarts, [&](const std::string& start) { return soname.starts_with(start); });
+         Any(kPrefixes, [&](const std::string& prefix) { return soname.starts_with(prefix); });
 }
 
 std::string LibraryStem(std::string_view soname) {

@@ -8,6 +8,7 @@
 namespace gpuform {
 namespace {
 
+// A CUDA release, and the driver branch that came with it.
 struct Release {
   const char* toolkit;
   uint32_t driver;
@@ -35,6 +36,7 @@ constexpr auto kReleases = std::to_array<Release>({
     {"13.5", 620, 95},
 });
 
+// For each compute capability, the first release that compiles for it.
 constexpr auto kFirstToolkits = std::to_array<std::pair<uint32_t, const char*>>({
     {80, "11.0"},
     {86, "11.1"},
@@ -51,6 +53,21 @@ constexpr auto kFirstToolkits = std::to_array<std::pair<uint32_t, const char*>>(
 
 constexpr uint32_t kOldestInCuda13 = 75;
 
+std::string DriverInstallCommand(const std::string& os_release, uint32_t branch) {
+  const std::string system = Lower(os_release);
+  const std::string from_nvidia = Format("from NVIDIA's repository, branch {} or later", branch);
+  if (StrContains(system, "ubuntu")) {
+    return Format("apt-get install nvidia-driver-{}-open (or a later branch)", branch);
+  }
+  if (StrContains(system, "debian")) {
+    return Format("apt-get install linux-headers-$(uname -r) nvidia-open ({})", from_nvidia);
+  }
+  if (StrContains(system, "fedora") || StrContains(system, "rhel")) {
+    return Format("dnf install nvidia-open ({})", from_nvidia);
+  }
+  return Format("install NVIDIA's driver {} or later, with the open kernel modules", branch);
+}
+
 }  // namespace
 
 std::string CapabilityText(uint32_t capability) {
@@ -63,6 +80,7 @@ std::optional<uint32_t> ParseCapability(std::string_view text) {
   if (bare.ends_with('a') || bare.ends_with('f')) bare.pop_back();
   const auto version = Version::Parse(bare);
   if (!version || version->size() > 2 || (*version)[1] > 9 || (*version)[0] > 999) return {};
+  // No GPU has a major of 30 or more, so such a number includes the minor.
   const bool whole = version->size() == 1 && (*version)[0] >= 30;
   const uint32_t capability = whole ? (*version)[0] : (*version)[0] * 10 + (*version)[1];
   if (capability < 30 || capability >= 300) return {};
@@ -70,7 +88,8 @@ std::optional<uint32_t> ParseCapability(std::string_view text) {
 }
 
 uint32_t LowestDriver(uint32_t cuda_major) {
-  return cuda_major >= 13 ? 580 : cuda_major == 12 ? 525 : 450;
+  if (cuda_major >= 13) return 580;
+  return cuda_major == 12 ? 525 : 450;
 }
 
 uint32_t OwnDriver(const Version& toolkit) {
@@ -109,30 +128,22 @@ Version FirstToolkitForGlibc(const Version& glibc) {
 uint32_t CudaMajorOf(std::string_view soname) {
   const size_t suffix = soname.find(".so.");
   if (suffix == std::string_view::npos) return 0;
-  // The numbers of cuFFT, cuSOLVER, cuSPARSE and cuRAND are their own.
-  constexpr std::array kTelling = {"libcudart", "libnvrtc",     "libcublas", "libcublasLt",
-                                   "libcupti",  "libnvJitLink", "libnppc",   "libnvjpeg"};
-  if (!Contains(kTelling, soname.substr(0, soname.find_first_of("-.")))) return 0;
+  // The libraries whose soname has CUDA's major. cuFFT, cuSOLVER, cuSPARSE and cuRAND have their
+  // own.
+  constexpr std::array kVersionedLikeCuda = {"libcudart",   "libnvrtc", "libcublas",
+                                             "libcublasLt", "libcupti", "libnvJitLink",
+                                             "libnppc",     "libnvjpeg"};
+  if (!Contains(kVersionedLikeCuda, soname.substr(0, soname.find_first_of("-.")))) return 0;
   return Version::Of(soname.substr(suffix + 4))[0];
 }
 
 std::string DriverUpgradeSteps(const std::string& os_release, uint32_t branch) {
-  const std::string system = Lower(os_release);
-  const std::string from_nvidia = Format("from NVIDIA's repository, branch {} or later", branch);
-  const std::string install =
-      StrContains(system, "ubuntu")
-          ? Format("apt-get install nvidia-driver-{}-open (or a later branch)", branch)
-      : StrContains(system, "debian")
-          ? Format("apt-get install linux-headers-$(uname -r) nvidia-open ({})", from_nvidia)
-      : StrContains(system, "fedora") || StrContains(system, "rhel")
-          ? Format("dnf install nvidia-open ({})", from_nvidia)
-          : Format("install NVIDIA's driver {} or later, with the open kernel modules", branch);
   return Format(
       "gpuform does not install drivers. On the node:\n1. Drain it, and stop what uses the "
       "GPUs.\n2. {}\n"
       "3. On NVSwitch systems, install the same version of Fabric Manager.\n4. Reboot, and check "
       "nvidia-smi.",
-      install);
+      DriverInstallCommand(os_release, branch));
 }
 
 }  // namespace gpuform

@@ -4,6 +4,20 @@
 #include "common/folder.h"
 
 namespace gpuform {
+namespace {
+
+// Makes `path` absolute by its text alone. Links stay, since a venv's python is one.
+StatusOr<std::string> AbsoluteFlagPath(const std::string& path, bool on_this_machine) {
+  const bool absolute = path.starts_with('/');
+  if (path.empty() || (!absolute && !on_this_machine)) {
+    return Invalid("'{}' is not an absolute path", path).Fix("Give its whole path on the host.");
+  }
+  Strings parts = Split(absolute ? path : RealPath(".").value_or("") + "/" + path, "/");
+  std::erase(parts, ".");
+  return "/" + Join(parts, "/");
+}
+
+}  // namespace
 
 StatusOr<v1::DoctorRequest> DoctorFlags::Request(bool on_this_machine) const {
   v1::DoctorRequest request;
@@ -13,14 +27,7 @@ StatusOr<v1::DoctorRequest> DoctorFlags::Request(bool on_this_machine) const {
                                      std::pair(&toolkits, request.mutable_toolkits()),
                                      std::pair(&elf_files, request.mutable_elves())}) {
     for (const std::string& path : *paths) {
-      const bool absolute = path.starts_with('/');
-      if (path.empty() || (!absolute && !on_this_machine)) {
-        return Invalid("'{}' is not an absolute path", path)
-            .Fix("Give its whole path on the host.");
-      }
-      Strings parts = Split(absolute ? path : RealPath(".").value_or("") + "/" + path, "/");
-      std::erase(parts, ".");
-      field->Add("/" + Join(parts, "/"));
+      ASSIGN_OR_RETURN(*field->Add(), AbsoluteFlagPath(path, on_this_machine));
     }
   }
   for (const std::string& list : gpu_archs) {

@@ -14,7 +14,8 @@ namespace gpuform {
 namespace {
 
 constexpr size_t kMaxRecords = 32768;
-// Of all the names in its headers and tags, since any number of them can share one long text.
+// The limit on all the names in a file's headers and tags together. Any number of them can point at
+// one long string, so a small file could otherwise take gigabytes to hold.
 constexpr size_t kMaxNameBytes = 1 << 20;
 
 #if defined(__x86_64__)
@@ -25,6 +26,7 @@ constexpr uint16_t kOwnMachine = EM_AARCH64;
 
 }  // namespace
 
+// Fills in an ElfFile from its bytes.
 class ElfFile::Parser {
  public:
   explicit Parser(ElfFile& elf) : elf_(elf), bytes_(elf.bytes()) {}
@@ -42,7 +44,7 @@ class ElfFile::Parser {
   }
 
  private:
-  // What is wrong with the file, or null.
+  // Returns what is wrong with the file, as the rest of a sentence, or null.
   const char* Parse(const Elf64_Ehdr& header) {
     elf_.machine_ = header.e_machine;
     elf_.is_program_ = header.e_type == ET_EXEC;
@@ -59,13 +61,14 @@ class ElfFile::Parser {
       if (!HasRange(bytes_, segment.p_offset, segment.p_filesz)) return "is cut short";
       segments_.push_back(segment);
     }
-    const bool is_sound = !dynamic || (ReadTags(At(*dynamic)) && ReadVersions());
+    const bool is_valid =
+        !dynamic || (ReadTags(BytesAt(*dynamic)) && ReadVersionNeeds() && ReadVersionDefinitions());
     if (room_for_names_ == 0) return "has over 1 MiB of names of libraries, folders and versions";
-    return is_sound ? nullptr : "has damaged dynamic tables";
+    return is_valid ? nullptr : "has damaged dynamic tables";
   }
 
-  // From an address to the end of its segment.
-  std::string_view At(uint64_t address) const {
+  // The bytes from a virtual address to the end of its segment. Empty if no segment has it.
+  std::string_view BytesAt(uint64_t address) const {
     for (const Elf64_Phdr& segment : segments_) {
       if (address >= segment.p_vaddr && address - segment.p_vaddr < segment.p_filesz) {
         return Slice(Slice(bytes_, segment.p_offset, segment.p_filesz), address - segment.p_vaddr);
@@ -74,9 +77,11 @@ class ElfFile::Parser {
     return {};
   }
 
-  uint64_t Value(int64_t tag) const { return tags_.contains(tag) ? tags_.at(tag) : 0; }
-  std::string_view Table(int64_t tag) const { return tags_.contains(tag) ? At(Value(tag)) : ""; }
-  std::string_view Text(uint64_t offset) { return NameAt(elf_.strings_, offset); }
+  uint64_t TagValue(int64_t tag) const { return tags_.contains(tag) ? tags_.at(tag) : 0; }
+  std::string_view TagTable(int64_t tag) const {
+    return tags_.contains(tag) ? BytesAt(TagValue(tag)) : "";
+  }
+  std::string_view StringAt(uint64_t offset) { return NameAt(elf_.strings_, offset); }
 
   std::string_view NameAt(std::string_view table, uint64_t offset) {
     const std::string_view name = TextAt(Slice(table, offset, room_for_names_), 0);
@@ -92,56 +97,63 @@ class ElfFile::Parser {
       tags_[tag.d_tag] = tag.d_un.d_val;
       if (tag.d_tag == DT_NEEDED || tag.d_tag == DT_FILTER) needed.push_back(tag.d_un.d_val);
     }
-    elf_.strings_ = Table(DT_STRTAB);
-    elf_.symbols_ = Table(DT_SYMTAB);
-    elf_.symbol_versions_ = Table(DT_VERSYM);
-    elf_.gnu_hash_ = Table(DT_GNU_HASH);
-    elf_.sysv_hash_ = Table(DT_HASH);
-    elf_.relocations_ =
-        Slice(Slice(Table(DT_RELA), 0, Value(DT_RELASZ)), Value(DT_RELACOUNT) * sizeof(Elf64_Rela));
-    elf_.call_relocations_ = Slice(Table(DT_JMPREL), 0, Value(DT_PLTRELSZ));
-    for (const uint64_t offset : needed) elf_.needed_.emplace_back(Text(offset));
-    if (tags_.contains(DT_SONAME)) elf_.soname_ = Text(Value(DT_SONAME));
+    elf_.strings_ = TagTable(DT_STRTAB);
+    elf_.symbols_ = TagTable(DT_SYMTAB);
+    elf_.symbol_versions_ = TagTable(DT_VERSYM);
+    elf_.gnu_hash_ = TagTable(DT_GNU_HASH);
+    elf_.sysv_hash_ = TagTable(DT_HASH);
+    // The first DT_RELACOUNT relocations are relative ones, which name no symbol.
+    elf_.relocations_ = Slice(Slice(TagTable(DT_RELA), 0, TagValue(DT_RELASZ)),
+                              TagValue(DT_RELACOUNT) * sizeof(Elf64_Rela));
+    elf_.call_relocations_ = Slice(TagTable(DT_JMPREL), 0, TagValue(DT_PLTRELSZ));
+    for (const uint64_t offset : needed) elf_.needed_.emplace_back(StringAt(offset));
+    if (tags_.contains(DT_SONAME)) elf_.soname_ = StringAt(TagValue(DT_SONAME));
     if (tags_.contains(DT_RUNPATH)) {
-      elf_.runpath_ = Text(Value(DT_RUNPATH));
+      elf_.runpath_ = StringAt(TagValue(DT_RUNPATH));
     } else if (tags_.contains(DT_RPATH)) {
-      elf_.rpath_ = Text(Value(DT_RPATH));
+      elf_.rpath_ = StringAt(TagValue(DT_RPATH));
     }
-    const uint64_t flags = Value(DT_FLAGS_1);
+    const uint64_t flags = TagValue(DT_FLAGS_1);
     elf_.is_program_ |= (flags & DF_1_PIE) != 0;
     elf_.skips_default_folders_ = (flags & DF_1_NODEFLIB) != 0;
-    elf_.binds_now_ = (flags & DF_1_NOW) != 0 || (Value(DT_FLAGS) & DF_BIND_NOW) != 0 ||
+    elf_.binds_now_ = (flags & DF_1_NOW) != 0 || (TagValue(DT_FLAGS) & DF_BIND_NOW) != 0 ||
                       tags_.contains(DT_BIND_NOW);
     return !elf_.strings_.empty() && !elf_.symbols_.empty() && !Contains(elf_.needed_, "");
   }
 
-  void Number(uint16_t index, const VersionEntry& entry) {
+  // Records the version that symbols refer to by `index`.
+  void SetVersionEntry(uint16_t index, const VersionEntry& entry) {
     const size_t slot = index & 0x7fffU;
     if (elf_.version_table_.size() <= slot) elf_.version_table_.resize(slot + 1);
     elf_.version_table_[slot] = entry;
   }
 
-  bool ReadVersions() {
-    for (std::string_view rest = Table(DT_VERNEED); !rest.empty();) {
+  bool ReadVersionNeeds() {
+    for (std::string_view rest = TagTable(DT_VERNEED); !rest.empty();) {
       const auto need = RecordAt<Elf64_Verneed>(rest, 0);
       if (need.vn_version != 1) return false;
       for (std::string_view entries = Slice(rest, need.vn_aux); !entries.empty();) {
         if (elf_.version_needs_.size() == kMaxRecords) return false;
         const auto entry = RecordAt<Elf64_Vernaux>(entries, 0);
-        elf_.version_needs_.push_back(
-            {Text(need.vn_file), Text(entry.vna_name), (entry.vna_flags & VER_FLG_WEAK) != 0});
-        Number(entry.vna_other, {Text(entry.vna_name), Text(need.vn_file)});
+        elf_.version_needs_.push_back({StringAt(need.vn_file), StringAt(entry.vna_name),
+                                       (entry.vna_flags & VER_FLG_WEAK) != 0});
+        SetVersionEntry(entry.vna_other, {StringAt(entry.vna_name), StringAt(need.vn_file)});
         entries = entry.vna_next == 0 ? "" : Slice(entries, entry.vna_next);
       }
       rest = need.vn_next == 0 ? "" : Slice(rest, need.vn_next);
     }
-    for (std::string_view rest = Table(DT_VERDEF); !rest.empty();) {
+    return true;
+  }
+
+  bool ReadVersionDefinitions() {
+    for (std::string_view rest = TagTable(DT_VERDEF); !rest.empty();) {
       const auto definition = RecordAt<Elf64_Verdef>(rest, 0);
       if (definition.vd_version != 1 || elf_.versions_.size() == kMaxRecords) return false;
-      const std::string_view name = Text(RecordAt<Elf64_Verdaux>(rest, definition.vd_aux).vda_name);
+      const std::string_view name =
+          StringAt(RecordAt<Elf64_Verdaux>(rest, definition.vd_aux).vda_name);
       elf_.versions_.push_back(name);
       // The first stands for the file itself, and its symbols count as having no version.
-      if ((definition.vd_flags & VER_FLG_BASE) == 0) Number(definition.vd_ndx, {name, ""});
+      if ((definition.vd_flags & VER_FLG_BASE) == 0) SetVersionEntry(definition.vd_ndx, {name, ""});
       rest = definition.vd_next == 0 ? "" : Slice(rest, definition.vd_next);
     }
     return true;

@@ -9,11 +9,13 @@
 namespace gpuform {
 namespace {
 
+// An entry of the version table is an index, and a bit that marks a version as not the default.
 constexpr uint16_t kHidden = 0x8000;
 constexpr uint16_t kIndexBits = 0x7fff;
 // An import with no version takes a library's first version as readily as none.
 constexpr uint16_t kFirstVersion = 2;
 
+// The header of DT_GNU_HASH. A Bloom filter, the buckets and the chains follow it.
 struct GnuHashHeader {
   uint64_t BucketsAt() const { return sizeof *this + uint64_t{bloom_words} * 8; }
   uint64_t ChainsAt() const { return BucketsAt() + uint64_t{buckets} * 4; }
@@ -83,12 +85,12 @@ std::vector<ElfSymbol> ElfFile::Imports() const {
 
 template <typename Visit>
 bool ElfFile::SearchChain(std::string_view name, uint32_t hash, Visit visit) const {
-  const size_t most = symbols_.size() / sizeof(Elf64_Sym);
+  const size_t max_symbols = symbols_.size() / sizeof(Elf64_Sym);
   if (gnu_hash_.empty()) {
     const auto buckets = ElementAt<uint32_t>(sysv_hash_, 0);
     if (buckets == 0) return false;
     auto index = ElementAt<uint32_t>(sysv_hash_, 2 + uint64_t{SysvHashOf(name) % buckets});
-    for (size_t steps = 0; index != 0 && steps < most; ++steps) {
+    for (size_t steps = 0; index != 0 && steps < max_symbols; ++steps) {
       if (visit(index)) return true;
       index = ElementAt<uint32_t>(sysv_hash_, 2 + uint64_t{buckets} + index);
     }
@@ -102,7 +104,7 @@ bool ElfFile::SearchChain(std::string_view name, uint32_t hash, Visit visit) con
   }
   const std::string_view chains = Slice(gnu_hash_, header.ChainsAt());
   auto index = ElementAt<uint32_t>(Slice(gnu_hash_, header.BucketsAt()), hash % header.buckets);
-  for (; index != 0 && index < most; ++index) {
+  for (; index != 0 && index < max_symbols; ++index) {
     const auto link = ElementAt<uint32_t>(chains, index - header.first_symbol);
     if ((link | 1) == (hash | 1) && visit(index)) return true;
     if ((link & 1) != 0) break;
@@ -122,18 +124,20 @@ bool ElfFile::Defines(const ElfSymbol& wanted, uint32_t hash) const {
   });
 }
 
+// No tag gives the size of the symbol table, so it is taken from the end of the last hash chain.
 uint32_t ElfFile::SymbolCount() const {
-  const auto most = static_cast<uint32_t>(symbols_.size() / sizeof(Elf64_Sym));
-  if (gnu_hash_.empty()) return std::min(most, ElementAt<uint32_t>(sysv_hash_, 1));
+  const auto max_symbols = static_cast<uint32_t>(symbols_.size() / sizeof(Elf64_Sym));
+  if (gnu_hash_.empty()) return std::min(max_symbols, ElementAt<uint32_t>(sysv_hash_, 1));
   const auto header = RecordAt<GnuHashHeader>(gnu_hash_, 0);
   const std::string_view buckets = Slice(gnu_hash_, header.BucketsAt(), header.buckets * 4ULL);
   uint32_t last = 0;
   for (size_t i = 0; i < buckets.size() / 4; ++i) {
     last = std::max(last, ElementAt<uint32_t>(buckets, i));
   }
-  if (last == 0 || last >= most) return 0;
+  if (last == 0 || last >= max_symbols) return 0;
   const std::string_view chains = Slice(gnu_hash_, header.ChainsAt());
-  while (last + 1 < most && (ElementAt<uint32_t>(chains, last - header.first_symbol) & 1) == 0) {
+  while (last + 1 < max_symbols &&
+         (ElementAt<uint32_t>(chains, last - header.first_symbol) & 1) == 0) {
     ++last;
   }
   return last + 1;

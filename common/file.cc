@@ -40,14 +40,15 @@ StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode) {
 }
 
 StatusOr<Fd> OpenRegularFile(const std::string& path) {
-  // A device, such as a watchdog, may act on merely being opened.
-  ASSIGN_OR_RETURN(const Fd place, OpenFile(path, O_PATH));
+  // Check the type through O_PATH first: a device, such as a watchdog, may act on merely being
+  // opened.
+  ASSIGN_OR_RETURN(const Fd path_fd, OpenFile(path, O_PATH));
   struct stat info{};
-  if (fstat(place.get(), &info) != 0) return SystemError("cannot examine {}", path);
+  if (fstat(path_fd.get(), &info) != 0) return SystemError("cannot examine {}", path);
   if (!S_ISREG(info.st_mode)) return Failed("{} is not a regular file", path);
-  // Not by its name, which may lead elsewhere by now, unless there is no /proc.
+  // Reopen through /proc, since the name may lead elsewhere by now. Without /proc the name must do.
   constexpr int kFlags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-  Fd fd(open(Format("/proc/self/fd/{}", place.get()).c_str(), kFlags));
+  Fd fd(open(Format("/proc/self/fd/{}", path_fd.get()).c_str(), kFlags));
   if (!fd.valid() && errno == ENOENT) return OpenFile(path, kFlags);
   if (!fd.valid()) return SystemError("cannot open {}", path);
   return fd;
@@ -93,7 +94,8 @@ StatusOr<PendingFile> PendingFile::Create(const std::string& path, mode_t mode) 
   Fd fd(mkostemp(temporary.data(), O_CLOEXEC));
   if (!fd.valid()) return SystemError("cannot write {}", path);
   PendingFile file(std::move(fd), path, temporary);
-  // It tells AbandonedFiles that the writer lives. Some file systems have no locks.
+  // The lock tells AbandonedFiles that the writer is alive. Some file systems have no locks, so a
+  // failure is ignored.
   flock(file.fd(), LOCK_EX);
   if (fchmod(file.fd(), mode) != 0) return SystemError("cannot set the mode of {}", path);
   return file;

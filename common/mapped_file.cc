@@ -12,6 +12,7 @@
 namespace gpuform {
 namespace {
 
+// A call of MappedFile::Read that is in progress on this thread.
 struct GuardedRead {
   std::string_view bytes;
   std::atomic<bool> is_whole = true;
@@ -20,12 +21,14 @@ struct GuardedRead {
 thread_local std::atomic<GuardedRead*> guarded_read = nullptr;
 struct sigaction earlier_bus_action;
 
+// Handles SIGBUS inside a guarded mapping by mapping zeros over it. Any other SIGBUS is raised
+// again for the earlier handler.
 void OnBusError(int, siginfo_t* info, void*) {
   GuardedRead* read = guarded_read;
   if (read != nullptr && info->si_code > 0) {
     char* start = const_cast<char*>(read->bytes.data());
     const char* address = static_cast<const char*>(info->si_addr);
-    // The access that failed is made again on return.
+    // When the handler returns, the access that failed is retried.
     if (address >= start && address < start + read->bytes.size() &&
         mmap(start, read->bytes.size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
              0) == start) {
@@ -46,7 +49,7 @@ StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   if (end <= 0) return file;
   const auto size = static_cast<size_t>(end);
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd.get(), 0);
-  if (start == MAP_FAILED) return SystemError("cannot map {}", path);  // NOLINT(performance-*)
+  if (start == MAP_FAILED) return SystemError("cannot map {}", path);
   file.mapping_.reset(start, [size](void* mapping) { munmap(mapping, size); });
   file.bytes_ = {static_cast<const char*>(start), size};
   return file;

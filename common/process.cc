@@ -38,29 +38,36 @@ StatusOr<Pipe> MakePipe() {
   return Pipe{Fd(ends[0]), Fd(ends[1])};
 }
 
+// Does not reap the child, so its pid stays valid for kill and Wait.
 bool HasEnded(pid_t child) {
   siginfo_t info{};
   return waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
-// Collects the child's output until it ends. False if the deadline came first.
-bool Collect(pid_t child, std::array<pollfd, 2> pipes, std::chrono::seconds deadline,
-             Completion& completion) {
-  const auto end = std::chrono::steady_clock::now() + deadline;
+// Appends what the pipe has to `text`. At the pipe's end, takes it out of the poll.
+void ReadFromPipe(pollfd& pipe, std::string& text) {
+  if (pipe.revents == 0) return;
   std::array<char, 16384> buffer{};
+  const ssize_t got = TEMP_FAILURE_RETRY(read(pipe.fd, buffer.data(), buffer.size()));
+  if (got <= 0) pipe.fd = -1;
+  if (got > 0 && text.size() < kMaxOutput) text.append(buffer.data(), got);
+}
+
+// Collects the child's output until it ends. False if the deadline came first.
+bool CollectOutput(pid_t child, std::array<pollfd, 2> pipes, std::chrono::seconds deadline,
+                   Completion& completion) {
+  const auto end = std::chrono::steady_clock::now() + deadline;
   while (std::chrono::steady_clock::now() < end) {
-    // A daemon that the child started may hold the pipes open for ever.
+    // The child's end decides, not the pipes': a daemon that it started may hold them for ever.
     const bool ended = HasEnded(child);
     const bool open = pipes[0].fd >= 0 || pipes[1].fd >= 0;
-    const int ready = poll(pipes.data(), pipes.size(), ended ? 0 : open ? 100 : 1);
+    // Once it has closed both pipes, it is probably about to exit.
+    const int wait_milliseconds = open ? 100 : 1;
+    const int ready = poll(pipes.data(), pipes.size(), ended ? 0 : wait_milliseconds);
     if (ready == 0 && ended) return true;
-    for (size_t i = 0; ready > 0 && i < pipes.size(); ++i) {
-      if (pipes[i].revents == 0) continue;
-      const ssize_t got = TEMP_FAILURE_RETRY(read(pipes[i].fd, buffer.data(), buffer.size()));
-      std::string& text = i == 0 ? completion.output : completion.errors;
-      if (got <= 0) pipes[i].fd = -1;
-      if (got > 0 && text.size() < kMaxOutput) text.append(buffer.data(), got);
-    }
+    if (ready <= 0) continue;
+    ReadFromPipe(pipes[0], completion.output);
+    ReadFromPipe(pipes[1], completion.errors);
   }
   return false;
 }
@@ -116,14 +123,15 @@ StatusOr<Completion> Run(const Command& command) {
 
   Completion completion;
   const bool in_time =
-      Collect(child, {{{output.reader.get(), POLLIN, 0}, {errors.reader.get(), POLLIN, 0}}},
-              command.deadline, completion);
+      CollectOutput(child, {{{output.reader.get(), POLLIN, 0}, {errors.reader.get(), POLLIN, 0}}},
+                    command.deadline, completion);
   if (in_time) {
     completion.exit_status = Wait(child);
     return completion;
   }
   kill(command.own_session ? -child : child, SIGKILL);
-  // One that is stuck in a driver or on a dead mount does not even end when killed.
+  // A process stuck in a driver or on a dead mount does not end even when killed, so wait only
+  // briefly, and leave the reaping to a thread.
   for (int tries = 0; tries < 200 && !HasEnded(child); ++tries) poll(nullptr, 0, 10);
   std::thread(Wait, child).detach();
   return absl::DeadlineExceededError(
@@ -133,10 +141,11 @@ StatusOr<Completion> Run(const Command& command) {
 StatusOr<std::string> RunOrFail(const Command& command) {
   ASSIGN_OR_RETURN(Completion completion, Run(command));
   if (completion.exit_status == 0) return std::move(completion.output);
-  const std::string_view complaint =
+  const std::string_view error_text =
       Trim(completion.errors.empty() ? completion.output : completion.errors);
-  return Failed("{} exited with status {}: {}", command.arguments.front(), completion.exit_status,
-                Printable(complaint.substr(complaint.size() > 2000 ? complaint.size() - 2000 : 0)));
+  return Failed(
+      "{} exited with status {}: {}", command.arguments.front(), completion.exit_status,
+      Printable(error_text.substr(error_text.size() > 2000 ? error_text.size() - 2000 : 0)));
 }
 
 StatusOr<std::string> FindProgram(const std::string& name, std::string_view folders) {
@@ -158,7 +167,8 @@ Strings InheritedEnvironment() {
 }
 
 std::string OwnProgram() {
-  // It still works after an upgrade replaced the file, but a chroot may have no /proc.
+  // /proc/self/exe still works after an upgrade has replaced the file, but a chroot may have no
+  // /proc.
   if (Exists("/proc/self/exe")) return "/proc/self/exe";
   return reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
 }

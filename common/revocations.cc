@@ -17,6 +17,7 @@ constexpr char kFormat[] = "1";
 
 using Digester = Owner<EVP_MD_CTX, EVP_MD_CTX_free>;
 
+// The text of an entry that the authority signs. `holder` is a name and a role.
 std::string Statement(const std::pair<std::string, std::string>& holder, std::time_t time) {
   return Format("{} {} {}", holder.first, holder.second, time);
 }
@@ -96,19 +97,19 @@ StatusOr<Revocations> Revocations::AddTo(const std::string& folder, const Certif
   const auto stored = Load(folder);
   if (!stored.ok() && !(replace_damaged && absl::IsDataLoss(stored.status())))
     return stored.status();
-  Revocations sum;
+  Revocations merged;
   for (const Revocations& list : {stored.value_or(Revocations()), *this}) {
     for (const auto& [holder, entry] : list.entries_) {
-      if (sum.entries_.contains(holder) && sum.entries_[holder].time >= entry.time) continue;
+      if (merged.entries_.contains(holder) && merged.entries_[holder].time >= entry.time) continue;
       if (IsSigned(Statement(holder, entry.time), entry.signature, authority)) {
-        sum.entries_[holder] = entry;
+        merged.entries_[holder] = entry;
       }
     }
   }
-  if (!stored.ok() || sum.Text() != stored->Text()) {
-    RETURN_IF_ERROR(WriteFileAtomically(folder + kFile, sum.Text()));
+  if (!stored.ok() || merged.Text() != stored->Text()) {
+    RETURN_IF_ERROR(WriteFileAtomically(folder + kFile, merged.Text()));
   }
-  return sum;
+  return merged;
 }
 
 std::optional<std::time_t> Revocations::Covers(const Certificate& certificate) const {

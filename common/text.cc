@@ -1,7 +1,7 @@
 #include "common/text.h"
 
 #include <fnmatch.h>
-#include <google/protobuf/stubs/common.h>
+#include <openssl/asn1.h>
 
 #include <array>
 #include <cctype>
@@ -13,7 +13,7 @@
 namespace gpuform {
 namespace {
 
-// Edits needed, where swapping two neighbours counts as one.
+// The number of edits that turn `a` into `b`, where swapping two neighbours counts as one.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<std::vector<size_t>> cost(a.size() + 1, std::vector<size_t>(b.size() + 1));
   for (size_t i = 0; i <= a.size(); ++i) {
@@ -34,15 +34,15 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 // The length of the printable character that `bytes` starts with, or 0.
 size_t PrintableLength(std::string_view bytes) {
-  const auto first = static_cast<unsigned char>(bytes[0]);
-  if (first < 0x80) return first == '\n' || (first >= 0x20 && first != 0x7f) ? 1 : 0;
-  const size_t length = first >= 0xf0 ? 4 : first >= 0xe0 ? 3 : 2;
-  if (bytes.size() < length || !google::protobuf::internal::IsStructurallyValidUTF8(
-                                   bytes.data(), static_cast<int>(length))) {
-    return 0;
-  }
-  const bool control = first == 0xc2 && static_cast<unsigned char>(bytes[1]) < 0xa0;
-  return control ? 0 : length;
+  constexpr size_t kMaxSequenceBytes = 4;
+  constexpr uint32_t kLastCodePoint = 0x10ffff;
+  unsigned long code_point = 0;
+  const int length =
+      UTF8_getc(reinterpret_cast<const unsigned char*>(bytes.data()),
+                static_cast<int>(std::min(bytes.size(), kMaxSequenceBytes)), &code_point);
+  if (length <= 0 || code_point > kLastCodePoint) return 0;
+  const bool is_control = code_point < 0x20 || (code_point >= 0x7f && code_point < 0xa0);
+  return is_control && code_point != '\n' ? 0 : length;
 }
 
 }  // namespace
@@ -91,10 +91,10 @@ bool IsWord(std::string_view text, std::string_view also) {
   });
 }
 
-std::string JoinSome(const Strings& pieces, size_t most) {
-  if (pieces.size() <= most + 1) return Join(pieces);
-  const Strings shown(pieces.begin(), pieces.begin() + static_cast<ptrdiff_t>(most));
-  return Format("{} and {} more", Join(shown), pieces.size() - most);
+std::string JoinSome(const Strings& pieces, size_t limit) {
+  if (pieces.size() <= limit + 1) return Join(pieces);
+  const Strings shown(pieces.begin(), pieces.begin() + static_cast<ptrdiff_t>(limit));
+  return Format("{} and {} more", Join(shown), pieces.size() - limit);
 }
 
 std::string Count(uint64_t number, std::string_view noun) {
@@ -134,9 +134,10 @@ std::string Printable(std::string_view bytes) {
 }
 
 std::optional<std::string> Nearest(std::string_view word, const Strings& choices) {
-  constexpr size_t kLongestWord = 256;
+  constexpr size_t kMaxWordBytes = 256;
   std::optional<std::string> nearest;
-  if (word.size() > kLongestWord) return nearest;
+  if (word.size() > kMaxWordBytes) return nearest;
+  // One more than the number of edits that still counts as a misspelling.
   size_t best = word.size() < 6 ? 2 : 3;
   for (const std::string& choice : choices) {
     if (choice.size() >= word.size() + best || word.size() >= choice.size() + best) continue;

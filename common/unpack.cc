@@ -18,19 +18,19 @@ namespace {
 
 constexpr uint64_t kMaxBytes = uint64_t{32} << 30;
 constexpr int kMaxFiles = 200000;
-constexpr size_t kLongestMemberName = 1024;
-constexpr size_t kDeepestMember = 32;
+constexpr size_t kMaxMemberNameBytes = 1024;
+constexpr size_t kMaxMemberDepth = 32;
 
 Error TooLarge() { return Corrupt("it unpacks to over {}", HumanBytes(kMaxBytes)); }
 
-Error Escapes(std::string_view what) {
+Error EscapeError(std::string_view what) {
   return Corrupt("{} leads out of the archive's folder", Printable(what))
-      .Id("artifact.unsafe")
+      .Id(FindingId::kArtifactUnsafe)
       .Fix("NVIDIA's archives never do this. Do not use this copy: check the mirror or index.");
 }
 
-// Climbing is allowed only at the start: after a name, which may itself be a link, ".." could
-// lead anywhere.
+// Whether a link at `path` to `target` stays inside the tree. ".." is allowed only at the target's
+// start: after a name, which may itself be a link, it could lead anywhere.
 bool LinkStaysInside(const std::string& path, const std::string& target) {
   if (target.empty() || target.starts_with('/') || Printable(target) != target) return false;
   size_t depth = Split(path, "/").size() - 1;
@@ -46,14 +46,15 @@ bool LinkStaysInside(const std::string& path, const std::string& target) {
 StatusOr<std::string> Destination(const char* member, const v1::Artifact& artifact) {
   if (member == nullptr) return Corrupt("a member's name cannot be read");
   const size_t length = std::strlen(member);
-  Strings parts = Split({member, std::min(length, kLongestMemberName)}, "/");
-  if (length > kLongestMemberName || parts.size() > kDeepestMember) {
-    return Corrupt("a name in it has over {} bytes or {} parts", kLongestMemberName,
-                   kDeepestMember);
+  Strings parts = Split({member, std::min(length, kMaxMemberNameBytes)}, "/");
+  if (length > kMaxMemberNameBytes || parts.size() > kMaxMemberDepth) {
+    return Corrupt("a name in it has over {} bytes or {} parts", kMaxMemberNameBytes,
+                   kMaxMemberDepth);
   }
   std::erase(parts, ".");
   if (parts.empty()) return "";
-  if (member[0] == '/' || !StaysInside(Join(parts, "/"))) return Escapes(Format("'{}'", member));
+  if (member[0] == '/' || !StaysInside(Join(parts, "/")))
+    return EscapeError(Format("'{}'", member));
 
   const std::string name = parts.back();
   const std::string documents = Format("share/doc/{}/{}", artifact.component(), name);
@@ -73,6 +74,7 @@ StatusOr<std::string> Destination(const char* member, const v1::Artifact& artifa
   return parts.size() == 1 ? documents : Join(parts, "/");
 }
 
+// Unpacks one archive. Run may be called once.
 class Unpacker {
  public:
   Unpacker(const v1::Artifact& artifact, const std::string& root)
@@ -88,35 +90,36 @@ class Unpacker {
       archive_read_support_filter_xz(reader_.get());
       archive_read_support_filter_gzip(reader_.get());
     }
-    if (archive_read_open_fd(reader_.get(), fd.get(), 1 << 16) != ARCHIVE_OK) return Unreadable();
+    if (archive_read_open_fd(reader_.get(), fd.get(), 1 << 16) != ARCHIVE_OK) return ReadError();
     for (archive_entry* entry = nullptr;;) {
       const int result = archive_read_next_header(reader_.get(), &entry);
       if (result == ARCHIVE_EOF) break;
-      if (result < ARCHIVE_WARN) return Unreadable();
-      RETURN_IF_ERROR(Member(entry));
+      if (result < ARCHIVE_WARN) return ReadError();
+      RETURN_IF_ERROR(UnpackMember(entry));
     }
     if (contents_.files().empty()) return Corrupt("it holds no files of a CUDA toolkit");
     return std::move(contents_);
   }
 
  private:
-  Error Unreadable() {
+  Error ReadError() {
     const char* reason = archive_error_string(reader_.get());
     return Corrupt("the archive is damaged: {}", reason == nullptr ? "it ends early" : reason);
   }
 
-  Status Member(archive_entry* entry) {
+  Status UnpackMember(archive_entry* entry) {
     ASSIGN_OR_RETURN(const std::string path, Destination(archive_entry_pathname(entry), artifact_));
     const mode_t type = archive_entry_filetype(entry);
     const char* link = archive_entry_symlink(entry);
     if (link != nullptr) {
-      // Judged where the archive puts it as well, since a moved or dropped link is no less a sign.
+      // Check the link at its place in the archive too: one that escapes there shows a hostile
+      // archive, even if it would be moved or dropped.
       const std::string member = archive_entry_pathname(entry);
       if (!LinkStaysInside(member, link) || (!path.empty() && !LinkStaysInside(path, link))) {
-        return Escapes(Format("the link '{}' to '{}'", member, link));
+        return EscapeError(Format("the link '{}' to '{}'", member, link));
       }
     }
-    // What is left out counts too, since passing over it takes time.
+    // Skipped members count towards the limits too, since reading past them takes time.
     const auto size = static_cast<uint64_t>(archive_entry_size(entry));
     if (++members_ > kMaxFiles) return Corrupt("it has over {} files", kMaxFiles);
     if (size > kMaxBytes - bytes_) return TooLarge();
@@ -128,22 +131,7 @@ class Unpacker {
 
     v1::File file;
     file.set_path(path);
-    file.set_executable(link == nullptr && (archive_entry_perm(entry) & 0100) != 0);
-    if (link != nullptr) {
-      file.set_link(link);
-      RETURN_IF_ERROR(MakeLinkInside(root_, path, link));
-    } else if (const char* original = archive_entry_hardlink(entry)) {
-      ASSIGN_OR_RETURN(const std::string source, Destination(original, artifact_));
-      if (!index_.contains(source) || !contents_.files(index_[source]).link().empty()) {
-        return Escapes(Format("the hard link '{}' to '{}'", path, original));
-      }
-      RETURN_IF_ERROR(
-          Write(file, [&](const ChunkSink& to) { return StreamFile(root_ + "/" + source, to); }));
-    } else if (type == AE_IFREG) {
-      RETURN_IF_ERROR(Write(file, [&](const ChunkSink& to) { return StreamMember(to); }));
-    } else {
-      return Corrupt("'{}' is a device or a pipe", path).Id("artifact.unsafe");
-    }
+    RETURN_IF_ERROR(CreateOnDisk(entry, file));
     list_bytes_ += file.ByteSizeLong();
     if (list_bytes_ > kLargestFileList)
       return Corrupt("its list of files and libraries is over {}", HumanBytes(kLargestFileList));
@@ -152,16 +140,40 @@ class Unpacker {
     return OkStatus();
   }
 
+  // Creates the member at the path in `file`, and fills in the rest of `file`. A hard link becomes
+  // a copy.
+  Status CreateOnDisk(archive_entry* entry, v1::File& file) {
+    const std::string& path = file.path();
+    if (const char* link = archive_entry_symlink(entry)) {
+      file.set_link(link);
+      return MakeLinkInside(root_, path, link);
+    }
+    file.set_executable((archive_entry_perm(entry) & 0100) != 0);
+    if (const char* original = archive_entry_hardlink(entry)) {
+      ASSIGN_OR_RETURN(const std::string source, Destination(original, artifact_));
+      if (!index_.contains(source) || !contents_.files(index_[source]).link().empty()) {
+        return EscapeError(Format("the hard link '{}' to '{}'", path, original));
+      }
+      return WriteFile(file,
+                       [&](const ChunkSink& to) { return StreamFile(root_ + "/" + source, to); });
+    }
+    if (archive_entry_filetype(entry) != AE_IFREG) {
+      return Corrupt("'{}' is a device or a pipe", path).Id(FindingId::kArtifactUnsafe);
+    }
+    return WriteFile(file, [&](const ChunkSink& to) { return StreamMember(to); });
+  }
+
   Status StreamMember(const ChunkSink& sink) {
     while (true) {
       const la_ssize_t got = archive_read_data(reader_.get(), buffer_.data(), buffer_.size());
-      if (got < 0) return Unreadable();
+      if (got < 0) return ReadError();
       if (got == 0) return OkStatus();
       RETURN_IF_ERROR(sink({buffer_.data(), static_cast<size_t>(got)}));
     }
   }
 
-  Status Write(v1::File& file, const std::function<Status(const ChunkSink&)>& stream) {
+  // Writes and hashes what `stream` produces. If the file exists already, it is only compared.
+  Status WriteFile(v1::File& file, const std::function<Status(const ChunkSink&)>& stream) {
     const std::string full = root_ + "/" + file.path();
     ASSIGN_OR_RETURN(const Fd folder, OpenParentInside(root_, file.path()));
     const Fd out(openat(folder.get(), BaseName(full).c_str(),
@@ -189,6 +201,7 @@ class Unpacker {
   std::unique_ptr<archive, int (*)(archive*)> reader_{archive_read_new(), archive_read_free};
   std::string buffer_ = std::string(size_t{256} << 10, '\0');
   v1::Contents contents_;
+  // For each path, its index in `contents_`.
   std::map<std::string, int> index_;
   int members_ = 0;
   uint64_t bytes_ = 0;
@@ -217,7 +230,7 @@ Status ExtractProgram(const std::string& archive, const std::string& pattern,
     if (got < 0) break;
     return file.Commit();
   }
-  return Corrupt("cannot take {} out of {}", pattern, archive).Id("artifact.unusable");
+  return Corrupt("cannot take {} out of {}", pattern, archive).Id(FindingId::kArtifactUnusable);
 }
 
 void DescribeLibrary(const std::string& path, v1::File& file) {

@@ -25,7 +25,7 @@ bool HasUnclearLogin(std::string_view url) {
 }
 
 std::string RedactUrl(std::string_view url) {
-  // Complaints about input are redacted again as a whole.
+  // Messages about input are redacted again as a whole, so redacting twice must change nothing.
   if (!HasUnclearLogin(url) && !StrContains(url, "://(hidden)@")) return PlaceOfUrl(url);
   const size_t scheme = url.find("://");
   const size_t at = url.rfind('@');

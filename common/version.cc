@@ -3,6 +3,20 @@
 #include "common/text.h"
 
 namespace gpuform {
+namespace {
+
+// Unset for an unknown operator.
+std::optional<bool> CompareBy(std::string_view operation, const Version& a, const Version& b) {
+  if (operation.empty() || operation == "=" || operation == "==") return a == b;
+  if (operation == "!=") return a != b;
+  if (operation == "<") return a < b;
+  if (operation == "<=") return a <= b;
+  if (operation == ">") return a > b;
+  if (operation == ">=") return a >= b;
+  return std::nullopt;
+}
+
+}  // namespace
 
 std::optional<Version> Version::Parse(std::string_view text) {
   const Strings fields = Split(text, ".");
@@ -30,14 +44,12 @@ std::optional<bool> Satisfies(const Version& version, std::string_view constrain
   std::optional<bool> all;
   for (const std::string& term : Split(constraint, ",")) {
     const size_t digits = std::min(term.find_first_of("0123456789"), term.size());
-    const std::string sign(Trim(term.substr(0, digits)));
     const auto bound = Version::Parse(Trim(term.substr(digits)));
-    if (!bound || !Contains(Strings{"", "=", "==", "!=", "<", "<=", ">", ">="}, sign))
-      return std::nullopt;
+    if (!bound) return std::nullopt;
     const Version ours = Version::Of(version.Text(bound->size()));
-    const bool holds = ours == *bound ? sign != "!=" && sign != "<" && sign != ">"
-                                      : sign == "!=" || sign.starts_with(ours < *bound ? '<' : '>');
-    all = all.value_or(true) && holds;
+    const auto holds = CompareBy(Trim(term.substr(0, digits)), ours, *bound);
+    if (!holds) return std::nullopt;
+    all = all.value_or(true) && *holds;
   }
   return all;
 }

@@ -30,7 +30,9 @@ StatusOr<Database> Database::Open(const std::string& path, bool create,
 }
 
 Error Database::Damaged(const std::string& what) const {
-  return Corrupt("{} is damaged: {}", path_, what).Id("state.corrupt").Fix("{}", fix_if_damaged_);
+  return Corrupt("{} is damaged: {}", path_, what)
+      .Id(FindingId::kStateCorrupt)
+      .Fix("{}", fix_if_damaged_);
 }
 
 Error Database::LastError() const {
@@ -41,10 +43,11 @@ Error Database::LastError() const {
   // SQLite's own words are only "disk I/O error".
   if (code == SQLITE_IOERR && Contains(std::array{ENOSPC, EDQUOT, EROFS, EIO}, number))
     return ErrnoError(number, "cannot use " + path_);
-  // It does not say why it cannot make its journal, but another try does.
+  // SQLite does not say why it cannot create its journal, so create a file there to learn the
+  // reason.
   if (code == SQLITE_CANTOPEN) {
     const Status made = PendingFile::Create(path_, 0600).status();
-    if (IdOf(made) == "disk.full") return Error(made);
+    if (IdOf(made) == FindingId::kDiskFull) return Error(made);
   }
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) return Damaged(message);
   return Failed("cannot use {}: {}", path_, message);
@@ -95,11 +98,12 @@ Status Database::Atomically(const std::function<Status()>& body) {
   Status result = body();
   if (result.ok()) {
     result = Execute("COMMIT");
-    // Only the last sync has failed. The commit is there for all to read, and must not be denied.
+    // Only the sync of the folder failed. Other readers already see the commit, so try that sync
+    // again before calling it a failure.
     if (sqlite3_extended_errcode(database_.get()) == SQLITE_IOERR_DIR_FSYNC)
       result = SyncFolder(Parent(path_));
   }
-  // It fails only where SQLite has rolled back already.
+  // The rollback fails only if SQLite has rolled back already.
   if (!result.ok()) Execute("ROLLBACK").IgnoreError();
   return result;
 }

@@ -39,20 +39,20 @@ case $command in
 {cases}esac
 )sh";
 
-std::string Quoted(std::string_view text) {
+std::string ShellQuoted(std::string_view text) {
   std::string quoted = "'";
   for (const char c : text) quoted += c == '\'' ? "'\\''" : std::string(1, c);
   return quoted + "'";
 }
 
-std::string Paths(const Manual& manual) {
+std::string CommandPatterns(const Manual& manual) {
   Strings paths;
-  for (size_t i = 1; i < manual.size(); ++i) paths.push_back(Quoted(manual[i].path));
+  for (size_t i = 1; i < manual.size(); ++i) paths.push_back(ShellQuoted(manual[i].path));
   return Join(paths, " | ");
 }
 
 std::string BashOffer(const Strings& words, bool files) {
-  return Format("offers={}{}", Quoted(Join(words, " ")), files ? " files=yes" : "");
+  return Format("offers={}{}", ShellQuoted(Join(words, " ")), files ? " files=yes" : "");
 }
 
 std::string BashCase(const ManualCommand& command) {
@@ -71,12 +71,12 @@ std::string BashCase(const ManualCommand& command) {
   }
   return Format(
       "    {})\n      case $before in\n{}        *) {} flags={} ;;\n      esac\n      ;;\n",
-      Quoted(command.path), values, BashOffer(KeysOf(command.commands), files),
-      Quoted(Join(flags, " ")));
+      ShellQuoted(command.path), values, BashOffer(KeysOf(command.commands), files),
+      ShellQuoted(Join(flags, " ")));
 }
 
-// For a part of a specification of _arguments.
-std::string ZshText(std::string_view text) {
+// Escapes text for use inside a specification of zsh's _arguments.
+std::string ZshEscaped(std::string_view text) {
   std::string escaped;
   for (const char c : text) {
     if (StrContains("\\[]:$`", {&c, 1})) escaped += '\\';
@@ -85,15 +85,16 @@ std::string ZshText(std::string_view text) {
   return escaped;
 }
 
-// An empty list, since with only a message zsh would not insert a flag in a positional's place.
+// With no choices this gives an empty list, since with only a message zsh would not offer flags in
+// a positional argument's place.
 std::string ZshValue(const ManualOption& option, const std::string& label) {
-  return Format(":{}:{}", ZshText(label),
+  return Format(":{}:{}", ZshEscaped(label),
                 option.takes_files ? "_files" : Format("({})", Join(option.choices, " ")));
 }
 
 std::string ZshCase(const ManualCommand& command) {
   Strings specifications;
-  const auto add = [&](const std::string& one) { specifications.push_back(Quoted(one)); };
+  const auto add = [&](const std::string& one) { specifications.push_back(ShellQuoted(one)); };
   for (const ManualOption& option : command.options) {
     const char* const repeats = option.repeats ? "*" : "";
     if (option.positional()) {
@@ -101,7 +102,7 @@ std::string ZshCase(const ManualCommand& command) {
       continue;
     }
     for (const std::string& name : option.names) {
-      const std::string help = Format("[{}]", ZshText(option.help));
+      const std::string help = Format("[{}]", ZshEscaped(option.help));
       add(option.value.empty() ? name + help
                                : Format("{}{}{}{}{}", repeats, name, name.size() > 2 ? "=" : "+",
                                         help, ZshValue(option, option.value)));
@@ -109,25 +110,25 @@ std::string ZshCase(const ManualCommand& command) {
   }
   std::string listed;
   for (const auto& [name, help] : command.commands) {
-    listed += Format("    subcommands+=({})\n", Quoted(Format("{}:{}", name, help)));
+    listed += Format("    subcommands+=({})\n", ShellQuoted(Format("{}:{}", name, help)));
   }
   if (!listed.empty()) add("*: :{_describe command subcommands}");
-  return Format("  {})\n{}    _arguments -s \\\n      {}\n    ;;\n", Quoted(command.path), listed,
-                Join(specifications, " \\\n      "));
+  return Format("  {})\n{}    _arguments -s \\\n      {}\n    ;;\n", ShellQuoted(command.path),
+                listed, Join(specifications, " \\\n      "));
 }
 
-std::string Script(const char* pattern, const Manual& manual,
-                   std::string (*describe)(const ManualCommand&)) {
+std::string FillTemplate(const char* pattern, const Manual& manual,
+                         std::string (*describe)(const ManualCommand&)) {
   std::string cases;
   for (const ManualCommand& command : manual) cases += describe(command);
-  return FormatPacked(
-      pattern, fmt::make_format_args(fmt::arg("program", manual.front().path),
-                                     fmt::arg("paths", Paths(manual)), fmt::arg("cases", cases)));
+  return FormatPacked(pattern, fmt::make_format_args(fmt::arg("program", manual.front().path),
+                                                     fmt::arg("paths", CommandPatterns(manual)),
+                                                     fmt::arg("cases", cases)));
 }
 
 }  // namespace
 
-std::string BashCompletion(const Manual& manual) { return Script(kBash, manual, BashCase); }
-std::string ZshCompletion(const Manual& manual) { return Script(kZsh, manual, ZshCase); }
+std::string BashCompletion(const Manual& manual) { return FillTemplate(kBash, manual, BashCase); }
+std::string ZshCompletion(const Manual& manual) { return FillTemplate(kZsh, manual, ZshCase); }
 
 }  // namespace gpuform

@@ -17,7 +17,8 @@ ManualOption Describe(const CLI::Option& option) {
   if (made.names.empty()) made.names = {option.get_name(true)};
   if (option.get_items_expected_max() == 0) return made;
 
-  // As in "TEXT:{node,operator}" and "UINT:INT in [1 - 4096]".
+  // CLI11 puts the choices and ranges in the type's name: "TEXT:{node,operator}", "UINT:INT in [1 -
+  // 4096]".
   const std::string type = option.get_type_name();
   if (const size_t set = type.find(":{"); set != std::string::npos) {
     made.choices = Split(type.substr(set), ":{,}");
@@ -31,6 +32,7 @@ ManualOption Describe(const CLI::Option& option) {
   return made;
 }
 
+// Appends `app` and its subcommands. CLI11 hides whatever has an empty group.
 void Describe(const CLI::App& app, const std::string& path, Manual& manual) {
   ManualCommand made = {path, app.get_description(), app.get_footer()};
   for (const CLI::Option* option : app.get_options()) {
@@ -55,9 +57,9 @@ void DeclareGenerate(CLI::App& program) {
     Manual manual;
     Describe(program, program.get_name(), manual);
     const std::string& wanted = kind->results().front();
-    std::cout << (wanted == "man"    ? ManPage(manual)
-                  : wanted == "bash" ? BashCompletion(manual)
-                                     : ZshCompletion(manual));
+    if (wanted == "man") std::cout << ManPage(manual);
+    if (wanted == "bash") std::cout << BashCompletion(manual);
+    if (wanted == "zsh") std::cout << ZshCompletion(manual);
     throw CLI::Success();
   });
 }

@@ -5,17 +5,29 @@
 namespace gpuform {
 namespace {
 
-// One line that roff prints as it is.
+std::string RoffCharacter(char c) {
+  switch (c) {
+    case '\\':
+      return "\\e";
+    case '-':
+      return "\\-";
+    case '\'':
+      return "\\(aq";
+    case '`':
+      return "\\(ga";
+    case '~':
+      return "\\(ti";
+    case '\n':
+      return " ";
+    default:
+      return {c};
+  }
+}
+
+// Escapes `text` as one line that roff prints literally.
 std::string Roff(std::string_view text) {
   std::string line = text.starts_with('.') ? "\\&" : "";
-  for (const char c : text) {
-    line += c == '\\'   ? "\\e"
-            : c == '-'  ? "\\-"
-            : c == '\'' ? "\\(aq"
-            : c == '`'  ? "\\(ga"
-            : c == '~'  ? "\\(ti"
-                        : std::string(1, c == '\n' ? ' ' : c);
-  }
+  for (const char c : text) line += RoffCharacter(c);
   return line;
 }
 
@@ -41,9 +53,9 @@ std::string Entry(const ManualOption& option) {
     head += Format(" \\fI{}\\fR",
                    Roff(option.choices.empty() ? option.value : Join(option.choices, "|")));
   }
-  const std::string usual =
+  const std::string default_note =
       option.default_value.empty() ? "" : Format(" (default: {})", option.default_value);
-  return Format(".TP\n{}\n{}\n", head, Sentence(option.help + usual));
+  return Format(".TP\n{}\n{}\n", head, Sentence(option.help + default_note));
 }
 
 }  // namespace

@@ -15,16 +15,17 @@ std::string Headline(const v1::Report& report, bool color) {
   for (const v1::Finding& finding : report.findings()) {
     if (!finding.waived().empty()) {
       ++waived;
-    } else if (finding.severity() != v1::Finding::INFO && finding.id() != "check.unknown") {
+    } else if (finding.severity() != v1::Finding::INFO &&
+               finding.id() != FindingId::kCheckUnknown) {
       ++(Blocks(finding) ? errors : warnings);
     }
   }
   std::map<v1::Check::Result, size_t> checks;
   for (const v1::Check& check : report.checks()) ++checks[check.result()];
   const size_t unknown = checks[v1::Check::UNKNOWN];
-  Strings facts = {errors > 0
-                       ? Paint(color, Tone::kBad, Count(errors, "error"))
-                       : Paint(color, unknown > 0 ? Tone::kUnsure : Tone::kGood, "no error found")};
+  const Tone tone_without_errors = unknown > 0 ? Tone::kUnsure : Tone::kGood;
+  Strings facts = {errors > 0 ? Paint(color, Tone::kBad, Count(errors, "error"))
+                              : Paint(color, tone_without_errors, "no error found")};
   if (warnings > 0) facts.push_back(Count(warnings, "warning"));
   if (waived > 0) facts.push_back(Format("{} waived", waived));
   if (unknown > 0) facts.push_back(Count(unknown, "check") + " could not tell");
@@ -32,7 +33,8 @@ std::string Headline(const v1::Report& report, bool color) {
   return Join(facts);
 }
 
-// NVIDIA's own libraries are many, and follow from the rest.
+// Lists the packages by the CUDA that they were built for. NVIDIA's own wheels are left out: they
+// are many, and follow from the rest.
 std::string PackagesText(const v1::FoundEnvironment& environment) {
   Groups builds;
   for (const auto& package : environment.packages()) {
@@ -49,7 +51,7 @@ std::string PackagesText(const v1::FoundEnvironment& environment) {
 std::string Inventory(const v1::Report& report, bool color) {
   std::string text;
   for (const v1::Check& check : report.checks()) {
-    if (check.id() == "gpu.health") text += Format("  {:9}{}\n", "gpus", check.evidence());
+    if (check.id() == CheckId::kGpuHealth) text += Format("  {:9}{}\n", "gpus", check.evidence());
   }
   for (const v1::InstalledToolkit& one : report.toolkits()) {
     text += Format("  {:9}{}: CUDA {}{}{}\n", "toolkit", one.path(),

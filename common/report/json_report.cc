@@ -1,3 +1,4 @@
+// Reports as --json prints them. The keys are a released interface.
 #include "common/report/json.h"
 
 namespace gpuform {
@@ -72,9 +73,9 @@ Json LastChangeJson(const v1::LastChange& change) {
 
 Json HostJson(const HostReport& host) {
   const v1::Report& report = host.report;
-  const bool heard = report.state() != v1::Report::UNREACHABLE;
+  const bool answered = report.state() != v1::Report::UNREACHABLE;
   Json json = {{"host", host.host},
-               {"generation", heard ? Json(report.generation()) : Json()},
+               {"generation", answered ? Json(report.generation()) : Json()},
                {"playbook", OrNull(report.playbook())},
                {"state", Lower(v1::Report::State_Name(report.state()))}};
   // Listing generations checks nothing, so it cannot tell the state.

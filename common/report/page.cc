@@ -9,22 +9,32 @@ namespace {
 
 constexpr size_t kTextColumn = 11;
 
-std::string Line(const std::string& label, const std::string& text) {
+std::string LabelledLine(const std::string& label, const std::string& text) {
   return text.empty() ? "" : Format("    {:6} {}\n", Printable(label), Hanging(text, kTextColumn));
+}
+
+Tone ToneOf(const v1::Finding& finding) {
+  if (Blocks(finding)) return Tone::kBad;
+  const bool is_minor = !finding.waived().empty() || finding.severity() == v1::Finding::INFO;
+  return is_minor ? Tone::kQuiet : Tone::kUnsure;
+}
+
+Tone ToneOf(const v1::ServiceHealth::Answer& answer) {
+  if (answer.word() == v1::ServiceHealth::Answer::YES) return Tone::kGood;
+  return answer.word() == v1::ServiceHealth::Answer::NO ? Tone::kBad : Tone::kUnsure;
 }
 
 std::string Heading(const v1::Finding& finding, bool color) {
   const bool waived = !finding.waived().empty();
-  const Tone tone = Blocks(finding)                                     ? Tone::kBad
-                    : waived || finding.severity() == v1::Finding::INFO ? Tone::kQuiet
-                                                                        : Tone::kUnsure;
+  const Tone tone = ToneOf(finding);
   const std::string word = Lower(v1::Finding::Severity_Name(finding.severity()));
   return Format("  {}  {}  {}{}\n", Paint(color, tone, waived ? "waived" : word),
                 Printable(finding.id()), Hanging(finding.summary(), kTextColumn),
                 finding.preexisting() ? " (not from this change)" : "");
 }
 
-// The last root that it can follow from, so that it is shown once. Null for a root itself.
+// The root cause under which `effect` is shown, or null if it is a root itself. Of several, it is
+// the last that affects the same services, so that the effect is shown once.
 const v1::Finding* RootOf(const v1::Finding& effect, const v1::Report& report) {
   const v1::Finding* root = nullptr;
   for (const v1::Finding& finding : report.findings()) {
@@ -66,27 +76,29 @@ Strings FindingBlocks(const v1::Report& report, bool color) {
   std::vector<const v1::Finding*> roots;
   for (const v1::Finding& finding : report.findings()) {
     const v1::Finding* root = RootOf(finding, report);
-    if (root == nullptr) roots.push_back(&finding);
-    if (root != nullptr) effects.emplace_back(root, &finding);
+    if (root == nullptr) {
+      roots.push_back(&finding);
+    } else {
+      effects.emplace_back(root, &finding);
+    }
   }
   Strings blocks;
   for (size_t i = 0; i < roots.size(); ++i) {
     const v1::Finding& root = *roots[i];
     std::string& text = blocks.emplace_back(Heading(root, color));
     if (!root.waived().empty()) {
-      text += Line("reason", root.waived());
+      text += LabelledLine("reason", root.waived());
       continue;
     }
-    for (const auto& detail : root.details()) text += Line(detail.label(), detail.text());
-    text += Line("cause", root.cause());
+    for (const auto& detail : root.details()) text += LabelledLine(detail.label(), detail.text());
+    text += LabelledLine("cause", root.cause());
     for (const auto& [cause, effect] : effects) {
-      if (cause == &root) text += Line("so", effect->summary());
+      if (cause == &root) text += LabelledLine("so", effect->summary());
     }
-    text += Line("hits", Join(root.affects()));
-    // Drift of many kinds is mended by one command.
-    const bool repeats = root.id().starts_with("drift.") && i + 1 < roots.size() &&
-                         roots[i + 1]->fix() == root.fix();
-    if (!repeats) text += Line("fix", root.fix());
+    text += LabelledLine("hits", Join(root.affects()));
+    // One command repairs many kinds of drift, so show it only after the last of them.
+    const bool repeats = IsDrift(root) && i + 1 < roots.size() && roots[i + 1]->fix() == root.fix();
+    if (!repeats) text += LabelledLine("fix", root.fix());
   }
   return blocks;
 }
@@ -95,9 +107,7 @@ std::string ServicesText(const v1::Report& report, bool color) {
   using Answer = v1::ServiceHealth::Answer;
   std::string text;
   const auto add = [&](const char* question, const Answer& answer) {
-    const Tone tone = answer.word() == Answer::YES  ? Tone::kGood
-                      : answer.word() == Answer::NO ? Tone::kBad
-                                                    : Tone::kUnsure;
+    const Tone tone = ToneOf(answer);
     text += Format("    {:20}{}  {}\n", question,
                    Paint(color, tone, Format("{:7}", Lower(Answer::Word_Name(answer.word())))),
                    Hanging(answer.why(), 33));

@@ -1,3 +1,4 @@
+// Reports as text, for every view but the doctor's.
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/report/page.h"
@@ -5,9 +6,10 @@
 namespace gpuform {
 namespace {
 
+// "rolled back" for ROLLED_BACK.
 std::string Spaced(const std::string& name) { return Join(Split(Lower(name), "_"), " "); }
 
-// Many files of one folder are shown as that folder.
+// Lists a change's paths. If all are in one folder, that folder is named once.
 std::string PathList(const v1::Change& change) {
   Strings paths(change.paths().begin(), change.paths().end());
   std::sort(paths.begin(), paths.end());
@@ -21,11 +23,27 @@ std::string PathList(const v1::Change& change) {
   return Format("in {}: {}", folder, JoinSome(paths));
 }
 
+Tone ToneOfCheck(v1::Check::Result result) {
+  if (result == v1::Check::PASS) return Tone::kGood;
+  if (result == v1::Check::FAIL) return Tone::kBad;
+  return result == v1::Check::SKIPPED ? Tone::kQuiet : Tone::kUnsure;
+}
+
+// What a change does to the folder from which a soname loads.
+std::string DescribeHandover(const v1::Handover& handover) {
+  if (handover.from().empty()) return "new in " + Parent(handover.to());
+  const std::string from = Parent(handover.from());
+  if (handover.to().empty()) return Format("will no longer load (were in {})", from);
+  return Format("from {} to {}", from, Parent(handover.to()));
+}
+
+// Renders one host's report at a time.
 class HostText {
  public:
   HostText(View view, bool color) : view_(view), color_(color) {}
 
-  std::string Word(const v1::Report& report) const {
+  // The word or two that sum up the host, such as "verified" or "to change".
+  std::string ResultWord(const v1::Report& report) const {
     if (report.state() == v1::Report::STATE_UNSPECIFIED) return "answered";
     if (report.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
       return Spaced(v1::Report::Outcome_Name(report.outcome()));
@@ -36,19 +54,23 @@ class HostText {
     return report.changes().empty() ? "unchanged" : "to change";
   }
 
-  // All but the host's name.
-  std::string Host(const v1::Report& report) {
+  // The text that follows the host's name.
+  std::string Render(const v1::Report& report) {
     text_.clear();
     if (report.state() == v1::Report::STATE_UNSPECIFIED) return Generations(report);
-    Headline(report);
-    // One that the node's policy forbids has no token.
+    AddHeadline(report);
+    // A plan that the node's policy forbids has no token, but is still shown.
     const bool is_forbidden = report.state() == v1::Report::FAILED && !report.changes().empty();
-    if (view_ == View::kPlan && (is_forbidden || !report.plan().token().empty())) Plan(report);
+    if (view_ == View::kPlan && (is_forbidden || !report.plan().token().empty())) AddPlan(report);
     // A gc that had something to delete has shown these in its plan.
-    if (view_ == View::kPlan || report.changes().empty()) Kept(report.plan());
-    if (view_ == View::kStatus) Toolkits(report);
-    if (view_ == View::kStatus) FailedChange(report.last_change());
-    Checks(report);
+    if (view_ == View::kPlan || report.changes().empty()) AddKept(report.plan());
+    if (view_ == View::kStatus) AddToolkits(report);
+    if (view_ == View::kStatus) AddFailedChange(report.last_change());
+    if (view_ == View::kStatus) {
+      AddCheckTable(report);
+    } else {
+      AddCheckCount(report);
+    }
     text_ += ServicesText(report, color_);
     for (const std::string& block : FindingBlocks(report, color_)) text_ += block;
     return text_;
@@ -66,15 +88,14 @@ class HostText {
     return text;
   }
 
-  void Headline(const v1::Report& report) {
+  void AddHeadline(const v1::Report& report) {
     const v1::Report::State state = report.state();
     const int status = ExitStatus({{"", report}}, view_);
     const bool to_change = view_ == View::kPlan && !report.changes().empty();
-    Strings facts = {Paint(color_,
-                           status == 1                ? Tone::kBad
-                           : status != 0 || to_change ? Tone::kUnsure
-                                                      : Tone::kGood,
-                           Word(report))};
+    Tone tone = Tone::kGood;
+    if (status != 0 || to_change) tone = Tone::kUnsure;
+    if (status == 1) tone = Tone::kBad;
+    Strings facts = {Paint(color_, tone, ResultWord(report))};
     const bool ran =
         report.outcome() == v1::Report::CHANGED || report.outcome() == v1::Report::UNCHANGED;
     if (ran || (to_change && state == v1::Report::DRIFTED)) {
@@ -88,24 +109,18 @@ class HostText {
     text_ += Join(facts) + "\n";
   }
 
-  void Plan(const v1::Report& report) {
+  void AddPlan(const v1::Report& report) {
     for (const v1::Change& change : report.changes()) {
       text_ += Format("  {:9}{}\n", Printable(change.resource()), Hanging(change.summary(), 11));
-      if (change.paths().empty() || change.resource() == "gc" ||
-          (change.paths_size() == 1 && StrContains(change.summary(), change.paths(0)))) {
-        continue;
-      }
+      const bool would_repeat =
+          change.paths_size() == 1 && StrContains(change.summary(), change.paths(0));
+      if (change.paths().empty() || change.resource() == "gc" || would_repeat) continue;
       text_ += Format("{:13}{}\n", "", Paint(color_, Tone::kQuiet, Printable(PathList(change))));
     }
     const v1::Plan& plan = report.plan();
     Groups moves;
-    for (const v1::Handover& one : plan.sonames()) {
-      const std::string move = one.from().empty() ? "new in " + Parent(one.to())
-                               : one.to().empty()
-                                   ? Format("will no longer load (were in {})", Parent(one.from()))
-                                   : Format("from {} to {}", Parent(one.from()), Parent(one.to()));
-      Group(moves, move, one.soname());
-    }
+    for (const v1::Handover& one : plan.sonames())
+      Group(moves, DescribeHandover(one), one.soname());
     for (const auto& [move, sonames] : moves) {
       text_ += Format("  {:9}{}\n", "sonames", Printable(move + ": " + Join(sonames)));
     }
@@ -119,7 +134,7 @@ class HostText {
                     HumanBytes(plan.disk_bytes()));
   }
 
-  void Kept(const v1::Plan& plan) {
+  void AddKept(const v1::Plan& plan) {
     for (const v1::Kept& one : plan.kept()) {
       const std::string line =
           Format("{} ({}): {}", one.path(), HumanBytes(one.bytes()), one.why());
@@ -127,7 +142,7 @@ class HostText {
     }
   }
 
-  void Toolkits(const v1::Report& report) {
+  void AddToolkits(const v1::Report& report) {
     for (const v1::InstalledToolkit& one : report.toolkits()) {
       text_ += Printable(Format("  CUDA {} at {}{}, from {}: {}\n", one.release(), one.path(),
                                 one.is_default() ? " (default)" : "",
@@ -136,27 +151,28 @@ class HostText {
     }
   }
 
-  // One that went well shows in the generation, and one that no one heard of has a finding.
-  void FailedChange(const v1::LastChange& change) {
+  // A change that succeeded shows in the generation, and one whose result no controller received
+  // has a finding of its own.
+  void AddFailedChange(const v1::LastChange& change) {
     if (change.findings().empty() || change.unheard()) return;
     text_ += Printable(Format("  The last change, {}, ended as {}: {}\n", change.doing(),
                               Spaced(v1::Report::Outcome_Name(change.outcome())),
                               Hanging(change.findings(0).summary(), 4)));
   }
 
-  void Checks(const v1::Report& report) {
-    if (view_ != View::kStatus) {
-      size_t passed = 0;
-      size_t cached = 0;
-      for (const v1::Check& check : report.checks()) {
-        passed += check.result() == v1::Check::PASS ? 1 : 0;
-        cached += check.cached() ? 1 : 0;
-      }
-      if (passed == 0 || report.state() != v1::Report::VERIFIED) return;
-      text_ += Format("  {} passed{}\n", Count(passed, "check"),
-                      cached == 0 ? "" : Format(", {} of them cached", cached));
-      return;
+  void AddCheckCount(const v1::Report& report) {
+    size_t passed = 0;
+    size_t cached = 0;
+    for (const v1::Check& check : report.checks()) {
+      passed += check.result() == v1::Check::PASS ? 1 : 0;
+      cached += check.cached() ? 1 : 0;
     }
+    if (passed == 0 || report.state() != v1::Report::VERIFIED) return;
+    text_ += Format("  {} passed{}\n", Count(passed, "check"),
+                    cached == 0 ? "" : Format(", {} of them cached", cached));
+  }
+
+  void AddCheckTable(const v1::Report& report) {
     size_t id_width = 0;
     size_t subject_width = 0;
     for (const v1::Check& check : report.checks()) {
@@ -165,10 +181,7 @@ class HostText {
     }
     for (const v1::Check& check : report.checks()) {
       const v1::Check::Result result = check.result();
-      const Tone tone = result == v1::Check::PASS      ? Tone::kGood
-                        : result == v1::Check::FAIL    ? Tone::kBad
-                        : result == v1::Check::SKIPPED ? Tone::kQuiet
-                                                       : Tone::kUnsure;
+      const Tone tone = ToneOfCheck(result);
       text_ += Format("  {}  {:{}}  {:{}}  {}{}\n",
                       Paint(color_, tone, Format("{:7}", Lower(v1::Check::Result_Name(result)))),
                       Printable(check.id()), id_width, Printable(check.subject()), subject_width,
@@ -190,8 +203,8 @@ std::string RenderText(const std::vector<HostReport>& reports, View view, bool c
   Groups bodies;
   Groups words;
   for (const HostReport& host : reports) {
-    Group(bodies, page.Host(host.report), host.host);
-    Group(words, page.Word(host.report), host.host);
+    Group(bodies, page.Render(host.report), host.host);
+    Group(words, page.ResultWord(host.report), host.host);
   }
   Strings blocks;
   for (const auto& [body, hosts] : bodies) blocks.push_back(Format("{}: {}", Join(hosts), body));
@@ -213,7 +226,7 @@ int ExitStatus(const std::vector<HostReport>& reports, View view) {
     }
     for (const v1::Finding& finding : report.findings()) {
       // To `status`, a node in the middle of a change is only not known yet.
-      const bool busy = view == View::kStatus && finding.id() == "node.busy";
+      const bool busy = view == View::kStatus && finding.id() == FindingId::kNodeBusy;
       if (Blocks(finding) && !busy) return 1;
     }
     if (report.state() == v1::Report::FAILED) return 1;
