@@ -1,4 +1,5 @@
-// Records the files of a toolkit or an environment, or compares them with their record.
+// Records the files of a toolkit or an environment that gpuform did not install, or compares them
+// with that record, their baseline.
 #include <unordered_map>
 
 #include "agent/host/file_system.h"
@@ -21,6 +22,7 @@ class BaselineProbe {
     states_.mutable_states()->Resize(list.files_size(), States::MISSING);
   }
 
+  // Returns the state of each listed file. Only files whose stamp has changed are hashed again.
   baseline::Answer Compare() {
     ForEach(list_.files_size(), [&](int i) {
       const std::string path = PathOf(list_.files(i).path());
@@ -45,6 +47,7 @@ class BaselineProbe {
     return answer;
   }
 
+  // Lists and hashes the files after `job.after`, as many as fit in one answer.
   StatusOr<baseline::Answer> Record() {
     ASSIGN_OR_RETURN(const RelativePaths all, job_.is_environment()
                                                   ? ListEnvironmentFiles(job_.root())
@@ -59,10 +62,10 @@ class BaselineProbe {
       files.emplace_back().set_path(*path);
     }
     for (int i = 0; i < list_.files_size(); ++i) {
-      if (states_.states(i) == States::SAME) known_[states_.stamps(i)] = &list_.files(i);
+      if (states_.states(i) == States::SAME) intact_[states_.stamps(i)] = &list_.files(i);
     }
     std::vector<uint64_t> stamps(files.size());
-    ForEach(files.size(), [&](int i) { stamps[i] = Describe(files[i]); });
+    ForEach(files.size(), [&](int i) { stamps[i] = ReadEntry(files[i]); });
     for (size_t i = 0; i < files.size(); ++i) {
       if (stamps[i] == 0) continue;
       *answer.mutable_list()->add_files() = std::move(files[i]);
@@ -76,13 +79,15 @@ class BaselineProbe {
   using File = baseline::FileList::File;
   using States = baseline::FileStates;
 
-  // Half of what a child may print.
+  // Half of what the sandboxed child may print.
   static constexpr size_t kMaxPartBytes = 8 << 20;
+  // A generous estimate of an entry's size in the answer, besides its path.
   static constexpr size_t kBytesPerFile = 100;
   static constexpr size_t kMaxThreads = 4;
 
   std::string PathOf(const std::string& relative) const { return job_.root() + "/" + relative; }
 
+  // A rate limit needs a single thread.
   void ForEach(size_t count, const std::function<void(int)>& work) const {
     InParallel(count, job_.mebibytes_per_second() != 0 ? 1 : ProcessorsUpTo(kMaxThreads),
                [&](size_t i) { work(static_cast<int>(i)); });
@@ -102,15 +107,15 @@ class BaselineProbe {
     return file.executable() && !is_executable ? States::NOT_EXECUTABLE : States::SAME;
   }
 
-  // Completes `file`, and returns its stamp: 0 unless it is a link or a file that can be read.
-  uint64_t Describe(File& file) {
+  // Fills in `file` from the disk, and returns its stamp. 0 unless it is a link or a readable file.
+  uint64_t ReadEntry(File& file) {
     const std::string path = PathOf(file.path());
     struct stat info{};
     if (lstat(path.c_str(), &info) != 0) return 0;
     if (S_ISLNK(info.st_mode)) file.set_link(ReadLink(path).value_or(""));
     if (S_ISREG(info.st_mode)) {
-      const auto known = known_.find(Stamp(info));
-      file.set_sha256(known == known_.end() ? hasher_.Hash(path) : known->second->sha256());
+      const auto known = intact_.find(Stamp(info));
+      file.set_sha256(known == intact_.end() ? hasher_.Hash(path) : known->second->sha256());
       file.set_size(info.st_size);
       file.set_executable((info.st_mode & 0111) != 0);
     }
@@ -121,8 +126,8 @@ class BaselineProbe {
   const baseline::FileList& list_;
   States states_;
   PacedHasher hasher_;
-  // The files that need no hashing, by their stamps.
-  std::unordered_map<uint64_t, const File*> known_;
+  // The files that were intact at the last comparison and need no hashing, by their stamps.
+  std::unordered_map<uint64_t, const File*> intact_;
 };
 
 }  // namespace
@@ -134,7 +139,7 @@ probe::Result ProbeBaseline(const std::string& serialized_job) {
     return ProbeResult(v1::Check::UNKNOWN, "the list of its files cannot be read");
   BaselineProbe probe(job, list);
   const StatusOr<baseline::Answer> answer = job.records() ? probe.Record() : probe.Compare();
-  if (!answer.ok()) return ProbeResult(v1::Check::UNKNOWN, MessageOf(answer.status()));
+  if (!answer.ok()) return ResultFromError(v1::Check::UNKNOWN, answer.status());
   probe::Result result = ProbeResult(v1::Check::PASS, "");
   result.set_answer(answer->SerializeAsString());
   return result;

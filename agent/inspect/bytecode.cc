@@ -9,8 +9,9 @@ namespace {
 // Linux limits the size of a program's arguments.
 constexpr size_t kFilesAtOnce = 4000;
 
-// Prints the positions of the first few broken ones. A file with another header is compiled anew.
-constexpr char kLoader[] = R"(
+// Prints the positions in its arguments of the first few broken files. It skips a file with another
+// interpreter's header, since Python would compile that one again.
+constexpr char kCheckScript[] = R"(
 import _frozen_importlib_external as importer, marshal, sys
 broken = []
 for position, name in enumerate(sys.argv[2:]):
@@ -35,7 +36,7 @@ Strings FindBrokenBytecode(const std::string& root, const Strings& paths) {
     probe::Request request;
     request.mutable_sandbox()->add_paths(root);
     probe::Program& program = *request.mutable_program();
-    for (const std::string& word : Strings{root + "/bin/python", "-ISBc", kLoader, root})
+    for (const std::string& word : Strings{root + "/bin/python", "-ISBc", kCheckScript, root})
       program.add_arguments(word);
     for (size_t i = 0; i < count; ++i) program.add_arguments(paths[first + i]);
     // If the interpreter itself does not run, the check of the imports says so.

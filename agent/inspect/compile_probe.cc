@@ -1,24 +1,29 @@
+// Proves that a toolkit works by compiling and linking a kernel with it.
+#include <cstring>
 #include <set>
 
 #include "agent/host/sandbox.h"
 #include "agent/inspect/probes.h"
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/process.h"
 
 namespace gpuform::agent {
 namespace {
 
-Command Tool(Strings arguments) {
+// The tool stays in the sandbox's session, so that the sandbox's deadline ends it too.
+Command ToolCommand(Strings arguments) {
   return {.arguments = std::move(arguments),
           .environment = InheritedEnvironment(),
           .deadline = std::chrono::minutes(4),
           .own_session = false};
 }
 
-// Only `nvcc --help` names the targets with a suffix.
+// Picks for each capability the target that frameworks use: sm_120f, else sm_120a, else sm_120.
+// Only `nvcc --help` lists the targets with a suffix. `name` is how messages call this nvcc.
 StatusOr<Strings> ChooseTargets(const std::string& nvcc, const std::string& name,
                                 const probe::Compile& request) {
-  ASSIGN_OR_RETURN(const std::string help, RunOrFail(Tool({nvcc, "--help"})));
+  ASSIGN_OR_RETURN(const std::string help, RunOrFail(ToolCommand({nvcc, "--help"})));
   std::set<std::string> known;
   uint64_t newest = 0;
   for (const std::string& word : Split(help, "',. \n")) {
@@ -35,14 +40,16 @@ StatusOr<Strings> ChooseTargets(const std::string& nvcc, const std::string& name
                              Format("{}", capability)};
     const auto best =
         std::find_first_of(choices.begin(), choices.end(), known.begin(), known.end());
-    if (best == choices.end()) return Refused("{} has no target sm_{}", name, capability);
+    if (best == choices.end()) {
+      return WithReason(Refused("{} has no target sm_{}", name, capability), v1::Check::NO_TARGET);
+    }
     targets.push_back(*best);
   }
   return targets;
 }
 
 // The lines that say why a compile failed.
-std::string Complaint(const Completion& compile) {
+std::string ErrorLines(const Completion& compile) {
   const Strings lines = Split(compile.errors, "\n");
   Strings errors;
   for (const std::string& line : lines) {
@@ -55,8 +62,9 @@ std::string Complaint(const Completion& compile) {
   return errors.empty() ? Format("exit status {}", compile.exit_status) : Join(errors, "\n");
 }
 
-// The headers that it read, the files that it linked, and the host's compiler.
-std::set<std::string> Inputs(const std::string& compiler, const Completion& compile) {
+// The files on which the result depends: the headers read, the files linked, and the host's
+// compiler.
+std::set<std::string> InputFiles(const std::string& compiler, const Completion& compile) {
   std::set<std::string> inputs;
   const std::string scratch = Environment("HOME");
   for (const std::string& word :
@@ -66,7 +74,7 @@ std::set<std::string> Inputs(const std::string& compiler, const Completion& comp
   for (const std::string& folder : Split(kSystemPath, ":")) {
     for (const char* name : {"gcc", "g++", "as", "ld"}) inputs.insert(folder + "/" + name);
   }
-  inputs.emplace(Trim(RunOrFail(Tool({compiler, "-print-prog-name=cc1plus"})).value_or("")));
+  inputs.emplace(Trim(RunOrFail(ToolCommand({compiler, "-print-prog-name=cc1plus"})).value_or("")));
   return inputs;
 }
 
@@ -77,18 +85,21 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
   }
   const auto host = request.host_compiler().empty() ? FindProgram("g++", Environment("PATH"))
                                                     : request.host_compiler();
-  if (!host.ok()) return Refused("there is no host compiler: g++ is not installed");
+  if (!host.ok()) {
+    return WithReason(Refused("there is no host compiler: g++ is not installed"),
+                      v1::Check::NO_HOST_COMPILER);
+  }
   ASSIGN_OR_RETURN(const std::string host_version,
-                   RunOrFail(Tool({*host, "-dumpfullversion", "-dumpversion"})));
+                   RunOrFail(ToolCommand({*host, "-dumpfullversion", "-dumpversion"})));
 
   const std::string& root = request.toolkit();
   const std::string include = root + "/" + request.include_folder();
   Strings arguments;
-  std::string who = Format("g++ {}", Trim(host_version));
-  std::string did = "compiled it as host code, since the toolkit has no nvcc";
+  std::string compilers = Format("g++ {}", Trim(host_version));
+  std::string action = "compiled it as host code, since the toolkit has no nvcc";
   if (request.has_nvcc()) {
     const std::string nvcc = root + "/bin/nvcc";
-    ASSIGN_OR_RETURN(const std::string version, RunOrFail(Tool({nvcc, "--version"})));
+    ASSIGN_OR_RETURN(const std::string version, RunOrFail(ToolCommand({nvcc, "--version"})));
     const Strings words =
         Split(version.substr(std::min(version.find(", V"), version.size())), ", V\n");
     const std::string name = "nvcc " + (words.empty() ? "?" : words[0]);
@@ -99,8 +110,8 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
       arguments.push_back(Format("-gencode=arch=compute_{0},code=sm_{0}", target));
       target.insert(0, "sm_");
     }
-    who = Format("{} with {}", name, who);
-    did = "compiled and linked a kernel for " + Join(targets);
+    compilers = Format("{} with {}", name, compilers);
+    action = "compiled and linked a kernel for " + Join(targets);
   } else {
     arguments = {*host,           "-xc++",        "-std=c++17",
                  "-fsyntax-only", "-I" + include, "-I" + include + "/cccl"};
@@ -109,12 +120,12 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
   arguments.insert(arguments.end(), {"-MD", "-MF", "probe.d", "probe.cu"});
   arguments.insert(arguments.end(), request.link_flags().begin(), request.link_flags().end());
 
-  ASSIGN_OR_RETURN(const Completion compile, Run(Tool(arguments)));
-  if (compile.exit_status != 0) return Refused("{} failed: {}", who, Complaint(compile));
+  ASSIGN_OR_RETURN(const Completion compile, Run(ToolCommand(arguments)));
+  if (compile.exit_status != 0) return Refused("{} failed: {}", compilers, ErrorLines(compile));
   if (request.has_nvcc() && !Exists("probe"))
-    return absl::UnknownError(who + " gave no error and no program");
-  probe::Result result = ProbeResult(v1::Check::PASS, who + " " + did);
-  for (const std::string& input : Inputs(*host, compile)) result.add_inputs(input);
+    return absl::UnknownError(compilers + " gave no error and no program");
+  probe::Result result = ProbeResult(v1::Check::PASS, compilers + " " + action);
+  for (const std::string& input : InputFiles(*host, compile)) result.add_inputs(input);
   return result;
 }
 
@@ -123,12 +134,12 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
 probe::Result ProbeCompiler(const probe::Compile& request) {
   const auto result = Compile(request);
   if (result.ok()) return *result;
-  const std::string why = MessageOf(result.status());
+  const Status& error = result.status();
+  // The compiler reports a full disk only in its output, with libc's words for it.
+  const bool is_disk_full = StrContains(MessageOf(error), std::strerror(ENOSPC));
   // Neither a slow machine nor a full /tmp says anything about the toolkit.
-  const bool unknown = absl::IsDeadlineExceeded(result.status()) ||
-                       absl::IsUnknown(result.status()) ||
-                       StrContains(why, "No space left on device");
-  return ProbeResult(unknown ? v1::Check::UNKNOWN : v1::Check::FAIL, why);
+  const bool unknown = absl::IsDeadlineExceeded(error) || absl::IsUnknown(error) || is_disk_full;
+  return ResultFromError(unknown ? v1::Check::UNKNOWN : v1::Check::FAIL, error);
 }
 
 }  // namespace gpuform::agent

@@ -10,7 +10,7 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr std::string_view kFile = "file://";
+constexpr std::string_view kFileScheme = "file://";
 
 }  // namespace
 
@@ -25,9 +25,9 @@ DirectUrl ReadDirectUrl(const std::string& folder) {
   DirectUrl found = {.url = RedactUrl(url)};
   if (info == record.end() || !info->contains("editable") || (*info)["editable"] != true)
     return found;
-  if (!url.starts_with(kFile)) return {found.url, "an unknown folder"};
+  if (!url.starts_with(kFileScheme)) return {found.url, "an unknown folder"};
   // pip and uv escape the path, but not every installer does.
-  const std::string path = url.substr(kFile.size());
+  const std::string path = url.substr(kFileScheme.size());
   found.checkout = IsFolder(path) ? path : WithoutPercents(path);
   return found;
 }

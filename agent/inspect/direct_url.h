@@ -6,13 +6,14 @@
 namespace gpuform::agent {
 
 struct DirectUrl {
-  // Without any secret. Empty if there is no such record.
+  // The source's URL, with secrets removed. Empty if the package has no direct_url.json.
   std::string url;
-  // For an editable install: its folder, or words that say that it is not known.
+  // Set only for an editable install: the source folder as an absolute path, or a phrase for users
+  // if the record does not give one.
   std::string checkout;
 };
 
-// `folder` is the package's .dist-info.
+// `folder` is the package's .dist-info. A missing or malformed record gives an empty result.
 DirectUrl ReadDirectUrl(const std::string& folder);
 
 }  // namespace gpuform::agent

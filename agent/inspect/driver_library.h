@@ -1,4 +1,5 @@
-// Tells the driver's libcuda from the files that can be loaded in its place.
+// Checks that a process gets the driver's own libcuda, and not a link stub or an unsuitable
+// cuda-compat copy that comes earlier in the loader's search.
 #pragma once
 
 #include <string>
@@ -10,21 +11,21 @@ namespace gpuform::agent {
 
 inline constexpr char kDriverLibrary[] = "libcuda.so.1";
 
-// The check that loads it, and the id that the check has when another file wins. The evidence of a
-// failure has two lines: its cause, and its fix.
+// For the callers that do not use the catalogue yet.
 inline constexpr char kDriverLoadCheck[] = "driver.load";
 inline constexpr char kDriverCopyCheck[] = "driver.copy";
 
-// Whether the file has the driver's functions and no way to reach a device, under whatever name.
+// Whether `elf` is a link stub for libcuda, whatever its name: it defines the driver's functions,
+// but imports nothing with which to reach a device.
 bool IsDriverStub(const ElfFile& elf);
 
 // The fix for a stub that was copied or linked into a folder of real libraries.
 std::string HowToRemoveStub(const std::string& path);
 
-// Whether the GPUs are of a kind on which a newer cuda-compat does not work.
+// Whether any GPU is a consumer model, on which a newer cuda-compat does not work.
 bool LacksForwardCompatibility(const probe::Gpus& gpus);
 
-// The probe for a host that has these GPUs. It has no sandbox yet.
+// The request that probes libcuda on a host with these GPUs. The caller sets its sandbox.
 probe::Request DriverProbeFor(const probe::Gpus& gpus);
 
 }  // namespace gpuform::agent

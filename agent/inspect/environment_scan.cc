@@ -8,10 +8,11 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr char kList[] = ".gpuform-files";
+constexpr char kListFile[] = ".gpuform-files";
 
+// Whether `path` is neither listed nor part of the fingerprint.
 bool IsLeftOut(const std::string& path) {
-  return path == kList || StrContains(path, "__pycache__") || BaseName(path) == ".git";
+  return path == kListFile || StrContains(path, "__pycache__") || BaseName(path) == ".git";
 }
 
 using std::chrono::nanoseconds;
@@ -20,7 +21,7 @@ nanoseconds TimeOf(const timespec& time) {
   return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
 }
 
-// `bytecode` gets each .pyc file, which the digest leaves out.
+// Digests the inodes below `folder`. What is in __pycache__ goes to `bytecode` instead.
 std::string Fingerprint(const std::string& folder, const Visitor& bytecode) {
   Sha256 digest;
   const Status walked = Walk(folder, [&](const std::string& path, const struct stat& info) {
@@ -33,11 +34,12 @@ std::string Fingerprint(const std::string& folder, const Visitor& bytecode) {
   return digest.Finish();
 }
 
+// The slow path of a scan: fills in the damage and the extras from the list of files.
 Status CompareWithList(const stored::Tree& tree, bool hash_all, TreeScan& scan) {
   auto listed = ListedTree(tree);
   if (!listed) {
     scan.damage.push_back(
-        {IsFolder(tree.folder()) ? kList : tree.folder(), "is missing or damaged"});
+        {IsFolder(tree.folder()) ? kListFile : tree.folder(), "is missing or damaged"});
     return OkStatus();
   }
   ASSIGN_OR_RETURN(TreeScan whole, ScanTree(*listed, hash_all));
@@ -47,7 +49,8 @@ Status CompareWithList(const stored::Tree& tree, bool hash_all, TreeScan& scan) 
   });
   scan.damage = std::move(whole.damage);
   scan.extras = std::move(whole.extras);
-  // Else each line that a service logs there would have its modules imported anew.
+  // With no drift, keep the recorded fingerprint. Otherwise every line that a service logs in the
+  // environment would invalidate the cached checks of its imports.
   if (scan.damage.empty() && scan.extras.empty())
     scan.fingerprint = tree.environment().fingerprint();
   return OkStatus();
@@ -62,7 +65,7 @@ bool IsInSitePackages(const std::string& path) {
 
 bool IsByProduct(const std::string& path) {
   // uv and pip lock an environment even to read it.
-  return path == kList || path == ".lock" ||
+  return path == kListFile || path == ".lock" ||
          (BaseName(Parent(path)) == "__pycache__" && StrContains(BaseName(path), ".pyc"));
 }
 
@@ -76,6 +79,7 @@ bool IsVenvsOwnFile(const std::string& path) {
 }
 
 std::set<std::string> FilesOfAddedPackages(const std::string& root, const Strings& extras) {
+  // RECORD's paths are relative to lib/pythonX.Y/site-packages.
   constexpr std::string_view kToTop = "../../../";
   std::set<std::string> files;
   for (const std::string& extra : extras) {
@@ -117,7 +121,7 @@ Status RecordEnvironment(stored::Tree& tree) {
   }));
   RETURN_IF_ERROR(result);
   const std::string bytes = list.SerializeAsString();
-  RETURN_IF_ERROR(WriteFileAtomically(Format("{}/{}", tree.folder(), kList), bytes));
+  RETURN_IF_ERROR(WriteFileAtomically(Format("{}/{}", tree.folder(), kListFile), bytes));
   stored::Tree::Environment& record = *tree.mutable_environment();
   record.set_list_sha256(Sha256Of(bytes));
   record.set_files(list.contents().files_size());
@@ -127,22 +131,23 @@ Status RecordEnvironment(stored::Tree& tree) {
 
 StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all) {
   const stored::Tree::Environment& record = tree.environment();
-  // The list is the last thing that the build writes.
+  // The list is the last file that the build writes, so its time marks the end of the build.
   struct stat list{};
-  lstat(Format("{}/{}", tree.folder(), kList).c_str(), &list);
-  Strings suspects;
+  lstat(Format("{}/{}", tree.folder(), kListFile).c_str(), &list);
+  Strings bytecode_to_check;
   Sha256 touched;
-  const auto note = [&](const std::string& path, const struct stat& info) {
+  const auto collect_bytecode = [&](const std::string& path, const struct stat& info) {
     if (!S_ISREG(info.st_mode) || !path.ends_with(".pyc") || !IsInSitePackages(path)) return true;
     const bool is_touched = TimeOf(info.st_ctim) > TimeOf(list.st_mtim);
     if (is_touched) touched.AddField(std::to_string(Stamp(info)));
-    if (is_touched || hash_all) suspects.push_back(path);
+    if (is_touched || hash_all) bytecode_to_check.push_back(path);
     return true;
   };
-  TreeScan scan = {.fingerprint = Fingerprint(tree.folder(), note), .files = record.files()};
+  TreeScan scan = {.fingerprint = Fingerprint(tree.folder(), collect_bytecode),
+                   .files = record.files()};
   if (hash_all || scan.fingerprint != record.fingerprint())
     RETURN_IF_ERROR(CompareWithList(tree, hash_all, scan));
-  for (const std::string& path : FindBrokenBytecode(tree.folder(), suspects))
+  for (const std::string& path : FindBrokenBytecode(tree.folder(), bytecode_to_check))
     scan.damage.push_back({Printable(path), "cannot be loaded"});
   scan.fingerprint += touched.Finish();
   return scan;
@@ -151,7 +156,7 @@ StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all) {
 std::optional<stored::Tree> ListedTree(const stored::Tree& tree) {
   stored::Tree listed;
   listed.set_folder(tree.folder());
-  const std::string bytes = ReadFile(Format("{}/{}", tree.folder(), kList)).value_or("");
+  const std::string bytes = ReadFile(Format("{}/{}", tree.folder(), kListFile)).value_or("");
   if (Sha256Of(bytes) != tree.environment().list_sha256() ||
       !listed.add_parts()->ParseFromString(bytes))
     return std::nullopt;

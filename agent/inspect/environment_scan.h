@@ -1,9 +1,11 @@
 // Compares a Python environment that gpuform built with its record.
 //
-// An environment has too many files for the state file, which every command reads. So their list
-// lies in the tree, the record has its hash and a digest of all their inodes, and the list is read
-// only when that digest differs. Bytecode is not in the list, since Python rewrites it: what has
-// been touched since the build must only load.
+// An environment has too many files for the state file, which every command reads. So the list of
+// files is stored inside the environment, and the record holds only the list's hash and a
+// fingerprint of all the inodes. The list is read only when that fingerprint has changed.
+//
+// Bytecode is not listed, since Python rewrites it. A .pyc file that has changed since the build
+// only has to be loadable.
 #pragma once
 
 #include <set>
@@ -15,31 +17,35 @@ namespace gpuform::agent {
 // Hashes every file in `tree.folder()`, writes the list, and completes the record.
 Status RecordEnvironment(stored::Tree& tree);
 
-// Its extras are only what was added to its packages. A user's other files there are no drift.
+// Reports damaged files, and as extras only files added to packages: a user's other files in the
+// environment are not drift. With `hash_all` it hashes even files whose inode has not changed.
 StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all);
-// The tree with its list as its one part. Unset if the list is missing or damaged.
+// Reads the list of files, and returns it as a Tree with one part, ready for ScanTree. Returns
+// nothing if the list is missing or does not match the record's hash.
 std::optional<stored::Tree> ListedTree(const stored::Tree& tree);
 
-// These take paths relative to an environment.
+// The next three functions take paths relative to an environment.
 bool IsInSitePackages(const std::string& path);
-// Its list, its bytecode, and the file that installers lock.
+// Whether `path` is the list of files, bytecode, or the lock file of pip and uv.
 bool IsByProduct(const std::string& path);
-// What venv, virtualenv or uv makes, and no package's RECORD has.
+// Whether venv, virtualenv or uv creates `path`. No package's RECORD lists such files.
 bool IsVenvsOwnFile(const std::string& path);
-// The scripts and data outside site-packages of the packages whose RECORD is among `extras`.
+// For each package whose RECORD is among `extras`, returns its scripts and data outside
+// site-packages.
 std::set<std::string> FilesOfAddedPackages(const std::string& root, const Strings& extras);
 
-// Renews the ctime of each file that only a hash shows to be damaged, so that every later scan
-// sees it: an environment's list is never written again.
+// Updates the ctime of each file in `scan` whose damage only hashing reveals, so that later quick
+// scans notice it too. The list of files is never rewritten, so it cannot record that.
 void ExposeDamage(const stored::Tree& tree, const TreeScan& scan);
 
-// What was changed or added. Empty if nothing was.
+// Describes for users what was changed or added. Empty if nothing was.
 std::string DescribeDrift(const TreeScan& scan);
 
-// Changes with any file below `folder`, but for bytecode and version control's.
+// A digest of the inodes below `folder`, which changes when any file does. Ignores bytecode and
+// .git.
 std::string FingerprintOf(const std::string& folder);
 
-// Where the files for building a tree lie meanwhile.
+// The temporary folder for the inputs of the build of the environment at `folder`.
 inline std::string WorkshopOf(const std::string& folder) { return folder + ".workshop"; }
 
 }  // namespace gpuform::agent

@@ -17,9 +17,10 @@ namespace gpuform::agent {
 namespace {
 
 // The components whose library's file name carries the component's whole version.
-constexpr std::array kTelling = {"cudart", "nvrtc", "cublas"};
+constexpr std::array kVersionedComponents = {"cudart", "nvrtc", "cublas"};
 
-// The first of `choices` that is a real folder, else the last.
+// Returns the first of `choices` that is a folder, with links inside `root` resolved; else the
+// last.
 std::string RealFolder(const std::string& root, const Strings& choices) {
   for (const std::string& choice : choices) {
     const auto real = RealPath(root + "/" + choice);
@@ -29,16 +30,20 @@ std::string RealFolder(const std::string& root, const Strings& choices) {
   return choices.back();
 }
 
-class ExistingReader {
+std::string LayoutOf(const std::string& root) {
+  if (IsFolder(root + "/conda-meta")) return "conda";
+  const bool is_in_wheels = BaseName(Parent(root)) == "nvidia" && StrContains(root, "-packages/");
+  return is_in_wheels ? "wheel" : "runfile";
+}
+
+// Reads one toolkit. Read may be called once.
+class ExistingToolkitReader {
  public:
-  ExistingReader(const std::string& root, const IsOurs& ours) : ours_(ours) {
+  ExistingToolkitReader(const std::string& root, const IsOurs& ours) : ours_(ours) {
     toolkit_.root = root;
     toolkit_.include = RealFolder(root, {Format("{}/include", kTargetFolder), "include"});
     toolkit_.lib = RealFolder(root, {Format("{}/lib", kTargetFolder), "lib64", "lib"});
-    toolkit_.layout = IsFolder(root + "/conda-meta") ? "conda"
-                      : BaseName(Parent(root)) == "nvidia" && StrContains(root, "-packages/")
-                          ? "wheel"
-                          : "runfile";
+    toolkit_.layout = LayoutOf(root);
   }
 
   StatusOr<ExistingToolkit> Read() {
@@ -47,7 +52,7 @@ class ExistingReader {
       if (!IsFolder(place)) continue;
       RETURN_IF_ERROR(Walk(place, [&](const std::string& path, const struct stat& info) {
         if (list_bytes_ > kLargestFileList) return false;
-        if (!S_ISDIR(info.st_mode)) Note(Format("{}/{}", folder, path), info);
+        if (!S_ISDIR(info.st_mode)) AddFile(Format("{}/{}", folder, path), info);
         // A conda environment's lib/ holds all of Python.
         return std::string_view(folder) != "lib" || path == "stubs";
       }));
@@ -61,7 +66,7 @@ class ExistingReader {
       toolkit_.parts.push_back(std::move(part));
     }
     for (const Component& component : Components()) {
-      if (Has(component)) toolkit_.components.push_back(component.name);
+      if (IsInstalled(component)) toolkit_.components.push_back(component.name);
     }
     ReadPackageRecords();
     ReadVersionJson();
@@ -71,7 +76,8 @@ class ExistingReader {
   }
 
  private:
-  void Note(const std::string& path, const struct stat& info) {
+  // Adds the file with the flat path `path` to the part of the component that owns it.
+  void AddFile(const std::string& path, const struct stat& info) {
     const std::string full = toolkit_.Place(path);
     const bool is_link = S_ISLNK(info.st_mode);
     fingerprint_.AddField(path + std::to_string(is_link ? StampOf(full) : Stamp(info)));
@@ -93,7 +99,7 @@ class ExistingReader {
       if (component != nullptr) {
         libraries_.insert(LibraryStem(file.soname()));
         const std::string version = ReleaseInName(path, 3);
-        if (Contains(kTelling, component->name) && !version.empty())
+        if (Contains(kVersionedComponents, component->name) && !version.empty())
           toolkit_.versions[component->name] = version;
       }
     }
@@ -102,9 +108,9 @@ class ExistingReader {
     *parts_[owner].mutable_contents()->add_files() = std::move(file);
   }
 
-  bool Has(const Component& component) const {
+  bool IsInstalled(const Component& component) const {
     if (!component.marker.empty()) return paths_.contains(component.marker);
-    // The runfile keeps it apart.
+    // The runfile installs CUPTI in a folder of its own.
     if (component.name == "cupti" && IsFolder(toolkit_.root + "/extras/CUPTI/include")) return true;
     const std::string& header = component.headers.front();
     return (paths_.contains("include/" + header) || paths_.contains("include/cccl/" + header)) &&
@@ -112,20 +118,21 @@ class ExistingReader {
                        [&](const std::string& stem) { return libraries_.contains(stem); });
   }
 
-  // conda-meta/cuda-cudart-13.0.88-BUILD.json, and nvidia_cuda_runtime-13.0.88.dist-info.
+  // Takes components' versions from the names of conda's and pip's records, such as
+  // conda-meta/cuda-cudart-13.0.88-BUILD.json and nvidia_cuda_runtime-13.0.88.dist-info.
   void ReadPackageRecords() {
     const std::string folder =
         toolkit_.layout == "wheel" ? Parent(Parent(toolkit_.root)) : toolkit_.root + "/conda-meta";
     for (const std::string& name : ListFolder(folder).value_or(Strings())) {
-      for (const char* telling : kTelling) {
-        const Component& component = *FindComponent(telling);
+      for (const char* component_name : kVersionedComponents) {
+        const Component& component = *FindComponent(component_name);
         for (const std::string& package :
              {component.packages.front(), Join(Split(component.project, "-"), "_")}) {
           if (!GlobMatches(package + "-[0-9]*", name)) continue;
           const std::string rest = name.substr(package.size() + 1);
           const std::string version =
               rest.substr(0, std::min(rest.find('-'), rest.find(".dist-info")));
-          if (Version::Parse(version)) toolkit_.versions[telling] = version;
+          if (Version::Parse(version)) toolkit_.versions[component_name] = version;
         }
       }
     }
@@ -143,10 +150,11 @@ class ExistingReader {
     if (release.size() == 3 && release[2] < 100) toolkit_.release = release.Text(3);
   }
 
+  // The toolkit's X.Y, for one with no version.json.
   std::string VersionFromFiles() const {
-    for (const char* telling : {"cudart", "nvrtc"}) {
-      if (toolkit_.versions.contains(telling))
-        return Version::Of(toolkit_.versions.at(telling)).Text(2);
+    for (const char* component_name : {"cudart", "nvrtc"}) {
+      if (toolkit_.versions.contains(component_name))
+        return Version::Of(toolkit_.versions.at(component_name)).Text(2);
     }
     std::string stated = ReleaseInHeader(toolkit_.Place("include/cuda.h"), "CUDA_VERSION");
     if (!stated.empty()) return stated;
@@ -177,7 +185,7 @@ std::string ExistingToolkit::Place(const std::string& flat_path) const {
 StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const IsOurs& ours) {
   const auto root = RealPath(folder);
   if (!root || !IsFolder(*root)) return NotFound("{} is not a folder", folder);
-  return ExistingReader(*root, ours).Read();
+  return ExistingToolkitReader(*root, ours).Read();
 }
 
 Strings UnusualToolkitFolders(const Layout& layout) {

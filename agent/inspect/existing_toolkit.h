@@ -1,5 +1,8 @@
-// Reads a toolkit that something else installed: by apt, rpm or the runfile, or as a conda
-// environment or wheels. It needs no version.json.
+// Reads a toolkit that gpuform did not install: one from apt, rpm or the runfile, a conda
+// environment, or wheels. It works without a version.json.
+//
+// These layouts differ, so files are named by their flat path: the one that they would have in a
+// toolkit with plain include/, lib/, bin/ and nvvm/ folders.
 #pragma once
 
 #include <functional>
@@ -14,36 +17,40 @@
 
 namespace gpuform::agent {
 
-// Whether gpuform made the link at a path. Such links are not the toolkit's own.
+// Says whether gpuform made the link at a path. Such links do not count as part of the toolkit.
 using IsOurs = std::function<bool(const std::string&)>;
 
+// What was found in the toolkit's folder.
 struct ExistingToolkit {
-  // Where a path of a flat toolkit, such as include/cuda.h or lib/libcudart.so, is in this one.
+  // The absolute path in this toolkit of a flat path, such as include/cuda.h or lib/libcudart.so.
   std::string Place(const std::string& flat_path) const;
 
-  // With no links in it.
+  // The toolkit's folder, with links resolved.
   std::string root;
   // "runfile", "conda" or "wheel". Only the package manager can tell that it is "apt" or "rpm".
   std::string layout;
-  // X.Y and X.Y.Z. Empty where it does not say.
+  // X.Y and X.Y.Z. Each is empty if no file reveals it.
   std::string version;
   std::string release;
-  // Those components' own versions that could be read.
+  // The versions of single components, by name, where a file reveals them.
   std::map<std::string, std::string> versions;
-  // The real folders, below the root.
+  // The folders of headers and libraries, relative to `root`, with links resolved.
   std::string include = "include";
   std::string lib = "lib64";
-  // Those that are whole enough to use.
+  // The components that are complete enough to use.
   Strings components;
   // Its headers, libraries and programs by their flat paths, grouped by component. A header that
   // is a link into another toolkit is left out.
   std::vector<stored::Tree::Part> parts;
+  // Changes when any of those files does.
   std::string fingerprint;
 };
 
+// NotFound if `folder` is not a folder. A folder with no toolkit in it gives no components.
 StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const IsOurs& ours);
 
-// Folders outside /usr/local/cuda-X.Y that may hold a toolkit.
+// The folders in which toolkits are commonly installed by hand, by conda or by pip. They need not
+// hold one. gpuform's own toolkits are left out.
 Strings UnusualToolkitFolders(const Layout& layout);
 
 }  // namespace gpuform::agent

@@ -1,4 +1,4 @@
-// The GPU code in a library's fat binaries.
+// Lists the GPU architectures that a library was compiled for, from its .nv_fatbin section.
 #pragma once
 
 #include <compare>
@@ -8,6 +8,7 @@
 
 namespace gpuform::agent {
 
+// The target of one cubin or one piece of PTX.
 struct GpuCode {
   friend auto operator<=>(const GpuCode&, const GpuCode&) = default;
 
@@ -18,13 +19,13 @@ struct GpuCode {
 
   bool is_ptx = false;
   uint32_t capability = 0;
-  // 'a' for that one capability, 'f' for its family, else 0.
+  // 'a' if the code runs only on that capability, 'f' if only on its family, otherwise 0.
   char suffix = 0;
   uint32_t ptx_major = 0;
   uint32_t ptx_minor = 0;
 };
 
-// Calls `visit` for each piece, until it returns false. It reads only their headers.
+// Calls `visit` for each cubin and PTX in `elf`, until it returns false. Reads only their headers.
 void ForEachGpuCode(const ElfFile& elf, const std::function<bool(const GpuCode&)>& visit);
 
 }  // namespace gpuform::agent

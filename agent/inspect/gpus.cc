@@ -32,7 +32,7 @@ constexpr auto kChips = std::to_array<Chip>({
     {0x3180, 0x31ff, 103},  // B300, GB300
 });
 
-// For where there is no sysfs either.
+// Capabilities by a part of the model's name, for where sysfs has no device id either.
 constexpr auto kModels = std::to_array<std::pair<const char*, uint32_t>>({{"B200", 100},
                                                                           {"B300", 103},
                                                                           {"Blackwell", 120},
@@ -48,26 +48,33 @@ std::string ModelOf(const std::string& information) {
   return "";
 }
 
-probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
-  probe::Gpus found;
-  for (const std::string& word :
-       Split(banner + " " + ReadValue(layout.root + "/sys/module/nvidia/version"), " ")) {
-    if (found.driver().empty() && Version::Of(word).size() > 1) found.set_driver(word);
-  }
-  const std::string driven = layout.root + "/proc/driver/nvidia/gpus/";
-  const std::string bus = layout.root + "/sys/bus/pci/devices/";
-  Strings addresses = ListFolder(driven).value_or(Strings());
-  // With no driver, the bus still shows what is plugged in.
-  for (const std::string& address :
-       addresses.empty() ? ListFolder(bus).value_or(Strings()) : Strings()) {
+// The PCI addresses of NVIDIA's display and 3D controllers. `bus` is sysfs's folder of devices.
+Strings GpusOnBus(const std::string& bus) {
+  Strings addresses;
+  for (const std::string& address : ListFolder(bus).value_or(Strings())) {
     if (ReadValue(bus + address + "/vendor") == "0x10de" &&
         ReadValue(bus + address + "/class").starts_with("0x03")) {
       addresses.push_back(address);
     }
   }
+  return addresses;
+}
+
+// `banner` is the first line of /proc/driver/nvidia/version.
+probe::Gpus ReadGpusFromKernel(const Layout& layout, const std::string& banner) {
+  probe::Gpus found;
+  for (const std::string& word :
+       Split(banner + " " + ReadValue(layout.root + "/sys/module/nvidia/version"), " ")) {
+    if (found.driver().empty() && Version::Of(word).size() > 1) found.set_driver(word);
+  }
+  const std::string proc_folder = layout.root + "/proc/driver/nvidia/gpus/";
+  const std::string bus = layout.root + "/sys/bus/pci/devices/";
+  Strings addresses = ListFolder(proc_folder).value_or(Strings());
+  // With no driver, the bus still shows what is plugged in.
+  if (addresses.empty()) addresses = GpusOnBus(bus);
   for (const std::string& address : addresses) {
     const std::string device = ReadValue(bus + address + "/device");
-    const std::string model = ModelOf(driven + address + "/information");
+    const std::string model = ModelOf(proc_folder + address + "/information");
     probe::Gpus::Gpu& gpu = *found.add_gpus();
     gpu.set_name(model.empty() ? "NVIDIA device " + Printable(device) : model);
     gpu.set_capability(CapabilityOfDevice(device));
@@ -75,7 +82,7 @@ probe::Gpus AskTheKernel(const Layout& layout, const std::string& banner) {
     for (const auto& [word, capability] : kModels) {
       if (gpu.capability() == 0 && StrContains(model, word)) gpu.set_capability(capability);
     }
-    const Strings words = Split(ReadValue(driven + address + "/information"), " \t\n");
+    const Strings words = Split(ReadValue(proc_folder + address + "/information"), " \t\n");
     if (StrContains(Join(words, " "), "GPU Excluded: Yes")) {
       gpu.set_trouble("the driver has excluded it");
       *found.add_lost() = gpu;
@@ -109,9 +116,10 @@ probe::Gpus FindGpus(const Layout& layout, uint32_t deadline_seconds) {
   }
   probe::Gpus found = nvml.gpus();
   if (nvml.result() != v1::Check::PASS) {
-    found = AskTheKernel(layout, banner);
+    found = ReadGpusFromKernel(layout, banner);
     found.set_source(Format("/proc and sysfs, since NVML failed: {}", nvml.evidence()));
     found.set_nvml_error(nvml.evidence());
+    found.set_nvml_reason(nvml.reason());
   }
   found.set_proprietary_modules(!banner.empty() && !StrContains(banner, "Open Kernel Module"));
   return found;

@@ -1,4 +1,4 @@
-// The headers of a toolkit that are links into another, whoever made them.
+// Finds a toolkit's bridges: headers that are links into another toolkit, whoever made them.
 #pragma once
 
 #include "common/status.h"
@@ -6,7 +6,8 @@
 
 namespace gpuform::agent {
 
-// Adds to `toolkit` a bridge for each donor. Its folders must be known.
+// Adds to `toolkit` one bridge for each donor, the toolkit that the links lead into. Its path, real
+// path and include folder must be set already.
 Status FindBridges(facts::Toolkit& toolkit);
 
 }  // namespace gpuform::agent

@@ -8,7 +8,8 @@
 namespace gpuform::agent {
 namespace {
 
-// From the name that the distribution gives the real file, else from gcc's own folder.
+// Finds gcc's major without running it: from a name such as x86_64-linux-gnu-g++-12, or else from
+// the folder of its cc1plus. 0 if it is not gcc, or that does not tell.
 uint32_t GccMajor(const std::string& program) {
   const std::string real = RealPath(program).value_or("");
   if (StrContains(real, "clang")) return 0;

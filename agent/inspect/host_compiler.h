@@ -5,8 +5,8 @@
 
 namespace gpuform::agent {
 
-// Adds to `toolkit` the one that `environment` picks, the others at hand, and the newest gcc that
-// the toolkit accepts. Its folders must be known.
+// Adds to `toolkit` the compiler that `environment` selects, the other versions of g++ on the PATH,
+// and the newest gcc that the toolkit accepts. Its path and include folder must be set already.
 void ReadHostCompiler(const Settings& environment, facts::Toolkit& toolkit);
 
 }  // namespace gpuform::agent

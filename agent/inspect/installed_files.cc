@@ -16,26 +16,28 @@
 namespace gpuform::agent {
 namespace {
 
+// Collects the paths of files below one root.
 class InstalledFiles {
  public:
   explicit InstalledFiles(std::string root) : root_(std::move(root)) {}
 
-  // Leaves out what is not below the root.
+  // Adds an absolute path, unless it is outside the root or changes in ordinary use.
   void Add(const std::string& path) {
     const std::string plain = std::filesystem::path(path).lexically_normal();
     if (!IsWithin(plain, root_) || plain == root_) return;
     const std::string relative = plain.substr(root_.size() + 1);
     const bool is_bytecode = relative.ends_with(".pyc") || StrContains(relative, "__pycache__");
     // Such files as RECORD tell how a wheel was installed, and differ when it is installed again.
-    const bool is_installers = Parent(relative).ends_with(".dist-info") &&
-                               BaseName(relative) != "METADATA" &&
-                               BaseName(relative) != "entry_points.txt";
-    if (StaysInside(relative) && !is_bytecode && !is_installers &&
+    const bool is_install_metadata = Parent(relative).ends_with(".dist-info") &&
+                                     BaseName(relative) != "METADATA" &&
+                                     BaseName(relative) != "entry_points.txt";
+    if (StaysInside(relative) && !is_bytecode && !is_install_metadata &&
         !StrContains(relative, kKeptMark))
       paths_.insert(relative);
   }
 
-  // Both functions get paths below `folder`.
+  // AddBelow walks the subfolders that `enters` accepts, and adds the files that `takes` accepts.
+  // Both get paths relative to `folder`.
   using Filter = std::function<bool(const std::string&)>;
   Status AddBelow(const std::string& folder, const Filter& enters, const Filter& takes) {
     const auto real = RealPath(folder);

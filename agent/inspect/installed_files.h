@@ -1,5 +1,5 @@
-// Lists the files that make up a toolkit or a Python environment which something else installed.
-// It parses files that users can write, so only the sandboxed child may call it.
+// Lists the files of a toolkit or a Python environment that gpuform did not install, for a
+// baseline. It parses files that users can write, so only the sandboxed child may call it.
 #pragma once
 
 #include <set>
@@ -9,15 +9,15 @@
 
 namespace gpuform::agent {
 
-// Paths below the root, which must have no link in it. Some of them may not exist.
+// Paths relative to `root`, which must have no link in it. A listed file may be missing.
 using RelativePaths = std::set<std::string>;
 
-// Its headers, libraries and programs. In a conda environment, only CUDA's.
+// The toolkit's headers, libraries and programs. In a conda environment, only those of CUDA.
 StatusOr<RelativePaths> ListToolkitFiles(const std::string& root);
-// What its packages own and any other module, but no bytecode. So the data and the logs that a
-// service writes there are left out.
+// The files that packages own, and any other Python module. Bytecode, and the data and logs that a
+// service writes there, are left out.
 StatusOr<RelativePaths> ListEnvironmentFiles(const std::string& root);
-// conda-meta's file for each package.
+// The JSON file that conda keeps in conda-meta for each package.
 RelativePaths ListCondaRecords(const std::string& root);
 
 }  // namespace gpuform::agent

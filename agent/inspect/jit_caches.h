@@ -7,13 +7,14 @@
 
 namespace gpuform::agent {
 
-// Each with its owner and folder, as the subject's user and variables place it, whether or not it
-// exists.
+// Where each framework's cache is for the subject's user and variables, whether or not it exists.
+// Only the owner and the folder of each are set.
 std::vector<facts::Cache> CacheFolders(const facts::Subject& subject);
 
-// An entry for each toolkit that some module in those caches was built with, and the locks there.
-// Only FlashInfer's and torch's caches record that. `flashinfer` is the installed version.
-std::vector<facts::Cache> SurveyCaches(const facts::Subject& subject, const std::string& flashinfer,
-                                       v1::Report& unknowns);
+// Returns an entry for each toolkit that a cached module was built with, and one for each cache's
+// lock files. Only FlashInfer's and torch's caches record their toolkit. `flashinfer_version` is
+// empty if it is not installed. A cache that cannot be read adds an unknown check to `unknowns`.
+std::vector<facts::Cache> SurveyCaches(const facts::Subject& subject,
+                                       const std::string& flashinfer_version, v1::Report& unknowns);
 
 }  // namespace gpuform::agent

@@ -5,6 +5,7 @@
 
 #include "agent/host/sandbox.h"
 #include "agent/inspect/probes.h"
+#include "common/findings.h"
 
 namespace gpuform::agent {
 namespace {
@@ -37,7 +38,8 @@ constexpr char kPtx[] = R"(.version 6.0
   ret;
 })";
 
-const char* Meaning(int code) {
+// Explains a CUresult.
+const char* DescribeCudaError(int code) {
   switch (code) {
     case 2:
       return "out of memory";
@@ -64,17 +66,18 @@ const char* Meaning(int code) {
   }
 }
 
-StatusOr<std::string> ProveKernel(const probe::Kernel& request, bool& inconclusive) {
+// Returns the evidence. After a failure, `inconclusive` says that it is no fault of the GPU.
+StatusOr<std::string> RunTestKernel(const probe::Kernel& request, bool& inconclusive) {
   std::string code = kPtx;
-  std::string maker = "the driver";
+  std::string compiler = "the driver";
   void* nvrtc = nullptr;
   for (const std::string& file : request.nvrtc()) nvrtc = dlopen(file.c_str(), RTLD_NOW);
-  // A broken NVRTC is another check's business.
+  // If NVRTC is broken, another check reports that, and this one uses the PTX.
   if (const auto cubin =
           nvrtc == nullptr ? NotFound("") : CompileWithNvrtc(nvrtc, kSource, request.capability());
       cubin.ok()) {
     code = *cubin;
-    maker = "NVRTC";
+    compiler = "NVRTC";
   }
   setenv("CUDA_VISIBLE_DEVICES", request.uuid().c_str(), 1);
   setenv("CUDA_CACHE_DISABLE", "1", 1);
@@ -84,7 +87,7 @@ StatusOr<std::string> ProveKernel(const probe::Kernel& request, bool& inconclusi
     ASSIGN_OR_RETURN(const int result, CallByName(driver, name, arguments...));
     // Something else took the GPU meanwhile, or this user may not open it.
     inconclusive = result == 2 || result == 46 || result == 100;
-    if (result != 0) return Refused("{} returned {}: {}", name, result, Meaning(result));
+    if (result != 0) return Refused("{} returned {}: {}", name, result, DescribeCudaError(result));
     return OkStatus();
   };
   int device = 0;
@@ -108,10 +111,12 @@ StatusOr<std::string> ProveKernel(const probe::Kernel& request, bool& inconclusi
   RETURN_IF_ERROR(call("cuCtxSynchronize"));
   RETURN_IF_ERROR(call("cuMemcpyDtoH_v2", numbers.data(), memory, bytes));
   for (uint32_t i = 0; i < numbers.size(); ++i) {
-    if (numbers[i] != i * i + 7)
-      return Refused("result {} is {}, and should be {}", i, numbers[i], i * i + 7);
+    if (numbers[i] != i * i + 7) {
+      return WithReason(Refused("result {} is {}, and should be {}", i, numbers[i], i * i + 7),
+                        v1::Check::WRONG_RESULTS);
+    }
   }
-  return Format("it ran a kernel that {} compiled, and all {} results are right", maker,
+  return Format("it ran a kernel that {} compiled, and all {} results are right", compiler,
                 numbers.size());
 }
 
@@ -119,10 +124,9 @@ StatusOr<std::string> ProveKernel(const probe::Kernel& request, bool& inconclusi
 
 probe::Result ProbeKernel(const probe::Kernel& request) {
   bool inconclusive = false;
-  const auto evidence = ProveKernel(request, inconclusive);
+  const auto evidence = RunTestKernel(request, inconclusive);
   if (evidence.ok()) return ProbeResult(v1::Check::PASS, *evidence);
-  return ProbeResult(inconclusive ? v1::Check::UNKNOWN : v1::Check::FAIL,
-                     MessageOf(evidence.status()));
+  return ResultFromError(inconclusive ? v1::Check::UNKNOWN : v1::Check::FAIL, evidence.status());
 }
 
 }  // namespace gpuform::agent

@@ -10,7 +10,8 @@
 namespace gpuform::agent {
 namespace {
 
-// Each with its folder in CUDA 12's wheels, in the order in which torch opens them.
+// The libraries that torch opens from NVIDIA's wheels, in its order, each with its folder in CUDA
+// 12's.
 constexpr auto kPreloads = std::to_array<std::pair<const char*, const char*>>({
     {"libcublasLt", "cublas"},
     {"libcublas", "cublas"},
@@ -31,8 +32,9 @@ constexpr auto kPreloads = std::to_array<std::pair<const char*, const char*>>({
     {"libnvToolsExt", "nvtx"},
 });
 
-std::string WheelsCopy(const PythonEnvironment& python, const std::string& stem,
-                       const std::string& folder, uint32_t major) {
+// The path of a library in NVIDIA's wheels, or "".
+std::string FindInWheels(const PythonEnvironment& python, const std::string& stem,
+                         const std::string& folder, uint32_t major) {
   for (const std::string& site : python.location.sites) {
     for (const std::string& place : {"nvidia/" + folder, Format("nvidia/cu{}", major), folder}) {
       const std::string start = Format("{}/{}/lib/{}.so.", site, place, stem);
@@ -43,6 +45,8 @@ std::string WheelsCopy(const PythonEnvironment& python, const std::string& stem,
   return "";
 }
 
+// The name by which NVRTC opens its builtins, such as libnvrtc-builtins.so.13.0. It is in no ELF
+// tag, only among the library's strings.
 std::string BuiltinsOf(const LoadedFile& nvrtc) {
   const std::string start = LibraryStem(nvrtc.binary->elf.soname()).insert(8, "-builtins") + ".so.";
   const std::string_view text = nvrtc.binary->elf.Section(".rodata");
@@ -55,55 +59,91 @@ std::string BuiltinsOf(const LoadedFile& nvrtc) {
   return fields.empty() ? "" : start + Join(fields, ".");
 }
 
-}  // namespace
+// Follows torch/__init__.py, whose way of loading CUDA's libraries has changed between releases.
+class TorchImport {
+ public:
+  TorchImport(const PythonEnvironment& python, const std::string& folder, ProcessImage& image)
+      : python_(python),
+        folder_(folder),
+        image_(image),
+        cuda_major_(Version::Of(TorchVersionField(folder, "cuda"))[0]) {
+    const Distribution* torch = python.Find("torch");
+    version_ = ReleaseOfPackage(torch != nullptr ? torch->version
+                                                 : TorchVersionField(folder, "__version__"));
+  }
 
-std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
-                              ProcessImage& image) {
-  const std::string torch = python.PackageFolder("torch");
-  if (torch.empty()) return {};
-  const uint32_t major = Version::Of(TorchVersionField(torch, "cuda"))[0];
-  const Distribution* distribution = python.Find("torch");
-  const std::string text =
-      distribution != nullptr ? distribution->version : TorchVersionField(torch, "__version__");
-  const Version version = ReleaseOfPackage(text);
-  // Before 2.6 it did so only after a failure.
-  const bool preloads = version.size() == 0 || version >= Version::Of("2.6");
-  std::vector<Load> loads;
-  const auto preload = [&](bool all) {
-    for (const auto& [stem, folder] : kPreloads) {
-      const bool early = StrContains(stem, "nvJitLink") ||
-                         (StrContains(stem, "nvrtc") &&
-                          (version >= Version::Of("2.9") || !StrContains(stem, "-")));
-      const std::string file = all || early ? WheelsCopy(python, stem, folder, major) : "";
-      if (!file.empty()) loads.push_back(image.Open(file));
+  std::vector<Load> Run(bool all_global) && {
+    LoadDependencies();
+    LoadCore(all_global);
+    return std::move(loads_);
+  }
+
+ private:
+  // A torch of unknown version is taken to be recent.
+  bool IsAtLeast(std::string_view release) const {
+    return version_.size() == 0 || version_ >= Version::Of(release);
+  }
+
+  // Opens the wheels' copies: all of them, or only nvJitLink and NVRTC.
+  void Preload(bool all) {
+    for (const auto& [stem, wheel_folder] : kPreloads) {
+      const std::string_view name = stem;
+      const bool is_always_opened = name == "libnvJitLink" || name == "libnvrtc" ||
+                                    (name == "libnvrtc-builtins" && version_ >= Version::Of("2.9"));
+      if (!all && !is_always_opened) continue;
+      const std::string file = FindInWheels(python_, stem, wheel_folder, cuda_major_);
+      if (!file.empty()) loads_.push_back(image_.Open(file));
     }
-  };
-  const std::string dependencies = torch + "/lib/libtorch_global_deps.so";
-  if (Exists(dependencies)) {
-    ProcessImage trial = image;
+  }
+
+  void LoadDependencies() {
+    // Before 2.6, torch opened the wheels' copies only after a failure.
+    const bool always_preloads = IsAtLeast("2.6");
+    const std::string dependencies = folder_ + "/lib/libtorch_global_deps.so";
+    if (!Exists(dependencies)) {
+      if (always_preloads) Preload(true);
+      return;
+    }
     // If a CUDA library is missing or unfit, torch opens the wheels' copies and tries again.
+    ProcessImage trial = image_;
     const bool fails = Any(trial.Open(dependencies).faults, [&](const LoadFault& fault) {
       return IsCudaLibrary(fault.library) ||
              IsCudaLibrary(BaseName(trial.files()[fault.asker].path));
     });
-    if (fails) preload(true);
-    loads.push_back(image.Open(dependencies, true));
-    if (!fails && preloads) preload(version.size() == 0 || version >= Version::Of("2.10"));
-  } else if (preloads) {
-    preload(true);
+    if (fails) Preload(true);
+    loads_.push_back(image_.Open(dependencies, true));
+    if (!fails && always_preloads) Preload(IsAtLeast("2.10"));
   }
-  const auto core = python.libraries.lower_bound(torch + "/_C.");
-  if (core != python.libraries.end() && core->first.starts_with(torch + "/_C.")) {
-    loads.push_back(image.Open(core->first, all_global));
-    return loads;
+
+  void LoadCore(bool global) {
+    const auto module = python_.libraries.lower_bound(folder_ + "/_C.");
+    if (module != python_.libraries.end() && module->first.starts_with(folder_ + "/_C.")) {
+      loads_.push_back(image_.Open(module->first, global));
+      return;
+    }
+    // With no torch._C to say which of its libraries it needs, assume all.
+    for (const char* name : {"libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_cuda.so",
+                             "libtorch.so", "libtorch_python.so"}) {
+      const std::string path = folder_ + "/lib/" + name;
+      if (Exists(path)) loads_.push_back(image_.Open(path, global));
+    }
   }
-  // With no module to say what it loads, all of it.
-  for (const char* name : {"libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_cuda.so",
-                           "libtorch.so", "libtorch_python.so"}) {
-    if (Exists(torch + "/lib/" + name))
-      loads.push_back(image.Open(torch + "/lib/" + name, all_global));
-  }
-  return loads;
+
+  const PythonEnvironment& python_;
+  const std::string folder_;
+  ProcessImage& image_;
+  const uint32_t cuda_major_;
+  Version version_;
+  std::vector<Load> loads_;
+};
+
+}  // namespace
+
+std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
+                              ProcessImage& image) {
+  const std::string folder = python.PackageFolder("torch");
+  if (folder.empty()) return {};
+  return TorchImport(python, folder, image).Run(all_global);
 }
 
 std::vector<LoadFault> OpenCompanions(size_t first, ProcessImage& image) {
@@ -114,9 +154,9 @@ std::vector<LoadFault> OpenCompanions(size_t first, ProcessImage& image) {
     const auto caller = static_cast<int>(index);
     if (soname.starts_with("libnvrtc.")) {
       const std::string builtins = BuiltinsOf(image.files()[index]);
-      for (const LoadFault& fault :
-           builtins.empty() ? Load().faults : image.Open(builtins, false, caller).faults)
-        faults.push_back(fault);
+      if (builtins.empty()) continue;
+      const Load load = image.Open(builtins, false, caller);
+      faults.insert(faults.end(), load.faults.begin(), load.faults.end());
     } else if (soname.starts_with("libcudnn.so.")) {
       for (const std::string& part :
            Glob(Format("{}/libcudnn_*{}", Parent(binary->real), soname.substr(8)))) {

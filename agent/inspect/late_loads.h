@@ -1,4 +1,4 @@
-// Libraries that are opened while a program runs, which no ELF tag shows.
+// Models the libraries that torch, NVRTC and cuDNN open with dlopen, which no ELF tag shows.
 #pragma once
 
 #include "agent/inspect/process_image.h"
@@ -6,12 +6,13 @@
 
 namespace gpuform::agent {
 
-// Loads what `import torch` does, and returns each step's result. Empty if there is no torch.
+// Loads into `image` what `import torch` would, and returns each dlopen's result. Empty if torch is
+// not installed. With `all_global`, torch's own libraries are opened with RTLD_GLOBAL.
 std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
                               ProcessImage& image);
 
-// Opens what NVRTC and cuDNN open by themselves, for those among the files from index `first` on.
-// Returns NVRTC's faults: cuDNN does without most of its parts.
+// For each NVRTC or cuDNN among the image's files from index `first` on, opens the libraries that
+// it would. Returns only NVRTC's faults, since cuDNN works without most of its sub-libraries.
 std::vector<LoadFault> OpenCompanions(size_t first, ProcessImage& image);
 
 }  // namespace gpuform::agent

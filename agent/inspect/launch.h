@@ -6,27 +6,30 @@
 
 namespace gpuform::agent {
 
+// The state in which a command reaches its program.
 struct Launch {
   Settings environment;
   std::string working_directory = "/";
-  // The program, as it was named: a venv's python is not resolved.
+  // The program's path with links unresolved, since the path of a venv's python selects the venv.
   std::string program;
   Strings arguments;
   bool is_python = false;
-  // Why it cannot start, if it cannot.
+  // For users: why the command cannot start. Empty if it can.
   std::string fault;
-  // Why the program is not known, if it is not.
+  // For users: why the program could not be determined. Empty if it could.
   std::string opaque;
   // The text of the commands and scripts that were followed.
   std::string scripts;
-  // The variables that a container's engine or sudo does not pass on, each with that program.
-  Settings cut_off;
+  // The variables that sudo or a container engine does not pass on. Each value is that program's
+  // name.
+  Settings dropped_variables;
 };
 
-// `start` has the environment and the working directory.
+// Follows `command` from the environment and working directory in `start`. `origin` is the place
+// where the command is written, for messages.
 Launch FollowLaunch(const Strings& command, const std::string& origin, Launch start);
 
-// What a login shell of the user with that home folder would set or change.
+// The variables of interest to the doctor that a login shell would set, for a user with that home.
 Settings ReadProfile(const std::string& home);
 
 }  // namespace gpuform::agent

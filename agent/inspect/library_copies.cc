@@ -7,7 +7,7 @@
 
 namespace gpuform::agent {
 
-void LibraryCopies::Index() {
+void LibraryCopies::BuildIndex() {
   if (std::exchange(indexed_, true)) return;
   for (const auto& [path, owner] : python_.libraries) {
     if (!StrContains(path, "/stubs/")) paths_.emplace(BaseName(path), path);
@@ -38,11 +38,12 @@ void LibraryCopies::Index() {
 }
 
 Strings LibraryCopies::Of(const std::string& soname) {
-  Index();
+  BuildIndex();
   Strings copies;
   Strings seen;
   for (auto entry = paths_.lower_bound(soname);
        entry != paths_.end() && entry->first.starts_with(soname); ++entry) {
+    // libx.so.1.2 counts for libx.so.1, but libx.so.12 does not, and no version counts for libx.so.
     const bool is_longer = entry->first != soname;
     if (is_longer && (entry->first[soname.size()] != '.' || soname.ends_with(".so"))) continue;
     const auto real = RealPath(entry->second);
@@ -54,7 +55,7 @@ Strings LibraryCopies::Of(const std::string& soname) {
 }
 
 Strings LibraryCopies::OtherMajorsOf(const std::string& soname) {
-  Index();
+  BuildIndex();
   const std::string start = LibraryStem(soname) + ".so.";
   Strings others;
   std::string last = soname;

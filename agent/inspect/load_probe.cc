@@ -1,8 +1,10 @@
+// Proves that a library loads, with the real dlopen, and that NVRTC can compile.
 #include <dlfcn.h>
 #include <link.h>
 
 #include "agent/host/sandbox.h"
 #include "agent/inspect/probes.h"
+#include "common/findings.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -17,25 +19,25 @@ StatusOr<void*> LoadLibrary(const std::string& library) {
 
 // Calls one of NVRTC's functions, which all return 0 for success.
 template <typename... Args>
-Status Call(void* library, const char* name, Args... arguments) {
+Status CallNvrtc(void* library, const char* name, Args... arguments) {
   ASSIGN_OR_RETURN(const int code, CallByName(library, name, arguments...));
   if (code != 0) return Refused("{} returned {}", name, code);
   return OkStatus();
 }
 
 // NVRTC loads even when its builtins are missing, so only compiling proves it.
-StatusOr<std::string> ProveNvrtc(void* nvrtc, const probe::Load& request) {
+StatusOr<std::string> TestNvrtc(void* nvrtc, const probe::Load& request) {
   constexpr char kKernel[] =
       R"(extern "C" __global__ void scale(float* x) { x[threadIdx.x] *= sinf(x[0]); })";
   int major = 0;
   int minor = 0;
-  RETURN_IF_ERROR(Call(nvrtc, "nvrtcVersion", &major, &minor));
+  RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcVersion", &major, &minor));
   std::vector<uint32_t> wanted(request.capabilities().begin(), request.capabilities().end());
   if (wanted.empty()) {
     int count = 0;
-    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetNumSupportedArchs", &count));
+    RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcGetNumSupportedArchs", &count));
     std::vector<uint32_t> known(std::max(count, 1));
-    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetSupportedArchs", known.data()));
+    RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcGetSupportedArchs", known.data()));
     wanted = {std::min(kAssumedCapability, *std::max_element(known.begin(), known.end()))};
   }
   Strings code;
@@ -46,7 +48,7 @@ StatusOr<std::string> ProveNvrtc(void* nvrtc, const probe::Load& request) {
   return Format("NVRTC {}.{} compiled a kernel to {}", major, minor, Join(code));
 }
 
-StatusOr<std::string> Prove(const probe::Load& request) {
+StatusOr<std::string> TestLibrary(const probe::Load& request) {
   for (const std::string& file : request.preload()) RETURN_IF_ERROR(LoadLibrary(file).status());
   ASSIGN_OR_RETURN(void* library, LoadLibrary(request.library()));
   link_map* loaded = nullptr;
@@ -54,9 +56,11 @@ StatusOr<std::string> Prove(const probe::Load& request) {
     return Refused("{}", dlerror());
   }
   if (!request.expected().empty() && RealPath(loaded->l_name) != RealPath(request.expected())) {
-    return Refused("the loader picks {} in place of {}", loaded->l_name, request.expected());
+    return WithReason(
+        Refused("the loader picks {} in place of {}", loaded->l_name, request.expected()),
+        v1::Check::OTHER_COPY_LOADED);
   }
-  if (request.compile_with_nvrtc()) return ProveNvrtc(library, request);
+  if (request.compile_with_nvrtc()) return TestNvrtc(library, request);
   return Format("a fresh process loaded {}", loaded->l_name);
 }
 
@@ -64,28 +68,30 @@ StatusOr<std::string> Prove(const probe::Load& request) {
 
 StatusOr<std::string> CompileWithNvrtc(void* nvrtc, const char* source, uint32_t capability) {
   void* program = nullptr;
-  RETURN_IF_ERROR(Call(nvrtc, "nvrtcCreateProgram", &program, source, "probe.cu", 0,
-                       static_cast<void*>(nullptr), static_cast<void*>(nullptr)));
+  RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcCreateProgram", &program, source, "probe.cu", 0,
+                            static_cast<void*>(nullptr), static_cast<void*>(nullptr)));
   const std::string option = Format("--gpu-architecture=sm_{}", capability);
   const char* options = option.c_str();
   size_t size = 0;
-  if (const Status compiled = Call(nvrtc, "nvrtcCompileProgram", program, 1, &options);
+  if (const Status compiled = CallNvrtc(nvrtc, "nvrtcCompileProgram", program, 1, &options);
       !compiled.ok()) {
-    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLogSize", program, &size));
+    RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcGetProgramLogSize", program, &size));
     std::string log(size + 1, '\0');
-    RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetProgramLog", program, log.data()));
-    return Refused("it loads, but cannot compile for sm_{}: {}", capability, Trim(log.c_str()));
+    RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcGetProgramLog", program, log.data()));
+    return WithReason(
+        Refused("it loads, but cannot compile for sm_{}: {}", capability, Trim(log.c_str())),
+        v1::Check::NVRTC_CANNOT_COMPILE);
   }
-  RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetCUBINSize", program, &size));
+  RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcGetCUBINSize", program, &size));
   if (size == 0) return Refused("it produced no code for sm_{}", capability);
   std::string cubin(size, '\0');
-  RETURN_IF_ERROR(Call(nvrtc, "nvrtcGetCUBIN", program, cubin.data()));
+  RETURN_IF_ERROR(CallNvrtc(nvrtc, "nvrtcGetCUBIN", program, cubin.data()));
   return cubin;
 }
 
 probe::Result ProbeLibrary(const probe::Load& request) {
-  const auto evidence = Prove(request);
-  if (!evidence.ok()) return ProbeResult(v1::Check::FAIL, MessageOf(evidence.status()));
+  const auto evidence = TestLibrary(request);
+  if (!evidence.ok()) return ResultFromError(v1::Check::FAIL, evidence.status());
   probe::Result result = ProbeResult(v1::Check::PASS, *evidence);
   AddLoadedFiles(result);
   return result;

@@ -10,16 +10,17 @@ namespace {
 
 constexpr std::string_view kMagic = "glibc-ld.so.cache1.1";
 constexpr size_t kHeaderBytes = 48;
-constexpr int kDeepestInclude = 8;
+constexpr int kMaxIncludeDepth = 8;
 
 #if defined(__x86_64__)
-constexpr int32_t kOwnKind = 0x0303;
+constexpr int32_t kOwnArchitecture = 0x0303;
 #elif defined(__aarch64__)
-constexpr int32_t kOwnKind = 0x0a03;
+constexpr int32_t kOwnArchitecture = 0x0a03;
 #endif
 
+// glibc's file_entry_new. `soname` and `path` are offsets from the start of the table.
 struct CacheRecord {
-  int32_t kind;
+  int32_t architecture;
   uint32_t soname;
   uint32_t path;
   uint32_t unused;
@@ -27,11 +28,12 @@ struct CacheRecord {
 };
 
 // Each folder, with the file that names it.
-using CacheEntries = std::vector<std::pair<std::string, std::string>>;
+using ConfEntries = std::vector<std::pair<std::string, std::string>>;
 
+// Appends the folders that `conf` lists, following its `include` lines.
 void ReadConf(const std::string& conf, const std::map<std::string, std::string>& pending, int depth,
-              CacheEntries& folders) {
-  if (depth > kDeepestInclude) return;
+              ConfEntries& folders) {
+  if (depth > kMaxIncludeDepth) return;
   const std::string text = pending.contains(conf) ? pending.at(conf) : ReadFile(conf).value_or("");
   for (const std::string& whole : Split(text, "\n")) {
     const std::string line(Trim(std::string_view(whole).substr(0, whole.find('#'))));
@@ -70,6 +72,7 @@ StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& su
   if (count > (table.size() - kHeaderBytes) / sizeof(CacheRecord)) {
     return Corrupt("{} is cut short", path);
   }
+  // For each soname, the position in `subfolders` of the best entry so far.
   std::map<std::string, ptrdiff_t> ranks;
   for (size_t i = 0; i < count; ++i) {
     CacheRecord record{};
@@ -77,7 +80,7 @@ StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& su
     if (record.soname >= table.size() || record.path >= table.size()) {
       return Corrupt("{} is cut short", path);
     }
-    if (record.kind != kOwnKind) continue;
+    if (record.architecture != kOwnArchitecture) continue;
     const char* soname = table.data() + record.soname;
     const char* target = table.data() + record.path;
     if (record.hwcaps == 0) {
@@ -96,7 +99,7 @@ StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& su
 }
 
 std::string ConfThatNames(const std::string& conf, const std::string& folder) {
-  CacheEntries entries;
+  ConfEntries entries;
   ReadConf(conf, {}, 0, entries);
   for (const auto& [named, file] : entries) {
     if (RealPath(named).value_or(named) == RealPath(folder)) return file;
@@ -106,7 +109,7 @@ std::string ConfThatNames(const std::string& conf, const std::string& folder) {
 
 Strings ConfiguredFolders(const std::string& conf,
                           const std::map<std::string, std::string>& pending) {
-  CacheEntries entries;
+  ConfEntries entries;
   ReadConf(conf, pending, 0, entries);
   Strings folders = KeysOf(entries);
   for (const char* root : {"/lib", "/usr/lib"}) {

@@ -15,14 +15,15 @@ inline constexpr char kMultiarch[] = "x86_64-linux-gnu";
 inline constexpr char kMultiarch[] = "aarch64-linux-gnu";
 #endif
 
-// For each soname, the file that a program of this machine's kind gets.
+// For each soname, the file that a program of this machine's architecture gets.
 using LoaderCache = std::map<std::string, std::string>;
 
-// Empty where there is no such file. An entry for particular processors counts only if it is in one
-// of `subfolders`, which are best first.
+// Parses an ld.so.cache. A missing file is an empty cache; a damaged one is DataLoss. An entry for
+// particular processors (hwcaps) counts only if it is in one of `subfolders`, which are best first.
 StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& subfolders = {});
 
-// The conf file that names `folder`, or another path to it. Empty if none does.
+// Searches `conf` and the files that it includes, and returns the first that lists `folder` under
+// any path. Empty if none does.
 std::string ConfThatNames(const std::string& conf, const std::string& folder);
 
 // The folders that ldconfig would scan, in its order. `pending` gives the text of files that are

@@ -2,13 +2,15 @@
 
 #include <sys/stat.h>
 
+#include "common/findings.h"
 #include "common/folder.h"
 #include "common/version.h"
 
 namespace gpuform::agent {
 namespace {
 
-// The value of $PLATFORM, and the names that glibc searches below each folder.
+// How glibc names this processor: the value of $PLATFORM, its glibc-hwcaps levels, and the names of
+// the subfolders that older releases search.
 struct Processor {
   std::string platform;
   Strings levels;
@@ -36,6 +38,7 @@ Processor ThisProcessor() {
 #endif
 }
 
+// What that glibc appends to each folder that it searches, best first, ending with "".
 Strings Subfolders(const Version& glibc) {
   const Processor processor = ThisProcessor();
   Strings subfolders;
@@ -90,36 +93,39 @@ LoaderModel::LoaderModel(Settings settings) : settings_(std::move(settings)) {
   auto cache = ReadLoaderCache(settings_.cache, subfolders_);
   cache_error_ = cache.status();
   if (cache.ok()) cache_ = *std::move(cache);
-  if (!settings_.library_path.empty()) library_path_ = Folders(settings_.library_path, ":;", "");
+  if (!settings_.library_path.empty())
+    library_path_ = SplitSearchPath(settings_.library_path, ":;", "");
 }
 
 StatusOr<const Binary*> LoaderModel::Read(const std::string& path) {
   if (const auto known = by_path_.find(path); known != by_path_.end()) return known->second;
-  const auto read = [&]() -> StatusOr<const Binary*> {
-    struct stat info{};
-    if (stat(path.c_str(), &info) != 0) {
-      if (errno == ELOOP) return Corrupt("{} is a loop of links", path);
-      if (errno == EACCES) AddOnce(denied_, Parent(path));
-      return NotFound("{} is not there", path);
-    }
-    std::unique_ptr<Binary>& binary = by_inode_[{info.st_dev, info.st_ino}];
-    if (binary) return binary.get();
-    auto elf = ElfFile::Open(path);
-    if (absl::IsPermissionDenied(elf.status())) {
-      AddOnce(denied_, path);
-      return NotFound("{} may not be read", path);
-    }
-    if (absl::IsUnimplemented(elf.status()) || (elf.ok() && !elf->is_native())) {
-      return NotFound("{} is for another kind of processor", path);
-    }
-    if (!elf.ok()) return Corrupt("{}", MessageOf(elf.status()));
-    binary = std::make_unique<Binary>(Binary{*std::move(elf), RealPath(path).value_or(path)});
-    return binary.get();
-  };
-  return by_path_.emplace(path, read()).first->second;
+  return by_path_.emplace(path, ReadUncached(path)).first->second;
 }
 
-std::string LoaderModel::Expand(std::string text, const std::string& origin) const {
+StatusOr<const Binary*> LoaderModel::ReadUncached(const std::string& path) {
+  struct stat info{};
+  if (stat(path.c_str(), &info) != 0) {
+    if (errno == ELOOP) return Corrupt("{} is a loop of links", path);
+    if (errno == EACCES) AddOnce(denied_, Parent(path));
+    return NotFound("{} is not there", path);
+  }
+  std::unique_ptr<Binary>& binary = by_inode_[{info.st_dev, info.st_ino}];
+  if (binary) return binary.get();
+  auto elf = ElfFile::Open(path);
+  if (absl::IsPermissionDenied(elf.status())) {
+    AddOnce(denied_, path);
+    return WithReason(NotFound("{} may not be read", path), v1::Check::ACCESS_DENIED);
+  }
+  if (absl::IsUnimplemented(elf.status()) || (elf.ok() && !elf->is_native())) {
+    foreign_.push_back(path);
+    return NotFound("{} is for another kind of processor", path);
+  }
+  if (!elf.ok()) return Corrupt("{}", MessageOf(elf.status()));
+  binary = std::make_unique<Binary>(Binary{*std::move(elf), RealPath(path).value_or(path)});
+  return binary.get();
+}
+
+std::string LoaderModel::ExpandTokens(std::string text, const std::string& origin) const {
   static const std::string kProcessor = ThisProcessor().platform;
   for (size_t at = 0; (at = text.find('$', at)) != std::string::npos; ++at) {
     for (const auto& [name, value] :
@@ -137,13 +143,13 @@ std::string LoaderModel::Expand(std::string text, const std::string& origin) con
   return text.starts_with('/') ? text : settings_.working_directory + "/" + text;
 }
 
-Strings LoaderModel::Folders(const std::string& list, std::string_view separators,
-                             const std::string& origin) const {
+Strings LoaderModel::SplitSearchPath(const std::string& list, std::string_view separators,
+                                     const std::string& origin) const {
   Strings folders;
   // An empty entry means the working directory.
   for (size_t start = 0; start <= list.size() && !list.empty();) {
     const size_t end = std::min(list.find_first_of(separators, start), list.size());
-    std::string folder = Expand(list.substr(start, end - start), origin);
+    std::string folder = ExpandTokens(list.substr(start, end - start), origin);
     while (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
     AddOnce(folders, folder);
     start = end + 1;
@@ -151,8 +157,8 @@ Strings LoaderModel::Folders(const std::string& list, std::string_view separator
   return folders;
 }
 
-const Strings& LoaderModel::Variants(const std::string& folder) {
-  const auto [entry, is_new] = variants_.try_emplace(folder);
+const Strings& LoaderModel::ExistingSubfolders(const std::string& folder) {
+  const auto [entry, is_new] = existing_subfolders_.try_emplace(folder);
   if (!is_new) return entry->second;
   struct stat info{};
   if (stat(folder.c_str(), &info) != 0) {
@@ -165,60 +171,98 @@ const Strings& LoaderModel::Variants(const std::string& folder) {
   return entry->second;
 }
 
+// One search for one name, in the order of glibc's _dl_map_object.
+class LoaderModel::Searcher {
+ public:
+  Searcher(LoaderModel& model, const std::string& name, const std::vector<LoadedFile>& files,
+           bool first_only)
+      : model_(model), name_(name), files_(files), first_only_(first_only) {}
+
+  std::vector<LoadedFile> Run(int asker) && {
+    if (StrContains(name_, "/")) {
+      TryFile(model_.ExpandTokens(name_, OriginOf(asker)), Route::kByPath, "");
+      return std::move(found_);
+    }
+    const Binary* binary = files_[asker].binary;
+    // A RUNPATH turns off even the RPATHs that the file would inherit.
+    if (binary == nullptr || !binary->elf.runpath()) {
+      for (int index = asker; index > 0; index = files_[index].parent) TryTag(index, Route::kRpath);
+      TryTag(0, Route::kRpath);
+    }
+    TryLibraryPath();
+    TryTag(asker, Route::kRunpath);
+    TryCacheAndSystem(binary != nullptr && binary->elf.skips_default_folders());
+    return std::move(found_);
+  }
+
+ private:
+  bool IsDone() const { return first_only_ && !found_.empty(); }
+
+  // The value of $ORIGIN. The kernel tells the loader the program's real path, but a library's is
+  // the one by which it was opened.
+  std::string OriginOf(int index) const {
+    const LoadedFile& file = files_[index];
+    return Parent(index == 0 && file.binary != nullptr ? file.binary->real : file.path);
+  }
+
+  void TryFile(const std::string& path, Route route, const std::string& via) {
+    if (IsDone()) return;
+    const auto binary = model_.Read(path);
+    if (absl::IsNotFound(binary.status())) return;
+    found_.push_back({binary.value_or(nullptr), path, route, via});
+  }
+
+  void TryFolder(const std::string& folder, Route route, const std::string& via) {
+    if (IsDone()) return;
+    for (const std::string& subfolder : model_.ExistingSubfolders(folder)) {
+      TryFile(subfolder + "/" + name_, route, via);
+    }
+  }
+
+  // Searches the RPATH or the RUNPATH of the file at `index`.
+  void TryTag(int index, Route route) {
+    if (files_[index].binary == nullptr || IsDone()) return;
+    const ElfFile& elf = files_[index].binary->elf;
+    const auto& tag = route == Route::kRpath ? elf.rpath() : elf.runpath();
+    for (const std::string& folder :
+         model_.SplitSearchPath(tag.value_or(""), ":", OriginOf(index))) {
+      TryFolder(folder, route, files_[index].path);
+    }
+  }
+
+  void TryLibraryPath() {
+    // In LD_LIBRARY_PATH, $ORIGIN is the program's folder, which the model's own list cannot know.
+    const std::string& list = model_.settings_.library_path;
+    const Strings folders = StrContains(list, "ORIGIN")
+                                ? model_.SplitSearchPath(list, ":;", OriginOf(0))
+                                : model_.library_path_;
+    for (const std::string& folder : folders) TryFolder(folder, Route::kLibraryPath, folder);
+  }
+
+  // -z nodefaultlib rules out the system's folders, even when the cache leads there.
+  void TryCacheAndSystem(bool skips_system_folders) {
+    if (const auto cached = model_.cache_.find(name_); cached != model_.cache_.end()) {
+      const std::string& path = cached->second;
+      const auto has_it = [&](const std::string& folder) { return IsWithin(path, folder); };
+      if (!skips_system_folders || !Any(model_.system_folders_, has_it)) {
+        TryFile(path, Route::kCache, "");
+      }
+    }
+    if (skips_system_folders) return;
+    for (const std::string& folder : model_.system_folders_) TryFolder(folder, Route::kSystem, "");
+  }
+
+  LoaderModel& model_;
+  const std::string& name_;
+  const std::vector<LoadedFile>& files_;
+  const bool first_only_;
+  std::vector<LoadedFile> found_;
+};
+
 std::vector<LoadedFile> LoaderModel::Search(const std::string& name,
                                             const std::vector<LoadedFile>& files, int asker,
                                             bool first_only) {
-  std::vector<LoadedFile> found;
-  const auto done = [&] { return first_only && !found.empty(); };
-  const auto offer = [&](const std::string& path, Route route, const std::string& via) {
-    if (done()) return;
-    const auto binary = Read(path);
-    if (!absl::IsNotFound(binary.status()))
-      found.push_back({binary.value_or(nullptr), path, route, via});
-  };
-  const auto look_in = [&](const std::string& folder, Route route, const std::string& via) {
-    if (done()) return;
-    for (const std::string& variant : Variants(folder)) offer(variant + "/" + name, route, via);
-  };
-  // The kernel tells the loader the program's real path; a library's is as it was opened.
-  const auto origin = [&](int index) {
-    const LoadedFile& file = files[index];
-    return Parent(index == 0 && file.binary != nullptr ? file.binary->real : file.path);
-  };
-  const auto follow_tag = [&](int index, Route route) {
-    if (files[index].binary == nullptr || done()) return;
-    const ElfFile& elf = files[index].binary->elf;
-    const auto& tag = route == Route::kRpath ? elf.rpath() : elf.runpath();
-    for (const std::string& folder : Folders(tag.value_or(""), ":", origin(index))) {
-      look_in(folder, route, files[index].path);
-    }
-  };
-
-  if (StrContains(name, "/")) {
-    offer(Expand(name, origin(asker)), Route::kByPath, "");
-    return found;
-  }
-  const Binary* asking = files[asker].binary;
-  if (asking == nullptr || !asking->elf.runpath()) {
-    for (int index = asker; index > 0; index = files[index].parent)
-      follow_tag(index, Route::kRpath);
-    follow_tag(0, Route::kRpath);
-  }
-  for (const std::string& folder : StrContains(settings_.library_path, "ORIGIN")
-                                       ? Folders(settings_.library_path, ":;", origin(0))
-                                       : library_path_) {
-    look_in(folder, Route::kLibraryPath, folder);
-  }
-  follow_tag(asker, Route::kRunpath);
-  const bool no_defaults = asking != nullptr && asking->elf.skips_default_folders();
-  if (const auto cached = cache_.find(name); cached != cache_.end()) {
-    const auto holds = [&](const std::string& folder) { return IsWithin(cached->second, folder); };
-    if (!no_defaults || !Any(system_folders_, holds)) offer(cached->second, Route::kCache, "");
-  }
-  for (const std::string& folder : no_defaults ? Strings() : system_folders_) {
-    look_in(folder, Route::kSystem, "");
-  }
-  return found;
+  return Searcher(*this, name, files, first_only).Run(asker);
 }
 
 Strings LoaderModel::Preloads() const {

@@ -10,35 +10,40 @@
 
 namespace gpuform::agent {
 
-// One file, however many paths lead to it.
+// One ELF file, however many paths lead to it.
 struct Binary {
+  // elf.Imports(), computed on first use.
   const std::vector<ElfSymbol>& imports() const;
 
   ElfFile elf;
-  // With no links in it.
+  // Its path with links resolved.
   std::string real;
   mutable std::optional<std::vector<ElfSymbol>> known_imports;
 };
 
-// How a file came to be loaded.
+// The step of the loader's search that found a file. kSubstitute is not the loader's: see
+// ProcessImage.
 enum class Route { kByPath, kPreload, kRpath, kLibraryPath, kRunpath, kCache, kSystem, kStandIn };
 
+// A file in one process.
 struct LoadedFile {
   const Binary* binary = nullptr;
-  // As the loader opened it.
+  // The path by which the loader opened it.
   std::string path;
   Route route = Route::kByPath;
   // For kRpath and kRunpath, the file that has the tag; for kLibraryPath, the folder.
   std::string via;
-  // The names by which it was asked for.
+  // The names by which it was requested.
   Strings names;
-  // Indices in its process: the file whose RPATH it inherits, or -1; and what it needs.
+  // The index in its process of the file whose RPATH it inherits, or -1.
   int parent = -1;
+  // The indices of the files that its DT_NEEDED entries resolved to.
   std::vector<int> needs;
 };
 
 class LoaderModel {
  public:
+  // The loader's inputs. The first two are the values of LD_LIBRARY_PATH and LD_PRELOAD.
   struct Settings {
     std::string library_path;
     std::string preload;
@@ -49,34 +54,44 @@ class LoaderModel {
 
   explicit LoaderModel(Settings settings);
 
-  // NotFound where the loader would go on to the next folder, as it does past a file for another
-  // processor. DataLoss for a file at which it stops with an error.
+  // Opens a file, once. NotFound where the loader would go on to the next folder: the file is
+  // missing, unreadable or for another processor. DataLoss where the loader would stop with an
+  // error.
   StatusOr<const Binary*> Read(const std::string& path);
+  // Whether Read has passed over `path` because it is for another processor.
+  bool IsForOtherProcessor(const std::string& path) const { return Contains(foreign_, path); }
 
-  // Every file that could serve `name` for `files[asker]`, in search order. The loader takes the
-  // first; one with no binary is damaged. `files[0]` is the program.
+  // Returns every file that could serve `name` for `files[asker]`, in search order, or with
+  // `first_only` just the one that the loader takes. A result with no binary is a damaged file.
+  // `files[0]` is the program.
   std::vector<LoadedFile> Search(const std::string& name, const std::vector<LoadedFile>& files,
                                  int asker, bool first_only);
 
-  // From LD_PRELOAD and /etc/ld.so.preload.
+  // The entries of LD_PRELOAD, then those of /etc/ld.so.preload.
   Strings Preloads() const;
   // The folders of LD_LIBRARY_PATH.
   const Strings& library_path() const { return library_path_; }
   const LoaderCache& cache() const { return cache_; }
   // Set if the cache could not be read. The loader then does without it.
   const Status& cache_error() const { return cache_error_; }
-  // Files that are there, but that this user may not read.
+  // The files and folders that searches so far were not permitted to read.
   const Strings& denied() const { return denied_; }
   // Such as "2.36". Empty if there is no libc.
   const std::string& glibc() const { return glibc_; }
 
  private:
-  std::string Expand(std::string text, const std::string& origin) const;
-  Strings Folders(const std::string& list, std::string_view separators,
-                  const std::string& origin) const;
-  const Strings& Variants(const std::string& folder);
+  class Searcher;
+
+  StatusOr<const Binary*> ReadUncached(const std::string& path);
+  // Replaces $ORIGIN, $LIB and $PLATFORM, and makes the result absolute.
+  std::string ExpandTokens(std::string text, const std::string& origin) const;
+  Strings SplitSearchPath(const std::string& list, std::string_view separators,
+                          const std::string& origin) const;
+  // Those of `folder` and its subfolders for this processor that exist, in search order.
+  const Strings& ExistingSubfolders(const std::string& folder);
 
   Settings settings_;
+  // The value of $LIB.
   std::string lib_token_;
   Strings system_folders_;
   Strings library_path_;
@@ -86,7 +101,8 @@ class LoaderModel {
   Status cache_error_;
   std::string glibc_;
   Strings denied_;
-  std::map<std::string, Strings> variants_;
+  Strings foreign_;
+  std::map<std::string, Strings> existing_subfolders_;
   std::map<std::string, StatusOr<const Binary*>> by_path_;
   std::map<std::pair<uint64_t, uint64_t>, std::unique_ptr<Binary>> by_inode_;
 };

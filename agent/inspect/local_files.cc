@@ -7,21 +7,26 @@
 namespace gpuform::agent {
 namespace {
 
-// A new toolkit takes over what was added to the old one: a file by a hard link, a link by a copy.
+// Whether one of `trees` has the same file. A rebuilt toolkit takes over what users added to the
+// old one: a file as a hard link, and a link as a copy.
 bool IsAlsoIn(const Strings& trees, const std::string& root, const std::string& path,
               const struct stat& info) {
   return Any(trees, [&](const std::string& other) {
-    const std::string twin = other + "/" + path;
-    if (S_ISLNK(info.st_mode)) return ReadLink(twin) == ReadLink(root + "/" + path);
+    const std::string counterpart = other + "/" + path;
+    if (S_ISLNK(info.st_mode)) return ReadLink(counterpart) == ReadLink(root + "/" + path);
     struct stat theirs{};
-    return info.st_nlink > 1 && lstat(twin.c_str(), &theirs) == 0 && theirs.st_ino == info.st_ino;
+    return info.st_nlink > 1 && lstat(counterpart.c_str(), &theirs) == 0 &&
+           theirs.st_ino == info.st_ino;
   });
 }
 
-// What a package is installed into or a script is put beside. It is never a user's as a whole.
-bool IsOfVenv(const std::string& path) {
-  return path == "bin" || path == "lib" || path == "include" ||
-         (path.starts_with("lib/python") && Split(path, "/").size() == 2);
+// Whether `path` is an empty folder that a user made, as for a service to write in. The folders of
+// the venv's own structure do not count.
+bool IsUsersEmptyFolder(const std::string& root, const std::string& path) {
+  const bool is_structure = path == "bin" || path == "lib" || path == "include" ||
+                            (path.starts_with("lib/python") && Split(path, "/").size() == 2);
+  return !is_structure && BaseName(path) != "__pycache__" &&
+         ListFolder(root + "/" + path).value_or(Strings()).empty();
 }
 
 }  // namespace
@@ -34,7 +39,7 @@ bool IsForwardingLink(const std::string& root, const std::string& path) {
   return ReadLink(root + "/" + path).value_or("").ends_with(ForwardingTarget("", path));
 }
 
-StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& doomed) {
+StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& being_removed) {
   const std::string& root = tree.folder();
   // A record with only a folder is what remains of a tree that could not be deleted.
   if (!IsFolder(root) || (tree.parts().empty() && !tree.has_environment())) return Strings();
@@ -52,7 +57,7 @@ StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& doomed
   Strings staying;
   for (const std::string& name : ListFolder(Parent(root)).value_or(Strings())) {
     const std::string other = Parent(root) + "/" + name;
-    if (other != root && !Contains(doomed, other) && !name.starts_with('.'))
+    if (other != root && !Contains(being_removed, other) && !name.starts_with('.'))
       staying.push_back(other);
   }
   const auto maker_of = [&](const std::string& path, const struct stat& info) {
@@ -81,10 +86,7 @@ StatusOr<Strings> FindFilesToCarry(const stored::Tree& environment) {
       return Maker::kOwn;
     if (IsForwardingLink(root, path) || (!listed && IsVenvsOwnFile(path))) return Maker::kOwn;
     if (!S_ISDIR(info.st_mode)) return IsByProduct(path) ? Maker::kUndecided : Maker::kOther;
-    // An empty folder may be where a service writes.
-    const bool is_users = !IsOfVenv(path) && BaseName(path) != "__pycache__" &&
-                          ListFolder(root + "/" + path).value_or(Strings()).empty();
-    return is_users ? Maker::kOther : Maker::kUndecided;
+    return IsUsersEmptyFolder(root, path) ? Maker::kOther : Maker::kUndecided;
   };
   ASSIGN_OR_RETURN(SortedFiles sorted, SortFiles(root, maker_of));
   return std::move(sorted.other);

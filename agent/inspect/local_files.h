@@ -1,5 +1,5 @@
-// What gpuform did not make in one of its trees. Whatever moves or deletes a tree's files asks
-// here.
+// Finds users' own files inside a toolkit or an environment that gpuform built. Code that moves or
+// deletes such a tree consults this first, so that no one's work is lost.
 #pragma once
 
 #include "common/status.h"
@@ -8,17 +8,18 @@
 
 namespace gpuform::agent {
 
-// What others have added to the tree or written over its files, as the highest relative paths that
-// hold nothing else. A file that another tree has too is left out, unless that tree is among
-// `doomed`. Without its list of files, all of an environment counts.
-StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& doomed);
+// Returns what others have added to `tree` or written over its files, as relative paths. A folder
+// that holds nothing else stands for its contents. A file that another tree also has is left out,
+// unless that tree's folder is in `being_removed`. If an environment's list of files is lost, all
+// of it is returned.
+StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& being_removed);
 
-// The part of those that follows an environment into its next tree: settings, scripts and data, but
-// nothing among its packages.
+// Returns the users' files that move with an environment when it is rebuilt: settings, scripts and
+// data, but nothing inside site-packages.
 StatusOr<Strings> FindFilesToCarry(const stored::Tree& environment);
 
-// The link that stands in for the carried file `path`, for a service that goes on running in the
-// old tree. Its spelling tells it from any of a user's.
+// The target of the link that replaces the moved file `path` in the old tree, for a service that
+// still runs there. The "/./" in it distinguishes such a link from a user's.
 std::string ForwardingTarget(const std::string& environment, const std::string& path);
 bool IsForwardingLink(const std::string& root, const std::string& path);
 

@@ -1,4 +1,5 @@
-// Hashes files no faster than a given rate. With no limit it is safe to share between threads.
+// Hashes files no faster than a given rate, so that a background scan leaves the disk to the
+// service. Threads may share it only if it has no limit.
 #pragma once
 
 #include <chrono>
@@ -12,29 +13,30 @@ namespace gpuform::agent {
 
 class PacedHasher {
  public:
-  // 0 is no limit.
+  // A rate of 0 means no limit.
   explicit PacedHasher(uint32_t mebibytes_per_second)
       : rate_(uint64_t{mebibytes_per_second} << 20) {}
 
-  // Empty if it cannot be read.
+  // Returns the file's SHA-256, or "" if it cannot be read.
   std::string Hash(const std::string& path) {
     Sha256 hash;
-    Pay(kOpeningBytes);
+    Throttle(kOpeningBytes);
     const Status read = StreamFile(path, [&](std::string_view data) {
       hash.Add(data);
-      Pay(data.size());
+      Throttle(data.size());
       return OkStatus();
     });
     return read.ok() ? hash.Finish() : "";
   }
 
  private:
-  // What opening a file costs a disk, in bytes read.
+  // Opening a file is charged as reading this much, so that many small files are limited too.
   static constexpr size_t kOpeningBytes = 4096;
 
-  void Pay(size_t bytes) {
+  // Sleeps until reading `bytes` more is within the rate.
+  void Throttle(size_t bytes) {
     if (rate_ == 0) return;
-    // Time that a slow disk took is not made up for.
+    // Time lost to a slow disk does not allow a burst later.
     due_ = std::max(due_ + std::chrono::nanoseconds(bytes * 1'000'000'000 / rate_),
                     std::chrono::steady_clock::now());
     std::this_thread::sleep_until(due_);

@@ -5,6 +5,37 @@
 #include "common/folder.h"
 
 namespace gpuform::agent {
+namespace {
+
+// How a package's sources refer to one module.
+struct ModuleUse {
+  bool is_named = false;
+  // Imported by an indented line: in a function, a condition or a `try`.
+  bool is_optional = false;
+  // Imported at the top level, or in a top-level `try` whose handler raises.
+  bool is_required = false;
+};
+
+void FindModuleUse(const std::string& source, const std::string& module, ModuleUse& use) {
+  bool in_top_level_try = false;
+  bool imported_in_try = false;
+  for (const std::string& line : Split(source, "\n")) {
+    const bool indented = line[0] == ' ' || line[0] == '\t';
+    if (!indented && !line.starts_with("except")) {
+      in_top_level_try = line.starts_with("try:");
+      imported_in_try = false;
+    }
+    use.is_required |= imported_in_try && Trim(line).starts_with("raise");
+    if (!Contains(Split(line, " \t\r.,()\"'"), module)) continue;
+    use.is_named = true;
+    if (!StrContains(line, "import")) continue;
+    use.is_optional |= indented;
+    use.is_required |= !indented;
+    imported_in_try |= in_top_level_try;
+  }
+}
+
+}  // namespace
 
 std::string TopPackageOf(const std::string& file) {
   const std::string site = SiteOf(file);
@@ -17,7 +48,7 @@ std::string TopPackageOf(const std::string& file) {
   }
   const Strings parts = Split(file.substr(site.size()), "/");
   if (parts.size() < 2) return "";
-  // Namespaces, which many distributions share.
+  // Many distributions share these two namespaces, so the package is one level down.
   const bool shared = parts.size() > 2 && (parts[0] == "nvidia" || parts[0] == "cuda");
   return site + "/" + parts[0] + (shared ? "/" + parts[1] : "");
 }
@@ -30,7 +61,7 @@ void ForEachSource(const std::string& folder, const Strings& endings,
         Any(endings, [&](auto& ending) { return name.ends_with(ending); })) {
       visit(name, ReadFile(folder + "/" + name, 1 << 20).value_or(""));
     }
-    // Other projects' code, and tests.
+    // Stay out of vendored projects and tests.
     return !Contains(
         Strings{"__pycache__", "cutlass", "cccl", "3rdparty", "third_party", "test", "tests"},
         BaseName(name));
@@ -42,8 +73,8 @@ const Strings& PackageSources::LoadingCode(const std::string& file) {
   if (!is_new) return entry->second;
   Strings& texts = entry->second;
   ForEachSource(entry->first, {".py"}, [&](const std::string&, const std::string& text) {
-    for (const char* sign : {"CDLL", "LoadLibrary", "load_library", "RTLD_", "pathfinder"}) {
-      if (StrContains(text, sign)) return texts.push_back(Lower(text));
+    for (const char* keyword : {"CDLL", "LoadLibrary", "load_library", "RTLD_", "pathfinder"}) {
+      if (StrContains(text, keyword)) return texts.push_back(Lower(text));
     }
   });
   return texts;
@@ -88,33 +119,15 @@ bool PackageSources::ToleratesFailure(const std::string& file) {
 bool PackageSources::ImportsOnDemand(const std::string& extension) {
   const std::string module = Split(BaseName(extension), ".").at(0);
   const std::string top = TopPackageOf(extension);
-  bool on_demand = false;
-  bool at_once = false;
-  bool named = false;
+  ModuleUse use;
   size_t sources = 0;
   ForEachSource(top, {".py"}, [&](const std::string&, const std::string& text) {
     ++sources;
-    if (!StrContains(text, module)) return;
-    // The import stands in a `try` at the top of the file, whose handler may give up.
-    bool in_try = false;
-    bool tried = false;
-    for (const std::string& line : Split(text, "\n")) {
-      const bool indented = line[0] == ' ' || line[0] == '\t';
-      if (!indented && !line.starts_with("except")) {
-        in_try = line.starts_with("try:");
-        tried = false;
-      }
-      at_once |= tried && Trim(line).starts_with("raise");
-      if (!Contains(Split(line, " \t\r.,()\"'"), module)) continue;
-      named = true;
-      if (!StrContains(line, "import")) continue;
-      (indented ? on_demand : at_once) = true;
-      tried |= in_try;
-    }
+    if (StrContains(text, module)) FindModuleUse(text, module, use);
   });
-  // A large package that never names it leaves the import to those who want it.
+  // A large package that never names the module leaves importing it to its users.
   constexpr size_t kLargePackage = 20;
-  return !at_once && (on_demand || (!named && sources > kLargePackage));
+  return !use.is_required && (use.is_optional || (!use.is_named && sources > kLargePackage));
 }
 
 }  // namespace gpuform::agent

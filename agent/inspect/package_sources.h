@@ -1,5 +1,5 @@
-// What a package's Python code says about the libraries that it loads, which no ELF tag shows. It
-// searches the text and parses nothing, so each answer is a good guess.
+// Guesses from a package's Python code how it loads libraries, which no ELF tag shows. It searches
+// the text and parses nothing, so every answer is a heuristic.
 #pragma once
 
 #include <functional>
@@ -9,23 +9,24 @@
 
 namespace gpuform::agent {
 
-// The folder of the top package that `file` is in, or "".
+// The folder of the top-level package that `file` belongs to, or "".
 std::string TopPackageOf(const std::string& file);
 
-// A package is read when it is first asked about.
+// Each method takes the path of a library or extension module, and answers for its package. Sources
+// are read on first use and kept, so use it from one thread.
 class PackageSources {
  public:
   // Whether the package of `file` opens that library by itself, as with ctypes.
   bool Opens(const std::string& file, const std::string& soname);
-  // Whether it opens some library with RTLD_GLOBAL.
+  // Whether the package opens some library with RTLD_GLOBAL.
   bool OpensGlobally(const std::string& file);
-  // Whether it leaves CUDA's libraries to NVIDIA's cuda.pathfinder.
+  // Whether the package finds CUDA's libraries through NVIDIA's cuda.pathfinder.
   bool UsesPathfinder(const std::string& file);
-  // Whether it imports that extension module, but only inside a function or a `try`.
+  // Whether the package imports `extension` only inside a function or a `try`, if at all.
   bool ImportsOnDemand(const std::string& extension);
-  // Whether the __init__.py beside it imports or opens it, outside any function or `try`.
+  // Whether the __init__.py beside `file` imports or opens it, outside any function or `try`.
   static bool LoadsAtOnce(const std::string& file);
-  // Whether its package loads its libraries inside a `try`, and does without them if that fails.
+  // Whether the package loads its libraries inside a `try`, and carries on if that fails.
   static bool ToleratesFailure(const std::string& file);
 
  private:
@@ -35,7 +36,8 @@ class PackageSources {
   std::map<std::string, Strings> loading_;
 };
 
-// Calls `visit` with the text of each file below `folder` whose name has one of those endings.
+// Calls `visit` with the relative path and the text of each file below `folder` whose name has one
+// of those endings. Skips tests and vendored projects.
 void ForEachSource(
     const std::string& folder, const Strings& endings,
     const std::function<void(const std::string& path, const std::string& text)>& visit);

@@ -1,4 +1,4 @@
-// The ports on which a server is meant to listen, and those on which it does.
+// Finds the port that a server's command line names, and the ports on which it really listens.
 #pragma once
 
 #include <vector>
@@ -8,19 +8,21 @@
 
 namespace gpuform::agent {
 
+// What a command line says about its port.
 struct NamedPort {
-  // 0 if the command tells none.
+  // 0 if the command does not reveal it.
   uint32_t number = 0;
-  // It is a known server, which answers a plain GET /health. No other is sent a request: a stray
-  // one can crash a job's rendezvous socket.
+  // The command starts a known server, which answers a plain GET /health. No other program is sent
+  // a request, since a stray one can crash a job's rendezvous socket.
   bool has_health_check = false;
 };
 
+// Reads --port, or else assumes SGLang's or vLLM's default.
 NamedPort PortInCommand(const Strings& arguments);
 
-// Fills in the ports and the health check of the processes in `family`. `expected` serves where
-// none of their command lines names a port, as while a start script is still at work.
-void ReadPorts(const std::vector<uint32_t>& family, NamedPort expected,
+// Fills in `running` with the ports and the health URL of the processes `pids`. `expected` is used
+// if none of their command lines names a port, as while a start script is still running.
+void ReadPorts(const std::vector<uint32_t>& pids, NamedPort expected,
                facts::Subject::Running& running);
 
 }  // namespace gpuform::agent

@@ -1,19 +1,20 @@
 #include "agent/inspect/probes.h"
 
 #include "agent/host/sandbox.h"
+#include "common/findings.h"
 #include "common/process.h"
 
 namespace gpuform::agent {
 namespace {
 
 probe::Result ProbeProgram(const probe::Program& request) {
-  // The sandbox's deadline ends it.
+  // The sandbox's own deadline applies, so this one only has to be longer.
   const auto done = Run({.arguments = {request.arguments().begin(), request.arguments().end()},
                          .environment = InheritedEnvironment(),
                          .deadline = std::chrono::hours(24),
                          .own_session = false});
-  if (!done.ok()) return ProbeResult(v1::Check::FAIL, MessageOf(done.status()));
-  // A library may print as it loads, so the verdict is what comes last.
+  if (!done.ok()) return ResultFromError(v1::Check::FAIL, done.status());
+  // A library may print as it loads, so only the last line is the program's answer.
   const Strings lines = Split(done->output, "\n");
   if (done->exit_status == 0)
     return ProbeResult(v1::Check::PASS, lines.empty() ? "" : lines.back());
@@ -25,6 +26,12 @@ probe::Result ProbeProgram(const probe::Program& request) {
 }
 
 }  // namespace
+
+probe::Result ResultFromError(v1::Check::Result outcome, const Status& error) {
+  probe::Result result = ProbeResult(outcome, MessageOf(error));
+  result.set_reason(ReasonOf(error));
+  return result;
+}
 
 probe::Result RunProbe(const probe::Request& request) {
   switch (request.kind_case()) {

@@ -8,10 +8,11 @@
 
 namespace gpuform::agent {
 
-// What is compiled for when no GPU is known: Blackwell's RTX PRO 6000, if the compiler has it.
+// The target when no GPU is known: Blackwell's RTX PRO 6000, if the compiler supports it.
 inline constexpr uint32_t kAssumedCapability = 120;
 
-// It needs crt, CCCL, the runtime and the driver's link stub, as a framework's kernel does.
+// The source that tests a toolkit. Like a framework's kernel, it needs crt, CCCL, the runtime and
+// the driver's link stub.
 inline constexpr char kTestKernel[] = R"(
 #include <cuda.h>
 #include <cuda_bf16.h>
@@ -24,8 +25,11 @@ int main() {
 }
 )";
 
+// Runs the probe that `request` selects. FAIL means that its subject is broken, and UNKNOWN that
+// the probe could not tell.
 probe::Result RunProbe(const probe::Request& request);
 
+// One function for each kind of request. probe.proto describes them.
 probe::Result ProbeCompiler(const probe::Compile& request);
 probe::Result ProbeLibrary(const probe::Load& request);
 probe::Result ProbeDriver(const probe::Driver& request);
@@ -33,13 +37,18 @@ probe::Result ProbeBaseline(const std::string& serialized_job);
 probe::Result ProbeNvml();
 probe::Result ProbeKernel(const probe::Kernel& request);
 
-// Adds the loader's files, and every library that this process has loaded, to the inputs.
+// A result that is not PASS, with the message and the reason of `error`.
+probe::Result ResultFromError(v1::Check::Result outcome, const Status& error);
+
+// Adds the loader's configuration and every library loaded in this process to the result's inputs.
+// A cached result is reused only while its inputs are unchanged.
 void AddLoadedFiles(probe::Result& result);
 
-// Returns the cubin.
+// Compiles `source` with the NVRTC whose dlopen handle is `nvrtc`, and returns the cubin.
 StatusOr<std::string> CompileWithNvrtc(void* nvrtc, const char* source, uint32_t capability);
 
-// Calls a library's C function that returns a status code. The arguments' types must be its own.
+// Calls a C function of `library` that returns a status code, and returns that code. Nothing checks
+// the arguments' types, so they must match the function's exactly.
 template <typename... Args>
 StatusOr<int> CallByName(void* library, const char* name, Args... arguments) {
   auto* function = reinterpret_cast<int (*)(Args...)>(dlsym(library, name));

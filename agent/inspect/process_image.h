@@ -1,6 +1,5 @@
-// What one process has loaded, as glibc's loader would have it. Copy it to try another dlopen.
-//
-// The real loader stops at the first fault. This one goes on, so that all come at once.
+// Simulates what glibc's loader would map and bind in one process. The real loader stops at the
+// first fault; this goes on, so that all faults can be reported at once.
 #pragma once
 
 #include <functional>
@@ -9,39 +8,47 @@
 
 namespace gpuform::agent {
 
+// One reason for which the real loader would fail.
 struct LoadFault {
+  // A library is missing or damaged, or lacks a symbol version; or no library defines a symbol.
   enum class Kind { kNotFound, kDamaged, kVersion, kSymbol };
 
   Kind kind = Kind::kNotFound;
-  // Indices in the process: who asked; and for kVersion, who lacks it.
+  // The index in the process of the file that needs it.
   int asker = 0;
+  // For kVersion, the index of the library that lacks the version.
   int provider = -1;
   // The library's name; for kDamaged, its path.
   std::string library;
-  // For kVersion only its version is set.
+  // For kSymbol, the symbol. For kVersion, only its version is set.
   ElfSymbol symbol;
 };
 
+// The result of starting a program, or of one dlopen.
 struct Load {
   // Indices of the file and all that it needs, breadth first. Empty if it was not found.
   std::vector<int> closure;
   std::vector<LoadFault> faults;
-  // Some library was not found and has no stand-in, so its symbols are missing too.
+  // Some library was not found and has no substitute, so missing symbols may only be its own.
   bool has_gap = false;
 };
 
+// Copy an image to try a dlopen without keeping it. Copies share the model, so use them from one
+// thread.
 class ProcessImage {
  public:
-  // Given a name that is not found, returns a file to go on with in its place, or "".
-  using StandIn = std::function<std::string(const std::string&)>;
+  // Given a library that is not found, returns the path of a copy to continue with, or "". The
+  // fault is still reported, but the faults behind it are found too.
+  using FindSubstitute = std::function<std::string(const std::string&)>;
 
   // `model` must outlive it.
-  explicit ProcessImage(LoaderModel& model, StandIn stand_in = nullptr)
-      : model_(&model), stand_in_(std::move(stand_in)) {}
+  explicit ProcessImage(LoaderModel& model, FindSubstitute find_substitute = nullptr)
+      : model_(&model), find_substitute_(std::move(find_substitute)) {}
 
-  // Begins afresh. With no path, a program that needs only `libraries`.
+  // Discards what was loaded, and starts `program`. An empty path stands for a program that needs
+  // only `libraries`.
   Load Start(const std::string& program, const Strings& libraries = {});
-  // A program finds its functions only as it calls them. This makes Start look for all at once.
+  // Makes Start resolve every function at once, like LD_BIND_NOW, and not at its first call.
   void BindEagerly() { eager_ = true; }
   // dlopen with RTLD_NOW, called by the file at index `caller`.
   Load Open(const std::string& name, bool global = false, int caller = 0);
@@ -49,20 +56,24 @@ class ProcessImage {
   const std::vector<LoadedFile>& files() const { return files_; }
   // The files whose symbols a file of `load` sees.
   std::vector<int> Scope(const Load& load) const;
-  // -1 if no file answers to that name.
+  // The index of the loaded file with that path, name or soname, or -1.
   int Find(std::string_view name) const;
 
  private:
-  int Map(const std::string& name, int asker, bool inherits, Load& load);
+  // Returns the index of the file for `name`, loading it if needed; or adds a fault and returns -1.
+  int Map(const std::string& name, int asker, bool inherits_rpath, Load& load);
+  // Extends the closure with all dependencies. Files below `first_new` were loaded earlier.
   void MapNeeds(size_t first_new, Load& load);
+  // Adds a fault for each version and symbol that the newly loaded files cannot resolve.
   void Bind(size_t first_new, bool lazily, Load& load) const;
 
   LoaderModel* model_;
-  StandIn stand_in_;
+  FindSubstitute find_substitute_;
   bool eager_ = false;
   std::vector<LoadedFile> files_;
+  // The global scope: the program, its libraries, and whatever was opened with RTLD_GLOBAL.
   std::vector<int> global_;
-  // Files that need one that is not there.
+  // The files that need a library which was not found.
   std::vector<int> incomplete_;
 };
 

@@ -13,12 +13,14 @@ namespace {
 
 constexpr std::string_view kDeleted = " (deleted)";
 
-std::string Proc(uint32_t pid, const char* file) { return Format("/proc/{}/{}", pid, file); }
+std::string ProcPath(uint32_t pid, const char* file) { return Format("/proc/{}/{}", pid, file); }
 
-Strings Entries(uint32_t pid, const char* file) {
-  return Split(ReadFile(Proc(pid, file)).value_or(""), std::string_view("\0", 1));
+// Reads a file whose entries end in NUL, such as cmdline or environ.
+Strings ReadNulSeparated(uint32_t pid, const char* file) {
+  return Split(ReadFile(ProcPath(pid, file)).value_or(""), std::string_view("\0", 1));
 }
 
+// The numbers on one line of /proc/PID/status.
 std::vector<uint32_t> StatusNumbers(const std::string& status, std::string_view key) {
   std::vector<uint32_t> numbers;
   const size_t start = std::min(status.find(Format("\n{}:", key)), status.size());
@@ -33,18 +35,20 @@ std::string WithoutDeleted(const std::string& path) {
   return path.ends_with(kDeleted) ? path.substr(0, path.size() - kDeleted.size()) : path;
 }
 
-void ReadMaps(const std::vector<uint32_t>& family, facts::Subject::Running& running) {
+// Adds the programs and libraries that `pids` have mapped, and those of them that were deleted
+// since.
+void ReadMaps(const std::vector<uint32_t>& pids, facts::Subject::Running& running) {
   std::set<std::string> files;
-  for (const uint32_t pid : family) {
-    for (const std::string& line : Split(ReadFile(Proc(pid, "maps")).value_or(""), "\n")) {
+  for (const uint32_t pid : pids) {
+    for (const std::string& line : Split(ReadFile(ProcPath(pid, "maps")).value_or(""), "\n")) {
       const size_t start = line.find(" /");
       if (start != std::string::npos && StrContains(BaseName(line), ".so"))
         files.insert(line.substr(start + 1));
     }
-    files.insert(ReadLink(Proc(pid, "exe")).value_or(""));
+    files.insert(ReadLink(ProcPath(pid, "exe")).value_or(""));
   }
   for (const std::string& file : files) {
-    // Programs unpack libraries there, and delete them once they are loaded.
+    // Programs unpack libraries to these places and to /tmp, and delete them once they are loaded.
     if (file.empty() || file.starts_with("/memfd:") || IsWithin(file, "/dev")) continue;
     running.add_mapped(WithoutDeleted(file));
     const bool temporary = IsWithin(file, "/tmp") && SiteOf(file).empty() &&
@@ -53,7 +57,9 @@ void ReadMaps(const std::vector<uint32_t>& family, facts::Subject::Running& runn
   }
 }
 
-// A process may have overwritten its command line, so its libraries are asked too.
+// Returns a path from which LocatePython finds the process's environment, or "" if it is not
+// Python. A process may have overwritten its command line, so its mapped libraries are the
+// fallback.
 std::string FindPython(const facts::Subject& subject, const Strings& words) {
   if (!BaseName(subject.program()).starts_with("python")) return "";
   if (!words.empty() && BaseName(words[0]).starts_with("python")) {
@@ -74,7 +80,7 @@ std::string FindPython(const facts::Subject& subject, const Strings& words) {
 
 std::string UnitOfProcess(uint32_t pid) {
   std::string unit;
-  for (const std::string& line : Split(ReadFile(Proc(pid, "cgroup")).value_or(""), "\n")) {
+  for (const std::string& line : Split(ReadFile(ProcPath(pid, "cgroup")).value_or(""), "\n")) {
     for (const std::string& part : StrContains(line, "user.slice") ? Strings() : Split(line, "/")) {
       if (part.ends_with(".service")) unit = part;
     }
@@ -104,10 +110,10 @@ std::vector<RunningProcess> ListProcesses() {
   return processes;
 }
 
-facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& family, NamedPort expected) {
+facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& pids, NamedPort expected) {
   facts::Subject subject;
   subject.set_name(ProcessName(pid));
-  const std::string status = ReadFile(Proc(pid, "status")).value_or("");
+  const std::string status = ReadFile(ProcPath(pid, "status")).value_or("");
   if (const auto uids = StatusNumbers(status, "Uid"); uids.size() > 1)
     subject.mutable_user()->set_uid(uids[1]);
   if (const auto gids = StatusNumbers(status, "Gid"); gids.size() > 1)
@@ -115,25 +121,28 @@ facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& family, Na
   for (const uint32_t group : StatusNumbers(status, "Groups"))
     subject.mutable_user()->add_groups(group);
   *subject.mutable_environment() =
-      ParseSettings(Entries(pid, "environ"), "the environment of " + subject.name());
-  subject.set_working_directory(ReadLink(Proc(pid, "cwd")).value_or("/"));
-  subject.set_program(WithoutDeleted(ReadLink(Proc(pid, "exe")).value_or("")));
-  if (subject.program().empty()) subject.set_opaque(Format("this user may not read /proc/{}", pid));
-  const uint64_t its_root = StampOf(Proc(pid, "root/."));
-  if (its_root != 0 && its_root != StampOf("/")) subject.set_root(Proc(pid, "root"));
+      ParseSettings(ReadNulSeparated(pid, "environ"), "the environment of " + subject.name());
+  subject.set_working_directory(ReadLink(ProcPath(pid, "cwd")).value_or("/"));
+  subject.set_program(WithoutDeleted(ReadLink(ProcPath(pid, "exe")).value_or("")));
+  if (subject.program().empty()) {
+    subject.set_opaque(Format("this user may not read /proc/{}", pid));
+    subject.set_is_unreadable(true);
+  }
+  const uint64_t its_root = StampOf(ProcPath(pid, "root/."));
+  if (its_root != 0 && its_root != StampOf("/")) subject.set_root(ProcPath(pid, "root"));
   facts::Subject::Running& running = *subject.mutable_running();
   running.set_pid(pid);
   *running.mutable_environment() = subject.environment();
-  ReadMaps(family, running);
-  if (!subject.program().empty()) ReadPorts(family, expected, running);
-  subject.set_python(FindPython(subject, Entries(pid, "cmdline")));
+  ReadMaps(pids, running);
+  if (!subject.program().empty()) ReadPorts(pids, expected, running);
+  subject.set_python(FindPython(subject, ReadNulSeparated(pid, "cmdline")));
   return subject;
 }
 
 uint64_t StartTimeOf(uint32_t pid) {
-  // The fields that follow its name, which may hold anything.
+  // Counted from the end of the process's name, which may itself hold spaces and brackets.
   constexpr size_t kStartTime = 19;
-  const std::string stat = ReadFile(Proc(pid, "stat")).value_or("");
+  const std::string stat = ReadFile(ProcPath(pid, "stat")).value_or("");
   const Strings fields = Split(stat.substr(stat.rfind(')') + 1), " ");
   return fields.size() > kStartTime ? ParseNumber(fields[kStartTime]).value_or(0) : 0;
 }
@@ -142,14 +151,14 @@ Strings FilesRunBy(uint32_t pid) {
   facts::Subject subject;
   ReadMaps({pid}, *subject.mutable_running());
   Strings files(subject.running().mapped().begin(), subject.running().mapped().end());
-  subject.set_program(WithoutDeleted(ReadLink(Proc(pid, "exe")).value_or("")));
-  subject.set_working_directory(ReadLink(Proc(pid, "cwd")).value_or("/"));
-  *subject.mutable_environment() = ParseSettings(Entries(pid, "environ"), "");
-  files.push_back(FindPython(subject, Entries(pid, "cmdline")));
+  subject.set_program(WithoutDeleted(ReadLink(ProcPath(pid, "exe")).value_or("")));
+  subject.set_working_directory(ReadLink(ProcPath(pid, "cwd")).value_or("/"));
+  *subject.mutable_environment() = ParseSettings(ReadNulSeparated(pid, "environ"), "");
+  files.push_back(FindPython(subject, ReadNulSeparated(pid, "cmdline")));
   // A container's files only have the same names as the host's.
-  if (ReadLink(Proc(pid, "ns/mnt")) != ReadLink("/proc/self/ns/mnt")) {
-    std::erase_if(files,
-                  [&](auto& file) { return StampOf(Proc(pid, "root") + file) != StampOf(file); });
+  if (ReadLink(ProcPath(pid, "ns/mnt")) != ReadLink("/proc/self/ns/mnt")) {
+    std::erase_if(
+        files, [&](auto& file) { return StampOf(ProcPath(pid, "root") + file) != StampOf(file); });
   }
   return files;
 }

@@ -1,4 +1,4 @@
-// Running processes, from /proc. What this user may not read is left empty.
+// Reads running processes from /proc. Fields that this user may not read are left empty.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,7 @@
 
 namespace gpuform::agent {
 
+// The few facts that are cheap enough to read for every process.
 struct RunningProcess {
   uint32_t pid = 0;
   uint32_t parent = 0;
@@ -17,26 +18,28 @@ struct RunningProcess {
   std::string unit;
   // It has the driver loaded, or one of CUDA's libraries.
   bool uses_cuda = false;
-  // Its memory map may not be read.
+  // This user may not read its memory map, so `uses_cuda` is unknown.
   bool hidden = false;
 };
 
+// Every process but kernel threads and zombies, sorted by pid.
 std::vector<RunningProcess> ListProcesses();
-// As RunningProcess::unit.
+// The system service that `pid` belongs to, or "".
 std::string UnitOfProcess(uint32_t pid);
 
-// The process as a subject: its user, variables, Python environment and what it has loaded.
-// `family` are the processes whose libraries and ports count as its own, itself included.
-facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& family,
+// Describes a process for the doctor: its user, variables, Python environment and libraries. The
+// libraries and ports of all of `pids`, which includes `pid`, count as its own.
+facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& pids,
                            NamedPort expected = {});
 
-// In clock ticks since the boot, which tells it from a later process with its number. 0 once it has
-// ended.
+// When `pid` started, in clock ticks since boot, which distinguishes it from a later process with
+// the same number. 0 if it has ended.
 uint64_t StartTimeOf(uint32_t pid);
-// Its program and libraries, and its Python interpreter as that was named.
+// The process's program and libraries, and its Python interpreter with links unresolved.
 Strings FilesRunBy(uint32_t pid);
 
-// Those of `locks` that a process has open, or in whose folder one works.
+// Those of the lock files `locks` that a process has open, or whose folder is one's working
+// directory.
 Strings HeldLocks(const Strings& locks);
 
 }  // namespace gpuform::agent

@@ -11,13 +11,19 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr int kDeepestFolder = 24;
+constexpr int kMaxFolderDepth = 24;
 
 bool NamedLikeLibrary(std::string_view name) {
   const size_t suffix = name.rfind(".so");
   if (suffix == std::string_view::npos || name.starts_with('.')) return false;
   const std::string_view rest = name.substr(suffix + 3);
   return rest.empty() || (rest[0] == '.' && rest.find_first_not_of(".0123456789") == rest.npos);
+}
+
+// Whether a folder of that name is not worth searching.
+bool HoldsNoLibraries(std::string_view name) {
+  return name.starts_with('.') || name.starts_with('~') || name == "__pycache__" ||
+         name == "include" || name.ends_with("-info");
 }
 
 Distribution::Requirement ParseRequirement(std::string_view text) {
@@ -45,7 +51,7 @@ Status ReadMetadata(const std::string& file, Distribution& distribution) {
   return OkStatus();
 }
 
-// Only the first field can have a comma or quotes.
+// Parses "path,hash,size". Only the path can have a comma or quotes, so it splits from the right.
 std::optional<Distribution::File> ParseRecordLine(std::string_view line) {
   const size_t second = line.rfind(',');
   const size_t first = second == 0 || second == line.npos ? line.npos : line.rfind(',', second - 1);
@@ -67,7 +73,7 @@ std::optional<Distribution::File> ParseRecordLine(std::string_view line) {
 
 Status ReadRecord(Distribution& distribution) {
   const std::string path = distribution.folder + "/RECORD";
-  // A distribution's packages leave it out.
+  // Debian's and Red Hat's packages have no RECORD.
   if (!Exists(path)) return OkStatus();
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   size_t number = 0;
@@ -84,6 +90,7 @@ Status ReadRecord(Distribution& distribution) {
   return OkStatus();
 }
 
+// Reads one environment. Read may be called once.
 class EnvironmentReader {
  public:
   explicit EnvironmentReader(const PythonLocation& location) : environment_{location} {}
@@ -92,22 +99,13 @@ class EnvironmentReader {
     for (const std::string& site : environment_.location.sites) {
       FindLibraries(site, 0, false);
       for (const std::string& name : ListFolder(site).value_or(Strings())) {
-        if (name.ends_with(".dist-info") || name.ends_with(".egg-info")) Add(site, name);
+        if (name.ends_with(".dist-info") || name.ends_with(".egg-info"))
+          AddDistribution(site, name);
         if (name.ends_with(".pth") || GlobMatches("__editable__*finder.py", name))
           FollowCheckouts(site + "/" + name);
       }
     }
-    for (size_t i = 0; i < environment_.distributions.size(); ++i) {
-      const Distribution& distribution = environment_.distributions[i];
-      for (const Distribution::File& file : distribution.files) {
-        if (!StrContains(file.path, ".so")) continue;
-        const auto library = environment_.libraries.find(distribution.site + "/" + file.path);
-        if (library == environment_.libraries.end()) continue;
-        // Of two owners, the one whose bytes are there.
-        if (library->second < 0 || FileSize(library->first) == file.size)
-          library->second = static_cast<int>(i);
-      }
-    }
+    for (size_t i = 0; i < environment_.distributions.size(); ++i) ClaimLibraries(i);
     for (auto& [path, owner] : environment_.libraries) {
       if (owner < 0) owner = GuessOwner(path);
     }
@@ -115,11 +113,24 @@ class EnvironmentReader {
   }
 
  private:
-  void Note(const std::string& path, const Status& status) {
+  // Makes the distribution at `index` the owner of the libraries that its RECORD lists.
+  void ClaimLibraries(size_t index) {
+    const Distribution& distribution = environment_.distributions[index];
+    for (const Distribution::File& file : distribution.files) {
+      if (!StrContains(file.path, ".so")) continue;
+      const auto library = environment_.libraries.find(distribution.site + "/" + file.path);
+      if (library == environment_.libraries.end()) continue;
+      // If two distributions list it, the one whose size matches the file wrote it last.
+      if (library->second < 0 || FileSize(library->first) == file.size)
+        library->second = static_cast<int>(index);
+    }
+  }
+
+  void RecordIfUnreadable(const std::string& path, const Status& status) {
     if (!status.ok()) environment_.unreadable.emplace(path, MessageOf(status));
   }
 
-  void Add(const std::string& site, const std::string& name) {
+  void AddDistribution(const std::string& site, const std::string& name) {
     // pip leaves these when it is interrupted.
     if (name.starts_with('~')) return;
     const Strings words = Split(name.substr(0, name.rfind('.')), "-");
@@ -131,7 +142,7 @@ class EnvironmentReader {
       Status read = ReadMetadata(folder + "/METADATA", distribution);
       if (absl::IsNotFound(read)) read = OkStatus();
       read.Update(ReadRecord(distribution));
-      Note(folder, read);
+      RecordIfUnreadable(folder, read);
       distribution.checkout = ReadDirectUrl(folder).checkout;
     } else {
       ReadMetadata(IsFolder(folder) ? folder + "/PKG-INFO" : folder, distribution).IgnoreError();
@@ -139,7 +150,7 @@ class EnvironmentReader {
     environment_.distributions.push_back(std::move(distribution));
   }
 
-  // With no RECORD to say, the distribution that is named like the file's package.
+  // For a library that no RECORD lists: the distribution that is named like its package, or -1.
   int GuessOwner(const std::string& path) const {
     const std::string site = SiteOf(path);
     if (site.empty()) return -1;
@@ -148,7 +159,7 @@ class EnvironmentReader {
     return owner == nullptr ? -1 : static_cast<int>(owner - environment_.distributions.data());
   }
 
-  // An editable install names its checkout in one of these.
+  // Finds the libraries in the source folders that an editable install's .pth file or finder names.
   void FollowCheckouts(const std::string& file) {
     const bool is_finder = file.ends_with(".py");
     for (const std::string& line : Split(ReadFile(file, 1 << 20).value_or(""), "\r\n")) {
@@ -162,31 +173,26 @@ class EnvironmentReader {
     }
   }
 
-  // In a checkout it keeps to packages, and so stays out of build folders.
+  // In a checkout or a PYTHONPATH folder it enters only packages, which keeps it out of build
+  // folders.
   void FindLibraries(const std::string& folder, int depth, bool in_checkout) {
     const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
-    if (!listing) return Note(folder, SystemError("cannot list {}", folder));
+    if (!listing) return RecordIfUnreadable(folder, SystemError("cannot list {}", folder));
+    const bool only_packages = depth == 0 && (in_checkout || SiteOf(folder).empty());
     while (const dirent* entry = readdir(listing.get())) {
       const std::string_view name = entry->d_name;
-      const bool is_library = entry->d_type != DT_DIR && NamedLikeLibrary(name);
-      if (!is_library &&
-          (entry->d_type == DT_REG || name.starts_with('.') || name == "__pycache__" ||
-           name.starts_with('~') || name == "include" || name.ends_with("-info"))) {
+      if (entry->d_type != DT_DIR && NamedLikeLibrary(name)) {
+        environment_.libraries.emplace(Format("{}/{}", folder, name), -1);
         continue;
       }
+      if (entry->d_type == DT_REG || HoldsNoLibraries(name) || depth >= kMaxFolderDepth) continue;
       const std::string path = Format("{}/{}", folder, name);
-      if (is_library) {
-        environment_.libraries.emplace(path, -1);
-        continue;
-      }
       // A package may be a link, but deeper links can make loops.
-      const bool enters = entry->d_type == DT_DIR ||
-                          ((depth == 0 || entry->d_type == DT_UNKNOWN) && IsFolder(path));
-      const bool keeps_out = in_checkout || (depth == 0 && SiteOf(folder).empty());
-      if (enters && depth < kDeepestFolder &&
-          (!keeps_out || depth > 0 || name == "nvidia" || Exists(path + "/__init__.py"))) {
-        FindLibraries(path, depth + 1, in_checkout);
-      }
+      const bool is_folder = entry->d_type == DT_DIR ||
+                             ((depth == 0 || entry->d_type == DT_UNKNOWN) && IsFolder(path));
+      if (!is_folder) continue;
+      if (only_packages && name != "nvidia" && !Exists(path + "/__init__.py")) continue;
+      FindLibraries(path, depth + 1, in_checkout);
     }
   }
 

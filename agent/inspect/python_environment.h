@@ -10,7 +10,9 @@
 
 namespace gpuform::agent {
 
+// An installed package, as its .dist-info or .egg-info describes it.
 struct Distribution {
+  // A line of its RECORD.
   struct File {
     // Relative to `site`.
     std::string path;
@@ -18,29 +20,32 @@ struct Distribution {
     std::string hash;
     std::optional<uint64_t> size;
   };
+  // A Requires-Dist line of its METADATA.
   struct Requirement {
     std::string name;
-    // Set for "name==version".
+    // The version, if it is required as "name==version".
     std::string pin;
+    // Required only by an optional feature.
     bool is_extra = false;
   };
 
   std::string Label() const { return name + " " + version; }
   bool Requires(const std::string& other) const;
-  // NVIDIA's wheels of bare libraries.
+  // Whether it is one of NVIDIA's wheels that hold libraries and no real Python code.
   bool IsRuntime() const;
 
   // As ProjectName gives it.
   std::string name;
   std::string version;
+  // The site-packages folder that it is in.
   std::string site;
   // Its .dist-info.
   std::string folder;
   std::vector<Requirement> requirements;
   std::vector<File> files;
-  // False where the installer's RECORD does not describe the files, as conda's does not.
+  // Whether RECORD can be trusted. conda and the distributions change files after it was written.
   bool is_exact = false;
-  // For an editable install.
+  // For an editable install, as DirectUrl::checkout.
   std::string checkout;
 };
 
@@ -51,24 +56,28 @@ struct PythonLocation {
   std::string kind;
   // X.Y.
   std::string version;
-  // May be empty, or lead nowhere.
+  // May be empty, or a dangling link.
   std::string interpreter;
   // Folders of packages, in the order of sys.path.
   Strings sites;
 };
 
-// `path` is an interpreter, an environment's folder or its site-packages.
+// `path` is an interpreter, an environment's folder or its site-packages; anything else is
+// InvalidArgument. `home` adds the user's site, and `python_path` is the value of PYTHONPATH.
 StatusOr<PythonLocation> LocatePython(const std::string& path, const std::string& home = "",
                                       const std::string& python_path = "");
 // The site-packages folder that `file` is in, or "".
 std::string SiteOf(const std::string& file);
-// Whether it has a package that is made for GPUs. It only lists folders.
+// Whether the environment has a well-known GPU package. Cheap: it only tests for folders.
 bool HasGpuPackages(const PythonLocation& location);
 
+// An environment's packages and libraries.
 struct PythonEnvironment {
+  // Never fails: what it cannot read is listed in `unreadable`.
   static PythonEnvironment Read(const PythonLocation& location);
 
-  // Null where there is none.
+  // The distribution with that name, and the one that installed the library at `path`. Null if
+  // none.
   const Distribution* Find(const std::string& name) const;
   const Distribution* OwnerOf(const std::string& path) const;
   // The first folder of that name on sys.path, or "".
@@ -78,7 +87,7 @@ struct PythonEnvironment {
   std::vector<Distribution> distributions;
   // Every file that is named like a shared library, with its owner's index or -1.
   std::map<std::string, int> libraries;
-  // What could not be read: its path, and why.
+  // The reason for each path that could not be read.
   std::map<std::string, std::string> unreadable;
 };
 

@@ -8,13 +8,15 @@
 namespace gpuform::agent {
 namespace {
 
+// Finds the banner "Cuda compilation tools, release 13.0, V13.0.88", and returns "13.0.88".
 std::string ReleaseInText(std::string_view text) {
-  constexpr std::string_view kMark = "compilation tools, release ";
+  constexpr std::string_view kBanner = "compilation tools, release ";
   for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(1)) {
-    const void* found = memmem(rest.data(), rest.size(), kMark.data(), kMark.size());
+    const void* found = memmem(rest.data(), rest.size(), kBanner.data(), kBanner.size());
     if (found == nullptr) break;
     rest.remove_prefix(static_cast<const char*>(found) - rest.data());
-    const Strings words = Split(rest.substr(kMark.size(), 32), std::string_view(", V\n\"'\\\0", 8));
+    const Strings words =
+        Split(rest.substr(kBanner.size(), 32), std::string_view(", V\n\"'\\\0", 8));
     if (words.size() > 1 && Version::Parse(words[1])) return words[1];
   }
   return "";

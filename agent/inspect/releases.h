@@ -1,4 +1,5 @@
-// The release that a file tells of itself, without being run. Each is empty if it tells none.
+// Reads the release of a CUDA program, header or library from the file, without running it. Each
+// function returns an empty result if the file does not state one.
 #pragma once
 
 #include <string>
@@ -11,7 +12,7 @@ namespace gpuform::agent {
 std::string ReleaseInProgram(const std::string& path);
 // "13.0", from a macro such as CUDA_VERSION.
 std::string ReleaseInHeader(const std::string& path, std::string_view macro);
-// "580.65.06" for libcuda.so.580.65.06, if the name has at least that many numbers.
+// "580.65.06" for libcuda.so.580.65.06, if the name has at least `fields` numbers.
 std::string ReleaseInName(const std::string& path, size_t fields);
 
 // 2.4.1 for a Python package's 2.4.1.post100 or 2.4.1+cu124.

@@ -5,33 +5,35 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr size_t kLongestWord = 1 << 16;
-constexpr int kDeepestExpansion = 8;
+constexpr size_t kMaxWordBytes = 1 << 16;
+constexpr int kMaxExpansionDepth = 8;
 
 // The index of the bracket that closes the one at `open`.
-size_t Closing(std::string_view text, size_t open) {
+size_t ClosingBracket(std::string_view text, size_t open) {
   const char closer = text[open] == '(' ? ')' : '}';
   int depth = 0;
   for (size_t at = open; at < text.size(); ++at) {
-    depth += text[at] == text[open] ? 1 : text[at] == closer ? -1 : 0;
+    if (text[at] == text[open]) ++depth;
+    if (text[at] == closer) --depth;
     if (depth == 0) return at;
   }
   return text.size();
 }
 
+// Expands $NAME, ${...} and $(...).
 class Expander {
  public:
   explicit Expander(const ShellLookup& lookup) : lookup_(lookup) {}
 
   // Expands what starts with the $ at `at`, and leaves `at` on its last character.
-  std::string Dollar(std::string_view text, size_t& at, int depth = 0) const {
+  std::string ExpandDollar(std::string_view text, size_t& at, int depth = 0) const {
     const std::string_view rest = text.substr(at + 1);
     if (rest.starts_with('(') || rest.starts_with('{')) {
-      const size_t close = Closing(text, at + 1);
+      const size_t close = ClosingBracket(text, at + 1);
       const std::string_view inside = text.substr(at + 2, close - at - 2);
       at = close;
-      if (depth > kDeepestExpansion) return kUnknownText;
-      if (rest[0] == '{') return Braces(inside, depth);
+      if (depth > kMaxExpansionDepth) return kUnknownText;
+      if (rest[0] == '{') return ExpandBraces(inside, depth);
       // The usual ways in which a script finds its own folder.
       const bool own_folder = StrContains(inside, "dirname") && !StrContains(inside, "..") &&
                               (StrContains(inside, "$0") || StrContains(inside, "BASH_SOURCE"));
@@ -45,17 +47,21 @@ class Expander {
   }
 
  private:
-  std::string Braces(std::string_view inside, int depth) const {
+  // Handles ${NAME} and its forms with :-, :=, :+ and :?.
+  std::string ExpandBraces(std::string_view inside, int depth) const {
     const size_t mark = std::min(inside.find_first_of(":-+=?"), inside.size());
     std::string value = lookup_(std::string(inside.substr(0, mark)));
     std::string_view rest = inside.substr(mark);
     if (!IsWord(inside.substr(0, mark), "_@")) return kUnknownText;
     if (rest.starts_with(':')) rest.remove_prefix(1);
-    if (rest.empty() || rest[0] == '?' || (rest[0] == '+') == value.empty()) return value;
+    if (rest.empty() || rest[0] == '?') return value;
+    // With +, the word replaces a value that is set; with - and =, one that is not.
+    const bool uses_word = rest[0] == '+' ? !value.empty() : value.empty();
+    if (!uses_word) return value;
     std::string word;
     for (size_t at = 1; at < rest.size(); ++at) {
       if (rest[at] != '"')
-        word += rest[at] == '$' ? Dollar(rest, at, depth + 1) : std::string(1, rest[at]);
+        word += rest[at] == '$' ? ExpandDollar(rest, at, depth + 1) : std::string(1, rest[at]);
     }
     return word;
   }
@@ -63,56 +69,107 @@ class Expander {
   const ShellLookup& lookup_;
 };
 
+// Splits a script into commands and words, by the shell's rules for quotes.
+class CommandReader {
+ public:
+  CommandReader(std::string_view text, const ShellLookup& lookup)
+      : text_(text), lookup_(lookup), expander_(lookup) {}
+
+  void Run(const std::function<bool(const Strings&, size_t)>& run) {
+    for (; at_ <= text_.size(); ++at_) {
+      // An extra newline ends the last command.
+      const char c = at_ < text_.size() ? text_[at_] : '\n';
+      if (c == '\n') ++line_;
+      if (ReadExpansion(c) || ReadWordCharacter(c)) continue;
+      if (c == '#') {
+        at_ = std::min(text_.find('\n', at_), text_.size()) - 1;
+        continue;
+      }
+      in_word_ = false;
+      const bool is_blank = c == ' ' || c == '\t' || c == '\r';
+      if (is_blank || words_.empty()) continue;
+      if (!run(std::exchange(words_, {}), first_line_)) return;
+    }
+  }
+
+ private:
+  void AddToWord(std::string_view piece) {
+    if (words_.empty()) first_line_ = line_;
+    if (!std::exchange(in_word_, true)) words_.emplace_back();
+    if (words_.back().size() < kMaxWordBytes) words_.back() += piece;
+  }
+
+  // Handles a backslash, a $ or a backquote, and leaves `at_` on the last character of what it
+  // starts. False if `c` is none of them.
+  bool ReadExpansion(char c) {
+    if (quote_ == '\'') return false;
+    if (c == '\\' && at_ + 1 < text_.size()) {
+      if (text_[++at_] == '\n') {
+        ++line_;
+      } else {
+        AddToWord(text_.substr(at_, 1));
+      }
+    } else if (c == '$') {
+      ReadDollar();
+    } else if (c == '`') {
+      at_ = std::min(text_.find('`', at_ + 1), text_.size() - 1);
+      AddToWord(kUnknownText);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void ReadDollar() {
+    const bool in_assignment = in_word_ && StrContains(words_.back(), "=");
+    const bool splits = (quote_ == 0 && !in_assignment) || text_.substr(at_, 2) == "$@";
+    const std::string value = expander_.ExpandDollar(text_, at_);
+    bool is_first = true;
+    for (const std::string& piece : splits ? Split(value, " ") : Strings{value}) {
+      if (!std::exchange(is_first, false)) in_word_ = false;
+      AddToWord(piece);
+    }
+  }
+
+  // Adds `c` to the current word. False if it ends the word, or starts a comment.
+  bool ReadWordCharacter(char c) {
+    if (c == quote_ || (quote_ == 0 && (c == '"' || c == '\''))) {
+      quote_ = quote_ == 0 ? c : '\0';
+      AddToWord("");
+      return true;
+    }
+    if (quote_ == 0 && c == '~') {
+      const bool starts_path =
+          !in_word_ || words_.back().ends_with('=') || words_.back().ends_with(':');
+      AddToWord(starts_path ? lookup_("HOME") : "~");
+      return true;
+    }
+    // As in a#b and 2>&1.
+    const bool continues_word =
+        in_word_ && (c == '#' || (c == '&' && words_.back().ends_with('>')));
+    if (quote_ == 0 && !continues_word && StrContains(" \t\r\n;&|()#", {&c, 1})) return false;
+    AddToWord({&c, 1});
+    return true;
+  }
+
+  const std::string_view text_;
+  const ShellLookup& lookup_;
+  const Expander expander_;
+  size_t at_ = 0;
+  size_t line_ = 1;
+  // The command so far, and the line on which it began.
+  Strings words_;
+  size_t first_line_ = 1;
+  bool in_word_ = false;
+  // The quote that is open, or 0.
+  char quote_ = 0;
+};
+
 }  // namespace
 
 void ReadShellCommands(std::string_view text, const ShellLookup& lookup,
                        const std::function<bool(const Strings&, size_t)>& run) {
-  const Expander expander(lookup);
-  Strings words;
-  bool in_word = false;
-  char quote = 0;
-  size_t line = 1;
-  size_t first_line = 1;
-  const auto add = [&](std::string_view piece) {
-    if (words.empty()) first_line = line;
-    if (!std::exchange(in_word, true)) words.emplace_back();
-    if (words.back().size() < kLongestWord) words.back() += piece;
-  };
-  for (size_t at = 0; at <= text.size(); ++at) {
-    const char c = at < text.size() ? text[at] : '\n';
-    if (c == '\n') ++line;
-    if (c == '\\' && quote != '\'' && at + 1 < text.size()) {
-      if (text[++at] == '\n') ++line;
-      if (text[at] != '\n') add(text.substr(at, 1));
-    } else if (c == '$' && quote != '\'') {
-      const bool splits = (quote == 0 && !(in_word && StrContains(words.back(), "="))) ||
-                          text.substr(at, 2) == "$@";
-      const std::string value = expander.Dollar(text, at);
-      bool first = true;
-      for (const std::string& piece : splits ? Split(value, " ") : Strings{value}) {
-        in_word &= std::exchange(first, false);
-        add(piece);
-      }
-    } else if (c == '`' && quote != '\'') {
-      at = std::min(text.find('`', at + 1), text.size() - 1);
-      add(kUnknownText);
-    } else if (c == quote || (quote == 0 && (c == '"' || c == '\''))) {
-      quote = quote == 0 ? c : '\0';
-      add("");
-    } else if (quote != 0 || !StrContains(" \t\r\n;&|()#~", {&c, 1}) || (c == '#' && in_word) ||
-               (c == '&' && in_word && words.back().ends_with('>'))) {
-      add({&c, 1});
-    } else if (c == '~') {
-      add(!in_word || words.back().ends_with('=') || words.back().ends_with(':') ? lookup("HOME")
-                                                                                 : "~");
-    } else if (c == '#') {
-      at = std::min(text.find('\n', at), text.size()) - 1;
-    } else {
-      in_word = false;
-      if (c == ' ' || c == '\t' || c == '\r' || words.empty()) continue;
-      if (!run(std::exchange(words, {}), first_line)) return;
-    }
-  }
+  CommandReader(text, lookup).Run(run);
 }
 
 }  // namespace gpuform::agent

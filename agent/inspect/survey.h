@@ -1,5 +1,6 @@
-// The doctor's first look: the machine, and the subjects to judge on it. It runs in a sandboxed
-// child that may read everything, and whose root folder is the one being judged.
+// The doctor's first step: reads the machine's facts, and finds the subjects (services, processes
+// and environments) to diagnose. It runs in a sandboxed child that may read everything, and whose
+// root folder is the one being diagnosed.
 #pragma once
 
 #include "common/status.h"
@@ -7,7 +8,7 @@
 
 namespace gpuform::agent {
 
-// A request that names neither is about the whole host.
+// A request that names neither services nor files is about the whole host.
 inline bool NamesServices(const v1::DoctorRequest& request) {
   return request.units_size() + request.pids_size() > 0;
 }
@@ -15,11 +16,11 @@ inline bool NamesFiles(const v1::DoctorRequest& request) {
   return request.pythons_size() + request.elves_size() + request.toolkits_size() > 0;
 }
 
-// Adds to `machine`, which has the GPUs already.
+// Fills in `machine`, whose GPUs must be set already.
 void SurveyMachine(facts::Machine& machine);
 
-// Adds subjects to `answer`, and an unknown check for each that cannot be read. An error is bad
-// input: something that the request names is not there.
+// Adds subjects to `answer`, and an unknown check for each that cannot be read. It fails only on
+// bad input, when something that the request names does not exist.
 Status SurveySubjects(const facts::Job& job, facts::Answer& answer);
 
 }  // namespace gpuform::agent

@@ -1,3 +1,4 @@
+// Reads the facts that belong to the whole machine: its PCI bus, kernels, packages and toolkits.
 #include <unistd.h>
 
 #include <cstring>
@@ -14,6 +15,7 @@
 namespace gpuform::agent {
 namespace {
 
+// The kind of container that this runs in, or "".
 std::string ContainerKind() {
   if (Exists("/.dockerenv")) return "docker";
   if (Exists("/run/.containerenv")) return "podman";
@@ -28,7 +30,8 @@ std::string ContainerKind() {
              : "";
 }
 
-void ReadBus(facts::Machine& machine) {
+// Finds NVIDIA's devices on the PCI bus. Class 0x03 is a GPU, and 0x0680 an NVSwitch.
+void ReadPciBus(facts::Machine& machine) {
   for (const std::string& device : Glob("/sys/bus/pci/devices/*")) {
     if (ReadValue(device + "/vendor") != "0x10de") continue;
     const std::string kind = ReadValue(device + "/class");
@@ -38,7 +41,8 @@ void ReadBus(facts::Machine& machine) {
     gpu.set_bus_id(BaseName(device));
     gpu.set_capability(CapabilityOfDevice(ReadValue(device + "/device")));
     if (const auto driver = ReadLink(device + "/driver")) gpu.set_driver(BaseName(*driver));
-    // Reading more of the configuration space than its start is slow.
+    // A device that has fallen off the bus reads as all ones. Only the vendor id is read, since the
+    // rest of the configuration space is slow.
     std::string start(2, '\0');
     const auto config = OpenRegularFile(device + "/config");
     gpu.set_fallen(config.ok() && read(config->get(), start.data(), 2) == 2 && start == "\xff\xff");
@@ -65,6 +69,7 @@ bool HasNvidiaModule(const std::string& folder) {
   return found;
 }
 
+// Lists the installed kernels, oldest first, and whether each has NVIDIA's module.
 void ReadKernels(facts::Machine& machine) {
   Strings releases = ListFolder(IsFolder("/lib/modules") ? "/lib/modules" : "/usr/lib/modules")
                          .value_or(Strings());
@@ -83,9 +88,12 @@ void ReadKernels(facts::Machine& machine) {
   }
 }
 
-void ReadPackages(facts::Machine& machine) {
+// Finds the packages that dpkg left unfinished, and the version of Fabric Manager.
+void ReadDpkgStatus(facts::Machine& machine) {
   std::string package;
   bool installed = false;
+  // These only wait for a package that failed, so they are listed after it.
+  Strings unpacked;
   for (const std::string& line : Split(ReadFile("/var/lib/dpkg/status").value_or(""), "\n")) {
     if (line.starts_with("Package: ")) package = line.substr(9);
     if (line.starts_with("Version: ") && installed &&
@@ -95,14 +103,15 @@ void ReadPackages(facts::Machine& machine) {
     if (!line.starts_with("Status: ")) continue;
     const std::string state = line.substr(line.rfind(' ') + 1);
     installed = state == "installed";
-    // The one that failed comes before those that only wait for it.
-    if (state.starts_with("half-") || state == "unpacked")
-      machine.add_broken_packages(Format("{} ({})", package, state));
+    if (state.starts_with("half-")) machine.add_broken_packages(Format("{} ({})", package, state));
+    if (state == "unpacked") unpacked.push_back(Format("{} ({})", package, state));
   }
-  std::stable_partition(machine.mutable_broken_packages()->begin(),
-                        machine.mutable_broken_packages()->end(),
-                        [](const std::string& one) { return StrContains(one, "(half-"); });
+  for (const std::string& one : unpacked) machine.add_broken_packages(one);
   machine.set_dpkg_interrupted(!Glob("/var/lib/dpkg/updates/[0-9]*").empty());
+}
+
+void ReadPackages(facts::Machine& machine) {
+  ReadDpkgStatus(machine);
   const auto manager =
       Exists("/var/lib/dpkg/status") ? Apt(Layout()) : PackageManager::Detect(Layout());
   if (manager) machine.set_package_manager(manager->name());
@@ -111,7 +120,7 @@ void ReadPackages(facts::Machine& machine) {
 
   const auto program = MappedFile::Open("/usr/bin/nv-fabricmanager");
   if (!program.ok() || !machine.fabric_manager().empty()) return;
-  // With no package to ask, the program has its version as text.
+  // No package gives Fabric Manager's version, but the program holds it as text.
   const std::string& driver = machine.gpus().driver();
   machine.set_fabric_manager(!driver.empty() && StrContains(program->bytes(), driver) ? driver
                                                                                       : "?");
@@ -122,7 +131,7 @@ void ReadPackages(facts::Machine& machine) {
 void SurveyMachine(facts::Machine& machine) {
   machine.set_container(ContainerKind());
   machine.set_os_release(ReadValue("/etc/os-release"));
-  ReadBus(machine);
+  ReadPciBus(machine);
   if (machine.container().empty() &&
       machine.pci_gpus_size() + machine.gpus().gpus_size() + machine.gpus().driver().size() > 0)
     ReadKernels(machine);
@@ -140,11 +149,13 @@ void SurveyMachine(facts::Machine& machine) {
     facts::Machine::Alias& alias = *machine.add_toolkit_aliases();
     alias.set_path(folder);
     alias.set_name(folder);
-    // /usr/local/cuda-13.0 sorts after cuda and cuda-13.
+    // Of all the paths to a toolkit, the most specific names it: /usr/local/cuda-13.0 sorts after
+    // cuda and cuda-13.
     for (const std::string& other : toolkits) {
-      const bool tells_more = std::pair(other.starts_with("/usr/local/cuda-"), other) >
-                              std::pair(alias.name().starts_with("/usr/local/cuda-"), alias.name());
-      if (RealPath(other) && RealPath(other) == RealPath(folder) && tells_more)
+      const bool is_more_specific =
+          std::pair(other.starts_with("/usr/local/cuda-"), other) >
+          std::pair(alias.name().starts_with("/usr/local/cuda-"), alias.name());
+      if (RealPath(other) && RealPath(other) == RealPath(folder) && is_more_specific)
         alias.set_name(other);
     }
   }

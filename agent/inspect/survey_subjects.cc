@@ -21,7 +21,7 @@ using facts::Subject;
 
 constexpr size_t kMaxProcesses = 16;
 
-void KeepRelevant(const facts::Job& job, Settings& settings) {
+void DropIrrelevantVariables(const facts::Job& job, Settings& settings) {
   settings.erase(std::remove_if(settings.begin(), settings.end(),
                                 [&](auto& one) {
                                   return !IsRelevantVariable(one.name()) &&
@@ -30,9 +30,9 @@ void KeepRelevant(const facts::Job& job, Settings& settings) {
                  settings.end());
 }
 
-class Survey {
+class SubjectFinder {
  public:
-  Survey(const facts::Job& job, facts::Answer& answer)
+  SubjectFinder(const facts::Job& job, facts::Answer& answer)
       : job_(job), request_(job.request()), answer_(answer) {}
 
   Status Run() {
@@ -48,19 +48,23 @@ class Survey {
     for (const uint32_t pid : request_.pids()) {
       if (!Any(processes_, [&](auto& one) { return one.pid == pid; }))
         return Invalid("there is no process {}", pid);
-      Add(Process(pid));
+      AddSubject(ProcessSubject(pid));
     }
-    if (!names_services && !names_files) Discover();
-    return AddNamedFiles(names_services, names_files);
+    if (!names_services && !names_files) DiscoverSubjects();
+    RETURN_IF_ERROR(ValidateNamedFiles());
+    if (!names_services) AddSubject(CallerSubject(!names_files));
+    if (names_files) ApplyNamedFiles();
+    return OkStatus();
   }
 
  private:
-  void Add(Subject subject) {
-    KeepRelevant(job_, *subject.mutable_environment());
+  void AddSubject(Subject subject) {
+    DropIrrelevantVariables(job_, *subject.mutable_environment());
     if (subject.has_running())
-      KeepRelevant(job_, *subject.mutable_running()->mutable_environment());
+      DropIrrelevantVariables(job_, *subject.mutable_running()->mutable_environment());
     if (subject.root().empty()) *subject.mutable_profile() = ReadProfile(subject.user().home());
-    // A shell's variable is most likely from the profile line that gives it the same start.
+    // /proc does not say where a variable was set. If a profile sets it to a value that starts with
+    // one of the same folders, that line is the likely origin.
     for (facts::Setting& setting : *subject.mutable_environment()) {
       const facts::Setting* line =
           subject.has_unit() ? nullptr : FindSetting(subject.profile(), setting.name());
@@ -72,34 +76,37 @@ class Survey {
     *answer_.add_subjects() = std::move(subject);
   }
 
-  void Unknown(const std::string& subject, const std::string& why) {
+  void AddUnknownCheck(const std::string& subject, const std::string& why,
+                       v1::Check::Reason reason = v1::Check::REASON_UNSPECIFIED) {
     *answer_.mutable_report()->add_checks() =
-        MakeCheck("service.read", subject, v1::Check::UNKNOWN, why);
+        MakeCheck(CheckId::kServiceRead, subject, v1::Check::UNKNOWN, why, reason);
   }
 
-  Subject Process(uint32_t pid) const {
-    std::vector<uint32_t> family = {pid};
-    for (size_t i = 0; i < family.size(); ++i) {
+  // The process, with its descendants counted as part of it.
+  Subject ProcessSubject(uint32_t pid) const {
+    std::vector<uint32_t> pids = {pid};
+    for (size_t i = 0; i < pids.size(); ++i) {
       for (const RunningProcess& other : processes_) {
-        if (other.parent == family[i] && !Contains(family, other.pid)) family.push_back(other.pid);
+        if (other.parent == pids[i] && !Contains(pids, other.pid)) pids.push_back(other.pid);
       }
     }
-    Subject subject = ReadProcess(pid, family);
-    const Subject::User user = *FindUser(std::to_string(subject.user().uid()), job_.foreign_root());
+    Subject subject = ReadProcess(pid, pids);
+    const Subject::User user = UserWithId(subject.user().uid(), job_.foreign_root());
     subject.mutable_user()->set_name(user.name());
     const std::string home = ValueOf(subject.environment(), "HOME");
     subject.mutable_user()->set_home(home.empty() ? user.home() : home);
     return subject;
   }
 
+  // A unit that the user has not `named` is added only if it seems to use GPUs.
   Status AddUnit(const std::string& name, bool named) {
     const auto file =
         ReadUnitFile(name, job_.has_drop_in() ? &job_.drop_in().variables() : nullptr);
     if (absl::IsNotFound(file.status()))
       return named ? Invalid("{}", MessageOf(file.status())) : OkStatus();
-    if (!file.ok()) Unknown(name, MessageOf(file.status()));
+    if (!file.ok()) AddUnknownCheck(name, MessageOf(file.status()), ReasonOf(file.status()));
     if (!file.ok() || !units_.insert(file->name).second) return OkStatus();
-    Subject subject = AsItWouldStart(*file, job_.foreign_root());
+    Subject subject = SubjectAtNextStart(*file, job_.foreign_root());
     std::vector<RunningProcess> members = processes_;
     std::erase_if(members, [&](auto& one) { return one.unit != file->name; });
     if (!named && !Contains(job_.also_units(), name) && !UsesGpus(*file, subject, members))
@@ -107,11 +114,26 @@ class Survey {
     AddRunningState(job_, members, subject);
     if (subject.opaque().empty())
       std::erase_if(processes_, [&](auto& one) { return one.unit == file->name; });
-    Add(std::move(subject));
+    AddSubject(std::move(subject));
     return OkStatus();
   }
 
-  void Discover() {
+  // The highest ancestor of `process` that runs the same program. Workers overwrite their command
+  // line and their variables, so it is their parent that must be read.
+  uint32_t MainProcessOf(const RunningProcess& process) const {
+    uint32_t main = process.pid;
+    for (auto other = processes_.rbegin(), child = other; other != processes_.rend(); ++other) {
+      if (other->pid == main) child = other;
+      if (child->pid == main && other->pid == child->parent && other->program == process.program) {
+        child = other;
+        main = other->pid;
+      }
+    }
+    return main;
+  }
+
+  // Adds every service that uses GPUs, and one of each kind of CUDA process outside those.
+  void DiscoverSubjects() {
     Strings names = ListServices();
     for (const RunningProcess& process : processes_) {
       if (!process.unit.empty()) AddOnce(names, process.unit);
@@ -122,33 +144,28 @@ class Survey {
     for (const RunningProcess& process : processes_) {
       hidden += process.hidden ? 1 : 0;
       if (!process.uses_cuda) continue;
-      // Workers overwrite their command line and their variables.
-      uint32_t first = process.pid;
-      for (auto other = processes_.rbegin(), child = other; other != processes_.rend(); ++other) {
-        if (other->pid == first) child = other;
-        if (child->pid == first && other->pid == child->parent && other->program == process.program)
-          first = (child = other)->pid;
-      }
-      Subject subject = Process(first);
+      const uint32_t first = MainProcessOf(process);
+      Subject subject = ProcessSubject(first);
       const std::string kind =
           Format("{} {} {} {}", subject.user().uid(), subject.program(), subject.python(),
                  ReadLink(Format("/proc/{}/ns/mnt", first)).value_or(""));
       if (!kinds.insert(kind).second) continue;
       if (kinds.size() <= kMaxProcesses) {
-        Add(std::move(subject));
+        AddSubject(std::move(subject));
       } else {
-        Unknown(Format("process {}", first),
-                Format("only {} kinds of process are examined at once; use --pid {}", kMaxProcesses,
-                       first));
+        AddUnknownCheck(Format("process {}", first),
+                        Format("only {} kinds of process are examined at once; use --pid {}",
+                               kMaxProcesses, first));
       }
     }
     if (hidden > 0 && geteuid() != 0 && job_.machine().gpus().gpus_size() > 0) {
-      Unknown("other users' processes", Format("{} of them may not be read by this user", hidden));
+      AddUnknownCheck("other users' processes",
+                      Format("{} of them may not be read by this user", hidden),
+                      v1::Check::ACCESS_DENIED);
     }
   }
 
-  // With a service or a process, the named files are judged in its environment.
-  Status AddNamedFiles(bool names_services, bool names_files) {
+  Status ValidateNamedFiles() const {
     for (const auto* paths : {&request_.pythons(), &request_.elves(), &request_.toolkits()}) {
       for (const std::string& path : *paths) {
         if (!Exists(path) && errno != EACCES) return Invalid("{} does not exist", path);
@@ -162,26 +179,30 @@ class Survey {
       if (const auto found = LocatePython(path); absl::IsInvalidArgument(found.status()))
         return found.status();
     }
-    if (!names_services) {
-      Subject caller = job_.subject();
-      *caller.mutable_user() = *FindUser(std::to_string(caller.user().uid()), job_.foreign_root());
-      if (const std::string home = ValueOf(caller.environment(), "HOME"); !home.empty())
-        caller.mutable_user()->set_home(home);
-      const Settings& variables = caller.environment();
-      for (const std::string& path :
-           {FindProgram("python3", ValueOf(variables, "PATH")).value_or(""),
-            ValueOf(variables, "CONDA_PREFIX"), ValueOf(variables, "VIRTUAL_ENV")}) {
-        const auto active = LocatePython(path);
-        if (!names_files && active.ok() && HasGpuPackages(*active))
-          caller.set_python(active->prefix);
-      }
-      Add(std::move(caller));
-    }
-    if (names_files) NarrowSubjects();
     return OkStatus();
   }
 
-  void NarrowSubjects() {
+  // The user who ran the doctor, as a subject. With `finds_python`, its active environment is
+  // included if that has GPU packages.
+  Subject CallerSubject(bool finds_python) const {
+    Subject caller = job_.subject();
+    *caller.mutable_user() = UserWithId(caller.user().uid(), job_.foreign_root());
+    const Settings& variables = caller.environment();
+    if (const std::string home = ValueOf(variables, "HOME"); !home.empty())
+      caller.mutable_user()->set_home(home);
+    if (!finds_python) return caller;
+    for (const std::string& path :
+         {FindProgram("python3", ValueOf(variables, "PATH")).value_or(""),
+          ValueOf(variables, "CONDA_PREFIX"), ValueOf(variables, "VIRTUAL_ENV")}) {
+      const auto active = LocatePython(path);
+      if (active.ok() && HasGpuPackages(*active)) caller.set_python(active->prefix);
+    }
+    return caller;
+  }
+
+  // Points each subject at the files that the request names, so that those are diagnosed with the
+  // subject's user and variables. Each named Python environment gets a copy of the subject.
+  void ApplyNamedFiles() {
     const auto bases = std::move(*answer_.mutable_subjects());
     answer_.clear_subjects();
     for (Subject subject : bases) {
@@ -202,7 +223,7 @@ class Survey {
   const facts::Job& job_;
   const v1::DoctorRequest& request_;
   facts::Answer& answer_;
-  // Those that no subject has claimed yet.
+  // The processes that belong to no subject yet.
   std::vector<RunningProcess> processes_;
   std::set<std::string> units_;
 };
@@ -210,7 +231,7 @@ class Survey {
 }  // namespace
 
 Status SurveySubjects(const facts::Job& job, facts::Answer& answer) {
-  return Survey(job, answer).Run();
+  return SubjectFinder(job, answer).Run();
 }
 
 }  // namespace gpuform::agent

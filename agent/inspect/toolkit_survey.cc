@@ -16,8 +16,8 @@ constexpr int kMaxLinks = 16;
 // Debian's and Ubuntu's packages spread a toolkit over /usr, and keep its programs here.
 constexpr char kDebianPrograms[] = "/usr/lib/nvidia-cuda-toolkit/bin";
 
-// The path, then each link on the way to where it stops.
-Strings ChainOf(std::string path) {
+// For a path that does not resolve: the path, and what it becomes after each link on the way.
+Strings LinkChainOf(std::string path) {
   Strings chain = {path};
   while (chain.size() < kMaxLinks && !RealPath(path)) {
     std::string link = path;
@@ -33,6 +33,7 @@ Strings ChainOf(std::string path) {
   return chain;
 }
 
+// Reads one toolkit for the doctor. Read may be called once.
 class ToolkitReader {
  public:
   ToolkitReader(const std::string& path, const Settings& environment)
@@ -44,34 +45,36 @@ class ToolkitReader {
     const auto real = RealPath(root_);
     if (!real && errno == EACCES) return SystemError("cannot read {}", root_);
     if (!real || !IsFolder(*real)) {
-      for (const std::string& hop : ChainOf(root_)) toolkit_.add_chain(hop);
+      for (const std::string& hop : LinkChainOf(root_)) toolkit_.add_chain(hop);
       return toolkit_;
     }
     toolkit_.set_real(*real);
-    RETURN_IF_ERROR(Identify());
+    RETURN_IF_ERROR(ReadLayout());
     ReadReleases();
     if (toolkit_.has_nvcc()) FindMissingParts();
     ReadHostCompiler(environment_, toolkit_);
     for (const std::string& header : headers) {
-      if (Header(header)) toolkit_.add_own_headers(header);
-      if (!Header(header) && !Elsewhere(header, {"CPATH", "CPLUS_INCLUDE_PATH"},
-                                        {"/usr/include", "/usr/local/include"})) {
+      if (HasHeader(header)) toolkit_.add_own_headers(header);
+      if (!HasHeader(header) && !IsOnSearchPath(header, {"CPATH", "CPLUS_INCLUDE_PATH"},
+                                                {"/usr/include", "/usr/local/include"})) {
         toolkit_.add_absent_headers(header);
       }
     }
-    if (!IsSystems()) RETURN_IF_ERROR(FindBridges(toolkit_));
+    if (!IsDistributionToolkit()) RETURN_IF_ERROR(FindBridges(toolkit_));
     return toolkit_;
   }
 
  private:
-  bool IsSystems() const { return toolkit_.real() == "/usr"; }
-  std::string Include() const { return root_ + "/" + toolkit_.include_folder(); }
-  std::string Lib() const { return root_ + "/" + toolkit_.library_folder(); }
-  bool Header(const std::string& name) const {
-    return FileSize(Include() + "/" + name) || FileSize(Include() + "/cccl/" + name);
+  bool IsDistributionToolkit() const { return toolkit_.real() == "/usr"; }
+  std::string IncludeFolder() const { return root_ + "/" + toolkit_.include_folder(); }
+  std::string LibraryFolder() const { return root_ + "/" + toolkit_.library_folder(); }
+  bool HasHeader(const std::string& name) const {
+    return FileSize(IncludeFolder() + "/" + name) || FileSize(IncludeFolder() + "/cccl/" + name);
   }
 
-  bool Elsewhere(const std::string& file, const Strings& variables, Strings folders) const {
+  // Whether the compiler would find `file`: in `folders`, in the folders that `variables` list, or
+  // through an -I or -L flag in the environment.
+  bool IsOnSearchPath(const std::string& file, const Strings& variables, Strings folders) const {
     for (const std::string& variable : variables) {
       for (const std::string& folder : Split(ValueOf(environment_, variable), ":"))
         folders.push_back(folder);
@@ -87,9 +90,9 @@ class ToolkitReader {
     });
   }
 
-  Status Identify() {
+  Status ReadLayout() {
     toolkit_.set_has_nvcc(Exists(root_ + "/bin/nvcc"));
-    if (IsSystems()) {
+    if (IsDistributionToolkit()) {
       toolkit_.set_layout("apt");
       toolkit_.set_include_folder("include");
       toolkit_.set_library_folder(Format("lib/{}", kMultiarch));
@@ -106,7 +109,8 @@ class ToolkitReader {
     toolkit_.mutable_components()->Assign(found.components.begin(), found.components.end());
     LoaderModel model(LoaderSettingsOf(environment_, "/"));
     for (const char* pattern : {"/libnvrtc-builtins.so.*.*", "/libnvrtc.so.*"}) {
-      if (const Strings files = Glob(Lib() + pattern); !files.empty()) toolkit_.add_nvrtc(files[0]);
+      if (const Strings files = Glob(LibraryFolder() + pattern); !files.empty())
+        toolkit_.add_nvrtc(files[0]);
     }
     for (const stored::Tree::Part& part : found.parts) {
       for (const v1::File& file : part.contents().files()) {
@@ -117,7 +121,7 @@ class ToolkitReader {
           toolkit_.add_unreachable(file.soname());
       }
     }
-    toolkit_.set_loader_conf(ConfThatNames(Layout().LoaderMainConf(), Lib()));
+    toolkit_.set_loader_conf(ConfThatNames(Layout().LoaderMainConf(), LibraryFolder()));
     return OkStatus();
   }
 
@@ -128,19 +132,22 @@ class ToolkitReader {
     part.set_value(value);
   }
 
+  // Records the release that each program and header states, so that a mixed toolkit can be
+  // detected.
   void ReadReleases() {
     std::string nvcc = ReleaseInProgram(root_ + "/bin/nvcc");
-    if (nvcc.empty() && IsSystems()) nvcc = ReleaseInProgram(Format("{}/nvcc", kDebianPrograms));
+    if (nvcc.empty() && IsDistributionToolkit())
+      nvcc = ReleaseInProgram(Format("{}/nvcc", kDebianPrograms));
     for (const auto& [name, release] : std::initializer_list<std::pair<const char*, std::string>>{
              {"nvcc", nvcc},
              {"ptxas", ReleaseInProgram(root_ + "/bin/ptxas")},
              {"cicc", ReleaseInProgram(root_ + "/nvvm/bin/cicc")},
-             {"cuda.h", ReleaseInHeader(Include() + "/cuda.h", "CUDA_VERSION")},
+             {"cuda.h", ReleaseInHeader(IncludeFolder() + "/cuda.h", "CUDA_VERSION")},
              {"cuda_runtime_api.h",
-              ReleaseInHeader(Include() + "/cuda_runtime_api.h", "CUDART_VERSION")}}) {
+              ReleaseInHeader(IncludeFolder() + "/cuda_runtime_api.h", "CUDART_VERSION")}}) {
       if (!release.empty()) AddPart(toolkit_.mutable_releases(), name, release);
     }
-    // Frameworks take the compiler's word for it.
+    // Frameworks ask nvcc for the toolkit's version, so its answer wins.
     if (!toolkit_.releases().empty() && (!nvcc.empty() || toolkit_.version().empty())) {
       toolkit_.set_version(Version::Of(toolkit_.releases(0).value()).Text(2));
     }
@@ -148,44 +155,49 @@ class ToolkitReader {
       toolkit_.set_release(toolkit_.version());
   }
 
+  // Lists what nvcc needs to compile and link and does not find, each with the component that has
+  // it.
   void FindMissingParts() {
-    const auto need = [&](bool there, const std::string& part, const char* component) {
+    const auto require = [&](bool there, const std::string& part, const char* component) {
       if (!there) AddPart(toolkit_.mutable_missing(), part, component);
     };
-    need(Header("cuda_runtime.h"), "include/cuda_runtime.h", "cudart");
-    if (IsSystems()) return;
-    need(FileSize(root_ + "/bin/nvcc").has_value(), "bin/nvcc, whose link leads nowhere", "nvcc");
-    need(!ReadLink(root_ + "/bin/nvcc") || Exists(root_ + "/bin/nvcc.profile"),
-         "bin/nvcc.profile: bin/nvcc is only a link, and nvcc looks for its parts beside the link",
-         "");
-    need(FileSize(root_ + "/bin/ptxas").has_value(), "bin/ptxas", "nvcc");
-    need(Header("crt/host_config.h"), "include/crt/", "crt");
-    need(FileSize(root_ + "/nvvm/bin/cicc").has_value(), "nvvm/bin/cicc", "nvvm");
-    need(!Glob(toolkit_.real() + "/nvvm/libdevice/*.bc").empty(), "nvvm/libdevice/", "nvvm");
-    need(Header("nv/target") || Version::Of(toolkit_.version())[0] < 12, "include/nv/target",
-         "cccl");
+    require(HasHeader("cuda_runtime.h"), "include/cuda_runtime.h", "cudart");
+    if (IsDistributionToolkit()) return;
+    require(FileSize(root_ + "/bin/nvcc").has_value(), "bin/nvcc, whose link leads nowhere",
+            "nvcc");
+    require(
+        !ReadLink(root_ + "/bin/nvcc") || Exists(root_ + "/bin/nvcc.profile"),
+        "bin/nvcc.profile: bin/nvcc is only a link, and nvcc looks for its parts beside the link",
+        "");
+    require(FileSize(root_ + "/bin/ptxas").has_value(), "bin/ptxas", "nvcc");
+    require(HasHeader("crt/host_config.h"), "include/crt/", "crt");
+    require(FileSize(root_ + "/nvvm/bin/cicc").has_value(), "nvvm/bin/cicc", "nvvm");
+    require(!Glob(toolkit_.real() + "/nvvm/libdevice/*.bc").empty(), "nvvm/libdevice/", "nvvm");
+    require(HasHeader("nv/target") || Version::Of(toolkit_.version())[0] < 12, "include/nv/target",
+            "cccl");
     const std::string target = Format("{}/{}", root_, kTargetFolder);
-    need(!IsFolder(target) || IsFolder(target + "/include"),
-         Format("{}/include, where nvcc looks once that folder exists", kTargetFolder), "");
+    require(!IsFolder(target) || IsFolder(target + "/include"),
+            Format("{}/include, where nvcc looks once that folder exists", kTargetFolder), "");
     const bool has_lib64 = IsFolder(root_ + "/lib64");
     const Strings system = {Format("/usr/lib/{}", kMultiarch), "/usr/lib64", "/usr/lib",
                             "/usr/local/lib"};
-    need(has_lib64 || IsFolder(target + "/lib"), "lib64", "");
-    need(Elsewhere("libcudart_static.a", {"LIBRARY_PATH"}, {Lib()}), "libcudart_static.a",
-         "cudart");
+    require(has_lib64 || IsFolder(target + "/lib"), "lib64", "");
+    require(IsOnSearchPath("libcudart_static.a", {"LIBRARY_PATH"}, {LibraryFolder()}),
+            "libcudart_static.a", "cudart");
 
-    const auto link = [&](const std::string& file, const std::string& part) {
+    // The linker also finds these outside the toolkit.
+    const auto require_for_linking = [&](const std::string& file, const std::string& part) {
       Strings folders = system;
-      folders.insert(folders.end(), {Lib(), Lib() + "/stubs"});
-      if (!Elsewhere(file, {"LIBRARY_PATH"}, folders))
+      folders.insert(folders.end(), {LibraryFolder(), LibraryFolder() + "/stubs"});
+      if (!IsOnSearchPath(file, {"LIBRARY_PATH"}, folders))
         AddPart(toolkit_.mutable_missing_for_linking(), part, "cudart");
     };
-    link("libcudart.so", "the unversioned libcudart.so");
-    need(FileSize(Lib() + "/libcudart.so") || !toolkit_.missing_for_linking().empty(),
-         "its own libcudart.so", "cudart");
-    link("libcuda.so", "stubs/libcuda.so, the link stub for -lcuda");
+    require_for_linking("libcudart.so", "the unversioned libcudart.so");
+    require(FileSize(LibraryFolder() + "/libcudart.so") || !toolkit_.missing_for_linking().empty(),
+            "its own libcudart.so", "cudart");
+    require_for_linking("libcuda.so", "stubs/libcuda.so, the link stub for -lcuda");
     if (!has_lib64 && IsFolder(target + "/lib") &&
-        !Elsewhere("libcudart.so", {"LIBRARY_PATH"}, system)) {
+        !IsOnSearchPath("libcudart.so", {"LIBRARY_PATH"}, system)) {
       AddPart(toolkit_.mutable_missing_for_linking(), "lib64", "");
     }
   }

@@ -24,9 +24,9 @@ Strings PathsIn(const std::string& line) {
   return paths;
 }
 
-class Search {
+class ToolkitUserSearch {
  public:
-  Search(const Layout& layout, const std::string& version, const IsOurs& ours)
+  ToolkitUserSearch(const Layout& layout, const std::string& version, const IsOurs& ours)
       : layout_(layout),
         version_(version),
         ours_(ours),
@@ -36,77 +36,79 @@ class Search {
   StatusOr<Strings> Run() {
     for (const char* folder : {"/usr/local", "/opt", "/srv", "/root"})
       folders_.insert(layout_.root + folder);
-    for (const std::string& mount : MountsWithin(real_)) Add(mount + " is a mount point");
-    Processes();
-    Units();
-    LoaderEntries();
-    for (const std::string& folder : folders_) RETURN_IF_ERROR(Files(folder));
+    for (const std::string& mount : MountsWithin(real_)) AddUser(mount + " is a mount point");
+    SearchProcesses();
+    SearchUnits();
+    SearchLoaderEntries();
+    for (const std::string& folder : folders_) RETURN_IF_ERROR(SearchFolder(folder));
     return users_;
   }
 
  private:
-  bool LeadsIn(const std::string& path) const {
+  bool LeadsIntoToolkit(const std::string& path) const {
     if (IsWithin(path, layout_.DefaultToolkit())) return false;
     return IsWithin(path, path_) || IsWithin(RealPath(path).value_or(""), real_);
   }
 
-  void Add(const std::string& user) {
+  void AddUser(const std::string& user) {
     if (!IsFull()) AddOnce(users_, user);
   }
   bool IsFull() const { return users_.size() == kMaxToolkitUsers; }
 
-  void Processes() {
+  void SearchProcesses() {
     std::set<std::string> named;
     for (const auto& [file, process] : MappedFiles()) {
       if (!IsWithin(file, real_)) {
-        if (StrContains(file, ".so") || StrContains(file, "/bin/")) Program(file);
+        if (StrContains(file, ".so") || StrContains(file, "/bin/")) SearchRunpath(file);
       } else if (named.insert(process).second) {
-        Add(Format("{} has loaded {}", process, file));
+        AddUser(Format("{} has loaded {}", process, file));
       }
     }
   }
 
-  void Units() {
+  void SearchUnits() {
     for (const char* folder :
          {"/etc/systemd/system", "/run/systemd/system", "/run/systemd/transient",
           "/usr/local/lib/systemd/system", "/lib/systemd/system"}) {
       for (const char* pattern : {"/*.service", "/*service.d/*.conf"}) {
         for (const std::string& unit : Glob(layout_.root + folder + pattern)) {
-          Text("the unit file " + unit, unit, true);
+          SearchText("the unit file " + unit, unit, true);
         }
       }
     }
   }
 
-  // With `follow`, also the scripts, programs and variable files that it names.
-  void Text(const std::string& who, const std::string& file, bool follow) {
-    const std::string text = ReadFile(file, kLargestScript).value_or("");
+  // Searches a text file for paths into the toolkit. With `follow`, also searches the scripts,
+  // programs and variable files that it runs or reads.
+  void SearchText(const std::string& description, const std::string& file, bool follow) {
+    const std::string text = ReadFile(file, kMaxScriptBytes).value_or("");
     if (Contains(text, '\0')) return;
     for (const std::string& line : Split(text, "\n")) {
       for (const std::string& path : PathsIn(line)) {
-        if (LeadsIn(path)) Add(Format("{} names {}", who, path));
+        if (LeadsIntoToolkit(path)) AddUser(Format("{} names {}", description, path));
         const std::string environment = Parent(Parent(path));
         if (Exists(environment + "/pyvenv.cfg")) folders_.insert(environment);
         const bool runs =
             Trim(line).starts_with("Exec") || Trim(line).starts_with("EnvironmentFile");
-        if (!follow || !runs || IsWithin(path, "/proc") || IsWithin(path, "/dev") || LeadsIn(path))
+        if (!follow || !runs || IsWithin(path, "/proc") || IsWithin(path, "/dev") ||
+            LeadsIntoToolkit(path))
           continue;
-        Program(path);
-        Text(Format("{} uses {}, which", who, path), path, false);
+        SearchRunpath(path);
+        SearchText(Format("{} uses {}, which", description, path), path, false);
       }
     }
   }
 
-  void LoaderEntries() {
+  void SearchLoaderEntries() {
     Strings confs = Glob(Parent(layout_.LoaderConf()) + "/*.conf");
     confs.push_back(layout_.LoaderMainConf());
     for (const std::string& conf : confs) {
       if (conf != layout_.LoaderConf() && !IsNvidiasLoaderConf(conf, version_))
-        Text("the loader entry " + conf, conf, false);
+        SearchText("the loader entry " + conf, conf, false);
     }
   }
 
-  void Program(const std::string& file) {
+  void SearchRunpath(const std::string& file) {
     if (IsFull()) return;
     const auto elf = ElfFile::Open(file);
     if (!elf.ok() || IsWithin(RealPath(file).value_or(""), real_)) return;
@@ -115,17 +117,17 @@ class Search {
       const bool relative = entry.starts_with("$ORIGIN") || entry.starts_with("${ORIGIN}");
       const std::string folder =
           relative ? Parent(file) + entry.substr(entry[1] == '{' ? 9 : 7) : entry;
-      if (folder.starts_with('/') && LeadsIn(folder))
-        Add(Format("{} has the RUNPATH {}", file, entry));
+      if (folder.starts_with('/') && LeadsIntoToolkit(folder))
+        AddUser(Format("{} has the RUNPATH {}", file, entry));
     }
   }
 
-  Status Files(const std::string& folder) {
+  Status SearchFolder(const std::string& folder) {
     if (!IsFolder(folder)) return OkStatus();
     ASSIGN_OR_RETURN(const DiskSpace disk, SpaceAt(folder));
     return Walk(folder, [&](const std::string& name, const struct stat& info) {
       const std::string path = folder + "/" + name;
-      // The toolkit's own names, and what is not live.
+      // Skip the toolkit itself, its aliases, gpuform's store, and what gpuform has set aside.
       if (path == path_ || path == real_ || path == layout_.store || StrContains(name, kKeptMark) ||
           path == layout_.DefaultToolkit() ||
           GlobMatches(layout_.DefaultToolkit() + "-[0-9][0-9]", path)) {
@@ -133,14 +135,14 @@ class Search {
       }
       if (S_ISREG(info.st_mode) &&
           ((info.st_mode & 0111) != 0 || StrContains(BaseName(name), ".so")))
-        Program(path);
+        SearchRunpath(path);
       if (const auto target = S_ISLNK(info.st_mode) ? ReadLink(path) : std::nullopt) {
-        if (LeadsIn(target->starts_with('/') ? *target : Parent(path) + "/" + *target) &&
+        if (LeadsIntoToolkit(target->starts_with('/') ? *target : Parent(path) + "/" + *target) &&
             !ours_(path)) {
-          Add(Format("{} is a link to {}", path, *target));
+          AddUser(Format("{} is a link to {}", path, *target));
         }
       }
-      // Not into another mount, which may be a model store on the network.
+      // Stay out of other mounts, which may be a model store on the network.
       return info.st_dev == disk.device;
     });
   }
@@ -150,6 +152,7 @@ class Search {
   const IsOurs& ours_;
   const std::string path_;
   const std::string real_;
+  // The folders to search for links and RUNPATHs. SearchText adds the venvs that units name.
   std::set<std::string> folders_;
   Strings users_;
 };
@@ -165,7 +168,7 @@ bool IsNvidiasLoaderConf(const std::string& path, const std::string& version) {
 
 StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& version,
                                    const IsOurs& ours) {
-  return Search(layout, version, ours).Run();
+  return ToolkitUserSearch(layout, version, ours).Run();
 }
 
 }  // namespace gpuform::agent

@@ -8,13 +8,13 @@ namespace gpuform::agent {
 // Whether a file in ld.so.conf.d came with the toolkit X.Y or with NVIDIA's packages.
 bool IsNvidiasLoaderConf(const std::string& path, const std::string& version);
 
-// It looks no further once it has found so many.
+// FindToolkitUsers stops at this many.
 inline constexpr size_t kMaxToolkitUsers = 1000;
 
-// A sentence for each process, unit, loader entry, link and RUNPATH that leads into the toolkit
-// X.Y. What goes through /usr/local/cuda is left out, since it follows that link.
+// Returns a sentence for each process, unit, loader entry, link and RUNPATH that refers to the
+// toolkit X.Y. References through /usr/local/cuda are left out, since they follow that link.
 //
-// Links and RUNPATHs are looked for in /usr/local, /opt, /srv and /root, in units' programs and
+// It searches for links and RUNPATHs in /usr/local, /opt, /srv and /root, in units' programs and
 // Python environments, and in whatever is running.
 StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& version,
                                    const IsOurs& ours);

@@ -11,6 +11,7 @@
 namespace gpuform::agent {
 namespace {
 
+// How the mode or the owner differs from what gpuform set. Empty if neither does.
 std::string AccessFault(const struct stat& info, mode_t mode) {
   if ((info.st_mode & 0777) != mode) {
     return Format("has mode {:o}, not {:o}", info.st_mode & 0777, mode);
@@ -18,7 +19,7 @@ std::string AccessFault(const struct stat& info, mode_t mode) {
   return info.st_uid == geteuid() ? "" : Format("belongs to user {}", info.st_uid);
 }
 
-// Empty if the file's content is as recorded.
+// How the content differs from the record. Empty if it does not.
 std::string ContentFault(const std::string& path, const v1::File& file, const struct stat& info) {
   if (!file.link().empty()) {
     return ReadLink(path) == file.link() ? "" : "is no longer a link to " + file.link();
@@ -54,76 +55,112 @@ FilesByStamp HashedFiles(const std::vector<stored::Tree>& trees) {
   return files;
 }
 
+// Whether another tree has verified the same content under `stamp`, so that it needs no hashing.
 bool IsKnownAs(const v1::File& file, uint64_t stamp, const FilesByStamp& known) {
-  const auto twin = known.find(stamp);
-  return twin != known.end() && twin->second->sha256() == file.sha256() &&
-         twin->second->link() == file.link() && twin->second->executable() == file.executable();
+  const auto other = known.find(stamp);
+  return other != known.end() && other->second->sha256() == file.sha256() &&
+         other->second->link() == file.link() && other->second->executable() == file.executable();
 }
+
+class TreeScanner {
+ public:
+  TreeScanner(stored::Tree& tree, bool hash_all, const std::vector<stored::Tree>& others)
+      : tree_(tree), hash_all_(hash_all), others_(others) {}
+
+  StatusOr<TreeScan> Run() && {
+    RETURN_IF_ERROR(StatAll());
+    for (int index = 0; index < tree_.parts_size(); ++index) ComparePart(index);
+    for (const auto& [path, file] : on_disk_) {
+      if (!file.is_recorded) scan_.extras.push_back(path);
+    }
+    std::sort(scan_.extras.begin(), scan_.extras.end());
+    return std::move(scan_);
+  }
+
+ private:
+  struct DiskFile {
+    struct stat info;
+    bool is_recorded = false;
+  };
+
+  // Fills `on_disk_` and the fingerprint, and checks the modes of folders.
+  Status StatAll() {
+    Sha256 fingerprint;
+    const auto visit = [&](const std::string& path, const struct stat& info) {
+      fingerprint.AddField(path);
+      fingerprint.AddField(std::to_string(Stamp(info)));
+      // Everyone must be able to read and enter a folder, and others must not write to it.
+      const bool has_folder_mode = (info.st_mode & 0057) == 0055;
+      if (!S_ISDIR(info.st_mode)) {
+        on_disk_.emplace(path, DiskFile{info});
+      } else if (!has_folder_mode && HoldsRecordedFiles(tree_, path)) {
+        scan_.damage.push_back({Printable(path), AccessFault(info, 0755)});
+      }
+      return true;
+    };
+    struct stat top{};
+    if (lstat(tree_.folder().c_str(), &top) == 0 && S_ISDIR(top.st_mode)) {
+      visit(".", top);
+      RETURN_IF_ERROR(Walk(tree_.folder(), visit));
+    }
+    scan_.fingerprint = fingerprint.Finish();
+    return OkStatus();
+  }
+
+  void ComparePart(int index) {
+    stored::Tree::Part& part = *tree_.mutable_parts(index);
+    part.mutable_stamps()->Resize(part.contents().files_size(), 0);
+    for (int i = 0; i < part.contents().files_size(); ++i, ++scan_.files) {
+      const v1::File& file = part.contents().files(i);
+      const auto found = on_disk_.find(file.path());
+      if (found == on_disk_.end()) {
+        scan_.damage.push_back({file.path(), "is missing", index});
+        continue;
+      }
+      found->second.is_recorded = true;
+      uint64_t stamp = Stamp(found->second.info);
+      if (!hash_all_ && stamp == part.stamps(i)) continue;
+      if (auto damage = FindDamage(file, found->second.info, index)) {
+        scan_.damage.push_back(*std::move(damage));
+        // No file has this stamp, so later scans examine it again even if its inode is unchanged.
+        stamp = 0;
+      }
+      scan_.restamped |= stamp != part.stamps(i);
+      part.set_stamps(i, stamp);
+    }
+  }
+
+  std::optional<Damage> FindDamage(const v1::File& file, const struct stat& info, int part) {
+    if (!verified_) verified_ = hash_all_ ? FilesByStamp() : HashedFiles(others_);
+    if (IsKnownAs(file, Stamp(info), *verified_)) return std::nullopt;
+    Damage damage = {file.path(), ContentFault(tree_.folder() + "/" + file.path(), file, info),
+                     part};
+    if (!damage.how.empty()) {
+      damage.is_replaced = info.st_size > 0;
+      damage.size_differs = file.link().empty() && S_ISREG(info.st_mode) &&
+                            static_cast<uint64_t>(info.st_size) != file.size();
+    } else if (file.link().empty()) {
+      damage.how = AccessFault(info, file.executable() ? 0755 : 0644);
+    }
+    if (damage.how.empty()) return std::nullopt;
+    return damage;
+  }
+
+  stored::Tree& tree_;
+  const bool hash_all_;
+  const std::vector<stored::Tree>& others_;
+  // Everything but folders, by relative path.
+  std::unordered_map<std::string, DiskFile> on_disk_;
+  // The files of `others_`. Built on first use, since most scans find no changed stamp.
+  std::optional<FilesByStamp> verified_;
+  TreeScan scan_;
+};
 
 }  // namespace
 
 StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all,
                             const std::vector<stored::Tree>& others) {
-  TreeScan scan;
-  struct Found {
-    struct stat info;
-    bool recorded = false;
-  };
-  std::unordered_map<std::string, Found> found;
-  Sha256 fingerprint;
-  const auto visit = [&](const std::string& path, const struct stat& info) {
-    fingerprint.AddField(path);
-    fingerprint.AddField(std::to_string(Stamp(info)));
-    if (!S_ISDIR(info.st_mode)) {
-      found.emplace(path, Found{info});
-    } else if ((info.st_mode & 0057) != 0055 && HoldsRecordedFiles(tree, path)) {
-      scan.damage.push_back({Printable(path), AccessFault(info, 0755)});
-    }
-    return true;
-  };
-  struct stat top{};
-  if (lstat(tree.folder().c_str(), &top) == 0 && S_ISDIR(top.st_mode)) {
-    visit(".", top);
-    RETURN_IF_ERROR(Walk(tree.folder(), visit));
-  }
-  scan.fingerprint = fingerprint.Finish();
-
-  std::optional<FilesByStamp> known;
-  for (int index = 0; index < tree.parts_size(); ++index) {
-    stored::Tree::Part& part = *tree.mutable_parts(index);
-    part.mutable_stamps()->Resize(part.contents().files_size(), 0);
-    for (int i = 0; i < part.contents().files_size(); ++i, ++scan.files) {
-      const v1::File& file = part.contents().files(i);
-      const auto there = found.find(file.path());
-      if (there == found.end()) {
-        scan.damage.push_back({file.path(), "is missing", index});
-        continue;
-      }
-      there->second.recorded = true;
-      uint64_t stamp = Stamp(there->second.info);
-      if (!hash_all && stamp == part.stamps(i)) continue;
-      if (!known) known = hash_all ? FilesByStamp() : HashedFiles(others);
-      std::string fault;
-      bool is_replaced = false;
-      if (const struct stat& info = there->second.info; !IsKnownAs(file, stamp, *known)) {
-        fault = ContentFault(tree.folder() + "/" + file.path(), file, info);
-        is_replaced = !fault.empty() && info.st_size > 0;
-        if (fault.empty() && file.link().empty())
-          fault = AccessFault(info, file.executable() ? 0755 : 0644);
-      }
-      if (!fault.empty()) {
-        scan.damage.push_back({file.path(), fault, index, is_replaced});
-        stamp = 0;  // So that later scans see it too, though its inode has not changed.
-      }
-      scan.restamped |= stamp != part.stamps(i);
-      part.set_stamps(i, stamp);
-    }
-  }
-  for (const auto& [path, file] : found) {
-    if (!file.recorded) scan.extras.push_back(path);
-  }
-  std::sort(scan.extras.begin(), scan.extras.end());
-  return scan;
+  return TreeScanner(tree, hash_all, others).Run();
 }
 
 std::string DescribeDamage(const std::vector<Damage>& damage) {

@@ -1,4 +1,4 @@
-// Compares a toolkit that gpuform built with its record.
+// Compares a tree, the folder of a toolkit or an environment that gpuform built, with its record.
 #pragma once
 
 #include <string>
@@ -10,14 +10,17 @@
 
 namespace gpuform::agent {
 
+// One recorded file or folder that is no longer as it was built.
 struct Damage {
   std::string path;
-  // Completes a sentence that starts with the path: "is missing".
+  // For users. Completes a sentence that starts with the path: "is missing".
   std::string how;
   // Its index in Tree.parts; -1 for a folder.
   int part = -1;
-  // Something else than gpuform's file stands there, which may be someone's work.
+  // Other content is in its place, which may be someone's work and must not be thrown away.
   bool is_replaced = false;
+  // It is a regular file, with another size than the recorded one.
+  bool size_differs = false;
 };
 
 struct TreeScan {
@@ -26,13 +29,15 @@ struct TreeScan {
   Strings extras;
   // Changes when anything in the tree does.
   std::string fingerprint;
+  // How many files the record lists.
   size_t files = 0;
-  // The record's stamps were updated, and are worth saving.
+  // The scan updated stamps in the record, so saving it spares the next scan some hashing.
   bool restamped = false;
 };
 
-// Stats every file, and hashes those whose inode has changed, or all of them if `hash_all`.
-// A hard link changes the inode, so it also counts as unchanged if one of `others` has its stamp.
+// Stats every file, and hashes those whose stamp (a digest of the inode) has changed, or all of
+// them if `hash_all`. Adding a hard link changes the stamp, so a file also counts as intact if one
+// of `others` has recorded the same content under its new stamp.
 StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all,
                             const std::vector<stored::Tree>& others = {});
 

@@ -6,8 +6,9 @@
 
 namespace gpuform::agent {
 
+// The settings of a service that matter to the doctor.
 struct UnitFile {
-  // Its own name, if it was asked for by an alias.
+  // The unit's real name, even if it was looked up by an alias.
   std::string name;
   // Its file, whether it is enabled, and what is wrong with it.
   facts::Subject::Unit unit;
@@ -16,26 +17,29 @@ struct UnitFile {
   Strings supplementary_groups;
   std::string working_directory;
   bool working_directory_is_optional = false;
-  // It runs in a root folder or an image of its own.
+  // It has RootDirectory or RootImage, so its paths are not the host's.
   bool has_own_root = false;
   Settings environment;
-  // Its last ExecStart, with variables replaced, and where that stands.
+  // Its last ExecStart with variables expanded, and the file and line of that.
   Strings command;
   std::string command_origin;
-  // All of its Exec lines as they are written, which tell the variables that they use.
+  // All of its Exec lines unexpanded, which show the variables that they use.
   std::string exec_lines;
 };
 
-// NotFound if there is no such unit, or it is masked. With `drop_in`, it is read as if gpuform's
-// drop-in gave it just those variables.
+// NotFound if there is no such unit, or it is masked. With `drop_in`, the unit is read as if
+// gpuform's drop-in set exactly those variables, which shows the effect of a change before it is
+// made.
 StatusOr<UnitFile> ReadUnitFile(const std::string& name, const Settings* drop_in = nullptr);
 
-// gpuform's own. The operator's override.conf sorts after it, and so has the last word.
+// The path of gpuform's drop-in. The operator's override.conf sorts after it, and so takes
+// precedence.
 inline std::string DropInOf(const std::string& etc, const std::string& unit) {
   return etc + "/systemd/system/" + unit + ".d/90-gpuform.conf";
 }
 
-// The playbook's variables, for root's eyes only: systemd shows a drop-in's to every user.
+// The path of the file with the playbook's variables, which only root may read. They are not in the
+// drop-in, because systemd shows a drop-in's variables to every user.
 inline std::string VariablesFileOf(const std::string& etc, const std::string& unit) {
   return etc + "/systemd/system/" + unit + ".d/90-gpuform.env";
 }

@@ -15,6 +15,9 @@ namespace {
 
 using facts::Subject;
 
+// Stands in for a unit's user who does not exist.
+constexpr uint32_t kNobody = 65534;
+
 bool LinksCuda(const std::string& program) {
   const auto elf = ElfFile::Open(program);
   return elf.ok() && (!elf->Section(".nv_fatbin").empty() || Any(elf->needed(), IsCudaLibrary));
@@ -22,30 +25,31 @@ bool LinksCuda(const std::string& program) {
 
 bool LooksLikeGpuService(const Subject& subject) {
   for (const facts::Setting& setting : subject.environment()) {
-    const bool is_its_own = !StrContains(setting.origin(), "system.conf");
-    if (is_its_own && (setting.name().starts_with("CUDA_") ||
-                       (setting.name().starts_with("LD_") && StrContains(setting.value(), "cuda"))))
+    const bool is_set_by_unit = !StrContains(setting.origin(), "system.conf");
+    if (is_set_by_unit &&
+        (setting.name().starts_with("CUDA_") ||
+         (setting.name().starts_with("LD_") && StrContains(setting.value(), "cuda"))))
       return true;
   }
   if (subject.python().empty()) return LinksCuda(subject.program());
   const auto python = LocatePython(subject.python(), subject.user().home(),
                                    ValueOf(subject.environment(), "PYTHONPATH"));
   // The distribution's own Python services do not use what pip put beside them.
-  const bool is_vendors = StrContains(subject.unit().file(), "/lib/systemd/") && python.ok() &&
-                          python->kind == "system";
-  return python.ok() && !is_vendors && HasGpuPackages(*python);
+  const bool is_distribution_service = StrContains(subject.unit().file(), "/lib/systemd/") &&
+                                       python.ok() && python->kind == "system";
+  return python.ok() && !is_distribution_service && HasGpuPackages(*python);
 }
 
 }  // namespace
 
-Subject AsItWouldStart(const UnitFile& file, bool foreign_root) {
+Subject SubjectAtNextStart(const UnitFile& file, bool foreign_root) {
   Subject subject;
   subject.set_name(file.name);
   Subject::Unit& unit = *subject.mutable_unit() = file.unit;
   const auto user = FindUser(file.user.empty() ? "root" : file.user, foreign_root);
   if (!user)
     Set(*unit.mutable_faults(), "User", Format("there is no user {}", file.user), unit.file());
-  *subject.mutable_user() = user.value_or(*FindUser("65534", foreign_root));
+  *subject.mutable_user() = user.value_or(UserWithId(kNobody, foreign_root));
   Strings groups = file.supplementary_groups;
   if (!file.group.empty()) groups.push_back(file.group);
   for (const std::string& name : foreign_root ? Strings() : groups) {
@@ -71,7 +75,7 @@ Subject AsItWouldStart(const UnitFile& file, bool foreign_root) {
   subject.set_program(launch.program);
   if (launch.is_python) subject.set_python(launch.program);
   subject.set_opaque(launch.opaque);
-  if (!launch.opaque.empty()) *unit.mutable_cut_off() = launch.cut_off;
+  if (!launch.opaque.empty()) *unit.mutable_cut_off() = launch.dropped_variables;
   const NamedPort named = PortInCommand(launch.opaque.empty() ? launch.arguments : Strings());
   unit.set_port(named.number);
   unit.set_has_health_check(named.has_health_check);
@@ -85,12 +89,13 @@ bool UsesGpus(const UnitFile& file, const Subject& subject,
     return one.uses_cuda &&
            (subject.program().empty() || one.program == RealPath(subject.program()));
   });
-  // With its environment gone, only its command tells.
+  // A unit that cannot start may have lost its Python environment, so only its name and command are
+  // left to go by.
   const std::string command =
       subject.unit().faults().empty() ? "" : Lower(file.name + Join(file.command));
-  const bool sounds_like_one = StrContains(command, "sglang") || StrContains(command, "vllm") ||
-                               StrContains(command, "torchrun");
-  return runs_cuda || sounds_like_one || LooksLikeGpuService(subject);
+  const bool names_gpu_server = StrContains(command, "sglang") || StrContains(command, "vllm") ||
+                                StrContains(command, "torchrun");
+  return runs_cuda || names_gpu_server || LooksLikeGpuService(subject);
 }
 
 void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& members,
@@ -106,26 +111,27 @@ void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& m
     unit.set_invocation(state->invocation);
     unit.set_age_seconds(static_cast<uint32_t>(state->age / std::chrono::seconds(1)));
     unit.set_restarts(state->restarts);
-    const auto is_armed = [](auto& trigger) {
+    const auto is_active = [](auto& trigger) {
       return AskUnitState(trigger).value_or(UnitState()).Runs();
     };
-    unit.set_on_demand(state->oneshot || (!state->Runs() && Any(state->triggers, is_armed)));
+    unit.set_on_demand(state->oneshot || (!state->Runs() && Any(state->triggers, is_active)));
     if (state->restarts > 1) {
       unit.set_restart_interval_seconds(
           static_cast<uint32_t>(RestartInterval(subject.name()).count()));
     }
   }
   if (members.empty()) return;
-  std::vector<uint32_t> family;
-  for (const RunningProcess& member : members) family.push_back(member.pid);
-  // Not the wrapper script's shell.
+  std::vector<uint32_t> pids;
+  for (const RunningProcess& member : members) pids.push_back(member.pid);
+  // Prefer the server to the shell of its wrapper script.
   const auto server = std::find_if(members.begin(), members.end(), [](auto& one) {
     return one.uses_cuda || BaseName(one.program).starts_with("python");
   });
-  const Subject now = ReadProcess(server == members.end() ? family[0] : server->pid, family,
+  const Subject now = ReadProcess(server == members.end() ? pids[0] : server->pid, pids,
                                   {subject.unit().port(), subject.unit().has_health_check()});
   *subject.mutable_running() = now.running();
-  // What runs now says nothing of what a changed unit will run.
+  // This job is about a unit that is being changed, and what runs now says nothing of what it will
+  // run.
   if (job.kind() == facts::Job::UNIT) return;
   if (subject.opaque().empty() || server == members.end() || !now.opaque().empty() ||
       !now.root().empty())

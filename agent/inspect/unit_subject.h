@@ -1,4 +1,4 @@
-// A service as a subject for the doctor. `members` are its processes.
+// Describes a systemd service as a subject for the doctor. `members` are the service's processes.
 #pragma once
 
 #include "agent/inspect/processes.h"
@@ -6,15 +6,16 @@
 
 namespace gpuform::agent {
 
-// Its user, variables and program at its next start, and what would keep it from starting.
-facts::Subject AsItWouldStart(const UnitFile& file, bool foreign_root);
+// The user, variables and program of the service's next start, and what would prevent that start.
+// `foreign_root` is as for FindUser.
+facts::Subject SubjectAtNextStart(const UnitFile& file, bool foreign_root);
 
-// A guess, for a unit that no one has named.
+// Guesses whether the service uses GPUs, to decide whether to examine a unit that no one named.
 bool UsesGpus(const UnitFile& file, const facts::Subject& subject,
               const std::vector<RunningProcess>& members);
 
-// Adds what systemd says of it and what it has loaded. Where its files do not tell its program,
-// the one that runs stands in.
+// Adds systemd's state of the service, and what its processes have loaded. If its files did not
+// reveal its program, the running program is used instead.
 void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& members,
                      facts::Subject& subject);
 

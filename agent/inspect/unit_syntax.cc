@@ -16,33 +16,51 @@ char Unescape(std::string_view text, size_t& at) {
     at += 2;
     return static_cast<char>(std::strtol(std::string(text.substr(at - 1, 2)).c_str(), nullptr, 16));
   }
-  return c == 'n' ? '\n' : c == 't' ? '\t' : c == 'r' ? '\r' : c == 's' ? ' ' : c;
+  switch (c) {
+    case 'n':
+      return '\n';
+    case 't':
+      return '\t';
+    case 'r':
+      return '\r';
+    case 's':
+      return ' ';
+    default:
+      return c;
+  }
 }
 
-// Leaves `at` on the end of the value's last line.
+// What a backslash and `next` stand for in an EnvironmentFile's value.
+std::string UnescapeInValue(char next, bool in_double_quotes) {
+  if (next == '\n') return "";
+  const bool keeps_backslash = in_double_quotes && !StrContains("\"\\`$", {&next, 1});
+  return keeps_backslash ? std::string{'\\', next} : std::string(1, next);
+}
+
+// Reads the value that starts at `at` in an EnvironmentFile, and leaves `at` on the end of its last
+// line.
 std::string ReadVariableValue(std::string_view text, size_t& at) {
   std::string value;
-  // Spaces count only inside quotes, or before something else. Quotes count only at the start.
-  size_t kept = 0;
-  bool plain = false;
+  // Unquoted spaces at either end are dropped, and quotes are special only before any unquoted
+  // text.
+  size_t length_without_spaces = 0;
+  bool has_unquoted_text = false;
   for (char quote = 0; at < text.size() && (quote != 0 || text[at] != '\n'); ++at) {
     const char c = text[at];
     if (c == '\\' && quote != '\'' && at + 1 < text.size()) {
-      const char next = text[++at];
-      if (quote != 0 && !StrContains("\"\\`$\n", {&next, 1})) value += c;
-      if (next != '\n') value += next;
-    } else if (c == quote || (quote == 0 && !plain && (c == '"' || c == '\''))) {
+      value += UnescapeInValue(text[++at], quote != 0);
+    } else if (c == quote || (quote == 0 && !has_unquoted_text && (c == '"' || c == '\''))) {
       quote = quote == 0 ? c : '\0';
     } else if (quote == 0 && (c == ' ' || c == '\t' || c == '\r')) {
-      if (plain) value += c;
+      if (has_unquoted_text) value += c;
       continue;
     } else {
       value += c;
-      plain |= quote == 0;
+      has_unquoted_text |= quote == 0;
     }
-    kept = value.size();
+    length_without_spaces = value.size();
   }
-  return value.substr(0, kept);
+  return value.substr(0, length_without_spaces);
 }
 
 }  // namespace
@@ -50,7 +68,7 @@ std::string ReadVariableValue(std::string_view text, size_t& at) {
 std::vector<Assignment> ParseSection(const std::string& file, const std::string& text,
                                      std::string_view section) {
   std::vector<Assignment> assignments;
-  std::string whole;
+  std::string logical_line;
   bool inside = false;
   size_t first_line = 0;
   for (size_t start = 0, number = 1; start <= text.size(); ++number) {
@@ -58,21 +76,22 @@ std::vector<Assignment> ParseSection(const std::string& file, const std::string&
     const std::string_view line = Trim(std::string_view(text).substr(start, end - start));
     start = end + 1;
     if (IsComment(line)) continue;
-    if (whole.empty()) first_line = number;
-    whole += line;
-    if ((whole.size() - whole.find_last_not_of('\\') - 1) % 2 == 1) {
-      whole.back() = ' ';
+    if (logical_line.empty()) first_line = number;
+    logical_line += line;
+    // An odd number of backslashes at the end continues the line.
+    if ((logical_line.size() - logical_line.find_last_not_of('\\') - 1) % 2 == 1) {
+      logical_line.back() = ' ';
       if (start <= text.size()) continue;
     }
-    const size_t equals = whole.find('=');
-    if (whole.starts_with('[')) {
-      inside = whole == Format("[{}]", section);
+    const size_t equals = logical_line.find('=');
+    if (logical_line.starts_with('[')) {
+      inside = logical_line == Format("[{}]", section);
     } else if (inside && equals != std::string::npos) {
-      assignments.push_back({std::string(Trim(whole.substr(0, equals))),
-                             std::string(Trim(whole.substr(equals + 1))),
+      assignments.push_back({std::string(Trim(logical_line.substr(0, equals))),
+                             std::string(Trim(logical_line.substr(equals + 1))),
                              Format("{}:{}", file, first_line)});
     }
-    whole.clear();
+    logical_line.clear();
   }
   return assignments;
 }

@@ -1,4 +1,4 @@
-// The syntax of systemd's files.
+// Parses systemd's unit files and environment files.
 #pragma once
 
 #include <vector>
@@ -7,6 +7,7 @@
 
 namespace gpuform::agent {
 
+// One key=value line.
 struct Assignment {
   std::string key;
   std::string value;
@@ -14,15 +15,16 @@ struct Assignment {
   std::string origin;
 };
 
-// Those of one section of a unit file, in order.
+// The assignments in one section of a unit file, in order. `file` is only for their origins.
 std::vector<Assignment> ParseSection(const std::string& file, const std::string& text,
                                      std::string_view section);
-// Those of an EnvironmentFile. A key may be no valid name, as in "export A".
+// The assignments in an EnvironmentFile. A key may be an invalid name, such as "export A".
 std::vector<Assignment> ParseVariableFile(const std::string& file, const std::string& text);
 
 // Splits a value at spaces, by systemd's rules for quotes and backslashes.
 Strings SplitWords(std::string_view value);
 
+// Letters, digits and underscores, not starting with a digit.
 bool IsVariableName(std::string_view name);
 
 }  // namespace gpuform::agent

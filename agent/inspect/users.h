@@ -1,4 +1,4 @@
-// The node's users.
+// Looks up the node's user accounts.
 #pragma once
 
 #include <optional>
@@ -7,8 +7,11 @@
 
 namespace gpuform::agent {
 
-// By name or number; a number is always found. In a `foreign` root only its files are read, since
-// NSS would load its libraries.
-std::optional<facts::Subject::User> FindUser(const std::string& wanted, bool foreign);
+// Finds a user by name or number. A number always succeeds, even with no account. Set
+// `foreign_root` when the root folder is a container's or an image's: only /etc/passwd is then
+// read, since NSS would load that root's libraries.
+std::optional<facts::Subject::User> FindUser(const std::string& wanted, bool foreign_root);
+// The same for a number, which cannot fail.
+facts::Subject::User UserWithId(uint32_t uid, bool foreign_root);
 
 }  // namespace gpuform::agent

@@ -5,12 +5,14 @@
 namespace gpuform::agent {
 namespace {
 
+// `patterns` are shell patterns, separated by spaces.
 bool HasWordLike(const Strings& words, std::string_view patterns) {
   return Any(Split(patterns, " "), [&](const std::string& pattern) {
     return Any(words, [&](auto& word) { return GlobMatches(pattern, word); });
   });
 }
 
+// Whether the command starts its program in a fresh environment.
 bool DropsVariables(const Strings& words) {
   const std::string program = BaseName(words[0]);
   // A compose file can take any variable from its caller.
@@ -23,9 +25,9 @@ bool DropsVariables(const Strings& words) {
          HasWordLike({words[1]}, "- -l --login");
 }
 
-// `-e NAME`, or a bare NAME in an --env-file, hands the caller's own value on. podman also takes
-// `-e PREFIX*`.
-bool IsHandedOn(const Strings& words, const std::string& name) {
+// Whether the command passes on the caller's value of `name`: by `-e NAME`, by a bare NAME in an
+// --env-file, or by podman's `-e PREFIX*`.
+bool IsPassedOn(const Strings& words, const std::string& name) {
   for (size_t i = 1; i < words.size(); ++i) {
     std::string pattern;
     if (words[i - 1] == "--env" || GlobMatches("-*e", words[i - 1])) pattern = words[i];
@@ -46,21 +48,21 @@ bool IsContainerEngine(const std::string& name) {
   return name == "docker" || name == "podman" || name == "nerdctl";
 }
 
-Settings VariablesCutOff(const Strings& words, const Launch& launch) {
-  Settings cut_off;
-  if (!DropsVariables(words)) return cut_off;
+Settings DroppedVariables(const Strings& words, const Launch& launch) {
+  Settings dropped;
+  if (!DropsVariables(words)) return dropped;
   for (const facts::Setting& variable : launch.environment) {
     const std::string& name = variable.name();
     const bool is_used =
         StrContains(launch.scripts, "$" + name) || StrContains(launch.scripts, "${" + name);
-    const bool is_its_own = HasWordLike(
+    const bool configures_command = HasWordLike(
         {name},
         "DOCKER_* PODMAN_* CONTAINER* NERDCTL_* APPTAINER* SINGULARITY* REGISTRY_AUTH_FILE "
         "XDG_RUNTIME_DIR *_proxy *_PROXY");
-    if (!is_used && !is_its_own && !IsHandedOn(words, name))
-      Set(cut_off, name, BaseName(words[0]), "");
+    if (!is_used && !configures_command && !IsPassedOn(words, name))
+      Set(dropped, name, BaseName(words[0]), "");
   }
-  return cut_off;
+  return dropped;
 }
 
 }  // namespace gpuform::agent

@@ -1,14 +1,16 @@
-// Programs that start another without the variables that they were given themselves.
+// Finds the variables that are lost when a command goes through sudo, su or a container engine.
 #pragma once
 
 #include "agent/inspect/launch.h"
 
 namespace gpuform::agent {
 
+// Whether `name` is docker, podman or nerdctl.
 bool IsContainerEngine(const std::string& name);
 
-// Those of the launch's variables that are sure not to get through the command `words`. One that a
-// script uses, or that is meant for that program itself, is not among them.
-Settings VariablesCutOff(const Strings& words, const Launch& launch);
+// Returns the launch's variables that certainly do not get through the command `words`, each with
+// that command's name as its value. Variables that a script uses, or that configure the command
+// itself, are left out.
+Settings DroppedVariables(const Strings& words, const Launch& launch);
 
 }  // namespace gpuform::agent

@@ -53,7 +53,7 @@ TEST(Serving, ACommandNamesItsPort) {
 TEST(Serving, AVariableReachesAContainerOnlyIfItIsHandedOn) {
   const auto reaches = [](const std::string& command) {
     const Launch launch = {.environment = ParseSettings({"HF_TOKEN=x"}, ""), .scripts = command};
-    return VariablesCutOff(Split(command, " "), launch).empty();
+    return DroppedVariables(Split(command, " "), launch).empty();
   };
   for (const char* command : {"podman run -e HF_TOKEN image", "docker run --env=HF_TOKEN image",
                               "podman run -e HF_* image", "docker run -e TOKEN=${HF_TOKEN} image",
