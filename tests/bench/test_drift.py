@@ -5,9 +5,8 @@ import os
 import time
 from pathlib import Path
 
+from lab.caches import fetch
 from lab.drift import Watch, playbook
-from lab.fixtures import fetch
-from lab.nodes import lab
 
 SAMPLES = 100
 IDLE_SECONDS = 30
@@ -37,7 +36,7 @@ def test_idle_cost_and_latency(gpuform, node):
     }
     fetch(gpuform.folder / playbook(gpuform, stack))
     gpuform("apply", "play.yaml", "--yes")
-    root = lab("root", node.number).stdout.strip()
+    root = str(node.root)
     real = node.sh(
         "realpath /opt/env/lib/python3.11/site-packages/torch/version.py /usr/local/cuda/version.json"
     )

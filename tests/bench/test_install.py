@@ -5,9 +5,10 @@ import shutil
 import statistics
 
 from bench.timing import median_seconds
-from lab.fixtures import cached, fetch_wheels
+from lab.caches import cached
 from lab.mirror import KEYS, build_redist
 from lab.nodes import run
+from lab.nvidia_wheels import fetch_wheels
 
 WHOLE = ["nvcc", "nvrtc", "cublas", "cufft", "curand", "cusolver", "cusparse"]
 KEYS |= {name: f"lib{name}" for name in ["cublas", "cufft", "cusolver", "cusparse", "nvjitlink"]}
@@ -36,7 +37,7 @@ def time_tar(mirror, folder):
 
 
 def test_install_add_and_switch(gpuform, boot, cold_cache, redist, tmp_path):
-    mirror = cached("whole", build_redist, fetch_wheels(tmp_path, {"13.0.1": WHOLE}))
+    mirror = cached("whole", build_redist, fetch_wheels({"13.0.1": WHOLE}))
     boot(3)
 
     def timed(*command):

@@ -5,8 +5,8 @@ import os
 import statistics
 from pathlib import Path
 
-from lab.fixtures import cached, online
-from lab.nodes import lab, run
+from lab.caches import cached, online
+from lab.nodes import run
 
 # Run on the node, so that entering it is not timed.
 TIMER = """
@@ -43,7 +43,7 @@ def install_cfengine(node):
 
 
 def medians(node, commands):
-    runs = json.loads(lab("exec", node.number, "python3", "-c", TIMER, json.dumps(commands)).stdout)
+    runs = json.loads(node.run("python3", "-c", TIMER, json.dumps(commands)).stdout)
     return {
         name: (statistics.median(seconds for seconds, _ in each), each[-1][1])
         for name, each in runs.items()

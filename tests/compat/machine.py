@@ -1,11 +1,10 @@
 """A lab node that is its own controller, and the life that leaves a file of every format on it."""
 
 import json
-from pathlib import Path
 
 from compat import snapshot
 from lab.mirror import manifest_entry, write_archive
-from lab.nodes import lab, wait_until
+from lab.nodes import wait_until
 from lab.stacks import CHECK, unit
 from lab.wheels import NATIVE, build_wheel, library, uv_wheel
 
@@ -49,7 +48,7 @@ MATCH = "match wheels/ops-1.0-*.whl --with base --no-index --find-links wheels"
 class Machine:
     def __init__(self, node):
         self.node = node
-        self.root = Path(lab("root", node.number).stdout.strip())
+        self.root = node.root
         node.install_controller()
         node.sh("mkdir -p /srv/fleet")
 
@@ -65,14 +64,12 @@ class Machine:
 
     def start(self, arguments):
         """As a unit, which `systemctl stop sample` ends."""
-        lab("exec", self.node.number, "systemd-run", "--collect", "--unit=sample",
-            "--setenv=HOME=/root", "sh", "-c", self.script(arguments))  # fmt: skip
+        as_unit = ["systemd-run", "--collect", "--unit=sample", "--setenv=HOME=/root"]
+        self.node.run(*as_unit, "sh", "-c", self.script(arguments))
 
     def dashboard(self, path):
         """An answer of the `serve` that runs there, or None if it does not listen yet."""
-        ask = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
-        url = f"http://127.0.0.1:7448/api/v1/{path}"
-        return json.loads(self.node.sh(f"python3 -c '{ask}' {url} || echo null"))
+        return json.loads(self.node.get(7448, f"/api/v1/{path}") or "null")
 
 
 def offer_artifacts(root):

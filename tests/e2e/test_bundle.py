@@ -7,8 +7,9 @@ import tarfile
 
 import pytest
 
+from lab.controller import Controller
 from lab.images import tar
-from lab.nodes import BIN, Controller, check, run
+from lab.nodes import BIN, check, run
 from lab.wheels import UV_VERSION, Index, build_wheel
 
 

@@ -6,7 +6,8 @@ import ssl
 
 import pytest
 
-from lab.nodes import Controller, finding, run
+from lab.controller import Controller
+from lab.nodes import finding, run
 
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 HTTP2_SETTINGS = 4

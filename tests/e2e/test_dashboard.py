@@ -12,6 +12,9 @@ from lab.browser import certificate, chromium, count, expect_counts, part, tab, 
 from lab.fixtures import HUB
 from lab.simulated import Serving, Simulated, drift, node_state, now
 
+# On one worker, so that Chromium starts once.
+pytestmark = pytest.mark.xdist_group("dashboard")
+
 TORCH = "torch 2.9.1+cu130 became 2.10.0"
 NO_RESTART = "sglang.service still serves but will not survive a restart"
 REPOINTED = "/usr/local/cuda now leads to cuda-12.8"

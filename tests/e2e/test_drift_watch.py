@@ -5,9 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from lab.caches import cached
+from lab.controller import Controller
 from lab.drift import Watch, kinds, pip_command, playbook, tune_agent
-from lab.fixtures import cached
-from lab.nodes import TOP, Controller, wait_until
+from lab.nodes import wait_until
 from lab.packages import build_rpm_repository
 from lab.stacks import Venv, unit
 from lab.wheels import Index, build_wheel
@@ -70,7 +71,7 @@ def test_nothing_is_missed(gpuform, node, toolkit):
     tune_agent(node, HASH_EVERY=1, HASH_RATE=100)
     with Watch(gpuform) as watch:
         assert watch.verified()["watch_trouble"] is None
-        command = [TOP / "tests/lab/lab", "exec", "1", "python3", "-c", SILENT_WRITER, HEADER]
+        command = node.command("python3", "-c", SILENT_WRITER, HEADER)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
             writer.stdout.readline()
             assert gpuform.host("status")["state"] == "verified"
@@ -239,7 +240,7 @@ def test_dpkg_and_dnf_are_named(gpuform, node, apt, redist):
         (drift,) = watch.diagnosed()["drifts"]
         assert (drift["id"], drift["by"]) == ("drift.packages", "dpkg: remove libnuma1")
 
-        rpms = cached("rpms", build_rpm_repository, redist) / "RPMS"
+        rpms = cached("dnf", build_rpm_repository, redist) / "RPMS"
         node.copy_in(rpms, "/srv/rpms")
         node.write("/etc/yum.repos.d/a.repo", "[a]\nname=a\nbaseurl=file:///srv/rpms\ngpgcheck=0\n")
         node.write("/etc/dnf/vars/releasever", "9\n")

@@ -2,7 +2,8 @@
 
 import shutil
 
-from lab.nodes import BIN, Controller, finding, run, summaries
+from lab.controller import Controller
+from lab.nodes import BIN, finding, run, summaries
 
 PROGRAM = "/usr/local/bin/gpuform-agent"
 

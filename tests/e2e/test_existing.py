@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from lab.fixtures import online
+from lab.caches import online
 from lab.nodes import check, finding, summaries, wait_until
 
 

@@ -26,6 +26,8 @@ SCENARIOS = [
 ]
 # For these, the node is to end the same whether or not the command was cut short.
 ONE_SIDED = {"rejected", "records", "recovery"}
+# Without --heavy, a seeded one in this many of the crashes during recovery is followed.
+RECOVERY_SAMPLE = 16
 
 
 def faults(*arguments, **options):
@@ -33,9 +35,10 @@ def faults(*arguments, **options):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_the_node_ends_wholly_old_or_wholly_new(scenario):
-    options = ["copied-agent"] if scenario == "install" else []
-    output = faults(scenario, "crashes=2", "EIO", "ENOSPC", *options).stdout
+def test_the_node_ends_wholly_old_or_wholly_new(scenario, heavy):
+    options = [] if heavy else [f"sample={RECOVERY_SAMPLE}"]
+    options += ["copied-agent"] if scenario == "install" else []
+    output = faults(scenario, *options, "crashes=2", "EIO", "ENOSPC").stdout
     counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
     print(scenario, counts)
     assert min(counts["EIO"], counts["ENOSPC"]) >= counts["points"] > 0

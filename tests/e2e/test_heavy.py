@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lab.fixtures import fetch
+from lab.caches import fetch
 from lab.nodes import BIN, check, run
 from lab.real import from_conda_forge
 

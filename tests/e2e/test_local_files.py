@@ -201,7 +201,7 @@ def test_two_playbooks_that_are_called_after_their_files(model, gpuform, node):
     assert not node.has("/opt/a")
 
 
-def test_no_file_of_a_user_is_lost_whatever_is_done(model, node, toolkit):
+def test_no_file_of_a_user_is_lost_whatever_is_done(model, node, toolkit, heavy):
     """GPUFORM_LOSS_SEED and GPUFORM_LOSS_STEPS change the walk."""
     dice = random.Random(int(os.environ.get("GPUFORM_LOSS_SEED", "1")))
     model.unit("Environment=TRITON_CACHE_DIR=/data/cache")
@@ -265,7 +265,9 @@ def test_no_file_of_a_user_is_lost_whatever_is_done(model, node, toolkit):
 
     apply()
     moves = [apply, apply, apply, roll_back, roll_back, collect, collect, repair, be_repaired, fail]
-    for step in range(int(os.environ.get("GPUFORM_LOSS_STEPS", "20"))):
+    # Each round makes every move once, in a new order.
+    rounds = 4 if heavy else 1
+    for step in range(int(os.environ.get("GPUFORM_LOSS_STEPS", rounds * len(moves)))):
         if step % len(moves) == 0:
             dice.shuffle(moves)
         # Only a gc that was told to keep fewer than that can have forgotten an older one.

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from lab.fixtures import online
+from lab.caches import online
 from lab.nodes import BIN
 from lab.wheels import NATIVE, Index, build_wheel, kernel_files, library, torch_files
 

@@ -2,7 +2,8 @@
 
 import json
 
-from lab.fixtures import HUB, cached
+from lab.caches import cached
+from lab.fixtures import HUB
 from lab.nodes import check, finding, summaries, wait_until
 from lab.packages import build_rpm_repository
 from lab.server import Server
@@ -124,7 +125,7 @@ def test_a_held_lock_is_waited_for_with_a_deadline(gpuform, node, apt):
 
 
 def test_dnf_completes_and_retires_a_toolkit_that_rpm_owns(gpuform, node, redist, toolkit):
-    with Server(cached("rpms", build_rpm_repository, redist) / "RPMS", address=HUB) as repository:
+    with Server(cached("dnf", build_rpm_repository, redist) / "RPMS", address=HUB) as repository:
         node.write(
             "/etc/yum.repos.d/cuda.repo",
             f"[cuda]\nname=cuda\nbaseurl={repository.url}\ngpgcheck=0\n",

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from lab.fixtures import online
+from lab.caches import online
 from lab.nodes import BIN, TOP, run
 from lab.wheels import (
     NATIVE,

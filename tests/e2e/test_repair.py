@@ -39,8 +39,7 @@ def server(node, settings="", arguments=""):
 
 
 def serves(node):
-    ask = "import urllib.request as r; r.urlopen('http://127.0.0.1:30000/health')"
-    return node.sh(f'if python3 -c "{ask}" 2>/dev/null; then echo yes; fi') == "yes"
+    return node.get(30000, "/health") is not None
 
 
 def start(node):

@@ -6,10 +6,13 @@ import signal
 import pytest
 from test_terminal import on_a_terminal
 
-from lab.fixtures import DOWNLOADS
-from lab.nodes import Controller, finding, lab, run, wait_until
+from lab.caches import DOWNLOADS
+from lab.controller import Controller
+from lab.nodes import Node, finding, run, wait_until
 from lab.server import Server
 from lab.serving import ServingFleet
+
+pytestmark = pytest.mark.xdist_group("rollout")
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +27,7 @@ def booted(tmp_path_factory, redist):
             yield fleet
         finally:
             for number in range(1, 9):
-                lab("wipe", number)
+                Node(number).wipe()
 
 
 @pytest.fixture

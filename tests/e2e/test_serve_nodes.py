@@ -84,9 +84,7 @@ def test_by_ssh_by_tls_under_its_unit_and_as_a_child(gpuform, bare):
     node.copy_in(TOP / "deploy/gpuform-serve.service", "/etc/systemd/system/gpuform-serve.service")
 
     def watches_itself():
-        ask = "printf 'GET /metrics HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n' >&3; cat <&3"
-        metrics = node.sh("bash", input=f"exec 3<>/dev/tcp/127.0.0.1/7448; {ask}", expect=None)
-        return 'gpuform_hosts{state="unmanaged"} 1' in metrics
+        return 'gpuform_hosts{state="unmanaged"} 1' in (node.get(7448, "/metrics") or "")
 
     node.sh("systemctl start gpuform-serve")
     wait_until(watches_itself, 30)

@@ -16,7 +16,6 @@ from lab.wheels import library
 pytestmark = pytest.mark.unsanitized
 
 SEED = int(os.environ.get("GPUFORM_SOAK_SEED", "1"))
-ROUNDS = int(os.environ.get("GPUFORM_SOAK_ROUNDS", "40"))
 RELEASES = ["12.8.1", "13.0.1", "13.0.2"]
 DRIFTS = [
     "echo junk > /usr/local/cuda/include/cuda_runtime.h",
@@ -153,18 +152,19 @@ class Soak:
         return int(self.node.sh(f"ls {AGENT}/fd | wc -l"))
 
 
-def test_memory_descriptors_and_disk_stay_flat(gpuform, node, mirror):
+def test_memory_descriptors_and_disk_stay_flat(gpuform, node, mirror, heavy):
+    rounds = int(os.environ.get("GPUFORM_SOAK_ROUNDS", 40 if heavy else 24))
     unit(node, "ExecStart=/bin/sleep infinity\n[Unit]\nStartLimitIntervalSec=0", "model", True)
     soak = Soak(gpuform, node, mirror)
     calm = [soak.change, soak.change, soak.drift, soak.collect]
     first = soak.rest()
-    soak.run(ROUNDS // 2, *calm, *[soak.kill] * 4)
+    soak.run(rounds // 2, *calm, *[soak.kill] * 4)
     assert soak.undone > 0
 
     # A kill would hide a leak, so the last daemon is left alone, and measured once it is warm.
-    soak.run(ROUNDS // 8, *calm)
+    soak.run(rounds // 8, *calm)
     warm, descriptors = soak.rest(), soak.descriptors()
-    soak.run(ROUNDS // 2, *calm)
+    soak.run(rounds // 2, *calm)
     last = soak.rest()
     for name in ["disk_kib", "memory_kib"]:
         print(name, first[name], warm[name], last[name])

@@ -7,7 +7,7 @@ import pytest
 from compat import formats, snapshot
 from compat.machine import MATCH, Machine, record
 from lab.drift import kinds
-from lab.nodes import TOP, check, run, wait_until
+from lab.nodes import BUILD, TOP, check, run, wait_until
 from lab.stacks import ids, unit
 
 SAMPLES = sorted((TOP / "tests/compat/samples").glob("*.json"))
@@ -19,7 +19,7 @@ def sampled():
 
 def test_every_format_that_is_written_today_has_a_sample(node):
     files = record(Machine(node))
-    recorded = TOP / "build/sample.json"
+    recorded = BUILD / "sample.json"
     recorded.write_text(json.dumps(files, indent=1) + "\n")
     today = formats.versions(files)
     assert {name for name, _ in today} == {*formats.IN_FILE, *formats.IN_PATH}

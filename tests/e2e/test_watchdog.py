@@ -74,8 +74,7 @@ def test_serve_is_confined_and_is_restarted_if_it_hangs(bare):
     node.sh("""cd ~/.ssh; ssh-keygen -q -N '' -t ed25519 -f id_ed25519; cat *.pub > authorized_keys
         echo "127.0.0.1 $(cat /etc/ssh/ssh_host_ed25519_key.pub)" > known_hosts""")
     hasten(node, unit)
-    ask = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:7448/metrics').read())"
-    wait_until(lambda: 'hosts{state="unmanaged"} 1' in node.sh("python3", input=ask))
+    wait_until(lambda: 'hosts{state="unmanaged"} 1' in (node.get(7448, "/metrics") or ""))
     outlives_the_deadline(node, unit)
 
     inside = f"nsenter --mount --target {shown(node, 'MainPID', unit)} touch"

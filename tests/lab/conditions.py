@@ -5,7 +5,6 @@ import json
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from lab.drift import tune_agent
 from lab.nodes import TOP, lab, run, wait_until
@@ -73,7 +72,7 @@ class Clock:
 
     @classmethod
     def of_agent(cls, node):
-        clock = cls(Path(lab("root", node.number).stdout.strip() + "/run"), "/run")
+        clock = cls(node.root / "run", "/run")
         lines = "".join(f"Environment={name}={value}\n" for name, value in clock.env.items())
         node.write("/etc/systemd/system/gpuform-agent.service.d/clock.conf", "[Service]\n" + lines)
         tune_agent(node)

@@ -1,29 +1,24 @@
 """The packages that tools/package makes, and Debian's packages for nodes, which have no mirror."""
 
-import functools
 import json
 import os
 import shutil
-import tempfile
-from pathlib import Path
 
-from lab.fixtures import cached, online
+from lab.caches import cached, fill_once, online
 from lab.nodes import TOP, run
+from lab.workers import run_folder
 
 UNIT = "gpuform-agent"
 PACKAGED = "/usr/bin/gpuform-agent"
 
 
-@functools.cache
-def packed():
-    folder = tempfile.TemporaryDirectory()
-    run(TOP / "tools/package", folder.name)
-    return folder
+def pack(folder):
+    run(TOP / "tools/package", folder)
 
 
 def dist(pattern):
-    """The one file of `./run package` that matches. They are made once for all tests."""
-    (found,) = Path(packed().name).glob(pattern)
+    """The one file of `./run package` that matches. They are made once for all tests of a run."""
+    (found,) = fill_once(run_folder() / "dist", pack).glob(pattern)
     return found
 
 
@@ -48,7 +43,7 @@ def download(folder, base, relations):
 
 def from_debian(name, relations):
     """A folder of the packages that a node needs to meet `relations`, as Depends has them."""
-    return cached(name, download, os.environ["LAB_BASE"], relations)
+    return cached(f"debian-{name}", download, os.environ["LAB_BASE"], relations)
 
 
 def add_libraries(node):

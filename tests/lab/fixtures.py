@@ -1,9 +1,6 @@
-"""pytest's fixtures. Once NVIDIA's wheels are fetched, the tests move into the lab's own network."""
+"""pytest's fixtures. Each process has a lab of its own, and its tests run in that lab's network."""
 
 import ctypes
-import fcntl
-import hashlib
-import inspect
 import json
 import os
 import shutil
@@ -12,15 +9,18 @@ from pathlib import Path
 
 import pytest
 
+from lab.caches import DOWNLOADS, cached, fetch
+from lab.controller import Controller
 from lab.mirror import build_redist
-from lab.nodes import BIN, DEV_CACHE, TOP, Controller, Node, lab, run
-from lab.packages import build_apt_repository, build_runfile_tree
+from lab.nodes import DEV_CACHE, TOP, Node, boot_with_agents, lab
+from lab.nvidia_wheels import fetch_wheels
+from lab.packages import build_apt_repository, build_runfile
 from lab.server import Server
 
-DOWNLOADS = DEV_CACHE / "downloads"
 HUB = "10.77.0.1"
 CLONE_NEWNET = 0x40000000
-MACHINE_NETWORK = os.open("/proc/self/ns/net", os.O_RDONLY)
+# Decompressing a larger archive would take seconds in each test that installs it.
+LARGEST_COMPRESSED_ARCHIVE = 10 << 20
 WHEELS = {
     "12.8.1": ["cudart", "nvrtc", "curand"],
     "13.0.1": ["nvcc", "nvrtc", "curand"],
@@ -37,21 +37,15 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("heavy")]
 
 
-def online(*command):
-    """Runs a command that needs the user's package index."""
-    network = f"/proc/{os.getpid()}/fd/{MACHINE_NETWORK}"
-    env = os.environ | {"XDG_CACHE_HOME": str(DOWNLOADS)}
-    return run("nsenter", f"--net={network}", *command, env=env)
-
-
-def fetch(playbook):
-    """Locks a playbook against the real index, and fills the shared download cache."""
-    online(BIN / "gpuform", "lock", playbook, "--fetch", "linux-x86_64")
-    return json.loads(playbook.with_suffix(".lock").read_text())
+@pytest.fixture
+def heavy(request):
+    """Whether --heavy was given, for a test that has a short form and a whole one."""
+    return request.config.getoption("--heavy")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def network():
+    """Makes this process's lab and joins its network, where no other worker's ports clash."""
     with tempfile.TemporaryDirectory(dir=DEV_CACHE, prefix="lab-") as folder:
         os.environ["LAB"] = folder
         try:
@@ -62,53 +56,21 @@ def network():
             lab("clean")
 
 
-def fetch_wheels(folder, wanted):
-    """Release to component to (version, file name, path)."""
-    found = {}
-    for release, components in wanted.items():
-        playbook = folder / f"wheels-{release}.yaml"
-        toolkit = {"version": release, "source": "pypi", "components": components}
-        playbook.write_text(json.dumps({"stack": {"toolkits": [toolkit]}}))
-        found[release] = {
-            one["component"]: (
-                one["version"],
-                one["file"],
-                DOWNLOADS / "gpuform/v1" / one["sha256"],
-            )
-            for one in fetch(playbook)["toolkits"][0]["platforms"][0]["artifacts"]
-        }
-    return found
-
-
 @pytest.fixture(scope="session")
-def wheels(tmp_path_factory):
-    return fetch_wheels(tmp_path_factory.mktemp("wheels"), WHEELS)
-
-
-def cached(name, build, *inputs):
-    """A folder that `build` fills, kept until its module or its inputs change. Do not change it."""
-    recipe = Path(inspect.getfile(build)).read_bytes() + repr(inputs).encode()
-    folder = DEV_CACHE / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
-    with open(DEV_CACHE / f"{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / ".complete").exists():
-            for stale in DEV_CACHE.glob(f"{name}-*"):
-                shutil.rmtree(stale)
-            build(folder, *inputs)
-            (folder / ".complete").touch()
-    return folder
+def wheels():
+    return fetch_wheels(WHEELS)
 
 
 @pytest.fixture(scope="session")
 def redist(wheels):
     """A folder in the layout of NVIDIA's server."""
-    return cached("redist", build_redist, wheels)
+    return cached("mirror", build_redist, wheels, LARGEST_COMPRESSED_ARCHIVE)
 
 
 @pytest.fixture
 def apt(redist):
     """Gives a node an apt repository in NVIDIA's image, and installs packages from it."""
-    folder = cached("debs", build_apt_repository, redist)
+    folder = cached("apt", build_apt_repository, redist)
     stanzas = json.loads((folder / "stanzas.json").read_text())
     with Server(folder, address=HUB) as repository:
 
@@ -122,15 +84,13 @@ def apt(redist):
 
 
 @pytest.fixture
-def runfile(redist, tmp_path):
+def runfile(redist):
     """Installs a toolkit on a node as NVIDIA's runfile would."""
 
     def install(node, release, *keys):
         version = release.rpartition(".")[0]
         root = f"/usr/local/cuda-{version}"
-        build_runfile_tree(tmp_path / "runfile", redist, release, keys)
-        node.copy_in(tmp_path / "runfile", root)
-        shutil.rmtree(tmp_path / "runfile")
+        node.copy_in(cached("runfile", build_runfile, redist, release, keys) / "toolkit", root)
         node.write(f"/etc/ld.so.conf.d/cuda-{version.replace('.', '-')}.conf", f"{root}/lib64\n")
         node.sh(f"ln -sfn {root}/ /usr/local/cuda; ldconfig")
 
@@ -178,17 +138,14 @@ def boot(gpuform):
 
     def start(count):
         nodes.extend(Node(number) for number in range(1, count + 1))
-        lab("up", *(node.number for node in nodes))
-        for node in nodes:
-            gpuform("cert", "issue", node.name)
-            lab("agent", node.number, BIN / "gpuform-agent", gpuform.folder / "certs" / node.name)
+        boot_with_agents(gpuform, nodes)
         hosts = {node.name: {"address": node.address} for node in nodes}
         gpuform.write("inventory.yaml", json.dumps({"hosts": hosts}))
         return nodes
 
     yield start
     for node in nodes:
-        lab("wipe", node.number)
+        node.wipe()
 
 
 @pytest.fixture

@@ -3,10 +3,14 @@
 import hashlib
 import io
 import json
+import lzma
+import math
 import re
 import tarfile
 import zipfile
 from pathlib import Path
+
+from lab.stored_xz import stored_xz
 
 KEYS = {"curand": "libcurand", "nvvm": "libnvvm"}
 
@@ -34,10 +38,10 @@ def wheel_files(wheel, version):
                 )
 
 
-def write_archive(path, members):
-    """`members` are (name, content or link target, mode)."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(path, "w:xz", preset=0) as archive:
+def write_archive(path, members, largest_compressed=math.inf):
+    """Writes a .tar.xz. `members` are (name, content or link target, mode)."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, content, mode in members:
             info = tarfile.TarInfo(name)
             info.mode = mode
@@ -47,6 +51,10 @@ def write_archive(path, members):
             else:
                 info.size = len(content)
                 archive.addfile(info, io.BytesIO(content))
+    tar = packed.getvalue()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_large = len(tar) > largest_compressed
+    path.write_bytes(stored_xz(tar) if is_large else lzma.compress(tar, preset=0))
 
 
 def manifest_entry(folder, relative_path):
@@ -58,8 +66,11 @@ def manifest_entry(folder, relative_path):
     }
 
 
-def build_redist(folder, wheels):
-    """`wheels` maps a release to its components' (version, file name, path)."""
+def build_redist(folder, wheels, largest_compressed=math.inf):
+    """`wheels` maps a release to its components' (version, file name, path).
+
+    An archive that holds more than `largest_compressed` bytes is an .xz file with no compression.
+    """
     for release, components in wheels.items():
         manifest = {"release_label": release, "release_product": "cuda"}
         for component, (version, _, wheel) in components.items():
@@ -70,7 +81,8 @@ def build_redist(folder, wheels):
                 ("LICENSE", f"The licence of {key}".encode(), 0o644),
                 *wheel_files(wheel, version),
             ]
-            write_archive(folder / relative_path, [(f"{top}/{p}", c, m) for p, c, m in files])
+            members = [(f"{top}/{path}", content, mode) for path, content, mode in files]
+            write_archive(folder / relative_path, members, largest_compressed)
             manifest[key] = {
                 "version": version,
                 "linux-x86_64": manifest_entry(folder, relative_path),

@@ -72,10 +72,7 @@ class Model:
         return self.node.sh(f"systemctl show -P InvocationID {name}")
 
     def answer(self):
-        ask = (
-            "import urllib.request as r; print(r.urlopen('http://127.0.0.1:30000').read().decode())"
-        )
-        return self.node.sh(f'python3 -c "{ask}" 2>/dev/null || true')
+        return self.node.get(30000)
 
     def restart_by_hand(self):
         self.node.sh("systemctl restart model")

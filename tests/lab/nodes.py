@@ -1,9 +1,10 @@
-"""Lab nodes and the controller, as a test drives them."""
+"""Lab nodes, as a test drives them."""
 
-import json
+import functools
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -25,34 +26,85 @@ def run(*command, expect=0, **options):
 
 
 def lab(*arguments, **options):
-    if arguments[0] in ("wipe", "clean"):
-        for report in Path(os.environ["LAB"]).glob("*/files/var/tmp/gpuform-sanitizer.*"):
-            shutil.copy(report, f"/var/tmp/{report.name}.{report.stat().st_mtime_ns}")
+    """Runs tests/lab/lab."""
     return run(TOP / "tests/lab/lab", *map(str, arguments), **options)
 
 
+@functools.cache
+def lab_cgroup():
+    """The cgroup that holds this process's nodes. It exists once the first node has booted."""
+    return Path(lab("cgroup").stdout.strip())
+
+
 def wait_until(condition, seconds=120):
+    """Polls until the condition is true, and fails the test if that takes too long."""
     deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+    while True:
+        asked_at = time.monotonic()
+        if condition():
+            return
+        assert asked_at < deadline, "gave up waiting"
+        # A costly condition is asked less often, so that polling leaves the processors to others.
+        cost = time.monotonic() - asked_at
+        time.sleep(min(0.02 + 8 * cost, 1))
+
+
+@functools.cache
+def fake_driver_library(source, soname, macros):
+    """A library compiled from a file of this folder. Many tests ask for the same one."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["cc", "-shared", "-fPIC", TOP / "tests/lab" / source, f"-Wl,-soname,{soname}"]
+        run(*command, *macros, "-o", f"{folder}/library")
+        return Path(folder, "library").read_bytes()
 
 
 class Node:
+    """One node of this process's lab. Creating it boots nothing."""
+
     def __init__(self, number):
         self.number = number
         self.name = f"node{number}"
         self.address = f"10.77.0.{10 + number}"
+        self.home = Path(os.environ["LAB"], str(number))
+        # The overlay's upper layer: all that differs from the lab's base.
+        self.files = self.home / "files"
+
+    @property
+    def root(self):
+        """The running node's /. An absolute link below it leads out of the node."""
+        self.require_running()
+        return Path("/proc", (self.home / "pid").read_text().strip(), "root")
+
+    def require_running(self):
+        """After a node has stopped, another process may have the id of its process 1."""
+        events = lab_cgroup() / str(self.number) / "cgroup.events"
+        assert events.exists() and "populated 1" in events.read_text(), f"{self.name} is down"
+
+    def command(self, *arguments):
+        """The words that run a program in the node, as `lab exec` would but with no bash."""
+        self.require_running()
+        return [*(self.home / "enter").read_text().splitlines(), "TERM=dumb", *arguments]
+
+    def run(self, *arguments, **options):
+        return run(*self.command(*arguments), **options)
 
     def sh(self, script, **options):
-        return lab("exec", self.number, "sh", "-ec", script, **options).stdout.strip()
+        """Runs a script that stops at its first error, and returns what it printed."""
+        return self.run("sh", "-ec", script, **options).stdout.strip()
+
+    def get(self, port, path="/"):
+        """The body that a server on the node's loopback answers with, or None unless it is 200."""
+        request = f"GET {path} HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n"
+        script = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf '{request}' >&3; cat <&3"
+        head, _, body = self.run("bash", "-ec", script, expect=None).stdout.partition("\n\n")
+        return body if head.split()[1:2] == ["200"] else None
 
     def has(self, path):
         return self.sh(f"if [ -e {path} ] || [ -L {path} ]; then echo yes; fi") == "yes"
 
     def write(self, path, content, mode=0o644):
         """`path` must not lead through an absolute link, which would leave the node."""
-        file = Path(lab("root", self.number).stdout.strip() + path)
+        file = Path(f"{self.root}{path}")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         file.chmod(mode)
@@ -73,14 +125,16 @@ class Node:
 
     def every_inode(self):
         """Changes with any write anywhere on the node's disk, but for the system's own logs."""
-        return self.sh("find / -xdev -path /var/log -prune -o -printf '%p %i %s %C@\\n' | sort")
+        skip_logs = ["-path", "./var/log", "-prune", "-o"]
+        listed = run("find", ".", *skip_logs, "-printf", "/%P %i %s %C@\\n", cwd=self.files)
+        return "\n".join(sorted(listed.stdout.splitlines()))
 
     def agent_memory_kib(self, field):
         status = self.sh("cat /proc/$(systemctl show -P MainPID gpuform-agent)/status")
         return next(int(line.split()[1]) for line in status.splitlines() if line.startswith(field))
 
     def copy_in(self, source, path):
-        run("cp", "-aT", source, lab("root", self.number).stdout.strip() + path)
+        run("cp", "-aT", source, f"{self.root}{path}")
 
     def packages(self):
         return self.sh(
@@ -93,17 +147,15 @@ class Node:
         `ills` gives the index of a GPU that is LOST, BUSY, has ECC errors or computes WRONG.
         """
         values = dict.fromkeys(["LOST", "BUSY", "ECC", "WRONG"], -1) | ills
-        values |= {"COUNT": count, "INIT_ERROR": nvml_error, "DRIVER": f"""'"{driver}"'"""}
+        values |= {"COUNT": count, "INIT_ERROR": nvml_error, "DRIVER": f'"{driver}"'}
         values |= {"MAJOR": capability[0], "MINOR": capability[1]}
-        macros = " ".join(f"-D{name}={value}" for name, value in values.items())
+        macros = tuple(f"-D{name}={value}" for name, value in values.items())
         self.sh("rm -f /usr/lib/libnvidia-ml.so* /usr/lib/libcuda.so*")
         for source, stem in (("nvml.c", "libnvidia-ml"), ("driver.c", "libcuda")):
-            self.sh(
-                f"cc -shared -fPIC -xc - {macros} -Wl,-soname,{stem}.so.1"
-                f" -o /usr/lib/{stem}.so.{driver}; ldconfig",
-                input=(TOP / "tests/lab" / source).read_text(),
-            )
+            library = fake_driver_library(source, f"{stem}.so.1", macros)
+            self.write(f"/usr/lib/{stem}.so.{driver}", library, 0o755)
         self.sh(f"""
+            ldconfig
             mount -t tmpfs -o mode=755 tmpfs /proc/driver
             mount -t tmpfs -o mode=755 tmpfs /sys/bus
             for n in $(seq {count}); do
@@ -115,11 +167,23 @@ class Node:
             echo 'NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {driver}  Release Build' \\
               > /proc/driver/nvidia/version""")
 
+    def preinstall_agent(self, certificates):
+        """Before the first boot, adds an agent that starts with the node."""
+        units = self.files / "etc/systemd/system"
+        for folder in (self.files / "usr/local/bin", units / "multi-user.target.wants"):
+            folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(BIN / "gpuform-agent", self.files / "usr/local/bin")
+        shutil.copyfile(TOP / "deploy/gpuform-agent.service", units / "gpuform-agent.service")
+        enabled = units / "multi-user.target.wants/gpuform-agent.service"
+        enabled.symlink_to("/etc/systemd/system/gpuform-agent.service")
+        shutil.copytree(certificates, self.files / "etc/gpuform/tls")
+
     def install_controller(self):
         """For --local. It brings the libraries of this machine that the node lacks."""
         listed = run("ldd", BIN / "gpuform").stdout.split()
+        on_node = self.sh("ldconfig -p").split()
         for library in [Path(word) for word in listed if word.startswith("/")]:
-            if not self.loader_gives(library.name):
+            if library.name not in on_node:
                 self.write(f"/srv/lib/{library.name}", library.read_bytes())
         self.write("/usr/local/bin/gpuform", (BIN / "gpuform").read_bytes(), 0o755)
         self.sh("systemctl disable --now gpuform-agent; rm -r /etc/gpuform")
@@ -146,49 +210,19 @@ class Node:
     def boot(self):
         lab("up", self.number)
 
+    def wipe(self):
+        """Stops the node and deletes it. Sanitizers' reports are saved for tools/sanitize."""
+        for report in self.files.glob("var/tmp/gpuform-sanitizer.*"):
+            shutil.copy(report, f"/var/tmp/{report.name}.{report.stat().st_mtime_ns}")
+        lab("wipe", self.number)
 
-class Controller:
-    """gpuform in a folder of its own, with none of this machine's settings."""
 
-    def __init__(self, folder, cache):
-        self.folder = folder
-        self.env = {
-            "PATH": "/usr/bin:/bin",
-            "HOME": str(folder),
-            "GPUFORM_STATE": str(folder / "state"),
-            "XDG_CACHE_HOME": str(cache),
-            "PIP_CONFIG_FILE": "/dev/null",
-        }
-
-    def __call__(self, *arguments, env=None, **options):
-        env = self.env | (env or {})
-        return run(BIN / "gpuform", *arguments, cwd=self.folder, env=env, **options)
-
-    def start(self, *arguments):
-        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        command = [BIN / "gpuform", *arguments]
-        return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
-
-    def json(self, *arguments, **options):
-        return json.loads(self(*arguments, "--json", **options).stdout)
-
-    def hosts(self, *arguments, **options):
-        return self.json(*arguments, **options)["hosts"]
-
-    def host(self, *arguments, **options):
-        (only,) = self.hosts(*arguments, **options)
-        return only
-
-    def write(self, name, text):
-        (self.folder / name).write_text(text)
-        return name
-
-    def playbook(self, stack, name="test"):
-        return self.write("play.yaml", json.dumps({"version": 1, "name": name, "stack": stack}))
-
-    def apply(self, stack, *arguments, **options):
-        """Applies a stack to the one node, and returns its report."""
-        return self.host("apply", self.playbook(stack), "--yes", *arguments, **options)
+def boot_with_agents(controller, nodes):
+    """Boots new nodes, each with a running agent that has a certificate from that controller."""
+    controller("cert", "issue", *(node.name for node in nodes))
+    for node in nodes:
+        node.preinstall_agent(controller.folder / "certs" / node.name)
+    lab("up", *(node.number for node in nodes))
 
 
 def check(report, check_id, subject=None):

@@ -59,6 +59,10 @@ def build_runfile_tree(root, redist, release, keys):
     )
 
 
+def build_runfile(folder, redist, release, keys):
+    build_runfile_tree(folder / "toolkit", redist, release, keys)
+
+
 class Repository:
     """A flat apt repository. `stanzas.json` has each package's entry, so a test can offer a part."""
 

@@ -1,11 +1,11 @@
 """Real software that takes gigabytes, kept between runs."""
 
-import os
+import tempfile
 import zipfile
 from pathlib import Path
 
-from lab.fixtures import online
-from lab.nodes import DEV_CACHE, run
+from lab.caches import fill_once, locked, online
+from lab.nodes import DEV_CACHE, Node, run
 from lab.wheels import UV_VERSION, uv_wheel
 
 ENVIRONMENTS = {
@@ -21,29 +21,32 @@ ENVIRONMENTS = {
 
 def from_conda_forge(package):
     folder = DEV_CACHE / f"conda-{package}"
-    if not (folder / "conda-meta").exists():
-        online("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", package)
+    with locked(folder):
+        if not (folder / "conda-meta").exists():
+            online(
+                "micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", package
+            )
     return folder
+
+
+def build_environment(folder, packages):
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(uv_wheel()) as wheel:
+        uv = Path(wheel.extract(f"uv-{UV_VERSION}.data/scripts/uv", scratch))
+        uv.chmod(0o755)
+        command = [uv, "--quiet", "--cache-dir", DEV_CACHE / "uv"]
+        online(*command, "venv", "--python", "/usr/bin/python3", folder)
+        online(*command, "pip", "install", "--python", folder, *packages.split())
 
 
 def environment(name):
     """A venv of the system's Python. Do not change it."""
-    folder = DEV_CACHE / "envs" / name
-    if not (folder / ".complete").exists():
-        with zipfile.ZipFile(uv_wheel()) as wheel:
-            uv = Path(wheel.extract(f"uv-{UV_VERSION}.data/scripts/uv", DEV_CACHE / "envs"))
-        uv.chmod(0o755)
-        command = [uv, "--quiet", "--cache-dir", DEV_CACHE / "uv"]
-        online(*command, "venv", "--allow-existing", "--python", "/usr/bin/python3", folder)
-        online(*command, "pip", "install", "--python", folder, *ENVIRONMENTS[name].split())
-        (folder / ".complete").touch()
-    return folder
+    return fill_once(DEV_CACHE / "envs" / name, build_environment, ENVIRONMENTS[name])
 
 
 def boot_with(boot, folders):
     """A node that has those folders, by their paths there. They are hard links: edit none in place."""
     for path, folder in folders.items():
-        target = Path(os.environ["LAB"], "1/files" + path)
+        target = Path(f"{Node(1).files}{path}")
         target.parent.mkdir(parents=True, exist_ok=True)
         run("cp", "-alT", folder, target)
     return boot(1)[0]

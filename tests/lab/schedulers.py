@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import os
+import shlex
 import subprocess
-from pathlib import Path
 
-from lab.fixtures import cached, online
+from lab.dist import from_debian
 from lab.nodes import TOP, run, wait_until
 from lab.real import from_conda_forge
 
@@ -24,17 +23,6 @@ NodeName=node1 NodeAddr=127.0.0.1
 NodeName=other NodeAddr=127.0.0.2
 PartitionName=main Nodes=node1,other Default=YES
 """
-
-
-def download_slurm(folder, base):
-    """The packages that the lab's base lacks."""
-    (folder / "partial").mkdir(parents=True)
-    options = [
-        f"-oDir::State::status={base}/var/lib/dpkg/status",
-        f"-oDir::Cache::archives={folder}",
-    ]
-    options += ["-oDir::Cache::pkgcache=", "-oDebug::NoLocking=1", "--no-install-recommends"]
-    online("apt-get", *options, "install", "--yes", "--download-only", "slurmctld", "slurmd")
 
 
 class Scheduler:
@@ -62,7 +50,7 @@ class Slurm(Scheduler):
     def __init__(self, node, programs):
         super().__init__(programs)
         self.node = node
-        node.copy_in(cached("slurm", download_slurm, Path(os.environ["LAB_BASE"])), "/srv/slurm")
+        node.copy_in(from_debian("slurm", "slurmctld, slurmd"), "/srv/slurm")
         node.write("/etc/slurm/slurm.conf", SLURM_CONF)
         # No job uses cgroups here, but slurmd's own guess fails on a machine that has both kinds.
         node.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")
@@ -71,7 +59,7 @@ class Slurm(Scheduler):
             " systemctl start munge; systemctl restart slurmctld slurmd"
         )
         programs.mkdir()
-        inside = f"LAB={os.environ['LAB']} exec {TOP}/tests/lab/lab exec {node.number}"
+        inside = f"exec {shlex.join(node.command())}"
         for name in ("scontrol", "squeue"):
             (programs / name).write_text(f'#!/bin/sh\nPATH=/usr/bin\n{inside} {name} "$@"\n')
             (programs / name).chmod(0o755)

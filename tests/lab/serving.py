@@ -3,7 +3,7 @@
 import json
 import time
 
-from lab.nodes import BIN, Node, lab, wait_until
+from lab.nodes import Node, boot_with_agents, wait_until
 from lab.stacks import unit
 
 # A stand-in that loads its toolkit's real runtime. Files in /run/ills make it misbehave when their
@@ -58,10 +58,8 @@ class ServingFleet:
         self.gpuform, self.mirror = gpuform, mirror
         self.nodes = [Node(number) for number in range(1, 9)]
         self.began = 0
-        lab("up", *(node.number for node in self.nodes))
+        boot_with_agents(gpuform, self.nodes)
         for node in self.nodes:
-            gpuform("cert", "issue", node.name)
-            lab("agent", node.number, BIN / "gpuform-agent", gpuform.folder / "certs" / node.name)
             node.simulate_gpus()
             node.write("/opt/server.py", SERVER)
             unit(node, "ExecStart=/usr/bin/python3 /opt/server.py", "model", start=True)
@@ -114,10 +112,7 @@ class ServingFleet:
 
     @staticmethod
     def answer(node):
-        ask = (
-            "import urllib.request as r; print(r.urlopen('http://127.0.0.1:30000').read().decode())"
-        )
-        return node.sh(f'python3 -c "{ask}" 2>/dev/null || true')
+        return node.get(30000)
 
     def answers(self):
         return [self.answer(node) for node in self.nodes]
@@ -127,7 +122,8 @@ class ServingFleet:
         hooks = self.gpuform.folder / "hooks"
         lines = hooks.read_text().splitlines() if hooks.exists() else []
         for node in self.nodes:
-            lines += [f"{line} {node.name}" for line in node.sh("cat /var/log/server").splitlines()]
+            log = (node.root / "var/log/server").read_text()
+            lines += [f"{line} {node.name}" for line in log.splitlines()]
         events = [(float(at), event, host) for at, event, host in map(str.split, lines)]
         return sorted(event for event in events if event[0] > self.began)
 

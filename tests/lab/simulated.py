@@ -12,7 +12,7 @@ import subprocess
 import time
 import urllib.request
 
-from lab.nodes import BIN, TOP, wait_until
+from lab.nodes import BIN, BUILD, wait_until
 
 COMPONENTS = ["cudart", "nvrtc", "nvJitLink", "cublas", "cublasLt", "cufft", "curand", "cusolver"]
 COMPONENTS += ["cusparse", "cufile", "nvjpeg", "nppc", "nvfatbin", "cupti"]
@@ -69,7 +69,7 @@ class Simulated:
         digits = max(2, len(str(count)))
         self.names = [f"gpu{number:0{digits}}" for number in range(1, count + 1)]
         pattern = f"gpu[{1:0{digits}}-{count:0{digits}}]"
-        command = [TOP / "build/tests/simulated_agents", gpuform.env["GPUFORM_STATE"], pattern]
+        command = [BUILD / "tests/simulated_agents", gpuform.env["GPUFORM_STATE"], pattern]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, text=True, env={"GRPC_VERBOSITY": "NONE"}, **pipes)
         self.port = int(self.process.stdout.readline())

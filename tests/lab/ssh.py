@@ -106,4 +106,4 @@ def bare(ssh):
 
     yield start
     for node in nodes:
-        lab("wipe", node.number)
+        node.wipe()

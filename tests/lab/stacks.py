@@ -5,8 +5,6 @@ import hashlib
 import json
 from pathlib import Path
 
-from lab.nodes import lab
-
 CHECK = "namespace c10::cuda {{ void c10_cuda_check_implementation(int, const char*, const char*, {}, bool)"
 
 
@@ -39,14 +37,7 @@ def loads(node, path, env=""):
 
 def doctor(node, arguments="", env="", expect=None):
     """The report. Unless `expect` is given, the exit status must follow from its findings."""
-    done = lab(
-        "exec",
-        node.number,
-        "sh",
-        "-c",
-        f"{env} gpuform-agent doctor --json {arguments}",
-        expect=expect,
-    )
+    done = node.run("sh", "-c", f"{env} gpuform-agent doctor --json {arguments}", expect=expect)
     assert done.returncode in (0, 1, 3), done.stdout + done.stderr
     (report,) = json.loads(done.stdout)["hosts"]
     assert done.returncode == (1 if errors(report) else 3 if unknowns(report) else 0)
@@ -82,7 +73,7 @@ class Venv:
 
     def record(self, name, version, *folders, requires=()):
         """Makes a distribution of the files that are now in those folders of site-packages."""
-        site = Path(lab("root", self.node.number).stdout.strip() + self.site)
+        site = Path(f"{self.node.root}{self.site}")
         lines = []
         for file in [f for folder in folders for f in (site / folder).rglob("*") if f.is_file()]:
             digest = base64.urlsafe_b64encode(hashlib.sha256(file.read_bytes()).digest())

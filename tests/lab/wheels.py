@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.fixtures import online
+from lab.caches import fill_once, online
 from lab.nodes import DEV_CACHE, run
 from lab.server import Handler, Server
 
@@ -86,14 +86,15 @@ def kernel_files(major, line_type="int"):
     }
 
 
+def download_uv(folder):
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+    online(*pip, "--only-binary=:all:", "--dest", folder, f"uv=={UV_VERSION}")
+
+
 @functools.cache
 def uv_wheel():
     """uv's own wheel for this machine, fetched once with pip."""
-    folder = DEV_CACHE / f"uv-{UV_VERSION}"
-    if not list(folder.glob("*.whl")):
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-        online(*pip, "--only-binary=:all:", "--dest", folder, f"uv=={UV_VERSION}")
-    return next(folder.glob("*.whl"))
+    return next(fill_once(DEV_CACHE / f"uv-wheel-{UV_VERSION}", download_uv).glob("*.whl"))
 
 
 class Index(Server):

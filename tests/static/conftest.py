@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.nodes import Controller
+from lab.controller import Controller
 
 
 @pytest.fixture
