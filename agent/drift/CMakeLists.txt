@@ -1,5 +1,6 @@
 add_library(agent_drift STATIC
-  clock_mark.cc clue.cc clues.cc consequences.cc examination.cc folder_watch.cc hash_scan.cc
-  installers.cc job_process.cc jobs.cc ledger.cc node_state.cc package_logs.cc python_clues.cc
-  self_repair.cc service_clues.cc sightings.cc targets.cc watch_loop.cc watcher.cc)
+  automatic_repair.cc clock_step.cc consequences.cc drift_detail.cc drift_explainer.cc
+  drift_history.cc drift_tracker.cc drop_in_explainer.cc environment_explainer.cc folder_watch.cc
+  hash_scan.cc installers.cc job_process.cc jobs.cc node_scan.cc node_state.cc package_logs.cc
+  watch_loop.cc watch_targets.cc watcher.cc)
 target_link_libraries(agent_drift PUBLIC agent_engine proto_watch)

@@ -1,8 +1,7 @@
 #include "agent/drift/consequences.h"
 
-#include <array>
+#include <map>
 
-#include "agent/diagnose/finding_set.h"
 #include "agent/engine/gate.h"
 #include "common/findings.h"
 #include "common/folder.h"
@@ -12,175 +11,188 @@ namespace {
 
 using Answer = v1::ServiceHealth::Answer;
 
-// The findings that each kind of drift can bring.
-constexpr auto kEffects = std::to_array<std::pair<const char*, const char*>>({
-    {"drift.toolkit", "toolkit.* header.* loader.* abi.* cache.stale python.import"},
-    {"drift.headers", "header.*"},
-    {"drift.loader", "loader.* abi.* python.import"},
-    {"drift.python", "python.* abi.* gpu.code loader.* header.* toolkit.arch service.environment"},
-    {"drift.service", "service.environment toolkit.* header.* loader.* abi.* python.import"},
-    {"drift.packages", "loader.missing header.missing toolkit.host python.files python.import"},
-    {"drift.driver", "driver.mismatch"},
-});
-
-bool CanBring(const v1::Drift& drift, const v1::Finding& finding) {
-  return Blocks(finding) && Any(kEffects, [&](auto& effects) {
-           return effects.first == drift.id() &&
-                  Any(Split(effects.second, " "),
-                      [&](auto& pattern) { return GlobMatches(pattern, finding.id()); });
-         });
+// Whether the finding is an error of a kind that this kind of drift can bring about.
+bool CanCause(const v1::Drift& drift, const v1::Finding& finding) {
+  return Blocks(finding) &&
+         Any(InfoOf(finding).causes, [&](FindingId cause) { return drift.id() == cause; });
 }
 
-bool PointsAt(const v1::Finding& finding, const Clue& clue) {
-  std::string text = Join(Strings{finding.subject(), finding.summary(), finding.cause()});
-  for (const v1::Finding::Detail& detail : finding.details()) text += " " + detail.text();
-  return Any(clue.marks, [&](auto& mark) { return StrContains(text, mark); });
+bool InvolvesDrift(const v1::Finding& finding, const DriftDetail& detail) {
+  return Any(detail.touched_names, [&](auto& name) { return Involves(finding, name); });
 }
 
-bool SameFolder(const std::string& a, const std::string& b) {
+bool IsSameFolder(const std::string& a, const std::string& b) {
   return !a.empty() && RealPath(a).value_or(a) == RealPath(b).value_or(b);
 }
 
-class Assessor {
+// Runs the doctor once for all drifts, and then attributes its findings to each.
+class ImpactAssessor {
  public:
-  Assessor(const Records& records, const v1::Report& status, const std::vector<Clue>& clues)
+  ImpactAssessor(const Records& records, const v1::Report& status,
+                 const std::vector<DriftDetail>& details)
       : stack_(records.LiveStack()), status_(status) {
-    DoctorOptions consultation;
-    consultation.request.set_read_only(true);
-    consultation.proves_managed_units = true;
-    BriefDoctor(records.node, stack_, records.trees, consultation);
-    const auto host = Consult(consultation);
-    if (host.ok()) doctor_ = *host;
-    is_sure_ = host.ok() && !Any(host->checks(), [](auto& one) { return one.id() == "host.read"; });
-    // An environment that no service uses is judged by itself.
-    for (const Clue& clue : clues) {
-      const std::string& path = clue.drift.subject();
-      if (clue.drift.id() != "drift.python" ||
-          Any(doctor_.services(), [&](auto& one) { return SameFolder(one.python(), path); }))
-        continue;
-      DoctorOptions alone = consultation;
-      alone.request.add_pythons(path);
-      alone_[path] = Consult(alone).value_or(v1::Report());
+    DoctorOptions options;
+    options.request.set_read_only(true);
+    options.proves_managed_units = true;
+    BriefDoctor(records.node, stack_, records.trees, options);
+    if (const auto diagnosis = Consult(options); diagnosis.ok()) {
+      diagnosis_ = *diagnosis;
+      // That check is reported only when the doctor could not survey the host.
+      is_diagnosis_complete_ =
+          !Any(diagnosis_.checks(), [](auto& one) { return one.id() == CheckId::kHostRead; });
+    }
+    // The doctor looks at the environments of services, so any other needs a run of its own.
+    for (const DriftDetail& detail : details) {
+      const std::string& path = detail.drift.subject();
+      const bool has_service =
+          Any(diagnosis_.services(), [&](auto& one) { return IsSameFolder(one.python(), path); });
+      if (detail.drift.id() != FindingId::kDriftPython || has_service) continue;
+      DoctorOptions for_environment = options;
+      for_environment.request.add_pythons(path);
+      environment_diagnoses_[path] = Consult(for_environment).value_or(v1::Report());
     }
   }
 
-  void Conclude(Clue& clue) const {
-    v1::Drift& drift = clue.drift;
+  void Assess(DriftDetail& detail) const {
+    v1::Drift& drift = detail.drift;
+    drift.set_diagnosed(true);
     if (IsAboutBoot(drift)) {
-      drift.add_affects(Parent(drift.subject()));
+      // The subject is UNIT/boot.
+      const std::string unit = Parent(drift.subject());
+      drift.add_affects(unit);
       drift.set_breaks(true);
-      drift.set_consequence(Parent(drift.subject()) + " will not survive a reboot");
-      return drift.set_diagnosed(true);
+      drift.set_consequence(unit + " will not survive a reboot");
+      return;
     }
     Strings sentences;
-    bool is_sure = is_sure_;
-    for (const v1::ServiceHealth& service : doctor_.services()) {
-      const v1::Finding* fault = FaultOf(clue, service);
-      if (fault == nullptr) {
-        is_sure &= !Concerns(clue, service) || service.survives_restart().word() != Answer::UNKNOWN;
-        continue;
+    bool is_certain = is_diagnosis_complete_;
+    for (const v1::ServiceHealth& service : diagnosis_.services()) {
+      if (const v1::Finding* fault = FindStartFault(detail, service)) {
+        drift.add_affects(service.name());
+        sentences.push_back(DescribeServiceFault(drift, service, *fault));
+      } else if (DependsOn(service, drift) &&
+                 service.survives_restart().word() == Answer::UNKNOWN) {
+        is_certain = false;
       }
-      drift.add_affects(service.name());
-      sentences.push_back(Format("{} {}{}", service.name(),
-                                 service.serving().word() == Answer::YES
-                                     ? "still serves but will not survive a restart"
-                                     : "is not serving, and will not start",
-                                 drift.id() == "drift.driver" ? "" : ": " + fault->summary()));
     }
-    if (sentences.empty()) sentences = OtherFaults(clue);
+    if (sentences.empty()) sentences = FaultsOutsideServices(drift);
     drift.set_breaks(!sentences.empty());
-    drift.set_consequence(sentences.empty() && !is_sure ? "the doctor could not tell what it breaks"
-                                                        : JoinSome(sentences, 2));
-    drift.set_diagnosed(true);
+    drift.set_consequence(sentences.empty() && !is_certain
+                              ? "the doctor could not tell what it breaks"
+                              : JoinSome(sentences, 2));
   }
 
  private:
+  static std::string DescribeServiceFault(const v1::Drift& drift, const v1::ServiceHealth& service,
+                                          const v1::Finding& fault) {
+    const char* outlook = service.serving().word() == Answer::YES
+                              ? "still serves but will not survive a restart"
+                              : "is not serving, and will not start";
+    // For the driver, the finding would only repeat the drift's own summary.
+    if (drift.id() == FindingId::kDriftDriver) return Format("{} {}", service.name(), outlook);
+    return Format("{} {}: {}", service.name(), outlook, fault.summary());
+  }
+
   bool IsAboutBoot(const v1::Drift& drift) const {
     return Any(status_.checks(), [&](const v1::Check& check) {
-      return check.id() == "baseline.boot" && check.subject() == drift.subject();
+      return check.id() == CheckId::kBaselineBoot && check.subject() == drift.subject();
     });
   }
 
-  const v1::Service* Managed(const v1::ServiceHealth& service) const {
+  // The service's entry in the stack. Null if the playbook does not name it.
+  const v1::Service* SpecOf(const v1::ServiceHealth& service) const {
     const auto found = std::ranges::find(stack_.services(), service.name(), &v1::Service::unit);
     return found == stack_.services().end() ? nullptr : &*found;
   }
 
-  // Empty if the playbook gives it none.
+  // The environment that the playbook gives the service, or else the one that the doctor found.
   std::string EnvironmentOf(const v1::ServiceHealth& service) const {
-    const v1::Service* spec = Managed(service);
+    const v1::Service* spec = SpecOf(service);
     for (const v1::Python& python : stack_.python()) {
       if (spec != nullptr && python.name() == spec->python()) return python.path();
     }
     return service.python();
   }
 
-  // Whether any new error of the service may be put down to the drift. One that gpuform did not
-  // start may have had errors all along.
-  bool Concerns(const Clue& clue, const v1::ServiceHealth& service) const {
-    const v1::Drift& drift = clue.drift;
-    if (drift.id() == "drift.driver") return true;
-    if (drift.id() == "drift.service") return IsWithin(drift.subject(), service.name());
-    if (drift.id() == "drift.python") return SameFolder(EnvironmentOf(service), drift.subject());
-    return Managed(service) != nullptr && !Managed(service)->as_found();
+  // Whether any fitting error of the service can be put down to the drift. For a toolkit or the
+  // loader that holds only if gpuform verified the service: another may have had errors all along.
+  bool DependsOn(const v1::ServiceHealth& service, const v1::Drift& drift) const {
+    if (drift.id() == FindingId::kDriftDriver) return true;
+    if (drift.id() == FindingId::kDriftService) return IsWithin(drift.subject(), service.name());
+    if (drift.id() == FindingId::kDriftPython)
+      return IsSameFolder(EnvironmentOf(service), drift.subject());
+    const v1::Service* spec = SpecOf(service);
+    return spec != nullptr && !spec->as_found();
   }
 
-  // Null if the drift does not stand in the way of its next start.
-  const v1::Finding* FaultOf(const Clue& clue, const v1::ServiceHealth& service) const {
-    const bool concerns = Concerns(clue, service);
-    for (const v1::Finding& finding : doctor_.findings()) {
-      const bool hits = Contains(finding.affects(), service.name()) ||
-                        (finding.id() == "driver.mismatch" && finding.affects().empty());
-      if (hits && CanBring(clue.drift, finding) && (concerns || PointsAt(finding, clue)))
+  // The error by which the drift would keep the service from starting. Null if there is none.
+  const v1::Finding* FindStartFault(const DriftDetail& detail,
+                                    const v1::ServiceHealth& service) const {
+    const v1::Drift& drift = detail.drift;
+    const bool depends = DependsOn(service, drift);
+    for (const v1::Finding& finding : diagnosis_.findings()) {
+      const bool affects_all =
+          finding.id() == FindingId::kDriverMismatch && finding.affects().empty();
+      const bool affects_service = affects_all || Contains(finding.affects(), service.name());
+      if (affects_service && CanCause(drift, finding) &&
+          (depends || InvolvesDrift(finding, detail)))
         return &finding;
     }
+    if (!depends) return nullptr;
+    // The status really imports the environment's modules, which this run of the doctor does not.
     for (const v1::Finding& finding : status_.findings()) {
-      if (concerns && finding.id() == "python.import" && CanBring(clue.drift, finding) &&
+      if (finding.id() == FindingId::kPythonImport && CanCause(drift, finding) &&
           finding.subject() == EnvironmentOf(service))
         return &finding;
     }
     return nullptr;
   }
 
-  Strings OtherFaults(const Clue& clue) const {
-    const v1::Drift& drift = clue.drift;
-    if (drift.id() == "drift.driver") return {"no new process can use the GPUs"};
+  // What the drift breaks even though no service is affected.
+  Strings FaultsOutsideServices(const v1::Drift& drift) const {
+    if (drift.id() == FindingId::kDriftDriver) return {"no new process can use the GPUs"};
     Strings faults;
-    if (const auto alone = alone_.find(drift.subject()); alone != alone_.end()) {
-      for (const v1::Finding& finding : alone->second.findings()) {
-        // Its compilers are judged in no service's variables, so they tell nothing.
-        const bool compiles =
-            finding.id().starts_with("toolkit.") || finding.id().starts_with("header.");
-        if (CanBring(drift, finding) && !compiles) AddOnce(faults, finding.summary());
+    if (const auto own = environment_diagnoses_.find(drift.subject());
+        own != environment_diagnoses_.end()) {
+      for (const v1::Finding& finding : own->second.findings()) {
+        // Which toolkit a package compiles with depends on a service's variables, and there is
+        // none.
+        const Area area = InfoOf(finding).area;
+        const bool is_about_compiling = area == Area::kToolkit || area == Area::kHeaders;
+        if (CanCause(drift, finding) && !is_about_compiling) AddOnce(faults, finding.summary());
       }
     }
     for (const v1::Finding& finding : status_.findings()) {
-      const bool is_own = finding.subject() == drift.subject();
-      // Those only say again what the drift is.
-      const bool restates = finding.id().starts_with("drift.") ||
-                            (is_own && finding.id() != "python.import") ||
-                            finding.id().starts_with("service.");
-      if (Blocks(finding) && !restates && Contains(finding.caused_by(), drift.id()) &&
-          (is_own || drift.id() != "drift.python"))
-        AddOnce(faults, finding.summary());
+      if (IsStatusFaultOf(drift, finding)) AddOnce(faults, finding.summary());
     }
     return faults;
   }
 
+  static bool IsStatusFaultOf(const v1::Drift& drift, const v1::Finding& finding) {
+    if (!Blocks(finding) || !Contains(finding.caused_by(), drift.id())) return false;
+    // Services were assessed already.
+    if (IsDrift(finding) || InfoOf(finding).area == Area::kService) return false;
+    // But for a failed import, a finding about the same subject only restates the drift.
+    if (finding.subject() == drift.subject()) return finding.id() == FindingId::kPythonImport;
+    // One environment's drift breaks no other.
+    return drift.id() != FindingId::kDriftPython;
+  }
+
   const v1::Stack& stack_;
   const v1::Report& status_;
-  v1::Report doctor_;
-  bool is_sure_ = false;
-  // By an environment's path.
-  std::map<std::string, v1::Report> alone_;
+  v1::Report diagnosis_;
+  bool is_diagnosis_complete_ = false;
+  // For the drifted environments that no service uses, by path.
+  std::map<std::string, v1::Report> environment_diagnoses_;
 };
 
 }  // namespace
 
-void AddConsequences(const Records& records, const v1::Report& status, std::vector<Clue>& clues) {
-  if (clues.empty()) return;
-  const Assessor judge(records, status, clues);
-  for (Clue& clue : clues) judge.Conclude(clue);
+void AddConsequences(const Records& records, const v1::Report& status,
+                     std::vector<DriftDetail>& details) {
+  if (details.empty()) return;
+  const ImpactAssessor assessor(records, status, details);
+  for (DriftDetail& detail : details) assessor.Assess(detail);
 }
 
 }  // namespace gpuform::agent

@@ -1,12 +1,16 @@
-// What each drift breaks, by the status's failed checks and by the doctor.
+// Works out what each drift breaks, from the status's failed checks and the doctor's findings.
 #pragma once
 
-#include "agent/drift/clues.h"
+#include <vector>
+
+#include "agent/drift/drift_detail.h"
+#include "agent/engine/store.h"
 
 namespace gpuform::agent {
 
-// Sets each drift's consequence, breaks, affects and diagnosed. It runs compilers for the managed
-// services, and sends no request to any.
-void AddConsequences(const Records& records, const v1::Report& status, std::vector<Clue>& clues);
+// Sets each drift's `consequence`, `breaks`, `affects` and `diagnosed`. It runs the doctor, which
+// runs compilers for the managed services. It sends no request to any service.
+void AddConsequences(const Records& records, const v1::Report& status,
+                     std::vector<DriftDetail>& details);
 
 }  // namespace gpuform::agent

@@ -13,20 +13,23 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr uint32_t kComeAndGo = IN_CREATE | IN_DELETE | IN_MOVE;
-constexpr uint32_t kNames = kComeAndGo | IN_ATTRIB;
-// A write through a mapping shows only when the file is closed.
-constexpr uint32_t kContent = IN_MODIFY | IN_CLOSE_WRITE;
+constexpr uint32_t kCreateOrDeleteEvents = IN_CREATE | IN_DELETE | IN_MOVE;
+constexpr uint32_t kNameEvents = kCreateOrDeleteEvents | IN_ATTRIB;
+// A write through mmap raises no IN_MODIFY, and shows only when the file is closed.
+constexpr uint32_t kContentEvents = IN_MODIFY | IN_CLOSE_WRITE;
 // So that an endless stream of events cannot keep the caller from its other work.
 constexpr int kMaxReads = 64;
 
-// What an environment's scan leaves out.
-bool IsIncidental(const watch::Target& target, const std::string& name) {
+bool IsWholeTree(const watch::Target& target) { return target.names().empty(); }
+
+// These come and go in normal use, and the scan of an environment ignores them too.
+bool IsIgnoredName(const watch::Target& target, const std::string& name) {
   return !target.environment().empty() &&
          (name == "__pycache__" || name == ".lock" || name == ".git");
 }
 
-// It follows no link, and stats nothing where the file system gives the kinds.
+// Follows no link. An environment has tens of thousands of files, so it calls stat only where
+// readdir does not give a file's type.
 Strings Subfolders(const std::string& folder) {
   Strings names;
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
@@ -40,67 +43,75 @@ Strings Subfolders(const std::string& folder) {
   return names;
 }
 
+// Whether an event for `name`, in one of the target's own folders, is of interest.
+bool ConcernsTarget(const watch::Target& target, const std::string& name, uint32_t mask) {
+  if (name.empty() || IsIgnoredName(target, name)) return false;
+  if (target.names_only() && (mask & kNameEvents) == 0) return false;
+  return IsWholeTree(target) ||
+         Any(target.names(), [&](auto& pattern) { return GlobMatches(pattern, name); });
+}
+
 }  // namespace
 
-bool FolderWatch::Arm(std::vector<watch::Target> targets) {
+bool FolderWatch::SetTargets(std::vector<watch::Target> targets) {
   targets_ = std::move(targets);
-  trouble_.clear();
+  error_.clear();
   if (!inotify_.valid()) inotify_ = Fd(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
   if (!inotify_.valid()) {
-    trouble_ = MessageOf(SystemError("inotify cannot be used (see fs.inotify.max_user_instances)"));
+    error_ = MessageOf(SystemError("inotify cannot be used (see fs.inotify.max_user_instances)"));
     return false;
   }
-  const auto old = std::exchange(interests_, {});
+  const auto old = std::exchange(subscriptions_, {});
   for (size_t i = 0; i < targets_.size(); ++i) {
     const std::string& folder = targets_[i].folder();
-    // Both as it is spelled and as it really is.
-    for (const std::string& way : {folder, RealPath(folder).value_or(folder)}) {
-      for (std::string path = way; path != Parent(path); path = Parent(path))
-        Add(Parent(path), kNames, {i, BaseName(path), true});
+    // Watch the folders above it, along the path as written and along its real path.
+    for (const std::string& spelling : {folder, RealPath(folder).value_or(folder)}) {
+      for (std::string path = spelling; path != Parent(path); path = Parent(path))
+        AddWatch(Parent(path), kNameEvents, {i, BaseName(path), true});
     }
     AddFolder(i, folder);
   }
-  for (const auto& [watch, interests] : old) {
-    if (!interests_.contains(watch)) inotify_rm_watch(fd(), watch);
+  for (const auto& [watch, subscriptions] : old) {
+    if (!subscriptions_.contains(watch)) inotify_rm_watch(fd(), watch);
   }
-  return Any(interests_, [&](auto& one) { return !old.contains(one.first); });
+  return Any(subscriptions_, [&](auto& one) { return !old.contains(one.first); });
 }
 
-bool FolderWatch::Add(const std::string& folder, uint32_t mask, const Interest& interest) {
+bool FolderWatch::AddWatch(const std::string& folder, uint32_t mask,
+                           const Subscription& subscription) {
   const int watch =
       inotify_add_watch(fd(), folder.c_str(), mask | IN_MASK_ADD | IN_ONLYDIR | IN_EXCL_UNLINK);
   if (watch < 0) {
-    // The folder above tells when a missing one comes.
+    // The watch on its parent will tell when a missing folder appears.
     if (errno == ENOENT || errno == ENOTDIR) return false;
-    trouble_ = errno == ENOSPC
-                   ? "the kernel has no inotify watches left (raise fs.inotify.max_user_watches)"
-                   : Printable(MessageOf(SystemError("cannot watch {}", folder)));
+    error_ = errno == ENOSPC
+                 ? "the kernel has no inotify watches left (raise fs.inotify.max_user_watches)"
+                 : Printable(MessageOf(SystemError("cannot watch {}", folder)));
     return false;
   }
-  if (!interests_.contains(watch) && interests_.size() >= max_watches_) {
+  if (!subscriptions_.contains(watch) && subscriptions_.size() >= max_watches_) {
     inotify_rm_watch(fd(), watch);
-    trouble_ =
+    error_ =
         Format("the stack needs more than {} inotify watches (raise --max-watches)", max_watches_);
     return false;
   }
-  std::vector<Interest>& interests = interests_[watch];
-  if (!Contains(interests, interest)) interests.push_back(interest);
+  std::vector<Subscription>& subscriptions = subscriptions_[watch];
+  if (!Contains(subscriptions, subscription)) subscriptions.push_back(subscription);
   return true;
 }
 
 void FolderWatch::AddFolder(size_t index, const std::string& folder) {
   const watch::Target& target = targets_[index];
-  if (!Add(folder, kNames | (target.names_only() ? 0 : kContent), {index, folder}) ||
-      !target.names().empty())
-    return;
+  const uint32_t mask = kNameEvents | (target.names_only() ? 0 : kContentEvents);
+  if (!AddWatch(folder, mask, {index, folder}) || !IsWholeTree(target)) return;
   for (const std::string& name : Subfolders(folder)) {
-    if (!IsIncidental(target, name)) AddFolder(index, folder + "/" + name);
+    if (!IsIgnoredName(target, name)) AddFolder(index, folder + "/" + name);
   }
 }
 
-bool FolderWatch::Read(const std::function<void(const Hit&)>& on_hit) {
+bool FolderWatch::Read(const std::function<void(const Event&)>& on_event) {
   std::array<char, 16384> buffer{};
-  bool is_whole = true;
+  bool is_complete = true;
   for (int reads = 0; reads < kMaxReads && inotify_.valid(); ++reads) {
     const ssize_t got = read(fd(), buffer.data(), buffer.size());
     if (got <= 0) break;
@@ -108,36 +119,33 @@ bool FolderWatch::Read(const std::function<void(const Hit&)>& on_hit) {
       inotify_event event;
       std::memcpy(&event, &buffer[at], sizeof event);
       at += sizeof event;
-      is_whole &= (event.mask & IN_Q_OVERFLOW) == 0;
-      Dispatch(event.wd, event.mask, event.len == 0 ? "" : &buffer[at], on_hit);
+      is_complete &= (event.mask & IN_Q_OVERFLOW) == 0;
+      Dispatch(event.wd, event.mask, event.len == 0 ? "" : &buffer[at], on_event);
       at += event.len;
     }
   }
-  return is_whole;
+  return is_complete;
 }
 
 void FolderWatch::Dispatch(int watch, uint32_t mask, const std::string& name,
-                           const std::function<void(const Hit&)>& on_hit) {
-  const auto found = interests_.find(watch);
-  if (found == interests_.end()) return;
+                           const std::function<void(const Event&)>& on_event) {
+  const auto found = subscriptions_.find(watch);
+  if (found == subscriptions_.end()) return;
   const bool is_gone = (mask & (IN_IGNORED | IN_UNMOUNT)) != 0;
-  // A copy, since a new folder may add to them.
-  for (const Interest& interest : std::vector(found->second)) {
-    const watch::Target& target = targets_[interest.target];
-    if (is_gone || interest.is_above) {
-      if (is_gone || (name == interest.text && (mask & kNames) != 0)) on_hit({target});
+  const bool is_new_folder = (mask & IN_ISDIR) != 0 && (mask & (IN_CREATE | IN_MOVED_TO)) != 0;
+  // Iterate over a copy, since watching a new folder may add to the list.
+  for (const Subscription& subscription : std::vector(found->second)) {
+    const watch::Target& target = targets_[subscription.target];
+    if (is_gone || subscription.is_ancestor) {
+      if (is_gone || (name == subscription.path && (mask & kNameEvents) != 0)) on_event({target});
       continue;
     }
-    const bool is_named = target.names().empty() ||
-                          Any(target.names(), [&](auto& one) { return GlobMatches(one, name); });
-    if (name.empty() || !is_named || IsIncidental(target, name) ||
-        (target.names_only() && (mask & kNames) == 0))
-      continue;
-    if (target.names().empty() && (mask & IN_ISDIR) != 0 && (mask & (IN_CREATE | IN_MOVED_TO)) != 0)
-      AddFolder(interest.target, interest.text + "/" + name);
-    on_hit({target, (mask & (kComeAndGo | IN_MODIFY)) != 0});
+    if (!ConcernsTarget(target, name, mask)) continue;
+    if (is_new_folder && IsWholeTree(target))
+      AddFolder(subscription.target, subscription.path + "/" + name);
+    on_event({target, (mask & (kCreateOrDeleteEvents | IN_MODIFY)) != 0});
   }
-  if ((mask & IN_IGNORED) != 0) interests_.erase(watch);
+  if ((mask & IN_IGNORED) != 0) subscriptions_.erase(watch);
 }
 
 }  // namespace gpuform::agent

@@ -8,31 +8,34 @@
 namespace gpuform::agent {
 namespace {
 
-bool HasSilentDamage(const stored::Tree& tree, PacedHasher& reader) {
+bool TreeHasSilentDamage(const stored::Tree& tree, PacedHasher& hasher) {
   for (const stored::Tree::Part& part : tree.parts()) {
     for (int i = 0; i < std::min(part.contents().files_size(), part.stamps_size()); ++i) {
       const v1::File& file = part.contents().files(i);
       const std::string path = tree.folder() + "/" + file.path();
-      // A file with another stamp is hashed by every check.
+      // A file whose metadata has changed is hashed by every scan, and so needs no help from here.
       if (!file.link().empty() || StampOf(path) != part.stamps(i)) continue;
-      if (reader.Hash(path) != file.sha256() && StampOf(path) == part.stamps(i)) return true;
+      // Check the stamp again: the file may have been written while it recorded hashed.
+      if (hasher.Hash(path) != file.sha256() && StampOf(path) == part.stamps(i)) return true;
     }
   }
   return false;
 }
 
-bool DiffersSilently(const BaselineStore& store, const baseline::Item& item,
-                     uint32_t mebibytes_per_second) {
+// Those files are users', so a sandboxed child reads them.
+bool BaselineHasSilentDamage(const BaselineStore& store, const baseline::Item& item,
+                             uint32_t mebibytes_per_second) {
   if (item.list_sha256().empty()) return false;
   baseline::Job job;
   job.set_root(item.root());
   job.set_list(store.ReadList(item.list_sha256()).value_or(""));
   job.set_hash_all(true);
   job.set_mebibytes_per_second(mebibytes_per_second);
-  const baseline::FileStates was = store.ReadStates(item.list_sha256());
-  const baseline::FileStates now = RunBaselineJob(job).value_or(baseline::Answer()).states();
-  for (int i = 0; i < std::min(was.states_size(), now.states_size()); ++i) {
-    if (now.stamps(i) == was.stamps(i) && now.states(i) != was.states(i)) return true;
+  const baseline::FileStates recorded = store.ReadStates(item.list_sha256());
+  const baseline::FileStates current = RunBaselineJob(job).value_or(baseline::Answer()).states();
+  for (int i = 0; i < std::min(recorded.states_size(), current.states_size()); ++i) {
+    if (current.stamps(i) == recorded.stamps(i) && current.states(i) != recorded.states(i))
+      return true;
   }
   return false;
 }
@@ -43,13 +46,16 @@ bool FindSilentDamage(const Layout& layout, const Records& records, uint32_t meb
   const BaselineStore store(layout);
   const baseline::Index index = store.ReadIndex(records.node.changes()).value_or(baseline::Index());
   if (Any(index.items(),
-          [&](auto& item) { return DiffersSilently(store, item, mebibytes_per_second); }))
+          [&](auto& item) { return BaselineHasSilentDamage(store, item, mebibytes_per_second); }))
     return true;
-  PacedHasher reader(mebibytes_per_second);
+  PacedHasher hasher(mebibytes_per_second);
   return Any(records.trees, [&](const stored::Tree& tree) {
-    if (!Any(records.node.trees(), [&](auto& live) { return live.second == tree.folder(); }))
-      return false;
-    return HasSilentDamage(tree.has_environment() ? ListedTree(tree).value_or(tree) : tree, reader);
+    const bool is_live =
+        Any(records.node.trees(), [&](auto& live) { return live.second == tree.folder(); });
+    if (!is_live) return false;
+    // An environment's list of files is kept in the tree itself, and not in the records.
+    return TreeHasSilentDamage(tree.has_environment() ? ListedTree(tree).value_or(tree) : tree,
+                               hasher);
   });
 }
 

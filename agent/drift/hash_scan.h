@@ -1,4 +1,5 @@
-// The slow scan, for damage that leaves a file's metadata as it was.
+// The daemon's slow scan. It finds damage that left a file's metadata unchanged, such as a disk
+// error, which neither inotify nor any other scan would see.
 #pragma once
 
 #include "agent/engine/store.h"
@@ -6,8 +7,8 @@
 
 namespace gpuform::agent {
 
-// Hashes the files of the live trees and of the baselines, at that rate; 0 is no limit.
-// True as soon as one differs from its record.
+// Hashes the files of the live trees and of the baselines, at that rate; 0 means no limit. Returns
+// true as soon as one differs from its record. A deep full scan must then say which.
 bool FindSilentDamage(const Layout& layout, const Records& records, uint32_t mebibytes_per_second);
 
 }  // namespace gpuform::agent

@@ -19,8 +19,10 @@ bool PythonInstallerRuns() {
     const auto program = std::ranges::find_if(words, [&](const std::string& word) {
       return Any(programs, [&](auto& pattern) { return GlobMatches(pattern, BaseName(word)); });
     });
-    return std::find_first_of(program, words.end(), verbs.begin(), verbs.end()) != words.end() &&
-           ReadLink(process + "/ns/pid") == ReadLink("/proc/self/ns/pid");
+    const bool installs =
+        std::find_first_of(program, words.end(), verbs.begin(), verbs.end()) != words.end();
+    // A process in another PID namespace belongs to a container.
+    return installs && ReadLink(process + "/ns/pid") == ReadLink("/proc/self/ns/pid");
   });
 }
 

@@ -1,15 +1,15 @@
-// Whether an installer is at work. One pauses between its writes, so quiet alone does not show that
-// it has ended.
+// Tells whether an installer is running. Installers pause between their writes, for example to
+// download, so a quiet moment alone does not show that one has finished.
 #pragma once
 
 #include "agent/host/layout.h"
 
 namespace gpuform::agent {
 
-// apt, dpkg or dnf.
+// Whether apt, dpkg or dnf holds its lock.
 bool PackageManagerRuns(const Layout& layout);
 
-// pip, uv or conda, outside any container. Which environment it works on is not known.
+// Whether pip, uv, conda or the like is changing packages, in any environment outside a container.
 bool PythonInstallerRuns();
 
 }  // namespace gpuform::agent

@@ -19,11 +19,12 @@ JobProcess::JobProcess(const watch::Job& job) : started_(Start(job)) {}
 JobProcess::~JobProcess() {
   if (child_ == 0) return;
   kill(child_, SIGKILL);
-  // One that is stuck on a dead mount does not even end when killed.
+  // A child that is stuck on a dead mount does not end even when killed, so do not wait here.
   std::thread(Wait, child_).detach();
 }
 
 Status JobProcess::Start(const watch::Job& job) {
+  // The job goes through a memory file, since writing to a pipe could block this thread.
   const Fd input(memfd_create("job", MFD_CLOEXEC));
   std::array<int, 2> ends{};
   if (!input.valid() || pipe2(ends.data(), O_CLOEXEC) != 0)
@@ -62,12 +63,11 @@ void JobSlot::Start(const watch::Job& job) {
   process.emplace(job);
 }
 
-std::optional<StatusOr<watch::Answer>> JobSlot::Take(bool has_deadline) {
-  constexpr std::chrono::minutes kDeadline{30};
+std::optional<StatusOr<watch::Answer>> JobSlot::TakeAnswer() {
   if (!process) return std::nullopt;
   auto answer = process->Collect();
-  if (!answer && has_deadline && std::chrono::steady_clock::now() > began + kDeadline)
-    answer = Status(Failed("it did not finish within {} minutes", kDeadline.count()));
+  if (!answer && time_limit && std::chrono::steady_clock::now() > began + *time_limit)
+    answer = Status(Failed("it did not finish within {} minutes", time_limit->count()));
   if (answer) process.reset();
   return answer;
 }

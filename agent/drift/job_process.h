@@ -1,4 +1,5 @@
-// A child that does one of the watch's jobs. Dropping it kills the child. Use it from one thread.
+// The parent's side of a child process that does one of the watch's jobs. Use these types from one
+// thread.
 #pragma once
 
 #include <sys/types.h>
@@ -11,6 +12,7 @@
 
 namespace gpuform::agent {
 
+// Starts the child when it is constructed, and kills it if it is destroyed before the answer came.
 class JobProcess {
  public:
   explicit JobProcess(const watch::Job& job);
@@ -18,9 +20,10 @@ class JobProcess {
   JobProcess& operator=(const JobProcess&) = delete;
   ~JobProcess();
 
-  // Readable when Collect has something to do. Negative if the child did not start.
+  // Becomes readable when Collect has something to do. Negative if the child did not start.
   int fd() const { return output_.get(); }
-  // Waits for at most that long. Unset while the child runs. Do not call it again after that.
+  // Waits up to that long for output. Returns nothing while the child runs, and then its answer or
+  // why there is none. Do not call it again after that.
   std::optional<StatusOr<watch::Answer>> Collect(int milliseconds = 0);
 
  private:
@@ -35,12 +38,15 @@ class JobProcess {
 // Runs one job at a time.
 struct JobSlot {
   void Start(const watch::Job& job);
+  bool IsRunning() const { return process.has_value(); }
   int fd() const { return process ? process->fd() : -1; }
-  // Set once, when it has ended. With a deadline, one that hangs is ended too.
-  std::optional<StatusOr<watch::Answer>> Take(bool has_deadline);
+  // Does not wait. Returns the job's result once, when it has ended, and frees the slot.
+  std::optional<StatusOr<watch::Answer>> TakeAnswer();
 
+  // If set, a job that runs longer is killed, and its result is an error.
+  std::optional<std::chrono::minutes> time_limit;
   std::optional<JobProcess> process;
-  // When the last one did.
+  // When the latest job was started.
   std::chrono::steady_clock::time_point began;
 };
 

@@ -1,4 +1,5 @@
-// The watch's heavy work is done in children, so that the daemon stays small and quick.
+// The child's side of the watch's jobs. Scans and repairs run in child processes, so that the
+// daemon stays small and keeps answering.
 #pragma once
 
 #include "agent/host/layout.h"
@@ -8,7 +9,8 @@ namespace gpuform::agent {
 // The agent's hidden subcommand, which must call ServeWatchJob.
 inline constexpr char kWatchJobCommand[] = "watch-job";
 
-// Reads a watch.Job on standard input, and writes a watch.Answer. Returns the exit status.
+// Reads a watch.Job from standard input, does it, and writes a watch.Answer to standard output.
+// Returns the exit status.
 int ServeWatchJob(const Layout& layout);
 
 }  // namespace gpuform::agent

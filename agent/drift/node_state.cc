@@ -1,43 +1,44 @@
 #include "agent/drift/node_state.h"
 
+#include "agent/drift/drift_history.h"
 #include "agent/drift/job_process.h"
-#include "agent/drift/ledger.h"
 #include "agent/host/node_lock.h"
 #include "common/text.h"
 
 namespace gpuform::agent {
 
-void AddLedger(const StatusOr<watch::Ledger>& ledger, v1::NodeState& state) {
-  if (!ledger.ok()) {
+void AddDriftHistory(const StatusOr<DriftHistory>& history, v1::NodeState& state) {
+  if (!history.ok()) {
     state.set_repair_trouble(
-        Printable("no drift is recorded or repaired: " + MessageOf(ledger.status())));
+        Printable("no drift is recorded or repaired: " + MessageOf(history.status())));
     return;
   }
-  *state.mutable_events() = ledger->events();
-  if (IsHeld(*ledger, WallClock())) *state.mutable_hold() = ledger->hold();
-  if (state.policy().repair() && !ledger->trouble().empty())
-    state.set_repair_trouble(ledger->trouble());
+  *state.mutable_events() = history->events();
+  if (IsHeld(*history, WallClock())) *state.mutable_hold() = history->hold();
+  if (state.policy().repair() && !history->trouble().empty())
+    state.set_repair_trouble(history->trouble());
 }
 
-std::string DaemonLockOf(const Layout& layout) { return layout.root + "/run/gpuform-agent.lock"; }
+std::string DaemonLockFile(const Layout& layout) { return layout.root + "/run/gpuform-agent.lock"; }
 
-std::string TroubleWithoutDaemon(const Layout& layout, const v1::Report& report) {
-  if (report.generation() == 0 || !NodeLock::CheckFree(DaemonLockOf(layout)).ok()) return "";
-  return "no daemon runs, so drift is seen only while someone looks, and is not repaired";
+std::string MissingDaemonWarning(const Layout& layout, const v1::Report& report) {
+  const bool is_managed = report.generation() != 0;
+  if (!is_managed || !NodeLock::CheckFree(DaemonLockFile(layout)).ok()) return "";
+  return "no daemon runs, so drift is seen only when a command asks for it, and is not repaired";
 }
 
-StatusOr<v1::NodeState> LookAtNode(const Layout& layout, const watch::Job& job,
-                                   const std::function<bool()>& has_gone) {
+StatusOr<v1::NodeState> ScanNodeInChild(const Layout& layout, const watch::Job& job,
+                                        const std::function<bool()>& is_cancelled) {
   JobProcess process(job);
-  while (!has_gone()) {
+  while (!is_cancelled()) {
     auto answer = process.Collect(100);
     if (!answer) continue;
     RETURN_IF_ERROR(answer->status());
     v1::NodeState state = std::move(*(*answer)->mutable_state());
-    AddLedger(ReadLedger(layout), state);
+    AddDriftHistory(ReadDriftHistory(layout), state);
     return state;
   }
-  return absl::CancelledError("the look was given up");
+  return absl::CancelledError("the scan was cancelled");
 }
 
 }  // namespace gpuform::agent

@@ -1,24 +1,27 @@
-// A node's state as callers get it.
+// Builds the NodeState that callers get, from a scan and the node's drift history.
 #pragma once
 
 #include <functional>
 
+#include "agent/drift/drift_history.h"
 #include "agent/host/layout.h"
 #include "common/status.h"
-#include "gpuform/internal/watch.pb.h"
 
 namespace gpuform::agent {
 
-// Adds the events, the hold and repair's trouble.
-void AddLedger(const StatusOr<watch::Ledger>& ledger, v1::NodeState& state);
+// Adds the events, the hold and `repair_trouble`. If the history could not be read, that is the
+// trouble.
+void AddDriftHistory(const StatusOr<DriftHistory>& history, v1::NodeState& state);
 
-// A daemon holds this file's lock while it watches.
-std::string DaemonLockOf(const Layout& layout);
-// The watch_trouble of a process that is not the daemon.
-std::string TroubleWithoutDaemon(const Layout& layout, const v1::Report& report);
+// The file that the daemon keeps locked, so that other processes can tell that it runs.
+std::string DaemonLockFile(const Layout& layout);
+// The `watch_trouble` for a process other than the daemon to report. Empty if a daemon runs, or if
+// the node has no stack to watch.
+std::string MissingDaemonWarning(const Layout& layout, const v1::Report& report);
 
-// Examines the node now. It gives up once `has_gone` says so, and leaves watch_trouble unset.
-StatusOr<v1::NodeState> LookAtNode(const Layout& layout, const watch::Job& job,
-                                   const std::function<bool()>& has_gone);
+// Runs a scan and waits for it, or until `is_cancelled` returns true. The state that it returns
+// has the history, but no `watch_trouble`.
+StatusOr<v1::NodeState> ScanNodeInChild(const Layout& layout, const watch::Job& job,
+                                        const std::function<bool()>& is_cancelled);
 
 }  // namespace gpuform::agent

@@ -8,19 +8,23 @@
 namespace gpuform::agent {
 namespace {
 
+// How much of the end of each log is read.
 constexpr off_t kTailBytes = 1 << 20;
-constexpr size_t kLongestCommand = 200;
+constexpr size_t kMaxCommandLength = 200;
 
-struct Work {
-  // The logs have whole seconds, and a file's clock lags a little.
-  bool Covers(std::time_t time) const { return !what.empty() && start <= time + 1 && time <= end; }
+// One run of a package manager.
+struct PackageRun {
+  // Allows a second of slack: the logs have whole seconds, and file times lag the clock a little.
+  bool Covers(std::time_t time) const {
+    return !description.empty() && start <= time + 1 && time <= end;
+  }
 
   std::time_t start = 0;
   std::time_t end = 0;
-  std::string what;
+  std::string description;
 };
 
-// The end of the log, after that of the one that was last rotated.
+// The last lines of the most recently rotated log, followed by those of the current one.
 Strings LastLines(const std::string& log) {
   std::string text;
   for (const std::string& path : {log + ".1", log}) {
@@ -32,7 +36,7 @@ Strings LastLines(const std::string& log) {
   return Split(text, "\n");
 }
 
-// 0 if `text` does not start with one. It is local, unless it names its zone.
+// Reads the time at the start of `text`, as local time unless it names a zone. 0 if there is none.
 std::time_t ParseTime(const std::string& text) {
   std::tm parts{};
   if (strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S%z", &parts) != nullptr) {
@@ -43,8 +47,8 @@ std::time_t ParseTime(const std::string& text) {
   return strptime(text.c_str(), "%Y-%m-%d %H:%M:%S", &parts) == nullptr ? 0 : mktime(&parts);
 }
 
-// Without its options, which are long and may hold a proxy's password.
-std::string LoggedCommand(const std::string& line) {
+// The command line without its options, which are long and may hold a proxy's password.
+std::string CommandWithoutOptions(const std::string& line) {
   Strings words;
   bool is_value = false;
   for (const std::string& word : Split(line, " ")) {
@@ -52,63 +56,66 @@ std::string LoggedCommand(const std::string& line) {
     is_value = Contains(Strings{"-o", "-c", "-t", "--option", "--setopt"}, word);
   }
   const std::string command = HideSecrets(Join(words, " "));
-  return command.size() > kLongestCommand ? command.substr(0, kLongestCommand) + "..." : command;
+  return command.size() > kMaxCommandLength ? command.substr(0, kMaxCommandLength) + "..."
+                                            : command;
 }
 
-std::string AptAt(const std::string& log, std::time_t time) {
+// Each of the next three reads one log, and describes the last run that covers `time`.
+std::string AptRunAt(const std::string& log, std::time_t time) {
   std::string found;
-  Work work;
+  PackageRun run;
   for (const std::string& line : LastLines(log)) {
     const std::string value(Trim(line.substr(line.find(':') + 1)));
-    if (line.starts_with("Start-Date:")) work = {ParseTime(value), 0, "apt"};
-    if (line.starts_with("Commandline:")) work.what = LoggedCommand(value);
-    if (line.starts_with("Requested-By:")) work.what += ", by " + value.substr(0, value.find(" ("));
+    if (line.starts_with("Start-Date:")) run = {ParseTime(value), 0, "apt"};
+    if (line.starts_with("Commandline:")) run.description = CommandWithoutOptions(value);
+    if (line.starts_with("Requested-By:"))
+      run.description += ", by " + value.substr(0, value.find(" ("));
     if (!line.starts_with("End-Date:")) continue;
-    work.end = ParseTime(value);
-    if (work.start != 0 && work.Covers(time)) found = work.what;
-    work = {};
+    run.end = ParseTime(value);
+    if (run.start != 0 && run.Covers(time)) found = run.description;
+    run = {};
   }
   return found;
 }
 
-std::string DpkgAt(const std::string& log, std::time_t time) {
+std::string DpkgRunAt(const std::string& log, std::time_t time) {
   std::string found;
-  Work work;
-  Strings deeds;
+  PackageRun run;
+  Strings actions;
   for (const std::string& line : LastLines(log)) {
     const Strings words = Split(line, " ");
     if (words.size() < 4) continue;
     if (words[2] == "startup") {
-      work = {ParseTime(line)};
-      deeds.clear();
+      run = {ParseTime(line)};
+      actions.clear();
     }
-    // It writes its database after its last line.
-    work.end = ParseTime(line) + 2;
+    // dpkg writes its database after the last line that it logs.
+    run.end = ParseTime(line) + 2;
     if (Contains(Strings{"install", "upgrade", "remove", "purge"}, words[2])) {
-      AddOnce(deeds, words[2] + " " + words[3].substr(0, words[3].find(':')));
-      work.what = "dpkg: " + JoinSome(deeds);
+      AddOnce(actions, words[2] + " " + words[3].substr(0, words[3].find(':')));
+      run.description = "dpkg: " + JoinSome(actions);
     }
-    if (work.start != 0 && work.Covers(time)) found = work.what;
+    if (run.start != 0 && run.Covers(time)) found = run.description;
   }
   return found;
 }
 
-std::string DnfAt(const std::string& log, std::time_t time) {
+std::string DnfRunAt(const std::string& log, std::time_t time) {
   constexpr std::string_view kCommand = " DDEBUG Command: ";
   std::string found;
   std::string command;
-  Work work;
+  PackageRun run;
   for (const std::string& line : LastLines(log)) {
     if (line.ends_with("--- logging initialized ---")) {
-      work = {};
+      run = {};
       command = "dnf";
     }
     if (const size_t at = line.find(kCommand); at != std::string::npos)
-      command = LoggedCommand(line.substr(at + kCommand.size()));
-    work.end = std::max(work.end, ParseTime(line));
-    // Most of its runs only read.
-    if (line.ends_with(" INFO Running transaction")) work = {work.end, work.end, command};
-    if (work.Covers(time)) found = work.what;
+      command = CommandWithoutOptions(line.substr(at + kCommand.size()));
+    run.end = std::max(run.end, ParseTime(line));
+    // Most runs of dnf only read, so a run counts only from the start of its transaction.
+    if (line.ends_with(" INFO Running transaction")) run = {run.end, run.end, command};
+    if (run.Covers(time)) found = run.description;
   }
   return found;
 }
@@ -117,10 +124,10 @@ std::string DnfAt(const std::string& log, std::time_t time) {
 
 std::string PackageWorkAt(const Layout& layout, std::time_t time) {
   const std::string logs = layout.root + "/var/log";
-  std::string work = AptAt(logs + "/apt/history.log", time);
-  if (work.empty()) work = DnfAt(logs + "/dnf.log", time);
-  if (work.empty()) work = DpkgAt(logs + "/dpkg.log", time);
-  return Printable(work);
+  std::string run = AptRunAt(logs + "/apt/history.log", time);
+  if (run.empty()) run = DnfRunAt(logs + "/dnf.log", time);
+  if (run.empty()) run = DpkgRunAt(logs + "/dpkg.log", time);
+  return Printable(run);
 }
 
 }  // namespace gpuform::agent

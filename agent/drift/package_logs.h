@@ -1,4 +1,4 @@
-// What the package managers were doing at a given time, by their own logs.
+// Finds out from the logs of apt, dpkg and dnf what made a drift.
 #pragma once
 
 #include <ctime>
@@ -8,7 +8,8 @@
 
 namespace gpuform::agent {
 
-// Such as "apt install cuda-toolkit-12-9, by alice". Empty if apt, dpkg and dnf were all idle.
+// Describes what a package manager was doing at `time`, such as "apt install cuda-toolkit-12-9, by
+// alice". Empty if all were idle, or if their logs no longer reach back that far.
 std::string PackageWorkAt(const Layout& layout, std::time_t time);
 
 }  // namespace gpuform::agent

@@ -7,16 +7,17 @@
 #include <array>
 #include <thread>
 
+#include "agent/drift/automatic_repair.h"
+#include "agent/drift/drift_history.h"
+#include "agent/drift/drift_tracker.h"
 #include "agent/drift/folder_watch.h"
 #include "agent/drift/installers.h"
 #include "agent/drift/job_process.h"
-#include "agent/drift/ledger.h"
 #include "agent/drift/node_state.h"
-#include "agent/drift/self_repair.h"
-#include "agent/drift/sightings.h"
-#include "agent/drift/targets.h"
+#include "agent/drift/watch_targets.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
+#include "common/findings.h"
 #include "common/text.h"
 
 namespace gpuform::agent {
@@ -26,27 +27,45 @@ using std::chrono::seconds;
 using watch::Job;
 using namespace std::chrono_literals;
 
-// Writes have stopped after this long without one.
-constexpr auto kQuiet = 2s;
-// Writes that never stop are diagnosed after the first; an installer's, after the second.
-constexpr auto kLongestWrites = 1min;
-constexpr auto kLongestInstall = 15min;
-// Between glances, where some folders have no watch.
-constexpr auto kPoll = 10s;
-constexpr auto kFirstHash = 1h;
-// Between tries at a repair, as while a rollout has the node.
-constexpr auto kRepairPause = 5s;
-constexpr Moment kNever = Moment::max();
+// A burst of writes has ended after this long without one.
+constexpr auto kQuietPeriod = 2s;
+// A burst that goes on is diagnosed after this long all the same; later if an installer runs.
+constexpr auto kMaxBurst = 1min;
+constexpr auto kMaxInstallerBurst = 15min;
+// The time between quick scans while some folders have no inotify watch.
+constexpr auto kPollInterval = 10s;
+// A unit that keeps restarting must not keep the node scanning.
+constexpr auto kMinUnitScanInterval = 10s;
+constexpr auto kScanTimeLimit = 30min;
+// The first hash scan comes no later than this, or a daemon that restarts daily would run none.
+constexpr auto kMaxFirstHashDelay = 1h;
+// The pause after a repair that did not start, as when a rollout has the node; and after an error.
+constexpr auto kRepairRetryPause = 5s;
+constexpr auto kRepairErrorPause = 1min;
+constexpr TimePoint kNever = TimePoint::max();
 
-Moment Now() { return std::chrono::steady_clock::now(); }
-Moment After(seconds pause) { return pause == 0s ? kNever : Now() + pause; }
+TimePoint Now() { return std::chrono::steady_clock::now(); }
+// An interval of 0 means never, as in WatchOptions.
+TimePoint After(seconds interval) { return interval == 0s ? kNever : Now() + interval; }
 
-struct Writes {
-  Moment first = Now();
-  Moment last = first;
+// Writes that follow each other closely, and are diagnosed as one event.
+struct WriteBurst {
+  TimePoint first = Now();
+  TimePoint last = first;
   bool in_environment = false;
 };
 
+bool HasUnhealthyService(const v1::Report& report) {
+  return Any(report.checks(), [](const v1::Check& check) {
+    const bool is_health_check =
+        InfoOf(check).shows_serving || check.id() == CheckId::kServiceSmoke;
+    return is_health_check &&
+           (check.result() == v1::Check::FAIL || check.result() == v1::Check::UNKNOWN);
+  });
+}
+
+// A single-threaded event loop over inotify and up to four child processes, one for each kind of
+// job.
 class WatchLoop {
  public:
   WatchLoop(const Layout& layout, const WatchOptions& options,
@@ -54,152 +73,180 @@ class WatchLoop {
       : layout_(layout), options_(options), publish_(publish), folders_(options.max_watches) {}
 
   void Run(const std::stop_token& stop) {
-    const Fd bell(eventfd(0, EFD_CLOEXEC));
-    const std::stop_callback ring(stop, [&] { eventfd_write(bell.get(), 1); });
+    const Fd wakeup(eventfd(0, EFD_CLOEXEC));
+    const std::stop_callback on_stop(stop, [&] { eventfd_write(wakeup.get(), 1); });
     if (options_.is_daemon)
-      hash_at_ = After(std::min<seconds>(seconds(options_.hash_seconds), kFirstHash));
-    folders_.Arm(OwnTargets(layout_));
+      hash_scan_at_ = After(std::min<seconds>(seconds(options_.hash_seconds), kMaxFirstHashDelay));
+    folders_.SetTargets(StateTargets(layout_));
     while (!stop.stop_requested()) {
-      ReadWrites();
-      TakeAnswers();
-      StartJobs();
-      if (std::exchange(has_news_, false)) Publish();
-      std::array<pollfd, 6> fds = {{{bell.get(), POLLIN},
-                                    {folders_.fd(), POLLIN},
-                                    {glance_.fd(), POLLIN},
-                                    {look_.fd(), POLLIN},
-                                    {hash_.fd(), POLLIN},
-                                    {repair_.fd(), POLLIN}}};
-      const bool is_idle = !writes_ && !is_changing_ && glance_at_ > Now() + 1s;
-      poll(fds.data(), fds.size(), is_idle ? 1000 : 50);
-      // Events come in bursts, and are cheaper by the batch.
-      if (fds[1].revents != 0) std::this_thread::sleep_for(10ms);
+      ReadFileEvents();
+      CollectAnswers();
+      StartDueJobs();
+      if (std::exchange(needs_publish_, false)) Publish();
+      WaitForEvents(wakeup.get());
     }
+    // Killing a repair would leave its change to be undone later.
     while (repair_.process && !repair_.process->Collect(1000)) {
     }
   }
 
  private:
-  void ReadWrites() {
-    bool lock_moved = false;
-    const bool is_whole = folders_.Read([&](const FolderWatch::Hit& hit) {
-      const watch::Target& target = hit.target;
-      if (target.kind() == watch::Target::LEDGER) {
-        has_news_ = true;
+  void WaitForEvents(int wakeup) {
+    std::array<pollfd, 6> fds = {{{wakeup, POLLIN},
+                                  {folders_.fd(), POLLIN},
+                                  {quick_scan_.fd(), POLLIN},
+                                  {full_scan_.fd(), POLLIN},
+                                  {hash_scan_.fd(), POLLIN},
+                                  {repair_.fd(), POLLIN}}};
+    const bool is_idle = !burst_ && !is_changing_ && quick_scan_at_ > Now() + 1s;
+    poll(fds.data(), fds.size(), is_idle ? 1000 : 50);
+    // File events come in bursts, and are cheaper to handle in batches.
+    if (fds[1].revents != 0) std::this_thread::sleep_for(10ms);
+  }
+
+  void ReadFileEvents() {
+    bool lock_changed = false;
+    const bool is_complete = folders_.Read([&](const FolderWatch::Event& event) {
+      const watch::Target& target = event.target;
+      if (target.kind() == watch::Target::HISTORY) {
+        needs_publish_ = true;
       } else if (target.kind() == watch::Target::LOCK) {
-        lock_moved = true;
+        lock_changed = true;
       } else if (target.kind() == watch::Target::UNIT) {
-        LookBy(std::max(Now() + kQuiet, look_.began + 10s));
-        recheck_ = 0s;
+        ScheduleFullScan(std::max(Now() + kQuietPeriod, full_scan_.began + kMinUnitScanInterval));
+        recheck_interval_ = 0s;
       } else if (!is_changing_) {
-        NoteWrite(target, hit.is_write);
+        OnWrite(target, event.is_write);
       }
     });
-    if (!is_whole) {
+    if (!is_complete) {
       LogWarning("inotify's queue overflowed, so the whole stack is compared again");
-      NoteWrite({}, false);
-      has_news_ = true;
+      OnWrite({}, false);
+      needs_publish_ = true;
     }
-    if (!lock_moved && is_whole && !is_changing_) return;
-    const Status free = NodeLock::CheckFree(layout_.LockFile());
-    if (IdOf(free) == "node.busy") return BeginChange(free);
-    is_changing_ = false;
-    LookBy(Now());
+    // The lock is polled during a change, since its holder may die without writing to it.
+    if (lock_changed || !is_complete || is_changing_) CheckNodeLock();
   }
 
-  void NoteWrite(const watch::Target& target, bool is_write) {
-    if (!writes_) writes_ = Writes();
-    writes_->last = Now();
-    writes_->in_environment |= !target.environment().empty();
+  void OnWrite(const watch::Target& target, bool is_write) {
+    if (!burst_) burst_ = WriteBurst();
+    WriteBurst& burst = *burst_;
+    burst.last = Now();
+    burst.in_environment |= !target.environment().empty();
     if (target.is_certain() && is_write) {
-      has_news_ |= sightings_.Presume(target.environment(), Now());
-    } else if (!sightings_.Presumes(target.environment())) {
-      // The longer the writes go on, the less often.
-      const auto pause = std::min<Moment::duration>((Now() - writes_->first) / 4, kPoll);
-      glance_at_ = std::min(glance_at_, glance_.began + pause);
+      needs_publish_ |= tracker_.AddEnvironmentWrite(target.environment(), Now());
+    } else if (!tracker_.IsPending(target.environment())) {
+      // The longer the burst lasts, the further apart its quick scans are.
+      const auto pause = std::min<TimePoint::duration>((Now() - burst.first) / 4, kPollInterval);
+      quick_scan_at_ = std::min(quick_scan_at_, quick_scan_.began + pause);
     }
   }
 
-  // Whatever is written until it ends is taken as gpuform's own. The look that follows finds the
-  // rest.
-  void BeginChange(const Status& busy) {
-    writes_.reset();
+  // While gpuform holds the node's lock, every write is taken for its own. The full scan afterwards
+  // finds any that was not.
+  void CheckNodeLock() {
+    const Status lock = NodeLock::CheckFree(layout_.LockFile());
+    if (IdOf(lock) != FindingId::kNodeBusy) {
+      is_changing_ = false;
+      ScheduleFullScan(Now());
+      return;
+    }
+    burst_.reset();
     if (std::exchange(is_changing_, true)) return;
-    changed_at_ = Now();
-    sightings_.SetBusy(busy);
-    has_news_ = true;
+    change_began_ = Now();
+    tracker_.SetBusy(lock);
+    needs_publish_ = true;
   }
 
-  void LookBy(Moment when) { look_at_ = std::min(look_at_, when); }
+  // Does not postpone a scan that is due earlier.
+  void ScheduleFullScan(TimePoint when) { full_scan_at_ = std::min(full_scan_at_, when); }
 
-  void TakeAnswers() {
-    if (const auto answer = glance_.Take(true); answer && answer->ok()) {
-      if (!is_changing_ && glance_.began > changed_at_ && (*answer)->judged()) {
-        has_news_ = true;
-        if (sightings_.TakeGlance((*answer)->state().drifts(), glance_.began) && !writes_)
-          NoteUnseenWrites();
-      }
-    }
-    if (const auto answer = look_.Take(true)) TakeLook(*answer);
-    if (const auto answer = hash_.Take(false)) {
-      hash_at_ = After(seconds(options_.hash_seconds));
-      wants_deep_ |= answer->ok() && (*answer)->found_damage();
-      if (wants_deep_) LookBy(Now());
-    }
-    if (const auto answer = repair_.Take(false)) {
-      repair_trouble_ =
-          answer->ok() ? (*answer)->state().repair_trouble() : MessageOf(answer->status());
-      if (!repair_trouble_.empty()) LogWarning("cannot repair drift: " + repair_trouble_);
-      // One that never took the node's lock has changed nothing, and is not to be tried at once.
-      const bool ran = changed_at_ > repair_.began;
-      repair_at_ = Now() + (!repair_trouble_.empty() ? seconds(kLongestWrites)
-                            : ran                    ? 0s
-                                                     : kRepairPause);
-      if (ran) LookBy(Now());
-      has_news_ = true;
-    }
+  void CollectAnswers() {
+    if (const auto answer = quick_scan_.TakeAnswer()) OnQuickScan(*answer);
+    if (const auto answer = full_scan_.TakeAnswer()) OnFullScan(*answer);
+    if (const auto answer = hash_scan_.TakeAnswer()) OnHashScan(*answer);
+    if (const auto answer = repair_.TakeAnswer()) OnRepair(*answer);
   }
 
-  // A glance has found what no event told of.
-  void NoteUnseenWrites() { writes_ = Writes{.in_environment = true}; }
+  // Whether the job may have seen gpuform's own change half done.
+  bool OverlapsChange(const JobSlot& job) const {
+    return is_changing_ || change_began_ > job.began;
+  }
 
-  void TakeLook(const StatusOr<watch::Answer>& answer) {
-    if (is_changing_ || changed_at_ > look_.began) return;
-    has_news_ = true;
+  void OnQuickScan(const StatusOr<watch::Answer>& answer) {
+    if (!answer.ok() || !answer->compared() || OverlapsChange(quick_scan_)) return;
+    needs_publish_ = true;
+    const bool found_news = tracker_.AddQuickScan(answer->state().drifts(), quick_scan_.began);
+    // inotify reported no write, so treat the scan as one. It may have been in an environment.
+    if (found_news && !burst_) burst_ = WriteBurst{.in_environment = true};
+  }
+
+  void OnFullScan(const StatusOr<watch::Answer>& answer) {
+    if (OverlapsChange(full_scan_)) return;
+    needs_publish_ = true;
     if (!answer.ok()) LogWarning("cannot examine the node: " + MessageOf(answer.status()));
-    sightings_.TakeLook(answer.ok() ? StatusOr<v1::NodeState>(answer->state()) : answer.status(),
-                        look_.began);
-    const bool judged = answer.ok() && answer->judged();
-    if (judged) {
-      wants_deep_ &= !is_deep_;
-      targets_.assign(answer->targets().begin(), answer->targets().end());
+    tracker_.AddFullScan(answer.ok() ? StatusOr<v1::NodeState>(answer->state()) : answer.status(),
+                         full_scan_.began);
+    const bool compared = answer.ok() && answer->compared();
+    if (compared) {
+      needs_deep_scan_ &= !is_scan_deep_;
+      stack_targets_.assign(answer->targets().begin(), answer->targets().end());
     }
-    std::vector<watch::Target> targets = OwnTargets(layout_);
-    targets.insert(targets.end(), targets_.begin(), targets_.end());
-    const std::string trouble = folders_.trouble();
-    if (folders_.Arm(std::move(targets)) && !targets_.empty()) glance_at_ = Now();
-    if (!folders_.trouble().empty() && trouble.empty()) LogWarning(folders_.trouble());
-    LookBy(After(seconds(options_.scan_seconds)));
+    UpdateWatches();
+    ScheduleFullScan(After(seconds(options_.scan_seconds)));
     if (answer.ok() && answer->state().report().plan().busy()) is_changing_ = true;
-    // No file tells when a service has become ready, or the records can be read again.
-    const bool is_unwell = !judged || Any(answer->state().report().checks(), [](auto& one) {
-      return Contains(Strings{"service.active", "service.ready", "service.smoke"}, one.id()) &&
-             (one.result() == v1::Check::FAIL || one.result() == v1::Check::UNKNOWN);
-    });
-    const seconds most = sightings_.diagnosed().empty() ? seconds(1min) : seconds(10min);
-    recheck_ = is_unwell ? std::clamp(2 * recheck_, 5s, most) : 0s;
-    LookBy(After(recheck_));
+    ScheduleRecheck(!compared || HasUnhealthyService(answer->state().report()));
   }
 
-  bool HaveWritesStopped() {
-    const auto age = Now() - writes_->first;
-    if (Now() < writes_->last + kQuiet && age < kLongestWrites) return false;
-    if (age > kLongestInstall) return true;
+  void UpdateWatches() {
+    std::vector<watch::Target> targets = StateTargets(layout_);
+    targets.insert(targets.end(), stack_targets_.begin(), stack_targets_.end());
+    const bool had_error = !folders_.error().empty();
+    // A write between the scan and a new watch raised no event, so compare the files once more.
+    if (folders_.SetTargets(std::move(targets)) && !stack_targets_.empty()) quick_scan_at_ = Now();
+    if (!folders_.error().empty() && !had_error) LogWarning(folders_.error());
+  }
+
+  // No file event tells when a service has become ready, or when the records can be read again. So
+  // an unhealthy node is scanned again, less and less often.
+  void ScheduleRecheck(bool is_unhealthy) {
+    // If drift explains the fault, it is unlikely to pass by itself.
+    const seconds longest = tracker_.last_scan().drifts().empty() ? 1min : 10min;
+    recheck_interval_ = is_unhealthy ? std::clamp(2 * recheck_interval_, 5s, longest) : 0s;
+    ScheduleFullScan(After(recheck_interval_));
+  }
+
+  void OnHashScan(const StatusOr<watch::Answer>& answer) {
+    hash_scan_at_ = After(seconds(options_.hash_seconds));
+    needs_deep_scan_ |= answer.ok() && answer->found_damage();
+    if (needs_deep_scan_) ScheduleFullScan(Now());
+  }
+
+  void OnRepair(const StatusOr<watch::Answer>& answer) {
+    repair_error_ = answer.ok() ? answer->state().repair_trouble() : MessageOf(answer.status());
+    // A repair that never took the node's lock has changed nothing.
+    const bool took_lock = change_began_ > repair_.began;
+    repair_at_ = Now();
+    if (!repair_error_.empty()) {
+      LogWarning("cannot repair drift: " + repair_error_);
+      repair_at_ += kRepairErrorPause;
+    } else if (!took_lock) {
+      repair_at_ += kRepairRetryPause;
+    }
+    if (took_lock) ScheduleFullScan(Now());
+    needs_publish_ = true;
+  }
+
+  bool HasEnded(const WriteBurst& burst) {
+    const auto age = Now() - burst.first;
+    if (Now() < burst.last + kQuietPeriod && age < kMaxBurst) return false;
+    if (age > kMaxInstallerBurst) return true;
+    // Looking for an installer reads all of /proc, so do it only once a second.
     if (Now() < installer_seen_at_ + 1s) return false;
-    if (!PackageManagerRuns(layout_) && !(writes_->in_environment && PythonInstallerRuns()))
-      return true;
-    installer_seen_at_ = Now();
-    return false;
+    const bool is_installing =
+        PackageManagerRuns(layout_) || (burst.in_environment && PythonInstallerRuns());
+    if (is_installing) installer_seen_at_ = Now();
+    return !is_installing;
   }
 
   Job NewJob(Job::Kind kind) const {
@@ -208,55 +255,70 @@ class WatchLoop {
     job.set_logs(options_.is_daemon);
     job.set_settled(true);
     job.set_mebibytes_per_second(options_.hash_mebibytes);
-    *job.mutable_noticed() = sightings_.State().drifts();
+    *job.mutable_noticed() = tracker_.State().drifts();
     return job;
   }
 
-  void StartJobs() {
-    if (is_changing_ || repair_.process) return;
-    if (!folders_.trouble().empty()) glance_at_ = std::min(glance_at_, glance_.began + kPoll);
-    if (!glance_.process && Now() >= glance_at_) {
-      glance_at_ = kNever;
-      glance_.Start(NewJob(Job::GLANCE));
+  void StartDueJobs() {
+    if (is_changing_ || repair_.IsRunning()) return;
+    if (!folders_.error().empty())
+      quick_scan_at_ = std::min(quick_scan_at_, quick_scan_.began + kPollInterval);
+    if (!quick_scan_.IsRunning() && Now() >= quick_scan_at_) {
+      quick_scan_at_ = kNever;
+      quick_scan_.Start(NewJob(Job::QUICK_SCAN));
     }
-    if (!look_.process && (writes_ ? HaveWritesStopped() : Now() >= look_at_)) {
-      writes_.reset();
-      look_at_ = kNever;
-      Job job = NewJob(Job::EXAMINE);
-      job.set_deep(is_deep_ = wants_deep_);
-      look_.Start(job);
-    }
-    if (!hash_.process && Now() >= hash_at_) hash_.Start(NewJob(Job::HASH));
-    if (ledger_.ok() && ledger_->has_hold() && !IsHeld(*ledger_, WallClock())) {
-      UpdateLedger(layout_, [](auto&) {}).IgnoreError();
-      ledger_->clear_hold();
-      has_news_ = true;
-    }
-    const bool is_known =
-        !look_.process && look_at_ > Now() && !has_news_ && sightings_.IsSettled();
-    if (options_.is_daemon && is_known && Now() >= repair_at_ && ledger_.ok() &&
-        IsRepairDue(sightings_.examined(), *ledger_, WallClock()) && !PackageManagerRuns(layout_))
-      repair_.Start(NewJob(Job::REPAIR));
+    if (!full_scan_.IsRunning() && (burst_ ? HasEnded(*burst_) : Now() >= full_scan_at_))
+      StartFullScan();
+    if (!hash_scan_.IsRunning() && Now() >= hash_scan_at_) hash_scan_.Start(NewJob(Job::HASH_SCAN));
+    ExpireHold();
+    if (ShouldRepair()) repair_.Start(NewJob(Job::REPAIR));
+  }
+
+  void StartFullScan() {
+    burst_.reset();
+    full_scan_at_ = kNever;
+    is_scan_deep_ = needs_deep_scan_;
+    Job job = NewJob(Job::FULL_SCAN);
+    job.set_deep(is_scan_deep_);
+    full_scan_.Start(job);
+  }
+
+  void ExpireHold() {
+    if (!history_.ok() || !history_->has_hold() || IsHeld(*history_, WallClock())) return;
+    // Any update records that the hold has run out.
+    UpdateDriftHistory(layout_, [](auto&) {}).IgnoreError();
+    history_->clear_hold();
+    needs_publish_ = true;
+  }
+
+  bool ShouldRepair() const {
+    if (!options_.is_daemon || Now() < repair_at_ || !history_.ok()) return false;
+    const bool is_state_current = !full_scan_.IsRunning() && full_scan_at_ > Now() &&
+                                  !needs_publish_ && !tracker_.HasPending();
+    return is_state_current && IsRepairDue(tracker_.last_scan(), *history_, WallClock()) &&
+           !PackageManagerRuns(layout_);
   }
 
   void Publish() {
-    const int64_t had = ledger_.ok() ? ledger_->as_of() : 0;
-    ledger_ = ReadLedger(layout_);
-    if (!sightings_.HasState()) return;
-    // Someone else's look has found more or less, as a deep one can.
-    if (ledger_.ok() && ledger_->as_of() != had && !look_.process &&
-        !sightings_.Agrees(ledger_->drifts()))
-      LookBy(Now());
-    v1::NodeState state = sightings_.State();
-    AddLedger(ledger_, state);
+    const int64_t known_as_of = history_.ok() ? history_->as_of() : 0;
+    history_ = ReadDriftHistory(layout_);
+    if (!tracker_.HasState()) return;
+    // Another process's scan has recorded other drifts, as `gpuform drift --deep` can.
+    const bool history_is_newer = history_.ok() && history_->as_of() != known_as_of;
+    if (history_is_newer && !full_scan_.IsRunning() &&
+        !tracker_.MatchesLastScan(history_->drifts()))
+      ScheduleFullScan(Now());
+    v1::NodeState state = tracker_.State();
+    AddDriftHistory(history_, state);
     if (state.repair_trouble().empty() && !state.drifts().empty())
-      state.set_repair_trouble(repair_trouble_);
-    if (!options_.is_daemon) state.set_watch_trouble(TroubleWithoutDaemon(layout_, state.report()));
-    if (!folders_.trouble().empty()) {
-      state.set_watch_trouble(
-          Format("{}, so changes are looked for every {} s", folders_.trouble(), kPoll.count()));
+      state.set_repair_trouble(repair_error_);
+    if (!options_.is_daemon) state.set_watch_trouble(MissingDaemonWarning(layout_, state.report()));
+    if (!folders_.error().empty()) {
+      state.set_watch_trouble(Format("{}, so changes are looked for every {} s", folders_.error(),
+                                     kPollInterval.count()));
     }
     publish_(std::move(state));
+    // The daemon is idle from here on, so give the memory back to the system.
     malloc_trim(0);
   }
 
@@ -264,40 +326,43 @@ class WatchLoop {
   const WatchOptions& options_;
   const std::function<void(v1::NodeState)>& publish_;
   FolderWatch folders_;
-  std::vector<watch::Target> targets_;
-  Sightings sightings_;
-  StatusOr<watch::Ledger> ledger_ = watch::Ledger();
-  std::string repair_trouble_;
-  bool has_news_ = false;
+  std::vector<watch::Target> stack_targets_;
+  DriftTracker tracker_;
+  StatusOr<DriftHistory> history_ = DriftHistory();
+  // Why the last repair job could not run. A repair that ran and failed is in the history.
+  std::string repair_error_;
+  bool needs_publish_ = false;
 
-  // Those that no look has begun after.
-  std::optional<Writes> writes_;
-  Moment installer_seen_at_;
-  // gpuform has the node's lock; and when it last took it.
+  // The writes since the last full scan began.
+  std::optional<WriteBurst> burst_;
+  TimePoint installer_seen_at_;
+  // Whether some gpuform process holds the node's lock, and when one last took it.
   bool is_changing_ = false;
-  Moment changed_at_;
+  TimePoint change_began_;
 
-  JobSlot glance_;
-  JobSlot look_;
-  JobSlot hash_;
+  JobSlot quick_scan_ = {.time_limit = kScanTimeLimit};
+  JobSlot full_scan_ = {.time_limit = kScanTimeLimit};
+  JobSlot hash_scan_;
   JobSlot repair_;
-  Moment glance_at_ = kNever;
-  Moment look_at_;
-  Moment hash_at_ = kNever;
-  Moment repair_at_;
-  seconds recheck_ = 0s;
-  // The next look is to hash every file; and the running one does.
-  bool wants_deep_ = false;
-  bool is_deep_ = false;
+  // When each job is next due. The first full scan is due at once.
+  TimePoint quick_scan_at_ = kNever;
+  TimePoint full_scan_at_;
+  TimePoint hash_scan_at_ = kNever;
+  TimePoint repair_at_;
+  seconds recheck_interval_ = 0s;
+  // Whether the next full scan must hash every file, and whether the running one does.
+  bool needs_deep_scan_ = false;
+  bool is_scan_deep_ = false;
 };
 
 }  // namespace
 
 void RunWatchLoop(const Layout& layout, const WatchOptions& options, const std::stop_token& stop,
                   const std::function<void(v1::NodeState)>& publish) {
-  // It only tells other processes that there is a daemon.
-  const auto presence = options.is_daemon ? NodeLock::Acquire(DaemonLockOf(layout), "the daemon")
-                                          : Status(NotFound("no daemon"));
+  // This lock only tells other processes that a daemon runs, so the watch goes on without it.
+  const auto daemon_lock = options.is_daemon
+                               ? NodeLock::Acquire(DaemonLockFile(layout), "the daemon")
+                               : Status(NotFound("no daemon"));
   WatchLoop(layout, options, publish).Run(stop);
 }
 

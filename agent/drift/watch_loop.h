@@ -1,7 +1,8 @@
-// Decides when the node is looked at, and when it is repaired.
+// Decides when the node is scanned and when it is repaired.
 //
-// A write brings a glance, which compares files and tells of drift at once. When the writes have
-// stopped, an examination diagnoses it. Both run in children, and both are the engine's own status.
+// A write starts a quick scan, which compares files and reports drift at once. When the writes have
+// stopped, a full scan diagnoses the drift, and automatic repair may follow. Each runs in a child
+// process. Both scans use the engine's own status, so the watch and `gpuform status` agree.
 #pragma once
 
 #include <functional>
@@ -13,7 +14,8 @@
 
 namespace gpuform::agent {
 
-// Returns once `stop` is requested and no repair runs. `publish` may get the same state twice.
+// Runs until `stop` is requested, and then waits for a running repair. It calls `publish` whenever
+// the node's state may have changed, so the same state can come twice.
 void RunWatchLoop(const Layout& layout, const WatchOptions& options, const std::stop_token& stop,
                   const std::function<void(v1::NodeState)>& publish);
 

@@ -6,7 +6,8 @@
 namespace gpuform::agent {
 namespace {
 
-std::string DigestOf(v1::NodeState state) {
+// Leaves out what differs from scan to scan on a node that has not changed.
+std::string DigestOfState(v1::NodeState state) {
   for (v1::Check& check : *state.mutable_report()->mutable_checks()) {
     check.clear_checked_at();
     check.clear_cached();
@@ -27,22 +28,24 @@ void Watcher::Start() {
 void Watcher::Stop() {
   thread_.request_stop();
   const std::lock_guard lock(mutex_);
-  news_.stopped = true;
+  snapshot_.stopped = true;
   changed_.notify_all();
 }
 
-Watcher::News Watcher::Await(uint64_t seen, std::chrono::milliseconds patience) const {
+Watcher::Snapshot Watcher::WaitForChange(uint64_t known_version,
+                                         std::chrono::milliseconds timeout) const {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [&] { return news_.version != seen || news_.stopped; });
-  return news_;
+  changed_.wait_for(lock, timeout,
+                    [&] { return snapshot_.version != known_version || snapshot_.stopped; });
+  return snapshot_;
 }
 
 void Watcher::Publish(v1::NodeState state) {
-  const std::string digest = DigestOf(state);
+  const std::string digest = DigestOfState(state);
   const std::lock_guard lock(mutex_);
-  news_.state = std::make_shared<const v1::NodeState>(std::move(state));
+  snapshot_.state = std::make_shared<const v1::NodeState>(std::move(state));
   if (std::exchange(digest_, digest) == digest) return;
-  ++news_.version;
+  ++snapshot_.version;
   changed_.notify_all();
 }
 

@@ -1,5 +1,5 @@
-// Watches a node for drift on a thread of its own, and keeps its newest state. Safe to use from
-// many threads.
+// Runs the watch loop on a thread of its own, and keeps the node's newest state for callers. Safe
+// to use from many threads.
 #pragma once
 
 #include <chrono>
@@ -16,10 +16,10 @@ namespace gpuform::agent {
 
 class Watcher {
  public:
-  struct News {
-    // Null until the node has been examined.
+  struct Snapshot {
+    // Null until the first full scan has ended.
     std::shared_ptr<const v1::NodeState> state;
-    // Grows when the state differs in more than the times of its checks.
+    // Grows whenever the state differs in more than the times of its checks.
     uint64_t version = 0;
     bool stopped = false;
   };
@@ -28,11 +28,11 @@ class Watcher {
       : layout_(std::move(layout)), options_(options) {}
 
   void Start();
-  // Returns at once. The destructor waits for a repair that is running.
+  // Wakes all who wait, and returns at once. The destructor waits for a running repair.
   void Stop();
 
-  // Returns once the version is another than `seen`, the watch has stopped, or the time is up.
-  News Await(uint64_t seen, std::chrono::milliseconds patience) const;
+  // Returns when the version is not `known_version`, the watch has stopped, or the time is up.
+  Snapshot WaitForChange(uint64_t known_version, std::chrono::milliseconds timeout) const;
 
  private:
   void Publish(v1::NodeState state);
@@ -41,8 +41,10 @@ class Watcher {
   const WatchOptions options_;
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
-  News news_;
+  Snapshot snapshot_;
+  // Of the state that last raised the version.
   std::string digest_;
+  // Last, so that it is joined before the other members are destroyed.
   std::jthread thread_;
 };
 

@@ -1,6 +1,6 @@
 #include "agent/rpc/drift_service.h"
 
-#include "agent/drift/ledger.h"
+#include "agent/drift/drift_history.h"
 #include "agent/drift/node_state.h"
 #include "agent/engine/blob_writer.h"
 #include "common/text.h"
@@ -10,10 +10,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kUsualHeartbeat = 30s;
-constexpr size_t kLongestReason = 500;
+constexpr auto kDefaultHeartbeat = 30s;
+constexpr size_t kMaxReasonBytes = 500;
 
-// The edits of a drop-in hold the values of its variables.
+// The edits for a drop-in hold the values of its variables, which a viewer may not see.
 void HideVariables(v1::NodeState& state) {
   for (v1::Drift& drift : *state.mutable_drifts()) {
     if (Any(drift.edits(), [](auto& edit) { return Contains(edit.keys(), "environment"); }))
@@ -23,16 +23,16 @@ void HideVariables(v1::NodeState& state) {
 
 }  // namespace
 
-Status DriftService::Examine(const grpc::ServerContext& context, bool deep,
+Status DriftService::ScanNow(const grpc::ServerContext& context, bool deep,
                              v1::NodeState& state) const {
-  const auto watched = watcher_ == nullptr ? nullptr : watcher_->Await(0, 0ms).state;
+  const auto watched = watcher_ == nullptr ? nullptr : watcher_->WaitForChange(0, 0ms).state;
   watch::Job job;
-  job.set_kind(watch::Job::EXAMINE);
+  job.set_kind(watch::Job::FULL_SCAN);
   job.set_deep(deep);
   job.set_logs(watcher_ != nullptr);
   if (watched) *job.mutable_noticed() = watched->drifts();
-  ASSIGN_OR_RETURN(state, LookAtNode(layout_, job, [&] { return context.IsCancelled(); }));
-  if (watcher_ == nullptr) state.set_watch_trouble(TroubleWithoutDaemon(layout_, state.report()));
+  ASSIGN_OR_RETURN(state, ScanNodeInChild(layout_, job, [&] { return context.IsCancelled(); }));
+  if (watcher_ == nullptr) state.set_watch_trouble(MissingDaemonWarning(layout_, state.report()));
   if (watched) state.set_watch_trouble(watched->watch_trouble());
   if (!guard_.MayChange(context)) HideVariables(state);
   return OkStatus();
@@ -41,45 +41,50 @@ Status DriftService::Examine(const grpc::ServerContext& context, bool deep,
 grpc::Status DriftService::Look(grpc::ServerContext* context, const v1::LookRequest* request,
                                 v1::NodeState* state) {
   return guard_.Run(context, Access::kRead,
-                    [&](const std::string&) { return Examine(*context, request->deep(), *state); });
+                    [&](const std::string&) { return ScanNow(*context, request->deep(), *state); });
 }
 
 grpc::Status DriftService::Hold(grpc::ServerContext* context, const v1::HoldRequest* request,
                                 v1::NodeState* state) {
-  return guard_.Run(context, Access::kChange, [&](const std::string& certified) -> Status {
-    if (request->reason().size() > kLongestReason)
-      return Invalid("a hold's reason may have {} bytes at most", kLongestReason);
+  return guard_.Run(context, Access::kChange, [&](const std::string& certificate_name) -> Status {
+    if (request->reason().size() > kMaxReasonBytes)
+      return Invalid("a hold's reason may have {} bytes at most", kMaxReasonBytes);
     v1::HoldRequest hold = *request;
-    hold.set_actor(Actor(request->actor(), certified));
+    hold.set_actor(Actor(request->actor(), certificate_name));
     hold.set_reason(Printable(Join(Split(request->reason(), "\n"), " ")));
     RETURN_IF_ERROR(MakeStateFolder(layout_));
-    RETURN_IF_ERROR(UpdateLedger(
-        layout_, [&](watch::Ledger& ledger) { SetHold(ledger, hold, WallClock()); }, true));
-    return Examine(*context, false, *state);
+    RETURN_IF_ERROR(UpdateDriftHistory(
+        layout_, [&](DriftHistory& history) { SetHold(history, hold, WallClock()); },
+        IfDamaged::kStartAfresh));
+    return ScanNow(*context, false, *state);
   });
 }
 
-Status DriftService::Stream(const grpc::ServerContext& context, const Watcher& watcher,
-                            std::chrono::seconds heartbeat,
-                            grpc::ServerWriter<v1::WatchEvent>& writer) const {
-  uint64_t told = 0;
-  auto beat_at = std::chrono::steady_clock::now() + heartbeat;
+Status DriftService::StreamStates(const grpc::ServerContext& context, const Watcher& watcher,
+                                  std::chrono::seconds heartbeat,
+                                  grpc::ServerWriter<v1::WatchEvent>& writer) const {
+  uint64_t sent_version = 0;
+  auto heartbeat_at = std::chrono::steady_clock::now() + heartbeat;
   while (!context.IsCancelled()) {
-    const auto until_beat =
-        std::chrono::ceil<std::chrono::milliseconds>(beat_at - std::chrono::steady_clock::now());
-    // A caller that hangs up wakes nothing. A process of its own should end soon after it.
-    const Watcher::News news =
-        watcher.Await(told, std::min(until_beat, watcher_ == nullptr ? 200ms : 2000ms));
-    if (news.stopped) return Unavailable("the agent is stopping");
-    if (news.version == told && std::chrono::steady_clock::now() < beat_at) continue;
+    const auto until_heartbeat = std::chrono::ceil<std::chrono::milliseconds>(
+        heartbeat_at - std::chrono::steady_clock::now());
+    // Nothing wakes this thread when the caller hangs up, so poll for that. A process that serves
+    // only this caller polls more often, so that it exits promptly.
+    const auto poll_interval = watcher_ == nullptr ? 200ms : 2000ms;
+    const Watcher::Snapshot snapshot =
+        watcher.WaitForChange(sent_version, std::min(until_heartbeat, poll_interval));
+    if (snapshot.stopped) return Unavailable("the agent is stopping");
+    if (snapshot.version == sent_version && std::chrono::steady_clock::now() < heartbeat_at)
+      continue;
+    // The certificate may have been revoked, or have expired, since the stream began.
     RETURN_IF_ERROR(guard_.Recheck(context, Access::kRead));
     v1::WatchEvent event;
-    if (std::exchange(told, news.version) != news.version) {
-      *event.mutable_state() = *news.state;
+    if (std::exchange(sent_version, snapshot.version) != snapshot.version) {
+      *event.mutable_state() = *snapshot.state;
       if (!guard_.MayChange(context)) HideVariables(*event.mutable_state());
     }
     if (!writer.Write(event)) break;
-    beat_at = std::chrono::steady_clock::now() + heartbeat;
+    heartbeat_at = std::chrono::steady_clock::now() + heartbeat;
   }
   return OkStatus();
 }
@@ -88,11 +93,11 @@ grpc::Status DriftService::Watch(grpc::ServerContext* context, const v1::WatchRe
                                  grpc::ServerWriter<v1::WatchEvent>* writer) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) {
     const std::chrono::seconds asked(request->heartbeat_seconds());
-    const std::chrono::seconds heartbeat = asked == 0s ? kUsualHeartbeat : asked;
-    if (watcher_ != nullptr) return Stream(*context, *watcher_, heartbeat, *writer);
+    const std::chrono::seconds heartbeat = asked == 0s ? kDefaultHeartbeat : asked;
+    if (watcher_ != nullptr) return StreamStates(*context, *watcher_, heartbeat, *writer);
     Watcher own(layout_, {});
     own.Start();
-    return Stream(*context, own, heartbeat, *writer);
+    return StreamStates(*context, own, heartbeat, *writer);
   });
 }
 

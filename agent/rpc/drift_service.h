@@ -1,4 +1,4 @@
-// The gRPC face of the drift watch.
+// The DriftWatch service of drift.proto. gRPC calls its methods from many threads.
 #pragma once
 
 #include "agent/drift/watcher.h"
@@ -9,7 +9,8 @@ namespace gpuform::agent {
 
 class DriftService final : public v1::DriftWatch::Service {
  public:
-  // `watcher` is the daemon's. Where it is null, each call to Watch runs one of its own.
+  // `watcher` is the daemon's, and null in any other process. There each call to Watch starts a
+  // watcher of its own. All three arguments must outlive the service.
   DriftService(const Layout& layout, const Guard& guard, const Watcher* watcher)
       : layout_(layout), guard_(guard), watcher_(watcher) {}
 
@@ -21,9 +22,12 @@ class DriftService final : public v1::DriftWatch::Service {
                     v1::NodeState* state) override;
 
  private:
-  Status Examine(const grpc::ServerContext& context, bool deep, v1::NodeState& state) const;
-  Status Stream(const grpc::ServerContext& context, const Watcher& watcher,
-                std::chrono::seconds heartbeat, grpc::ServerWriter<v1::WatchEvent>& writer) const;
+  // Runs a full scan for this caller, and fills in `state`.
+  Status ScanNow(const grpc::ServerContext& context, bool deep, v1::NodeState& state) const;
+  // Writes each new state, and heartbeats in between, until the caller or the agent goes away.
+  Status StreamStates(const grpc::ServerContext& context, const Watcher& watcher,
+                      std::chrono::seconds heartbeat,
+                      grpc::ServerWriter<v1::WatchEvent>& writer) const;
 
   const Layout& layout_;
   const Guard& guard_;

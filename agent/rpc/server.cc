@@ -26,7 +26,7 @@
 namespace gpuform::agent {
 namespace {
 
-void Configure(grpc::ServerBuilder& builder, Service& service, EnrollmentService& enrollment,
+void Configure(grpc::ServerBuilder& builder, AgentService& service, EnrollmentService& enrollment,
                DriftService& drift) {
   builder.RegisterService(&drift);
   builder.RegisterService(&service);
@@ -95,7 +95,7 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   const Guard guard(tls_folder);
   Watcher watcher(engine.layout(), watching);
   DriftService drift(engine.layout(), guard, &watcher);
-  Service service(engine, guard);
+  AgentService service(engine, guard);
   EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
   Configure(builder, service, enrollment, drift);
@@ -135,7 +135,7 @@ Status ServeStdio(const Engine& engine) {
 
   const Guard guard(std::nullopt);
   DriftService drift(engine.layout(), guard, nullptr);
-  Service service(engine, guard);
+  AgentService service(engine, guard);
   EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
   Configure(builder, service, enrollment, drift);

@@ -12,9 +12,11 @@
 namespace gpuform::agent {
 namespace {
 
-// Failed writes are ignored: a change goes on without its caller.
-Status Stream(const grpc::ServerContext& context, grpc::ServerWriter<v1::ApplyEvent>& writer,
-              const std::string& actor, const std::function<v1::Report(const Caller&)>& work) {
+// Runs `work`, and streams its progress and then its report. Failed writes are ignored, since a
+// change must go on when its caller has gone.
+Status StreamProgress(const grpc::ServerContext& context,
+                      grpc::ServerWriter<v1::ApplyEvent>& writer, const std::string& actor,
+                      const std::function<v1::Report(const Caller&)>& work) {
   v1::ApplyEvent event;
   const auto progress = [&](const std::string& doing) {
     event.set_progress(Printable(doing));
@@ -28,8 +30,8 @@ Status Stream(const grpc::ServerContext& context, grpc::ServerWriter<v1::ApplyEv
 
 }  // namespace
 
-grpc::Status Service::Hello(grpc::ServerContext* context, const v1::HelloRequest* request,
-                            v1::HelloResponse* response) {
+grpc::Status AgentService::Hello(grpc::ServerContext* context, const v1::HelloRequest* request,
+                                 v1::HelloResponse* response) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) -> absl::Status {
     if (request->oldest_protocol() > kProtocol) {
       return Refused("agent {} speaks protocol {}, and gpuform {} needs {} or later",
@@ -44,17 +46,17 @@ grpc::Status Service::Hello(grpc::ServerContext* context, const v1::HelloRequest
   });
 }
 
-grpc::Status Service::Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
-                           v1::Report* report) {
+grpc::Status AgentService::Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
+                                v1::Report* report) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) {
     *report = engine_.Plan(*request);
     return OkStatus();
   });
 }
 
-grpc::Status Service::PutBlob(grpc::ServerContext* context,
-                              grpc::ServerReader<v1::BlobChunk>* reader,
-                              v1::PutBlobResponse* /*response*/) {
+grpc::Status AgentService::PutBlob(grpc::ServerContext* context,
+                                   grpc::ServerReader<v1::BlobChunk>* reader,
+                                   v1::PutBlobResponse* /*response*/) {
   return guard_.Run(context, Access::kChange, [&](const std::string&) -> absl::Status {
     RETURN_IF_ERROR(PermitUpload(engine_.layout()));
     v1::BlobChunk chunk;
@@ -63,37 +65,37 @@ grpc::Status Service::PutBlob(grpc::ServerContext* context,
     auto next_check = std::chrono::steady_clock::now() + std::chrono::seconds(1);
     do {
       RETURN_IF_ERROR(blob.Write(chunk.data()));
-      // An upload has no end but the caller's, so a revocation must reach into it.
+      // The caller decides how long an upload lasts, so a revocation must be able to end it.
       if (const auto now = std::chrono::steady_clock::now(); now >= next_check) {
         RETURN_IF_ERROR(guard_.Recheck(*context, Access::kChange));
         next_check = now + std::chrono::seconds(1);
       }
     } while (reader->Read(&chunk));
-    // A cut upload ends just as a whole one does. Only the hash tells them apart.
+    // A broken connection ends the stream just as a complete upload does. Finish checks the hash.
     return blob.Finish();
   });
 }
 
-grpc::Status Service::Apply(grpc::ServerContext* context, const v1::ApplyRequest* request,
-                            grpc::ServerWriter<v1::ApplyEvent>* writer) {
-  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
-    return Stream(*context, *writer, Actor(request->actor(), certified),
-                  [&](const Caller& caller) { return engine_.Apply(*request, caller); });
+grpc::Status AgentService::Apply(grpc::ServerContext* context, const v1::ApplyRequest* request,
+                                 grpc::ServerWriter<v1::ApplyEvent>* writer) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certificate_name) {
+    return StreamProgress(*context, *writer, Actor(request->actor(), certificate_name),
+                          [&](const Caller& caller) { return engine_.Apply(*request, caller); });
   });
 }
 
-grpc::Status Service::Stage(grpc::ServerContext* context, const v1::ApplyRequest* request,
-                            grpc::ServerWriter<v1::ApplyEvent>* writer) {
-  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
-    return Stream(*context, *writer, Actor(request->actor(), certified),
-                  [&](const Caller& caller) { return engine_.Stage(*request, caller); });
+grpc::Status AgentService::Stage(grpc::ServerContext* context, const v1::ApplyRequest* request,
+                                 grpc::ServerWriter<v1::ApplyEvent>* writer) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certificate_name) {
+    return StreamProgress(*context, *writer, Actor(request->actor(), certificate_name),
+                          [&](const Caller& caller) { return engine_.Stage(*request, caller); });
   });
 }
 
-grpc::Status Service::Reserve(grpc::ServerContext* context, const v1::ReserveRequest* request,
-                              grpc::ServerWriter<v1::Report>* writer) {
-  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
-    const Caller caller = {.actor = Actor(request->actor(), certified),
+grpc::Status AgentService::Reserve(grpc::ServerContext* context, const v1::ReserveRequest* request,
+                                   grpc::ServerWriter<v1::Report>* writer) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certificate_name) {
+    const Caller caller = {.actor = Actor(request->actor(), certificate_name),
                            .has_gone = [&] { return context->IsCancelled(); }};
     engine_.Reserve(request->id(), caller,
                     [&](const v1::Report& report) { writer->Write(report); });
@@ -101,8 +103,9 @@ grpc::Status Service::Reserve(grpc::ServerContext* context, const v1::ReserveReq
   });
 }
 
-grpc::Status Service::Describe(grpc::ServerContext* context, const v1::DescribeRequest* request,
-                               v1::Report* report) {
+grpc::Status AgentService::Describe(grpc::ServerContext* context,
+                                    const v1::DescribeRequest* request, v1::Report* report) {
+  // With a root, the caller would choose which files are read.
   const Access access = request->root().empty() ? Access::kRead : Access::kChange;
   return guard_.Run(context, access, [&](const std::string&) {
     *report = engine_.Describe(*request);
@@ -110,60 +113,67 @@ grpc::Status Service::Describe(grpc::ServerContext* context, const v1::DescribeR
   });
 }
 
-grpc::Status Service::Prescribe(grpc::ServerContext* context, const v1::PrescribeRequest* request,
-                                v1::Report* report) {
+grpc::Status AgentService::Prescribe(grpc::ServerContext* context,
+                                     const v1::PrescribeRequest* request, v1::Report* report) {
   return guard_.Run(context, Access::kChange, [&](const std::string&) {
     *report = engine_.Prescribe(*request);
-    if (!guard_.tls_folder()) return OkStatus();
-    if (const auto next_start = CheckInstallation(*guard_.tls_folder()); !next_start.ok()) {
+    // Only the daemon serves TLS, and only it has an installation that can be broken.
+    const std::optional<std::string>& tls_folder = guard_.tls_folder();
+    if (!tls_folder) return OkStatus();
+    if (const auto next_start = CheckInstallation(*tls_folder); !next_start.ok()) {
       *report->add_findings() =
-          MakeFinding(v1::Finding::ERROR, "agent.down", "", MessageOf(next_start), "", "");
+          MakeFinding(v1::Finding::ERROR, FindingId::kAgentDown, "", MessageOf(next_start), "", "");
     }
     return OkStatus();
   });
 }
 
-grpc::Status Service::Attach(grpc::ServerContext* context, const v1::AttachRequest* /*request*/,
-                             grpc::ServerWriter<v1::ApplyEvent>* writer) {
-  return guard_.Run(context, Access::kRead, [&](const std::string& certified) {
-    return Stream(*context, *writer, certified,
-                  [&](const Caller& caller) { return engine_.Attach(caller); });
+grpc::Status AgentService::Attach(grpc::ServerContext* context,
+                                  const v1::AttachRequest* /*request*/,
+                                  grpc::ServerWriter<v1::ApplyEvent>* writer) {
+  return guard_.Run(context, Access::kRead, [&](const std::string& certificate_name) {
+    return StreamProgress(*context, *writer, certificate_name,
+                          [&](const Caller& caller) { return engine_.Attach(caller); });
   });
 }
 
-grpc::Status Service::Generations(grpc::ServerContext* context,
-                                  const v1::GenerationsRequest* /*request*/, v1::Report* report) {
+grpc::Status AgentService::Generations(grpc::ServerContext* context,
+                                       const v1::GenerationsRequest* /*request*/,
+                                       v1::Report* report) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) {
     *report = engine_.Generations();
     return OkStatus();
   });
 }
 
-grpc::Status Service::Doctor(grpc::ServerContext* context, const v1::DoctorRequest* request,
-                             v1::Report* report) {
+grpc::Status AgentService::Doctor(grpc::ServerContext* context, const v1::DoctorRequest* request,
+                                  v1::Report* report) {
   // A path would let the caller choose what is read and run.
-  return guard_.Run(context, NamesFiles(*request) ? Access::kChange : Access::kRead,
-                    [&](const std::string&) {
-                      const auto diagnosis = engine_.Doctor({*request});
-                      if (diagnosis.ok()) *report = *diagnosis;
-                      if (!diagnosis.ok()) AddFailure(*report, diagnosis.status(), "doctor.input");
-                      return OkStatus();
-                    });
-}
-
-grpc::Status Service::Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,
-                              v1::Report* report) {
-  return guard_.Run(context, Access::kChange, [&](const std::string& certified) {
-    const std::string actor = Actor(request->actor(), certified);
-    if (request->mend_records()) *report = engine_.MendRecords(actor);
-    if (report->outcome() != v1::Report::CHANGED && report->findings().empty())
-      *report = engine_.Recover(actor, false);
+  const Access access = NamesFiles(*request) ? Access::kChange : Access::kRead;
+  return guard_.Run(context, access, [&](const std::string&) {
+    if (const auto diagnosis = engine_.Doctor({*request}); diagnosis.ok()) {
+      *report = *diagnosis;
+    } else {
+      AddFailure(*report, diagnosis.status(), FindingId::kDoctorInput);
+    }
     return OkStatus();
   });
 }
 
-grpc::Status Service::Status(grpc::ServerContext* context, const v1::StatusRequest* request,
-                             v1::Report* report) {
+grpc::Status AgentService::Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,
+                                   v1::Report* report) {
+  return guard_.Run(context, Access::kChange, [&](const std::string& certificate_name) {
+    const std::string actor = Actor(request->actor(), certificate_name);
+    if (request->mend_records()) *report = engine_.MendRecords(actor);
+    const bool has_outcome =
+        report->outcome() == v1::Report::CHANGED || !report->findings().empty();
+    if (!has_outcome) *report = engine_.Recover(actor, false);
+    return OkStatus();
+  });
+}
+
+grpc::Status AgentService::Status(grpc::ServerContext* context, const v1::StatusRequest* request,
+                                  v1::Report* report) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) {
     *report = engine_.Check(request->verify(), request->smoke());
     return OkStatus();

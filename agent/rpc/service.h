@@ -1,4 +1,5 @@
-// The gRPC face of the engine.
+// The Agent service of agent.proto. Each method checks the caller's role, and hands the request to
+// the engine. gRPC calls the methods from many threads.
 #pragma once
 
 #include "agent/engine/engine.h"
@@ -7,9 +8,10 @@
 
 namespace gpuform::agent {
 
-class Service final : public v1::Agent::Service {
+class AgentService final : public v1::Agent::Service {
  public:
-  Service(const Engine& engine, const Guard& guard) : engine_(engine), guard_(guard) {}
+  // Both must outlive the service.
+  AgentService(const Engine& engine, const Guard& guard) : engine_(engine), guard_(guard) {}
 
   grpc::Status Hello(grpc::ServerContext* context, const v1::HelloRequest* request,
                      v1::HelloResponse* response) override;

@@ -3,8 +3,8 @@
 
 #include <thread>
 
+#include "agent/drift/drift_history.h"
 #include "agent/drift/folder_watch.h"
-#include "agent/drift/ledger.h"
 #include "agent/drift/package_logs.h"
 #include "agent/inspect/environment_scan.h"
 #include "tests/support.h"
@@ -24,73 +24,73 @@ Drifts Found(const std::string& summary) {
   return drifts;
 }
 
-Strings Kinds(const watch::Ledger& ledger) {
+Strings Kinds(const DriftHistory& history) {
   Strings kinds;
-  for (const v1::DriftEvent& event : ledger.events())
+  for (const v1::DriftEvent& event : history.events())
     kinds.push_back(v1::DriftEvent::Kind_Name(event.kind()));
   return kinds;
 }
 
-TEST(Ledger, ADriftIsOneEventUntilItChanges) {
-  watch::Ledger ledger;
-  RecordDrifts(ledger, Found("removed"), 1, 2);
-  RecordDrifts(ledger, Found("removed"), 3, 4);
-  RecordDrifts(ledger, Found("edited"), 5, 6);
-  RecordDrifts(ledger, {}, 9, 10);
-  // A slow look that began before the last one.
-  RecordDrifts(ledger, Found("edited"), 7, 11);
-  EXPECT_THAT(Kinds(ledger), ElementsAre("DRIFTED", "DRIFTED", "CLEARED"));
+TEST(DriftHistory, ADriftIsOneEventUntilItChanges) {
+  DriftHistory history;
+  RecordDrifts(history, Found("removed"), 1, 2);
+  RecordDrifts(history, Found("removed"), 3, 4);
+  RecordDrifts(history, Found("edited"), 5, 6);
+  RecordDrifts(history, {}, 9, 10);
+  // A slow scan that began before the last one.
+  RecordDrifts(history, Found("edited"), 7, 11);
+  EXPECT_THAT(Kinds(history), ElementsAre("DRIFTED", "DRIFTED", "CLEARED"));
 }
 
-TEST(Ledger, ThePauseDoublesAndIsForgottenAfterTwoQuietDays) {
-  watch::Ledger ledger;
+TEST(DriftHistory, ThePauseDoublesAndIsForgottenAfterTwoQuietDays) {
+  DriftHistory history;
   std::vector<int64_t> pauses;
   int64_t now = kHour;
   for (int i = 0; i < 10; ++i) {
-    RecordDrifts(ledger, Found("removed"), now, now);
-    const int64_t pause = AdmitRepair(ledger, now) ? 0 : ledger.retry_at() - now;
+    RecordDrifts(history, Found("removed"), now, now);
+    const int64_t pause = AdmitRepair(history, now) ? 0 : history.retry_at() - now;
     pauses.push_back(pause / kHour);
-    ASSERT_TRUE(AdmitRepair(ledger, now += pause));
-    RecordRepair(ledger, "", now);
+    ASSERT_TRUE(AdmitRepair(history, now += pause));
+    RecordRepair(history, "", now);
   }
   EXPECT_THAT(pauses, ElementsAre(0, 0, 0, 1, 2, 4, 8, 16, 24, 24));
   now += 49 * kHour;
-  RecordDrifts(ledger, Found("removed"), now, now);
-  ASSERT_TRUE(AdmitRepair(ledger, now));
-  RecordRepair(ledger, "", now);
-  EXPECT_EQ(ledger.streaks(0).repairs(), 1);
+  RecordDrifts(history, Found("removed"), now, now);
+  ASSERT_TRUE(AdmitRepair(history, now));
+  RecordRepair(history, "", now);
+  EXPECT_EQ(history.streaks(0).repairs(), 1);
 }
 
-TEST(Ledger, ADamagedOneIsReplacedOnlyWhenAsked) {
+TEST(DriftHistory, ADamagedOneIsReplacedOnlyWhenAsked) {
   const Scratch scratch;
   const Layout layout = Layout::Below(scratch.Path());
   scratch.Write("var/lib/gpuform/drift", "junk");
-  EXPECT_THAT(Said(UpdateLedger(layout, [](auto&) {})), HasSubstr("is damaged"));
-  Must(UpdateLedger(layout, [](auto&) {}, true));
-  EXPECT_EQ(Said(ReadLedger(layout)), "ok");
+  EXPECT_THAT(Said(UpdateDriftHistory(layout, [](auto&) {})), HasSubstr("is damaged"));
+  Must(UpdateDriftHistory(layout, [](auto&) {}, IfDamaged::kStartAfresh));
+  EXPECT_EQ(Said(ReadDriftHistory(layout)), "ok");
 }
 
-TEST(Ledger, APauseThatOnlyAWrongClockCanExplainIsOver) {
+TEST(DriftHistory, APauseThatOnlyAWrongClockCanExplainIsOver) {
   const Scratch scratch;
   const Layout layout = Layout::Below(scratch.Path());
   scratch.Write("var/lib/gpuform/drift", "format 1\n");
   const auto repair_at = [&](int64_t time) {
-    Must(UpdateLedger(layout, [&](watch::Ledger& ledger) {
+    Must(UpdateDriftHistory(layout, [&](DriftHistory& history) {
       for (int i = 0; i < 3; ++i) {
-        RecordDrifts(ledger, Found("removed"), time, time);
-        RecordRepair(ledger, "", time);
+        RecordDrifts(history, Found("removed"), time, time);
+        RecordRepair(history, "", time);
       }
-      RecordDrifts(ledger, Found("removed"), time, time);
-      ASSERT_FALSE(AdmitRepair(ledger, time));
+      RecordDrifts(history, Found("removed"), time, time);
+      ASSERT_FALSE(AdmitRepair(history, time));
     }));
-    return Must(ReadLedger(layout));
+    return Must(ReadDriftHistory(layout));
   };
-  watch::Ledger ledger = repair_at(WallClock());
-  EXPECT_GT(ledger.retry_at(), WallClock());
-  EXPECT_FALSE(AdmitRepair(ledger, WallClock()));
-  ledger = repair_at(WallClock() + 1000 * kHour);
-  EXPECT_EQ(ledger.retry_at(), 0);
-  EXPECT_TRUE(AdmitRepair(ledger, WallClock()));
+  DriftHistory history = repair_at(WallClock());
+  EXPECT_GT(history.retry_at(), WallClock());
+  EXPECT_FALSE(AdmitRepair(history, WallClock()));
+  history = repair_at(WallClock() + 1000 * kHour);
+  EXPECT_EQ(history.retry_at(), 0);
+  EXPECT_TRUE(AdmitRepair(history, WallClock()));
 }
 
 std::time_t Local(int minute, int second) {
@@ -153,12 +153,12 @@ TEST(FolderWatch, FollowsATreeFromBeforeItIsThere) {
     folders.Read([&](auto&) { heard = true; });
     return heard;
   };
-  folders.Arm({tree});
+  folders.SetTargets({tree});
   scratch.Write("other", "");
   EXPECT_FALSE(is_heard());
   scratch.Write("opt/env/a", "");
   EXPECT_TRUE(is_heard());
-  EXPECT_TRUE(folders.Arm({tree}));
+  EXPECT_TRUE(folders.SetTargets({tree}));
   scratch.Write("opt/env/__pycache__/a.pyc", "");
   EXPECT_FALSE(is_heard());
   scratch.Write("opt/env/new/deep/b", "");
