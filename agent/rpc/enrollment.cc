@@ -8,8 +8,8 @@
 namespace gpuform::agent {
 namespace {
 
-Status CheckCertificate(const Certificate& certificate, const Certificate& authority,
-                        const std::string& key_pem) {
+Status CheckNewCertificate(const Certificate& certificate, const Certificate& authority,
+                           const std::string& key_pem) {
   if (certificate.role() != kNodeRole ||
       X509_check_private_key(certificate.get(), KeyFromPem(key_pem).get()) != 1) {
     return Invalid("the new certificate is not for this node's key");
@@ -17,20 +17,21 @@ Status CheckCertificate(const Certificate& certificate, const Certificate& autho
   return certificate.Verify(authority, "the new certificate");
 }
 
-Status Renew(const std::string& folder, const Certificate& certificate) {
+// Replaces only the certificate. It must have the same key, name and authority as the old one.
+Status RenewCertificate(const std::string& folder, const Certificate& certificate) {
   ASSIGN_OR_RETURN(const Credentials old, Credentials::Load(folder));
-  RETURN_IF_ERROR(CheckCertificate(certificate, old.authority, old.key_pem));
+  RETURN_IF_ERROR(CheckNewCertificate(certificate, old.authority, old.key_pem));
   if (certificate.name() != old.certificate.name()) {
     return Invalid("a renewal cannot change the node's name");
   }
   return WriteFileAtomically(folder + Credentials::kCertificateFile, certificate.Pem());
 }
 
-// The certificate goes last, since a running agent takes it as the sign to read all three.
-Status Keep(const Credentials& credentials) {
+// The certificate is written last, since a running agent reloads all three files when it changes.
+Status SaveCredentials(const Credentials& credentials) {
   const std::string& folder = credentials.folder;
   RETURN_IF_ERROR(
-      CheckCertificate(credentials.certificate, credentials.authority, credentials.key_pem));
+      CheckNewCertificate(credentials.certificate, credentials.authority, credentials.key_pem));
   RETURN_IF_ERROR(MakeFolders(folder, 0700));
   RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kKeyFile, credentials.key_pem, 0600));
   RETURN_IF_ERROR(
@@ -40,15 +41,14 @@ Status Keep(const Credentials& credentials) {
 
 }  // namespace
 
-std::string EnrollmentService::Folder(const std::string& named) const {
-  if (guard_.tls_folder()) return *guard_.tls_folder();
-  return named.empty() ? kNodeTlsFolder : named;
+std::string EnrollmentService::TlsFolder(const std::string& named) const {
+  return guard_.tls_folder().value_or(named.empty() ? kNodeTlsFolder : named);
 }
 
 grpc::Status EnrollmentService::CheckKey(grpc::ServerContext* context,
                                          const v1::KeyRequest* request, v1::PublicKey* key) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) -> Status {
-    ASSIGN_OR_RETURN(const Credentials own, Credentials::Load(Folder(request->folder())));
+    ASSIGN_OR_RETURN(const Credentials own, Credentials::Load(TlsFolder(request->folder())));
     key->set_pem(PublicPem(X509_get0_pubkey(own.certificate.get())));
     return OkStatus();
   });
@@ -75,13 +75,13 @@ grpc::Status EnrollmentService::Certify(grpc::ServerContext* context,
     ASSIGN_OR_RETURN(const Certificate certificate,
                      Certificate::FromPem(request->certificate_pem()));
     key->set_pem(PublicPem(X509_get0_pubkey(certificate.get())));
-    const std::string folder = Folder(request->folder());
+    const std::string folder = TlsFolder(request->folder());
     const std::lock_guard lock(mutex_);
     if (!new_key_pem_.empty()) {
       ASSIGN_OR_RETURN(const Certificate authority, Certificate::FromPem(request->authority_pem()));
-      return Keep({folder, authority, certificate, new_key_pem_});
+      return SaveCredentials({folder, authority, certificate, new_key_pem_});
     }
-    RETURN_IF_ERROR(Renew(folder, certificate));
+    RETURN_IF_ERROR(RenewCertificate(folder, certificate));
     LogInfo(
         Format("'{}' renewed the certificate until {}", caller, Timestamp(certificate.expires())));
     return OkStatus();
@@ -90,13 +90,13 @@ grpc::Status EnrollmentService::Certify(grpc::ServerContext* context,
 
 grpc::Status EnrollmentService::ShareRevocations(grpc::ServerContext* context,
                                                  const v1::RevocationList* request,
-                                                 v1::RevocationList* sum) {
-  // Even a viewer may bring what the authority has signed.
+                                                 v1::RevocationList* merged) {
+  // A viewer may do this too, since only entries that the authority has signed are added.
   return guard_.Run(context, Access::kRead, [&](const std::string&) -> Status {
-    ASSIGN_OR_RETURN(const Credentials own, Credentials::Load(Folder(request->folder())));
-    ASSIGN_OR_RETURN(const Revocations news, Revocations::Parse(request->text()));
-    ASSIGN_OR_RETURN(const Revocations all, news.AddTo(own.folder, own.authority, true));
-    sum->set_text(all.Text());
+    ASSIGN_OR_RETURN(const Credentials own, Credentials::Load(TlsFolder(request->folder())));
+    ASSIGN_OR_RETURN(const Revocations received, Revocations::Parse(request->text()));
+    ASSIGN_OR_RETURN(const Revocations all, received.AddTo(own.folder, own.authority, true));
+    merged->set_text(all.Text());
     return OkStatus();
   });
 }

@@ -1,4 +1,5 @@
-// The gRPC service that looks after the node's key and certificates.
+// The Enrollment service of enrollment.proto, which manages the node's key, certificate and
+// revocations. gRPC calls its methods from many threads.
 #pragma once
 
 #include <mutex>
@@ -19,13 +20,16 @@ class EnrollmentService final : public v1::Enrollment::Service {
   grpc::Status Certify(grpc::ServerContext* context, const v1::CertifyRequest* request,
                        v1::PublicKey* key) override;
   grpc::Status ShareRevocations(grpc::ServerContext* context, const v1::RevocationList* request,
-                                v1::RevocationList* sum) override;
+                                v1::RevocationList* merged) override;
 
  private:
-  std::string Folder(const std::string& named) const;
+  // The daemon's own folder. Only without TLS may the caller name another.
+  std::string TlsFolder(const std::string& named) const;
 
   const Guard& guard_;
+  // Guards the new key, and lets only one call write certificates at a time.
   std::mutex mutex_;
+  // From MakeKey, until Certify stores it.
   std::string new_key_pem_;
 };
 

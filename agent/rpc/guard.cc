@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include "agent/host/log.h"
+#include "common/protocol.h"
 #include "common/revocations.h"
 #include "common/text.h"
 
@@ -16,7 +17,8 @@ StatusOr<Certificate> PeerCertificate(const grpc::ServerContext& context) {
   return Certificate::FromPem(std::string(pems[0].data(), pems[0].size()));
 }
 
-// Returns the name in the certificate. `digest` gets that of the node's revocations.
+// Returns the name in the caller's certificate. `digest` is set to that of the node's revocations
+// even if the role is then refused, so that any trusted caller can tell whether they are current.
 StatusOr<std::string> Admit(const grpc::ServerContext& context, const std::string& tls_folder,
                             Access access, std::optional<std::string>& digest) {
   ASSIGN_OR_RETURN(const Certificate peer, PeerCertificate(context));
@@ -26,7 +28,7 @@ StatusOr<std::string> Admit(const grpc::ServerContext& context, const std::strin
   const std::string why = Format("the certificate '{}' has the role '{}', and this needs '{}'",
                                  peer.name(), peer.role(), kOperatorRole);
   LogWarning(Format("refused {}: {}", context.peer(), why));
-  return absl::PermissionDeniedError(why);
+  return Error(absl::StatusCode::kPermissionDenied, why).Id(FindingId::kTlsRole);
 }
 
 }  // namespace
@@ -37,9 +39,9 @@ StatusOr<std::string> CheckStillTrusted(const Certificate& peer, const std::stri
     return absl::UnauthenticatedError(
         Format("the certificate '{}' expired at {}", peer.name(), Timestamp(peer.expires())));
   }
-  // Read anew, so that a revocation also ends the use of a connection that is open.
+  // Read for each call, so that a revocation also takes effect on a connection that is open.
   const auto revoked = Revocations::Load(tls_folder);
-  if (!revoked.ok()) return absl::UnauthenticatedError(MessageOf(revoked.status()));
+  if (!revoked.ok()) return Status(kRevocationsUnreadable, MessageOf(revoked.status()));
   if (const auto time = revoked->Covers(peer)) {
     const std::string why =
         Format("the certificate '{}' was revoked at {}", peer.name(), Timestamp(*time));
@@ -60,9 +62,9 @@ bool Guard::MayChange(const grpc::ServerContext& context) const {
   return peer.ok() && peer->role() == kOperatorRole;
 }
 
-std::string Actor(const std::string& claimed, const std::string& certified) {
+std::string Actor(const std::string& claimed, const std::string& certificate_name) {
   const std::string name = claimed.empty() ? "someone" : Printable(claimed.substr(0, 200));
-  return certified.empty() ? name : Format("{} (certificate '{}')", name, certified);
+  return certificate_name.empty() ? name : Format("{} (certificate '{}')", name, certificate_name);
 }
 
 grpc::Status Guard::Run(grpc::ServerContext* context, Access access,
@@ -74,7 +76,9 @@ grpc::Status Guard::Run(grpc::ServerContext* context, Access access,
     if (digest) context->AddTrailingMetadata(kRevocationsTrailer, *digest);
     return name.ok() ? body(*name) : name.status();
   }();
-  // The agent is idle nearly always, so it keeps nothing that a call needed.
+  if (const std::string id = IdOf(result); !id.empty())
+    context->AddTrailingMetadata(kFindingTrailer, id);
+  // The agent is nearly always idle, so give the memory that the call used back to the system.
   malloc_trim(0);
   return {static_cast<grpc::StatusCode>(result.code()), MessageOf(result)};
 }

@@ -1,4 +1,5 @@
-// Decides who may make a call. Safe to use from many threads.
+// Decides who may make a call, by the caller's certificate. Every method of the agent's services
+// runs through it. Safe to use from many threads.
 #pragma once
 
 #include <grpcpp/server_context.h>
@@ -12,31 +13,36 @@
 
 namespace gpuform::agent {
 
+// The role `viewer` may read. A change needs the role `operator`.
 enum class Access { kRead, kChange };
 
-// Who a caller says that it is, beside the name in its certificate.
-std::string Actor(const std::string& claimed, const std::string& certified);
+// Names a caller for records and logs: who it claims to be, and the name in its certificate, if
+// any.
+std::string Actor(const std::string& claimed, const std::string& certificate_name);
 
-// Unauthenticated if a certificate that passed the handshake has expired or is revoked. Otherwise
-// returns the digest of the node's revocations.
+// Checks a certificate that has passed the handshake, and returns the digest of the node's list of
+// revocations. The error is Unauthenticated if it has since expired or been revoked, and
+// kRevocationsUnreadable if that list cannot be read.
 StatusOr<std::string> CheckStillTrusted(const Certificate& peer, const std::string& tls_folder);
 
 class Guard {
  public:
-  // With no `tls_folder` every call is allowed: whoever could start the process is trusted.
+  // Without a `tls_folder` every call is allowed, since whoever could start this process is
+  // trusted.
   explicit Guard(std::optional<std::string> tls_folder) : tls_folder_(std::move(tls_folder)) {}
 
   const std::optional<std::string>& tls_folder() const { return tls_folder_; }
 
-  // Runs `body`, with the name in the caller's certificate, if that is not revoked and its role
-  // allows it.
+  // Runs `body` if the caller's certificate is still trusted and its role allows `access`. `body`
+  // gets the name in the certificate, or "" without TLS. An error's finding id, if it has one, goes
+  // to the caller in a trailer.
   grpc::Status Run(grpc::ServerContext* context, Access access,
                    const std::function<absl::Status(const std::string&)>& body) const;
 
-  // For a call that stays open: whether its caller would still be let in.
+  // For a call that stays open: OK if its caller would still be admitted.
   absl::Status Recheck(const grpc::ServerContext& context, Access access) const;
 
-  // Whether a caller that was let in has the role for changes too.
+  // Whether a caller that was admitted to read could also make changes.
   bool MayChange(const grpc::ServerContext& context) const;
 
  private:

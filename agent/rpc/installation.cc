@@ -9,6 +9,7 @@ namespace gpuform::agent {
 
 Status CheckInstallation(const std::string& tls_folder) {
   const std::string link = ReadLink("/proc/self/exe").value_or("");
+  // The kernel adds this suffix once the file has been replaced or removed.
   const std::string program = link.substr(0, link.rfind(" (deleted)"));
   if (!Exists(program)) return Failed("the agent runs, but {} is gone", program);
   if (const auto own = Credentials::Load(tls_folder); !own.ok())

@@ -1,4 +1,5 @@
-// Whether the running daemon would be there after a reboot.
+// Checks that the running daemon would start again after a reboot. It goes on running when its
+// program, its certificates or its unit are deleted, so nothing else would show that.
 #pragma once
 
 #include <string>
@@ -7,6 +8,7 @@
 
 namespace gpuform::agent {
 
+// The error says what is missing. The unit counts only if systemd started this process.
 Status CheckInstallation(const std::string& tls_folder);
 
 }  // namespace gpuform::agent

@@ -14,8 +14,8 @@
 #include "agent/host/log.h"
 #include "agent/rpc/drift_service.h"
 #include "agent/rpc/enrollment.h"
-#include "agent/rpc/listener.h"
 #include "agent/rpc/service.h"
+#include "agent/rpc/tls_credentials.h"
 #include "agent/rpc/watchdog.h"
 #include "common/certificate.h"
 #include "common/file.h"
@@ -26,8 +26,9 @@
 namespace gpuform::agent {
 namespace {
 
-void Configure(grpc::ServerBuilder& builder, AgentService& service, EnrollmentService& enrollment,
-               DriftService& drift) {
+// The services and the limits that TLS and stdio have in common.
+void ConfigureServer(grpc::ServerBuilder& builder, AgentService& service,
+                     EnrollmentService& enrollment, DriftService& drift) {
   builder.RegisterService(&drift);
   builder.RegisterService(&service);
   builder.RegisterService(&enrollment);
@@ -37,9 +38,10 @@ void Configure(grpc::ServerBuilder& builder, AgentService& service, EnrollmentSe
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxBufferedBytes));
-  // Else gRPC grows its window until much of a blob waits in memory for a slow disk.
+  // A fixed window: gRPC would grow it until much of a blob waited in memory for a slow disk.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+  // Accept the controller's keepalive pings, and notice a controller that has vanished.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kKeepaliveMilliseconds / 2);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 4 * kKeepaliveMilliseconds);
@@ -56,12 +58,13 @@ StatusOr<Credentials> LoadNodeCredentials(const std::string& folder) {
             "the inventory. Or run `gpuform cert issue HOST`, and copy the three files to {}.",
             folder);
   }
-  // It still listens, so that a controller can see what is wrong and say so.
+  // Listen even with an invalid certificate, so that a controller can see what is wrong and say so.
   if (const Status valid = credentials->Verify(); !valid.ok()) LogWarning(MessageOf(valid));
   return credentials;
 }
 
-void Pump(int from, int to) {
+// Copies until `from` ends or `to` cannot be written.
+void CopyStream(int from, int to) {
   std::array<char, 65536> buffer{};
   while (true) {
     const ssize_t got = TEMP_FAILURE_RETRY(read(from, buffer.data(), buffer.size()));
@@ -72,7 +75,8 @@ void Pump(int from, int to) {
 }  // namespace
 
 Status ServeTls(const Engine& engine, const std::string& address, const std::string& tls_folder,
-                const WatchOptions& watching) {
+                const WatchOptions& watch_options) {
+  // Block them before any thread starts, so that all inherit the mask and only this one takes them.
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTERM);
@@ -86,20 +90,20 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   for (const v1::Finding& finding : recovery.findings()) LogWarning(finding.summary());
 
   ASSIGN_OR_RETURN(const Credentials credentials, LoadNodeCredentials(tls_folder));
-  const auto tls = RenewableTls(credentials);
+  const auto tls = MakeRenewableTls(credentials);
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Links the descriptor that reflection gives for the health service.
   grpc::health::v1::HealthCheckRequest::descriptor();
   const Guard guard(tls_folder);
-  Watcher watcher(engine.layout(), watching);
+  Watcher watcher(engine.layout(), watch_options);
   DriftService drift(engine.layout(), guard, &watcher);
   AgentService service(engine, guard);
   EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
-  Configure(builder, service, enrollment, drift);
-  // Else a second agent could silently share the port.
+  ConfigureServer(builder, service, enrollment, drift);
+  // Otherwise a second agent could silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddListeningPort(address, tls);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
@@ -112,7 +116,7 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   watcher.Start();
   supervisor.Ready();
 
-  BeatUntil(stop, supervisor, address, engine.layout());
+  FeedWatchdogUntil(stop, supervisor, address, engine.layout());
   supervisor.Stopping();
   watcher.Stop();
   // After the deadline calls are cancelled, but their handlers still run to the end.
@@ -121,16 +125,17 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
 }
 
 Status ServeStdio(const Engine& engine) {
+  // A change must go on when its SSH session ends.
   std::signal(SIGHUP, SIG_IGN);
-  // A stray print would end the connection, so the protocol moves off descriptor 1.
+  // A stray print would corrupt the stream, so move the protocol off standard output.
   const Fd output(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
   dup2(STDERR_FILENO, STDOUT_FILENO);
-  // gRPC needs a socket, and one that does not block.
+  // gRPC needs a non-blocking socket, so copy between one and the standard streams.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return SystemError("cannot make a socket pair");
   }
-  const Fd near(ends[0]);
+  const Fd own_end(ends[0]);
   fcntl(ends[1], F_SETFL, O_NONBLOCK);
 
   const Guard guard(std::nullopt);
@@ -138,14 +143,14 @@ Status ServeStdio(const Engine& engine) {
   AgentService service(engine, guard);
   EnrollmentService enrollment(guard);
   grpc::ServerBuilder builder;
-  Configure(builder, service, enrollment, drift);
+  ConfigureServer(builder, service, enrollment, drift);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   RETURN_IF_ERROR(WriteAll(output.get(), kStdioMarker, "standard output"));
   grpc::AddInsecureChannelFromFd(server.get(), ends[1]);
 
-  std::thread out(Pump, near.get(), output.get());
-  Pump(STDIN_FILENO, near.get());
-  shutdown(near.get(), SHUT_RDWR);
+  std::thread out(CopyStream, own_end.get(), output.get());
+  CopyStream(STDIN_FILENO, own_end.get());
+  shutdown(own_end.get(), SHUT_RDWR);
   server->Shutdown();
   out.join();
   return OkStatus();

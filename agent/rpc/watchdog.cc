@@ -15,7 +15,8 @@ namespace {
 
 using Address = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
-// Null if `listening` is not a TCP address. gRPC's wildcards take both kinds of IP.
+// Where this process can reach its own server. Null if `listening` is not a TCP address. gRPC
+// listens on IPv4 and IPv6 for either wildcard.
 Address OwnAddress(const std::string& listening) {
   const size_t colon = listening.rfind(':');
   std::string host = listening.substr(0, colon);
@@ -27,16 +28,18 @@ Address OwnAddress(const std::string& listening) {
   return {found, freeaddrinfo};
 }
 
-// The kernel accepts a connection for a hung server too, but only a live one hangs up on a caller
-// who has left. A handshake would make an expired certificate look like a hang.
-bool IsDeaf(const addrinfo& address, const timespec& patience) {
+// Connects, half-closes, and waits for the server to close too. The kernel accepts connections even
+// for a hung server, but only a live one closes them. There is no TLS handshake, since an expired
+// certificate would then look like a hang.
+bool IsHung(const addrinfo& address, const timespec& timeout) {
   const Fd fd(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  // A process that is out of descriptors cannot accept a connection either.
   if (!fd.valid()) return errno == EMFILE;
-  const timeval limit = {patience.tv_sec, patience.tv_nsec / 1000};
+  const timeval limit = {timeout.tv_sec, timeout.tv_nsec / 1000};
   for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
     setsockopt(fd.get(), SOL_SOCKET, option, &limit, sizeof limit);
   }
-  // A restart would not mend a firewall.
+  // A refused connection points to a firewall, which a restart would not fix.
   if (connect(fd.get(), address.ai_addr, address.ai_addrlen) != 0) return false;
   shutdown(fd.get(), SHUT_WR);
   std::array<char, 1> ignored{};
@@ -45,8 +48,8 @@ bool IsDeaf(const addrinfo& address, const timespec& patience) {
 
 }  // namespace
 
-void BeatUntil(const sigset_t& signals, Supervisor& supervisor, const std::string& address,
-               const Layout& layout) {
+void FeedWatchdogUntil(const sigset_t& signals, Supervisor& supervisor, const std::string& address,
+                       const Layout& layout) {
   const int64_t milliseconds = supervisor.beat_interval().count();
   if (milliseconds == 0) {
     int signal = 0;
@@ -56,8 +59,8 @@ void BeatUntil(const sigset_t& signals, Supervisor& supervisor, const std::strin
   const timespec interval = {milliseconds / 1000, milliseconds % 1000 * 1'000'000};
   const Address own = OwnAddress(address);
   while (sigtimedwait(&signals, nullptr, &interval) < 0) {
-    const bool changing = IdOf(NodeLock::CheckFree(layout.LockFile())) == "node.busy";
-    if (!changing && own && IsDeaf(*own, interval)) {
+    const bool is_changing = IdOf(NodeLock::CheckFree(layout.LockFile())) == FindingId::kNodeBusy;
+    if (!is_changing && own && IsHung(*own, interval)) {
       LogWarning("the agent takes no connections; systemd will restart it if that lasts");
     } else {
       supervisor.Beat();

@@ -1,4 +1,5 @@
-// Vouches to systemd for a daemon that still takes connections.
+// Feeds systemd's watchdog for as long as the daemon takes connections, so that systemd restarts
+// one that hangs.
 #pragma once
 
 #include <csignal>
@@ -9,9 +10,9 @@
 
 namespace gpuform::agent {
 
-// Returns when one of the blocked `signals` comes. Until then it beats while the server at
-// `address` answers, and also while a change runs, which a restart would cut short.
-void BeatUntil(const sigset_t& signals, Supervisor& supervisor, const std::string& address,
-               const Layout& layout);
+// Returns when one of `signals`, which must be blocked, arrives. Until then it feeds the watchdog
+// while the server at `address` answers, and also during a change, which a restart would interrupt.
+void FeedWatchdogUntil(const sigset_t& signals, Supervisor& supervisor, const std::string& address,
+                       const Layout& layout);
 
 }  // namespace gpuform::agent

@@ -1,4 +1,4 @@
-#include "agent/rpc/listener.h"
+#include "agent/rpc/tls_credentials.h"
 
 #include <grpc/grpc.h>
 #include <grpc/grpc_security.h>
@@ -14,10 +14,12 @@
 namespace gpuform::agent {
 namespace {
 
-// gRPC's C++ interface can only poll the files, so this uses the C one.
-class Listener final : public grpc::ServerCredentials {
+// gRPC's C++ API can only poll the certificate's files on a timer. Its C API asks at each
+// handshake.
+class RenewableCredentials final : public grpc::ServerCredentials {
  public:
-  explicit Listener(Credentials first) : folder_(first.folder), current_(std::move(first)) {}
+  explicit RenewableCredentials(Credentials initial)
+      : folder_(initial.folder), current_(std::move(initial)) {}
 
   void SetAuthMetadataProcessor(
       const std::shared_ptr<grpc::AuthMetadataProcessor>& /*processor*/) override {}
@@ -29,21 +31,23 @@ class Listener final : public grpc::ServerCredentials {
             grpc_ssl_server_credentials_create_options_using_config_fetcher(
                 GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY,
                 [](void* self, grpc_ssl_server_certificate_config** config) {
-                  *config = static_cast<Listener*>(self)->Fetch();
+                  *config = static_cast<RenewableCredentials*>(self)->LoadNewConfig();
                   return *config == nullptr ? GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED
                                             : GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
                 },
                 this)));
     grpc_server_credentials_set_auth_metadata_processor(credentials.get(),
-                                                        {ScreenCall, nullptr, this});
+                                                        {CheckCallHeaders, nullptr, this});
     return grpc_server_add_http2_port(server, address.c_str(), credentials.get());
   }
 
   // gRPC calls this with the headers of each call, and reads no message of one that it refuses.
-  static void ScreenCall(void* self, grpc_auth_context* context, const grpc_metadata* /*headers*/,
-                         size_t /*count*/, grpc_process_auth_metadata_done_cb done, void* call) {
-    const Status trusted = static_cast<Listener*>(self)->CheckPeer(*context);
-    done(call, nullptr, 0, nullptr, 0, trusted.ok() ? GRPC_STATUS_OK : GRPC_STATUS_UNAUTHENTICATED,
+  static void CheckCallHeaders(void* self, grpc_auth_context* context,
+                               const grpc_metadata* /*headers*/, size_t /*count*/,
+                               grpc_process_auth_metadata_done_cb done, void* call) {
+    const Status trusted = static_cast<RenewableCredentials*>(self)->CheckPeer(*context);
+    // Abseil and gRPC number their status codes alike.
+    done(call, nullptr, 0, nullptr, 0, static_cast<grpc_status_code>(trusted.code()),
          MessageOf(trusted).c_str());
   }
 
@@ -52,36 +56,39 @@ class Listener final : public grpc::ServerCredentials {
         grpc_auth_context_find_properties_by_name(&context, GRPC_X509_PEM_CERT_PROPERTY_NAME);
     const grpc_auth_property* pem = grpc_auth_property_iterator_next(&pems);
     if (pem == nullptr) return absl::UnauthenticatedError("the caller showed no certificate");
-    ASSIGN_OR_RETURN(const Certificate peer,
-                     Certificate::FromPem(std::string(pem->value, pem->value_length)));
-    return CheckStillTrusted(peer, folder_).status();
+    const auto peer = Certificate::FromPem(std::string(pem->value, pem->value_length));
+    if (!peer.ok()) return absl::UnauthenticatedError(MessageOf(peer.status()));
+    return CheckStillTrusted(*peer, folder_).status();
   }
 
-  // Null if there is nothing new.
-  grpc_ssl_server_certificate_config* Fetch() {
+  // Called at each handshake. Returns null to keep the current certificate, which it also does if
+  // the stored one is not valid.
+  grpc_ssl_server_certificate_config* LoadNewConfig() {
     const std::lock_guard lock(mutex_);
-    if (!shown_.empty()) {
+    if (!presented_pem_.empty()) {
       const auto stored = ReadFile(current_.folder + Credentials::kCertificateFile);
-      if (!stored.ok() || *stored == shown_) return nullptr;
+      if (!stored.ok() || *stored == presented_pem_) return nullptr;
       const auto next = Credentials::Load(current_.folder);
-      if (!next.ok() || !next->Verify().ok() || next->certificate.Pem() == shown_) return nullptr;
+      if (!next.ok() || !next->Verify().ok() || next->certificate.Pem() == presented_pem_)
+        return nullptr;
       current_ = *next;
     }
-    shown_ = current_.certificate.Pem();
-    const grpc_ssl_pem_key_cert_pair pair = {current_.key_pem.c_str(), shown_.c_str()};
+    presented_pem_ = current_.certificate.Pem();
+    const grpc_ssl_pem_key_cert_pair pair = {current_.key_pem.c_str(), presented_pem_.c_str()};
     return grpc_ssl_server_certificate_config_create(current_.authority.Pem().c_str(), &pair, 1);
   }
 
   const std::string folder_;
   std::mutex mutex_;
   Credentials current_;
-  std::string shown_;
+  // The certificate that gRPC has been given. Empty before the first handshake.
+  std::string presented_pem_;
 };
 
 }  // namespace
 
-std::shared_ptr<grpc::ServerCredentials> RenewableTls(const Credentials& first) {
-  return std::make_shared<Listener>(first);
+std::shared_ptr<grpc::ServerCredentials> MakeRenewableTls(const Credentials& initial) {
+  return std::make_shared<RenewableCredentials>(initial);
 }
 
 }  // namespace gpuform::agent
