@@ -10,7 +10,7 @@ namespace {
 
 // Debian's and Red Hat's.
 constexpr std::array kRecordFolders = {"/var/lib/dpkg/alternatives", "/var/lib/alternatives"};
-// Below any package's, and the mark of a choice that gpuform registered.
+// Lower than any package's priority, so it also marks a choice that gpuform registered.
 constexpr char kOwnPriority[] = "1";
 
 Status UpdateAlternatives(Strings arguments) {
@@ -55,22 +55,22 @@ StatusOr<Alternative> ReadAlternative(const std::string& record) {
   return alternative;
 }
 
-Status Choose(const std::string& record, const Alternative& from, const Alternative& to) {
+Status SetAlternative(const std::string& record, const Alternative& from, const Alternative& to) {
   const std::string name = BaseName(record);
-  // A choice that has been removed since cannot come back, and the best that is left serves.
-  const bool possible = IsFolder(to.target());
-  if (possible && PriorityOf(record, to.target()).empty()) {
+  // A target that has since been uninstalled cannot be chosen. The best remaining one is used.
+  const bool target_exists = IsFolder(to.target());
+  if (target_exists && PriorityOf(record, to.target()).empty()) {
     RETURN_IF_ERROR(UpdateAlternatives({"--install", to.link(), name, to.target(), kOwnPriority}));
   }
-  if (possible) RETURN_IF_ERROR(UpdateAlternatives({"--set", name, to.target()}));
+  if (target_exists) RETURN_IF_ERROR(UpdateAlternatives({"--set", name, to.target()}));
   if (from.target() != to.target() && PriorityOf(record, from.target()) == kOwnPriority) {
     RETURN_IF_ERROR(UpdateAlternatives({"--remove", name, from.target()}));
   }
   if (to.manual() || !Exists(record)) return OkStatus();
   RETURN_IF_ERROR(UpdateAlternatives({"--auto", name}));
-  // A toolkit that was installed meanwhile may outrank it now.
+  // In automatic mode, a toolkit that was installed meanwhile may outrank the wanted one.
   ASSIGN_OR_RETURN(const Alternative now, ReadAlternative(record));
-  if (!possible || now.target() == to.target()) return OkStatus();
+  if (!target_exists || now.target() == to.target()) return OkStatus();
   return UpdateAlternatives({"--set", name, to.target()});
 }
 

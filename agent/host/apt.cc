@@ -1,3 +1,4 @@
+// The PackageManager of Debian and Ubuntu.
 #include <fcntl.h>
 
 #include "agent/host/package_manager.h"
@@ -10,8 +11,8 @@ namespace {
 
 using Verb = PackageOrder::Verb;
 
-// Without these, even a question rewrites apt's caches and logs.
-Strings ReadOnly(Strings arguments) {
+// Without these options, even a query rewrites apt's caches and logs.
+Strings WithReadOnlyOptions(Strings arguments) {
   arguments.insert(
       arguments.end(),
       {"-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=", "-oDir::Log::Planner="});
@@ -31,14 +32,15 @@ StatusOr<std::string> CallApt(Strings arguments,
   // Unmet dependencies and a failed script are explained on standard output.
   const size_t detail =
       std::min(done.output.find("unmet dependencies"), done.output.find("dpkg: error"));
-  const std::string said = (detail == std::string::npos ? "" : done.output.substr(detail, 800)) +
-                           HideLogins(done.errors).substr(0, 1200);
-  return Refused("{} failed: {}", BaseName(arguments[0]), Trim(said))
-      .Id("packages.state")
-      .Fix("Mend that with apt on the node (often `apt-get update` or `dpkg --configure -a`).");
+  const std::string explanation =
+      (detail == std::string::npos ? "" : done.output.substr(detail, 800)) +
+      HideLogins(done.errors).substr(0, 1200);
+  return Refused("{} failed: {}", BaseName(arguments[0]), Trim(explanation))
+      .Id(FindingId::kPackagesState)
+      .Fix("Fix that with apt on the node (often `apt-get update` or `dpkg --configure -a`).");
 }
 
-Strings AptGet(const PackageOrder& order) {
+Strings AptGetArguments(const PackageOrder& order) {
   // Pattern-Only: a name with a dot or a plus is never a regular expression.
   Strings arguments = {"apt-get",
                        order.verb == Verb::kRemove ? "remove" : "install",
@@ -59,7 +61,7 @@ class AptManager final : public PackageManager {
 
   std::string name() const override { return "apt"; }
 
-  // Read from the file, since a run that changes nothing asks this too.
+  // Reads dpkg's database directly, which is quick enough for every status check.
   StatusOr<std::map<std::string, std::string>> Installed() const override {
     ASSIGN_OR_RETURN(const std::string status, ReadFile(dpkg_ + "/status"));
     std::map<std::string, std::string> versions;
@@ -75,7 +77,8 @@ class AptManager final : public PackageManager {
   }
 
   StatusOr<std::map<std::string, Strings>> Available(const Strings& names) const override {
-    Strings arguments = ReadOnly({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
+    Strings arguments =
+        WithReadOnlyOptions({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
     arguments.insert(arguments.end(), names.begin(), names.end());
     ASSIGN_OR_RETURN(const std::string table, CallApt(arguments));
     std::map<std::string, Strings> versions;
@@ -87,7 +90,7 @@ class AptManager final : public PackageManager {
   }
 
   StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {
-    Strings arguments = ReadOnly(AptGet(order));
+    Strings arguments = WithReadOnlyOptions(AptGetArguments(order));
     arguments.emplace_back("--simulate");
     ASSIGN_OR_RETURN(const std::string script, CallApt(arguments));
     PackageEffects effects;
@@ -96,10 +99,14 @@ class AptManager final : public PackageManager {
       const Strings words = Split(line, " []()");
       if (words.size() < 3) continue;
       const std::string package = words[1].substr(0, words[1].find(':'));
-      const bool is_there = line.find('[') < line.find('(') && words.size() > 3;
-      if (words[0] == "Remv" || words[0] == "Purg") effects.removes[package] = words[2];
-      if (words[0] == "Inst")
-        (is_there ? effects.replaces : effects.installs)[package] = words[is_there ? 3 : 2];
+      const bool has_old_version = line.find('[') < line.find('(') && words.size() > 3;
+      if (words[0] == "Remv" || words[0] == "Purg") {
+        effects.removes[package] = words[2];
+      } else if (words[0] == "Inst" && has_old_version) {
+        effects.replaces[package] = words[3];
+      } else if (words[0] == "Inst") {
+        effects.installs[package] = words[2];
+      }
     }
     return effects;
   }
@@ -121,10 +128,11 @@ class AptManager final : public PackageManager {
       mark.insert(mark.end(), order.keeps.begin(), order.keeps.end());
       RETURN_IF_ERROR(CallApt(mark).status());
     }
-    Strings arguments = AptGet(order);
+    Strings arguments = AptGetArguments(order);
     arguments.insert(arguments.end(),
                      {"--yes", "-oDPkg::Lock::Timeout=60", "-oDpkg::Use-Pty=0",
                       "-oDpkg::Options::=--force-confdef", "-oDpkg::Options::=--force-confold"});
+    // An install must never resolve a conflict by removing a package that the plan did not list.
     if (order.verb != Verb::kRemove) arguments.emplace_back("--no-remove");
     return CallApt(arguments, std::chrono::hours(4)).status();
   }

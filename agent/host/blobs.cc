@@ -12,20 +12,20 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Long enough for the plans of one change. No longer, since a disk can rot under an inode.
+// Long enough for the plans of one change. Not longer, since a failing disk changes no metadata.
 constexpr std::chrono::hours kTrustedFor{1};
 
-std::mutex mutex;
-// By stamp.
+std::mutex hashed_at_mutex;
+// When each blob was last found intact, by the stamp of its inode.
 std::map<uint64_t, Clock::time_point> hashed_at;
 
-void Note(uint64_t stamp) {
-  const std::scoped_lock lock(mutex);
+void RememberHashed(uint64_t stamp) {
+  const std::scoped_lock lock(hashed_at_mutex);
   hashed_at[stamp] = Clock::now();
 }
 
-bool WasNoted(uint64_t stamp) {
-  const std::scoped_lock lock(mutex);
+bool WasHashedLately(uint64_t stamp) {
+  const std::scoped_lock lock(hashed_at_mutex);
   std::erase_if(hashed_at, [](const auto& one) { return one.second + kTrustedFor < Clock::now(); });
   return hashed_at.contains(stamp);
 }
@@ -35,17 +35,17 @@ bool WasNoted(uint64_t stamp) {
 bool IsIntactBlob(const std::string& path) {
   const uint64_t stamp = StampOf(path);
   if (stamp == 0) return false;
-  if (WasNoted(stamp)) return true;
+  if (WasHashedLately(stamp)) return true;
   if (Sha256OfFile(path).value_or("") != BaseName(path)) return false;
-  Note(stamp);
+  RememberHashed(stamp);
   return true;
 }
 
 void DoubtBlobs() {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(hashed_at_mutex);
   hashed_at.clear();
 }
 
-void NoteIntactBlob(const std::string& path) { Note(StampOf(path)); }
+void NoteIntactBlob(const std::string& path) { RememberHashed(StampOf(path)); }
 
 }  // namespace gpuform::agent

@@ -1,15 +1,18 @@
-// Whether the node's blobs match their names. Safe from any thread.
+// Checks the node's blobs, which are archives named by their SHA-256, and remembers for a while
+// which have passed. Safe to call from any thread.
 #pragma once
 
 #include <string>
 
 namespace gpuform::agent {
 
-// Hashes the file, unless this process did so within the hour and nothing has touched it since.
+// Whether the file's hash is its name. It is not hashed again if this process did that within the
+// last hour and the file has not been touched since.
 bool IsIntactBlob(const std::string& path);
-// For a blob that was hashed as it was written.
+// Remembers a blob as intact, because it was hashed while it was written.
 void NoteIntactBlob(const std::string& path);
-// After a failure, which a rotten archive may have caused: each is hashed again.
+// Has every blob hashed again at its next use. Call it after a failed change, which a damaged
+// archive may have caused.
 void DoubtBlobs();
 
 }  // namespace gpuform::agent

@@ -11,18 +11,20 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr char kUnit[] = "gpuform-recover.service";
+constexpr char kRecoveryUnit[] = "gpuform-recover.service";
 
-std::string Units(const Layout& layout) { return layout.etc + "/systemd/system"; }
-// Its own copy: the running agent may be in /tmp. In the store, since /var may be noexec.
-std::string Program(const Layout& layout) { return layout.store + "/recovery-agent"; }
-std::string Wanted(const Layout& layout) {
-  return Format("{}/sysinit.target.wants/{}", Units(layout), kUnit);
+std::string UnitFolder(const Layout& layout) { return layout.etc + "/systemd/system"; }
+// The unit needs its own copy of the agent, since the running one may be in /tmp. The copy is in
+// the store, since /var may be mounted noexec.
+std::string RecoveryProgram(const Layout& layout) { return layout.store + "/recovery-agent"; }
+std::string WantsLink(const Layout& layout) {
+  return Format("{}/sysinit.target.wants/{}", UnitFolder(layout), kRecoveryUnit);
 }
 
-// A second name takes no space, so a rollback can start on a disk that is nearly full.
-bool LinkProgram(const std::string& path) {
-  // A link keeps the label of its source, which systemd may not be allowed to run.
+// A hard link takes no space, so a rollback can start on a disk that is nearly full. Returns false
+// if the program must be copied instead.
+bool HardLinkProgram(const std::string& path) {
+  // A hard link keeps the SELinux label of its source, which systemd may not be allowed to run.
   if (Exists("/sys/fs/selinux/enforce")) return false;
   const Fd own = OpenFile(OwnProgram(), O_RDONLY).value_or(Fd());
   struct stat info{};
@@ -32,21 +34,22 @@ bool LinkProgram(const std::string& path) {
          linkat(AT_FDCWD, OwnProgram().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
 
-Status PlaceProgram(const std::string& path) {
-  if (LinkProgram(path)) return SyncFolder(Parent(path));
+Status InstallProgram(const std::string& path) {
+  if (HardLinkProgram(path)) return SyncFolder(Parent(path));
   ASSIGN_OR_RETURN(PendingFile program, PendingFile::Create(path, 0755));
   RETURN_IF_ERROR(
       StreamFile(OwnProgram(), [&](std::string_view data) { return program.Write(data); }));
   return program.Commit();
 }
 
-// The unit and the program, whole or not.
-Strings FilesOf(const Layout& layout) {
+// The unit and the program, and any half-written copies of them.
+Strings RecoveryFiles(const Layout& layout) {
   Strings paths;
-  for (const std::string& path : {Format("{}/{}", Units(layout), kUnit), Program(layout)}) {
+  for (const std::string& path :
+       {Format("{}/{}", UnitFolder(layout), kRecoveryUnit), RecoveryProgram(layout)}) {
     if (Exists(path)) paths.push_back(path);
-    for (const std::string& half : AbandonedFiles(Parent(path), BaseName(path)))
-      paths.push_back(half);
+    for (const std::string& partial : AbandonedFiles(Parent(path), BaseName(path)))
+      paths.push_back(partial);
   }
   return paths;
 }
@@ -61,9 +64,9 @@ bool IsEmptyFolder(const std::string& path) {
 Status ArmBootRecovery(const Layout& layout) {
   if (!IsFolder(layout.root + "/run/systemd/system")) return OkStatus();
   RETURN_IF_ERROR(MakeFolders(layout.store));
-  RETURN_IF_ERROR(PlaceProgram(Program(layout)));
+  RETURN_IF_ERROR(InstallProgram(RecoveryProgram(layout)));
   RETURN_IF_ERROR(WriteFileAtomically(
-      Format("{}/{}", Units(layout), kUnit),
+      Format("{}/{}", UnitFolder(layout), kRecoveryUnit),
       Format(R"([Unit]
 Description=Undo a gpuform change that was interrupted
 DefaultDependencies=no
@@ -76,26 +79,27 @@ Type=oneshot
 ExecStart={} {}
 TimeoutStartSec=10min
 )",
-             layout.state, layout.store, layout.prefix, Program(layout), kRecoverCommand)));
-  RETURN_IF_ERROR(MakeFolders(Parent(Wanted(layout))));
-  RETURN_IF_ERROR(MakeLinkInside(Parent(Wanted(layout)), kUnit, Format("../{}", kUnit)));
-  return SyncFolder(Parent(Wanted(layout)));
+             layout.state, layout.store, layout.prefix, RecoveryProgram(layout), kRecoverCommand)));
+  RETURN_IF_ERROR(MakeFolders(Parent(WantsLink(layout))));
+  RETURN_IF_ERROR(
+      MakeLinkInside(Parent(WantsLink(layout)), kRecoveryUnit, Format("../{}", kRecoveryUnit)));
+  return SyncFolder(Parent(WantsLink(layout)));
 }
 
 void DisarmBootRecovery(const Layout& layout) {
-  // The link must be gone for good first, or a boot could run a unit that has lost its program.
-  if (Exists(Wanted(layout)) && unlink(Wanted(layout).c_str()) != 0) return;
-  const Status synced = SyncFolder(Parent(Wanted(layout)));
+  // The link must be durably gone first, or a boot could run a unit that has lost its program.
+  if (Exists(WantsLink(layout)) && unlink(WantsLink(layout).c_str()) != 0) return;
+  const Status synced = SyncFolder(Parent(WantsLink(layout)));
   if (!synced.ok() && !absl::IsNotFound(synced)) return;
-  for (const std::string& path : FilesOf(layout)) unlink(path.c_str());
+  for (const std::string& path : RecoveryFiles(layout)) unlink(path.c_str());
   for (const std::string& folder : {layout.Trees(), layout.store}) {
     if (IsEmptyFolder(folder)) rmdir(folder.c_str());
   }
 }
 
 bool HasBootRecovery(const Layout& layout) {
-  return Exists(Wanted(layout)) || !FilesOf(layout).empty() || IsEmptyFolder(layout.Trees()) ||
-         IsEmptyFolder(layout.store);
+  return Exists(WantsLink(layout)) || !RecoveryFiles(layout).empty() ||
+         IsEmptyFolder(layout.Trees()) || IsEmptyFolder(layout.store);
 }
 
 }  // namespace gpuform::agent

@@ -10,9 +10,11 @@ namespace gpuform::agent {
 // The agent's subcommand that the unit runs.
 inline constexpr char kRecoverCommand[] = "recover";
 
-// Does nothing on a node that was not booted by systemd.
+// Durably installs the unit and a copy of the agent for it to run. Does nothing on a node that was
+// not booted by systemd.
 Status ArmBootRecovery(const Layout& layout);
-// Whatever it leaves behind does no harm.
+// Removes both, and gpuform's folders if they are empty. It cannot fail: whatever it leaves behind
+// finds no journal at the next boot, and does nothing.
 void DisarmBootRecovery(const Layout& layout);
 // Whether DisarmBootRecovery would find anything to remove.
 bool HasBootRecovery(const Layout& layout);

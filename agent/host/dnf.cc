@@ -1,3 +1,4 @@
+// The PackageManager of Red Hat and its relatives.
 #include "agent/host/package_manager.h"
 #include "common/folder.h"
 #include "common/logins.h"
@@ -13,8 +14,8 @@ StatusOr<Completion> CallDnf(Strings arguments, std::chrono::minutes deadline) {
   return Run({.arguments = arguments, .environment = CleanEnvironment(), .deadline = deadline});
 }
 
-// With the logs and metadata that dnf insists on writing in a scratch folder.
-StatusOr<Completion> Ask(Strings arguments) {
+// dnf writes logs and metadata even for a query, so this sends them to a scratch folder.
+StatusOr<Completion> QueryDnf(Strings arguments) {
   ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create("/tmp"));
   for (const char* option : {"logdir", "cachedir"}) {
     arguments.push_back(Format("--setopt={}={}", option, scratch.path()));
@@ -22,18 +23,19 @@ StatusOr<Completion> Ask(Strings arguments) {
   return CallDnf(arguments, std::chrono::minutes(15));
 }
 
-Error Failure(const Completion& done) {
+Error DnfError(const Completion& done) {
   return Refused("dnf failed: {}", Trim(HideLogins(done.errors).substr(0, 2000)))
-      .Id("packages.state")
-      .Fix("Mend that with dnf on the node.");
+      .Id(FindingId::kPackagesState)
+      .Fix("Fix that with dnf on the node.");
 }
 
-Strings Arguments(const PackageOrder& order, const char* answer) {
-  Strings arguments = {"dnf",
-                       order.verb == Verb::kInstall  ? "install"
-                       : order.verb == Verb::kRemove ? "remove"
-                                                     : "reinstall",
-                       answer, "--setopt=install_weak_deps=False",
+const char* DnfVerb(Verb verb) {
+  if (verb == Verb::kInstall) return "install";
+  return verb == Verb::kRemove ? "remove" : "reinstall";
+}
+
+Strings DnfArguments(const PackageOrder& order, const char* answer) {
+  Strings arguments = {"dnf", DnfVerb(order.verb), answer, "--setopt=install_weak_deps=False",
                        "--setopt=clean_requirements_on_remove=False"};
   for (const auto& [name, version] : order.packages) {
     arguments.push_back(version.empty() ? name : name + "-" + version);
@@ -49,7 +51,7 @@ class DnfManager final : public PackageManager {
     ASSIGN_OR_RETURN(const Completion done, CallDnf({"rpm", "--query", "--all", "--queryformat",
                                                      "%{NAME} %{VERSION}-%{RELEASE}\n"},
                                                     std::chrono::minutes(5)));
-    if (done.exit_status != 0) return Failure(done);
+    if (done.exit_status != 0) return DnfError(done);
     std::map<std::string, std::string> versions;
     for (const std::string& line : Split(done.output, "\n")) {
       if (const Strings words = Split(line, " "); words.size() == 2) versions[words[0]] = words[1];
@@ -61,8 +63,8 @@ class DnfManager final : public PackageManager {
     Strings arguments = {"dnf",         "repoquery",     "--quiet",
                          "--assumeyes", "--queryformat", "%{name} %{version}-%{release}\n"};
     arguments.insert(arguments.end(), names.begin(), names.end());
-    ASSIGN_OR_RETURN(const Completion done, Ask(arguments));
-    if (done.exit_status != 0) return Failure(done);
+    ASSIGN_OR_RETURN(const Completion done, QueryDnf(arguments));
+    if (done.exit_status != 0) return DnfError(done);
     std::map<std::string, Strings> versions;
     for (const std::string& line : Split(done.output, "\n")) {
       if (const Strings words = Split(line, " "); words.size() == 2)
@@ -72,10 +74,10 @@ class DnfManager final : public PackageManager {
   }
 
   StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {
-    ASSIGN_OR_RETURN(const Completion done, Ask(Arguments(order, "--assumeno")));
-    // Answering no is an error to dnf.
+    ASSIGN_OR_RETURN(const Completion done, QueryDnf(DnfArguments(order, "--assumeno")));
+    // dnf exits with an error when the answer is no.
     if (done.exit_status != 0 && !StrContains(done.errors + done.output, "Operation aborted"))
-      return Failure(done);
+      return DnfError(done);
     return ReadDnfTransaction(done.output);
   }
 
@@ -92,17 +94,27 @@ class DnfManager final : public PackageManager {
       Strings mark = {"dnf", "mark", "install"};
       mark.insert(mark.end(), order.keeps.begin(), order.keeps.end());
       ASSIGN_OR_RETURN(const Completion marked, CallDnf(mark, std::chrono::minutes(15)));
-      if (marked.exit_status != 0) return Failure(marked);
+      if (marked.exit_status != 0) return DnfError(marked);
     }
     ASSIGN_OR_RETURN(const Completion done,
-                     CallDnf(Arguments(order, "--assumeyes"), std::chrono::hours(4)));
-    if (done.exit_status != 0) return Failure(done);
+                     CallDnf(DnfArguments(order, "--assumeyes"), std::chrono::hours(4)));
+    if (done.exit_status != 0) return DnfError(done);
     return OkStatus();
   }
 
   // rpm has no half-configured state: a package that did not finish is installed again.
   Status FinishInterrupted() const override { return OkStatus(); }
 };
+
+// The list that the rows under one of the table's headings belong in. Null for any other line.
+std::map<std::string, std::string>* SectionFor(const std::string& heading,
+                                               PackageEffects& effects) {
+  if (heading.starts_with("Installing")) return &effects.installs;
+  if (heading.starts_with("Removing")) return &effects.removes;
+  const bool replaces = heading.starts_with("Upgrading") || heading.starts_with("Downgrading") ||
+                        heading.starts_with("Reinstalling");
+  return replaces ? &effects.replaces : nullptr;
+}
 
 }  // namespace
 
@@ -113,16 +125,12 @@ PackageEffects ReadDnfTransaction(const std::string& output) {
   Strings row;
   for (const std::string& line : Split(output, "\n")) {
     if (line[0] != ' ') {
-      const bool replaces = line.starts_with("Upgrading") || line.starts_with("Downgrading") ||
-                            line.starts_with("Reinstalling");
-      section = line.starts_with("Installing") ? &effects.installs
-                : line.starts_with("Removing") ? &effects.removes
-                : replaces                     ? &effects.replaces
-                                               : nullptr;
+      section = SectionFor(line, effects);
       continue;
     }
     const Strings words = Split(line, " ");
     if (section == nullptr || words.empty()) continue;
+    // A package that obsoletes one of another name removes it.
     if (words[0] == "replacing" && words.size() > 2) {
       const std::string old = words[1].substr(0, words[1].rfind('.'));
       if (!section->contains(old) && !section->contains(words[1])) effects.removes[old] = words[2];

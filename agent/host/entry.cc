@@ -14,10 +14,10 @@ namespace {
 
 using stored::Entry;
 
-constexpr off_t kLargestRecordedFile = 64 << 10;
+constexpr off_t kMaxRecordedFileBytes = 64 << 10;
 
-// A folder that is not empty stays.
-Status Clear(const std::string& path) {
+// Removes a file, a link or an empty folder. A folder with something in it stays.
+Status RemoveEntry(const std::string& path) {
   const bool is_folder = IsFolder(path) && !ReadLink(path);
   if ((is_folder ? rmdir(path.c_str()) : unlink(path.c_str())) == 0)
     return SyncFolder(Parent(path));
@@ -25,22 +25,22 @@ Status Clear(const std::string& path) {
   return SystemError("cannot remove {}", path);
 }
 
-std::string NewLinkOf(const std::string& path) {
+std::string TemporaryLinkOf(const std::string& path) {
   return Format("{}/.{}.gpuform-new", Parent(path), BaseName(path));
 }
 
-// What a step, or its undo, leaves beside the path when it is cut short.
+// Removes the temporary files that an interrupted step, or its undo, left beside the path.
 Status RemoveLeftovers(const stored::Step& step) {
   Strings paths;
   if (step.before().has_file() || step.after().has_file())
     paths = AbandonedFiles(Parent(step.path()), BaseName(step.path()));
-  if (Exists(NewLinkOf(step.path()))) paths.push_back(NewLinkOf(step.path()));
+  if (Exists(TemporaryLinkOf(step.path()))) paths.push_back(TemporaryLinkOf(step.path()));
   for (const std::string& path : paths) RETURN_IF_ERROR(RemoveTree(path));
   return OkStatus();
 }
 
-Status PutLink(const std::string& path, const std::string& target) {
-  const std::string temporary = NewLinkOf(path);
+Status WriteLinkEntry(const std::string& path, const std::string& target) {
+  const std::string temporary = TemporaryLinkOf(path);
   unlink(temporary.c_str());
   if (symlink(target.c_str(), temporary.c_str()) != 0) {
     return SystemError("cannot make the link {}", path);
@@ -50,7 +50,7 @@ Status PutLink(const std::string& path, const std::string& target) {
   return renamed;
 }
 
-Status PutFile(const std::string& path, const Entry::File& wanted) {
+Status WriteFileEntry(const std::string& path, const Entry::File& wanted) {
   ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path, wanted.mode()));
   RETURN_IF_ERROR(file.Write(wanted.content()));
   if (fchown(file.fd(), wanted.uid(), wanted.gid()) != 0) {
@@ -59,49 +59,50 @@ Status PutFile(const std::string& path, const Entry::File& wanted) {
   return file.Commit();
 }
 
-Status Replace(const std::string& path, const Entry& from, const Entry& to) {
-  if (to.has_alternative()) return Choose(path, from.alternative(), to.alternative());
+Status ReplaceEntry(const std::string& path, const Entry& from, const Entry& to) {
+  if (to.has_alternative()) return SetAlternative(path, from.alternative(), to.alternative());
   if (from.has_kept_at() && !Exists(from.kept_at()) && Exists(path)) {
     RETURN_IF_ERROR(Rename(path, from.kept_at()));
   }
-  if (IsAbsent(to)) return Clear(path);
+  if (IsAbsent(to)) return RemoveEntry(path);
   RETURN_IF_ERROR(MakeFolders(Parent(path)));
   if (to.has_kept_at()) {
     if (!Exists(to.kept_at())) return OkStatus();
-    RETURN_IF_ERROR(Clear(path));
+    RETURN_IF_ERROR(RemoveEntry(path));
     return Rename(to.kept_at(), path);
   }
-  if (from.has_folder() || to.has_folder()) RETURN_IF_ERROR(Clear(path));
+  if (from.has_folder() || to.has_folder()) RETURN_IF_ERROR(RemoveEntry(path));
   if (to.has_folder()) return MakeFolders(path);
-  return to.has_link() ? PutLink(path, to.link()) : PutFile(path, to.file());
+  return to.has_link() ? WriteLinkEntry(path, to.link()) : WriteFileEntry(path, to.file());
 }
 
-// Calls `act` with the step as it is in its pinned folder, so that no user's link can steer it.
-Status InItsFolder(const stored::Step& step, const Entry& wanted,
-                   const std::function<Status(const stored::Step&)>& act) {
+// Calls `act` with the step's paths rewritten to go through InPinnedFolder, so that a user cannot
+// redirect the write by swapping a folder for a link.
+Status WithPinnedStep(const stored::Step& step, const Entry& wanted,
+                      const std::function<Status(const stored::Step&)>& act) {
   if (IsAlternativesRecord(step.path())) return act(step);
   const std::string folder = Parent(step.path());
   const IfMissing if_missing = IsAbsent(wanted) ? IfMissing::kSkip : IfMissing::kMake;
   return InPinnedFolder(folder, if_missing, [&](const std::string& pinned) {
     if (pinned == folder) return act(step);
-    stored::Step there = step;
-    there.set_path(pinned + "/" + BaseName(step.path()));
-    for (Entry* entry : {there.mutable_before(), there.mutable_after()}) {
+    stored::Step pinned_step = step;
+    pinned_step.set_path(pinned + "/" + BaseName(step.path()));
+    for (Entry* entry : {pinned_step.mutable_before(), pinned_step.mutable_after()}) {
       if (entry->has_kept_at() && Parent(entry->kept_at()) == folder)
         entry->set_kept_at(pinned + "/" + BaseName(entry->kept_at()));
     }
-    return act(there);
+    return act(pinned_step);
   });
 }
 
-Status TakeBack(const stored::Step& step) {
+Status UndoPinnedStep(const stored::Step& step) {
   Status result = RemoveLeftovers(step);
   ASSIGN_OR_RETURN(const Entry now, ReadEntry(step.path()));
   if (SameEntry(now, step.before())) return result;
   // A choice among alternatives takes two commands, so it can be half made.
-  const bool ours = IsAbsent(now) || SameEntry(now, step.after()) || step.after().has_kept_at() ||
-                    now.has_alternative();
-  if (ours) result.Update(Replace(step.path(), step.after(), step.before()));
+  const bool is_own_work = IsAbsent(now) || SameEntry(now, step.after()) ||
+                           step.after().has_kept_at() || now.has_alternative();
+  if (is_own_work) result.Update(ReplaceEntry(step.path(), step.after(), step.before()));
   return result;
 }
 
@@ -145,7 +146,7 @@ StatusOr<Entry> ReadEntry(const std::string& path) {
   }
   if (S_ISDIR(info.st_mode)) return FolderEntry();
   if (const auto target = ReadLink(path)) return LinkEntry(*target);
-  if (!S_ISREG(info.st_mode) || info.st_size > kLargestRecordedFile) {
+  if (!S_ISREG(info.st_mode) || info.st_size > kMaxRecordedFileBytes) {
     entry.set_kept_at("");
     return entry;
   }
@@ -158,15 +159,15 @@ StatusOr<Entry> ReadEntry(const std::string& path) {
 }
 
 Status TakeStep(const stored::Step& step) {
-  return InItsFolder(step, step.after(), [](const stored::Step& there) {
-    return Replace(there.path(), there.before(), there.after());
+  return WithPinnedStep(step, step.after(), [](const stored::Step& pinned_step) {
+    return ReplaceEntry(pinned_step.path(), pinned_step.before(), pinned_step.after());
   });
 }
 
 Status UndoStep(const stored::Step& step) {
-  Status undone = InItsFolder(step, step.before(), TakeBack);
+  Status undone = WithPinnedStep(step, step.before(), UndoPinnedStep);
   if (!IsMisleadingLink(undone)) return undone;
-  // A user's link must not keep the node from its old stack.
+  // A user must not be able to block the whole undo by planting a link.
   LogWarning(Format("{} stays as it is: {}", step.path(), MessageOf(undone)));
   return OkStatus();
 }

@@ -1,4 +1,6 @@
-// Reads and replaces what stands at one live path. Every live change is a list of such steps.
+// Reads and replaces what stands at one live path: a link, a small file, a folder or a choice of
+// update-alternatives. A stored::Entry describes that, and a stored::Step goes from one entry to
+// another.
 #pragma once
 
 #include <string>
@@ -9,6 +11,7 @@
 namespace gpuform::agent {
 
 stored::Entry LinkEntry(const std::string& target);
+// The file belongs to the current user.
 stored::Entry FileEntry(const std::string& content, mode_t mode = 0644);
 stored::Entry FolderEntry();
 
@@ -17,13 +20,15 @@ inline bool IsAbsent(const stored::Entry& entry) {
 }
 bool SameEntry(const stored::Entry& a, const stored::Entry& b);
 
-// A large or special file comes back as a kept_at with no name yet.
+// Returns an absent entry if nothing is there. A large or special file cannot be recorded, so it
+// comes back as a `kept_at` that the caller must give a name.
 StatusOr<stored::Entry> ReadEntry(const std::string& path);
 
-// Makes the step durably. A link or a file replaces another in one rename.
+// Makes the step durably. A link or a file replaces another in one rename. After a failure the step
+// may be half made, and UndoStep takes it back.
 Status TakeStep(const stored::Step& step);
 // Returns the path to `before`, whether the step was made, half made or never begun. It leaves
-// alone whatever someone else has put there since.
+// alone whatever someone else has put there since. Safe to repeat.
 Status UndoStep(const stored::Step& step);
 
 }  // namespace gpuform::agent

@@ -11,19 +11,30 @@
 namespace gpuform::agent {
 namespace {
 
-using MakerOf = std::function<Maker(const std::string&, const struct stat&)>;
+using OriginOf = std::function<Maker(const std::string&, const struct stat&)>;
 
-// No layout that is sorted goes as deep, and each level takes stack.
-constexpr int kDeepestSorted = 64;
+// No known layout is this deep, and the walk recurses, so a user's deep tree must not be followed.
+constexpr int kMaxClassifiedDepth = 64;
 
-Strings& ListFor(Maker maker, SortedFiles& sorted) {
-  if (maker == Maker::kUndecided) return sorted.undecided;
-  return maker == Maker::kOwn ? sorted.own : sorted.other;
+Strings& ListFor(Maker origin, SortedFiles& files) {
+  if (origin == Maker::kUndecided) return files.undecided;
+  return origin == Maker::kOwn ? files.own : files.other;
+}
+
+void AppendAll(SortedFiles& from, SortedFiles& to) {
+  for (const Maker kind : {Maker::kOwn, Maker::kOther, Maker::kUndecided})
+    std::ranges::move(ListFor(kind, from), std::back_inserter(ListFor(kind, to)));
+}
+
+// For a folder that does not hold both own and others' files.
+Maker OriginOfUnmixed(const SortedFiles& contents) {
+  if (!contents.own.empty()) return Maker::kOwn;
+  return contents.other.empty() ? Maker::kUndecided : Maker::kOther;
 }
 
 // Adds the contents of the folder `prefix`, which is empty or ends with a slash.
-Status SortBelow(const std::string& root, const std::string& prefix, const MakerOf& maker_of,
-                 SortedFiles& sorted) {
+Status ClassifyBelow(const std::string& root, const std::string& prefix, const OriginOf& origin_of,
+                     SortedFiles& files) {
   const auto names = ListFolder(root + "/" + prefix);
   if (!names.ok()) return absl::IsNotFound(names.status()) ? OkStatus() : names.status();
   for (const std::string& name : *names) {
@@ -33,32 +44,31 @@ Status SortBelow(const std::string& root, const std::string& prefix, const Maker
       if (errno == ENOENT) continue;
       return SystemError("cannot examine {}/{}", root, path);
     }
-    Maker maker =
-        std::ranges::count(path, '/') < kDeepestSorted ? maker_of(path, info) : Maker::kOther;
-    if (maker == Maker::kUndecided && S_ISDIR(info.st_mode)) {
+    const bool is_too_deep = std::ranges::count(path, '/') >= kMaxClassifiedDepth;
+    Maker origin = is_too_deep ? Maker::kOther : origin_of(path, info);
+    if (origin == Maker::kUndecided && S_ISDIR(info.st_mode)) {
       SortedFiles inside;
-      RETURN_IF_ERROR(SortBelow(root, path + "/", maker_of, inside));
+      RETURN_IF_ERROR(ClassifyBelow(root, path + "/", origin_of, inside));
       if (!inside.own.empty() && !inside.other.empty()) {
-        for (const Maker kind : {Maker::kOwn, Maker::kOther, Maker::kUndecided})
-          std::ranges::move(ListFor(kind, inside), std::back_inserter(ListFor(kind, sorted)));
+        AppendAll(inside, files);
         continue;
       }
-      if (!inside.own.empty()) maker = Maker::kOwn;
-      if (!inside.other.empty()) maker = Maker::kOther;
+      origin = OriginOfUnmixed(inside);
     }
-    ListFor(maker, sorted).push_back(path);
+    ListFor(origin, files).push_back(path);
   }
   return OkStatus();
 }
 
-// Not valid unless a folder, and not a link to one, stands there.
+// The result is invalid unless a real folder, and not a link to one, is there.
 Fd OpenFolderAt(int parent, const std::string& name) {
   return Fd(openat(parent, name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
 
 std::string PathOfFd(const Fd& fd) { return Format("/proc/self/fd/{}", fd.get()); }
 
-// Not valid if something that is no folder stands there.
+// Makes a folder with the owner and mode of `like`, or opens the one that is there. The result is
+// invalid if something else is there.
 StatusOr<Fd> MakeFolderAt(int parent, const std::string& name, const Fd& like) {
   if (mkdirat(parent, name.c_str(), 0) != 0 && errno != EEXIST)
     return SystemError("cannot make the folder {}", name);
@@ -66,7 +76,8 @@ StatusOr<Fd> MakeFolderAt(int parent, const std::string& name, const Fd& like) {
   struct stat now{};
   struct stat wanted{};
   if (fstat(made.get(), &now) != 0 || fstat(like.get(), &wanted) != 0) return Fd();
-  // It has no mode until it is finished. One that holds anything is finished, or was renamed here.
+  // The folder is made with mode 0, so an interrupted call can be recognised and finished. One that
+  // is not empty is finished already, or a user renamed it here, and must not change its owner.
   if (!ListFolder(PathOfFd(made)).value_or(Strings{""}).empty()) return made;
   if ((now.st_mode & 0777) == 0 && (fchown(made.get(), wanted.st_uid, wanted.st_gid) != 0 ||
                                     fchmod(made.get(), wanted.st_mode & 07777) != 0)) {
@@ -76,6 +87,7 @@ StatusOr<Fd> MakeFolderAt(int parent, const std::string& name, const Fd& like) {
   return made;
 }
 
+// Goes down `path` by descriptors, one name at a time, so that it follows no link.
 Status MoveAt(const Fd& from, const Fd& to, const std::string& path) {
   const size_t slash = path.find('/');
   const std::string name = path.substr(0, slash);
@@ -91,6 +103,7 @@ Status MoveAt(const Fd& from, const Fd& to, const std::string& path) {
   ASSIGN_OR_RETURN(const Fd target, MakeFolderAt(to.get(), name, source));
   if (!target.valid()) return OkStatus();
   if (slash != std::string::npos) return MoveAt(source, target, path.substr(slash + 1));
+  // The folder exists on both sides, so merge it.
   ASSIGN_OR_RETURN(const Strings names, ListFolder(PathOfFd(source)));
   for (const std::string& below : names) RETURN_IF_ERROR(MoveAt(source, target, below));
   if (unlinkat(from.get(), name.c_str(), AT_REMOVEDIR) == 0 || errno == ENOTEMPTY)
@@ -111,16 +124,16 @@ StatusOr<Fd> OpenRoot(const std::string& folder) {
 
 }  // namespace
 
-StatusOr<SortedFiles> SortFiles(const std::string& root, const MakerOf& maker_of) {
-  SortedFiles sorted;
-  RETURN_IF_ERROR(SortBelow(root, "", maker_of, sorted));
-  return sorted;
+StatusOr<SortedFiles> SortFiles(const std::string& root, const OriginOf& origin_of) {
+  SortedFiles files;
+  RETURN_IF_ERROR(ClassifyBelow(root, "", origin_of, files));
+  return files;
 }
 
 Status MakeFolderLike(const std::string& folder, const std::string& like) {
   ASSIGN_OR_RETURN(const Fd model, OpenRoot(like));
   ASSIGN_OR_RETURN(const Fd made, MakeFolderAt(AT_FDCWD, folder, model));
-  return made.valid() ? OkStatus() : Refused("{} is in the way, and is no folder", folder);
+  return made.valid() ? OkStatus() : Refused("{} is in the way, and is not a folder", folder);
 }
 
 Status MoveFiles(const std::string& from, const std::string& to, const Strings& paths) {

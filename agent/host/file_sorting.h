@@ -1,7 +1,8 @@
-// Tells one maker's files in a folder from everyone else's, and moves or deletes only those.
+// Separates the files that one program made in a folder from everyone else's, and moves or deletes
+// only the ones that it is given.
 //
 // Users may rename or link anything below these folders meanwhile, so nothing that writes here
-// follows a link. No move or deletion is synced: a caller ends its work with SyncFileSystem.
+// follows a link. No move or deletion is synced: a caller must end its work with SyncFileSystem.
 #pragma once
 
 #include <sys/stat.h>
@@ -14,35 +15,40 @@
 
 namespace gpuform::agent {
 
+// Who made a file.
 enum class Maker {
+  // The program in question, such as gpuform or a compiler.
   kOwn,
   kOther,
-  // For a folder: its contents decide. A file, such as bytecode, goes with its folder.
+  // A folder is classified by its contents. A file, such as bytecode, goes with its folder.
   kUndecided,
 };
 
-// Each path is relative, and is the highest folder or file that is wholly of its kind.
+// Each path is relative to the root. A folder whose contents are all of one kind is listed in place
+// of them.
 struct SortedFiles {
   Strings own;
   Strings other;
   Strings undecided;
 };
 
-// `maker_of` gets each relative path. A `root` that is missing is empty.
+// Walks `root`, and asks `origin_of` about each relative path. A missing `root` counts as empty.
 StatusOr<SortedFiles> SortFiles(
     const std::string& root,
-    const std::function<Maker(const std::string&, const struct stat&)>& maker_of);
+    const std::function<Maker(const std::string&, const struct stat&)>& origin_of);
 
 // Makes `folder` with the owner and mode of the folder `like`, unless it is there. Safe to repeat.
 Status MakeFolderLike(const std::string& folder, const std::string& like);
 
 // Renames each of `paths` below `from` to the same path below `to`, and makes the folders on the
-// way. Folders that both have are merged. What is missing, or would replace a file, is passed over.
+// way. Folders that exist on both sides are merged. A path that is missing, or would replace a
+// file, is skipped. So it is safe to repeat after a failure.
 Status MoveFiles(const std::string& from, const std::string& to, const Strings& paths);
+// Deletes each of `paths` below `root`, with all that it holds. A missing one is skipped.
 Status RemoveFiles(const std::string& root, const Strings& paths);
 
 // For an undo of moves. Flushes the file system of `folder` before `undo`, and after it even if it
-// fails: else a move could outlast a power cut in only one of its two folders.
+// fails. Otherwise a power cut could keep a move in only one of its two folders.
 Status BetweenSyncs(const std::string& folder, const std::function<Status()>& undo);
 
 }  // namespace gpuform::agent

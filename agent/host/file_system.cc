@@ -30,7 +30,7 @@ Status WalkBelow(const std::string& root, const std::string& prefix, const Visit
 }  // namespace
 
 uint64_t Stamp(const struct stat& info) {
-  // Not the device number: it can change at a reboot.
+  // The device number is left out, since it can change at a reboot.
   uint64_t stamp = 0;
   for (const uint64_t field : std::initializer_list<uint64_t>{
            info.st_ino, info.st_mode, static_cast<uint64_t>(info.st_size),
@@ -53,7 +53,7 @@ Status Walk(const std::string& root, const Visitor& visit) { return WalkBelow(ro
 uint64_t DiskUsage(const std::string& path) {
   uint64_t bytes = 0;
   const Visitor add = [&](const std::string&, const struct stat& info) {
-    // A file with another name frees nothing.
+    // Deleting a file that has another hard link frees nothing.
     if (S_ISDIR(info.st_mode) || info.st_nlink == 1) bytes += info.st_blocks * 512;
     return true;
   };

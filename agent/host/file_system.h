@@ -1,4 +1,4 @@
-// Inodes, trees and the file systems that hold them.
+// Stamps of inodes, walks through trees, and the space and syncing of file systems.
 #pragma once
 
 #include <sys/stat.h>
@@ -12,15 +12,17 @@
 
 namespace gpuform::agent {
 
-// A digest of an inode that changes with any write, chmod, chown or replacement. Never 0.
+// A digest of an inode's metadata, which changes with any write, chmod, chown or replacement. A
+// file whose stamp is the same need not be hashed again. Never 0.
 uint64_t Stamp(const struct stat& info);
-// Follows links. 0 where there is nothing.
+// The stamp of what `path` leads to, or 0 if there is nothing.
 uint64_t StampOf(const std::string& path);
 
 // Calls `visit` with the relative path of everything below `root`, in a fixed order, and follows
 // no link. It enters a folder only if `visit` returns true.
 using Visitor = std::function<bool(const std::string&, const struct stat&)>;
 Status Walk(const std::string& root, const Visitor& visit);
+// The bytes that deleting `path` would free.
 uint64_t DiskUsage(const std::string& path);
 
 struct DiskSpace {
@@ -32,7 +34,7 @@ StatusOr<DiskSpace> SpaceAt(const std::string& path);
 // Flushes the whole file system that `folder` is on: one call in place of one for each file.
 Status SyncFileSystem(const std::string& folder);
 
-// Gives the regular file `from` the second name `root`/`path`. AlreadyExists if that is taken.
+// Hard-links the regular file `from` at `path` below `root`. AlreadyExists if that name is taken.
 Status HardLinkInside(const std::string& from, const std::string& root, const std::string& path);
 
 }  // namespace gpuform::agent

@@ -14,9 +14,10 @@ namespace gpuform::agent {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr size_t kMaxBytes = 1 << 20;
+constexpr size_t kMaxResponseBytes = 1 << 20;
 
-bool Await(int fd, int16_t event, Clock::time_point end) {
+// Returns false if the time runs out first.
+bool WaitForSocket(int fd, int16_t event, Clock::time_point end) {
   pollfd wanted = {fd, event, 0};
   while (Clock::now() < end) {
     if (poll(&wanted, 1, 200) > 0) return true;
@@ -35,7 +36,7 @@ StatusOr<Fd> Connect(const LoopbackUrl& address, Clock::time_point end) {
     if (connect(fd.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS) continue;
     int error = 0;
     socklen_t size = sizeof error;
-    if (Await(fd.get(), POLLOUT, end) &&
+    if (WaitForSocket(fd.get(), POLLOUT, end) &&
         getsockopt(fd.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0) {
       return fd;
     }
@@ -43,17 +44,17 @@ StatusOr<Fd> Connect(const LoopbackUrl& address, Clock::time_point end) {
   return Unavailable("nothing listens at {}", address.authority);
 }
 
-// Unset while more is to come.
-std::optional<HttpResponse> Interpret(const std::string& text, bool ended) {
-  const size_t gap = text.find("\r\n\r\n");
-  if (gap == std::string::npos || !text.starts_with("HTTP/")) return std::nullopt;
-  const Strings words = Split(text.substr(0, gap), " \r\n");
-  HttpResponse response = {.body = text.substr(gap + 4)};
+// Returns nothing while the response is incomplete. `ended` says that no more will be read.
+std::optional<HttpResponse> ParseHttpResponse(const std::string& text, bool ended) {
+  const size_t header_end = text.find("\r\n\r\n");
+  if (header_end == std::string::npos || !text.starts_with("HTTP/")) return std::nullopt;
+  const Strings words = Split(text.substr(0, header_end), " \r\n");
+  HttpResponse response = {.body = text.substr(header_end + 4)};
   if (words.size() > 1) response.status = static_cast<uint32_t>(ParseNumber(words[1]).value_or(0));
-  for (const std::string& line : Split(Lower(text.substr(0, gap)), "\r\n")) {
+  for (const std::string& line : Split(Lower(text.substr(0, header_end)), "\r\n")) {
     if (!line.starts_with("content-length:")) continue;
-    const bool whole = response.body.size() >= ParseNumber(Trim(line.substr(15))).value_or(0);
-    if (whole || text.size() >= kMaxBytes) return response;
+    const bool is_complete = response.body.size() >= ParseNumber(Trim(line.substr(15))).value_or(0);
+    if (is_complete || text.size() >= kMaxResponseBytes) return response;
     return std::nullopt;
   }
   return ended ? std::optional(response) : std::nullopt;
@@ -72,18 +73,18 @@ StatusOr<HttpResponse> Send(const HttpRequest& request) {
   for (const std::string& header : request.headers) out += header + "\r\n";
   if (request.method != "GET") out += Format("Content-Length: {}\r\n", request.body.size());
   out += "\r\n" + request.body;
-  while (!out.empty() && Await(fd.get(), POLLOUT, end)) {
+  while (!out.empty() && WaitForSocket(fd.get(), POLLOUT, end)) {
     const ssize_t sent = send(fd.get(), out.data(), out.size(), MSG_NOSIGNAL);
     if (sent < 0) break;
     out.erase(0, sent);
   }
   std::string in;
   std::array<char, 16384> buffer{};
-  while (Await(fd.get(), POLLIN, end)) {
+  while (WaitForSocket(fd.get(), POLLIN, end)) {
     const ssize_t got = recv(fd.get(), buffer.data(), buffer.size(), 0);
     if (got > 0) in.append(buffer.data(), got);
-    const bool ended = got <= 0 || in.size() >= kMaxBytes;
-    if (auto response = Interpret(in, ended)) return *response;
+    const bool ended = got <= 0 || in.size() >= kMaxResponseBytes;
+    if (auto response = ParseHttpResponse(in, ended)) return *response;
     if (ended) return Unavailable("the server closed the connection before it had answered");
   }
   return absl::DeadlineExceededError(

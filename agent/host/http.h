@@ -1,4 +1,5 @@
-// One HTTP request to this node's own loopback. It uses no proxy and follows no redirect.
+// Sends one HTTP request to this node's own loopback, to ask a service whether it works. It uses no
+// proxy and follows no redirect.
 #pragma once
 
 #include <chrono>
@@ -12,7 +13,7 @@ namespace gpuform::agent {
 struct HttpRequest {
   std::string method = "GET";
   std::string url;
-  // "Name: value".
+  // Each as "Name: value".
   Strings headers;
   std::string body;
   std::chrono::seconds deadline{30};
@@ -20,7 +21,7 @@ struct HttpRequest {
 
 struct HttpResponse {
   uint32_t status = 0;
-  // Its first megabyte.
+  // Cut off after about a mebibyte.
   std::string body;
 };
 

@@ -25,8 +25,12 @@ bool OthersCanWrite(const struct stat& info) {
   return (info.st_mode & S_IWOTH) != 0 || ((info.st_mode & S_IWGRP) != 0 && info.st_gid != 0);
 }
 
-// What stands on the way to some paths, through every link.
-struct Way {
+bool OthersCanRead(const struct stat& info) {
+  return (info.st_mode & (S_ISDIR(info.st_mode) ? S_IXOTH : S_IROTH)) != 0;
+}
+
+// Follows paths as the kernel would, through every link, and notes who could tamper with them.
+struct PathAudit {
   void Follow(const std::string& path) {
     Strings rest = Split(path, "/");
     std::string at;
@@ -35,14 +39,14 @@ struct Way {
       rest.erase(rest.begin());
       struct stat info{};
       if (lstat(next.c_str(), &info) != 0) {
-        // Anyone can make what is missing in /tmp.
+        // Anyone could create the missing name if its folder is world-writable, as /tmp is.
         if (stat(at.c_str(), &info) == 0 && (info.st_mode & S_IWOTH) != 0) writable = next;
         return;
       }
-      Note(next, info);
+      CheckWriters(next, info);
       const auto target = S_ISLNK(info.st_mode) ? ReadLink(next) : std::nullopt;
       if (!target) {
-        closed |= (info.st_mode & (S_ISDIR(info.st_mode) ? S_IXOTH : S_IROTH)) == 0;
+        is_private |= !OthersCanRead(info);
         at = next;
         continue;
       }
@@ -53,7 +57,7 @@ struct Way {
     }
   }
 
-  void Note(const std::string& path, const struct stat& info) {
+  void CheckWriters(const std::string& path, const struct stat& info) {
     if (!OthersCanWrite(info)) return;
     if (writable.empty()) writable = path;
     if (!owner && info.st_uid != 0)
@@ -66,8 +70,8 @@ struct Way {
     }
     Strings links;
     RETURN_IF_ERROR(Walk(folder, [&](const std::string& name, const struct stat& info) {
-      Note(folder + "/" + name, info);
-      // In a sticky folder too, anyone can add what a program then picks up.
+      CheckWriters(folder + "/" + name, info);
+      // Even in a sticky folder, anyone can add a file that a program then loads.
       if (S_ISDIR(info.st_mode) && (info.st_mode & S_IWOTH) != 0) writable = folder + "/" + name;
       if (S_ISLNK(info.st_mode)) links.push_back(folder + "/" + name);
       return writable.empty();
@@ -79,11 +83,12 @@ struct Way {
     return OkStatus();
   }
 
-  // The first that someone other than root can write, and the first such owner.
+  // The first path that a user other than root can write, and the first owner other than root.
   std::string writable;
   std::optional<Identity> owner;
-  // The user nobody cannot get there.
-  bool closed = false;
+  // The user `nobody` cannot reach some path.
+  bool is_private = false;
+  // The folders that FollowAllBelow has walked, since links can form a loop.
   std::set<std::string> entered;
 };
 
@@ -108,45 +113,47 @@ StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox) {
     return Identity{
         sandbox.uid(), sandbox.gid(), {sandbox.groups().begin(), sandbox.groups().end()}};
   }
-  Way way;
-  for (const std::string& path : sandbox.paths()) way.Follow(path);
+  PathAudit audit;
+  for (const std::string& path : sandbox.paths()) audit.Follow(path);
   const Identity nobody = {kNobody, kNobody};
-  const bool trusted = sandbox.parses_only() && way.writable.empty();
-  if (!way.closed && !trusted) return way.owner.value_or(nobody);
-  if (way.owner) {
-    // Below a closed folder of root's, not even the owner gets to its files.
-    Way to_owned;
-    to_owned.Follow(Parent(way.writable));
-    if (!to_owned.closed) return *way.owner;
+  // Files that only root can write are safe to parse as uid 0.
+  const bool trusted = sandbox.parses_only() && audit.writable.empty();
+  if (!audit.is_private && !trusted) return audit.owner.value_or(nobody);
+  if (audit.owner) {
+    // Below a private folder of root's, not even their owner can reach the files.
+    PathAudit to_owned;
+    to_owned.Follow(Parent(audit.writable));
+    if (!to_owned.is_private) return *audit.owner;
   }
   if (sandbox.parses_only()) return Identity();
-  for (const std::string& path : sandbox.paths()) RETURN_IF_ERROR(way.FollowAllBelow(path));
-  if (way.writable.empty()) return Identity();
+  for (const std::string& path : sandbox.paths()) RETURN_IF_ERROR(audit.FollowAllBelow(path));
+  if (audit.writable.empty()) return Identity();
   return Refused(
       "only root can reach it, and it is not run as root since another user can write {}",
-      way.writable);
+      audit.writable);
 }
 
 std::string WritableByOthers(const std::string& path) {
-  Way way;
-  way.Follow(path);
-  return way.writable;
+  PathAudit audit;
+  audit.Follow(path);
+  return audit.writable;
 }
 
 std::string WritableBelow(const std::string& folder) {
-  Way way;
-  way.Follow(folder);
-  if (way.writable.empty() && !way.FollowAllBelow(folder).ok()) return folder;
-  return way.writable;
+  PathAudit audit;
+  audit.Follow(folder);
+  if (audit.writable.empty() && !audit.FollowAllBelow(folder).ok()) return folder;
+  return audit.writable;
 }
 
-Status Become(const Identity& identity) {
+Status DropPrivileges(const Identity& identity) {
   if (geteuid() == 0) {
     // Without this, uid 0 gets its capabilities back with each program that it starts. Where it is
     // not allowed, no_new_privs below does the same.
     prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED, 0, 0, 0);
-    const bool grouped = setgroups(identity.groups.size(), identity.groups.data()) == 0;
-    if ((!grouped && identity.uid != 0) || setgid(identity.gid) != 0 || setuid(identity.uid) != 0) {
+    const bool set_groups = setgroups(identity.groups.size(), identity.groups.data()) == 0;
+    if ((!set_groups && identity.uid != 0) || setgid(identity.gid) != 0 ||
+        setuid(identity.uid) != 0) {
       return SystemError("cannot become the user {}", identity.uid);
     }
   }

@@ -1,11 +1,11 @@
-// Chooses whom a sandboxed child becomes, and makes it so.
+// Chooses the user that a sandboxed child runs as, and drops the child's privileges to that user's.
 //
-// What belongs to a user is judged as that user. For root it depends on the files:
-//   - If another user owns one of them or a folder above it, as that user.
-//   - To run them: as nobody, if nobody can reach them.
-//   - Otherwise as uid 0 with no capabilities. It runs them only if no one else can write any file
-//     below them, or any file that a link there leads to.
-// A caller who is not root stays as it is.
+// A job for a user's service or process runs as that user. For root's, it depends on the files:
+//   - If another user owns one of them or a folder above it, the child runs as that user.
+//   - If it must execute them and the user `nobody` can reach them, it runs as `nobody`.
+//   - Otherwise it runs as uid 0 with no capabilities. It then executes them only if no other user
+//     can write any file below them, or any file that a link there leads to.
+// An agent that is not root stays the user that it is.
 #pragma once
 
 #include <sys/types.h>
@@ -21,20 +21,22 @@ struct Identity {
   uid_t uid = 0;
   gid_t gid = 0;
   std::vector<gid_t> groups;
+  // It keeps the capabilities to read any file and any process.
   bool reads_everything = false;
 };
 
 inline constexpr uid_t kNobody = 65534;
 
-// An error names the file that makes it unsafe to run.
+// Fails if no user can run the files safely. The error names the file at fault.
 StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox);
 
-// A file or folder on the way to `path` that someone other than root can write, or "".
+// Returns a file or folder on the way to `path` that a user other than root can write, or "".
 std::string WritableByOthers(const std::string& path);
 // The same for a folder, all that is below it, and all that links there lead to.
 std::string WritableBelow(const std::string& folder);
 
-// For good: neither this process nor a program that it starts can regain anything.
-Status Become(const Identity& identity);
+// Becomes that user irreversibly: neither this process nor a program that it starts can regain a
+// privilege. After a failure the process must run nothing.
+Status DropPrivileges(const Identity& identity);
 
 }  // namespace gpuform::agent

@@ -15,8 +15,8 @@ bool HasOnly(std::string_view text, std::string_view characters) {
   return text.find_first_not_of(characters) == std::string_view::npos;
 }
 
-bool IsHex(std::string_view name, size_t shortest) {
-  return name.size() >= shortest && HasOnly(name, "0123456789abcdef");
+bool IsHex(std::string_view name, size_t min_length) {
+  return name.size() >= min_length && HasOnly(name, "0123456789abcdef");
 }
 
 // An MD5 or a SHA-256, which Triton's releases have written in hex, base64 and base32.
@@ -32,7 +32,8 @@ bool IsInductorKey(std::string_view name) {
          HasOnly(name, "abcdefghijklmnopqrstuvwxyz234567");
 }
 
-// The frameworks write their build files bare. CMake and Meson begin theirs with a comment.
+// Whether a framework generated the folder's build.ninja. CMake and Meson, which a user's own
+// project would use, begin theirs with a comment.
 bool IsNinjaModule(const std::string& folder) {
   const std::string path = folder + "/build.ninja";
   if (ReadLink(path)) return false;
@@ -44,7 +45,7 @@ bool IsNinjaModule(const std::string& folder) {
 constexpr char kNinjaFiles[] = "build.ninja .ninja_* lock *.o *.o.d *.so";
 
 // VERSION/ARCHS/cached_ops/MODULE/ and VERSION/ARCHS/generated/. Old releases have no VERSION.
-bool IsFlashInfers(const Strings& parts) {
+bool IsFlashInferOutput(const Strings& parts) {
   if (!MatchesOneOf(parts[0], "[0-9]* noarch")) return false;
   if (parts.back() == "flashinfer_jit.log") return true;
   for (size_t i = 1; i <= 2 && i + 1 < parts.size(); ++i) {
@@ -56,16 +57,17 @@ bool IsFlashInfers(const Strings& parts) {
 }
 
 // torch's extensions and tvm-ffi: MODULE/, or py312_cu130/MODULE/.
-bool IsOfNinjaModule(const std::string& path, const Strings& parts) {
-  const bool is_torchs = parts.size() == 3 && GlobMatches("py3*_c*", parts[0]);
-  if (!is_torchs && parts.size() != 2) return false;
-  // Elsewhere, a module may be built beside its author's sources.
-  if (is_torchs && MatchesOneOf(parts.back(), "main.cpp cuda.cu")) return true;
-  return MatchesOneOf(parts.back(), kNinjaFiles) && (is_torchs || IsNinjaModule(Parent(path)));
+bool IsNinjaModuleOutput(const std::string& path, const Strings& parts) {
+  const bool is_torch_folder = parts.size() == 3 && GlobMatches("py3*_c*", parts[0]);
+  if (!is_torch_folder && parts.size() != 2) return false;
+  // Only in torch's own folder are sources generated. Elsewhere they may be their author's.
+  if (is_torch_folder && MatchesOneOf(parts.back(), "main.cpp cuda.cu")) return true;
+  return MatchesOneOf(parts.back(), kNinjaFiles) &&
+         (is_torch_folder || IsNinjaModule(Parent(path)));
 }
 
 // KEY/KERNEL.STAGE, also inside inductor's and vLLM's caches.
-bool IsTritons(const std::string& path, Strings parts) {
+bool IsTritonOutput(const std::string& path, Strings parts) {
   const std::string name = parts.back();
   parts.pop_back();
   if (!parts.empty() && parts.back().starts_with("tmp.pid_")) parts.pop_back();
@@ -76,20 +78,20 @@ bool IsTritons(const std::string& path, Strings parts) {
                    "*.glir *.source")) {
     return true;
   }
-  // Other stores have hashes for folders too, and JSON files in them.
+  // Other programs also keep JSON in folders named by hashes, so look for the kernel beside it.
   return name.ends_with(".json") && (Exists(Format("{}/__grp__{}", Parent(path), name)) ||
                                      Exists(path.substr(0, path.rfind('.')) + ".cubin"));
 }
 
-// Each of its files is named by a key.
-bool IsInductors(const Strings& parts) {
+// Each of inductor's files is named by a key.
+bool IsInductorOutput(const Strings& parts) {
   const std::string stem = parts.back().substr(0, parts.back().find('.'));
   return parts.size() > 1 &&
          (IsInductorKey(stem) || (IsHex(stem, 64) && parts.back().ends_with(".best_config")));
 }
 
 // HASH/rank_0_0/, perhaps with a folder for each part of the model. A checkpoint has ranks too.
-bool IsVllms(const Strings& parts) {
+bool IsVllmOutput(const Strings& parts) {
   const bool is_aot = parts[0] == "torch_aot_compile";
   const size_t hash = is_aot ? 1 : 0;
   if (parts.size() < hash + 3 || !IsHex(parts[hash], 10) ||
@@ -102,12 +104,13 @@ bool IsVllms(const Strings& parts) {
 }
 
 // cache/kernel.NAME.HASH/kernel.*.
-bool IsDeepGemms(const Strings& parts) {
+bool IsDeepGemmOutput(const Strings& parts) {
   return parts.size() == 3 && parts[0] == "cache" && GlobMatches("kernel.*.*", parts[1]) &&
          parts[2].starts_with("kernel.");
 }
 
-// Spares a walk through a data set that shares the folder.
+// Whether a top-level folder is worth entering. This avoids walking a data set that shares the
+// cache.
 bool MayHoldOutput(const std::string& folder, const std::string& name) {
   return MatchesOneOf(name,
                       "[0-9]* noarch py3*_c* [a-z][a-z2-7] aotautograd fxgraph locks triton cache "
@@ -123,8 +126,9 @@ StatusOr<SortedFiles> SortJitCache(const std::string& folder) {
     if (S_ISDIR(info.st_mode))
       return parts.size() > 1 || MayHoldOutput(folder, name) ? Maker::kUndecided : Maker::kOther;
     const std::string path = folder + "/" + name;
-    const bool is_output = IsFlashInfers(parts) || IsTritons(path, parts) || IsInductors(parts) ||
-                           IsVllms(parts) || IsDeepGemms(parts) || IsOfNinjaModule(path, parts);
+    const bool is_output = IsFlashInferOutput(parts) || IsTritonOutput(path, parts) ||
+                           IsInductorOutput(parts) || IsVllmOutput(parts) ||
+                           IsDeepGemmOutput(parts) || IsNinjaModuleOutput(path, parts);
     return is_output && S_ISREG(info.st_mode) ? Maker::kOwn : Maker::kOther;
   });
 }

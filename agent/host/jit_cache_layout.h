@@ -1,12 +1,13 @@
-// What run-time compilers write, told by their own layouts. A cache's folder is named by a
-// variable, and may hold anything else as well, such as a model's weights.
+// Recognises the files that JIT compilers write, by each compiler's own layout. A variable names a
+// cache's folder, so the folder may hold anything else as well, such as a model's weights.
 #pragma once
 
 #include "agent/host/file_sorting.h"
 
 namespace gpuform::agent {
 
-// `own` is what FlashInfer, torch, tvm-ffi, Triton, inductor, vLLM or DeepGEMM has written.
+// In the result, `own` is what FlashInfer, torch, tvm-ffi, Triton, inductor, vLLM or DeepGEMM
+// wrote. A file that fits none of their layouts is `other`.
 StatusOr<SortedFiles> SortJitCache(const std::string& folder);
 
 }  // namespace gpuform::agent

@@ -13,23 +13,25 @@
 namespace gpuform::agent {
 namespace {
 
-// Calls `act` with `path` in its pinned parent.
-Status AtCache(const std::string& path, const std::function<Status(const std::string&)>& act) {
+// Calls `act` with a name for `path` that goes through its pinned parent.
+Status WithPinnedCache(const std::string& path,
+                       const std::function<Status(const std::string&)>& act) {
   return InPinnedFolder(Parent(path), IfMissing::kSkip, [&](const std::string& parent) {
     return act(parent + "/" + BaseName(path));
   });
 }
 
-// The old stack's output has this name while some of it is in the live folder. So an undo can tell
-// whose output that folder holds: the new stack's once the kept cache has its own name.
-std::string InTransit(const std::string& folder, const stored::CacheSwap& swap) {
+// The old stack's kept cache has this name while files are moving between it and the live folder.
+// So an undo can tell whose output the live folder holds: it is the new stack's only once the kept
+// cache has its final name.
+std::string InTransitPath(const std::string& folder, const stored::CacheSwap& swap) {
   return KeptCache(folder, swap.from()) + ".moving";
 }
 
 Status RequireFolder(const std::string& path) {
   if (!Exists(path) || OwnerOfFolder(path)) return OkStatus();
   return Refused("the cache {} is no longer a folder", path)
-      .Id("plan.stale")
+      .Id(FindingId::kPlanStale)
       .Fix("Run the command again.");
 }
 
@@ -39,32 +41,33 @@ Status RemoveIfEmpty(const std::string& folder) {
 }
 
 Status DeleteOutput(const std::string& folder) {
-  ASSIGN_OR_RETURN(const SortedFiles sorted, SortJitCache(folder));
-  return RemoveFiles(folder, sorted.own);
+  ASSIGN_OR_RETURN(const SortedFiles files, SortJitCache(folder));
+  return RemoveFiles(folder, files.own);
 }
 
 Status EmptyCache(const std::string& kept) {
   if (!OwnerOfFolder(kept)) return OkStatus();
-  ASSIGN_OR_RETURN(const SortedFiles sorted, SortJitCache(kept));
-  RETURN_IF_ERROR(RemoveFiles(kept, sorted.own));
-  RETURN_IF_ERROR(RemoveFiles(kept, sorted.undecided));
+  ASSIGN_OR_RETURN(const SortedFiles files, SortJitCache(kept));
+  RETURN_IF_ERROR(RemoveFiles(kept, files.own));
+  RETURN_IF_ERROR(RemoveFiles(kept, files.undecided));
   return RemoveIfEmpty(kept);
 }
 
-// In /tmp anyone can make a folder of that name, and the service would run what is in it.
-bool BelongsWith(const std::string& kept, const std::string& folder) {
+// Whether a kept cache belongs to root or to the live cache's owner. In /tmp anyone can make a
+// folder of that name, and the service would run the code in it.
+bool HasTrustedOwner(const std::string& kept, const std::string& folder) {
   const std::optional<uid_t> owner = OwnerOfFolder(kept);
   return owner && (*owner == 0 || OwnerOfFolder(folder).value_or(*owner) == *owner);
 }
 
-// Moves the output in `folder` to `kept`. A file that is there already is the better one.
-Status PutAway(const std::string& folder, const std::string& kept) {
+// Moves the output in `folder` to `kept`. Where both have a file, the kept one stays.
+Status SetOutputAside(const std::string& folder, const std::string& kept) {
   if (!OwnerOfFolder(folder)) return OkStatus();
-  ASSIGN_OR_RETURN(const SortedFiles sorted, SortJitCache(folder));
-  if (sorted.own.empty()) return OkStatus();
-  if (!Exists(kept) || BelongsWith(kept, folder)) {
+  ASSIGN_OR_RETURN(const SortedFiles files, SortJitCache(folder));
+  if (files.own.empty()) return OkStatus();
+  if (!Exists(kept) || HasTrustedOwner(kept, folder)) {
     RETURN_IF_ERROR(MakeFolderLike(kept, folder));
-    RETURN_IF_ERROR(MoveFiles(folder, kept, sorted.own));
+    RETURN_IF_ERROR(MoveFiles(folder, kept, files.own));
   }
   return DeleteOutput(folder);
 }
@@ -82,8 +85,8 @@ void RemoveBuildLocks(const std::string& kept) {
   RemoveFiles(kept, locks).IgnoreError();
 }
 
-// All of it, and not only the output: release 0.1.0 set whole folders aside.
-Status BringBack(const std::string& kept, const std::string& folder) {
+// Moves everything back, and not only compilers' output: release 0.1.0 set whole folders aside.
+Status RestoreKeptCache(const std::string& kept, const std::string& folder) {
   RemoveBuildLocks(kept);
   if (!Exists(folder)) return Rename(kept, folder);
   ASSIGN_OR_RETURN(const Strings names, ListFolder(kept));
@@ -91,18 +94,18 @@ Status BringBack(const std::string& kept, const std::string& folder) {
   return RemoveIfEmpty(kept);
 }
 
-Status TakeSwapBack(const stored::CacheSwap& swap, const std::string& folder) {
+Status UndoPinnedSwap(const stored::CacheSwap& swap, const std::string& folder) {
   const std::string kept = KeptCache(folder, swap.from());
-  const std::string moving = InTransit(folder, swap);
+  const std::string moving = InTransitPath(folder, swap);
   if (!swap.existed()) {
-    RETURN_IF_ERROR(PutAway(folder, KeptCache(folder, swap.to())));
+    RETURN_IF_ERROR(SetOutputAside(folder, KeptCache(folder, swap.to())));
     if (OwnerOfFolder(folder)) RETURN_IF_ERROR(RemoveIfEmpty(folder));
-  } else if (BelongsWith(kept, folder)) {
-    RETURN_IF_ERROR(PutAway(folder, KeptCache(folder, swap.to())));
+  } else if (HasTrustedOwner(kept, folder)) {
+    RETURN_IF_ERROR(SetOutputAside(folder, KeptCache(folder, swap.to())));
     RETURN_IF_ERROR(SyncFileSystem(Parent(folder)));
     RETURN_IF_ERROR(Rename(kept, moving));
   }
-  return BelongsWith(moving, folder) ? BringBack(moving, folder) : OkStatus();
+  return HasTrustedOwner(moving, folder) ? RestoreKeptCache(moving, folder) : OkStatus();
 }
 
 }  // namespace
@@ -119,13 +122,13 @@ std::optional<uid_t> OwnerOfFolder(const std::string& path) {
 
 Status PrepareSwap(stored::CacheSwap& swap) {
   swap.set_existed(false);
-  return AtCache(swap.folder(), [&](const std::string& folder) -> Status {
+  return WithPinnedCache(swap.folder(), [&](const std::string& folder) -> Status {
     RETURN_IF_ERROR(RequireFolder(folder));
     swap.set_existed(Exists(folder));
     if (!swap.existed()) return OkStatus();
-    // The live cache is newer than any that was kept for the same stack. Others' files that are in
-    // the way get a name that is no stack's, under which gc lists them.
-    for (const std::string& old : {KeptCache(folder, swap.from()), InTransit(folder, swap)}) {
+    // The live cache is newer than any that was kept for the same stack, so empty that. If others'
+    // files remain in it, give it a name that belongs to no stack, under which gc lists it.
+    for (const std::string& old : {KeptCache(folder, swap.from()), InTransitPath(folder, swap)}) {
       RETURN_IF_ERROR(EmptyCache(old));
       std::string aside = old;
       while (Exists(aside)) aside += "+";
@@ -136,37 +139,37 @@ Status PrepareSwap(stored::CacheSwap& swap) {
 }
 
 Status Swap(const stored::CacheSwap& swap) {
-  return AtCache(swap.folder(), [&](const std::string& folder) -> Status {
+  return WithPinnedCache(swap.folder(), [&](const std::string& folder) -> Status {
     RETURN_IF_ERROR(RequireFolder(folder));
     const std::string outgoing = KeptCache(folder, swap.from());
     const std::string incoming = KeptCache(folder, swap.to());
     if (swap.existed() && Exists(folder)) {
-      const std::string moving = InTransit(folder, swap);
+      const std::string moving = InTransitPath(folder, swap);
       RETURN_IF_ERROR(MakeFolderLike(moving, folder));
-      RETURN_IF_ERROR(PutAway(folder, moving));
+      RETURN_IF_ERROR(SetOutputAside(folder, moving));
       RETURN_IF_ERROR(SyncFileSystem(moving));
       RETURN_IF_ERROR(Rename(moving, outgoing));
     } else {
-      RETURN_IF_ERROR(PutAway(folder, outgoing));
+      RETURN_IF_ERROR(SetOutputAside(folder, outgoing));
     }
-    if (BelongsWith(incoming, folder)) RETURN_IF_ERROR(BringBack(incoming, folder));
+    if (HasTrustedOwner(incoming, folder)) RETURN_IF_ERROR(RestoreKeptCache(incoming, folder));
     return Exists(folder) ? SyncFileSystem(folder) : OkStatus();
   });
 }
 
 Status UndoSwap(const stored::CacheSwap& swap) {
-  Status undone = AtCache(swap.folder(), [&](const std::string& folder) {
+  Status undone = WithPinnedCache(swap.folder(), [&](const std::string& folder) {
     if (!IsFolder(Parent(folder))) return OkStatus();
-    return BetweenSyncs(Parent(folder), [&] { return TakeSwapBack(swap, folder); });
+    return BetweenSyncs(Parent(folder), [&] { return UndoPinnedSwap(swap, folder); });
   });
   if (!IsMisleadingLink(undone)) return undone;
-  // A user's link must not keep the node from its old stack.
+  // A user must not be able to block the whole undo by planting a link.
   LogWarning(Format("the cache {} stays as it is: {}", swap.folder(), MessageOf(undone)));
   return OkStatus();
 }
 
 Status EmptyKeptCache(const std::string& kept) {
-  return AtCache(kept, [](const std::string& folder) -> Status {
+  return WithPinnedCache(kept, [](const std::string& folder) -> Status {
     RETURN_IF_ERROR(EmptyCache(folder));
     return IsFolder(Parent(folder)) ? SyncFileSystem(Parent(folder)) : OkStatus();
   });

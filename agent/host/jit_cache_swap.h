@@ -1,6 +1,7 @@
-// Exchanges what compilers have written in a JIT cache for what they wrote with another stack. That
-// waits beside the live folder, under its stack's key, so that returning to a stack finds its cache
-// warm. Whatever else the folder holds stays where it is.
+// Swaps the compilers' output in a JIT cache when the stack changes, since kernels built with one
+// stack can break another. The old output is kept beside the cache's folder, under its stack's key,
+// so that a return to that stack finds its cache warm. Anything else in the folder stays where it
+// is.
 //
 // The service's user may rename or link anything there meanwhile: see safe_path.h.
 #pragma once
@@ -14,14 +15,19 @@
 
 namespace gpuform::agent {
 
+// The path at which the cache in `folder` is kept for the stack with that key.
 std::string KeptCache(const std::string& folder, const std::string& key);
-// Unset unless a folder, and not a link to one, stands there.
+// Returns nothing unless a real folder, and not a link to one, is there.
 std::optional<uid_t> OwnerOfFolder(const std::string& path);
 
-// Call it before the swap is written to the journal.
+// Records in `swap` whether the cache exists, and clears the names that the swap will use. Call it
+// before the swap is written to the journal.
 Status PrepareSwap(stored::CacheSwap& swap);
+// Durably sets the old stack's output aside, and brings in any that was kept for the new stack.
+// After a failure it may be half made.
 Status Swap(const stored::CacheSwap& swap);
-// Whether the swap was made, half made or never begun. Safe to repeat.
+// Brings the old stack's output back, whether the swap was made, half made or never begun. Safe to
+// repeat.
 Status UndoSwap(const stored::CacheSwap& swap);
 
 // Durably deletes the compilers' output in a cache that was set aside, and the folder too if that

@@ -1,11 +1,12 @@
-// Where things are on a node. Tests put it all below one scratch folder.
+// The paths of gpuform's files, and of the system's files that it manages. Tests put them all below
+// one scratch folder.
 #pragma once
 
 #include <string>
 
 namespace gpuform::agent {
 
-// In the name of whatever is set aside.
+// Part of the name of every file or folder that gpuform sets aside.
 inline constexpr char kKeptMark[] = ".kept-by-gpuform-";
 
 struct Layout {
@@ -14,13 +15,13 @@ struct Layout {
     return {root + usual.state, root + usual.store, root + usual.prefix, root + usual.etc, root};
   }
 
-  // Only gpuform needs these files.
+  // The records and blobs, which only gpuform needs.
   std::string state = "/var/lib/gpuform";
-  // The live stack is made of these, so they outlive gpuform.
+  // The trees that the live stack is made of. They keep working if gpuform is removed.
   std::string store = "/opt/gpuform";
   std::string prefix = "/usr/local";
   std::string etc = "/etc";
-  // Goes before any other path.
+  // The folder that stands for /. Empty on a real node.
   std::string root;
 
   std::string Database() const { return state + "/state.db"; }
@@ -31,7 +32,7 @@ struct Layout {
   std::string Blobs() const { return state + "/blobs"; }
   std::string Blob(const std::string& sha256) const { return Blobs() + "/" + sha256; }
   std::string Trees() const { return store + "/trees"; }
-  // Others' files from trees that were deleted, in a folder for each tree.
+  // Users' files that were saved from deleted trees, in a folder for each tree.
   std::string KeptFiles() const { return store + "/kept"; }
   std::string LibraryLinks() const { return store + "/lib"; }
   std::string DefaultToolkit() const { return prefix + "/cuda"; }

@@ -15,6 +15,7 @@ namespace {
 
 spdlog::logger& Logger() {
   static spdlog::logger& logger = []() -> spdlog::logger& {
+    // Never destroyed, since other threads may still log while the process exits.
     auto* made = new spdlog::logger("agent", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made->set_level(spdlog::level::off);
     return *made;
@@ -22,7 +23,7 @@ spdlog::logger& Logger() {
   return logger;
 }
 
-// One line, so that a caller's text cannot pass for a line of the agent's.
+// Writes a single line, so that text from a caller cannot forge a second log entry.
 void Log(spdlog::level::level_enum level, std::string_view line) {
   std::string text = Printable(line);
   std::replace(text.begin(), text.end(), '\n', ' ');

@@ -5,7 +5,8 @@
 
 namespace gpuform::agent {
 
-// Until this is called nothing is logged: a controller that runs `stdio` reports for itself.
+// Nothing is logged until this is called. Under `stdio` it never is, since the controller shows the
+// errors itself.
 void StartLogging();
 void LogInfo(std::string_view line);
 void LogWarning(std::string_view line);

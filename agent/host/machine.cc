@@ -41,15 +41,16 @@ Strings UsedBy(const std::string& process) {
   return paths;
 }
 
-std::map<std::string, std::string> OfEveryProcess(Strings (*paths_of)(const std::string&)) {
+std::map<std::string, std::string> PathsOfAllProcesses(Strings (*paths_of)(const std::string&)) {
   std::map<std::string, std::string> users;
   for (const std::string& process : Glob("/proc/[0-9]*")) {
-    const std::string who = ProcessName(ParseNumber(BaseName(process)).value_or(0));
-    const bool contained = ReadLink(process + "/ns/mnt") != ReadLink("/proc/self/ns/mnt");
+    const std::string process_name = ProcessName(ParseNumber(BaseName(process)).value_or(0));
+    const bool is_in_container = ReadLink(process + "/ns/mnt") != ReadLink("/proc/self/ns/mnt");
     for (const std::string& path : paths_of(process)) {
       if (!path.starts_with('/') || users.contains(path)) continue;
-      const uint64_t theirs = contained ? StampOf(process + "/root" + path) : 0;
-      if (theirs == 0 || theirs == StampOf(path)) users.emplace(path, who);
+      // In a container the same path may be another file, and then the host's is not in use.
+      const uint64_t stamp_inside = is_in_container ? StampOf(process + "/root" + path) : 0;
+      if (stamp_inside == 0 || stamp_inside == StampOf(path)) users.emplace(path, process_name);
     }
   }
   return users;
@@ -57,7 +58,7 @@ std::map<std::string, std::string> OfEveryProcess(Strings (*paths_of)(const std:
 
 }  // namespace
 
-std::map<std::string, std::string> MappedFiles() { return OfEveryProcess(MappedBy); }
-std::map<std::string, std::string> PathsInUse() { return OfEveryProcess(UsedBy); }
+std::map<std::string, std::string> MappedFiles() { return PathsOfAllProcesses(MappedBy); }
+std::map<std::string, std::string> PathsInUse() { return PathsOfAllProcesses(UsedBy); }
 
 }  // namespace gpuform::agent

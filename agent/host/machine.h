@@ -1,4 +1,4 @@
-// What this machine is called, and what runs on it.
+// This machine's platform and name, and the files that its processes use.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +18,14 @@ inline constexpr char kTargetFolder[] = "targets/sbsa-linux";
 
 std::string HostName();
 
-// "process 12 (python3)".
+// Names a process for users, as in "process 12 (python3)".
 std::string ProcessName(uint64_t pid);
-// Each file that a running process maps, with one such process in words.
-// A container's own file of the same name does not count.
+// Returns each file that a running process has mapped, with the ProcessName of one such process. A
+// container's own file with the same path does not count.
 std::map<std::string, std::string> MappedFiles();
-// Those, and every path that a process has open, works in, or names in its command or variables.
-// An interpreter maps and holds none of the modules that it has yet to import.
+// The same, plus every path that a process has open, works in, or names in its command or
+// variables. Those matter because an interpreter has not yet opened the modules that it will import
+// later.
 std::map<std::string, std::string> PathsInUse();
 
 }  // namespace gpuform::agent

@@ -35,7 +35,7 @@ std::string NearestRealPath(std::string path) {
   return RealPath(path).value_or(path);
 }
 
-// Of mounts on the same folder, the last one hides the others.
+// The mount that holds the real path. Of several on one folder, the last hides the others.
 MountPoint MountOf(const std::vector<MountPoint>& mounts, const std::string& real) {
   MountPoint found;
   for (const MountPoint& mount : mounts) {
@@ -74,7 +74,7 @@ std::string SharingOf(const std::string& path, const std::string& own) {
   const MountPoint mount = MountOf(mounts, real);
   if (IsNetworkFileSystem(mount.type) && mount.path != MountOf(mounts, NearestRealPath(own)).path)
     return mount.type;
-  // On the server it is a local disk.
+  // On the NFS server itself the path is on a local disk, so look at the exports.
   for (const std::string& line : Split(ReadFile("/var/lib/nfs/etab").value_or(""), "\n")) {
     if (IsWithin(real, Unescaped(line.substr(0, line.find('\t'))))) return "an NFS export";
   }

@@ -1,4 +1,5 @@
-// The mount table.
+// Reads the mount table, to keep gpuform from deleting across a mount or changing what other hosts
+// share.
 #pragma once
 
 #include <string>
@@ -10,9 +11,10 @@ namespace gpuform::agent {
 // Mount points at or below `folder`, bind mounts included.
 Strings MountsWithin(const std::string& folder);
 
-// How other hosts may share `path`, or the nearest folder above it that exists: "nfs4",
-// "fuse.sshfs" or "an NFS export". Empty if they do not. The file system that holds `own`, a folder
-// that only this host uses, counts as not shared: a diskless host has its root on the network.
+// Says how other hosts may share `path`, or the nearest existing folder above it: "nfs4",
+// "fuse.sshfs" or "an NFS export". Empty if they cannot. `own` is a folder that only this host
+// uses. Its file system counts as not shared, since a diskless host has even its root on the
+// network.
 std::string SharingOf(const std::string& path, const std::string& own);
 
 // Whether a file system of that type, as the mount table names it, is reached over a network or

@@ -11,9 +11,10 @@ namespace gpuform::agent {
 
 class NodeLock {
  public:
-  // Does not wait. If the lock is held, the error has the id node.busy and names the holder.
+  // Takes the lock until the result is destroyed, and does not wait. If it is held, the error has
+  // the id node.busy and names the holder.
   static StatusOr<NodeLock> Acquire(const std::string& path, const std::string& holder);
-  // The same error without taking the lock or writing anything. OK if it is free.
+  // Returns OK if the lock is free, and otherwise that error. It takes no lock and writes nothing.
   static Status CheckFree(const std::string& path);
 
  private:

@@ -11,7 +11,7 @@ Strings OwnPlaces(const Layout& layout) {
   Strings places;
   for (const std::string& path : {settings, settings + "/policy.yaml", settings + "/tls",
                                   layout.state, layout.store, unit, unit + ".d"}) {
-    // Both a link and what it leads to.
+    // If the path is a link, reserve both the link and its target.
     AddOnce(places, PlaceOf(path).value_or(path));
     AddOnce(places, RealPath(path).value_or(path));
   }

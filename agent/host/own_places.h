@@ -1,4 +1,5 @@
-// The places that make up gpuform itself on a node, which no playbook may name.
+// The paths that make up gpuform itself on a node. No playbook may name them, or it could change
+// the policy that limits it.
 #pragma once
 
 #include <string>
@@ -8,10 +9,10 @@
 
 namespace gpuform::agent {
 
-// Its settings and policy, its state, its store and its units, with links resolved.
+// Returns the paths of its settings, policy, certificates, state, store and unit.
 Strings OwnPlaces(const Layout& layout);
 
-// The one of `places` that holds `place` or lies in it, or "".
+// Returns the first of `places` that contains `place` or lies inside it, or "".
 std::string OverlapOf(const Strings& places, const std::string& place);
 
 }  // namespace gpuform::agent

@@ -1,4 +1,4 @@
-// The node's own package manager, with its own repositories.
+// The node's own package manager, apt or dnf, with the repositories that the node already has.
 #pragma once
 
 #include <map>
@@ -11,22 +11,22 @@
 
 namespace gpuform::agent {
 
+// One call to the package manager.
 struct PackageOrder {
   enum class Verb { kInstall, kReinstall, kRemove };
   Verb verb = Verb::kInstall;
-  // Name to version; empty for the manager's own choice.
+  // The version for each name. An empty version leaves the choice to the package manager.
   std::map<std::string, std::string> packages;
-  // Installed packages to mark first as wanted for their own sake, so that no autoremove takes
-  // them.
+  // Packages that are first marked as manually installed, so that no autoremove takes them.
   Strings keeps;
 };
 
-// What an order would do, each as name to version.
+// What such a call would do. Each map gives a version for a package's name.
 struct PackageEffects {
   friend bool operator==(const PackageEffects&, const PackageEffects&) = default;
 
   std::map<std::string, std::string> installs;
-  // Packages that are there, and get this version.
+  // Packages that are installed already, and would get this version.
   std::map<std::string, std::string> replaces;
   std::map<std::string, std::string> removes;
 };
@@ -40,15 +40,18 @@ class PackageManager {
   // "apt" or "dnf".
   virtual std::string name() const = 0;
 
-  // These write nothing that lasts.
-  // Name to version.
+  // The next four change nothing on the node.
+
+  // The version of each installed package, by name.
   virtual StatusOr<std::map<std::string, std::string>> Installed() const = 0;
   // The versions that can be installed, for those of `names` that have any.
   virtual StatusOr<std::map<std::string, Strings>> Available(const Strings& names) const = 0;
   virtual StatusOr<PackageEffects> Simulate(const PackageOrder& order) const = 0;
-  // The process that holds the manager's lock, or 0.
+  // The pid of the process that holds the package manager's lock; -1 if that is not known, and 0
+  // if the lock is free.
   virtual int LockHolder() const = 0;
 
+  // This cannot be undone, and after a failure it may be partly done.
   virtual Status Run(const PackageOrder& order) const = 0;
   // Completes what a Run that was killed left half done.
   virtual Status FinishInterrupted() const = 0;
@@ -56,7 +59,7 @@ class PackageManager {
 
 std::unique_ptr<PackageManager> Apt(const Layout& layout);
 std::unique_ptr<PackageManager> Dnf();
-// From what dnf prints before it asks whether to go on.
+// Parses the table that dnf prints before it asks whether to go on.
 PackageEffects ReadDnfTransaction(const std::string& output);
 
 }  // namespace gpuform::agent

@@ -1,5 +1,6 @@
-// Keeps a node for one rollout. Like the node's lock, it holds between threads and processes, and
-// the kernel frees it when its holder dies.
+// Reserves a node for one rollout, so that no other command changes it between that rollout's
+// steps. Like the node's lock, it holds between threads and processes, and the kernel frees it when
+// its holder dies.
 #pragma once
 
 #include <string>
@@ -11,11 +12,11 @@ namespace gpuform::agent {
 
 class Reservation {
  public:
-  // Any number may be held with the same id. Otherwise the error is node.busy, and names the
-  // holder.
+  // Reserves the node until the result is destroyed. Any number of reservations may share one id.
+  // If another id has the node, the error is node.busy and names the holder.
   static StatusOr<Reservation> Take(const std::string& path, const std::string& id,
                                     const std::string& actor);
-  // The same error, if the node is reserved under another id than this, which may be empty.
+  // Returns that error if the node is reserved under an id other than `id`, which may be empty.
   static Status Admit(const std::string& path, const std::string& id);
 
  private:

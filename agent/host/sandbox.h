@@ -12,12 +12,15 @@ namespace gpuform::agent {
 // The agent's hidden subcommand, which must call ServeProbe.
 inline constexpr char kProbeCommand[] = "probe";
 
-// A probe that crashes fails; one that cannot start or runs out of time is unknown.
+// Runs the probe and waits for it. A probe that crashes gives FAIL. One that cannot start or runs
+// out of time gives UNKNOWN, with the reason NO_ANSWER.
 probe::Result RunInSandbox(const probe::Request& request);
 
-// The child's side. `run` is called without privileges, in the scratch folder.
+// The child's side: reads the request from standard input, drops its privileges, calls `run` in the
+// scratch folder, and writes the result. Returns the exit status.
 int ServeProbe(const std::function<probe::Result(const probe::Request&)>& run);
 
+// Makes a result whose evidence is printable.
 probe::Result ProbeResult(v1::Check::Result result, const std::string& evidence);
 
 }  // namespace gpuform::agent

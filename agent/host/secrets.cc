@@ -11,11 +11,12 @@ namespace gpuform::agent {
 namespace {
 
 // A shorter value, such as "false", would be found in every line.
-constexpr size_t kShortestSecret = 6;
-constexpr size_t kShortestUnnamed = 12;
-constexpr size_t kLargestFile = 1 << 20;
+constexpr size_t kMinSecretLength = 6;
+// A value counts as a secret from this length on, even if its name does not suggest one.
+constexpr size_t kMinUnnamedSecretLength = 12;
+constexpr size_t kMaxSecretsFileBytes = 1 << 20;
 
-// As `systemctl show` writes a list, and much as a shell reads one.
+// Splits a list as `systemctl show` quotes it, which is also close to how a shell reads a line.
 Strings QuotedWords(std::string_view text) {
   Strings words(1);
   char quote = 0;
@@ -23,8 +24,10 @@ Strings QuotedWords(std::string_view text) {
     const char c = text[at];
     if (c == '\\' && quote != '\'' && at + 1 < text.size()) {
       words.back() += text[++at] == 'n' ? '\n' : text[at];
-    } else if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
-      quote = quote == 0 ? c : '\0';
+    } else if (quote == 0 && (c == '"' || c == '\'')) {
+      quote = c;
+    } else if (quote != 0 && c == quote) {
+      quote = 0;
     } else if (quote == 0 && (c == ' ' || c == '\t' || c == ';')) {
       words.emplace_back();
     } else {
@@ -34,29 +37,44 @@ Strings QuotedWords(std::string_view text) {
   return words;
 }
 
+// Whether the word, in lower case, announces that a secret follows.
+bool IsSecretLabel(const std::string& word) {
+  const Strings endings = {"key",    "_token",   "-token", "?token",       "&token",
+                           "secret", "password", "bearer", "authorization"};
+  return word == "token" || Any(endings, [&](auto& ending) { return word.ends_with(ending); });
+}
+
+// Whether a word that follows such a label is the secret itself, and not punctuation or the scheme
+// of an Authorization header.
+bool CanBeSecretValue(const std::string& word, const std::string& lower) {
+  return IsWord(word.substr(0, 1), "$/+-_.") && lower != "bearer" && lower != "basic";
+}
+
 }  // namespace
 
-std::string HideSecrets(const std::string& said) {
-  const std::string text = HideLogins(said);
+std::string HideSecrets(const std::string& original) {
+  const std::string text = HideLogins(original);
   std::string shown;
-  bool hides = false;
+  // The last word was a label, so the next value is a secret. In a [list], every value is.
+  bool expects_secret = false;
   bool in_list = false;
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find_first_of(" ,='\"(){}", at), text.size());
     const std::string word = text.substr(at, end - at);
     const std::string lower = Lower(word.substr(0, word.find(':')));
-    const bool names_one = Any(Strings{"key", "_token", "-token", "?token", "&token", "secret",
-                                       "password", "bearer", "authorization"},
-                               [&](auto& one) { return lower.ends_with(one); }) ||
-                           lower == "token";
-    const bool is_value =
-        hides && IsWord(word.substr(0, 1), "$/+-_.") && lower != "bearer" && lower != "basic";
-    shown += is_value                   ? "(hidden)"
-             : StrContains(word, "://") ? RedactUrl(word)
-             : names_one                ? word.substr(0, lower.size() + 1)
-                                        : word;
-    in_list = hides && !StrContains(word, "]") && (in_list || StrContains(word, "["));
-    hides = is_value ? in_list : (hides && !StrContains(word, "]")) || names_one;
+    const bool is_label = IsSecretLabel(lower);
+    const bool is_secret = expects_secret && CanBeSecretValue(word, lower);
+    if (is_secret) {
+      shown += "(hidden)";
+    } else if (StrContains(word, "://")) {
+      shown += RedactUrl(word);
+    } else {
+      // Of "token:abc", only the label and the colon are shown.
+      shown += is_label ? word.substr(0, lower.size() + 1) : word;
+    }
+    const bool still_expects = expects_secret && !StrContains(word, "]");
+    in_list = still_expects && (in_list || StrContains(word, "["));
+    expects_secret = is_secret ? in_list : still_expects || is_label;
     shown += text.substr(end, 1);
     at = end + 1;
   }
@@ -64,9 +82,9 @@ std::string HideSecrets(const std::string& said) {
 }
 
 void UnitSecrets::Add(std::string_view value) {
-  // The journal has each line by itself.
+  // The journal stores each line separately, so a value of several lines is never found whole.
   for (const std::string& line : Split(value, "\r\n")) {
-    if (Trim(line).size() >= kShortestSecret) values_.emplace(Trim(line));
+    if (Trim(line).size() >= kMinSecretLength) values_.emplace(Trim(line));
   }
 }
 
@@ -83,11 +101,14 @@ void UnitSecrets::AddLogin(const std::string& url) {
 void UnitSecrets::AddVariable(const std::string& name, const std::string& value) {
   const bool is_url = StrContains(value, "://");
   if (is_url) AddLogin(value);
-  // The doctor's findings are about these.
+  // These must stay readable, since the doctor's findings are about them.
   const bool is_plain = is_url || value.starts_with('/') || StrContains(value, " ") ||
                         name.starts_with("CUDA_") || name.starts_with("NCCL_");
-  if (SuggestsSecret(name) ? !(value.starts_with('/') && Exists(value))
-                           : !is_plain && value.size() >= kShortestUnnamed) {
+  if (SuggestsSecret(name)) {
+    // The path of a file that holds a secret is not itself one.
+    const bool names_file = value.starts_with('/') && Exists(value);
+    if (!names_file) Add(value);
+  } else if (!is_plain && value.size() >= kMinUnnamedSecretLength) {
     Add(value);
   }
 }
@@ -107,20 +128,20 @@ void UnitSecrets::AddRequest(const v1::Service::Request& request) {
   if (!request.url().empty()) AddLogin(request.url());
   if (request.headers_file().empty()) return;
   for (const std::string& line :
-       Split(ReadFileSafely(request.headers_file(), kLargestFile).value_or(""), "\r\n")) {
-    // The last word, as of "Bearer x"; and the whole, which may have spaces of its own.
+       Split(ReadFileSafely(request.headers_file(), kMaxSecretsFileBytes).value_or(""), "\r\n")) {
+    // Add the last word, for "Bearer x", and also the whole value, which may contain spaces.
     const std::string_view value = Trim(std::string_view(line).substr(line.find(':') + 1));
     Add(value.substr(value.rfind(' ') + 1));
     Add(value);
   }
 }
 
-void UnitSecrets::AddFile(const std::string& path, bool only_script) {
-  const std::string text = ReadFileSafely(path, kLargestFile).value_or("");
-  if (only_script && !text.starts_with("#!") && !path.ends_with(".sh")) return;
+void UnitSecrets::AddFile(const std::string& path, bool only_if_script) {
+  const std::string text = ReadFileSafely(path, kMaxSecretsFileBytes).value_or("");
+  if (only_if_script && !text.starts_with("#!") && !path.ends_with(".sh")) return;
   for (const std::string& line : Split(text, "\r\n")) {
     // In a file of variables a value needs no quotes around its spaces.
-    if (!only_script) AddAssignment(line);
+    if (!only_if_script) AddAssignment(line);
     for (const std::string& word : QuotedWords(line)) AddAssignment(word);
   }
 }
@@ -138,24 +159,28 @@ void UnitSecrets::ReadUnit() {
     if (key == "Environment") {
       for (const std::string& word : QuotedWords(value)) AddAssignment(word);
     }
-    if (key != "ExecStart") continue;
-    const Strings words = Split(value, " =");
-    for (size_t i = 1; i < words.size(); ++i) {
-      if (words[i].starts_with('/')) AddFile(words[i], true);
-      // As in --api-key VALUE.
-      if (SuggestsSecret(words[i - 1])) AddVariable(words[i - 1], words[i]);
-    }
+    if (key == "ExecStart") AddCommand(value);
+  }
+}
+
+void UnitSecrets::AddCommand(const std::string& command) {
+  const Strings words = Split(command, " =");
+  for (size_t i = 1; i < words.size(); ++i) {
+    if (words[i].starts_with('/')) AddFile(words[i], true);
+    // As in --api-key VALUE.
+    if (SuggestsSecret(words[i - 1])) AddVariable(words[i - 1], words[i]);
   }
 }
 
 std::string UnitSecrets::Hide(const std::string& text) {
   if (text.empty()) return text;
   if (!std::exchange(has_read_unit_, true)) ReadUnit();
-  // One word, so that HideSecrets takes it for the value that it stands for.
-  constexpr char kMark[] = "-hidden-";
-  std::vector<std::pair<absl::string_view, absl::string_view>> marks;
-  for (const std::string& value : values_) marks.emplace_back(value, kMark);
-  return absl::StrReplaceAll(HideSecrets(absl::StrReplaceAll(text, marks)), {{kMark, "(hidden)"}});
+  // The placeholder is one word, so that HideSecrets takes it for the value that it replaces.
+  constexpr char kPlaceholder[] = "-hidden-";
+  std::vector<std::pair<absl::string_view, absl::string_view>> replacements;
+  for (const std::string& value : values_) replacements.emplace_back(value, kPlaceholder);
+  return absl::StrReplaceAll(HideSecrets(absl::StrReplaceAll(text, replacements)),
+                             {{kPlaceholder, "(hidden)"}});
 }
 
 }  // namespace gpuform::agent

@@ -1,4 +1,4 @@
-// Keeps secrets out of what a service says, before gpuform quotes it.
+// Hides secrets in a service's journal and answers before gpuform quotes them in a report.
 #pragma once
 
 #include <cstdint>
@@ -9,34 +9,37 @@
 
 namespace gpuform::agent {
 
-// Text with whatever follows a word such as "token" or "api_key" hidden, and URLs' credentials.
+// Returns `text` without the credentials in its URLs, and without whatever follows a word such as
+// "token" or "api_key".
 std::string HideSecrets(const std::string& text);
 
 // The values that one unit is given and that may be secrets. A service can print one after any word
-// at all, so they are found by their text. For one thread.
+// at all, so they are found by their own text. Use it from one thread.
 class UnitSecrets {
  public:
   explicit UnitSecrets(std::string unit) : unit_(std::move(unit)) {}
 
   const std::string& unit() const { return unit_; }
 
-  // Counts it if its name suggests a secret, if it is a URL with a login, or if it is one long word
-  // and no path.
+  // Takes the value for a secret if the name suggests one, or if it is one long word and not a
+  // path. Of a URL it takes the password and the query's values.
   void AddVariable(const std::string& name, const std::string& value);
-  // What its start script has computed can be read only while it lives.
+  // Adds the process's variables. Those that a start script computed can be read only while it
+  // runs.
   void AddProcess(uint32_t pid);
-  // Its query, and the values in its file of headers.
+  // Adds the values in the request's query, and in its file of headers.
   void AddRequest(const v1::Service::Request& request);
 
-  // HideSecrets, and these values too. The first call reads the unit's variables, its files of
-  // them and its start script.
+  // Applies HideSecrets, and hides the added values too. The first call also reads the unit's
+  // variables, its environment files and its start script.
   std::string Hide(const std::string& text);
 
  private:
   void Add(std::string_view value);
   void AddLogin(const std::string& url);
   void AddAssignment(std::string_view line);
-  void AddFile(const std::string& path, bool only_script);
+  void AddFile(const std::string& path, bool only_if_script);
+  void AddCommand(const std::string& command);
   void ReadUnit();
 
   std::string unit_;

@@ -1,5 +1,6 @@
 #include "agent/host/service_control.h"
 
+#include <optional>
 #include <thread>
 
 #include "agent/host/http.h"
@@ -16,12 +17,13 @@ using Clock = std::chrono::steady_clock;
 using std::chrono::seconds;
 
 // How long a unit must stay up after its smoke request.
-constexpr seconds kSettling{2};
-constexpr seconds kUsualPatience{20 * 60};
-constexpr seconds kBetweenReports{15};
+constexpr seconds kSmokeSettleTime{2};
+constexpr seconds kDefaultReadyTimeout{20 * 60};
+constexpr seconds kProgressInterval{15};
 
-// Of that run alone: an earlier one may have had secrets that the unit no longer knows.
-std::string LastLines(UnitSecrets& secrets, const std::string& invocation, int count) {
+// The journal's last lines, of that run only: an earlier run may have printed secrets that the unit
+// no longer has, and that so could not be hidden.
+std::string LastJournalLines(UnitSecrets& secrets, const std::string& invocation, int count) {
   const auto program = FindProgram("journalctl");
   if (!program.ok()) return "";
   RunOrFail({.arguments = {*program, "--sync"},
@@ -38,19 +40,95 @@ std::string LastLines(UnitSecrets& secrets, const std::string& invocation, int c
   return Join(lines, "\n");
 }
 
-Error WithJournal(UnitSecrets& secrets, const std::string& invocation, const std::string& what) {
-  const std::string lines = LastLines(secrets, invocation, 12);
+Error ErrorWithJournal(UnitSecrets& secrets, const std::string& invocation,
+                       const std::string& what) {
+  const std::string lines = LastJournalLines(secrets, invocation, 12);
   return Failed("{}{}", what, lines.empty() ? "" : ". Its last lines:\n" + lines);
 }
 
-// How that run of the unit has ended. Empty while it has not.
-std::string Ending(const UnitState& now, const std::string& invocation) {
-  const bool is_another = !invocation.empty() && now.invocation != invocation;
-  if (now.sub.starts_with("auto-restart") || is_another)
-    return "it ended, and systemd starts it again";
+// Says how that run of the unit ended. Empty while it has not.
+std::string DescribeEnding(const UnitState& now, const std::string& invocation) {
+  const bool is_another_run = !invocation.empty() && now.invocation != invocation;
+  if (now.sub.starts_with("auto-restart") || is_another_run)
+    return "it ended, and systemd is restarting it";
   if (now.active == "failed") return Format("it failed ({})", now.result);
   return now.active == "inactive" && !now.has_job ? "it ended" : "";
 }
+
+// Follows one start of a unit until it is ready, ends or runs out of time.
+class StartupWait {
+ public:
+  StartupWait(const std::string& unit, const v1::Service::Request& ready)
+      : unit_(unit),
+        has_ready_url_(!ready.url().empty()),
+        timeout_(ready.timeout_seconds() == 0 ? kDefaultReadyTimeout
+                                              : seconds(ready.timeout_seconds())),
+        secrets_(unit) {
+    secrets_.AddRequest(ready);
+  }
+
+  Status Run(const ReadinessTest& test, const std::function<void(const std::string&)>& progress) {
+    const Clock::time_point start = Clock::now();
+    Clock::time_point reported = start;
+    while (true) {
+      waited_ = std::chrono::duration_cast<seconds>(Clock::now() - start);
+      if (std::optional<Status> result = Poll(test)) return *std::move(result);
+      if (Clock::now() - reported >= kProgressInterval) {
+        reported = Clock::now();
+        progress(DescribeProgress());
+      }
+      std::this_thread::sleep_for(
+          std::chrono::milliseconds(waited_ < kProgressInterval ? 200 : 1000));
+    }
+  }
+
+ private:
+  // These two return nothing while the wait should go on.
+  std::optional<Status> Poll(const ReadinessTest& test) {
+    // systemd may be too busy to answer, which says nothing about the unit.
+    if (const auto state = AskUnitState(unit_); state.ok()) {
+      if (std::optional<Status> result = OnUnitState(*state)) return result;
+    }
+    if (was_active_) {
+      Status tested = test(std::clamp(timeout_ - waited_, seconds(1), seconds(30)), secrets_);
+      if (tested.ok() || absl::IsInvalidArgument(tested)) return tested;
+      why_not_ready_ = MessageOf(tested);
+    }
+    if (waited_ < timeout_) return std::nullopt;
+    return Status(ErrorWithJournal(
+        secrets_, invocation_,
+        Format("it was not ready after {} s: {}", waited_.count(), why_not_ready_)));
+  }
+
+  std::optional<Status> OnUnitState(const UnitState& state) {
+    const bool oneshot_finished = state.oneshot && state.active == "inactive" && !state.has_job;
+    if (oneshot_finished && !has_ready_url_) return OkStatus();
+    if (const std::string ending = DescribeEnding(state, invocation_); !ending.empty()) {
+      return Status(ErrorWithJournal(secrets_, invocation_.empty() ? state.invocation : invocation_,
+                                     Format("{} after {} s", ending, waited_.count())));
+    }
+    secrets_.AddProcess(state.main_pid);
+    if (state.active != "inactive") invocation_ = state.invocation;
+    was_active_ |= state.active == "active";
+    return std::nullopt;
+  }
+
+  std::string DescribeProgress() {
+    const std::string line = invocation_.empty() ? "" : LastJournalLines(secrets_, invocation_, 1);
+    return Format("waiting for {} ({} s of {}): {}", unit_, waited_.count(), timeout_.count(),
+                  line.empty() ? why_not_ready_ : line.substr(0, 100));
+  }
+
+  const std::string unit_;
+  const bool has_ready_url_;
+  const seconds timeout_;
+  UnitSecrets secrets_;
+  seconds waited_{0};
+  // The run that is being waited for. Empty until systemd has begun it.
+  std::string invocation_;
+  bool was_active_ = false;
+  std::string why_not_ready_ = "it is still starting";
+};
 
 }  // namespace
 
@@ -60,7 +138,7 @@ Status StopService(const std::string& unit) {
 }
 
 Status StartService(const std::string& unit) {
-  // Earlier failures count against its start limit.
+  // Otherwise earlier failures would count against the unit's start limit.
   Systemctl({"reset-failed", "--", unit}).IgnoreError();
   return Systemctl({"start", "--no-block", "--", unit}).status();
 }
@@ -68,45 +146,7 @@ Status StartService(const std::string& unit) {
 Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
                     const ReadinessTest& test,
                     const std::function<void(const std::string&)>& progress) {
-  const Clock::time_point start = Clock::now();
-  const seconds patience =
-      ready.timeout_seconds() == 0 ? kUsualPatience : seconds(ready.timeout_seconds());
-  Clock::time_point reported = start;
-  bool is_active = false;
-  std::string invocation;
-  std::string last = "it is still starting";
-  UnitSecrets secrets(unit);
-  secrets.AddRequest(ready);
-  while (true) {
-    const auto waited = std::chrono::duration_cast<seconds>(Clock::now() - start);
-    // systemd may be too busy to answer, which says nothing about the unit.
-    if (const auto now = AskUnitState(unit); now.ok()) {
-      const bool is_job_done = now->oneshot && now->active == "inactive" && !now->has_job;
-      if (is_job_done && ready.url().empty()) return OkStatus();
-      if (const std::string ending = Ending(*now, invocation); !ending.empty()) {
-        return WithJournal(secrets, invocation.empty() ? now->invocation : invocation,
-                           Format("{} after {} s", ending, waited.count()));
-      }
-      secrets.AddProcess(now->main_pid);
-      if (now->active != "inactive") invocation = now->invocation;
-      is_active |= now->active == "active";
-    }
-    if (is_active) {
-      Status tested = test(std::clamp(patience - waited, seconds(1), seconds(30)), secrets);
-      if (tested.ok() || absl::IsInvalidArgument(tested)) return tested;
-      last = MessageOf(tested);
-    }
-    if (waited >= patience)
-      return WithJournal(secrets, invocation,
-                         Format("it was not ready after {} s: {}", waited.count(), last));
-    if (Clock::now() - reported >= kBetweenReports) {
-      reported = Clock::now();
-      const std::string said = invocation.empty() ? "" : LastLines(secrets, invocation, 1);
-      progress(Format("waiting for {} ({} s of {}): {}", unit, waited.count(), patience.count(),
-                      said.empty() ? last : said.substr(0, 100)));
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(waited < kBetweenReports ? 200 : 1000));
-  }
+  return StartupWait(unit, ready).Run(test, progress);
 }
 
 StatusOr<std::string> AskService(const v1::Service::Request& request, seconds deadline,
@@ -136,7 +176,7 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
                   request.contains().empty() ? "" : Format(", with '{}'", request.contains()));
   }
   secrets.AddRequest(request);
-  // On one line. Cut only afterwards, since half of a secret would not be found.
+  // Hide secrets before cutting the text short, since half of a secret would not be recognised.
   const std::string start =
       Join(Split(secrets.Hide(response->body), " \t\r\n"), " ").substr(0, 300);
   if (response->status == wanted)
@@ -156,17 +196,17 @@ probe::Result SendSmokeRequest(const v1::Service& service) {
       service.smoke(),
       seconds(service.smoke().timeout_seconds() == 0 ? 300 : service.smoke().timeout_seconds()),
       secrets);
-  std::this_thread::sleep_for(kSettling);
+  std::this_thread::sleep_for(kSmokeSettleTime);
   const auto now = AskUnitState(service.unit());
   if (!now.ok()) return ProbeResult(v1::Check::UNKNOWN, MessageOf(now.status()));
   const std::string ending =
-      now->active == "deactivating" ? "it is ending" : Ending(*now, invocation);
+      now->active == "deactivating" ? "it is ending" : DescribeEnding(*now, invocation);
   if (answer.ok() && ending.empty())
     return ProbeResult(v1::Check::PASS, *answer + ", and the unit is still up");
   const std::string what = answer.ok() ? *answer : MessageOf(answer.status());
   return ProbeResult(v1::Check::FAIL,
-                     MessageOf(WithJournal(secrets, invocation,
-                                           what + (ending.empty() ? "" : "; then " + ending))));
+                     MessageOf(ErrorWithJournal(
+                         secrets, invocation, what + (ending.empty() ? "" : "; then " + ending))));
 }
 
 }  // namespace gpuform::agent

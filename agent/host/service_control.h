@@ -1,4 +1,5 @@
-// Stops and starts a service, and tells a slow one from a dead one.
+// Stops and starts a service, waits until it is ready, and sends it requests. Whatever it quotes of
+// the service's journal or answers has its secrets hidden.
 #pragma once
 
 #include <chrono>
@@ -11,26 +12,28 @@
 
 namespace gpuform::agent {
 
-// Returns once it has stopped.
+// Returns once the unit has stopped.
 Status StopService(const std::string& unit);
-// Returns at once.
+// Queues the start and returns at once. AwaitService tells how it went.
 Status StartService(const std::string& unit);
 
-// Says whether the unit is ready, within the time that it is given. InvalidArgument if it never
-// can.
+// Returns OK if the unit is ready, and takes at most the time that it is given. InvalidArgument
+// means that it can never pass, so that waiting is pointless.
 using ReadinessTest = std::function<Status(std::chrono::seconds, UnitSecrets&)>;
 
-// Waits until the unit is active and `test` passes, for `ready`'s time-out or else 20 minutes.
-// It fails as soon as the unit ends or restarts, and quotes the journal's last lines.
+// Waits until the unit is active and `test` passes, for at most `ready`'s time-out or else 20
+// minutes. It fails as soon as the unit ends or restarts, and then quotes the journal's last lines.
 Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
                     const ReadinessTest& test,
                     const std::function<void(const std::string&)>& progress);
 
-// One request. Returns the evidence if the answer is as expected.
+// Sends one request. If the answer is the expected one, returns a sentence for a check's evidence.
+// InvalidArgument if the request itself is faulty.
 StatusOr<std::string> AskService(const v1::Service::Request& request, std::chrono::seconds deadline,
                                  UnitSecrets& secrets);
 
-// The smoke request, after which the same run of the unit must still be up.
+// Sends the smoke request. It passes if the answer is right and the same run of the unit is still
+// up a moment later.
 probe::Result SendSmokeRequest(const v1::Service& service);
 
 }  // namespace gpuform::agent

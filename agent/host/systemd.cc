@@ -70,7 +70,7 @@ Strings UnitsStoppedWith(const std::string& unit) {
   const auto names =
       Systemctl({"show", "--value", "-p",
                  "RequiredBy,RequisiteOf,BoundBy,ConsistsOf,PropagatesStopTo", "--", unit});
-  // systemd keeps them in hash tables, and a plan must come out the same twice.
+  // systemd lists them in hash order, and planning twice must give the same plan.
   Strings units = Split(names.value_or(""), " \n");
   std::ranges::sort(units);
   return units;

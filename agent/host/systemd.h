@@ -1,4 +1,4 @@
-// The running systemd, through systemctl.
+// Queries and controls the running systemd, through systemctl and journalctl.
 #pragma once
 
 #include <chrono>
@@ -12,22 +12,25 @@ namespace gpuform::agent {
 
 bool SystemdIsRunning();
 
-// Letters, digits and what systemd allows, so never an option or a path.
+// Whether the name has only the characters that systemd allows. Such a name cannot be taken for an
+// option or a path.
 bool IsUnitName(const std::string& name);
 
-// Whether it ends as the name of a service, a target, a socket or another kind of unit does.
+// Whether the name ends in a unit type, such as .service or .socket.
 bool HasUnitType(const std::string& name);
 
+// What `systemctl show` says about a unit.
 struct UnitState {
-  // Such as "active", "activating" and "failed"; and "running" or "auto-restart".
+  // ActiveState and SubState, such as "active" and "running", or "activating" and "auto-restart".
   std::string active;
   std::string sub;
-  // How it last ended: "success", "exit-code".
+  // How it last ended, such as "success" or "exit-code".
   std::string result;
   uint32_t main_pid = 0;
   uint32_t restarts = 0;
+  // Its files have changed since systemd read them.
   bool needs_reload = false;
-  // Stands for one run of it.
+  // InvocationID, which is different for each run of the unit.
   std::string invocation;
   // systemd is about to start or stop it.
   bool has_job = false;
@@ -36,25 +39,27 @@ struct UnitState {
   std::chrono::microseconds age{0};
   // The sockets, timers and paths that start it.
   Strings triggers;
-  // A stop would end it for good: it is a scope, a transient unit or a job that is half done, or it
-  // refuses to be started.
+  // It could not be started again after a stop: it is transient, is a oneshot job in mid-run, or
+  // refuses a manual start.
   bool cannot_restart = false;
 
-  // Whether it has become active since then, by the wall clock.
+  // Whether it became active after that time of the wall clock.
   bool StartedAfter(const timespec& time) const;
   // It is up, or on its way up or down.
   bool Runs() const { return !active.empty() && active != "inactive" && active != "failed"; }
 };
 
+// A unit that does not exist is reported as inactive, and is no error.
 StatusOr<UnitState> AskUnitState(const std::string& unit);
 
 // The units that systemd stops when it stops `unit`, of any kind, whether they run or not.
 Strings UnitsStoppedWith(const std::string& unit);
 
-// The longest time between its last three automatic restarts, by the journal. Zero if that does not
-// have two of them.
+// The longest time between the unit's last three automatic restarts. Zero if the journal has fewer
+// than two.
 std::chrono::seconds RestartInterval(const std::string& unit);
 
+// Runs systemctl and returns its output. An exit status other than 0 is an error.
 StatusOr<std::string> Systemctl(const Strings& arguments,
                                 std::chrono::seconds deadline = std::chrono::seconds(30));
 

@@ -20,12 +20,13 @@ constexpr char kGpuNodes[] = "nvidia[0-9]* nvidiactl nvidia-uvm nvidia-caps/nvid
 
 struct GpuNode {
   CharDevice device;
-  // It is the host's own inode, so the container's runtime gave it, and no mknod in there made it.
+  // It is the host's own inode, so the container's runtime mounted it. The container did not make
+  // it with mknod.
   bool is_from_host = false;
 };
 
-// A scope whose container has devices that systemd does not know of, by their paths in there.
-struct ExposedScope {
+// A container's scope, and the GPU devices that a reload would take from it, by their paths inside.
+struct ScopeAtRisk {
   std::string unit;
   std::map<std::string, GpuNode> nodes;
 };
@@ -92,7 +93,7 @@ void AddOpenNodes(const std::string& pid, std::map<std::string, GpuNode>& nodes)
     const auto matches = [&](const std::string& one) { return GlobMatches("/dev/" + one, path); };
     struct stat info{};
     if (!Any(patterns, matches) || stat(descriptor.c_str(), &info) != 0) continue;
-    // A descriptor can be had with O_PATH, which proves no right to the device.
+    // Anyone can open it with O_PATH, so an open descriptor proves no right to the device.
     if (const auto device = CharDeviceOf(info)) nodes.emplace(path, GpuNode{*device, false});
   }
 }
@@ -119,7 +120,7 @@ std::map<std::string, GpuNode> GpuNodesOfCgroup(const std::string& cgroup) {
 }
 
 // `properties` is what `systemctl show` prints of one scope.
-ExposedScope ExamineScope(const std::string& properties) {
+ScopeAtRisk ReadScope(const std::string& properties) {
   std::map<std::string, Strings> values;
   for (const std::string& line : Split(properties, "\n")) {
     const size_t equals = line.find('=');
@@ -129,7 +130,7 @@ ExposedScope ExamineScope(const std::string& properties) {
   const Strings& allowed = values["DeviceAllow"];
   const bool is_filtered = !allowed.empty() || Join(values["DevicePolicy"]) != "auto";
   if (!is_filtered || values["ControlGroup"].empty()) return {};
-  ExposedScope scope = {Join(values["Id"]), GpuNodesOfCgroup(values["ControlGroup"][0])};
+  ScopeAtRisk scope = {Join(values["Id"]), GpuNodesOfCgroup(values["ControlGroup"][0])};
   const std::string proc_devices = ReadValue("/proc/devices");
   std::erase_if(scope.nodes, [&](const auto& entry) {
     return DeviceAllowCovers(allowed, entry.second.device, proc_devices);
@@ -137,8 +138,8 @@ ExposedScope ExamineScope(const std::string& properties) {
   return scope;
 }
 
-StatusOr<std::vector<ExposedScope>> FindExposedScopes() {
-  std::vector<ExposedScope> scopes;
+StatusOr<std::vector<ScopeAtRisk>> FindScopesAtRisk() {
+  std::vector<ScopeAtRisk> scopes;
   if (!SystemdIsRunning()) return scopes;
   ASSIGN_OR_RETURN(
       const std::string shown,
@@ -146,7 +147,7 @@ StatusOr<std::vector<ExposedScope>> FindExposedScopes() {
   // An empty line ends each unit.
   for (size_t start = 0; start < shown.size();) {
     const size_t end = std::min(shown.find("\n\n", start), shown.size());
-    ExposedScope scope = ExamineScope(shown.substr(start, end - start));
+    ScopeAtRisk scope = ReadScope(shown.substr(start, end - start));
     if (!scope.nodes.empty()) scopes.push_back(std::move(scope));
     start = end + 2;
   }
@@ -154,14 +155,14 @@ StatusOr<std::vector<ExposedScope>> FindExposedScopes() {
 }
 
 // Arguments for systemctl. They add to the scope's list, need no reload, and end with the scope.
-Strings AllowArguments(const ExposedScope& scope) {
+Strings AllowArguments(const ScopeAtRisk& scope) {
   Strings arguments = {"set-property", "--runtime", scope.unit};
   for (const auto& [path, node] : scope.nodes)
     arguments.push_back(Format("DeviceAllow={} rw", node.device.Path()));
   return arguments;
 }
 
-std::string AllowCommand(const ExposedScope& scope) {
+std::string AllowCommand(const ScopeAtRisk& scope) {
   std::string command = "systemctl";
   for (const std::string& word : AllowArguments(scope))
     command += IsWord(word, "-_.") ? " " + word : Format(" '{}'", word);
@@ -181,11 +182,11 @@ bool DeviceAllowCovers(const Strings& entries, CharDevice device, const std::str
 }
 
 Status CheckReloadIsSafe() {
-  ASSIGN_OR_RETURN(const std::vector<ExposedScope> scopes, FindExposedScopes());
+  ASSIGN_OR_RETURN(const std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
   if (scopes.empty()) return OkStatus();
   Strings losses;
   Strings commands;
-  for (const ExposedScope& scope : scopes) {
+  for (const ScopeAtRisk& scope : scopes) {
     losses.push_back(Printable(Format("{} ({})", scope.unit, JoinSome(KeysOf(scope.nodes)))));
     commands.push_back(AllowCommand(scope));
   }
@@ -193,8 +194,9 @@ Status CheckReloadIsSafe() {
                  Count(scopes.size(), "container"), JoinSome(losses))
       .Id(kUnsafeReload)
       .Fix(
-          "Let each one end. Or, if those devices were meant for it, tell systemd so, which stops "
-          "nothing:\n{}",
+          "Wait until those containers have ended. Or, if they are meant to have those devices, "
+          "tell "
+          "systemd so with these commands, which stop nothing:\n{}",
           Join(commands, "\n"));
 }
 
@@ -204,9 +206,10 @@ Status ReloadSystemd() {
 }
 
 Status ReloadSystemdKeepingGpus() {
-  ASSIGN_OR_RETURN(const std::vector<ExposedScope> scopes, FindExposedScopes());
-  for (const ExposedScope& scope : scopes) {
-    // Setting the property rebuilds the filter too, so a part of the list would cut off the rest.
+  ASSIGN_OR_RETURN(const std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
+  for (const ScopeAtRisk& scope : scopes) {
+    // Setting the property also rebuilds the filter, so adding only some devices would cut off the
+    // rest.
     if (Any(scope.nodes, [](const auto& entry) { return !entry.second.is_from_host; })) continue;
     // If this fails, the scope has ended or the check below finds it again.
     if (Systemctl(AllowArguments(scope)).ok())

@@ -16,7 +16,7 @@
 namespace gpuform::agent {
 
 // The id of the error for a reload that is not safe.
-inline constexpr char kUnsafeReload[] = "service.reload";
+inline constexpr FindingId kUnsafeReload = FindingId::kServiceReload;
 
 // Refuses if a container has an NVIDIA device that its scope's DeviceAllow lacks. Only reads.
 Status CheckReloadIsSafe();
@@ -24,13 +24,13 @@ Status CheckReloadIsSafe();
 // `systemctl daemon-reload`, unless CheckReloadIsSafe refuses.
 Status ReloadSystemd();
 
-// For a reload that it is too late to refuse: in an undo, or once services have stopped. It first
-// adds to each scope's DeviceAllow the host's devices that were mounted into its container. A node
-// that the container could have made itself is never added, so this too can refuse.
+// For a reload that it is too late to refuse: in an undo, or after services were stopped. It first
+// adds to each scope's DeviceAllow those devices of the host that were mounted into its container.
+// A device node that the container could have made itself is never added, so this can still refuse.
 Status ReloadSystemdKeepingGpus();
 
 struct CharDevice {
-  // As DeviceAllow takes it: "/dev/char/195:0".
+  // The form that DeviceAllow takes, such as "/dev/char/195:0".
   std::string Path() const;
 
   uint32_t major = 0;
