@@ -2,11 +2,11 @@
 
 #include "agent/drift/drift_history.h"
 #include "agent/engine/engine.h"
-#include "agent/engine/last_change.h"
-#include "agent/engine/restoration.h"
-#include "agent/engine/store.h"
 #include "agent/host/node_lock.h"
+#include "agent/repairing/restore_active_stack.h"
 #include "agent/resources/baselines.h"
+#include "agent/state/last_change.h"
+#include "agent/state/store.h"
 #include "common/findings.h"
 #include "common/folder.h"
 
@@ -22,7 +22,7 @@ bool WasRepairInterrupted(const v1::Report& report) {
   return report.plan().needs_recovery() && report.last_change().actor() == kRepairActor;
 }
 
-// Whether a repair can succeed although this drift stays: see agent/engine/tolerated_faults.h.
+// Whether a repair can succeed although this drift stays: see agent/verifying/blocking.h.
 bool IsTolerated(const v1::Drift& drift, const DriftHistory& history) {
   if (drift.id() != FindingId::kDriftService) {
     return drift.id() == FindingId::kDriftDriver || drift.id() == FindingId::kDriftPython ||
@@ -75,7 +75,7 @@ void RestoreUnheardOutcome(const Layout& layout, const std::optional<v1::LastCha
   const auto records = Store::Read(layout.Database());
   if (!lock.ok() || !records.ok() || records->journal) return;
   const auto last = ReadLastChange(layout, *records, true);
-  if (last && last->actor() == kRepairActor) NoteChange(layout, *records, *earlier);
+  if (last && last->actor() == kRepairActor) WriteLastChange(layout, *records, *earlier);
 }
 
 bool HasRepairable(const Drifts& drifts) {
@@ -132,7 +132,8 @@ Status RepairDrift(const Layout& layout) {
   // where it would otherwise be refused.
   const Caller caller = {kRepairActor, [](const std::string&) {}, [] { return true; }};
   const auto earlier = ReadLastChange(layout, records, false);
-  const v1::Report report = RestoreStack(layout, records.node.drift().restart(), affected, caller);
+  const v1::Report report =
+      RestoreActiveStack(layout, records.node.drift().restart(), affected, caller);
   if (report.plan().busy() || report.plan().needs_recovery()) return OkStatus();
   RestoreUnheardOutcome(layout, earlier);
   if (report.outcome() != v1::Report::CHANGED)

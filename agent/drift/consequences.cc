@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "agent/engine/gate.h"
+#include "agent/verifying/gate.h"
 #include "common/findings.h"
 #include "common/folder.h"
 
@@ -34,7 +34,7 @@ class ImpactAssessor {
     DoctorOptions options;
     options.request.set_read_only(true);
     options.proves_managed_units = true;
-    BriefDoctor(records.node, stack_, records.trees, options);
+    AddRecordsToDoctorOptions(records.node, stack_, records.trees, options);
     if (const auto diagnosis = Consult(options); diagnosis.ok()) {
       diagnosis_ = *diagnosis;
       // That check is reported only when the doctor could not survey the host.

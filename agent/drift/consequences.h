@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "agent/drift/drift_detail.h"
-#include "agent/engine/store.h"
+#include "agent/state/store.h"
 
 namespace gpuform::agent {
 

@@ -4,10 +4,10 @@
 
 #include "agent/drift/drop_in_explainer.h"
 #include "agent/drift/environment_explainer.h"
-#include "agent/engine/outside_drift.h"
 #include "agent/host/entry.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/resources/baselines.h"
+#include "agent/verifying/outside_drift.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/version.h"
@@ -45,8 +45,8 @@ std::string LinesOnlyIn(const std::string& text, const std::string& other = "") 
 // Explains one drift finding, from the failed checks that have its subject. Use it once.
 class DriftExplainer {
  public:
-  DriftExplainer(const Records& records, const Draft& draft, const v1::Report& status)
-      : records_(records), draft_(draft), status_(status) {}
+  DriftExplainer(const Records& records, const NodePlan& plan, const v1::Report& status)
+      : records_(records), plan_(plan), status_(status) {}
 
   DriftDetail Explain(const v1::Finding& finding) && {
     v1::Drift& drift = detail_.drift;
@@ -70,29 +70,30 @@ class DriftExplainer {
  private:
   void ExplainCheck(const v1::Check& check) {
     const std::string& id = check.id();
-    for (const Goal& goal : draft_.goals) {
-      if (goal.check == id && Printable(goal.subject) == check.subject()) ExplainPaths(goal);
+    for (const DesiredPaths& desired : plan_.desired_paths) {
+      if (desired.check == id && Printable(desired.subject) == check.subject())
+        ExplainPaths(desired);
     }
     ExplainToolkitCheck(check);
     if (id == CheckId::kPythonFiles || id == CheckId::kPythonPackages) {
-      for (const EnvironmentDraft& environment : draft_.environments) {
+      for (const EnvironmentState& environment : plan_.state.environments) {
         if (environment.spec.path() == check.subject()) ExplainEnvironment(environment, detail_);
       }
     }
-    for (const ForeignPart& part : ForeignPartsOf(draft_)) {
-      if (part.CheckId() == id && part.Subject() == check.subject()) ExplainBaseline(part);
+    for (const ForeignPart& part : plan_.state.foreign_parts) {
+      if (part.Check() == id && part.Subject() == check.subject()) ExplainBaseline(part);
     }
     if (id == CheckId::kLoaderCache) ExplainLoaderCache(check);
     if (id == CheckId::kServiceEnvironment) ExplainUnitSettings(check);
     if (id == CheckId::kToolkitRetired)
-      detail_.changed_paths.push_back(draft_.layout.prefix + "/" + check.subject());
+      detail_.changed_paths.push_back(plan_.layout().prefix + "/" + check.subject());
     if (id == CheckId::kPackagesInstalled) ExplainRemovedPackage(check.subject());
   }
 
   void ExplainToolkitCheck(const v1::Check& check) {
     // The subject is cuda-X.Y, or cuda-X.Y/COMPONENT for a bridge.
     const std::string name = check.subject().substr(0, check.subject().find('/'));
-    for (const ToolkitDraft& toolkit : draft_.toolkits) {
+    for (const ToolkitState& toolkit : plan_.state.toolkits) {
       if (toolkit.Name() != name) continue;
       if (check.id() == CheckId::kToolkitFiles) ExplainToolkitFiles(toolkit);
       if (check.id() == CheckId::kToolkitComponents) ExplainComponents(toolkit, check);
@@ -120,94 +121,96 @@ class DriftExplainer {
       detail_.touched_names.push_back(BaseName(path));
   }
 
-  // Compares each link, folder and small file of `goal` with what stands at its path.
-  void ExplainPaths(const Goal& goal) {
+  // Compares each link, folder and small file of `desired` with what stands at its path.
+  void ExplainPaths(const DesiredPaths& desired) {
     Strings sentences;
-    for (const auto& [entry_path, wanted] : goal.entries) {
+    for (const auto& [entry_path, wanted] : desired.entries) {
       const stored::Entry current = ReadEntry(entry_path).value_or(stored::Entry());
       // A missing folder is already explained by the entries in it.
       if (SameEntry(current, wanted) || (wanted.has_folder() && IsAbsent(current))) continue;
       const std::string path = wanted.has_alternative() ? wanted.alternative().link() : entry_path;
       detail_.changed_paths.push_back(entry_path);
       detail_.touched_names.push_back(path);
-      const std::string sentence = IsAbsent(current) ? DescribeMissing(goal, path, wanted)
-                                                     : DescribeChanged(goal, path, wanted, current);
+      const std::string sentence = IsAbsent(current)
+                                       ? DescribeMissing(desired, path, wanted)
+                                       : DescribeChanged(desired, path, wanted, current);
       if (!sentence.empty()) sentences.push_back(sentence);
     }
     detail_.AddSummary(JoinSome(sentences));
-    if (goal.resource != "loader") return;
-    for (const auto& [soname, path] : draft_.registered) detail_.touched_names.push_back(soname);
+    if (desired.resource != "loader") return;
+    for (const auto& [soname, path] : plan_.state.loader.registered)
+      detail_.touched_names.push_back(soname);
   }
 
   // The three Describe functions return a sentence for the summary, which may be empty, and add the
   // values and the edits themselves.
-  std::string DescribeMissing(const Goal& goal, const std::string& path,
+  std::string DescribeMissing(const DesiredPaths& desired, const std::string& path,
                               const stored::Entry& wanted) {
     const std::string lines = LinesOnlyIn(wanted.file().content());
     // gpuform never wrote this file: someone else's file did the same job, and no longer does.
-    if (wanted.has_file() && draft_.Owned(path) == nullptr) {
-      if (goal.resource != "loader") return "";
+    if (wanted.has_file() && plan_.snapshot().Owned(path) == nullptr) {
+      if (desired.resource != "loader") return "";
       detail_.changed_paths.back() = Parent(path);
       return "the loader's configuration no longer names " + lines;
     }
     // A service's files may hold secrets.
-    if (goal.resource != "service") detail_.AddValues(LinkTargetOf(wanted) + lines, "");
+    if (desired.resource != "service") detail_.AddValues(LinkTargetOf(wanted) + lines, "");
     return path + " was removed";
   }
 
-  std::string DescribeChanged(const Goal& goal, const std::string& path,
+  std::string DescribeChanged(const DesiredPaths& desired, const std::string& path,
                               const stored::Entry& wanted, const stored::Entry& current) {
     if (wanted.has_file() && current.has_file())
-      return DescribeEdited(goal, path, wanted.file().content(), current.file().content());
+      return DescribeEdited(desired, path, wanted.file().content(), current.file().content());
     const std::string from = LinkTargetOf(wanted);
     const std::string to = LinkTargetOf(current);
     detail_.AddValues(from, to);
     const bool is_repointed = !from.empty() && !to.empty() && from != to;
     if (!is_repointed) return path + " was replaced";
-    if (path == draft_.layout.DefaultToolkit()) SuggestDefaultToolkit();
+    if (path == plan_.layout().DefaultToolkit()) SuggestDefaultToolkit();
     // A drift must read the same on every host, and each host numbers its trees differently.
-    if (IsWithin(from, draft_.layout.Trees())) return path + " leads elsewhere";
+    if (IsWithin(from, plan_.layout().Trees())) return path + " leads elsewhere";
     return Format("{} leads to {}, not {}", path, to, from);
   }
 
-  std::string DescribeEdited(const Goal& goal, const std::string& path, const std::string& wanted,
-                             const std::string& current) {
+  std::string DescribeEdited(const DesiredPaths& desired, const std::string& path,
+                             const std::string& wanted, const std::string& current) {
     if (wanted == current) return path + " has another mode or owner";
-    if (goal.resource != "service") {
+    if (desired.resource != "service") {
       detail_.AddValues(LinesOnlyIn(wanted, current), LinesOnlyIn(current, wanted));
       return path + " was edited";
     }
     // The drop-in repeats the unit's own PATH, so it can go out of date without being touched.
-    const stored::Owned* owned = draft_.Owned(path);
+    const stored::Owned* owned = plan_.snapshot().Owned(path);
     if (owned != nullptr && owned->entry().file().content() == current) {
       return Format("{} now sets another PATH, and gpuform's drop-in still has the old one",
-                    goal.subject);
+                    desired.subject);
     }
-    ExplainDropIn(draft_.toolkits, path, wanted, current, detail_);
+    ExplainDropIn(plan_.state.toolkits, path, wanted, current, detail_);
     return "";
   }
 
   // Suggests the edits that make the toolkit to which /usr/local/cuda now leads the default.
   void SuggestDefaultToolkit() {
-    const auto real = RealPath(draft_.layout.DefaultToolkit());
+    const auto real = RealPath(plan_.layout().DefaultToolkit());
     if (!real) return;
     std::string version;
-    for (const std::string& folder : Glob(draft_.layout.Toolkit("*.*"))) {
-      const std::string name = folder.substr(draft_.layout.Toolkit("").size());
+    for (const std::string& folder : Glob(plan_.layout().Toolkit("*.*"))) {
+      const std::string name = folder.substr(plan_.layout().Toolkit("").size());
       if (RealPath(folder) == real && Version::Of(name).size() == 2) version = name;
     }
-    for (const ToolkitDraft& toolkit : draft_.toolkits) {
+    for (const ToolkitState& toolkit : plan_.state.toolkits) {
       if (RealPath(toolkit.path) == real) version = toolkit.spec.version();
     }
-    if (version.empty() || version == draft_.stack.default_toolkit()) return;
-    if (draft_.Toolkit(version) == nullptr) {
+    if (version.empty() || version == plan_.stack().default_toolkit()) return;
+    if (plan_.Toolkit(version) == nullptr) {
       detail_.AddEdit(Edit::ADD, {"stack", "toolkits"},
                       Format(R"({{"version":"{}","source":"existing"}})", version));
     }
     detail_.AddEdit(Edit::SET, {"stack", "default_toolkit"}, JsonString(version));
   }
 
-  void ExplainToolkitFiles(const ToolkitDraft& toolkit) {
+  void ExplainToolkitFiles(const ToolkitState& toolkit) {
     const std::vector<Damage>& damage = toolkit.scan.damage;
     detail_.AddSummary(IsFolder(toolkit.tree.folder())
                            ? Format("in {}, {}", toolkit.path, DescribeDamage(damage))
@@ -219,7 +222,7 @@ class DriftExplainer {
     }
   }
 
-  void ExplainComponents(const ToolkitDraft& toolkit, const v1::Check& check) {
+  void ExplainComponents(const ToolkitState& toolkit, const v1::Check& check) {
     if (IsFolder(toolkit.path)) {
       detail_.AddSummary(Format("{} is no longer whole: {}", toolkit.path, check.evidence()));
     } else {
@@ -231,12 +234,12 @@ class DriftExplainer {
     if (toolkit.spec.source() == "existing") detail_.drift.set_repairable(false);
   }
 
-  void ExplainBridge(const ToolkitDraft& toolkit, const v1::Check& check) {
+  void ExplainBridge(const ToolkitState& toolkit, const v1::Check& check) {
     detail_.AddSummary(Format("in {}'s bridge of {}, {}", toolkit.path, BaseName(check.subject()),
                               check.evidence()));
     for (const v1::Bridge& bridge : status_.bridges()) {
       if (Format("cuda-{}/{}", bridge.toolkit(), bridge.component()) != check.subject()) continue;
-      const ToolkitDraft& donor = *draft_.Toolkit(bridge.donor());
+      const ToolkitState& donor = *plan_.Toolkit(bridge.donor());
       for (const std::string& header : bridge.headers()) {
         const auto real = RealPath(toolkit.Header(header));
         if (real && real == RealPath(donor.Header(header))) continue;
@@ -251,12 +254,12 @@ class DriftExplainer {
   }
 
   void ExplainLoaderCache(const v1::Check& check) {
-    const std::string file = draft_.layout.LoaderCache();
+    const std::string file = plan_.layout().LoaderCache();
     const LoaderCache cache = ReadLoaderCache(file).value_or(LoaderCache());
     detail_.changed_paths.push_back(file);
     Strings sentences;
     Strings missing;
-    for (const auto& [soname, wanted] : draft_.registered) {
+    for (const auto& [soname, wanted] : plan_.state.loader.registered) {
       const auto cached = cache.find(soname);
       if (cached == cache.end()) {
         detail_.touched_names.push_back(soname);
@@ -266,7 +269,7 @@ class DriftExplainer {
       const std::string& given = cached->second;
       if (given == wanted || RealPath(given) == RealPath(wanted)) continue;
       detail_.touched_names.push_back(soname);
-      const std::string conf = ConfThatNames(draft_.layout.LoaderMainConf(), Parent(given));
+      const std::string conf = ConfThatNames(plan_.layout().LoaderMainConf(), Parent(given));
       if (sentences.empty()) detail_.AddValues(wanted, given);
       sentences.push_back(Format("{} now comes from {}{}", soname, Parent(given),
                                  conf.empty() ? "" : Format(", which {} names", conf)));
@@ -301,10 +304,10 @@ class DriftExplainer {
     // If it only found that the unit needs a drop-in and has none yet, a repair can write one.
     const bool needs_drop_in = !detail_.changed_paths.empty();
     detail_.changed_paths.clear();
-    for (const ServiceDraft& service : draft_.services) {
+    for (const ServiceState& service : plan_.state.services) {
       if (service.spec.unit() != unit) continue;
       detail_.changed_paths =
-          Glob(Format("{}/systemd/system/{}.d/*.conf", draft_.layout.etc, unit));
+          Glob(Format("{}/systemd/system/{}.d/*.conf", plan_.layout().etc, unit));
       if (service.subject.unit().has_file())
         detail_.changed_paths.push_back(service.subject.unit().file());
     }
@@ -314,21 +317,21 @@ class DriftExplainer {
 
   void ExplainDriver() {
     detail_.drift.set_repairable(false);
-    const auto change = FindDriverChange(draft_.layout, records_);
+    const auto change = FindDriverChange(plan_.layout(), records_);
     if (!change) return;
     detail_.AddValues(change->module, change->libraries);
     detail_.changed_paths = change->files;
   }
 
   const Records& records_;
-  const Draft& draft_;
+  const NodePlan& plan_;
   const v1::Report& status_;
   DriftDetail detail_;
 };
 
 }  // namespace
 
-std::vector<DriftDetail> ExplainDrifts(const Records& records, const Draft& draft,
+std::vector<DriftDetail> ExplainDrifts(const Records& records, const NodePlan& plan,
                                        const v1::Report& status) {
   std::vector<DriftDetail> details;
   for (const v1::Finding& finding : status.findings()) {
@@ -337,9 +340,9 @@ std::vector<DriftDetail> ExplainDrifts(const Records& records, const Draft& draf
       return has_same_id(one) && one.drift.subject() == finding.subject();
     });
     if (!IsDrift(finding) || is_explained) continue;
-    DriftDetail detail = DriftExplainer(records, draft, status).Explain(finding);
+    DriftDetail detail = DriftExplainer(records, plan, status).Explain(finding);
     // The cache is checked after the files from which ldconfig builds it.
-    const bool only_reflects_configuration = finding.subject() == draft.layout.LoaderCache() &&
+    const bool only_reflects_configuration = finding.subject() == plan.layout().LoaderCache() &&
                                              detail.drift.repairable() && Any(details, has_same_id);
     if (!only_reflects_configuration) details.push_back(std::move(detail));
   }

@@ -73,7 +73,7 @@ std::string ShowVariable(const DropIn& drop_in, const std::string& name) {
 
 // Suggests the edit that gives the variable its current value. Returns false if a playbook cannot
 // do that, or should not because the value looks like a secret.
-bool SuggestVariable(const std::vector<ToolkitDraft>& toolkits, const DropIn& current,
+bool SuggestVariable(const std::vector<ToolkitState>& toolkits, const DropIn& current,
                      const std::string& name, DriftDetail& detail) {
   const std::string unit = "unit=" + detail.drift.subject();
   const Strings keys = {"stack", "services", unit, "environment", name};
@@ -83,7 +83,7 @@ bool SuggestVariable(const std::vector<ToolkitDraft>& toolkits, const DropIn& cu
     return name != "CUDA_HOME" && name != "PATH";
   }
   const std::string& value = current.variables.at(name);
-  for (const ToolkitDraft& toolkit : toolkits) {
+  for (const ToolkitState& toolkit : toolkits) {
     if (name != "CUDA_HOME" || toolkit.path != value) continue;
     detail.AddEdit(Edit::SET, {"stack", "services", unit, "toolkit"},
                    JsonString(toolkit.spec.version()));
@@ -102,7 +102,7 @@ std::string DescribeVariable(const DropIn& before, const DropIn& after, const st
 
 }  // namespace
 
-void ExplainDropIn(const std::vector<ToolkitDraft>& toolkits, const std::string& path,
+void ExplainDropIn(const std::vector<ToolkitState>& toolkits, const std::string& path,
                    const std::string& written, const std::string& current, DriftDetail& detail) {
   const DropIn before = ParseDropIn(path, written);
   const DropIn after = ParseDropIn(path, current);

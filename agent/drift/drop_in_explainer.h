@@ -3,13 +3,13 @@
 #pragma once
 
 #include "agent/drift/drift_detail.h"
-#include "agent/resources/draft.h"
+#include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
 // Compares what gpuform wrote at `path` with what is there now, and adds the difference to
 // `detail`, whose subject is the unit. It suggests edits only if a playbook can express them all.
-void ExplainDropIn(const std::vector<ToolkitDraft>& toolkits, const std::string& path,
+void ExplainDropIn(const std::vector<ToolkitState>& toolkits, const std::string& path,
                    const std::string& written, const std::string& current, DriftDetail& detail);
 
 }  // namespace gpuform::agent

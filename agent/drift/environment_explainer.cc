@@ -117,7 +117,7 @@ void ExplainPackages(const v1::Python& spec, const facts::Inventory& installed,
   detail.AddValues(JoinSome(from), JoinSome(to));
 }
 
-void AddChangedFiles(const EnvironmentDraft& environment, DriftDetail& detail) {
+void AddChangedFiles(const EnvironmentState& environment, DriftDetail& detail) {
   const std::string& root = environment.tree.folder();
   for (const Damage& one : environment.scan.damage)
     detail.changed_paths.push_back(one.path == root ? root : root + "/" + one.path);
@@ -125,7 +125,7 @@ void AddChangedFiles(const EnvironmentDraft& environment, DriftDetail& detail) {
     detail.changed_paths.push_back(root + "/" + extra);
 }
 
-std::string DescribeChangedFiles(const EnvironmentDraft& environment) {
+std::string DescribeChangedFiles(const EnvironmentState& environment) {
   const v1::Python& spec = environment.spec;
   if (spec.as_found()) return JoinSome(environment.differences);
   if (!IsFolder(environment.tree.folder()))
@@ -147,7 +147,7 @@ std::string DescribeChangedFiles(const EnvironmentDraft& environment) {
 
 }  // namespace
 
-void ExplainEnvironment(const EnvironmentDraft& environment, DriftDetail& detail) {
+void ExplainEnvironment(const EnvironmentState& environment, DriftDetail& detail) {
   const v1::Python& spec = environment.spec;
   if (spec.as_found()) detail.drift.set_repairable(false);
   detail.touched_names.push_back(spec.path());

@@ -3,12 +3,12 @@
 #pragma once
 
 #include "agent/drift/drift_detail.h"
-#include "agent/resources/draft.h"
+#include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
 // Adds the summary, the changed files and the playbook edits to `detail`. A sandboxed child lists
 // the environment's packages.
-void ExplainEnvironment(const EnvironmentDraft& environment, DriftDetail& detail);
+void ExplainEnvironment(const EnvironmentState& environment, DriftDetail& detail);
 
 }  // namespace gpuform::agent

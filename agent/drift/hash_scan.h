@@ -2,8 +2,8 @@
 // error, which neither inotify nor any other scan would see.
 #pragma once
 
-#include "agent/engine/store.h"
 #include "agent/host/layout.h"
+#include "agent/state/store.h"
 
 namespace gpuform::agent {
 

@@ -7,9 +7,9 @@
 #include "agent/drift/installers.h"
 #include "agent/drift/package_logs.h"
 #include "agent/drift/watch_targets.h"
-#include "agent/engine/reporting.h"
-#include "agent/engine/status.h"
 #include "agent/host/log.h"
+#include "agent/state/node_access.h"
+#include "agent/verifying/status.h"
 #include "common/cuda_releases.h"
 #include "common/findings.h"
 
@@ -40,15 +40,15 @@ ScanAttempt ScanOnce(const Layout& layout, const watch::Job& job) {
   ScanAttempt attempt;
   watch::Answer& answer = attempt.answer;
   v1::NodeState& state = *answer.mutable_state();
-  const auto explain = [&](const Records& records, const Draft& draft, const v1::Report& status) {
+  const auto explain = [&](const Records& records, const NodePlan& plan, const v1::Report& status) {
     answer.set_compared(true);
     attempt.node_changes = records.node.changes();
     *state.mutable_policy() = records.node.drift();
-    std::vector<DriftDetail> details = ExplainDrifts(records, draft, status);
+    std::vector<DriftDetail> details = ExplainDrifts(records, plan, status);
     if (is_full) AddConsequences(records, status, details);
     for (DriftDetail& detail : details) *state.add_drifts() = std::move(detail.drift);
-    for (watch::Target& target : StackTargets(draft)) *answer.add_targets() = std::move(target);
-    AddGpus(draft.gpus, state);
+    for (watch::Target& target : StackTargets(plan)) *answer.add_targets() = std::move(target);
+    AddGpus(plan.snapshot().gpus, state);
   };
   *state.mutable_report() = CheckNode(
       layout, {.reach = is_full ? Reach::kUnattended : Reach::kFiles, .anew = job.deep()}, explain);
@@ -67,8 +67,8 @@ bool RacedWithChange(const Layout& layout, uint32_t node_changes) {
 bool RacedWithWriter(const Layout& layout, const Drifts& drifts) {
   std::vector<DriftDetail> details;
   CheckNode(layout, {.reach = StatusOptions::Reach::kFiles},
-            [&](auto& records, auto& draft, auto& status) {
-              details = ExplainDrifts(records, draft, status);
+            [&](auto& records, auto& plan, auto& status) {
+              details = ExplainDrifts(records, plan, status);
             });
   return !std::ranges::equal(details, drifts, ShowsSameChange, &DriftDetail::drift);
 }

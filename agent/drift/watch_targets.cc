@@ -3,7 +3,7 @@
 #include "agent/drift/drift_history.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/settings.h"
-#include "agent/resources/draft.h"
+#include "agent/resources/node_plan.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -35,9 +35,10 @@ Target WatchPath(const std::string& path, bool names_only = false) {
 // Everything below `folder`, at any depth.
 Target WatchTree(const std::string& folder) { return WatchNames(folder, {}); }
 
-void AddUnitTargets(const Draft& draft, const ServiceDraft& service, std::vector<Target>& targets) {
+void AddUnitTargets(const NodePlan& plan, const ServiceState& service,
+                    std::vector<Target>& targets) {
   const std::string& unit = service.spec.unit();
-  for (const std::string& folder : {draft.layout.etc, draft.layout.root + "/run"}) {
+  for (const std::string& folder : {plan.layout().etc, plan.layout().root + "/run"}) {
     targets.push_back(WatchPath(Format("{}/systemd/system/{}", folder, unit)));
     targets.push_back(WatchNames(Format("{}/systemd/system/{}.d", folder, unit), {"*.conf"}));
   }
@@ -46,7 +47,7 @@ void AddUnitTargets(const Draft& draft, const ServiceDraft& service, std::vector
   // The links that start the unit at boot.
   for (const char* pattern : {"*.wants", "*.requires"}) {
     for (const std::string& folder :
-         Glob(Format("{}/systemd/system/{}", draft.layout.etc, pattern)))
+         Glob(Format("{}/systemd/system/{}", plan.layout().etc, pattern)))
       targets.push_back(WatchPath(folder + "/" + unit, kNamesOnly));
   }
   // A libcuda.so on the unit's LD_LIBRARY_PATH would be loaded in place of the driver's.
@@ -62,12 +63,12 @@ void AddUnitTargets(const Draft& draft, const ServiceDraft& service, std::vector
   }
   for (const std::string& file : files) targets.push_back(WatchPath(file));
   // systemd keeps this link while the unit runs.
-  targets.push_back(
-      WatchPath(Format("{}/run/systemd/units/invocation:{}", draft.layout.root, unit), kNamesOnly));
+  targets.push_back(WatchPath(
+      Format("{}/run/systemd/units/invocation:{}", plan.layout().root, unit), kNamesOnly));
   targets.back().set_kind(Target::UNIT);
 }
 
-void AddEnvironmentTargets(const EnvironmentDraft& environment, std::vector<Target>& targets) {
+void AddEnvironmentTargets(const EnvironmentState& environment, std::vector<Target>& targets) {
   const v1::Python& spec = environment.spec;
   const auto add = [&](Target target, bool is_certain = false) {
     target.set_environment(spec.path());
@@ -98,11 +99,11 @@ void AddEnvironmentTargets(const EnvironmentDraft& environment, std::vector<Targ
   }
 }
 
-void AddGoalTargets(const Draft& draft, std::vector<Target>& targets) {
-  for (const Goal& goal : draft.goals) {
-    for (const auto& [path, entry] : goal.entries) {
+void AddGoalTargets(const NodePlan& plan, std::vector<Target>& targets) {
+  for (const DesiredPaths& desired : plan.desired_paths) {
+    for (const auto& [path, entry] : desired.entries) {
       // Additions to an existing toolkit are many, and AddToolkitTargets covers their folders.
-      const bool is_addition = Any(draft.toolkits, [&](const ToolkitDraft& one) {
+      const bool is_addition = Any(plan.state.toolkits, [&](const ToolkitState& one) {
         return one.existing && path != one.existing->root && IsWithin(path, one.existing->root);
       });
       if (!is_addition) targets.push_back(WatchPath(path, entry.has_link() || entry.has_folder()));
@@ -111,16 +112,16 @@ void AddGoalTargets(const Draft& draft, std::vector<Target>& targets) {
 }
 
 // The driver's libraries and those that the playbook asks for, wherever the loader finds them.
-void AddLibraryTargets(const Draft& draft, std::vector<Target>& targets) {
-  const LoaderCache cache = ReadLoaderCache(draft.layout.LoaderCache()).value_or(LoaderCache());
+void AddLibraryTargets(const NodePlan& plan, std::vector<Target>& targets) {
+  const LoaderCache cache = ReadLoaderCache(plan.layout().LoaderCache()).value_or(LoaderCache());
   for (const auto& [soname, path] : cache) {
     const bool is_drivers = soname == "libcuda.so.1" || soname == "libnvidia-ml.so.1";
-    if (is_drivers || Contains(draft.stack.libraries(), soname))
+    if (is_drivers || Contains(plan.stack().libraries(), soname))
       targets.push_back(WatchNames(Parent(path), {soname.substr(0, soname.find(".so")) + ".so*"}));
   }
 }
 
-void AddToolkitTargets(const ToolkitDraft& toolkit, std::vector<Target>& targets) {
+void AddToolkitTargets(const ToolkitState& toolkit, std::vector<Target>& targets) {
   if (!toolkit.tree.folder().empty()) targets.push_back(WatchTree(toolkit.tree.folder()));
   if (!toolkit.existing) return;
   // Not its whole folder, which may be a conda environment or have Nsight in it.
@@ -137,24 +138,24 @@ void AddToolkitTargets(const ToolkitDraft& toolkit, std::vector<Target>& targets
 
 }  // namespace
 
-std::vector<Target> StackTargets(const Draft& draft) {
-  const Layout& layout = draft.layout;
-  if (draft.node.generation() == 0) return {};
+std::vector<Target> StackTargets(const NodePlan& plan) {
+  const Layout& layout = plan.layout();
+  if (plan.snapshot().node.generation() == 0) return {};
   std::vector<Target> targets = {
       WatchNames(layout.etc, {"ld.so.cache", "ld.so.conf"}),
       WatchNames(Parent(layout.LoaderConf()), {"*.conf"}),
       WatchNames(layout.prefix, {"cuda", "cuda-*"}, kNamesOnly),
       WatchNames(layout.etc + "/alternatives", {"cuda", "cuda-*"}, kNamesOnly),
   };
-  AddGoalTargets(draft, targets);
-  AddLibraryTargets(draft, targets);
-  if (!draft.stack.packages().empty()) {
+  AddGoalTargets(plan, targets);
+  AddLibraryTargets(plan, targets);
+  if (!plan.stack().packages().empty()) {
     targets.push_back(WatchPath(layout.root + "/var/lib/dpkg/status", kNamesOnly));
     targets.push_back(WatchPath(layout.root + "/var/log/dnf.rpm.log"));
   }
-  for (const ServiceDraft& service : draft.services) AddUnitTargets(draft, service, targets);
-  for (const ToolkitDraft& toolkit : draft.toolkits) AddToolkitTargets(toolkit, targets);
-  for (const EnvironmentDraft& environment : draft.environments)
+  for (const ServiceState& service : plan.state.services) AddUnitTargets(plan, service, targets);
+  for (const ToolkitState& toolkit : plan.state.toolkits) AddToolkitTargets(toolkit, targets);
+  for (const EnvironmentState& environment : plan.state.environments)
     AddEnvironmentTargets(environment, targets);
   std::stable_partition(targets.begin(), targets.end(),
                         [](auto& one) { return !one.names().empty(); });

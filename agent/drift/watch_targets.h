@@ -8,11 +8,11 @@
 
 namespace gpuform::agent {
 
-struct Draft;
+class NodePlan;
 
 // The targets of the active generation. Whole trees come last, so that it is they that go without
 // if the watches run out.
-std::vector<watch::Target> StackTargets(const Draft& draft);
+std::vector<watch::Target> StackTargets(const NodePlan& plan);
 
 // gpuform's lock, records and drift history, which are watched even on a node without a stack.
 std::vector<watch::Target> StateTargets(const Layout& layout);

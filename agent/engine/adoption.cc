@@ -2,10 +2,10 @@
 
 #include "agent/diagnose/failed_checks.h"
 #include "agent/doctor/description.h"
-#include "agent/engine/planner.h"
-#include "agent/engine/verifier.h"
 #include "agent/host/machine.h"
 #include "agent/inspect/gpus.h"
+#include "agent/planning/planner.h"
+#include "agent/verifying/verifier.h"
 #include "common/components.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
@@ -54,10 +54,10 @@ class Fitting {
     for (const v1::Python& python : found.python())
       Try(python.path(), [&](auto& stack) { *stack.add_python() = python; });
     for (const v1::Service& service : found.services()) AddService(service);
-    ASSIGN_OR_RETURN(const Draft draft, Plan(stack_));
-    for (const v1::Check& check : VerifyAll(draft, {}, [](const auto&) {}).checks) {
+    ASSIGN_OR_RETURN(const NodePlan plan, Plan(stack_));
+    for (const v1::Check& check : VerifyAll(plan, {}, [](const auto&) {}).checks) {
       // Applying the new playbook accepts what differs from a baseline.
-      if (Fails({}, check) && !check.id().starts_with("baseline.")) Withdraw(check);
+      if (Fails({}, check) && !InfoOf(check).is_baseline) Withdraw(check);
     }
     return stack_;
   }
@@ -67,30 +67,27 @@ class Fitting {
     return Any(stack_.toolkits(), [&](auto& one) { return one.version() == version; });
   }
 
-  StatusOr<Draft> Plan(const v1::Stack& stack) const {
+  StatusOr<NodePlan> Plan(const v1::Stack& stack) const {
     v1::PlanRequest request;
     *request.mutable_stack() = stack;
-    ASSIGN_OR_RETURN(Proposal proposal, Propose(layout_, gpus_, records_, request));
-    return std::move(proposal.draft);
+    return PlanChange(layout_, gpus_, records_, request);
   }
 
   // What is missing from the node. Giving up what later pieces will take again does not count.
-  static std::string Lack(const Draft& draft) {
-    for (const Goal& goal : draft.goals) {
-      if (!goal.differences.empty()) return "Applying it would " + goal.summary + ".";
+  static std::string Lack(const NodePlan& plan) {
+    for (const DesiredPaths& desired : plan.desired_paths) {
+      if (!desired.differences.empty()) return "Applying it would " + desired.summary + ".";
     }
-    for (const v1::Change& change : draft.report.changes()) {
-      if (change.summary().starts_with("refresh"))
-        return "Applying it would " + change.summary() + ".";
-    }
+    if (const std::string& stale = plan.state.loader.stale_cache; !stale.empty())
+      return Format("Applying it would refresh the loader's cache: {}.", stale);
     return "";
   }
 
   bool Try(const std::string& what, const std::function<void(v1::Stack&)>& add) {
     v1::Stack stack = stack_;
     add(stack);
-    const auto draft = Plan(stack);
-    const std::string why = draft.ok() ? Lack(*draft) : MessageOf(draft.status());
+    const auto plan = Plan(stack);
+    const std::string why = plan.ok() ? Lack(*plan) : MessageOf(plan.status());
     if (why.empty()) stack_ = stack;
     if (!why.empty()) LeaveOut(what, why);
     return why.empty();
@@ -135,18 +132,19 @@ class Fitting {
     const std::string part = BaseName(subject);
     const Component* library = ComponentWithLibrary(part);
     for (v1::Toolkit& toolkit : *stack_.mutable_toolkits()) {
-      if (!id.starts_with("toolkit.") || !IsWithin(subject, "cuda-" + toolkit.version())) continue;
+      if (InfoOf(check).area != Area::kToolkit || !IsWithin(subject, "cuda-" + toolkit.version()))
+        continue;
       EraseIf(*toolkit.mutable_components(),
               [&](auto& name) { return name == (library == nullptr ? "nvcc" : library->name); });
     }
     EraseIf(*stack_.mutable_headers(), [&](const v1::Headers& one) {
-      return id.starts_with("header.") &&
+      return InfoOf(check).area == Area::kHeaders &&
              subject == Format("cuda-{}/{}", one.toolkit(), one.need(0));
     });
     EraseIf(*stack_.mutable_libraries(), [&](auto& soname) { return soname == subject; });
     for (v1::Service& service : *stack_.mutable_services()) {
-      if (service.unit() == subject && id == "service.ready") service.clear_ready();
-      if (service.unit() == subject && id == "service.environment") service.clear_python();
+      if (service.unit() == subject && id == CheckId::kServiceReady) service.clear_ready();
+      if (service.unit() == subject && id == CheckId::kServiceEnvironment) service.clear_python();
     }
   }
 
@@ -165,7 +163,7 @@ StatusOr<v1::Report> Adopt(const Layout& layout, const Records& records,
   if (Any(live.toolkits(), [](auto& one) { return one.source() != "existing"; }) ||
       Any(live.python(), [](auto& one) { return !one.as_found(); })) {
     return Refused("the node follows the playbook '{}', which installed its stack", live.name())
-        .Id("playbook.other")
+        .Id(FindingId::kPlaybookOther)
         .Fix("There is nothing to adopt: that playbook describes it.");
   }
   ASSIGN_OR_RETURN(v1::Report report, DescribeNode(request));

@@ -1,8 +1,8 @@
 // What a node has, as a stack that it matches already.
 #pragma once
 
-#include "agent/engine/store.h"
 #include "agent/host/layout.h"
+#include "agent/state/store.h"
 #include "gpuform/v1/agent.pb.h"
 
 namespace gpuform::agent {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "agent/doctor/doctor.h"
-#include "agent/engine/change_log.h"
 #include "agent/host/layout.h"
+#include "agent/state/change_log.h"
 #include "gpuform/v1/agent.pb.h"
 
 namespace gpuform::agent {
@@ -38,7 +38,7 @@ class Engine {
   // Writes nothing.
   v1::Report Describe(const v1::DescribeRequest& request) const;
   // Writes nothing, and needs no records. An error is bad input.
-  StatusOr<v1::Report> Doctor(DoctorOptions consultation) const;
+  StatusOr<v1::Report> Doctor(DoctorOptions options) const;
 
  private:
   Layout layout_;

@@ -1,7 +1,6 @@
-add_library(agent_resources STATIC
-  additions.cc baseline_store.cc baselines.cc bystanders.cc carries.cc draft.cc driver_loads.cc
-  drop_ins.cc effects.cc existing.cc handovers.cc header_checks.cc headers.cc link_stub.cc loader.cc
-  packages.cc python.cc python_build.cc python_found.cc python_losses.cc requirements.cc
-  resources.cc restarts.cc retirement.cc service_caches.cc services.cc stale_runs.cc toolkit.cc
-  toolkit_build.cc toolkit_checks.cc trees.cc)
-target_link_libraries(agent_resources PUBLIC agent_doctor)
+# Every file here is built, so that a new resource needs only its row in resource_table.cc.
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(agent_resources STATIC ${sources})
+# The test of the architecture's walk-through links a table of its own in place of this one.
+set_source_files_properties(resource_table.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(agent_resources PUBLIC agent_doctor agent_state)

@@ -12,7 +12,7 @@ namespace gpuform::agent {
 namespace {
 
 // Where `path`, which is below the toolkit's root, can be read before the switch.
-std::string Readable(const ToolkitDraft& toolkit, const std::string& path) {
+std::string Readable(const ToolkitState& toolkit, const std::string& path) {
   return toolkit.existing_at + path.substr(toolkit.existing->root.size());
 }
 
@@ -24,20 +24,20 @@ Status CheckOnlyRootWrites(const std::string& folder) {
     const bool open = (info.st_mode & S_IWOTH) != 0 && (info.st_mode & S_ISVTX) == 0;
     if (!open && (info.st_uid == 0 || info.st_uid == geteuid())) continue;
     return Refused("a user other than root can change {}, so gpuform adds nothing below it", path)
-        .Id("toolkit.access")
+        .Id(FindingId::kToolkitAccess)
         .Fix("Make root its only writer, or let gpuform install a toolkit of its own.");
   }
   return OkStatus();
 }
 
 // What the tree has and the toolkit lacks: flat path to target.
-StatusOr<std::map<std::string, std::string>> LinksToTree(const Draft& draft,
-                                                         const ToolkitDraft& toolkit) {
+StatusOr<std::map<std::string, std::string>> LinksToTree(const NodePlan& plan,
+                                                         const ToolkitState& toolkit) {
   std::map<std::string, std::string> links;
   if (toolkit.tree.folder().empty()) return links;
   Strings paths;
   if (toolkit.to_build) {
-    ASSIGN_OR_RETURN(const auto layout, LayoutLinks(draft, toolkit));
+    ASSIGN_OR_RETURN(const auto layout, LayoutLinks(plan, toolkit));
     paths = KeysOf(layout);
     for (const std::string& path : GeneratedFiles(toolkit)) paths.push_back(path);
   }
@@ -52,8 +52,8 @@ StatusOr<std::map<std::string, std::string>> LinksToTree(const Draft& draft,
 
 }  // namespace
 
-Status AddLinks(Draft& draft, const ToolkitDraft& toolkit,
-                const std::map<std::string, std::string>& links, Goal goal) {
+Status AddLinks(NodePlan& plan, const ToolkitState& toolkit,
+                const std::map<std::string, std::string>& links, DesiredPaths desired) {
   const ExistingToolkit& existing = *toolkit.existing;
   std::set<std::string> folders;
   for (const auto& [flat, target] : links) {
@@ -61,47 +61,48 @@ Status AddLinks(Draft& draft, const ToolkitDraft& toolkit,
     Strings needed;
     for (std::string folder = Parent(path);
          folder != existing.root && folders.insert(folder).second; folder = Parent(folder)) {
-      const auto claimed = [&](const Goal& other) {
+      const auto claimed = [&](const DesiredPaths& other) {
         return std::any_of(other.entries.begin(), other.entries.end(),
                            [&](auto& one) { return one.first == folder; });
       };
-      const bool ours = draft.Owned(folder) != nullptr || !Exists(Readable(toolkit, folder));
+      const bool ours =
+          plan.snapshot().Owned(folder) != nullptr || !Exists(Readable(toolkit, folder));
       if (ours && toolkit.from_packages.empty() &&
-          std::none_of(draft.goals.begin(), draft.goals.end(), claimed)) {
+          std::none_of(plan.desired_paths.begin(), plan.desired_paths.end(), claimed)) {
         needed.push_back(folder);
       }
     }
     for (auto folder = needed.rbegin(); folder != needed.rend(); ++folder)
-      goal.entries.emplace_back(*folder, FolderEntry());
-    goal.entries.emplace_back(path, LinkEntry(target));
+      desired.entries.emplace_back(*folder, FolderEntry());
+    desired.entries.emplace_back(path, LinkEntry(target));
   }
-  if (goal.entries.empty()) return OkStatus();
+  if (desired.entries.empty()) return OkStatus();
   folders.insert(existing.root);
   const auto is_there = [](const auto& one) {
     return SameEntry(ReadEntry(one.first).value_or(stored::Entry()), one.second);
   };
-  if (toolkit.spec.as_found() && std::ranges::all_of(goal.entries, is_there)) folders.clear();
+  if (toolkit.spec.as_found() && std::ranges::all_of(desired.entries, is_there)) folders.clear();
   for (const std::string& folder : folders) {
-    if (draft.purpose != Draft::Purpose::kVerify) RETURN_IF_ERROR(CheckOnlyRootWrites(folder));
+    if (!plan.intent().OnlyObserves()) RETURN_IF_ERROR(CheckOnlyRootWrites(folder));
   }
-  draft.goals.push_back(std::move(goal));
+  plan.desired_paths.push_back(std::move(desired));
   return OkStatus();
 }
 
-Status PlanAdditions(Draft& draft, const ToolkitDraft& toolkit) {
+Status PlanAdditions(NodePlan& plan, const ToolkitState& toolkit) {
   if (toolkit.spec.as_found()) return OkStatus();
   const ExistingToolkit& existing = *toolkit.existing;
   if (existing.root != toolkit.path &&
-      (draft.IsOurs(toolkit.path) || RealPath(toolkit.path) != existing.root)) {
-    draft.goals.push_back({.resource = "toolkit",
-                           .what = "the link " + toolkit.path,
-                           .summary = Format("link {} to the {} toolkit at {}", toolkit.path,
-                                             existing.layout, existing.root),
-                           .check = "toolkit.link",
-                           .subject = toolkit.path,
-                           .entries = {{toolkit.path, LinkEntry(existing.root)}}});
+      (plan.snapshot().IsOurs(toolkit.path) || RealPath(toolkit.path) != existing.root)) {
+    plan.desired_paths.push_back({.resource = kToolkitResource,
+                                  .what = "the link " + toolkit.path,
+                                  .summary = Format("link {} to the {} toolkit at {}", toolkit.path,
+                                                    existing.layout, existing.root),
+                                  .check = CheckId::kToolkitLink,
+                                  .subject = toolkit.path,
+                                  .entries = {{toolkit.path, LinkEntry(existing.root)}}});
   }
-  ASSIGN_OR_RETURN(auto links, LinksToTree(draft, toolkit));
+  ASSIGN_OR_RETURN(auto links, LinksToTree(plan, toolkit));
   if (existing.lib != "lib64" && toolkit.lib == "lib64") links["lib64"] = existing.lib;
   for (const stored::Tree::Part& part : existing.parts) {
     for (const v1::File& file : part.contents().files()) {
@@ -122,7 +123,7 @@ Status PlanAdditions(Draft& draft, const ToolkitDraft& toolkit) {
     const bool borrowed =
         link.first.starts_with("include/") && ReadLink(now) && !own.contains(link.first);
     const bool dangling = ReadLink(now) && !RealPath(now);
-    return Exists(now) && !borrowed && !dangling && !draft.IsOurs(path);
+    return Exists(now) && !borrowed && !dangling && !plan.snapshot().IsOurs(path);
   });
 
   Strings added;
@@ -132,11 +133,11 @@ Status PlanAdditions(Draft& draft, const ToolkitDraft& toolkit) {
   }
   const std::string what = added.empty() ? "the links and stub that linkers expect" : Join(added);
   return AddLinks(
-      draft, toolkit, links,
-      {.resource = "toolkit",
+      plan, toolkit, links,
+      {.resource = kToolkitResource,
        .what = Format("what was added to {}: {}", existing.root, what),
        .summary = Format("add to the {} toolkit at {}: {}", existing.layout, existing.root, what),
-       .check = "toolkit.link",
+       .check = CheckId::kToolkitLink,
        .subject = toolkit.Name()});
 }
 

@@ -2,6 +2,7 @@
 
 #include "agent/host/sandbox.h"
 #include "agent/resources/existing.h"
+#include "agent/resources/resource.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -21,7 +22,7 @@ ForeignPart PartWithFiles(PartKind kind, const std::string& name, const std::str
   return part;
 }
 
-void AddUnitParts(const Draft& draft, const ServiceDraft& service,
+void AddUnitParts(const NodePlan& plan, const ServiceState& service,
                   std::vector<ForeignPart>& parts) {
   const std::string& unit = service.spec.unit();
   const facts::Subject::Unit& found = service.subject.unit();
@@ -33,7 +34,7 @@ void AddUnitParts(const Draft& draft, const ServiceDraft& service,
   ForeignPart boot = {.kind = PartKind::kBoot, .name = unit, .is_readable = is_readable};
   boot.now.set_key("boot " + unit);
   boot.now.set_starts_at_boot(found.enabled());
-  for (const std::string& folder : {draft.layout.etc, draft.layout.root + "/run"}) {
+  for (const std::string& folder : {plan.layout().etc, plan.layout().root + "/run"}) {
     const std::string link = Format("{}/systemd/system/{}", folder, unit);
     if (is_readable || ReadLink(link) != "/dev/null") continue;
     boot.is_masked = true;
@@ -42,12 +43,12 @@ void AddUnitParts(const Draft& draft, const ServiceDraft& service,
   parts.insert(parts.end(), {command, boot});
 }
 
-std::vector<ForeignPart> FindForeignParts(const Draft& draft) {
+std::vector<ForeignPart> FindForeignParts(const NodePlan& plan) {
   std::vector<ForeignPart> parts;
   // No playbook stands behind a repair's stack, so nothing could accept a change to it.
-  if (draft.stack.from_repair()) return parts;
-  const std::string own_trees = RealPath(draft.layout.Trees()).value_or(draft.layout.Trees());
-  for (const ToolkitDraft& toolkit : draft.toolkits) {
+  if (plan.stack().from_repair()) return parts;
+  const std::string own_trees = RealPath(plan.layout().Trees()).value_or(plan.layout().Trees());
+  for (const ToolkitState& toolkit : plan.state.toolkits) {
     if (!toolkit.existing) continue;
     ForeignPart part = PartWithFiles(PartKind::kToolkit, toolkit.Name(),
                                      Format("toolkit {} {}", toolkit.Name(), toolkit.spec.path()),
@@ -58,7 +59,7 @@ std::vector<ForeignPart> FindForeignParts(const Draft& draft) {
     part.fails_otherwise = !IsWhole(toolkit) || !toolkit.from_packages.empty();
     parts.push_back(std::move(part));
   }
-  for (const EnvironmentDraft& environment : draft.environments) {
+  for (const EnvironmentState& environment : plan.state.environments) {
     if (!environment.spec.as_found()) continue;
     const std::string& path = environment.spec.path();
     ForeignPart part = PartWithFiles(PartKind::kEnvironment, path, "python " + path, path);
@@ -66,8 +67,8 @@ std::vector<ForeignPart> FindForeignParts(const Draft& draft) {
     part.fails_otherwise = !environment.differences.empty();
     parts.push_back(std::move(part));
   }
-  for (const ServiceDraft& service : draft.services) {
-    if (service.stays) AddUnitParts(draft, service, parts);
+  for (const ServiceState& service : plan.state.services) {
+    if (service.stays) AddUnitParts(plan, service, parts);
   }
   return parts;
 }
@@ -96,12 +97,12 @@ std::string DescribeFileChange(const std::string& path, baseline::FileStates::St
   }
 }
 
-Status CompareFilesOf(const Draft& draft, ForeignPart& part) {
-  const BaselineStore store(draft.layout);
+Status CompareFilesOf(const NodePlan& plan, ForeignPart& part) {
+  const BaselineStore store(plan.layout());
   baseline::Job job;
   job.set_root(part.now.root());
   job.set_is_environment(part.kind == PartKind::kEnvironment);
-  job.set_hash_all(draft.hash_all);
+  job.set_hash_all(plan.intent().hash_all);
   ASSIGN_OR_RETURN(*job.mutable_list(), store.ReadList(part.recorded->list_sha256()));
   *job.mutable_states() = store.ReadStates(part.recorded->list_sha256());
   ASSIGN_OR_RETURN(const baseline::Answer answer, RunBaselineJob(job));
@@ -113,7 +114,7 @@ Status CompareFilesOf(const Draft& draft, ForeignPart& part) {
   baseline::FileList list;
   if (!list.ParseFromString(job.list()) || list.files_size() != part.states.states_size())
     return Corrupt("the list of the files of {} is damaged", part.path);
-  const std::set<std::string> own = OwnPathsIn(draft, part);
+  const std::set<std::string> own = OwnPathsIn(plan, part);
   Strings packages;
   Strings files;
   const auto note = [&](const std::string& path, baseline::FileStates::State state, bool is_added) {
@@ -135,9 +136,9 @@ Status CompareFilesOf(const Draft& draft, ForeignPart& part) {
 }
 
 // Only a setting's name and place are told, since its value may hold a secret.
-void CompareCommand(const Draft& draft, ForeignPart& part) {
+void CompareCommand(const NodePlan& plan, ForeignPart& part) {
   const auto service = std::ranges::find_if(
-      draft.services, [&](const ServiceDraft& one) { return one.spec.unit() == part.name; });
+      plan.state.services, [&](const ServiceState& one) { return one.spec.unit() == part.name; });
   const facts::Subject::Unit& unit = service->subject.unit();
   const auto& recorded = part.recorded->settings();
   Strings edited;
@@ -151,19 +152,19 @@ void CompareCommand(const Draft& draft, ForeignPart& part) {
   if (!edited.empty()) part.difference = Format("{} has another {}", part.name, Join(edited));
 }
 
-void CompareBoot(const Draft& draft, ForeignPart& part) {
+void CompareBoot(const NodePlan& plan, ForeignPart& part) {
   if (part.is_masked) {
     part.difference = part.name + " is masked, so it cannot start again";
     part.changed_paths = {part.path};
   } else if (part.is_readable && part.recorded->starts_at_boot() && !part.now.starts_at_boot()) {
     part.difference = part.name + " is disabled, so it no longer starts at boot";
-    part.changed_paths = {draft.layout.etc + "/systemd/system/multi-user.target.wants"};
+    part.changed_paths = {plan.layout().etc + "/systemd/system/multi-user.target.wants"};
   }
 }
 
 // An import that passed before a file changed proves nothing now.
-void OutdateImports(Draft& draft, const ForeignPart& part) {
-  for (EnvironmentDraft& environment : draft.environments) {
+void OutdateImports(NodePlan& plan, const ForeignPart& part) {
+  for (EnvironmentState& environment : plan.state.environments) {
     if (environment.spec.path() != part.name) continue;
     for (int i = 0; i < part.states.states_size(); ++i) {
       if (part.states.states(i) != baseline::FileStates::SAME)
@@ -172,15 +173,15 @@ void OutdateImports(Draft& draft, const ForeignPart& part) {
   }
 }
 
-void PlanAcceptance(Draft& draft, const ForeignPart& part) {
-  const char* resource = part.kind == PartKind::kToolkit       ? "toolkit"
-                         : part.kind == PartKind::kEnvironment ? "python"
-                                                               : "service";
+void PlanAcceptance(NodePlan& plan, const ForeignPart& part) {
+  std::string_view resource = kServiceResource;
+  if (part.kind == PartKind::kToolkit) resource = kToolkitResource;
+  if (part.kind == PartKind::kEnvironment) resource = kPythonResource;
   if (!part.error.ok()) {
-    draft.AddChange(resource, Format("accept {} as it is now, since {}", part.Subject(),
-                                     MessageOf(part.error)));
+    plan.AddChange(resource, Format("accept {} as it is now, since {}", part.Subject(),
+                                    MessageOf(part.error)));
   } else if (part.Differs()) {
-    draft.AddChange(resource, "accept that " + part.difference);
+    plan.AddChange(resource, "accept that " + part.difference);
   }
 }
 
@@ -191,11 +192,48 @@ std::string UnchangedEvidence(const ForeignPart& part) {
                                       : "its command and user are as when it was verified";
 }
 
+// Compares each foreign part with its baseline, and adds a line to the plan for each difference
+// that the change accepts.
+Status PlanBaselines(NodePlan& plan) {
+  const auto index = BaselineStore(plan.layout()).ReadIndex(plan.snapshot().node.changes());
+  if (plan.intent().AcceptsDrift() && IdOf(index.status()) == FindingId::kStateNewer)
+    return index.status();
+  plan.state.foreign_parts = CompareForeignParts(plan, index);
+  for (const ForeignPart& part : plan.state.foreign_parts) {
+    if (part.kind == PartKind::kEnvironment) OutdateImports(plan, part);
+    if (plan.intent().AcceptsDrift() && !part.fails_otherwise) PlanAcceptance(plan, part);
+    const bool is_off_at_boot =
+        part.kind == PartKind::kBoot && part.is_readable && !part.now.starts_at_boot();
+    if (is_off_at_boot && (!part.Differs() || plan.intent().AcceptsDrift())) {
+      plan.AddFinding(v1::Finding::WARNING, FindingId::kServiceBoot, part.name,
+                      part.name + " does not start at boot",
+                      Format("Unless something else starts it: systemctl enable {}", part.name));
+    }
+  }
+  return OkStatus();
+}
+
+void CheckBaselines(const NodePlan& plan, Checklist& list) {
+  for (const ForeignPart& part : plan.state.foreign_parts) {
+    if (part.fails_otherwise) continue;
+    const bool is_vouched_for = part.recorded && part.is_readable &&
+                                (part.kind != PartKind::kBoot || part.now.starts_at_boot());
+    if (!part.error.ok()) {
+      list.Add(part.Check(), part.Subject(), v1::Check::UNKNOWN,
+               MessageOf(part.error) + "; applying the playbook records it anew");
+    } else if (part.Differs()) {
+      list.Add(part.Check(), part.Subject(), v1::Check::FAIL, part.difference);
+    } else if (is_vouched_for) {
+      list.Add(part.Check(), part.Subject(), v1::Check::PASS, UnchangedEvidence(part));
+    }
+  }
+}
+
 }  // namespace
 
-std::string ForeignPart::CheckId() const {
-  constexpr std::array kIds = {"baseline.toolkit", "baseline.python", "baseline.command",
-                               "baseline.boot"};
+CheckId ForeignPart::Check() const {
+  constexpr std::array kIds = {CheckId::kBaselineToolkit, CheckId::kBaselinePython,
+                               CheckId::kBaselineCommand, CheckId::kBaselineBoot};
   return kIds.at(static_cast<size_t>(kind));
 }
 
@@ -209,12 +247,7 @@ bool IsForeignSubject(const std::string& subject) {
          GlobMatches("*.service/boot", subject);
 }
 
-const std::vector<ForeignPart>& ForeignPartsOf(const Draft& draft) {
-  static const Baselines kNone;
-  return (draft.baselines ? *draft.baselines : kNone).parts;
-}
-
-std::set<std::string> OwnPathsIn(const Draft& draft, const ForeignPart& part) {
+std::set<std::string> OwnPathsIn(const NodePlan& plan, const ForeignPart& part) {
   std::set<std::string> own;
   const auto add = [&](const std::string& path) {
     const std::string real = RealPath(Parent(path)).value_or("") + "/" + BaseName(path);
@@ -223,9 +256,9 @@ std::set<std::string> OwnPathsIn(const Draft& draft, const ForeignPart& part) {
       if (IsWithin(place, root) && place != root) own.insert(place.substr(root.size() + 1));
     }
   };
-  for (const stored::Owned& owned : draft.node.owned()) add(owned.path());
-  for (const Goal& goal : draft.goals) {
-    for (const auto& [path, entry] : goal.entries) add(path);
+  for (const stored::Owned& owned : plan.snapshot().node.owned()) add(owned.path());
+  for (const DesiredPaths& desired : plan.desired_paths) {
+    for (const auto& [path, entry] : desired.entries) add(path);
   }
   return own;
 }
@@ -246,63 +279,36 @@ StatusOr<baseline::Answer> RunBaselineJob(const baseline::Job& job) {
   return answer;
 }
 
-std::vector<ForeignPart> CompareForeignParts(const Draft& draft,
+std::vector<ForeignPart> CompareForeignParts(const NodePlan& plan,
                                              const StatusOr<baseline::Index>& index) {
-  std::vector<ForeignPart> parts = FindForeignParts(draft);
+  std::vector<ForeignPart> parts = FindForeignParts(plan);
   for (ForeignPart& part : parts) {
     part.error = index.status();
     if (!index.ok()) continue;
     const auto item = std::ranges::find(index->items(), part.now.key(), &baseline::Item::key);
     if (item == index->items().end()) continue;
     part.recorded = *item;
-    if (part.kind == PartKind::kBoot) CompareBoot(draft, part);
+    if (part.kind == PartKind::kBoot) CompareBoot(plan, part);
     if (!part.is_readable) continue;
-    if (part.kind == PartKind::kCommand) CompareCommand(draft, part);
-    if (part.HasFiles()) part.error = CompareFilesOf(draft, part);
+    if (part.kind == PartKind::kCommand) CompareCommand(plan, part);
+    if (part.HasFiles()) part.error = CompareFilesOf(plan, part);
   }
   return parts;
 }
 
-Status PlanBaselines(Draft& draft) {
-  const auto index = BaselineStore(draft.layout).ReadIndex(draft.node.changes());
-  if (draft.accepts_drift && IdOf(index.status()) == "state.newer") return index.status();
-  draft.baselines = std::make_shared<Baselines>(Baselines{CompareForeignParts(draft, index)});
-  for (const ForeignPart& part : ForeignPartsOf(draft)) {
-    if (part.kind == PartKind::kEnvironment) OutdateImports(draft, part);
-    if (draft.accepts_drift && !part.fails_otherwise) PlanAcceptance(draft, part);
-    const bool is_off_at_boot =
-        part.kind == PartKind::kBoot && part.is_readable && !part.now.starts_at_boot();
-    if (is_off_at_boot && (!part.Differs() || draft.accepts_drift)) {
-      draft.AddFinding(v1::Finding::WARNING, "service.boot", part.name,
-                       part.name + " does not start at boot",
-                       Format("Unless something else starts it: systemctl enable {}", part.name));
-    }
-  }
-  return OkStatus();
-}
-
-void CheckBaselines(const Draft& draft, Checklist& list) {
-  for (const ForeignPart& part : ForeignPartsOf(draft)) {
-    if (part.fails_otherwise) continue;
-    const bool is_vouched_for = part.recorded && part.is_readable &&
-                                (part.kind != PartKind::kBoot || part.now.starts_at_boot());
-    if (!part.error.ok()) {
-      list.Add(part.CheckId(), part.Subject(), v1::Check::UNKNOWN,
-               MessageOf(part.error) + "; applying the playbook records it anew");
-    } else if (part.Differs()) {
-      list.Add(part.CheckId(), part.Subject(), v1::Check::FAIL, part.difference);
-    } else if (is_vouched_for) {
-      list.Add(part.CheckId(), part.Subject(), v1::Check::PASS, UnchangedEvidence(part));
-    }
-  }
-}
-
-bool BaselinesNeedSaving(const Draft& draft) {
-  return Any(ForeignPartsOf(draft), [](const ForeignPart& part) {
+bool BaselinesNeedSaving(const NodePlan& plan) {
+  return Any(plan.state.foreign_parts, [](const ForeignPart& part) {
     if (!part.error.ok() || !part.is_readable) return false;
     return part.restamped || !part.recorded ||
            (part.now.starts_at_boot() && !part.recorded->starts_at_boot());
   });
+}
+
+Resource BaselinesResource() {
+  return {.observe = PlanBaselines,
+          .plan = PlanBaselines,
+          .check = InAnyPhase<CheckBaselines>,
+          .phases = {VerifyPhase::kLive}};
 }
 
 }  // namespace gpuform::agent

@@ -5,6 +5,7 @@
 #include "agent/host/mounts.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/inspect/local_files.h"
+#include "agent/resources/resource.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -13,12 +14,12 @@ namespace {
 bool IsRealFolder(const std::string& path) { return IsFolder(path) && !ReadLink(path); }
 
 // The environment at the same path, or else of the same name. Null if there is none.
-const EnvironmentDraft* SuccessorOf(const Draft& draft, const std::string& folder) {
-  const EnvironmentDraft* next = nullptr;
-  for (const v1::Python& old : draft.live_stack.python()) {
-    const auto tree = draft.node.trees().find("python " + old.name());
-    if (tree == draft.node.trees().end() || tree->second != folder) continue;
-    for (const EnvironmentDraft& one : draft.environments) {
+const EnvironmentState* SuccessorOf(const NodePlan& plan, const std::string& folder) {
+  const EnvironmentState* next = nullptr;
+  for (const v1::Python& old : plan.snapshot().live_stack.python()) {
+    const auto tree = plan.snapshot().node.trees().find("python " + old.name());
+    if (tree == plan.snapshot().node.trees().end() || tree->second != folder) continue;
+    for (const EnvironmentState& one : plan.state.environments) {
       if (one.spec.as_found()) continue;
       if (one.spec.path() == old.path()) return &one;
       if (one.spec.name() == old.name()) next = &one;
@@ -47,21 +48,21 @@ void AddPath(const std::string& path, stored::Carry& carry, Strings& clashes) {
   }
 }
 
-Status PlanCarry(Draft& draft, const stored::Tree& old, const EnvironmentDraft& next) {
-  stored::Carry& carry = draft.carries.emplace_back();
+Status PlanCarry(NodePlan& plan, const stored::Tree& old, const EnvironmentState& next) {
+  stored::Carry& carry = plan.state.carries.emplace_back();
   carry.set_from(old.folder());
   carry.set_to(next.tree.folder());
   ASSIGN_OR_RETURN(const Strings paths, FindFilesToCarry(old));
   if (paths.empty()) return OkStatus();
   if (const Strings mounts = MountsWithin(old.folder());
-      !mounts.empty() && draft.purpose == Draft::Purpose::kApply) {
+      !mounts.empty() && !plan.intent().IsRollback()) {
     return Refused("{} is a mount point, and cannot follow {} into its new tree", mounts[0],
                    next.spec.path())
-        .Id("python.path")
+        .Id(FindingId::kPythonPath)
         .Fix("Mount it outside the environment, and put a link to it in its place.");
   }
-  draft.AddChange("python", Format("carry along what was added to {}: {}", next.spec.path(),
-                                   JoinSome(paths, 8)));
+  plan.AddChange(kPythonResource, Format("carry along what was added to {}: {}", next.spec.path(),
+                                         JoinSome(paths, 8)));
   return OkStatus();
 }
 
@@ -70,48 +71,80 @@ Status Move(const std::string& from, const std::string& to, const stored::Carry&
   return MoveFiles(from, to, {carry.paths().begin(), carry.paths().end()});
 }
 
-}  // namespace
-
-Status PlanCarries(Draft& draft) {
-  for (const auto& [key, folder] : std::map(draft.node.trees().begin(), draft.node.trees().end())) {
+// Adds a carry for each environment that gets another tree, and says in the plan what stays behind
+// in a tree that has no successor.
+Status PlanCarries(NodePlan& plan) {
+  for (const auto& [key, folder] :
+       std::map(plan.snapshot().node.trees().begin(), plan.snapshot().node.trees().end())) {
     const auto is_it = [&](auto& one) { return one.second == folder; };
-    const auto old = std::ranges::find(draft.trees, folder, &stored::Tree::folder);
-    if (old == draft.trees.end() || Any(draft.next_node.trees(), is_it)) continue;
-    if (const EnvironmentDraft* next = SuccessorOf(draft, folder)) {
-      RETURN_IF_ERROR(PlanCarry(draft, *old, *next));
+    const auto old = std::ranges::find(plan.trees.all, folder, &stored::Tree::folder);
+    if (old == plan.trees.all.end() || Any(plan.next_node.trees(), is_it)) continue;
+    if (const EnvironmentState* next = SuccessorOf(plan, folder)) {
+      RETURN_IF_ERROR(PlanCarry(plan, *old, *next));
       continue;
     }
     // A toolkit's next tree takes them over as it is built.
-    if (draft.next_node.trees().contains(key) && !old->has_environment()) continue;
+    if (plan.next_node.trees().contains(key) && !old->has_environment()) continue;
     const Strings local = FindLocalFiles(*old, {}).value_or(Strings());
     if (local.empty()) continue;
-    draft.AddChange(old->has_environment() ? "python" : "toolkit",
-                    Format("leave in {} what was added by hand, which `gpuform gc` keeps too: {}",
-                           folder, JoinSome(local, 8)));
+    plan.AddChange(old->has_environment() ? kPythonResource : kToolkitResource,
+                   Format("leave in {} what was added by hand, which `gpuform gc` keeps too: {}",
+                          folder, JoinSome(local, 8)));
   }
   return OkStatus();
 }
 
-Status ListCarries(Draft& draft) {
-  for (stored::Carry& carry : draft.carries) {
-    const auto old = std::ranges::find(draft.trees, carry.from(), &stored::Tree::folder);
+// Lists the carries' paths as they are now. Their trees must have been built. A file that the new
+// tree has too stays behind, with a warning.
+Status ListCarries(NodePlan& plan) {
+  for (stored::Carry& carry : plan.state.carries) {
+    const auto old = std::ranges::find(plan.trees.all, carry.from(), &stored::Tree::folder);
     ASSIGN_OR_RETURN(const Strings paths, FindFilesToCarry(*old));
     carry.clear_paths();
-    const bool stays_in_use = Any(draft.next_node.stale_runs(),
+    const bool stays_in_use = Any(plan.next_node.stale_runs(),
                                   [&](auto& run) { return Contains(run.trees(), carry.from()); });
-    carry.set_forward_to(stays_in_use ? SuccessorOf(draft, carry.from())->spec.path() : "");
+    carry.set_forward_to(stays_in_use ? SuccessorOf(plan, carry.from())->spec.path() : "");
     Strings clashes;
     for (const std::string& path : paths) AddPath(path, carry, clashes);
     const auto is_said = [&](auto& one) { return one.subject() == carry.from(); };
-    if (clashes.empty() || Any(draft.report.findings(), is_said)) continue;
-    draft.AddFinding(
-        v1::Finding::WARNING, "python.extras", carry.from(),
+    if (clashes.empty() || Any(plan.summary.findings, is_said)) continue;
+    plan.AddFinding(
+        v1::Finding::WARNING, FindingId::kPythonExtras, carry.from(),
         Format("the new environment's own files take the place of what was added by hand: {}",
                JoinSome(clashes)),
         Format("It stays in {}, and `gpuform gc` keeps it.", carry.from()));
   }
   return OkStatus();
 }
+
+Status Carry(const StepContext& /*context*/, const stored::Carry& carry) {
+  RETURN_IF_ERROR(Move(carry.from(), carry.to(), carry));
+  if (carry.paths().empty()) return OkStatus();
+  for (const std::string& path : carry.paths()) {
+    if (carry.forward_to().empty() || !StaysInside(path)) continue;
+    RETURN_IF_ERROR(MakeLinkInside(carry.from(), path, ForwardingTarget(carry.forward_to(), path)));
+  }
+  return SyncFileSystem(carry.to());
+}
+
+Status CarryBack(const StepContext& /*context*/, const stored::Carry& carry) {
+  if (carry.paths().empty() || !IsFolder(carry.from())) return OkStatus();
+  return BetweenSyncs(carry.from(), [&] {
+    return IsFolder(carry.to()) ? Move(carry.to(), carry.from(), carry) : OkStatus();
+  });
+}
+
+constexpr StepDefinition<stored::Carry> kCarryStep = {
+    .name = kCarryStepName, .order = StepOrder::kUserFiles, .take = Carry, .undo = CarryBack};
+
+Status AddCarrySteps(NodePlan& plan) {
+  RETURN_IF_ERROR(ListCarries(plan));
+  for (const stored::Carry& carry : plan.state.carries)
+    plan.steps.push_back(kCarryStep.With(carry));
+  return OkStatus();
+}
+
+}  // namespace
 
 Status RemoveForwardingLinks(const std::string& tree) {
   Strings links;
@@ -122,21 +155,13 @@ Status RemoveForwardingLinks(const std::string& tree) {
   return RemoveFiles(tree, links);
 }
 
-Status Carry(const stored::Carry& carry) {
-  RETURN_IF_ERROR(Move(carry.from(), carry.to(), carry));
-  if (carry.paths().empty()) return OkStatus();
-  for (const std::string& path : carry.paths()) {
-    if (carry.forward_to().empty() || !StaysInside(path)) continue;
-    RETURN_IF_ERROR(MakeLinkInside(carry.from(), path, ForwardingTarget(carry.forward_to(), path)));
-  }
-  return SyncFileSystem(carry.to());
-}
-
-Status CarryBack(const stored::Carry& carry) {
-  if (carry.paths().empty() || !IsFolder(carry.from())) return OkStatus();
-  return BetweenSyncs(carry.from(), [&] {
-    return IsFolder(carry.to()) ? Move(carry.to(), carry.from(), carry) : OkStatus();
-  });
+Resource CarriesResource() {
+  return {
+      .plan_effects = PlanCarries,
+      // The rehearsal shows the carried files, so they are listed as soon as the trees are there.
+      .build_late = [](NodePlan& plan, const Progress&) { return ListCarries(plan); },
+      .add_steps = AddCarrySteps,
+      .step = kCarryStep.Kind()};
 }
 
 }  // namespace gpuform::agent

@@ -1,7 +1,8 @@
-#include "agent/resources/driver_loads.h"
+// Proves that the driver's library loads: host-wide, and as each managed service would load it.
 
 #include "agent/inspect/driver_library.h"
 #include "agent/inspect/settings.h"
+#include "agent/resources/resource.h"
 #include "agent/resources/services.h"
 
 namespace gpuform::agent {
@@ -27,25 +28,34 @@ probe::Request DriverProbeAs(const facts::Subject& subject, const probe::Gpus& g
   return request;
 }
 
-}  // namespace
-
-void CheckDriverLoads(const Draft& draft, Where where, Checklist& list) {
-  const v1::Stack& stack = draft.stack;
-  const bool has_driver = !draft.gpus.gpus().empty() && !draft.gpus.driver().empty();
+// Adds nothing on a host that has no GPU, or no loaded driver.
+void CheckDriverLoads(const NodePlan& plan, VerifyPhase phase, Checklist& list) {
+  const v1::Stack& stack = plan.stack();
+  const bool has_driver =
+      !plan.snapshot().gpus.gpus().empty() && !plan.snapshot().gpus.driver().empty();
   const bool uses_it = stack.toolkits_size() + stack.python_size() + stack.services_size() > 0;
   // Below another root the loader is not the node's.
-  if (!has_driver || !uses_it || !draft.layout.root.empty()) return;
+  if (!has_driver || !uses_it || !plan.layout().root.empty()) return;
   // Before the rehearsal, which not every node can make, only what the change leaves alone is sure.
-  const bool is_staged = where == Where::kStaged;
-  if (is_staged && draft.runs_ldconfig) return;
-  list.probes.push_back({kDriverLoadCheck, kDriverLibrary, DriverProbeFor(draft.gpus)});
+  const bool is_staged = phase == VerifyPhase::kStaged;
+  if (is_staged && plan.state.loader.runs_ldconfig) return;
+  list.probes.push_back(
+      {CheckId::kDriverLoad, kDriverLibrary, DriverProbeFor(plan.snapshot().gpus)});
   if (is_staged) return;
   for (const v1::Service& service : stack.services()) {
     // service.environment reports a unit that cannot be read.
-    const auto subject = UnitNow(draft, service);
+    const auto subject = UnitNow(plan, service);
     if (!subject.ok()) continue;
-    list.probes.push_back({kDriverLoadCheck, service.unit(), DriverProbeAs(*subject, draft.gpus)});
+    list.probes.push_back(
+        {CheckId::kDriverLoad, service.unit(), DriverProbeAs(*subject, plan.snapshot().gpus)});
   }
+}
+
+}  // namespace
+
+Resource DriverLoadsResource() {
+  return {.check = CheckDriverLoads,
+          .phases = {VerifyPhase::kStaged, VerifyPhase::kRehearsed, VerifyPhase::kLive}};
 }
 
 }  // namespace gpuform::agent

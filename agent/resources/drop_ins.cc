@@ -36,16 +36,16 @@ std::string Escaped(const std::string& text, std::string_view special) {
 }
 
 // Those that follow from the service's toolkit and environment. They hold no secret.
-Variables StackVariables(const Draft& draft, const ServiceDraft& service) {
+Variables StackVariables(const NodePlan& plan, const ServiceState& service) {
   const v1::Service& spec = service.spec;
-  Variables wanted = WantedVariables(draft, spec);
+  Variables wanted = WantedVariables(plan, spec);
   Variables variables;
   Strings path;
   if (!spec.toolkit().empty()) {
     variables["CUDA_HOME"] = wanted["CUDA_HOME"];
-    path.push_back(ToolkitPath(draft, spec.toolkit()) + "/bin");
+    path.push_back(ToolkitPath(plan, spec.toolkit()) + "/bin");
   }
-  if (const v1::Python* python = EnvironmentOf(draft.stack, spec))
+  if (const v1::Python* python = EnvironmentOf(plan.stack(), spec))
     path.push_back(python->path() + "/bin");
   if (path.empty()) return variables;
   // systemd cannot add to a variable, so the unit's own folders are repeated.
@@ -57,9 +57,9 @@ Variables StackVariables(const Draft& draft, const ServiceDraft& service) {
   return variables;
 }
 
-Variables AllVariables(const Draft& draft, const ServiceDraft& service) {
-  Variables variables = StackVariables(draft, service);
-  variables.merge(WantedVariables(draft, service.spec));
+Variables AllVariables(const NodePlan& plan, const ServiceState& service) {
+  Variables variables = StackVariables(plan, service);
+  variables.merge(WantedVariables(plan, service.spec));
   return variables;
 }
 
@@ -84,70 +84,70 @@ const v1::Python* EnvironmentOf(const v1::Stack& stack, const v1::Service& spec)
   return python == stack.python().end() ? nullptr : &*python;
 }
 
-Variables WantedVariables(const Draft& draft, const v1::Service& spec) {
+Variables WantedVariables(const NodePlan& plan, const v1::Service& spec) {
   Variables variables;
-  if (!spec.toolkit().empty()) variables["CUDA_HOME"] = ToolkitPath(draft, spec.toolkit());
+  if (!spec.toolkit().empty()) variables["CUDA_HOME"] = ToolkitPath(plan, spec.toolkit());
   for (const v1::Service::Variable& variable : spec.environment())
     variables[variable.name()] = variable.value();
   return variables;
 }
 
-facts::Job::DropIn PlannedDropIn(const Draft& draft, const ServiceDraft& service) {
+facts::Job::DropIn PlannedDropIn(const NodePlan& plan, const ServiceState& service) {
   facts::Job::DropIn drop_in;
   if (!service.stays) return drop_in;
-  for (const auto& [name, value] : AllVariables(draft, service))
+  for (const auto& [name, value] : AllVariables(plan, service))
     Set(*drop_in.mutable_variables(), name, value, "");
   return drop_in;
 }
 
-void AddDropIn(Draft& draft, ServiceDraft& service) {
+void AddDropIn(NodePlan& plan, ServiceState& service) {
   const std::string& unit = service.spec.unit();
-  const Variables all = AllVariables(draft, service);
+  const Variables all = AllVariables(plan, service);
   if (all.empty()) return;
-  const std::string drop_in = DropInOf(draft.layout.etc, unit);
-  const std::string file = VariablesFileOf(draft.layout.etc, unit);
-  Goal& goal =
-      draft.goals.emplace_back(Goal{.resource = "service",
-                                    .what = "the drop-in of " + unit,
-                                    .summary = Format("set {} for {}", Join(KeysOf(all)), unit),
-                                    .check = "service.dropin",
-                                    .subject = unit});
-  if (!IsFolder(Parent(drop_in)) || draft.Owned(Parent(drop_in)) != nullptr)
-    goal.entries.emplace_back(Parent(drop_in), FolderEntry());
+  const std::string drop_in = DropInOf(plan.layout().etc, unit);
+  const std::string file = VariablesFileOf(plan.layout().etc, unit);
+  DesiredPaths& desired = plan.desired_paths.emplace_back(
+      DesiredPaths{.resource = kServiceResource,
+                   .what = "the drop-in of " + unit,
+                   .summary = Format("set {} for {}", Join(KeysOf(all)), unit),
+                   .check = CheckId::kServiceDropin,
+                   .subject = unit});
+  if (!IsFolder(Parent(drop_in)) || plan.snapshot().Owned(Parent(drop_in)) != nullptr)
+    desired.entries.emplace_back(Parent(drop_in), FolderEntry());
 
   // A unit that cannot be read, as when it is masked, does not tell its own PATH.
-  if (!service.subject.has_unit() && draft.Owned(drop_in) != nullptr &&
-      draft.purpose != Draft::Purpose::kRollBack) {
+  if (!service.subject.has_unit() && plan.snapshot().Owned(drop_in) != nullptr &&
+      !plan.intent().IsRollback()) {
     for (const std::string& path : {file, drop_in}) {
-      if (const stored::Owned* owned = draft.Owned(path))
-        goal.entries.emplace_back(path, owned->entry());
+      if (const stored::Owned* owned = plan.snapshot().Owned(path))
+        desired.entries.emplace_back(path, owned->entry());
     }
     return;
   }
-  const Variables open = StackVariables(draft, service);
+  const Variables open = StackVariables(plan, service);
   Variables hidden = all;
   std::erase_if(hidden, [&](auto& one) { return open.contains(one.first); });
   // Release 0.1.0 wrote them all into the drop-in. That verifies until the next change moves them.
   const stored::Entry all_in_one = FileEntry(DropInText(all));
-  const bool is_old_form = draft.Owned(drop_in) != nullptr && draft.Owned(file) == nullptr;
-  if (hidden.empty() || (is_old_form && draft.purpose == Draft::Purpose::kVerify)) {
-    goal.entries.emplace_back(drop_in, all_in_one);
+  const bool is_old_form =
+      plan.snapshot().Owned(drop_in) != nullptr && plan.snapshot().Owned(file) == nullptr;
+  if (hidden.empty() || (is_old_form && plan.intent().OnlyObserves())) {
+    desired.entries.emplace_back(drop_in, all_in_one);
     if (hidden.empty()) return;
-    draft.AddFinding(
-        v1::Finding::WARNING, "service.exposed", unit,
-        Format("every user of the node can read the variables of {}", unit),
-        "Apply the playbook again: that hides them, and restarts nothing. Then replace "
-        "any secret among them.");
+    plan.AddFinding(v1::Finding::WARNING, FindingId::kServiceExposed, unit,
+                    Format("every user of the node can read the variables of {}", unit),
+                    "Apply the playbook again: that hides them, and restarts nothing. Then replace "
+                    "any secret among them.");
     return;
   }
   if (is_old_form && SameEntry(ReadEntry(drop_in).value_or(stored::Entry()), all_in_one)) {
-    service.only_migrates = goal.is_migration = true;
-    goal.summary = Format("move the variables of {} to a file that only root can read", unit);
+    service.only_migrates = desired.is_migration = true;
+    desired.summary = Format("move the variables of {} to a file that only root can read", unit);
   }
-  goal.entries.emplace_back(file, FileEntry(VariablesFileText(hidden), 0600));
+  desired.entries.emplace_back(file, FileEntry(VariablesFileText(hidden), 0600));
   // systemd takes the file's name for a shell pattern, and a unit's name may have backslashes. The
   // file is optional, so that the unit still starts after an undo that could not reload systemd.
-  goal.entries.emplace_back(
+  desired.entries.emplace_back(
       drop_in, FileEntry(Format("{}EnvironmentFile=-{}\n", DropInText(open), Escaped(file, "\\"))));
 }
 

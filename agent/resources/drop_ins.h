@@ -1,7 +1,7 @@
 // The two files through which a service gets its toolkit, its environment and its variables.
 #pragma once
 
-#include "agent/resources/draft.h"
+#include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
@@ -10,11 +10,11 @@ using Variables = std::map<std::string, std::string>;
 // Null if the service has none.
 const v1::Python* EnvironmentOf(const v1::Stack& stack, const v1::Service& spec);
 // All that the playbook gives it, but for the PATH that follows from its toolkit and environment.
-Variables WantedVariables(const Draft& draft, const v1::Service& spec);
-// What its two files set. Nothing for a service that the draft does not keep.
-facts::Job::DropIn PlannedDropIn(const Draft& draft, const ServiceDraft& service);
+Variables WantedVariables(const NodePlan& plan, const v1::Service& spec);
+// What its two files set. Nothing for a service that the plan does not keep.
+facts::Job::DropIn PlannedDropIn(const NodePlan& plan, const ServiceState& service);
 
-// Adds the goal for those files, if the service has any variables.
-void AddDropIn(Draft& draft, ServiceDraft& service);
+// Adds the desired for those files, if the service has any variables.
+void AddDropIn(NodePlan& plan, ServiceState& service);
 
 }  // namespace gpuform::agent

@@ -25,8 +25,8 @@ const std::string& LivePathOf(const stored::Step& step) {
   return step.after().has_alternative() ? step.after().alternative().link() : step.path();
 }
 
-void NoteHandovers(const Draft& draft, const Strings& mapped, Effect& effect) {
-  for (const v1::Handover& handover : draft.report.plan().sonames()) {
+void NoteHandovers(const NodePlan& plan, const Strings& mapped, Effect& effect) {
+  for (const v1::Handover& handover : plan.state.loader.handovers) {
     const auto real = RealPath(handover.from());
     if (!real || !Contains(mapped, *real)) continue;
     AddOnce(effect.reasons, "libraries");
@@ -35,9 +35,9 @@ void NoteHandovers(const Draft& draft, const Strings& mapped, Effect& effect) {
 }
 
 // Whether the step only puts back what the unit began with, and someone changed afterwards.
-bool RestoresWhatItHas(const Draft& draft, const stored::Step& step,
+bool RestoresWhatItHas(const NodePlan& plan, const stored::Step& step,
                        const facts::Subject& subject) {
-  const stored::Owned* owned = draft.Owned(step.path());
+  const stored::Owned* owned = plan.snapshot().Owned(step.path());
   if (owned == nullptr || !SameEntry(owned->entry(), step.after())) return false;
   struct stat info{};
   for (std::string path = step.path(); lstat(path.c_str(), &info) != 0;) path = Parent(path);
@@ -47,24 +47,24 @@ bool RestoresWhatItHas(const Draft& draft, const stored::Step& step,
 
 // Whether the step gives a toolkit a tree with the same bytes for all that is in `mapped`, as it
 // does to add a component or to mend another file.
-bool KeepsWhatIsMapped(const Draft& draft, const stored::Step& step, const Strings& mapped) {
-  const auto now = std::ranges::find(draft.toolkits, step.path(), &ToolkitDraft::path);
-  if (now == draft.toolkits.end()) return false;
-  const bool same_release = Any(draft.live_stack.toolkits(), [&](const v1::Toolkit& was) {
+bool KeepsWhatIsMapped(const NodePlan& plan, const stored::Step& step, const Strings& mapped) {
+  const auto now = std::ranges::find(plan.state.toolkits, step.path(), &ToolkitState::path);
+  if (now == plan.state.toolkits.end()) return false;
+  const bool same_release = Any(plan.snapshot().live_stack.toolkits(), [&](const v1::Toolkit& was) {
     return was.version() == now->spec.version() && was.release() == now->spec.release();
   });
   const std::string& old_tree = step.before().link();
-  const auto scan = draft.scans.find(old_tree);
-  return same_release && scan != draft.scans.end() && !Any(scan->second.damage, [&](auto& one) {
-           return Contains(mapped, old_tree + "/" + one.path);
-         });
+  const auto scan = plan.trees.scans.find(old_tree);
+  return same_release && scan != plan.trees.scans.end() &&
+         !Any(scan->second.damage,
+              [&](auto& one) { return Contains(mapped, old_tree + "/" + one.path); });
 }
 
-bool IsOfResource(const Draft& draft, const stored::Step& step, const char* resource) {
+bool IsOfResource(const NodePlan& plan, const stored::Step& step, std::string_view resource) {
   const auto is_it = [&](auto& one) {
     return one.path() == step.path() && one.resource() == resource;
   };
-  return Any(draft.node.owned(), is_it) || Any(draft.next_node.owned(), is_it);
+  return Any(plan.snapshot().node.owned(), is_it) || Any(plan.next_node.owned(), is_it);
 }
 
 // Whether one of `files` is in `folder`, by either of its names.
@@ -74,11 +74,11 @@ bool HasOneIn(const Strings& files, const std::string& folder) {
 }
 
 // The unit that would run from `path` at its next start, and runs now or is to be started.
-std::string ManagedUserOf(const Draft& draft, const std::string& path) {
-  for (const ServiceDraft& service : draft.services) {
+std::string ManagedUserOf(const NodePlan& plan, const std::string& path) {
+  for (const ServiceState& service : plan.state.services) {
     const std::string& state = service.subject.unit().active_state();
     if (!service.stays && (state == "inactive" || state == "failed")) continue;
-    const auto next = SurveyService(service.spec, PlannedDropIn(draft, service));
+    const auto next = SurveyService(service.spec, PlannedDropIn(plan, service));
     if (next.ok() && HasOneIn({next->program()}, path)) return service.spec.unit();
   }
   return "";
@@ -88,27 +88,27 @@ std::string ManagedUserOf(const Draft& draft, const std::string& path) {
 
 std::string DigestOf(const stored::Entry& entry) { return Sha256Of(entry.SerializeAsString()); }
 
-Effect EffectOn(const Draft& draft, const ServiceDraft& service) {
+Effect EffectOn(const NodePlan& plan, const ServiceState& service) {
   const v1::Service& spec = service.spec;
   const facts::Subject& subject = service.subject;
   const Strings mapped(subject.running().mapped().begin(), subject.running().mapped().end());
   const std::string home = ValueOf(subject.environment(), "CUDA_HOME");
-  const std::string old_toolkit = home.empty() ? draft.layout.DefaultToolkit() : home;
+  const std::string old_toolkit = home.empty() ? plan.layout().DefaultToolkit() : home;
   const std::string toolkit =
-      spec.toolkit().empty() ? old_toolkit : ToolkitPath(draft, spec.toolkit());
+      spec.toolkit().empty() ? old_toolkit : ToolkitPath(plan, spec.toolkit());
   // What /usr/local/cuda leads to counts too.
-  const std::string behind = toolkit == draft.layout.DefaultToolkit()
-                                 ? ToolkitPath(draft, draft.stack.default_toolkit())
+  const std::string behind = toolkit == plan.layout().DefaultToolkit()
+                                 ? ToolkitPath(plan, plan.stack().default_toolkit())
                                  : toolkit;
-  const v1::Python* python = EnvironmentOf(draft.stack, spec);
+  const v1::Python* python = EnvironmentOf(plan.stack(), spec);
   Effect effect;
-  for (const stored::Step& step : draft.steps) {
+  for (const stored::Step& step : plan.path_steps) {
     const std::string& path = LivePathOf(step);
-    const bool is_settings = path == DropInOf(draft.layout.etc, spec.unit()) ||
-                             path == VariablesFileOf(draft.layout.etc, spec.unit());
+    const bool is_settings = path == DropInOf(plan.layout().etc, spec.unit()) ||
+                             path == VariablesFileOf(plan.layout().etc, spec.unit());
     const bool is_environment =
         (python != nullptr && python->path() == path) ||
-        (IsOfResource(draft, step, "python") && HasOneIn({subject.python()}, path));
+        (IsOfResource(plan, step, kPythonResource) && HasOneIn({subject.python()}, path));
     if (is_settings && !service.only_migrates) {
       AddOnce(effect.reasons, "settings");
       effect.outdates_caches |= !service.stays || toolkit != old_toolkit;
@@ -119,39 +119,39 @@ Effect EffectOn(const Draft& draft, const ServiceDraft& service) {
       // So a header or a library that is added to a toolkit changes nothing that runs.
       continue;
     }
-    if (!RestoresWhatItHas(draft, step, subject) && !KeepsWhatIsMapped(draft, step, mapped))
+    if (!RestoresWhatItHas(plan, step, subject) && !KeepsWhatIsMapped(plan, step, mapped))
       effect.replaced[step.path()] = DigestOf(step.before());
   }
-  NoteHandovers(draft, mapped, effect);
-  const uint32_t was = CacheEpochOf(draft.live_stack, spec.unit());
-  const uint32_t will_be = CacheEpochOf(draft.stack, spec.unit());
-  if (draft.purpose == Draft::Purpose::kRollBack ? will_be != was : will_be > was) {
+  NoteHandovers(plan, mapped, effect);
+  const uint32_t was = CacheEpochOf(plan.snapshot().live_stack, spec.unit());
+  const uint32_t will_be = CacheEpochOf(plan.stack(), spec.unit());
+  if (plan.intent().IsRollback() ? will_be != was : will_be > was) {
     AddOnce(effect.reasons, "caches");
     effect.outdates_caches = true;
   }
   return effect;
 }
 
-std::vector<OtherUser> FindOtherUsers(const Draft& draft) {
+std::vector<OtherUser> FindOtherUsers(const NodePlan& plan) {
   std::vector<OtherUser> users;
-  if (draft.steps.empty()) return users;
+  if (plan.path_steps.empty()) return users;
   Strings known = {"", UnitOfProcess(getpid())};
-  for (const ServiceDraft& service : draft.services) known.push_back(service.spec.unit());
+  for (const ServiceState& service : plan.state.services) known.push_back(service.spec.unit());
   for (const RunningProcess& process : ListProcesses()) {
     if (Contains(known, process.unit)) continue;
     const Strings files = FilesRunBy(process.pid);
     Effect effect;
-    for (const stored::Step& step : draft.steps) {
-      const bool is_environment = IsOfResource(draft, step, "python");
+    for (const stored::Step& step : plan.path_steps) {
+      const bool is_environment = IsOfResource(plan, step, kPythonResource);
       // A new default leaves the old toolkit where it is.
-      const bool is_toolkit = step.path().starts_with(draft.layout.Toolkit("")) &&
-                              Parent(step.path()) == draft.layout.prefix &&
-                              !KeepsWhatIsMapped(draft, step, files);
+      const bool is_toolkit = step.path().starts_with(plan.layout().Toolkit("")) &&
+                              Parent(step.path()) == plan.layout().prefix &&
+                              !KeepsWhatIsMapped(plan, step, files);
       if ((!is_environment && !is_toolkit) || !HasOneIn(files, step.path())) continue;
       AddOnce(effect.reasons, is_environment ? "environment" : "toolkit");
       effect.replaced[step.path()] = DigestOf(step.before());
     }
-    NoteHandovers(draft, files, effect);
+    NoteHandovers(plan, files, effect);
     if (effect.reasons.empty()) continue;
     known.push_back(process.unit);
     users.push_back({process.unit, process.pid, std::move(effect)});
@@ -159,25 +159,25 @@ std::vector<OtherUser> FindOtherUsers(const Draft& draft) {
   return users;
 }
 
-Status CheckEnvironmentsStay(const Draft& draft, const std::vector<OtherUser>& others) {
-  for (const stored::Step& step : draft.steps) {
-    if (!IsAbsent(step.after()) || !IsOfResource(draft, step, "python")) continue;
+Status CheckEnvironmentsStay(const NodePlan& plan, const std::vector<OtherUser>& others) {
+  for (const stored::Step& step : plan.path_steps) {
+    if (!IsAbsent(step.after()) || !IsOfResource(plan, step, kPythonResource)) continue;
     const std::string& path = step.path();
-    std::string user = ManagedUserOf(draft, path);
+    std::string user = ManagedUserOf(plan, path);
     for (const OtherUser& other : others) {
       if (user.empty() && other.effect.replaced.contains(path)) user = other.unit;
     }
-    const bool is_named = Any(draft.stack.python(), [&](auto& one) { return one.path() == path; });
+    const bool is_named = Any(plan.stack().python(), [&](auto& one) { return one.path() == path; });
     if (user.empty() && !is_named) continue;
-    const std::string& kept = draft.Owned(path)->original().kept_at();
+    const std::string& kept = plan.snapshot().Owned(path)->original().kept_at();
     if (!kept.empty()) {
       return Refused("{} needs the environment that was at {}, and {} is gone",
                      user.empty() ? "that generation" : user, path, kept)
-          .Id("python.in_use")
+          .Id(FindingId::kPythonInUse)
           .Fix("Put it back there, or keep an environment at {} in the playbook.", path);
     }
     return Refused("{} runs from {}, which this change would remove", user, path)
-        .Id("python.in_use")
+        .Id(FindingId::kPythonInUse)
         .Fix(
             "Keep the environment. Or first move that unit to another one, or stop it and take it "
             "out of `services`.");

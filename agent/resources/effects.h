@@ -1,7 +1,7 @@
-// What a draft's steps mean for the units that run from the files which they replace.
+// What a plan's steps mean for the units that run from the files which they replace.
 #pragma once
 
-#include "agent/resources/draft.h"
+#include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
@@ -16,19 +16,19 @@ struct Effect {
 
 std::string DigestOf(const stored::Entry& entry);
 
-Effect EffectOn(const Draft& draft, const ServiceDraft& service);
+Effect EffectOn(const NodePlan& plan, const ServiceState& service);
 
-// A process of a unit that neither stack names, which runs from files that the draft replaces.
+// A process of a unit that neither stack names, which runs from files that the plan replaces.
 struct OtherUser {
   std::string unit;
   uint32_t pid = 0;
   Effect effect;
 };
 // One for each such unit.
-std::vector<OtherUser> FindOtherUsers(const Draft& draft);
+std::vector<OtherUser> FindOtherUsers(const NodePlan& plan);
 
-// Refuses a draft that takes an environment from a unit which needs it, and leaves none in its
+// Refuses a plan that takes an environment from a unit which needs it, and leaves none in its
 // place.
-Status CheckEnvironmentsStay(const Draft& draft, const std::vector<OtherUser>& others);
+Status CheckEnvironmentsStay(const NodePlan& plan, const std::vector<OtherUser>& others);
 
 }  // namespace gpuform::agent

@@ -1,9 +1,10 @@
+#include "agent/resources/handovers.h"
+
 #include <deque>
 #include <set>
 
 #include "agent/host/entry.h"
 #include "agent/inspect/loader_config.h"
-#include "agent/resources/loader.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -11,14 +12,14 @@ namespace {
 
 constexpr int kMaxLinks = 40;
 
-// The file system as it is now, or as it will be after a draft's steps.
+// The file system as it is now, or as it will be after a plan's steps.
 class View {
  public:
-  View(const Draft& draft, bool after) : draft_(draft), after_(after) {
+  View(const NodePlan& plan, bool after) : plan_(plan), after_(after) {
     if (!after) return;
-    for (const std::string& version : draft.stack.retired())
-      pending_[draft.layout.Toolkit(version)] = {};
-    for (const stored::Step& step : draft.steps) {
+    for (const std::string& version : plan.stack().retired())
+      pending_[plan.layout().Toolkit(version)] = {};
+    for (const stored::Step& step : plan.path_steps) {
       if (step.after().has_alternative()) {
         pending_["/etc/alternatives/" + BaseName(step.path())] =
             LinkEntry(step.after().alternative().target());
@@ -61,16 +62,16 @@ class View {
 
  private:
   bool IsToolkit(const std::string& path) const {
-    const auto& toolkits = (after_ ? draft_.stack : draft_.live_stack).toolkits();
+    const auto& toolkits = (after_ ? plan_.stack() : plan_.snapshot().live_stack).toolkits();
     return std::any_of(toolkits.begin(), toolkits.end(),
                        [&](const v1::Toolkit& toolkit) {
-                         return draft_.layout.Toolkit(toolkit.version()) == path;
+                         return plan_.layout().Toolkit(toolkit.version()) == path;
                        }) ||
            Planned(path) != nullptr;
   }
 
-  const ToolkitDraft* Planned(const std::string& path) const {
-    for (const ToolkitDraft& toolkit : draft_.toolkits) {
+  const ToolkitState* Planned(const std::string& path) const {
+    for (const ToolkitState& toolkit : plan_.state.toolkits) {
       if (toolkit.path == path) return &toolkit;
     }
     return nullptr;
@@ -82,42 +83,42 @@ class View {
     const bool is_lib =
         folder == "lib" || folder == "lib64" || GlobMatches("targets/*/lib", folder);
     bool there = FileSize(root + "/" + path).has_value();
-    if (const ToolkitDraft* toolkit = after_ ? Planned(root) : nullptr; toolkit && is_lib) {
+    if (const ToolkitState* toolkit = after_ ? Planned(root) : nullptr; toolkit && is_lib) {
       there = toolkit->Library(soname) != nullptr || toolkit->extras.contains("lib/" + soname) ||
               (!toolkit->existing && FileSize(toolkit->tree.folder() + "/lib/" + soname));
     }
     return there ? Format("{}/{}/{}", root, is_lib ? "lib64" : folder, soname) : "";
   }
 
-  const Draft& draft_;
+  const NodePlan& plan_;
   bool after_;
   std::map<std::string, stored::Entry> pending_;
 };
 
 }  // namespace
 
-std::vector<v1::Handover> PredictHandovers(const Draft& draft) {
-  const View before(draft, false);
-  const View after(draft, true);
-  const LoaderCache cache = ReadLoaderCache(draft.layout.LoaderCache()).value_or(LoaderCache());
+std::vector<v1::Handover> PredictHandovers(const NodePlan& plan) {
+  const View before(plan, false);
+  const View after(plan, true);
+  const LoaderCache cache = ReadLoaderCache(plan.layout().LoaderCache()).value_or(LoaderCache());
 
   std::map<std::string, std::string> pending_confs;
-  for (const stored::Step& step : draft.steps) {
-    if (Parent(step.path()) == Parent(draft.layout.LoaderConf())) {
+  for (const stored::Step& step : plan.path_steps) {
+    if (Parent(step.path()) == Parent(plan.layout().LoaderConf())) {
       pending_confs[step.path()] = step.after().has_kept_at()
                                        ? ReadFile(step.after().kept_at()).value_or("")
                                        : step.after().file().content();
     }
   }
-  const Strings folders = ConfiguredFolders(draft.layout.LoaderMainConf(), pending_confs);
+  const Strings folders = ConfiguredFolders(plan.layout().LoaderMainConf(), pending_confs);
 
   std::set<std::string> sonames;
-  for (const ToolkitDraft& toolkit : draft.toolkits) {
+  for (const ToolkitState& toolkit : plan.state.toolkits) {
     for (const std::string& soname : toolkit.Sonames()) sonames.insert(soname);
   }
   for (const auto& [soname, path] : cache) {
-    const bool affected = path.starts_with(draft.layout.DefaultToolkit()) ||
-                          path.starts_with(draft.layout.LibraryLinks());
+    const bool affected = path.starts_with(plan.layout().DefaultToolkit()) ||
+                          path.starts_with(plan.layout().LibraryLinks());
     if (affected && !soname.ends_with(".so")) sonames.insert(soname);
   }
 

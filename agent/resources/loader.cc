@@ -1,36 +1,42 @@
-#include "agent/resources/loader.h"
+// The libraries that load host-wide: one file in ld.so.conf.d, and a folder of links for single
+// sonames. Registering a whole toolkit for one soname would also expose its libcudart, and some
+// libraries refuse to start when they can load two.
 
 #include "agent/host/entry.h"
+#include "agent/host/ldconfig.h"
 #include "agent/inspect/loader_config.h"
+#include "agent/resources/handovers.h"
+#include "agent/resources/resource.h"
 #include "common/components.h"
 #include "common/folder.h"
+#include "common/sha256.h"
 #include "common/version.h"
 
 namespace gpuform::agent {
 namespace {
 
 // The default toolkit wins a shared soname, and after it the newest.
-std::vector<const ToolkitDraft*> ByPrecedence(const Draft& draft) {
-  std::vector<const ToolkitDraft*> toolkits;
-  for (const ToolkitDraft& toolkit : draft.toolkits) toolkits.push_back(&toolkit);
-  const auto rank = [&](const ToolkitDraft* toolkit) {
+std::vector<const ToolkitState*> ByPrecedence(const NodePlan& plan) {
+  std::vector<const ToolkitState*> toolkits;
+  for (const ToolkitState& toolkit : plan.state.toolkits) toolkits.push_back(&toolkit);
+  const auto rank = [&](const ToolkitState* toolkit) {
     const std::string& version = toolkit->spec.version();
-    return std::pair(version == draft.stack.default_toolkit(), Version::Of(version));
+    return std::pair(version == plan.stack().default_toolkit(), Version::Of(version));
   };
   std::sort(toolkits.begin(), toolkits.end(), [&](auto* a, auto* b) { return rank(a) > rank(b); });
   return toolkits;
 }
 
-Error NoProvider(const Draft& draft, const std::string& soname) {
+Error NoProvider(const NodePlan& plan, const std::string& soname) {
   Strings sonames;
-  for (const ToolkitDraft& toolkit : draft.toolkits) {
+  for (const ToolkitState& toolkit : plan.state.toolkits) {
     for (const std::string& name : toolkit.Sonames()) {
       if (LibraryStem(name) == LibraryStem(soname)) sonames.push_back(name);
     }
   }
   Error error = Refused("no toolkit in the playbook has {}{}, and nothing else would provide it",
                         soname, sonames.empty() ? "" : Format(" (only {})", Join(sonames)))
-                    .Id("loader.missing");
+                    .Id(FindingId::kLoaderMissing);
   if (const Component* component = ComponentWithLibrary(soname)) {
     return std::move(error).Fix("Add {} to a toolkit whose release has that soname.",
                                 component->name);
@@ -39,166 +45,217 @@ Error NoProvider(const Draft& draft, const std::string& soname) {
 }
 
 // How the loader's cache differs from what was registered.
-std::vector<Damage> CacheFaults(const Draft& draft) {
-  const auto cache = ReadLoaderCache(draft.layout.LoaderCache());
-  if (!cache.ok()) return {{"the cache", "cannot be read: " + MessageOf(cache.status())}};
-  std::vector<Damage> faults;
+struct CacheFaults {
+  std::vector<Damage> list;
+  // Someone's folder comes before gpuform's in ld.so.conf, so ldconfig would not mend that.
+  bool is_shadowed = false;
+};
+
+CacheFaults FindCacheFaults(const NodePlan& plan) {
+  const auto cache = ReadLoaderCache(plan.layout().LoaderCache());
+  if (!cache.ok()) return {{{"the cache", "cannot be read: " + MessageOf(cache.status())}}};
+  CacheFaults faults;
   Strings missing;
-  for (const auto& [soname, path] : draft.registered) {
+  for (const auto& [soname, path] : plan.state.loader.registered) {
     const auto entry = cache->find(soname);
     if (entry == cache->end()) {
       missing.push_back(soname);
     } else if (entry->second != path && RealPath(entry->second) != RealPath(path)) {
-      const Strings order = ConfiguredFolders(draft.layout.LoaderMainConf(), {});
+      const Strings order = ConfiguredFolders(plan.layout().LoaderMainConf(), {});
       const auto ours = std::find(order.begin(), order.end(), Parent(path));
       const bool ahead =
           ours != order.end() && std::find(order.begin(), ours, Parent(entry->second)) != ours;
-      faults.push_back({entry->second, (ahead ? "is ahead of " : "is given for ") + path});
+      faults.list.push_back({entry->second, (ahead ? "is ahead of " : "is given for ") + path});
+      faults.is_shadowed |= ahead;
     }
   }
-  if (!missing.empty()) faults.push_back({"it lacks", JoinSome(missing)});
+  if (!missing.empty()) faults.list.push_back({"it lacks", JoinSome(missing)});
   return faults;
 }
 
+v1::Check CheckLoaderCache(const NodePlan& plan) {
+  const std::string cache = plan.layout().LoaderCache();
+  const CacheFaults faults = FindCacheFaults(plan);
+  if (faults.list.empty()) {
+    return MakeCheck(CheckId::kLoaderCache, cache, v1::Check::PASS,
+                     Format("it gives gpuform's copy of {}",
+                            Count(plan.state.loader.registered.size(), "soname")));
+  }
+  return MakeCheck(
+      CheckId::kLoaderCache, cache, v1::Check::FAIL, DescribeDamage(faults.list),
+      faults.is_shadowed ? v1::Check::OTHER_FOLDER_FIRST : v1::Check::REASON_UNSPECIFIED);
+}
+
 // Takes the loader's entry that someone made for the toolkit, if there is one.
-bool KeepEntry(Draft& draft, const ToolkitDraft& toolkit, const LoaderCache& cache) {
-  const std::string conf = ConfThatNames(draft.layout.LoaderMainConf(), toolkit.LibraryFolder());
-  if (conf.empty() || conf == draft.layout.LoaderConf()) return false;
+bool KeepEntry(NodePlan& plan, const ToolkitState& toolkit, const LoaderCache& cache) {
+  const std::string conf = ConfThatNames(plan.layout().LoaderMainConf(), toolkit.LibraryFolder());
+  if (conf.empty() || conf == plan.layout().LoaderConf()) return false;
   for (const std::string& soname : toolkit.Sonames()) {
     const std::string path = toolkit.LibraryFolder() + "/" + soname;
     const auto cached = cache.find(soname);
     // Their order decides who wins a shared soname.
     if (cached == cache.end() ? Exists(path) : RealPath(cached->second) == RealPath(path))
-      draft.registered.emplace(soname, path);
+      plan.state.loader.registered.emplace(soname, path);
   }
   return true;
 }
 
 // The same for one soname.
-bool KeepLibrary(Draft& draft, const std::string& soname, const LoaderCache& cache) {
+bool KeepLibrary(NodePlan& plan, const std::string& soname, const LoaderCache& cache) {
   const auto cached = cache.find(soname);
-  if (cached == cache.end() || IsWithin(cached->second, draft.layout.LibraryLinks())) return false;
-  const bool found = Any(draft.toolkits, [&](const ToolkitDraft& toolkit) {
+  if (cached == cache.end() || IsWithin(cached->second, plan.layout().LibraryLinks())) return false;
+  const bool found = Any(plan.state.toolkits, [&](const ToolkitState& toolkit) {
     return toolkit.spec.as_found() && toolkit.Library(soname) != nullptr &&
            RealPath(toolkit.LibraryFolder() + "/" + soname) == RealPath(cached->second);
   });
-  if (found) draft.registered.emplace(soname, cached->second);
+  if (found) plan.state.loader.registered.emplace(soname, cached->second);
   return found;
 }
 
-}  // namespace
-
-Status PlanLoader(Draft& draft) {
-  const std::vector<const ToolkitDraft*> toolkits = ByPrecedence(draft);
-  const LoaderCache cache = ReadLoaderCache(draft.layout.LoaderCache()).value_or(LoaderCache());
+// Asks for the loader's entry and links, and fills in LoaderState::registered.
+Status PlanLoader(NodePlan& plan) {
+  const std::vector<const ToolkitState*> toolkits = ByPrecedence(plan);
+  const LoaderCache cache = ReadLoaderCache(plan.layout().LoaderCache()).value_or(LoaderCache());
   Strings folders;
-  for (const ToolkitDraft* toolkit : toolkits) {
+  for (const ToolkitState* toolkit : toolkits) {
     if (!toolkit->spec.ldconfig()) continue;
-    const bool keeps = toolkit->spec.as_found() || draft.stack.from_repair();
-    if (keeps && KeepEntry(draft, *toolkit, cache)) continue;
+    const bool keeps = toolkit->spec.as_found() || plan.stack().from_repair();
+    if (keeps && KeepEntry(plan, *toolkit, cache)) continue;
     folders.push_back(toolkit->LibraryFolder());
     for (const std::string& soname : toolkit->Sonames()) {
-      draft.registered.emplace(soname, folders.back() + "/" + soname);
+      plan.state.loader.registered.emplace(soname, folders.back() + "/" + soname);
     }
   }
 
-  const std::string links = draft.layout.LibraryLinks();
-  for (const std::string& soname : draft.stack.libraries()) {
-    if (draft.registered.contains(soname) || KeepLibrary(draft, soname, cache)) continue;
+  const std::string links = plan.layout().LibraryLinks();
+  for (const std::string& soname : plan.stack().libraries()) {
+    if (plan.state.loader.registered.contains(soname) || KeepLibrary(plan, soname, cache)) continue;
     const auto provider = std::find_if(toolkits.begin(), toolkits.end(),
                                        [&](auto* toolkit) { return toolkit->Library(soname); });
     if (provider == toolkits.end()) {
       const bool cached = cache.contains(soname);
       // What packages bring is only known once they are installed.
-      if (cached || draft.purpose == Draft::Purpose::kVerify || !draft.installs.empty()) continue;
-      return NoProvider(draft, soname);
+      if (cached || plan.intent().OnlyObserves() || !plan.state.packages.installs.empty()) continue;
+      return NoProvider(plan, soname);
     }
-    Goal goal = {.resource = "loader",
-                 .what = "the links for " + soname,
-                 .summary = Format("link {} of CUDA {}, and what it loads, into {}", soname,
-                                   (*provider)->spec.version(), links),
-                 .check = "loader.links",
-                 .subject = soname};
+    DesiredPaths desired = {.resource = kLoaderResource,
+                            .what = "the links for " + soname,
+                            .summary = Format("link {} of CUDA {}, and what it loads, into {}",
+                                              soname, (*provider)->spec.version(), links),
+                            .check = CheckId::kLoaderLinks,
+                            .subject = soname};
     if (!Contains(folders, links)) {
       folders.push_back(links);
-      goal.entries.emplace_back(links, FolderEntry());
+      desired.entries.emplace_back(links, FolderEntry());
     }
     for (const std::string& name : (*provider)->Closure(soname)) {
-      if (!draft.registered.emplace(name, links + "/" + name).second) continue;
-      goal.entries.emplace_back(links + "/" + name,
-                                LinkEntry((*provider)->LibraryFolder() + "/" + name));
+      if (!plan.state.loader.registered.emplace(name, links + "/" + name).second) continue;
+      desired.entries.emplace_back(links + "/" + name,
+                                   LinkEntry((*provider)->LibraryFolder() + "/" + name));
     }
-    draft.goals.push_back(goal);
+    plan.desired_paths.push_back(desired);
   }
   if (folders.empty()) return OkStatus();
 
-  const std::string conf = draft.layout.LoaderConf();
+  const std::string conf = plan.layout().LoaderConf();
   const std::string text =
       Format("# Written by gpuform. The first folder that has a soname wins it.\n{}\n",
              Join(folders, "\n"));
-  const std::string main = draft.layout.LoaderMainConf();
-  if (draft.purpose != Draft::Purpose::kVerify &&
+  const std::string main = plan.layout().LoaderMainConf();
+  if (!plan.intent().OnlyObserves() &&
       !Contains(ConfiguredFolders(main, {{conf, text}}), folders.front())) {
     return Refused("{} does not include {}, so ldconfig would not read it", main, conf)
-        .Id("loader.unreachable")
+        .Id(FindingId::kLoaderUnreachable)
         .Fix("Add the line `include {}/*.conf` to {}.", Parent(conf), main);
   }
-  draft.goals.push_back({.resource = "loader",
-                         .what = "the loader's entry",
-                         .summary = "register " + Join(folders),
-                         .check = "loader.conf",
-                         .subject = conf,
-                         .entries = {{conf, FileEntry(text)}}});
+  plan.desired_paths.push_back({.resource = kLoaderResource,
+                                .what = "the loader's entry",
+                                .summary = "register " + Join(folders),
+                                .check = CheckId::kLoaderConf,
+                                .subject = conf,
+                                .entries = {{conf, FileEntry(text)}}});
   return OkStatus();
 }
 
-Status PlanLoaderCache(Draft& draft) {
-  if (draft.steps.empty() && draft.removals.empty()) {
-    if (draft.registered.empty()) return OkStatus();
-    const std::vector<Damage> faults = CacheFaults(draft);
+// Decides whether ldconfig must run, and lists the sonames that will change hands.
+Status PlanLoaderCache(NodePlan& plan) {
+  if (plan.path_steps.empty() && plan.state.packages.removals.empty()) {
+    if (plan.state.loader.registered.empty()) return OkStatus();
+    const std::vector<Damage> faults = FindCacheFaults(plan).list;
     if (faults.empty()) return OkStatus();
-    draft.AddChange("loader", "refresh the loader's cache: " + DescribeDamage(faults),
-                    {draft.layout.LoaderCache()});
+    plan.state.loader.stale_cache = DescribeDamage(faults);
+    plan.AddChange(kLoaderResource, "refresh the loader's cache: " + plan.state.loader.stale_cache,
+                   {plan.layout().LoaderCache()});
   }
-  auto& handovers = *draft.report.mutable_plan()->mutable_sonames();
-  for (v1::Handover& handover : PredictHandovers(draft)) handovers.Add(std::move(handover));
+  const auto& handovers = plan.state.loader.handovers = PredictHandovers(plan);
   for (const v1::Handover& handover : handovers) {
-    if (handover.to().empty() && Contains(draft.stack.libraries(), handover.soname()) &&
-        draft.installs.empty()) {
-      return NoProvider(draft, handover.soname());
+    if (handover.to().empty() && Contains(plan.stack().libraries(), handover.soname()) &&
+        plan.state.packages.installs.empty()) {
+      return NoProvider(plan, handover.soname());
     }
   }
   const bool had_entry =
-      std::any_of(draft.node.owned().begin(), draft.node.owned().end(),
-                  [](const stored::Owned& owned) { return owned.resource() == "loader"; });
-  draft.runs_ldconfig = had_entry || !draft.registered.empty() || !handovers.empty();
+      std::any_of(plan.snapshot().node.owned().begin(), plan.snapshot().node.owned().end(),
+                  [](const stored::Owned& owned) { return owned.resource() == kLoaderResource; });
+  plan.state.loader.runs_ldconfig =
+      had_entry || !plan.state.loader.registered.empty() || !handovers.empty();
   return OkStatus();
 }
 
-void CheckLoader(const Draft& draft, Checklist& list) {
-  if (!draft.registered.empty()) {
-    const std::vector<Damage> faults = CacheFaults(draft);
-    list.Add("loader.cache", draft.layout.LoaderCache(),
-             faults.empty() ? v1::Check::PASS : v1::Check::FAIL,
-             faults.empty()
-                 ? Format("it gives gpuform's copy of {}", Count(draft.registered.size(), "soname"))
-                 : DescribeDamage(faults));
-  }
+// A library can only be loaded host-wide after the switch, so there are no staged checks.
+void CheckLoader(const NodePlan& plan, Checklist& list) {
+  if (!plan.state.loader.registered.empty()) list.settled.push_back(CheckLoaderCache(plan));
   // NVRTC unloads its builtins again, so a probe cannot list all that it used.
   std::string fingerprint;
-  for (const ToolkitDraft& toolkit : draft.toolkits) fingerprint += toolkit.Fingerprint();
-  for (const Goal& goal : draft.goals) fingerprint += Join(goal.differences);
-  for (const std::string& soname : draft.stack.libraries()) {
-    Probe probe = {"library.load", soname, {}, fingerprint};
+  for (const ToolkitState& toolkit : plan.state.toolkits) fingerprint += toolkit.Fingerprint();
+  for (const DesiredPaths& desired : plan.desired_paths) fingerprint += Join(desired.differences);
+  for (const std::string& soname : plan.stack().libraries()) {
+    Probe probe = {CheckId::kLibraryLoad, soname, {}, fingerprint};
     probe::Load& load = *probe.request.mutable_load();
     load.set_library(soname);
-    if (draft.registered.contains(soname)) load.set_expected(draft.registered.at(soname));
+    if (plan.state.loader.registered.contains(soname))
+      load.set_expected(plan.state.loader.registered.at(soname));
     list.probes.push_back(probe);
     if (LibraryStem(soname) != "libnvrtc") continue;
-    probe.id = "nvrtc.compile";
+    probe.id = CheckId::kNvrtcCompile;
     load.set_compile_with_nvrtc(true);
     list.probes.push_back(probe);
   }
+}
+
+Status RestoreLoaderCache(const StepContext& context, const stored::LoaderRefresh& refresh) {
+  const std::string cache = context.layout.LoaderCache();
+  // An ldconfig that was cut short leaves this.
+  if (const std::string half = cache + "~"; Exists(half)) RETURN_IF_ERROR(RemoveTree(half));
+  return Sha256OfFile(cache).value_or("") == refresh.cache_sha256() ? OkStatus() : RunLdconfig();
+}
+
+constexpr StepDefinition<stored::LoaderRefresh> kLdconfigStep = {
+    .name = kLdconfigStepName,
+    .order = StepOrder::kRefresh,
+    .take = [](const StepContext&, const stored::LoaderRefresh&) { return RunLdconfig(); },
+    .undo = RestoreLoaderCache,
+    .folders = [](const Layout& layout,
+                  const stored::LoaderRefresh&) { return Strings{Parent(layout.LoaderCache())}; }};
+
+Status AddLdconfigStep(NodePlan& plan) {
+  if (!plan.state.loader.runs_ldconfig) return OkStatus();
+  stored::LoaderRefresh refresh;
+  refresh.set_cache_sha256(Sha256OfFile(plan.layout().LoaderCache()).value_or(""));
+  plan.steps.push_back(kLdconfigStep.With(refresh));
+  return OkStatus();
+}
+
+}  // namespace
+
+Resource LoaderResource() {
+  return {.observe = PlanLoader,
+          .plan = PlanLoader,
+          .plan_effects = PlanLoaderCache,
+          .add_steps = AddLdconfigStep,
+          .step = kLdconfigStep.Kind(),
+          .check = InAnyPhase<CheckLoader>,
+          .phases = {VerifyPhase::kLive}};
 }
 
 }  // namespace gpuform::agent

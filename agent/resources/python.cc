@@ -6,6 +6,7 @@
 #include "agent/host/mounts.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/inspect/settings.h"
+#include "agent/resources/resource.h"
 #include "agent/resources/services.h"
 #include "agent/resources/trees.h"
 #include "common/folder.h"
@@ -28,14 +29,15 @@ print("a fresh Python " + sys.version.split()[0] + " imported " + (", ".join(sys
 
 std::string KeyOf(const v1::Python& spec) { return "python " + spec.name(); }
 
-std::string EnvironmentSummary(const Draft& draft, const EnvironmentDraft& environment) {
+std::string EnvironmentSummary(const NodePlan& plan, const EnvironmentState& environment) {
   const v1::Python& spec = environment.spec;
-  const auto old = std::find_if(draft.live_stack.python().begin(), draft.live_stack.python().end(),
+  const auto old = std::find_if(plan.snapshot().live_stack.python().begin(),
+                                plan.snapshot().live_stack.python().end(),
                                 [&](auto& one) { return one.name() == spec.name(); });
   Strings changes;
   for (const v1::Wheel& wheel : spec.wheels()) {
     std::string was;
-    for (const v1::Wheel& other : old == draft.live_stack.python().end()
+    for (const v1::Wheel& other : old == plan.snapshot().live_stack.python().end()
                                       ? v1::Python::default_instance().wheels()
                                       : old->wheels()) {
       if (other.name() == wheel.name()) was = other.version();
@@ -47,121 +49,126 @@ std::string EnvironmentSummary(const Draft& draft, const EnvironmentDraft& envir
         leads ? changes.begin() : changes.end(),
         Format("{} {}{}", wheel.name(), was.empty() ? "" : was + " to ", wheel.version()));
   }
-  const std::string verb =
-      !environment.to_build
-          ? (draft.purpose == Draft::Purpose::kRollBack ? "return to" : "switch to")
-      : environment.repairs.empty() ? "build"
-                                    : "rebuild";
+  std::string verb = plan.intent().IsRollback() ? "return to" : "switch to";
+  if (environment.to_build) verb = environment.repairs.empty() ? "build" : "rebuild";
   return Format("{} the environment '{}' at {}: Python {}, {}{}{}", verb, spec.name(), spec.path(),
                 spec.version(), Count(spec.wheels_size(), "wheel"),
                 changes.empty() ? "" : Format(" ({})", JoinSome(changes, 5)),
                 environment.repairs.empty() ? "" : "; " + environment.repairs);
 }
 
-Status CheckPlace(const Draft& draft, const v1::Python& spec) {
+Status CheckPlace(const NodePlan& plan, const v1::Python& spec) {
   const std::string& path = spec.path();
-  if (IsWithin(path, draft.layout.store) || IsWithin(path, draft.layout.state) ||
-      IsWithin(draft.layout.store, path)) {
+  if (IsWithin(path, plan.layout().store) || IsWithin(path, plan.layout().state) ||
+      IsWithin(plan.layout().store, path)) {
     return Refused("{} cannot be an environment: gpuform keeps its own files there", path)
-        .Id("python.path")
+        .Id(FindingId::kPythonPath)
         .Fix("Give it another `path`.");
   }
-  if (!RealPath(path) || IsWithin(ReadLink(path).value_or(""), draft.layout.Trees()))
+  if (!RealPath(path) || IsWithin(ReadLink(path).value_or(""), plan.layout().Trees()))
     return OkStatus();
   const bool is_environment = Exists(path + "/pyvenv.cfg") || IsFolder(path + "/conda-meta");
   if (!is_environment && !ListFolder(path).value_or(Strings{""}).empty()) {
     return Refused("{} is there, and is no Python environment", path)
-        .Id("python.path")
+        .Id(FindingId::kPythonPath)
         .Fix("Give the environment another `path`; or move that away, once nothing uses it.");
   }
   if (const Strings mounts = MountsWithin(RealPath(path).value_or(path));
       !mounts.empty() && !ReadLink(path)) {
     return Refused("{} cannot be set aside, since {} is a mount point", path, mounts[0])
-        .Id("python.path")
+        .Id(FindingId::kPythonPath)
         .Fix("Give the environment another `path`; or unmount it, once nothing uses it.");
   }
   return OkStatus();
 }
 
-Status PlanEnvironmentBuild(Draft& draft, EnvironmentDraft& environment) {
+Status PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment) {
   const v1::Python& spec = environment.spec;
   // Packages may be about to bring it.
-  if (draft.installs.empty()) RETURN_IF_ERROR(FindInterpreter(draft, spec).status());
+  if (plan.state.packages.installs.empty()) RETURN_IF_ERROR(FindInterpreter(plan, spec).status());
   for (const std::string& checkout : spec.editable()) {
     if (IsFolder(checkout)) continue;
     return Refused("the editable checkout {} is not on this node", checkout)
-        .Id("python.path")
+        .Id(FindingId::kPythonPath)
         .Fix("Put it there, or take it out of `editable`.");
   }
   environment.to_build = true;
-  environment.tree.set_folder(NewTreeFolder(draft, "python-" + spec.name()));
-  v1::Plan& plan = *draft.report.mutable_plan();
+  environment.tree.set_folder(ReserveTreeFolder(plan, "python-" + spec.name()));
+  plan.trees.new_folders.push_back(WorkshopOf(environment.tree.folder()));
   std::vector<v1::Wheel> wheels(spec.wheels().begin(), spec.wheels().end());
   wheels.push_back(spec.installer());
   for (const v1::Wheel& wheel : wheels) {
     // A tenth more, for bytecode and partly filled blocks.
-    plan.set_disk_bytes(plan.disk_bytes() + wheel.unpacked_size() + wheel.unpacked_size() / 10);
-    NeedBlob(draft, wheel.sha256(), wheel.size());
+    plan.needs.disk_bytes += wheel.unpacked_size() + wheel.unpacked_size() / 10;
+    NeedBlob(plan, wheel.sha256(), wheel.size());
   }
   return OkStatus();
 }
 
-Status PlanEnvironmentTree(Draft& draft, EnvironmentDraft& environment) {
-  const std::string key = KeyOf(environment.spec);
+// Picks an intact tree of the environment's recipe, the live one first, or plans a new one.
+Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment) {
   const std::string recipe = RecipeOf(environment.spec);
   std::vector<const stored::Tree*> candidates;
-  const stored::Tree* live = LiveTree(draft, key);
+  const stored::Tree* live = LiveTree(plan, KeyOf(environment.spec));
   if (live != nullptr) candidates.push_back(live);
-  for (auto tree = draft.trees.rbegin();
-       tree != draft.trees.rend() && draft.purpose != Draft::Purpose::kVerify; ++tree) {
+  for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     if (&*tree != live) candidates.push_back(&*tree);
   }
   for (const stored::Tree* tree : candidates) {
-    if (tree->recipe() != recipe && draft.purpose != Draft::Purpose::kVerify) continue;
-    ASSIGN_OR_RETURN(environment.scan, ScanEnvironment(*tree, draft.hash_all));
+    if (tree->recipe() != recipe) continue;
+    ASSIGN_OR_RETURN(environment.scan, ScanEnvironment(*tree, plan.intent().hash_all));
     const std::string drift = DescribeDrift(environment.scan);
-    if (drift.empty() || draft.purpose == Draft::Purpose::kVerify) {
+    if (drift.empty()) {
       environment.tree = *tree;
       environment.repairs.clear();
       return OkStatus();
     }
     if (tree == live) environment.repairs = drift;
   }
-  if (draft.purpose == Draft::Purpose::kVerify)
-    return Corrupt("the node has no record of the environment '{}'", environment.spec.name())
-        .Id("state.corrupt");
   environment.tree.set_recipe(recipe);
-  return PlanEnvironmentBuild(draft, environment);
+  return PlanEnvironmentBuild(plan, environment);
+}
+
+// Asks for the link from the environment's path to its tree.
+void AddEnvironmentLink(NodePlan& plan, const EnvironmentState& environment) {
+  const v1::Python& spec = environment.spec;
+  (*plan.next_node.mutable_trees())[KeyOf(spec)] = environment.tree.folder();
+  plan.desired_paths.push_back({.resource = kPythonResource,
+                                .what = Format("the environment '{}'", spec.name()),
+                                .summary = EnvironmentSummary(plan, environment),
+                                .check = CheckId::kPythonLink,
+                                .subject = spec.path(),
+                                .entries = {{spec.path(), LinkEntry(environment.tree.folder())}}});
 }
 
 // Only of gpuform's own environments: a hand-built one is kept, and comes back.
-Status ListLossesOfRollback(Draft& draft) {
-  for (const v1::Python& live : draft.live_stack.python()) {
-    const stored::Tree* tree = LiveTree(draft, KeyOf(live));
-    if (tree == nullptr || !draft.IsOurs(live.path())) continue;
+Status ListLossesOfRollback(NodePlan& plan) {
+  for (const v1::Python& live : plan.snapshot().live_stack.python()) {
+    const stored::Tree* tree = LiveTree(plan, KeyOf(live));
+    if (tree == nullptr || !plan.snapshot().IsOurs(live.path())) continue;
     const auto next = std::ranges::find_if(
-        draft.environments, [&](auto& one) { return one.spec.path() == live.path(); });
-    const bool replaced = next != draft.environments.end();
+        plan.state.environments, [&](auto& one) { return one.spec.path() == live.path(); });
+    const bool replaced = next != plan.state.environments.end();
     if (replaced && next->tree.folder() == tree->folder()) continue;
     // This is much quicker than an inventory, and nothing must hold up a rollback without cause.
     const auto scan = ScanEnvironment(*tree, false);
     if (!scan.ok() || DescribeDrift(*scan).empty()) continue;
-    RETURN_IF_ERROR(ListLosses(draft, replaced ? next->spec : live));
+    RETURN_IF_ERROR(ListLosses(plan, replaced ? next->spec : live));
   }
   return OkStatus();
 }
 
 // As the first service that uses it would import them.
-probe::Sandbox SandboxFor(const Draft& draft, const v1::Python& spec) {
+probe::Sandbox SandboxFor(const NodePlan& plan, const v1::Python& spec) {
   probe::Sandbox sandbox;
   sandbox.add_paths(spec.path());
   for (const std::string& checkout : spec.editable()) sandbox.add_paths(checkout);
-  const auto user = std::find_if(draft.services.begin(), draft.services.end(), [&](auto& one) {
-    return one.spec.python() == spec.name() && one.stays;
-  });
-  if (user == draft.services.end()) return sandbox;
+  const auto user =
+      std::find_if(plan.state.services.begin(), plan.state.services.end(),
+                   [&](auto& one) { return one.spec.python() == spec.name() && one.stays; });
+  if (user == plan.state.services.end()) return sandbox;
   // Not as it was planned: its drop-in may have changed since.
-  const facts::Subject subject = UnitNow(draft, user->spec).value_or(user->subject);
+  const facts::Subject subject = UnitNow(plan, user->spec).value_or(user->subject);
   sandbox.set_uid(subject.user().uid());
   sandbox.set_gid(subject.user().gid());
   *sandbox.mutable_groups() = subject.user().groups();
@@ -171,6 +178,96 @@ probe::Sandbox SandboxFor(const Draft& draft, const v1::Python& spec) {
     for (const std::string& path : Split(value, ": ")) sandbox.add_paths(path);
   }
   return sandbox;
+}
+
+Status ObserveEnvironments(NodePlan& plan) {
+  for (const v1::Python& spec : plan.stack().python()) {
+    EnvironmentState& environment =
+        plan.state.environments.emplace_back(EnvironmentState{.spec = spec});
+    if (spec.as_found()) {
+      CompareWithPins(environment);
+      continue;
+    }
+    const stored::Tree* live = LiveTree(plan, KeyOf(spec));
+    if (live == nullptr)
+      return Corrupt("the node has no record of the environment '{}'", spec.name())
+          .Id(FindingId::kStateCorrupt);
+    environment.tree = *live;
+    ASSIGN_OR_RETURN(environment.scan, ScanEnvironment(*live, plan.intent().hash_all));
+    AddEnvironmentLink(plan, environment);
+  }
+  return OkStatus();
+}
+
+Status PlanEnvironments(NodePlan& plan) {
+  const bool is_rollback = plan.intent().IsRollback();
+  for (const v1::Python& spec : plan.stack().python()) {
+    EnvironmentState& environment =
+        plan.state.environments.emplace_back(EnvironmentState{.spec = spec});
+    if (spec.as_found()) {
+      CompareWithPins(environment);
+      if (!is_rollback) RETURN_IF_ERROR(RequireAsFound(plan, environment));
+      continue;
+    }
+    RETURN_IF_ERROR(CheckPlace(plan, spec));
+    RETURN_IF_ERROR(PlanEnvironmentTree(plan, environment));
+    if (!is_rollback && ReadLink(spec.path()) != environment.tree.folder())
+      RETURN_IF_ERROR(ListLosses(plan, spec));
+    AddEnvironmentLink(plan, environment);
+  }
+  return is_rollback ? ListLossesOfRollback(plan) : OkStatus();
+}
+
+Status BuildEnvironments(NodePlan& plan, const Progress& progress) {
+  for (EnvironmentState& environment : plan.state.environments) {
+    if (!environment.to_build) continue;
+    RETURN_IF_ERROR(BuildEnvironment(plan, environment, progress));
+    plan.trees.built.push_back(environment.tree);
+  }
+  return OkStatus();
+}
+
+void CheckEnvironments(const NodePlan& plan, VerifyPhase phase, Checklist& list) {
+  for (const EnvironmentState& environment : plan.state.environments) {
+    const v1::Python& spec = environment.spec;
+    if (phase == VerifyPhase::kLive && spec.as_found()) {
+      const Strings& differences = environment.differences;
+      list.Add(CheckId::kPythonPackages, spec.path(),
+               differences.empty() ? v1::Check::PASS : v1::Check::FAIL,
+               differences.empty()
+                   ? Format("its {} are the pinned ones", Count(spec.wheels_size(), "package"))
+                   : JoinSome(differences, 8));
+    } else if (phase == VerifyPhase::kLive) {
+      const std::string drift = DescribeDrift(environment.scan);
+      list.Add(
+          CheckId::kPythonFiles, spec.path(), drift.empty() ? v1::Check::PASS : v1::Check::FAIL,
+          drift.empty() ? Format("{} of {} {}", Count(environment.scan.files, "file"),
+                                 Count(spec.wheels_size(), "wheel"),
+                                 plan.intent().hash_all ? "match their hashes"
+                                                        : "are unchanged since they were hashed")
+                        : drift);
+    }
+    if (spec.as_found() && spec.imports().empty()) continue;
+    Probe probe = {CheckId::kPythonImport,
+                   spec.path(),
+                   {},
+                   environment.scan.fingerprint,
+                   plan.snapshot().gpus.gpus().empty()};
+    // What it imports also loads whatever the loader gives, and the checkouts' files.
+    probe.fingerprint += std::to_string(StampOf(plan.layout().LoaderCache())) +
+                         std::to_string(StampOf(spec.path() + "/bin/python")) +
+                         plan.snapshot().gpus.driver();
+    for (const ToolkitState& toolkit : plan.state.toolkits)
+      probe.fingerprint += toolkit.Fingerprint();
+    for (const std::string& checkout : spec.editable())
+      probe.fingerprint += FingerprintOf(checkout);
+    *probe.request.mutable_sandbox() = SandboxFor(plan, spec);
+    for (const std::string& word : Strings{spec.path() + "/bin/python", "-B", "-c", kImporter})
+      probe.request.mutable_program()->add_arguments(word);
+    for (const std::string& module : spec.imports())
+      probe.request.mutable_program()->add_arguments(module);
+    list.probes.push_back(probe);
+  }
 }
 
 }  // namespace
@@ -184,15 +281,15 @@ std::string RecipeOf(v1::Python spec) {
   return Sha256Of(spec.SerializeAsString());
 }
 
-StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec) {
+StatusOr<std::string> FindInterpreter(const NodePlan& plan, const v1::Python& spec) {
   const std::string name = "python" + spec.version();
   const std::string program =
       spec.interpreter().empty() ? FindProgram(name).value_or("") : spec.interpreter();
   if (!FileSize(program)) {
-    const bool rpm = draft.package_manager && draft.package_manager->name() == "dnf";
+    const bool rpm = plan.snapshot().UsesRpm();
     return NotFound("the environment '{}' needs {}, which is not on this node", spec.name(),
                     program.empty() ? "Python " + spec.version() : program)
-        .Id("python.interpreter")
+        .Id(FindingId::kPythonInterpreter)
         .Fix(
             "Add {0} and {0}-{1} to `packages`, if the node's repositories have them. Or set "
             "`version` to a Python that it has, or `interpreter` to one's path.",
@@ -211,71 +308,19 @@ StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec
   }
   if (!writable.empty()) {
     return Refused("{} is not run as root, since another user can write {}", program, writable)
-        .Id("python.interpreter")
+        .Id(FindingId::kPythonInterpreter)
         .Fix("Use an interpreter that only root can change.");
   }
   return program;
 }
 
-Status PlanEnvironments(Draft& draft) {
-  for (const v1::Python& spec : draft.stack.python()) {
-    EnvironmentDraft& environment = draft.environments.emplace_back();
-    environment.spec = spec;
-    if (spec.as_found()) {
-      RETURN_IF_ERROR(CompareWithPins(draft, environment));
-      continue;
-    }
-    if (draft.purpose != Draft::Purpose::kVerify) RETURN_IF_ERROR(CheckPlace(draft, spec));
-    RETURN_IF_ERROR(PlanEnvironmentTree(draft, environment));
-    const std::string& folder = environment.tree.folder();
-    (*draft.next_node.mutable_trees())[KeyOf(spec)] = folder;
-    if (draft.purpose == Draft::Purpose::kApply && ReadLink(spec.path()) != folder)
-      RETURN_IF_ERROR(ListLosses(draft, spec));
-    draft.goals.push_back({.resource = "python",
-                           .what = Format("the environment '{}'", spec.name()),
-                           .summary = EnvironmentSummary(draft, environment),
-                           .check = "python.link",
-                           .subject = spec.path(),
-                           .entries = {{spec.path(), LinkEntry(folder)}}});
-  }
-  return draft.purpose == Draft::Purpose::kRollBack ? ListLossesOfRollback(draft) : OkStatus();
-}
-
-void CheckEnvironments(const Draft& draft, Where where, Checklist& list) {
-  for (const EnvironmentDraft& environment : draft.environments) {
-    const v1::Python& spec = environment.spec;
-    if (where == Where::kLive && spec.as_found()) {
-      const Strings& differences = environment.differences;
-      list.Add("python.packages", spec.path(),
-               differences.empty() ? v1::Check::PASS : v1::Check::FAIL,
-               differences.empty()
-                   ? Format("its {} are the pinned ones", Count(spec.wheels_size(), "package"))
-                   : JoinSome(differences, 8));
-    } else if (where == Where::kLive) {
-      const std::string drift = DescribeDrift(environment.scan);
-      list.Add("python.files", spec.path(), drift.empty() ? v1::Check::PASS : v1::Check::FAIL,
-               drift.empty() ? Format("{} of {} {}", Count(environment.scan.files, "file"),
-                                      Count(spec.wheels_size(), "wheel"),
-                                      draft.hash_all ? "match their hashes"
-                                                     : "are unchanged since they were hashed")
-                             : drift);
-    }
-    if (spec.as_found() && spec.imports().empty()) continue;
-    Probe probe = {
-        "python.import", spec.path(), {}, environment.scan.fingerprint, draft.gpus.gpus().empty()};
-    // What it imports also loads whatever the loader gives, and the checkouts' files.
-    probe.fingerprint += std::to_string(StampOf(draft.layout.LoaderCache())) +
-                         std::to_string(StampOf(spec.path() + "/bin/python")) + draft.gpus.driver();
-    for (const ToolkitDraft& toolkit : draft.toolkits) probe.fingerprint += toolkit.Fingerprint();
-    for (const std::string& checkout : spec.editable())
-      probe.fingerprint += FingerprintOf(checkout);
-    *probe.request.mutable_sandbox() = SandboxFor(draft, spec);
-    for (const std::string& word : Strings{spec.path() + "/bin/python", "-B", "-c", kImporter})
-      probe.request.mutable_program()->add_arguments(word);
-    for (const std::string& module : spec.imports())
-      probe.request.mutable_program()->add_arguments(module);
-    list.probes.push_back(probe);
-  }
+Resource EnvironmentsResource() {
+  return {.observe = ObserveEnvironments,
+          .plan = PlanEnvironments,
+          // An environment takes minutes to build, which a broken toolkit would waste.
+          .build_late = BuildEnvironments,
+          .check = CheckEnvironments,
+          .phases = {VerifyPhase::kRehearsed, VerifyPhase::kLive}};
 }
 
 }  // namespace gpuform::agent

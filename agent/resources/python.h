@@ -3,27 +3,27 @@
 
 #include <functional>
 
-#include "agent/resources/draft.h"
+#include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
-Status PlanEnvironments(Draft& draft);
 // A digest of all that decides its files.
 std::string RecipeOf(v1::Python spec);
 
 // The interpreter that the environment is made from. NotFound names the package that has it.
-StatusOr<std::string> FindInterpreter(const Draft& draft, const v1::Python& spec);
+StatusOr<std::string> FindInterpreter(const NodePlan& plan, const v1::Python& spec);
 
 // Fills `environment.tree.folder()`, and records its files. The wheels must be among the blobs.
-Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
-                        const std::function<void(const std::string&)>& progress);
+Status BuildEnvironment(const NodePlan& plan, EnvironmentState& environment,
+                        const Progress& progress);
 
 // For one that is as found: says how its packages differ from the stack's.
-Status CompareWithPins(const Draft& draft, EnvironmentDraft& environment);
+void CompareWithPins(EnvironmentState& environment);
+// Refuses one that is as found but was built by gpuform, or is new to the stack and differs
+// already.
+Status RequireAsFound(const NodePlan& plan, const EnvironmentState& environment);
 
 // Adds to the plan what the environment now at the path of `spec` has, and `spec` does not.
-Status ListLosses(Draft& draft, const v1::Python& spec);
-
-void CheckEnvironments(const Draft& draft, Where where, Checklist& list);
+Status ListLosses(NodePlan& plan, const v1::Python& spec);
 
 }  // namespace gpuform::agent

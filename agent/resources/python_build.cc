@@ -77,12 +77,12 @@ Status AddCheckout(const std::string& checkout, const std::string& root, const s
 
 }  // namespace
 
-Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
-                        const std::function<void(const std::string&)>& progress) {
+Status BuildEnvironment(const NodePlan& plan, EnvironmentState& environment,
+                        const Progress& progress) {
   const v1::Python& spec = environment.spec;
   const std::string& root = environment.tree.folder();
   const std::string workshop = WorkshopOf(root);
-  ASSIGN_OR_RETURN(const std::string interpreter, FindInterpreter(draft, spec));
+  ASSIGN_OR_RETURN(const std::string interpreter, FindInterpreter(plan, spec));
   RETURN_IF_ERROR(MakeFolders(workshop, 0700));
   const absl::Cleanup tidy = [&] { RemoveTree(workshop).IgnoreError(); };
   const auto run = [&](Strings arguments) -> Status {
@@ -95,19 +95,19 @@ Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
     if (output.ok()) return OkStatus();
     return Error(output.status())
         .In(Format("cannot build the environment '{}'", spec.name()))
-        .Id("python.install")
+        .Id(FindingId::kPythonInstall)
         .Fix("Nothing live was touched. Check that the wheels fit this node's Python and glibc.");
   };
 
   progress(Format("installing {} into '{}'", Count(spec.wheels_size(), "wheel"), spec.name()));
   const std::string uv = workshop + "/uv";
   RETURN_IF_ERROR(
-      ExtractProgram(draft.layout.Blob(spec.installer().sha256()), "*.data/scripts/uv", uv));
+      ExtractProgram(plan.layout().Blob(spec.installer().sha256()), "*.data/scripts/uv", uv));
   RETURN_IF_ERROR(run({uv, "venv", "--quiet", "--no-project", "--python", interpreter, root}));
   const std::string site = Format("{}/lib/python{}/site-packages", root, spec.version());
   if (!IsFolder(site))
     return Refused("{} is not Python {}", interpreter, spec.version())
-        .Id("python.interpreter")
+        .Id(FindingId::kPythonInterpreter)
         .Fix("Correct `version` or `interpreter`.");
   Strings install = {uv,           "pip",
                      "install",    "--quiet",
@@ -115,7 +115,7 @@ Status BuildEnvironment(const Draft& draft, EnvironmentDraft& environment,
                      "--no-build", "--link-mode=hardlink",
                      "--python",   root + "/bin/python"};
   for (const v1::Wheel& wheel : spec.wheels()) {
-    RETURN_IF_ERROR(Offer(draft.layout.Blob(wheel.sha256()),
+    RETURN_IF_ERROR(Offer(plan.layout().Blob(wheel.sha256()),
                           install.emplace_back(workshop + "/" + wheel.file_name())));
   }
   if (!spec.wheels().empty()) RETURN_IF_ERROR(run(install));

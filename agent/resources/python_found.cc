@@ -38,30 +38,32 @@ Strings Differences(const v1::Python& spec, const facts::Inventory& found) {
 
 }  // namespace
 
-Status CompareWithPins(const Draft& draft, EnvironmentDraft& environment) {
-  const v1::Python& spec = environment.spec;
-  const bool applying = draft.purpose == Draft::Purpose::kApply;
-  if (applying && draft.Owned(spec.path()) != nullptr) {
-    return Refused("gpuform built the environment at {}, so it cannot be as found", spec.path())
-        .Id("python.path")
-        .Fix("Take `as_found` out, or roll back to before it was built.");
-  }
-  const auto found = TakeInventory(spec.path(), true);
+void CompareWithPins(EnvironmentState& environment) {
+  const auto found = TakeInventory(environment.spec.path(), true);
   if (!found.ok()) {
     environment.differences = {MessageOf(found.status())};
-  } else {
-    environment.differences = Differences(spec, *found);
-    for (const std::string& site : found->sites())
-      environment.scan.fingerprint += std::to_string(StampOf(site));
+    return;
   }
-  // On the live stack that is drift, which its check reports.
-  const bool is_live = Any(draft.live_stack.python(), [&](const v1::Python& live) {
+  environment.differences = Differences(environment.spec, *found);
+  for (const std::string& site : found->sites())
+    environment.scan.fingerprint += std::to_string(StampOf(site));
+}
+
+Status RequireAsFound(const NodePlan& plan, const EnvironmentState& environment) {
+  const v1::Python& spec = environment.spec;
+  if (plan.snapshot().Owned(spec.path()) != nullptr) {
+    return Refused("gpuform built the environment at {}, so it cannot be as found", spec.path())
+        .Id(FindingId::kPythonPath)
+        .Fix("Take `as_found` out, or roll back to before it was built.");
+  }
+  // On the live stack a difference is drift, which its check reports.
+  const bool is_live = Any(plan.snapshot().live_stack.python(), [&](const v1::Python& live) {
     return live.SerializeAsString() == spec.SerializeAsString();
   });
-  if (!applying || is_live || environment.differences.empty()) return OkStatus();
+  if (is_live || environment.differences.empty()) return OkStatus();
   return Refused("{} is not as the playbook found it: {}", spec.path(),
                  JoinSome(environment.differences, 8))
-      .Id("python.pins")
+      .Id(FindingId::kPythonPins)
       .Fix("Adopt this host by itself, or take `as_found` out to have the environment built.");
 }
 

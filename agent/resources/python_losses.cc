@@ -4,23 +4,23 @@
 
 namespace gpuform::agent {
 
-Status ListLosses(Draft& draft, const v1::Python& spec) {
+Status ListLosses(NodePlan& plan, const v1::Python& spec) {
   if (!Exists(spec.path() + "/pyvenv.cfg") && !IsFolder(spec.path() + "/conda-meta"))
     return OkStatus();
   const auto found = TakeInventory(spec.path(), false);
   if (!found.ok()) {
-    draft.report.mutable_plan()->add_losses(
+    plan.summary.losses.push_back(
         Printable(Format("{}: whatever it holds, since it cannot be read ({})", spec.path(),
                          MessageOf(found.status()))));
     return OkStatus();
   }
   // What a playbook installed and now drops is meant to go.
   std::vector<const v1::Python*> specs = {&spec};
-  for (const v1::Python& live : draft.live_stack.python()) {
-    if (live.path() == spec.path() && draft.IsOurs(spec.path())) specs.push_back(&live);
+  for (const v1::Python& live : plan.snapshot().live_stack.python()) {
+    if (live.path() == spec.path() && plan.snapshot().IsOurs(spec.path())) specs.push_back(&live);
   }
   const auto lose = [&](const std::string& what) {
-    draft.report.mutable_plan()->add_losses(Printable(Format("{}: {}", spec.path(), what)));
+    plan.summary.losses.push_back(Printable(Format("{}: {}", spec.path(), what)));
   };
   Strings replaced;
   for (const facts::Inventory::Package& package : found->packages()) {
@@ -44,10 +44,10 @@ Status ListLosses(Draft& draft, const v1::Python& spec) {
   }
   for (const std::string& edit : found->edits()) lose(edit);
   // From one of gpuform's own trees these are carried along.
-  if (!draft.IsOurs(spec.path())) std::ranges::for_each(found->strays(), lose);
+  if (!plan.snapshot().IsOurs(spec.path())) std::ranges::for_each(found->strays(), lose);
   if (!replaced.empty())
-    draft.AddChange("python", Format("in {}, other versions take the place of {}", spec.path(),
-                                     Join(replaced)));
+    plan.AddChange(kPythonResource, Format("in {}, other versions take the place of {}",
+                                           spec.path(), Join(replaced)));
   return OkStatus();
 }
 

@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "agent/diagnose/kernel_modules.h"
 #include "agent/inspect/gpus.h"
+#include "agent/resources/resource.h"
 #include "common/cuda_releases.h"
 #include "common/file.h"
 #include "common/version.h"
@@ -16,11 +18,11 @@ Version FirstBound(const std::string& constraint) {
   return numbers.empty() ? Version() : Version::Of(numbers[0]);
 }
 
-void CheckGpus(const Draft& draft, Checklist& list) {
-  const std::string& count = draft.stack.requirements().gpu_count();
-  const std::string& capability = draft.stack.requirements().compute_capability();
+void CheckGpus(const NodePlan& plan, Checklist& list) {
+  const std::string& count = plan.stack().requirements().gpu_count();
+  const std::string& capability = plan.stack().requirements().compute_capability();
   if (count.empty() && capability.empty()) return;
-  const auto& gpus = draft.gpus.gpus();
+  const auto& gpus = plan.snapshot().gpus.gpus();
   // With only a capability, a host that has no GPU is being prepared for one.
   v1::Check::Result result = gpus.empty() && count.empty() ? v1::Check::SKIPPED : v1::Check::PASS;
   std::string wanted;
@@ -36,7 +38,7 @@ void CheckGpus(const Draft& draft, Checklist& list) {
     result = v1::Check::FAIL;
     wanted = Format("{} GPUs are required, and the node has ", count);
   }
-  list.Add("requires.gpus", "the GPUs", result, wanted + DescribeGpus(draft.gpus));
+  list.Add(CheckId::kRequiresGpus, "the GPUs", result, wanted + DescribeGpus(plan.snapshot().gpus));
 }
 
 struct DriverFault {
@@ -46,12 +48,12 @@ struct DriverFault {
   uint32_t branch = 0;
 };
 
-DriverFault FindDriverFault(const Draft& draft) {
-  const std::string& required = draft.stack.requirements().driver();
-  const std::string& loaded = draft.gpus.driver();
+DriverFault FindDriverFault(const NodePlan& plan) {
+  const std::string& required = plan.stack().requirements().driver();
+  const std::string& loaded = plan.snapshot().gpus.driver();
   const Version driver = Version::Of(loaded);
   DriverFault fault = {.branch = required.starts_with('<') ? 0 : FirstBound(required)[0]};
-  for (const v1::Toolkit& toolkit : draft.stack.toolkits()) {
+  for (const v1::Toolkit& toolkit : plan.stack().toolkits()) {
     if (toolkit.as_found()) continue;
     const uint32_t lowest = LowestDriver(Version::Of(toolkit.version())[0]);
     fault.branch = std::max(fault.branch, lowest);
@@ -61,36 +63,32 @@ DriverFault FindDriverFault(const Draft& draft) {
     }
   }
   if (!fault.what.empty()) return fault;
-  const bool blackwell =
-      std::any_of(draft.gpus.gpus().begin(), draft.gpus.gpus().end(),
-                  [](const auto& gpu) { return gpu.capability() >= kFirstBlackwell; });
   if (!required.empty() && loaded.empty()) {
     fault.what = Format("no driver is loaded, and the playbook requires {}", required);
   } else if (!required.empty() && Satisfies(driver, required) != true) {
     fault.what = Format("the driver is {}, and the playbook requires {}", loaded, required);
-  } else if (blackwell && draft.gpus.proprietary_modules() && !draft.stack.toolkits().empty()) {
-    fault.what = Format(
-        "driver {} has the proprietary kernel modules, and Blackwell works only with the open ones",
-        loaded);
+  } else if (!plan.stack().toolkits().empty()) {
+    fault.what = FindKernelModuleFault(plan.snapshot().gpus).value_or("");
   }
   return fault;
 }
 
-}  // namespace
-
-Status RequireHardware(const Draft& draft) {
-  if (const DriverFault fault = FindDriverFault(draft); !fault.what.empty()) {
+// Refuses a node that does not meet the requirements, with the steps to mend it.
+Status RequireHardware(NodePlan& plan) {
+  // Neither brings anything that the node has not run before.
+  if (plan.intent().IsRollback() || plan.stack().from_repair()) return OkStatus();
+  if (const DriverFault fault = FindDriverFault(plan); !fault.what.empty()) {
     return Refused("{}", fault.what)
-        .Id("driver.old")
-        .Fix("{}", DriverUpgradeSteps(ReadFile(draft.layout.etc + "/os-release").value_or(""),
+        .Id(FindingId::kDriverOld)
+        .Fix("{}", DriverUpgradeSteps(ReadFile(plan.layout().etc + "/os-release").value_or(""),
                                       fault.branch));
   }
   Checklist list;
-  CheckGpus(draft, list);
+  CheckGpus(plan, list);
   for (const v1::Check& check : list.settled) {
     if (check.result() == v1::Check::PASS || check.result() == v1::Check::SKIPPED) continue;
     return Refused("{}", check.evidence())
-        .Id("gpu.health")
+        .Id(FindingId::kGpuHealth)
         .Fix(
             "Check the node with nvidia-smi. If it is meant to differ, give it its own `requires` "
             "through a variable.");
@@ -98,22 +96,35 @@ Status RequireHardware(const Draft& draft) {
   return OkStatus();
 }
 
-void CheckRequirements(const Draft& draft, Checklist& list) {
-  CheckGpus(draft, list);
-  const std::string fault = FindDriverFault(draft).what;
-  if (fault.empty() && (draft.gpus.driver().empty() || draft.stack.name().empty())) return;
-  list.Add("requires.driver", "the driver", fault.empty() ? v1::Check::PASS : v1::Check::FAIL,
-           fault.empty() ? Format("{}, by {}", draft.gpus.driver(), draft.gpus.source()) : fault);
+void CheckRequirements(const NodePlan& plan, Checklist& list) {
+  CheckGpus(plan, list);
+  const std::string fault = FindDriverFault(plan).what;
+  if (fault.empty() && (plan.snapshot().gpus.driver().empty() || plan.stack().name().empty()))
+    return;
+  list.Add(CheckId::kRequiresDriver, "the driver",
+           fault.empty() ? v1::Check::PASS : v1::Check::FAIL,
+           fault.empty()
+               ? Format("{}, by {}", plan.snapshot().gpus.driver(), plan.snapshot().gpus.source())
+               : fault);
 }
 
-std::vector<uint32_t> TargetCapabilities(const Draft& draft) {
+}  // namespace
+
+std::vector<uint32_t> TargetCapabilities(const NodePlan& plan) {
   std::set<uint32_t> capabilities;
-  for (const probe::Gpus::Gpu& gpu : draft.gpus.gpus()) capabilities.insert(gpu.capability());
+  for (const probe::Gpus::Gpu& gpu : plan.snapshot().gpus.gpus())
+    capabilities.insert(gpu.capability());
   capabilities.erase(0);
-  const Version required = FirstBound(draft.stack.requirements().compute_capability());
+  const Version required = FirstBound(plan.stack().requirements().compute_capability());
   if (capabilities.empty() && required.size() > 0)
     capabilities.insert(required[0] * 10 + required[1]);
   return {capabilities.begin(), capabilities.end()};
+}
+
+Resource RequirementsResource() {
+  return {.plan = RequireHardware,
+          .check = InAnyPhase<CheckRequirements>,
+          .phases = {VerifyPhase::kLive}};
 }
 
 }  // namespace gpuform::agent

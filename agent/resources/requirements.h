@@ -2,16 +2,11 @@
 // toolkits run on. gpuform checks these and never changes them.
 #pragma once
 
-#include "agent/resources/draft.h"
+#include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
-// Refuses a node that does not meet them, with the steps to mend it.
-Status RequireHardware(const Draft& draft);
-
-void CheckRequirements(const Draft& draft, Checklist& list);
-
 // What probes compile for: the node's GPUs, else the required capability. 120 stands for 12.0.
-std::vector<uint32_t> TargetCapabilities(const Draft& draft);
+std::vector<uint32_t> TargetCapabilities(const NodePlan& plan);
 
 }  // namespace gpuform::agent

@@ -1,8 +1,13 @@
 // Which units a change restarts, and how it will tell that each is up again.
 #include "agent/doctor/readiness.h"
 #include "agent/host/systemd.h"
+#include "agent/inspect/gpus.h"
 #include "agent/inspect/unit_file.h"
+#include "agent/resources/bystanders.h"
 #include "agent/resources/drop_ins.h"
+#include "agent/resources/jit_caches.h"
+#include "agent/resources/resource.h"
+#include "agent/resources/restart_step.h"
 #include "agent/resources/services.h"
 #include "agent/resources/stale_runs.h"
 #include "common/url.h"
@@ -12,7 +17,7 @@ namespace {
 
 constexpr std::chrono::seconds kDeadlineOfAnAnswer{30};
 
-// Completes "it is up once". restarter.cc makes the same choice of a test.
+// Completes "it is up once". restart_step.cc makes the same choice of a test.
 std::string TestInWords(const stored::Restart& restart, const facts::Subject& next) {
   if (restart.service().has_ready()) return RedactUrl(restart.service().ready().url()) + " answers";
   const uint32_t port = restart.ignores_named_port() ? 0 : next.unit().port();
@@ -41,25 +46,25 @@ std::vector<std::pair<std::string, std::string>> DependentsOf(const std::string&
 
 class RestartPlanner {
  public:
-  explicit RestartPlanner(Draft& draft) : draft_(draft), stale_(StaleRunsOf(draft)) {}
+  explicit RestartPlanner(NodePlan& plan) : plan_(plan), stale_(StaleRunsOf(plan)) {}
 
   Status Run() {
-    const std::vector<OtherUser> others = FindOtherUsers(draft_);
-    RETURN_IF_ERROR(CheckEnvironmentsStay(draft_, others));
-    for (const ServiceDraft& service : draft_.services) PlanService(service);
-    for (const std::string& unit : draft_.must_restart) RETURN_IF_ERROR(AddRequested(unit));
+    const std::vector<OtherUser> others = FindOtherUsers(plan_);
+    RETURN_IF_ERROR(CheckEnvironmentsStay(plan_, others));
+    for (const ServiceState& service : plan_.state.services) PlanService(service);
+    for (const std::string& unit : plan_.intent().must_restart) RETURN_IF_ERROR(AddRequested(unit));
     RETURN_IF_ERROR(AddDependents());
     for (const OtherUser& other : others) {
-      TrackRun(draft_, other.unit, other.pid, other.effect, stale_);
+      TrackRun(plan_, other.unit, other.pid, other.effect, stale_);
       left_running_[other.unit] = other.effect.reasons;
     }
-    DropRestoredRuns(draft_, stale_);
+    DropRestoredRuns(plan_, stale_);
     std::erase_if(stale_, [&](auto& run) { return IsRestarted(run.unit()); });
     for (const stored::StaleRun& run : stale_) {
-      *draft_.next_node.add_stale_runs() = run;
+      *plan_.next_node.add_stale_runs() = run;
       if (!left_running_.contains(run.unit())) continue;
-      draft_.AddChange(
-          "service",
+      plan_.AddChange(
+          kServiceResource,
           Format("leave {} running on its old {}; the node is pending until it is restarted",
                  run.unit(), Join(left_running_[run.unit()], " and ")));
     }
@@ -67,20 +72,19 @@ class RestartPlanner {
   }
 
  private:
-  bool IsRestarted(const std::string& unit) const {
-    return Contains(draft_.report.plan().restarts(), unit);
-  }
+  bool IsRestarted(const std::string& unit) const { return plan_.Restarts(unit); }
 
   // Null for a unit that neither stack names.
-  const ServiceDraft* Managed(const std::string& unit) const {
-    const auto found =
-        std::ranges::find_if(draft_.services, [&](auto& one) { return one.spec.unit() == unit; });
-    return found == draft_.services.end() ? nullptr : &*found;
+  const ServiceState* Managed(const std::string& unit) const {
+    const auto found = std::ranges::find_if(plan_.state.services,
+                                            [&](auto& one) { return one.spec.unit() == unit; });
+    return found == plan_.state.services.end() ? nullptr : &*found;
   }
 
-  bool MayRestart(const ServiceDraft& service) const {
-    if (service.spec.never_restart() || draft_.may_restart == Draft::Restarts::kNone) return false;
-    if (draft_.may_restart == Draft::Restarts::kAllAffected) return true;
+  bool MayRestart(const ServiceState& service) const {
+    if (service.spec.never_restart() || plan_.intent().may_restart == RestartLimit::kNone)
+      return false;
+    if (plan_.intent().may_restart == RestartLimit::kAllAffected) return true;
     const ServingStatus::State state =
         JudgeServing(service.subject,
                      AskIfReady(service.subject, service.spec, kDeadlineOfAnAnswer))
@@ -90,23 +94,22 @@ class RestartPlanner {
            !Any(DependentsOf(service.spec.unit()), is_service);
   }
 
-  void PlanService(const ServiceDraft& service) {
+  void PlanService(const ServiceState& service) {
     const std::string& unit = service.spec.unit();
-    Effect effect = EffectOn(draft_, service);
+    Effect effect = EffectOn(plan_, service);
     const std::string& state = service.subject.unit().active_state();
     const bool runs = state != "inactive" && state != "failed";
     // Taking a service out of the playbook is no reason to restart it, but taking its stack away
     // is.
-    if (!service.stays && draft_.purpose == Draft::Purpose::kApply &&
-        effect.reasons == Strings{"settings"}) {
+    if (!service.stays && !plan_.intent().IsRollback() && effect.reasons == Strings{"settings"}) {
       if (!runs) return;
-      return draft_.AddFinding(
-          v1::Finding::WARNING, "service.stale", unit,
+      return plan_.AddFinding(
+          v1::Finding::WARNING, FindingId::kServiceStale, unit,
           Format("{} is not restarted, so it goes on with its old settings", unit),
           "Restart it when the host can be spared.");
     }
-    if (effect.outdates_caches) PlanCaches(draft_, service);
-    if (runs) TrackRun(draft_, unit, 0, effect, stale_);
+    if (effect.outdates_caches) PlanCaches(plan_, service);
+    if (runs) TrackRun(plan_, unit, 0, effect, stale_);
     const auto stale = std::ranges::find(stale_, unit, &stored::StaleRun::unit);
     if (effect.reasons.empty() && (stale == stale_.end() || !service.stays)) return;
     if ((!runs && !service.stays) || !MayRestart(service)) {
@@ -120,8 +123,8 @@ class RestartPlanner {
 
   // One that the caller asked for.
   Status AddRequested(const std::string& unit) {
-    const ServiceDraft* managed = Managed(unit);
-    const bool is_asked = draft_.may_restart == Draft::Restarts::kAllAffected;
+    const ServiceState* managed = Managed(unit);
+    const bool is_asked = plan_.intent().may_restart == RestartLimit::kAllAffected;
     if (IsRestarted(unit) || (!is_asked && (managed == nullptr || !MayRestart(*managed))))
       return OkStatus();
     ASSIGN_OR_RETURN(const UnitState state, AskUnitState(unit));
@@ -135,14 +138,14 @@ class RestartPlanner {
 
   // Stopping a unit stops those that require it, and starting it does not bring them back.
   Status AddDependents() {
-    const size_t planned = draft_.restarts.size();
+    const size_t planned = plan_.state.restarts.size();
     for (size_t i = 0; i < planned; ++i) {
-      for (const auto& [other, cause] : DependentsOf(draft_.restarts[i].service().unit())) {
+      for (const auto& [other, cause] : DependentsOf(plan_.state.restarts[i].service().unit())) {
         if (IsRestarted(other)) continue;
         if (AskUnitState(other).value_or(UnitState()).cannot_restart) {
           return Refused("systemd would stop {} with {}, and it cannot be started again", other,
                          cause)
-              .Id("service.unit")
+              .Id(FindingId::kServiceUnit)
               .Fix("Wait until it has ended, or have its owner stop it.");
         }
         v1::Service spec = Managed(other) != nullptr ? Managed(other)->spec : v1::Service();
@@ -156,66 +159,73 @@ class RestartPlanner {
 
   void Add(const v1::Service& spec, bool runs, const std::string& why) {
     const std::string& unit = spec.unit();
-    stored::Restart& restart = draft_.restarts.emplace_back();
+    stored::Restart& restart = plan_.state.restarts.emplace_back();
     *restart.mutable_service() = spec;
     restart.set_was_running(runs);
-    const auto old = std::ranges::find(draft_.live_stack.services(), unit, &v1::Service::unit);
+    const auto old =
+        std::ranges::find(plan_.snapshot().live_stack.services(), unit, &v1::Service::unit);
     *restart.mutable_old_ready() =
-        (old == draft_.live_stack.services().end() ? spec : *old).ready();
+        (old == plan_.snapshot().live_stack.services().end() ? spec : *old).ready();
     std::string test;
     if (unit.ends_with(".service")) {
-      const ServiceDraft* managed = Managed(unit);
+      const ServiceState* managed = Managed(unit);
       const facts::Subject next =
-          SurveyService(spec, managed != nullptr ? std::optional(PlannedDropIn(draft_, *managed))
+          SurveyService(spec, managed != nullptr ? std::optional(PlannedDropIn(plan_, *managed))
                                                  : std::nullopt)
               .value_or(facts::Subject());
       *restart.mutable_old_ports() = next.running().ports();
       // Such a unit may only connect there now and then, and cannot be given a `ready`.
       restart.set_ignores_named_port(managed == nullptr && next.running().has_silent_port() &&
-                                     !Contains(draft_.must_restart, unit));
+                                     !Contains(plan_.intent().must_restart, unit));
       test = "; it is up once " + TestInWords(restart, next);
     }
-    draft_.report.mutable_plan()->add_restarts(unit);
-    draft_.AddChange("service", Format("{} {}, {}{}", runs ? "restart" : "start", unit, why, test));
+
+    plan_.AddChange(kServiceResource,
+                    Format("{} {}, {}{}", runs ? "restart" : "start", unit, why, test));
   }
 
-  Draft& draft_;
+  NodePlan& plan_;
   std::vector<stored::StaleRun> stale_;
-  // The units that this draft affects and does not restart, with what they get a new one of.
+  // The units that this plan affects and does not restart, with what they get a new one of.
   std::map<std::string, Strings> left_running_;
 };
 
-}  // namespace
-
-Status PlanRestarts(Draft& draft) {
-  *draft.next_node.mutable_cache_folders() = draft.node.cache_folders();
-  draft.next_node.set_tracks_runs(true);
-  for (const ServiceDraft& service : draft.services) {
-    // systemd reads a file of variables at each start.
-    const std::string drop_in = DropInOf(draft.layout.etc, service.spec.unit());
-    draft.reloads_systemd |= Any(draft.steps, [&](auto& step) { return step.path() == drop_in; });
-  }
-  return RestartPlanner(draft).Run();
+// Decides which units the path steps affect, and which JIT caches they outdate.
+Status PlanRestarts(NodePlan& plan) {
+  *plan.next_node.mutable_cache_folders() = plan.snapshot().node.cache_folders();
+  plan.next_node.set_tracks_runs(true);
+  return RestartPlanner(plan).Run();
 }
 
-Status ReplanRestarts(Draft& draft) {
-  Draft now = draft;
-  now.restarts.clear();
-  now.report.mutable_plan()->clear_restarts();
+// Units start and stop while a change is staged, so this decides again just before the switch. It
+// refuses if more would be restarted than was planned.
+Status ReplanRestarts(NodePlan& plan) {
+  NodePlan now = plan;
+  now.state.restarts.clear();
   now.next_node.clear_stale_runs();
-  for (ServiceDraft& service : now.services)
+  for (ServiceState& service : now.state.services)
     service.subject = SurveyService(service.spec).value_or(service.subject);
   RETURN_IF_ERROR(RestartPlanner(now).Run());
-  for (const std::string& unit : now.report.plan().restarts()) {
-    if (Contains(draft.report.plan().restarts(), unit)) continue;
+  for (const stored::Restart& restart : now.state.restarts) {
+    const std::string& unit = restart.service().unit();
+    if (plan.Restarts(unit)) continue;
     return Refused("{} would have to be restarted too, which was not planned", unit)
-        .Id("plan.stale")
+        .Id(FindingId::kPlanStale)
         .Fix("Run the command again.");
   }
-  draft.restarts = now.restarts;
-  *draft.report.mutable_plan()->mutable_restarts() = now.report.plan().restarts();
-  *draft.next_node.mutable_stale_runs() = now.next_node.stale_runs();
-  return OkStatus();
+  plan.state.restarts = now.state.restarts;
+  *plan.next_node.mutable_stale_runs() = now.next_node.stale_runs();
+  if (plan.state.services.empty() && plan.state.environments.empty()) return OkStatus();
+  return CheckBystanders(plan, FindGpus(plan.layout()));
+}
+
+}  // namespace
+
+Resource RestartsResource() {
+  return {.plan_effects = PlanRestarts,
+          .recheck = ReplanRestarts,
+          .add_steps = AddRestartStep,
+          .step = RestartStepKind()};
 }
 
 }  // namespace gpuform::agent

@@ -5,6 +5,7 @@
 #include "agent/host/systemd.h"
 #include "agent/inspect/processes.h"
 #include "agent/resources/drop_ins.h"
+#include "agent/resources/resource.h"
 #include "common/findings.h"
 
 namespace gpuform::agent {
@@ -16,6 +17,11 @@ bool HasEnded(const stored::StaleRun& run) {
   return now.ok() && (!now->Runs() || now->invocation != run.invocation());
 }
 
+void CheckStaleRuns(const NodePlan& plan, Checklist& list) {
+  for (const stored::StaleRun& run : StaleRunsOf(plan))
+    list.Add(CheckId::kServiceCurrent, run.unit(), v1::Check::UNKNOWN, DescribeStaleRun(run));
+}
+
 }  // namespace
 
 std::vector<stored::StaleRun> StaleRunsOf(const stored::Node& node) {
@@ -24,11 +30,11 @@ std::vector<stored::StaleRun> StaleRunsOf(const stored::Node& node) {
   return runs;
 }
 
-std::vector<stored::StaleRun> StaleRunsOf(const Draft& draft) {
-  std::vector<stored::StaleRun> runs = StaleRunsOf(draft.node);
-  if (draft.node.tracks_runs()) return runs;
-  for (const v1::Service& service : draft.live_stack.services()) {
-    const v1::Python* python = EnvironmentOf(draft.live_stack, service);
+std::vector<stored::StaleRun> StaleRunsOf(const NodePlan& plan) {
+  std::vector<stored::StaleRun> runs = StaleRunsOf(plan.snapshot().node);
+  if (plan.snapshot().node.tracks_runs()) return runs;
+  for (const v1::Service& service : plan.snapshot().live_stack.services()) {
+    const v1::Python* python = EnvironmentOf(plan.snapshot().live_stack, service);
     if (!service.never_restart() || python == nullptr || python->as_found()) continue;
     const UnitState state = AskUnitState(service.unit()).value_or(UnitState());
     struct stat link{};
@@ -49,7 +55,7 @@ std::string DescribeStaleRun(const stored::StaleRun& run) {
   return Format("It has not been restarted since it got a new {}", Join(run.reasons(), " and "));
 }
 
-void TrackRun(const Draft& draft, const std::string& unit, uint32_t pid, const Effect& effect,
+void TrackRun(const NodePlan& plan, const std::string& unit, uint32_t pid, const Effect& effect,
               std::vector<stored::StaleRun>& runs) {
   if (effect.replaced.empty()) return;
   auto run = std::ranges::find(runs, unit, &stored::StaleRun::unit);
@@ -64,9 +70,9 @@ void TrackRun(const Draft& draft, const std::string& unit, uint32_t pid, const E
   for (const auto& [path, was] : effect.replaced) {
     if (!began_with.contains(path)) began_with[path] = was;
   }
-  for (const stored::Step& step : draft.steps) {
+  for (const stored::Step& step : plan.path_steps) {
     const std::string& tree = step.before().link();
-    if (effect.replaced.contains(step.path()) && tree.starts_with(draft.layout.Trees()))
+    if (effect.replaced.contains(step.path()) && tree.starts_with(plan.layout().Trees()))
       run->add_trees(tree);
   }
   for (const std::string& reason : effect.reasons) {
@@ -74,21 +80,20 @@ void TrackRun(const Draft& draft, const std::string& unit, uint32_t pid, const E
   }
 }
 
-void DropRestoredRuns(const Draft& draft, std::vector<stored::StaleRun>& runs) {
+void DropRestoredRuns(const NodePlan& plan, std::vector<stored::StaleRun>& runs) {
   for (stored::StaleRun& run : runs) {
     auto& began_with = *run.mutable_began_with();
     const auto restore = [&](const std::string& key, const std::string& now) {
       if (began_with.contains(key) && began_with[key] == now) began_with.erase(key);
     };
-    for (const stored::Step& step : draft.steps) restore(step.path(), DigestOf(step.after()));
-    for (const v1::Handover& one : draft.report.plan().sonames()) restore(one.soname(), one.to());
+    for (const stored::Step& step : plan.path_steps) restore(step.path(), DigestOf(step.after()));
+    for (const v1::Handover& one : plan.state.loader.handovers) restore(one.soname(), one.to());
   }
   std::erase_if(runs, [](auto& run) { return run.began_with().empty(); });
 }
 
-void CheckStaleRuns(const Draft& draft, Checklist& list) {
-  for (const stored::StaleRun& run : StaleRunsOf(draft))
-    list.Add(kCurrentCheck, run.unit(), v1::Check::UNKNOWN, DescribeStaleRun(run));
+Resource StaleRunsResource() {
+  return {.check = InAnyPhase<CheckStaleRuns>, .phases = {VerifyPhase::kServices}};
 }
 
 }  // namespace gpuform::agent

@@ -3,6 +3,8 @@
 #include "agent/host/alternatives.h"
 #include "agent/host/entry.h"
 #include "agent/resources/existing.h"
+#include "agent/resources/resource.h"
+#include "agent/resources/trees.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -19,13 +21,13 @@ Strings Without(Strings names, const Strings& others) {
   return names;
 }
 
-std::string Summary(Draft& draft, const ToolkitDraft& toolkit) {
+std::string Summary(NodePlan& plan, const ToolkitState& toolkit) {
   const v1::Toolkit& wanted = toolkit.spec;
-  const auto was =
-      std::find_if(draft.live_stack.toolkits().begin(), draft.live_stack.toolkits().end(),
-                   [&](const v1::Toolkit& one) { return one.version() == wanted.version(); });
-  const stored::Tree* live = LiveTree(draft, wanted.version());
-  if (live == nullptr || was == draft.live_stack.toolkits().end()) {
+  const auto was = std::find_if(
+      plan.snapshot().live_stack.toolkits().begin(), plan.snapshot().live_stack.toolkits().end(),
+      [&](const v1::Toolkit& one) { return one.version() == wanted.version(); });
+  const stored::Tree* live = LiveTree(plan, wanted.version());
+  if (live == nullptr || was == plan.snapshot().live_stack.toolkits().end()) {
     return Format("install CUDA {} at {}: {}", wanted.release(), toolkit.path,
                   Join(ComponentsOf(wanted)));
   }
@@ -41,7 +43,7 @@ std::string Summary(Draft& draft, const ToolkitDraft& toolkit) {
   if (const Strings gone = Without(ComponentsOf(*was), ComponentsOf(wanted)); !gone.empty()) {
     reasons.push_back("remove " + Join(gone));
   }
-  if (const auto& damage = draft.scans[live->folder()].damage; !damage.empty()) {
+  if (const auto& damage = plan.trees.scans[live->folder()].damage; !damage.empty()) {
     reasons.push_back(DescribeDamage(damage));
   }
   if (reasons.empty()) reasons.push_back("its bridges or archives change");
@@ -52,47 +54,36 @@ std::string Summary(Draft& draft, const ToolkitDraft& toolkit) {
                 Join(reasons, "; "));
 }
 
-void Show(Draft& draft, const ToolkitDraft& toolkit) {
-  v1::InstalledToolkit& shown = *draft.report.add_toolkits();
-  shown.set_version(toolkit.spec.version());
-  shown.set_release(toolkit.Release());
-  shown.set_path(toolkit.path);
-  shown.set_source(toolkit.spec.source());
-  shown.set_layout(toolkit.existing ? toolkit.existing->layout : "gpuform");
-  shown.set_is_default(toolkit.spec.version() == draft.stack.default_toolkit());
-  for (const std::string& name : toolkit.Components()) shown.add_components(name);
-}
-
-Status PlanDefault(Draft& draft, const ToolkitDraft& chosen) {
-  const std::string link = draft.layout.DefaultToolkit();
-  for (const ToolkitDraft& toolkit : draft.toolkits) {
+Status PlanDefault(NodePlan& plan, const ToolkitState& chosen) {
+  const std::string link = plan.layout().DefaultToolkit();
+  for (const ToolkitState& toolkit : plan.state.toolkits) {
     if (!toolkit.existing || toolkit.existing->root != link) continue;
     if (&toolkit == &chosen) return OkStatus();
     return Refused("{} is CUDA {} itself, not a link, so it cannot lead to CUDA {}", link,
                    toolkit.spec.version(), chosen.spec.version())
-        .Id("toolkit.link")
+        .Id(FindingId::kToolkitLink)
         .Fix("Move that folder to {0}, at once make {1} a link to it, and apply again.",
              toolkit.path, link);
   }
-  Goal goal = {.resource = "toolkit",
-               .what = "the default toolkit's link",
-               .summary = Format("point {} at {}", link, chosen.path),
-               .check = "toolkit.link",
-               .subject = link,
-               .entries = {{link, LinkEntry(chosen.path)}}};
-  const std::string record = AlternativesRecordOf(draft.layout, link);
+  DesiredPaths desired = {.resource = kToolkitResource,
+                          .what = "the default toolkit's link",
+                          .summary = Format("point {} at {}", link, chosen.path),
+                          .check = CheckId::kToolkitLink,
+                          .subject = link,
+                          .entries = {{link, LinkEntry(chosen.path)}}};
+  const std::string record = AlternativesRecordOf(plan.layout(), link);
   const std::string now = ReadLink(link).value_or("");
-  const bool is_kept = chosen.spec.as_found() && draft.Owned(record) == nullptr && !now.empty() &&
-                       RealPath(link) == RealPath(chosen.path);
-  if (const stored::Owned* owned = draft.Owned(record.empty() ? link : record);
-      owned != nullptr && chosen.spec.as_found() && draft.purpose == Draft::Purpose::kRollBack) {
+  const bool is_kept = chosen.spec.as_found() && plan.snapshot().Owned(record) == nullptr &&
+                       !now.empty() && RealPath(link) == RealPath(chosen.path);
+  if (const stored::Owned* owned = plan.snapshot().Owned(record.empty() ? link : record);
+      owned != nullptr && chosen.spec.as_found() && plan.intent().IsRollback()) {
     // What gpuform found there, spelt as it was, is what that generation had.
     const stored::Entry& found = owned->original();
     const std::string target = found.link() + found.alternative().target();
     const auto real = RealPath(target.starts_with('/') ? target : Parent(link) + "/" + target);
     if (real && real == RealPath(chosen.path)) {
-      goal.entries = {{link, found}};
-      if (record.empty()) draft.goals.push_back(goal);
+      desired.entries = {{link, found}};
+      if (record.empty()) plan.desired_paths.push_back(desired);
       return OkStatus();
     }
   }
@@ -101,58 +92,89 @@ Status PlanDefault(Draft& draft, const ToolkitDraft& chosen) {
     choice.mutable_alternative()->set_link(link);
     choice.mutable_alternative()->set_target(chosen.path);
     choice.mutable_alternative()->set_manual(true);
-    goal.entries = {{record, choice}};
-    goal.summary += ", through update-alternatives";
+    desired.entries = {{record, choice}};
+    desired.summary += ", through update-alternatives";
   } else if (is_kept || now == BaseName(chosen.path) || now == chosen.path + "/") {
     // The runfile's own spelling is as good.
-    goal.entries = {{link, LinkEntry(now)}};
+    desired.entries = {{link, LinkEntry(now)}};
   }
-  draft.goals.push_back(goal);
+  plan.desired_paths.push_back(desired);
+  return OkStatus();
+}
+
+ToolkitState& AddToolkit(NodePlan& plan, const v1::Toolkit& spec) {
+  return plan.state.toolkits.emplace_back(
+      ToolkitState{.spec = spec, .path = plan.layout().Toolkit(spec.version())});
+}
+
+// Finds what each toolkit holds and lacks. That may leave questions for the controller.
+Status PlanToolkitContents(NodePlan& plan) {
+  for (const v1::Toolkit& spec : plan.stack().toolkits()) {
+    ToolkitState& toolkit = AddToolkit(plan, spec);
+    RETURN_IF_ERROR(FindExisting(plan, toolkit));
+    if (toolkit.existing) {
+      RETURN_IF_ERROR(PlanCompletion(plan, toolkit));
+      continue;
+    }
+    for (const v1::Artifact& artifact : spec.artifacts()) AddPart(plan, toolkit, artifact);
+  }
+  return OkStatus();
+}
+
+// Gives each toolkit its tree by `choose_tree`, and asks for its links and for /usr/local/cuda.
+Status AddToolkitPaths(NodePlan& plan, Status (*choose_tree)(NodePlan&, ToolkitState&)) {
+  for (ToolkitState& toolkit : plan.state.toolkits) {
+    RETURN_IF_ERROR(choose_tree(plan, toolkit));
+    if (toolkit.existing) {
+      RETURN_IF_ERROR(PlanAdditions(plan, toolkit));
+      continue;
+    }
+    plan.desired_paths.push_back({.resource = kToolkitResource,
+                                  .what = "CUDA " + toolkit.spec.release(),
+                                  .summary = Summary(plan, toolkit),
+                                  .check = CheckId::kToolkitLink,
+                                  .subject = toolkit.path,
+                                  .entries = {{toolkit.path, LinkEntry(toolkit.tree.folder())}}});
+  }
+  const ToolkitState* chosen = plan.Toolkit(plan.stack().default_toolkit());
+  return chosen == nullptr ? OkStatus() : PlanDefault(plan, *chosen);
+}
+
+Status BuildToolkits(NodePlan& plan, const Progress& progress) {
+  for (ToolkitState& toolkit : plan.state.toolkits) {
+    if (!toolkit.to_build) continue;
+    RETURN_IF_ERROR(BuildToolkit(plan, toolkit, progress));
+    plan.trees.built.push_back(toolkit.tree);
+  }
   return OkStatus();
 }
 
 }  // namespace
 
-Status DescribeToolkits(Draft& draft, const ContentsByHash& offered) {
-  for (const v1::Toolkit& spec : draft.stack.toolkits()) {
-    ToolkitDraft& toolkit = draft.toolkits.emplace_back();
-    toolkit.spec = spec;
-    toolkit.path = draft.layout.Toolkit(spec.version());
-    RETURN_IF_ERROR(FindExisting(draft, toolkit));
-    if (draft.purpose == Draft::Purpose::kVerify) {
-      if (const stored::Tree* live = LiveTree(draft, spec.version())) toolkit.tree = *live;
-    } else if (toolkit.existing) {
-      RETURN_IF_ERROR(PlanCompletion(draft, toolkit, offered));
-    } else {
-      for (const v1::Artifact& artifact : spec.artifacts())
-        AddPart(draft, toolkit, artifact, offered);
-    }
+Status ObserveToolkitContents(NodePlan& plan) {
+  for (const v1::Toolkit& spec : plan.stack().toolkits()) {
+    ToolkitState& toolkit = AddToolkit(plan, spec);
+    RETURN_IF_ERROR(ObserveExisting(plan, toolkit));
+    if (const stored::Tree* live = LiveTree(plan, spec.version())) toolkit.tree = *live;
   }
   return OkStatus();
 }
 
-std::string ToolkitPath(const Draft& draft, const std::string& version) {
-  const ToolkitDraft* toolkit = draft.Toolkit(version);
-  return toolkit == nullptr ? draft.layout.Toolkit(version) : toolkit->path;
+std::string ToolkitPath(const NodePlan& plan, const std::string& version) {
+  const ToolkitState* toolkit = plan.Toolkit(version);
+  return toolkit == nullptr ? plan.layout().Toolkit(version) : toolkit->path;
 }
 
-Status PlanToolkits(Draft& draft) {
-  for (ToolkitDraft& toolkit : draft.toolkits) {
-    RETURN_IF_ERROR(PlanTree(draft, toolkit));
-    Show(draft, toolkit);
-    if (toolkit.existing) {
-      RETURN_IF_ERROR(PlanAdditions(draft, toolkit));
-      continue;
-    }
-    draft.goals.push_back({.resource = "toolkit",
-                           .what = "CUDA " + toolkit.spec.release(),
-                           .summary = Summary(draft, toolkit),
-                           .check = "toolkit.link",
-                           .subject = toolkit.path,
-                           .entries = {{toolkit.path, LinkEntry(toolkit.tree.folder())}}});
-  }
-  const ToolkitDraft* chosen = draft.Toolkit(draft.stack.default_toolkit());
-  return chosen == nullptr ? OkStatus() : PlanDefault(draft, *chosen);
+Resource ToolkitContentsResource() {
+  return {.observe = ObserveToolkitContents, .plan = PlanToolkitContents};
+}
+
+Resource ToolkitsResource() {
+  return {.observe = [](NodePlan& plan) { return AddToolkitPaths(plan, ObserveTree); },
+          .plan = [](NodePlan& plan) { return AddToolkitPaths(plan, PlanTree); },
+          .build = BuildToolkits,
+          .check = CheckToolkits,
+          .phases = {VerifyPhase::kStaged, VerifyPhase::kLive}};
 }
 
 }  // namespace gpuform::agent

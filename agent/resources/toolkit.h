@@ -2,19 +2,18 @@
 // and only added to.
 #pragma once
 
+#include "agent/resources/checklist.h"
 #include "agent/resources/trees.h"
 
 namespace gpuform::agent {
 
-// Finds what each toolkit holds and lacks. If that leaves anything in the plan's needs_contents or
-// needs_release, the draft can go no further.
-Status DescribeToolkits(Draft& draft, const ContentsByHash& offered);
+// Fills in the state of each toolkit of the active stack, as it is on the node.
+Status ObserveToolkitContents(NodePlan& plan);
 
-// Adds the goals for each toolkit and for /usr/local/cuda. The bridges must be planned first.
-Status PlanToolkits(Draft& draft);
 // Where users find that X.Y, whether or not the stack has it.
-std::string ToolkitPath(const Draft& draft, const std::string& version);
+std::string ToolkitPath(const NodePlan& plan, const std::string& version);
 
-void CheckToolkits(const Draft& draft, Where where, Checklist& list);
+// Their files, their compilers and their libraries.
+void CheckToolkits(const NodePlan& plan, VerifyPhase phase, Checklist& list);
 
 }  // namespace gpuform::agent

@@ -40,7 +40,7 @@ Status LinkCopy(const std::string& from, const std::string& root, const std::str
   return absl::IsAlreadyExists(linked) ? OkStatus() : linked;
 }
 
-Status KeepExtras(const ToolkitDraft& toolkit) {
+Status KeepExtras(const ToolkitState& toolkit) {
   const std::string& root = toolkit.tree.folder();
   for (const auto& [path, old] : toolkit.extras) {
     Strings new_folders;
@@ -73,12 +73,12 @@ Status AddFile(const std::string& root, const std::string& path, const std::stri
   return OkStatus();
 }
 
-StatusOr<v1::Contents> Generate(const Draft& draft, const ToolkitDraft& toolkit) {
+StatusOr<v1::Contents> Generate(const NodePlan& plan, const ToolkitState& toolkit) {
   const std::string& root = toolkit.tree.folder();
   v1::Contents generated;
   RETURN_IF_ERROR(MakeFolders(root + "/include"));
   RETURN_IF_ERROR(MakeFolders(root + "/lib"));
-  ASSIGN_OR_RETURN(const auto links, LayoutLinks(draft, toolkit));
+  ASSIGN_OR_RETURN(const auto links, LayoutLinks(plan, toolkit));
   for (const auto& [path, target] : links) {
     RETURN_IF_ERROR(MakeLinkInside(root, path, target));
     v1::File& file = *generated.add_files();
@@ -96,10 +96,10 @@ StatusOr<v1::Contents> Generate(const Draft& draft, const ToolkitDraft& toolkit)
   return generated;
 }
 
-Status UnpackPart(const Draft& draft, const stored::Tree::Part& part, const std::string& root) {
+Status UnpackPart(const NodePlan& plan, const stored::Tree::Part& part, const std::string& root) {
   const v1::Artifact& artifact = part.artifact();
   ASSIGN_OR_RETURN(const v1::Contents unpacked,
-                   Unpack(draft.layout.Blob(artifact.sha256()), artifact, root));
+                   Unpack(plan.layout().Blob(artifact.sha256()), artifact, root));
   if (unpacked.SerializeAsString() == part.contents().SerializeAsString()) return OkStatus();
   return Corrupt("{} does not hold the files that were planned", artifact.file_name())
       .Fix("Use the same version of gpuform on the controller and the node.");
@@ -110,9 +110,9 @@ using Stamps = std::map<std::string, uint64_t>;
 
 // These files are shared with a live tree, where someone may edit them at any time. One that is no
 // longer as the plan found it gets no stamp, and is hashed.
-StatusOr<Stamps> LinkIntactParts(const Draft& draft, const ToolkitDraft& toolkit) {
+StatusOr<Stamps> LinkIntactParts(const NodePlan& plan, const ToolkitState& toolkit) {
   std::set<uint64_t> intact;
-  for (const stored::Tree& tree : draft.trees) {
+  for (const stored::Tree& tree : plan.trees.all) {
     for (const stored::Tree::Part& part : tree.parts())
       intact.insert(part.stamps().begin(), part.stamps().end());
   }
@@ -130,8 +130,7 @@ StatusOr<Stamps> LinkIntactParts(const Draft& draft, const ToolkitDraft& toolkit
   return stamps;
 }
 
-Status UnpackParts(const Draft& draft, const ToolkitDraft& toolkit,
-                   const std::function<void(const std::string&)>& progress) {
+Status UnpackParts(const NodePlan& plan, const ToolkitState& toolkit, const Progress& progress) {
   const std::string& root = toolkit.tree.folder();
   // One that repeats another's file must find that file whole, so it waits.
   std::vector<const stored::Tree::Part*> together;
@@ -155,7 +154,7 @@ Status UnpackParts(const Draft& draft, const ToolkitDraft& toolkit,
     if (!result.ok()) return;
     progress(Format("unpacking {} {}", part.artifact().component(), part.artifact().version()));
     lock.unlock();
-    const Status unpacked = UnpackPart(draft, part, root);
+    const Status unpacked = UnpackPart(plan, part, root);
     lock.lock();
     result.Update(unpacked);
   };
@@ -167,8 +166,8 @@ Status UnpackParts(const Draft& draft, const ToolkitDraft& toolkit,
 
 }  // namespace
 
-StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
-                                                         const ToolkitDraft& toolkit) {
+StatusOr<std::map<std::string, std::string>> LayoutLinks(const NodePlan& plan,
+                                                         const ToolkitState& toolkit) {
   std::map<std::string, const v1::File*> files;
   std::map<std::string, std::string> links;
   if (!toolkit.existing) {
@@ -190,17 +189,17 @@ StatusOr<std::map<std::string, std::string>> LayoutLinks(const Draft& draft,
       links.emplace(Format("lib/{}.so", LibraryStem(file.soname())), file.soname());
     }
   }
-  for (const v1::Bridge& bridge : draft.report.bridges()) {
+  for (const v1::Bridge& bridge : plan.state.headers.bridges) {
     if (bridge.toolkit() != toolkit.spec.version() || toolkit.existing) continue;
     for (const std::string& header : bridge.headers()) {
-      links["include/" + header] = draft.Toolkit(bridge.donor())->Header(header);
+      links["include/" + header] = plan.Toolkit(bridge.donor())->Header(header);
     }
   }
   std::erase_if(links, [&](const auto& link) { return files.contains(link.first); });
   return links;
 }
 
-Strings GeneratedFiles(const ToolkitDraft& toolkit) {
+Strings GeneratedFiles(const ToolkitState& toolkit) {
   Strings paths;
   if (!toolkit.existing) paths.emplace_back("version.json");
   if (toolkit.PartWith("include/cuda.h") != nullptr && toolkit.PartWith(kStub) == nullptr &&
@@ -210,13 +209,12 @@ Strings GeneratedFiles(const ToolkitDraft& toolkit) {
   return paths;
 }
 
-Status BuildToolkit(const Draft& draft, ToolkitDraft& toolkit,
-                    const std::function<void(const std::string&)>& progress) {
+Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const Progress& progress) {
   const std::string root = toolkit.tree.folder();
   RETURN_IF_ERROR(MakeFolders(root));
-  ASSIGN_OR_RETURN(const Stamps linked, LinkIntactParts(draft, toolkit));
-  RETURN_IF_ERROR(UnpackParts(draft, toolkit, progress));
-  ASSIGN_OR_RETURN(const v1::Contents generated, Generate(draft, toolkit));
+  ASSIGN_OR_RETURN(const Stamps linked, LinkIntactParts(plan, toolkit));
+  RETURN_IF_ERROR(UnpackParts(plan, toolkit, progress));
+  ASSIGN_OR_RETURN(const v1::Contents generated, Generate(plan, toolkit));
   *toolkit.tree.add_parts()->mutable_contents() = generated;
   RETURN_IF_ERROR(KeepExtras(toolkit));
   for (stored::Tree::Part& part : *toolkit.tree.mutable_parts()) {

@@ -24,7 +24,7 @@ int FindPart(const stored::Tree& tree, const v1::Artifact& artifact) {
   return -1;
 }
 
-std::string Recipe(const Draft& draft, const ToolkitDraft& toolkit) {
+std::string Recipe(const NodePlan& plan, const ToolkitState& toolkit) {
   Sha256 recipe;
   recipe.AddField(kLayoutVersion);
   recipe.AddField(toolkit.existing ? "additions " + Join(GeneratedFiles(toolkit))
@@ -32,38 +32,38 @@ std::string Recipe(const Draft& draft, const ToolkitDraft& toolkit) {
   for (const stored::Tree::Part& part : toolkit.tree.parts()) {
     recipe.AddField(part.artifact().component() + part.artifact().sha256());
   }
-  for (const v1::Bridge& bridge : draft.report.bridges()) {
+  for (const v1::Bridge& bridge : plan.state.headers.bridges) {
     if (bridge.toolkit() == toolkit.spec.version() && !toolkit.existing) {
       recipe.AddField(bridge.donor() + Join(bridge.headers()) +
-                      draft.Toolkit(bridge.donor())->include);
+                      plan.Toolkit(bridge.donor())->include);
     }
   }
   return recipe.Finish();
 }
 
 // Null if no tree on the node will do.
-StatusOr<stored::Tree*> FindUsableTree(Draft& draft, const ToolkitDraft& toolkit) {
-  if (stored::Tree* live = LiveTree(draft, toolkit.spec.version())) {
-    ASSIGN_OR_RETURN(const TreeScan* scan, draft.Scan(*live));
+StatusOr<stored::Tree*> FindUsableTree(NodePlan& plan, const ToolkitState& toolkit) {
+  if (stored::Tree* live = LiveTree(plan, toolkit.spec.version())) {
+    ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*live));
     if (live->recipe() == toolkit.tree.recipe() && scan->damage.empty()) return live;
     // Only a new tree can take over what was added by hand.
     if (!scan->extras.empty()) return nullptr;
   }
-  for (auto tree = draft.trees.rbegin(); tree != draft.trees.rend(); ++tree) {
+  for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     if (tree->recipe() != toolkit.tree.recipe()) continue;
-    ASSIGN_OR_RETURN(const TreeScan* scan, draft.Scan(*tree));
-    const bool returns = LiveTree(draft, toolkit.spec.version()) == nullptr;
+    ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*tree));
+    const bool returns = LiveTree(plan, toolkit.spec.version()) == nullptr;
     if (scan->damage.empty() && (scan->extras.empty() || returns)) return &*tree;
   }
   return nullptr;
 }
 
 // The folder of a tree that has `artifact` undamaged, or "".
-StatusOr<std::string> FindIntactCopy(Draft& draft, const v1::Artifact& artifact) {
-  for (auto tree = draft.trees.rbegin(); tree != draft.trees.rend(); ++tree) {
+StatusOr<std::string> FindIntactCopy(NodePlan& plan, const v1::Artifact& artifact) {
+  for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     const int part = FindPart(*tree, artifact);
     if (part < 0) continue;
-    ASSIGN_OR_RETURN(const TreeScan* scan, draft.Scan(*tree));
+    ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*tree));
     if (std::none_of(scan->damage.begin(), scan->damage.end(),
                      [&](const Damage& damage) { return damage.part == part; })) {
       return tree->folder();
@@ -80,20 +80,20 @@ std::string FlatPath(const std::string& path) {
   return Join(parts, "/");
 }
 
-Status PlanExtras(Draft& draft, ToolkitDraft& toolkit,
+Status PlanExtras(NodePlan& plan, ToolkitState& toolkit,
                   const std::map<std::string, std::string>& links) {
-  stored::Tree* live = LiveTree(draft, toolkit.spec.version());
+  stored::Tree* live = LiveTree(plan, toolkit.spec.version());
   if (live == nullptr) {
     const std::string old = ReadLink(toolkit.path).value_or("");
-    if (IsWithin(old, draft.layout.Trees()) && IsFolder(old)) {
-      draft.AddFinding(
-          v1::Finding::WARNING, "toolkit.extras", toolkit.Name(),
+    if (IsWithin(old, plan.layout().Trees()) && IsFolder(old)) {
+      plan.AddFinding(
+          v1::Finding::WARNING, FindingId::kToolkitExtras, toolkit.Name(),
           Format("the node has no record of {}, so what was added to it by hand stays there", old),
           "Copy over what you still need.");
     }
     return OkStatus();
   }
-  ASSIGN_OR_RETURN(const TreeScan* scan, draft.Scan(*live));
+  ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*live));
   toolkit.extras_from = live->folder();
   Strings left;
   for (const std::string& extra : scan->extras) {
@@ -110,92 +110,101 @@ Status PlanExtras(Draft& draft, ToolkitDraft& toolkit,
     if (clashes || !toolkit.extras.emplace(file.path(), extra).second) left.push_back(extra);
   }
   if (left.empty()) return OkStatus();
-  draft.AddFinding(v1::Finding::WARNING, "toolkit.extras", toolkit.Name(),
-                   Format("the toolkit's own files take the place of what was added by hand: {}",
-                          JoinSome(left)),
-                   Format("It stays in {}, and `gpuform gc` keeps it.", live->folder()));
+  plan.AddFinding(v1::Finding::WARNING, FindingId::kToolkitExtras, toolkit.Name(),
+                  Format("the toolkit's own files take the place of what was added by hand: {}",
+                         JoinSome(left)),
+                  Format("It stays in {}, and `gpuform gc` keeps it.", live->folder()));
   return OkStatus();
 }
 
-Status PlanBuild(Draft& draft, ToolkitDraft& toolkit) {
+Status PlanBuild(NodePlan& plan, ToolkitState& toolkit) {
   toolkit.to_build = true;
-  toolkit.tree.set_folder(NewTreeFolder(draft, toolkit.Name()));
+  toolkit.tree.set_folder(ReserveTreeFolder(plan, toolkit.Name()));
 
-  v1::Plan& plan = *draft.report.mutable_plan();
-  ASSIGN_OR_RETURN(const auto links, LayoutLinks(draft, toolkit));
-  plan.set_files(plan.files() + links.size() + GeneratedFiles(toolkit).size());
+  PlanNeeds& needs = plan.needs;
+  ASSIGN_OR_RETURN(const auto links, LayoutLinks(plan, toolkit));
+  needs.files += links.size() + GeneratedFiles(toolkit).size();
   for (const stored::Tree::Part& part : toolkit.tree.parts()) {
-    plan.set_files(plan.files() + part.contents().files_size());
-    ASSIGN_OR_RETURN(toolkit.reuse.emplace_back(), FindIntactCopy(draft, part.artifact()));
+    needs.files += part.contents().files_size();
+    ASSIGN_OR_RETURN(toolkit.reuse.emplace_back(), FindIntactCopy(plan, part.artifact()));
     if (!toolkit.reuse.back().empty()) continue;
     for (const v1::File& file : part.contents().files()) {
-      plan.set_disk_bytes(plan.disk_bytes() + (file.size() / kBlockBytes + 1) * kBlockBytes);
+      needs.disk_bytes += (file.size() / kBlockBytes + 1) * kBlockBytes;
     }
-    NeedBlob(draft, part.artifact().sha256(), part.contents().archive_size());
+    NeedBlob(plan, part.artifact().sha256(), part.contents().archive_size());
   }
-  return PlanExtras(draft, toolkit, links);
+  return PlanExtras(plan, toolkit, links);
+}
+
+// Gives the toolkit a tree that the node already has.
+Status UseTree(NodePlan& plan, ToolkitState& toolkit, stored::Tree& tree) {
+  ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(tree));
+  toolkit.scan = *scan;
+  toolkit.tree = tree;
+  (*plan.next_node.mutable_trees())[toolkit.spec.version()] = tree.folder();
+  return OkStatus();
 }
 
 }  // namespace
 
-std::string NewTreeFolder(const Draft& draft, const std::string& name) {
-  std::string folder = Format("{}/{}-{}", draft.layout.Trees(), name, draft.node.changes() + 1);
+std::string ReserveTreeFolder(NodePlan& plan, const std::string& name) {
+  std::string folder =
+      Format("{}/{}-{}", plan.layout().Trees(), name, plan.snapshot().node.changes() + 1);
   // Trees outlive a lost state.db, and may still be in use.
-  while (Exists(folder) || Exists(draft.layout.KeptFiles() + "/" + BaseName(folder))) folder += "+";
+  while (Exists(folder) || Exists(plan.layout().KeptFiles() + "/" + BaseName(folder)))
+    folder += "+";
+  plan.trees.new_folders.push_back(folder);
   return folder;
 }
 
-void NeedBlob(Draft& draft, const std::string& sha256, uint64_t size) {
-  v1::Plan& plan = *draft.report.mutable_plan();
-  if (Contains(plan.needs_blobs(), sha256) || IsIntactBlob(draft.layout.Blob(sha256))) return;
-  plan.add_needs_blobs(sha256);
-  plan.set_transfer_bytes(plan.transfer_bytes() + size);
-  plan.set_disk_bytes(plan.disk_bytes() + size);
+void NeedBlob(NodePlan& plan, const std::string& sha256, uint64_t size) {
+  PlanNeeds& needs = plan.needs;
+  if (Contains(needs.blobs, sha256) || IsIntactBlob(plan.layout().Blob(sha256))) return;
+  needs.blobs.push_back(sha256);
+  needs.transfer_bytes += size;
+  needs.disk_bytes += size;
 }
 
-stored::Tree* LiveTree(Draft& draft, const std::string& version) {
-  const auto folder = draft.node.trees().find(version);
-  if (folder == draft.node.trees().end()) return nullptr;
-  for (stored::Tree& tree : draft.trees) {
+stored::Tree* LiveTree(NodePlan& plan, const std::string& version) {
+  const auto folder = plan.snapshot().node.trees().find(version);
+  if (folder == plan.snapshot().node.trees().end()) return nullptr;
+  for (stored::Tree& tree : plan.trees.all) {
     if (tree.folder() == folder->second) return &tree;
   }
   return nullptr;
 }
 
-void AddPart(Draft& draft, ToolkitDraft& toolkit, const v1::Artifact& artifact,
-             const ContentsByHash& offered) {
+void AddPart(NodePlan& plan, ToolkitState& toolkit, const v1::Artifact& artifact) {
+  const ContentsByHash& offered = plan.intent().offered_contents;
   stored::Tree::Part& part = *toolkit.tree.add_parts();
   *part.mutable_artifact() = artifact;
-  const auto known = std::find_if(draft.trees.begin(), draft.trees.end(),
+  const auto known = std::find_if(plan.trees.all.begin(), plan.trees.all.end(),
                                   [&](auto& tree) { return FindPart(tree, artifact) >= 0; });
-  if (known != draft.trees.end()) {
+  if (known != plan.trees.all.end()) {
     *part.mutable_contents() = known->parts(FindPart(*known, artifact)).contents();
   } else if (offered.contains(artifact.sha256())) {
     *part.mutable_contents() = offered.at(artifact.sha256());
   } else {
-    draft.report.mutable_plan()->add_needs_contents(artifact.sha256());
+    plan.needs.contents.push_back(artifact.sha256());
   }
 }
 
-Status PlanTree(Draft& draft, ToolkitDraft& toolkit) {
-  stored::Tree* usable = LiveTree(draft, toolkit.spec.version());
-  if (draft.purpose != Draft::Purpose::kVerify) {
-    if (toolkit.existing && toolkit.tree.parts().empty() && GeneratedFiles(toolkit).empty())
-      return OkStatus();
-    toolkit.tree.set_additions(toolkit.existing.has_value());
-    toolkit.tree.set_recipe(Recipe(draft, toolkit));
-    ASSIGN_OR_RETURN(usable, FindUsableTree(draft, toolkit));
-    if (usable == nullptr) RETURN_IF_ERROR(PlanBuild(draft, toolkit));
-  }
-  if (usable != nullptr) {
-    ASSIGN_OR_RETURN(const TreeScan* scan, draft.Scan(*usable));
-    toolkit.scan = *scan;
-    toolkit.tree = *usable;
-  }
-  if (!toolkit.tree.folder().empty()) {
-    (*draft.next_node.mutable_trees())[toolkit.spec.version()] = toolkit.tree.folder();
-  }
+Status PlanTree(NodePlan& plan, ToolkitState& toolkit) {
+  const bool needs_no_tree =
+      toolkit.existing && toolkit.tree.parts().empty() && GeneratedFiles(toolkit).empty();
+  if (needs_no_tree) return OkStatus();
+  toolkit.tree.set_additions(toolkit.existing.has_value());
+  toolkit.tree.set_recipe(Recipe(plan, toolkit));
+  ASSIGN_OR_RETURN(stored::Tree* const usable, FindUsableTree(plan, toolkit));
+  if (usable != nullptr) return UseTree(plan, toolkit, *usable);
+  RETURN_IF_ERROR(PlanBuild(plan, toolkit));
+  (*plan.next_node.mutable_trees())[toolkit.spec.version()] = toolkit.tree.folder();
   return OkStatus();
+}
+
+Status ObserveTree(NodePlan& plan, ToolkitState& toolkit) {
+  stored::Tree* live = LiveTree(plan, toolkit.spec.version());
+  return live == nullptr ? OkStatus() : UseTree(plan, toolkit, *live);
 }
 
 }  // namespace gpuform::agent

@@ -2,7 +2,7 @@
 
 #include "agent/drift/drift_history.h"
 #include "agent/drift/node_state.h"
-#include "agent/engine/blob_writer.h"
+#include "agent/state/blob_writer.h"
 #include "common/text.h"
 
 namespace gpuform::agent {

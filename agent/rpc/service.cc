@@ -1,10 +1,10 @@
 #include "agent/rpc/service.h"
 
-#include "agent/engine/blob_writer.h"
-#include "agent/engine/permission.h"
 #include "agent/host/machine.h"
 #include "agent/inspect/survey.h"
+#include "agent/planning/permission.h"
 #include "agent/rpc/installation.h"
+#include "agent/state/blob_writer.h"
 #include "common/findings.h"
 #include "common/protocol.h"
 #include "common/text.h"

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "agent/drift/drop_in_explainer.h"
-#include "agent/engine/status.h"
 #include "agent/host/entry.h"
 #include "agent/host/machine.h"
+#include "agent/verifying/status.h"
 #include "common/sha256.h"
 #include "tests/support.h"
 

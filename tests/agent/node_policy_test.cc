@@ -1,4 +1,4 @@
-#include "agent/engine/node_policy.h"
+#include "agent/planning/node_policy.h"
 
 #include "tests/support.h"
 

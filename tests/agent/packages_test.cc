@@ -1,5 +1,4 @@
-#include "agent/resources/packages.h"
-
+#include "agent/diagnose/package_names.h"
 #include "tests/support.h"
 
 namespace gpuform::agent {
@@ -7,7 +6,7 @@ namespace {
 
 TEST(Packages, NamesFollowTheReleasesSplit) {
   const auto names = [](const char* component, const char* version) {
-    return Join(PackagesOf({}, *FindComponent(component), version), " ");
+    return Join(ToolkitPackages(*FindComponent(component), version, false), " ");
   };
   EXPECT_EQ(names("curand", "13.0"), "libcurand-13-0 libcurand-dev-13-0");
   EXPECT_EQ(names("nvvm", "12.8"), "cuda-nvcc-12-8");
@@ -20,10 +19,10 @@ TEST(Packages, EveryRpmNameIsOneThatNvidiaPublishes) {
   const std::string sample = SamplePath("apt/rpm-names.13.0.0.amzn2023.txt");
   if (sample.empty()) GTEST_SKIP() << "the list of NVIDIA's rpms is absent; see GPUFORM_TEST_DATA";
   const std::string published = "\n" + Must(ReadFile(sample));
-  const Draft draft = {.package_manager = Dnf()};
+
   for (const Component& component : Components()) {
     if (component.name == "tileiras") continue;  // It came after 13.0.
-    for (const std::string& name : PackagesOf(draft, component, "13.0")) {
+    for (const std::string& name : ToolkitPackages(component, "13.0", true)) {
       EXPECT_TRUE(StrContains(published, "\n" + name + "-")) << name;
       EXPECT_FALSE(IsDriverPackage(name)) << name;
     }

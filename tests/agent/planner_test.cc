@@ -1,7 +1,8 @@
-#include "agent/engine/planner.h"
+#include "agent/planning/planner.h"
 
-#include "agent/engine/blob_writer.h"
 #include "agent/host/machine.h"
+#include "agent/planning/plan_report.h"
+#include "agent/state/blob_writer.h"
 #include "tests/support.h"
 
 namespace gpuform::agent {
@@ -42,7 +43,7 @@ class PlannerTest : public testing::Test {
     headers.add_need(header);
   }
 
-  StatusOr<Proposal> Plan() { return Propose(layout_, gpus_, {}, request_); }
+  StatusOr<NodePlan> Plan() { return PlanChange(layout_, gpus_, {}, request_); }
 
   Scratch scratch_;
   Layout layout_ = Layout::Below(scratch_.Path());
@@ -52,8 +53,7 @@ class PlannerTest : public testing::Test {
 
 TEST_F(PlannerTest, AsksForContentsThatItLacks) {
   Has("13.0", "cudart", {});
-  EXPECT_THAT(Must(Plan()).draft.report.plan().needs_contents(),
-              ElementsAre(Sha256Of("13.0cudart")));
+  EXPECT_THAT(Must(Plan()).needs.contents, ElementsAre(Sha256Of("13.0cudart")));
 }
 
 TEST_F(PlannerTest, TheNearestToolkitLendsAComponentsWholeSet) {
@@ -65,7 +65,7 @@ TEST_F(PlannerTest, TheNearestToolkitLendsAComponentsWholeSet) {
   Has("13.0", "cudart", {"include/cuda.h"});
   Needs("13.0", "cusparse.h");
   Needs("13.0", "cusparse_v2.h");
-  const v1::Report report = Must(Plan()).draft.report;
+  const v1::Report report = RenderPlan(Must(Plan()));
   ASSERT_EQ(report.bridges_size(), 1);
   EXPECT_EQ(report.bridges(0).donor_release(), "12.9.1");
   EXPECT_THAT(report.bridges(0).headers(), ElementsAre("cusparse.h", "cusparse_v2.h"));
@@ -96,8 +96,8 @@ TEST_F(PlannerTest, ASonameBringsWhatItLoadsAndNoMore) {
   Has("12.8", "cudart", {"lib/libcudart.so.12"});
   stack().add_libraries("libcusparse.so.12");
   stack().add_libraries("libnvrtc.so.12");
-  Strings sonames;
-  for (const auto& [soname, path] : Must(Plan()).draft.registered) sonames.push_back(soname);
+  const Strings sonames = KeysOf(Must(Plan()).state.loader.registered);
+
   EXPECT_THAT(sonames, ElementsAre("libcusparse.so.12", "libnvJitLink.so.12",
                                    "libnvrtc-builtins.so.12.8", "libnvrtc.so.12"));
 }

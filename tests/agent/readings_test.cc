@@ -7,6 +7,7 @@
 
 #include "agent/diagnose/package_names.h"
 #include "agent/host/file_system.h"
+#include "agent/host/mounts.h"
 #include "agent/inspect/direct_url.h"
 #include "agent/inspect/launch.h"
 #include "agent/inspect/releases.h"

@@ -1,6 +1,7 @@
 #include "tests/faults/explorer.h"
 
 #include <cstring>
+#include <random>
 
 #include "common/folder.h"
 #include "tests/faults/must.h"
@@ -87,7 +88,7 @@ Side Explorer::RecoverWithAndWithoutPower(const Wreck& wreck) {
   return side;
 }
 
-void Explorer::Crash(int crashes) {
+void Explorer::Crash(int crashes, size_t one_in) {
   std::vector<Wreck> wrecks;
   std::set<size_t> bytes;
   drive_.Restore(judge_.start());
@@ -100,6 +101,7 @@ void Explorer::Crash(int crashes) {
   for (const Wreck& wreck : wrecks) met_.insert(MeaningOf(wreck.disk));
 
   std::set<size_t> traced;
+  std::mt19937 random(1);
   for (int crash = 1; !wrecks.empty(); ++crash) {
     counts_[crash == 1 ? "disks" : "disks_in_recovery"] += wrecks.size();
     std::vector<Wreck> next;
@@ -109,7 +111,9 @@ void Explorer::Crash(int crashes) {
       const Side side = Recover(wreck, goes_on ? &next : nullptr);
       if (crash == 1 && side != Side::kEither) ++counts_[side == Side::kOld ? "old" : "new"];
     }
-    wrecks = std::move(next);
+    wrecks.clear();
+    std::ranges::sample(next, std::back_inserter(wrecks),
+                        static_cast<ptrdiff_t>((next.size() + one_in - 1) / one_in), random);
   }
 }
 

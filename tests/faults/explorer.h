@@ -14,8 +14,9 @@ class Explorer {
       : scenario_(scenario), drive_(!disk_lies), judge_(scenario, drive_) {}
 
   // A kill and a power cut before each point of the command, and before each point of the
-  // recoveries from those, until the node has gone down `crashes` times.
-  void Crash(int crashes);
+  // recoveries from those, until the node has gone down `crashes` times. Of the crashes
+  // during a recovery, it follows a seeded one in `one_in`, and at least one.
+  void Crash(int crashes, size_t one_in);
   // A run for each point, in which that call fails. After ENOSPC the disk stays full until an
   // archive is deleted. Each run is followed by a power cut, and by none.
   void Fail(int error);

@@ -5,7 +5,8 @@
 #include <cstring>
 
 #include "agent/engine/engine.h"
-#include "agent/engine/last_change.h"
+#include "agent/state/journal.h"
+#include "agent/state/last_change.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/process.h"
@@ -30,9 +31,10 @@ Ledger Summarize(const StatusOr<Records>& records) {
   for (const stored::Tree& tree : records->trees)
     ledger.text += "\n" + tree.folder() + tree.recipe();
   if (const auto& journal = records->journal) {
-    ledger.is_switching = !journal->steps().empty();
+    ledger.is_switching =
+        Any(journal->actions(), [](auto& step) { return step.kind() == kPathStepName; });
     ledger.text +=
-        Format("\njournal of {} and {}", journal->steps_size(), Join(journal->new_trees()));
+        Format("\njournal of {} and {}", journal->actions_size(), Join(journal->new_trees()));
   }
   return ledger;
 }

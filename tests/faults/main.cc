@@ -1,4 +1,4 @@
-// faults SCENARIO [crashes=N] [EIO] [ENOSPC] [copied-agent] [lying-disk]
+// faults SCENARIO [crashes=N] [sample=N] [EIO] [ENOSPC] [copied-agent] [lying-disk]
 //
 // Breaks the agent's real engine at every point of one scenario, in a root of its own. It prints a
 // line `NAME COUNT` for each thing that it counted, and exits with 1 if it found a fault.
@@ -16,15 +16,24 @@
 namespace gpuform::agent::faults {
 namespace {
 
+// The N of the first option that is `prefix` and a number.
+std::optional<uint64_t> NumberAfter(std::string_view prefix, const Strings& options) {
+  for (const std::string& option : options) {
+    if (option.starts_with(prefix)) return ParseNumber(option.substr(prefix.size()));
+  }
+  return std::nullopt;
+}
+
 int Explore(const Scenario& scenario, const Strings& options) {
   Explorer explorer(scenario, Contains(options, "lying-disk"));
+  const uint64_t one_in = std::max<uint64_t>(NumberAfter("sample=", options).value_or(1), 1);
   for (const std::string& option : options) {
-    const auto crashes = ParseNumber(option.substr(option.find('=') + 1));
-    if (option.starts_with("crashes=") && crashes) {
-      explorer.Crash(static_cast<int>(*crashes));
+    if (const auto crashes = NumberAfter("crashes=", {option})) {
+      explorer.Crash(static_cast<int>(*crashes), one_in);
     } else if (option == "EIO" || option == "ENOSPC") {
       explorer.Fail(option == "EIO" ? EIO : ENOSPC);
-    } else if (option != "lying-disk" && option != "copied-agent") {
+    } else if (option != "lying-disk" && option != "copied-agent" &&
+               !NumberAfter("sample=", {option})) {
       Must(Invalid("there is no option '{}'", option));
     }
   }

@@ -3,13 +3,13 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include "agent/engine/blob_writer.h"
+#include "agent/applying/recovery.h"
 #include "agent/engine/engine.h"
-#include "agent/engine/recovery.h"
-#include "agent/engine/restoration.h"
 #include "agent/host/ldconfig.h"
 #include "agent/host/machine.h"
 #include "agent/host/service_control.h"
+#include "agent/repairing/restore_active_stack.h"
+#include "agent/state/blob_writer.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/unpack.h"
@@ -324,7 +324,7 @@ std::vector<Scenario> Scenarios() {
       {"environment", HaveEnvironment, Order().Environment("2")},
       {"rollback", HaveNew, RollBack(1)},
       {"uninstall", HaveNew, RollBack(0)},
-      {"repair", HaveDrift, [] { return RestoreStack(NodeLayout(), false, {}, Operator()); }},
+      {"repair", HaveDrift, [] { return RestoreActiveStack(NodeLayout(), false, {}, Operator()); }},
       {"records", HaveDamagedRecords, Mend, v1::Report::CHANGED, Mend, true},
       {"gc", HaveGarbage, Collect(false), v1::Report::CHANGED, Restart, true},
       {"discard", HaveGarbage, Collect(true), v1::Report::CHANGED, Restart, true},

@@ -10,7 +10,7 @@ target_link_libraries(fuzz_targets PRIVATE ${libraries})
 file(GLOB parsers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/controller/playbook/*.cc)
 list(APPEND parsers
-  agent/drift/package_logs.cc agent/engine/node_policy.cc agent/host/alternatives.cc
+  agent/drift/package_logs.cc agent/planning/node_policy.cc agent/host/alternatives.cc
   agent/host/apt.cc agent/host/dnf.cc agent/host/http.cc agent/host/secrets.cc
   agent/inspect/direct_url.cc agent/inspect/existing_toolkit.cc agent/inspect/gpu_code.cc
   agent/inspect/gpus.cc agent/inspect/jit_caches.cc agent/inspect/launch.cc

@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "agent/drift/package_logs.h"
-#include "agent/engine/node_policy.h"
 #include "agent/host/alternatives.h"
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
@@ -23,6 +22,7 @@
 #include "agent/inspect/python_environment.h"
 #include "agent/inspect/releases.h"
 #include "agent/inspect/unit_file.h"
+#include "agent/planning/node_policy.h"
 #include "agent/resources/link_stub.h"
 #include "common/abi.h"
 #include "common/revocations.h"

@@ -5,8 +5,8 @@
 
 #include <atomic>
 
-#include "agent/engine/blob_writer.h"
 #include "agent/host/machine.h"
+#include "agent/state/blob_writer.h"
 #include "common/parallel.h"
 #include "common/unpack.h"
 #include "tests/support.h"

@@ -1,0 +1,222 @@
+#include "agent/applying/apply.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "agent/applying/gc.h"
+#include "agent/applying/package_phases.h"
+#include "agent/applying/recovery.h"
+#include "agent/applying/transaction.h"
+#include "agent/host/boot_recovery.h"
+#include "agent/host/log.h"
+#include "agent/host/reservation.h"
+#include "agent/inspect/gpus.h"
+#include "agent/planning/planner.h"
+#include "agent/resources/bystanders.h"
+#include "agent/state/last_change.h"
+#include "agent/state/node_access.h"
+#include "agent/state/spare_records.h"
+#include "agent/verifying/baseline_records.h"
+#include "agent/verifying/evidence.h"
+
+namespace gpuform::agent {
+namespace {
+
+// Such as "applying 'cuda13'".
+std::string DescribeRequest(const v1::PlanRequest& wanted) {
+  if (wanted.has_rollback()) return "rolling back";
+  if (wanted.has_collect()) return "freeing disk space";
+  const v1::Stack& stack = wanted.stack();
+  if (stack.from_repair() || stack.name().empty()) return "repairing";
+  return Printable(Format("applying '{}'", stack.name()));
+}
+
+Status CheckToken(const v1::ApplyRequest& request, const std::string& token) {
+  if (!request.token().empty() && request.token() == token) return OkStatus();
+  return Refused("the node has changed since the plan was made")
+      .Id(FindingId::kPlanStale)
+      .Fix("Nothing was done. Run the command again to see the new plan.");
+}
+
+Status CheckConsent(const v1::ApplyRequest& request, const Strings& losses) {
+  if (losses.empty() || request.discard_local()) return OkStatus();
+  return Refused("what gpuform did not make would be lost: {}", losses.front())
+      .Id(FindingId::kPythonLosses)
+      .Fix("Put it in the playbook, or add --discard-local.");
+}
+
+// Plans again, and refuses unless that is the plan which the caller saw and the node can make.
+StatusOr<NodePlan> ReplanAgreedChange(const Layout& layout, const Records& records,
+                                      const v1::ApplyRequest& request) {
+  ASSIGN_OR_RETURN(NodePlan plan, PlanChange(layout, FindGpus(layout), records, request.request()));
+  RETURN_IF_ERROR(CheckToken(request, plan.summary.token));
+  if (plan.IsEmpty()) return plan;
+  RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), request.reservation()));
+  if (!plan.needs.blobs.empty()) {
+    return Refused("the node has no intact copy of the archive {}", plan.needs.blobs.front())
+        .Id(FindingId::kArtifactMissing)
+        .Fix("Apply the playbook that names it: the controller then sends it again.");
+  }
+  return plan;
+}
+
+v1::Report VerifyUnchanged(const NodePlan& plan, const Records& records, const Caller& caller) {
+  const Verdict verdict = VerifyAll(plan, records.evidence, caller.progress);
+  if (records.node.generation() != 0) SaveEvidence(plan, verdict);
+  v1::Report report = RenderVerdict(plan, verdict);
+  report.set_outcome(v1::Report::UNCHANGED);
+  return report;
+}
+
+StatusOr<v1::Report> ApplyStack(const Layout& layout, Records& records,
+                                const v1::ApplyRequest& request, const Caller& caller) {
+  ASSIGN_OR_RETURN(NodePlan plan, ReplanAgreedChange(layout, records, request));
+  if (plan.IsEmpty()) return VerifyUnchanged(plan, records, caller);
+  RETURN_IF_ERROR(CheckConsent(request, plan.summary.losses));
+  RETURN_IF_ERROR(CheckBystanders(plan, plan.snapshot().gpus));
+  return ApplyPlan(records, std::move(plan), request, caller);
+}
+
+StatusOr<v1::Report> ApplyGc(const Layout& layout, Records& records,
+                             const v1::ApplyRequest& request, const Caller& caller) {
+  const GcPlan gc = PlanGc(layout, records, request.request().collect());
+  const v1::Plan& shown = gc.report.plan();
+  RETURN_IF_ERROR(EnforcePolicyOnGc(layout, gc));
+  RETURN_IF_ERROR(CheckToken(request, shown.token()));
+  RETURN_IF_ERROR(CheckConsent(request, {shown.losses().begin(), shown.losses().end()}));
+  if (!gc.report.changes().empty()) {
+    RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), request.reservation()));
+    RETURN_IF_ERROR(DropSpareRecords(layout));
+    ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
+    RETURN_IF_ERROR(RunGc(store, layout, records, gc));
+    for (const v1::Change& change : gc.report.changes())
+      LogInfo(Format("{}: {}", caller.actor, change.summary()));
+    ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
+  }
+  ASSIGN_OR_RETURN(const NodePlan live, ObserveLiveStack(layout, FindGpus(layout), records, false));
+  v1::Report report = VerifyUnchanged(live, records, caller);
+  report.MergeFrom(gc.report);
+  if (!report.changes().empty()) report.set_outcome(v1::Report::CHANGED);
+  return report;
+}
+
+// The transaction, with any packages installed before it and removed after it. `report` is that of
+// the last transaction that ran.
+Status RunChange(Store& store, const Records& records, NodePlan plan, const std::string& actor,
+                 PackagePhases& packages, const Progress& progress, v1::Report& report) {
+  RETURN_IF_ERROR(ArmBootRecovery(plan.layout()));
+  if (!plan.state.packages.installs.empty()) {
+    ASSIGN_OR_RETURN(plan, packages.InstallAndReplan(plan, records));
+  }
+  const std::vector<SimulatedOrder> removals = plan.state.packages.removals;
+  RETURN_IF_ERROR(PrepareBaselines(plan, progress));
+  report = RunTransaction(store, records, std::move(plan), actor, progress);
+  if (removals.empty() || report.outcome() != v1::Report::CHANGED) return OkStatus();
+
+  // What the packages left in their folder is set aside, and the node is verified without them.
+  Records now;
+  ASSIGN_OR_RETURN(NodePlan rest, packages.RemoveAndReplan(removals, now));
+  RETURN_IF_ERROR(PrepareBaselines(rest, progress));
+  const auto first_changes = report.changes();
+  report = RunTransaction(store, now, std::move(rest), actor, progress);
+  PrependChanges({first_changes.begin(), first_changes.end()}, report);
+  // The first transaction stands, whatever became of this one.
+  report.set_outcome(v1::Report::CHANGED);
+  return OkStatus();
+}
+
+// Runs the change, and reports its errors and the packages that it leaves behind.
+v1::Report MakeChange(Store& store, const Records& records, NodePlan plan,
+                      const v1::ApplyRequest& request, const std::string& actor,
+                      const Progress& progress) {
+  PackagePhases packages(store, plan.layout(), plan.snapshot().gpus, request, actor, progress);
+  v1::Report report;
+  if (const Status done =
+          RunChange(store, records, std::move(plan), actor, packages, progress, report);
+      !done.ok()) {
+    AddFailure(report, done, FindingId::kChangeFailed);
+    if (report.outcome() != v1::Report::CHANGED) report.set_outcome(v1::Report::REFUSED);
+  }
+  packages.AddTo(report);
+  report.set_rollback(request.request().has_rollback());
+  // A stack that was only taken as found.
+  if (report.outcome() == v1::Report::CHANGED && report.changes().empty())
+    report.set_outcome(v1::Report::UNCHANGED);
+  return report;
+}
+
+void LogOutcome(const v1::Report& report) {
+  for (const v1::Change& change : report.changes()) LogInfo(change.summary());
+  for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
+  LogInfo("outcome: " + Lower(v1::Report::Outcome_Name(report.outcome())));
+}
+
+}  // namespace
+
+v1::Report ApplyRequest(const Layout& layout, const v1::ApplyRequest& request,
+                        const Caller& caller) {
+  return ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
+    const std::string holder = Format("{}, {}", caller.actor, DescribeRequest(request.request()));
+    ASSIGN_OR_RETURN(const NodeLock lock, LockNode(layout, holder, records));
+    const auto earlier = ReadLastChange(layout, records, true);
+    const absl::Cleanup spare = [&] { KeepSpareRecords(layout); };
+    const auto apply = request.request().has_collect() ? ApplyGc : ApplyStack;
+    ASSIGN_OR_RETURN(v1::Report report, apply(layout, records, request, caller));
+    AddLastChange(earlier, report);
+    if (!caller.has_gone()) MarkChangeHeard(layout);
+    if (const auto now = ReadLastChange(layout, records, true))
+      *report.mutable_last_change() = *now;
+    return report;
+  });
+}
+
+v1::Report StageRequest(const Layout& layout, const v1::ApplyRequest& request,
+                        const Caller& caller) {
+  return ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
+    if (request.request().has_collect()) return UnchangedReport();
+    const std::string holder =
+        Format("{}, staging for {}", caller.actor, DescribeRequest(request.request()));
+    ASSIGN_OR_RETURN(const NodeLock lock, LockNode(layout, holder, records));
+    ASSIGN_OR_RETURN(NodePlan plan, ReplanAgreedChange(layout, records, request));
+    // What follows packages can only be planned once they are in, and they cannot be taken back.
+    if (plan.summary.changes.empty() || !plan.state.packages.installs.empty())
+      return UnchangedReport();
+    ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
+    const ChangeLog log(layout, caller);
+    return StageAhead(store, records, std::move(plan), caller.actor,
+                      [&](const std::string& line) { log.Add(line); });
+  });
+}
+
+StatusOr<v1::Report> ApplyPlan(Records& records, NodePlan plan, const v1::ApplyRequest& request,
+                               const Caller& caller) {
+  const Layout layout = plan.layout();
+  ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
+  RETURN_IF_ERROR(DropSpareRecords(layout));
+  v1::LastChange last;
+  last.set_id(request.change_id());
+  last.set_actor(caller.actor);
+  last.set_doing(DescribeRequest(request.request()));
+  last.set_started_at(Timestamp());
+  last.set_unheard(true);
+  WriteLastChange(layout, records, last);
+  LogInfo(Format("{} is {}", caller.actor, last.doing()));
+
+  const ChangeLog log(layout, caller);
+  v1::Report report = MakeChange(store, records, std::move(plan), request, caller.actor,
+                                 [&](const std::string& line) { log.Add(line); });
+  if (!store.HasJournal().value_or(true)) DeleteLeftovers(layout);
+  LogOutcome(report);
+
+  for (const v1::Finding& finding : report.findings()) {
+    if (Blocks(finding)) *last.add_findings() = finding;
+  }
+  last.set_ended_at(Timestamp());
+  last.set_outcome(report.outcome());
+  last.set_unheard(caller.has_gone());
+  WriteLastChange(layout, records, last);
+  records = Store::Read(layout.Database()).value_or(records);
+  SetGenerationAndPlaybook(records, report);
+  log.Finish(report);
+  return report;
+}
+
+}  // namespace gpuform::agent

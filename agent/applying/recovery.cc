@@ -1,0 +1,73 @@
+#include "agent/applying/recovery.h"
+
+#include "agent/applying/step_runner.h"
+#include "agent/applying/undo.h"
+#include "agent/host/boot_recovery.h"
+#include "agent/host/log.h"
+#include "agent/host/node_lock.h"
+#include "agent/state/node_access.h"
+#include "agent/state/spare_records.h"
+#include "agent/verifying/baseline_records.h"
+#include "common/file.h"
+#include "common/findings.h"
+#include "common/folder.h"
+
+namespace gpuform::agent {
+namespace {
+
+Strings HalfWritten(const Layout& layout) {
+  Strings paths;
+  for (const std::string& folder : {layout.state, layout.Blobs(), layout.Baselines()})
+    std::ranges::move(AbandonedFiles(folder), std::back_inserter(paths));
+  return paths;
+}
+
+bool IsTidy(const Layout& layout, const Records& records) {
+  return !HasBootRecovery(layout) && HalfWritten(layout).empty() &&
+         (records.node.changes() == 0 || Exists(layout.SpareDatabase()));
+}
+
+}  // namespace
+
+void DeleteLeftovers(const Layout& layout) {
+  for (const std::string& path : HalfWritten(layout)) RemoveTree(path).IgnoreError();
+  // Until this sync, a power cut could bring back the journal, which would need the unit.
+  if (!SyncFolder(layout.state).ok()) return;
+  DeleteUnusedBaselines(layout);
+  DisarmBootRecovery(layout);
+}
+
+v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_boot) {
+  return ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
+    v1::Report report = UnchangedReport();
+    ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
+    if (records.journal ? at_boot && MustWaitForBoot(*records.journal) : IsTidy(layout, records))
+      return report;
+    if (at_boot && !IsFolder(layout.state)) {
+      DisarmBootRecovery(layout);
+      return report;
+    }
+    const auto lock = NodeLock::Acquire(
+        layout.LockFile(),
+        actor + (records.journal ? ", undoing an interrupted change" : ", tidying up"));
+    // A change that is running tidies up after itself.
+    if (!lock.ok() && !records.journal) return report;
+    RETURN_IF_ERROR(lock.status());
+    ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
+    if (records.journal) {
+      LogWarning(MessageOf(Interrupted(*records.journal)) + "; undoing it");
+      ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
+      const Status undone = Undo(store, layout, *records.journal);
+      report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
+      if (!undone.ok()) {
+        AddFailure(report, undone, FindingId::kChangeUndo);
+        return report;
+      }
+    }
+    DeleteLeftovers(layout);
+    KeepSpareRecords(layout);
+    return report;
+  });
+}
+
+}  // namespace gpuform::agent

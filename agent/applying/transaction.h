@@ -1,0 +1,23 @@
+// One change, all or nothing: build beside the live stack, verify there, switch, verify again,
+// commit. The journal is written before each phase, and the commit is one SQLite transaction that
+// also deletes it. So a journal that is found while the node's lock is free belongs to a change
+// that did not commit.
+//
+// The caller holds the node's lock.
+#pragma once
+
+#include "agent/resources/node_plan.h"
+#include "agent/state/store.h"
+
+namespace gpuform::agent {
+
+// The report has the outcome, the checks of the last phase that ran, and why the change stopped.
+v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
+                          const std::string& actor, const Progress& progress);
+
+// Only builds and verifies the new trees, and records them, so that the change finds them built.
+// The outcome is UNCHANGED or REFUSED.
+v1::Report StageAhead(Store& store, const Records& records, NodePlan plan, const std::string& actor,
+                      const Progress& progress);
+
+}  // namespace gpuform::agent

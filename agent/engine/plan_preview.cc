@@ -1,0 +1,86 @@
+#include "agent/engine/plan_preview.h"
+
+#include "agent/applying/gc.h"
+#include "agent/planning/permission.h"
+#include "agent/planning/plan_report.h"
+#include "agent/planning/planner.h"
+#include "agent/planning/request_intent.h"
+#include "agent/resources/baselines.h"
+#include "agent/resources/bystanders.h"
+#include "agent/state/change_log.h"
+#include "agent/state/node_access.h"
+#include "agent/verifying/status.h"
+#include "agent/verifying/verifier.h"
+
+namespace gpuform::agent {
+namespace {
+
+// The plan still shows what was wanted, but cannot be applied.
+void AddRefusal(const Status& permitted, v1::Report& planned) {
+  if (permitted.ok()) return;
+  AddFailure(planned, permitted, FindingId::kNodeError);
+  planned.mutable_plan()->clear_token();
+}
+
+// Whether the plan puts back files. A restart by itself does not, and nor does a migration.
+bool MendsFiles(const NodePlan& plan) {
+  return plan.state.loader.runs_ldconfig || !plan.state.packages.installs.empty() ||
+         !plan.state.packages.removals.empty() || Any(plan.desired_paths, [](auto& desired) {
+           return !desired.differences.empty() && !desired.is_migration;
+         });
+}
+
+// Sets the node's state as far as it can be told without running anything.
+void SetStateFromEvidence(const NodePlan& plan, const Records& records, v1::Report& report) {
+  report.set_state(v1::Report::PENDING);
+  if (plan.intent().generation != records.node.generation() || plan.needs.HasQuestions()) return;
+  if (MendsFiles(plan)) report.set_state(v1::Report::DRIFTED);
+  if (!plan.summary.changes.empty()) return;
+  const Verdict verdict = RecallEvidence(plan, records.evidence);
+  const bool is_proved = verdict.Passed(records.node.accept()) && !verdict.had_gaps;
+  report.set_state(is_proved ? v1::Report::VERIFIED : v1::Report::PENDING);
+  // With the checks in hand a controller need not call Apply, unless there is something to save.
+  const bool has_unsaved = BaselinesNeedSaving(plan) ||
+                           Any(plan.trees.scans, [](auto& one) { return one.second.restamped; });
+  if (is_proved && !has_unsaved)
+    report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
+}
+
+StatusOr<v1::Report> PreviewStack(const Layout& layout, const probe::Gpus& gpus,
+                                  const Records& records, const v1::PlanRequest& request) {
+  ASSIGN_OR_RETURN(Intent intent, IntentOf(request, records));
+  ASSIGN_OR_RETURN(NodePlan plan, BuildPlan(layout, gpus, records, std::move(intent)));
+  v1::Report report = RenderPlan(plan);
+  SetStateFromEvidence(plan, records, report);
+  // The plan keeps its token, since a drain may yet free the GPUs.
+  if (const Status free = CheckBystanders(plan, gpus); !free.ok())
+    AddFailure(report, free, FindingId::kGpuBusy);
+  if (!plan.needs.HasQuestions()) AddRefusal(EnforcePolicy(plan), report);
+  WarnOfBrokenPolicy(layout, report);
+  return report;
+}
+
+v1::Report PreviewGc(const Layout& layout, const Records& records, const v1::Collect& request) {
+  GcPlan gc = PlanGc(layout, records, request);
+  AddRefusal(EnforcePolicyOnGc(layout, gc), gc.report);
+  return std::move(gc.report);
+}
+
+}  // namespace
+
+v1::Report PreviewPlan(const Layout& layout, const v1::PlanRequest& request) {
+  v1::Report planned =
+      ReportOnNode(layout, [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
+        RETURN_IF_ERROR(ReadAtRest(layout, records));
+        if (request.has_collect()) return PreviewGc(layout, records, request.collect());
+        return PreviewStack(layout, gpus, records, request);
+      });
+  if (planned.state() == v1::Report::STATE_UNSPECIFIED) planned.set_state(v1::Report::PENDING);
+  // Without checks the controller calls Apply, and only that marks the last change as heard.
+  if (planned.last_change().unheard()) planned.clear_checks();
+  if (planned.plan().busy())
+    planned.mutable_plan()->set_unattended(ChangeLog::IsUnattended(layout));
+  return planned;
+}
+
+}  // namespace gpuform::agent

@@ -1,0 +1,199 @@
+#include "agent/planning/node_policy.h"
+
+#include <fnmatch.h>
+#include <yaml-cpp/emitfromevents.h>
+#include <yaml-cpp/yaml.h>
+
+#include <sstream>
+
+#include "agent/host/identity.h"
+#include "agent/host/safe_path.h"
+#include "agent/host/systemd.h"
+#include "common/folder.h"
+
+namespace gpuform::agent {
+namespace {
+
+constexpr uint64_t kVersion = 1;
+constexpr size_t kLargestFile = 256 << 10;
+
+Status Unusable(const std::string& why) {
+  return Refused("the node's policy cannot be used, so nothing may change: {}", Printable(why))
+      .Id(FindingId::kPolicyInvalid)
+      .Fix("Correct that file on the node, as root. The agent needs no restart.");
+}
+
+// YAML::Load would drop the rules in a second one, and LoadAll never ends on some mistakes.
+bool HasSecondDocument(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  YAML::Emitter unused;
+  YAML::EmitFromEvents sink(unused);
+  parser.HandleNextDocument(sink);
+  return parser.HandleNextDocument(sink);
+}
+
+// The pattern as it is written, and with the links in its fixed start resolved.
+Strings Spellings(const std::string& pattern) {
+  const size_t wildcard = pattern.find_first_of("*?[");
+  const size_t end = wildcard == std::string::npos ? pattern.size() : pattern.rfind('/', wildcard);
+  const std::string start = pattern.substr(0, end);
+  Strings spellings = {pattern};
+  if (start.empty()) return spellings;
+  for (const auto& resolved : {PlaceOf(start), FollowSafely(start)}) {
+    if (resolved.ok()) AddOnce(spellings, *resolved + pattern.substr(end));
+  }
+  return spellings;
+}
+
+bool AnyMatches(const Strings& patterns, const std::string& name) {
+  // Without escapes: a unit's name may hold a backslash.
+  return Any(patterns, [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+  });
+}
+
+}  // namespace
+
+class NodePolicy::Reader {
+ public:
+  explicit Reader(const std::string& file) { policy_.file_ = file; }
+
+  StatusOr<NodePolicy> Read(const YAML::Node& top) && {
+    // First, since a newer file's keys are not mistakes.
+    if (!top.IsMap() || !top["version"])
+      return Unusable(Format("{}: it needs the line `version: {}`", policy_.file_, kVersion));
+    const uint64_t version = ParseNumber(top["version"].Scalar()).value_or(0);
+    if (version > kVersion) {
+      return Wrong(top["version"],
+                   Format("it has version {}, and this agent knows only {}", version, kVersion));
+    }
+    if (version == 0) return Wrong(top["version"], Format("`version` must be {}", kVersion));
+    Strings seen;
+    for (const auto& entry : top) {
+      const std::string& key = entry.first.Scalar();
+      if (Contains(seen, key)) return Wrong(entry.first, Format("`{}` is given twice", key));
+      seen.push_back(key);
+      RETURN_IF_ERROR(ReadEntry(entry.first, entry.second));
+    }
+    return std::move(policy_);
+  }
+
+ private:
+  static int LineOf(const YAML::Node& node) { return node.Mark().line + 1; }
+
+  Status Wrong(const YAML::Node& node, const std::string& what) const {
+    return Unusable(Format("{}:{}: {}", policy_.file_, LineOf(node), what));
+  }
+
+  Status ReadEntry(const YAML::Node& key, const YAML::Node& value) {
+    const std::string& name = key.Scalar();
+    if (name == "version") return OkStatus();
+    if (name == "units") return ReadRule(key, value, policy_.units_);
+    if (name == "folders") return ReadRule(key, value, policy_.folders_);
+    if (name == "packages") return ReadRule(key, value, policy_.packages_);
+    if (name != "read_only") {
+      return Wrong(key,
+                   Format("there is no key `{}`. {}", name,
+                          Suggest(name, {"version", "read_only", "units", "folders", "packages"})));
+    }
+    bool read_only = false;
+    if (!YAML::convert<bool>::decode(value, read_only))
+      return Wrong(key, "`read_only` must be true or false");
+    if (read_only) policy_.read_only_line_ = LineOf(key);
+    return OkStatus();
+  }
+
+  Status ReadRule(const YAML::Node& key, const YAML::Node& value, Rule& rule) const {
+    rule.line = LineOf(key);
+    if (value.IsScalar()) return ReadPattern(key, value, rule);
+    if (!value.IsSequence())
+      return Wrong(key, Format("`{}` must be a list. To allow none, write []", key.Scalar()));
+    for (const auto& item : value) RETURN_IF_ERROR(ReadPattern(key, item, rule));
+    return OkStatus();
+  }
+
+  Status ReadPattern(const YAML::Node& key, const YAML::Node& item, Rule& rule) const {
+    std::string text = item.Scalar();
+    if (text.empty() || Printable(text) != text)
+      return Wrong(key, Format("each entry of `{}` must be plain text", key.Scalar()));
+    if (key.Scalar() == "folders") {
+      const Strings names = Split(text, "/");
+      if (text[0] != '/' || Contains(names, "..") || Contains(names, "."))
+        return Wrong(item, Format("'{}' is not an absolute path without '.' and '..'", text));
+      // The top folder becomes "".
+      text = names.empty() ? "" : "/" + Join(names, "/");
+    } else if (text.find_first_of(" ,/\n") != std::string::npos) {
+      return Wrong(item, Format("'{}' is not one name. Write a list as [a, b]", text));
+    } else if (key.Scalar() == "units" && !HasUnitType(text)) {
+      text += ".service";
+    }
+    rule.patterns.push_back(text);
+    return OkStatus();
+  }
+
+  NodePolicy policy_;
+};
+
+StatusOr<NodePolicy> NodePolicy::Load(const Layout& layout) {
+  const std::string file = FileOf(layout);
+  // A link to a policy that is not there, as on a disk that is not mounted, is still a policy.
+  if (!Exists(file) && errno == ENOENT && (IsFolder(Parent(file)) || !Exists(Parent(file))))
+    return NodePolicy();
+  const auto text = ReadFile(file, kLargestFile);
+  if (!text.ok()) return Unusable(MessageOf(text.status()));
+  if (const std::string writable = WritableByOthers(file); !writable.empty()) {
+    return Unusable(Format("a user other than root can write {}{}", writable,
+                           writable == file ? "" : ", and so replace " + file));
+  }
+  return Parse(file, *text);
+}
+
+StatusOr<NodePolicy> NodePolicy::Parse(const std::string& file, const std::string& text) {
+  try {
+    if (HasSecondDocument(text)) return Unusable(file + ": it has more than one YAML document");
+    return Reader(file).Read(YAML::Load(text));
+  } catch (const YAML::Exception& error) {
+    return Unusable(
+        Format("{}:{}: it is not valid YAML: {}", file, error.mark.line + 1, error.msg));
+  }
+}
+
+Status NodePolicy::CheckWritable(const std::string& doing) const {
+  if (!read_only_line_) return OkStatus();
+  return Refused("the node's policy does not let gpuform {}: {}:{} has `read_only: true`", doing,
+                 file_, *read_only_line_)
+      .Id(FindingId::kPolicyDenied)
+      .Fix("Only root on the node can lift that, by editing the file.");
+}
+
+Status NodePolicy::CheckUnit(const std::string& unit, const std::string& doing) const {
+  if (!units_.line || AnyMatches(units_.patterns, unit)) return OkStatus();
+  return Deny(units_, "units", doing);
+}
+
+Status NodePolicy::CheckPackage(const std::string& name, const std::string& doing) const {
+  if (!packages_.line || AnyMatches(packages_.patterns, name)) return OkStatus();
+  return Deny(packages_, "packages", doing);
+}
+
+Status NodePolicy::CheckPlace(const std::string& place, const std::string& doing) const {
+  const auto covers = [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), place.c_str(), FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+  };
+  if (!folders_.line || Any(folders_.patterns, covers) ||
+      Any(folders_.patterns, [&](auto& pattern) { return Any(Spellings(pattern), covers); })) {
+    return OkStatus();
+  }
+  return Deny(folders_, "folders", doing);
+}
+
+Status NodePolicy::Deny(const Rule& rule, const char* key, const std::string& doing) const {
+  return Refused("the node's policy does not let gpuform {}: `{}` at {}:{} allows {}",
+                 Printable(doing), key, file_, *rule.line,
+                 rule.patterns.empty() ? "none" : "only " + JoinSome(rule.patterns, 8))
+      .Id(FindingId::kPolicyDenied)
+      .Fix("Leave that out, or have root on the node add it to `{}` there.", key);
+}
+
+}  // namespace gpuform::agent

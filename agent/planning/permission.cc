@@ -1,0 +1,172 @@
+#include "agent/planning/permission.h"
+
+#include "agent/host/jit_cache_swap.h"
+#include "agent/host/own_places.h"
+#include "agent/host/safe_path.h"
+#include "agent/planning/node_policy.h"
+#include "common/findings.h"
+#include "common/folder.h"
+
+namespace gpuform::agent {
+namespace {
+
+// "/a/b", or "/a/b, which is /c/b".
+std::string Named(const std::string& path, const std::string& place) {
+  return path == place ? path : Format("{}, which is {}", path, place);
+}
+
+class PolicyCheck {
+ public:
+  PolicyCheck(const NodePolicy& policy, NodePlan& plan)
+      : policy_(policy), plan_(plan), layout_(plan.layout()), own_(OwnPlaces(layout_)) {
+    for (const stored::Node* node : {&plan.snapshot().node, &std::as_const(plan.next_node)}) {
+      for (const stored::Owned& owned : node->owned()) resources_[owned.path()] = owned.resource();
+    }
+  }
+
+  Status Run() {
+    RETURN_IF_ERROR(policy_.CheckWritable("change anything"));
+    RETURN_IF_ERROR(CheckPackages());
+    for (const stored::Restart& restart : plan_.state.restarts) {
+      const std::string& unit = restart.service().unit();
+      RETURN_IF_ERROR(policy_.CheckUnit(unit, "restart " + unit));
+    }
+    for (const stored::Step& step : plan_.path_steps) RETURN_IF_ERROR(CheckStep(step));
+    // Otherwise ldconfig runs only to write what is there already.
+    if (plan_.state.loader.runs_ldconfig &&
+        (plan_.path_steps.empty() || !plan_.state.loader.handovers.empty()))
+      RETURN_IF_ERROR(CheckLoader());
+    RETURN_IF_ERROR(CheckCaches());
+    return CheckWhatIsRead();
+  }
+
+ private:
+  Status CheckPackages() const {
+    for (const auto* steps : {&plan_.state.packages.installs, &plan_.state.packages.removals}) {
+      for (const SimulatedOrder& step : *steps) {
+        for (const auto& [verb, packages] : {std::pair("install", &step.effects.installs),
+                                             {"replace", &step.effects.replaces},
+                                             {"remove", &step.effects.removes}}) {
+          for (const std::string& name : KeysOf(*packages))
+            RETURN_IF_ERROR(policy_.CheckPackage(name, Format("{} the package {}", verb, name)));
+        }
+      }
+    }
+    return OkStatus();
+  }
+
+  Status CheckStep(const stored::Step& step) {
+    const stored::Entry& choice = step.after().has_alternative() ? step.after() : step.before();
+    const std::string& path = choice.has_alternative() ? choice.alternative().link() : step.path();
+    ASSIGN_OR_RETURN(const std::string place, PlaceOf(path));
+    const std::string& resource = resources_[step.path()];
+    if (resource == kServiceResource) {
+      const std::string folder = BaseName(path.ends_with(".d") ? path : Parent(path));
+      const std::string unit = folder.substr(0, folder.rfind('.'));
+      return policy_.CheckUnit(unit, "change the drop-in of " + unit);
+    }
+    if (resource == kLoaderResource && IsWithin(path, layout_.LibraryLinks())) return CheckLoader();
+    if (resource == kPythonResource) RETURN_IF_ERROR(CheckNotBelowALink(path, place));
+    return CheckWrite(path, place);
+  }
+
+  Status CheckWrite(const std::string& path, const std::string& place) const {
+    if (const std::string own = OverlapOf(own_, place); !own.empty()) {
+      return Refused("no playbook may change {}: gpuform keeps its own files at {}",
+                     Named(path, place), own)
+          .Id(FindingId::kPathReserved)
+          .Fix("Give it another path.");
+    }
+    return policy_.CheckPlace(place, "change " + Named(path, place));
+  }
+
+  // Where that leads is only known in the middle of the switch.
+  Status CheckNotBelowALink(const std::string& path, const std::string& place) const {
+    for (const stored::Step& other : plan_.path_steps) {
+      if (other.path() == path || other.after().has_folder()) continue;
+      if (!IsWithin(path, other.path()) && !IsWithin(place, PlaceOf(other.path()).value_or("")))
+        continue;
+      return Refused("the environment at {} lies in {}, which this change replaces", path,
+                     other.path())
+          .Id(FindingId::kPythonPath)
+          .Fix("Give it another `path`.");
+    }
+    return OkStatus();
+  }
+
+  Status CheckLoader() const {
+    ASSIGN_OR_RETURN(const std::string place, PlaceOf(layout_.LoaderConf()));
+    return policy_.CheckPlace(place, "change what the loader finds, through " + place);
+  }
+
+  Status CheckCaches() {
+    std::vector<stored::CacheSwap> allowed;
+    for (const stored::CacheSwap& swap : plan_.state.cache_swaps) {
+      const std::string& folder = swap.folder();
+      Status permitted = CheckWrite(folder, folder);
+      if (permitted.ok()) {
+        allowed.push_back(swap);
+      } else if (Exists(folder) || Exists(KeptCache(folder, swap.to()))) {
+        return Error(permitted).In("a JIT cache must be set aside");
+      }
+    }
+    plan_.state.cache_swaps = std::move(allowed);
+    return OkStatus();
+  }
+
+  Status CheckRead(const std::string& path, const char* verb) const {
+    if (path.empty()) return OkStatus();
+    const std::string place = FollowSafely(path).value_or(RealPath(path).value_or(path));
+    return policy_.CheckPlace(place, Format("{} {}", verb, Named(path, place)));
+  }
+
+  // The files that a playbook has root read or run.
+  Status CheckWhatIsRead() const {
+    for (const v1::Service& service : plan_.stack().services()) {
+      for (const v1::Service::Request* request : {&service.ready(), &service.smoke()}) {
+        const std::string& file = request->headers_file();
+        // Else it would fail only once the service has been restarted.
+        if (!file.empty() && !plan_.intent().IsRollback())
+          RETURN_IF_ERROR(FollowSafely(file).status());
+        RETURN_IF_ERROR(CheckRead(file, "read"));
+      }
+    }
+    for (const EnvironmentState& environment : plan_.state.environments) {
+      if (!environment.to_build) continue;
+      RETURN_IF_ERROR(CheckRead(environment.spec.interpreter(), "run"));
+      for (const std::string& checkout : environment.spec.editable())
+        RETURN_IF_ERROR(CheckRead(checkout, "read"));
+    }
+    return OkStatus();
+  }
+
+  const NodePolicy& policy_;
+  NodePlan& plan_;
+  const Layout& layout_;
+  const Strings own_;
+  // Which resource each live path belongs to.
+  std::map<std::string, std::string> resources_;
+};
+
+}  // namespace
+
+Status EnforcePolicy(NodePlan& plan) {
+  if (plan.IsEmpty()) return OkStatus();
+  ASSIGN_OR_RETURN(const NodePolicy policy, NodePolicy::Load(plan.layout()));
+  return PolicyCheck(policy, plan).Run();
+}
+
+Status PermitUpload(const Layout& layout) {
+  ASSIGN_OR_RETURN(const NodePolicy policy, NodePolicy::Load(layout));
+  return policy.CheckWritable("store an archive");
+}
+
+void WarnOfBrokenPolicy(const Layout& layout, v1::Report& report) {
+  const Status loaded = NodePolicy::Load(layout).status();
+  if (loaded.ok() || Any(report.findings(), [&](auto& one) { return one.id() == IdOf(loaded); }))
+    return;
+  *report.add_findings() =
+      FindingFromError(v1::Finding::WARNING, loaded, FindingId::kPolicyInvalid);
+}
+
+}  // namespace gpuform::agent

@@ -1,0 +1,14 @@
+// Renders a plan as the report that goes over the wire. Nothing is decided from the result.
+#pragma once
+
+#include "agent/resources/node_plan.h"
+
+namespace gpuform::agent {
+
+// The stack's toolkits and bridges, and the findings that planning made.
+v1::Report RenderStack(const NodePlan& plan);
+
+// Those, and all that the change would do and needs.
+v1::Report RenderPlan(const NodePlan& plan);
+
+}  // namespace gpuform::agent

@@ -1,0 +1,130 @@
+#include "agent/planning/planner.h"
+
+#include "agent/planning/permission.h"
+#include "agent/planning/preflight.h"
+#include "agent/planning/request_intent.h"
+#include "agent/resources/live_paths.h"
+#include "agent/resources/resource.h"
+#include "common/protocol.h"
+#include "common/sha256.h"
+
+namespace gpuform::agent {
+namespace {
+
+// Calls one hook of each resource, and stops at the first that has a question for the controller.
+Status CallResources(Status (*Resource::*hook)(NodePlan&), NodePlan& plan) {
+  for (const Resource& resource : Resources()) {
+    if (resource.*hook != nullptr) RETURN_IF_ERROR((resource.*hook)(plan));
+    if (plan.needs.HasQuestions()) break;
+  }
+  return OkStatus();
+}
+
+void AddRollbackLine(const Records& records, NodePlan& plan) {
+  if (plan.intent().generation == records.node.generation()) return;
+  const stored::Generation* earlier = records.Generation(plan.intent().generation);
+  plan.AddChange(kStackResource,
+                 earlier == nullptr
+                     ? "return to generation 0, the node as gpuform found it"
+                     : Format("return to generation {} of '{}', from {}", earlier->number(),
+                              plan.stack().name(), earlier->created_at()));
+}
+
+std::string DescribeWaivers(const stored::Node& node) {
+  Strings waivers;
+  for (const v1::Waiver& one : node.accept()) {
+    waivers.push_back(Format("{}{} ({})", one.id(),
+                             one.subject().empty() ? "" : " for " + one.subject(), one.reason()));
+  }
+  return Join(waivers);
+}
+
+std::string DescribeDriftPolicy(const v1::DriftPolicy& policy) {
+  if (!policy.repair()) return "only report drift";
+  return Format("repair drift by itself, {} restarts", policy.restart() ? "with" : "without");
+}
+
+bool HaveSameWaivers(const stored::Node& a, const stored::Node& b) {
+  return std::ranges::equal(a.accept(), b.accept(), [](const v1::Waiver& x, const v1::Waiver& y) {
+    return x.id() == y.id() && x.subject() == y.subject() && x.reason() == y.reason();
+  });
+}
+
+// `restart` means nothing without `repair`.
+bool HaveSameEffect(const v1::DriftPolicy& a, const v1::DriftPolicy& b) {
+  return a.repair() == b.repair() && (!a.repair() || a.restart() == b.restart());
+}
+
+// The first stack of a node, and one that only says what is there.
+bool IsAdoption(const NodePlan& plan) {
+  return (plan.snapshot().node.generation() == 0 || plan.snapshot().live_stack.from_repair()) &&
+         KeepsAsFound(plan.stack());
+}
+
+// Adds the lines for what changes only in the node's records.
+void AddRecordLines(NodePlan& plan) {
+  const stored::Node& now = plan.snapshot().node;
+  const stored::Node& next = plan.next_node;
+  if (!HaveSameWaivers(next, now))
+    plan.AddChange(kStackResource, next.accept().empty() ? "waive no finding any more"
+                                                         : "waive " + DescribeWaivers(next));
+  if (!HaveSameEffect(next.drift(), now.drift()))
+    plan.AddChange(kStackResource, DescribeDriftPolicy(next.drift()));
+  if (plan.intent().new_generation && plan.summary.changes.empty() && !IsAdoption(plan))
+    plan.AddChange(kStackResource,
+                   Format("record the new stack of '{}'; no file changes", plan.stack().name()));
+}
+
+// Covers all that the user agreed to, but not the blobs: they arrive between plan and apply.
+std::string Token(const NodePlan& plan) {
+  Sha256 token;
+  token.AddField(std::to_string(plan.snapshot().node.changes()));
+  token.AddField(plan.stack().SerializeAsString());
+  for (const auto& change : plan.summary.changes) token.AddField(change.SerializeAsString());
+  for (const auto& one : plan.state.loader.handovers) token.AddField(one.SerializeAsString());
+  for (const std::string& loss : plan.summary.losses) token.AddField(loss);
+  for (const auto& step : plan.path_steps) token.AddField(step.SerializeAsString());
+  for (const auto& step : plan.steps) token.AddField(step.SerializeAsString());
+  return token.Finish();
+}
+
+}  // namespace
+
+StatusOr<NodePlan> BuildPlan(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                             Intent intent) {
+  NodePlan plan(std::make_shared<NodeSnapshot>(layout, gpus, records), std::move(intent),
+                records.trees);
+  if (plan.intent().IsRollback()) AddRollbackLine(records, plan);
+  RETURN_IF_ERROR(CallResources(&Resource::plan, plan));
+  if (plan.needs.HasQuestions()) {
+    if (!plan.intent().IsRollback()) return plan;
+    return Refused("that generation's toolkits can no longer be completed from what the node has")
+        .Id(FindingId::kArtifactMissing)
+        .Fix("Apply its playbook again, with `source: apt` for a toolkit that was packaged.");
+  }
+  RETURN_IF_ERROR(ComparePaths(plan));
+  RETURN_IF_ERROR(CallResources(&Resource::plan_effects, plan));
+  AddRecordLines(plan);
+  RETURN_IF_ERROR(CheckDisks(plan));
+  plan.summary.token = Token(plan);
+  return plan;
+}
+
+StatusOr<NodePlan> PlanChange(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                              const v1::PlanRequest& request) {
+  ASSIGN_OR_RETURN(Intent intent, IntentOf(request, records));
+  ASSIGN_OR_RETURN(NodePlan plan, BuildPlan(layout, gpus, records, std::move(intent)));
+  RETURN_IF_ERROR(EnforcePolicy(plan));
+  return plan;
+}
+
+StatusOr<NodePlan> ObserveLiveStack(const Layout& layout, const probe::Gpus& gpus,
+                                    const Records& records, bool hash_all) {
+  const auto snapshot = std::make_shared<NodeSnapshot>(layout, gpus, records);
+  NodePlan plan(snapshot, Intent::Observe(*snapshot, hash_all), records.trees);
+  RETURN_IF_ERROR(CallResources(&Resource::observe, plan));
+  RETURN_IF_ERROR(ComparePaths(plan));
+  return plan;
+}
+
+}  // namespace gpuform::agent

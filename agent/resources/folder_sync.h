@@ -1,0 +1,13 @@
+// Makes changes to folders durable.
+#pragma once
+
+#include "common/status.h"
+#include "common/text.h"
+
+namespace gpuform::agent {
+
+// Syncs each folder once. For one that is gone it syncs the nearest parent, so that its absence
+// lasts.
+Status SyncFolders(const Strings& folders);
+
+}  // namespace gpuform::agent

@@ -1,0 +1,151 @@
+#include "agent/resources/jit_caches.h"
+
+#include <sys/stat.h>
+
+#include "agent/host/jit_cache_layout.h"
+#include "agent/host/jit_cache_swap.h"
+#include "agent/host/mounts.h"
+#include "agent/host/own_places.h"
+#include "agent/host/safe_path.h"
+#include "agent/inspect/jit_caches.h"
+#include "agent/resources/folder_sync.h"
+#include "agent/resources/python.h"
+#include "agent/resources/resource.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+
+namespace gpuform::agent {
+namespace {
+
+// A variable may name a folder beside which root should keep nothing for the service.
+bool IsTheServicesOwn(const NodePlan& plan, const facts::Subject& subject,
+                      const std::string& folder) {
+  Strings precious = {subject.user().home(), subject.working_directory(), subject.program(),
+                      "/var/tmp", "/dev/shm"};
+  for (const v1::Python& python : plan.stack().python()) precious.push_back(python.path());
+  struct stat info{};
+  const bool is_users = lstat(folder.c_str(), &info) != 0 ||
+                        (S_ISDIR(info.st_mode) && info.st_uid == subject.user().uid() &&
+                         (info.st_mode & S_ISVTX) == 0);
+  return is_users && Parent(folder) != "/" && BaseName(folder) != ".cache" &&
+         OverlapOf(OwnPlaces(plan.layout()), folder).empty() && MountsWithin(folder).empty() &&
+         !Any(precious,
+              [&](auto& path) { return IsWithin(RealPath(path).value_or(path), folder); });
+}
+
+// A user's own script may name any folder. One that the user cannot make is someone else's.
+bool CouldMake(uid_t uid, std::string folder) {
+  struct stat info{};
+  while (lstat(folder.c_str(), &info) != 0 && folder != "/") folder = Parent(folder);
+  return uid == 0 || info.st_uid == uid || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0;
+}
+
+void Leave(NodePlan& plan, const facts::Cache& cache, const std::string& folder,
+           const std::string& why) {
+  plan.AddFinding(
+      v1::Finding::WARNING, FindingId::kCacheStale, folder,
+      Format("the cache of {} at {} stays as it is", cache.owner(), folder),
+      Format("It {}. Give the service a folder of its own on this host for that cache.", why));
+}
+
+Strings FoldersOfSwap(const Layout& /*layout*/, const stored::CacheSwap& swap) {
+  return {swap.folder(), Parent(swap.folder())};
+}
+
+constexpr StepDefinition<stored::CacheSwap> kCacheSwapStep = {
+    .name = kCacheSwapStepName,
+    .order = StepOrder::kCaches,
+    .take = [](const StepContext&, const stored::CacheSwap& swap) { return Swap(swap); },
+    .undo = [](const StepContext&, const stored::CacheSwap& swap) { return UndoSwap(swap); },
+    .folders = FoldersOfSwap};
+
+Status AddCacheSwapSteps(NodePlan& plan) {
+  for (stored::CacheSwap& swap : plan.state.cache_swaps) {
+    RETURN_IF_ERROR(PrepareSwap(swap));
+    // An undo must not find the caches that PrepareSwap has deleted.
+    RETURN_IF_ERROR(SyncFolders(FoldersOfSwap(plan.layout(), swap)));
+    plan.steps.push_back(kCacheSwapStep.With(swap));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit) {
+  const auto service = std::find_if(stack.services().begin(), stack.services().end(),
+                                    [&](auto& one) { return one.unit() == unit; });
+  if (service == stack.services().end()) return "0";
+  const std::string& version =
+      service->toolkit().empty() ? stack.default_toolkit() : service->toolkit();
+  Sha256 key;
+  key.AddField(version);
+  for (const v1::Toolkit& toolkit : stack.toolkits()) {
+    if (toolkit.version() == version) key.AddField(toolkit.release());
+  }
+  for (const v1::Python& python : stack.python()) {
+    if (python.name() == service->python()) key.AddField(RecipeOf(python));
+  }
+  if (service->cache_epoch() != 0) key.AddField(std::to_string(service->cache_epoch()));
+  return key.Finish().substr(0, 10);
+}
+
+void PlanCaches(NodePlan& plan, const ServiceState& service) {
+  const std::string from = CacheKeyOf(plan.snapshot().live_stack, service.spec.unit());
+  const std::string to = CacheKeyOf(plan.stack(), service.spec.unit());
+  if (from == to) return;
+  const uid_t uid = service.subject.user().uid();
+  Strings moved;
+  Strings restored;
+  for (const facts::Cache& cache : CacheFolders(service.subject)) {
+    const auto place = FollowSafely(cache.folder());
+    if (IsMisleadingLink(place.status()) && Exists(cache.folder())) {
+      Leave(plan, cache, cache.folder(), "is not followed, since " + MessageOf(place.status()));
+    }
+    if (!place.ok()) continue;
+    const std::string& folder = *place;
+    if (Any(plan.state.cache_swaps, [&](auto& one) {
+          return IsWithin(folder, one.folder()) || IsWithin(one.folder(), folder);
+        }))
+      continue;
+    if (const std::string sharing = SharingOf(folder, plan.layout().state); !sharing.empty()) {
+      if (Exists(folder)) {
+        Leave(plan, cache, folder, Format("is on {}, where other hosts may be using it", sharing));
+      }
+      continue;
+    }
+    if (!IsTheServicesOwn(plan, service.subject, folder)) {
+      Leave(plan, cache, folder,
+            "is a mount point or another user's, or holds a home or a program");
+      continue;
+    }
+    const bool has_kept = OwnerOfFolder(KeptCache(folder, to)) == uid;
+    if (!has_kept && !CouldMake(uid, folder)) continue;
+    // Where there is no cache, only this can tell whose the kept one must be.
+    if (!has_kept && !Exists(folder) && Exists(KeptCache(folder, to))) continue;
+    stored::CacheSwap& swap = plan.state.cache_swaps.emplace_back();
+    swap.set_folder(folder);
+    swap.set_from(from);
+    swap.set_to(to);
+    if (!SortJitCache(folder).value_or(SortedFiles()).own.empty()) moved.push_back(folder);
+    if (has_kept && !ListFolder(KeptCache(folder, to)).value_or(Strings()).empty())
+      restored.push_back(folder);
+    if (!Contains(plan.next_node.cache_folders(), folder)) plan.next_node.add_cache_folders(folder);
+  }
+  if (!moved.empty())
+    plan.AddChange(kCacheResource,
+                   Format("set aside the JIT caches of {}, for a rollback{}", service.spec.unit(),
+                          restored.empty() ? "; its next start compiles anew" : ""),
+                   moved);
+  if (!restored.empty())
+    plan.AddChange(
+        kCacheResource,
+        Format("bring back the JIT caches that {} had with this stack", service.spec.unit()),
+        restored);
+}
+
+// The swaps are planned with the restarts, since they follow from the same effects.
+Resource JitCachesResource() {
+  return {.add_steps = AddCacheSwapSteps, .step = kCacheSwapStep.Kind()};
+}
+
+}  // namespace gpuform::agent

@@ -1,0 +1,143 @@
+// The plan for one node: how it differs from a stack, and the steps that would make the two match.
+//
+// A plan is made from two constants, a NodeSnapshot and an Intent. The resources fill in the rest,
+// and only read the node to do so. agent/planning/plan_report.h turns the result into a report.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "agent/resources/intent.h"
+#include "agent/resources/node_snapshot.h"
+#include "agent/resources/resource_states.h"
+#include "common/catalogue.h"
+#include "common/status.h"
+
+namespace gpuform::agent {
+
+// Tells the caller what a change is doing, one line at a time.
+using Progress = std::function<void(const std::string&)>;
+
+// The names under which users see a line of a plan. The node's records hold them too.
+inline constexpr std::string_view kStackResource = "stack";
+inline constexpr std::string_view kPackagesResource = "packages";
+inline constexpr std::string_view kToolkitResource = "toolkit";
+inline constexpr std::string_view kHeadersResource = "headers";
+inline constexpr std::string_view kLoaderResource = "loader";
+inline constexpr std::string_view kPythonResource = "python";
+inline constexpr std::string_view kServiceResource = "service";
+inline constexpr std::string_view kCacheResource = "cache";
+
+// Live paths that belong together, and so make one line of a plan and one check.
+struct DesiredPaths {
+  // One of the names above.
+  std::string_view resource;
+  // A noun, for "remove ...".
+  std::string what;
+  // What the plan says when any of its entries differs.
+  std::string summary;
+  // Unset if the resource checks them in its own way.
+  std::optional<CheckId> check;
+  std::string subject;
+  std::vector<std::pair<std::string, stored::Entry>> entries;
+  // The X.Y of the toolkit that it sets aside.
+  std::string retires;
+  // It differs only because an earlier release wrote the same thing in another form.
+  bool is_migration = false;
+  // How the node differs. Filled in when the paths are compared with it.
+  Strings differences;
+};
+
+// The trees on the node, and those that the plan adds.
+struct TreeInventory {
+  // Compares a tree in `all` with its record, once. That renews the stamps in the record.
+  StatusOr<const TreeScan*> Scan(stored::Tree& tree);
+
+  // Oldest first.
+  std::vector<stored::Tree> all;
+  // By folder.
+  std::map<std::string, TreeScan> scans;
+  bool hash_all = false;
+  // The folders that building will make, and an undo must delete.
+  Strings new_folders;
+  // The records of the trees that have been built so far.
+  std::vector<stored::Tree> built;
+};
+
+// What the node needs from the controller, and on its disk.
+struct PlanNeeds {
+  // Planning cannot go on until the controller has answered.
+  bool HasQuestions() const { return !contents.empty() || !releases.empty(); }
+
+  // The archives, by SHA-256, whose lists of files the node lacks.
+  Strings contents;
+  // Existing toolkits that must be completed from archives of their own release.
+  std::vector<v1::FoundRelease> releases;
+  // The archives that must be sent before the change.
+  Strings blobs;
+  uint64_t transfer_bytes = 0;
+  // New space on the node, with the archives.
+  uint64_t disk_bytes = 0;
+  // Files and links in the toolkits that are built.
+  uint64_t files = 0;
+};
+
+// What the user is shown, and agrees to.
+struct PlanSummary {
+  std::vector<v1::Change> changes;
+  // What gpuform did not make, and the change would take out of use.
+  Strings losses;
+  std::vector<v1::Finding> findings;
+  // A digest of the whole plan. Empty while the plan has questions.
+  std::string token;
+};
+
+// Use it from one thread.
+class NodePlan {
+ public:
+  NodePlan(std::shared_ptr<const NodeSnapshot> snapshot, Intent intent,
+           std::vector<stored::Tree> node_trees);
+
+  const NodeSnapshot& snapshot() const { return *snapshot_; }
+  const Intent& intent() const { return *intent_; }
+  const Layout& layout() const { return snapshot_->layout; }
+  // The stack that is wanted.
+  const v1::Stack& stack() const { return intent_->stack; }
+  // An empty plan that observes the active stack, from the same snapshot.
+  NodePlan ForLiveStack() const;
+
+  // Null if the stack has no toolkit of that X.Y.
+  const ToolkitState* Toolkit(const std::string& version) const;
+  bool Restarts(const std::string& unit) const;
+  // Whether the change stops `unit`, which runs now.
+  bool Interrupts(const std::string& unit) const;
+  // Whether applying it would leave even the node's records as they are.
+  bool IsEmpty() const { return summary.changes.empty() && !intent_->new_generation; }
+
+  // Adds a line to the plan. Both make their text printable.
+  void AddChange(std::string_view resource, const std::string& line, const Strings& paths = {});
+  void AddFinding(v1::Finding::Severity severity, FindingId id, const std::string& subject,
+                  const std::string& what, const std::string& fix);
+
+  ResourceStates state;
+  TreeInventory trees;
+  PlanNeeds needs;
+  PlanSummary summary;
+
+  // What the resources want at live paths, and the replacements that this calls for.
+  std::vector<DesiredPaths> desired_paths;
+  std::vector<stored::Step> path_steps;
+  // The steps for the journal. It is complete only just before the switch: see Resource::add_steps.
+  std::vector<stored::Action> steps;
+  // The node's record once the change has committed.
+  stored::Node next_node;
+
+ private:
+  std::shared_ptr<const NodeSnapshot> snapshot_;
+  std::shared_ptr<const Intent> intent_;
+};
+
+}  // namespace gpuform::agent

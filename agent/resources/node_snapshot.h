@@ -1,0 +1,41 @@
+// What was known of the node when planning began.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "agent/host/layout.h"
+#include "agent/host/package_manager.h"
+#include "agent/state/store.h"
+#include "gpuform/internal/probe.pb.h"
+
+namespace gpuform::agent {
+
+// Constant once made. Use it from one thread, since it remembers the package manager's answer.
+class NodeSnapshot {
+ public:
+  NodeSnapshot(const Layout& where, const probe::Gpus& found_gpus, const Records& records);
+
+  // The record of a path that gpuform wrote. Null for any other path.
+  const stored::Owned* Owned(const std::string& path) const;
+  // Whether what stands at `path` is what gpuform put there.
+  bool IsOurs(const std::string& path) const;
+  // Name to version. It asks the package manager once, and is empty on a node that has none.
+  StatusOr<const std::map<std::string, std::string>*> InstalledPackages() const;
+  bool UsesRpm() const { return package_manager && package_manager->name() == "dnf"; }
+
+  const Layout layout;
+  const probe::Gpus gpus;
+  // The node's record of what is live.
+  const stored::Node node;
+  // The stack of the active generation.
+  const v1::Stack live_stack;
+  // Null on a node that has neither apt nor dnf.
+  const std::unique_ptr<const PackageManager> package_manager;
+
+ private:
+  mutable std::optional<std::map<std::string, std::string>> installed_packages_;
+};
+
+}  // namespace gpuform::agent

@@ -1,0 +1,102 @@
+// The resource that switches and verifies the paths which the other resources have asked for.
+#include "agent/host/alternatives.h"
+#include "agent/host/entry.h"
+#include "agent/host/file_system.h"
+#include "agent/resources/live_paths.h"
+#include "agent/resources/resource.h"
+#include "common/folder.h"
+
+namespace gpuform::agent {
+namespace {
+
+// One host's switch would be every host's, outside any plan or budget, and its links would lead
+// into trees that only this host has. Giving such a path back does no such harm.
+Status RefuseSharedPaths(NodePlan& plan) {
+  if (plan.intent().IsRollback()) return OkStatus();
+  Strings folders;
+  for (const stored::Step& step : plan.path_steps) {
+    const auto is_wanted = [&](auto& owned) { return owned.path() == step.path(); };
+    if (Contains(folders, Parent(step.path())) || !Any(plan.next_node.owned(), is_wanted)) continue;
+    const std::string sharing =
+        SharingOf(folders.emplace_back(Parent(step.path())), plan.layout().state);
+    if (sharing.empty()) continue;
+    return Refused("{} is on {}, so changing it here would change it for other hosts too",
+                   step.path(), sharing)
+        .Id(FindingId::kPathShared)
+        .Fix(
+            "Give it a `path` on this host's own disk, and point the units there. Or leave it as "
+            "it is, with `as_found`.");
+  }
+  return OkStatus();
+}
+
+// Building takes minutes, and a step holds only what was at its path when the plan was made.
+Status RefuseChangedPaths(NodePlan& plan) {
+  for (const stored::Step& step : plan.path_steps) {
+    ASSIGN_OR_RETURN(const stored::Entry now, ReadEntry(step.path()));
+    const bool is_as_planned =
+        step.before().has_kept_at() ? !IsAbsent(now) : SameEntry(now, step.before());
+    if (is_as_planned) continue;
+    return Refused("{} was changed by something else during this change", step.path())
+        .Id(FindingId::kPlanStale)
+        .Fix("Run the command again.");
+  }
+  return OkStatus();
+}
+
+Strings FoldersOfPathStep(const Layout& layout, const stored::Step& step) {
+  if (!IsAlternativesRecord(step.path())) return {Parent(step.path())};
+  return {Parent(step.path()), layout.etc + "/alternatives", layout.prefix};
+}
+
+// If neither the old thing nor the new is there, the path's disk is not mounted yet.
+bool IsOnUnmountedDisk(const stored::Step& step) {
+  const bool replaces =
+      step.after().has_link() && (step.before().has_link() || step.before().has_kept_at());
+  return replaces && !Exists(step.path()) && !Exists(step.before().kept_at());
+}
+
+constexpr StepDefinition<stored::Step> kPathStep = {
+    .name = kPathStepName,
+    .order = StepOrder::kPaths,
+    .take = [](const StepContext&, const stored::Step& step) { return TakeStep(step); },
+    .undo = [](const StepContext&, const stored::Step& step) { return UndoStep(step); },
+    .folders = FoldersOfPathStep,
+    .must_wait_for_boot = IsOnUnmountedDisk};
+
+Status AddPathSteps(NodePlan& plan) {
+  for (const stored::Step& step : plan.path_steps) plan.steps.push_back(kPathStep.With(step));
+  return OkStatus();
+}
+
+// The evidence for paths that are all as they should be.
+std::string DescribeIntactPaths(const DesiredPaths& desired) {
+  const stored::Entry& last = desired.entries.back().second;
+  if (last.has_file()) return "it is as gpuform wrote it";
+  if (desired.entries.size() == 1) return DescribeEntry(last);
+  return Format("its {} links and folders are in place", desired.entries.size());
+}
+
+void CheckDesiredPaths(const NodePlan& plan, Checklist& list) {
+  for (const DesiredPaths& desired : plan.desired_paths) {
+    if (!desired.check) continue;
+    if (desired.differences.empty()) {
+      list.Add(*desired.check, desired.subject, v1::Check::PASS, DescribeIntactPaths(desired));
+    } else {
+      list.Add(*desired.check, desired.subject, v1::Check::FAIL, JoinSome(desired.differences));
+    }
+  }
+}
+
+}  // namespace
+
+Resource LivePathsResource() {
+  return {.plan_effects = RefuseSharedPaths,
+          .recheck = RefuseChangedPaths,
+          .add_steps = AddPathSteps,
+          .step = kPathStep.Kind(),
+          .check = InAnyPhase<CheckDesiredPaths>,
+          .phases = {VerifyPhase::kLive}};
+}
+
+}  // namespace gpuform::agent

@@ -1,0 +1,84 @@
+// What each resource has learnt and decided while a plan is made. A resource writes only its own
+// state, and may read that of the resources above it in the table.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "agent/host/package_manager.h"
+#include "agent/resources/foreign_part.h"
+#include "agent/resources/toolkit_state.h"
+#include "gpuform/internal/facts.pb.h"
+
+namespace gpuform::agent {
+
+struct EnvironmentState {
+  v1::Python spec;
+  stored::Tree tree;
+  // Of `tree`, unless it is still to be built.
+  TreeScan scan;
+  bool to_build = false;
+  // How the live tree has drifted, if that is why.
+  std::string repairs;
+  // For one that is as found: how it differs from its pins.
+  Strings differences;
+};
+
+struct ServiceState {
+  v1::Service spec;
+  // The unit before the change.
+  facts::Subject subject;
+  // False for one that only the live stack has.
+  bool stays = true;
+  // Its variables only move out of its drop-in, so nothing changes for it.
+  bool only_migrates = false;
+};
+
+// An order for the package manager that was simulated and found harmless.
+struct SimulatedOrder {
+  PackageOrder order;
+  PackageEffects effects;
+};
+
+struct PackagesState {
+  // The packages that toolkits need, each with a version or "".
+  std::map<std::string, std::string> for_toolkits;
+  // Packages are installed before the transaction and removed after it, since it cannot undo them.
+  std::vector<SimulatedOrder> installs;
+  std::vector<SimulatedOrder> removals;
+  // The version of each installed package that the stack names.
+  std::map<std::string, std::string> installed;
+};
+
+struct HeadersState {
+  std::vector<v1::Bridge> bridges;
+  // For each toolkit that is to be retired, the bridges that still need it, each in words.
+  std::map<std::string, Strings> borrowers;
+};
+
+struct LoaderState {
+  // For each soname that gpuform puts in the loader's cache, the file that it must give.
+  std::map<std::string, std::string> registered;
+  // The sonames that will lead to another file after the change.
+  std::vector<v1::Handover> handovers;
+  bool runs_ldconfig = false;
+  // How the cache differs from `registered`, if no path changes and that alone calls for ldconfig.
+  std::string stale_cache;
+};
+
+struct ResourceStates {
+  std::vector<ToolkitState> toolkits;
+  PackagesState packages;
+  HeadersState headers;
+  LoaderState loader;
+  std::vector<ServiceState> services;
+  std::vector<EnvironmentState> environments;
+  std::vector<ForeignPart> foreign_parts;
+  // Their paths are listed only once the trees that they lead to are built.
+  std::vector<stored::Carry> carries;
+  std::vector<stored::Restart> restarts;
+  std::vector<stored::CacheSwap> cache_swaps;
+};
+
+}  // namespace gpuform::agent

@@ -1,0 +1,127 @@
+#include "agent/resources/restart_step.h"
+
+#include "agent/doctor/readiness.h"
+#include "agent/host/service_control.h"
+#include "agent/host/systemd.h"
+#include "agent/resources/services.h"
+#include "common/findings.h"
+
+namespace gpuform::agent {
+namespace {
+
+// The best test that there is for a service with no `ready`. The plan has said which that is.
+Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds deadline) {
+  const std::string& unit = restart.service().unit();
+  if (!unit.ends_with(".service")) return OkStatus();
+  ASSIGN_OR_RETURN(facts::Subject subject, SurveyService(restart.service()));
+  if (restart.ignores_named_port()) subject.mutable_running()->clear_silent_port();
+  const ServiceReply reply = AskIfReady(subject, {}, deadline);
+  const ServingStatus serving = JudgeServing(subject, reply);
+  if (serving.state != ServingStatus::State::kYes) return Unavailable("{}", serving.why);
+  // A job that has ended well has nothing left to watch.
+  if (reply || subject.unit().sub_state() == "exited") return OkStatus();
+  // The numbers may change with the stack. Of two ports, one may be a rendezvous that opens early.
+  if (!subject.running().has_port() &&
+      subject.running().ports_size() < std::min(restart.old_ports_size(), 2)) {
+    return Unavailable("it listens on {}, and did on {} before; if that is meant, give it `ready`",
+                       Count(subject.running().ports_size(), "port"), restart.old_ports_size());
+  }
+  // A server may listen before it loads its model.
+  if (subject.unit().age_seconds() >= WatchTime().count()) return OkStatus();
+  return Unavailable("it has yet to stay up for {} s", WatchTime().count());
+}
+
+Status AwaitServing(const stored::Restart& restart, const v1::Service::Request& ready,
+                    const Progress& progress) {
+  const auto test = [&](std::chrono::seconds deadline, UnitSecrets& secrets) {
+    return ready.url().empty() ? TestWithoutRequest(restart, deadline)
+                               : AskService(ready, deadline, secrets).status();
+  };
+  return AwaitService(restart.service().unit(), ready, test, progress);
+}
+
+// systemd does not start a socket whose service runs already.
+template <typename Restarts>
+std::vector<const stored::Restart*> InStartingOrder(const Restarts& planned) {
+  std::vector<const stored::Restart*> restarts;
+  for (const stored::Restart& restart : planned) restarts.push_back(&restart);
+  std::ranges::stable_partition(
+      restarts, [](auto* one) { return one->service().unit().ends_with(".socket"); });
+  return restarts;
+}
+
+Status StopServices(const StepContext& context, const stored::Restarts& units) {
+  for (const stored::Restart& restart : units.restarts()) {
+    // Stopping one that is not up yet would cancel its start at boot.
+    if (const auto state = AskUnitState(restart.service().unit()); state.ok() && !state->Runs())
+      continue;
+    context.progress("stopping " + restart.service().unit());
+    RETURN_IF_ERROR(StopService(restart.service().unit()));
+  }
+  return OkStatus();
+}
+
+// Starts those that ran before the change, and does not wait for them.
+Status ResumeServices(const StepContext& /*context*/, const stored::Restarts& units) {
+  Status result;
+  for (const stored::Restart* restart : InStartingOrder(units.restarts())) {
+    if (restart->was_running()) result.Update(StartService(restart->service().unit()));
+  }
+  return result;
+}
+
+constexpr StepDefinition<stored::Restarts> kRestartStep = {.name = kRestartStepName,
+                                                           .order = StepOrder::kStop,
+                                                           .take = StopServices,
+                                                           .undo = ResumeServices};
+
+}  // namespace
+
+StepKind RestartStepKind() { return kRestartStep.Kind(); }
+
+Status AddRestartStep(NodePlan& plan) {
+  if (plan.state.restarts.empty()) return OkStatus();
+  stored::Restarts units;
+  units.mutable_restarts()->Assign(plan.state.restarts.begin(), plan.state.restarts.end());
+  plan.steps.push_back(kRestartStep.With(units));
+  return OkStatus();
+}
+
+std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restarts,
+                                     const Progress& progress) {
+  std::map<const stored::Restart*, Status> started;
+  for (const stored::Restart* restart : InStartingOrder(restarts))
+    started[restart] = StartService(restart->service().unit());
+  for (const stored::Restart& restart : restarts) {
+    const v1::Service& service = restart.service();
+    progress("starting " + service.unit());
+    Status up = started[&restart];
+    if (up.ok()) up = AwaitServing(restart, service.ready(), progress);
+    if (!up.ok())
+      return {MakeCheck(CheckId::kServiceStart, service.unit(), v1::Check::FAIL, MessageOf(up))};
+  }
+  return {};
+}
+
+std::vector<v1::Finding> AwaitResumedServices(const std::vector<stored::Restart>& restarts,
+                                              const Progress& progress) {
+  std::vector<v1::Finding> findings;
+  for (const stored::Restart& restart : restarts) {
+    if (!restart.was_running()) continue;
+    const std::string& unit = restart.service().unit();
+    progress(Format("starting {} on its old stack", unit));
+    const Status up = AwaitServing(restart, restart.old_ready(), progress);
+    findings.push_back(
+        up.ok() ? MakeFinding(v1::Finding::INFO, FindingId::kServiceRestored, unit,
+                              Format("{} is {} again on its old stack", unit,
+                                     restart.old_ready().url().empty() ? "running" : "ready"),
+                              "", "")
+                : MakeFinding(v1::Finding::ERROR, FindingId::kServiceLost, unit,
+                              Format("{} did not come back on its old stack", unit), MessageOf(up),
+                              "Its files are as they were, so it would not have survived any "
+                              "restart. Run `gpuform doctor`."));
+  }
+  return findings;
+}
+
+}  // namespace gpuform::agent

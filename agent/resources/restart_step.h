@@ -1,0 +1,24 @@
+// The units that a change restarts. Stopping them is a step, whose undo starts again those that
+// ran. They are started on the new stack only once that has been verified.
+#pragma once
+
+#include <vector>
+
+#include "agent/resources/step.h"
+
+namespace gpuform::agent {
+
+StepKind RestartStepKind();
+// Adds one step for all of the plan's restarts, if it has any.
+Status AddRestartStep(NodePlan& plan);
+
+// Starts them all, then waits for each. Returns a failed check for the first that does not come up.
+std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restarts,
+                                     const Progress& progress);
+
+// After an undo: waits for the units that it has started again, and says of each whether it came
+// back.
+std::vector<v1::Finding> AwaitResumedServices(const std::vector<stored::Restart>& restarts,
+                                              const Progress& progress);
+
+}  // namespace gpuform::agent

@@ -1,0 +1,59 @@
+// Whether each service of the stack runs, is ready, and answers its smoke request.
+#include "agent/doctor/readiness.h"
+#include "agent/host/service_control.h"
+#include "agent/resources/resource.h"
+#include "agent/resources/services.h"
+
+namespace gpuform::agent {
+namespace {
+
+constexpr std::chrono::seconds kReadyDeadline{30};
+
+v1::Check::Result ResultOf(const ServingStatus& serving, const facts::Subject& subject) {
+  using enum ServingStatus::State;
+  if (serving.state == kYes) return v1::Check::PASS;
+  if (serving.state == kStopped && subject.unit().on_demand()) return v1::Check::SKIPPED;
+  return serving.state == kUnknown ? v1::Check::UNKNOWN : v1::Check::FAIL;
+}
+
+void CheckServiceHealth(const NodePlan& plan, Checklist& list) {
+  for (const ServiceState& service : plan.state.services) {
+    if (!service.stays) continue;
+    const v1::Service& spec = service.spec;
+    const auto subject = UnitNow(plan, spec);
+    if (!subject.ok()) {
+      list.Add(CheckId::kServiceActive, spec.unit(), v1::Check::UNKNOWN,
+               MessageOf(subject.status()));
+      continue;
+    }
+    const bool runs = subject->unit().active_state() == "active";
+    const std::optional<ServingStatus> ready =
+        runs ? JudgeReadiness(*subject, AskIfReady(*subject, spec, kReadyDeadline)) : std::nullopt;
+    const bool is_ready = ready && ready->state == ServingStatus::State::kYes;
+    const ServingStatus run = JudgeRun(*subject, is_ready);
+    // A repair gives `restart: never` to a service that it finds stopped, and leaves it so.
+    if (run.state == ServingStatus::State::kStopped && plan.stack().from_repair() &&
+        spec.never_restart())
+      continue;
+    list.Add(CheckId::kServiceActive, spec.unit(), ResultOf(run, *subject), run.why);
+    if (ready)
+      list.Add(CheckId::kServiceReady, spec.unit(), ResultOf(*ready, *subject), ready->why);
+    if (!runs || (ready && !is_ready)) continue;
+    if (!spec.has_smoke()) continue;
+    // It costs the server real work, so it is asked once in each run of the unit.
+    Probe& smoke = list.probes.emplace_back(
+        Probe{CheckId::kServiceSmoke,
+              spec.unit(),
+              {},
+              subject->unit().invocation() + spec.smoke().SerializeAsString()});
+    smoke.run = [spec] { return SendSmokeRequest(spec); };
+  }
+}
+
+}  // namespace
+
+Resource ServiceHealthResource() {
+  return {.check = InAnyPhase<CheckServiceHealth>, .phases = {VerifyPhase::kServices}};
+}
+
+}  // namespace gpuform::agent

@@ -1,0 +1,45 @@
+#include "agent/resources/systemd_reload.h"
+
+#include "agent/host/log.h"
+#include "agent/host/systemd_reload.h"
+#include "agent/inspect/unit_file.h"
+#include "agent/resources/resource.h"
+
+namespace gpuform::agent {
+namespace {
+
+Status ReloadAfterUndo(const StepContext& /*context*/, const stored::SystemdReload& /*reload*/) {
+  Status reloaded = ReloadSystemdKeepingGpus();
+  if (IdOf(reloaded) != kUnsafeReload) return reloaded;
+  // The files are back, so a later reload completes the undo. The doctor asks for one.
+  LogWarning("systemd was not reloaded: " + MessageOf(reloaded));
+  return OkStatus();
+}
+
+constexpr StepDefinition<stored::SystemdReload> kReloadStep = {
+    .name = kReloadStepName,
+    .order = StepOrder::kRefresh,
+    .take = [](const StepContext&,
+               const stored::SystemdReload&) { return ReloadSystemdKeepingGpus(); },
+    .undo = ReloadAfterUndo};
+
+Status AddReloadStep(NodePlan& plan) {
+  if (ReloadsSystemd(plan)) plan.steps.push_back(kReloadStep.With({}));
+  return OkStatus();
+}
+
+}  // namespace
+
+// A file of variables needs no reload, since systemd reads it at each start.
+bool ReloadsSystemd(const NodePlan& plan) {
+  return Any(plan.state.services, [&](const ServiceState& service) {
+    const std::string drop_in = DropInOf(plan.layout().etc, service.spec.unit());
+    return Any(plan.path_steps, [&](auto& step) { return step.path() == drop_in; });
+  });
+}
+
+Resource SystemdReloadResource() {
+  return {.add_steps = AddReloadStep, .step = kReloadStep.Kind()};
+}
+
+}  // namespace gpuform::agent

@@ -1,0 +1,11 @@
+// Has systemd read the drop-ins that a change writes or removes.
+#pragma once
+
+#include "agent/resources/node_plan.h"
+
+namespace gpuform::agent {
+
+// The path steps must be known.
+bool ReloadsSystemd(const NodePlan& plan);
+
+}  // namespace gpuform::agent

@@ -1,0 +1,32 @@
+#include "agent/state/blob_writer.h"
+
+#include "agent/host/blobs.h"
+#include "common/folder.h"
+
+namespace gpuform::agent {
+
+Status MakeStateFolder(const Layout& layout) { return MakeFolders(layout.state, 0700); }
+
+StatusOr<BlobWriter> BlobWriter::Create(const Layout& layout, const std::string& sha256) {
+  if (!IsSha256(sha256)) return Invalid("'{}' is not a SHA-256", Printable(sha256));
+  RETURN_IF_ERROR(MakeStateFolder(layout));
+  RETURN_IF_ERROR(MakeFolders(layout.Blobs()));
+  ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(layout.Blob(sha256), 0400));
+  return BlobWriter(std::move(file), layout.Blob(sha256));
+}
+
+Status BlobWriter::Write(std::string_view data) {
+  hash_.Add(data);
+  return file_.Write(data);
+}
+
+Status BlobWriter::Finish() {
+  const std::string got = hash_.Finish();
+  if (got != BaseName(path_))
+    return Corrupt("the blob {} arrived with the hash {}", BaseName(path_), got);
+  RETURN_IF_ERROR(file_.Commit());
+  NoteIntactBlob(path_);
+  return OkStatus();
+}
+
+}  // namespace gpuform::agent

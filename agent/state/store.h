@@ -1,0 +1,66 @@
+// The node's state.db: tables of protobuf records, by key. Use a Store from one thread; several
+// may be open on one file. Every write is durable when it returns.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "common/database/database.h"
+#include "gpuform/internal/stored.pb.h"
+
+namespace gpuform::agent {
+
+// Everything that the node has recorded. The node of a missing file is at generation 0.
+struct Records {
+  // Null for generation 0, and for one that was never made.
+  const stored::Generation* Generation(uint32_t number) const;
+  const v1::Stack& LiveStack() const;
+
+  stored::Node node;
+  // Present while a change runs, and after one was interrupted.
+  std::optional<stored::Journal> journal;
+  std::vector<stored::Generation> generations;
+  // Oldest first.
+  std::vector<stored::Tree> trees;
+  std::vector<stored::Evidence> evidence;
+};
+
+class Store {
+ public:
+  // The formats differ only in the journal, so the file has format 2 only while it holds one. An
+  // agent that knows no typed steps then refuses the file, where it would else undo half of a
+  // change.
+  static constexpr int kFormatAtRest = 1;
+  static constexpr int kFormatVersion = 2;
+
+  // Creates the file if it is missing. Refuses one from a newer gpuform.
+  static StatusOr<Store> Open(const std::string& path);
+  // Creates nothing.
+  static StatusOr<Records> Read(const std::string& path);
+
+  // All of the writes in `body`, or none. If the disk fails at the very end, they may be there in
+  // spite of the error.
+  Status Atomically(const std::function<Status()>& body) { return database_.Atomically(body); }
+  // Makes the last commit durable, in case its writer died before it could.
+  Status Sync() const;
+  StatusOr<bool> HasJournal();
+
+  Status Put(const stored::Node& node);
+  Status Put(const stored::Journal& journal);
+  Status Put(const stored::Generation& generation);
+  Status Put(const stored::Tree& tree);
+  Status ReplaceEvidence(const std::vector<stored::Evidence>& evidence);
+  // To a new file, which is not synced.
+  Status CopyTo(const std::string& path);
+  Status ClearJournal();
+  Status DeleteGeneration(uint32_t number);
+  Status DeleteTree(const std::string& folder);
+
+ private:
+  explicit Store(Database database) : database_(std::move(database)) {}
+
+  Database database_;
+};
+
+}  // namespace gpuform::agent

@@ -1,0 +1,102 @@
+#include "agent/verifying/outside_drift.h"
+
+#include <sys/stat.h>
+
+#include "agent/diagnose/failed_checks.h"
+#include "agent/inspect/gpus.h"
+#include "agent/inspect/loader_config.h"
+#include "agent/inspect/releases.h"
+#include "common/findings.h"
+#include "common/folder.h"
+
+namespace gpuform::agent {
+namespace {
+
+bool ChangedAfter(const std::string& path, const std::string& timestamp) {
+  struct stat info{};
+  return lstat(path.c_str(), &info) == 0 && Timestamp(info.st_ctime) > timestamp;
+}
+
+void AddDrift(const v1::Finding& drift, v1::Report& report) {
+  auto& findings = *report.mutable_findings();
+  report.set_state(v1::Report::DRIFTED);
+  if (Any(findings,
+          [&](auto& one) { return one.id() == drift.id() && one.subject() == drift.subject(); }))
+    return;
+  *findings.Add() = drift;
+  std::stable_partition(findings.begin(), findings.end(), [](auto& one) { return IsDrift(one); });
+}
+
+// The check passed when the stack was applied, so someone has changed what it reads.
+void Promote(const v1::Check& check, FindingId id, FindingId as, const char* summary,
+             v1::Report& report) {
+  std::optional<v1::Finding> drift;
+  for (v1::Finding& finding : *report.mutable_findings()) {
+    if (finding.id() != id || !finding.waived().empty()) continue;
+    if (finding.subject() == check.subject()) {
+      drift =
+          MakeFinding(v1::Finding::ERROR, as, check.subject(),
+                      Format("{} {}", check.subject(), summary), finding.cause(), finding.fix());
+    }
+  }
+  if (!drift) return;
+  for (v1::Finding& finding : *report.mutable_findings()) {
+    if (finding.id() == id && !Contains(finding.caused_by(), as)) finding.add_caused_by(Name(as));
+  }
+  AddDrift(*drift, report);
+}
+
+}  // namespace
+
+std::optional<DriverChange> FindDriverChange(const Layout& layout, const Records& records) {
+  const stored::Generation* live = records.Generation(records.node.generation());
+  if (live == nullptr || live->stack().from_repair()) return std::nullopt;
+  // Below a root only the kernel is asked. NVML is one of the libraries in question.
+  DriverChange change = {.module = FindGpus(Layout::Below(layout.root + "/")).driver()};
+  if (change.module.empty()) return std::nullopt;
+  const LoaderCache cache = ReadLoaderCache(layout.LoaderCache()).value_or(LoaderCache());
+  for (const std::string soname : {"libcuda.so.1", "libnvidia-ml.so.1"}) {
+    if (!cache.contains(soname)) continue;
+    const std::string file = RealPath(cache.at(soname)).value_or("");
+    const std::string version = ReleaseInName(file, 2);
+    if (version.empty() || version == change.module || StrContains(file, "/compat")) continue;
+    // An older mismatch was reported by the apply, as a fault of the host.
+    if (!ChangedAfter(file, live->created_at()) &&
+        !ChangedAfter(cache.at(soname), live->created_at()))
+      continue;
+    change.libraries = version;
+    change.files.push_back(file);
+  }
+  if (change.files.empty()) return std::nullopt;
+  return change;
+}
+
+void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& report) {
+  for (const v1::Check& check : report.checks()) {
+    if (check.result() != v1::Check::FAIL) continue;
+    if (check.id() == CheckId::kLoaderCache)
+      Promote(check, FindingId::kLoaderShadowed, FindingId::kDriftLoader,
+              "is not as gpuform left it", report);
+    if (check.id() == CheckId::kServiceEnvironment)
+      Promote(check, FindingId::kServiceEnvironment, FindingId::kDriftService,
+              "is not as it was verified", report);
+  }
+  const auto change = FindDriverChange(layout, records);
+  if (!change) return;
+  v1::Finding finding = MakeFinding(
+      v1::Finding::ERROR, FindingId::kDriverMismatch, "the driver",
+      Format("the driver's libraries became {} under the loaded module {}", change->libraries,
+             change->module),
+      "What runs now goes on, but a restarted service will not come back.",
+      "Drain the host and reboot it. Then hold the driver's packages, so that unattended upgrades "
+      "leave them alone.");
+  Waive(records.node.accept(), finding);
+  if (!finding.waived().empty()) {
+    *report.add_findings() = finding;
+    return;
+  }
+  finding.set_id(Name(FindingId::kDriftDriver));
+  AddDrift(finding, report);
+}
+
+}  // namespace gpuform::agent

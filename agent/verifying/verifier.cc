@@ -1,0 +1,231 @@
+#include "agent/verifying/verifier.h"
+
+#include "agent/host/file_system.h"
+#include "agent/host/sandbox.h"
+#include "agent/inspect/loader_config.h"
+#include "agent/resources/requirements.h"
+#include "agent/resources/resource.h"
+#include "common/findings.h"
+#include "common/folder.h"
+#include "common/parallel.h"
+#include "common/protocol.h"
+#include "common/sha256.h"
+
+namespace gpuform::agent {
+namespace {
+
+constexpr char kNoDriver[] = "libcuda.so.1: cannot open";
+
+constexpr char kLoaderCache[] = "/etc/ld.so.cache";
+constexpr size_t kMaxProbes = 8;
+
+// A toolkit's library is loaded by its path, so the loader's cache only gives it what it needs from
+// the system. Were the whole cache an input, each ldconfig would have every library loaded again.
+std::string WhatTheCacheGave(const Probe& probe, const stored::Evidence& evidence,
+                             const LoaderCache& cache) {
+  const probe::Load& load = probe.request.load();
+  std::string given;
+  for (const std::string& input : evidence.inputs()) {
+    const auto entry = cache.find(BaseName(input));
+    if (entry != cache.end() && input != load.library() && !Contains(load.preload(), input))
+      given += entry->second + "\n";
+  }
+  return given;
+}
+
+std::string Digest(const Probe& probe, const stored::Evidence& evidence, const LoaderCache& cache) {
+  Sha256 digest;
+  digest.AddField(ProgramVersion());
+  digest.AddField(probe.request.SerializeAsString());
+  digest.AddField(probe.fingerprint);
+  for (const std::string& input : evidence.inputs()) {
+    digest.AddField(input == kLoaderCache && probe.id == CheckId::kToolkitLibrary
+                        ? WhatTheCacheGave(probe, evidence, cache)
+                        : std::to_string(StampOf(input)));
+  }
+  return digest.Finish();
+}
+
+// The modes of the folders above the stack, which decide whether an ordinary user reaches it.
+std::string AccessOf(const NodePlan& plan) {
+  Strings folders = {plan.layout().Trees(), plan.layout().LibraryLinks(), plan.layout().prefix};
+  for (const ToolkitState& toolkit : plan.state.toolkits) {
+    if (toolkit.existing) folders.push_back(toolkit.existing->Place("lib"));
+  }
+  std::string modes;
+  for (const std::string& folder : folders) {
+    for (std::string path = folder; path != "/"; path = Parent(path)) {
+      struct stat info{};
+      if (stat(path.c_str(), &info) == 0) modes += Format("{:o} ", info.st_mode);
+    }
+  }
+  return modes;
+}
+
+stored::Evidence RunAnew(const Probe& probe, const LoaderCache& cache) {
+  probe::Result result = probe.run ? probe.run() : RunInSandbox(probe.request);
+  if (probe.may_lack_driver &&
+      (probe.request.has_program() ? StrContains(result.evidence(), kNoDriver)
+                                   : result.evidence().starts_with(kNoDriver))) {
+    result = ProbeResult(v1::Check::SKIPPED, "it needs the driver, and this node has none");
+  }
+  stored::Evidence evidence;
+  *evidence.mutable_check() =
+      MakeCheck(ParseCheckId(result.check_id()).value_or(probe.id), probe.subject, result.result(),
+                result.evidence(), result.reason());
+  *evidence.mutable_inputs() = result.inputs();
+  evidence.set_digest(Digest(probe, evidence, cache));
+  return evidence;
+}
+
+// Runs the probes whose answers are empty. Imports and requests take turns: they may use the GPUs.
+void RunMissing(const std::vector<Probe>& probes, const LoaderCache& cache,
+                std::vector<stored::Evidence>& answers) {
+  std::vector<size_t> together;
+  std::vector<size_t> in_turn;
+  for (size_t i = 0; i < probes.size(); ++i) {
+    const probe::Request& request = probes[i].request;
+    const bool is_plain = request.has_compile() || request.has_load() || request.has_driver();
+    if (!answers[i].has_check()) (is_plain && !probes[i].run ? together : in_turn).push_back(i);
+  }
+  // Compiling takes longest.
+  std::ranges::stable_partition(together,
+                                [&](size_t i) { return probes[i].request.has_compile(); });
+  const auto run = [&](size_t i) { answers[i] = RunAnew(probes[i], cache); };
+  InParallel(together.size(), ProcessorsUpTo(kMaxProbes), [&](size_t i) { run(together[i]); });
+  std::ranges::for_each(in_turn, run);
+}
+
+// What was proved of a toolkit that is not live now spares a rollback from proving it again.
+void KeepForRollback(const std::vector<stored::Evidence>& earlier, Verdict& verdict) {
+  for (const stored::Evidence& one : earlier) {
+    const v1::Check& old = one.check();
+    const Area area = InfoOf(old).area;
+    if (area != Area::kToolkit && area != Area::kHeaders) continue;
+    const auto is_same = [&](auto& now) {
+      return now.id() == old.id() && now.subject() == old.subject();
+    };
+    if (!Any(verdict.checks, is_same)) verdict.evidence.push_back(one);
+  }
+}
+
+void SortChecks(std::vector<v1::Check>& checks) {
+  std::ranges::stable_sort(checks, {}, [](const v1::Check& check) {
+    // The cache follows from the loader's other entries.
+    return std::tuple<Area, bool, std::string_view>(
+        InfoOf(check).area, check.id() == CheckId::kLoaderCache, check.subject());
+  });
+}
+
+// Which of the probes that have no reusable evidence are run.
+enum class Probing { kAll, kAllButSmoke, kNone };
+
+Checklist ListChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phases) {
+  Checklist list;
+  for (const VerifyPhase phase : phases) {
+    for (const Resource& resource : Resources()) {
+      if (Contains(resource.phases, phase)) resource.check(plan, phase, list);
+    }
+  }
+  const std::vector<uint32_t> targets = TargetCapabilities(plan);
+  const std::string access = AccessOf(plan);
+  for (Probe& probe : list.probes) {
+    probe.fingerprint += access;
+    probe::Request& request = probe.request;
+    if (request.has_compile())
+      request.mutable_compile()->mutable_capabilities()->Assign(targets.begin(), targets.end());
+    if (request.has_load())
+      request.mutable_load()->mutable_capabilities()->Assign(targets.begin(), targets.end());
+  }
+  return list;
+}
+
+// The earlier result of `probe`, if its inputs are unchanged. Null if there is none.
+const stored::Evidence* FindReusable(const Probe& probe,
+                                     const std::vector<stored::Evidence>& earlier,
+                                     const LoaderCache& cache, Probing probing) {
+  for (const stored::Evidence& one : earlier) {
+    const v1::Check& check = one.check();
+    // A failure is tried again, unless it is that of a smoke request and none may be sent.
+    const bool counts = check.result() == v1::Check::PASS || probing == Probing::kAllButSmoke;
+    if (check.id() == probe.id && check.subject() == probe.subject && counts &&
+        one.digest() == Digest(probe, one, cache))
+      return &one;
+  }
+  return nullptr;
+}
+
+const char* ProgressLineOf(VerifyPhase phase) {
+  constexpr std::array kLines = {"verifying what was built", "importing in the new stack",
+                                 "verifying the live stack", "sending the smoke request"};
+  return kLines.at(static_cast<size_t>(phase));
+}
+
+Verdict RunChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phases,
+                  const std::vector<stored::Evidence>& earlier, Probing probing,
+                  const Progress& progress = nullptr) {
+  Checklist list = ListChecks(plan, phases);
+  Verdict verdict = {.checks = list.settled};
+  const LoaderCache cache = ReadLoaderCache(kLoaderCache).value_or(LoaderCache());
+  std::vector<Probe> probes;
+  // One for each of `probes`, empty until it has run.
+  std::vector<stored::Evidence> answers;
+  for (Probe& probe : list.probes) {
+    if (const stored::Evidence* reusable = FindReusable(probe, earlier, cache, probing)) {
+      answers.emplace_back(*reusable).mutable_check()->set_cached(true);
+    } else if (probing == Probing::kAllButSmoke && probe.id == CheckId::kServiceSmoke) {
+      verdict.checks.push_back(MakeCheck(probe.id, probe.subject, v1::Check::SKIPPED,
+                                         "the watch does not send it; `gpuform status` does"));
+      continue;
+    } else {
+      verdict.had_gaps = true;
+      if (probing == Probing::kNone) continue;
+      answers.emplace_back();
+    }
+    probes.push_back(std::move(probe));
+  }
+  if (verdict.had_gaps && progress) progress(ProgressLineOf(phases[0]));
+  RunMissing(probes, cache, answers);
+  for (stored::Evidence& evidence : answers) {
+    const v1::Check& check = verdict.checks.emplace_back(evidence.check());
+    evidence.mutable_check()->clear_cached();
+    // A failed smoke request is kept for the watch, which cannot send its own.
+    if (check.result() == v1::Check::PASS || check.id() == CheckId::kServiceSmoke)
+      verdict.evidence.push_back(std::move(evidence));
+  }
+  if (phases[0] == VerifyPhase::kLive) KeepForRollback(earlier, verdict);
+  SortChecks(verdict.checks);
+  return verdict;
+}
+
+}  // namespace
+
+bool Verdict::Passed(const Waivers& waivers) const {
+  return !Any(checks, [&](const v1::Check& check) { return Fails(waivers, check); });
+}
+
+Verdict Verify(const NodePlan& plan, VerifyPhase phase,
+               const std::vector<stored::Evidence>& earlier, const Progress& progress) {
+  return RunChecks(plan, {phase}, earlier, Probing::kAll, progress);
+}
+
+Verdict VerifyAll(const NodePlan& plan, const std::vector<stored::Evidence>& earlier,
+                  const Progress& progress) {
+  return RunChecks(plan, {VerifyPhase::kLive, VerifyPhase::kServices}, earlier, Probing::kAll,
+                   progress);
+}
+
+Verdict VerifyUnattended(const NodePlan& plan, const std::vector<stored::Evidence>& earlier) {
+  return RunChecks(plan, {VerifyPhase::kLive, VerifyPhase::kServices}, earlier,
+                   Probing::kAllButSmoke);
+}
+
+Verdict CompareFiles(const NodePlan& plan) {
+  return RunChecks(plan, {VerifyPhase::kLive}, {}, Probing::kNone);
+}
+
+Verdict RecallEvidence(const NodePlan& plan, const std::vector<stored::Evidence>& earlier) {
+  return RunChecks(plan, {VerifyPhase::kLive, VerifyPhase::kServices}, earlier, Probing::kNone);
+}
+
+}  // namespace gpuform::agent
