@@ -6,24 +6,20 @@
 namespace gpuform::agent {
 
 bool IsDriverCheck(const v1::Check& check) {
-  return check.id() == kDriverLoadCheck || check.id() == kDriverCopyCheck;
+  return check.id() == CheckId::kDriverLoad || check.id() == CheckId::kDriverCopy;
 }
 
 v1::Finding ExplainDriverCheck(const v1::Check& check) {
-  const std::string& evidence = check.evidence();
-  const size_t end = evidence.rfind('\n');
-  // A probe that crashed has given no fix.
-  const std::string fix = end == std::string::npos
-                              ? "`gpuform doctor` shows what is loaded. If that is the driver's "
-                                "own file, install the driver's libraries again."
-                              : evidence.substr(end + 1);
+  const CheckInfo& info = InfoOf(check);
+  // The probe's evidence is its cause, and then a line with its fix. One that crashed has no fix.
+  const std::string_view evidence = check.evidence();
+  const size_t last_break = evidence.rfind('\n');
+  const std::string_view fix =
+      last_break == std::string::npos ? info.fix : evidence.substr(last_break + 1);
+  // The subject is a unit, or the library itself for the host-wide check.
   const std::string who = check.subject() == kDriverLibrary ? "a new process" : check.subject();
-  const bool is_copy = check.id() == kDriverCopyCheck;
-  return MakeFinding(v1::Finding::ERROR, is_copy ? "loader.stub" : "loader.missing",
-                     check.subject(),
-                     is_copy ? Format("{} would not get the driver's own {}", who, kDriverLibrary)
-                             : Format("{} cannot load the driver's {}", who, kDriverLibrary),
-                     evidence.substr(0, end), fix);
+  return MakeFinding(v1::Finding::ERROR, info.finding, check.subject(),
+                     Format("{} {}", who, info.summary), evidence.substr(0, last_break), fix);
 }
 
 }  // namespace gpuform::agent

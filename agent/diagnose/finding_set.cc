@@ -1,56 +1,64 @@
 #include "agent/diagnose/finding_set.h"
 
-#include "common/findings.h"
-
 namespace gpuform::agent {
 
-v1::Finding& FindingSet::Keep(const v1::Finding& finding) {
+v1::Finding& FindingSet::Add(Severity severity, FindingId id, std::string_view subject,
+                             std::string_view summary, std::string_view cause,
+                             std::string_view fix) {
+  return Add(MakeFinding(severity, id, subject, summary, cause, fix));
+}
+
+v1::Finding& FindingSet::Add(const v1::Finding& finding) {
   for (v1::Finding& known : *report_.mutable_findings()) {
-    if (known.id() != finding.id() || known.subject() != finding.subject() ||
-        known.summary() != finding.summary())
-      continue;
+    const bool is_same = known.id() == finding.id() && known.subject() == finding.subject() &&
+                         known.summary() == finding.summary();
+    if (!is_same) continue;
     known.set_severity(std::min(known.severity(), finding.severity()));
+    AddInvolved(known, {finding.involves().begin(), finding.involves().end()});
     return known;
   }
   return *report_.add_findings() = finding;
 }
 
-void FindingSet::Keep(const v1::Check& check) {
-  const bool known = Any(report_.checks(), [&](const v1::Check& one) {
-    const bool same_result = one.id() == check.id() && one.result() == check.result();
-    // One unreadable file costs one check, whoever trips over it.
-    const bool same_trouble = check.result() == v1::Check::UNKNOWN &&
-                              one.result() == check.result() && one.evidence() == check.evidence();
-    return one.subject() == check.subject() && (same_result || same_trouble);
+void FindingSet::AddCheck(const v1::Check& check) {
+  const bool is_known = Any(report_.checks(), [&](const v1::Check& one) {
+    if (one.subject() != check.subject() || one.result() != check.result()) return false;
+    // An unreadable file is reported once, whichever checks run into it.
+    const bool has_same_error =
+        check.result() == v1::Check::UNKNOWN && one.evidence() == check.evidence();
+    return one.id() == check.id() || has_same_error;
   });
-  if (!known) *report_.add_checks() = check;
+  if (!is_known) *report_.add_checks() = check;
 }
 
-v1::Finding& FindingSet::Add(Severity severity, std::string_view id, std::string_view subject,
-                             std::string_view summary, std::string_view cause,
-                             std::string_view fix) {
-  return Keep(MakeFinding(severity, id, subject, summary, cause, fix));
+void FindingSet::AddCheck(CheckId id, std::string_view subject, v1::Check::Result result,
+                          std::string_view evidence, v1::Check::Reason reason) {
+  AddCheck(MakeCheck(id, subject, result, evidence, reason));
 }
 
-void FindingSet::Check(std::string_view id, std::string_view subject, v1::Check::Result result,
-                       std::string_view evidence) {
-  Keep(MakeCheck(id, subject, result, evidence));
+void FindingSet::AddUnknownCheck(CheckId id, std::string_view subject, const Status& error) {
+  AddCheck(id, subject, v1::Check::UNKNOWN, MessageOf(error), ReasonOf(error));
+}
+
+void FindingSet::AddSummaryCheck(int mark, CheckId id, std::string_view subject,
+                                 std::string_view evidence) {
+  AddCheck(id, subject, HasError(mark) ? v1::Check::FAIL : v1::Check::PASS, evidence);
 }
 
 bool FindingSet::HasError(int mark) const {
-  return std::any_of(report_.findings().begin() + mark, report_.findings().end(), Blocks);
+  return std::any_of(all().begin() + mark, all().end(), Blocks);
 }
 
-void FindingSet::Conclude(int mark, std::string_view id, std::string_view subject,
-                          std::string_view evidence) {
-  Check(id, subject, HasError(mark) ? v1::Check::FAIL : v1::Check::PASS, evidence);
+bool FindingSet::Has(FindingId id) const {
+  return Any(all(), [&](const v1::Finding& one) { return one.id() == id; });
 }
 
-void FindingSet::Merge(const v1::Report& other, const std::string& who) {
-  for (const v1::Check& check : other.checks()) Keep(check);
+void FindingSet::Merge(const v1::Report& other, const std::string& affected) {
+  for (const v1::Check& check : other.checks()) AddCheck(check);
   for (const v1::Finding& finding : other.findings()) {
-    v1::Finding& kept = Keep(finding);
-    if (!who.empty() && !Contains(kept.affects(), Printable(who))) kept.add_affects(Printable(who));
+    v1::Finding& kept = Add(finding);
+    if (!affected.empty() && !Contains(kept.affects(), Printable(affected)))
+      kept.add_affects(Printable(affected));
   }
   for (const v1::FoundEnvironment& environment : other.environments()) {
     const auto same = [&](const auto& one) { return one.path() == environment.path(); };
@@ -58,8 +66,8 @@ void FindingSet::Merge(const v1::Report& other, const std::string& who) {
   }
 }
 
-void Offer(v1::Finding& finding, v1::Remedy::Kind kind, const std::string& toolkit,
-           const Strings& names, const std::string& donor) {
+void OfferRemedy(v1::Finding& finding, v1::Remedy::Kind kind, const std::string& toolkit,
+                 const Strings& names, const std::string& donor) {
   v1::Remedy& remedy = *finding.mutable_remedy();
   remedy.set_kind(kind);
   remedy.set_toolkit(toolkit);
@@ -75,6 +83,18 @@ void AddDetail(v1::Finding& finding, std::string_view label, std::string_view te
   v1::Finding::Detail& detail = *finding.add_details();
   detail.set_label(std::string(label));
   detail.set_text(printable);
+}
+
+void AddInvolved(v1::Finding& finding, const Strings& names) {
+  for (const std::string& name : names) {
+    const std::string printable = Printable(name);
+    if (!name.empty() && !Contains(finding.involves(), printable)) finding.add_involves(printable);
+  }
+}
+
+void AddFileDetail(v1::Finding& finding, std::string_view label, const std::string& path) {
+  AddDetail(finding, label, path);
+  AddInvolved(finding, {path});
 }
 
 }  // namespace gpuform::agent

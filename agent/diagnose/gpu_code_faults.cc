@@ -1,6 +1,6 @@
 // gpu.code: a package none of whose kernels can run on these GPUs. One library that lacks them is
 // no fault, since many packages have a library for each kind of GPU.
-#include "agent/diagnose/examination.h"
+#include "agent/diagnose/subject_faults.h"
 #include "agent/inspect/gpu_code.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
@@ -8,39 +8,47 @@
 namespace gpuform::agent {
 namespace {
 
-void Judge(Examination& exam, const std::string& owner, const Strings& files, uint32_t gpu) {
-  const std::string& compat = exam.workload.compat_driver();
-  const std::string& driver = compat.empty() ? exam.machine.gpus().driver() : compat;
-  const uint32_t branch = Version::Of(driver)[0];
+// The kernels that a group of libraries holds.
+struct GpuCodeScan {
+  // What was seen up to the first code that runs.
   std::set<GpuCode> held;
-  std::string first;
+  // The first library with any GPU code.
+  std::string first_file;
   bool runs = false;
+};
+
+GpuCodeScan ScanGpuCode(LoaderModel& model, const Strings& files, uint32_t gpu,
+                        uint32_t driver_branch) {
+  GpuCodeScan scan;
   for (const std::string& file : files) {
-    const Binary* binary = runs ? nullptr : exam.model.Read(file).value_or(nullptr);
+    const Binary* binary = model.Read(file).value_or(nullptr);
     // cuFFT keeps its kernels outside its fat binary.
     if (binary == nullptr || binary->elf.soname().starts_with("libcufft.")) continue;
     ForEachGpuCode(binary->elf, [&](const GpuCode& code) {
-      if (first.empty()) first = file;
-      held.insert(code);
-      runs = code.RunsOn(gpu, branch);
-      return !runs;
+      if (scan.first_file.empty()) scan.first_file = file;
+      scan.held.insert(code);
+      scan.runs = code.RunsOn(gpu, driver_branch);
+      return !scan.runs;
     });
+    if (scan.runs) break;
   }
-  const auto is_same = [&](auto& one) {
-    return one.id() == "gpu.code" && one.subject() == first &&
-           StrContains(one.summary(), CapabilityText(gpu) + ")");
-  };
-  if (runs || held.empty() || Any(exam.notes.report().findings(), is_same)) return;
+  return scan;
+}
+
+void ReportUnfitGpuCode(SubjectContext& context, const std::string& owner, const GpuCodeScan& scan,
+                        uint32_t gpu, const std::string& driver) {
+  const std::string& file = scan.first_file;
   Strings texts;
   uint32_t needed_driver = 0;
-  for (const GpuCode& code : held) {
+  for (const GpuCode& code : scan.held) {
     texts.push_back(code.Text());
+    // A branch of 0 stands for a driver that is new enough.
     if (code.is_ptx && code.RunsOn(gpu, 0))
       needed_driver = DriverForPtx(code.ptx_major, code.ptx_minor);
   }
   const Version toolkit = FirstToolkitFor(gpu);
-  v1::Finding& finding = exam.notes.Add(
-      exam.sources.ToleratesFailure(first) ? kWarning : kError, "gpu.code", first,
+  v1::Finding& finding = context.findings.Add(
+      context.sources.ToleratesFailure(file) ? kWarning : kError, FindingId::kGpuCode, file,
       Format("{} has no code that these GPUs (SM {}) can run", owner, CapabilityText(gpu)),
       needed_driver != 0 ? Format("Only its PTX would fit, and that is too new for driver {} to "
                                   "compile: a launch gives CUDA error 222.",
@@ -52,39 +60,56 @@ void Judge(Examination& exam, const std::string& owner, const Strings& files, ui
              needed_driver == 0 ? "" : Format(", or driver {} or later", needed_driver)));
   AddDetail(finding, "needs", Format("sm_{}, or PTX for compute_{} or lower", gpu, gpu));
   AddDetail(finding, "has", Join(texts));
-  AddDetail(finding, "file", first);
+  AddDetail(finding, "file", file);
+}
+
+// Groups the subject's binaries by the name under which a finding reports them. At least one file
+// of each group must have code for the GPU.
+std::map<std::string, Strings> GroupBinaries(const SubjectContext& context) {
+  std::map<std::string, Strings> groups;
+  for (const std::string& file : context.subject.elves()) groups[BaseName(file)].push_back(file);
+  if (!groups.empty()) return groups;
+  const std::string& program = context.subject.program();
+  if (context.python.location.prefix.empty() && !program.empty())
+    groups[BaseName(program)] = {program};
+  for (const auto& [path, index] : context.python.libraries) {
+    const std::string top = TopPackageOf(path);
+    std::string package = BaseName(top.empty() ? path : top);
+    if (index >= 0) package = context.python.distributions[index].Label();
+    // A library that is loaded at import must fit by itself.
+    if (PackageSources::LoadsAtOnce(path))
+      groups[Format("{} of {}", BaseName(path), package)] = {path};
+    // Of NVIDIA's own libraries, only cuBLAS is sure to be called.
+    if (!package.starts_with("nvidia-") || StrContains(package, "cublas"))
+      groups[package].push_back(path);
+  }
+  return groups;
 }
 
 }  // namespace
 
-void FindGpuCodeFaults(Examination& exam) {
-  std::map<std::string, Strings> files;
-  for (const std::string& file : exam.subject.elves()) files[BaseName(file)].push_back(file);
-  if (files.empty()) {
-    if (exam.python.location.prefix.empty() && !exam.subject.program().empty())
-      files[BaseName(exam.subject.program())] = {exam.subject.program()};
-    for (const auto& [path, index] : exam.python.libraries) {
-      const Distribution* owner = index < 0 ? nullptr : &exam.python.distributions[index];
-      const std::string top =
-          owner != nullptr ? owner->Label()
-                           : BaseName(TopPackageOf(path).empty() ? path : TopPackageOf(path));
-      if (PackageSources::LoadsAtOnce(path))
-        files[Format("{} of {}", BaseName(path), top)] = {path};
-      // Whether anything calls into the others is not known.
-      if (!top.starts_with("nvidia-") || StrContains(top, "cublas")) files[top].push_back(path);
+void FindGpuCodeFaults(SubjectContext& context) {
+  const std::map<std::string, Strings> groups = GroupBinaries(context);
+  if (groups.empty() || context.machine.capabilities().empty()) return;
+  const std::string& compat = context.workload.compat_driver();
+  const std::string& driver = compat.empty() ? context.machine.gpus().driver() : compat;
+  const int mark = context.findings.Mark();
+  Strings gpus;
+  for (const uint32_t gpu : context.machine.capabilities()) {
+    gpus.push_back(CapabilityText(gpu));
+    // A file can be in two groups, and is reported once.
+    std::set<std::string> reported;
+    for (const auto& [owner, files] : groups) {
+      const GpuCodeScan scan = ScanGpuCode(context.model, files, gpu, Version::Of(driver)[0]);
+      if (!scan.runs && !scan.held.empty() && reported.insert(scan.first_file).second)
+        ReportUnfitGpuCode(context, owner, scan, gpu, driver);
     }
   }
-  if (files.empty() || exam.machine.capabilities().empty()) return;
-  const int mark = exam.notes.size();
-  Strings gpus;
-  for (const uint32_t gpu : exam.machine.capabilities()) {
-    gpus.push_back(CapabilityText(gpu));
-    for (const auto& [owner, paths] : files) Judge(exam, owner, paths, gpu);
-  }
-  exam.notes.Conclude(
-      mark, "gpu.code",
-      exam.python.location.prefix.empty() ? files.begin()->second[0] : exam.python.location.prefix,
-      "read the fat binaries for SM " + Join(gpus));
+  context.findings.AddSummaryCheck(mark, CheckId::kGpuCode,
+                                   context.python.location.prefix.empty()
+                                       ? groups.begin()->second[0]
+                                       : context.python.location.prefix,
+                                   "read the fat binaries for SM " + Join(gpus));
 }
 
 }  // namespace gpuform::agent

@@ -1,7 +1,7 @@
 // Lists an environment's packages, and what was changed there by hand.
 #include <unordered_set>
 
-#include "agent/diagnose/examination.h"
+#include "agent/diagnose/subject_faults.h"
 #include "agent/host/file_sorting.h"
 #include "agent/host/file_system.h"
 #include "agent/inspect/direct_url.h"
@@ -11,15 +11,17 @@
 namespace gpuform::agent {
 namespace {
 
-// What was put outside site-packages by hand, such as settings or a script that starts the server.
-Status ListStrays(const Examination& exam, facts::Inventory& inventory) {
+// Lists what was put into a venv outside site-packages by hand, such as settings or a start script.
+Status ListStrays(const SubjectContext& context, facts::Inventory& inventory) {
   std::unordered_set<std::string> installed;
-  for (const Distribution& one : exam.python.distributions) {
+  for (const Distribution& one : context.python.distributions) {
     for (const Distribution::File& file : one.files) {
-      if (file.path.starts_with("../../../")) installed.insert(file.path.substr(9));
+      // A RECORD names such a file by the way up from lib/pythonX.Y/site-packages.
+      constexpr std::string_view kToPrefix = "../../../";
+      if (file.path.starts_with(kToPrefix)) installed.insert(file.path.substr(kToPrefix.size()));
     }
   }
-  const std::string& prefix = exam.python.location.prefix;
+  const std::string& prefix = context.python.location.prefix;
   const auto maker_of = [&](const std::string& name, const struct stat& info) {
     if (installed.contains(name) || name == "lib" || IsVenvsOwnFile(name) || IsByProduct(name))
       return Maker::kOwn;
@@ -35,58 +37,80 @@ Status ListStrays(const Examination& exam, facts::Inventory& inventory) {
   return OkStatus();
 }
 
-// Where it came from, if not from an index.
+// Where a package came from. Empty if from an index.
 std::string OriginOf(const Distribution& distribution) {
   if (ReadValue(distribution.folder + "/INSTALLER") == "conda") return "conda";
   return ReadDirectUrl(distribution.folder).url;
+}
+
+// Every file that a RECORD names, and the folders above each.
+std::unordered_set<std::string> RecordedPaths(const PythonEnvironment& python) {
+  std::unordered_set<std::string> paths;
+  for (const Distribution& one : python.distributions) {
+    for (const Distribution::File& file : one.files) {
+      std::string path = one.site + "/" + file.path;
+      while (path.size() > one.site.size() && paths.insert(path).second) path = Parent(path);
+    }
+  }
+  return paths;
+}
+
+// Whether Python or an installer makes such a file without recording it.
+bool IsUnrecordedByDesign(const std::string& name) {
+  return StrContains(name, "__pycache__") || name.ends_with("-info") ||
+         name.starts_with("_virtualenv.") || name.starts_with("__editable__");
+}
+
+// Lists the files in site-packages that were edited or added by hand.
+Status ListEdits(const SubjectContext& context, facts::Inventory& inventory) {
+  inventory.mutable_edits()->Assign(context.edits.begin(), context.edits.end());
+  const std::unordered_set<std::string> recorded = RecordedPaths(context.python);
+  for (const std::string& site : context.python.location.sites) {
+    // The walk enters only recorded folders, so an added folder takes one line.
+    RETURN_IF_ERROR(Walk(site, [&](const std::string& name, const struct stat&) {
+      if (IsUnrecordedByDesign(name)) return false;
+      if (recorded.contains(site + "/" + name)) return true;
+      inventory.add_edits(name + ", which belongs to no package");
+      return false;
+    }));
+  }
+  for (const auto& [path, why] : context.python.unreadable)
+    inventory.add_edits("what cannot be read: " + why);
+  return OkStatus();
 }
 
 }  // namespace
 
 StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
   ASSIGN_OR_RETURN(PythonLocation location, LocatePython(job.subject().python()));
+  // Packages that a venv shares with the system are not its own.
   std::erase_if(location.sites, [&](auto& site) { return !IsWithin(site, location.prefix); });
-  Examination exam(job, PythonEnvironment::Read(location));
-  const bool names_only = job.names_only();
-  if (!names_only) FindPythonFaults(exam);
-  if (!names_only) FindRecordFaults(exam);
+  SubjectContext context(job, PythonEnvironment::Read(location));
+  if (!job.names_only()) {
+    // These fill `builds` and `edits`. Their findings are not wanted here.
+    FindPythonFaults(context);
+    FindRecordFaults(context);
+  }
   facts::Answer answer;
   facts::Inventory& inventory = *answer.mutable_inventory();
   inventory.set_python(location.version);
   inventory.mutable_sites()->Assign(location.sites.begin(), location.sites.end());
-  std::unordered_set<std::string> owned;
-  for (const Distribution& one : exam.python.distributions) {
+  for (const Distribution& one : context.python.distributions) {
     facts::Inventory::Package& package = *inventory.add_packages();
     package.set_name(one.name);
     package.set_version(one.version);
     package.set_checkout(one.checkout);
-    if (names_only) continue;
+    if (job.names_only()) continue;
     package.set_origin(OriginOf(one));
-    if (!exam.builds[&one].majors.empty()) package.set_cuda(exam.builds[&one].Text());
-    for (const Distribution::File& file : one.files) {
-      for (std::string path = one.site + "/" + file.path;
-           path.size() > one.site.size() && owned.insert(path).second;)
-        path = Parent(path);
-    }
+    if (!context.builds[&one].majors.empty()) package.set_cuda(context.builds[&one].Text());
   }
-  if (names_only) return answer;
-  for (const std::string& site : location.sites) {
-    RETURN_IF_ERROR(Walk(site, [&](const std::string& name, const struct stat&) {
-      const bool is_incidental = StrContains(name, "__pycache__") || name.ends_with("-info") ||
-                                 name.starts_with("_virtualenv.") ||
-                                 name.starts_with("__editable__");
-      const bool is_owned = owned.contains(site + "/" + name);
-      if (!is_owned && !is_incidental) exam.edits.push_back(name + ", which belongs to no package");
-      return is_owned && !is_incidental;
-    }));
-  }
+  if (job.names_only()) return answer;
+  RETURN_IF_ERROR(ListEdits(context, inventory));
+  // The prefix of conda's or the system's Python holds much that no RECORD names.
   if (location.kind != "conda" && location.kind != "system") {
-    if (const Status listed = ListStrays(exam, inventory); !listed.ok())
+    if (const Status listed = ListStrays(context, inventory); !listed.ok())
       inventory.add_strays("what cannot be read: " + MessageOf(listed));
   }
-  for (const auto& [path, why] : exam.python.unreadable)
-    exam.edits.push_back("what cannot be read: " + why);
-  inventory.mutable_edits()->Assign(exam.edits.begin(), exam.edits.end());
   return answer;
 }
 

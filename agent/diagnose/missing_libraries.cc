@@ -1,8 +1,9 @@
-// loader.unreachable and loader.missing.
+// Explains a library that the loader does not find: loader.unreachable if the host has a copy
+// somewhere, and loader.missing if it has none.
 #include <unistd.h>
 
-#include "agent/diagnose/examination.h"
 #include "agent/diagnose/package_names.h"
+#include "agent/diagnose/subject_faults.h"
 #include "common/components.h"
 #include "common/cuda_releases.h"
 #include "common/findings.h"
@@ -11,14 +12,15 @@
 namespace gpuform::agent {
 namespace {
 
-struct Need {
+// Who needs one missing soname.
+struct LibraryDemand {
   Severity severity = kWarning;
-  // Files, and the distributions or names by which people know them.
+  // The files that ask for it, and their packages.
   Strings files;
   Strings owners;
 };
 
-struct Advice {
+struct CauseAndFix {
   std::string cause;
   std::string fix;
 };
@@ -31,22 +33,24 @@ std::string PrefixOfLibrary(const std::string& library) {
 
 // Only a CUDA library outside any environment may be made to load host-wide. An environment's lib,
 // conda's above all, has its own OpenSSL and libstdc++, which would replace the system's.
-bool MayLoadHostWide(const Examination& exam, const std::string& library) {
+bool MayLoadHostWide(const SubjectContext& context, const std::string& library) {
   const std::string prefix = PrefixOfLibrary(library);
   const bool in_environment = !SiteOf(library).empty() || IsFolder(prefix + "/conda-meta") ||
                               Exists(prefix + "/pyvenv.cfg") ||
-                              exam.python.libraries.contains(library);
+                              context.python.libraries.contains(library);
   return IsCudaLibrary(BaseName(library)) && !in_environment;
 }
 
-std::string AddToOwnLibraryPath(const Examination& exam, const std::string& folder) {
-  const bool is_unit = exam.subject.has_unit();
+std::string AddToOwnLibraryPath(const SubjectContext& context, const std::string& folder) {
+  const bool is_unit = context.subject.has_unit();
   return Format("Add {} to LD_LIBRARY_PATH for {} alone{}.", folder,
-                is_unit ? exam.subject.name() : "that program",
+                is_unit ? context.subject.name() : "that program",
                 is_unit ? ", in its unit or under its `environment` in the playbook" : "");
 }
 
-Advice WhyUnreachable(const Examination& exam, const std::string& soname, const std::string& copy) {
+// `copy` is a file that would serve, if the loader looked there.
+CauseAndFix ExplainUnreachable(const SubjectContext& context, const std::string& soname,
+                               const std::string& copy) {
   const std::string folder = Parent(copy);
   if (const std::string conf = ConfThatNames("/etc/ld.so.conf", folder); !conf.empty()) {
     return {Format("{} names that folder, but the loader reads only its cache, and ldconfig has "
@@ -56,31 +60,32 @@ Advice WhyUnreachable(const Examination& exam, const std::string& soname, const 
   }
   if (BaseName(copy) != soname) {
     return {Format("The file is there, but the link {} to it is not.", soname),
-            Format("Run `ldconfig -n {}`. {}", folder, AddToOwnLibraryPath(exam, folder))};
+            Format("Run `ldconfig -n {}`. {}", folder, AddToOwnLibraryPath(context, folder))};
   }
   const std::string searched =
       Format("not in the loader's cache, {} LD_LIBRARY_PATH, nor in an RPATH",
-             exam.Variable("LD_LIBRARY_PATH").empty() ? "nor in any" : "nor in");
-  if (exam.python.libraries.contains(copy)) {
+             context.Variable("LD_LIBRARY_PATH").empty() ? "nor in any" : "nor in");
+  if (context.python.libraries.contains(copy)) {
     return {Format("{} put it in a folder that is {}, and nothing loads it first.",
-                   exam.Owner(copy), searched),
-            AddToOwnLibraryPath(exam, folder)};
+                   context.Owner(copy), searched),
+            AddToOwnLibraryPath(context, folder)};
   }
-  Advice advice = {Format("That folder is {}.", searched), AddToOwnLibraryPath(exam, folder)};
-  if (MayLoadHostWide(exam, copy))
+  CauseAndFix advice = {Format("That folder is {}.", searched),
+                        AddToOwnLibraryPath(context, folder)};
+  if (MayLoadHostWide(context, copy))
     advice.fix = Format("Add {} to the playbook's `libraries`. By hand: {}", soname, advice.fix);
   return advice;
 }
 
-Advice WhyMissing(Examination& exam, const std::string& soname) {
+CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname) {
   if (IsDriverLibrary(soname)) {
     return {"It comes with NVIDIA's driver, not with a toolkit or a wheel.",
-            exam.machine.container().empty()
+            context.machine.container().empty()
                 ? "Install the driver's libraries in the version of the loaded kernel module."
                 : "Start the container with the GPUs and the driver (docker run --gpus all)."};
   }
   if (IsTorchLibrary(soname)) {
-    const Distribution* torch = exam.python.Find("torch");
+    const Distribution* torch = context.python.Find("torch");
     if (torch == nullptr)
       return {"It is part of torch, which is not in this environment.",
               "Install torch, or name the environment with --python."};
@@ -89,13 +94,14 @@ Advice WhyMissing(Examination& exam, const std::string& soname) {
                    torch->Label()),
             "Install a CUDA build of torch."};
   }
-  Advice advice = {"No copy is in this environment, in a toolkit or in the usual folders.",
-                   HowToGetLibrary(soname, exam.machine)};
-  if (const auto cached = exam.model.cache().find(soname); cached != exam.model.cache().end()) {
+  CauseAndFix advice = {"No copy is in this environment, in a toolkit or in the usual folders.",
+                        HowToGetLibrary(soname, context.machine)};
+  if (const auto cached = context.model.cache().find(soname);
+      cached != context.model.cache().end()) {
     advice.cause =
         Format("The loader's cache has it at {}, and that file is gone.", cached->second);
   }
-  if (const Strings others = exam.copies.OtherMajorsOf(soname);
+  if (const Strings others = context.copies.OtherMajorsOf(soname);
       !others.empty() && !soname.ends_with(".so")) {
     advice.cause = Format(
         "The host has only {}. That is another ABI: no path change can help, and a link between "
@@ -108,75 +114,95 @@ Advice WhyMissing(Examination& exam, const std::string& soname) {
   return advice;
 }
 
-void OfferRegistration(const Examination& exam, const std::string& soname, const Strings& copies,
-                       v1::Finding& finding) {
+// Offers to have the loader find the first of `copies` that is safe to load host-wide.
+void OfferRegistration(const SubjectContext& context, const std::string& soname,
+                       const Strings& copies, v1::Finding& finding) {
   for (const std::string& copy : copies) {
     const std::string toolkit = PrefixOfLibrary(copy);
     if (!SiteOf(copy).empty() || !BaseName(Parent(copy)).starts_with("lib") || toolkit == "/usr")
       continue;
-    const bool listed = !ConfThatNames("/etc/ld.so.conf", Parent(copy)).empty();
-    if (!listed && !MayLoadHostWide(exam, copy)) continue;
-    return Offer(finding, v1::Remedy::REGISTER, toolkit, listed ? Strings() : Strings{soname});
+    const bool is_listed = !ConfThatNames("/etc/ld.so.conf", Parent(copy)).empty();
+    if (!is_listed && !MayLoadHostWide(context, copy)) continue;
+    return OfferRemedy(finding, v1::Remedy::REGISTER, toolkit,
+                       is_listed ? Strings() : Strings{soname});
   }
 }
 
-void Explain(Examination& exam, const std::string& soname, const Need& need) {
-  const std::string who =
-      Format("{} {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need");
-  Strings copies = exam.copies.Of(soname);
+// Whether python.cuda has found one of `owners` to be built for another CUDA than torch.
+bool IsBuiltForOtherCuda(const SubjectContext& context, const Strings& owners) {
+  return Any(context.findings.all(), [&](const v1::Finding& one) {
+    return one.id() == FindingId::kPythonCuda && Blocks(one) &&
+           Any(owners, [&](auto& owner) { return Contains(one.involves(), Printable(owner)); });
+  });
+}
+
+void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
+                          const LibraryDemand& need) {
+  Strings copies = context.copies.Of(soname);
   const std::string beside = RealPath(Parent(need.files[0])).value_or("") + "/" + soname;
   if (copies.empty() && FileSize(beside)) copies = {beside};
-  const Strings& denied = exam.model.denied();
-  const bool hidden =
-      !copies.empty() ? Contains(denied, copies[0]) : !denied.empty() && !IsDriverLibrary(soname);
+  // With no copy in sight, any folder that could not be read may hold one.
+  const Strings& denied = context.model.denied();
+  const bool is_denied =
+      copies.empty() ? !denied.empty() && !IsDriverLibrary(soname) : Contains(denied, copies[0]);
   // The service's own user may well see what this one cannot.
-  if (hidden && geteuid() != exam.subject.user().uid()) {
-    return exam.notes.Unknown("loader.resolve", soname,
-                              Format("this user may not read {}", JoinSome(denied)));
+  if (is_denied && geteuid() != context.subject.user().uid()) {
+    context.findings.AddCheck(CheckId::kLoaderResolve, soname, v1::Check::UNKNOWN,
+                              Format("this user may not read {}", JoinSome(denied)),
+                              v1::Check::ACCESS_DENIED);
+    return;
   }
   const bool exists =
-      !copies.empty() && (hidden || !absl::IsNotFound(exam.model.Read(copies[0]).status()));
-  Advice advice = exists ? WhyUnreachable(exam, soname, copies[0]) : WhyMissing(exam, soname);
-  if (hidden)
-    advice.cause = Format("The user {} may not read {}. {}", exam.subject.user().name(),
+      !copies.empty() && (is_denied || !absl::IsNotFound(context.model.Read(copies[0]).status()));
+  CauseAndFix advice =
+      exists ? ExplainUnreachable(context, soname, copies[0]) : ExplainAbsent(context, soname);
+  if (is_denied) {
+    advice.cause = Format("The user {} may not read {}. {}", context.subject.user().name(),
                           JoinSome(denied), exists ? "" : advice.cause);
-  if (hidden && exists)
-    advice.fix = "Let that user alone read it (setfacl), or install it where that user can.";
-  v1::Finding& finding = exam.notes.Add(
-      need.severity, exists ? "loader.unreachable" : "loader.missing", soname,
-      exists ? Format("{} {}, which is on this host but out of the loader's reach", who, soname)
-             : Format("{} {}, which is not on this host", who, soname),
-      advice.cause, advice.fix);
+    if (exists)
+      advice.fix = "Let that user alone read it (setfacl), or install it where that user can.";
+  }
+  const std::string summary = Format(
+      "{} {} {}, which is {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need",
+      soname, exists ? "on this host but out of the loader's reach" : "not on this host");
+  v1::Finding& finding = context.findings.Add(
+      need.severity, exists ? FindingId::kLoaderUnreachable : FindingId::kLoaderMissing, soname,
+      summary, advice.cause, advice.fix);
   AddDetail(finding, "file", JoinSome(need.files, 1));
-  if (exists) AddDetail(finding, "found", JoinSome(copies, 2));
-  if (exists && !hidden && need.severity == kError)
-    OfferRegistration(exam, soname, copies, finding);
-  const bool other_cuda = Any(exam.notes.report().findings(), [&](const v1::Finding& one) {
-    return one.id() == "python.cuda" && Blocks(one) &&
-           Any(need.owners, [&](auto& owner) { return StrContains(one.summary(), owner); });
-  });
-  if (!exists && other_cuda && (IsCudaLibrary(soname) || IsTorchLibrary(soname)))
-    finding.add_caused_by("python.cuda");
+  AddInvolved(finding, {need.files[0]});
+  AddInvolved(finding, copies);
+  if (const auto cached = context.model.cache().find(soname); cached != context.model.cache().end())
+    AddInvolved(finding, {cached->second});
+  if (exists) {
+    AddDetail(finding, "found", JoinSome(copies, 2));
+    if (!is_denied && need.severity == kError) OfferRegistration(context, soname, copies, finding);
+    return;
+  }
+  AddInvolved(finding, context.copies.OtherMajorsOf(soname));
+  if ((IsCudaLibrary(soname) || IsTorchLibrary(soname)) &&
+      IsBuiltForOtherCuda(context, need.owners))
+    finding.add_caused_by(Name(FindingId::kPythonCuda));
 }
 
 }  // namespace
 
-void ExplainMissingLibraries(Examination& exam, const std::vector<Attempt>& attempts) {
-  std::map<std::string, Need> needs;
-  for (const Attempt& attempt : attempts) {
+void ExplainMissingLibraries(SubjectContext& context, const std::vector<LoadAttempt>& attempts) {
+  std::map<std::string, LibraryDemand> needs;
+  for (const LoadAttempt& attempt : attempts) {
     for (const LoadFault& fault : attempt.load.faults) {
       const LoadedFile& asker = attempt.File(fault.asker);
-      // A stand-in's neighbours are reached with it.
-      const bool follows =
+      // If the asker is itself a copy that the loader did not find, making it reachable also makes
+      // its neighbours so.
+      const bool is_reached_with_asker =
           asker.route == Route::kStandIn && Exists(Parent(asker.path) + "/" + fault.library);
-      if (fault.kind != LoadFault::Kind::kNotFound || follows) continue;
-      Need& need = needs[fault.library];
-      if (attempt.role != Attempt::Role::kPlugIn || attempt.links_torch) need.severity = kError;
+      if (fault.kind != LoadFault::Kind::kNotFound || is_reached_with_asker) continue;
+      LibraryDemand& need = needs[fault.library];
+      if (attempt.role != LoadAttempt::Role::kPlugIn || attempt.links_torch) need.severity = kError;
       AddOnce(need.files, asker.path);
-      AddOnce(need.owners, exam.Owner(asker.path));
+      AddOnce(need.owners, context.Owner(asker.path));
     }
   }
-  for (const auto& [soname, need] : needs) Explain(exam, soname, need);
+  for (const auto& [soname, need] : needs) ReportMissingLibrary(context, soname, need);
 }
 
 }  // namespace gpuform::agent

@@ -14,6 +14,7 @@ struct SystemLibrary {
   const char* rpm;
 };
 
+// Libraries outside a toolkit that GPU packages often link, and their packages on Debian and RHEL.
 constexpr auto kSystemLibraries = std::to_array<SystemLibrary>({
     {"libnuma.so.1", "libnuma1", "numactl-libs"},
     {"libibverbs.so.1", "libibverbs1", "libibverbs"},
@@ -54,9 +55,11 @@ Strings ToolkitPackages(const Component& component, const std::string& version, 
   const std::string suffix = version.empty() ? "X-Y" : Join(Split(version, "."), "-");
   Strings names;
   for (std::string stem : HolderOf(component, number[0]).packages) {
+    // NVIDIA renamed this package in 13.3.
     if (stem == "cuda-cccl" && number >= Version::Of("13.3")) stem = "cccl";
     // CUPTI's one rpm has its headers too.
     if (rpm && stem == "cuda-cupti-dev") continue;
+    // Where a deb ends in -dev, the rpm ends in -devel.
     names.push_back(Format("{}{}-{}", stem, rpm && stem.ends_with("-dev") ? "el" : "", suffix));
   }
   return names;

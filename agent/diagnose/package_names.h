@@ -1,4 +1,4 @@
-// Which package has a missing thing, in this host's terms.
+// Names the OS package or wheel that has a missing file, for the fixes of findings. Pure.
 #pragma once
 
 #include "common/components.h"
@@ -6,18 +6,18 @@
 
 namespace gpuform::agent {
 
-// "apt-get install a b", or dnf's.
+// Returns "apt-get install a b", or the same for dnf.
 std::string InstallCommand(const Strings& packages, const facts::Machine& machine);
 // The one of two names that this host's distribution uses.
 std::string PackageFor(const std::string& deb, const std::string& rpm,
                        const facts::Machine& machine);
-// NVIDIA's packages of a component, for a toolkit's X.Y.
+// NVIDIA's deb or rpm packages of a component, for a toolkit's X.Y.
 Strings ToolkitPackages(const Component& component, const std::string& version, bool rpm);
-// "libcurand-dev-13-0": the one with its headers.
+// The one of those that has the headers, such as "libcurand-dev-13-0".
 std::string DevelopmentPackage(const Component& component, const std::string& version,
                                const facts::Machine& machine);
 
-// A sentence.
+// A command or a sentence that says how to install the library.
 std::string HowToGetLibrary(const std::string& soname, const facts::Machine& machine);
 
 }  // namespace gpuform::agent

@@ -1,5 +1,6 @@
-// python.cuda and python.companion: packages that do not belong together.
-#include "agent/diagnose/examination.h"
+// Finds packages that do not belong together: python.cuda for builds for different CUDA majors, and
+// python.companion for versions that must agree.
+#include "agent/diagnose/subject_faults.h"
 #include "common/components.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
@@ -9,183 +10,231 @@
 namespace gpuform::agent {
 namespace {
 
-std::string Public(const std::string& version) { return version.substr(0, version.find('+')); }
+// "2.9.1" for "2.9.1+cu130".
+std::string WithoutLocalLabel(const std::string& version) {
+  return version.substr(0, version.find('+'));
+}
 
-void ReadBuilds(Examination& exam) {
-  const PythonEnvironment& python = exam.python;
-  for (const auto& [path, index] : python.libraries) {
-    const Binary* binary = index < 0 ? nullptr : exam.model.Read(path).value_or(nullptr);
-    if (binary == nullptr) continue;
-    InstalledBuild& build = exam.builds[&python.distributions[index]];
-    // A tool's own copy of a CUDA library, as Triton has, is not what it is built for.
-    if (IsCudaLibrary(binary->elf.soname()) &&
-        !python.distributions[index].name.starts_with("nvidia-"))
-      continue;
-    Strings names = binary->elf.needed();
-    names.push_back(binary->elf.soname());
-    for (const std::string& name : names) {
-      build.links_torch |= IsTorchLibrary(name);
-      if (CudaMajorOf(name) == 0 || !build.majors.insert(CudaMajorOf(name)).second) continue;
-      build.evidence =
-          Format("{} {} {}", BaseName(path), name == binary->elf.soname() ? "is" : "needs", name);
-    }
-  }
-  for (const Distribution& one : python.distributions) {
-    InstalledBuild& build = exam.builds[&one];
-    std::string exact = CudaInVersion(one.version);
-    const std::string folder = one.name.starts_with("torch") ? python.PackageFolder(one.name) : "";
-    if (exact.empty() && !folder.empty())
-      exact = CudaInVersion(TorchVersionField(folder, "__version__"));
-    if (one.name == "torch" && !TorchVersionField(folder, "cuda").empty())
-      exact = TorchVersionField(folder, "cuda");
-    const uint32_t named = Version::Of(exact.empty() ? CudaInName(one.name) : exact)[0];
-    // The binaries have the last word.
-    if (build.majors.empty() && named != 0) {
-      build.majors = {named};
-      build.evidence = "by its own word";
-    }
-    if (build.majors == std::set{Version::Of(exact)[0]}) build.exact = exact;
+// Takes the CUDA majors that a package is built for from the sonames that its binary needs.
+void ReadBuildFromBinary(const Distribution& package, const std::string& path, const ElfFile& elf,
+                         InstalledBuild& build) {
+  // A package's private copy of a CUDA library, as Triton has, is not what it is built for.
+  if (IsCudaLibrary(elf.soname()) && !package.name.starts_with("nvidia-")) return;
+  Strings names = elf.needed();
+  names.push_back(elf.soname());
+  for (const std::string& name : names) {
+    build.links_torch |= IsTorchLibrary(name);
+    if (CudaMajorOf(name) == 0 || !build.majors.insert(CudaMajorOf(name)).second) continue;
+    build.evidence =
+        Format("{} {} {}", BaseName(path), name == elf.soname() ? "is" : "needs", name);
   }
 }
 
-void Describe(Examination& exam) {
-  const PythonLocation& location = exam.python.location;
-  v1::FoundEnvironment& found = *exam.notes.report().add_environments();
+// The CUDA X.Y that a package states in its version or its version.py, or "".
+std::string StatedCudaOf(const Distribution& package, const PythonEnvironment& python) {
+  const std::string folder =
+      package.name.starts_with("torch") ? python.PackageFolder(package.name) : "";
+  if (package.name == "torch") {
+    if (std::string cuda = TorchVersionField(folder, "cuda"); !cuda.empty()) return cuda;
+  }
+  std::string cuda = CudaInVersion(package.version);
+  if (cuda.empty() && !folder.empty())
+    cuda = CudaInVersion(TorchVersionField(folder, "__version__"));
+  return cuda;
+}
+
+void ReadBuilds(SubjectContext& context) {
+  const PythonEnvironment& python = context.python;
+  for (const auto& [path, index] : python.libraries) {
+    const Binary* binary = index < 0 ? nullptr : context.model.Read(path).value_or(nullptr);
+    if (binary == nullptr) continue;
+    const Distribution& package = python.distributions[index];
+    ReadBuildFromBinary(package, path, binary->elf, context.builds[&package]);
+  }
+  for (const Distribution& package : python.distributions) {
+    InstalledBuild& build = context.builds[&package];
+    const std::string stated = StatedCudaOf(package, python);
+    const uint32_t stated_major =
+        Version::Of(stated.empty() ? CudaInName(package.name) : stated)[0];
+    // A label can be wrong, so it counts only where the binaries show nothing.
+    if (build.majors.empty() && stated_major != 0) {
+      build.majors = {stated_major};
+      build.evidence = "by its name or version";
+    }
+    if (build.majors == std::set{Version::Of(stated)[0]}) build.exact = stated;
+  }
+}
+
+// Lists the environment in the report, and takes the workload's CUDA from torch or else from the
+// first package that has one.
+void ListEnvironment(SubjectContext& context) {
+  const PythonLocation& location = context.python.location;
+  v1::FoundEnvironment& found = *context.findings.report().add_environments();
   found.set_path(Printable(location.prefix));
   found.set_kind(location.kind);
   found.set_python(Printable(location.version));
-  for (const auto& [one, build] : exam.builds) {
+  for (const auto& [one, build] : context.builds) {
     if (build.majors.empty()) continue;
     v1::FoundEnvironment::Package& package = *found.add_packages();
     package.set_name(Printable(one->name));
     package.set_version(Printable(one->version));
     package.set_cuda(Printable(build.Text()));
-    const bool leads =
-        one->name == "torch" || (exam.workload.cuda().empty() && !one->name.starts_with("nvidia-"));
-    if (!leads || build.majors.size() > 1) continue;
-    exam.workload.set_cuda(build.Text());
-    exam.workload.set_cuda_user(one->Label());
+    const bool decides_cuda = one->name == "torch" || (context.workload.cuda().empty() &&
+                                                       !one->name.starts_with("nvidia-"));
+    if (!decides_cuda || build.majors.size() > 1) continue;
+    context.workload.set_cuda(build.Text());
+    context.workload.set_cuda_user(one->Label());
   }
 }
 
-// Wheels of another CUDA that nothing asks for are what a replaced torch leaves behind.
-Strings Leftovers(const Examination& exam, uint32_t major) {
+// NVIDIA's wheels for another CUDA than `major` that no package requires. A replaced torch leaves
+// those behind.
+Strings LeftoverWheels(const SubjectContext& context, uint32_t major) {
   Strings names;
-  for (const auto& [one, build] : exam.builds) {
+  for (const auto& [one, build] : context.builds) {
     if (!one->IsRuntime() || build.majors.empty() || build.majors.contains(major)) continue;
     const std::string& name = one->name;
-    const bool wanted = Any(exam.python.distributions, [&](auto& other) {
+    const bool is_wanted = Any(context.python.distributions, [&](auto& other) {
       return !other.IsRuntime() && other.Requires(name);
     });
     const bool only_for_torch = StrContains(name, "cudnn") || StrContains(name, "nccl") ||
                                 StrContains(name, "cublas") || StrContains(name, "cuda-runtime");
-    if (!wanted && only_for_torch) names.push_back(one->Label());
+    if (!is_wanted && only_for_torch) names.push_back(one->Label());
   }
   return names;
 }
 
-void CheckCuda(Examination& exam, const Distribution& torch) {
-  const InstalledBuild& own = exam.builds[&torch];
-  const uint32_t major = own.majors.empty() ? 0 : *own.majors.rbegin();
-  const bool for_cpu =
-      major == 0 && !Exists(exam.python.PackageFolder("torch") + "/lib/libc10_cuda.so");
-  if (major == 0 && !for_cpu) return;
-  const std::string torch_is =
-      Format("{} is for {}", torch.Label(), for_cpu ? "the CPU" : "CUDA " + own.Text());
-  const Strings leftovers = Leftovers(exam, major);
-  const std::string replaced =
-      leftovers.empty() ? ""
-                        : Format(
-                              "{} of another CUDA {} left with nothing that asks for {}: an "
-                              "install seems to have replaced torch's build.",
-                              JoinSome(leftovers, 2), leftovers.size() == 1 ? "is" : "are",
-                              leftovers.size() == 1 ? "it" : "them");
-  std::vector<const Distribution*> misfits;
-  Strings labels;
-  bool bound = false;
-  for (const auto& [one, build] : exam.builds) {
+// The packages that are built for another CUDA major than torch.
+struct CudaConflict {
+  std::vector<const Distribution*> packages;
+  // They are built on torch, and so cannot work. If any is, `packages` has only those.
+  bool needs_torch = false;
+};
+
+// `major` is torch's, or 0 for a CPU build.
+CudaConflict FindCudaConflict(const SubjectContext& context, const Distribution& torch,
+                              uint32_t major) {
+  static const Strings kBuiltOnTorch = {"torchaudio", "torchvision", "sgl-kernel",
+                                        "flashinfer-jit-cache"};
+  CudaConflict on_torch = {.needs_torch = true};
+  CudaConflict independent;
+  for (const auto& [package, build] : context.builds) {
+    const bool has_other_cuda = !build.majors.empty() && !build.majors.contains(major);
+    if (!has_other_cuda || package == &torch || package->name.starts_with("nvidia-")) continue;
+    // A torch for the CPU loads no CUDA, so it clashes only with what links it.
+    if (major == 0 && !build.links_torch) continue;
     const bool needs_torch =
-        build.links_torch || one->Requires("torch") ||
-        Contains(Strings{"torchaudio", "torchvision", "sgl-kernel", "flashinfer-jit-cache"},
-                 one->name);
-    if (one == &torch || one->name.starts_with("nvidia-") || build.majors.empty() ||
-        build.majors.contains(major) || (for_cpu && !build.links_torch))
-      continue;
-    if ((!needs_torch && bound) || (HasOptionalCuda(one->name) && needs_torch)) continue;
-    if (needs_torch && !std::exchange(bound, true)) {
-      misfits.clear();
-      labels.clear();
+        build.links_torch || package->Requires("torch") || Contains(kBuiltOnTorch, package->name);
+    if (!needs_torch) {
+      independent.packages.push_back(package);
+    } else if (!HasOptionalCuda(package->name)) {
+      on_torch.packages.push_back(package);
     }
-    misfits.push_back(one);
-    labels.push_back(one->Label());
   }
-  const std::string& prefix = exam.python.location.prefix;
-  if (misfits.empty()) {
+  return on_torch.packages.empty() ? independent : on_torch;
+}
+
+// A sentence about the wheels that a replaced torch left behind, or "".
+std::string DescribeLeftovers(const Strings& leftovers) {
+  if (leftovers.empty()) return "";
+  const bool is_one = leftovers.size() == 1;
+  return Format(
+      "{} of another CUDA {} left with nothing that asks for {}: an install seems to have replaced "
+      "torch's build.",
+      JoinSome(leftovers, 2), is_one ? "is" : "are", is_one ? "it" : "them");
+}
+
+void CheckCudaAgainstTorch(SubjectContext& context, const Distribution& torch) {
+  const InstalledBuild& torch_build = context.builds[&torch];
+  const uint32_t major = torch_build.majors.empty() ? 0 : *torch_build.majors.rbegin();
+  // A CUDA build whose major cannot be read gives nothing to compare with.
+  if (major == 0 && Exists(context.python.PackageFolder("torch") + "/lib/libc10_cuda.so")) return;
+  const std::string target = major == 0 ? "the CPU" : "CUDA " + torch_build.Text();
+  const std::string torch_is = Format("{} is for {}", torch.Label(), target);
+  const std::string leftovers = DescribeLeftovers(LeftoverWheels(context, major));
+  const std::string& prefix = context.python.location.prefix;
+  const CudaConflict conflict = FindCudaConflict(context, torch, major);
+  if (conflict.packages.empty()) {
     if (leftovers.empty()) return;
-    exam.notes.Add(kWarning, "python.cuda", prefix, torch_is + ", beside libraries of another CUDA",
-                   replaced,
-                   "If that was not meant, install torch from the index of the CUDA that you want. "
-                   "Then pin it in the playbook's `overrides`.");
+    context.findings.Add(
+        kWarning, FindingId::kPythonCuda, prefix, torch_is + ", beside libraries of another CUDA",
+        leftovers,
+        "If that was not meant, install torch from the index of the CUDA that you want. "
+        "Then pin it in the playbook's `overrides`.");
     return;
   }
-  const std::string theirs = exam.builds[misfits[0]].Text();
-  v1::Finding& finding = exam.notes.Add(
-      bound ? kError : kWarning, "python.cuda", prefix,
-      Format("{}, but {} {} for CUDA {}", torch_is, JoinSome(labels),
-             labels.size() == 1 ? "is" : "are", theirs),
-      Trim((bound ? "A package that is built on torch must use torch's CUDA major. "
-                  : "Two CUDA runtimes in one process can clash. ") +
-           replaced),
+  Strings labels;
+  for (const Distribution* package : conflict.packages) labels.push_back(package->Label());
+  const Distribution* first = conflict.packages[0];
+  const std::string other_cuda = context.builds[first].Text();
+  const bool is_one = labels.size() == 1;
+  v1::Finding& finding = context.findings.Add(
+      ErrorIf(conflict.needs_torch), FindingId::kPythonCuda, prefix,
+      Format("{}, but {} {} for CUDA {}", torch_is, JoinSome(labels), is_one ? "is" : "are",
+             other_cuda),
+      Trim((conflict.needs_torch ? "A package that is built on torch must use torch's CUDA major. "
+                                 : "Two CUDA runtimes in one process can clash. ") +
+           leftovers),
       Format("Install torch for CUDA {}, or {} for {}. The playbook's `cuda` refuses such a mix.",
-             theirs, labels.size() == 1 ? misfits[0]->name : "those packages",
-             for_cpu ? "the CPU" : "CUDA " + own.Text()));
-  for (const Distribution* one : misfits) {
+             other_cuda, is_one ? first->name : "those packages", target));
+  AddInvolved(finding, {torch.Label()});
+  AddInvolved(finding, labels);
+  for (const Distribution* package : conflict.packages) {
+    const InstalledBuild& build = context.builds[package];
     AddDetail(finding, "has",
-              Format("{}: CUDA {} ({})", one->Label(), exam.builds[one].Text(),
-                     exam.builds[one].evidence));
+              Format("{}: CUDA {} ({})", package->Label(), build.Text(), build.evidence));
   }
 }
 
-void CheckCompanions(Examination& exam) {
-  const PythonEnvironment& python = exam.python;
-  const auto report = [&](Severity severity, const Distribution& part, const Distribution& main,
-                          const std::string& wanted, const std::string& cause) {
-    exam.notes.Add(severity, "python.companion", part.name,
-                   Format("{} does not go with {}", part.Label(), main.Label()), cause,
-                   Format("Install {}=={}, or the {} that goes with {}.", part.name, wanted,
-                          main.name, part.Label()));
-  };
-  for (const Distribution& one : python.distributions) {
-    const bool of_flashinfer = one.name == "flashinfer-cubin" || one.name == "flashinfer-jit-cache";
-    const bool of_jax = GlobMatches("jax-cuda*-p[lj]*", one.name);
-    const Distribution* main = of_flashinfer ? python.Find("flashinfer-python")
-                               : of_jax      ? python.Find("jaxlib")
-                                             : nullptr;
-    if (main != nullptr && Public(main->version) != Public(one.version)) {
-      const bool bypassed =
-          of_flashinfer && !exam.Variable("FLASHINFER_DISABLE_VERSION_CHECK").empty();
-      report(bypassed || of_jax ? kWarning : kError, one, *main, Public(main->version),
-             bypassed
-                 ? "Their versions must be equal. FLASHINFER_DISABLE_VERSION_CHECK only hides that."
-             : of_jax
-                 ? "JAX passes over a plug-in that does not fit, and runs on the CPU."
-                 : "Their versions must be equal, and FlashInfer refuses to import otherwise.");
-    }
-    // Images override the pins of NVIDIA's own libraries on purpose.
-    for (const Distribution::Requirement& requirement : one.requirements) {
-      const Distribution* other =
-          requirement.pin.empty() || requirement.is_extra ? nullptr : python.Find(requirement.name);
-      if (other == nullptr || other->IsRuntime() ||
-          (other->name != "torch" && other->name != "triton" && !exam.builds[other].links_torch))
-        continue;
-      const auto allows = [&](const Distribution::Requirement& any) {
-        return any.name == other->name &&
-               (any.pin.empty() || Public(any.pin) == Public(other->version));
-      };
-      if (!Any(one.requirements, allows))
-        report(kWarning, *other, one, requirement.pin,
-               Format("{} was built for {} {}.", one.Label(), other->name, requirement.pin));
-    }
+// Says that `part` must have the version `wanted` to go with `main`.
+void ReportCompanion(SubjectContext& context, Severity severity, const Distribution& part,
+                     const Distribution& main, const std::string& wanted,
+                     const std::string& cause) {
+  context.findings.Add(severity, FindingId::kPythonCompanion, part.name,
+                       Format("{} does not go with {}", part.Label(), main.Label()), cause,
+                       Format("Install {}=={}, or the {} that goes with {}.", part.name, wanted,
+                              main.name, part.Label()));
+}
+
+// FlashInfer's kernel packages and JAX's plug-ins must have their main package's version.
+void CheckEqualVersions(SubjectContext& context, const Distribution& part) {
+  const bool is_flashinfer = part.name == "flashinfer-cubin" || part.name == "flashinfer-jit-cache";
+  if (!is_flashinfer && !GlobMatches("jax-cuda*-p[lj]*", part.name)) return;
+  const Distribution* main = context.python.Find(is_flashinfer ? "flashinfer-python" : "jaxlib");
+  if (main == nullptr) return;
+  const std::string wanted = WithoutLocalLabel(main->version);
+  if (wanted == WithoutLocalLabel(part.version)) return;
+  if (!is_flashinfer) {
+    ReportCompanion(context, kWarning, part, *main, wanted,
+                    "JAX passes over a plug-in that does not fit, and runs on the CPU.");
+  } else if (!context.Variable("FLASHINFER_DISABLE_VERSION_CHECK").empty()) {
+    ReportCompanion(
+        context, kWarning, part, *main, wanted,
+        "Their versions must be equal. FLASHINFER_DISABLE_VERSION_CHECK only hides that.");
+  } else {
+    ReportCompanion(context, kError, part, *main, wanted,
+                    "Their versions must be equal, and FlashInfer refuses to import otherwise.");
+  }
+}
+
+// A pin on torch, Triton or one of torch's extensions stands for an ABI. Other pins are not
+// checked: images override those of NVIDIA's own libraries on purpose.
+void CheckPins(SubjectContext& context, const Distribution& package) {
+  for (const Distribution::Requirement& requirement : package.requirements) {
+    if (requirement.pin.empty() || requirement.is_extra) continue;
+    const Distribution* pinned = context.python.Find(requirement.name);
+    if (pinned == nullptr || pinned->IsRuntime()) continue;
+    const bool has_abi =
+        pinned->name == "torch" || pinned->name == "triton" || context.builds[pinned].links_torch;
+    // A package can list one requirement several times, for different platforms.
+    const auto allows_it = [&](const Distribution::Requirement& any) {
+      return any.name == pinned->name &&
+             (any.pin.empty() || WithoutLocalLabel(any.pin) == WithoutLocalLabel(pinned->version));
+    };
+    if (!has_abi || Any(package.requirements, allows_it)) continue;
+    ReportCompanion(
+        context, kWarning, *pinned, package, requirement.pin,
+        Format("{} was built for {} {}.", package.Label(), pinned->name, requirement.pin));
   }
 }
 
@@ -197,18 +246,22 @@ std::string InstalledBuild::Text() const {
   return exact.empty() ? Join(numbers) : exact;
 }
 
-void FindPythonFaults(Examination& exam) {
-  const PythonLocation& location = exam.python.location;
+void FindPythonFaults(SubjectContext& context) {
+  const PythonLocation& location = context.python.location;
   if (location.prefix.empty()) return;
-  ReadBuilds(exam);
-  Describe(exam);
-  if (!exam.subject.elves().empty()) return;
-  const int mark = exam.notes.size();
-  if (const Distribution* torch = exam.python.Find("torch")) CheckCuda(exam, *torch);
-  CheckCompanions(exam);
-  exam.notes.Conclude(mark, "python.builds", location.prefix,
-                      Format("compared the CUDA and the versions of {}",
-                             Count(exam.python.distributions.size(), "package")));
+  ReadBuilds(context);
+  ListEnvironment(context);
+  if (!context.subject.elves().empty()) return;
+  const int mark = context.findings.Mark();
+  if (const Distribution* torch = context.python.Find("torch"))
+    CheckCudaAgainstTorch(context, *torch);
+  for (const Distribution& package : context.python.distributions) {
+    CheckEqualVersions(context, package);
+    CheckPins(context, package);
+  }
+  context.findings.AddSummaryCheck(mark, CheckId::kPythonBuilds, location.prefix,
+                                   Format("compared the CUDA and the versions of {}",
+                                          Count(context.python.distributions.size(), "package")));
 }
 
 }  // namespace gpuform::agent

@@ -1,11 +1,12 @@
-// python.files and python.overlap: an environment's files against its RECORDs.
+// Compares an environment's files with its packages' RECORDs: python.files for one that differs,
+// and python.overlap for one that two packages own.
 #include <fcntl.h>
 #include <sys/stat.h>
 
 #include <unordered_map>
 
 #include "absl/strings/escaping.h"
-#include "agent/diagnose/examination.h"
+#include "agent/diagnose/subject_faults.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 #include "common/version.h"
@@ -13,7 +14,8 @@
 namespace gpuform::agent {
 namespace {
 
-// A bare `pip` may be another environment's, and the default index may have another CUDA's build.
+// The fix names the environment's own pip and the build's index, since a bare `pip` may be another
+// environment's, and the default index may have a build for another CUDA.
 std::string HowToRestore(const PythonLocation& location, const Distribution& package) {
   const std::string how =
       location.kind == "system"
@@ -27,13 +29,15 @@ std::string HowToRestore(const PythonLocation& location, const Distribution& pac
 }
 
 // A file that is newer than its RECORD is hashed even without --deep, up to this size.
-constexpr off_t kLargestCheapHash = 16 << 20;
+constexpr off_t kMaxCheapHashBytes = 16 << 20;
 
-struct Claim {
+// One RECORD's entry for a file.
+struct RecordEntry {
   const Distribution* owner;
   const Distribution::File* file;
 };
 
+// Unset if the RECORD has no SHA-256 or the file cannot be read.
 std::optional<bool> HasHash(const std::string& path, const Distribution::File& file) {
   if (!file.hash.starts_with("sha256=")) return std::nullopt;
   const auto hex = Sha256OfFile(path);
@@ -43,176 +47,219 @@ std::optional<bool> HasHash(const std::string& path, const Distribution::File& f
   return recorded == *hex || recorded == absl::WebSafeBase64Escape(absl::HexStringToBytes(*hex));
 }
 
-bool IsBinary(const std::string& path) {
+bool IsSharedLibraryName(const std::string& path) {
   return GlobMatches("*.so", path) || GlobMatches("*.so.[0-9]*", path);
 }
 
 bool IsCutShort(const std::string& path) {
-  return IsBinary(path) && absl::IsDataLoss(ElfFile::Open(path).status());
+  return IsSharedLibraryName(path) && absl::IsDataLoss(ElfFile::Open(path).status());
 }
 
-class Audit {
+// A file that is not as its RECORD says.
+struct DamagedFile {
+  enum class Kind { kMissing, kCutShort, kChanged };
+
+  // Whether the package cannot be imported for it.
+  bool IsFatal() const {
+    if (kind != Kind::kMissing) return kind == Kind::kCutShort;
+    const bool is_code = IsSharedLibraryName(path) || BaseName(path) == "__init__.py";
+    // NVIDIA's wheels share empty __init__.py files, which Python does without.
+    return is_code && !GlobMatches("nvidia/*.py", path) && !StrContains(path, "test");
+  }
+
+  // Below site-packages.
+  std::string path;
+  Kind kind;
+  // Follows the path, as in "is missing".
+  std::string description;
+};
+
+DamagedFile DescribeChange(const std::string& site, const Distribution::File& file, uint64_t size) {
+  using enum DamagedFile::Kind;
+  if (file.size == size) return {file.path, kChanged, "has other content"};
+  const std::string sizes = Format("has {} bytes, not {}", size, file.size.value_or(0));
+  if (IsCutShort(site + "/" + file.path))
+    return {file.path, kCutShort, sizes + ", and is cut short"};
+  return {file.path, kChanged, sizes};
+}
+
+bool IsModifiedAfter(const struct stat& a, const struct stat& b) {
+  return std::pair(a.st_mtim.tv_sec, a.st_mtim.tv_nsec) >
+         std::pair(b.st_mtim.tv_sec, b.st_mtim.tv_nsec);
+}
+
+// Compares by size, and hashes a file only if that is cheap and needed, or --deep asks for it.
+class RecordComparison {
  public:
-  explicit Audit(Examination& exam) : exam_(exam) {}
+  explicit RecordComparison(SubjectContext& context) : context_(context) {}
 
   void Run() {
-    const int mark = exam_.notes.size();
+    const int mark = context_.findings.Mark();
     CheckInterpreter();
-    for (const std::string& site : exam_.python.location.sites) {
-      claims_.clear();
-      for (const Distribution& one : exam_.python.distributions) {
-        if (one.site != site || !one.is_exact || !one.checkout.empty()) continue;
-        for (const Distribution::File& file : one.files) {
-          // Scripts are rewritten when an environment is copied or moved.
-          if (!file.hash.empty() && !file.path.starts_with("../") && !file.path.starts_with('/'))
-            claims_[file.path].push_back({&one, &file});
-        }
-      }
+    for (const std::string& site : context_.python.location.sites) {
+      CollectEntries(site);
       const auto folder = OpenFile(site, O_PATH | O_DIRECTORY);
-      for (const Distribution& one : exam_.python.distributions) {
-        if (folder.ok() && one.site == site) Check(one, folder->get());
+      for (const Distribution& one : context_.python.distributions) {
+        if (folder.ok() && one.site == site) CheckPackage(one, folder->get());
       }
     }
-    for (const auto& [owners, overlap] : overlaps_) Report(owners.first, owners.second, overlap);
-    exam_.notes.Conclude(mark, "python.files", exam_.python.location.prefix,
-                         Format("compared {} with their RECORDs, by {}", Count(checked_, "file"),
-                                exam_.job.request().deep() ? "hash" : "size"));
+    for (const auto& [owners, overlap] : overlaps_)
+      ReportOverlap(owners.first, owners.second, overlap);
+    context_.findings.AddSummaryCheck(
+        mark, CheckId::kPythonFiles, context_.python.location.prefix,
+        Format("compared {} with their RECORDs, by {}", Count(checked_, "file"),
+               context_.job.request().deep() ? "hash" : "size"));
   }
 
  private:
+  // The files that two packages both own.
   struct Overlap {
+    // A library comes first, if there is one.
     Strings paths;
-    // Whose bytes the first of them has.
+    // The package whose bytes the first of them has, or null.
     const Distribution* present = nullptr;
+    // The two RECORDs have different hashes for some of them.
     bool differs = false;
   };
 
+  void CollectEntries(const std::string& site) {
+    entries_.clear();
+    for (const Distribution& one : context_.python.distributions) {
+      if (one.site != site || !one.is_exact || !one.checkout.empty()) continue;
+      for (const Distribution::File& file : one.files) {
+        // Scripts, which lie outside site-packages, are rewritten when an environment is moved.
+        const bool is_outside = file.path.starts_with("../") || file.path.starts_with('/');
+        if (!file.hash.empty() && !is_outside) entries_[file.path].push_back({&one, &file});
+      }
+    }
+  }
+
   void CheckInterpreter() {
-    const PythonLocation& location = exam_.python.location;
+    const PythonLocation& location = context_.python.location;
     const auto real = RealPath(location.interpreter);
-    const bool gone = !real && errno == ENOENT && !location.interpreter.empty();
-    const bool changed = real && GlobMatches("python[0-9].[0-9]*", BaseName(*real)) &&
-                         BaseName(*real) != "python" + location.version &&
-                         location.kind != "system";
-    if (!gone && !changed) return;
-    exam_.notes.Add(
-        kError, "python.files", location.interpreter,
-        Format("the interpreter of {} is {}", location.prefix, gone ? "gone" : "another Python"),
-        gone ? Format("It is a link that leads nowhere: to {}.",
-                      ReadLink(location.interpreter).value_or("?"))
-             : Format("It leads to {}, and the packages are for Python {}.", *real,
-                      location.version),
+    const bool is_gone = !real && errno == ENOENT && !location.interpreter.empty();
+    const bool is_other_python = real && GlobMatches("python[0-9].[0-9]*", BaseName(*real)) &&
+                                 BaseName(*real) != "python" + location.version &&
+                                 location.kind != "system";
+    if (!is_gone && !is_other_python) return;
+    context_.findings.Add(
+        kError, FindingId::kPythonFiles, location.interpreter,
+        Format("the interpreter of {} is {}", location.prefix, is_gone ? "gone" : "another Python"),
+        is_gone ? Format("It is a link that comes_first nowhere: to {}.",
+                         ReadLink(location.interpreter).value_or("?"))
+                : Format("It comes_first to {}, and the packages are for Python {}.", *real,
+                         location.version),
         Format("Install Python {} where it was, or make the environment again.", location.version));
   }
 
-  void Check(const Distribution& one, int site) {
+  // `site` is the descriptor of the package's site-packages.
+  void CheckPackage(const Distribution& package, int site) {
     struct stat record{};
-    stat((one.folder + "/RECORD").c_str(), &record);
-    std::vector<std::pair<std::string, std::string>> damage;
-    for (const Distribution::File& file : one.files) {
-      const auto claims = claims_.find(file.path);
-      if (claims == claims_.end() || claims->second[0].file != &file) continue;
+    stat((package.folder + "/RECORD").c_str(), &record);
+    std::vector<DamagedFile> damage;
+    for (const Distribution::File& file : package.files) {
+      // A file with several owners is checked once, with the first.
+      const auto entries = entries_.find(file.path);
+      if (entries == entries_.end() || entries->second[0].file != &file) continue;
       ++checked_;
       struct stat info{};
       if (fstatat(site, file.path.c_str(), &info, 0) != 0) {
-        if (errno == ENOENT || errno == ENOTDIR) damage.emplace_back(file.path, "is missing");
-        continue;
+        if (errno == ENOENT || errno == ENOTDIR)
+          damage.push_back({file.path, DamagedFile::Kind::kMissing, "is missing"});
+      } else if (!MatchesSomeEntry(entries->second, info, IsModifiedAfter(info, record))) {
+        damage.push_back(DescribeChange(package.site, file, info.st_size));
       }
-      const bool contested =
-          Any(claims->second, [&](const Claim& claim) { return claim.file->hash != file.hash; });
-      const bool touched = std::pair(info.st_mtim.tv_sec, info.st_mtim.tv_nsec) >
-                           std::pair(record.st_mtim.tv_sec, record.st_mtim.tv_nsec);
-      const bool same_sizes = contested && claims->second[1].file->size == file.size;
-      const bool hashes = exam_.job.request().deep() || same_sizes ||
-                          (touched && info.st_size <= kLargestCheapHash);
-      const auto fits =
-          std::find_if(claims->second.begin(), claims->second.end(), [&](const Claim& claim) {
-            return claim.file->size.value_or(info.st_size) == static_cast<uint64_t>(info.st_size) &&
-                   (!hashes || HasHash(one.site + "/" + file.path, *claim.file) != false);
-          });
-      // Even the same library is lost with either owner.
-      if (contested || (claims->second.size() > 1 && IsBinary(file.path)))
-        Contest(claims->second, fits == claims->second.end() ? nullptr : fits->owner);
-      if (fits != claims->second.end()) continue;
-      damage.emplace_back(
-          file.path,
-          file.size == info.st_size
-              ? "has other content"
-              : Format("has {} bytes, not {}{}", info.st_size, file.size.value_or(0),
-                       IsCutShort(one.site + "/" + file.path) ? ", and is cut short" : ""));
     }
-    if (!damage.empty()) Report(one, damage);
+    if (!damage.empty()) ReportDamage(package, damage);
   }
 
-  void Contest(const std::vector<Claim>& claims, const Distribution* present) {
-    Overlap& overlap = overlaps_[{claims[0].owner, claims.back().owner}];
-    const bool leads =
-        overlap.paths.empty() || (IsBinary(claims[0].file->path) && !IsBinary(overlap.paths[0]));
-    overlap.paths.insert(leads ? overlap.paths.begin() : overlap.paths.end(), claims[0].file->path);
-    if (leads) overlap.present = present;
-    overlap.differs |= claims[0].file->hash != claims.back().file->hash;
+  // Whether the file is what one of its owners installed. Also records an overlap of the owners.
+  bool MatchesSomeEntry(const std::vector<RecordEntry>& entries, const struct stat& info,
+                        bool is_newer_than_record) {
+    const Distribution::File& first = *entries[0].file;
+    const bool hashes_differ =
+        Any(entries, [&](const RecordEntry& entry) { return entry.file->hash != first.hash; });
+    const bool sizes_cannot_tell = hashes_differ && entries[1].file->size == first.size;
+    const bool must_hash = context_.job.request().deep() || sizes_cannot_tell ||
+                           (is_newer_than_record && info.st_size <= kMaxCheapHashBytes);
+    const auto size = static_cast<uint64_t>(info.st_size);
+    const auto match = std::ranges::find_if(entries, [&](const RecordEntry& entry) {
+      if (entry.file->size.value_or(size) != size) return false;
+      return !must_hash || HasHash(entry.owner->site + "/" + first.path, *entry.file) != false;
+    });
+    // Uninstalling either owner deletes a shared library, even if both have the same bytes.
+    if (hashes_differ || (entries.size() > 1 && IsSharedLibraryName(first.path)))
+      RecordOverlap(entries, match == entries.end() ? nullptr : match->owner);
+    return match != entries.end();
   }
 
-  void Report(const Distribution& one, std::vector<std::pair<std::string, std::string>>& damage) {
-    for (const auto& [path, how] : damage) {
-      if (how != "is missing")
-        exam_.edits.push_back(Format("an edit to {} of {}", path, one.Label()));
-    }
-    const auto is_fatal = [](const auto& entry) {
-      const bool is_code = IsBinary(entry.first) || BaseName(entry.first) == "__init__.py";
-      // NVIDIA's wheels share empty ones, which Python does without.
-      const bool is_gone = entry.second == "is missing" &&
-                           !GlobMatches("nvidia/*.py", entry.first) &&
-                           !StrContains(entry.first, "test");
-      return (is_code && is_gone) ||
-             (IsBinary(entry.first) && entry.second.ends_with("is cut short"));
-    };
-    std::stable_partition(damage.begin(), damage.end(), is_fatal);
-    // The subject covers them all, so that `accept` waives a patch and nothing beside it.
-    std::string common = damage[0].first;
-    for (const auto& [path, how] : damage) {
-      while (common != "." && !IsWithin(path, common)) common = Parent(common);
-    }
-    const std::string subject =
-        common == "." ? one.folder : one.site + "/" + common + (damage.size() > 1 ? "/" : "");
-    v1::Finding& finding =
-        exam_.notes.Add(is_fatal(damage[0]) ? kError : kWarning, "python.files", subject,
-                        Format("{} of {} {} not as installed", Count(damage.size(), "file"),
-                               one.Label(), damage.size() == 1 ? "is" : "are"),
-                        "It differs from the package's RECORD: edited by hand, overwritten, or "
-                        "removed with another package.",
-                        HowToRestore(exam_.python.location, one));
-    for (size_t i = 0; i < std::min<size_t>(damage.size(), 5); ++i)
-      AddDetail(finding, "file", damage[i].first + " " + damage[i].second);
+  void RecordOverlap(const std::vector<RecordEntry>& entries, const Distribution* present) {
+    Overlap& overlap = overlaps_[{entries[0].owner, entries.back().owner}];
+    const bool comes_first = overlap.paths.empty() || (IsSharedLibraryName(entries[0].file->path) &&
+                                                       !IsSharedLibraryName(overlap.paths[0]));
+    overlap.paths.insert(comes_first ? overlap.paths.begin() : overlap.paths.end(),
+                         entries[0].file->path);
+    if (comes_first) overlap.present = present;
+    overlap.differs |= entries[0].file->hash != entries.back().file->hash;
   }
 
-  void Report(const Distribution* a, const Distribution* b, const Overlap& overlap) {
-    const bool binary = IsBinary(overlap.paths[0]);
+  void ReportDamage(const Distribution& one, std::vector<DamagedFile>& damage) {
+    for (const DamagedFile& file : damage) {
+      if (file.kind != DamagedFile::Kind::kMissing)
+        context_.edits.push_back(Format("an edit to {} of {}", file.path, one.Label()));
+    }
+    std::ranges::stable_partition(damage, &DamagedFile::IsFatal);
+    // The subject is the narrowest path that covers them all, so that `accept` can waive a patch
+    // and nothing beside it.
+    std::string common = damage[0].path;
+    for (const DamagedFile& file : damage) {
+      while (common != "." && !IsWithin(file.path, common)) common = Parent(common);
+    }
+    std::string subject = common == "." ? one.folder : one.site + "/" + common;
+    if (common != "." && damage.size() > 1) subject += "/";
+    v1::Finding& finding = context_.findings.Add(
+        ErrorIf(damage[0].IsFatal()), FindingId::kPythonFiles, subject,
+        Format("{} of {} {} not as installed", Count(damage.size(), "file"), one.Label(),
+               damage.size() == 1 ? "is" : "are"),
+        "It differs from the package's RECORD: edited by hand, overwritten, or "
+        "removed with another package.",
+        HowToRestore(context_.python.location, one));
+    constexpr size_t kMaxListed = 5;
+    for (size_t i = 0; i < std::min(damage.size(), kMaxListed); ++i) {
+      AddDetail(finding, "file", damage[i].path + " " + damage[i].description);
+      AddInvolved(finding, {one.site + "/" + damage[i].path});
+    }
+  }
+
+  void ReportOverlap(const Distribution* a, const Distribution* b, const Overlap& overlap) {
+    const bool is_binary = IsSharedLibraryName(overlap.paths[0]);
     // A stray README or tests/__init__.py harms nothing.
     const auto matters = [](const std::string& path) {
       return path.ends_with(".py") && StrContains(path, "/") && !GlobMatches("*test*/*", path);
     };
-    if (a == b || (!binary && !Any(overlap.paths, matters))) return;
-    const std::set<uint32_t>& present = exam_.builds[overlap.present].majors;
-    const uint32_t wanted = Version::Of(exam_.workload.cuda())[0];
-    const bool wrong_cuda =
-        binary && overlap.differs && wanted != 0 && !present.empty() && !present.contains(wanted);
-    v1::Finding& finding = exam_.notes.Add(
-        wrong_cuda ? kError : kWarning, "python.overlap", a->site + "/" + overlap.paths[0],
+    if (a == b || (!is_binary && !Any(overlap.paths, matters))) return;
+    const std::set<uint32_t>& present = context_.builds[overlap.present].majors;
+    const uint32_t wanted = Version::Of(context_.workload.cuda())[0];
+    const bool has_wrong_cuda = is_binary && overlap.differs && wanted != 0 && !present.empty() &&
+                                !present.contains(wanted);
+    v1::Finding& finding = context_.findings.Add(
+        has_wrong_cuda ? kError : kWarning, FindingId::kPythonOverlap,
+        a->site + "/" + overlap.paths[0],
         Format("{} and {} both own {}", a->Label(), b->Label(),
                Count(overlap.paths.size(), "file")),
         Format("The bytes there are {}{}. Uninstalling either package deletes the files for both.",
                overlap.present == nullptr ? "neither's" : "those of " + overlap.present->name,
-               wrong_cuda ? Format(", and {} needs the build for CUDA {}",
-                                   exam_.workload.cuda_user(), wanted)
-                          : ""),
+               has_wrong_cuda ? Format(", and {} needs the build for CUDA {}",
+                                       context_.workload.cuda_user(), wanted)
+                              : ""),
         Format("Uninstall both {} and {}, then install only the one that you need.", a->name,
                b->name));
     AddDetail(finding, "file", JoinSome(overlap.paths, 2));
   }
 
-  Examination& exam_;
-  std::unordered_map<std::string_view, std::vector<Claim>> claims_;
+  SubjectContext& context_;
+  // For the site-packages that is being checked, by the path below it.
+  std::unordered_map<std::string_view, std::vector<RecordEntry>> entries_;
   std::map<std::pair<const Distribution*, const Distribution*>, Overlap> overlaps_;
   size_t checked_ = 0;
 };
@@ -221,13 +268,13 @@ class Audit {
 
 std::optional<bool> MatchesRecord(const Distribution& owner, const std::string& path) {
   for (const Distribution::File& file : owner.files) {
-    if (owner.is_exact && IsBinary(file.path) &&
+    if (owner.is_exact && IsSharedLibraryName(file.path) &&
         RealPath(owner.site + "/" + file.path) == RealPath(path))
       return HasHash(path, file);
   }
   return std::nullopt;
 }
 
-void FindRecordFaults(Examination& exam) { Audit(exam).Run(); }
+void FindRecordFaults(SubjectContext& context) { RecordComparison(context).Run(); }
 
 }  // namespace gpuform::agent

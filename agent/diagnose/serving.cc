@@ -5,29 +5,31 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr uint32_t kUsualWatchSeconds = 30;
+constexpr uint32_t kDefaultUptimeSeconds = 30;
 // Restarts that are further apart are no loop. A large model takes about this long to load.
-constexpr uint32_t kLongestLoopSeconds = 20 * 60;
+constexpr uint32_t kMaxLoopIntervalSeconds = 20 * 60;
 
-// A loop is over once a run has lasted twice as long as those before it did.
+// A unit that answers is forgiven one more restart. A loop is over once a run has lasted twice as
+// long as those before it did.
 bool IsInRestartLoop(const facts::Subject::Unit& unit, bool is_ready) {
   if (unit.restarts() < (is_ready ? 3 : 2)) return false;
   const uint32_t interval = unit.restart_interval_seconds();
   if (interval == 0) return unit.age_seconds() < WatchTime().count();
-  return interval <= kLongestLoopSeconds && unit.age_seconds() <= 2 * interval;
+  return interval <= kMaxLoopIntervalSeconds && unit.age_seconds() <= 2 * interval;
 }
 
 }  // namespace
 
 std::chrono::seconds WatchTime() {
   return std::chrono::seconds(
-      ParseNumber(Environment("GPUFORM_WATCH_SECONDS")).value_or(kUsualWatchSeconds));
+      ParseNumber(Environment("GPUFORM_WATCH_SECONDS")).value_or(kDefaultUptimeSeconds));
 }
 
 ServingStatus JudgeRun(const facts::Subject& subject, bool is_ready) {
   using enum ServingStatus::State;
   const facts::Subject::Unit& unit = subject.unit();
   const std::string& state = unit.active_state();
+  // There is no state for a plain process, or where systemd does not run.
   if (state.empty()) {
     if (!subject.has_running()) return {kUnknown, "no systemd can be asked"};
     return {kYes, Format("process {} is running", subject.running().pid())};

@@ -1,6 +1,6 @@
-// The one meaning of "serves", for a change, `status`, the watch, a repair and the doctor: the unit
-// runs and is not restarting over and over, and it answers or listens. Whether it runs the stack
-// that is live is a matter of the node's records: see stored::StaleRun.
+// Defines what "serves" means, for a change, `status`, the watch, a repair and the doctor alike:
+// the unit runs, it is not restarting over and over, and it answers or listens. Whether it runs the
+// stack that is live is another question, which the node's records answer: see stored::StaleRun.
 #pragma once
 
 #include <chrono>
@@ -14,9 +14,11 @@ namespace gpuform::agent {
 
 struct ServingStatus {
   enum class State {
+    // It serves.
     kYes,
     // It runs, and does not listen yet or any more.
     kSilent,
+    // It has failed, keeps restarting, or answers with an error.
     kDown,
     // Someone stopped it, or has never started it.
     kStopped,
@@ -24,21 +26,24 @@ struct ServingStatus {
   };
 
   State state = State::kUnknown;
+  // For people.
   std::string why;
 };
 
 // The evidence of a `ready` request or a health check, or why it failed. Unset if none was sent.
 using ServiceReply = std::optional<StatusOr<std::string>>;
 
-// How long a service must stay up where no request can tell that it has loaded.
+// How long a service must stay up to count as started, where no request can tell that it has
+// loaded.
 std::chrono::seconds WatchTime();
 
-// By what systemd says of it. `is_ready` is whether it has just answered or listens.
+// Goes only by what systemd says of the unit. `is_ready` is whether it has just answered or
+// listens.
 ServingStatus JudgeRun(const facts::Subject& subject, bool is_ready);
-// By its reply, or else by the port that it names. Unset if there is neither.
+// Goes only by its reply, or else by the port that its command names. Unset if there is neither.
 std::optional<ServingStatus> JudgeReadiness(const facts::Subject& subject,
                                             const ServiceReply& reply);
-// By both.
+// Combines the two. A unit that systemd shows to be down or stopped is so, whatever has answered.
 ServingStatus JudgeServing(const facts::Subject& subject, const ServiceReply& reply);
 
 }  // namespace gpuform::agent

@@ -1,2 +1,3 @@
-add_library(agent_doctor STATIC description.cc doctor.cc gpu_trials.cc jobs.cc readiness.cc toolkit_trials.cc)
+add_library(agent_doctor STATIC
+  description.cc doctor.cc gpu_probes.cc jobs.cc readiness.cc toolkit_diagnosis.cc)
 target_link_libraries(agent_doctor PUBLIC agent_diagnose)

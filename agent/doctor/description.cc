@@ -13,10 +13,11 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr uint32_t kReadySeconds = 20 * 60;
+// How long an adopted service may take to answer. A large model loads for many minutes.
+constexpr uint32_t kAdoptedReadySeconds = 20 * 60;
 
-// Environments that no service may point to.
-Strings UsualEnvironments(const std::string& root) {
+// Looks in the usual places for environments, since there may be some that no service uses.
+Strings FindUsualEnvironments(const std::string& root) {
   Strings paths;
   for (const char* place : {"/*", "/opt/*", "/opt/*/*", "/opt/*/envs/*", "/srv/*", "/srv/*/*",
                             "/app/*", "/workspace/*", "/root/*", "/home/*/*"}) {
@@ -32,29 +33,30 @@ Strings UsualEnvironments(const std::string& root) {
   return paths;
 }
 
-class Describer {
+// Runs a read-only diagnosis, and adds each thing that it saw to the stack.
+class NodeDescriber {
  public:
-  explicit Describer(const v1::DescribeRequest& request)
-      : consultation_{.root = request.root(),
-                      .environment = {request.environment().begin(), request.environment().end()}},
-        clinic_{consultation_} {
-    consultation_.request.set_read_only(true);
+  explicit NodeDescriber(const v1::DescribeRequest& request)
+      : options_{.root = request.root(),
+                 .environment = {request.environment().begin(), request.environment().end()}},
+        runner_{options_} {
+    options_.request.set_read_only(true);
   }
 
   StatusOr<v1::Report> Run() && {
-    ASSIGN_OR_RETURN(const v1::Report seen, Consult(consultation_));
+    ASSIGN_OR_RETURN(const v1::Report seen, Consult(options_));
     for (const v1::Check& check : seen.checks()) {
-      if (check.id() == "host.read")
+      if (check.id() == CheckId::kHostRead)
         return Failed("cannot read {}: {}", check.subject(), check.evidence());
     }
     for (const v1::InstalledToolkit& toolkit : seen.toolkits())
       RETURN_IF_ERROR(AddToolkit(toolkit));
     for (const auto& [version, toolkit] : toolkits_) AddBridges(version, toolkit);
-    if (consultation_.root.empty()) AddLibraries();
+    if (options_.root.empty()) AddLibraries();
     for (const v1::FoundEnvironment& one : seen.environments()) {
       if (one.kind() != "system") AddEnvironment(one.path(), true);
     }
-    for (const std::string& path : UsualEnvironments(consultation_.root))
+    for (const std::string& path : FindUsualEnvironments(options_.root))
       AddEnvironment(path, false);
     for (const v1::ServiceHealth& service : seen.services()) AddService(service);
     return std::move(report_);
@@ -62,7 +64,7 @@ class Describer {
 
  private:
   v1::Stack& stack() { return *report_.mutable_stack(); }
-  void Flag(const std::string& subject, const std::string& summary, const std::string& fix,
+  void Warn(const std::string& subject, const std::string& summary, const std::string& fix,
             const std::string& cause = "") {
     FlagUnrebuildable(report_, subject, summary, cause, fix);
   }
@@ -71,29 +73,33 @@ class Describer {
   std::string VersionAt(const std::string& path) const {
     for (const auto& [version, toolkit] : toolkits_) {
       if (path == toolkit.path() || path == toolkit.real() ||
-          (consultation_.root.empty() && RealPath(path) == toolkit.real())) {
+          (options_.root.empty() && RealPath(path) == toolkit.real())) {
         return version;
       }
     }
     return "";
   }
 
+  // Empty if a stack can name the toolkit.
+  std::string WhyLeftOut(const v1::InstalledToolkit& seen) const {
+    if (seen.path() == "/usr") return "it is spread over the system's folders";
+    if (seen.version().empty()) return "its release cannot be read";
+    if (toolkits_.contains(seen.version())) return "it is a second CUDA " + seen.version();
+    return "";
+  }
+
   Status AddToolkit(const v1::InstalledToolkit& seen) {
     const std::string& path = seen.path();
-    if (path == "/usr" || seen.version().empty() || toolkits_.contains(seen.version())) {
-      Flag(path,
-           Format("the toolkit at {} is left out, since {}", path,
-                  path == "/usr"           ? "it is spread over the system's folders"
-                  : seen.version().empty() ? "its release cannot be read"
-                                           : "it is a second CUDA " + seen.version()),
+    if (const std::string why = WhyLeftOut(seen); !why.empty()) {
+      Warn(path, Format("the toolkit at {} is left out, since {}", path, why),
            "If it is needed, add that release under `toolkits`.");
       return OkStatus();
     }
     facts::Subject caller;
     *caller.mutable_environment() = ParseSettings(CleanEnvironment(), "");
-    facts::Job job = clinic_.NewJob(facts::Job::TOOLKIT, caller);
+    facts::Job job = runner_.NewJob(facts::Job::TOOLKIT, caller);
     job.set_path(path);
-    ASSIGN_OR_RETURN(const facts::Answer answer, clinic_.Ask(job, {path}));
+    ASSIGN_OR_RETURN(const facts::Answer answer, runner_.RunJob(job, {path}));
     const facts::Toolkit& found = toolkits_[seen.version()] = answer.toolkit();
     v1::Toolkit& toolkit = *stack().add_toolkits();
     toolkit.set_version(seen.version());
@@ -105,7 +111,7 @@ class Describer {
     if (path != Layout().Toolkit(seen.version())) toolkit.set_path(path);
     if (seen.is_default()) stack().set_default_toolkit(seen.version());
     if (seen.release() == seen.version()) {
-      Flag(path, Format("{} does not say which update of CUDA {} it is", path, seen.version()),
+      Warn(path, Format("{} does not say which update of CUDA {} it is", path, seen.version()),
            "Another source would install the newest one.");
     }
     return OkStatus();
@@ -114,6 +120,7 @@ class Describer {
   void AddBridges(const std::string& version, const facts::Toolkit& toolkit) {
     for (const facts::Toolkit::Bridge& bridge : toolkit.bridges()) {
       const std::string donor = VersionAt(bridge.donor());
+      // A playbook names one header for each component, and gets the rest of it too.
       std::map<std::string, std::string> by_component;
       Strings others;
       for (const std::string& header : bridge.headers()) {
@@ -134,7 +141,7 @@ class Describer {
         headers.add_need(Printable(header));
       }
       if (others.empty()) continue;
-      Flag(toolkit.path(),
+      Warn(toolkit.path(),
            Format("the links from {} into {} are left out: {}", toolkit.path(), bridge.donor(),
                   JoinSome(others)),
            "Install the toolkit's own headers in their place.",
@@ -142,7 +149,7 @@ class Describer {
     }
   }
 
-  // The CUDA libraries that load host-wide, other than by their toolkit's folder.
+  // Adds the CUDA libraries that load host-wide by some other way than their toolkit's conf file.
   void AddLibraries() {
     Strings foreign;
     for (const auto& [soname, path] :
@@ -159,17 +166,47 @@ class Describer {
         stack().add_libraries(soname);
     }
     if (foreign.empty()) return;
-    Flag("the loader", Format("no toolkit provides {}", JoinSome(foreign)),
+    Warn("the loader", Format("no toolkit provides {}", JoinSome(foreign)),
          "They are checked, and not installed. Add their packages under `packages`.");
   }
 
+  void AddPackages(const std::string& path, const facts::Inventory& inventory, v1::Python& python) {
+    std::map<std::string, const facts::Inventory::Package*> pins;
+    Strings from_no_index;
+    for (const facts::Inventory::Package& package : inventory.packages()) {
+      if (package.checkout().starts_with('/')) {
+        python.add_editable(Printable(package.checkout()));
+        Warn(path, Format("{} is an editable install of {}", package.name(), package.checkout()),
+             "That checkout must be on a host before the environment can be built there.");
+      } else if (package.checkout().empty() && IsPinnable(package.name(), package.version())) {
+        pins.emplace(package.name(), &package);
+        if (!package.origin().empty())
+          from_no_index.push_back(Format("{} ({})", package.name(), package.origin()));
+      }
+    }
+    for (const auto& [name, package] : pins) {
+      v1::Wheel& wheel = *python.add_wheels();
+      wheel.set_name(name);
+      wheel.set_version(package->version());
+      wheel.set_cuda(package->cuda());
+      // The environment's CUDA is torch's, or else that of the first package that has one.
+      const bool decides_cuda =
+          name == "torch" || (python.cuda().empty() && !name.starts_with("nvidia-"));
+      if (decides_cuda && Version::Parse(package->cuda())) python.set_cuda(package->cuda());
+    }
+    if (from_no_index.empty()) return;
+    Warn(path, Format("{} has packages that came from no index: {}", path, JoinSome(from_no_index)),
+         "To build it anew, put their wheels in `find_links`.");
+  }
+
+  // An environment that no service uses is added only if it has a package that is built for CUDA.
   void AddEnvironment(const std::string& path, bool is_used) {
-    const auto real = RealPath(consultation_.root + path).value_or(path);
+    const auto real = RealPath(options_.root + path).value_or(path);
     if (!seen_environments_.insert(real).second) return;
-    const auto found = TakeInventory(path, false, consultation_.root);
+    const auto found = TakeInventory(path, false, options_.root);
     if (!found.ok()) {
       if (is_used)
-        Flag(path, Format("the environment at {} is left out", path), "",
+        Warn(path, Format("the environment at {} is left out", path), "",
              MessageOf(found.status()));
       return;
     }
@@ -179,40 +216,17 @@ class Describer {
     python.set_path(Printable(path));
     python.set_version(Printable(found->python()));
     python.set_as_found(true);
-    std::map<std::string, const facts::Inventory::Package*> pins;
-    Strings strays;
-    for (const facts::Inventory::Package& package : found->packages()) {
-      if (package.checkout().starts_with('/')) {
-        python.add_editable(Printable(package.checkout()));
-        Flag(path, Format("{} is an editable install of {}", package.name(), package.checkout()),
-             "That checkout must be on a host before the environment can be built there.");
-      } else if (package.checkout().empty() && IsPinnable(package.name(), package.version())) {
-        pins.emplace(package.name(), &package);
-        if (!package.origin().empty())
-          strays.push_back(Format("{} ({})", package.name(), package.origin()));
-      }
-    }
-    for (const auto& [name, package] : pins) {
-      v1::Wheel& wheel = *python.add_wheels();
-      wheel.set_name(name);
-      wheel.set_version(package->version());
-      wheel.set_cuda(package->cuda());
-      const bool leads = name == "torch" || (python.cuda().empty() && !name.starts_with("nvidia-"));
-      if (leads && Version::Parse(package->cuda())) python.set_cuda(package->cuda());
-    }
+    AddPackages(path, *found, python);
     *stack().add_python() = python;
-    if (!strays.empty()) {
-      Flag(path, Format("{} has packages that came from no index: {}", path, JoinSome(strays)),
-           "To build it anew, put their wheels in `find_links`.");
-    }
     Strings edits(found->edits().begin(), found->edits().end());
     edits.insert(edits.end(), found->strays().begin(), found->strays().end());
     if (!edits.empty()) {
-      Flag(path, Format("{} was changed by hand", path), "A new build would not have that.",
+      Warn(path, Format("{} was changed by hand", path), "A new build would not have that.",
            JoinSome(edits, 5));
     }
   }
 
+  // A name for the environment at `path` that a playbook accepts, and that no other has yet.
   std::string NameFor(const std::string& path) {
     std::string stem;
     for (const char c : BaseName(BaseName(path) == ".venv" ? Parent(path) : path)) {
@@ -227,11 +241,10 @@ class Describer {
 
   void AddService(const v1::ServiceHealth& seen) {
     const std::string& unit = seen.name();
-    const auto subject = consultation_.root.empty() && unit.ends_with(".service")
-                             ? SurveyUnit(unit, {})
-                             : NotFound("");
+    const auto subject =
+        options_.root.empty() && unit.ends_with(".service") ? SurveyUnit(unit, {}) : NotFound("");
     if (!subject.ok() || subject->unit().active_state() != "active") {
-      Flag(unit,
+      Warn(unit,
            Format("{} is left out, since it is {}", unit,
                   subject.ok() ? "not running" : "no unit of a running systemd"),
            subject.ok() ? "Add it under `services` once it runs."
@@ -250,12 +263,13 @@ class Describer {
     ready.set_method("GET");
     ready.set_url(subject->running().health_url());
     ready.set_status(200);
-    ready.set_timeout_seconds(kReadySeconds);
+    ready.set_timeout_seconds(kAdoptedReadySeconds);
   }
 
-  DoctorOptions consultation_;
-  const JobRunner clinic_;
+  DoctorOptions options_;
+  const JobRunner runner_;
   v1::Report report_;
+  // By X.Y.
   std::map<std::string, facts::Toolkit> toolkits_;
   std::set<std::string> seen_environments_;
 };
@@ -263,13 +277,13 @@ class Describer {
 }  // namespace
 
 StatusOr<v1::Report> DescribeNode(const v1::DescribeRequest& request) {
-  return Describer(request).Run();
+  return NodeDescriber(request).Run();
 }
 
 void FlagUnrebuildable(v1::Report& report, const std::string& subject, const std::string& summary,
                        const std::string& cause, const std::string& fix) {
-  *report.add_findings() =
-      MakeFinding(kWarning, "adopt.unrebuildable", subject, summary, cause, fix);
+  *report.add_findings() = MakeFinding(v1::Finding::WARNING, FindingId::kAdoptUnrebuildable,
+                                       subject, summary, cause, fix);
 }
 
 }  // namespace gpuform::agent

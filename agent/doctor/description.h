@@ -1,14 +1,16 @@
-// Writes down what the doctor finds on a node, as a stack.
+// Describes what is on a node as a stack, which `gpuform adopt` turns into a playbook. Only reads.
 #pragma once
 
 #include "agent/doctor/doctor.h"
 
 namespace gpuform::agent {
 
-// Report.stack has all of it as found, untried. The findings say what could not be rebuilt.
+// Returns a report whose `stack` lists the toolkits, libraries, environments and services as they
+// were found. Nothing has checked that it would plan. Its findings say what a playbook could not
+// rebuild. Fails if the host or one of its toolkits cannot be read.
 StatusOr<v1::Report> DescribeNode(const v1::DescribeRequest& request);
 
-// FindingSet in `report` that `subject` could not be rebuilt from its stack.
+// Adds the warning adopt.unrebuildable to `report`: the stack could not rebuild `subject`.
 void FlagUnrebuildable(v1::Report& report, const std::string& subject, const std::string& summary,
                        const std::string& cause, const std::string& fix);
 

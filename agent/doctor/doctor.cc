@@ -2,8 +2,9 @@
 
 #include <unistd.h>
 
+#include "agent/doctor/gpu_probes.h"
 #include "agent/doctor/readiness.h"
-#include "agent/doctor/toolkit_trials.h"
+#include "agent/doctor/toolkit_diagnosis.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/inspect/survey.h"
@@ -16,184 +17,207 @@ namespace {
 using facts::Job;
 using facts::Subject;
 
-// SGLang's own check gives up after 20.
+// SGLang's health check gives up after 20 seconds, and its answer must still arrive.
 constexpr uint32_t kHealthSeconds = 25;
 constexpr uint32_t kNvmlSeconds = 60;
 
-class Visit {
+// One run of the doctor. It surveys the machine and finds the subjects; diagnoses each subject, and
+// then the toolkits and the GPUs; and last says how each service stands, which depends on all that.
+class HostDiagnosis {
  public:
-  explicit Visit(const DoctorOptions& consultation)
-      : consultation_(consultation),
-        request_(consultation.request),
-        clinic_{consultation},
-        toolkits_(clinic_) {}
+  HostDiagnosis(const DoctorOptions& options, const SandboxFunction& sandbox)
+      : options_(options),
+        request_(options.request),
+        runner_{options, sandbox},
+        toolkits_(runner_) {}
 
-  Status Run() {
-    const bool names_services = NamesServices(request_);
-    const bool names_files = NamesFiles(request_);
-    const auto survey = Survey();
+  // Fails only for bad input.
+  Status Run(const probe::Gpus& gpus) {
+    const auto survey = Survey(gpus);
     if (!survey.ok()) {
-      all_.Unknown("host.read", consultation_.root.empty() ? "this host" : consultation_.root,
-                   MessageOf(survey.status()));
+      all_.AddUnknownCheck(CheckId::kHostRead, options_.root.empty() ? "this host" : options_.root,
+                           survey.status());
       return OkStatus();
     }
     if (survey->has_error()) return Invalid("{}", survey->error());
-    clinic_.machine = survey->machine();
-    if (names_services || !names_files)
-      FindGpuFaults(clinic_.machine, consultation_.required_gpus, host_);
-    if (!names_services && !names_files) FindPackageFaults(clinic_.machine, host_);
+    runner_.machine = survey->machine();
+    const bool is_whole_host = !NamesServices(request_) && !NamesFiles(request_);
+    if (is_whole_host || NamesServices(request_))
+      FindGpuFaults(runner_.machine, options_.required_gpus, host_);
+    if (is_whole_host) FindPackageFaults(runner_.machine, host_);
     all_.Merge(survey->report());
 
     Subject caller = Caller();
-    std::vector<std::pair<const Subject*, FindingSet>> services;
+    std::vector<DiagnosedSubject> services;
     for (const Subject& subject : survey->subjects()) {
-      if (subject.name().empty()) caller = subject;
-      services.emplace_back(&subject, FindingSet());
-      Examine(subject, services.back().second);
-      all_.Merge(services.back().second.report(), subject.name());
-    }
-    for (const std::string& path : request_.toolkits()) toolkits_.ForHost(path, caller, true, all_);
-    if (!names_services && !names_files) {
-      for (const facts::Machine::Alias& alias : clinic_.machine.toolkit_aliases()) {
-        if (alias.path() == alias.name()) toolkits_.ForHost(alias.path(), caller, false, all_);
+      DiagnosedSubject diagnosed = DiagnoseSubject(subject);
+      all_.Merge(diagnosed.findings.report(), subject.name());
+      if (subject.name().empty()) {
+        caller = subject;
+      } else {
+        services.push_back(std::move(diagnosed));
       }
-      nvrtcs_.insert(nvrtcs_.begin(), toolkits_.nvrtcs().begin(), toolkits_.nvrtcs().end());
-      TryGpus(clinic_, nvrtcs_, host_);
     }
+    for (const std::string& path : request_.toolkits())
+      toolkits_.ForHost(path, caller, /*is_named=*/true, all_);
+    if (is_whole_host) DiagnoseToolkitsAndGpus(caller);
     all_.Merge(host_.report());
-    for (size_t i = 0; i < services.size(); ++i) {
-      if (!services[i].first->name().empty())
-        Judge(*services[i].first, uses_[i], services[i].second);
-    }
+    for (DiagnosedSubject& service : services) ReportService(service);
     return OkStatus();
   }
 
-  v1::Report Report() && {
-    Conclude(consultation_.waivers, all_.report());
+  v1::Report TakeReport() && {
+    FinishReport(options_.waivers, all_.report());
     return std::move(all_.report());
   }
 
  private:
-  struct Use {
+  struct DiagnosedSubject {
+    const Subject* subject;
+    FindingSet findings;
+    // Its environment, and the toolkit that it compiles with. Empty where it has none.
     std::string python;
     std::string toolkit;
   };
 
+  // Whoever runs the doctor, as the subject for files that belong to no service.
   Subject Caller() const {
     Subject caller;
     caller.mutable_user()->set_uid(geteuid());
-    const Strings& given = consultation_.environment;
+    const Strings& given = options_.environment;
     *caller.mutable_environment() =
         ParseSettings(given.empty() ? CleanEnvironment() : given, "the caller's environment");
-    caller.set_working_directory(consultation_.working_directory);
+    caller.set_working_directory(options_.working_directory);
     return caller;
   }
 
-  StatusOr<facts::Answer> Survey() {
-    facts::Machine& machine = clinic_.machine;
-    *machine.mutable_gpus() =
-        FindGpus(Layout::Below(consultation_.root), clinic_.Deadline(kNvmlSeconds));
+  StatusOr<facts::Answer> Survey(const probe::Gpus& gpus) {
+    facts::Machine& machine = runner_.machine;
+    *machine.mutable_gpus() = gpus;
+    // Capabilities that the request gives take the place of the GPUs' own.
     std::set<uint32_t> capabilities(request_.capabilities().begin(), request_.capabilities().end());
     for (const probe::Gpus::Gpu& gpu : machine.gpus().gpus()) {
       if (request_.capabilities().empty() && gpu.capability() != 0)
         capabilities.insert(gpu.capability());
     }
     machine.mutable_capabilities()->Assign(capabilities.begin(), capabilities.end());
-    Job job = clinic_.NewJob(Job::SURVEY, Caller());
-    job.mutable_also_units()->Assign(consultation_.managed_units.begin(),
-                                     consultation_.managed_units.end());
-    return clinic_.Ask(job, {});
+    Job job = runner_.NewJob(Job::SURVEY, Caller());
+    job.mutable_also_units()->Assign(options_.managed_units.begin(), options_.managed_units.end());
+    return runner_.RunJob(job, {});
   }
 
-  void Examine(const Subject& subject, FindingSet& notes) {
-    Use& use = uses_.emplace_back();
+  DiagnosedSubject DiagnoseSubject(const Subject& subject) {
+    DiagnosedSubject diagnosed = {&subject};
+    FindingSet& findings = diagnosed.findings;
     Strings paths(subject.elves().begin(), subject.elves().end());
     paths.insert(paths.end(), {subject.python(), subject.program()});
-    const auto answer = clinic_.Ask(clinic_.NewJob(Job::SUBJECT, subject), paths);
+    const auto answer = runner_.RunJob(runner_.NewJob(Job::SUBJECT, subject), paths);
     if (!answer.ok()) {
-      return notes.Unknown("loader.resolve",
-                           !subject.name().empty() ? subject.name()
-                           : !paths[0].empty()     ? paths[0]
-                                                   : "the caller",
-                           MessageOf(answer.status()));
+      const std::string& name = subject.name().empty() ? paths[0] : subject.name();
+      findings.AddUnknownCheck(CheckId::kLoaderResolve, name.empty() ? "the caller" : name,
+                               answer.status());
+      return diagnosed;
     }
-    notes.Merge(answer->report());
+    findings.Merge(answer->report());
     const facts::Workload& workload = answer->workload();
     nvrtcs_.emplace_back(workload.nvrtc().begin(), workload.nvrtc().end());
-    FindOldDriver(clinic_.machine, workload.cuda_user(), workload.cuda(), workload.compat_driver(),
-                  kError, notes);
-    const facts::Toolkit toolkit = toolkits_.ForSubject(subject, workload, notes);
-    use = {workload.python_prefix(), workload.compilers().empty() ? "" : toolkit.path()};
-    FindServiceFaults(subject, workload, clinic_.machine, notes);
+    FindOldDriver(runner_.machine, workload.cuda_user(), workload.cuda(), workload.compat_driver(),
+                  kError, findings);
+    const facts::Toolkit toolkit = toolkits_.ForSubject(subject, workload, findings);
+    diagnosed.python = workload.python_prefix();
+    if (!workload.compilers().empty()) diagnosed.toolkit = toolkit.path();
+    FindServiceFaults(subject, workload, runner_.machine, findings);
     if (!workload.python_prefix().empty() && subject.elves().empty())
-      ExamineCaches(subject, workload, toolkit, notes);
+      DiagnoseCaches(subject, workload, toolkit, findings);
+    return diagnosed;
   }
 
-  void ExamineCaches(const Subject& subject, const facts::Workload& workload,
-                     facts::Toolkit toolkit, FindingSet& notes) {
-    Job job = clinic_.NewJob(Job::CACHES, subject);
+  void DiagnoseToolkitsAndGpus(const Subject& caller) {
+    for (const facts::Machine::Alias& alias : runner_.machine.toolkit_aliases()) {
+      // A toolkit with several paths is diagnosed once, under its own name.
+      if (alias.path() == alias.name())
+        toolkits_.ForHost(alias.path(), caller, /*is_named=*/false, all_);
+    }
+    // The toolkits' NVRTCs have just been shown to work, so they are tried before the wheels'.
+    nvrtcs_.insert(nvrtcs_.begin(), toolkits_.nvrtcs().begin(), toolkits_.nvrtcs().end());
+    ProbeGpus(runner_, nvrtcs_, host_);
+  }
+
+  void DiagnoseCaches(const Subject& subject, const facts::Workload& workload,
+                      facts::Toolkit toolkit, FindingSet& findings) {
+    Job job = runner_.NewJob(Job::CACHES, subject);
     job.set_flashinfer_version(workload.flashinfer_version());
     const std::vector<facts::Cache> places = CacheFolders(subject);
-    const auto found = clinic_.Ask(job, {places[0].folder(), places[1].folder()});
+    const auto found = runner_.RunJob(job, {places[0].folder(), places[1].folder()});
     if (!found.ok())
-      return notes.Unknown("cache.read", subject.user().home(), MessageOf(found.status()));
-    notes.Merge(found->report());
+      return findings.AddUnknownCheck(CheckId::kCacheRead, subject.user().home(), found.status());
+    findings.Merge(found->report());
     if (found->caches().empty()) return;
-    Job locks = clinic_.NewJob(Job::LOCKS, subject);
+    // Only a job that may read all of /proc can see who holds a lock.
+    Job locks = runner_.NewJob(Job::LOCKS, subject);
     for (const facts::Cache& cache : found->caches())
       locks.mutable_locks()->MergeFrom(cache.locks());
-    const auto held = locks.locks().empty() ? facts::Answer() : clinic_.Ask(locks, {});
-    if (!held.ok()) return notes.Unknown("cache.read", locks.locks(0), MessageOf(held.status()));
+    const auto held = locks.locks().empty() ? facts::Answer() : runner_.RunJob(locks, {});
+    if (!held.ok())
+      return findings.AddUnknownCheck(CheckId::kCacheRead, locks.locks(0), held.status());
     // A cache shows that something compiles here, even if no known package does.
     if (!toolkit.has_path()) {
       job.set_kind(Job::TOOLKIT);
       job.set_path(workload.toolkit());
-      toolkit = clinic_.Ask(job, {job.path()}).value_or(facts::Answer()).toolkit();
+      toolkit = runner_.RunJob(job, {job.path()}).value_or(facts::Answer()).toolkit();
     }
     FindCacheFaults({found->caches().begin(), found->caches().end()},
-                    {held->held_locks().begin(), held->held_locks().end()}, toolkit, notes);
+                    {held->held_locks().begin(), held->held_locks().end()}, toolkit, findings);
   }
 
-  void Judge(const Subject& subject, const Use& use, FindingSet& notes) {
+  // Asks the service whether it is ready, and adds its three answers to the report.
+  void ReportService(DiagnosedSubject& diagnosed) {
+    const Subject& subject = *diagnosed.subject;
+    FindingSet& findings = diagnosed.findings;
     const std::string& name = subject.name();
     ServiceReply reply;
-    if (!request_.read_only() && consultation_.root.empty()) {
-      const auto spec = std::ranges::find(consultation_.services, name, &v1::Service::unit);
-      reply = AskIfReady(subject, spec == consultation_.services.end() ? v1::Service() : *spec,
-                         std::chrono::seconds(clinic_.Deadline(kHealthSeconds)));
+    if (!request_.read_only() && options_.root.empty()) {
+      const auto spec = std::ranges::find(options_.services, name, &v1::Service::unit);
+      reply = AskIfReady(subject, spec == options_.services.end() ? v1::Service() : *spec,
+                         std::chrono::seconds(runner_.DeadlineSeconds(kHealthSeconds)));
     }
-    const bool is_seen_stale =
-        Any(notes.report().findings(), [](auto& one) { return one.id() == "service.stale"; });
-    if (consultation_.stale_units.contains(name) && !is_seen_stale) {
-      notes.Add(kWarning, "service.stale", name, Format("{} is not running what is on disk", name),
-                consultation_.stale_units.at(name) + ".",
-                "Restart it when the host can be spared.");
+    // The node's records know of stale runs that /proc does not show.
+    if (options_.stale_units.contains(name) && !findings.Has(FindingId::kServiceStale)) {
+      findings.Add(kWarning, FindingId::kServiceStale, name,
+                   Format("{} is not running what is on disk", name),
+                   options_.stale_units.at(name) + ".", "Restart it when the host can be spared.");
     }
     v1::ServiceHealth& service = *all_.report().add_services() =
-        JudgeService(subject, clinic_.machine, reply, host_, notes);
-    service.set_python(Printable(use.python));
-    service.set_toolkit(Printable(use.toolkit));
-    all_.Merge(notes.report(), subject.name());
+        AssessService(subject, runner_.machine, reply, host_, findings);
+    service.set_python(Printable(diagnosed.python));
+    service.set_toolkit(Printable(diagnosed.toolkit));
+    all_.Merge(findings.report(), subject.name());
   }
 
-  const DoctorOptions& consultation_;
+  const DoctorOptions& options_;
   const v1::DoctorRequest& request_;
-  JobRunner clinic_;
-  ToolkitTrials toolkits_;
-  // The machine's own; and everything.
+  JobRunner runner_;
+  ToolkitDiagnosis toolkits_;
+  // The findings about the machine itself, which every service depends on.
   FindingSet host_;
+  // Everything, for the report.
   FindingSet all_;
-  // For each subject.
-  std::vector<Use> uses_;
+  // The NVRTCs that the GPU probe could compile with, each as the files to load in order.
   std::vector<Strings> nvrtcs_;
 };
 
 }  // namespace
 
-StatusOr<v1::Report> Consult(const DoctorOptions& consultation) {
-  Visit visit(consultation);
-  RETURN_IF_ERROR(visit.Run());
-  return std::move(visit).Report();
+StatusOr<v1::Report> Consult(const DoctorOptions& options) {
+  const uint32_t nvml_seconds = JobRunner{options}.DeadlineSeconds(kNvmlSeconds);
+  return DiagnoseHost(options, FindGpus(Layout::Below(options.root), nvml_seconds), RunInSandbox);
+}
+
+StatusOr<v1::Report> DiagnoseHost(const DoctorOptions& options, const probe::Gpus& gpus,
+                                  const SandboxFunction& sandbox) {
+  HostDiagnosis diagnosis(options, sandbox);
+  RETURN_IF_ERROR(diagnosis.Run(gpus));
+  return std::move(diagnosis).TakeReport();
 }
 
 }  // namespace gpuform::agent

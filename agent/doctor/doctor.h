@@ -1,7 +1,9 @@
-// Says why a CUDA stack is broken. It changes nothing, and this process parses none of the files
-// that it judges: sandboxed children do, each as the user whose files they are.
+// The doctor says why a CUDA stack is broken, and changes nothing. This folder decides what to read
+// and to run; agent/diagnose turns the results into findings. The agent's own process parses none
+// of the files in question: sandboxed children do, each as the user whose files they are.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -17,18 +19,20 @@ struct DoctorOptions {
   v1::DoctorRequest request;
   // Another root folder to read. Nothing in it is run.
   std::string root;
-  // The caller's NAME=value, for whatever has no unit or process. Empty for a plain environment.
+  // The caller's variables as NAME=value, for files that belong to no unit or process. If it is
+  // empty, a plain environment is assumed.
   Strings environment;
   std::string working_directory = "/";
 
-  // From the node's records, if it has any.
+  // The fields from here on come from the node's records, and are empty on an unmanaged node.
   google::protobuf::RepeatedPtrField<v1::Waiver> waivers;
+  // The playbook's constraint on the number of GPUs.
   std::string required_gpus;
   // The real paths of the header links that gpuform made.
   std::set<std::string> own_links;
-  // Judged whether or not they look like GPU services.
+  // Units to diagnose even if nothing shows that they use a GPU.
   Strings managed_units;
-  // The playbook's, for their `ready` requests.
+  // The playbook's services, for their `ready` requests.
   google::protobuf::RepeatedPtrField<v1::Service> services;
   // For each unit that runs on files which a change has replaced, a sentence that says so.
   std::map<std::string, std::string> stale_units;
@@ -36,14 +40,26 @@ struct DoctorOptions {
   bool proves_managed_units = false;
 };
 
-// An error is bad input: the request names something that is not there.
-StatusOr<v1::Report> Consult(const DoctorOptions& consultation);
+// Diagnoses this host. A fault is a finding in the report, and what cannot be read is an unknown
+// check. It fails only for bad input: the request names something that is not there.
+StatusOr<v1::Report> Consult(const DoctorOptions& options);
 
-// Two of its readings by themselves. A subject has only the variables that the doctor reads, and
-// those of `variables`. For `drop_in`, see facts::Job.
+// Runs a job or a probe in a child process, as RunInSandbox does.
+using SandboxFunction = std::function<probe::Result(const probe::Request&)>;
+
+// The same diagnosis, with the two ways in which the doctor meets the host given: the GPUs, and the
+// sandbox through which it reads and runs everything else.
+StatusOr<v1::Report> DiagnoseHost(const DoctorOptions& options, const probe::Gpus& gpus,
+                                  const SandboxFunction& sandbox);
+
+// Reads one unit as the doctor would. The subject has only the variables that the doctor uses, and
+// those named in `variables`. For `drop_in`, see facts::Job. NotFound if there is no such unit, or
+// it cannot be read.
 StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables,
                                     const std::optional<facts::Job::DropIn>& drop_in = {});
-// With `names_only` it reads no package's files, and so lists no edits.
+
+// Lists the packages of the environment at `python`, below `root`. With `names_only` it reads no
+// package's files, and so lists no edits. Fails if the path is no Python environment.
 StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
                                          const std::string& root = "");
 

@@ -1,6 +1,7 @@
 #include "agent/doctor/jobs.h"
 
-#include "agent/diagnose/examination.h"
+#include "agent/diagnose/failed_checks.h"
+#include "agent/diagnose/subject_faults.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/inspect/probes.h"
@@ -14,11 +15,12 @@ namespace {
 
 using facts::Job;
 
+// Default deadlines: of a job, of one that hashes a whole environment, and of a probe.
 constexpr uint32_t kReadingSeconds = 120;
 constexpr uint32_t kHashingSeconds = 3600;
 constexpr uint32_t kRunningSeconds = 60;
 
-StatusOr<facts::Answer> RunJob(const Job& job) {
+StatusOr<facts::Answer> AnswerJob(const Job& job) {
   facts::Answer answer;
   switch (job.kind()) {
     case Job::SURVEY:
@@ -29,7 +31,7 @@ StatusOr<facts::Answer> RunJob(const Job& job) {
         answer.set_error(MessageOf(found));
       break;
     case Job::SUBJECT:
-      return ExamineSubject(job);
+      return FindSubjectFaults(job);
     case Job::INVENTORY:
       return ListInventory(job);
     case Job::TOOLKIT: {
@@ -67,8 +69,12 @@ probe::Sandbox SandboxFor(const facts::Subject& subject, const Strings& paths) {
 probe::Result RunJobOrProbe(const probe::Request& request) {
   Job job;
   if (!request.has_job() || !job.ParseFromString(request.job())) return RunProbe(request);
-  const auto answer = RunJob(job);
-  if (!answer.ok()) return ProbeResult(v1::Check::UNKNOWN, MessageOf(answer.status()));
+  const auto answer = AnswerJob(job);
+  if (!answer.ok()) {
+    probe::Result unknown = ProbeResult(v1::Check::UNKNOWN, MessageOf(answer.status()));
+    unknown.set_reason(ReasonOf(answer.status()));
+    return unknown;
+  }
   probe::Result result = ProbeResult(v1::Check::PASS, "");
   result.set_answer(answer->SerializeAsString());
   return result;
@@ -76,13 +82,13 @@ probe::Result RunJobOrProbe(const probe::Request& request) {
 
 StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables,
                                     const std::optional<facts::Job::DropIn>& drop_in) {
-  DoctorOptions consultation;
-  consultation.request.add_units(unit);
-  const JobRunner clinic = {consultation};
-  Job job = clinic.NewJob(Job::UNIT, {});
+  DoctorOptions options;
+  options.request.add_units(unit);
+  const JobRunner runner = {options};
+  Job job = runner.NewJob(Job::UNIT, {});
   job.mutable_also_variables()->Assign(variables.begin(), variables.end());
   if (drop_in) *job.mutable_drop_in() = *drop_in;
-  ASSIGN_OR_RETURN(const facts::Answer answer, clinic.Ask(job, {}));
+  ASSIGN_OR_RETURN(const facts::Answer answer, runner.RunJob(job, {}));
   if (!answer.subjects().empty()) return answer.subjects(0);
   return NotFound("{}", answer.report().checks().empty() ? answer.error()
                                                          : answer.report().checks(0).evidence());
@@ -90,23 +96,23 @@ StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& vari
 
 StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
                                          const std::string& root) {
-  const DoctorOptions consultation = {.root = root};
-  const JobRunner clinic = {consultation};
+  const DoctorOptions options = {.root = root};
+  const JobRunner runner = {options};
   facts::Subject subject;
   subject.set_python(python);
-  Job job = clinic.NewJob(Job::INVENTORY, subject);
+  Job job = runner.NewJob(Job::INVENTORY, subject);
   job.set_names_only(names_only);
-  ASSIGN_OR_RETURN(const facts::Answer answer, clinic.Ask(job, {python}));
+  ASSIGN_OR_RETURN(const facts::Answer answer, runner.RunJob(job, {python}));
   return answer.inventory();
 }
 
 Job JobRunner::NewJob(Job::Kind kind, const facts::Subject& subject) const {
   Job job;
   job.set_kind(kind);
-  *job.mutable_request() = consultation.request;
+  *job.mutable_request() = options.request;
   *job.mutable_machine() = machine;
   *job.mutable_subject() = subject;
-  job.set_foreign_root(!consultation.root.empty());
+  job.set_foreign_root(!options.root.empty());
   // The host's toolkits and driver libraries are not a container's.
   if (!subject.root().empty()) {
     job.mutable_machine()->clear_toolkits();
@@ -115,38 +121,40 @@ Job JobRunner::NewJob(Job::Kind kind, const facts::Subject& subject) const {
   return job;
 }
 
-uint32_t JobRunner::Deadline(uint32_t usual) const {
-  const uint32_t given = consultation.request.timeout_seconds();
-  return given != 0 ? given : usual;
+uint32_t JobRunner::DeadlineSeconds(uint32_t default_seconds) const {
+  const uint32_t given = options.request.timeout_seconds();
+  return given != 0 ? given : default_seconds;
 }
 
-StatusOr<facts::Answer> JobRunner::Ask(const Job& job, const Strings& paths) const {
+StatusOr<facts::Answer> JobRunner::RunJob(const Job& job, const Strings& paths) const {
   probe::Request request;
   request.set_job(job.SerializeAsString());
   probe::Sandbox& sandbox = *request.mutable_sandbox() = SandboxFor(job.subject(), paths);
   sandbox.set_parses_only(true);
+  // These read /proc and the units' files, which no single user may.
   sandbox.set_reads_everything(job.kind() == Job::SURVEY || job.kind() == Job::UNIT ||
                                job.kind() == Job::LOCKS);
-  sandbox.set_root(consultation.root.empty() && job.kind() != Job::LOCKS ? job.subject().root()
-                                                                         : consultation.root);
-  sandbox.set_deadline_seconds(Deadline(
+  // A container's files are read below its own root, but the holders of its locks are in our /proc.
+  sandbox.set_root(options.root.empty() && job.kind() != Job::LOCKS ? job.subject().root()
+                                                                    : options.root);
+  sandbox.set_deadline_seconds(DeadlineSeconds(
       job.request().deep() && job.kind() == Job::SUBJECT ? kHashingSeconds : kReadingSeconds));
-  const probe::Result result = RunInSandbox(request);
+  const probe::Result result = run_in_sandbox(request);
   facts::Answer answer;
   if (result.result() != v1::Check::PASS || !answer.ParseFromString(result.answer()))
-    return Failed("{}", result.evidence());
+    return WithReason(Failed("{}", result.evidence()), result.reason());
   return answer;
 }
 
-bool JobRunner::MayRun(const facts::Subject& subject) const {
-  const bool managed =
-      consultation.proves_managed_units && Contains(consultation.managed_units, subject.name());
-  return (!consultation.request.read_only() || managed) && consultation.root.empty() &&
+bool JobRunner::MayRunProbes(const facts::Subject& subject) const {
+  const bool is_managed =
+      options.proves_managed_units && Contains(options.managed_units, subject.name());
+  return (!options.request.read_only() || is_managed) && options.root.empty() &&
          subject.root().empty();
 }
 
-probe::Result JobRunner::Probe(probe::Request request, const facts::Subject& subject,
-                               Strings paths) const {
+probe::Result JobRunner::RunProbeAs(probe::Request request, const facts::Subject& subject,
+                                    Strings paths) const {
   Strings variables;
   for (const facts::Setting& setting : subject.environment()) {
     const std::string& name = setting.name();
@@ -155,20 +163,22 @@ probe::Result JobRunner::Probe(probe::Request request, const facts::Subject& sub
         name);
     if (!has_paths && !GlobMatches("NVCC_*_FLAGS", name)) continue;
     variables.push_back(name + "=" + setting.value());
+    // The sandbox must know every path from which the probe could load code.
     for (const std::string& word : Split(setting.value(), ":;= "))
       paths.push_back(word.substr(std::min(word.find('/'), word.size())));
   }
-  // Not the subject's whole PATH: each folder on it would have to be trusted.
+  // The probe does not get the subject's whole PATH, since each folder on it would have to be
+  // trusted.
   const std::string& compiler = request.compile().host_compiler();
   variables.push_back(
       Format("PATH={}/usr/bin:/bin", compiler.empty() ? "" : Parent(compiler) + ":"));
   if (!compiler.empty() && Parent(compiler) != "/usr/bin") paths.push_back(Parent(compiler));
   probe::Sandbox& sandbox = *request.mutable_sandbox() = SandboxFor(subject, paths);
   sandbox.mutable_environment()->Assign(variables.begin(), variables.end());
-  sandbox.set_deadline_seconds(Deadline(kRunningSeconds));
-  probe::Result result = RunInSandbox(request);
-  // It may have run as another user than the subject's.
-  if (result.result() == v1::Check::FAIL && StrContains(result.evidence(), "Permission denied") &&
+  sandbox.set_deadline_seconds(DeadlineSeconds(kRunningSeconds));
+  probe::Result result = run_in_sandbox(request);
+  // A probe for root runs as a lesser user where it can, so a refusal says nothing about root.
+  if (result.result() == v1::Check::FAIL && IsAccessDenied(result.reason(), result.evidence()) &&
       subject.user().uid() == 0) {
     result.set_result(v1::Check::UNKNOWN);
   }

@@ -1,31 +1,34 @@
-// The doctor's work in sandboxed children.
+// Has sandboxed children do the doctor's work. A job only reads files, and answers with facts. A
+// probe runs a vendor's program or library.
 #pragma once
 
-#include "agent/diagnose/finding_set.h"
 #include "agent/doctor/doctor.h"
+#include "agent/host/sandbox.h"
 #include "gpuform/internal/facts.pb.h"
 
 namespace gpuform::agent {
 
-// The child's side: runs a job, or any other probe.
+// The child's side: does the job or the probe that `request` holds.
 probe::Result RunJobOrProbe(const probe::Request& request);
 
 // The parent's side. Safe to use from several threads once `machine` is set.
 struct JobRunner {
   // A job with the request and the machine filled in.
   facts::Job NewJob(facts::Job::Kind kind, const facts::Subject& subject) const;
-  // `paths` are what it is about, and decide whom the child becomes when the subject is root.
-  StatusOr<facts::Answer> Ask(const facts::Job& job, const Strings& paths) const;
+  // Fails if the child gives no answer. `paths` are what the job is about: when the subject's user
+  // is root, their owner decides whom the child runs as.
+  StatusOr<facts::Answer> RunJob(const facts::Job& job, const Strings& paths) const;
   // Runs a probe as the subject would, with those of its variables that compilers and loaders read.
-  probe::Result Probe(probe::Request request, const facts::Subject& subject, Strings paths) const;
-  bool MayRun(const facts::Subject& subject) const;
-  uint32_t Deadline(uint32_t usual) const;
+  probe::Result RunProbeAs(probe::Request request, const facts::Subject& subject,
+                           Strings paths) const;
+  // False in a diagnosis that only reads, and for another root or a container.
+  bool MayRunProbes(const facts::Subject& subject) const;
+  // The request's timeout if it has one, else `default_seconds`.
+  uint32_t DeadlineSeconds(uint32_t default_seconds) const;
 
-  const DoctorOptions& consultation;
+  const DoctorOptions& options;
+  SandboxFunction run_in_sandbox = RunInSandbox;
   facts::Machine machine;
 };
-
-// Runs a kernel on every idle GPU. `nvrtcs` are the NVRTCs at hand, each as files to load in order.
-void TryGpus(const JobRunner& clinic, const std::vector<Strings>& nvrtcs, FindingSet& notes);
 
 }  // namespace gpuform::agent

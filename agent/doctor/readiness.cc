@@ -10,6 +10,7 @@ ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
   using Reply = StatusOr<std::string>;
   if (spec.has_ready() && subject.unit().active_state() == "active") {
     UnitSecrets secrets(spec.unit());
+    // The reply is quoted in reports, and could repeat a secret of either request.
     secrets.AddRequest(spec.smoke());
     return AskService(spec.ready(), deadline, secrets);
   }
@@ -18,7 +19,7 @@ ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
   const auto response = Send({.url = url, .deadline = deadline});
   if (!response.ok()) return Reply(Error(response.status()).In(url));
   const std::string answered = Format("{} answered {}", url, response->status);
-  // A server that wants a key for it is up.
+  // Only a 5xx counts as down. A server that answers 401 for want of a key is up.
   return response->status / 100 == 5 ? Reply(Failed("{}", answered)) : Reply(answered);
 }
 

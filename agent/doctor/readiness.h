@@ -6,8 +6,8 @@
 
 namespace gpuform::agent {
 
-// Sends the playbook's `ready` request, or without one the health check of a server that is known.
-// `spec` may be empty.
+// Sends the playbook's `ready` request or, without one, the health check of a known server such as
+// vLLM. `spec` may be empty. Unset if there is nothing to send.
 ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
                         std::chrono::seconds deadline);
 

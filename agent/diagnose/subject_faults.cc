@@ -1,4 +1,4 @@
-#include "agent/diagnose/examination.h"
+#include "agent/diagnose/subject_faults.h"
 
 #include "agent/inspect/toolkit_survey.h"
 #include "common/folder.h"
@@ -6,9 +6,10 @@
 namespace gpuform::agent {
 namespace {
 
+// The toolkits in which to look for a library that the loader does not find.
 Strings ToolkitsFor(const facts::Job& job) {
   Strings toolkits(job.machine().toolkits().begin(), job.machine().toolkits().end());
-  // A versioned name says more than /usr/local/cuda does.
+  // Versioned names come first, so that a finding names cuda-13.0 rather than the link to it.
   std::stable_partition(toolkits.begin(), toolkits.end(),
                         [](auto& one) { return StrContains(BaseName(one), "."); });
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
@@ -23,20 +24,20 @@ Strings ToolkitsFor(const facts::Job& job) {
 
 }  // namespace
 
-Examination::Examination(const facts::Job& asked, PythonEnvironment environment)
-    : job(asked),
-      subject(asked.subject()),
-      machine(asked.machine()),
+SubjectContext::SubjectContext(const facts::Job& given_job, PythonEnvironment environment)
+    : job(given_job),
+      subject(given_job.subject()),
+      machine(given_job.machine()),
       python(std::move(environment)),
       model(LoaderSettingsOf(subject.environment(), subject.working_directory())),
-      copies(python, ToolkitsFor(asked)) {}
+      copies(python, ToolkitsFor(given_job)) {}
 
-std::string Examination::Owner(const std::string& path) const {
+std::string SubjectContext::Owner(const std::string& path) const {
   const Distribution* owner = python.OwnerOf(path);
   return owner != nullptr ? owner->Label() : BaseName(path);
 }
 
-facts::Answer ExamineSubject(const facts::Job& job) {
+facts::Answer FindSubjectFaults(const facts::Job& job) {
   const facts::Subject& subject = job.subject();
   StatusOr<PythonLocation> location = PythonLocation();
   if (!subject.python().empty()) {
@@ -44,23 +45,25 @@ facts::Answer ExamineSubject(const facts::Job& job) {
     location = LocatePython(subject.python(), has_user_site ? subject.user().home() : "",
                             ValueOf(subject.environment(), "PYTHONPATH"));
   }
-  Examination exam(job, PythonEnvironment::Read(location.value_or(PythonLocation())));
+  SubjectContext context(job, PythonEnvironment::Read(location.value_or(PythonLocation())));
   if (!location.ok())
-    exam.notes.Unknown("python.read", subject.python(), MessageOf(location.status()));
-  for (const auto& [path, why] : exam.python.unreadable)
-    exam.notes.Unknown("python.read", path, why);
-  exam.workload.set_python_prefix(exam.python.location.prefix);
+    context.findings.AddUnknownCheck(CheckId::kPythonRead, subject.python(), location.status());
+  for (const auto& [path, why] : context.python.unreadable)
+    context.findings.AddCheck(CheckId::kPythonRead, path, v1::Check::UNKNOWN, why);
+  context.workload.set_python_prefix(context.python.location.prefix);
 
-  FindPythonFaults(exam);
-  const bool whole_environment = !exam.python.location.prefix.empty() && subject.elves().empty();
-  if (whole_environment) FindRecordFaults(exam);
-  FindLoadFaults(exam);
-  FindGpuCodeFaults(exam);
-  FindCompilers(exam);
+  FindPythonFaults(context);
+  // With --elf, only those files are judged.
+  const bool is_whole_environment =
+      !context.python.location.prefix.empty() && subject.elves().empty();
+  if (is_whole_environment) FindRecordFaults(context);
+  FindLoadFaults(context);
+  FindGpuCodeFaults(context);
+  FindJitCompilers(context);
 
   facts::Answer answer;
-  *answer.mutable_report() = std::move(exam.notes.report());
-  *answer.mutable_workload() = std::move(exam.workload);
+  *answer.mutable_report() = std::move(context.findings.report());
+  *answer.mutable_workload() = std::move(context.workload);
   return answer;
 }
 
