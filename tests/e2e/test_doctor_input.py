@@ -1,44 +1,16 @@
-"""Bad input costs one unknown check, and root's rights are not lent to anyone's files."""
+"""The doctor's sandbox: a probe has a deadline, and root's rights are not lent to anyone's files.
+
+tests/agent/diagnose/bad_input_test.cc has damaged files, and more requests for what is not there.
+"""
 
 import json
 
 from lab.nodes import check, lab
-from lab.stacks import Venv, doctor, errors, ids, library, says, unit, unknowns
+from lab.stacks import Venv, doctor, errors, ids, says, unit, unknowns
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 # It reports who runs it, as a compiler's complaint.
 TELLTALE = '#!/bin/sh\necho "uid $(id -u), $(grep CapEff /proc/self/status)" >&2\nexit 1\n'
-
-
-def test_each_bad_file_costs_one_unknown(node):
-    env = Venv(node)
-    env.torch("2.10.0")
-    env.kernel()
-    whole = library(node, "/root/whole.so")
-    env.module(
-        "bad/user", flags=f"{library(node, f'{env.site}/bad/libpart.so')} -Wl,-rpath,'$ORIGIN'"
-    )
-    env.package("other", "1.0")
-    env.flashinfer()
-    info = f"{env.site}/other-1.0.dist-info"
-    cache = "/root/.cache/flashinfer/0.6.7/120f/cached_ops/a"
-    for path, damage in (
-        (f"{env.site}/bad/cut.abi3.so", f"head -c 900 {whole} > $f"),
-        (f"{env.site}/bad/libpart.so", f"head -c 900 {whole} > $f"),
-        (f"{env.site}/bad/noise.abi3.so", "head -c 900 /dev/zero > $f"),
-        (f"{env.site}/bad/pipe.abi3.so", "mkfifo $f"),
-        (f"{env.site}/bad/loop.abi3.so", "ln -s $f $f"),
-        (f"{info}/RECORD", "head -c 900 /bin/sh > $f"),
-        (f"{info}/RECORD", "mkfifo $f"),
-        (f"{info}/METADATA", "mkfifo $f"),
-        (f"{cache}/build.ninja", f"mkdir -p {cache}; mkfifo $f"),
-        ("/etc/ld.so.cache", "head -c 90 /root/aside > $f"),
-    ):
-        node.sh(f"f={path}; [ ! -e $f ] || mv $f /root/aside; {damage}")
-        report = doctor(node, "--python /opt/env")
-        assert len(unknowns(report)) == 1 and "abi.symbol" in errors(report), damage
-        node.sh(f"f={path}; rm $f; [ ! -e /root/aside ] || mv /root/aside $f")
-    assert unknowns(doctor(node, "--python /opt/env")) == []
 
 
 def test_a_probe_that_hangs(node):
@@ -51,10 +23,6 @@ def test_a_probe_that_hangs(node):
 def test_bad_usage_is_named(node):
     for arguments, words in (
         ("--unit nothing", "there is no unit nothing.service"),
-        ("--unit ../x", "not the name of a service"),
-        ("--pid 99999", "there is no process 99999"),
-        ("--python /etc", "not a Python environment"),
-        ("--elf /nothing", "does not exist"),
         ("--gpu-arch blackwell", "not a compute capability"),
         ("--root /nothing", "not a folder"),
         ("--nothing", "--nothing"),

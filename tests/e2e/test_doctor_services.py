@@ -1,4 +1,7 @@
-"""Services as real systemd starts them, and processes from /proc."""
+"""Services as real systemd starts them, and processes from /proc.
+
+tests/agent/diagnose/service_faults_test.cc has the faults that a unit's files alone show.
+"""
 
 import json
 
@@ -60,55 +63,6 @@ def test_variables_are_read_as_systemd_reads_them(node):
         assert found["subject"] == node.sh("cat /run/seen"), lines
 
 
-def test_a_wrapper_script_is_followed(node):
-    env = Venv(node, "/srv/app/.venv")
-    env.torch("2.10.0")
-    env.kernel()
-    script = """#!/usr/bin/env bash
-set -euo pipefail
-cd "$(dirname "$0")"   # Its own folder.
-ROOT=${APP_ROOT:-/srv/app}
-source "$ROOT/.venv/bin/activate"
-export CUDA_HOME=$ROOT/cuda HF_TOKEN=hunter2
-echo "starting; now" && exec numactl --interleave=all python -m server "$@"
-"""
-    node.write("/srv/app/start.sh", script, 0o755)
-    node.sh("ln -s /usr/bin/env /usr/bin/numactl")
-    unit(node, "ExecStart=/srv/app/start.sh --port 1")
-    report = doctor(node)
-    assert report["services"][0]["python"] == "/srv/app/.venv"
-    assert errors(report) == ["abi.symbol"] and report["findings"][0]["affects"] == [
-        "server.service"
-    ]
-    assert "/srv/app/start.sh:6" in says(report, "toolkit.link")
-    assert answers(report) == ["no", "no", "no"] and "hunter2" not in json.dumps(report)
-
-
-def test_settings_that_a_service_lacks(node):
-    env = Venv(node)
-    env.flashinfer()
-    env.package("sglang", "0.5.9")
-    node.write("/root/.bashrc", "\nexport CUDA_HOME=/usr/local/cuda-13.0\n")
-    start = "ExecStart=/opt/env/bin/python -m sglang.launch_server"
-    unit(node, f"Environment=http_proxy=http://me:hunter2@proxy.example.com\n{start}")
-    report = doctor(node)
-    text = says(report, "service.environment")
-    for part in (
-        "only at /opt/env/bin/ninja",
-        "/root/.bashrc:2",
-        "http_proxy (/etc/systemd/system/server.service:2)",
-    ):
-        assert part in text
-    assert "hunter2" not in json.dumps(report)
-
-    variables = "http_proxy=http://proxy.example.com no_proxy=127.0.0.1 PATH=/opt/env/bin:/usr/bin CUDA_HOME=/opt"
-    unit(node, f"Environment={variables}\n{start}")
-    assert "service.environment" not in ids(doctor(node))
-
-    node.sh("rm -r /opt/env")
-    assert "/opt/env/bin/python, which does not exist" in says(doctor(node), "service.environment")
-
-
 def test_a_running_service(node):
     env = Venv(node)
     env.write("sglang/launch_server.py", SERVER)
@@ -131,8 +85,11 @@ def test_a_running_service(node):
         assert report["services"][0]["python"] == "/opt/env"
     assert answers(doctor(node)) == ["no", "yes", "no"]
 
+    node.sh("systemctl stop server")
+    assert answers(doctor(node, "--unit server"))[0] == "no"
+
     # One that someone started by hand is found by what it has loaded.
-    node.sh("systemctl stop server; rm /etc/systemd/system/server.service /run/listening /run/sick")
+    node.sh("rm /etc/systemd/system/server.service /run/listening /run/sick")
     node.sh("cd /opt; setsid env/bin/python -m sglang.launch_server --port 30002 >/dev/null 2>&1 &")
     wait_until(lambda: node.has("/run/listening"))
     (service,) = doctor(node)["services"]
