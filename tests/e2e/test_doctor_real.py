@@ -108,6 +108,6 @@ def test_the_loaders_model_on_every_shared_object_of_this_machine():
     for name in ENVIRONMENTS:
         environment(name)
     env = os.environ | {"GPUFORM_LOADER_FOLDERS": f"/:{DEV_CACHE}", "GPUFORM_LOADER_SEEDS": "1500"}
-    done = run(TOP / "build/tests/unit_tests", "--gtest_filter=LoaderModel.*", env=env)
+    done = run(TOP / "build/tests/agent_tests", "--gtest_filter=LoaderModel.*", env=env)
     print(done.stdout)
     assert "PASSED  ] 2 tests" in done.stdout
