@@ -15,6 +15,7 @@ add_subdirectory(rollout)
 add_subdirectory(repair)
 add_subdirectory(watch)
 add_subdirectory(web)
+add_subdirectory(operations)
 add_subdirectory(cli)
 
 add_executable(gpuform main.cc)

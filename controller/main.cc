@@ -1,3 +1,4 @@
+// The controller, `gpuform`. cli/commands.h lists its commands.
 #include <unistd.h>
 
 #include <clocale>
@@ -10,14 +11,14 @@
 
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
-  // For the names in archives.
+  // libarchive needs this to read file names that are not ASCII.
   std::setlocale(LC_CTYPE, "C.UTF-8");
   // Resolve names as ssh and ping do, and leave the explaining of failures to gpuform.
   setenv("GRPC_DNS_RESOLVER", "native", 0);
   setenv("GRPC_VERBOSITY", "NONE", 0);
   gpuform::controller::TakeSecretsFromEnvironment();
-  // Output is flushed as it is written, and gRPC's threads may still be running.
   const int status = gpuform::controller::RunCommandLine(argc, argv);
   std::cout.flush();
+  // Skip the static destructors, since gRPC's threads may still be running.
   _exit(status);
 }

@@ -41,6 +41,7 @@ int CommandLine::Run(int argc, char** argv) {
   return status.ok() ? *status : console.PrintError(status.status());
 }
 
+// Adds a fix to CLI11's message: the help to read, or the command that was probably meant.
 Status CommandLine::UsageError(const CLI::ParseError& error, const Strings& words) {
   if (const auto chosen = app_.get_subcommands(); !chosen.empty()) {
     return Invalid("{}", error.what()).Fix("See `gpuform {} --help`.", chosen[0]->get_name());
@@ -56,22 +57,26 @@ Status CommandLine::UsageError(const CLI::ParseError& error, const Strings& word
   return Invalid("{}", error.what()).Fix("See `gpuform --help`.");
 }
 
-CLI::App& CommandLine::Add(CLI::App& parent, const char* name, const char* help, Action action) {
+CLI::App& CommandLine::AddCommand(CLI::App& parent, const char* name, const char* help,
+                                  Action action) {
   CLI::App& command = *parent.add_subcommand(name, help);
   command.add_flag("--json", options_.json, "Print one JSON object on standard output");
-  // A subcommand's comes first, and wins.
+  // For `drift accept`, CLI11 calls the subcommand's callback and then its parent's. The first
+  // wins.
   command.callback([this, action] { action_ = action_ == nullptr ? action : action_; });
   return command;
 }
 
-void CommandLine::TakesHosts(CLI::App& command) {
+void CommandLine::AddConnectionFlags(CLI::App& command) {
   CLI::Option* inventory =
       command
           .add_option_function<std::string>(
               "-i,--inventory", [this](const std::string& path) { options_.inventory = path; },
               "The inventory (default: ./inventory.yaml)")
           ->type_name("FILE");
-  command.add_flag("--local", options_.local, "This machine, with no inventory or certificates")
+  command
+      .add_flag("--local", options_.local,
+                "Work on this machine, with no inventory or certificates")
       ->excludes(inventory);
   command.add_flag("--ssh", options_.ssh.only, "Go over SSH, with no daemon or certificates")
       ->excludes("--local");
@@ -79,19 +84,19 @@ void CommandLine::TakesHosts(CLI::App& command) {
                    "Trust and record an SSH host key that is not known yet");
   command
       .add_option("-F,--ssh-config", options_.ssh.config,
-                  "Read this in place of ~/.ssh/config and the system's")
+                  "Read this file in place of ~/.ssh/config and the system's")
       ->type_name("FILE");
   command.add_option("--parallel", options_.parallel, "Hosts to work on at once")
       ->check(CLI::Range(1, 4096))
       ->capture_default_str();
 }
 
-void CommandLine::Asks(CLI::App& command) {
+void CommandLine::AddYesFlag(CLI::App& command) {
   command.add_flag("-y,--yes", options_.yes, "Do not ask first");
 }
 
-void CommandLine::Changes(CLI::App& command) {
-  Asks(command);
+void CommandLine::AddChangeFlags(CLI::App& command) {
+  AddYesFlag(command);
   command.add_flag("--wait", options_.wait, "Wait for a change that someone else is making");
   command
       .add_option("--package-wait", options_.package_wait,
@@ -99,7 +104,7 @@ void CommandLine::Changes(CLI::App& command) {
       ->capture_default_str();
 }
 
-void CommandLine::ReplacesEnvironments(CLI::App& command) {
+void CommandLine::AddDiscardLocalFlag(CLI::App& command) {
   command.add_flag("--discard-local", options_.discard_local,
                    "With --yes: accept that hand-installed packages and edits are lost");
 }

@@ -1,10 +1,11 @@
-// Parses the arguments and runs the command. The *_flags.cc files declare the commands.
+// Parses the arguments into Options, and calls the function of commands.h that they name. The
+// *_flags.cc files declare the commands and their flags.
 #pragma once
 
 #include <CLI/CLI.hpp>
 
 #include "controller/cli/console.h"
-#include "controller/cli/options.h"
+#include "controller/operations/options.h"
 
 namespace gpuform::controller {
 
@@ -18,14 +19,15 @@ class CommandLine {
   using Action = StatusOr<int> (*)(const Options&, Console&);
 
   Status UsageError(const CLI::ParseError& error, const Strings& words);
-  CLI::App& Add(CLI::App& parent, const char* name, const char* help, Action action);
+  CLI::App& AddCommand(CLI::App& parent, const char* name, const char* help, Action action);
   // Each adds flags that several commands share.
-  void TakesHosts(CLI::App& command);
-  void Asks(CLI::App& command);
-  void Changes(CLI::App& command);
-  void ReplacesEnvironments(CLI::App& command);
-  void TakesTurns(CLI::App& command);
+  void AddConnectionFlags(CLI::App& command);
+  void AddYesFlag(CLI::App& command);
+  void AddChangeFlags(CLI::App& command);
+  void AddDiscardLocalFlag(CLI::App& command);
+  void AddRolloutFlags(CLI::App& command);
 
+  // Each declares some commands. --help lists them in the order of the calls.
   void DeclareSetup();
   void DeclarePlaybookCommands();
   void DeclareHostCommands();
@@ -41,6 +43,7 @@ class CommandLine {
       "Makes the CUDA stack of Linux GPU hosts match a playbook, and proves that it works.",
       "gpuform"};
   Options options_;
+  // The command that was named, once the arguments are parsed.
   Action action_ = nullptr;
 };
 

@@ -5,6 +5,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "controller/cli/agent_view.h"
+#include "controller/cli/repair_view.h"
+
 namespace gpuform::controller {
 
 Console::Console(bool json, bool yes) : json_(json), yes_(yes), progress_(STDERR_FILENO) {}
@@ -36,11 +39,12 @@ int Console::PrintError(const Status& error) const {
   return absl::IsInvalidArgument(error) ? 2 : 1;
 }
 
-StatusOr<bool> Console::Confirm(const std::string& question) const {
+StatusOr<bool> Console::Confirm(const std::string& question) {
   if (yes_) return true;
   std::cerr << question << " [y/N] " << std::flush;
   std::string answer;
   const bool answered = static_cast<bool>(std::getline(std::cin, answer));
+  // A terminal has echoed the end of the line. A pipe has not.
   if (!answered || isatty(STDIN_FILENO) == 0) std::cerr << "\n";
   if (!answered) {
     return Invalid("nothing was changed, since no one answered").Fix("Add --yes to go on unasked.");
@@ -48,23 +52,25 @@ StatusOr<bool> Console::Confirm(const std::string& question) const {
   return Contains(Strings{"y", "yes"}, Lower(Trim(answer)));
 }
 
-StatusOr<bool> Console::Agree(Fleet& fleet, bool discard_local, const std::string& footer) const {
-  if (fleet.ToChange() == 0) return true;
-  if (!json_ || !yes_) {
-    const bool color = UsesColor(json_ ? STDERR_FILENO : STDOUT_FILENO);
-    (json_ ? std::cerr : std::cout) << RenderText(fleet.Reports(), View::kPlan, color) << "\n"
-                                    << footer << (footer.empty() ? "" : "\n") << std::flush;
-  }
-  if (yes_ && !discard_local) fleet.DeclineLosses();
-  const Strings losing = fleet.Losing();
-  const std::string warning =
-      losing.empty()
-          ? ""
-          : Format("What is listed above under `loses` will be lost on {}. ", JoinSome(losing));
-  ASSIGN_OR_RETURN(const bool agreed,
-                   Confirm(Format("{}Change {}?", warning, Count(fleet.ToChange(), "host"))));
-  if (!agreed) fleet.Decline(Refused("the change was declined").Id("change.declined"));
-  return agreed;
+bool Console::UsesColorBeforeQuestion() const {
+  return UsesColor(json_ ? STDERR_FILENO : STDOUT_FILENO);
+}
+
+void Console::ShowBeforeQuestion(const std::string& text) const {
+  if (ShowsPlans()) (json_ ? std::cerr : std::cout) << text << "\n" << std::flush;
+}
+
+void Console::ShowPlans(const std::vector<HostReport>& plans, const std::string& footer) {
+  ShowBeforeQuestion(RenderText(plans, View::kPlan, UsesColorBeforeQuestion()));
+  if (!footer.empty()) ShowBeforeQuestion(footer);
+}
+
+void Console::ShowDiagnoses(const std::vector<HostReport>& diagnoses, bool with_changes) {
+  ShowBeforeQuestion(DiagnosesText(diagnoses, with_changes, UsesColorBeforeQuestion()));
+}
+
+void Console::ShowAgentPlans(const std::vector<HostReport>& plans) {
+  ShowBeforeQuestion(AgentReportsText(plans, UsesColorBeforeQuestion()));
 }
 
 }  // namespace gpuform::controller

@@ -11,11 +11,12 @@
 namespace gpuform::controller {
 namespace {
 
-std::string Row(const char* label, const std::string& text) {
+std::string LabelledLine(const char* label, const std::string& text) {
   return text.empty() ? "" : Format("    {:8}{}\n", label, Hanging(text, 12));
 }
 
-std::string Files(const v1::Drift& drift) {
+// The first few paths. Empty if the summary already shows the only one.
+std::string DriftedFiles(const v1::Drift& drift) {
   if (drift.paths().empty() ||
       (drift.path_count() <= 1 && StrContains(drift.summary(), drift.paths(0))))
     return "";
@@ -25,31 +26,36 @@ std::string Files(const v1::Drift& drift) {
          (more > 0 ? Format("\nand {} more", more) : "");
 }
 
-// `when` is left out of the text by which hosts are grouped.
-std::string Block(const v1::Drift& drift, const std::string& when, bool color) {
-  const std::string effect = !drift.diagnosed()            ? "not known until the writes stop"
-                             : drift.consequence().empty() ? "it breaks nothing"
-                                                           : drift.consequence();
+std::string EffectOf(const v1::Drift& drift) {
+  if (!drift.diagnosed()) return "not known until the writes stop";
+  return drift.consequence().empty() ? "it breaks nothing" : drift.consequence();
+}
+
+Tone ToneOfState(v1::Report::State state) {
+  if (state == v1::Report::VERIFIED) return Tone::kGood;
+  return state == v1::Report::DRIFTED || state == v1::Report::FAILED ? Tone::kBad : Tone::kUnsure;
+}
+
+// `when` may be empty.
+std::string DriftBlock(const v1::Drift& drift, const std::string& when, bool color) {
   return Format("  {}  {}\n",
                 Paint(color, drift.breaks() ? Tone::kBad : Tone::kUnsure, Printable(drift.id())),
                 Hanging(drift.summary(), 4)) +
-         Row(drift.breaks() ? "breaks" : "effect", effect) + Row("when", when) +
-         Row("by", drift.by()) + Row("files", Files(drift));
+         LabelledLine(drift.breaks() ? "breaks" : "effect", EffectOf(drift)) +
+         LabelledLine("when", when) + LabelledLine("by", drift.by()) +
+         LabelledLine("files", DriftedFiles(drift));
 }
 
-std::string Headline(const v1::Report& report, bool color) {
+std::string DriftHeadline(const v1::Report& report, bool color) {
   const v1::Report::State state = report.state();
-  const Tone tone = state == v1::Report::VERIFIED                                 ? Tone::kGood
-                    : state == v1::Report::DRIFTED || state == v1::Report::FAILED ? Tone::kBad
-                                                                                  : Tone::kUnsure;
-  return Paint(color, tone, Lower(v1::Report::State_Name(state))) +
+  return Paint(color, ToneOfState(state), Lower(v1::Report::State_Name(state))) +
          (report.generation() == 0 ? "\n"
                                    : Format(", generation {} of {}\n", report.generation(),
                                             Printable(report.playbook())));
 }
 
-// What its drifts do not say already.
-std::string Rest(const v1::NodeState& state, bool color) {
+// The node's findings, hold and troubles, as far as its drifts do not say them already.
+std::string OtherProblems(const v1::NodeState& state, bool color) {
   std::string text;
   const auto note = [&](const char* label, const std::string& what) {
     if (!what.empty())
@@ -64,7 +70,7 @@ std::string Rest(const v1::NodeState& state, bool color) {
   }
   if (!state.drifts().empty() && !Any(state.drifts(), [](auto& one) { return one.breaks(); })) {
     for (const v1::Finding& finding : state.report().findings()) {
-      if (Blocks(finding) && !finding.id().starts_with("drift.") && finding.caused_by().empty())
+      if (Blocks(finding) && !IsDrift(finding) && finding.caused_by().empty())
         note("also", Format("{}  {}", finding.id(), finding.summary()));
     }
   }
@@ -78,8 +84,8 @@ int64_t TimeOf(const v1::Drift& drift) {
   return drift.changed_at() != 0 ? drift.changed_at() : drift.noticed_at();
 }
 
-// Of the drift with that index, on hosts that are alike.
-std::string When(const std::vector<const v1::NodeState*>& alike, int index) {
+// When the drift with that index happened, from the first to the last of the hosts that share it.
+std::string TimeRange(const std::vector<const v1::NodeState*>& alike, int index) {
   std::set<std::string> times;
   for (const v1::NodeState* state : alike) {
     if (const int64_t time = TimeOf(state->drifts(index)); time != 0)
@@ -88,15 +94,15 @@ std::string When(const std::vector<const v1::NodeState*>& alike, int index) {
   return times.size() <= 1 ? Join(times) : Format("{} to {}", *times.begin(), *times.rbegin());
 }
 
-std::string Body(const std::vector<const v1::NodeState*>& alike, bool timed, bool color) {
+std::string HostBlock(const std::vector<const v1::NodeState*>& alike, bool timed, bool color) {
   const v1::NodeState& state = *alike.front();
-  std::string text = Headline(state.report(), color);
+  std::string text = DriftHeadline(state.report(), color);
   for (int i = 0; i < state.drifts_size(); ++i)
-    text += Block(state.drifts(i), timed ? When(alike, i) : "", color);
-  return text + Rest(state, color);
+    text += DriftBlock(state.drifts(i), timed ? TimeRange(alike, i) : "", color);
+  return text + OtherProblems(state, color);
 }
 
-std::string Advice(const v1::NodeState& state, const Strings& hosts) {
+std::string NextSteps(const v1::NodeState& state, const Strings& hosts) {
   const std::string who = hosts.size() == 1 ? hosts[0] : "HOST";
   Strings ways;
   if (Any(state.drifts(), [](auto& one) { return one.repairable(); }))
@@ -114,34 +120,36 @@ std::string HoldText(const v1::Hold& hold) {
                           hold.reason().empty() ? "" : ": " + hold.reason()));
 }
 
-std::string DriftText(const std::vector<HostState>& hosts, bool color) {
+std::string DriftText(const std::vector<HostDrift>& hosts, bool color) {
   Groups bodies;
-  Groups words;
+  Groups by_state;
   std::map<std::string, std::vector<const v1::NodeState*>> alike;
   for (const auto& [host, state, answered] : hosts) {
-    const std::string key = Body({&state}, false, false);
+    // Hosts are grouped by their text without the times, which always differ.
+    const std::string key = HostBlock({&state}, false, false);
     Group(bodies, key, host);
     alike[key].push_back(&state);
-    Group(words, Lower(v1::Report::State_Name(state.report().state())), host);
+    Group(by_state, Lower(v1::Report::State_Name(state.report().state())), host);
   }
   Strings blocks;
   for (const auto& [key, names] : bodies) {
-    blocks.push_back(Format("{}: {}{}", Join(names), Body(alike[key], true, color),
-                            Advice(*alike[key].front(), names)));
+    blocks.push_back(Format("{}: {}{}", Join(names), HostBlock(alike[key], true, color),
+                            NextSteps(*alike[key].front(), names)));
   }
   if (bodies.size() > 1) {
     Strings counts;
-    for (const auto& [word, names] : words) counts.push_back(Format("{} {}", names.size(), word));
+    for (const auto& [state_name, names] : by_state)
+      counts.push_back(Format("{} {}", names.size(), state_name));
     blocks.push_back(Format("{}: {}\n", Count(hosts.size(), "host"), Join(counts)));
   }
   return Join(blocks, "\n");
 }
 
-Json DriftsJson(const std::vector<HostState>& hosts) {
+Json DriftsJson(const std::vector<HostDrift>& hosts) {
   return {{"hosts", ListOf(hosts, [](auto& one) { return DriftJson(one.host, one.state); })}};
 }
 
-int DriftStatus(const std::vector<HostState>& hosts) {
+int DriftExitStatus(const std::vector<HostDrift>& hosts) {
   std::vector<HostReport> reports;
   for (const auto& [host, state, answered] : hosts) {
     if (!state.drifts().empty()) return 1;

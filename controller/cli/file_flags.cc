@@ -1,15 +1,15 @@
-// The commands whose result is a file: a playbook from hosts, or a bundle from a playbook.
+// The flags of the commands that make a file: a playbook from hosts, or a bundle from a playbook.
 #include "controller/cli/command_line.h"
 #include "controller/cli/commands.h"
 
 namespace gpuform::controller {
 
 void CommandLine::DeclareAdopt() {
-  CLI::App& adopt =
-      Add(app_, "adopt", "Write a playbook from what hosts, or an image, have now", Adopt);
+  CLI::App& adopt = AddCommand(app_, "adopt",
+                               "Write a playbook from what hosts, or an image, have now", RunAdopt);
   AdoptOptions& given = options_.adopt;
   adopt.add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
-  TakesHosts(adopt);
+  AddConnectionFlags(adopt);
   adopt.add_option("-o,--output", given.output, "The playbook's file, or - to print it")
       ->capture_default_str();
   adopt.add_flag("-y,--yes", options_.yes, "Replace that file without asking");
@@ -23,8 +23,8 @@ void CommandLine::DeclareAdopt() {
 }
 
 void CommandLine::DeclareBundle() {
-  CLI::App& bundle =
-      Add(app_, "bundle", "Put all that a playbook needs in one file, or load one offline", Bundle);
+  CLI::App& bundle = AddCommand(
+      app_, "bundle", "Put all that a playbook needs in one file, or load one offline", RunBundle);
   BundleOptions& given = options_.bundle;
   bundle.add_option("PLAYBOOK", options_.playbook, "The playbook's file");
   bundle.add_option("-o,--output", given.output, "The bundle's file (default: NAME.bundle)");

@@ -1,64 +1,41 @@
 // The commands that need hosts but no playbook.
-#include "controller/cli/carry_out.h"
 #include "controller/cli/commands.h"
-#include "controller/cli/workspace.h"
+#include "controller/cli/rollout_view.h"
+#include "controller/operations/apply.h"
+#include "controller/operations/connections.h"
 
 namespace gpuform::controller {
-namespace {
 
-StatusOr<std::unique_ptr<Fleet>> ConnectToNamed(const Options& options, bool changing,
-                                                Console& console) {
-  ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
-  ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
-  return Connect(hosts, options, changing, console);
-}
-
-}  // namespace
-
-StatusOr<int> ShowStatus(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, false, console));
-  fleet->Check(options.verify);
+StatusOr<int> RunStatus(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kRead, options, console));
+  fleet->CheckStatus(options.verify);
   return console.Print(fleet->Reports(), View::kStatus);
 }
 
-StatusOr<int> Doctor(const Options& options, Console& console) {
+StatusOr<int> RunDoctor(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const v1::DoctorRequest request, options.doctor.Request(options.local));
-  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, false, console));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kRead, options, console));
   fleet->Doctor(request);
   return console.Print(fleet->Reports(), View::kDoctor);
 }
 
-StatusOr<int> RollBack(const Options& options, Console& console) {
+StatusOr<int> RunGenerations(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kRead, options, console));
+  fleet->ListGenerations();
+  return console.Print(fleet->Reports(), View::kGenerations);
+}
+
+StatusOr<int> RunRollback(const Options& options, Console& console) {
   if (options.hosts.empty() && !options.local) {
     return Invalid("rollback needs the hosts to roll back").Fix("Name them, or write `all`.");
   }
-  v1::PlanRequest request;
-  v1::Rollback& rollback = *request.mutable_rollback();
-  if (options.to) rollback.set_to(*options.to);
-  ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
-  ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
-  ASSIGN_OR_RETURN(const auto fleet, Connect(hosts, options, true, console));
-  fleet->Plan(request);
-  ASSIGN_OR_RETURN(const Outcome outcome,
-                   CarryOut(*fleet, {"rollback", inventory.hosts}, options, console));
-  return PrintOutcome(outcome, console);
+  ASSIGN_OR_RETURN(const ChangeResult result, RollBackHosts(options, console));
+  return PrintChangeResult(result, console);
 }
 
-StatusOr<int> CollectGarbage(const Options& options, Console& console) {
-  v1::PlanRequest request;
-  request.mutable_collect()->set_keep(options.keep);
-  request.mutable_collect()->set_discard_local(options.discard_local);
-  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, true, console));
-  fleet->Plan(request);
-  ASSIGN_OR_RETURN(const bool agreed, console.Agree(*fleet, options.discard_local));
-  if (agreed) fleet->Apply();
-  return console.Print(fleet->Reports(), View::kResult);
-}
-
-StatusOr<int> ShowGenerations(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const auto fleet, ConnectToNamed(options, false, console));
-  fleet->ListGenerations();
-  return console.Print(fleet->Reports(), View::kGenerations);
+StatusOr<int> RunGc(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const std::vector<HostReport> reports, CollectGarbage(options, console));
+  return console.Print(reports, View::kResult);
 }
 
 }  // namespace gpuform::controller

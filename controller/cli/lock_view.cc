@@ -8,7 +8,8 @@
 namespace gpuform::controller {
 namespace {
 
-Json Summarize(const lock::PythonPlatform& platform, const Strings& notes, std::string& text) {
+Json SummarizeWheels(const lock::PythonPlatform& platform, const Strings& notes,
+                     std::string& text) {
   Strings named;
   Json wheels = Json::object();
   Json builds = Json::object();
@@ -17,6 +18,7 @@ Json Summarize(const lock::PythonPlatform& platform, const Strings& notes, std::
     bytes += wheel.size();
     wheels[wheel.name()] = wheel.version();
     if (!wheel.cuda().empty()) builds[wheel.name()] = wheel.cuda();
+    // The text names what the playbook asked for, and torch first, since it decides the CUDA major.
     if (!wheel.asked() && wheel.name() != "torch") continue;
     named.insert(wheel.name() == "torch" ? named.begin() : named.end(),
                  Format("{} {}{}", wheel.name(), wheel.version(),
@@ -32,7 +34,65 @@ Json Summarize(const lock::PythonPlatform& platform, const Strings& notes, std::
           {"notes", notes}};
 }
 
+// A resolver's explanation can run to pages.
+std::string Shortened(const std::string& text) {
+  constexpr size_t kMaxLength = 300;
+  return text.size() > kMaxLength ? text.substr(0, text.rfind(' ', kMaxLength)) + " ..." : text;
+}
+
+StatusOr<Json> SummarizeEnvironment(const lock::Python& locked, const PythonSpec& spec,
+                                    const StackSpec& stack, const Platforms& needed,
+                                    std::string& text) {
+  text += Format("{} is Python {}\n", spec.name, spec.version);
+  const lock::PythonPlatform* own = FindPlatform(&locked, OwnPlatform());
+  const bool own_is_locked = own != nullptr && own->has_installer();
+  Json platforms = Json::object();
+  for (const lock::PythonPlatform& platform : locked.platforms()) {
+    const auto notes = CheckCuda(spec, platform, stack.accept);
+    const bool must_work =
+        needed.empty() ? !own_is_locked || &platform == own : needed.contains(platform.name());
+    if (!notes.ok() && must_work) return Error(notes.status()).In(spec.where);
+    const std::string why_not = notes.ok() ? platform.unavailable() : MessageOf(notes.status());
+    if (platform.deferred()) {
+      text += Format("  {:14}is locked when a host needs it\n", platform.name());
+      platforms[platform.name()] = {{"deferred", true}};
+    } else if (!why_not.empty()) {
+      text += Format("  {:14}unavailable: {}\n", platform.name(), Shortened(why_not));
+      platforms[platform.name()] = {{"unavailable", why_not}};
+    } else {
+      platforms[platform.name()] = SummarizeWheels(platform, *notes, text);
+    }
+  }
+  return Json{{"name", spec.name}, {"version", spec.version}, {"platforms", platforms}};
+}
+
 }  // namespace
+
+Json SummarizeToolkits(const lock::File& lock, std::string& text) {
+  Json toolkits = Json::array();
+  for (const lock::Toolkit& toolkit : lock.toolkits()) {
+    text += Format("CUDA {} is {}{}, from {}\n", toolkit.request().version(), toolkit.release(),
+                   toolkit.found().empty() ? "" : " for hosts that have " + toolkit.found(),
+                   toolkit.request().source());
+    Json platforms = Json::object();
+    for (const lock::Platform& platform : toolkit.platforms()) {
+      Strings names;
+      uint64_t bytes = 0;
+      for (const lock::Artifact& artifact : platform.artifacts()) {
+        names.push_back(artifact.component() + " " + artifact.version());
+        bytes += artifact.size();
+        platforms[platform.name()][artifact.component()] = artifact.version();
+      }
+      text += Format("  {:14}{}{}{}\n", platform.name(), Join(names), platform.unavailable(),
+                     bytes == 0 ? "" : Format(" ({})", HumanBytes(bytes)));
+    }
+    toolkits.push_back({{"version", toolkit.request().version()},
+                        {"release", toolkit.release()},
+                        {"source", toolkit.request().source()},
+                        {"platforms", platforms}});
+  }
+  return toolkits;
+}
 
 StatusOr<Json> SummarizePython(const lock::File& lock, const std::vector<StackSpec>& stacks,
                                const Platforms& needed, const Cache& cache, std::string& text) {
@@ -40,31 +100,11 @@ StatusOr<Json> SummarizePython(const lock::File& lock, const std::vector<StackSp
   std::set<const lock::Python*> shown;
   for (const StackSpec& stack : stacks) {
     for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
-      ASSIGN_OR_RETURN(const lock::Python* answer, FindAnswer(lock, spec, cache));
-      if (answer == nullptr || !shown.insert(answer).second) continue;
-      text += Format("{} is Python {}\n", spec.name, spec.version);
-      const lock::PythonPlatform* own = FindPlatform(answer, OwnPlatform());
-      const bool own_locked = own != nullptr && own->has_installer();
-      Json platforms = Json::object();
-      for (const lock::PythonPlatform& platform : answer->platforms()) {
-        const auto notes = CheckCuda(spec, platform, stack.accept);
-        const bool counts =
-            needed.empty() ? !own_locked || &platform == own : needed.contains(platform.name());
-        if (!notes.ok() && counts) return Error(notes.status()).In(spec.where);
-        const std::string lack = notes.ok() ? platform.unavailable() : MessageOf(notes.status());
-        if (platform.deferred()) {
-          text += Format("  {:14}is locked when a host needs it\n", platform.name());
-          platforms[platform.name()] = {{"deferred", true}};
-        } else if (!lack.empty()) {
-          text += Format("  {:14}unavailable: {}\n", platform.name(),
-                         lack.size() > 300 ? lack.substr(0, lack.rfind(' ', 300)) + " ..." : lack);
-          platforms[platform.name()] = {{"unavailable", lack}};
-        } else {
-          platforms[platform.name()] = Summarize(platform, *notes, text);
-        }
-      }
-      environments.push_back(
-          {{"name", spec.name}, {"version", spec.version}, {"platforms", platforms}});
+      ASSIGN_OR_RETURN(const lock::Python* locked, FindAnswer(lock, spec, cache));
+      if (locked == nullptr || !shown.insert(locked).second) continue;
+      ASSIGN_OR_RETURN(const Json summary,
+                       SummarizeEnvironment(*locked, spec, stack, needed, text));
+      environments.push_back(summary);
     }
   }
   return environments;

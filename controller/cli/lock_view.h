@@ -1,4 +1,4 @@
-// What `lock` says of a playbook's Python environments.
+// What `gpuform lock` prints. Each function appends a summary to `text`, and returns the full JSON.
 #pragma once
 
 #include "common/report/reports.h"
@@ -6,8 +6,10 @@
 
 namespace gpuform::controller {
 
-// Appends a few lines for each to `text`, and returns the same in full. It fails if an environment
-// mixes CUDA majors on a platform that is `needed` or, with none needed, on its first.
+Json SummarizeToolkits(const lock::File& lock, std::string& text);
+
+// Fails if an environment mixes CUDA majors on a platform that is `needed`. With none needed, that
+// is the controller's own platform, or any platform if its own is not locked.
 StatusOr<Json> SummarizePython(const lock::File& lock, const std::vector<StackSpec>& stacks,
                                const Platforms& needed, const Cache& cache, std::string& text);
 

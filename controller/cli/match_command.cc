@@ -1,12 +1,12 @@
-// `gpuform match`.
+// `gpuform match`: finds the versions of a package whose symbols fit a wheel.
 #include <span>
 
 #include "common/report/json.h"
 #include "common/url.h"
 #include "common/version.h"
 #include "controller/cli/commands.h"
-#include "controller/cli/workspace.h"
 #include "controller/match/search.h"
+#include "controller/operations/workspace.h"
 
 namespace gpuform::controller {
 namespace {
@@ -36,13 +36,14 @@ StatusOr<MatchQuestion> ReadQuestion(const MatchOptions& options, const std::str
   return question;
 }
 
-std::string Describe(const Candidate& candidate, const std::string& project) {
+const char* VerdictOn(const Candidate& candidate) {
+  if (candidate.fits()) return "fits";
+  return candidate.error.ok() ? "no" : "unread";
+}
+
+std::string CandidateText(const Candidate& candidate, const std::string& project) {
   const Fit& fit = candidate.fit;
-  std::string text = Format("{:7}{} {}",
-                            candidate.fits()       ? "fits"
-                            : candidate.error.ok() ? "no"
-                                                   : "unread",
-                            project, candidate.wheel.version);
+  std::string text = Format("{:7}{} {}", VerdictOn(candidate), project, candidate.wheel.version);
   if (!fit.cuda.empty()) text += Format(" (CUDA {})", fit.cuda);
   if (candidate.fits()) {
     text += fit.symbols == 0 ? ": neither takes a symbol from the other"
@@ -91,14 +92,14 @@ Json CandidateJson(const Candidate& candidate) {
            })}};
 }
 
-std::string Pin(const PythonRequirement& wanted, const Wheel& wheel) {
+std::string PinnedRequirement(const PythonRequirement& wanted, const Wheel& wheel) {
   if (wanted.location.empty()) return Format("{}=={}", wanted.name, wheel.version);
   return Json(Printable(RedactUrl(wanted.location))).dump();
 }
 
 }  // namespace
 
-StatusOr<int> Match(const Options& options, Console& console) {
+StatusOr<int> RunMatch(const Options& options, Console& console) {
   const MatchOptions& given = options.match;
   const std::string here = RealPath(".").value_or("/");
   ASSIGN_OR_RETURN(const MatchQuestion question, ReadQuestion(given, here));
@@ -113,16 +114,17 @@ StatusOr<int> Match(const Options& options, Console& console) {
 
   const std::string& project = question.with.name;
   std::string text = Format("{} {} with {}\n", question.wheel.name, answer.wheel.version, project);
-  for (const Candidate& candidate : answer.candidates) text += Describe(candidate, project);
+  for (const Candidate& candidate : answer.candidates) text += CandidateText(candidate, project);
   if (!answer.untried.empty()) {
     text += Format("Not tried: {}. See --all and --limit, or give --with a range.\n",
                    JoinSome(answer.untried));
   }
   const auto best = std::ranges::find_if(answer.candidates, &Candidate::fits);
   const bool found = best != answer.candidates.end();
-  const std::string line = found ? Format("packages: [{}, {}]", Pin(question.wheel, answer.wheel),
-                                          Pin(question.with, best->wheel))
-                                 : "";
+  const std::string line =
+      found ? Format("packages: [{}, {}]", PinnedRequirement(question.wheel, answer.wheel),
+                     PinnedRequirement(question.with, best->wheel))
+            : "";
   text += found ? Format("\nFor the playbook:\n  {}\n", line)
                 : Format("\nNo {} that was tried fits.\n", project);
   console.Print(Printable(text), {{"wheel",

@@ -4,7 +4,7 @@
 
 #include "common/report/json.h"
 #include "controller/rollout/results.h"
-#include "controller/rollout/scheduler.h"
+#include "controller/rollout/summary.h"
 #include "controller/rollout/table.h"
 
 namespace gpuform::controller {
@@ -12,7 +12,8 @@ namespace {
 
 constexpr size_t kShortHash = 8;
 
-void AddOrder(const rollout::Order& order, Json& json) {
+// Adds who asked for the change, and with which playbook and lock.
+void AddOrigin(const rollout::Order& order, Json& json) {
   json["command"] = order.verb();
   json["actor"] = order.actor();
   json["playbook"] = OrNull(order.playbook());
@@ -21,33 +22,35 @@ void AddOrder(const rollout::Order& order, Json& json) {
   json["lock_sha256"] = OrNull(order.lock_sha256());
 }
 
-Json PlaceJson(const Turn& turn) {
-  return {{"host", turn.host()},
-          {"kind", OrNull(turn.kind())},
-          {"replica", OrNull(turn.replica())},
-          {"canary", turn.canary()},
-          {"wave", turn.wave() == 0 ? Json() : Json(turn.wave())}};
+// A host's place in the order of a rollout.
+Json PlaceJson(const HostSummary& host) {
+  return {{"host", host.host},
+          {"kind", OrNull(host.kind)},
+          {"replica", OrNull(host.replica)},
+          {"canary", host.canary},
+          {"wave", host.wave == 0 ? Json() : Json(host.wave)}};
 }
 
-Json TurnJson(const Turn& turn) {
-  Json json = PlaceJson(turn);
-  json["state"] = StateOf(turn);
-  json["since"] = Timestamp(turn.since() / 1000);
-  json["why"] = OrNull(turn.why());
-  json["changed"] = turn.changed();
-  json["drained"] = turn.drained();
-  json["down"] = turn.down();
+Json HostProgressJson(const HostSummary& host) {
+  Json json = PlaceJson(host);
+  json["state"] = host.state;
+  json["since"] = Timestamp(host.since / 1000);
+  json["why"] = OrNull(host.why);
+  json["changed"] = host.changed;
+  json["drained"] = host.drained;
+  json["down"] = host.down;
   return json;
 }
 
 Json RolloutJson(const Rollout& rollout, bool live) {
+  const RolloutSummary summary = Summarize(rollout, live);
   Json json = {{"id", rollout.id},
-               {"state", StateOf(rollout.schedule, live)},
-               {"reason", OrNull(rollout.schedule.reason())},
+               {"state", summary.state},
+               {"reason", OrNull(summary.reason)},
                {"live", live},
                {"started_at", rollout.order.started_at()}};
-  AddOrder(rollout.order, json);
-  json["hosts"] = ListOf(rollout.schedule.turns(), TurnJson);
+  AddOrigin(rollout.order, json);
+  json["hosts"] = ListOf(summary.hosts, HostProgressJson);
   json["next"] = ListOf(ChoicesFor(rollout, live), [](const Strings& choice) -> Json {
     return {{"command", choice[0]}, {"does", choice[1]}};
   });
@@ -61,26 +64,26 @@ std::string RolloutText(const Rollout& rollout, bool live) {
   return text;
 }
 
-std::string ResultOf(const rollout::Entry& entry) {
+std::string OutcomeName(const rollout::Entry& entry) {
   return entry.outcome() == v1::Report::OUTCOME_UNSPECIFIED
              ? "unknown"
              : Lower(v1::Report::Outcome_Name(entry.outcome()));
 }
 
-Json EntryJson(const rollout::Entry& entry) {
+Json HistoryJson(const rollout::Entry& entry) {
   Json json = {{"at", entry.at()},
                {"host", entry.host()},
                {"rollout", entry.rollout() == 0 ? Json() : Json(entry.rollout())}};
-  AddOrder(entry.order(), json);
+  AddOrigin(entry.order(), json);
   const bool known = entry.outcome() != v1::Report::OUTCOME_UNSPECIFIED;
   json["from_generation"] = entry.from_generation();
   json["generation"] = known ? Json(entry.generation()) : Json();
-  json["outcome"] = ResultOf(entry);
+  json["outcome"] = OutcomeName(entry);
   json["error"] = OrNull(entry.error());
   return json;
 }
 
-Strings EntryRow(const rollout::Entry& entry) {
+Strings HistoryRow(const rollout::Entry& entry) {
   const rollout::Order& order = entry.order();
   const bool moved = entry.outcome() != v1::Report::OUTCOME_UNSPECIFIED &&
                      entry.generation() != entry.from_generation();
@@ -96,44 +99,45 @@ Strings EntryRow(const rollout::Entry& entry) {
           : Format("{} {}", order.playbook(), order.playbook_sha256().substr(0, kShortHash)),
       order.lock_sha256().substr(0, kShortHash),
       Format("{}{}", entry.from_generation(), moved ? Format(" -> {}", entry.generation()) : ""),
-      Join(Split(ResultOf(entry), "_"), " ") + (error.empty() ? "" : ": " + error)};
+      Join(Split(OutcomeName(entry), "_"), " ") + (error.empty() ? "" : ": " + error)};
 }
 
 }  // namespace
 
-int PrintOutcome(const Outcome& outcome, const Console& console) {
-  if (!outcome.rollout) return console.Print(outcome.reports, View::kResult);
-  const Rollout& rollout = *outcome.rollout;
-  std::string text = RenderText(outcome.reports, View::kResult, UsesColor(STDOUT_FILENO));
-  if (rollout.IsOpen() || rollout.schedule.goal() != Schedule::FORWARD)
-    text += "\n" + RolloutText(rollout, false);
-  Json json = RenderJson(outcome.reports);
+int PrintChangeResult(const ChangeResult& result, const Console& console) {
+  if (!result.rollout) return console.Print(result.reports, View::kResult);
+  const Rollout& rollout = *result.rollout;
+  std::string text = RenderText(result.reports, View::kResult, UsesColor(STDOUT_FILENO));
+  if (rollout.IsOpen() || rollout.WasAborted()) text += "\n" + RolloutText(rollout, false);
+  Json json = RenderJson(result.reports);
   json["rollout"] = RolloutJson(rollout, false);
   console.Print(text, json);
-  const int status = ExitStatus(outcome.reports, View::kResult);
+  const int status = ExitStatus(result.reports, View::kResult);
+  // A rollout that is paused has not succeeded yet, even if no host has failed.
   return status == 0 && rollout.IsUnfinished() ? 3 : status;
 }
 
-int PrintPlan(const std::vector<HostReport>& reports, const Schedule& schedule,
-              const std::string& warnings, const Console& console) {
-  const std::string footer = OrderText(schedule) + warnings;
-  std::vector<int> order;
-  const Schedule end = Foresee(schedule, order);
-  Json json = RenderJson(reports);
-  json["order"] = ListOf(order, [&](int index) { return PlaceJson(end.turns(index)); });
-  console.Print(RenderText(reports, View::kPlan, UsesColor(STDOUT_FILENO)) +
+int PrintPreview(const RolloutPreview& preview, const Console& console) {
+  const std::string footer = OrderText(preview.schedule) + preview.warnings;
+  Json json = RenderJson(preview.reports);
+  json["order"] = ListOf(PredictOrder(preview.schedule), PlaceJson);
+  console.Print(RenderText(preview.reports, View::kPlan, UsesColor(STDOUT_FILENO)) +
                     (footer.empty() ? "" : "\n" + footer),
                 json);
-  return ExitStatus(reports, View::kPlan);
+  return ExitStatus(preview.reports, View::kPlan);
 }
 
-void PrintRollout(const Rollout* rollout, bool live, const std::vector<uint32_t>& others,
-                  const Console& console) {
-  std::string text = rollout ? RolloutText(*rollout, live) : "there has been no rollout\n";
-  for (const uint32_t id : others)
+void PrintRolloutStatus(const RolloutStatus& status, const Console& console) {
+  std::string text = "there has been no rollout\n";
+  Json json;
+  if (status.rollout) {
+    text = RolloutText(*status.rollout, status.live);
+    json = RolloutJson(*status.rollout, status.live);
+  }
+  for (const uint32_t id : status.others) {
     text += Format("\nrollout {0} is open too: gpuform rollout status {0}\n", id);
-  console.Print(text,
-                {{"rollout", rollout ? RolloutJson(*rollout, live) : Json()}, {"others", others}});
+  }
+  console.Print(text, {{"rollout", json}, {"others", status.others}});
 }
 
 std::string RolloutJsonText(const Rollout& rollout, bool live) {
@@ -143,10 +147,10 @@ std::string RolloutJsonText(const Rollout& rollout, bool live) {
 void PrintHistory(const std::vector<rollout::Entry>& entries, const Console& console) {
   std::vector<Strings> rows = {
       {"WHEN", "HOST", "WHO", "ROLLOUT", "COMMAND", "PLAYBOOK", "LOCK", "GENERATION", "RESULT"}};
-  for (const rollout::Entry& entry : entries) rows.push_back(EntryRow(entry));
+  for (const rollout::Entry& entry : entries) rows.push_back(HistoryRow(entry));
   console.Print(entries.empty() ? "this controller has recorded no change\n"
                                 : Join(Columns(rows), "\n") + "\n",
-                {{"history", ListOf(entries, EntryJson)}});
+                {{"history", ListOf(entries, HistoryJson)}});
 }
 
 }  // namespace gpuform::controller

@@ -3,7 +3,7 @@
 
 #include "common/folder.h"
 #include "controller/cli/commands.h"
-#include "controller/cli/workspace.h"
+#include "controller/operations/workspace.h"
 
 namespace gpuform::controller {
 namespace {
@@ -32,7 +32,7 @@ stack:
 
 }  // namespace
 
-StatusOr<int> Init(const Options& /*options*/, Console& console) {
+StatusOr<int> RunInit(const Options& /*options*/, Console& console) {
   const Authority authority(StateFolder());
   std::string text;
   Strings created;
@@ -67,7 +67,7 @@ StatusOr<int> Init(const Options& /*options*/, Console& console) {
   return 0;
 }
 
-StatusOr<int> IssueCertificates(const Options& options, Console& console) {
+StatusOr<int> RunCertIssue(const Options& options, Console& console) {
   CertificateOrder order = options.certificate;
   const bool node = order.role == kNodeRole;
   Strings names;

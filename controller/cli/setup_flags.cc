@@ -1,52 +1,56 @@
-// The commands that set up certificates and agents.
+// The flags of the commands that set up certificates and agents.
 #include "controller/cli/command_line.h"
 #include "controller/cli/commands.h"
 
 namespace gpuform::controller {
 
 void CommandLine::DeclareSetup() {
-  Asks(Add(app_, "init", "Start a new fleet: its authority, a starter inventory and a playbook",
-           Init));
+  AddYesFlag(AddCommand(app_, "init",
+                        "Start a new fleet: its authority, a starter inventory and a playbook",
+                        RunInit));
   CLI::App& cert = *app_.add_subcommand("cert", "Manage certificates")->require_subcommand(1);
   CLI::App& issue =
-      Add(cert, "issue", "Make a key and a certificate for each name", IssueCertificates);
+      AddCommand(cert, "issue", "Make a key and a certificate for each name", RunCertIssue);
   issue.add_option("NAMES", options_.names, "Hosts as the inventory names them, or people")
       ->required();
-  issue.add_option("--role", options_.certificate.role, "A viewer can only plan and see status")
+  issue
+      .add_option("--role", options_.certificate.role,
+                  "What the certificate allows; a viewer can only plan and see status")
       ->check(CLI::IsMember({kNodeRole, kOperatorRole, kViewerRole}))
       ->capture_default_str();
   issue.add_option("--address", options_.certificate.addresses, "Another name or IP of the node")
       ->allow_extra_args(false);
-  issue.add_option("--days", options_.certificate.days, "How long it is valid")
+  issue.add_option("--days", options_.certificate.days, "How many days the certificate is valid")
       ->check(CLI::Range(1, 7300))
       ->capture_default_str();
-  issue.add_option("--out", options_.out, "Each name gets a folder in this one")
+  issue.add_option("--out", options_.out, "The folder in which each name gets a subfolder")
       ->capture_default_str();
-  Asks(issue);
+  AddYesFlag(issue);
 
-  CLI::App& revoke =
-      Add(cert, "revoke", "End the trust in a name's certificates, and tell the nodes",
-          RevokeCertificates);
+  CLI::App& revoke = AddCommand(
+      cert, "revoke", "Revoke all certificates of a name, and tell the nodes", RunCertRevoke);
   revoke.add_option("NAMES", options_.names, "Hosts or people")->required();
-  revoke.add_option("--role", options_.revoked_role, "Only those with this role")
+  revoke.add_option("--role", options_.revoked_role, "Revoke only the certificates with this role")
       ->check(CLI::IsMember({kNodeRole, kOperatorRole, kViewerRole}));
-  CLI::App& enroll = Add(app_, "enroll", "Install or upgrade the agent on hosts, over SSH", Enroll);
+  CLI::App& enroll =
+      AddCommand(app_, "enroll", "Install or upgrade the agent on hosts, over SSH", RunEnroll);
   enroll.add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels");
   enroll
       .add_option("--agent", options_.agent,
                   "The program to install, if not the one beside gpuform")
       ->type_name("FILE");
-  enroll.add_option("--days", options_.certificate.days, "How long a new certificate is valid")
+  enroll
+      .add_option("--days", options_.certificate.days, "How many days a new certificate is valid")
       ->check(CLI::Range(1, 7300))
       ->capture_default_str();
   enroll.add_flag("--take-over", options_.take_over,
                   "Also take hosts from another authority, and lock its operators out");
-  CLI::App& unenroll = Add(app_, "unenroll",
-                           "Remove the agent from hosts, and leave their stacks working", Unenroll);
+  CLI::App& unenroll = AddCommand(
+      app_, "unenroll", "Remove the agent from hosts, and leave their stacks working", RunUnenroll);
   unenroll.add_option("HOSTS", options_.hosts, "Hosts, groups, globs or labels")->required();
   for (CLI::App* command : {&revoke, &enroll, &unenroll}) {
-    TakesHosts(*command);
-    Asks(*command);
+    AddConnectionFlags(*command);
+    AddYesFlag(*command);
   }
 }
 

@@ -15,9 +15,10 @@ Json WithoutEmpty(const Json& object) {
   return kept;
 }
 
-void AppendYaml(const Json& object, const std::string& first, const std::string& indent,
+// The first key gets `first_indent`, which has the dash of a list entry, and the others `indent`.
+void AppendYaml(const Json& object, const std::string& first_indent, const std::string& indent,
                 std::string& text) {
-  const std::string* lead = &first;
+  const std::string* lead = &first_indent;
   for (const auto& [key, value] : object.items()) {
     text += Format("{}{}:", *std::exchange(lead, &indent), key);
     const bool of_objects = value.is_array() && !value.empty() && value[0].is_object();

@@ -1,4 +1,4 @@
-// The stack that one host gets, in a playbook's terms.
+// What `gpuform plan --explain` prints: the stack that one host gets, in a playbook's terms.
 #pragma once
 
 #include "common/report/reports.h"
@@ -6,8 +6,9 @@
 
 namespace gpuform::controller {
 
+// Hides the variables and logins that look like secrets.
 Json StackJson(const v1::Stack& stack);
-// The same, for reading.
+// Renders such an object as YAML, for people to read.
 std::string AsYaml(const Json& json);
 
 }  // namespace gpuform::controller

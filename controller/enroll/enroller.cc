@@ -7,215 +7,254 @@
 namespace gpuform::controller {
 namespace {
 
-// What listens on the agent's port. A firewall may hide it from the controller, and sshd may allow
-// no tunnel, so it can be unknown.
-struct Listener {
-  bool known = false;
-  std::optional<Certificate> shows;
+// What listens on the agent's port.
+struct PortListener {
+  bool MakesNoHandshake() const { return reached && !certificate; }
+
+  // A firewall may hide the port from the controller, and sshd may allow no tunnel. Then nothing is
+  // known of it.
+  bool reached = false;
+  std::optional<Certificate> certificate;
 };
 
-Listener FindListener(Visit& visit, const Host& host, int port) {
-  if (const auto tunnel = visit.Tunnel(port); tunnel.ok()) {
+PortListener ProbePort(HostLogin& login, const Host& host, int port) {
+  if (const auto tunnel = login.Tunnel(port); tunnel.ok()) {
     return {true, ShownCertificate((*tunnel)->fd())};
   }
-  const auto socket = DialAgent(host);
-  return socket.ok() ? Listener{true, ShownCertificate(socket->get())} : Listener();
+  const auto socket = OpenTcpToAgent(host);
+  return socket.ok() ? PortListener{true, ShownCertificate(socket->get())} : PortListener();
 }
 
-// The error for a script that undid a change.
-Status Undone(const std::string& what, const RootShell::Result& script, const Installation& before,
-              Enrollment& result) {
+// For a daemon that has not answered this controller: finds out whether it is hung, or its key is
+// wrong.
+void DiagnoseDaemon(HostLogin& login, const Host& host, AgentFacts& facts) {
+  const Installation& found = facts.installed;
+  if (found.active) {
+    const PortListener listener = ProbePort(login, host, found.port);
+    const bool shows_another = listener.certificate && found.certificate &&
+                               listener.certificate->Pem() != found.certificate->Pem();
+    facts.hung = listener.MakesNoHandshake() || shows_another;
+    facts.shown = listener.certificate;
+    if (!facts.hung) return;
+  }
+  if (!found.certificate || !found.authority || !found.has_key) return;
+  // The key never leaves the host, so a copy of the agent checks it there.
+  const auto agent = login.StartAgent();
+  facts.wrong_key =
+      agent.ok() && absl::IsInvalidArgument(EnrollmentClient(**agent, found.tls_folder).CheckKey());
+}
+
+const char* StateAfterUndo(const Installation& before) {
+  if (before.active) return "The agent from before runs again";
+  return before.enrolled ? "It is stopped again" : "It was removed again";
+}
+
+// Sets the outcome of an installation that `script` has undone, and returns its error.
+Status ReportUndo(const std::string& why, const RootShell::Result& script,
+                  const Installation& before, EnrollResult& result) {
   auto values = script.Values();
   const bool undone = values["undone"] == "yes";
   result.outcome = undone ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED;
   const std::string log = Join(Split(values["log"], "\n"), "; ");
-  return Refused("{}{}. {}", what, log.empty() ? "" : ". Its log says: " + log,
-                 !undone           ? "Undoing that failed too"
-                 : before.active   ? "The agent from before runs again"
-                 : before.enrolled ? "It is stopped again"
-                                   : "It was removed again")
-      .Id("agent.start")
+  return Refused("{}{}. {}", why, log.empty() ? "" : ". Its log says: " + log,
+                 undone ? StateAfterUndo(before) : "Undoing that failed too")
+      .Id(FindingId::kAgentStart)
       .Fix("See `journalctl -u gpuform-agent` on the host.");
 }
 
+std::string WhyInstallFailed(const std::string& script_output) {
+  const Strings lines = Split(script_output, "\n");
+  // That is how systemctl begins its message about a unit that has failed to start.
+  if (lines.empty() || StrContains(script_output, "Job for")) return "the agent did not start";
+  return "the agent could not be installed: " + lines[0];
+}
+
 // Asks the agent in `copy` whether a reload of systemd would take the GPUs from a container.
-Status CheckHostMayReload(Visit& visit, const std::string& copy) {
+Status CheckHostMayReload(HostLogin& login, const std::string& copy) {
   constexpr int kNotSafe = 4;
   ASSIGN_OR_RETURN(const auto checked,
-                   visit.Run(Format("timeout 60 {} reload-systemd --check", ShellQuote(copy))));
+                   login.Run(Format("timeout 60 {} reload-systemd --check", ShellQuote(copy))));
   if (checked.exit_status != kNotSafe) return OkStatus();
   return Refused("the agent's unit needs a reload of systemd, which is not safe now:\n{}",
                  Printable(Trim(checked.output)))
-      .Id("service.reload")
+      .Id(FindingId::kServiceReload)
       .Fix("Nothing was changed. Do that on the host, and run this command again.");
+}
+
+// Returns the path of this controller's agent on the host, or "" if the plan can do without.
+StatusOr<std::string> PlaceAgentIfNeeded(HostLogin& login, const Installation& found,
+                                         const AgentPlan& plan,
+                                         const Enroller::Callbacks& callbacks) {
+  if (plan.install_program || plan.new_certificate || plan.send_revocations || plan.must_reload) {
+    callbacks.on_step("sending the agent");
+    return login.PlaceAgent(callbacks.on_sent);
+  }
+  // These steps use the copy only to reload systemd, and go on if it cannot be sent.
+  const bool may_reload = plan.write_unit || plan.enable || plan.port != 0 || found.needs_reload;
+  return may_reload ? login.PlaceAgent(callbacks.on_sent).value_or("") : "";
+}
+
+Status RemoveAgent(HostLogin& login, const Installation& found,
+                   const Enroller::Callbacks& callbacks, EnrollResult& result) {
+  callbacks.on_step("removing the agent, once any change has ended");
+  // The installed program is about to be deleted, so a copy says whether systemd can be reloaded.
+  const std::string copy = found.enrolled ? login.PlaceAgent(callbacks.on_sent).value_or("") : "";
+  ASSIGN_OR_RETURN(const RootShell::Result removed, login.Run(RemovalScript(found, copy)));
+  result.outcome = v1::Report::CHANGED;
+  if (removed.exit_status == 0) return OkStatus();
+  return Refused("the agent is not wholly removed: {}", Trim(removed.output))
+      .Id(FindingId::kAgentInstall)
+      .Fix("Correct that on the host, and run the command again.");
 }
 
 }  // namespace
 
-struct Enroller::Case {
+// The work on one host.
+struct Enroller::Job {
   // With the address that TLS dials.
   Host host;
-  Purpose purpose;
-  Visit visit;
+  AgentGoal goal;
+  HostLogin login;
   AgentFacts facts;
   AgentPlan plan;
 };
 
-StatusOr<Enroller::Case> Enroller::Open(const Host& host, Purpose purpose) const {
-  ASSIGN_OR_RETURN(Visit visit, Visit::Begin(host, logins_, copies_));
-  ASSIGN_OR_RETURN(RootShell* const shell, visit.Shell());
-  Case one = {logins_.WithAddress(host), purpose, std::move(visit)};
-  AgentFacts& facts = one.facts;
+Status Enroller::GatherFacts(Job& job) const {
+  AgentFacts& facts = job.facts;
+  ASSIGN_OR_RETURN(RootShell* const shell, job.login.Shell());
   ASSIGN_OR_RETURN(facts.installed, Installation::Read(*shell));
-  const Installation& found = facts.installed;
-  if (purpose != Purpose::kUnenroll) {
-    const auto signer = Credentials::Load(authority_.folder());
-    facts.can_sign = signer.ok();
-    facts.may_take_over = may_take_over_;
-    if (trust_) facts.authority = trust_->credentials().authority;
-    if (signer.ok()) facts.authority = signer->certificate;
-    ASSIGN_OR_RETURN(facts.revoked, authority_.Revoked());
-    facts.program = copies_.For(found.machine, found.libc);
-    facts.answers = purpose == Purpose::kEnroll && found.active && trust_->Dial(one.host).ok();
+  if (job.goal == AgentGoal::kUnenroll) return OkStatus();
+
+  const auto signer = Credentials::Load(authority_.folder());
+  facts.can_sign = signer.ok();
+  facts.may_take_over = may_take_over_;
+  if (trust_) facts.authority = trust_->credentials().authority;
+  if (signer.ok()) facts.authority = signer->certificate;
+  ASSIGN_OR_RETURN(facts.revoked, authority_.Revoked());
+  facts.program = copies_.For(facts.installed.machine, facts.installed.libc);
+  if (job.goal == AgentGoal::kEnroll && facts.installed.active) {
+    // An agent that is too old has still admitted this controller, and works as it is.
+    const Status hello = trust_->ConnectWithoutUpkeep(job.host).status();
+    facts.answers = hello.ok() || IdOf(hello) == FindingId::kAgentVersion;
   }
-  if (purpose != Purpose::kUnenroll && !facts.answers) {
-    bool serves = false;
-    if (found.active) {
-      const Listener listener = FindListener(one.visit, one.host, found.port);
-      facts.hung = listener.known &&
-                   (!listener.shows ||
-                    (found.certificate && listener.shows->Pem() != found.certificate->Pem()));
-      facts.shown = listener.shows;
-      serves = !facts.hung;
-    }
-    if (!serves && found.certificate && found.authority && found.has_key) {
-      const auto agent = one.visit.Agent();
-      facts.wrong_key = agent.ok() && absl::IsInvalidArgument(
-                                          EnrollmentClient(**agent, found.tls_folder).CheckKey());
-    }
-  }
-  ASSIGN_OR_RETURN(one.plan, PlanAgent(host, facts, purpose));
-  return one;
+  if (!facts.answers) DiagnoseDaemon(job.login, job.host, facts);
+  return OkStatus();
 }
 
-Status Enroller::Certify(Case& one) const {
-  ASSIGN_OR_RETURN(const auto agent, one.visit.Agent());
-  EnrollmentClient node(*agent, one.facts.installed.tls_folder);
-  if (one.plan.certificate) {
-    CertificateOrder order = {one.host.name, kNodeRole, {}, days_};
-    ASSIGN_OR_RETURN(const std::string key, node.MakeKey());
-    ASSIGN_OR_RETURN(const Certificate certificate, authority_.Certify(order, key));
-    const Status stored = node.Certify(certificate, *one.facts.authority);
-    if (StrContains(MessageOf(stored), "clock") || StrContains(MessageOf(stored), "expired at")) {
+StatusOr<Enroller::Job> Enroller::LogInAndPlan(const Host& host, AgentGoal goal) const {
+  ASSIGN_OR_RETURN(HostLogin login, HostLogin::Open(host, logins_, copies_));
+  Job job = {logins_.WithAddress(host), goal, std::move(login)};
+  RETURN_IF_ERROR(GatherFacts(job));
+  ASSIGN_OR_RETURN(job.plan, PlanAgent(host, job.facts, goal));
+  return job;
+}
+
+Status Enroller::SendCertificateAndRevocations(Job& job) const {
+  ASSIGN_OR_RETURN(const auto agent, job.login.StartAgent());
+  EnrollmentClient node(*agent, job.facts.installed.tls_folder);
+  const std::optional<Certificate>& authority = job.facts.authority;
+  if (job.plan.new_certificate && authority) {
+    ASSIGN_OR_RETURN(const std::string public_key, node.MakeKey());
+    ASSIGN_OR_RETURN(const Certificate certificate,
+                     authority_.Certify({job.host.name, kNodeRole, {}, days_}, public_key));
+    const Status stored = node.Certify(certificate, *authority);
+    if (IdOf(stored) == FindingId::kTlsExpired) {
       return Error(stored)
           .In("on the host")
-          .Id("tls.expired")
           .Fix("Compare the host's clock with this machine's, and correct the one that is wrong.");
     }
     RETURN_IF_ERROR(stored);
   }
-  return node.Share(one.facts.revoked).status();
+  return node.Share(job.facts.revoked).status();
 }
 
-Status Enroller::Prove(Case& one, Enrollment& result) const {
-  const int port = one.plan.port != 0 ? one.plan.port : one.facts.installed.port;
-  if (one.purpose == Purpose::kRepair) {
-    if (!one.plan.start) return OkStatus();
-    const Listener listener = FindListener(one.visit, one.host, port);
-    if (!listener.known || listener.shows) return OkStatus();
-    return Refused("nothing answers on its port {}", port).Id("agent.start");
+Status Enroller::Verify(Job& job, EnrollResult& result) const {
+  const int port = job.plan.port != 0 ? job.plan.port : job.facts.installed.port;
+  // A controller that repairs may have no certificate, so a handshake must do.
+  if (job.goal == AgentGoal::kRepair) {
+    if (!job.plan.start || !ProbePort(job.login, job.host, port).MakesNoHandshake()) {
+      return OkStatus();
+    }
+    return Refused("nothing answers on its port {}", port).Id(FindingId::kAgentStart);
   }
-  const auto agent = trust_->Dial(one.host);
+
+  const auto agent = trust_->ConnectWithoutUpkeep(job.host);
   if (agent.ok()) {
+    ASSIGN_OR_RETURN(const Certificate shown, EnrollmentClient(**agent).ShownCertificate());
     result.version = Printable((*agent)->hello().version());
-    result.expires = EnrollmentClient(**agent).certificate()->expires();
+    result.expires = shown.expires();
     return OkStatus();
   }
-  ASSIGN_OR_RETURN(const auto running, one.visit.Run(Format("systemctl is-active {}", kAgentUnit)));
-  const Listener listener = FindListener(one.visit, one.host, port);
-  if (running.exit_status != 0 || (listener.known && !listener.shows) ||
-      (one.facts.answers && (one.plan.program || one.plan.yield))) {
-    return Refused("{}", MessageOf(agent.status())).Id("agent.start");
+  // Tell a broken agent, which is undone, from a closed port, which an undo would not open.
+  ASSIGN_OR_RETURN(const auto running, job.login.Run(Format("systemctl is-active {}", kAgentUnit)));
+  const PortListener listener = ProbePort(job.login, job.host, port);
+  const bool answered_before_upgrade =
+      job.facts.answers && (job.plan.install_program || job.plan.use_package);
+  if (running.exit_status != 0 || listener.MakesNoHandshake() || answered_before_upgrade) {
+    return Refused("{}", MessageOf(agent.status())).Id(FindingId::kAgentStart);
   }
-  if (IdOf(agent.status()) != "node.unreachable") return agent.status();
+  if (IdOf(agent.status()) != FindingId::kNodeUnreachable) return agent.status();
   return Unavailable("the agent runs, but this controller does not reach it: {}",
                      MessageOf(agent.status()))
-      .Id("node.unreachable")
-      .Fix("Open port {} to the controller, or give the host `transport: ssh`.", one.host.port);
+      .Id(FindingId::kNodeUnreachable)
+      .Fix("Open port {} to the controller, or give the host `transport: ssh`.", job.host.port);
 }
 
-Status Enroller::Install(Case& one, const Watcher& watcher, Enrollment& result) const {
-  const AgentPlan& plan = one.plan;
-  const Installation& found = one.facts.installed;
-  std::string copy;
-  if (plan.program || plan.certificate || plan.revocations || plan.must_reload) {
-    watcher.doing("sending the agent");
-    ASSIGN_OR_RETURN(copy, one.visit.Copy(watcher.sent));
-  } else if (plan.unit || plan.enable || plan.port != 0 || found.needs_reload) {
-    // It is only to reload systemd, which these steps can do without.
-    copy = one.visit.Copy(watcher.sent).value_or("");
-  }
-  if (plan.must_reload) RETURN_IF_ERROR(CheckHostMayReload(one.visit, copy));
-  if (plan.certificate) {
-    ASSIGN_OR_RETURN(const auto kept, one.visit.Run(KeepTlsScript(found)));
-    if (kept.exit_status != 0)
+Status Enroller::Install(Job& job, const Callbacks& callbacks, EnrollResult& result) const {
+  const AgentPlan& plan = job.plan;
+  const Installation& found = job.facts.installed;
+  HostLogin& login = job.login;
+  ASSIGN_OR_RETURN(const std::string copy, PlaceAgentIfNeeded(login, found, plan, callbacks));
+  if (plan.must_reload) RETURN_IF_ERROR(CheckHostMayReload(login, copy));
+  if (plan.new_certificate) {
+    ASSIGN_OR_RETURN(const auto kept, login.Run(BackUpTlsScript(found)));
+    if (kept.exit_status != 0) {
       return Refused("cannot keep the old key: {}", Printable(Trim(kept.output)));
+    }
   }
-  if (plan.certificate || plan.revocations) RETURN_IF_ERROR(Certify(one));
-  if (plan.start)
-    watcher.doing(found.active ? "restarting the agent, once any change has ended"
-                               : "starting the agent");
-  ASSIGN_OR_RETURN(const auto installed, one.visit.Run(InstallScript(found, plan, copy)));
+  if (plan.new_certificate || plan.send_revocations) {
+    RETURN_IF_ERROR(SendCertificateAndRevocations(job));
+  }
+
+  if (plan.start) {
+    callbacks.on_step(found.active ? "restarting the agent, once any change has ended"
+                                   : "starting the agent");
+  }
+  ASSIGN_OR_RETURN(const auto installed, login.Run(InstallScript(found, plan, copy)));
   if (installed.exit_status != 0) {
-    const Strings said = Split(installed.output, "\n");
-    return Undone(StrContains(installed.output, "Job for") || said.empty()
-                      ? "the agent did not start"
-                      : "the agent could not be installed: " + said[0],
-                  installed, found, result);
+    return ReportUndo(WhyInstallFailed(installed.output), installed, found, result);
   }
-  Status proven = Prove(one, result);
-  if (IdOf(proven) == "agent.start") {
-    ASSIGN_OR_RETURN(const auto undone, one.visit.Run(UndoScript(found, plan, copy)));
-    return Undone("the agent does not work: " + MessageOf(proven), undone, found, result);
+  Status verified = Verify(job, result);
+  if (IdOf(verified) == FindingId::kAgentStart) {
+    ASSIGN_OR_RETURN(const auto undone, login.Run(UndoScript(found, plan, copy)));
+    return ReportUndo("the agent does not work: " + MessageOf(verified), undone, found, result);
   }
   result.outcome = v1::Report::CHANGED;
-  RETURN_IF_ERROR(one.visit.Run(CommitScript(found, plan.program ? copy : "")).status());
-  return proven;
+  RETURN_IF_ERROR(login.Run(CommitScript(found, plan.install_program ? copy : "")).status());
+  return verified;
 }
 
-Enrollment Enroller::Examine(const Host& host, Purpose purpose) const {
-  auto one = Open(host, purpose);
-  if (!one.ok()) return {.error = one.status()};
-  Enrollment result = {one->plan.needs};
-  if (!result.needs.mends.empty()) return result;
-  if (purpose == Purpose::kEnroll) result.error = Prove(*one, result);
-  result.outcome = v1::Report::UNCHANGED;
+EnrollResult Enroller::Unchanged(Job& job) const {
+  EnrollResult result = {.needs = job.plan.needs, .outcome = v1::Report::UNCHANGED};
+  if (job.goal == AgentGoal::kEnroll) result.error = Verify(job, result);
   return result;
 }
 
-Enrollment Enroller::Mend(const Host& host, Purpose purpose, const Watcher& watcher) const {
-  auto one = Open(host, purpose);
-  if (!one.ok()) return {.error = one.status()};
-  Enrollment result = {one->plan.needs};
-  if (result.needs.mends.empty()) {
-    if (purpose == Purpose::kEnroll) result.error = Prove(*one, result);
-    result.outcome = v1::Report::UNCHANGED;
-  } else if (purpose != Purpose::kUnenroll) {
-    result.error = Install(*one, watcher, result);
-  } else {
-    watcher.doing("removing the agent, once any change has ended");
-    const Installation& found = one->facts.installed;
-    // The installed agent may be too old to say whether systemd can be reloaded.
-    const std::string copy = found.enrolled ? one->visit.Copy(watcher.sent).value_or("") : "";
-    const auto removed = one->visit.Run(RemovalScript(found, copy));
-    result.error = removed.status();
-    if (removed.ok()) result.outcome = v1::Report::CHANGED;
-    if (removed.ok() && removed->exit_status != 0) {
-      result.error = Refused("the agent is not wholly removed: {}", Trim(removed->output))
-                         .Id("agent.install")
-                         .Fix("Mend that, and run the command again.");
-    }
-  }
+EnrollResult Enroller::Plan(const Host& host, AgentGoal goal) const {
+  auto job = LogInAndPlan(host, goal);
+  if (!job.ok()) return {.error = job.status()};
+  if (job->plan.needs.steps.empty()) return Unchanged(*job);
+  return {.needs = job->plan.needs};
+}
+
+EnrollResult Enroller::Apply(const Host& host, AgentGoal goal, const Callbacks& callbacks) const {
+  auto job = LogInAndPlan(host, goal);
+  if (!job.ok()) return {.error = job.status()};
+  if (job->plan.needs.steps.empty()) return Unchanged(*job);
+  EnrollResult result = {.needs = job->plan.needs};
+  result.error = goal == AgentGoal::kUnenroll
+                     ? RemoveAgent(job->login, job->facts.installed, callbacks, result)
+                     : Install(*job, callbacks, result);
   return result;
 }
 

@@ -1,31 +1,32 @@
-// Installs, upgrades, mends and removes hosts' agents over SSH. Safe to use from many threads.
+// Installs, upgrades, repairs and removes hosts' agents over SSH. Safe to use from many threads.
 #pragma once
 
 #include "controller/enroll/agent_plan.h"
-#include "controller/enroll/visit.h"
+#include "controller/enroll/host_login.h"
 #include "controller/transport/trust.h"
 
 namespace gpuform::controller {
 
-struct Enrollment {
+// What one host's agent needs, or what became of that.
+struct EnrollResult {
   AgentNeeds needs;
   Status error;
-  // Unspecified while the steps are only planned, and if the host's fate is not known.
+  // Unspecified while the steps are only planned, and after an error that leaves it unknown.
   v1::Report::Outcome outcome = v1::Report::OUTCOME_UNSPECIFIED;
-  // What the agent said over mutual TLS, and when its certificate ends.
+  // Set once the agent has answered over mutual TLS: its release, and when its certificate ends.
   std::string version;
   std::time_t expires = 0;
 };
 
 class Enroller {
  public:
-  struct Watcher {
-    std::function<void(const std::string&)> doing = [](const std::string&) {};
-    AgentCopies::Sent sent;
+  struct Callbacks {
+    ProgressCallback on_step = [](const std::string&) {};
+    AgentCopies::Sent on_sent;
   };
 
-  // `trust` may be null but for enrolling. `logins` and `copies` must outlive this. Only with
-  // `may_take_over` is a host of another authority enrolled.
+  // Only AgentGoal::kEnroll needs `trust`. `logins` and `copies` must outlive this object. New
+  // certificates last `days`. Only with `may_take_over` is a host of another authority enrolled.
   Enroller(SshLogins& logins, AgentCopies& copies, Authority authority,
            std::shared_ptr<Trust> trust, int days, bool may_take_over = false)
       : logins_(logins),
@@ -35,16 +36,22 @@ class Enroller {
         days_(days),
         may_take_over_(may_take_over) {}
 
-  Enrollment Examine(const Host& host, Purpose purpose) const;
-  // Examines anew. If a new agent does not work, the host gets its old one back.
-  Enrollment Mend(const Host& host, Purpose purpose, const Watcher& watcher) const;
+  // Says what the host needs, and changes nothing. With no step, the outcome is UNCHANGED.
+  EnrollResult Plan(const Host& host, AgentGoal goal) const;
+  // Plans again, and takes the steps. If the new agent does not work, the host gets its old one
+  // back, and the outcome is ROLLED_BACK.
+  EnrollResult Apply(const Host& host, AgentGoal goal, const Callbacks& callbacks) const;
 
  private:
-  struct Case;
-  StatusOr<Case> Open(const Host& host, Purpose purpose) const;
-  Status Certify(Case& one) const;
-  Status Install(Case& one, const Watcher& watcher, Enrollment& result) const;
-  Status Prove(Case& one, Enrollment& result) const;
+  struct Job;
+  StatusOr<Job> LogInAndPlan(const Host& host, AgentGoal goal) const;
+  Status GatherFacts(Job& job) const;
+  // The result for a job whose plan has no step.
+  EnrollResult Unchanged(Job& job) const;
+  Status Install(Job& job, const Callbacks& callbacks, EnrollResult& result) const;
+  Status SendCertificateAndRevocations(Job& job) const;
+  // Checks that the daemon works. The id agent.start means that the installation is to blame.
+  Status Verify(Job& job, EnrollResult& result) const;
 
   SshLogins& logins_;
   AgentCopies& copies_;

@@ -7,6 +7,7 @@
 namespace gpuform::controller {
 namespace {
 
+// Both scripts print NAME=value lines. The second needs paths that the first gets from systemd.
 constexpr char kReadUnit[] = R"sh(
 echo "machine=$(uname -m)"
 echo "libc=$(getconf GNU_LIBC_VERSION 2>/dev/null)"
@@ -38,8 +39,9 @@ for name in cert.pem ca.pem revoked; do
   echo
 done)sh";
 
-// From "{ path=... ; argv[]=gpuform-agent serve --listen [::]:7000 ; ... }".
-void ReadCommandLine(const std::string& shown, Installation& found) {
+// Takes the program and its flags from systemd's
+// "{ path=... ; argv[]=gpuform-agent serve --listen [::]:7000 ; ... }".
+void ReadExecStart(const std::string& shown, Installation& found) {
   const size_t start = shown.find("argv[]=");
   if (start == std::string::npos) return;
   const Strings words = Split(shown.substr(start + 7, shown.find(" ; ", start) - start - 7), " =");
@@ -47,7 +49,7 @@ void ReadCommandLine(const std::string& shown, Installation& found) {
     const std::string& next = words[i + 1];
     if (words[i].starts_with('/') && BaseName(words[i]) == "gpuform-agent") {
       found.program = words[i];
-      found.searches = false;
+      found.searches_path = false;
     }
     if (words[i] == "--tls-dir") found.tls_folder = next;
     if (words[i] == "--listen") {
@@ -57,7 +59,7 @@ void ReadCommandLine(const std::string& shown, Installation& found) {
   }
 }
 
-std::optional<Certificate> Parsed(const std::string& pem) {
+std::optional<Certificate> ParseCertificate(const std::string& pem) {
   const auto certificate = Certificate::FromPem(pem + "\n");
   return certificate.ok() ? std::optional(*certificate) : std::nullopt;
 }
@@ -69,7 +71,7 @@ StatusOr<Installation> Installation::Read(RootShell& shell) {
   ASSIGN_OR_RETURN(const RootShell::Result shown, shell.Run(ScriptVariables(found) + kReadUnit));
   if (shown.exit_status != 0) {
     return Refused("cannot ask systemd about the agent: {}", Printable(Trim(shown.output)))
-        .Id("agent.install");
+        .Id(FindingId::kAgentInstall);
   }
   auto unit = shown.Values();
   found.machine = unit["machine"];
@@ -79,12 +81,12 @@ StatusOr<Installation> Installation::Read(RootShell& shell) {
   found.enabled = unit["enabled"] == "enabled";
   found.active = unit["ActiveState"] == "active";
   found.needs_reload = unit["NeedDaemonReload"] == "yes";
-  ReadCommandLine(unit["ExecStart"], found);
+  ReadExecStart(unit["ExecStart"], found);
 
   ASSIGN_OR_RETURN(
       const RootShell::Result read,
       shell.Run(Format("{} packaged={} searches={} fragment={} pid={}{}", ScriptVariables(found),
-                       kPackagedAgent, found.searches, ShellQuote(unit["FragmentPath"]),
+                       kPackagedAgent, found.searches_path, ShellQuote(unit["FragmentPath"]),
                        ParseNumber(unit["MainPID"]).value_or(0), kReadFiles)));
   auto files = read.Values();
   found.has_unit = files.contains("unit") && !found.masked;
@@ -93,17 +95,17 @@ StatusOr<Installation> Installation::Read(RootShell& shell) {
   found.enrolled =
       (found.has_unit && !found.unit_shipped) || found.active || files.contains("trace");
   found.runs_package = files.contains("runs_package");
-  found.unpacked = files.contains("unpacked");
+  found.from_tarball = files.contains("unpacked");
   found.package_sha256 = files["package"].substr(0, 64);
   found.has_copies = files.contains("copy");
   found.sha256 = files["sha256"].substr(0, 64);
   found.version = Printable(files["version"]);
   // Older systemd calls a unit bad if its program is missing.
   found.unit_broken = found.has_unit && unit["LoadState"] != "loaded" && !found.version.empty();
-  found.stale = files.contains("stale");
+  found.process_is_stale = files.contains("stale");
   found.has_key = files.contains("key");
-  found.certificate = Parsed(files["cert.pem"]);
-  found.authority = Parsed(files["ca.pem"]);
+  found.certificate = ParseCertificate(files["cert.pem"]);
+  found.authority = ParseCertificate(files["ca.pem"]);
   found.revocations = Revocations::Parse(files["revoked"]);
   return found;
 }

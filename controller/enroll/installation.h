@@ -1,4 +1,4 @@
-// What a host has of the agent's daemon.
+// What is installed of the agent's daemon on a host: its program, its unit and its TLS files.
 #pragma once
 
 #include <optional>
@@ -13,21 +13,23 @@ inline constexpr char kInstalledAgent[] = "/usr/local/bin/gpuform-agent";
 inline constexpr char kPackagedAgent[] = "/usr/bin/gpuform-agent";
 
 struct Installation {
-  // Changes nothing.
+  // Reads all of it with two scripts. Changes nothing.
   static StatusOr<Installation> Read(RootShell& shell);
 
+  // As `uname -m` and `getconf GNU_LIBC_VERSION` give them.
   std::string machine;
   std::string libc;
   bool has_systemd = false;
-  // It has, or has had, a unit or a certificate, and was not unenrolled. A package's unit counts
-  // only once it is enabled.
+  // The host has, or has had, a unit or a certificate, and was not unenrolled. A package's unit
+  // counts only once it is enabled.
   bool enrolled = false;
-  // Copies that SSH left.
+  // Commands over SSH have left copies of the agent.
   bool has_copies = false;
 
   bool has_unit = false;
   // The unit came with a package or a tarball, and is not gpuform's to delete.
   bool unit_shipped = false;
+  // The unit has a file, which systemd cannot load.
   bool unit_broken = false;
   bool masked = false;
   bool enabled = false;
@@ -42,21 +44,22 @@ struct Installation {
   std::string listens_at = "[::]";
   int port = 0;
   // The unit gives no path, so systemd takes kInstalledAgent if it is there, else kPackagedAgent.
-  bool searches = true;
-  // It takes the latter. `program` is still where another would be installed.
+  bool searches_path = true;
+  // systemd takes kPackagedAgent. `program` is still where another would be installed.
   bool runs_package = false;
   // A tarball or `cmake --install` has put the program there.
-  bool unpacked = false;
+  bool from_tarball = false;
 
-  // Of kPackagedAgent. Empty if it is missing.
+  // The hash of kPackagedAgent. Empty if it is missing.
   std::string package_sha256;
-  // Of the program that the unit would run. Empty if that is missing.
+  // The hash of the program that the unit would run. Empty if that is missing.
   std::string sha256;
-  // Empty if it does not run.
+  // What that program prints for --version. Empty if it does not run.
   std::string version;
-  // The running process is of another file.
-  bool stale = false;
+  // The running daemon was started from another file than that program.
+  bool process_is_stale = false;
 
+  // The files in `tls_folder`. One that cannot be parsed counts as missing, except for the list.
   bool has_key = false;
   std::optional<Certificate> certificate;
   std::optional<Certificate> authority;

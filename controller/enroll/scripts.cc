@@ -10,8 +10,9 @@ constexpr char kUnitText[] =
 #include "agent_unit.inc"
     ;
 
-// One that an interrupted upgrade has left is the last that is known to have worked.
-constexpr char kProgram[] = R"sh(
+// An $old_program that an interrupted upgrade has left is kept, since it is the last one that is
+// known to have worked.
+constexpr char kInstallProgram[] = R"sh(
 mkdir -p "$(dirname "$program")"
 cp "$copy" "$program.new"
 chmod 755 "$program.new"
@@ -19,7 +20,7 @@ sync "$program.new"
 [ ! -e "$program" ] || [ -e "$old_program" ] || ln "$program" "$old_program"
 mv -f "$program.new" "$program")sh";
 
-constexpr char kYield[] = R"sh(
+constexpr char kUsePackage[] = R"sh(
 [ -e "$old_program" ] || ln "$program" "$old_program"
 rm -f "$program")sh";
 
@@ -33,7 +34,7 @@ reload() {
 })sh";
 
 // A unit of the user's own may be behind the mask.
-constexpr char kUnit[] = R"sh(
+constexpr char kWriteUnit[] = R"sh(
 systemctl unmask --no-reload "$unit"
 reload
 if [ "$(systemctl show -P LoadState "$unit")" != loaded ] ||
@@ -42,7 +43,7 @@ if [ "$(systemctl show -P LoadState "$unit")" != loaded ] ||
   printf %s "$unit_text" >"$units/$unit"
 fi)sh";
 
-constexpr char kPort[] = R"sh(
+constexpr char kWritePort[] = R"sh(
 mkdir -p "$units/$unit.d"
 [ ! -e "$dropin" ] || cp -p "$dropin" "$old_dropin"
 printf %s "$dropin_text" >"$dropin")sh";
@@ -70,7 +71,7 @@ fi)sh";
 constexpr char kRemoveCopies[] = R"sh(
 for folder in $folders; do rm -f "$folder"/agent-*; rmdir "$folder" || true; done)sh";
 
-constexpr char kKeepTls[] = R"sh(
+constexpr char kBackUpTls[] = R"sh(
 rm -rf "$old_tls"
 [ -d "$tls" ] || exit 0
 mkdir -m 700 "$old_tls"
@@ -89,22 +90,23 @@ systemctl reset-failed "$unit" 2>/dev/null || true)sh";
 
 constexpr char kRestart[] = "\nsystemctl restart \"$unit\"";
 
-// Defines the variables and `reload`.
+// The start of a script: the variables, and the shell function `reload`.
 std::string Preamble(const Installation& found, const AgentPlan& plan, const std::string& copy) {
   // NeedDaemonReload misses a drop-in whose folder is new, and a file that is put back.
-  const bool rewritten = plan.must_reload || (found.enrolled && (plan.unit || plan.port != 0));
+  const bool rewritten =
+      plan.must_reload || (found.enrolled && (plan.write_unit || plan.port != 0));
   return Format("{} copy={} rewritten={}{}\n", ScriptVariables(found), ShellQuote(copy), rewritten,
                 kDefineReload);
 }
 
-// Defines `undo`.
-std::string Undo(const Installation& found, const AgentPlan& plan) {
+// Defines the shell function `undo`, which takes back the plan's steps.
+std::string UndoFunction(const Installation& found, const AgentPlan& plan) {
   std::string steps = "\nrm -f \"$program.new\"";
   steps += "\nif [ -e \"$old_program\" ]; then mv -f \"$old_program\" \"$program\"; fi";
-  if (plan.program && (found.runs_package || (!found.enrolled && found.sha256.empty()))) {
+  if (plan.install_program && (found.runs_package || (!found.enrolled && found.sha256.empty()))) {
     steps += "\nrm -f \"$program\"";
   }
-  if (plan.certificate) steps += kRestoreTls;
+  if (plan.new_certificate) steps += kRestoreTls;
   if (plan.port != 0) steps += kRestorePort;
   if (!found.enrolled) {
     steps += kRemoveService;
@@ -139,30 +141,32 @@ std::string InstallScript(const Installation& found, const AgentPlan& plan,
                           const std::string& copy) {
   const std::string dropin =
       Format("[Service]\nExecStart=\nExecStart={} serve --listen {}:{} --tls-dir {}\n",
-             found.searches ? BaseName(found.program) : found.program, found.listens_at, plan.port,
-             found.tls_folder);
+             found.searches_path ? BaseName(found.program) : found.program, found.listens_at,
+             plan.port, found.tls_folder);
   std::string steps = "\nrm -f \"$old_dropin\"";
-  if (plan.works) steps += " \"$old_program\"";
-  if (plan.program) steps += kProgram;
-  if (plan.yield) steps += kYield;
-  if (plan.unit) steps += kUnit;
-  if (plan.port != 0) steps += kPort;
+  if (plan.old_agent_works) steps += " \"$old_program\"";
+  if (plan.install_program) steps += kInstallProgram;
+  if (plan.use_package) steps += kUsePackage;
+  if (plan.write_unit) steps += kWriteUnit;
+  if (plan.port != 0) steps += kWritePort;
   if (plan.enable) steps += "\nsystemctl enable --quiet --no-reload \"$unit\"";
-  if (plan.start || plan.unit || plan.enable) steps += kReload;
+  if (plan.start || plan.write_unit || plan.enable) steps += kReload;
   if (plan.start) steps += kRestart;
   // `set -e` would not hold in a group whose status is tested.
   return Format(
       "{}unit_text={} dropin_text={} began=$(date +%s){}\n"
       "set +e\n( set -e{}\n)\n[ $? = 0 ] || {{ undo; exit 1; }}",
-      Preamble(found, plan, copy), ShellQuote(kUnitText), ShellQuote(dropin), Undo(found, plan),
-      steps);
+      Preamble(found, plan, copy), ShellQuote(kUnitText), ShellQuote(dropin),
+      UndoFunction(found, plan), steps);
 }
 
-std::string KeepTlsScript(const Installation& found) { return ScriptVariables(found) + kKeepTls; }
+std::string BackUpTlsScript(const Installation& found) {
+  return ScriptVariables(found) + kBackUpTls;
+}
 
 std::string UndoScript(const Installation& found, const AgentPlan& plan, const std::string& copy) {
   return Format("{}began=$(($(date +%s) - 30)){}\nset +e; undo", Preamble(found, plan, copy),
-                Undo(found, plan));
+                UndoFunction(found, plan));
 }
 
 std::string CommitScript(const Installation& found, const std::string& copy) {
@@ -170,7 +174,7 @@ std::string CommitScript(const Installation& found, const std::string& copy) {
 }
 
 std::string RemovalScript(const Installation& found, const std::string& copy) {
-  const std::string program = found.unpacked ? "" : Format("\nrm -f {}", kInstalledAgent);
+  const std::string program = found.from_tarball ? "" : Format("\nrm -f {}", kInstalledAgent);
   return Preamble(found, {}, copy) + kRemoveService + program + kRemoveCopies;
 }
 

@@ -1,2 +1,2 @@
-add_library(controller_fleet STATIC fleet.cc fleet_change.cc fleet_plan.cc node_session.cc)
+add_library(controller_fleet STATIC fleet.cc fleet_apply.cc fleet_plan.cc node_session.cc)
 target_link_libraries(controller_fleet PUBLIC controller_sources controller_transport)

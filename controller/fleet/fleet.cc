@@ -7,14 +7,15 @@
 
 namespace gpuform::controller {
 
-Status Fleet::AsRefusal(const Status& error) {
+Status Fleet::DownloadRefusal(const Status& error) {
   return Refused("{}", MessageOf(error))
-      .Id(IdOf(error).empty() ? "artifact.unusable" : IdOf(error))
+      .ReceivedId(IdOf(error))
+      .OrId(FindingId::kArtifactUnusable)
       .Fix("{}", FixOf(error));
 }
 
-bool Fleet::HasError(const v1::Report& report) {
-  return std::any_of(report.findings().begin(), report.findings().end(), Blocks);
+ProgressCallback ShowOn(Progress::Task& task) {
+  return [&task](const std::string& line) { task.Doing(line); };
 }
 
 Fleet::Fleet(const std::vector<Host>& hosts, Connector connect, Options options, Progress& progress)
@@ -26,17 +27,23 @@ Fleet::Fleet(const std::vector<Host>& hosts, Connector connect, Options options,
     members_[i].host = hosts[i];
     auto agent = connect_(hosts[i]);
     if (!agent.ok()) return Drop(members_[i], agent.status());
-    members_[i].agent = *std::move(agent);
+    members_[i].session = NodeSession(options_.actor, *std::move(agent));
   });
 }
 
+void Fleet::Reconnect(Member& member) const {
+  auto agent = connect_(member.host);
+  if (agent.ok()) member.session = NodeSession(options_.actor, *std::move(agent));
+}
+
 void Fleet::Drop(Member& member, const Status& error) const {
-  member.agent.reset();
+  member.session.Disconnect();
   v1::Report& report = member.report;
+  // What the plan would have brought about must not be shown as if it had.
   report.clear_plan();
   report.clear_toolkits();
   report.clear_bridges();
-  if (!error.ok()) AddFailure(report, error, "node.error");
+  if (!error.ok()) AddFailure(report, error, FindingId::kNodeError);
   if (absl::IsUnavailable(error)) {
     report.set_state(v1::Report::UNREACHABLE);
   } else if (options_.changing && report.outcome() == v1::Report::OUTCOME_UNSPECIFIED) {
@@ -49,7 +56,7 @@ void Fleet::ForEach(const std::function<Status(Member&, Progress::Task&)>& work)
   all.Advance(0, members_.size());
   std::atomic<size_t> done = 0;
   InParallel(members_.size(), options_.hosts_at_once, [&](size_t i) {
-    if (Member& member = members_[i]; member.agent) {
+    if (Member& member = members_[i]; member.active()) {
       Progress::Task task(progress_, member.host.name);
       if (const Status result = work(member, task); !result.ok()) Drop(member, result);
     }
@@ -57,17 +64,17 @@ void Fleet::ForEach(const std::function<Status(Member&, Progress::Task&)>& work)
   });
 }
 
-void Fleet::Check(bool anew) {
+void Fleet::CheckStatus(bool verify) {
   ForEach([&](Member& member, Progress::Task& task) {
-    if (anew) task.Doing("hashing every file and running every probe");
-    ASSIGN_OR_RETURN(member.report, member.agent->Check(anew));
+    if (verify) task.Doing("hashing every file and running every probe");
+    ASSIGN_OR_RETURN(member.report, member.client().Check(verify));
     return OkStatus();
   });
 }
 
 void Fleet::ListGenerations() {
   ForEach([&](Member& member, Progress::Task&) {
-    ASSIGN_OR_RETURN(member.report, member.agent->Generations());
+    ASSIGN_OR_RETURN(member.report, member.client().Generations());
     return OkStatus();
   });
 }
@@ -75,26 +82,26 @@ void Fleet::ListGenerations() {
 void Fleet::Doctor(const v1::DoctorRequest& request) {
   ForEach([&](Member& member, Progress::Task& task) {
     task.Doing("diagnosing");
-    ASSIGN_OR_RETURN(member.report, member.agent->Doctor(request));
+    ASSIGN_OR_RETURN(member.report, member.client().Doctor(request));
     return OkStatus();
   });
 }
 
-size_t Fleet::Planned() const {
+size_t Fleet::CountActive() const {
   return std::count_if(members_.begin(), members_.end(),
-                       [](const Member& member) { return member.agent != nullptr; });
+                       [](const Member& member) { return member.active(); });
 }
 
-size_t Fleet::ToChange() const {
+size_t Fleet::CountChanging() const {
   return std::count_if(members_.begin(), members_.end(),
                        [](const Member& member) { return member.Changes(); });
 }
 
-Platforms Fleet::Kinds() const {
+Platforms Fleet::ActivePlatforms() const {
   Platforms platforms;
   for (const Member& member : members_) {
-    if (member.agent && Contains(kPlatforms, member.agent->hello().platform()))
-      platforms.insert(member.agent->hello().platform());
+    if (member.active() && Contains(kPlatforms, member.client().hello().platform()))
+      platforms.insert(member.client().hello().platform());
   }
   return platforms;
 }

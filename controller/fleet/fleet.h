@@ -1,5 +1,8 @@
 // One command's work on many hosts at once. A host that fails drops out with a report that says
 // why, and the others go on. Use it from one thread.
+//
+// A command that changes hosts calls Plan, asks the user, calls VerifyUnchanged and
+// PrepareRollout, and hands the connections to a rollout.
 #pragma once
 
 #include <functional>
@@ -8,40 +11,50 @@
 
 #include "controller/fleet/node_session.h"
 #include "controller/sources/supply.h"
-#include "controller/transport/agent_client.h"
 
 namespace gpuform::controller {
 
 class Fleet {
  public:
+  // Opens a connection to a host's agent. It must be safe to call from many threads.
   using Connector = std::function<StatusOr<std::unique_ptr<AgentClient>>(const Host&)>;
+
   struct Options {
     size_t hosts_at_once = 32;
-    // As user@host.
+    // Who runs the command, as user@host.
     std::string actor;
-    // The command will change hosts: it may undo an interrupted change, and gives outcomes.
+    // The command will change hosts, so it may undo an interrupted change, and a host that drops
+    // out has the outcome REFUSED.
     bool changing = false;
-    // It waits for another change even if that one's caller is still there.
+    // Waits for another change even if that one's caller is still connected.
     bool wait = false;
     uint32_t package_wait_seconds = 0;
   };
 
+  // One host, and how far the command has got with it.
   struct Member {
     // False once the host has dropped out.
-    bool active() const { return agent != nullptr; }
+    bool active() const { return session.connected(); }
     // Requires active().
-    AgentClient& client() const { return *agent; }
-    // It has a plan, and that would change something.
-    bool Changes() const { return agent && !report.changes().empty(); }
+    AgentClient& client() const { return session.client(); }
+    // Whether the host has a plan that would change something.
+    bool Changes() const { return active() && !report.changes().empty(); }
 
     Host host;
-    // Null once it has dropped out.
-    std::unique_ptr<AgentClient> agent;
+    NodeSession session;
+    // What the node was asked to plan. Apply sends it again, with the plan's token.
     v1::PlanRequest request;
+    // The node's latest answer, or why the host dropped out.
     v1::Report report;
+    // To be removed: use active() and client().
+    struct {
+      explicit operator bool() const { return session->connected(); }
+      AgentClient& operator*() const { return session->client(); }
+      const NodeSession* session;
+    } agent{&session};
   };
 
-  // Connects to every host.
+  // Connects to every host. One that cannot be reached has dropped out.
   Fleet(const std::vector<Host>& hosts, Connector connect, Options options, Progress& progress);
 
   const Options& options() const { return options_; }
@@ -49,72 +62,89 @@ class Fleet {
   // In the order of the hosts.
   std::vector<Member>& members() { return members_; }
   const std::vector<Member>& members() const { return members_; }
+  size_t IndexOf(const Member& member) const { return &member - members_.data(); }
 
-  // Runs `work` on the members that have not dropped out, in parallel. An error drops its member.
+  // Runs `work` on the active members, in parallel. An error drops its member.
   void ForEach(const std::function<Status(Member&, Progress::Task&)>& work);
-  // `error` may be OK, if the member's report says all.
+  // Disconnects the member, and adds `error` to its report. Pass OK if the report already says why.
   void Drop(Member& member, const Status& error) const;
+  // Replaces the member's connection. It keeps the old one if no new one can be made.
+  void Reconnect(Member& member) const;
 
-  void Check(bool anew);
+  // Each of these leaves the nodes' answers in the members' reports.
+  // With `verify`, the nodes hash every file and run every probe, reusing no evidence.
+  void CheckStatus(bool verify);
   void ListGenerations();
   void Doctor(const v1::DoctorRequest& request);
 
-  // `stacks` has one for each host. `supply` must outlive the fleet.
-  void Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool replace);
-  // One for each host. Nothing is downloaded: what a node lacks must be in `cache`.
-  void Plan(const std::vector<v1::PlanRequest>& requests, const Cache& cache);
-  // For a rollback or a collection.
-  void Plan(const v1::PlanRequest& request);
-  // Hosts that have a plan, and those of them that it would change.
-  size_t Planned() const;
-  size_t ToChange() const;
+  // Plans a playbook. `stacks` has one for each host, and `artifacts` must outlive the fleet. With
+  // `replace`, a host may leave another playbook.
+  void PlanStacks(const std::vector<StackSpec>& stacks, Supply& artifacts, bool replace);
+  // Plans a repair. `requests` has one for each host. Nothing is downloaded, so an archive that a
+  // node lacks must be in `cache`.
+  void PlanFromCache(const std::vector<v1::PlanRequest>& requests, const Cache& cache);
+  // Plans a rollback or a garbage collection, which need no artifact.
+  void PlanSameForAll(const v1::PlanRequest& request);
 
-  // Hosts whose plan loses local packages or edits.
-  Strings Losing() const;
-  // The platforms of the hosts that answered.
-  Platforms Kinds() const;
+  size_t CountActive() const;
+  size_t CountChanging() const;
+  // The hosts whose plan would lose hand-installed packages or edits.
+  Strings HostsWithLosses() const;
+  Platforms ActivePlatforms() const;
+  std::vector<HostReport> Reports() const;
 
   // Gives an outcome to the hosts that have nothing to change, by verifying them.
   void VerifyUnchanged();
-  // Gets what the plans need into the download cache, and reserves the hosts that they change.
-  // A rollout does the rest.
-  void Prepare(const std::string& reservation);
-  // Carries out, all at once, plans that disturb nothing and need no artifact.
-  void Apply();
+  // Downloads what the plans need, and reserves the hosts that they change. A host that cannot get
+  // either drops out.
+  void PrepareRollout(const std::string& reservation_id);
+  // Applies all plans at once, with no rollout. Only for plans that restart nothing and need no
+  // artifact, as a garbage collection's.
+  void ApplyAtOnce();
 
-  // Gives up the plans that lose local packages or edits.
+  // Gives up the plans that would lose hand-installed packages or edits.
   void DeclineLosses();
-  // Gives up the plans that would change something, for `reason`.
-  void Decline(const Status& reason);
+  // Gives up every plan that would change something.
+  void DeclineChanges(const Status& reason);
+  // As Drop, but the report keeps its state, since nothing is wrong with the node.
   void Decline(Member& member, const Status& reason) const;
 
-  std::vector<HostReport> Reports() const;
-
  private:
-  // A mirror that does not answer must not read as a node that does not.
-  static Status AsRefusal(const Status& error);
-  static bool HasError(const v1::Report& report);
+  // Plan::needs_blobs or Plan::needs_contents.
+  using HashList = const google::protobuf::RepeatedPtrField<std::string>& (v1::Plan::*)() const;
+
+  // Makes a failed download a refusal: a mirror that does not answer must not read as a node that
+  // does not.
+  static Status DownloadRefusal(const Status& error);
+  // The SHA-256 hashes that any member's plan has in that list.
+  std::set<std::string> HashesIn(HashList list) const;
+
+  // Gets the node's plan for `member.request` into `member.report`.
   Status AskForPlan(Member& member, Progress::Task& task) const;
-  Status Attach(Member& member, Progress::Task& task) const;
-  StatusOr<bool> AwaitOtherRollout(Member& member, Progress::Task& task) const;
-  void CompleteExisting(const std::vector<StackSpec>& stacks);
-  Status Change(Member& member, Progress::Task& task) const;
-  std::set<std::string> Needed(
-      const google::protobuf::RepeatedPtrField<std::string>& (v1::Plan::*list)() const) const;
+  Status AskForPlanWhenIdle(Member& member, Progress::Task& task) const;
+  void ReplanForFoundReleases(const std::vector<StackSpec>& stacks);
+  void ReplanWithFileLists();
+  Status ApplyPlan(Member& member, Progress::Task& task) const;
 
   std::vector<Member> members_;
   Connector connect_;
   Options options_;
   Progress& progress_;
-  Supply* supply_ = nullptr;
+  // Set by PlanStacks.
+  Supply* artifacts_ = nullptr;
 };
 
-// The first protocol with Stage, Reserve and Report.last_change.
+// To be removed.
 inline constexpr uint32_t kStagingProtocol = 3;
-// The first with the DriftWatch service and PlanRequest.drift.
-inline constexpr uint32_t kDriftProtocol = 4;
 
-// For a host that will be drained first: jobs on its GPUs do not stand in the way of its plan.
+// Shows a node's progress lines on `task`, which must outlive the result.
+ProgressCallback ShowOn(Progress::Task& task);
+
+// Lowers the finding gpu.busy to a note. For a host that will be drained before its switch, since
+// the jobs on its GPUs will have ended by then.
 void ExcuseBusyGpus(v1::Report& planned);
+
+// The error for a change to which the user said no.
+Status DeclinedByUser();
 
 }  // namespace gpuform::controller

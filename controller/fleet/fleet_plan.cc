@@ -1,6 +1,5 @@
-// Getting a plan from each host.
-#include <thread>
-
+// Getting a plan from each host. A node may answer that it needs more to plan with: the components
+// of a toolkit that it already has, or an archive's list of files. Then it is asked again.
 #include "common/protocol.h"
 #include "common/sha256.h"
 #include "controller/fleet/fleet.h"
@@ -8,46 +7,54 @@
 namespace gpuform::controller {
 namespace {
 
-// The first in which a stack may have environments and services. An older agent would ignore them.
-constexpr uint32_t kPythonProtocol = 2;
-
-Status CheckProtocol(const StackSpec& spec, const v1::HelloResponse& agent) {
-  const v1::Stack& stack = spec.stack;
-  const auto cannot = [&](const char* what) -> Status {
-    return Refused("agent {} cannot {}", Printable(agent.version()), what)
-        .Id("agent.version")
-        .Fix("`gpuform enroll` upgrades it.");
-  };
-  if (agent.protocol() < kPythonProtocol && !(stack.python().empty() && stack.services().empty()))
-    return cannot("manage Python environments or services");
-  if (agent.protocol() < kDriftProtocol && spec.drift.repair()) return cannot("repair drift");
-  // An older agent would not see the key, and would rebuild what must be left alone.
-  if (agent.protocol() < kStagingProtocol && KeepsAsFound(stack))
-    return cannot("keep anything `as_found`");
-  return OkStatus();
-}
-
 // The playbook names packages, but their markers may exclude them all on this host.
 Status CheckNoEnvironmentIsEmpty(const v1::Stack& stack) {
   for (const v1::Python& python : stack.python()) {
     if (python.as_found() || !python.wheels().empty() || !python.editable().empty()) continue;
     return Refused("the environment '{}' would be empty: none of its packages is for this host",
                    python.name())
-        .Id("python.empty")
+        .Id(FindingId::kPythonEmpty)
         .Fix("Correct the markers of its requirements, or take it out of the playbook.");
   }
   return OkStatus();
 }
 
+// Resolves the playbook's stack to locked artifacts for a node of `platform`.
+StatusOr<v1::PlanRequest> PlanRequestFor(const StackSpec& spec, const std::string& platform,
+                                         Supply& artifacts, bool replace) {
+  v1::PlanRequest request;
+  ASSIGN_OR_RETURN(*request.mutable_stack(), artifacts.StackFor(spec, platform));
+  RETURN_IF_ERROR(CheckNoEnvironmentIsEmpty(request.stack()));
+  request.set_replace(replace);
+  request.set_origin(spec.origin);
+  // Set even if it is the default policy: a node takes a stack that comes without one for a repair.
+  *request.mutable_drift() = spec.drift;
+  request.mutable_accept()->Assign(spec.accept.begin(), spec.accept.end());
+  return request;
+}
+
+// The list of an archive's files, without a download.
 StatusOr<v1::Contents> CachedContents(const v1::Artifact& artifact, const Cache& cache) {
   const Status missing =
       Refused("neither the node nor the download cache has {}", Printable(artifact.file_name()))
-          .Id("artifact.missing")
+          .Id(FindingId::kArtifactMissing)
           .Fix("Apply the playbook that names it: the controller then fetches it again.");
-  // The name has come from a node.
+  // The hash came from a node, and is about to become part of a path.
   if (!IsSha256(artifact.sha256())) return missing;
   return cache.Contents(
       artifact, [&] { return Exists(cache.Path(artifact.sha256())) ? OkStatus() : missing; });
+}
+
+// Adds to `request` the lists of files that `plan` asks for.
+Status AddCachedContents(const v1::Plan& plan, const Cache& cache, v1::PlanRequest& request) {
+  for (const v1::Toolkit& toolkit : request.stack().toolkits()) {
+    for (const v1::Artifact& artifact : toolkit.artifacts()) {
+      if (!Contains(plan.needs_contents(), artifact.sha256())) continue;
+      ASSIGN_OR_RETURN((*request.mutable_contents())[artifact.sha256()],
+                       CachedContents(artifact, cache));
+    }
+  }
+  return OkStatus();
 }
 
 }  // namespace
@@ -55,65 +62,56 @@ StatusOr<v1::Contents> CachedContents(const v1::Artifact& artifact, const Cache&
 void ExcuseBusyGpus(v1::Report& planned) {
   if (planned.plan().token().empty()) return;
   for (v1::Finding& finding : *planned.mutable_findings()) {
-    if (finding.id() != "gpu.busy") continue;
+    if (finding.id() != FindingId::kGpuBusy) continue;
     finding.set_severity(v1::Finding::INFO);
     planned.set_state(v1::Report::PENDING);
-    finding.set_fix("It is drained first, and is refused if they are in use then.");
+    finding.set_fix("The host is drained first, and is refused if its GPUs are still in use then.");
   }
 }
 
-Status Fleet::Attach(Member& member, Progress::Task& task) const {
-  for (const v1::Finding& busy : member.report.findings())
-    task.Doing("attaching, since " + busy.summary());
-  ASSIGN_OR_RETURN(member.report,
-                   member.agent->Attach([&](const auto& doing) { task.Doing(doing); }));
-  if (member.report.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
-    progress_.Say(Format("{}: that change has ended: {}", member.host.name,
-                         Lower(v1::Report::Outcome_Name(member.report.outcome()))));
+Status Fleet::AskForPlanWhenIdle(Member& member, Progress::Task& task) const {
+  const auto plan = [&](AgentClient& agent) { return agent.Plan(member.request); };
+  if (!options_.changing) {
+    ASSIGN_OR_RETURN(member.report, member.session.Ask(plan));
+    return OkStatus();
   }
+
+  // A user whose rollback lost its connection runs it again. If the first one is still running,
+  // its end is the result: planning again would go back a second generation.
+  const bool goes_back_one = member.request.has_rollback() && !member.request.rollback().has_to();
+  bool already_rolled_back = false;
+  const auto on_change_ended = [&](const v1::Report& ended) {
+    if (ended.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
+      progress_.Say(Format("{}: that change has ended: {}", member.host.name,
+                           Lower(v1::Report::Outcome_Name(ended.outcome()))));
+    }
+    already_rolled_back = goes_back_one && ended.rollback();
+    return already_rolled_back;
+  };
+  const NodeSession::WaitOptions wait = {
+      .if_busy = options_.wait ? NodeSession::IfBusy::kAttach : NodeSession::IfBusy::kGiveUp,
+      .recover = true,
+      .on_change_ended = on_change_ended};
+  ASSIGN_OR_RETURN(member.report, member.session.AskWhenIdle(plan, wait, ShowOn(task)));
+  if (already_rolled_back) member.session.Disconnect();
   return OkStatus();
 }
 
-StatusOr<bool> Fleet::AwaitOtherRollout(Member& member, Progress::Task& task) const {
-  if (member.agent->hello().protocol() < kStagingProtocol) return false;
-  for (bool waited = false;; waited = true) {
-    ASSIGN_OR_RETURN(const v1::Report answer, member.agent->Reserve("in waiting", options_.actor));
-    member.agent->Release();
-    if (answer.findings().empty() || answer.findings(0).id() != "node.busy") return waited;
-    if (!waited) task.Doing("waiting, since " + answer.findings(0).summary());
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  }
-}
-
 Status Fleet::AskForPlan(Member& member, Progress::Task& task) const {
-  ASSIGN_OR_RETURN(member.report, member.agent->Plan(member.request));
-  while (options_.changing && member.report.plan().busy() &&
-         (options_.wait || member.report.plan().unattended())) {
-    RETURN_IF_ERROR(Attach(member, task));
-    // Repeating a rollback that lost its connection must not go back a second generation.
-    if (member.report.rollback() && member.request.has_rollback() &&
-        !member.request.rollback().has_to()) {
-      member.agent.reset();
-      return OkStatus();
-    }
-    ASSIGN_OR_RETURN(member.report, member.agent->Plan(member.request));
+  while (true) {
+    RETURN_IF_ERROR(AskForPlanWhenIdle(member, task));
+    if (!member.active()) return OkStatus();
+    if (!member.host.drain.before.empty()) ExcuseBusyGpus(member.report);
+    if (HasBlockingFinding(member.report)) Drop(member, OkStatus());
+
+    // With --wait, also outwait another controller's rollout, which may then change the node.
+    if (!options_.changing || !options_.wait || !member.Changes()) return OkStatus();
+    ASSIGN_OR_RETURN(const bool waited, member.session.AwaitUnreserved(ShowOn(task)));
+    if (!waited) return OkStatus();
   }
-  if (member.report.plan().needs_recovery() && options_.changing) {
-    task.Doing("undoing a change that was interrupted");
-    ASSIGN_OR_RETURN(member.report, member.agent->Recover(options_.actor));
-    if (!HasError(member.report)) {
-      ASSIGN_OR_RETURN(member.report, member.agent->Plan(member.request));
-    }
-  }
-  if (!member.host.drain.before.empty()) ExcuseBusyGpus(member.report);
-  if (HasError(member.report)) Drop(member, OkStatus());
-  if (!options_.changing || !options_.wait || !member.Changes()) return OkStatus();
-  ASSIGN_OR_RETURN(const bool waited, AwaitOtherRollout(member, task));
-  return waited ? AskForPlan(member, task) : OkStatus();
 }
 
-std::set<std::string> Fleet::Needed(
-    const google::protobuf::RepeatedPtrField<std::string>& (v1::Plan::*list)() const) const {
+std::set<std::string> Fleet::HashesIn(HashList list) const {
   std::set<std::string> hashes;
   for (const Member& member : members_) {
     for (const std::string& sha256 : (member.report.plan().*list)()) hashes.insert(sha256);
@@ -121,82 +119,78 @@ std::set<std::string> Fleet::Needed(
   return hashes;
 }
 
-void Fleet::Plan(const std::vector<StackSpec>& stacks, Supply& supply, bool replace) {
-  supply_ = &supply;
-  for (size_t i = 0; i < members_.size(); ++i) {
-    Member& member = members_[i];
-    if (!member.agent) continue;
-    const Status understood = CheckProtocol(stacks[i], member.agent->hello());
-    const auto stack =
-        understood.ok() ? supply.StackFor(stacks[i], member.agent->hello().platform()) : understood;
-    const Status usable = stack.ok() ? CheckNoEnvironmentIsEmpty(*stack) : stack.status();
-    if (!usable.ok()) Drop(member, usable);
-    if (stack.ok()) *member.request.mutable_stack() = *stack;
-    member.request.set_replace(replace);
-    member.request.set_origin(stacks[i].origin);
-    *member.request.mutable_drift() = stacks[i].drift;
-    member.request.mutable_accept()->Assign(stacks[i].accept.begin(), stacks[i].accept.end());
+void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, Supply& artifacts, bool replace) {
+  artifacts_ = &artifacts;
+  for (Member& member : members_) {
+    if (!member.active()) continue;
+    auto request = PlanRequestFor(stacks[IndexOf(member)], member.client().hello().platform(),
+                                  artifacts, replace);
+    if (request.ok()) {
+      member.request = *std::move(request);
+    } else {
+      Drop(member, request.status());
+    }
   }
   ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, task); });
+  ReplanForFoundReleases(stacks);
+  ReplanWithFileLists();
 
-  CompleteExisting(stacks);
-
-  // A node that has every artifact already costs no download and no second question.
-  if (const auto unknown = Needed(&v1::Plan::needs_contents); !unknown.empty()) {
-    supply.Describe(unknown);
-    ForEach([&](Member& member, Progress::Task& task) {
-      if (member.report.plan().needs_contents().empty()) return OkStatus();
-      for (const std::string& sha256 : member.report.plan().needs_contents()) {
-        const auto contents = supply.ContentsOf(sha256);
-        if (!contents.ok()) return AsRefusal(contents.status());
-        (*member.request.mutable_contents())[sha256] = *contents;
-      }
-      return AskForPlan(member, task);
-    });
-  }
   for (Member& member : members_) {
-    if (!member.agent) continue;
+    if (!member.active()) continue;
     v1::Plan& plan = *member.report.mutable_plan();
     for (const std::string& sha256 : plan.needs_blobs()) {
-      plan.set_download_bytes(plan.download_bytes() + supply.DownloadBytes(sha256));
+      plan.set_download_bytes(plan.download_bytes() + artifacts.DownloadBytes(sha256));
     }
   }
 }
 
-void Fleet::CompleteExisting(const std::vector<StackSpec>& stacks) {
-  bool any = false;
-  for (size_t i = 0; i < members_.size(); ++i) {
-    Member& member = members_[i];
+// Components that are added to an existing toolkit must be of its release, which only the node
+// knows.
+void Fleet::ReplanForFoundReleases(const std::vector<StackSpec>& stacks) {
+  bool any_found = false;
+  for (Member& member : members_) {
     Status completed;
     for (const v1::FoundRelease& found : member.report.plan().needs_release()) {
-      completed.Update(supply_->Complete(stacks[i], found, *member.request.mutable_stack()));
-      any = true;
+      completed.Update(
+          artifacts_->Complete(stacks[IndexOf(member)], found, *member.request.mutable_stack()));
+      any_found = true;
     }
     if (!completed.ok()) Drop(member, completed);
   }
-  if (!any) return;
+  if (!any_found) return;
   ForEach([&](Member& member, Progress::Task& task) {
     return member.report.plan().needs_release().empty() ? OkStatus() : AskForPlan(member, task);
   });
 }
 
-void Fleet::Plan(const std::vector<v1::PlanRequest>& requests, const Cache& cache) {
-  for (size_t i = 0; i < members_.size(); ++i) members_[i].request = requests[i];
+// A node needs the list of files of each archive that it has never had. So one that has every
+// archive costs no download and no second request.
+void Fleet::ReplanWithFileLists() {
+  const std::set<std::string> unknown = HashesIn(&v1::Plan::needs_contents);
+  if (unknown.empty()) return;
+  artifacts_->Describe(unknown);
   ForEach([&](Member& member, Progress::Task& task) {
-    RETURN_IF_ERROR(AskForPlan(member, task));
     if (member.report.plan().needs_contents().empty()) return OkStatus();
-    for (const v1::Toolkit& toolkit : member.request.stack().toolkits()) {
-      for (const v1::Artifact& artifact : toolkit.artifacts()) {
-        if (!Contains(member.report.plan().needs_contents(), artifact.sha256())) continue;
-        ASSIGN_OR_RETURN((*member.request.mutable_contents())[artifact.sha256()],
-                         CachedContents(artifact, cache));
-      }
+    for (const std::string& sha256 : member.report.plan().needs_contents()) {
+      const auto contents = artifacts_->ContentsOf(sha256);
+      if (!contents.ok()) return DownloadRefusal(contents.status());
+      (*member.request.mutable_contents())[sha256] = *contents;
     }
     return AskForPlan(member, task);
   });
 }
 
-void Fleet::Plan(const v1::PlanRequest& request) {
+void Fleet::PlanFromCache(const std::vector<v1::PlanRequest>& requests, const Cache& cache) {
+  for (Member& member : members_) member.request = requests[IndexOf(member)];
+  ForEach([&](Member& member, Progress::Task& task) {
+    RETURN_IF_ERROR(AskForPlan(member, task));
+    if (member.report.plan().needs_contents().empty()) return OkStatus();
+    RETURN_IF_ERROR(AddCachedContents(member.report.plan(), cache, member.request));
+    return AskForPlan(member, task);
+  });
+}
+
+void Fleet::PlanSameForAll(const v1::PlanRequest& request) {
   ForEach([&](Member& member, Progress::Task& task) {
     member.request = request;
     return AskForPlan(member, task);

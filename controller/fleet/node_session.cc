@@ -36,9 +36,7 @@ StatusOr<v1::Report> NodeSession::AskWhenIdle(const Request& request, const Wait
   for (bool announced = false; report.plan().busy(); announced = true) {
     const bool attach = report.plan().unattended() || options.if_busy == IfBusy::kAttach;
     if (!attach && options.if_busy == IfBusy::kGiveUp) return report;
-    if (!announced) {
-      progress(Format("{}, since {}", attach ? "attaching" : "waiting", BusyReason(report)));
-    }
+    if (!announced) progress("waiting, since " + BusyReason(report));
     if (options.stop.stop_requested()) return absl::CancelledError("it was stopped");
     if (attach) {
       ASSIGN_OR_RETURN(v1::Report ended, client_->Attach(progress));
@@ -69,7 +67,7 @@ StatusOr<bool> NodeSession::AwaitUnreserved(const ProgressCallback& progress) {
   };
   for (bool waited = false;; waited = true) {
     ASSIGN_OR_RETURN(const v1::Report answer, Ask(try_to_reserve));
-    if (answer.findings().empty() || answer.findings(0).id() != "node.busy") return waited;
+    if (answer.findings().empty() || answer.findings(0).id() != FindingId::kNodeBusy) return waited;
     if (!waited) progress("waiting, since " + answer.findings(0).summary());
     std::this_thread::sleep_for(kBusyPollInterval);
   }

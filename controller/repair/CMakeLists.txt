@@ -1,2 +1,2 @@
-add_library(controller_repair STATIC ward.cc)
+add_library(controller_repair STATIC repair_session.cc)
 target_link_libraries(controller_repair PUBLIC controller_fleet controller_enroll)

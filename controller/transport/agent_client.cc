@@ -1,4 +1,4 @@
-// Opening and closing a connection.
+// Opening and closing an AgentClient's connection.
 #include "controller/transport/agent_client.h"
 
 #include <fcntl.h>
@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "common/process.h"
+#include "common/protocol.h"
 #include "common/revocations.h"
 #include "controller/ssh/agent_copies.h"
 #include "controller/transport/agent_connection.h"
@@ -21,10 +22,8 @@ namespace gpuform::controller {
 namespace {
 
 constexpr std::chrono::seconds kHelloDeadline{10};
-// The oldest agent that understands everything this controller may send.
-constexpr uint32_t kOldestProtocol = 1;
 
-grpc::ChannelArguments Arguments(grpc::ResourceQuota& buffers) {
+grpc::ChannelArguments ChannelLimits(grpc::ResourceQuota& buffers) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetResourceQuota(buffers.Resize(kMaxBufferedBytes));
@@ -32,24 +31,25 @@ grpc::ChannelArguments Arguments(grpc::ResourceQuota& buffers) {
   arguments.SetInt(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   // A second connection must not inherit the first one's wait before it dials again.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // https_proxy is for downloads.
+  // A proxy in the environment is meant for downloads, not for reaching nodes.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // A change has no deadline, since it may take long. Pings tell slow from dead.
+  // A change has no deadline, since it may take long. Pings tell a slow agent from a dead one.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * kKeepaliveMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return arguments;
 }
 
+// Reads up to the marker that `gpuform-agent stdio` prints before it begins to speak gRPC.
 Status SkipToMarker(int fd) {
-  constexpr timeval kPatience = {60, 0};
-  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+  constexpr timeval kStartTimeout = {60, 0};
+  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kStartTimeout, sizeof kStartTimeout);
   std::string seen;
   for (char byte = 0; !seen.ends_with(kStdioMarker); seen += byte) {
     const ssize_t got = TEMP_FAILURE_RETRY(read(fd, &byte, 1));
     if (got == 1) continue;
     if (got == 0 || errno != EAGAIN) return Unavailable("gpuform-agent ended before it answered");
-    return Unavailable("gpuform-agent has not started within {} s", kPatience.tv_sec)
+    return Unavailable("gpuform-agent has not started within {} s", kStartTimeout.tv_sec)
         .Fix("Look for a disk or mount that hangs.");
   }
   return OkStatus();
@@ -63,7 +63,7 @@ AgentClient::~AgentClient() {
   Release();
   if (connection_->child == 0) return;
   shutdown(connection_->socket.get(), SHUT_RDWR);
-  if (connection_->fell_silent) {
+  if (connection_->stopped_answering) {
     std::thread(Wait, connection_->child).detach();
   } else {
     Wait(connection_->child);
@@ -77,7 +77,8 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
     return StrContains(name, ":") ? "[" + name + "]" : name;
   };
   std::unique_ptr<AgentClient> client(new AgentClient);
-  grpc::ChannelArguments arguments = Arguments(client->connection_->buffers);
+  client->connection_->own_certificate_expires = credentials.certificate.expires();
+  grpc::ChannelArguments arguments = ChannelLimits(client->connection_->buffers);
   // The node must prove its name in the inventory, at whatever address it is dialled.
   arguments.SetSslTargetNameOverride(bracketed(host.name));
   client->channel_ = grpc::CreateCustomChannel(
@@ -85,13 +86,15 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
       grpc::SslCredentials(
           {credentials.authority.Pem(), credentials.key_pem, credentials.certificate.Pem()}),
       arguments);
-  const Status greeted = client->Greet();
-  if (greeted.ok()) return client;
-  if (!absl::IsUnavailable(greeted)) return greeted;
+  const Status answered = client->Hello();
+  if (answered.ok()) return client;
+  if (!absl::IsUnavailable(answered)) return answered;
+  // gRPC does not say why a connection failed, so find that out with a handshake of our own.
   const Status cause = DiagnoseConnection(host, credentials);
-  if (cause.ok()) return greeted;
+  if (cause.ok()) return answered;
   return Unavailable("{}", MessageOf(cause))
-      .Id(IdOf(cause).empty() ? "node.unreachable" : IdOf(cause))
+      .ReceivedId(IdOf(cause))
+      .OrId(FindingId::kNodeUnreachable)
       .Fix("{}", FixOf(cause));
 }
 
@@ -115,10 +118,10 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::AsChild() {
                            far.get(), far.get(), STDERR_FILENO));
   }
   const Status started = SkipToMarker(ends[0]);
-  connection.fell_silent = !started.ok();
+  connection.stopped_answering = !started.ok();
   RETURN_IF_ERROR(started);
-  client->Adopt(ends[0]);
-  RETURN_IF_ERROR(client->Greet());
+  client->UseSocket(ends[0]);
+  RETURN_IF_ERROR(client->Hello());
   return client;
 }
 
@@ -126,32 +129,36 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverSsh(std::unique_ptr<Root
                                                             const std::string& program) {
   std::unique_ptr<AgentClient> client(new AgentClient);
   ASSIGN_OR_RETURN(client->connection_->ssh, std::move(*shell).HandOver(program, kStdioMarker));
-  client->Adopt(client->connection_->ssh->fd());
-  RETURN_IF_ERROR(client->Greet());
+  client->UseSocket(client->connection_->ssh->fd());
+  RETURN_IF_ERROR(client->Hello());
   return client;
 }
 
-void AgentClient::Adopt(int socket) {
+void AgentClient::UseSocket(int socket) {
   fcntl(socket, F_SETFL, O_NONBLOCK);
   channel_ = grpc::CreateCustomInsecureChannelFromFd("local", fcntl(socket, F_DUPFD_CLOEXEC, 3),
-                                                     Arguments(connection_->buffers));
+                                                     ChannelLimits(connection_->buffers));
 }
 
-Status AgentClient::Greet() {
+Status AgentClient::Hello() {
   connection_->stub = v1::Agent::NewStub(channel_);
   v1::HelloRequest request;
   request.set_version(std::string(ProgramVersion()));
-  request.set_oldest_protocol(kOldestProtocol);
+  request.set_oldest_protocol(kProtocol);
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + kHelloDeadline);
-  Status greeted = FromGrpc(connection_->stub->Hello(&context, request, &hello_));
-  if (absl::IsFailedPrecondition(greeted) || absl::IsUnimplemented(greeted)) {
-    return Error(greeted).Id("agent.version").Fix(kUpgrade);
+  Status answered = FromGrpc(connection_->stub->Hello(&context, request, &hello_), context);
+  // This is the only check of the agent's protocol: every other call may rely on kProtocol.
+  if (absl::IsFailedPrecondition(answered) || absl::IsUnimplemented(answered)) {
+    return Error(answered)
+        .In("the agent is too old for this controller")
+        .Id(FindingId::kAgentVersion)
+        .Fix("Upgrade gpuform-agent on that node with `gpuform enroll`, or add --ssh.");
   }
-  RETURN_IF_ERROR(greeted);
+  RETURN_IF_ERROR(answered);
   if (const auto peer = context.auth_context()) {
     for (const auto& pem : peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME)) {
-      ASSIGN_OR_RETURN(peer_, Certificate::FromPem({pem.data(), pem.size()}));
+      ASSIGN_OR_RETURN(node_certificate_, Certificate::FromPem({pem.data(), pem.size()}));
     }
   }
   const auto& trailers = context.GetServerTrailingMetadata();

@@ -1,5 +1,9 @@
-// A connection to one agent. Nothing above it knows which kind it is. Use it from one thread at a
-// time. An error is a failure to talk: a refusal comes as a Report.
+// A connection to one agent, over TLS, over SSH or to a child process. Its users need not know
+// which. Use it from one thread at a time.
+//
+// An error from an RPC is a failure to talk to the agent, and is Unavailable if the connection was
+// lost. A refusal by the node is a Report with findings. proto/gpuform/v1/agent.proto describes
+// each RPC.
 #pragma once
 
 #include <functional>
@@ -11,6 +15,7 @@
 
 namespace grpc {
 class Channel;
+class ClientContext;
 class Status;
 }  // namespace grpc
 
@@ -23,7 +28,8 @@ using ProgressCallback = std::function<void(const std::string&)>;
 
 class AgentClient {
  public:
-  // All make the version handshake.
+  // Each of these calls Hello, and fails with agent.version if the agent's protocol is older than
+  // kProtocol.
   static StatusOr<std::unique_ptr<AgentClient>> OverTls(const Host& host,
                                                         const Credentials& credentials);
   // Starts `gpuform-agent stdio`, from beside this program or from PATH.
@@ -34,49 +40,56 @@ class AgentClient {
   ~AgentClient();
 
   const v1::HelloResponse& hello() const { return hello_; }
-  bool over_tls() const { return peer_.has_value(); }
+  bool over_tls() const { return node_certificate_.has_value(); }
 
+  // These change nothing on the node.
   StatusOr<v1::Report> Plan(const v1::PlanRequest& request);
-  // `sent` gets the size of each chunk as it goes.
+  // The Status RPC, whose name is taken by the type.
+  StatusOr<v1::Report> Check(bool verify, bool smoke = false);
+  StatusOr<v1::Report> Generations();
+  StatusOr<v1::Report> Doctor(const v1::DoctorRequest& request);
+  StatusOr<v1::Report> Describe(const v1::DescribeRequest& request);
+  StatusOr<v1::Report> Prescribe(const v1::PrescribeRequest& request);
+
+  // Uploads the file at `path`. `on_sent` gets the size of each chunk as it goes.
   Status PutBlob(const std::string& sha256, const std::string& path,
-                 const std::function<void(size_t)>& sent);
-  StatusOr<v1::Report> Apply(const v1::ApplyRequest& request,
-                             const std::function<void(const std::string&)>& progress);
-  StatusOr<v1::Report> Stage(const v1::ApplyRequest& request,
-                             const std::function<void(const std::string&)>& progress);
-  // If the report has no finding, the node is reserved until Release or the connection's end.
+                 const std::function<void(size_t)>& on_sent);
+
+  // These have no deadline, since a change may take long. If the connection is lost, the node goes
+  // on with the change, and its outcome is not known.
+  StatusOr<v1::Report> Stage(const v1::ApplyRequest& request, const ProgressCallback& progress);
+  StatusOr<v1::Report> Apply(const v1::ApplyRequest& request, const ProgressCallback& progress);
+  StatusOr<v1::Report> Attach(const ProgressCallback& progress);
+  StatusOr<v1::Report> Recover(const std::string& actor, bool restore_records = false);
+
+  // Unless the report has an error, the node is reserved until Release or the connection's end.
   StatusOr<v1::Report> Reserve(const std::string& id, const std::string& actor);
   void Release();
   bool holds_reservation() const;
-  StatusOr<v1::Report> Attach(const std::function<void(const std::string&)>& progress);
-  StatusOr<v1::Report> Generations();
-  StatusOr<v1::Report> Recover(const std::string& actor, bool mend_records = false);
-  StatusOr<v1::Report> Check(bool anew, bool smoke = false);
-  StatusOr<v1::Report> Describe(const v1::DescribeRequest& request);
-  StatusOr<v1::Report> Prescribe(const v1::PrescribeRequest& request);
-  StatusOr<v1::Report> Doctor(const v1::DoctorRequest& request);
 
  private:
+  // They call the agent's other services over this connection.
   friend class DriftClient;
   friend class EnrollmentClient;
   struct Connection;
+
   AgentClient();
-  void Adopt(int socket);
-  Status FromGrpc(const grpc::Status& status) const;
-  template <typename Call, typename Request>
-  StatusOr<v1::Report> Ask(Call call, const Request& request);
+  // Makes the channel on a socket that already leads to the agent.
+  void UseSocket(int socket);
+  Status Hello();
+  // Gives the status of a finished call its finding id and its fix.
+  Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) const;
+  template <typename Method, typename Request>
+  StatusOr<v1::Report> CallWithDeadline(Method method, const Request& request);
   template <typename Reader>
-  StatusOr<v1::Report> Listen(Reader& reader,
-                              const std::function<void(const std::string&)>& progress);
-  Status Greet();
-  // Turns the error for a call that the agent does not have into one that says so.
-  StatusOr<v1::Report> OrTooOld(StatusOr<v1::Report> answer, const char* lack) const;
+  StatusOr<v1::Report> FollowChange(Reader& reader, const grpc::ClientContext& context,
+                                    const ProgressCallback& progress);
 
   std::unique_ptr<Connection> connection_;
   std::shared_ptr<grpc::Channel> channel_;
   v1::HelloResponse hello_;
-  // Over TLS: the node's certificate, and the digest of its revocations if it keeps any.
-  std::optional<Certificate> peer_;
+  // These two are set only over TLS.
+  std::optional<Certificate> node_certificate_;
   std::string revocations_digest_;
 };
 

@@ -1,7 +1,10 @@
-// The inside of an AgentClient, which only its own files see.
+// The inside of an AgentClient. It is apart so that the client's users do not compile gRPC's
+// headers.
 #pragma once
 
 #include <grpcpp/resource_quota.h>
+
+#include <ctime>
 
 #include "controller/ssh/channel.h"
 #include "controller/transport/agent_client.h"
@@ -9,20 +12,21 @@
 
 namespace gpuform::controller {
 
-inline constexpr char kUpgrade[] =
-    "Upgrade gpuform-agent on that node with `gpuform enroll`, or add --ssh.";
-
 struct AgentClient::Connection {
-  // A channel on a descriptor does not keep it, and it limits nothing once it is gone.
+  // Bounds gRPC's buffers. A channel on a descriptor does not keep its quota alive, so this does.
   grpc::ResourceQuota buffers;
-  std::unique_ptr<SshChannel> ssh;
   std::unique_ptr<v1::Agent::Stub> stub;
-  // For an agent that is a child: its id, and a second handle on its socket.
+  // Over TLS: when this controller's certificate ends.
+  std::time_t own_certificate_expires = 0;
+  // Over SSH: the channel that carries the connection.
+  std::unique_ptr<SshChannel> ssh;
+  // For an agent that is a child process: its id, and a second handle on its socket.
   pid_t child = 0;
   Fd socket;
-  // A call has gone unanswered, so a child may never end.
-  bool fell_silent = false;
-  std::unique_ptr<grpc::ClientContext> reserving;
+  // A call has gone unanswered, so the child may be hung, and must not be waited for.
+  bool stopped_answering = false;
+  // The open Reserve call, if any. The node is reserved for as long as it lasts.
+  std::unique_ptr<grpc::ClientContext> reservation_context;
   std::unique_ptr<grpc::ClientReader<v1::Report>> reservation;
 };
 

@@ -11,8 +11,8 @@
 #include "common/folder.h"
 #include "common/openssl.h"
 #include "common/sha256.h"
+#include "controller/transport/certificate_advice.h"
 #include "controller/transport/earlier_certificate.h"
-#include "controller/transport/joining.h"
 
 namespace gpuform::controller {
 namespace {
@@ -25,6 +25,7 @@ constexpr char kHoldersFile[] = "/issued";
 
 using Extensions = std::vector<std::pair<int, std::string>>;
 
+// The value of a node's subjectAltName, in OpenSSL's configuration syntax.
 std::string AlternativeNames(const CertificateOrder& order) {
   Strings names = order.addresses;
   names.insert(names.begin(), order.name);
@@ -57,7 +58,7 @@ Strings AlternativeNamesIn(const Certificate& certificate) {
 
 PrivateKey NewKey() { return PrivateKey(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")); }
 
-// Self-signed if there is no `signer`.
+// Makes a certificate for `key`, which is self-signed if `signer` is null.
 StatusOr<Certificate> Sign(const CertificateOrder& order, const Extensions& extensions,
                            const PrivateKey& key, const Credentials* signer, std::time_t now) {
   const PrivateKey signing_key = signer != nullptr ? KeyFromPem(signer->key_pem) : nullptr;
@@ -103,7 +104,7 @@ Status Save(const std::string& folder, const PrivateKey& key, const Certificate&
   return WriteFileAtomically(folder + Credentials::kCertificateFile, certificate.Pem());
 }
 
-// 0 if the record of holders has none.
+// When `name` was last given a certificate of `role`. 0 if the record of holders has none.
 std::time_t LatestIssue(const std::string& folder, const std::string& role,
                         const std::string& name) {
   std::time_t latest = 0;
@@ -188,7 +189,7 @@ StatusOr<Certificate> Authority::Certify(const CertificateOrder& order,
                            {NID_subject_key_identifier, "hash"},
                            {NID_authority_key_identifier, "keyid"}};
   if (node) extensions.emplace_back(NID_subject_alt_name, AlternativeNames(order));
-  // One that follows a revocation within the second must not fall under it.
+  // A certificate that is issued in the same second as a revocation must not be covered by it.
   const std::time_t now = std::max(std::time(nullptr), revoked.Latest(order.name) + 1);
   if (const auto record = OpenFile(folder() + kHoldersFile, O_WRONLY | O_APPEND); record.ok()) {
     RETURN_IF_ERROR(WriteAll(record->get(),
@@ -225,7 +226,7 @@ Status Authority::Revoke(const std::string& role, const std::string& name) const
   const std::time_t issued = LatestIssue(folder(), role, name);
   if (issued <= time + kBackdatedSeconds) time = std::max(time, issued);
   ASSIGN_OR_RETURN(const Revocations entry, Revocations::Sign(role, name, time, signer));
-  RETURN_IF_ERROR(Hear(entry, signer.certificate).status());
+  RETURN_IF_ERROR(AddRevocations(entry, signer.certificate).status());
   if (issued <= time) return OkStatus();
   return Refused(
              "a certificate of '{}' is dated {}, and this machine's clock says {}, so only the "
@@ -257,10 +258,10 @@ StatusOr<Credentials> Authority::OwnCredentials() const {
   }
   FallBackOnEarlierCertificate(*credentials);
   const Status valid = credentials->Verify();
-  std::string fault = MessageOf(valid);
+  std::string problem = MessageOf(valid);
   if (credentials->certificate.role() == kNodeRole) {
-    fault = Format("the certificate in {} is the node {}'s, and a node's cannot command others",
-                   OwnFolder(), credentials->certificate.name());
+    problem = Format("the certificate in {} is the node {}'s, and a node's cannot command others",
+                     OwnFolder(), credentials->certificate.name());
   }
   const auto revoked = Revoked();
   if (!revoked.ok()) {
@@ -271,11 +272,12 @@ StatusOr<Credentials> Authority::OwnCredentials() const {
                          "have heard, so revoke the rest again.");
   }
   if (const auto time = revoked->Covers(credentials->certificate)) {
-    fault = Format("this controller's certificate was revoked at {}", Timestamp(*time));
+    problem = Format("this controller's certificate was revoked at {}", Timestamp(*time));
   }
-  if (fault.empty()) return credentials;
-  return Invalid("{}", fault)
-      .Fix("{}{}", IdOf(valid) == "tls.expired" ? "Check this machine's clock. Else: " : "",
+  if (problem.empty()) return credentials;
+  return Invalid("{}", problem)
+      .Fix("{}{}",
+           IdOf(valid) == FindingId::kTlsExpired ? "Check this machine's clock. Else: " : "",
            Exists(folder()) ? "Run `gpuform init`: it issues a new one." : kAskForCertificate);
 }
 

@@ -8,6 +8,7 @@
 
 namespace gpuform::controller {
 
+// What a new certificate is to say.
 struct CertificateOrder {
   std::string name;
   std::string role;
@@ -16,9 +17,10 @@ struct CertificateOrder {
   int days = 825;
 };
 
-// Whether it has less than 30 days left, or less than a third of its life.
+// Whether the certificate has less than 30 days left, or less than a third of its life.
 bool IsDueForRenewal(const Certificate& certificate);
 
+// Holds only a path, and reads the folder at each call. Safe to share between threads.
 class Authority {
  public:
   explicit Authority(std::string state_folder) : folder_(std::move(state_folder)) {}
@@ -28,24 +30,27 @@ class Authority {
   // Writes a new key, its certificate and the authority's certificate into `folder`.
   StatusOr<Certificate> Issue(const CertificateOrder& order, const std::string& folder) const;
 
-  // Signs a key that stays with its holder.
+  // Issues a certificate for a public key, whose private half stays with its holder.
   StatusOr<Certificate> Certify(const CertificateOrder& order,
                                 const std::string& public_key_pem) const;
   // A new certificate with the names and the key of `old`.
   StatusOr<Certificate> Renew(const Certificate& old) const;
 
-  // Covers every certificate that `name` has had so far. `role` may be kEveryRole.
+  // Revokes every certificate that `name` has had so far. `role` may be kEveryRole.
   Status Revoke(const std::string& role, const std::string& name) const;
-  // Also what this controller has heard from nodes.
+  // This controller's list of revocations, with those that it has learnt from nodes.
   StatusOr<Revocations> Revoked() const { return Revocations::Load(folder_); }
-  StatusOr<Revocations> Hear(const Revocations& news, const Certificate& authority) const {
-    return news.AddTo(folder_, authority);
+  // Adds the entries that `authority` has signed to that list, and returns the whole list.
+  StatusOr<Revocations> AddRevocations(const Revocations& revocations,
+                                       const Certificate& authority) const {
+    return revocations.AddTo(folder_, authority);
   }
-  // Every name that was given a certificate. Unset if the authority is older than that record.
+  // Every name that was given a certificate. Unset if the authority has no such record.
   std::optional<Strings> Holders() const;
 
   // Whether the authority's key is on this controller. The error says what to do if not.
   Status CheckPresent() const;
+  // Where the authority's key and certificate are, and where this controller's own are.
   std::string folder() const { return folder_ + "/authority"; }
   std::string OwnFolder() const { return folder_ + "/tls"; }
   // What the controller shows to agents. The error says why no agent would take it.

@@ -1,4 +1,5 @@
-// Pings tell a dead agent from a slow one, but a node whose disk hangs still answers them.
+// The deadline for an RPC that changes nothing. Keepalive pings are not enough: they tell a dead
+// agent from a slow one, but a node whose disk hangs still answers them.
 #pragma once
 
 #include <functional>
@@ -11,7 +12,8 @@ class ClientContext;
 
 namespace gpuform::controller {
 
-// Makes a call that can be given up without harm. It gets more time for each byte that it uploads.
+// Makes `call`, which must be harmless to give up, with the deadline of $GPUFORM_ANSWER_TIMEOUT and
+// more time for each byte that it uploads. Fails with Unavailable once that has passed.
 Status WithDeadline(const std::function<Status(grpc::ClientContext&)>& call,
                     uint64_t uploaded_bytes = 0);
 

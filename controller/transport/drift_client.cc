@@ -9,25 +9,24 @@ namespace gpuform::controller {
 
 using Stub = v1::DriftWatch::Stub;
 
-template <typename Call, typename Request>
-StatusOr<v1::NodeState> DriftClient::Ask(Call call, const Request& request) {
+template <typename Method, typename Request>
+StatusOr<v1::NodeState> DriftClient::Call(Method method, const Request& request) {
   v1::NodeState state;
   Stub stub(agent_.channel_);
-  const Status result = WithDeadline([&](grpc::ClientContext& context) {
-    return agent_.FromGrpc((stub.*call)(&context, request, &state));
-  });
-  if (result.ok()) return state;
-  return agent_.OrTooOld(result, "does not watch for drift").status();
+  RETURN_IF_ERROR(WithDeadline([&](grpc::ClientContext& context) {
+    return agent_.FromGrpc((stub.*method)(&context, request, &state), context);
+  }));
+  return state;
 }
 
-StatusOr<v1::NodeState> DriftClient::Look(bool deep) {
+StatusOr<v1::NodeState> DriftClient::Scan(bool deep) {
   v1::LookRequest request;
   request.set_deep(deep);
-  return Ask(&Stub::Look, request);
+  return Call(&Stub::Look, request);
 }
 
 StatusOr<v1::NodeState> DriftClient::Hold(const v1::HoldRequest& request) {
-  return Ask(&Stub::Hold, request);
+  return Call(&Stub::Hold, request);
 }
 
 }  // namespace gpuform::controller

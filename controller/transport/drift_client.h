@@ -1,4 +1,4 @@
-// The single calls about drift, on a connection to an agent.
+// The unary RPCs of an agent's DriftWatch service. watch_calls.h has the streaming one.
 #pragma once
 
 #include "controller/transport/agent_client.h"
@@ -8,17 +8,20 @@ namespace gpuform::controller {
 
 class DriftClient {
  public:
+  // `agent` must outlive this object.
   explicit DriftClient(AgentClient& agent) : agent_(agent) {}
 
-  StatusOr<v1::NodeState> Look(bool deep);
+  // Has the node scan for drift now, with the Look RPC. With `deep` it hashes every file.
+  StatusOr<v1::NodeState> Scan(bool deep);
+  // Suspends automatic repair, or resumes it if the request has 0 seconds.
   StatusOr<v1::NodeState> Hold(const v1::HoldRequest& request);
 
-  // For a stream. It works for as long as the AgentClient lives.
+  // For opening a Watch stream. It works for as long as the AgentClient lives.
   const std::shared_ptr<grpc::Channel>& channel() const { return agent_.channel_; }
 
  private:
-  template <typename Call, typename Request>
-  StatusOr<v1::NodeState> Ask(Call call, const Request& request);
+  template <typename Method, typename Request>
+  StatusOr<v1::NodeState> Call(Method method, const Request& request);
 
   AgentClient& agent_;
 };

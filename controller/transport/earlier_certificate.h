@@ -10,9 +10,9 @@ namespace gpuform::controller {
 
 inline constexpr char kEarlierCertificateFile[] = "/cert.earlier.pem";
 
-// Takes the earlier certificate if only that one is valid, and is for the same key.
+// Gives `own` its earlier certificate if only that one is valid, and is for the same key.
 inline void FallBackOnEarlierCertificate(Credentials& own) {
-  if (IdOf(own.Verify()) != "tls.expired") return;
+  if (IdOf(own.Verify()) != FindingId::kTlsExpired) return;
   const auto earlier =
       Certificate::FromPem(ReadFile(own.folder + kEarlierCertificateFile).value_or(""));
   if (earlier.ok() && earlier->Verify(own.authority, "it").ok() &&

@@ -1,4 +1,5 @@
-// The calls that look after a node's certificates, on a connection to its agent.
+// The RPCs of an agent's Enrollment service, which keeps the node's key, certificate and list of
+// revocations.
 #pragma once
 
 #include "common/revocations.h"
@@ -8,25 +9,29 @@ namespace gpuform::controller {
 
 class EnrollmentClient {
  public:
-  // `folder` is where the node keeps them, if it is reached over SSH and that is not the usual one.
+  // `agent` must outlive this object. Over SSH, `folder` may name where the node keeps its TLS
+  // files. A daemon always uses its own.
   explicit EnrollmentClient(AgentClient& agent, std::string folder = "")
       : agent_(agent), folder_(std::move(folder)) {}
 
-  // Over TLS only.
-  const std::optional<Certificate>& certificate() const { return agent_.peer_; }
-  // Empty for an agent from before revocation.
+  // The certificate that the node showed. Fails unless the connection is over TLS.
+  StatusOr<Certificate> ShownCertificate() const;
+  // Revocations::Digest of the node's list, when the connection was made. Only over TLS.
   const std::string& revocations_digest() const { return agent_.revocations_digest_; }
 
+  // InvalidArgument if the node's key does not fit its certificate.
   Status CheckKey();
-  // Returns its public half.
+  // Has the node make a key, which it stores at the next Certify. Returns the public half as PEM.
   StatusOr<std::string> MakeKey();
+  // Has the node store `certificate`. Fails with tls.expired if it is not valid by the node's
+  // clock.
   Status Certify(const Certificate& certificate, const Certificate& authority);
-  // Returns the node's whole list.
+  // Adds `revocations` to the node's list, and returns that whole list.
   StatusOr<Revocations> Share(const Revocations& revocations);
 
  private:
-  template <typename Response, typename Call, typename Request>
-  StatusOr<Response> Ask(Call call, Request request);
+  template <typename Response, typename Method, typename Request>
+  StatusOr<Response> Call(Method method, Request request);
 
   AgentClient& agent_;
   std::string folder_;

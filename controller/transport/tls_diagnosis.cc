@@ -7,16 +7,16 @@
 
 #include "common/file.h"
 #include "common/openssl.h"
-#include "controller/transport/joining.h"
+#include "controller/transport/certificate_advice.h"
 
 namespace gpuform::controller {
 namespace {
 
-constexpr timeval kPatience = {3, 0};
-// Where silence gets the agent restarted.
-constexpr timeval kLongPatience = {10, 0};
+constexpr timeval kSocketTimeout = {3, 0};
+// Longer, since an agent that is silent for this long counts as hung, and is restarted.
+constexpr timeval kHungTimeout = {10, 0};
 
-Owner<SSL, SSL_free> Client(int fd, const Credentials* credentials) {
+Owner<SSL, SSL_free> NewTlsClient(int fd, const Credentials* credentials) {
   const Owner<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_client_method()));
   if (credentials != nullptr) {
     SSL_CTX_use_certificate(context.get(), credentials->certificate.get());
@@ -33,15 +33,15 @@ Owner<SSL, SSL_free> Client(int fd, const Credentials* credentials) {
 }  // namespace
 
 std::optional<Certificate> ShownCertificate(int fd) {
-  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kLongPatience, sizeof kLongPatience);
-  const auto ssl = Client(fd, nullptr);
+  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kHungTimeout, sizeof kHungTimeout);
+  const auto ssl = NewTlsClient(fd, nullptr);
   SSL_connect(ssl.get());
   ERR_clear_error();
   X509* shown = SSL_get1_peer_certificate(ssl.get());
   return shown == nullptr ? std::nullopt : std::optional(Certificate(shown));
 }
 
-StatusOr<Fd> DialAgent(const Host& host) {
+StatusOr<Fd> OpenTcpToAgent(const Host& host) {
   const std::string& address = host.Dialled();
   const int port = host.port;
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
@@ -54,8 +54,8 @@ StatusOr<Fd> DialAgent(const Host& host) {
   int reason = 0;
   for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
     Fd fd(socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof kPatience);
-    setsockopt(fd.get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+    setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &kSocketTimeout, sizeof kSocketTimeout);
+    setsockopt(fd.get(), SOL_SOCKET, SO_RCVTIMEO, &kSocketTimeout, sizeof kSocketTimeout);
     if (connect(fd.get(), one->ai_addr, one->ai_addrlen) == 0) return fd;
     reason = errno == EINPROGRESS ? ETIMEDOUT : errno;
   }
@@ -68,8 +68,8 @@ StatusOr<Fd> DialAgent(const Host& host) {
 
 Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
   const std::string& address = host.Dialled();
-  ASSIGN_OR_RETURN(const Fd fd, DialAgent(host));
-  const auto ssl = Client(fd.get(), &credentials);
+  ASSIGN_OR_RETURN(const Fd fd, OpenTcpToAgent(host));
+  const auto ssl = NewTlsClient(fd.get(), &credentials);
   // As gRPC does, since the name may pick the certificate.
   SSL_set_tlsext_host_name(ssl.get(), host.name.c_str());
   const bool shook_hands = SSL_connect(ssl.get()) == 1;
@@ -88,21 +88,21 @@ Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
       host.name);
   if (const Status valid = certificate.Verify(credentials.authority, "the node's certificate");
       !valid.ok()) {
-    if (IdOf(valid) == "tls.authority")
+    if (IdOf(valid) == FindingId::kTlsAuthority)
       return Error(valid).Fix("Check the inventory's address. {}", kAskForCertificate);
     return Error(valid).Fix("Check this machine's clock. Else: {}", reissue);
   }
   if (certificate.role() != kNodeRole || !certificate.IsFor(host.name)) {
     return Refused("the agent at {} has the certificate of the {} '{}', not of the node '{}'",
                    address, certificate.role(), certificate.name(), host.name)
-        .Id("tls.name")
+        .Id(FindingId::kTlsName)
         .Fix("If the inventory's address is right: {}", reissue);
   }
   if (shook_hands) return OkStatus();
   return Refused(
              "the node refuses this controller's certificate: its ca.pem is another "
              "authority's, or one of the two clocks is wrong")
-      .Id("tls.rejected")
+      .Id(FindingId::kTlsRejected)
       .Fix("Check the node's clock and this machine's. Else: {}", reissue);
 }
 

@@ -12,7 +12,7 @@ namespace gpuform::controller {
 Status DiagnoseConnection(const Host& host, const Credentials& credentials);
 
 // A TCP connection to the host's agent.
-StatusOr<Fd> DialAgent(const Host& host);
+StatusOr<Fd> OpenTcpToAgent(const Host& host);
 // What the server at the other end of `fd` shows, unchecked. Unset if it makes no handshake.
 std::optional<Certificate> ShownCertificate(int fd);
 

@@ -10,8 +10,8 @@ namespace {
 constexpr int kWarnWithinSeconds = 30 * 24 * 3600;
 
 // What to tell the user of an attempt to renew; empty for nothing.
-std::string RenewalNews(const std::string& whose, const Certificate& old,
-                        const StatusOr<Certificate>& renewed) {
+std::string RenewalMessage(const std::string& whose, const Certificate& old,
+                           const StatusOr<Certificate>& renewed) {
   if (renewed.ok()) {
     return Format("renewed {} certificate until {}", whose,
                   Timestamp(renewed->expires()).substr(0, 10));
@@ -21,7 +21,8 @@ std::string RenewalNews(const std::string& whose, const Certificate& old,
                 Timestamp(old.expires()), MessageOf(renewed.status()));
 }
 
-// It keeps its key, so that one rename does it and other commands never see half a pair.
+// Renews this controller's certificate. The key stays, so that one rename makes the change, and
+// other commands never see a key and a certificate that do not fit.
 StatusOr<Certificate> RenewOwn(const Authority& authority, const Credentials& own) {
   ASSIGN_OR_RETURN(const Certificate renewed, authority.Renew(own.certificate));
   RETURN_IF_ERROR(renewed.Verify(own.authority, "the new certificate"));
@@ -37,8 +38,8 @@ StatusOr<std::shared_ptr<Trust>> Trust::Load(const Authority& authority, Say say
   ASSIGN_OR_RETURN(Revocations revoked, authority.Revoked());
   if (IsDueForRenewal(own.certificate)) {
     const auto renewed = RenewOwn(authority, own);
-    const std::string news = RenewalNews("this controller's", own.certificate, renewed);
-    if (!news.empty()) say(news);
+    const std::string message = RenewalMessage("this controller's", own.certificate, renewed);
+    if (!message.empty()) say(message);
     if (renewed.ok()) own.certificate = *renewed;
   }
   return std::shared_ptr<Trust>(new Trust(authority, own, std::move(revoked), std::move(say)));
@@ -50,17 +51,16 @@ Revocations Trust::revoked() const {
 }
 
 Status Trust::CheckNotRevoked(const Host& host, AgentClient& agent) const {
-  const std::optional<Certificate> shown = EnrollmentClient(agent).certificate();
-  if (!shown) return Unavailable("the node showed no certificate").Id("tls.authority");
-  const auto time = revoked().Covers(*shown);
+  ASSIGN_OR_RETURN(const Certificate shown, EnrollmentClient(agent).ShownCertificate());
+  const auto time = revoked().Covers(shown);
   if (!time) return OkStatus();
   return Unavailable("the node's certificate was revoked at {}", Timestamp(*time))
-      .Id("tls.revoked")
+      .Id(FindingId::kTlsRevoked)
       .Fix("Once the host can be trusted again, `gpuform enroll {}` gives it a new key.",
            host.name);
 }
 
-StatusOr<std::unique_ptr<AgentClient>> Trust::Dial(const Host& host) {
+StatusOr<std::unique_ptr<AgentClient>> Trust::ConnectWithoutUpkeep(const Host& host) {
   ASSIGN_OR_RETURN(auto agent, AgentClient::OverTls(host, credentials_));
   RETURN_IF_ERROR(CheckNotRevoked(host, *agent));
   return agent;
@@ -69,34 +69,36 @@ StatusOr<std::unique_ptr<AgentClient>> Trust::Dial(const Host& host) {
 Status Trust::ShareRevocations(AgentClient& agent) {
   EnrollmentClient node(agent);
   const Revocations ours = revoked();
-  const std::string& digest = node.revocations_digest();
-  if (digest.empty() ? ours.empty() : digest == ours.Digest()) return OkStatus();
-  ASSIGN_OR_RETURN(const Revocations sum, node.Share(ours));
-  if (sum.Digest() == ours.Digest()) return OkStatus();
-  if (!sum.Includes(ours)) return Refused("the node's certificate authority is another one");
+  if (node.revocations_digest() == ours.Digest()) return OkStatus();
+  ASSIGN_OR_RETURN(const Revocations merged, node.Share(ours));
+  if (merged.Digest() == ours.Digest()) return OkStatus();
+  // A node keeps only the revocations that its own authority has signed.
+  if (!merged.Includes(ours)) return Refused("the node's certificate authority is another one");
   const std::lock_guard lock(mutex_);
-  ASSIGN_OR_RETURN(revoked_, authority_.Hear(sum, credentials_.authority));
+  ASSIGN_OR_RETURN(revoked_, authority_.AddRevocations(merged, credentials_.authority));
   return OkStatus();
 }
 
 StatusOr<Certificate> Trust::Renew(AgentClient& agent) const {
   EnrollmentClient node(agent);
-  ASSIGN_OR_RETURN(const Certificate renewed, authority_.Renew(*node.certificate()));
+  ASSIGN_OR_RETURN(const Certificate shown, node.ShownCertificate());
+  ASSIGN_OR_RETURN(const Certificate renewed, authority_.Renew(shown));
   RETURN_IF_ERROR(node.Certify(renewed, credentials_.authority));
   return renewed;
 }
 
 StatusOr<std::unique_ptr<AgentClient>> Trust::Connect(const Host& host) {
-  ASSIGN_OR_RETURN(auto agent, Dial(host));
+  ASSIGN_OR_RETURN(auto agent, ConnectWithoutUpkeep(host));
   if (const Status shared = ShareRevocations(*agent); !shared.ok()) {
     say_(Format("warning: {} may still accept revoked certificates: {}", host.name,
                 MessageOf(shared)));
   }
+  // The node may just have told us of its own revocation.
   RETURN_IF_ERROR(CheckNotRevoked(host, *agent));
-  const Certificate shown = *EnrollmentClient(*agent).certificate();
+  ASSIGN_OR_RETURN(const Certificate shown, EnrollmentClient(*agent).ShownCertificate());
   if (IsDueForRenewal(shown)) {
-    const std::string news = RenewalNews(host.name + "'s", shown, Renew(*agent));
-    if (!news.empty()) say_(news);
+    const std::string message = RenewalMessage(host.name + "'s", shown, Renew(*agent));
+    if (!message.empty()) say_(message);
   }
   return agent;
 }

@@ -13,15 +13,17 @@ namespace gpuform::controller {
 
 class Trust {
  public:
+  // Shows the user a line about a renewal, or a warning.
   using Say = std::function<void(const std::string&)>;
 
-  // Fails as Authority::OwnCredentials does.
+  // Renews this controller's certificate if that is due. Fails as Authority::OwnCredentials does.
   static StatusOr<std::shared_ptr<Trust>> Load(const Authority& authority, Say say);
 
-  // A failure of the upkeep is only said.
+  // Connects, shares revocations, and renews the node's certificate if that is due. Fails with
+  // tls.revoked for a revoked node. A failure to share or to renew is only a warning.
   StatusOr<std::unique_ptr<AgentClient>> Connect(const Host& host);
-  // Without the upkeep.
-  StatusOr<std::unique_ptr<AgentClient>> Dial(const Host& host);
+  // Connects and refuses a revoked node, but changes nothing on either side.
+  StatusOr<std::unique_ptr<AgentClient>> ConnectWithoutUpkeep(const Host& host);
   // After success the node and this controller know the same revocations.
   Status ShareRevocations(AgentClient& agent);
 

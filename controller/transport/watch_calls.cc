@@ -12,18 +12,15 @@
 namespace gpuform::controller {
 namespace {
 
-Status WhyEnded(const grpc::Status& status, const std::string& version) {
+// A Watch stream is meant to last, so even an end with OK is an error.
+Status WhyEnded(const grpc::Status& status) {
   const std::string said = Printable(status.error_message());
   switch (status.error_code()) {
-    case grpc::UNIMPLEMENTED:
-      return Refused("agent {} is too old to watch for drift", Printable(version))
-          .Id("agent.version")
-          .Fix("Upgrade gpuform-agent on that node with `gpuform enroll`, or add --ssh.");
     case grpc::OK:
     case grpc::CANCELLED:
     case grpc::UNAVAILABLE:
       return Unavailable("the agent stopped answering{}", said.empty() ? "" : ": " + said)
-          .Id("node.unreachable")
+          .Id(FindingId::kNodeUnreachable)
           .Fix("Check the host and its agent.");
     default:
       return {static_cast<absl::StatusCode>(status.error_code()), said};
@@ -32,11 +29,10 @@ Status WhyEnded(const grpc::Status& status, const std::string& version) {
 
 }  // namespace
 
-// It always has one operation in the queue, whose tag is its address.
+// One stream. It always has exactly one operation in the completion queue, tagged with its address.
 struct WatchCalls::Call {
   enum Step { kStarting, kReading, kFinishing };
   size_t id = 0;
-  std::string version;
   Step step = kStarting;
   grpc::ClientContext context;
   std::unique_ptr<grpc::ClientAsyncReader<v1::WatchEvent>> reader;
@@ -48,7 +44,7 @@ struct WatchCalls::Queue {
   grpc::CompletionQueue completions;
   std::map<size_t, Call> calls;
   std::mutex mutex;
-  // Set while it is in the queue, where its tag is null.
+  // Wake's alarm, guarded by `mutex`. It is set while it is in the queue, where its tag is null.
   std::optional<grpc::Alarm> alarm;
 };
 
@@ -66,7 +62,6 @@ WatchCalls::~WatchCalls() {
 void WatchCalls::Open(size_t id, AgentClient& agent, std::chrono::seconds heartbeat) {
   Call& call = queue_->calls[id];
   call.id = id;
-  call.version = agent.hello().version();
   v1::WatchRequest request;
   request.set_heartbeat_seconds(heartbeat.count());
   call.reader = v1::DriftWatch::Stub(DriftClient(agent).channel())
@@ -81,11 +76,11 @@ void WatchCalls::Wake() {
   queue_->alarm.emplace().Set(&queue_->completions, gpr_inf_past(GPR_CLOCK_MONOTONIC), nullptr);
 }
 
-std::optional<WatchCalls::Event> WatchCalls::Next(std::chrono::milliseconds patience) {
+std::optional<WatchCalls::Event> WatchCalls::Next(std::chrono::milliseconds timeout) {
   void* tag = nullptr;
   bool ok = false;
   const gpr_timespec deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                                             gpr_time_from_millis(patience.count(), GPR_TIMESPAN));
+                                             gpr_time_from_millis(timeout.count(), GPR_TIMESPAN));
   if (queue_->completions.AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) {
     return std::nullopt;
   }
@@ -96,7 +91,7 @@ std::optional<WatchCalls::Event> WatchCalls::Next(std::chrono::milliseconds pati
   }
   Call& call = *static_cast<Call*>(tag);
   if (call.step == Call::kFinishing) {
-    Event end = {call.id, Event::kEnd, WhyEnded(call.status, call.version)};
+    Event end = {call.id, Event::kEnd, WhyEnded(call.status)};
     queue_->calls.erase(end.id);
     return end;
   }

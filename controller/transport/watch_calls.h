@@ -1,5 +1,5 @@
-// Any number of DriftWatch.Watch calls, with no thread of their own. Use it from one thread, but
-// for Wake.
+// Any number of DriftWatch.Watch streams on one gRPC completion queue, so that a large fleet needs
+// no thread for each host. Use it from one thread, except for Wake.
 #pragma once
 
 #include <chrono>
@@ -17,20 +17,21 @@ class WatchCalls {
     enum Kind { kState, kHeartbeat, kEnd };
     size_t id = 0;
     Kind kind = kEnd;
-    // At the end: why it ended.
+    // The node's state for kState. For kEnd, the error with which the stream ended.
     StatusOr<v1::NodeState> state;
   };
 
   WatchCalls();
-  // Ends the calls.
+  // Cancels the streams, and waits for them to end.
   ~WatchCalls();
 
-  // `agent` must last, and `id` must not be used again, until the call's kEnd.
+  // Opens a stream whose events carry `id`. `agent` must last, and `id` must not be used again,
+  // until the call's kEnd.
   void Open(size_t id, AgentClient& agent, std::chrono::seconds heartbeat);
-  // Its kEnd follows.
+  // Cancels that stream. Next still delivers its kEnd.
   void Cancel(size_t id);
-  // It may return early with nothing.
-  std::optional<Event> Next(std::chrono::milliseconds patience);
+  // Waits for the next event of any stream. It may return early with nothing.
+  std::optional<Event> Next(std::chrono::milliseconds timeout);
   // Makes Next return. Safe to call from any thread.
   void Wake();
 

@@ -9,33 +9,41 @@
 #include <thread>
 
 #include "common/findings.h"
-#include "controller/cli/carry_out.h"
-#include "controller/rollout/escort.h"
-#include "controller/transport/authority.h"
-#include "gpuform/v1/agent.grpc.pb.h"
-#include "tests/support.h"
+#include "controller/cli/console.h"
+#include "controller/operations/roll_out.h"
+#include "tests/controller/loopback_agents.h"
 
 namespace gpuform::controller {
 namespace {
 
+// How many hosts are restarting their service at once.
 struct Downtime {
   std::atomic<int> now = 0;
-  std::atomic<int> most = 0;
+  std::atomic<int> peak = 0;
 };
 
-class ScriptedAgent final : public v1::Agent::Service {
+class ScriptedAgent final : public GreetingAgent {
  public:
   explicit ScriptedAgent(Downtime& downtime) : downtime_(downtime) {
     plan.set_token("token");
     plan.add_restarts("sglang.service");
     status.set_state(v1::Report::VERIFIED);
-    *status.add_checks() = MakeCheck("service.active", "sglang.service", v1::Check::PASS, "runs");
+    *status.add_checks() =
+        MakeCheck(CheckId::kServiceActive, "sglang.service", v1::Check::PASS, "runs");
   }
 
-  grpc::Status Hello(grpc::ServerContext* /*context*/, const v1::HelloRequest* /*request*/,
-                     v1::HelloResponse* response) override {
-    response->set_protocol(protocol);
-    response->set_platform("linux-x86_64");
+  grpc::Status Reserve(grpc::ServerContext* /*context*/, const v1::ReserveRequest* /*request*/,
+                       grpc::ServerWriter<v1::Report>* writer) override {
+    writer->Write(reservation);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Stage(grpc::ServerContext* /*context*/, const v1::ApplyRequest* /*request*/,
+                     grpc::ServerWriter<v1::ApplyEvent>* writer) override {
+    staged = true;
+    v1::ApplyEvent event;
+    event.mutable_report()->set_outcome(v1::Report::UNCHANGED);
+    writer->Write(event);
     return grpc::Status::OK;
   }
 
@@ -58,7 +66,7 @@ class ScriptedAgent final : public v1::Agent::Service {
                      grpc::ServerWriter<v1::ApplyEvent>* writer) override {
     applied = *request;
     if (!plan.restarts().empty()) {
-      if (const int down = ++downtime_.now; down > downtime_.most) downtime_.most = down;
+      if (const int down = ++downtime_.now; down > downtime_.peak) downtime_.peak = down;
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
       --downtime_.now;
     }
@@ -76,10 +84,12 @@ class ScriptedAgent final : public v1::Agent::Service {
 
   void AwaitRestart() {
     status.set_state(v1::Report::PENDING);
-    *status.add_checks() = MakeCheck(kCurrentCheck, "sglang.service", v1::Check::UNKNOWN, "stale");
+    *status.add_checks() =
+        MakeCheck(CheckId::kServiceCurrent, "sglang.service", v1::Check::UNKNOWN, "stale");
   }
 
-  uint32_t protocol = 2;
+  v1::Report reservation;
+  std::atomic<bool> staged = false;
   v1::Report status;
   v1::Plan plan;
   std::vector<v1::Finding> findings;
@@ -93,28 +103,18 @@ class ScriptedAgent final : public v1::Agent::Service {
 class FleetTest : public ::testing::Test {
  protected:
   void SetUp() override {
-    setenv("GPUFORM_STATE", scratch_.Path("state").c_str(), 1);
-    Must(authority_.Create());
-    Must(authority_.Issue({"me", kOperatorRole}, authority_.OwnFolder()));
+    setenv("GPUFORM_STATE", servers_.state_folder().c_str(), 1);
     for (const std::string name : {"a", "b", "c", "d"}) {
-      Must(authority_.Issue({name, kNodeRole}, scratch_.Path(name)));
-      const Credentials own = Must(Credentials::Load(scratch_.Path(name)));
-      grpc::SslServerCredentialsOptions tls;
-      tls.pem_key_cert_pairs.push_back({own.key_pem, own.certificate.Pem()});
-      hosts_.push_back({name, "127.0.0.1"});
       agents_.push_back(std::make_unique<ScriptedAgent>(downtime_));
-      grpc::ServerBuilder builder;
-      builder.AddListeningPort("127.0.0.1:0", grpc::SslServerCredentials(tls), &hosts_.back().port);
-      servers_.push_back(builder.RegisterService(agents_.back().get()).BuildAndStart());
+      hosts_.push_back(servers_.Serve(name, *agents_.back()));
     }
   }
 
   void TearDown() override { unsetenv("GPUFORM_STATE"); }
 
   Fleet Connect() {
-    const Credentials credentials = Must(authority_.OwnCredentials());
     return {hosts_,
-            [credentials](const Host& host) { return AgentClient::OverTls(host, credentials); },
+            [this](const Host& host) { return servers_.Connect(host); },
             {.changing = true},
             progress_};
   }
@@ -123,14 +123,14 @@ class FleetTest : public ::testing::Test {
     Fleet fleet = Connect();
     v1::PlanRequest request;
     request.mutable_rollback();
-    fleet.Plan(request);
+    fleet.PlanSameForAll(request);
     return fleet;
   }
 
   // Gives each host's finding, or else its outcome.
-  Strings Carry(Fleet fleet, const Options& options = {.yes = true}) {
+  Strings RollOutPlans(Fleet fleet, const Options& options = {.yes = true}) {
     Console console(true, options.yes);
-    reports_ = Must(CarryOut(fleet, {"rollback", hosts_}, options, console)).reports;
+    reports_ = Must(RollOut(fleet, {kRollbackVerb, hosts_}, options, console)).reports;
     Strings results;
     for (const auto& [host, report] : reports_)
       results.push_back(report.findings().empty() ? v1::Report::Outcome_Name(report.outcome())
@@ -140,26 +140,26 @@ class FleetTest : public ::testing::Test {
 
   std::vector<HostReport> reports_;
   Scratch scratch_;
-  Authority authority_{scratch_.Path("state")};
   Fd nowhere_ = Must(OpenFile("/dev/null", O_WRONLY));
   Progress progress_{nowhere_.get()};
   Downtime downtime_;
   std::vector<Host> hosts_;
   std::vector<std::unique_ptr<ScriptedAgent>> agents_;
-  std::vector<std::unique_ptr<grpc::Server>> servers_;
+  LoopbackAgents servers_;
 };
 
 TEST_F(FleetTest, ServicesRestartOneHostAtATimeUnlessMoreAreAllowed) {
-  Carry(Planned());
-  EXPECT_EQ(downtime_.most, 1);
-  Carry(Planned(), {.yes = true, .rollout = {.max_unavailable = "2"}});
-  EXPECT_EQ(downtime_.most, 2);
+  RollOutPlans(Planned());
+  EXPECT_EQ(downtime_.peak, 1);
+  RollOutPlans(Planned(), {.yes = true, .rollout = {.max_unavailable = "2"}});
+  EXPECT_EQ(downtime_.peak, 2);
 }
 
 TEST_F(FleetTest, NoServiceIsRestartedAfterAHostHasFailed) {
   agents_[1]->outcome = v1::Report::ROLLED_BACK;
   agents_[3]->plan.clear_restarts();
-  EXPECT_THAT(Carry(Planned()), ElementsAre("CHANGED", "ROLLED_BACK", "change.halted", "CHANGED"));
+  EXPECT_THAT(RollOutPlans(Planned()),
+              ElementsAre("CHANGED", "ROLLED_BACK", "change.halted", "CHANGED"));
   EXPECT_FALSE(agents_[2]->applied.has_value());
   EXPECT_EQ(reports_[2].report.outcome(), v1::Report::REFUSED);
   EXPECT_THAT(reports_[2].report.findings(0).summary(), HasSubstr("failed on b"));
@@ -167,10 +167,11 @@ TEST_F(FleetTest, NoServiceIsRestartedAfterAHostHasFailed) {
 
 TEST_F(FleetTest, TheLastHostThatServesIsTakenOnlyWithTheFlag) {
   for (const size_t i : {1, 2, 3}) agents_[i]->StopService();
-  EXPECT_THAT(Carry(Planned()), ElementsAre("rollout.budget", "CHANGED", "CHANGED", "CHANGED"));
+  EXPECT_THAT(RollOutPlans(Planned()),
+              ElementsAre("rollout.budget", "CHANGED", "CHANGED", "CHANGED"));
   EXPECT_FALSE(agents_[0]->applied.has_value());
   EXPECT_THAT(reports_[0].report.findings(0).fix(), HasSubstr("--max-unavailable 4"));
-  EXPECT_THAT(Carry(Planned(), {.yes = true, .rollout = {.max_unavailable = "4"}}),
+  EXPECT_THAT(RollOutPlans(Planned(), {.yes = true, .rollout = {.max_unavailable = "4"}}),
               ::testing::Each("CHANGED"));
 }
 
@@ -179,38 +180,20 @@ TEST_F(FleetTest, AHostThatOnlyAwaitsARestartIsReturnedAndServes) {
     agents_[i]->AwaitRestart();
     hosts_[i].drain = {{"true"}, {"true"}};
   }
-  *agents_[3]->status.add_findings() =
-      MakeFinding(v1::Finding::WARNING, "check.unknown", "", "another check cannot tell", "", "");
-  EXPECT_THAT(Carry(Planned()), ElementsAre("CHANGED", "CHANGED", "CHANGED", "drain.kept"));
+  *agents_[3]->status.add_findings() = MakeFinding(v1::Finding::WARNING, FindingId::kCheckUnknown,
+                                                   "", "another check cannot tell", "", "");
+  EXPECT_THAT(RollOutPlans(Planned()), ElementsAre("CHANGED", "CHANGED", "CHANGED", "drain.kept"));
   EXPECT_EQ(ExitStatus({reports_[0]}, View::kResult), 3);
-}
-
-TEST_F(FleetTest, ACanaryPassesItsSoakWhileItAwaitsARestartButNotOnceItHasStopped) {
-  Rollout rollout;
-  *rollout.members.emplace_back().mutable_address() = AddressOf(hosts_[0]);
-  const Cache cache(scratch_.Path("cache"), progress_);
-  const Escort::Means means = {Connect().connector(), cache, progress_, "me"};
-  Escort escort(rollout, 0, nullptr, means);
-  Escort::Job probe;
-  probe.turn.set_step(Turn::PROBE);
-
-  agents_[0]->AwaitRestart();
-  EXPECT_EQ(escort.Run(probe).verdict, StepResult::kDone);
-  EXPECT_EQ(escort.Health().state, HostHealth::kServes);
-  agents_[0]->StopService();
-  EXPECT_EQ(escort.Run(probe).verdict, StepResult::kFailed);
-  EXPECT_EQ(escort.Health().state, HostHealth::kDown);
-  *agents_[0]->status.add_checks() = MakeCheck("service.active", "b.service", v1::Check::PASS, "");
-  EXPECT_EQ(escort.Health().state, HostHealth::kServesInPart);
 }
 
 TEST_F(FleetTest, YesAloneDoesNotConsentToLosses) {
   agents_[0]->plan.add_losses("our-patch 1.0");
-  EXPECT_THAT(Carry(Planned()), ElementsAre("python.losses", "CHANGED", "CHANGED", "CHANGED"));
+  EXPECT_THAT(RollOutPlans(Planned()),
+              ElementsAre("python.losses", "CHANGED", "CHANGED", "CHANGED"));
   EXPECT_THAT(reports_[0].report.findings(0).fix(), HasSubstr("--discard-local"));
   EXPECT_FALSE(agents_[0]->applied.has_value());
 
-  Carry(Planned(), {.yes = true, .discard_local = true});
+  RollOutPlans(Planned(), {.yes = true, .discard_local = true});
   EXPECT_TRUE(agents_[0]->applied.value_or(v1::ApplyRequest()).discard_local());
   EXPECT_FALSE(agents_[1]->applied.value_or(v1::ApplyRequest()).discard_local());
 }
@@ -220,7 +203,7 @@ TEST_F(FleetTest, TheQuestionNamesLossesAndItsAnswerConsents) {
   const std::istringstream answer("y\n");
   std::streambuf* keyboard = std::cin.rdbuf(answer.rdbuf());
   ::testing::internal::CaptureStderr();
-  Carry(Planned(), {});
+  RollOutPlans(Planned(), {});
   const std::string asked = ::testing::internal::GetCapturedStderr();
   std::cin.rdbuf(keyboard);
   EXPECT_THAT(asked,
@@ -230,24 +213,41 @@ TEST_F(FleetTest, TheQuestionNamesLossesAndItsAnswerConsents) {
 
 TEST_F(FleetTest, JobsOnTheGpusDoNotRefuseAHostThatWillBeDrained) {
   for (const size_t i : {0, 1})
-    agents_[i]->findings = {MakeFinding(v1::Finding::ERROR, "gpu.busy", "", "in use", "", "")};
+    agents_[i]->findings = {
+        MakeFinding(v1::Finding::ERROR, FindingId::kGpuBusy, "", "in use", "", "")};
   hosts_[0].drain.before = {"true"};
   const Fleet fleet = Planned();
   EXPECT_TRUE(fleet.members()[0].Changes());
   EXPECT_FALSE(fleet.members()[1].Changes());
 }
 
-TEST_F(FleetTest, AnOldAgentGetsOnlyAStackThatItUnderstands) {
-  agents_[0]->protocol = agents_[1]->protocol = 1;
+TEST_F(FleetTest, AnAgentOfAnOlderProtocolIsRefusedAndTheOthersGoOn) {
+  agents_[0]->protocol = kProtocol - 1;
+  agents_[1]->protocol = kProtocol + 1;
   std::vector<StackSpec> stacks(hosts_.size());
   for (const size_t i : {0, 2}) stacks[i].stack.add_services()->set_unit("sglang.service");
   const Cache cache(scratch_.Path("cache"), progress_);
   Sources sources(cache);
-  Supply supply({}, false, sources, cache);
+  Supply artifacts({}, false, sources, cache);
   Fleet fleet = Connect();
-  fleet.Plan(stacks, supply, false);
-  EXPECT_THAT(Carry(std::move(fleet)),
+  fleet.PlanStacks(stacks, artifacts, false);
+  EXPECT_THAT(RollOutPlans(std::move(fleet)),
               ElementsAre("agent.version", "CHANGED", "CHANGED", "CHANGED"));
+  EXPECT_THAT(reports_[0].report.findings(0).fix(), HasSubstr("gpuform enroll"));
+}
+
+TEST_F(FleetTest, AHostIsStagedAheadAndSwitchedUnderItsReservation) {
+  RollOutPlans(Planned());
+  const v1::ApplyRequest applied = agents_[3]->applied.value_or(v1::ApplyRequest());
+  EXPECT_TRUE(agents_[3]->staged);
+  EXPECT_FALSE(applied.reservation().empty());
+  EXPECT_FALSE(applied.change_id().empty());
+}
+
+TEST_F(FleetTest, AHostThatAnotherRolloutHasReservedIsLeftOut) {
+  AddFailure(agents_[1]->reservation, Refused("bob has reserved it"), FindingId::kNodeBusy);
+  EXPECT_THAT(RollOutPlans(Planned()), ElementsAre("CHANGED", "node.busy", "CHANGED", "CHANGED"));
+  EXPECT_FALSE(agents_[1]->applied.has_value());
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ v1::Report Busy(bool unattended = false) {
   v1::Report report;
   report.mutable_plan()->set_busy(true);
   report.mutable_plan()->set_unattended(unattended);
-  AddFailure(report, Refused("bob is applying"), "node.busy");
+  AddFailure(report, Refused("bob is applying"), FindingId::kNodeBusy);
   return report;
 }
 
@@ -121,7 +121,7 @@ TEST_F(NodeSessionTest, AChangeThatLostItsCallerIsAlwaysFollowedToItsEnd) {
   agent_.Queue({Busy(/*unattended=*/true)});
   EXPECT_EQ(Must(AskWhenIdle({})).generation(), 7);
   EXPECT_THAT(agent_.calls(), ElementsAre("Plan", "Attach", "Plan"));
-  EXPECT_THAT(shown_, ElementsAre("attaching, since bob is applying", "switching"));
+  EXPECT_THAT(shown_, ElementsAre("waiting, since bob is applying", "switching"));
 }
 
 TEST_F(NodeSessionTest, PollingWaitsWithoutAttaching) {
@@ -156,7 +156,7 @@ TEST_F(NodeSessionTest, AnInterruptedChangeIsUndoneOnlyIfAsked) {
 
 TEST_F(NodeSessionTest, ARecoveryThatFailsIsTheAnswer) {
   v1::Report failed;
-  AddFailure(failed, Failed("the disk is full"), "node.error");
+  AddFailure(failed, Failed("the disk is full"), FindingId::kNodeError);
   agent_.Queue({Interrupted(), failed});
   EXPECT_TRUE(HasBlockingFinding(Must(AskWhenIdle({.recover = true}))));
   EXPECT_THAT(agent_.calls(), ElementsAre("Plan", "Recover by me@here"));

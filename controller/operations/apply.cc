@@ -1,0 +1,118 @@
+#include "controller/operations/apply.h"
+
+#include "controller/operations/connections.h"
+#include "controller/operations/workspace.h"
+#include "controller/sources/lock_file.h"
+
+namespace gpuform::controller {
+namespace {
+
+// A playbook, and a fleet that has planned it. It cannot be moved, since its members refer to one
+// another.
+class PlannedPlaybook {
+ public:
+  PlannedPlaybook(const Options& options, UserInterface& user)
+      : options_(options), user_(user), cache_(CacheFolder(), user.progress()), sources_(cache_) {}
+
+  // Loads the playbook, connects to its hosts, resolves the lock, and has each node plan.
+  Status Plan(Intent intent) {
+    ASSIGN_OR_RETURN(loaded_, LoadPlaybook(options_, InventoryUse::kRequired));
+    ASSIGN_OR_RETURN(const std::vector<StackSpec> stacks, ConnectWithinLimit(intent));
+    ASSIGN_OR_RETURN(old_lock_, ReadLock(loaded_.playbook.LockPath()));
+    ASSIGN_OR_RETURN(const lock::File lock, UpdatedLock(loaded_, old_lock_, options_,
+                                                        fleet_->ActivePlatforms(), sources_));
+    artifacts_ = std::make_unique<Supply>(lock, options_.locked, sources_, cache_);
+    fleet_->PlanStacks(stacks, *artifacts_, options_.replace);
+    return OkStatus();
+  }
+
+  // These two require that Plan has succeeded.
+  Fleet& fleet() { return *fleet_; }
+  RolloutCommand Command() {
+    return {.verb = kApplyVerb,
+            .inventory = loaded_.inventory.hosts,
+            .loaded = &loaded_,
+            .on_consent = [this] { return WriteLockIfChanged(); }};
+  }
+
+ private:
+  // Connects to those of the playbook's hosts that --limit selects, and returns the stack of each.
+  StatusOr<std::vector<StackSpec>> ConnectWithinLimit(Intent intent) {
+    ASSIGN_OR_RETURN(const std::vector<Host> limit, loaded_.inventory.Select(options_.hosts));
+    std::map<std::string, const StackSpec*> stack_of;
+    for (size_t i = 0; i < loaded_.hosts.size(); ++i) {
+      stack_of.emplace(loaded_.hosts[i].name, &loaded_.stacks[i]);
+    }
+    std::vector<Host> hosts;
+    std::vector<StackSpec> stacks;
+    for (const Host& host : limit) {
+      const auto stack = stack_of.find(host.name);
+      if (stack == stack_of.end() && !loaded_.refused.contains(host.name)) continue;
+      hosts.push_back(host);
+      stacks.push_back(stack == stack_of.end() ? StackSpec() : *stack->second);
+    }
+    ASSIGN_OR_RETURN(fleet_, ConnectFleet(hosts, intent, options_, user_));
+    // A host with an unresolved variable is in the fleet only to be reported with the others.
+    for (Fleet::Member& member : fleet_->members()) {
+      const auto refusal = loaded_.refused.find(member.host.name);
+      if (member.active() && refusal != loaded_.refused.end()) {
+        fleet_->Drop(member, refusal->second);
+      }
+    }
+    return stacks;
+  }
+
+  // Planning may have added pins, for the releases that nodes already have.
+  Status WriteLockIfChanged() {
+    ASSIGN_OR_RETURN(const bool written, SaveLock(loaded_, old_lock_, artifacts_->lock()));
+    if (written) user_.progress().Say("wrote " + loaded_.playbook.LockPath());
+    return OkStatus();
+  }
+
+  const Options& options_;
+  UserInterface& user_;
+  const Cache cache_;
+  Sources sources_;
+  LoadedPlaybook loaded_;
+  lock::File old_lock_;
+  std::unique_ptr<Supply> artifacts_;
+  std::unique_ptr<Fleet> fleet_;
+};
+
+}  // namespace
+
+StatusOr<RolloutPreview> PlanPlaybook(const Options& options, UserInterface& user) {
+  PlannedPlaybook planned(options, user);
+  RETURN_IF_ERROR(planned.Plan(Intent::kRead));
+  return PreviewRollout(planned.fleet(), planned.Command(), options);
+}
+
+StatusOr<ChangeResult> ApplyPlaybook(const Options& options, UserInterface& user) {
+  PlannedPlaybook planned(options, user);
+  RETURN_IF_ERROR(planned.Plan(Intent::kChange));
+  return RollOut(planned.fleet(), planned.Command(), options, user);
+}
+
+StatusOr<ChangeResult> RollBackHosts(const Options& options, UserInterface& user) {
+  v1::PlanRequest request;
+  v1::Rollback& rollback = *request.mutable_rollback();
+  if (options.to) rollback.set_to(*options.to);
+  ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
+  ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(hosts, Intent::kChange, options, user));
+  fleet->PlanSameForAll(request);
+  return RollOut(*fleet, {.verb = kRollbackVerb, .inventory = inventory.hosts}, options, user);
+}
+
+StatusOr<std::vector<HostReport>> CollectGarbage(const Options& options, UserInterface& user) {
+  v1::PlanRequest request;
+  request.mutable_collect()->set_keep(options.keep);
+  request.mutable_collect()->set_discard_local(options.discard_local);
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kChange, options, user));
+  fleet->PlanSameForAll(request);
+  ASSIGN_OR_RETURN(const bool agreed, AskForConsent(*fleet, "", options, user));
+  if (agreed) fleet->ApplyAtOnce();
+  return fleet->Reports();
+}
+
+}  // namespace gpuform::controller

@@ -1,0 +1,74 @@
+#include "controller/operations/connections.h"
+
+#include "controller/operations/workspace.h"
+
+namespace gpuform::controller {
+
+Connections::Connections(const Options& options, UserInterface& user)
+    : say_([&user](const std::string& line) { user.progress().Say(line); }),
+      logins_(options.ssh.config, options.ssh.accept_new_keys, say_),
+      copies_(options.agent) {}
+
+Connections& Connections::Shared(const Options& options, UserInterface& user) {
+  static Connections connections(options, user);
+  return connections;
+}
+
+const StatusOr<std::shared_ptr<Trust>>& Connections::trust() {
+  std::call_once(trust_loaded_, [&] { trust_ = Trust::Load(Authority(StateFolder()), say_); });
+  return trust_;
+}
+
+StatusOr<std::unique_ptr<AgentClient>> Connections::OverSsh(const Host& host) {
+  ASSIGN_OR_RETURN(HostLogin login, HostLogin::Open(host, logins_, copies_));
+  return login.StartAgent();
+}
+
+StatusOr<std::unique_ptr<AgentClient>> Connections::OverTls(const Host& host) {
+  RETURN_IF_ERROR(trust().status());
+  return (*trust())->Connect(logins_.WithAddress(host));
+}
+
+StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const Options& options,
+                                         UserInterface& user, TlsFailure on_tls_failure) {
+  if (options.local) return Fleet::Connector([](const Host&) { return AgentClient::AsChild(); });
+  Connections& connections = Connections::Shared(options, user);
+  const auto by_ssh = [only = options.ssh.only](const Host& host) { return only || host.over_ssh; };
+  // A fault of the controller's is reported once, and not for each host.
+  if (Any(hosts, by_ssh)) RETURN_IF_ERROR(connections.logins().CheckConfig());
+  if (on_tls_failure == TlsFailure::kFail && !std::ranges::all_of(hosts, by_ssh)) {
+    RETURN_IF_ERROR(connections.trust().status());
+  }
+  return Fleet::Connector([&connections, by_ssh, on_tls_failure](const Host& host) {
+    if (by_ssh(host)) return connections.OverSsh(host);
+    auto agent = connections.OverTls(host);
+    if (agent.ok() || on_tls_failure == TlsFailure::kFail) return agent;
+    return connections.OverSsh(host);
+  });
+}
+
+Fleet::Options FleetOptions(const Options& options, Intent intent) {
+  return {.hosts_at_once = options.parallel,
+          .actor = Actor(),
+          .changing = intent == Intent::kChange,
+          .wait = options.wait,
+          .package_wait_seconds = options.package_wait};
+}
+
+StatusOr<std::unique_ptr<Fleet>> ConnectFleet(const std::vector<Host>& hosts, Intent intent,
+                                              const Options& options, UserInterface& user) {
+  if (hosts.empty()) {
+    return Invalid("no host is selected")
+        .Fix("Check the hosts in the inventory, in the playbook and on the command line.");
+  }
+  ASSIGN_OR_RETURN(const Fleet::Connector connect, MakeConnector(hosts, options, user));
+  return std::make_unique<Fleet>(hosts, connect, FleetOptions(options, intent), user.progress());
+}
+
+StatusOr<std::unique_ptr<Fleet>> ConnectFleet(Intent intent, const Options& options,
+                                              UserInterface& user) {
+  ASSIGN_OR_RETURN(const std::vector<Host> hosts, SelectHosts(options));
+  return ConnectFleet(hosts, intent, options, user);
+}
+
+}  // namespace gpuform::controller

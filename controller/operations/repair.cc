@@ -1,0 +1,86 @@
+#include "controller/operations/repair.h"
+
+#include "controller/operations/connections.h"
+#include "controller/operations/workspace.h"
+#include "controller/repair/repair_session.h"
+
+namespace gpuform::controller {
+namespace {
+
+// The hosts to repair, and the means to reach them and their agents' installations.
+struct RepairTargets {
+  Inventory inventory;
+  std::unique_ptr<Fleet> fleet;
+  // Null under --local, which has no daemon.
+  std::unique_ptr<Enroller> enroller;
+};
+
+StatusOr<RepairTargets> ConnectForRepair(Intent intent, const Options& options,
+                                         UserInterface& user) {
+  RepairTargets targets;
+  ASSIGN_OR_RETURN(targets.inventory, LoadInventory(options));
+  ASSIGN_OR_RETURN(const std::vector<Host> hosts, targets.inventory.Select(options.hosts));
+  ASSIGN_OR_RETURN(const Fleet::Connector connect,
+                   MakeConnector(hosts, options, user, TlsFailure::kTrySsh));
+  if (!options.local) {
+    Connections& connections = Connections::Shared(options, user);
+    RETURN_IF_ERROR(connections.logins().CheckConfig());
+    targets.enroller = std::make_unique<Enroller>(
+        connections.logins(), connections.copies(), Authority(StateFolder()),
+        connections.trust().value_or(nullptr), CertificateOrder().days);
+  }
+  targets.fleet =
+      std::make_unique<Fleet>(hosts, connect, FleetOptions(options, intent), user.progress());
+  return targets;
+}
+
+}  // namespace
+
+StatusOr<std::vector<HostReport>> PlanRepair(const Options& options, UserInterface& user) {
+  ASSIGN_OR_RETURN(const RepairTargets targets, ConnectForRepair(Intent::kRead, options, user));
+  RepairSession repair(*targets.fleet, targets.enroller.get(), options.repair.restart);
+  repair.Diagnose();
+  repair.PlanStacks(Cache(CacheFolder(), user.progress()));
+  return repair.DryRunReports();
+}
+
+StatusOr<ChangeResult> RepairHosts(const Options& options, UserInterface& user) {
+  ASSIGN_OR_RETURN(const RepairTargets targets, ConnectForRepair(Intent::kChange, options, user));
+  Fleet& fleet = *targets.fleet;
+  RepairSession repair(fleet, targets.enroller.get(), options.repair.restart);
+  // For steps outside a rollout, which asks for itself.
+  const auto ask_to_change = [&](size_t hosts) {
+    user.ShowDiagnoses(repair.Diagnoses(), /*with_changes=*/true);
+    return user.ConfirmChanging(hosts);
+  };
+
+  repair.Diagnose();
+  // Such a host's stack cannot be planned yet, so its recovery needs a question of its own.
+  if (const size_t hosts = repair.CountNeedingRecovery(); hosts > 0) {
+    ASSIGN_OR_RETURN(const bool agreed, ask_to_change(hosts));
+    if (!agreed) return ChangeResult{repair.DeclinedReports()};
+    repair.RecoverState();
+    repair.RepairAgents();
+  }
+
+  repair.PlanStacks(Cache(CacheFolder(), user.progress()));
+  ChangeResult result = {fleet.Reports()};
+  if (fleet.CountActive() > 0) {
+    user.ShowDiagnoses(repair.Diagnoses(), /*with_changes=*/false);
+    const auto repair_agents = [&] {
+      repair.RepairAgents();
+      return OkStatus();
+    };
+    const RolloutCommand command = {
+        .verb = kRepairVerb, .inventory = targets.inventory.hosts, .on_consent = repair_agents};
+    ASSIGN_OR_RETURN(result, RollOut(fleet, command, options, user));
+  } else if (const size_t hosts = repair.CountNeedingAgentRepair(); hosts > 0) {
+    ASSIGN_OR_RETURN(const bool agreed, ask_to_change(hosts));
+    if (!agreed) return ChangeResult{repair.DeclinedReports()};
+    repair.RepairAgents();
+  }
+  result.reports = repair.FinalReports(result.reports, user.progress());
+  return result;
+}
+
+}  // namespace gpuform::controller

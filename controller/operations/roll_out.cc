@@ -1,0 +1,236 @@
+#include "controller/operations/roll_out.h"
+
+#include <random>
+
+#include "common/findings.h"
+#include "common/sha256.h"
+#include "controller/operations/workspace.h"
+#include "controller/playbook/rollout_section.h"
+#include "controller/rollout/draft.h"
+#include "controller/rollout/results.h"
+#include "controller/rollout/runner.h"
+#include "controller/rollout/summary.h"
+#include "controller/rollout/survey.h"
+#include "controller/rollout/table.h"
+#include "controller/rollout/takeover.h"
+
+namespace gpuform::controller {
+namespace {
+
+// Who asked for the rollout, and with what, for the history and for `rollout resume`.
+rollout::Order OrderOf(const RolloutCommand& command, const Options& options) {
+  rollout::Order order;
+  order.set_verb(command.verb);
+  order.set_actor(Actor());
+  order.set_started_at(Timestamp());
+  std::random_device random;
+  order.set_token(Format("{:08x}{:08x}", random(), random()));
+  order.set_local(options.local);
+  order.set_ssh(options.ssh.only);
+  order.set_ssh_config(RealPath(options.ssh.config).value_or(options.ssh.config));
+  order.set_package_wait_seconds(options.package_wait);
+  if (command.loaded == nullptr) return order;
+  order.set_playbook(command.loaded->playbook.name());
+  order.set_playbook_file(RealPath(options.playbook).value_or(options.playbook));
+  order.set_playbook_sha256(Sha256OfFile(options.playbook).value_or(""));
+  return order;
+}
+
+// The rollout policy that was last applied with each playbook that the fleet's hosts follow.
+StatusOr<std::vector<rollout::Policy>> StoredPolicies(const Fleet& fleet, RolloutStore& store) {
+  std::map<std::string, Strings> followers;
+  for (const Fleet::Member& member : fleet.members())
+    followers[member.report.playbook()].push_back(member.host.name);
+  // The hosts whose playbook has no budget share the default one.
+  std::vector<rollout::Policy> policies(1);
+  for (const auto& [playbook, hosts] : followers) {
+    ASSIGN_OR_RETURN(const auto stored, store.PolicyOf(playbook));
+    rollout::Policy& policy = stored ? policies.emplace_back(*stored) : policies.front();
+    for (const std::string& host : hosts) policy.add_hosts(host);
+  }
+  return policies;
+}
+
+// `store` may be null for a command that has a playbook.
+StatusOr<Terms> TermsOf(const Fleet& fleet, const RolloutCommand& command, const Options& options,
+                        RolloutStore* store) {
+  Terms terms = {.hosts = command.inventory, .order = OrderOf(command, options)};
+  ASSIGN_OR_RETURN(terms.max_unavailable, BudgetFlag(options));
+  if (command.loaded == nullptr) {
+    ASSIGN_OR_RETURN(terms.policies, StoredPolicies(fleet, *store));
+    return terms;
+  }
+  rollout::Policy& policy = terms.policies.emplace_back(command.loaded->playbook.policy());
+  for (const Host& host : command.loaded->hosts) policy.add_hosts(host.name);
+  for (const auto& [name, refusal] : command.loaded->refused) policy.add_hosts(name);
+  return terms;
+}
+
+// Finds the programs of each host's drain commands, declines a host whose program is missing, and
+// warns where a restart has no drain.
+void CheckDrains(Fleet& fleet, const Options& options) {
+  const std::string folder = Parent(options.inventory.value_or(kDefaultInventory));
+  for (Fleet::Member& member : fleet.members()) {
+    Drain& drain = member.host.drain;
+    if (options.rollout.no_drain) drain = {};
+    const Status found = FindDrainPrograms(drain, folder);
+    if (!member.Changes()) continue;
+    const auto& restarts = member.report.plan().restarts();
+    if (!found.ok()) {
+      fleet.Decline(member, found);
+    } else if (!restarts.empty() && drain.before.empty() && !options.local &&
+               !options.rollout.no_drain) {
+      *member.report.add_findings() = MakeFinding(
+          v1::Finding::WARNING, FindingId::kDrainNone, "",
+          Format("{} will restart with no drain, so requests under way will fail", Join(restarts)),
+          "", "Give the host `drain` commands in the inventory.");
+    }
+  }
+}
+
+// A label that no host has is most likely mistyped, and it would silently lift a limit.
+std::string LabelWarnings(const Terms& terms) {
+  std::string text;
+  const rollout::Policy& policy = terms.policies.front();
+  const auto check = [&](const char* key, const std::string& label, const std::string* value) {
+    const bool used = Any(terms.hosts, [&](const Host& host) {
+      return host.labels.contains(label) && (value == nullptr || host.labels.at(label) == *value);
+    });
+    if (used) return;
+    text += Format("warning: `{}` has no effect, since no host has the label '{}{}'\n", key, label,
+                   value == nullptr ? "" : "=" + *value);
+  };
+  if (!policy.replica_label().empty()) check("replica_label", policy.replica_label(), nullptr);
+  for (const auto& budget : policy.max_unavailable_per())
+    check("max_unavailable_per", budget.label(), budget.has_value() ? &budget.value() : nullptr);
+  return text;
+}
+
+// Adds the hosts that dropped out before the rollout to the history.
+Status RecordRefusals(const Fleet& fleet, const rollout::Order& order, uint32_t id,
+                      RolloutStore& store) {
+  for (const Fleet::Member& member : fleet.members()) {
+    if (member.active() || FirstError(member.report).empty()) continue;
+    rollout::Entry entry;
+    entry.set_at(Timestamp());
+    entry.set_rollout(id);
+    *entry.mutable_order() = order;
+    entry.set_host(member.host.name);
+    entry.set_from_generation(member.report.generation());
+    entry.set_generation(member.report.generation());
+    entry.set_outcome(v1::Report::REFUSED);
+    entry.set_error(FirstError(member.report));
+    RETURN_IF_ERROR(store.Record(order.token() + " " + member.host.name, entry));
+  }
+  return OkStatus();
+}
+
+// Stores the rollout, unless it has nothing to do; its id then stays 0. The checks are made again
+// within the transaction, since another command may have taken hosts while the user was asked.
+StatusOr<Rollout> StoreRollout(Fleet& fleet, const Terms& terms, RolloutStore& store) {
+  Rollout rollout;
+  RETURN_IF_ERROR(store.Atomically([&] {
+    RETURN_IF_ERROR(DeclineHeld(fleet, terms.order, store));
+    DeclineBrokenReplicas(fleet, terms);
+    rollout = DraftRollout(fleet, terms);
+    RETURN_IF_ERROR(TakeOver(fleet, rollout, store));
+    if (!terms.order.playbook().empty() && fleet.CountActive() > 0)
+      RETURN_IF_ERROR(store.KeepPolicy(terms.order.playbook(), terms.policies.front()));
+    if (rollout.HasWork()) RETURN_IF_ERROR(store.Create(rollout));
+    return RecordRefusals(fleet, terms.order, rollout.id, store);
+  }));
+  return rollout;
+}
+
+void WarnBeforeRollout(const Rollout& rollout, const RolloutStore& store, const Options& options,
+                       UserInterface& user) {
+  if (!store.unsaved().ok()) {
+    user.progress().Say(Format("warning: this change gets no history and cannot be resumed: {}",
+                               MessageOf(store.unsaved())));
+  }
+  // A plan that was shown has said this already.
+  const Strings undrained = HostsRestartedWithoutDrain(rollout);
+  if (!user.ShowsPlans() && !options.local && !undrained.empty()) {
+    user.progress().Say(
+        Format("warning: services on {} restart with no drain", JoinSome(undrained)));
+  }
+}
+
+}  // namespace
+
+StatusOr<std::optional<rollout::Share>> BudgetFlag(const Options& options) {
+  const std::string& text = options.rollout.max_unavailable;
+  auto share = ParseShare(text);
+  if (share || text.empty()) return share;
+  return Invalid("--max-unavailable takes a number of hosts from 1, or a share, not '{}'", text)
+      .Fix("Write 2 or 25%.");
+}
+
+StatusOr<bool> AskForConsent(Fleet& fleet, const std::string& footer, const Options& options,
+                             UserInterface& user) {
+  if (fleet.CountChanging() == 0) return true;
+  user.ShowPlans(fleet.Reports(), footer);
+  if (options.yes && !options.discard_local) fleet.DeclineLosses();
+  std::string question = Format("Change {}?", Count(fleet.CountChanging(), "host"));
+  if (const Strings losing = fleet.HostsWithLosses(); !losing.empty()) {
+    question = Format("What is listed above under `loses` will be lost on {}. {}", JoinSome(losing),
+                      question);
+  }
+  ASSIGN_OR_RETURN(const bool agreed, user.Confirm(question));
+  if (!agreed) fleet.DeclineChanges(DeclinedByUser());
+  return agreed;
+}
+
+StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& command,
+                                        const Options& options) {
+  ASSIGN_OR_RETURN(const Terms terms, TermsOf(fleet, command, options, nullptr));
+  CheckDrains(fleet, options);
+  DeclineBrokenReplicas(fleet, terms);
+  return RolloutPreview{.reports = fleet.Reports(),
+                        .schedule = SurveyedSchedule(DraftRollout(fleet, terms), fleet),
+                        .warnings = LabelWarnings(terms),
+                        .has_changes = fleet.CountChanging() > 0};
+}
+
+StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, const Options& options,
+                               UserInterface& user) {
+  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(StateFolder()));
+  ASSIGN_OR_RETURN(Terms terms, TermsOf(fleet, command, options, &store));
+
+  // Leave out the hosts that cannot take part, so that the user is asked only about the others.
+  if (options.wait) RETURN_IF_ERROR(AwaitLiveRollouts(fleet, terms.order, store));
+  RETURN_IF_ERROR(DeclineHeld(fleet, terms.order, store));
+  CheckDrains(fleet, options);
+  DeclineBrokenReplicas(fleet, terms);
+
+  // Predicting the order asks every host for its health, so it is done only to be shown.
+  std::string footer;
+  if (user.ShowsPlans() && fleet.CountChanging() > 0) {
+    footer = OrderText(SurveyedSchedule(DraftRollout(fleet, terms), fleet)) + LabelWarnings(terms);
+  }
+  ASSIGN_OR_RETURN(const bool agreed, AskForConsent(fleet, footer, options, user));
+  if (!agreed) return ChangeResult{fleet.Reports()};
+  if (command.on_consent && fleet.CountActive() > 0) RETURN_IF_ERROR(command.on_consent());
+  // An apply has only now written its lock.
+  if (command.loaded != nullptr) {
+    terms.order.set_lock_sha256(Sha256OfFile(command.loaded->playbook.LockPath()).value_or(""));
+  }
+
+  fleet.VerifyUnchanged();
+  fleet.PrepareRollout(terms.order.token());
+  ASSIGN_OR_RETURN(Rollout rollout, StoreRollout(fleet, terms, store));
+  if (rollout.id == 0) return ChangeResult{fleet.Reports()};
+  WarnBeforeRollout(rollout, store, options, user);
+
+  // The runner takes over the connections, and with them the reservations. It makes each host's
+  // PutBlob, Stage and Apply calls when the scheduler says so.
+  std::vector<std::unique_ptr<AgentClient>> agents;
+  for (Fleet::Member& member : fleet.members()) agents.push_back(member.session.TakeClient());
+  const Cache cache(CacheFolder(), user.progress());
+  RETURN_IF_ERROR(Runner(rollout, store, std::move(agents),
+                         {fleet.connector(), cache, user.progress(), Actor()})
+                      .Run());
+  return ChangeResult{ResultsOf(rollout), std::move(rollout)};
+}
+
+}  // namespace gpuform::controller

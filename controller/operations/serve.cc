@@ -1,0 +1,108 @@
+#include "controller/operations/serve.h"
+
+#include <csignal>
+
+#include "common/supervisor.h"
+#include "controller/operations/connections.h"
+#include "controller/operations/workspace.h"
+#include "controller/transport/reloading_trust.h"
+#include "controller/watch/monitor.h"
+#include "controller/watch/streams.h"
+#include "controller/web/dashboard.h"
+
+namespace gpuform::controller {
+namespace {
+
+constexpr char kWebhookVariable[] = "GPUFORM_WEBHOOK_URL";
+constexpr timespec kTick = {0, 200'000'000};
+
+// Reads the webhook's URL, which is a secret, and removes it from the environment so that no child
+// inherits it. Call it before any thread is started.
+StatusOr<std::optional<Webhook>> TakeWebhook(const std::string& file) {
+  std::string url = Environment(kWebhookVariable);
+  unsetenv(kWebhookVariable);
+  if (StrContains(file, "://")) {
+    return Invalid("--webhook-file takes a file that holds the URL, and not the URL itself")
+        .Fix("Others can read a command line. Put it in a file, or in {}.", kWebhookVariable);
+  }
+  if (!file.empty()) {
+    const auto text = ReadFile(file);
+    if (!text.ok()) return Invalid("{}", MessageOf(text.status()));
+    url = *text;
+  } else if (url.empty()) {
+    return std::nullopt;
+  }
+  return Webhook::At(std::string(Trim(url)), file.empty() ? kWebhookVariable : file);
+}
+
+// As MakeConnector, but the result notices renewed certificates and new revocations.
+StatusOr<Fleet::Connector> MakeReloadingConnector(const std::vector<Host>& hosts,
+                                                  const Options& options, UserInterface& user,
+                                                  const Trust::Say& say) {
+  ASSIGN_OR_RETURN(const Fleet::Connector usual, MakeConnector(hosts, options, user));
+  if (options.local || options.ssh.only) return usual;
+  SshLogins& logins = Connections::Shared(options, user).logins();
+  const auto trust = std::make_shared<ReloadingTrust>(StateFolder(), say);
+  return Fleet::Connector([usual, trust, &logins](const Host& host) {
+    return host.over_ssh ? usual(host) : trust->Connect(logins.WithAddress(host));
+  });
+}
+
+}  // namespace
+
+Status ServeFleet(const Options& options, UserInterface& user, const ServeCallbacks& callbacks) {
+  using std::chrono::seconds;
+  const ServeOptions& given = options.serve;
+  // Blocked before any thread starts, so that only the loop below gets these signals.
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTERM);
+  sigaddset(&stop, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  const Trust::Say say = [&user](const std::string& line) { user.progress().Say(line); };
+
+  ASSIGN_OR_RETURN(const auto webhook, TakeWebhook(given.webhook_file));
+  ASSIGN_OR_RETURN(const std::vector<Host> hosts, SelectHosts(options));
+  if (hosts.empty()) return Invalid("no host is selected").Fix("Add hosts to the inventory.");
+  ASSIGN_OR_RETURN(const auto connect, MakeReloadingConnector(hosts, options, user, say));
+  ASSIGN_OR_RETURN(
+      const auto monitor,
+      Monitor::Open(hosts, {.state_folder = StateFolder(),
+                            .keep_for = given.keep * 1000,
+                            .keep_events = given.keep_events,
+                            .webhook = webhook,
+                            .alert_times = {given.alert_wait * 1000, given.alert_interval * 1000,
+                                            given.silent_after * 1000},
+                            .render_rollout = callbacks.render_rollout,
+                            .say = say}));
+  ASSIGN_OR_RETURN(const auto dashboard,
+                   Dashboard::Start({.listen = given.listen,
+                                     .certificate_file = given.certificate_file,
+                                     .key_file = given.key_file,
+                                     .token_file = given.token_file},
+                                    *monitor));
+  monitor->Tend();
+  RETURN_IF_ERROR(monitor->StartAlerts());
+  Board& board = monitor->board();
+  ASSIGN_OR_RETURN(const auto streams,
+                   Streams::Start(
+                       hosts, connect,
+                       [&](const Streams::News& news) { board.Hear(news.host, news.state, Now()); },
+                       [&](size_t host) { board.HearHeartbeat(host, Now()); },
+                       {seconds(given.heartbeat), seconds(given.reconnect), options.parallel}));
+  callbacks.on_ready(dashboard->Url(), hosts.size());
+
+  Supervisor supervisor;
+  supervisor.Ready();
+  // The monitor's upkeep takes the lock on the fleet's state. So a deadlock in any thread that
+  // holds it stops the heartbeat to systemd, which then restarts this process.
+  while (sigtimedwait(&stop, nullptr, &kTick) < 0) {
+    monitor->Tend();
+    supervisor.Beat();
+  }
+  supervisor.Stopping();
+  say("stopping");
+  return OkStatus();
+}
+
+}  // namespace gpuform::controller
