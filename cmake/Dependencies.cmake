@@ -45,12 +45,15 @@ if(NOT ssh2_places)
 endif()
 find_path(ssh2_headers libssh2.h HINTS ${ssh2_places} PATH_SUFFIXES include NO_CACHE REQUIRED)
 find_library(ssh2_library ssh2 HINTS ${ssh2_places} PATH_SUFFIXES lib NO_CACHE REQUIRED)
-file(STRINGS ${ssh2_headers}/libssh2.h ssh2_old REGEX "define LIBSSH2_VERSION_MINOR +(9|10)$")
-if(ssh2_old)
-  message(WARNING "This libssh2 is older than 1.11: gpuform's SSH will not work with RSA keys.")
+file(STRINGS ${ssh2_headers}/libssh2.h ssh2_version REGEX "define LIBSSH2_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+" ssh2_version "${ssh2_version}")
+if(ssh2_version VERSION_LESS 1.11)
+  message(FATAL_ERROR
+    "gpuform needs libssh2 1.11 or later to use RSA keys, and ${ssh2_headers} has ${ssh2_version}. "
+    "Run `./run build`, which builds it, or name another with -DLIBSSH2_PREFIX=DIR.")
 endif()
 add_library(libssh2 INTERFACE)
 target_include_directories(libssh2 SYSTEM INTERFACE ${ssh2_headers})
 target_link_libraries(libssh2 INTERFACE ${ssh2_library})
-# libcurl has the system's libssh2, and must not get half of this one.
+# libcurl loads the system's libssh2. Hiding this copy's symbols keeps it from calling a mix of both.
 target_link_options(libssh2 INTERFACE LINKER:--exclude-libs,libssh2.a)

@@ -17,7 +17,9 @@ namespace {
 constexpr char kAgent[] = "gpuform-agent";
 constexpr char kNeededGlibc[] = "2.34";
 
-constexpr char kLook[] = R"sh(
+// These scripts run as root on the host, after ShellVariables. The first prints the host's CPU and
+// glibc, and the path of an agent with the right hash if there is one.
+constexpr char kProbeScript[] = R"sh(
 echo "machine=$(uname -m)"
 echo "libc=$(getconf GNU_LIBC_VERSION 2>/dev/null)"
 set --
@@ -29,8 +31,8 @@ for file in "$@" /usr/local/bin/gpuform-agent /usr/bin/gpuform-agent; do
   fi
 done)sh";
 
-// On a noexec mount nothing passes `-x`.
-constexpr char kChoose[] = R"sh(
+// Prints the first folder that can hold and run the agent. On a noexec mount no file passes `-x`.
+constexpr char kChooseFolderScript[] = R"sh(
 for folder in $folders; do
   trial=$folder/.trial-$$
   if ! mkdir -p "$folder" || ! [ -O "$folder" ] || ! chmod 755 "$folder" || ! touch "$trial"; then
@@ -48,8 +50,9 @@ for folder in $folders; do
   rmdir "$folder" || true
 done)sh";
 
-// A recent copy may be one that another controller is about to start.
-constexpr char kReceive[] = R"sh(
+// Reads the agent from standard input, checks it and installs it. Other copies are deleted only
+// after ten minutes, since another controller may be about to start one.
+constexpr char kReceiveScript[] = R"sh(
 part=$folder/.partial-$$
 trap 'rm -f "$part"' EXIT
 head -c "$size" >"$part"
@@ -75,9 +78,8 @@ std::string MachineOf(const std::string& path) {
       std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) {
     return "";
   }
-  return header.e_machine == EM_X86_64    ? "x86_64"
-         : header.e_machine == EM_AARCH64 ? "aarch64"
-                                          : "another CPU";
+  if (header.e_machine == EM_X86_64) return "x86_64";
+  return header.e_machine == EM_AARCH64 ? "aarch64" : "another CPU";
 }
 
 }  // namespace
@@ -94,10 +96,11 @@ StatusOr<AgentProgram> AgentCopies::Load(const std::string& name) {
   const auto path = named_.empty() ? FindBesideOrOnPath(name) : named_;
   if (!path.ok()) {
     return Error(path.status())
-        .Id("agent.missing")
+        .Id(FindingId::kAgentMissing)
         .Fix("Put it beside gpuform, which sends it to hosts.");
   }
-  // `serve` outlives an upgrade of the file.
+  // The key includes the file's identity, since `gpuform serve` keeps running across an upgrade of
+  // it.
   struct stat file{};
   stat(path->c_str(), &file);
   const std::string key =
@@ -115,7 +118,7 @@ StatusOr<AgentProgram> AgentCopies::For(const std::string& machine, const std::s
     if (!other.ok() || other->machine != machine) {
       return Refused("the host's CPU is {}, and {} is built for {}", machine, program.path,
                      program.machine)
-          .Id("agent.platform")
+          .Id(FindingId::kAgentPlatform)
           .Fix("Build the agent for that CPU, and put it beside gpuform as {}.", name);
     }
     program = *other;
@@ -123,41 +126,43 @@ StatusOr<AgentProgram> AgentCopies::For(const std::string& machine, const std::s
   const auto glibc = Version::Parse(libc.substr(libc.find(' ') + 1));
   if (glibc && *glibc < Version::Of(kNeededGlibc)) {
     return Refused("the host has {}, and the agent needs {} or later", libc, kNeededGlibc)
-        .Id("agent.platform")
+        .Id(FindingId::kAgentPlatform)
         .Fix("Move the host to Ubuntu 22.04, RHEL 9, Debian 12 or later.");
   }
   return program;
 }
 
-StatusOr<std::string> AgentCopies::Place(RootShell& shell, const Sent& sent) {
-  ASSIGN_OR_RETURN(const AgentProgram usual, Load(kAgent));
-  ASSIGN_OR_RETURN(RootShell::Result looked, shell.Run(ShellVariables(usual) + kLook));
-  auto facts = looked.Values();
+StatusOr<std::string> AgentCopies::Place(RootShell& shell, const UploadProgress& sent) {
+  ASSIGN_OR_RETURN(const AgentProgram default_program, Load(kAgent));
+  ASSIGN_OR_RETURN(RootShell::Result probed,
+                   shell.Run(ShellVariables(default_program) + kProbeScript));
+  auto facts = probed.Values();
   ASSIGN_OR_RETURN(const AgentProgram program, For(facts["machine"], facts["libc"]));
-  if (program.sha256 != usual.sha256) {
-    ASSIGN_OR_RETURN(looked, shell.Run(ShellVariables(program) + kLook));
-    facts = looked.Values();
+  if (program.sha256 != default_program.sha256) {
+    ASSIGN_OR_RETURN(probed, shell.Run(ShellVariables(program) + kProbeScript));
+    facts = probed.Values();
   }
   if (facts.contains("found")) return facts["found"];
 
-  ASSIGN_OR_RETURN(const RootShell::Result chosen, shell.Run(ShellVariables(program) + kChoose));
+  ASSIGN_OR_RETURN(const RootShell::Result chosen,
+                   shell.Run(ShellVariables(program) + kChooseFolderScript));
   facts = chosen.Values();
   const std::string folder = facts["folder"];
   if (folder.empty()) {
     return Refused("the host has no place for the agent: {}", Join(Split(facts["why"], "\n")))
-        .Id("agent.upload")
+        .Id(FindingId::kAgentUpload)
         .Fix("Make room for {} in one of them.", HumanBytes(program.size));
   }
   uint64_t done = 0;
-  const Status fed =
-      shell.Feed(Format("{} folder={}{}", ShellVariables(program), ShellQuote(folder), kReceive),
-                 program.path, [&](size_t bytes) {
-                   if (sent) sent(done += bytes, program.size);
-                 });
-  if (fed.ok()) return folder + "/" + CopyName(program);
-  if (absl::IsUnavailable(fed)) return fed;
-  return Refused("cannot put {} on the host: {}", program.path, MessageOf(fed))
-      .Id("agent.upload")
+  const Status uploaded = shell.RunWithInput(
+      Format("{} folder={}{}", ShellVariables(program), ShellQuote(folder), kReceiveScript),
+      program.path, [&](size_t bytes) {
+        if (sent) sent(done += bytes, program.size);
+      });
+  if (uploaded.ok()) return folder + "/" + CopyName(program);
+  if (absl::IsUnavailable(uploaded)) return uploaded;
+  return Refused("cannot put {} on the host: {}", program.path, MessageOf(uploaded))
+      .Id(FindingId::kAgentUpload)
       .Fix("Check that file, and that the host has glibc {} or later.", kNeededGlibc);
 }
 

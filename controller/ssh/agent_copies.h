@@ -1,4 +1,4 @@
-// Sees to it that a host has a copy of this controller's agent. Safe to use from many threads.
+// Uploads this controller's agent to hosts that lack it. Safe to use from many threads.
 #pragma once
 
 #include <array>
@@ -9,32 +9,36 @@
 
 namespace gpuform::controller {
 
-// Where a copy may go, best first. Only root can write there, and some hosts mount /var noexec.
+// Where the agent may be put, in order of preference. Only root can write there. There are several
+// because some hosts mount /var noexec.
 inline constexpr std::array<const char*, 3> kAgentFolders = {
     "/var/cache/gpuform", "/usr/local/libexec/gpuform", "/run/gpuform"};
 
-// `name` from beside this program, or from PATH.
+// Finds the program `name` in this program's own folder, or else on PATH.
 StatusOr<std::string> FindBesideOrOnPath(const std::string& name);
 
+// An agent's executable on the controller.
 struct AgentProgram {
   std::string path;
   std::string sha256;
   uint64_t size = 0;
-  // As uname -m has it. Empty if the file does not tell.
+  // Its CPU, as `uname -m` prints it. Empty if it is not an ELF file.
   std::string machine;
 };
 
 class AgentCopies {
  public:
-  using Sent = std::function<void(uint64_t done, uint64_t total)>;
+  using UploadProgress = std::function<void(uint64_t done, uint64_t total)>;
 
-  // With no `named` file, the agent is gpuform-agent, or gpuform-agent-MACHINE for another CPU.
+  // `named` is the file to upload. If it is empty, that is gpuform-agent, or gpuform-agent-MACHINE
+  // for a host with another CPU.
   explicit AgentCopies(std::string named = "") : named_(std::move(named)) {}
 
-  // The program for a host that answers so to `uname -m` and `getconf GNU_LIBC_VERSION`.
+  // Picks the agent for a host, given its `uname -m` and `getconf GNU_LIBC_VERSION`. Fails if none
+  // can run there.
   StatusOr<AgentProgram> For(const std::string& machine, const std::string& libc);
-  // Returns the copy's path on the host. It is sent only if the host has none with that hash.
-  StatusOr<std::string> Place(RootShell& shell, const Sent& sent = nullptr);
+  // Returns the agent's path on the host. It is uploaded only if the host has none with its hash.
+  StatusOr<std::string> Place(RootShell& shell, const UploadProgress& sent = nullptr);
 
  private:
   StatusOr<AgentProgram> Load(const std::string& name);

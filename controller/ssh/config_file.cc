@@ -10,8 +10,8 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr int kDeepestInclude = 16;
-constexpr size_t kLargestFile = 16 << 20;
+constexpr int kMaxIncludeDepth = 16;
+constexpr size_t kMaxConfigBytes = 16 << 20;
 
 struct Account {
   std::string name;
@@ -32,16 +32,18 @@ Account FindAccount(const std::string& name) {
 }
 
 Error BadConfig(const std::string& where, const std::string& what) {
-  return Invalid("{}: {}", where, what).Id("ssh.config").Fix("Mend that; see `man ssh_config`.");
+  return Invalid("{}: {}", where, what)
+      .Id(FindingId::kSshConfig)
+      .Fix("Correct that line; see `man ssh_config`.");
 }
 
 // Relative includes start at `base`.
 StatusOr<ConfigFile> ReadConfig(const std::string& path, const std::string& base, int depth) {
-  if (depth > kDeepestInclude) return BadConfig(path, "Include goes in a circle");
+  if (depth > kMaxIncludeDepth) return BadConfig(path, "Include goes in a circle");
   ConfigFile file;
   if (RealPath(path) == "/dev/null") return file;
-  const auto text = ReadFile(path, kLargestFile);
-  if (!text.ok()) return Invalid("{}", MessageOf(text.status())).Id("ssh.config");
+  const auto text = ReadFile(path, kMaxConfigBytes);
+  if (!text.ok()) return Invalid("{}", MessageOf(text.status())).Id(FindingId::kSshConfig);
   std::string_view rest = *text;
   for (int number = 1; !rest.empty(); ++number) {
     const size_t end = std::min(rest.find('\n'), rest.size());

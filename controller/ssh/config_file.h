@@ -20,7 +20,7 @@ struct ConfigLine {
   std::string rest;
   // "file:line".
   std::string where;
-  // For Include.
+  // For an Include line, the files that it names.
   std::vector<ConfigFile> included;
 };
 
@@ -29,11 +29,12 @@ StatusOr<Strings> ConfigWords(std::string_view text);
 // "Keyword value" or "Keyword=value".
 StatusOr<ConfigLine> ParseConfigLine(std::string_view text, const std::string& where);
 
-// Reads `named`, or if that is empty the user's file and the system's. "none" gives nothing.
+// Reads the file `named`, or if that is empty the user's file and the system's. "none" reads
+// nothing.
 StatusOr<std::vector<ConfigFile>> LoadSshConfig(const std::string& named);
 
 std::string LocalUser();
-// Replaces a leading ~ or ~user. The first is $HOME.
+// Replaces a leading ~ with $HOME, and ~user with that user's home folder.
 std::string ExpandHome(const std::string& path);
 
 // Whether a pattern with * and ? matches one of `names`, and none that starts with ! does.

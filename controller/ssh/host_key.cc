@@ -8,35 +8,27 @@
 namespace gpuform::controller {
 namespace {
 
-Status Changed(const KnownHost& known, const PublicKey& key) {
-  const auto is_rsa = [](const KnownHost::Entry& one) { return one.key.Type() == "ssh-rsa"; };
-  if (HasOldLibssh2() && key.Type() != "ssh-rsa" &&
-      std::all_of(known.keys.begin(), known.keys.end(), is_rsa)) {
-    return Unavailable("only an RSA key is known for {}, and libssh2 {} cannot check one",
-                       known.name, libssh2_version(0))
-        .Id("ssh.library")
-        .Fix("Add its other keys to {}, or {}.", known.keys[0].file, kNewerLibssh2);
-  }
+Status HostKeyChangedError(const KnownHost& known, const PublicKey& key) {
   const KnownHost::Entry& old = known.keys[0];
   return Unavailable(
              "the host key of {} has changed: it shows {} {}, and {}:{} has {}. The host was "
-             "reinstalled, or someone is in between",
+             "reinstalled, or someone is intercepting the connection",
              known.name, key.Type(), key.Fingerprint(), old.file, old.line, old.key.Fingerprint())
-      .Id("ssh.host_key_changed")
+      .Id(FindingId::kSshHostKeyChanged)
       .Fix("If you know why it changed: ssh-keygen -R {} -f {}", ShellQuote(known.name),
            ShellQuote(old.file));
 }
 
 }  // namespace
 
-Status MeetHost(SshSession& session, bool accept_new, Questions& questions,
-                const std::function<void(const std::string&)>& say) {
+Status HandshakeAndVerifyHost(SshSession& session, bool accept_new, Prompter& prompter,
+                              const std::function<void(const std::string&)>& say) {
   const SshTarget& target = session.target();
   const auto known = KnownHost::Find(target);
-  if (!known.ok()) return Error(known.status()).Id("ssh.config");
-  const auto& vouching = known->keys.empty() ? known->portless_keys : known->keys;
+  if (!known.ok()) return Error(known.status()).Id(FindingId::kSshConfig);
+  const auto& trusted_keys = known->keys.empty() ? known->portless_keys : known->keys;
   Strings types;
-  for (const KnownHost::Entry& entry : vouching) types.push_back(entry.key.Type());
+  for (const KnownHost::Entry& entry : trusted_keys) types.push_back(entry.key.Type());
   RETURN_IF_ERROR(session.Handshake(types));
 
   size_t size = 0;
@@ -46,11 +38,12 @@ Status MeetHost(SshSession& session, bool accept_new, Questions& questions,
     if (entry.key != key) continue;
     return Unavailable("the host key of {} is revoked, at {}:{}", known->name, entry.file,
                        entry.line)
-        .Id("ssh.host_key_revoked")
+        .Id(FindingId::kSshHostKeyRevoked)
         .Fix("Give the host a new key from its console. A revoked one may have been stolen.");
   }
-  if (Any(vouching, [&](const KnownHost::Entry& one) { return one.key == key; })) return OkStatus();
-  if (!known->keys.empty()) return Changed(*known, key);
+  if (Any(trusted_keys, [&](const KnownHost::Entry& one) { return one.key == key; }))
+    return OkStatus();
+  if (!known->keys.empty()) return HostKeyChangedError(*known, key);
 
   const std::string shown = Format("{} {}", key.Type(), key.Fingerprint());
   const auto record = [&] {
@@ -58,14 +51,14 @@ Status MeetHost(SshSession& session, bool accept_new, Questions& questions,
     say(Format("{}: accepted the new host key {}{}", known->name, shown,
                recorded.ok() ? "" : " for this command only: " + MessageOf(recorded)));
   };
-  if (questions.TrustsKey(Format("The host key of {} is not known: {}", known->name, shown),
-                          accept_new || target.strictness == "accept-new",
-                          target.strictness == "ask" && !target.batch, record)) {
+  if (prompter.TrustsKey(Format("The host key of {} is not known: {}", known->name, shown),
+                         accept_new || target.strictness == "accept-new",
+                         target.strictness == "ask" && !target.batch, record)) {
     return OkStatus();
   }
   return Unavailable("the host key of {} is not known: {}{}", known->name, shown,
                      known->has_authority ? ". libssh2 cannot check it by @cert-authority" : "")
-      .Id("ssh.host_key_unknown")
+      .Id(FindingId::kSshHostKeyUnknown)
       .Fix("If that is its key, add it to known_hosts or run again with --accept-new-host-keys.");
 }
 

@@ -6,9 +6,10 @@
 
 namespace gpuform::controller {
 
-// Shakes hands and checks the host's key. A changed or revoked key is always refused, and a new
-// one unless the user, `accept_new` or the configuration accepts it. `say` gets what was recorded.
-Status MeetHost(SshSession& session, bool accept_new, Questions& questions,
-                const std::function<void(const std::string&)>& say);
+// Performs the handshake, and checks the host's key. A changed or revoked key is always refused. A
+// new one is refused unless the user, `accept_new` or the configuration accepts it. `say` gets a
+// line for each key that is accepted.
+Status HandshakeAndVerifyHost(SshSession& session, bool accept_new, Prompter& prompter,
+                              const std::function<void(const std::string&)>& say);
 
 }  // namespace gpuform::controller

@@ -22,17 +22,19 @@ std::string Base64(const std::string& bytes) {
   return text;
 }
 
-std::string Hashed(const std::string& name, const std::string& salt) {
+// A name as HashKnownHosts writes it.
+std::string HashedHostName(const std::string& name, const std::string& salt) {
   std::string mac(SHA_DIGEST_LENGTH, '\0');
   HMAC(EVP_sha1(), salt.data(), static_cast<int>(salt.size()), Bytes(name), name.size(), Bytes(mac),
        nullptr);
   return Format("|1|{}|{}", Base64(salt), Base64(mac));
 }
 
-bool Names(const std::string& hosts, const std::string& name) {
+// Whether a line's first field, which is a list of patterns or a hashed name, matches `name`.
+bool HostFieldMatches(const std::string& hosts, const std::string& name) {
   if (!hosts.starts_with('|')) return MatchesPatterns(Split(Lower(hosts), ","), {name});
   const Strings parts = Split(hosts, "|");
-  return parts.size() == 3 && Hashed(name, FromBase64(parts[1])) == hosts;
+  return parts.size() == 3 && HashedHostName(name, FromBase64(parts[1])) == hosts;
 }
 
 // `use` gets the words of each line that is no comment, and its number.
@@ -57,7 +59,7 @@ std::string FromBase64(std::string_view text) {
   const std::string packed = Join(Split(text, "\r\n"), "");
   std::string bytes(packed.size(), '\0');
   const int size = EVP_DecodeBlock(Bytes(bytes), Bytes(packed), static_cast<int>(packed.size()));
-  const int padding = packed.ends_with("==") ? 2 : packed.ends_with('=') ? 1 : 0;
+  const int padding = (packed.ends_with('=') ? 1 : 0) + (packed.ends_with("==") ? 1 : 0);
   bytes.resize(std::max(size - padding, 0));
   return bytes;
 }
@@ -101,8 +103,8 @@ StatusOr<KnownHost> KnownHost::Find(const SshTarget& target) {
       const std::string marker = words[0][0] == '@' ? words[0] : "";
       if (!marker.empty()) words.erase(words.begin());
       if (words.size() < 3) return;
-      const bool exact = Names(words[0], host.name);
-      if (!exact && !(with_port && Names(words[0], bare))) return;
+      const bool exact = HostFieldMatches(words[0], host.name);
+      if (!exact && !(with_port && HostFieldMatches(words[0], bare))) return;
       const Entry entry = {PublicKey::FromLine(words[1] + " " + words[2]), file, number};
       if (entry.key.blob.empty()) return;
       host.has_authority |= marker == "@cert-authority";
@@ -127,11 +129,11 @@ Status KnownHost::Record(const PublicKey& key, const SshTarget& target) const {
   RAND_bytes(Bytes(salt), static_cast<int>(salt.size()));
   const std::string before = ReadFile(path).value_or("");
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_APPEND | O_CREAT, 0600));
-  return WriteAll(
-      file.get(),
-      Format("{}{} {} {}\n", before.empty() || before.back() == '\n' ? "" : "\n",
-             target.hash_known_hosts ? Hashed(name, salt) : name, key.Type(), Base64(key.blob)),
-      path);
+  return WriteAll(file.get(),
+                  Format("{}{} {} {}\n", before.empty() || before.back() == '\n' ? "" : "\n",
+                         target.hash_known_hosts ? HashedHostName(name, salt) : name, key.Type(),
+                         Base64(key.blob)),
+                  path);
 }
 
 }  // namespace gpuform::controller

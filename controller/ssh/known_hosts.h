@@ -10,7 +10,7 @@ namespace gpuform::controller {
 
 // A public key as SSH sends it.
 struct PublicKey {
-  // From "TYPE BASE64 COMMENT". Empty if that is no key.
+  // Parses "TYPE BASE64 COMMENT". The blob is empty if the line is not a key.
   static PublicKey FromLine(std::string_view line);
 
   // Such as "ssh-ed25519".
@@ -24,7 +24,7 @@ struct PublicKey {
 
 // Empty if `text` is not base64. Line ends are passed over.
 std::string FromBase64(std::string_view text);
-// Takes one of SSH's length-prefixed strings off the front. Empty if there is none.
+// Removes one of SSH's length-prefixed strings from the front of `bytes`. Empty if there is none.
 std::string_view TakeString(std::string_view& bytes);
 
 struct KnownHost {
@@ -34,7 +34,8 @@ struct KnownHost {
     int line = 0;
   };
 
-  // A file that is there and cannot be read is an error: it may hold another key.
+  // Reads the target's known_hosts files. One that exists and cannot be read is an error, since it
+  // may hold a different key.
   static StatusOr<KnownHost> Find(const SshTarget& target);
   // Appends `key` to the user's file.
   Status Record(const PublicKey& key, const SshTarget& target) const;
@@ -42,9 +43,11 @@ struct KnownHost {
   // As it stands in the files: "gpu01" or "[gpu01]:2222".
   std::string name;
   std::vector<Entry> keys;
-  // Those of the name without its port. As for ssh they can vouch, but not contradict.
+  // Keys listed for the name without its port. As in ssh, one that matches is accepted, but one
+  // that differs does not count as a changed key.
   std::vector<Entry> portless_keys;
   std::vector<Entry> revoked;
+  // Whether a @cert-authority line names the host. libssh2 cannot check host certificates.
   bool has_authority = false;
 };
 

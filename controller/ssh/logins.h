@@ -15,16 +15,19 @@ class SshLogins {
  public:
   using Say = std::function<void(const std::string&)>;
 
-  // `config` is as for LoadSshConfig.
+  // `config` is as for LoadSshConfig. `say` gets lines for the user, such as a host key's
+  // acceptance.
   SshLogins(std::string config, bool accept_new_keys, Say say);
 
   // Fails if the configuration cannot be read.
-  Status CheckConfig() { return Files(config_).status(); }
+  Status CheckConfig() { return LoadConfigOnce(config_).status(); }
+  // Connects through any jump hosts, checks the host's key and authenticates.
   StatusOr<std::shared_ptr<SshSession>> Open(const Host& host);
   StatusOr<std::unique_ptr<RootShell>> BecomeRoot(const std::shared_ptr<SshSession>& session) {
-    return RootShell::Open(session, questions_);
+    return RootShell::Open(session, prompter_);
   }
-  // The host, with an address if its name is one that only ssh's configuration knows.
+  // Returns `host`, with the HostName from ssh's configuration as its address if DNS lacks its
+  // name.
   Host WithAddress(const Host& host);
 
  private:
@@ -32,28 +35,28 @@ class SshLogins {
   struct Route {
     SshTarget target;
     const ConfigFiles* files = nullptr;
-    // The inventory's, which jump hosts get after their own.
+    // The key that the inventory names. Jump hosts are offered it after their own.
     std::string identity;
   };
-  // Holds one of the places for logins that have not finished at one server.
-  class Turn;
+  // Holds one of the few slots for unfinished logins at one server.
+  class LoginSlot;
 
-  StatusOr<const ConfigFiles*> Files(const std::string& config);
+  StatusOr<const ConfigFiles*> LoadConfigOnce(const std::string& config);
   StatusOr<Route> RouteTo(const Host& host);
-  StatusOr<std::shared_ptr<SshSession>> Follow(const Route& route, int depth);
-  StatusOr<std::unique_ptr<Carrier>> Jump(const Route& route, int depth);
+  StatusOr<std::shared_ptr<SshSession>> Connect(const Route& route, int depth);
+  StatusOr<std::unique_ptr<SshTransport>> OpenTunnel(const Route& route, int depth);
 
   const std::string config_;
   const bool accept_new_keys_;
   const Say say_;
-  Questions questions_;
+  Prompter prompter_;
 
   std::mutex mutex_;
   std::map<std::string, StatusOr<ConfigFiles>> files_;
-  std::condition_variable turn_ended_;
+  std::condition_variable slot_freed_;
   struct Server {
     int logins = 0;
-    // How often it could not be dialled, and why not the last time.
+    // How often connecting to it has failed, and the last such error.
     int failures = 0;
     Status failure;
   };

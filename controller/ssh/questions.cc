@@ -13,9 +13,9 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr int kAskings = 3;
+constexpr int kMaxSecretAttempts = 3;
 
-const std::map<std::string, std::string>& Presets() {
+const std::map<std::string, std::string>& SecretsFromEnvironment() {
   static const auto kPresets = [] {
     std::map<std::string, std::string> values;
     for (const char* name : {kPassphraseVariable, kPasswordVariable, kSudoVariable}) {
@@ -27,7 +27,8 @@ const std::map<std::string, std::string>& Presets() {
   return kPresets;
 }
 
-// Turns a terminal's echo off, and on again even if Ctrl-C ends the program. One at a time.
+// Turns a terminal's echo off, and on again even if Ctrl-C ends the program. Only one may exist at
+// a time.
 class NoEcho {
  public:
   explicit NoEcho(int terminal) {
@@ -75,19 +76,23 @@ std::optional<std::string> AskProgram(const std::string& name, const std::string
   return answer->substr(0, answer->find_first_of("\r\n"));
 }
 
+std::string PerHostKey(const Prompter::Secret& secret) { return secret.name + "\n" + secret.host; }
+
 }  // namespace
 
-void TakeSecretsFromEnvironment() { Presets(); }
+void TakeSecretsFromEnvironment() { SecretsFromEnvironment(); }
 
-std::optional<std::string> Questions::Ask(const std::string& prompt, bool hidden,
-                                          const char* askpass) {
+std::optional<std::string> Prompter::Ask(const std::string& prompt, bool hidden,
+                                         const char* askpass) {
   const Fd terminal = OpenTerminal();
-  const std::string wish = Environment("SSH_ASKPASS_REQUIRE");
-  const std::string program = askpass == nullptr || wish == "never" ? "" : Environment(askpass);
+  const std::string askpass_mode = Environment("SSH_ASKPASS_REQUIRE");
+  const std::string program =
+      askpass == nullptr || askpass_mode == "never" ? "" : Environment(askpass);
   if (!terminal.valid() && program.empty()) return std::nullopt;
   ++activity_;
   std::optional<std::string> answer;
-  if (!program.empty() && (!terminal.valid() || wish == "force" || wish == "prefer")) {
+  if (!program.empty() &&
+      (!terminal.valid() || askpass_mode == "force" || askpass_mode == "prefer")) {
     answer = AskProgram(program, prompt);
   } else {
     const auto quiet = hidden ? std::make_unique<NoEcho>(terminal.get()) : nullptr;
@@ -101,43 +106,50 @@ std::optional<std::string> Questions::Ask(const std::string& prompt, bool hidden
   return answer;
 }
 
-StatusOr<Questions::Answer> Questions::Try(
+Strings Prompter::KnownSecrets(const Secret& secret, const Strings& tried) {
+  Strings known = proven_[PerHostKey(secret)];
+  const std::string& preset = SecretsFromEnvironment().at(secret.variable);
+  if (!preset.empty()) known.push_back(preset);
+  known.insert(known.end(), proven_[secret.name].rbegin(), proven_[secret.name].rend());
+  std::erase_if(known, [&](const std::string& one) { return Contains(tried, one); });
+  return known;
+}
+
+std::optional<std::string> Prompter::AskForSecret(const Secret& secret, bool is_retry) {
+  return Ask((is_retry ? "That was not accepted. " : "") + secret.prompt, true,
+             secret.variable == kSudoVariable ? "SUDO_ASKPASS" : "SSH_ASKPASS");
+}
+
+StatusOr<Prompter::Answer> Prompter::TrySecrets(
     const Secret& secret, const std::function<StatusOr<bool>(const std::string&)>& attempt) {
-  const std::string own = secret.name + "\n" + secret.host;
-  const std::string& preset = Presets().at(secret.variable);
   Strings tried;
   int asked = 0;
   std::unique_lock lock(mutex_);
-  while (tried.size() < kAskings) {
-    Strings known = proven_[own];
-    if (!preset.empty()) known.push_back(preset);
-    known.insert(known.end(), proven_[secret.name].rbegin(), proven_[secret.name].rend());
-    std::erase_if(known, [&](const std::string& one) { return Contains(tried, one); });
+  while (tried.size() < kMaxSecretAttempts) {
+    const Strings known = KnownSecrets(secret, tried);
     // The last try is kept for the user.
-    const bool typed = known.empty() || tried.size() + 1 == kAskings;
+    const bool typed = known.empty() || tried.size() + 1 == kMaxSecretAttempts;
     if (typed && (!secret.may_ask || given_up_.contains(secret.name))) break;
-    const auto candidate =
-        typed ? Ask((asked++ > 0 ? "That was not accepted. " : "") + secret.prompt, true,
-                    secret.variable == kSudoVariable ? "SUDO_ASKPASS" : "SSH_ASKPASS")
-              : known[0];
-    if (candidate.value_or("").empty()) break;
+    const std::string candidate = typed ? AskForSecret(secret, asked++ > 0).value_or("") : known[0];
+    if (candidate.empty()) break;
+    // The lock is kept while a typed secret is tried, so that other hosts wait for the result.
     if (!typed) lock.unlock();
-    ASSIGN_OR_RETURN(const bool accepted, attempt(*candidate));
+    ASSIGN_OR_RETURN(const bool accepted, attempt(candidate));
     if (!typed) lock.lock();
     if (accepted) {
-      AddOnce(proven_[secret.name], *candidate);
-      proven_[own] = {*candidate};
+      AddOnce(proven_[secret.name], candidate);
+      proven_[PerHostKey(secret)] = {candidate};
       return Answer::kAccepted;
     }
-    tried.push_back(*candidate);
+    tried.push_back(candidate);
   }
   const Answer answer = tried.empty() ? Answer::kMissing : Answer::kWrong;
   if (asked > 0) given_up_[secret.name] = answer;
   return tried.empty() && given_up_.contains(secret.name) ? given_up_[secret.name] : answer;
 }
 
-bool Questions::TrustsKey(const std::string& description, bool trusted, bool may_ask,
-                          const std::function<void()>& record) {
+bool Prompter::TrustsKey(const std::string& description, bool trusted, bool may_ask,
+                         const std::function<void()>& record) {
   const std::lock_guard lock(mutex_);
   if (keys_.contains(description)) return keys_[description];
   trusted |= may_ask && all_keys_.value_or(false);

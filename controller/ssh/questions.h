@@ -1,5 +1,6 @@
-// Asks the user what logins need, one question at a time, and remembers the answers for the other
-// hosts. It uses the terminal, never a pipe. Safe to use from many threads.
+// Prompts for passwords, passphrases and new host keys, one at a time, and remembers the answers
+// for the other hosts. It uses the terminal or an askpass program, never a pipe. Safe to use from
+// many threads.
 #pragma once
 
 #include <atomic>
@@ -23,40 +24,47 @@ inline constexpr char kSudoVariable[] = "GPUFORM_SUDO_PASSWORD";
 // thread is started.
 void TakeSecretsFromEnvironment();
 
-class Questions {
+class Prompter {
  public:
   struct Secret {
-    // Hosts share the answers for one name.
+    // Identifies the secret. An answer that worked for a name is tried on other hosts too.
     std::string name;
     std::string host;
     std::string prompt;
-    // One of the three above.
+    // The environment variable that may hold it: one of the three above.
     std::string variable;
     bool may_ask = true;
   };
   enum class Answer { kAccepted, kWrong, kMissing };
 
-  // Gives `attempt` candidates until it returns true. A typed one is tried on one host before the
-  // others get it, so that a slip does not lock an account.
-  StatusOr<Answer> Try(const Secret& secret,
-                       const std::function<StatusOr<bool>(const std::string&)>& attempt);
+  // Calls `attempt` with known and then typed secrets, until it returns true. A typed secret is
+  // tried on one host before the others get it, so that a typing mistake does not lock an account.
+  StatusOr<Answer> TrySecrets(const Secret& secret,
+                              const std::function<StatusOr<bool>(const std::string&)>& attempt);
 
-  // Whether the user trusts a new host key. `record` runs once for each that is trusted.
+  // Whether a new host key is accepted: because it is `trusted` already, or by asking. `record`
+  // runs once for each key that is accepted.
   bool TrustsKey(const std::string& description, bool trusted, bool may_ask,
                  const std::function<void()>& record);
 
-  // Rises when a question is asked and when it is answered.
+  // A counter that rises when a prompt opens and when it closes.
   int activity() const { return activity_; }
 
  private:
   std::optional<std::string> Ask(const std::string& prompt, bool hidden, const char* askpass);
 
-  // Held for as long as a question is open.
+  // Secrets to try without asking, best first, except those in `tried`. The mutex must be held.
+  Strings KnownSecrets(const Secret& secret, const Strings& tried);
+  std::optional<std::string> AskForSecret(const Secret& secret, bool is_retry);
+
+  // Held for as long as a prompt is open.
   std::mutex mutex_;
   // Secrets that have worked, by name and by name and host.
   std::map<std::string, Strings> proven_;
+  // Secrets that the user failed to give, and is not asked for again.
   std::map<std::string, Answer> given_up_;
   std::map<std::string, bool> keys_;
+  // Set once the user has answered "all" or "none".
   std::optional<bool> all_keys_;
   std::atomic<int> activity_ = 0;
 };

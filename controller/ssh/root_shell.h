@@ -12,7 +12,7 @@
 
 namespace gpuform::controller {
 
-// One word that a POSIX shell takes as it is.
+// Quotes `text` so that a POSIX shell takes it as one literal word.
 std::string ShellQuote(std::string_view text);
 
 class RootShell {
@@ -22,30 +22,33 @@ class RootShell {
     std::map<std::string, std::string> Values() const;
 
     int exit_status = 0;
-    // With the errors.
+    // Standard output and standard error together.
     std::string output;
   };
 
+  // Starts the shell, and gives sudo a password if it asks for one.
   static StatusOr<std::unique_ptr<RootShell>> Open(const std::shared_ptr<SshSession>& session,
-                                                   Questions& questions);
+                                                   Prompter& prompter);
 
-  // Runs `script` under `set -e`. It goes on to its end if the connection is lost.
+  // Runs `script` under `set -e`. The script runs to its end even if the connection is lost.
   StatusOr<Result> Run(const std::string& script);
-  // For a script that reads exactly the bytes of `path`. If it fails, the shell ends.
-  Status Feed(const std::string& script, const std::string& path,
-              const std::function<void(size_t)>& sent);
-  // Gives the connection to `program stdio`, and returns it once that has printed `marker`.
+  // Runs a script with the file `path` as its input, which it must read exactly. If the script
+  // fails, the shell ends. `sent` gets the size of each piece.
+  Status RunWithInput(const std::string& script, const std::string& path,
+                      const std::function<void(size_t)>& sent);
+  // Runs `program stdio`, and returns the channel once that has printed `marker`.
   StatusOr<std::unique_ptr<SshChannel>> HandOver(const std::string& program,
                                                  std::string_view marker) &&;
 
  private:
   explicit RootShell(std::unique_ptr<SshChannel> channel) : channel_(std::move(channel)) {}
   Status Send(std::string_view text);
-  // Reads no further than one of `markers`, and returns its index. `seen_` gets what came before.
-  StatusOr<size_t> ReadUntil(const Strings& markers, std::chrono::seconds patience);
-  Status AnswerSudo(const SshTarget& target, Questions& questions);
-  // The end of what the host has printed.
-  std::string LastWords() const;
+  // Reads up to and including the first of `markers`, and returns its index. `seen_` gets what came
+  // before it.
+  StatusOr<size_t> ReadUntil(const Strings& markers, std::chrono::seconds timeout);
+  Status AnswerSudo(const SshTarget& target, Prompter& prompter);
+  // The last few lines that the host has printed. Empty if there are none.
+  std::string OutputTail() const;
 
   std::unique_ptr<SshChannel> channel_;
   std::string seen_;

@@ -10,32 +10,44 @@
 namespace gpuform::controller {
 namespace {
 
-// ssh would wait for ever.
+// Defaults for ConnectTimeout and ServerAliveInterval. With ssh's own, a dead host would hang a
+// command.
 constexpr int kConnectSeconds = 15;
 constexpr int kAliveSeconds = 15;
 
-Error Bad(const ConfigLine& line, const std::string& what) {
+Error BadLine(const ConfigLine& line, const std::string& what) {
   return Invalid("{}: {}", line.where, what)
-      .Id("ssh.config")
-      .Fix("Mend that; see `man ssh_config`.");
+      .Id(FindingId::kSshConfig)
+      .Fix("Correct that line; see `man ssh_config`.");
 }
 
 // A number, or a time such as 30s or 1m30s.
-std::optional<uint64_t> ParseSeconds(const std::string& text) {
+std::optional<uint64_t> ParseSshTime(const std::string& text) {
   uint64_t seconds = 0;
   for (std::string rest = Lower(text); !rest.empty();) {
     const size_t end = std::min(rest.find_first_of("smh"), rest.size());
     const auto number = ParseNumber(rest.substr(0, end));
     if (!number || *number > INT32_MAX) return std::nullopt;
-    seconds += *number * (rest[end] == 'h' ? 3600 : rest[end] == 'm' ? 60 : 1);
+    uint64_t unit_seconds = 1;
+    if (rest[end] == 'm') unit_seconds = 60;
+    if (rest[end] == 'h') unit_seconds = 3600;
+    seconds += *number * unit_seconds;
     rest.erase(0, end + 1);
   }
   return seconds;
 }
 
-class Resolver {
+// A changed host key is never accepted, so "no" means only that new ones are.
+std::string Strictness(const std::string& setting) {
+  if (Contains(Strings{"no", "off", "false", "accept-new"}, setting)) return "accept-new";
+  return setting == "ask" ? "ask" : "yes";
+}
+
+// Collects the configuration lines that apply to one host. As in ssh, the first value of a keyword
+// wins.
+class TargetResolver {
  public:
-  explicit Resolver(Strings names) : alias_(names[0]), names_(std::move(names)) {}
+  explicit TargetResolver(Strings names) : alias_(names[0]), names_(std::move(names)) {}
 
   StatusOr<SshTarget> Resolve(const ConfigFile& options, const std::vector<ConfigFile>& files) {
     RETURN_IF_ERROR(Read(options));
@@ -60,7 +72,7 @@ class Resolver {
         ASSIGN_OR_RETURN(active, Matches(line));
       } else if (active) {
         for (const ConfigFile& included : line.included) RETURN_IF_ERROR(Read(included));
-        // Whichever kind of proxy comes first shuts out the other.
+        // ProxyJump and ProxyCommand share one slot, since the first of either wins.
         const bool proxy = line.keyword == "proxyjump" || line.keyword == "proxycommand";
         lines_[proxy ? "proxy" : line.keyword].push_back(&line);
       }
@@ -79,26 +91,27 @@ class Resolver {
       wants_final_ |= test == "final";
       if (test != "all" && test != "final" && test != "canonical") {
         if (equals == std::string::npos && ++i == line.words.size()) {
-          return Bad(line, Format("Match {} needs a value", test));
+          return BadLine(line, Format("Match {} needs a value", test));
         }
         const std::string value =
             equals == std::string::npos ? line.words[i] : word.substr(equals + 1);
-        holds = all && Holds(test, value, line);
+        holds = all && MatchCriterionHolds(test, value, line);
       }
       all &= holds != negated;
     }
     return all;
   }
 
-  // A test that is not known here does not hold.
-  bool Holds(const std::string& test, const std::string& value, const ConfigLine& line) {
+  // Evaluates one criterion of a Match line. An unknown criterion does not hold.
+  bool MatchCriterionHolds(const std::string& test, const std::string& value,
+                           const ConfigLine& line) {
     if (test == "host") return MatchesPatterns(Split(Lower(value), ","), {HostName()});
     if (test == "originalhost") return MatchesPatterns(Split(Lower(value), ","), {Lower(alias_)});
     if (test == "user") return MatchesPatterns(Split(value, ","), {Word("user", LocalUser())});
     if (test == "localuser") return MatchesPatterns(Split(value, ","), {LocalUser()});
     if (test == "tagged") return MatchesPatterns(Split(value, ","), {Word("tag", "")});
     if (test != "exec") return false;
-    const std::string command = Tokens(value, line, true);
+    const std::string command = ExpandTokens(value, line, true);
     if (!error_.ok()) return false;
     const auto ran = Run({{"/bin/sh", "-c", command}, InheritedEnvironment()});
     return ran.ok() && ran->exit_status == 0;
@@ -109,23 +122,23 @@ class Resolver {
     return found == lines_.end() ? nullptr : found->second[0];
   }
 
-  std::string Word(const std::string& keyword, const std::string& usual) const {
+  std::string Word(const std::string& keyword, const std::string& fallback) const {
     const ConfigLine* line = First(keyword);
-    return line == nullptr ? usual : line->words[0];
+    return line == nullptr ? fallback : line->words[0];
   }
 
-  bool Flag(const std::string& keyword, bool usual) const {
-    const std::string word = Lower(Word(keyword, usual ? "yes" : "no"));
+  bool Flag(const std::string& keyword, bool fallback) const {
+    const std::string word = Lower(Word(keyword, fallback ? "yes" : "no"));
     return word != "no" && word != "false";
   }
 
-  int Number(const std::string& keyword, int usual, uint64_t least, uint64_t most) {
+  int Number(const std::string& keyword, int fallback, uint64_t least, uint64_t most) {
     const ConfigLine* line = First(keyword);
-    if (line == nullptr || line->words[0] == "none") return usual;
-    const auto number = ParseSeconds(line->words[0]);
+    if (line == nullptr || line->words[0] == "none") return fallback;
+    const auto number = ParseSshTime(line->words[0]);
     if (number && *number >= least && *number <= most) return static_cast<int>(*number);
-    error_.Update(Bad(*line, Format("'{}' is no value for {}", line->words[0], keyword)));
-    return usual;
+    error_.Update(BadLine(*line, Format("'{}' is no value for {}", line->words[0], keyword)));
+    return fallback;
   }
 
   std::string HostName() const {
@@ -157,8 +170,9 @@ class Resolver {
     return values.contains(letter) ? std::optional(values.at(letter)) : std::nullopt;
   }
 
-  // A shell expands variables itself, and must not be handed a name that it would act on.
-  std::string Tokens(const std::string& text, const ConfigLine& line, bool for_shell) {
+  // Expands %h and the like, and ${NAME}. With `for_shell`, variables are left to the shell, and a
+  // value with characters that the shell would interpret is an error.
+  std::string ExpandTokens(const std::string& text, const ConfigLine& line, bool for_shell) {
     std::string result;
     for (size_t at = 0; at < text.size(); ++at) {
       const size_t close = text.find('}', at);
@@ -168,11 +182,12 @@ class Resolver {
       } else if (text[at] != '%') {
         result += text[at];
       } else if (const auto value = Token(text[++at]); !value) {
-        error_.Update(Bad(line, Format("gpuform does not know the token %{}", text.substr(at, 1))));
+        error_.Update(
+            BadLine(line, Format("gpuform does not know the token %{}", text.substr(at, 1))));
       } else if (for_shell && text[at] != 'd' &&
                  (!IsWord(*value, "._-:@%+/") || (*value)[0] == '-')) {
         error_.Update(
-            Bad(line, Format("'{}' cannot stand for %{} in a command", *value, text[at])));
+            BadLine(line, Format("'{}' cannot stand for %{} in a command", *value, text[at])));
       } else {
         result += *value;
       }
@@ -180,16 +195,16 @@ class Resolver {
     return result;
   }
 
-  // Of the first line, or of `every` one.
-  Strings Paths(const std::string& keyword, bool every, const Strings& usual = {}) {
+  // The expanded paths of the keyword's first line, or of `every` line.
+  Strings Paths(const std::string& keyword, bool every, const Strings& fallback = {}) {
     Strings paths;
     if (!lines_.contains(keyword)) {
-      for (const std::string& path : usual) paths.push_back(ExpandHome(path));
+      for (const std::string& path : fallback) paths.push_back(ExpandHome(path));
       return paths;
     }
     for (const ConfigLine* line : lines_.at(keyword)) {
       for (const std::string& word : line->words) {
-        if (word != "none") AddOnce(paths, ExpandHome(Tokens(word, *line, false)));
+        if (word != "none") AddOnce(paths, ExpandHome(ExpandTokens(word, *line, false)));
       }
       if (!every) break;
     }
@@ -204,14 +219,13 @@ class Resolver {
   }
 
   SshTarget Target() {
-    const std::string strict = Lower(Word("stricthostkeychecking", "ask"));
     SshTarget target = {
         .hostname = HostName(),
         .user = Word("user", LocalUser()),
         .port = Number("port", 22, 1, 65535),
         .identities =
             Paths("identityfile", true, {"~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"}),
-        .usual_identities = !lines_.contains("identityfile"),
+        .default_identities = !lines_.contains("identityfile"),
         .certificates = Paths("certificatefile", true),
         .identities_only = Flag("identitiesonly", false),
         .agent_socket = AgentSocket(),
@@ -224,9 +238,7 @@ class Resolver {
                                     {"/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"}),
         .revoked_keys = Join(Paths("revokedhostkeys", false)),
         .host_key_alias = Lower(Word("hostkeyalias", "")),
-        .strictness = Contains(Strings{"no", "off", "false", "accept-new"}, strict) ? "accept-new"
-                      : strict == "ask"                                             ? "ask"
-                                                                                    : "yes",
+        .strictness = Strictness(Lower(Word("stricthostkeychecking", "ask"))),
         .hash_known_hosts = Flag("hashknownhosts", false),
         .connect_seconds = Number("connecttimeout", kConnectSeconds, 0, 1000000),
         .alive_seconds = Number("serveraliveinterval", kAliveSeconds, 0, 1000000),
@@ -235,9 +247,9 @@ class Resolver {
     const ConfigLine* proxy = First("proxy");
     if (proxy == nullptr || Lower(proxy->words[0]) == "none") return target;
     if (proxy->keyword == "proxyjump") {
-      target.proxy_jump = Tokens(proxy->words[0], *proxy, false);
+      target.proxy_jump = ExpandTokens(proxy->words[0], *proxy, false);
     } else {
-      target.proxy_command = Tokens(proxy->rest, *proxy, true);
+      target.proxy_command = ExpandTokens(proxy->rest, *proxy, true);
       target.proxy_pattern = proxy->rest;
     }
     return target;
@@ -260,7 +272,7 @@ std::string SshTarget::Where() const {
 
 StatusOr<SshTarget> ResolveTarget(const Strings& names, const ConfigFile& options,
                                   const std::vector<ConfigFile>& files) {
-  return Resolver(names).Resolve(options, files);
+  return TargetResolver(names).Resolve(options, files);
 }
 
 ConfigLine SshOption(const std::string& keyword, const std::string& value) {

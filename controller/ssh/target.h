@@ -8,6 +8,7 @@
 
 namespace gpuform::controller {
 
+// The settings for one login, after all of ssh's configuration has been applied.
 struct SshTarget {
   // "gpu01.example.com", or "port 2222 of gpu01.example.com".
   std::string Where() const;
@@ -17,29 +18,30 @@ struct SshTarget {
   int port = 0;
 
   Strings identities;
-  // No key was named, so `identities` are the usual ones.
-  bool usual_identities = false;
+  // True if no key was named, so that `identities` are ssh's default files.
+  bool default_identities = false;
   Strings certificates;
   bool identities_only = false;
-  // Empty for none.
+  // The socket of ssh-agent. Empty for none.
   std::string agent_socket;
+  // PubkeyAuthentication and PasswordAuthentication.
   bool keys = true;
   bool passwords = true;
-  // Nothing may be asked.
+  // BatchMode: the user may not be prompted.
   bool batch = false;
 
-  // At most one of the first two is set.
+  // At most one of these two is set.
   std::string proxy_jump;
   std::string proxy_command;
-  // The command as written, so the same for all hosts that go through it.
+  // The ProxyCommand before its tokens are expanded, which identifies the proxy across hosts.
   std::string proxy_pattern;
 
-  // New keys go to the first.
+  // New keys are written to the first of these files.
   Strings user_known_hosts;
   Strings global_known_hosts;
   std::string revoked_keys;
   std::string host_key_alias;
-  // "yes", "ask" or "accept-new".
+  // StrictHostKeyChecking: "yes", "ask" or "accept-new". ssh's "no" becomes "accept-new".
   std::string strictness;
   bool hash_known_hosts = false;
 

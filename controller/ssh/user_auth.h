@@ -6,7 +6,7 @@
 
 namespace gpuform::controller {
 
-// The error says what became of each key.
-Status Authenticate(SshSession& session, Questions& questions);
+// Call it after the host's key has been checked. The error says why each key failed.
+Status Authenticate(SshSession& session, Prompter& prompter);
 
 }  // namespace gpuform::controller

@@ -8,17 +8,17 @@
 
 namespace gpuform::controller {
 
-class Carrier {
+class SshTransport {
  public:
-  virtual ~Carrier() = default;
+  virtual ~SshTransport() = default;
 
   // A connected stream socket.
   virtual int fd() const = 0;
-  // Why it ended, if it knows.
+  // Why the transport ended. Empty if it has not, or if the reason is not known.
   virtual std::string ErrorText() const { return ""; }
 };
 
-// Dials the target, or starts its ProxyCommand.
-StatusOr<std::unique_ptr<Carrier>> OpenCarrier(const SshTarget& target);
+// Connects to the target by TCP, or starts its ProxyCommand.
+StatusOr<std::unique_ptr<SshTransport>> OpenTransport(const SshTarget& target);
 
 }  // namespace gpuform::controller

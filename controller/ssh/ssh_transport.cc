@@ -1,4 +1,4 @@
-#include "controller/ssh/carrier.h"
+#include "controller/ssh/ssh_transport.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -19,21 +19,21 @@
 namespace gpuform::controller {
 namespace {
 
-class TcpCarrier final : public Carrier {
+class TcpTransport final : public SshTransport {
  public:
-  explicit TcpCarrier(Fd socket) : socket_(std::move(socket)) {}
+  explicit TcpTransport(Fd socket) : socket_(std::move(socket)) {}
   int fd() const override { return socket_.get(); }
 
  private:
   Fd socket_;
 };
 
-class CommandCarrier final : public Carrier {
+class ProxyCommandTransport final : public SshTransport {
  public:
-  CommandCarrier(Fd socket, Fd errors, pid_t child)
+  ProxyCommandTransport(Fd socket, Fd errors, pid_t child)
       : socket_(std::move(socket)), errors_(std::move(errors)), child_(child) {}
-  ~CommandCarrier() override {
-    // As ssh does, so that the command can put the terminal right.
+  ~ProxyCommandTransport() override {
+    // SIGHUP first, as ssh does, so that the command can restore the terminal's settings.
     kill(child_, SIGHUP);
     for (int waits = 0; waits < 200; ++waits) {
       if (waitpid(child_, nullptr, WNOHANG) != 0) return;
@@ -56,55 +56,55 @@ class CommandCarrier final : public Carrier {
   pid_t child_;
 };
 
-StatusOr<std::unique_ptr<Carrier>> Dial(const SshTarget& target) {
+StatusOr<std::unique_ptr<SshTransport>> Dial(const SshTarget& target) {
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = getaddrinfo(target.hostname.c_str(), std::to_string(target.port).c_str(),
                                    &hints, &found)) {
     return Unavailable("cannot find the address of {}: {}", target.hostname, gai_strerror(code))
-        .Id("node.unreachable")
+        .Id(FindingId::kNodeUnreachable)
         .Fix("Check the name, or give the host an `address` in the inventory.");
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  const timeval patience = {target.connect_seconds, 0};
+  const timeval timeout = {target.connect_seconds, 0};
   const int on = 1;
   int reason = 0;
   for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
     Fd fd(socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     setsockopt(fd.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     if (fd.valid() && connect(fd.get(), one->ai_addr, one->ai_addrlen) == 0) {
-      return std::make_unique<TcpCarrier>(std::move(fd));
+      return std::make_unique<TcpTransport>(std::move(fd));
     }
     reason = errno == EINPROGRESS ? ETIMEDOUT : errno;
   }
   return Unavailable("cannot connect to SSH's port {} of {}: {}", target.port, target.hostname,
                      strerrordesc_np(reason))
-      .Id("node.unreachable")
+      .Id(FindingId::kNodeUnreachable)
       .Fix("Check that the host is up, that sshd runs there, and that no firewall blocks it.");
 }
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Carrier>> OpenCarrier(const SshTarget& target) {
+StatusOr<std::unique_ptr<SshTransport>> OpenTransport(const SshTarget& target) {
   if (target.proxy_command.empty()) return Dial(target);
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return SystemError("cannot make a socket pair");
   }
-  Fd near(ends[0]);
-  const Fd far(ends[1]);
+  Fd our_end(ends[0]);
+  const Fd child_end(ends[1]);
   Fd errors(memfd_create("errors", MFD_CLOEXEC));
   const std::string shell = Environment("SHELL");
-  // It stays in the terminal's session, since it may have questions of its own.
+  // The command stays in the terminal's session, since it may prompt the user.
   ASSIGN_OR_RETURN(
       const pid_t child,
       Spawn({.arguments = {shell.empty() ? "/bin/sh" : shell, "-c", "exec " + target.proxy_command},
              .environment = InheritedEnvironment(),
              .own_session = false},
-            far.get(), far.get(), errors.get()));
-  return std::make_unique<CommandCarrier>(std::move(near), std::move(errors), child);
+            child_end.get(), child_end.get(), errors.get()));
+  return std::make_unique<ProxyCommandTransport>(std::move(our_end), std::move(errors), child);
 }
 
 }  // namespace gpuform::controller
