@@ -5,6 +5,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
+find_path(RAPIDJSON_HEADERS rapidjson/encodedstream.h REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 # static_group(NAME LIBRARY...) defines a target of archives that may refer to each other.

@@ -5,27 +5,37 @@
 #include "common/folder.h"
 #include "controller/playbook/ansible_ini.h"
 #include "controller/playbook/ansible_yaml.h"
-#include "controller/playbook/spelling.h"
+#include "controller/playbook/text_file.h"
 
 namespace gpuform::controller {
 namespace {
 
-enum class Kind { kEmpty, kIni, kYaml, kEncrypted, kScript, kPlugin, kToml, kOther };
+enum class FileKind { kEmpty, kIni, kYaml, kEncrypted, kScript, kPlugin, kToml, kOther };
+
+constexpr std::string_view kElfMagic = "\177ELF";
+
+// Reads an inventory's text. A compiled inventory script is not text, and gives just its magic
+// number, so that it is refused as a script and not for its encoding.
+StatusOr<std::string> ReadInventoryText(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, limits::kFileBytes));
+  if (bytes.starts_with(kElfMagic)) return std::string(kElfMagic);
+  return DecodeText(bytes, path);
+}
 
 bool IsEncrypted(const std::string& text) { return text.starts_with("$ANSIBLE_VAULT;"); }
 
-Kind KindOf(const std::string& path, const std::string& text) {
-  if (IsEncrypted(text)) return Kind::kEncrypted;
-  if (text.starts_with("#!/") || text.starts_with("#! /") || text.starts_with("\177ELF")) {
-    return Kind::kScript;
+FileKind ClassifyFile(const std::string& path, const std::string& text) {
+  if (IsEncrypted(text)) return FileKind::kEncrypted;
+  if (text.starts_with("#!/") || text.starts_with("#! /") || text.starts_with(kElfMagic)) {
+    return FileKind::kScript;
   }
-  if (path.ends_with(".toml")) return Kind::kToml;
-  // The YAML reader says where a NUL is.
-  if (!Contains(text, '\0') && IsAnsibleIni(text)) return Kind::kIni;
+  if (path.ends_with(".toml")) return FileKind::kToml;
+  // A file with a NUL goes to the YAML reader, which reports where the NUL is.
+  if (!Contains(text, '\0') && IsAnsibleIni(text)) return FileKind::kIni;
   const YamlKind kind = KindOfYaml(text);
-  if (kind == YamlKind::kEmpty) return Kind::kEmpty;
-  if (kind == YamlKind::kPlugin) return Kind::kPlugin;
-  return kind == YamlKind::kAnsible ? Kind::kYaml : Kind::kOther;
+  if (kind == YamlKind::kEmpty) return FileKind::kEmpty;
+  if (kind == YamlKind::kPlugin) return FileKind::kPlugin;
+  return kind == YamlKind::kAnsible ? FileKind::kYaml : FileKind::kOther;
 }
 
 std::string Extension(const std::string& name) {
@@ -33,30 +43,33 @@ std::string Extension(const std::string& name) {
   return dot == std::string::npos ? "" : name.substr(dot);
 }
 
-// In the order in which Ansible looks for them.
+// The extensions of a file of variables, in the order in which Ansible tries them.
 Strings VariableExtensions() { return {"", ".yml", ".yaml", ".json"}; }
 
-bool IsSource(const std::string& name) {
+// Whether an entry of an inventory folder is read, or is one that Ansible passes over.
+bool IsInventoryFile(const std::string& name) {
   return !Contains(Strings{"group_vars", "host_vars", "vars_plugins"}, name) &&
          !Contains(Strings{".bak", ".cfg", ".md", ".orig", ".pyc", ".pyo", ".retry", ".rpm", ".rst",
                            ".swp", ".txt"},
                    Extension(name));
 }
 
-bool HoldsVariables(const std::string& name) {
+bool IsVariablesFile(const std::string& name) {
   return Contains(VariableExtensions(), Extension(name));
 }
 
-class Loader {
+// Reads every file of one inventory. It goes on after an error, so that all are reported at once.
+class AnsibleLoader {
  public:
   StatusOr<Inventory> Load(const std::string& path) {
     const bool folder = IsFolder(path);
-    for (const std::string& file : Files(path, IsSource)) ReadSource(file, folder);
+    for (const std::string& file : ListFiles(path, IsInventoryFile))
+      ReadInventoryFile(file, folder);
     const std::string base = folder ? path : Parent(path);
     ReadVariables(base + "/group_vars", groups_.groups());
     ReadVariables(base + "/host_vars", groups_.hosts());
     Inventory inventory = groups_.Resolve();
-    for (const Problems& problems : files_) Note(problems.ToStatus());
+    for (const Problems& problems : file_problems_) KeepError(problems.ToStatus());
     if (!errors_.empty()) return Invalid("{}", Join(errors_, "\n"));
     if (folder && inventory.hosts.empty()) {
       return Invalid("no file in the folder {} names a host", path)
@@ -66,54 +79,57 @@ class Loader {
   }
 
  private:
-  void Note(const Status& status) {
+  void KeepError(const Status& status) {
     if (!status.ok()) errors_.push_back(MessageOf(status));
   }
 
-  // The file itself, or the wanted files below a folder, in order. `above` stops a loop of links.
-  Strings Files(const std::string& path, bool (*wanted)(const std::string&), Strings above = {}) {
+  // Returns `path` if it is a file, else the wanted files below it, in order of name. `ancestors`
+  // are the folders being listed already, which stops a loop of links.
+  Strings ListFiles(const std::string& path, bool (*wanted)(const std::string&),
+                    Strings ancestors = {}) {
     if (!IsFolder(path)) return {path};
     const std::string real = RealPath(path).value_or(path);
-    if (Contains(above, real)) return {};
-    above.push_back(real);
+    if (Contains(ancestors, real)) return {};
+    ancestors.push_back(real);
     const auto names = ListFolder(path);
-    Note(names.status());
+    KeepError(names.status());
     Strings files;
     for (const std::string& name : names.value_or(Strings())) {
       if (name.starts_with('.') || name.ends_with('~') || !wanted(name)) continue;
-      const Strings below = Files(path + (path.ends_with('/') ? "" : "/") + name, wanted, above);
+      const Strings below =
+          ListFiles(path + (path.ends_with('/') ? "" : "/") + name, wanted, ancestors);
       files.insert(files.end(), below.begin(), below.end());
     }
     return files;
   }
 
-  void ReadSource(const std::string& path, bool in_folder) {
-    const auto text = ReadTextFile(path);
-    if (!text.ok()) return Note(text.status());
-    Problems& problems = files_.emplace_back(path);
+  void ReadInventoryFile(const std::string& path, bool in_folder) {
+    const auto text = ReadInventoryText(path);
+    if (!text.ok()) return KeepError(text.status());
+    Problems& problems = file_problems_.emplace_back(path);
     const auto refuse = [&](std::string_view why) {
       problems.Add(1, 1,
                    Format("{}. Save what `ansible-inventory -i {} --list --yaml` prints, and name "
                           "that file with -i.",
                           why, path));
     };
-    switch (KindOf(path, *text)) {
-      case Kind::kEmpty:
+    switch (ClassifyFile(path, *text)) {
+      case FileKind::kEmpty:
         return;
-      case Kind::kIni:
+      case FileKind::kIni:
         return ReadAnsibleIni(*text, problems, groups_);
-      case Kind::kYaml:
+      case FileKind::kYaml:
         return ReadAnsibleYaml(*text, problems, groups_);
-      case Kind::kEncrypted:
+      case FileKind::kEncrypted:
         if (!in_folder) refuse("this inventory is encrypted with Ansible Vault");
         return;
-      case Kind::kScript:
+      case FileKind::kScript:
         return refuse("this is an inventory script, and gpuform runs none");
-      case Kind::kPlugin:
+      case FileKind::kPlugin:
         return refuse("this configures an inventory plugin, and gpuform runs none");
-      case Kind::kToml:
+      case FileKind::kToml:
         return refuse("gpuform does not read TOML");
-      case Kind::kOther:
+      case FileKind::kOther:
         if (!IsYaml(*text, problems)) return;
         return problems.Add(1, 1,
                             "this is not a valid Ansible inventory, and only those are read from a "
@@ -121,6 +137,7 @@ class Loader {
     }
   }
 
+  // Reads group_vars/ or host_vars/ for each of the groups or hosts in `members`.
   void ReadVariables(const std::string& folder, AnsibleGroups::Members& members) {
     if (!IsFolder(folder)) return;
     for (auto& [name, member] : members) {
@@ -128,19 +145,19 @@ class Loader {
       for (const std::string& extension : VariableExtensions()) {
         const std::string path = Format("{}/{}{}", folder, name, extension);
         if (!Exists(path)) continue;
-        for (const std::string& file : Files(path, HoldsVariables)) {
+        for (const std::string& file : ListFiles(path, IsVariablesFile)) {
           const auto text = ReadTextFile(file);
-          Note(text.status());
+          KeepError(text.status());
           if (!text.ok() || IsEncrypted(*text)) continue;
-          ReadAnsibleVariables(*text, files_.emplace_back(file), member.from_files);
+          ReadAnsibleVariables(*text, file_problems_.emplace_back(file), member.from_files);
         }
         break;  // Ansible reads only the first that it finds.
       }
     }
   }
 
-  // A deque, since values point at the problems of their file.
-  std::deque<Problems> files_;
+  // A deque keeps its elements in place, and each parsed value points at its file's entry.
+  std::deque<Problems> file_problems_;
   Strings errors_;
   AnsibleGroups groups_;
 };
@@ -149,12 +166,14 @@ class Loader {
 
 bool IsAnsibleInventory(const std::string& path) {
   if (IsFolder(path)) return true;
-  const auto text = ReadTextFile(path);
+  const auto text = ReadInventoryText(path);
   if (!text.ok()) return false;
-  const Kind kind = KindOf(path, *text);
-  return kind != Kind::kEmpty && kind != Kind::kOther;
+  const FileKind kind = ClassifyFile(path, *text);
+  return kind != FileKind::kEmpty && kind != FileKind::kOther;
 }
 
-StatusOr<Inventory> LoadAnsibleInventory(const std::string& path) { return Loader().Load(path); }
+StatusOr<Inventory> LoadAnsibleInventory(const std::string& path) {
+  return AnsibleLoader().Load(path);
+}
 
 }  // namespace gpuform::controller

@@ -7,8 +7,8 @@
 
 namespace gpuform::controller {
 
-// Judges by content. True for a folder, and for a script or a plugin's settings, which loading
-// then refuses.
+// Decides by content, not by name. True for a folder. Also true for an inventory script or a
+// plugin's settings, so that LoadAnsibleInventory can explain why they are refused.
 bool IsAnsibleInventory(const std::string& path);
 
 // Reads a file or a folder, and its group_vars/ and host_vars/. The error lists every problem in

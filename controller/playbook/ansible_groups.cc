@@ -2,17 +2,17 @@
 
 #include <set>
 
-#include "controller/playbook/spelling.h"
+#include "controller/playbook/scalars.h"
 
 namespace gpuform::controller {
 namespace {
 
-using limits::Allowance;
+using limits::MemoryBudget;
 
-constexpr size_t kLongestName = 1000;
+constexpr size_t kMaxNameLength = 1000;
 constexpr char kPriority[] = "ansible_group_priority";
 
-// Parts "name:22" and "[2001:db8::1]:22". The port is empty where there is none.
+// Splits "name:22" or "[2001:db8::1]:22" into name and port. The port is empty if there is none.
 std::pair<std::string, std::string> SplitPort(const std::string& pattern) {
   const size_t colon = pattern.rfind(':');
   if (colon == std::string::npos || !ParseNumber(pattern.substr(colon + 1))) return {pattern, ""};
@@ -20,7 +20,7 @@ std::pair<std::string, std::string> SplitPort(const std::string& pattern) {
   const std::string port = pattern.substr(colon + 1);
   if (name.starts_with('[') && name.ends_with(']')) {
     const std::string inner = name.substr(1, name.size() - 2);
-    // One or two colons make a range.
+    // Brackets with one or two colons are a range, such as [01:09:2], and not an IPv6 address.
     const auto colons = std::count(inner.begin(), inner.end(), ':');
     if (colons == 0 || colons > 2 || StrContains(inner, "::")) return {inner, port};
   }
@@ -32,14 +32,15 @@ std::pair<std::string, std::string> SplitPort(const std::string& pattern) {
   return {name, port};
 }
 
+// A group's `ansible_group_priority`, which is 1 by default.
 int64_t Priority(const AnsibleVariables& variables) {
   const auto found = variables.find(kPriority);
   if (found == variables.end()) return 1;
   const std::string text = found->second.text.value_or("");
   const bool negative = text.starts_with('-');
-  const auto number = ParseWhole(text.substr(negative ? 1 : 0));
+  const auto number = ParseWholeNumber(text.substr(negative ? 1 : 0));
   if (number && *number <= INT64_MAX) return static_cast<int64_t>(*number) * (negative ? -1 : 1);
-  found->second.place.Complain(Format("`{}` must be a whole number.", kPriority));
+  found->second.place.AddError(Format("`{}` must be a whole number.", kPriority));
   return 1;
 }
 
@@ -47,23 +48,24 @@ void Overlay(const AnsibleVariables& stronger, AnsibleVariables& variables) {
   for (const auto& [name, value] : stronger) variables[name] = value;
 }
 
-// A host keeps each as a variable and as a label.
+// The memory that these variables take in one host, which keeps each as a label too.
 uint64_t BytesOf(const AnsibleVariables& variables) {
   uint64_t bytes = 0;
   for (const auto& [name, value] : variables) {
-    bytes += 2 * (Allowance::kEntry + name.size() + (value.text ? value.text->size() : 0));
+    bytes +=
+        2 * (MemoryBudget::kBytesPerEntry + name.size() + (value.text ? value.text->size() : 0));
   }
   return bytes;
 }
 
-void ComplainOfCycle(const std::string& child, const std::string& parent, const Place& place) {
-  place.Complain(Format("{} cannot be a child of {}: the group would contain itself.",
+void ReportCycle(const std::string& child, const std::string& parent, const FilePosition& place) {
+  place.AddError(Format("{} cannot be a child of {}: the group would contain itself.",
                         QuoteName(child), QuoteName(parent)));
 }
 
 }  // namespace
 
-// Each group's place among the others; a higher one's variables win.
+// Orders groups as Ansible does: by depth, then priority, then name. A later group's variables win.
 class AnsibleGroups::Ranking {
  public:
   explicit Ranking(const Members& groups) : groups_(groups) {
@@ -87,22 +89,22 @@ class AnsibleGroups::Ranking {
   }
 
  private:
-  struct Step {
+  struct Edge {
     std::string child;
     std::string parent;
     Link link;
   };
 
-  // Its longest path from `all`.
+  // Returns the length of the group's longest path from `all`, and records it in `ranks_`.
   size_t Depth(const std::string& name) {
     if (ranks_.contains(name)) return ranks_.at(name).first;
     const Member& group = groups_.at(name);
     size_t depth = name == "all" ? 0 : 1;
     for (const auto& [parent, link] : group.parents) {
       path_.push_back({name, parent, link});
-      if (sound_ && !ClosesCycle() && IsShallow(path_.size())) {
+      if (valid_ && !ClosesCycle() && CheckDepth(path_.size())) {
         depth = std::max(depth, Depth(parent) + 1);
-        IsShallow(depth);
+        CheckDepth(depth);
       }
       path_.pop_back();
     }
@@ -110,63 +112,68 @@ class AnsibleGroups::Ranking {
     return depth;
   }
 
+  // Whether the last edge of `path_` closes a cycle. The edge that was read last gets the error.
   bool ClosesCycle() {
-    const auto start = std::ranges::find(path_, path_.back().parent, &Step::child);
+    const auto start = std::ranges::find(path_, path_.back().parent, &Edge::child);
     if (start == path_.end()) return false;
-    const Step& last = *std::ranges::max_element(start, path_.end(), {},
-                                                 [](const Step& step) { return step.link.number; });
-    ComplainOfCycle(last.child, last.parent, last.link.place);
-    sound_ = false;
+    const Edge& last = *std::ranges::max_element(start, path_.end(), {},
+                                                 [](const Edge& step) { return step.link.number; });
+    ReportCycle(last.child, last.parent, last.link.place);
+    valid_ = false;
     return true;
   }
 
-  bool IsShallow(size_t depth) {
+  // Returns false if `depth` is over the limit, and reports that once.
+  bool CheckDepth(size_t depth) {
     if (depth <= limits::kGroupNesting) return true;
-    if (std::exchange(sound_, false)) {
-      path_.back().link.place.Complain(
+    if (std::exchange(valid_, false)) {
+      path_.back().link.place.AddError(
           Format("groups are nested more than {} deep here.", limits::kGroupNesting));
     }
     return false;
   }
 
   const Members& groups_;
-  // Depth and priority.
+  // Each group's depth and priority.
   std::map<std::string, std::pair<size_t, int64_t>> ranks_;
-  std::vector<Step> path_;
-  // False after a complaint.
-  bool sound_ = true;
+  // The edges that Depth is following, from child to parent.
+  std::vector<Edge> path_;
+  // False once a cycle or too deep a nesting has been reported.
+  bool valid_ = true;
 };
 
 void AnsibleGroups::AddChild(const std::string& parent, const std::string& child,
-                             const Place& place) {
+                             const FilePosition& place) {
   Group(parent);
-  if (child == "all") return ComplainOfCycle(child, parent, place);
-  Group(child).parents.emplace(parent, Link{place, ++links_});
+  if (child == "all") return ReportCycle(child, parent, place);
+  Group(child).parents.emplace(parent, Link{place, ++link_count_});
 }
 
 void AnsibleGroups::AddHosts(const std::string& group, const std::string& pattern,
-                             const AnsibleVariables& variables, const Place& place) {
+                             const AnsibleVariables& variables, const FilePosition& place) {
   Group(group);
-  if (full_ || allowance_.used_up()) return;
+  if (too_many_hosts_ || budget_.used_up()) return;
   auto [ranges, port] = SplitPort(pattern);
   // A range with no start begins at 0.
-  for (size_t at = ranges.find("[:"); at < kLongestName; at = ranges.find("[:", at)) {
+  for (size_t at = ranges.find("[:"); at < kMaxNameLength; at = ranges.find("[:", at)) {
     ranges.insert(at + 1, 1, '0');
   }
-  const auto names = QuoteName(pattern) == "this" ? Strings{""} : ExpandRanges(ranges);
-  if (!names.ok()) return place.Complain(MessageOf(names.status()));
-  const uint64_t each = Allowance::kMention + group.size() + port.size() + BytesOf(variables);
-  if (!allowance_.Spend(names->size() * each, place)) return;
+  // ExpandRanges would quote a bad pattern. An empty name fails below, with no quotation.
+  const auto names = IsSafeToQuote(pattern) ? ExpandRanges(ranges) : Strings{""};
+  if (!names.ok()) return place.AddError(MessageOf(names.status()));
+  const uint64_t bytes_per_host =
+      MemoryBudget::kBytesPerHostName + group.size() + port.size() + BytesOf(variables);
+  if (!budget_.Spend(names->size() * bytes_per_host, place)) return;
   for (const std::string& name : *names) {
-    if (!IsHostName(name) || std::count(name.begin(), name.end(), ':') == 1) {
-      return place.Complain(Format("{} is not a host name or an IP address.", QuoteName(pattern)));
+    if (!IsHostWithoutPort(name)) {
+      return place.AddError(Format("{} is not a host name or an IP address.", QuoteName(pattern)));
     }
     if (!hosts_.contains(name)) {
-      full_ = hosts_.size() == limits::kHosts;
-      if (full_) {
-        return place.Complain(Format("this makes more than {} hosts.", limits::kHosts));
+      too_many_hosts_ = hosts_.size() == limits::kHosts;
+      if (too_many_hosts_) {
+        return place.AddError(Format("this makes more than {} hosts.", limits::kHosts));
       }
-      order_.push_back(name);
+      host_order_.push_back(name);
       hosts_[name].place = place;
       if (!port.empty()) hosts_[name].variables["ansible_port"] = {port, place};
     }
@@ -178,23 +185,24 @@ void AnsibleGroups::AddHosts(const std::string& group, const std::string& patter
 
 Inventory AnsibleGroups::Resolve() {
   const Ranking ranking(groups_);
-  if (full_) return {};
-  // Hosts of the same groups share this work, and none is built until all are known to fit.
-  std::map<Strings, std::pair<Lineage, uint64_t>> known;
+  if (too_many_hosts_) return {};
+  // Hosts with the same parents share one lineage. No host is built until all are known to fit the
+  // memory budget.
+  std::map<Strings, std::pair<Lineage, uint64_t>> lineages_by_parents;
   std::vector<const Lineage*> lineages;
-  for (const std::string& name : order_) {
+  for (const std::string& name : host_order_) {
     const Member& member = hosts_.at(name);
-    const auto [found, added] =
-        known.try_emplace(member.parents.empty() ? Strings{"ungrouped"} : KeysOf(member.parents));
+    const auto [found, added] = lineages_by_parents.try_emplace(
+        member.parents.empty() ? Strings{"ungrouped"} : KeysOf(member.parents));
     auto& [lineage, bytes] = found->second;
     if (added) {
       lineage = ranking.LineageOf(found->first);
       for (const auto* group : lineage) {
-        bytes += Allowance::kEntry + group->first.size() + BytesOf(group->second.variables) +
-                 BytesOf(group->second.from_files);
+        bytes += MemoryBudget::kBytesPerEntry + group->first.size() +
+                 BytesOf(group->second.variables) + BytesOf(group->second.from_files);
       }
     }
-    if (!allowance_.Spend(bytes + BytesOf(member.from_files), member.place)) return {};
+    if (!budget_.Spend(bytes + BytesOf(member.from_files), member.place)) return {};
     lineages.push_back(&lineage);
   }
 
@@ -202,9 +210,9 @@ Inventory AnsibleGroups::Resolve() {
   for (const auto& [name, group] : groups_) inventory.groups.insert(name);
   // Select knows `all` by itself. As a group, it would make the glob a* pick every host.
   inventory.groups.erase("all");
-  for (size_t i = 0; i < order_.size() && !allowance_.used_up(); ++i) {
-    const Member& member = hosts_.at(order_[i]);
-    Host& host = inventory.hosts.emplace_back(Host{.name = order_[i]});
+  for (size_t i = 0; i < host_order_.size() && !budget_.used_up(); ++i) {
+    const Member& member = hosts_.at(host_order_[i]);
+    Host& host = inventory.hosts.emplace_back(Host{.name = host_order_[i]});
     AnsibleVariables variables;
     for (const auto* group : *lineages[i]) {
       if (group->first != "all") host.groups.insert(group->first);
@@ -214,7 +222,7 @@ Inventory AnsibleGroups::Resolve() {
     for (const auto* group : *lineages[i]) Overlay(group->second.from_files, variables);
     Overlay(member.variables, variables);
     Overlay(member.from_files, variables);
-    ApplyAnsibleVariables(std::move(variables), host, allowance_);
+    ApplyAnsibleVariables(std::move(variables), host, budget_);
   }
   return inventory;
 }

@@ -12,35 +12,37 @@ namespace gpuform::controller {
 
 class AnsibleGroups {
  public:
-  // Where a group is made a child. A later one has a higher number.
+  // The line that makes a group the child of another. `number` rises in reading order.
   struct Link {
-    Place place;
+    FilePosition place;
     size_t number = 0;
   };
+  // A host or a group.
   struct Member {
-    // What the inventory says, and what group_vars/ or host_vars/ says.
+    // Set in the inventory itself.
     AnsibleVariables variables;
+    // Set in group_vars/ or host_vars/.
     AnsibleVariables from_files;
     std::map<std::string, Link> parents;
     // For a group: it has a section of its own, and is not only named.
     bool declared = false;
     // For a host: its first mention.
-    Place place;
+    FilePosition place;
   };
   using Members = std::map<std::string, Member>;
 
-  // Finds the group, or adds it.
+  // Returns the group of that name, which is added if it is new.
   Member& Group(const std::string& name) { return groups_[name]; }
-  void AddChild(const std::string& parent, const std::string& child, const Place& place);
-  // `pattern` may have ranges and an SSH port.
+  void AddChild(const std::string& parent, const std::string& child, const FilePosition& place);
+  // Adds the hosts of `pattern`, which may have ranges and an SSH port. Errors go to `place`.
   void AddHosts(const std::string& group, const std::string& pattern,
-                const AnsibleVariables& variables, const Place& place);
+                const AnsibleVariables& variables, const FilePosition& place);
 
   Members& groups() { return groups_; }
   Members& hosts() { return hosts_; }
 
-  // Applies Ansible's precedence. Hosts come in the order of their first mention. Complains of a
-  // cycle among the groups. Call it once.
+  // Gives each host its variables by Ansible's precedence. Hosts come in the order of their first
+  // mention. Reports a cycle among the groups as an error. Call it once.
   Inventory Resolve();
 
  private:
@@ -49,11 +51,11 @@ class AnsibleGroups {
   class Ranking;
 
   Members groups_ = {{"all", {.declared = true}}, {"ungrouped", {.declared = true}}};
-  size_t links_ = 0;
-  limits::Allowance allowance_;
-  bool full_ = false;
+  size_t link_count_ = 0;
+  limits::MemoryBudget budget_;
+  bool too_many_hosts_ = false;
   Members hosts_;
-  Strings order_;
+  Strings host_order_;
 };
 
 }  // namespace gpuform::controller

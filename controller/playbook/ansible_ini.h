@@ -1,4 +1,4 @@
-// Ansible's INI inventories.
+// Reads Ansible's inventories in INI form.
 #pragma once
 
 #include <string_view>
@@ -7,7 +7,8 @@
 
 namespace gpuform::controller {
 
-// False for YAML, even if it is broken, and for a file of comments.
+// Whether `text` looks like an INI inventory. False for YAML, even if it is broken, and for a file
+// that has only comments.
 bool IsAnsibleIni(std::string_view text);
 
 // Adds what `text` declares to `groups`. `problems` must outlive them.

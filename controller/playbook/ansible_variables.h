@@ -10,9 +10,9 @@
 
 namespace gpuform::controller {
 
-// Somewhere in a file. `problems` must outlive it.
-struct Place {
-  void Complain(const std::string& message) const { problems->Add(line, column, message); }
+// A position in a file, at which errors can be reported. `problems` must outlive it.
+struct FilePosition {
+  void AddError(const std::string& message) const { problems->Add(line, column, message); }
 
   Problems* problems = nullptr;
   int line = 1;
@@ -20,9 +20,9 @@ struct Place {
 };
 
 struct AnsibleValue {
-  // Absent for null, a list, a map or an encrypted value. It still hides a weaker value.
+  // Unset for null, a list, a map or an encrypted value. Those still override a weaker level.
   std::optional<std::string> text;
-  Place place;
+  FilePosition place;
   // Tagged !unsafe, so its braces are not Jinja.
   bool literal = false;
   // Encrypted by ansible-vault, so it has a value that cannot be read here.
@@ -31,14 +31,16 @@ struct AnsibleValue {
 
 using AnsibleVariables = std::map<std::string, AnsibleValue>;
 
-// Sets all but the host's name and groups, and leaves passwords out. A bad address or port is
-// reported where it was written. An SSH port that is no port becomes -1. A value that cannot be
-// worked out is no error here: it goes into `host.unresolved`. `allowance` pays for what references
-// add.
-void ApplyAnsibleVariables(AnsibleVariables variables, Host& host, limits::Allowance& allowance);
+// Sets every field of `host` but its name and groups, and leaves passwords out. A bad address or
+// agent's port is reported where it was written. An invalid SSH port becomes -1. A value that only
+// Ansible could evaluate is no error here, and goes into `host.unresolved`. The text that {{ name
+// }} adds is charged to `budget`.
+void ApplyAnsibleVariables(AnsibleVariables variables, Host& host, limits::MemoryBudget& budget);
 
-// "'word'" if it is a plain name, else "this". A slip can put a password where a name belongs, so
-// messages quote an Ansible file only through here.
+// Whether `word` is a plain name. A typing mistake can put a password where a name belongs, so no
+// message may repeat any other text from an Ansible file.
+bool IsSafeToQuote(const std::string& word);
+// Names `word` in a message: in quotes if that is safe, else as "this".
 std::string QuoteName(const std::string& word);
 
 }  // namespace gpuform::controller

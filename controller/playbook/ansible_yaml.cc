@@ -5,35 +5,38 @@
 namespace gpuform::controller {
 namespace {
 
-struct Entry {
+// A key, its position and its value.
+struct MapEntry {
   std::string key;
-  Place place;
+  FilePosition place;
   YAML::Node value;
 };
 
-class Document {
+// One parsed file, whose errors are reported without quoting its values.
+class AnsibleDocument {
  public:
-  // If `text` cannot be parsed, it complains and is empty.
-  Document(const std::string& text, Problems& problems)
+  // If `text` cannot be parsed, the error goes to `problems` and the root is null.
+  AnsibleDocument(const std::string& text, Problems& problems)
       : problems_(problems),
         root_(ParseYaml(text, Dialect::kAnsible, problems).value_or(YAML::Node())) {}
 
   const YAML::Node& root() const { return root_; }
 
-  Place At(const YAML::Node& node) const {
+  FilePosition At(const YAML::Node& node) const {
     return {&problems_, node.Mark().line + 1, node.Mark().column + 1};
   }
 
-  // With merge keys (<<) applied. As in Ansible, the last of two equal keys wins.
-  std::vector<Entry> Entries(const YAML::Node& map) const {
+  // Returns a map's entries, with merge keys (<<) applied. As in Ansible, the last of two equal
+  // keys wins.
+  std::vector<MapEntry> Entries(const YAML::Node& map) const {
     if (map.IsNull()) return {};
     if (!map.IsMap()) {
-      At(map).Complain("expected keys with values here, as in `key: value`.");
+      At(map).AddError("expected keys with values here, as in `key: value`.");
       return {};
     }
-    std::vector<Entry> entries;
+    std::vector<MapEntry> entries;
     std::map<std::string, size_t> index;
-    const auto add = [&](const Entry& entry, bool wins) {
+    const auto add = [&](const MapEntry& entry, bool wins) {
       const auto [known, added] = index.emplace(entry.key, entries.size());
       if (added) entries.push_back(entry);
       // Assigning to a node would change the document.
@@ -41,12 +44,12 @@ class Document {
     };
     for (const auto& pair : map) {
       if (!pair.first.IsScalar()) {
-        At(pair.first).Complain("expected a plain key here.");
+        At(pair.first).AddError("expected a plain key here.");
       } else if (pair.first.Scalar() != "<<") {
         add({pair.first.Scalar(), At(pair.first), pair.second}, true);
       } else {
         for (const YAML::Node& merged : Items(pair.second)) {
-          for (const Entry& entry : Entries(merged)) add(entry, false);
+          for (const MapEntry& entry : Entries(merged)) add(entry, false);
         }
       }
     }
@@ -83,50 +86,51 @@ class Document {
   const YAML::Node root_;
 };
 
-// A map, or names with no values: one in YAML, a list in what `ansible-inventory --list` prints.
-std::vector<Entry> Members(Document& document, const YAML::Node& node) {
+// Returns the entries under `hosts` or `children`. Those are a map, a single name, or a list of
+// names as `ansible-inventory --list` prints them.
+std::vector<MapEntry> Members(AnsibleDocument& document, const YAML::Node& node) {
   if (node.IsMap() || node.IsNull()) return document.Entries(node);
-  std::vector<Entry> members;
-  for (const YAML::Node& item : Document::Items(node)) {
+  std::vector<MapEntry> members;
+  for (const YAML::Node& item : AnsibleDocument::Items(node)) {
     if (item.IsScalar()) {
       members.push_back({item.Scalar(), document.At(item), {}});
     } else {
-      document.At(item).Complain(
+      document.At(item).AddError(
           "expected a name here. With variables, write `name:` and no dash.");
     }
   }
   return members;
 }
 
-void ReadGroup(Document& document, const Entry& group, AnsibleGroups& groups) {
+void ReadGroup(AnsibleDocument& document, const MapEntry& group, AnsibleGroups& groups) {
   groups.Group(group.key).declared = true;
   for (const auto& [key, place, value] : document.Entries(group.value)) {
     if (key == "vars") {
       document.AddVariables(value, groups.Group(group.key).variables);
     } else if (key == "hosts") {
-      for (const Entry& host : Members(document, value)) {
+      for (const MapEntry& host : Members(document, value)) {
         AnsibleVariables variables;
         document.AddVariables(host.value, variables);
         groups.AddHosts(group.key, host.key, variables, host.place);
       }
     } else if (key == "children") {
-      for (const Entry& child : Members(document, value)) {
+      for (const MapEntry& child : Members(document, value)) {
         groups.AddChild(group.key, child.key, child.place);
         ReadGroup(document, child, groups);
       }
     } else {
-      // Ansible only warns, but a slip here would leave hosts out unseen.
-      place.Complain(Format("{} is not a key of an Ansible group. {}", QuoteName(key),
+      // Ansible only warns, but a misspelt key would silently leave hosts out.
+      place.AddError(Format("{} is not a key of an Ansible group. {}", QuoteName(key),
                             Suggest(key, {"hosts", "children", "vars"})));
     }
   }
 }
 
 // `ansible-inventory --list` keeps the hosts' variables apart from the groups.
-void ReadMeta(Document& document, const YAML::Node& meta, AnsibleGroups& groups) {
-  for (const Entry& part : document.Entries(meta)) {
+void ReadMeta(AnsibleDocument& document, const YAML::Node& meta, AnsibleGroups& groups) {
+  for (const MapEntry& part : document.Entries(meta)) {
     if (part.key != "hostvars") continue;
-    for (const Entry& host : document.Entries(part.value)) {
+    for (const MapEntry& host : document.Entries(part.value)) {
       AnsibleVariables variables;
       document.AddVariables(host.value, variables);
       groups.AddHosts("all", host.key, variables, host.place);
@@ -134,32 +138,39 @@ void ReadMeta(Document& document, const YAML::Node& meta, AnsibleGroups& groups)
   }
 }
 
+// Whether a top-level entry has a key that only an Ansible group would have. In gpuform's own
+// format `hosts` may be a list, and `defaults` (even misspelt) may have `vars`.
+bool LooksLikeGroup(AnsibleDocument& document, const std::string& key, const YAML::Node& value) {
+  if (!value.IsMap() || key.starts_with("x-")) return false;
+  return Any(document.Entries(value), [&](const MapEntry& entry) {
+    if (entry.key == "hosts") return !entry.value.IsSequence();
+    if (entry.key == "vars") return !Nearest(key, {"defaults"});
+    return entry.key == "children";
+  });
+}
+
 }  // namespace
 
 YamlKind KindOfYaml(const std::string& text) {
   Problems problems("");
-  Document document(text, problems);
+  AnsibleDocument document(text, problems);
   if (document.root().IsNull() && problems.ToStatus().ok()) return YamlKind::kEmpty;
-  bool own_key = false;
+  bool has_gpuform_key = false;
   bool has_all = false;
   bool has_group = false;
   for (const auto& [key, place, value] : document.Entries(document.root())) {
     if (key == "plugin" && value.IsScalar()) return YamlKind::kPlugin;
     if (Contains(Strings{"version", "defaults", "groups", "hosts"}, key)) {
       if (value.IsScalar() || value.IsSequence()) return YamlKind::kOther;
-      own_key = true;
+      has_gpuform_key = true;
     }
     has_all |= key == "all" || key == "_meta";
-    if (!value.IsMap() || key.starts_with("x-")) continue;
-    for (const Entry& entry : document.Entries(value)) {
-      // gpuform's groups list their hosts, and its `defaults`, misspelt, may have `vars`.
-      has_group |= entry.key == "children" || (entry.key == "hosts" && !entry.value.IsSequence()) ||
-                   (entry.key == "vars" && !Nearest(key, {"defaults"}));
-    }
+    has_group |= LooksLikeGroup(document, key, value);
   }
   if (has_all) return YamlKind::kAnsible;
-  if (own_key) return YamlKind::kOther;
-  // A file too broken to tell by its shape may still hold a password.
+  if (has_gpuform_key) return YamlKind::kOther;
+  // A broken file that names Ansible's variables may hold a password, so it goes to this reader,
+  // which quotes nothing.
   const bool broken = !problems.ToStatus().ok();
   return has_group || (broken && StrContains(text, "ansible_")) ? YamlKind::kAnsible
                                                                 : YamlKind::kOther;
@@ -170,19 +181,19 @@ bool IsYaml(const std::string& text, Problems& problems) {
 }
 
 void ReadAnsibleYaml(const std::string& text, Problems& problems, AnsibleGroups& groups) {
-  Document document(text, problems);
-  const std::vector<Entry> entries = document.Entries(document.root());
-  for (const Entry& entry : entries) {
+  AnsibleDocument document(text, problems);
+  const std::vector<MapEntry> entries = document.Entries(document.root());
+  for (const MapEntry& entry : entries) {
     if (entry.key != "_meta") ReadGroup(document, entry, groups);
   }
-  for (const Entry& entry : entries) {
+  for (const MapEntry& entry : entries) {
     if (entry.key == "_meta") ReadMeta(document, entry.value, groups);
   }
 }
 
 void ReadAnsibleVariables(const std::string& text, Problems& problems,
                           AnsibleVariables& variables) {
-  Document document(text, problems);
+  AnsibleDocument document(text, problems);
   document.AddVariables(document.root(), variables);
 }
 

@@ -8,11 +8,11 @@
 
 namespace gpuform::controller {
 
-// kOther is left to gpuform's own reader, which then says what is wrong with it.
+// What a YAML file is, by its shape. kOther goes to the reader of gpuform's own inventories.
 enum class YamlKind { kEmpty, kAnsible, kPlugin, kOther };
 YamlKind KindOfYaml(const std::string& text);
 
-// Complains if it is not.
+// Whether `text` parses. If not, the reason is added to `problems`.
 bool IsYaml(const std::string& text, Problems& problems);
 
 // Each adds what `text` declares. `problems` must outlive what is added.

@@ -8,7 +8,7 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr size_t kLongestPattern = 512;
+constexpr size_t kMaxPatternLength = 512;
 
 // The values of what stands between one pair of brackets. Empty if it is no range.
 Strings RangeValues(const std::string& range) {
@@ -30,8 +30,8 @@ Strings RangeValues(const std::string& range) {
   return values;
 }
 
-// Of the two variables, only the one that wins matters.
-Status CheckAddressOf(const Host& host) {
+// If the host has an address, the variable that set it was resolved, and the other does not matter.
+Status CheckAddressVariables(const Host& host) {
   if (!host.address.empty()) return OkStatus();
   return host.CheckVariables({"ansible_ssh_host", "ansible_host"});
 }
@@ -42,19 +42,19 @@ Status Host::CheckVariables(const Strings& names) const {
   for (const std::string& variable : names) {
     if (!unresolved.contains(variable)) continue;
     return Invalid("{}", unresolved.at(variable))
-        .Id("inventory.variable")
+        .Id(FindingId::kInventoryVariable)
         .Fix("Write the value itself for {}, as in host_vars/{}.yml.", name, name);
   }
   return OkStatus();
 }
 
 Status Host::CheckTlsVariables() const {
-  RETURN_IF_ERROR(CheckAddressOf(*this));
+  RETURN_IF_ERROR(CheckAddressVariables(*this));
   return CheckVariables({"gpuform_transport", "gpuform_port"});
 }
 
 Status Host::CheckSshVariables() const {
-  RETURN_IF_ERROR(CheckAddressOf(*this));
+  RETURN_IF_ERROR(CheckAddressVariables(*this));
   return CheckVariables({"ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"});
 }
 
@@ -62,8 +62,12 @@ bool IsHostName(const std::string& name) {
   return IsWord(name, "._-:") && name.size() <= 253 && name[0] != '.' && name[0] != '-';
 }
 
+bool IsHostWithoutPort(const std::string& name) {
+  return IsHostName(name) && std::ranges::count(name, ':') != 1;
+}
+
 StatusOr<Strings> ExpandRanges(const std::string& pattern) {
-  if (pattern.size() > kLongestPattern) return Invalid("this is too long for a host's name.");
+  if (pattern.size() > kMaxPatternLength) return Invalid("this is too long for a host's name.");
   Strings names = {""};
   for (size_t at = 0;;) {
     const size_t open = pattern.find('[', at);

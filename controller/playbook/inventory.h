@@ -10,7 +10,7 @@
 
 namespace gpuform::controller {
 
-// What the inventory leaves unset, ~/.ssh/config decides.
+// How to log in to a host. Whatever is unset here comes from ~/.ssh/config.
 struct SshSettings {
   std::string user;
   int port = 0;
@@ -18,17 +18,19 @@ struct SshSettings {
   std::string identity;
 };
 
-// Commands that run on the controller, each a program and its arguments, with the host's variables
-// filled in.
+// The commands that take a host out of service and put it back. They run on the controller. Each is
+// a program and its arguments, with the host's variables filled in.
 struct Drain {
   Strings before;
   Strings after;
   uint32_t timeout_seconds = 3600;
-  // Set if the commands could not be worked out. They are then empty.
+  // An error if the commands use an unresolved variable. They are then empty.
   Status problem;
 };
 
+// One host, with the settings of `defaults` and of its groups applied.
 struct Host {
+  // The name or IP address to connect to.
   const std::string& Dialled() const { return address.empty() ? name : address; }
   // Fails if one of these variables is unresolved.
   Status CheckVariables(const Strings& names) const;
@@ -36,15 +38,16 @@ struct Host {
   Status CheckTlsVariables() const;
   Status CheckSshVariables() const;
 
-  // Also the name that its certificate must have.
+  // The inventory's name for the host, which its certificate must also have.
   std::string name;
-  // Where to dial, if not at the name.
+  // Where to connect. Empty to use `name`.
   std::string address;
+  // The agent's port.
   int port = kDefaultPort;
   std::set<std::string> groups;
   Variables labels;
   Variables variables;
-  // `transport: ssh`.
+  // Whether the inventory says `transport: ssh`.
   bool over_ssh = false;
   SshSettings ssh;
   Drain drain;
@@ -54,22 +57,26 @@ struct Host {
 };
 
 struct Inventory {
+  // Reads gpuform's own format or one of Ansible's. The error lists every problem that was found.
   static StatusOr<Inventory> Load(const std::string& path);
 
-  // Each pattern is a comma-separated list of hosts, ranges, groups, globs, `label=value` or
-  // `all`. A term that starts with ! takes hosts away, and one with & keeps only its own. No
-  // patterns select every host. A term that matches nothing is an error, since it is a slip.
+  // Each pattern is a comma-separated list of terms: hosts, ranges, groups, globs, `label=value` or
+  // `all`. A term that starts with ! excludes its hosts, and one with & keeps only its own. With no
+  // patterns, every host is selected. A term that matches nothing is an error, since it is probably
+  // a typing mistake.
   StatusOr<std::vector<Host>> Select(const Strings& patterns) const;
 
   std::vector<Host> hosts;
-  // Also those with no hosts.
+  // Every group's name, including groups with no hosts.
   std::set<std::string> groups;
 };
 
 // "gpu[01-03]" gives gpu01, gpu02 and gpu03. Ansible's [01:03], [01:09:2] and [a:c] work too.
 StatusOr<Strings> ExpandRanges(const std::string& pattern);
 
-// A DNS name or an IP address.
+// Whether `name` is a DNS name or an IP address.
 bool IsHostName(const std::string& name);
+// As IsHostName, but false for "name:port". An IPv6 address has more than one colon.
+bool IsHostWithoutPort(const std::string& name);
 
 }  // namespace gpuform::controller

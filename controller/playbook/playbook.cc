@@ -6,7 +6,6 @@
 #include "common/folder.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/rollout_section.h"
-#include "controller/playbook/spelling.h"
 
 namespace gpuform::controller {
 namespace {
@@ -24,7 +23,7 @@ v1::Waiver ReadWaiver(const Yaml& entry) {
     const Strings& known = WaivableFindings();
     if (std::none_of(known.begin(), known.end(),
                      [&](auto& one) { return GlobMatches(*id, one); })) {
-      fields["id"].Complain(
+      fields["id"].AddError(
           Format("'{}' is not a finding that can be waived. {}", *id, Suggest(*id, known)));
     }
     waiver.set_id(Printable(*id));
@@ -43,34 +42,34 @@ v1::DriftPolicy ReadDrift(const Yaml& section) {
   return policy;
 }
 
-Strings ReadHosts(const Yaml& file, const Yaml& list) {
+Strings ReadHostPatterns(const Yaml& file, const Yaml& list) {
   Strings patterns;
   for (const Yaml& pattern : list.List()) {
     if (const auto text = pattern.Text()) patterns.push_back(*text);
   }
-  // With its last entry commented out, a list must not become the whole fleet.
+  // A list whose last entry was commented out must not select the whole fleet.
   if (patterns.empty() &&
       Any(file.Pairs(), [](auto& pair) { return pair.first.Text() == "hosts"; })) {
-    list.Complain("the list of hosts is empty. Name some, or write `all`.");
+    list.AddError("the list of hosts is empty. Name some, or write `all`.");
   }
   return patterns;
 }
 
-// What the sections that are read for each host take from it, and their size without that.
-struct Outline {
+// The size of the sections that are read for each host, before variables are filled in, and the
+// variables that they name.
+struct SectionSize {
   static constexpr size_t kBytesPerValue = 32;
 
   void Add(const Yaml& value) {
     bytes += kBytesPerValue;
-    if (value.is_map()) {
-      for (const auto& [key, inner] : value.Pairs()) {
-        Add(key);
-        Add(inner);
-      }
-    } else if (value.is_scalar()) {
-      AddText(*value.Text());
-    } else {
+    if (value.is_scalar()) return AddText(value.Text().value_or(""));
+    if (!value.is_map()) {
       for (const Yaml& item : value.List()) Add(item);
+      return;
+    }
+    for (const auto& [key, inner] : value.Pairs()) {
+      Add(key);
+      Add(inner);
     }
   }
 
@@ -89,36 +88,36 @@ struct Outline {
   std::map<std::string, size_t> references;
 };
 
-Outline OutlineOf(const std::vector<Yaml>& sections) {
-  Outline outline;
-  for (const Yaml& section : sections) outline.Add(section);
-  return outline;
+SectionSize MeasureSections(const std::vector<Yaml>& sections) {
+  SectionSize size;
+  for (const Yaml& section : sections) size.Add(section);
+  return size;
 }
 
-// Null if it is not set.
+// The value of a variable for `host`, or null. The inventory wins over the playbook's `vars`.
 const std::string* ValueFor(const Host& host, const Variables& defaults, const std::string& name) {
   if (host.variables.contains(name)) return &host.variables.at(name);
   if (defaults.contains(name)) return &defaults.at(name);
   return name == "host" ? &host.name : nullptr;
 }
 
-// False after a complaint at `stack`.
-bool Fits(const Outline& outline, const std::vector<Host>& hosts, const Variables& defaults,
-          const Yaml& stack) {
-  limits::Allowance allowance;
-  const size_t shared = outline.bytes + limits::Allowance::Of(defaults);
+// Returns false, and reports an error at `stack`, if one stack or all together would be too large.
+bool CheckStackSizes(const SectionSize& size, const std::vector<Host>& hosts,
+                     const Variables& defaults, const Yaml& stack) {
+  limits::MemoryBudget budget;
+  const size_t shared = size.bytes + limits::MemoryBudget::CostOf(defaults);
   for (const Host& host : hosts) {
     size_t bytes = shared;
-    for (const auto& [name, count] : outline.references) {
+    for (const auto& [name, count] : size.references) {
       const std::string* value = ValueFor(host, defaults, name);
-      bytes += Outline::kBytesPerValue + (value == nullptr ? 0 : count * value->size());
+      bytes += SectionSize::kBytesPerValue + (value == nullptr ? 0 : count * value->size());
     }
     if (bytes > limits::kStackBytes) {
-      stack.Complain(Format("with its aliases and variables filled in, the stack is over {}.",
+      stack.AddError(Format("with its aliases and variables filled in, the stack is over {}.",
                             HumanBytes(limits::kStackBytes)));
       return false;
     }
-    if (!allowance.Spend(bytes, stack)) return false;
+    if (!budget.Spend(bytes, stack)) return false;
   }
   return true;
 }
@@ -135,7 +134,7 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
   if (const auto name = fields["name"].Text()) {
     playbook.name_ = *name;
     if (!IsWord(*name, "._-")) {
-      fields["name"].Complain("a name has only letters, digits, '.', '_' and '-'.");
+      fields["name"].AddError("a name has only letters, digits, '.', '_' and '-'.");
     }
   } else {
     for (const char c : BaseName(WithoutExtension(path))) {
@@ -145,10 +144,10 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
     uname(&machine);
     playbook.origin_ = Printable(Format("{}:{}", machine.nodename, RealPath(path).value_or(path)));
   }
-  playbook.hosts_ = ReadHosts(file, fields["hosts"]);
+  playbook.hosts_ = ReadHostPatterns(file, fields["hosts"]);
   playbook.variables_ = fields["vars"].TextMap();
   playbook.references_ =
-      KeysOf(OutlineOf({fields["stack"], fields["accept"], fields["drift"]}).references);
+      KeysOf(MeasureSections({fields["stack"], fields["accept"], fields["drift"]}).references);
   playbook.stack_ = fields["stack"];
   playbook.accept_ = fields["accept"];
   playbook.drift_ = fields["drift"];
@@ -161,7 +160,8 @@ std::string Playbook::LockPath() const { return WithoutExtension(problems_->file
 Status Playbook::CheckVariables(const Host& host) const {
   if (host.unresolved.empty()) return OkStatus();
   RETURN_IF_ERROR(host.CheckVariables(references_));
-  // As text, one template would put all its hosts into one replica, or one rack.
+  // An unresolved label is still its template's text, which would put all its hosts in one replica
+  // or rack.
   Strings labels = {policy_->replica_label()};
   for (const auto& budget : policy_->max_unavailable_per()) labels.push_back(budget.label());
   return host.CheckVariables(labels);
@@ -170,18 +170,18 @@ Status Playbook::CheckVariables(const Host& host) const {
 StatusOr<std::vector<StackSpec>> Playbook::Stacks(const std::vector<Host>& hosts) const {
   for (const Host& host : hosts) RETURN_IF_ERROR(CheckVariables(host));
   const std::string folder = RealPath(Parent(problems_->file())).value_or(".");
-  const Outline outline = OutlineOf({stack_, accept_, drift_});
-  if (!Fits(outline, hosts, variables_, stack_)) return problems_->ToStatus();
+  const SectionSize size = MeasureSections({stack_, accept_, drift_});
+  if (!CheckStackSizes(size, hosts, variables_, stack_)) return problems_->ToStatus();
   std::vector<StackSpec> stacks;
   stacks.reserve(hosts.size());
   // Hosts that agree on the variables that are named get the same stack, so it is read once.
-  std::map<Variables, size_t> read;
+  std::map<Variables, size_t> stack_by_variables;
   for (const Host& host : hosts) {
     Variables named;
-    for (const auto& [name, count] : outline.references) {
+    for (const auto& [name, count] : size.references) {
       if (const std::string* value = ValueFor(host, variables_, name)) named[name] = *value;
     }
-    const auto [same, added] = read.emplace(std::move(named), stacks.size());
+    const auto [same, added] = stack_by_variables.emplace(std::move(named), stacks.size());
     if (!added) {
       stacks.push_back(stacks[same->second]);
       continue;

@@ -18,33 +18,35 @@ class Policy;
 
 namespace gpuform::controller {
 
+// What the controller needs to lock and fetch one toolkit.
 struct ToolkitSpec {
-  // These two sources leave the choice of files to the node.
+  // Whether the controller sends archives. With apt and `existing`, the node finds the files.
   bool HasArchives() const { return request.source() != "apt" && request.source() != "existing"; }
 
   lock::Request request;
-  // A URL or an absolute path. Empty for the source's usual place.
+  // A URL or an absolute path. Empty for the source's default location.
   std::string mirror;
   // "file:line:column", for errors that only the source can find.
   std::string where;
 };
 
+// What a playbook asks of one host, before the lock is applied.
 struct StackSpec {
-  // Complete but for the platform, each toolkit's release and artifacts, and the wheels.
+  // Lacks what comes from the lock: the platform, each toolkit's release and artifacts, and wheels.
   v1::Stack stack;
   // One for each toolkit of `stack`, in its order.
   std::vector<ToolkitSpec> toolkits;
-  // Likewise for each environment.
+  // One for each environment of `stack`, in its order.
   std::vector<PythonSpec> python;
   std::vector<v1::Waiver> accept;
   v1::DriftPolicy drift;
-  // PlanRequest.origin. Empty for a playbook that has a `name`.
+  // "controller:path" of the playbook, for PlanRequest.origin. Empty if it has a `name`.
   std::string origin;
 };
 
 class Playbook {
  public:
-  // Fails only if the file is not YAML. Other problems wait for Stacks, so that all come at once.
+  // Fails only if the file cannot be read as YAML. Stacks reports other problems, all at once.
   static StatusOr<Playbook> Load(const std::string& path);
 
   const std::string& name() const { return name_; }
@@ -55,13 +57,13 @@ class Playbook {
 
   const rollout::Policy& policy() const { return *policy_; }
 
-  // Whether another inventory could give it other stacks.
+  // Whether the stack names a variable, so that another inventory could make it differ.
   bool uses_variables() const { return !references_.empty(); }
   // Fails if the playbook uses a variable or a label that is unresolved for `host`.
   Status CheckVariables(const Host& host) const;
 
-  // One for each host, all of which must pass CheckVariables. The error lists every problem in the
-  // file.
+  // Returns a stack for each host, in order. Every host must pass CheckVariables. The error lists
+  // every problem in the file.
   StatusOr<std::vector<StackSpec>> Stacks(const std::vector<Host>& hosts) const;
 
  private:

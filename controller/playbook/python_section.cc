@@ -1,3 +1,4 @@
+// Reads the `python` section of a stack.
 #include <set>
 
 #include "common/folder.h"
@@ -9,65 +10,68 @@
 namespace gpuform::controller {
 namespace {
 
-void DropRepeats(Strings& list) {
+void RemoveDuplicates(Strings& list) {
   std::set<std::string> seen;
   std::erase_if(list, [&](const std::string& one) { return !seen.insert(one).second; });
 }
 
-// Text, so that 3.10 is not 3.1. Empty if it is absent or wrong.
-std::string ReadDotted(const Yaml& value, const std::function<bool(const Version&)>& allowed,
-                       const char* expected) {
+// Reads a version as text, so that 3.10 does not become 3.1. Empty if it is absent or not allowed.
+std::string ReadDottedVersion(const Yaml& value, const std::function<bool(const Version&)>& allowed,
+                              const char* expected) {
   const auto text = value.Text();
   if (!text) return "";
   const auto version = Version::Parse(Trim(*text));
   if (version && allowed(*version)) return version->Text(version->size());
-  value.Complain(Format("expected {}, not '{}'.", expected, *text));
+  value.AddError(Format("expected {}, not '{}'.", expected, *text));
   return "";
 }
 
-void ReadLines(const Yaml& list, const std::string& folder, std::vector<PythonRequirement>& lines) {
+void ReadRequirementList(const Yaml& list, const std::string& folder,
+                         std::vector<PythonRequirement>& lines) {
   for (const Yaml& item : list.List()) {
     const auto text = item.Text();
     if (!text) continue;
     const auto requirement = ParseRequirement(*text, folder);
     if (requirement.ok()) lines.push_back(*requirement);
-    if (!requirement.ok()) item.Complain(MessageOf(requirement.status()));
+    if (!requirement.ok()) item.AddError(MessageOf(requirement.status()));
   }
 }
 
-std::string ReadPlace(const Yaml& value, const std::string& folder) {
+// Reads an index or a `find_links` entry, as a URL or an absolute path. Empty if it is absent.
+std::string ReadLocation(const Yaml& value, const std::string& folder) {
   const std::string text = value.Text().value_or("");
   if (text.empty()) return "";
   const std::string place = PlaceFrom(text, folder);
   if (!place.starts_with('/') && !place.starts_with("https://") && !place.starts_with("http://")) {
-    value.Complain(Format("'{}' is not an http(s) URL or a folder.", RedactUrl(text)));
+    value.AddError(Format("'{}' is not an http(s) URL or a folder.", RedactUrl(text)));
   }
   return place;
 }
 
-void ReadPlaces(const Fields& fields, const std::string& folder, const Variables* variables,
-                PackagePlaces& places) {
+void ReadPackageLocations(const Fields& fields, const std::string& folder,
+                          const Variables* variables, PackagePlaces& places) {
   if (Lower(Trim(fields["index"].Text().value_or(""))) == "none") {
     places.no_index = true;
-  } else if (const std::string index = ReadPlace(fields["index"], folder); !index.empty()) {
+  } else if (const std::string index = ReadLocation(fields["index"], folder); !index.empty()) {
     places.index = index;
   }
   for (const Yaml& item : fields["find_links"].List()) {
-    if (const std::string place = ReadPlace(item, folder); !place.empty())
+    if (const std::string place = ReadLocation(item, folder); !place.empty())
       places.find_links.push_back(place);
   }
-  DropRepeats(places.find_links);
-  DropRepeats(places.extra_indexes);
+  RemoveDuplicates(places.find_links);
+  RemoveDuplicates(places.extra_indexes);
   for (const auto& [key, projects] : fields["indexes"].Pairs()) {
-    const std::string index = ReadPlace(variables == nullptr ? key : key.With(*variables), folder);
-    if (projects.List().empty()) key.Complain("list the packages that come from this index.");
+    const std::string index =
+        ReadLocation(variables == nullptr ? key : key.With(*variables), folder);
+    if (projects.List().empty()) key.AddError("list the packages that come from this index.");
     for (const Yaml& item : projects.List()) {
       const auto name = item.Text();
       if (!name) continue;
       if (!IsWord(*name, "._-")) {
-        item.Complain(Format("expected only a package's name here, not '{}'.", *name));
+        item.AddError(Format("expected only a package's name here, not '{}'.", *name));
       } else if (!places.own_indexes.emplace(ProjectName(*name), index).second) {
-        item.Complain(Format("{} can come from only one index.", *name));
+        item.AddError(Format("{} can come from only one index.", *name));
       }
     }
   }
@@ -81,21 +85,22 @@ void ReadImports(const Yaml& list, v1::Python& python) {
     const Strings parts = Split(*name, ".");
     if (!IsWord(*name, "._") || Join(parts, ".") != *name ||
         Any(parts, [](const std::string& part) { return GlobMatches("[0-9]*", part); })) {
-      item.Complain(Format("'{}' is not a module's name, such as sgl_kernel.", *name));
+      item.AddError(Format("'{}' is not a module's name, such as sgl_kernel.", *name));
     }
     modules.push_back(*name);
   }
   // In the playbook's order, since one module may have to load before another.
-  DropRepeats(modules);
+  RemoveDuplicates(modules);
   python.mutable_imports()->Assign(modules.begin(), modules.end());
 }
 
-// Nothing is resolved for an environment that is as found, so its packages are the whole list.
-void ReadPins(const Fields& fields, v1::Python& python) {
+// Reads the packages of an `as_found` environment. Nothing is resolved for one, so each needs an
+// exact version.
+void ReadAsFoundPackages(const Fields& fields, v1::Python& python) {
   for (const char* key : {"interpreter", "glibc", "requirements", "no_deps", "find_links",
                           "overrides", "indexes", "index"}) {
     if (fields[key].present())
-      fields[key].Complain(Format("`{}` is for building, and this environment is as found.", key));
+      fields[key].AddError(Format("`{}` is for building, and this environment is as found.", key));
   }
   Variables pins;
   for (const Yaml& item : fields["packages"].List()) {
@@ -105,10 +110,10 @@ void ReadPins(const Fields& fields, v1::Python& python) {
     const std::string name(Trim(text->substr(0, sign)));
     const std::string version(Trim(text->substr(std::min(sign + 2, text->size()))));
     if (!IsWord(name, "._-") || !IsWord(version, "._+!-~")) {
-      item.Complain(
+      item.AddError(
           Format("an environment that is as found lists name==version, not '{}'.", *text));
     } else if (!pins.emplace(ProjectName(name), version).second) {
-      item.Complain(Format("{} is listed twice.", name));
+      item.AddError(Format("{} is listed twice.", name));
     }
   }
   for (const auto& [name, version] : pins) {
@@ -118,38 +123,61 @@ void ReadPins(const Fields& fields, v1::Python& python) {
   }
 }
 
-void ReadWanted(const Fields& fields, const std::string& folder, const Variables* variables,
-                PythonSpec& spec) {
+void ReadPackagesToBuild(const Fields& fields, const std::string& folder,
+                         const Variables* variables, PythonSpec& spec) {
   for (const Yaml& item : ListOfAtMost(fields["requirements"], limits::kRequirementFiles)) {
     const auto file = item.Text();
     if (!file) continue;
     const size_t before = spec.packages.size();
     const Strings problems = ReadRequirementsFile(PlaceFrom(*file, folder), spec);
-    for (const std::string& problem : problems) item.Complain(problem);
+    for (const std::string& problem : problems) item.AddError(problem);
     if (problems.empty() && spec.packages.size() == before) {
-      item.Complain(Format("{} names no package. Fill it in, or take it out of `requirements`.",
+      item.AddError(Format("{} names no package. Fill it in, or take it out of `requirements`.",
                            RedactUrl(*file)));
     }
   }
-  ReadLines(fields["packages"], folder, spec.packages);
-  ReadLines(fields["no_deps"], folder, spec.no_deps);
-  ReadLines(fields["overrides"], folder, spec.overrides);
-  ReadPlaces(fields, folder, variables, spec.places);
+  ReadRequirementList(fields["packages"], folder, spec.packages);
+  ReadRequirementList(fields["no_deps"], folder, spec.no_deps);
+  ReadRequirementList(fields["overrides"], folder, spec.overrides);
+  ReadPackageLocations(fields, folder, variables, spec.places);
 }
 
-void CheckAgainstOthers(const Fields& fields, const v1::Python& python, const v1::Stack& stack) {
+// Reports a name or a path that clashes with an environment that is in `stack` already.
+void CheckEnvironmentConflicts(const Fields& fields, const v1::Python& python,
+                               const v1::Stack& stack) {
   for (const v1::Python& other : stack.python()) {
     if (!python.name().empty() && other.name() == python.name()) {
-      fields["name"].Complain(Format("two environments are named '{}'.", python.name()));
+      fields["name"].AddError(Format("two environments are named '{}'.", python.name()));
     }
-    // conda keeps its environments inside its own, and those that are as found become no links.
+    // conda nests environments. That is safe for `as_found` ones, whose paths do not become links.
     const bool may_nest = python.as_found() && other.as_found() && python.path() != other.path();
     if (!python.path().empty() && !other.path().empty() && !may_nest &&
         (IsWithin(python.path(), other.path()) || IsWithin(other.path(), python.path()))) {
-      fields["path"].Complain(Format("this overlaps {}, the path of the environment '{}'.",
+      fields["path"].AddError(Format("this overlaps {}, the path of the environment '{}'.",
                                      other.path(), other.name()));
     }
   }
+}
+
+// Whether `path` is one such as /opt or /usr, which must never be replaced by a link.
+bool IsTopLevelSystemFolder(const std::string& path) {
+  return Split(path, "/").size() == 1 &&
+         Contains(
+             Split("bin boot dev etc home lib opt proc root run sbin srv sys tmp usr var", " "),
+             BaseName(path));
+}
+
+void ReadEditable(const Yaml& list, v1::Python& python) {
+  const bool path_is_replaced = !python.path().empty() && !python.as_found();
+  std::set<std::string> checkouts;
+  for (const Yaml& item : list.List()) {
+    const std::string checkout = ReadNodePath(item);
+    if (path_is_replaced && !checkout.empty() && IsWithin(checkout, python.path())) {
+      item.AddError("a checkout cannot be inside the environment's `path`, which is replaced.");
+    }
+    checkouts.insert(checkout);
+  }
+  python.mutable_editable()->Assign(checkouts.begin(), checkouts.end());
 }
 
 void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) {
@@ -159,29 +187,27 @@ void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) 
   v1::Python python;
   PythonSpec spec = {.where = entry.Where()};
   python.set_path(ReadNodePath(fields.Required("path")));
-  if (!python.path().empty() && Split(python.path(), "/").size() == 1 &&
-      Contains(Split("bin boot dev etc home lib opt proc root run sbin srv sys tmp usr var", " "),
-               BaseName(python.path()))) {
-    fields["path"].Complain("this path would become a link. Name a folder below it.");
+  if (IsTopLevelSystemFolder(python.path())) {
+    fields["path"].AddError("this path would become a link. Name a folder below it.");
   }
   if (const auto name = fields.Required("name").Text()) {
     spec.name = *name;
     if (!IsWord(*name, "._-") || !IsWord(name->substr(0, 1), "")) {
-      fields["name"].Complain("a name has letters and digits, and after them '.', '_' and '-'.");
+      fields["name"].AddError("a name has letters and digits, and after them '.', '_' and '-'.");
     }
   }
   python.set_as_found(fields["as_found"].Flag().value_or(false));
-  spec.version = ReadDotted(
+  spec.version = ReadDottedVersion(
       fields.Required("version"),
       [&](const Version& one) {
         return one.size() == 2 && (python.as_found() || (one[0] == 3 && one[1] >= 8));
       },
       "a Python version from 3.8, such as 3.12");
-  spec.cuda = ReadDotted(
+  spec.cuda = ReadDottedVersion(
       fields["cuda"],
       [](const Version& one) { return one.size() <= 2 && one[0] >= 10 && one[0] < 100; },
       "a CUDA version, such as 13 or 13.0");
-  const std::string glibc = ReadDotted(
+  const std::string glibc = ReadDottedVersion(
       fields["glibc"],
       [](const Version& one) {
         return one.size() == 2 && one[0] == 2 && one >= Version::Of(kOldestGlibc);
@@ -194,27 +220,18 @@ void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) 
   python.set_interpreter(ReadNodePath(fields["interpreter"]));
 
   if (python.as_found()) {
-    ReadPins(fields, python);
+    ReadAsFoundPackages(fields, python);
   } else {
-    ReadWanted(fields, folder, entry.variables(), spec);
+    ReadPackagesToBuild(fields, folder, entry.variables(), spec);
     const Strings sources = {"packages", "requirements", "no_deps", "editable"};
     if (!Any(sources, [&](const std::string& key) { return !fields[key].List().empty(); })) {
-      entry.Complain(
+      entry.AddError(
           "this environment would be empty. Give it `packages`, `requirements` or `editable`.");
     }
   }
-  std::set<std::string> editable;
-  for (const Yaml& item : fields["editable"].List()) {
-    const std::string checkout = ReadNodePath(item);
-    if (!checkout.empty() && !python.path().empty() && !python.as_found() &&
-        IsWithin(checkout, python.path())) {
-      item.Complain("a checkout cannot be inside the environment's `path`, which is replaced.");
-    }
-    editable.insert(checkout);
-  }
-  python.mutable_editable()->Assign(editable.begin(), editable.end());
+  ReadEditable(fields["editable"], python);
   ReadImports(fields["imports"], python);
-  CheckAgainstOthers(fields, python, stack.stack);
+  CheckEnvironmentConflicts(fields, python, stack.stack);
   *stack.stack.add_python() = python;
   stack.python.push_back(spec);
 }
@@ -227,16 +244,16 @@ std::string ReadNodePath(const Yaml& value) {
   const std::string relative = Join(Split(*text, "/"), "/");
   if (text->starts_with('/') && StaysInside(relative) && Printable(relative) == relative)
     return "/" + relative;
-  value.Complain("expected an absolute path on the node, with no '..'.");
+  value.AddError("expected an absolute path on the node, with no '..'.");
   return "";
 }
 
 void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec) {
   for (const Yaml& entry : ListOfAtMost(list, limits::kEnvironments)) {
     if (entry.is_map()) ReadPython(entry, folder, spec);
-    if (!entry.is_map()) entry.Complain("expected an environment's `name`, `path` and `version`.");
+    if (!entry.is_map()) entry.AddError("expected an environment's `name`, `path` and `version`.");
   }
-  // The order in which a playbook lists things never changes a node.
+  // Sorted, so that reordering the playbook's list changes nothing on a node.
   std::ranges::sort(spec.python, {}, &PythonSpec::name);
   auto& pythons = *spec.stack.mutable_python();
   std::sort(pythons.begin(), pythons.end(),

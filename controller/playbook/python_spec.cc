@@ -6,19 +6,19 @@
 #include "common/url.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/python_version.h"
-#include "controller/playbook/spelling.h"
+#include "controller/playbook/text_file.h"
 
 namespace gpuform::controller {
 namespace {
 
-constexpr int kDeepestInclude = 8;
+constexpr int kMaxIncludeDepth = 8;
 
 bool IsArchive(std::string_view name) {
   return Any(Strings{".whl", ".tar.gz", ".tgz", ".zip"},
              [&](const std::string& ending) { return name.ends_with(ending); });
 }
 
-// Moves "[a,b]" from the end of `text`.
+// Removes "[a,b]" from the end of `text`, and returns it. Empty if there is none.
 std::string TakeExtras(std::string& text) {
   const size_t open = text.rfind('[');
   if (!text.ends_with(']') || open == std::string::npos) return "";
@@ -27,8 +27,9 @@ std::string TakeExtras(std::string& text) {
   return extras;
 }
 
-Status ReadLocation(const std::string& text, const std::string& folder,
-                    PythonRequirement& requirement) {
+// Sets the location of a requirement that is a URL or a path, and its name if it is a wheel.
+Status ParseLocation(const std::string& text, const std::string& folder,
+                     PythonRequirement& requirement) {
   const std::string shown = RedactUrl(text);
   if (GlobMatches("*+*://*", text.substr(0, text.find('/') + 2))) {
     return Invalid(
@@ -63,16 +64,19 @@ Status ReadLocation(const std::string& text, const std::string& folder,
   return OkStatus();
 }
 
-class RequirementsFile {
+// Reads a requirements file, and those that it includes, into a PythonSpec.
+class RequirementsReader {
  public:
-  explicit RequirementsFile(PythonSpec& spec) : spec_(spec) {}
+  explicit RequirementsReader(PythonSpec& spec) : spec_(spec) {}
 
+  // Adds the file's requirements to `list`. An error in one line goes to `problems`, and reading
+  // goes on.
   Status Read(const std::string& path, std::vector<PythonRequirement>& list, int depth) {
     if (const size_t scheme = path.find("://"); scheme != std::string::npos) {
       return Invalid("{} is a URL. Download it, and name the file.",
                      RedactUrl(path.substr(path.rfind('/', scheme) + 1)));
     }
-    if (depth > kDeepestInclude) return Invalid("{} includes itself.", path);
+    if (depth > kMaxIncludeDepth) return Invalid("{} includes itself.", path);
     if (++files_ > limits::kRequirementFiles || bytes_ > limits::kFileBytes) {
       return Invalid("this includes over {} files or {} in all.", limits::kRequirementFiles,
                      HumanBytes(limits::kFileBytes));
@@ -80,21 +84,21 @@ class RequirementsFile {
     ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
     bytes_ += text.size();
     AddOnce(spec_.requirement_files, path);
-    std::string whole;
+    std::string logical_line;
     int number = 0;
     for (size_t at = 0; at <= text.size() && problems.size() <= limits::kProblems;) {
       const size_t end = std::min(text.find('\n', at), text.size());
       const std::string line = " " + std::string(Trim(text.substr(at, end - at)));
       at = end + 1;
       ++number;
-      whole += line.substr(0, std::min(line.find(" #"), line.find("\t#")));
-      if (whole.ends_with('\\')) {
-        whole.pop_back();
+      logical_line += line.substr(0, std::min(line.find(" #"), line.find("\t#")));
+      if (logical_line.ends_with('\\')) {
+        logical_line.pop_back();
         if (at <= text.size()) continue;
       }
-      const Status read = ReadLine(std::string(Trim(whole)), Parent(path), list, depth);
+      const Status read = ReadLine(std::string(Trim(logical_line)), Parent(path), list, depth);
       if (!read.ok()) problems.push_back(Format("{}:{}: {}", path, number, MessageOf(read)));
-      whole.clear();
+      logical_line.clear();
     }
     return OkStatus();
   }
@@ -125,20 +129,20 @@ class RequirementsFile {
         line.substr(0, line.starts_with("--") ? line.find_first_of(" \t=") : 2);
     const std::string value(Trim(line.substr(
         std::min(line.size(), name.size() + (line.compare(name.size(), 1, "=") == 0 ? 1 : 0)))));
-    const auto is = [&](const char* brief, const char* full) {
+    const auto is_option = [&](const char* brief, const char* full) {
       return (name == brief || name == full) && !value.empty();
     };
     const std::string place = PlaceFrom(value, folder);
-    if (is("-r", "--requirement")) return Read(place, list, depth + 1);
-    if (is("-c", "--constraint")) return Read(place, spec_.constraints, depth + 1);
-    if (is("-e", "--editable")) {
+    if (is_option("-r", "--requirement")) return Read(place, list, depth + 1);
+    if (is_option("-c", "--constraint")) return Read(place, spec_.constraints, depth + 1);
+    if (is_option("-e", "--editable")) {
       return Invalid("a checkout on the node belongs under the playbook's `editable`.");
     }
-    if (is("-i", "--index-url")) {
+    if (is_option("-i", "--index-url")) {
       spec_.places.index = place;
-    } else if (is("", "--extra-index-url")) {
+    } else if (is_option("", "--extra-index-url")) {
       spec_.places.extra_indexes.push_back(place);
-    } else if (is("-f", "--find-links")) {
+    } else if (is_option("-f", "--find-links")) {
       spec_.places.find_links.push_back(place);
     } else if (name == "--no-index") {
       spec_.places.no_index = true;
@@ -180,32 +184,33 @@ std::string PlaceFrom(const std::string& text, const std::string& folder) {
 StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::string& folder) {
   PythonRequirement requirement;
   // A URL may hold a semicolon, so its marker is set off by a space.
-  const size_t mark =
+  const size_t marker_start =
       StrContains(line, "://") ? std::min(line.find(" ;"), line.find("; ")) : line.find(';');
-  std::string text(Trim(line.substr(0, mark)));
-  if (mark != std::string_view::npos)
-    requirement.marker = Trim(line.substr(line.find(';', mark) + 1));
+  std::string text(Trim(line.substr(0, marker_start)));
+  if (marker_start != std::string_view::npos)
+    requirement.marker = Trim(line.substr(line.find(';', marker_start) + 1));
   const Status malformed = Invalid(
       "'{}' is not a requirement, such as torch==2.9.1, a wheel's URL or a path. Inside [ ], put "
       "one that has a comma in quotes.",
       RedactUrl(Trim(line)));
-  if (text.empty() || StrContains(Printable(line), "\\x") || StrContains(line, "\n"))
-    return malformed;
+  const bool is_one_printable_line =
+      !StrContains(Printable(line), "\\x") && !StrContains(line, "\n");
+  if (text.empty() || !is_one_printable_line) return malformed;
 
-  const size_t sign = text.find('@');
-  const bool named = sign < text.find_first_of("/:");
+  const size_t at_sign = text.find('@');
+  const bool named = at_sign < text.find_first_of("/:");
   if (!named && (StrContains(text, "/") || text[0] == '.' || IsArchive(text))) {
     requirement.extras = TakeExtras(text);
-    RETURN_IF_ERROR(ReadLocation(text, folder, requirement));
+    RETURN_IF_ERROR(ParseLocation(text, folder, requirement));
     return requirement;
   }
-  const size_t end = std::min(named ? sign : text.find_first_of("<>=!~("), text.size());
+  const size_t end = std::min(named ? at_sign : text.find_first_of("<>=!~("), text.size());
   std::string name(Trim(text.substr(0, end)));
   requirement.extras = TakeExtras(name);
   if (!IsWord(name, "._-") || !IsWord(name.substr(0, 1), "")) return malformed;
   requirement.name = ProjectName(name);
   if (named) {
-    RETURN_IF_ERROR(ReadLocation(std::string(Trim(text.substr(end + 1))), folder, requirement));
+    RETURN_IF_ERROR(ParseLocation(std::string(Trim(text.substr(end + 1))), folder, requirement));
     return requirement;
   }
   requirement.specifier = Join(Split(text.substr(end), " \t()"), "");
@@ -214,7 +219,7 @@ StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::s
 }
 
 Strings ReadRequirementsFile(const std::string& path, PythonSpec& spec) {
-  RequirementsFile file(spec);
+  RequirementsReader file(spec);
   const Status read = file.Read(path, spec.packages, 0);
   return read.ok() ? file.problems : Strings{MessageOf(read) + "."};
 }

@@ -10,47 +10,48 @@
 
 namespace gpuform::controller {
 
-// A line as pip takes it: a name with versions, or the URL or path of a wheel or of its source.
+// A requirement as pip takes it: a name with versions, or the URL or path of a wheel or a source.
 struct PythonRequirement {
   bool is_local() const { return location.starts_with('/'); }
   // The last part of the location.
   std::string FileName() const;
-  // PEP 508, with `place` for the location.
+  // The requirement as a PEP 508 line, with `place` in place of its location.
   std::string Line(const std::string& place) const;
 
-  // Normalised. Empty for a source that only its build can name.
+  // The normalised project name. Empty for a source package whose name only its build can tell.
   std::string name;
-  // With the brackets.
+  // Such as "[all]", with the brackets.
   std::string extras;
   std::string specifier;
   std::string marker;
   // A URL, or an absolute path on the controller.
   std::string location;
-  // SHA-256s, of which its file must have one.
+  // SHA-256 hashes. If there are any, the file must have one of them.
   Strings hashes;
 };
 
-// A relative path starts at `folder`. No error shows a URL's credentials.
+// Parses one requirement. A relative path starts at `folder`. No error shows a URL's credentials.
 StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::string& folder);
 
-// A URL stays as it is, and a path becomes absolute.
+// Returns a URL as it is, and a path or a file: URL as an absolute path, starting at `folder`.
 std::string PlaceFrom(const std::string& text, const std::string& folder);
 
-// Each is a URL or an absolute path.
+// Where an environment's packages come from. Each location is a URL or an absolute path.
 struct PackagePlaces {
   friend auto operator<=>(const PackagePlaces&, const PackagePlaces&) = default;
 
-  // Empty for the one that pip is configured with.
+  // The main index. Empty for the one that pip is configured with.
   std::string index;
   bool no_index = false;
   Strings extra_indexes;
   Strings find_links;
-  // A project, and the only index that it comes from.
+  // Maps a project to the only index that it may come from.
   std::map<std::string, std::string> own_indexes;
 };
 
 inline constexpr char kOldestGlibc[] = "2.34";
 
+// What the controller needs to lock and fetch one environment.
 struct PythonSpec {
   std::string name;
   std::string version;

@@ -12,8 +12,8 @@ std::optional<int64_t> TakeNumber(std::string_view& rest) {
   return static_cast<int64_t>(ParseNumber(digits).value_or(0));
 }
 
-// The number after one of `words`, as in ".post1" and "rc2".
-std::optional<int64_t> TakeMarked(std::string_view& rest, const Strings& words) {
+// Removes one of `words` and its number from the front of `rest`, as in ".post1" and "rc2".
+std::optional<int64_t> TakeLabelledNumber(std::string_view& rest, const Strings& words) {
   const auto skip_separator = [](std::string_view& text) {
     if (!text.empty() && StrContains("._-", text.substr(0, 1))) text.remove_prefix(1);
   };
@@ -32,7 +32,7 @@ std::optional<int64_t> TakeMarked(std::string_view& rest, const Strings& words) 
 }
 
 // How many numbers a version's release is written with.
-size_t Written(std::string_view text) {
+size_t CountReleaseNumbers(std::string_view text) {
   return Split(text.substr(0, text.find_first_not_of("0123456789.!")), ".").size();
 }
 
@@ -60,18 +60,18 @@ std::optional<PythonVersion> PythonVersion::Parse(std::string_view text) {
   for (const auto& [stage, words] : {std::pair(kAlpha, Strings{"alpha", "a"}),
                                      {kBeta, {"beta", "b"}},
                                      {kCandidate, {"rc", "c", "preview", "pre"}}}) {
-    if (const auto marked = TakeMarked(rest, words)) {
+    if (const auto marked = TakeLabelledNumber(rest, words)) {
       version.stage_ = stage;
       version.stage_number_ = *marked;
       break;
     }
   }
-  version.post_ = TakeMarked(rest, {"post", "rev", "r"}).value_or(-1);
+  version.post_ = TakeLabelledNumber(rest, {"post", "rev", "r"}).value_or(-1);
   if (GlobMatches("-[0-9]*", std::string(rest))) {
     rest.remove_prefix(1);
     version.post_ = TakeNumber(rest).value_or(0);
   }
-  version.dev_ = TakeMarked(rest, {"dev"}).value_or(kNotDev);
+  version.dev_ = TakeLabelledNumber(rest, {"dev"}).value_or(kNotDev);
   if (version.dev_ != kNotDev && version.stage_ == kFinal && version.post_ < 0) {
     version.stage_ = kOnlyDev;
   }
@@ -81,7 +81,7 @@ std::optional<PythonVersion> PythonVersion::Parse(std::string_view text) {
   return version;
 }
 
-bool PythonVersion::Shares(const PythonVersion& other, size_t count) const {
+bool PythonVersion::HasSamePrefix(const PythonVersion& other, size_t count) const {
   std::vector<int64_t> own = release_;
   std::vector<int64_t> others = other.release_;
   own.resize(count);
@@ -90,25 +90,28 @@ bool PythonVersion::Shares(const PythonVersion& other, size_t count) const {
 }
 
 std::optional<bool> PythonVersion::MeetsClause(const std::string& clause) const {
-  const std::string sign = clause.substr(0, clause.find_first_not_of("<>=!~"));
-  std::string text(Trim(clause.substr(sign.size())));
-  const bool equality = sign == "==" || sign == "!=" || sign == "===";
+  const std::string comparison = clause.substr(0, clause.find_first_not_of("<>=!~"));
+  std::string text(Trim(clause.substr(comparison.size())));
+  const bool equality = comparison == "==" || comparison == "!=" || comparison == "===";
   const bool prefix = equality && text.ends_with(".*");
   if (prefix) text.resize(text.size() - 2);
   const auto bound = Parse(text);
   if (!bound) return std::nullopt;
   PythonVersion own = *this;
   if (bound->local_.empty()) own.local_.clear();
-  if (equality) return (prefix ? Shares(*bound, Written(text)) : own == *bound) == (sign != "!=");
+  if (equality)
+    return (prefix ? HasSamePrefix(*bound, CountReleaseNumbers(text)) : own == *bound) ==
+           (comparison != "!=");
   // <2.11 does not take 2.11rc1, nor does >2.11 take 2.11.post1.
   const bool same_release = epoch_ == bound->epoch_ && release_ == bound->release_;
-  if (sign == "<") {
+  if (comparison == "<") {
     return own < *bound && !(same_release && is_prerelease() && !bound->is_prerelease());
   }
-  if (sign == ">") return own > *bound && !(same_release && post_ >= 0 && bound->post_ < 0);
-  if (sign == "<=") return own <= *bound;
-  if (sign == ">=") return own >= *bound;
-  if (sign == "~=" && Written(text) > 1) return own >= *bound && Shares(*bound, Written(text) - 1);
+  if (comparison == ">") return own > *bound && !(same_release && post_ >= 0 && bound->post_ < 0);
+  if (comparison == "<=") return own <= *bound;
+  if (comparison == ">=") return own >= *bound;
+  if (comparison == "~=" && CountReleaseNumbers(text) > 1)
+    return own >= *bound && HasSamePrefix(*bound, CountReleaseNumbers(text) - 1);
   return std::nullopt;
 }
 

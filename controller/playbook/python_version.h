@@ -13,7 +13,7 @@ namespace gpuform::controller {
 class PythonVersion {
  public:
   static std::optional<PythonVersion> Parse(std::string_view text);
-  // For text that is known to be a version; anything else sorts first.
+  // For text that is known to be a version. Any other text gives version 0.
   static PythonVersion Of(std::string_view text) { return Parse(text).value_or(PythonVersion()); }
 
   bool is_prerelease() const { return stage_ != kFinal || dev_ != kNotDev; }
@@ -31,11 +31,11 @@ class PythonVersion {
 
   std::optional<bool> MeetsClause(const std::string& clause) const;
   // Whether the first `count` numbers of the two releases are the same.
-  bool Shares(const PythonVersion& other, size_t count) const;
+  bool HasSamePrefix(const PythonVersion& other, size_t count) const;
 
-  // In the order in which they count.
+  // The members are declared in the order in which they are compared.
   int64_t epoch_ = 0;
-  // Without trailing zeros.
+  // The release's numbers, without trailing zeros.
   std::vector<int64_t> release_;
   Stage stage_ = kFinal;
   int64_t stage_number_ = 0;

@@ -1,50 +1,53 @@
+// Reads the `requires` section of a stack: what a host must have already.
 #include "common/cuda_releases.h"
+#include "controller/playbook/scalars.h"
 #include "controller/playbook/sections.h"
-#include "controller/playbook/spelling.h"
 
 namespace gpuform::controller {
 namespace {
 
-// Gives a bound its one spelling. Empty if it is wrong.
-using Speller = std::string (*)(const std::string& sign, const std::string& bound);
+// Returns the canonical form of the bound in a comparison such as ">=580". Empty if it is invalid.
+using BoundNormalizer = std::string (*)(const std::string& sign, const std::string& bound);
 
-std::string SpellCount(const std::string&, const std::string& bound) {
-  const auto count = ParseWhole(bound);
+std::string NormalizeCount(const std::string&, const std::string& bound) {
+  const auto count = ParseWholeNumber(bound);
   return count ? std::to_string(*count) : "";
 }
 
-// No driver is 580.0, so that is the branch as a tool writes a number. But 580.1 is more than it.
-std::string SpellDriver(const std::string& sign, const std::string& bound) {
-  const auto branch = ParseWhole(bound);
+// No driver has the version 580.0, so that is branch 580 written by a tool as a decimal. After >
+// and <= it is kept, since 580.1 is greater than 580.0 but not than the branch.
+std::string NormalizeDriver(const std::string& sign, const std::string& bound) {
+  const auto branch = ParseWholeNumber(bound);
   return branch && sign != ">" && sign != "<=" ? std::to_string(*branch) : bound;
 }
 
-// 12.0 for each of sm_120, sm_120f, compute_120, 120 and 12.
-std::string SpellCapability(const std::string& sign, const std::string& bound) {
+// Returns 12.0 for each of sm_120, sm_120f, compute_120, 120 and 12.
+std::string NormalizeCapability(const std::string& sign, const std::string& bound) {
   const auto capability = ParseCapability(bound.substr(bound.starts_with("compute_") ? 8 : 0));
-  // A bound need not be one that a GPU has, but 120.0 is a slip.
+  // A bound need not be a real GPU's capability, but an exact 120.0 is a mistake for 12.0.
   if (!capability) return sign.empty() && Version::Of(bound)[0] >= 30 ? "" : bound;
-  // After a sign it compares only the major: <=12 takes 12.1.
+  // In a comparison, a bare major stays bare, so that <=12 accepts 12.1.
   const bool major = ParseNumber(bound) == *capability / 10 && !sign.empty();
   return major ? bound : CapabilityText(*capability);
 }
 
-std::string ReadConstraint(const Yaml& value, Speller spell, const char* example) {
+// Reads a number or comma-separated comparisons, and returns them in canonical form.
+std::string ReadConstraint(const Yaml& value, BoundNormalizer normalize, const char* example) {
   const std::string text = Join(Split(value.Text().value_or(""), " \t\n"), "");
   if (text.empty()) return "";
   Strings terms;
   int exact = 0;
   for (const std::string& term : Split(Lower(text), ",")) {
     const std::string sign = term.substr(0, term.find_first_not_of("<>=!"));
-    const std::string bound = spell(sign, term.substr(sign.size()));
+    const std::string bound = normalize(sign, term.substr(sign.size()));
     terms.push_back(bound.empty() ? "?" : sign + bound);
     exact += sign.empty() ? 1 : 0;
   }
   std::string constraint = Join(terms, ",");
   if (!Satisfies({}, constraint).has_value()) {
-    value.Complain(Format("'{}' is not a number or a comparison, such as {}.", text, example));
+    value.AddError(Format("'{}' is not a number or a comparison, such as {}.", text, example));
   } else if (exact > 1) {
-    value.Complain(
+    value.AddError(
         Format("a comma means 'and', so no host can meet '{}'. Write {}.", text, example));
   }
   return constraint;
@@ -60,10 +63,10 @@ void ReadRequirements(const Yaml& section, v1::Stack& stack) {
     const Fields gpus = fields["gpus"].Keys({"count", "compute_capability"});
     count = gpus["count"];
     wanted.set_compute_capability(
-        ReadConstraint(gpus["compute_capability"], SpellCapability, "12.0 or \">=9.0\""));
+        ReadConstraint(gpus["compute_capability"], NormalizeCapability, "12.0 or \">=9.0\""));
   }
-  wanted.set_gpu_count(ReadConstraint(count, SpellCount, "8 or \">=4\""));
-  wanted.set_driver(ReadConstraint(fields["driver"], SpellDriver, "\">=580\""));
+  wanted.set_gpu_count(ReadConstraint(count, NormalizeCount, "8 or \">=4\""));
+  wanted.set_driver(ReadConstraint(fields["driver"], NormalizeDriver, "\">=580\""));
   if (wanted.ByteSizeLong() > 0) *stack.mutable_requirements() = wanted;
 }
 

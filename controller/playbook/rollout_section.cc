@@ -1,7 +1,7 @@
 #include "controller/playbook/rollout_section.h"
 
 #include "controller/playbook/duration.h"
-#include "controller/playbook/spelling.h"
+#include "controller/playbook/scalars.h"
 
 namespace gpuform::controller {
 namespace {
@@ -10,12 +10,17 @@ constexpr uint64_t kMaxHosts = 1000000;
 
 rollout::Share ReadShare(const Yaml& value) {
   const auto text = value.Text();
-  const auto share = text ? ParseShare(*text) : rollout::Share();
-  if (!share) {
-    value.Complain(Format("expected a number of hosts from 1, or a share such as 25%, not '{}'.",
-                          Trim(*text)));
-  }
-  return share.value_or(rollout::Share());
+  if (!text) return {};
+  if (const auto share = ParseShare(*text)) return *share;
+  value.AddError(
+      Format("expected a number of hosts from 1, or a share such as 25%, not '{}'.", Trim(*text)));
+  return {};
+}
+
+// ReadSeconds refuses a time of zero, which for `soak` turns it off.
+bool IsZeroTime(std::string text) {
+  if (GlobMatches("*[smh]", text)) text.pop_back();
+  return ParseWholeNumber(text) == 0;
 }
 
 rollout::Policy::LabelBudget ReadLabelBudget(const Yaml& key, const Yaml& value) {
@@ -24,8 +29,8 @@ rollout::Policy::LabelBudget ReadLabelBudget(const Yaml& key, const Yaml& value)
   const size_t equals = text.find('=');
   budget.set_label(text.substr(0, equals));
   if (equals != std::string::npos) budget.set_value(text.substr(equals + 1));
-  if (budget.label().empty()) key.Complain("expected a label, or label=value.");
-  if (!value.present()) key.Complain("expected a number of hosts after this label.");
+  if (budget.label().empty()) key.AddError("expected a label, or label=value.");
+  if (!value.present()) key.AddError("expected a number of hosts after this label.");
   *budget.mutable_most() = ReadShare(value);
   return budget;
 }
@@ -37,7 +42,7 @@ std::optional<rollout::Share> ParseShare(std::string_view text) {
   text = Trim(text);
   share.set_percent(text.ends_with('%'));
   if (share.percent()) text.remove_suffix(1);
-  const uint64_t number = ParseWhole(text).value_or(0);
+  const uint64_t number = ParseWholeNumber(text).value_or(0);
   if (number == 0 || (share.percent() && number > 100)) return std::nullopt;
   share.set_number(static_cast<uint32_t>(std::min(number, kMaxHosts)));
   return share;
@@ -54,10 +59,9 @@ rollout::Policy ReadRollout(const Yaml& section) {
   rollout::Policy policy;
   policy.set_canary(static_cast<uint32_t>(fields["canary"].Number(0, kMaxHosts).value_or(1)));
   const std::string soak = Lower(Trim(fields["soak"].Text().value_or("0")));
-  if (ParseWhole(soak.substr(0, GlobMatches("*[smh]", soak) ? soak.size() - 1 : soak.size())) !=
-      0) {
+  if (!IsZeroTime(soak)) {
     policy.set_soak_seconds(ReadSeconds(fields["soak"], 0));
-    if (policy.canary() == 0) fields["soak"].Complain("only canaries soak, and `canary` is 0.");
+    if (policy.canary() == 0) fields["soak"].AddError("only canaries soak, and `canary` is 0.");
   }
   *policy.mutable_wave() = ReadShare(fields["wave"]);
   *policy.mutable_max_unavailable() = ReadShare(fields["max_unavailable"]);

@@ -1,4 +1,5 @@
-// The readers of a stack's larger sections. Each complains through the values that it is given.
+// The readers of a stack's larger sections. Each reports errors through the Yaml values that it is
+// given, and goes on.
 #pragma once
 
 #include <functional>
@@ -7,10 +8,11 @@
 
 namespace gpuform::controller {
 
-// The absolute path of something on the node, tidied. Empty if it is absent or wrong.
+// Reads an absolute path on the node, without repeated or trailing slashes. Empty if it is absent
+// or invalid.
 std::string ReadNodePath(const Yaml& value);
 
-// The items of a list, or after a complaint none.
+// Returns the items of a list. If there are more than `most`, reports that and returns none.
 std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most);
 
 void ReadRequirements(const Yaml& section, v1::Stack& stack);
@@ -18,7 +20,8 @@ void ReadRequirements(const Yaml& section, v1::Stack& stack);
 // `folder` is where the playbook is.
 void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec);
 
-// After ReadPythons. `read_toolkit` gives the X.Y of a reference to one of the stack's toolkits.
+// Call it after ReadPythons, since a service names an environment. `read_toolkit` gives the X.Y of
+// a reference to one of the stack's toolkits.
 void ReadServices(const Yaml& list, const std::function<std::string(const Yaml&)>& read_toolkit,
                   v1::Stack& stack);
 

@@ -1,3 +1,4 @@
+// Reads the `services` section of a stack.
 #include "common/url.h"
 #include "common/version.h"
 #include "controller/playbook/duration.h"
@@ -12,7 +13,7 @@ constexpr uint32_t kSmokeSeconds = 5 * 60;
 std::string ReadUrl(const Yaml& value) {
   const auto url = value.Text();
   if (url && !ParseLoopbackUrl(*url)) {
-    value.Complain(
+    value.AddError(
         Format("'{}' is not on the node's own loopback. Write http://127.0.0.1:PORT/PATH, or the "
                "same with localhost or [::1].",
                RedactUrl(*url)));
@@ -20,12 +21,13 @@ std::string ReadUrl(const Yaml& value) {
   return url.value_or("");
 }
 
-// What goes into a protocol buffer's string must be UTF-8, and a process cannot be given a NUL.
-std::string ReadAnyText(const Yaml& value) {
+// Reads text that may hold control characters. It must be UTF-8 to go into a protocol buffer, and
+// have no NUL to go into a process's environment.
+std::string ReadFreeText(const Yaml& value) {
   std::string text = value.Text().value_or("");
   std::string visible = text;
   std::erase_if(visible, [](char c) { return (c > 0 && c < ' ') || c == '\x7f'; });
-  if (Printable(visible) != visible) value.Complain("this text has a NUL, or is not UTF-8.");
+  if (Printable(visible) != visible) value.AddError("this text has a NUL, or is not UTF-8.");
   return text;
 }
 
@@ -44,27 +46,28 @@ v1::Service::Request ReadSmoke(const Yaml& section) {
   const Fields fields = section.Keys({"get", "post", "json", "headers_file", "expect"});
   const bool post = fields["post"].present();
   if (section.is_map() && post == fields["get"].present()) {
-    section.Complain("a smoke request needs either `get` or `post`.");
+    section.AddError("a smoke request needs either `get` or `post`.");
   }
   v1::Service::Request request;
   request.set_method(post ? "POST" : "GET");
   request.set_url(ReadUrl(fields[post ? "post" : "get"]));
   if (fields["json"].present()) {
-    if (!post) fields["json"].Complain("a body needs `post`.");
+    if (!post) fields["json"].AddError("a body needs `post`.");
     request.set_body(fields["json"].AsJson());
     if (request.body().starts_with("\"{")) {
-      fields["json"].Complain(
+      fields["json"].AddError(
           "this would be sent as one string. Write it with no quotes around it.");
     }
   }
   request.set_headers_file(ReadNodePath(fields["headers_file"]));
   const Fields expect = fields["expect"].Keys({"status", "contains", "within"});
   request.set_status(expect["status"].Number(100, 599).value_or(200));
-  request.set_contains(ReadAnyText(expect["contains"]));
+  request.set_contains(ReadFreeText(expect["contains"]));
   request.set_timeout_seconds(ReadSeconds(expect["within"], kSmokeSeconds));
   return request;
 }
 
+// Returns the unit's name, with ".service" added if it lacks that.
 std::string ReadUnit(const Yaml& value) {
   const auto text = value.Text();
   if (!text) return "";
@@ -73,7 +76,7 @@ std::string ReadUnit(const Yaml& value) {
                               [&](const std::string& kind) { return text->ends_with(kind); });
   if (!IsWord(unit, ":._-@\\") || StrContains(".-@", unit.substr(0, 1)) || other_kind ||
       unit.ends_with("@.service") || unit.size() > 255) {
-    value.Complain(Format("'{}' is not a service's name, such as sglang.service.", *text));
+    value.AddError(Format("'{}' is not a service's name, such as sglang.service.", *text));
   }
   return unit;
 }
@@ -83,10 +86,10 @@ void ReadEnvironment(const Yaml& section, v1::Service& service) {
   for (const auto& [key, value] : section.Pairs()) {
     const std::string name = key.Text().value_or("");
     if (!IsWord(name, "_") || GlobMatches("[0-9]*", name)) {
-      key.Complain(
+      key.AddError(
           Format("'{}' is not a variable's name, which has letters, digits and '_'.", name));
     }
-    sorted[name] = ReadAnyText(value);
+    sorted[name] = ReadFreeText(value);
   }
   for (const auto& [name, value] : sorted) {
     v1::Service::Variable& variable = *service.add_environment();
@@ -100,7 +103,7 @@ std::string ReadPythonName(const Yaml& value, const v1::Stack& stack) {
   Strings names;
   for (const v1::Python& python : stack.python()) names.push_back(python.name());
   if (name && !Contains(names, *name)) {
-    value.Complain(Format("no environment under `python` is named '{}'. {}", *name,
+    value.AddError(Format("no environment under `python` is named '{}'. {}", *name,
                           names.empty() ? "Add it there." : Suggest(*name, names)));
   }
   return name.value_or("");
@@ -126,7 +129,7 @@ void ReadServices(const Yaml& list, const std::function<std::string(const Yaml&)
     if (fields["ready"].present()) *service.mutable_ready() = ReadReady(fields["ready"]);
     if (fields["smoke"].present()) *service.mutable_smoke() = ReadSmoke(fields["smoke"]);
     if (!service.unit().empty() && !services.emplace(service.unit(), service).second) {
-      fields["unit"].Complain(Format("{} is listed twice.", service.unit()));
+      fields["unit"].AddError(Format("{} is listed twice.", service.unit()));
     }
   }
   for (const auto& [unit, service] : services) *stack.add_services() = service;

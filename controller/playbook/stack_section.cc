@@ -1,3 +1,5 @@
+// Reads a playbook's `stack`, with its toolkits, headers, libraries and packages. sections.h has
+// the readers of the other parts.
 #include <set>
 
 #include "common/components.h"
@@ -9,32 +11,33 @@
 namespace gpuform::controller {
 namespace {
 
-struct Toolkit {
+// One entry of `toolkits`. Later sections may add components to it.
+struct ToolkitEntry {
   v1::Toolkit toolkit;
   ToolkitSpec spec;
   std::optional<bool> ldconfig;
   bool absent = false;
-  // Sets, so that the order in which a playbook lists things never changes a node.
+  // Sets, so that reordering a playbook's list changes nothing on a node.
   std::set<std::string> components;
   std::set<std::string> optional;
 };
 
-// By X.Y.
-using Toolkits = std::map<Version, Toolkit>;
+// Keyed by X.Y.
+using Toolkits = std::map<Version, ToolkitEntry>;
 
 std::optional<Version> ReadVersion(const Yaml& value) {
   const auto text = value.Text();
   if (!text) return std::nullopt;
   auto version = Version::Parse(Trim(*text));
   if (version && (version->size() == 2 || version->size() == 3)) return version;
-  value.Complain(version && version->size() == 1
+  value.AddError(version && version->size() == 1
                      ? Format("'{0}' could be any CUDA {0}.x. Did you mean '{0}.0'?", (*version)[0])
                      : Format("'{}' is not a CUDA version. Write 13.0, or 13.0.1.", *text));
   return std::nullopt;
 }
 
-// A bare 13 can only mean the one 13.x that is listed.
-std::optional<Version> OnlyOfMajor(const Yaml& value, const Toolkits& toolkits) {
+// Resolves a bare major, such as 13, if exactly one 13.x is listed.
+std::optional<Version> OnlyToolkitOfMajor(const Yaml& value, const Toolkits& toolkits) {
   const auto major = ParseNumber(Trim(value.Text().value_or("")));
   std::vector<Version> listed;
   for (const auto& [version, unused] : toolkits) {
@@ -43,25 +46,26 @@ std::optional<Version> OnlyOfMajor(const Yaml& value, const Toolkits& toolkits) 
   return listed.size() == 1 ? std::optional(listed[0]) : std::nullopt;
 }
 
-// Null after a complaint, and where the value is absent.
-Toolkit* ReadReference(const Yaml& value, Toolkits& toolkits, bool may_be_absent = false) {
-  auto version = OnlyOfMajor(value, toolkits);
+// Returns the listed toolkit that `value` names. Null if the value is absent, and after an error.
+ToolkitEntry* ReadToolkitReference(const Yaml& value, Toolkits& toolkits,
+                                   bool may_be_absent = false) {
+  auto version = OnlyToolkitOfMajor(value, toolkits);
   if (!version) version = ReadVersion(value);
   if (!version) return nullptr;
   const auto found = toolkits.find(Version::Of(version->Text(2)));
   if (found != toolkits.end()) {
     if (!found->second.absent || may_be_absent) return &found->second;
-    value.Complain(Format("CUDA {} has `state: absent`.", version->Text(2)));
+    value.AddError(Format("CUDA {} has `state: absent`.", version->Text(2)));
     return nullptr;
   }
   Strings listed;
   for (const auto& [known, unused] : toolkits) listed.push_back(known.Text(2));
-  value.Complain(Format("CUDA {} is not under `toolkits`{}. Add it there.", version->Text(2),
+  value.AddError(Format("CUDA {} is not under `toolkits`{}. Add it there.", version->Text(2),
                         listed.empty() ? "" : ", which has " + Join(listed)));
   return nullptr;
 }
 
-void ReadComponents(const Yaml& list, Toolkit& toolkit) {
+void ReadComponents(const Yaml& list, ToolkitEntry& toolkit) {
   if (!list.present()) {
     if (toolkit.toolkit.source() == "existing") return;
     for (const Component& component : Components()) {
@@ -70,7 +74,7 @@ void ReadComponents(const Yaml& list, Toolkit& toolkit) {
     toolkit.optional.erase("nvcc");
     toolkit.components = {"nvcc"};
   } else if (list.List().empty()) {
-    list.Complain(
+    list.AddError(
         "the list is empty. Leave `components` out to get the compiler and all libraries.");
   }
   for (const Yaml& item : list.List()) {
@@ -79,9 +83,9 @@ void ReadComponents(const Yaml& list, Toolkit& toolkit) {
     if (const Component* component = FindComponent(Trim(*name))) {
       toolkit.components.insert(component->name);
     } else if (IsDriverPart(*name)) {
-      item.Complain(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
+      item.AddError(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
     } else {
-      item.Complain(Format("unknown component '{}'. {}", *name, Suggest(*name, ComponentNames())));
+      item.AddError(Format("unknown component '{}'. {}", *name, Suggest(*name, ComponentNames())));
     }
   }
 }
@@ -89,70 +93,72 @@ void ReadComponents(const Yaml& list, Toolkit& toolkit) {
 void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkits) {
   const Fields fields = entry.Keys(
       {"version", "source", "mirror", "components", "ldconfig", "path", "state", "as_found"});
-  Toolkit read;
+  ToolkitEntry parsed;
   const bool as_found = fields["as_found"].Flag().value_or(false);
   const std::string source = fields["source"]
                                  .Choice({"nvidia", "pypi", "apt", "existing"})
                                  .value_or(as_found ? "existing" : "nvidia");
   if (as_found && source != "existing") {
-    fields["as_found"].Complain(
+    fields["as_found"].AddError(
         Format("`source: {}` installs the toolkit, so it cannot be as found.", source));
   }
-  read.toolkit.set_as_found(as_found);
-  read.toolkit.set_source(source);
-  read.spec.request.set_source(source);
-  read.spec.where = entry.Where();
-  read.ldconfig = fields["ldconfig"].Flag();
-  ReadComponents(fields["components"], read);
-  read.absent = fields["state"].Choice({"present", "absent"}) == "absent";
+  parsed.toolkit.set_as_found(as_found);
+  parsed.toolkit.set_source(source);
+  parsed.spec.request.set_source(source);
+  parsed.spec.where = entry.Where();
+  parsed.ldconfig = fields["ldconfig"].Flag();
+  ReadComponents(fields["components"], parsed);
+  parsed.absent = fields["state"].Choice({"present", "absent"}) == "absent";
   if (const auto path = fields["path"].Text(); path && !path->empty()) {
-    read.toolkit.set_path("/" + Join(Split(*path, "/"), "/"));
-    if (!path->starts_with('/') || !StaysInside(read.toolkit.path().substr(1))) {
-      fields["path"].Complain("expected the absolute path of a folder on the node, with no '..'.");
+    parsed.toolkit.set_path("/" + Join(Split(*path, "/"), "/"));
+    if (!path->starts_with('/') || !StaysInside(parsed.toolkit.path().substr(1))) {
+      fields["path"].AddError("expected the absolute path of a folder on the node, with no '..'.");
     }
   }
   if (const auto mirror = fields["mirror"].Text(); mirror && !mirror->empty()) {
     const bool absolute = StrContains(*mirror, "://") || mirror->starts_with('/');
-    read.spec.mirror = absolute ? *mirror : folder + "/" + *mirror;
+    parsed.spec.mirror = absolute ? *mirror : folder + "/" + *mirror;
   }
   const auto version = ReadVersion(fields.Required("version"));
   if (!version) return;
-  read.toolkit.set_version(version->Text(2));
-  read.spec.request.set_version(version->Text(version->size()));
-  if (!toolkits.emplace(Version::Of(version->Text(2)), read).second) {
-    fields["version"].Complain(Format(
+  parsed.toolkit.set_version(version->Text(2));
+  parsed.spec.request.set_version(version->Text(version->size()));
+  if (!toolkits.emplace(Version::Of(version->Text(2)), parsed).second) {
+    fields["version"].AddError(Format(
         "CUDA {0} is listed twice, and only one can be /usr/local/cuda-{0}.", version->Text(2)));
   }
 }
 
-// Asks the toolkit's source for what the header needs. False after a complaint.
-bool PlanHeader(const Yaml& item, const std::string& header, v1::Headers::Via via,
-                Toolkit* toolkit) {
+// Adds the component that has `header` to the toolkit, unless the header is to be bridged. Returns
+// false after reporting an error.
+bool RequestHeader(const Yaml& item, const std::string& header, v1::Headers::Via via,
+                   ToolkitEntry* toolkit) {
   if (!IsWord(header, "._+-/") || !StaysInside(header)) {
-    item.Complain(Format("'{}' is not a path below include/, such as curand.h.", header));
+    item.AddError(Format("'{}' is not a path below include/, such as curand.h.", header));
     return false;
   }
   const Component* component = ComponentWithHeader(header);
   if (component == nullptr) {
-    // It may be newer than gpuform, so the node looks for it. But a slip is worth naming now.
+    // The header may be newer than gpuform, so the node looks for it. Only a near miss of a known
+    // header is refused here.
     Strings known;
     for (const Component& other : Components()) {
       if (!other.headers.empty()) known.push_back(other.headers.front());
     }
     const auto nearest = Nearest(header, known);
-    if (nearest) item.Complain(Format("unknown header '{}'. Did you mean '{}'?", header, *nearest));
+    if (nearest) item.AddError(Format("unknown header '{}'. Did you mean '{}'?", header, *nearest));
     return !nearest;
   }
   if (via == v1::Headers::BRIDGE && component->tied_to_compiler) {
-    item.Complain(
+    item.AddError(
         Format("{} belongs to {}, whose headers only work with their own compiler, so it "
                "cannot be bridged. Use `via: install`.",
                header, component->name));
     return false;
   }
   if (toolkit != nullptr && via != v1::Headers::BRIDGE) {
-    const bool must = via == v1::Headers::INSTALL || component->tied_to_compiler;
-    (must ? toolkit->components : toolkit->optional).insert(component->name);
+    const bool required = via == v1::Headers::INSTALL || component->tied_to_compiler;
+    (required ? toolkit->components : toolkit->optional).insert(component->name);
   }
   return true;
 }
@@ -161,19 +167,19 @@ void ReadHeaders(const Yaml& entry, Toolkits& toolkits, v1::Stack& stack) {
   const Fields fields = entry.Keys({"toolkit", "need", "via", "from"});
   v1::Headers headers;
   const auto via = fields["via"].Choice({"auto", "install", "bridge"});
-  headers.set_via(via == "install"  ? v1::Headers::INSTALL
-                  : via == "bridge" ? v1::Headers::BRIDGE
-                                    : v1::Headers::AUTO);
-  Toolkit* toolkit = ReadReference(fields.Required("toolkit"), toolkits);
-  if (const Toolkit* donor = ReadReference(fields["from"], toolkits, true)) {
+  headers.set_via(v1::Headers::AUTO);
+  if (via == "install") headers.set_via(v1::Headers::INSTALL);
+  if (via == "bridge") headers.set_via(v1::Headers::BRIDGE);
+  ToolkitEntry* toolkit = ReadToolkitReference(fields.Required("toolkit"), toolkits);
+  if (const ToolkitEntry* donor = ReadToolkitReference(fields["from"], toolkits, true)) {
     headers.set_from(donor->toolkit.version());
-    if (donor == toolkit) fields["from"].Complain("a toolkit cannot lend to itself.");
-    if (via == "install") fields["from"].Complain("`from` has no meaning with `via: install`.");
+    if (donor == toolkit) fields["from"].AddError("a toolkit cannot lend to itself.");
+    if (via == "install") fields["from"].AddError("`from` has no meaning with `via: install`.");
   }
   std::set<std::string> need;
   for (const Yaml& item : fields.Required("need").List()) {
     const auto header = item.Text();
-    if (header && PlanHeader(item, *header, headers.via(), toolkit)) need.insert(*header);
+    if (header && RequestHeader(item, *header, headers.via(), toolkit)) need.insert(*header);
   }
   if (toolkit == nullptr) return;
   // No library's header compiles without these. nvcc brings them by itself.
@@ -189,7 +195,7 @@ void ReadLibraries(const Yaml& list, v1::Stack& stack) {
     const auto soname = item.Text();
     if (!soname) continue;
     if (!IsWord(*soname, "._+-") || !GlobMatches("?*.so*", *soname)) {
-      item.Complain(Format("'{}' is not a soname, such as libnvrtc.so.13.", *soname));
+      item.AddError(Format("'{}' is not a soname, such as libnvrtc.so.13.", *soname));
     }
     sonames.insert(*soname);
   }
@@ -201,9 +207,9 @@ void ReadPackages(const Yaml& list, v1::Stack& stack) {
   for (const Yaml& item : list.List()) {
     const auto name = item.Text();
     if (!name) continue;
-    if (!IsPackageName(*name)) item.Complain(Format("'{}' is not a package's name.", *name));
+    if (!IsPackageName(*name)) item.AddError(Format("'{}' is not a package's name.", *name));
     if (IsDriverPackage(*name))
-      item.Complain(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
+      item.AddError(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
     names.insert(*name);
   }
   stack.mutable_packages()->Assign(names.begin(), names.end());
@@ -214,7 +220,7 @@ void ReadPackages(const Yaml& list, v1::Stack& stack) {
 std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most) {
   std::vector<Yaml> items = list.List();
   if (items.size() <= most) return items;
-  list.Complain(Format("this list has over {} entries.", most));
+  list.AddError(Format("this list has over {} entries.", most));
   return {};
 }
 
@@ -226,7 +232,7 @@ StackSpec ReadStack(const Yaml& section, const std::string& folder) {
   for (const Yaml& entry : ListOfAtMost(fields["toolkits"], limits::kToolkits)) {
     ReadToolkit(entry, folder, toolkits);
   }
-  const Toolkit* chosen = ReadReference(fields["default_toolkit"], toolkits);
+  const ToolkitEntry* chosen = ReadToolkitReference(fields["default_toolkit"], toolkits);
   if (chosen != nullptr) spec.stack.set_default_toolkit(chosen->toolkit.version());
   ReadLibraries(fields["libraries"], spec.stack);
   ReadRequirements(fields["requires"], spec.stack);
@@ -234,26 +240,27 @@ StackSpec ReadStack(const Yaml& section, const std::string& folder) {
   for (const Yaml& entry : fields["headers"].List()) ReadHeaders(entry, toolkits, spec.stack);
   ReadPythons(fields["python"], folder, spec);
   const auto read_toolkit = [&](const Yaml& value) {
-    const Toolkit* toolkit = ReadReference(value, toolkits);
+    const ToolkitEntry* toolkit = ReadToolkitReference(value, toolkits);
     return toolkit == nullptr ? "" : toolkit->toolkit.version();
   };
   ReadServices(fields["services"], read_toolkit, spec.stack);
 
-  for (auto& [version, read] : toolkits) {
-    if (read.absent) {
-      spec.stack.add_retired(read.toolkit.version());
+  for (auto& [version, parsed] : toolkits) {
+    if (parsed.absent) {
+      spec.stack.add_retired(parsed.toolkit.version());
       continue;
     }
-    read.toolkit.set_ldconfig(read.ldconfig.value_or(&read == chosen && !read.toolkit.as_found()));
-    for (const std::string& name : read.components) read.spec.request.add_components(name);
-    for (const std::string& name : read.optional) {
-      if (!read.components.contains(name)) read.spec.request.add_optional(name);
+    parsed.toolkit.set_ldconfig(
+        parsed.ldconfig.value_or(&parsed == chosen && !parsed.toolkit.as_found()));
+    for (const std::string& name : parsed.components) parsed.spec.request.add_components(name);
+    for (const std::string& name : parsed.optional) {
+      if (!parsed.components.contains(name)) parsed.spec.request.add_optional(name);
     }
-    *read.toolkit.mutable_components() = read.spec.request.components();
-    *read.toolkit.mutable_optional() = read.spec.request.optional();
-    read.toolkit.set_release(read.spec.request.version());
-    *spec.stack.add_toolkits() = read.toolkit;
-    spec.toolkits.push_back(read.spec);
+    *parsed.toolkit.mutable_components() = parsed.spec.request.components();
+    *parsed.toolkit.mutable_optional() = parsed.spec.request.optional();
+    parsed.toolkit.set_release(parsed.spec.request.version());
+    *spec.stack.add_toolkits() = parsed.toolkit;
+    spec.toolkits.push_back(parsed.spec);
   }
   return spec;
 }

@@ -1,4 +1,4 @@
-// Reads YAML strictly, and collects every problem with its place in the file. Nothing here throws.
+// Reads YAML strictly, and collects every problem and its position. Nothing here throws.
 // A value that is wrong reads as absent, so a reader can go on and find the next problem.
 #pragma once
 
@@ -19,13 +19,13 @@ namespace gpuform::controller {
 
 using Variables = std::map<std::string, std::string>;
 
-// What is wrong with one file.
+// The errors in one file, each with its line and column.
 class Problems {
  public:
   explicit Problems(std::string file) : file_(std::move(file)) {}
   // Lines and columns count from 1. The same problem is kept once.
   void Add(int line, int column, const std::string& message);
-  // All of them, in the file's order, a line each.
+  // OK if there are none. Otherwise InvalidArgument, with a line for each in the file's order.
   Status ToStatus() const;
   const std::string& file() const { return file_; }
 
@@ -54,25 +54,26 @@ class Yaml {
   bool is_scalar() const;
   // "file:line:column".
   std::string Where() const;
-  void Complain(const std::string& message) const;
+  // Adds an error at this value's position to the file's problems.
+  void AddError(const std::string& message) const;
 
-  // Each complains if the value is present and of another kind.
+  // Each of these is unset if the value is absent. If it is of another kind, that is reported too.
   std::optional<std::string> Text() const;
   std::optional<bool> Flag() const;
   std::optional<uint64_t> Number(uint64_t least, uint64_t most) const;
   std::optional<std::string> Choice(const Strings& choices) const;
-  // For the `version` of a kind of file, named in the plural.
+  // Reports a `version` other than `known`. `files` is the kind of file, such as "playbooks".
   void ExpectVersion(uint64_t known, std::string_view files) const;
-  // One value in place of a list is a list of one.
+  // The items of a list, without empty ones. A single value counts as a list of one.
   std::vector<Yaml> List() const;
-  // Keys and values, with merge keys (<<) applied. Complains of duplicates.
+  // Keys and values, with merge keys (<<) applied. Reports a key that is given twice.
   std::vector<std::pair<Yaml, Yaml>> Pairs() const;
   // A map of text to text.
   Variables TextMap() const;
-  // Numbers, true, false and null keep their types unless they are quoted.
+  // The value as JSON. Numbers, true, false and null keep their types unless they are quoted.
   std::string AsJson() const;
-  // A map whose keys are among `known`. Keys that start
-  // with "x-" are ignored, as a place for anchors.
+  // Reads a map, and reports each key that is not among `known`. Keys that start with "x-" are
+  // ignored, so that users have a place for anchors.
   Fields Keys(const Strings& known) const;
 
  private:
@@ -82,7 +83,7 @@ class Yaml {
   void AppendJson(int depth, std::string& json) const;
   std::optional<std::string> Substitute(const std::string& text) const;
 
-  // Null for a missing key, whose place is that of its map.
+  // Null for a missing key, whose position is that of its map.
   std::shared_ptr<const YAML::Node> node_;
   int line_ = 1;
   int column_ = 1;
@@ -90,10 +91,11 @@ class Yaml {
   const Variables* variables_ = nullptr;
 };
 
+// The values of a map, by key. A missing key gives an absent value at the map's position.
 class Fields {
  public:
   Yaml operator[](const std::string& key) const;
-  // Complains if it is absent.
+  // As operator[], but reports an absent value.
   Yaml Required(const std::string& key) const;
 
  private:

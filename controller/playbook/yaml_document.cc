@@ -6,16 +6,16 @@
 #include <sstream>
 
 #include "controller/playbook/limits.h"
-#include "controller/playbook/spelling.h"
+#include "controller/playbook/text_file.h"
 
 namespace gpuform::controller {
 namespace {
 
-// Empty ones, as between two lines of dashes.
+// Only one document may have content. This bounds the empty ones, as between two lines of dashes.
 constexpr int kMaxDocuments = 100;
 
-// Thrown, since nothing else stops the parser. It never leaves this file.
-struct Refusal {
+// An exception is the only way to stop yaml-cpp's parser. This one never leaves this file.
+struct ParseError {
   YAML::Mark mark;
   std::string message;
 };
@@ -28,27 +28,29 @@ YAML::Mark MarkAt(std::string_view text, size_t at) {
   return mark;
 }
 
-// Inside [ ] or { } the parser holds every token before it reports the first, so those are counted
-// here, by the signs that can start one.
+// Refuses characters that yaml-cpp misreads. Also bounds the number of tokens, by counting the
+// characters that can start one: inside [ ] or { }, yaml-cpp buffers them all before any event.
 void CheckCharacters(std::string_view text) {
-  size_t signs = 0;
+  size_t indicators = 0;
   for (size_t at = 0; at < text.size(); ++at) {
-    // The parser takes the first for a backslash, and the second for the file's end.
+    // yaml-cpp takes NUL for a backslash, and \4 for the end of the file.
     if (text[at] == '\0' || text[at] == '\4') {
-      throw Refusal{MarkAt(text, at), "there is a control character here. Save the file as UTF-8."};
+      throw ParseError{MarkAt(text, at),
+                       "there is a control character here. Save the file as UTF-8."};
     }
-    if (Contains(std::string_view("[]{},:\"'&*!?#"), text[at]) && ++signs > limits::kValues) {
-      throw Refusal{MarkAt(text, at),
-                    Format("the file has over {} brackets, commas, colons and quotes by here.",
-                           limits::kValues)};
+    if (Contains(std::string_view("[]{},:\"'&*!?#"), text[at]) && ++indicators > limits::kValues) {
+      throw ParseError{MarkAt(text, at),
+                       Format("the file has over {} brackets, commas, colons and quotes by here.",
+                              limits::kValues)};
     }
   }
 }
 
-// Text from a web page or a word processor has these where YAML needs a space.
-bool HasFalseSpace(const std::string& plain) {
+// Whether an unquoted scalar has a no-break or zero-width space where YAML needs a plain one, as in
+// text pasted from a web page.
+bool HasMisplacedUnicodeSpace(const std::string& plain) {
   return Any(Strings{"\u00a0", "\u200b", "\ufeff"}, [&](const std::string& space) {
-    // French has one on each side of a colon, so only a lone word counts.
+    // French prose has no-break spaces around colons, so a colon counts only after a single word.
     const size_t colon = plain.find(":" + space);
     return plain.starts_with(space) || plain.starts_with("-" + space) ||
            (colon != std::string::npos && IsWord(plain.substr(0, colon), "_-.")) ||
@@ -58,10 +60,10 @@ bool HasFalseSpace(const std::string& plain) {
 
 std::string TooDeep() { return Format("this is nested more than {} deep.", limits::kNesting); }
 
-// Adds up what the document stands for, without building it.
-class Survey final : public YAML::EventHandler {
+// Checks a document against the limits from the parser's events, without building it.
+class DocumentChecker final : public YAML::EventHandler {
  public:
-  explicit Survey(Dialect dialect = Dialect::kAnsible) : dialect_(dialect) {}
+  explicit DocumentChecker(Dialect dialect = Dialect::kAnsible) : dialect_(dialect) {}
 
   void Read(const std::string& text) {
     std::istringstream stream(text);
@@ -90,26 +92,26 @@ class Survey final : public YAML::EventHandler {
   void OnDocumentEnd() override {}
 
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    if (!open_.empty()) Leaf(mark, anchor, {1});
+    if (!open_.empty()) AddLeaf(mark, anchor, {1});
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     if (!anchors_.contains(anchor)) {
-      throw Refusal{mark, "this alias is inside its own anchor, so it would never end."};
+      throw ParseError{mark, "this alias is inside its own anchor, so it would never end."};
     }
-    Leaf(mark, YAML::NullAnchor, anchors_.at(anchor));
+    AddLeaf(mark, YAML::NullAnchor, anchors_.at(anchor));
   }
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     last_scalar_ = mark;
     if (dialect_ == Dialect::kOwn && Any(value, [](unsigned char c) { return c >= 0x80; })) {
-      if (!IsUtf8(value)) throw Refusal{mark, "this text is not UTF-8. Save the file as UTF-8."};
-      if (tag == "?" && HasFalseSpace(value)) {
-        throw Refusal{mark, "there is a no-break or invisible space here. Type a plain one."};
+      if (!IsUtf8(value)) throw ParseError{mark, "this text is not UTF-8. Save the file as UTF-8."};
+      if (tag == "?" && HasMisplacedUnicodeSpace(value)) {
+        throw ParseError{mark, "there is a no-break or invisible space here. Type a plain one."};
       }
     }
-    Leaf(mark, anchor, {1, value.size()});
+    AddLeaf(mark, anchor, {1, value.size()});
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
@@ -123,36 +125,37 @@ class Survey final : public YAML::EventHandler {
   void OnSequenceEnd() override { Close(); }
   void OnMapEnd() override { Close(); }
 
-  void Leaf(const YAML::Mark& mark, YAML::anchor_t anchor, Size size) {
-    Tally(mark, size);
-    Finish(anchor, size);
+  void AddLeaf(const YAML::Mark& mark, YAML::anchor_t anchor, Size size) {
+    AddToTotal(mark, size);
+    AddToParent(anchor, size);
   }
 
   void Open(const YAML::Mark& mark, YAML::anchor_t anchor) {
     const Size empty = {1, 0, 1};
-    Tally(mark, empty);
+    AddToTotal(mark, empty);
     open_.push_back({anchor, empty});
   }
 
   void Close() {
     const Collection closed = open_.back();
     open_.pop_back();
-    Finish(closed.anchor, closed.size);
+    AddToParent(closed.anchor, closed.size);
   }
 
-  void Tally(const YAML::Mark& mark, Size size) {
-    if (open_.empty() && total_.values > 0) throw Refusal{mark, "a second document starts here."};
-    if (open_.size() + size.depth > limits::kNesting) throw Refusal{mark, TooDeep()};
+  void AddToTotal(const YAML::Mark& mark, Size size) {
+    if (open_.empty() && total_.values > 0)
+      throw ParseError{mark, "a second document starts here."};
+    if (open_.size() + size.depth > limits::kNesting) throw ParseError{mark, TooDeep()};
     total_.values += size.values;
     total_.bytes += size.bytes;
     if (total_.values > limits::kValues || total_.bytes > limits::kTextBytes) {
-      throw Refusal{mark,
-                    Format("with its aliases expanded, the file has over {} values or {} by here.",
-                           limits::kValues, HumanBytes(limits::kTextBytes))};
+      throw ParseError{
+          mark, Format("with its aliases expanded, the file has over {} values or {} by here.",
+                       limits::kValues, HumanBytes(limits::kTextBytes))};
     }
   }
 
-  void Finish(YAML::anchor_t anchor, Size size) {
+  void AddToParent(YAML::anchor_t anchor, Size size) {
     if (anchor != YAML::NullAnchor) anchors_[anchor] = size;
     if (open_.empty()) return;
     Size& parent = open_.back().size;
@@ -164,33 +167,34 @@ class Survey final : public YAML::EventHandler {
   int documents_ = 0;
   Size total_;
   std::vector<Collection> open_;
-  // Only those whose value has ended.
+  // The expanded size of each anchor whose value has ended.
   std::map<YAML::anchor_t, Size> anchors_;
   YAML::Mark last_scalar_;
 };
 
-// `text` ends inside quotes. After a line end the parser closes them itself, and so tells.
-YAML::Mark OpenQuote(const std::string& text) {
-  Survey survey;
+// Returns where the unclosed quote in `text` starts. Given a final line end, yaml-cpp closes the
+// quote itself and reports it as the last scalar.
+YAML::Mark FindUnclosedQuote(const std::string& text) {
+  DocumentChecker checker;
   try {
-    survey.Read(text + "\n");
+    checker.Read(text + "\n");
   } catch (const YAML::Exception&) {
     // The quotes have swallowed a closing bracket.
   }
-  return survey.last_scalar();
+  return checker.last_scalar();
 }
 
 YAML::Node Parse(const std::string& text, Dialect dialect) {
   CheckCharacters(text);
-  // With its last line end, a quote that is left open would take the rest of the file unnoticed.
-  const std::string cut = text.substr(0, text.find_last_not_of(" \t\n") + 1);
+  // The final line end is cut off, since with it yaml-cpp accepts a quote that is never closed.
+  const std::string trimmed = text.substr(0, text.find_last_not_of(" \t\n") + 1);
   try {
-    Survey(dialect).Read(cut);
+    DocumentChecker(dialect).Read(trimmed);
   } catch (const YAML::DeepRecursion& error) {
-    throw Refusal{error.mark, TooDeep()};
+    throw ParseError{error.mark, TooDeep()};
   } catch (const YAML::Exception& error) {
     if (error.msg != YAML::ErrorMsg::EOF_IN_SCALAR) throw;
-    throw Refusal{OpenQuote(cut), "a quote is not closed."};
+    throw ParseError{FindUnclosedQuote(trimmed), "a quote is not closed."};
   }
   for (const YAML::Node& document : YAML::LoadAll(text)) {
     if (!document.IsNull()) return document;
@@ -203,19 +207,19 @@ YAML::Node Parse(const std::string& text, Dialect dialect) {
 std::optional<YAML::Node> ParseYaml(const std::string& text, Dialect dialect, Problems& problems) {
   const char* advice =
       dialect == Dialect::kOwn ? "; inside [ ] or { }, put \"${name}\" in quotes" : "";
-  Refusal refusal;
+  ParseError failure;
   try {
     return Parse(text, dialect);
-  } catch (const Refusal& thrown) {
-    refusal = thrown;
+  } catch (const ParseError& thrown) {
+    failure = thrown;
   } catch (const YAML::Exception& error) {
-    // After a colon, the parser quotes the file.
-    refusal = {error.mark,
+    // yaml-cpp's message may quote the file after a colon, so that part is dropped.
+    failure = {error.mark,
                Format("this is not valid YAML: {}. Check the brackets, quotes and indentation "
                       "(spaces, not tabs){}.",
                       error.msg.substr(0, error.msg.find(':')), advice)};
   }
-  problems.Add(refusal.mark.line + 1, refusal.mark.column + 1, refusal.message);
+  problems.Add(failure.mark.line + 1, failure.mark.column + 1, failure.message);
   return std::nullopt;
 }
 

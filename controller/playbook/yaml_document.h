@@ -1,5 +1,5 @@
-// The one way from text to yaml-cpp's nodes. It refuses what yaml-cpp would misread or never
-// finish, and whatever is past the limits once its aliases are expanded. So a reader may follow
+// The only place where text is parsed into yaml-cpp's nodes. It refuses what yaml-cpp would misread
+// or loop on, and whatever is over the limits once aliases are expanded. So callers may follow
 // every alias.
 #pragma once
 
@@ -12,11 +12,12 @@
 
 namespace gpuform::controller {
 
-// Most of an Ansible file is not for gpuform, so odd characters in it are no mistake.
+// In gpuform's own files, invisible spaces and invalid escapes are errors. Most of an Ansible file
+// is not meant for gpuform, so there they are allowed.
 enum class Dialect { kOwn, kAnsible };
 
-// The text's one document, which is null if there is none. Unset after a complaint, which quotes
-// nothing from the text.
+// Returns the text's one document, or a null node if it has none. Unset after adding an error to
+// `problems`. That error quotes nothing from the text, which may hold passwords.
 std::optional<YAML::Node> ParseYaml(const std::string& text, Dialect dialect, Problems& problems);
 
 }  // namespace gpuform::controller

@@ -1,4 +1,4 @@
-// A YAML value as the body of a request.
+// Yaml::AsJson, which turns a YAML value into the body of a smoke request.
 #include <yaml-cpp/yaml.h>
 
 #include "controller/playbook/limits.h"
@@ -7,9 +7,9 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr int kDeepest = 32;
+constexpr int kMaxJsonDepth = 32;
 
-std::string Quoted(const std::string& text) {
+std::string JsonString(const std::string& text) {
   std::string quoted = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') quoted += '\\';
@@ -19,8 +19,8 @@ std::string Quoted(const std::string& text) {
   return quoted + "\"";
 }
 
-// As JSON spells a number, such as 0.5 for .5. Empty for anything else.
-std::string AsNumber(std::string_view rest) {
+// Returns a YAML number in JSON's syntax, such as 0.5 for .5. Empty if the text is not a number.
+std::string JsonNumber(std::string_view rest) {
   const auto take = [&](std::string_view among, size_t most = std::string_view::npos) {
     const std::string taken(rest.substr(0, std::min(most, rest.find_first_not_of(among))));
     rest.remove_prefix(taken.size());
@@ -44,28 +44,34 @@ std::string AsNumber(std::string_view rest) {
   return rest.empty() ? number : "";
 }
 
+std::string ScalarAsJson(const Yaml& value, bool unquoted) {
+  const std::string text = value.Text().value_or("");
+  if (!unquoted) return JsonString(text);
+  std::string lower = Lower(text);
+  if (lower == "true" || lower == "false") return lower;
+  // YAML 1.1 reads these as flags, and YAML 1.2 as text.
+  if (Contains(Strings{"yes", "no", "on", "off"}, lower)) {
+    value.AddError(
+        Format("in a request, {0} could be a flag or text. Write true, false or \"{0}\".", text));
+  }
+  const std::string number = JsonNumber(text);
+  return number.empty() ? JsonString(text) : number;
+}
+
 }  // namespace
 
 void Yaml::AppendJson(int depth, std::string& json) const {
-  if (depth > kDeepest || json.size() > limits::kValueBytes) {
+  if (depth > kMaxJsonDepth || json.size() > limits::kValueBytes) {
+    // AsJson reports any result of this size as too large or too deep.
     json.resize(limits::kValueBytes + 1);
   } else if (!present()) {
     json += "null";
   } else if (is_scalar()) {
-    const std::string text = Text().value_or("");
-    const bool plain = node_->Tag() == "?";
-    const bool flag = Lower(text) == "true" || Lower(text) == "false";
-    const std::string typed = !plain ? "" : flag ? Lower(text) : AsNumber(text);
-    // YAML 1.1 reads these as flags, and YAML 1.2 as text.
-    if (plain && Contains(Strings{"yes", "no", "on", "off"}, Lower(text))) {
-      Complain(
-          Format("in a request, {0} could be a flag or text. Write true, false or \"{0}\".", text));
-    }
-    json += typed.empty() ? Quoted(text) : typed;
+    json += ScalarAsJson(*this, /*unquoted=*/node_->Tag() == "?");
   } else if (is_map()) {
     json += '{';
     for (const auto& [key, value] : Pairs()) {
-      json += (json.back() == '{' ? "" : ",") + Quoted(*key.Text()) + ":";
+      json += (json.back() == '{' ? "" : ",") + JsonString(key.Text().value_or("")) + ":";
       value.AppendJson(depth + 1, json);
     }
     json += '}';
@@ -83,9 +89,9 @@ std::string Yaml::AsJson() const {
   std::string json;
   AppendJson(0, json);
   if (json.size() > limits::kValueBytes) {
-    Complain("this is too large or too deep to send.");
+    AddError("this is too large or too deep to send.");
   } else if (Printable(json) != json) {
-    Complain("this text is not UTF-8.");
+    AddError("this text is not UTF-8.");
   }
   return json;
 }

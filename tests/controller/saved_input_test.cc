@@ -154,8 +154,7 @@ std::map<std::string, Saver> Savers() {
       {"trailing spaces", [](auto& text) { return Replaced(text, "\n", "  \n"); }},
       {"trailing tabs", [](auto& text) { return Replaced(text, "\n", "\t\n"); }},
       {"blank lines", [](auto& text) { return "\n" + Replaced(text, "\n", "\n\n  \n"); }},
-      {"comments", [](auto& text) { return "# a: [\n" + Replaced(text, "\n", "\n# it's\n"); }},
-      {"a comment in Latin-1", [](auto& text) { return "# caf\xe9\n" + text; }}};
+      {"comments", [](auto& text) { return "# a: [\n" + Replaced(text, "\n", "\n# it's\n"); }}};
   for (const std::string wide : {"UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"}) {
     savers[wide] = [wide](auto& text) { return Encoded(text, wide); };
     savers[wide + " from Windows"] = [wide](auto& text) {
@@ -413,15 +412,19 @@ TEST_F(SavedInput, WhatIsAmbiguousOrBrokenGetsItsCauseAndItsLine) {
            {"name: a\naccept:\n id: abi.*\n reason: \"ours\nstack: {}\n", ":4:10: a quote is not"},
            {"name: a\nhosts: ['a, b]\n", ":2:9: a quote is not closed"},
            {"{\"name\": \"a\"},\n", ":1:14: this is not valid YAML: this is out of place"},
-           {"name: a\naccept: {id: abi.*, reason: caf\xe9}", ":2:29: this text is not UTF-8"},
+           {"name: a\naccept: {id: abi.*, reason: caf\xe9}", ":2:32: this text is not UTF-8"},
+           {"# caf\xe9\nname: a", ":1:6: this text is not UTF-8"},
+           {"name: a\naccept: {id: abi.*, reason: \"a\\_b\"}", ":2:29: this text is not UTF-8"},
            {"name: a\n\u00a0\u00a0hosts: b", ":2:1: there is a no-break or invisible space"},
            {std::string("name: a\nhosts: b\0", 17), ":2:9: there is a control character"},
-           {Encoded("\ufeffname: a\n", "UTF-16LE") + "#", ":2:1: the file starts as UTF-16LE"},
+           {Encoded("\ufeffname: a\n", "UTF-16LE") + "#",
+            ":2:1: this text is not UTF-8, UTF-16 or"},
            {"name: a\n---\nname: b", ":3:1: a second document starts here"}}) {
     EXPECT_THAT(playbook_(text), HasSubstr(said)) << text;
   }
   for (const auto& [text, said] : Variables{
            {"groups:\n g:\n  hosts: a, b", ":3:10: 'a, b' is not a host name. Write several as"},
+           {"[g]\nh owner=M\xfcller", ":2:10: this text is not UTF-8"},
            {"all:\n vars:\n  a: \"b\n hosts: c\n", ":3:6: a quote is not closed"}}) {
     EXPECT_THAT(inventory_(text), HasSubstr(said)) << text;
   }
@@ -430,8 +433,7 @@ TEST_F(SavedInput, WhatIsAmbiguousOrBrokenGetsItsCauseAndItsLine) {
 TEST_F(SavedInput, OddCharactersInProseAreNoMistake) {
   EXPECT_THAT(playbook_("accept: {id: abi.*, reason: voir ticket\u00a0:\u00a0123}"),
               HasSubstr("voir ticket"));
-  for (const char* text :
-       {"[g]\nh owner=M\xfcller", "all:\n hosts: h\n vars: {motd: a:\u00a0\xe9}"})
+  for (const char* text : {"[g]\nh owner=Müller", "all:\n hosts: h\n vars: {motd: a:\u00a0é}"})
     EXPECT_THAT(inventory_(text), testing::Not(HasSubstr(" is "))) << text;
 }
 
