@@ -16,18 +16,18 @@ using nlohmann::json;
 
 constexpr uint64_t kMaxJsonBytes = 16 << 20;
 constexpr int kMaxIndexes = 1000;
-// Of all that is read, since an index is held while those that it lists are.
-constexpr uint64_t kMaxJsonInAll = 64 << 20;
+// Bounds all the JSON together, since an index stays in memory while those that it lists are read.
+constexpr uint64_t kMaxTotalJsonBytes = 64 << 20;
 constexpr size_t kMaxTags = 1000;
 
 struct Image {
   Strings tags;
   std::string platform;
   Strings environment;
-  // Members' names. That of its configuration stands for the image.
+  // Names of the archive's members. The configuration's name identifies the image.
   std::string configuration;
   Strings layers;
-  // Of the layers, uncompressed.
+  // The digests of the uncompressed layers.
   Strings digests;
 };
 
@@ -37,8 +37,8 @@ const json& Field(const json& object, const char* key) {
   return object.contains(key) ? object.at(key) : kNull;
 }
 
-std::string Text(const json& value) { return value.is_null() ? "" : value.get<std::string>(); }
-Strings Texts(const json& list) { return list.is_null() ? Strings() : list.get<Strings>(); }
+std::string JsonText(const json& value) { return value.is_null() ? "" : value.get<std::string>(); }
+Strings JsonTextList(const json& list) { return list.is_null() ? Strings() : list.get<Strings>(); }
 
 std::string MemberOf(const json& descriptor) {
   return "blobs/" + Join(Split(descriptor.at("digest").get<std::string>(), ":"), "/");
@@ -51,31 +51,32 @@ std::string HashInName(const std::string& member) {
 }
 
 // Lists an archive's images. Its methods throw for JSON of the wrong shape.
-class Catalog {
+class ImageLister {
  public:
-  explicit Catalog(const ImageArchive& archive) : archive_(archive) {}
+  explicit ImageLister(const ImageArchive& archive) : archive_(archive) {}
 
   StatusOr<std::vector<Image>> List() {
     // Docker's new layout has both, and each may know tags or platforms that the other does not.
     if (archive_.Find("manifest.json")) {
-      ASSIGN_OR_RETURN(const json list, Load("manifest.json"));
+      ASSIGN_OR_RETURN(const json list, LoadJson("manifest.json"));
       for (const json& entry : list.is_array() ? list : json::array()) {
-        RETURN_IF_ERROR(Add(Text(entry.at("Config")), Texts(Field(entry, "Layers")),
-                            Texts(Field(entry, "RepoTags"))));
+        RETURN_IF_ERROR(AddImage(JsonText(entry.at("Config")), JsonTextList(Field(entry, "Layers")),
+                                 JsonTextList(Field(entry, "RepoTags"))));
       }
     }
-    if (archive_.Find("index.json")) RETURN_IF_ERROR(Walk("index.json", {}));
-    if (images_.empty() && !absent_.empty()) return Corrupt("it lacks {}", absent_);
+    if (archive_.Find("index.json")) RETURN_IF_ERROR(ReadIndex("index.json", {}));
+    if (images_.empty() && !missing_member_.empty()) return Corrupt("it lacks {}", missing_member_);
     return images_;
   }
 
  private:
-  StatusOr<json> Load(const std::string& member) {
+  StatusOr<json> LoadJson(const std::string& member) {
     ASSIGN_OR_RETURN(const TarReader::Input input, archive_.Read(member));
-    if (archive_.Find(member)->size > kMaxJsonBytes) return Corrupt("{} is too large", member);
-    loaded_ += archive_.Find(member)->size;
-    if (loaded_ > kMaxJsonInAll)
-      return Corrupt("its manifests are over {} in all", HumanBytes(kMaxJsonInAll));
+    const uint64_t size = archive_.SizeOf(member);
+    if (size > kMaxJsonBytes) return Corrupt("{} is too large", member);
+    json_bytes_read_ += size;
+    if (json_bytes_read_ > kMaxTotalJsonBytes)
+      return Corrupt("its manifests are over {} in all", HumanBytes(kMaxTotalJsonBytes));
     std::string text;
     while (true) {
       ASSIGN_OR_RETURN(const std::string_view chunk, input());
@@ -84,37 +85,38 @@ class Catalog {
     }
     if (const std::string hash = HashInName(member); !hash.empty() && Sha256Of(text) != hash)
       return Corrupt("{} does not match its digest", member);
-    if (const Status modest = CheckJsonLimits(text); !modest.ok())
-      return Error(modest).In("cannot read " + member);
+    if (const Status within_limits = CheckJsonLimits(text); !within_limits.ok())
+      return Error(within_limits).In("cannot read " + member);
     return json::parse(text);
   }
 
-  Status Walk(const std::string& member, const Strings& tags) {
-    if (++walked_ > kMaxIndexes) return Corrupt("its indexes make a loop");
-    ASSIGN_OR_RETURN(const json read, Load(member));
+  // Adds the images of an OCI index or manifest, and of those that it lists.
+  Status ReadIndex(const std::string& member, const Strings& tags) {
+    if (++indexes_read_ > kMaxIndexes) return Corrupt("its indexes make a loop");
+    ASSIGN_OR_RETURN(const json read, LoadJson(member));
     if (read.contains("config")) {
       Strings layers;
       for (const json& layer : Field(read, "layers")) layers.push_back(MemberOf(layer));
-      return Add(MemberOf(read.at("config")), layers, tags);
+      return AddImage(MemberOf(read.at("config")), layers, tags);
     }
     for (const json& entry : Field(read, "manifests")) {
-      // An attestation; or a platform that was never pulled, which the index still lists.
-      if (Text(Field(Field(entry, "platform"), "os")) == "unknown") continue;
+      // Skip attestations, and platforms that the index lists but that were never pulled.
+      if (JsonText(Field(Field(entry, "platform"), "os")) == "unknown") continue;
       if (!archive_.Find(MemberOf(entry))) {
-        absent_ = MemberOf(entry);
+        missing_member_ = MemberOf(entry);
         continue;
       }
       Strings own = tags;
       for (const char* key : {"io.containerd.image.name", "org.opencontainers.image.ref.name"}) {
-        if (const std::string tag = Text(Field(Field(entry, "annotations"), key)); !tag.empty())
+        if (const std::string tag = JsonText(Field(Field(entry, "annotations"), key)); !tag.empty())
           AddOnce(own, tag);
       }
-      RETURN_IF_ERROR(Walk(MemberOf(entry), own));
+      RETURN_IF_ERROR(ReadIndex(MemberOf(entry), own));
     }
     return OkStatus();
   }
 
-  Status Add(const std::string& configuration, const Strings& layers, const Strings& tags) {
+  Status AddImage(const std::string& configuration, const Strings& layers, const Strings& tags) {
     for (Image& known : images_) {
       if (known.configuration != configuration) continue;
       for (const std::string& tag : tags) {
@@ -125,37 +127,37 @@ class Catalog {
       return OkStatus();
     }
     if (!archive_.Find(configuration)) {
-      absent_ = configuration;
+      missing_member_ = configuration;
       return OkStatus();
     }
-    ASSIGN_OR_RETURN(const json read, Load(configuration));
-    const std::string system = Text(Field(read, "os"));
-    const std::string machine = Text(Field(read, "architecture"));
+    ASSIGN_OR_RETURN(const json read, LoadJson(configuration));
+    const std::string system = JsonText(Field(read, "os"));
+    const std::string machine = JsonText(Field(read, "architecture"));
     if (system == "unknown") return OkStatus();
     images_.push_back(
         {tags, (system.empty() ? "linux" : system) + "/" + (machine.empty() ? "amd64" : machine),
-         Texts(Field(Field(read, "config"), "Env")), configuration, layers,
-         Texts(Field(Field(read, "rootfs"), "diff_ids"))});
+         JsonTextList(Field(Field(read, "config"), "Env")), configuration, layers,
+         JsonTextList(Field(Field(read, "rootfs"), "diff_ids"))});
     return OkStatus();
   }
 
   const ImageArchive& archive_;
   std::vector<Image> images_;
-  std::string absent_;
-  int walked_ = 0;
-  uint64_t loaded_ = 0;
+  std::string missing_member_;
+  int indexes_read_ = 0;
+  uint64_t json_bytes_read_ = 0;
 };
 
 StatusOr<std::vector<Image>> ListImages(const ImageArchive& archive) {
   try {
-    return Catalog(archive).List();
+    return ImageLister(archive).List();
   } catch (const json::exception&) {
     return Corrupt("a manifest or a configuration in it is malformed");
   }
 }
 
-StatusOr<Image> Choose(std::vector<Image> images, const ImageChoice& choice,
-                       const std::string& path) {
+StatusOr<Image> ChooseImage(std::vector<Image> images, const ImageChoice& choice,
+                            const std::string& path) {
   Strings all;
   for (const Image& one : images)
     all.push_back(Format("{} for {}", one.tags.empty() ? "an image" : one.tags[0], one.platform));
@@ -174,7 +176,7 @@ StatusOr<Image> Choose(std::vector<Image> images, const ImageChoice& choice,
   if (images.size() == 1) return images[0];
   return Invalid("{} has {}: it has {}", path,
                  images.empty() ? "no such image for Linux" : "several images", JoinSome(all, 8))
-      .Id("image.choice")
+      .Id(FindingId::kImageChoice)
       .Fix("Pick one with --tag, or with --platform linux-x86_64 or linux-sbsa.");
 }
 
@@ -182,7 +184,7 @@ Status UnpackLayer(const ImageArchive& archive, const Image& image, size_t index
                    const std::string& root, Progress::Task& task) {
   const std::string& member = image.layers[index];
   ASSIGN_OR_RETURN(const TarReader::Input input, archive.Read(member));
-  const uint64_t size = archive.Find(member)->size;
+  const uint64_t size = archive.SizeOf(member);
   Sha256 hash;
   uint64_t done = 0;
   const auto hashed = [&]() -> StatusOr<std::string_view> {
@@ -193,6 +195,7 @@ Status UnpackLayer(const ImageArchive& archive, const Image& image, size_t index
   };
   TarReader layer(hashed);
   RETURN_IF_ERROR(ApplyLayer(layer, root));
+  // The digest also covers the padding after the archive's last member.
   for (bool more = true; more;) {
     ASSIGN_OR_RETURN(const std::string_view rest, hashed());
     more = !rest.empty();
@@ -214,17 +217,17 @@ StatusOr<UnpackedImage> Unpack(const std::string& path, const ImageChoice& choic
   ASSIGN_OR_RETURN(const std::vector<Image> images, ListImages(archive));
   if (images.empty()) {
     return Invalid("{} is not an image's archive", path)
-        .Id("image.foreign")
+        .Id(FindingId::kImageForeign)
         .Fix("Make one with `docker save -o FILE IMAGE`. What `docker export` writes is not one.");
   }
-  ASSIGN_OR_RETURN(const Image image, Choose(images, choice, path));
+  ASSIGN_OR_RETURN(const Image image, ChooseImage(images, choice, path));
   const std::string root = scratch + "/root";
   RETURN_IF_ERROR(MakeFolders(root));
   for (size_t i = 0; i < image.layers.size(); ++i) {
     const std::string layer = Format("layer {} of {}", i + 1, image.layers.size());
     task.Doing("unpacking " + layer);
-    if (const Status laid = UnpackLayer(archive, image, i, root, task); !laid.ok())
-      return Error(laid).In(layer);
+    if (const Status applied = UnpackLayer(archive, image, i, root, task); !applied.ok())
+      return Error(applied).In(layer);
   }
   return UnpackedImage{image.tags.empty() ? "" : image.tags[0], image.platform, image.environment,
                        root};
@@ -242,7 +245,7 @@ StatusOr<UnpackedImage> UnpackImage(const std::string& path, const ImageChoice& 
         .Fix("It is unpacked in gpuform's cache. XDG_CACHE_HOME moves that to a larger disk.");
   }
   return Invalid("{} is damaged: {}", path, MessageOf(image.status()))
-      .Id("image.damaged")
+      .Id(FindingId::kImageDamaged)
       .Fix("Save or copy the image again.");
 }
 

@@ -8,7 +8,7 @@
 
 namespace gpuform::controller {
 
-// Either may be empty. It matters only where the archive has several images.
+// Picks one image from an archive that has several. Either field may be empty.
 struct ImageChoice {
   std::string tag;
   // One of kPlatforms.
@@ -22,6 +22,7 @@ struct UnpackedImage {
   std::string platform;
   // NAME=value.
   Strings environment;
+  // The folder that holds the image's files.
   std::string root;
 };
 
@@ -29,8 +30,8 @@ struct UnpackedImage {
 StatusOr<UnpackedImage> UnpackImage(const std::string& path, const ImageChoice& choice,
                                     const std::string& scratch, Progress& progress);
 
-// Turns the description of what is at `root` into a stack that builds the same on a host, and adds
-// a finding for each thing that it cannot carry over.
+// Rewrites the report's stack, which describes the image at `root` as found, into one that builds
+// the same on a host. Adds a finding for each thing that cannot be carried over.
 void RebuildOnHosts(const std::string& root, v1::Report& report);
 
 }  // namespace gpuform::controller

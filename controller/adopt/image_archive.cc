@@ -12,8 +12,8 @@ namespace {
 constexpr size_t kChunkBytes = 256 << 10;
 constexpr int kMaxArchiveLinks = 8;
 
-// With a slash before it, and no "." or "..".
-std::string Normal(const std::string& name, const std::string& folder = "/") {
+// Returns a member's name with a leading slash, and without "." or "..".
+std::string NormalizeName(const std::string& name, const std::string& folder = "/") {
   return StrContains(name, "://") ? "/" : PlaceFrom(name, folder);
 }
 
@@ -38,13 +38,14 @@ Status ImageArchive::Index(const std::string& path, const std::string& scratch,
   TarReader tar(file->get());
   for (size_t count = 0;; ++count) {
     const auto next = tar.Next();
-    // What does not even start as an archive is not a damaged one, and has no members.
+    // A file that does not even start as a tar archive is reported as foreign, not as damaged.
     if (!next.ok()) return count == 0 ? OkStatus() : next.status();
     if (!*next) return OkStatus();
     const TarReader::Member& member = **next;
-    const std::string name = Normal(member.name);
-    if (member.kind == TarReader::Kind::kLink) links_[name] = Normal(member.target, Parent(name));
-    if (member.kind == TarReader::Kind::kHardLink) links_[name] = Normal(member.target);
+    const std::string name = NormalizeName(member.name);
+    if (member.kind == TarReader::Kind::kLink)
+      links_[name] = NormalizeName(member.target, Parent(name));
+    if (member.kind == TarReader::Kind::kHardLink) links_[name] = NormalizeName(member.target);
     if (member.kind != TarReader::Kind::kFile) continue;
     if (size && !tar.compressed()) {
       if (tar.position() + member.size > *size) return Corrupt("it ends early");
@@ -62,7 +63,7 @@ Status ImageArchive::Index(const std::string& path, const std::string& scratch,
 }
 
 std::optional<ImageArchive::Extent> ImageArchive::Find(const std::string& name) const {
-  std::string path = Normal(name);
+  std::string path = NormalizeName(name);
   if (!folder_.empty()) {
     const auto size = FileSize(folder_ + path);
     return size ? std::optional(Extent{folder_ + path, 0, *size}) : std::nullopt;

@@ -1,4 +1,4 @@
-// The members of an image's archive, in any order.
+// Gives random access to the members of an image's archive.
 #pragma once
 
 #include <map>
@@ -23,8 +23,10 @@ class ImageArchive {
   static StatusOr<ImageArchive> Open(const std::string& path, const std::string& scratch,
                                      Progress::Task& task);
 
-  // It follows links between members.
+  // Finds a member, following links between members.
   std::optional<Extent> Find(const std::string& name) const;
+  // 0 if there is no such member.
+  uint64_t SizeOf(const std::string& name) const { return Find(name).value_or(Extent()).size; }
   // Gives the member's bytes piece by piece. DataLoss if there is no such member.
   StatusOr<TarReader::Input> Read(const std::string& name) const;
 

@@ -1,3 +1,4 @@
+// Turns what was found in an image into a stack that can be built on hosts.
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/version.h"
@@ -7,22 +8,23 @@
 namespace gpuform::controller {
 namespace {
 
-void Flag(v1::Report& report, const std::string& subject, const std::string& summary,
-          const std::string& fix) {
+void WarnUnrebuildable(v1::Report& report, const std::string& subject, const std::string& summary,
+                       const std::string& fix) {
   *report.add_findings() =
-      MakeFinding(v1::Finding::WARNING, "adopt.unrebuildable", subject, summary, "", fix);
+      MakeFinding(v1::Finding::WARNING, FindingId::kAdoptUnrebuildable, subject, summary, "", fix);
 }
 
-void RebuildPython(const std::string& root, v1::Python& python, v1::Report& report) {
+void MakeEnvironmentBuildable(const std::string& root, v1::Python& python, v1::Report& report) {
   python.set_as_found(false);
   python.clear_interpreter();
   const std::string found = python.path();
-  // On a host, the folder of a system's or conda's Python must not become a link.
+  // Only a venv keeps its path. On a host, the folder of a system's or conda's Python must not
+  // become a link.
   if (!Exists(root + found + "/pyvenv.cfg") || Split(found, "/").size() < 2 ||
       found == "/usr/local") {
     python.set_path("/opt/venvs/" + python.name());
     *report.add_findings() =
-        MakeFinding(v1::Finding::INFO, "adopt.moved", found,
+        MakeFinding(v1::Finding::INFO, FindingId::kAdoptMoved, found,
                     Format("the packages of {} go into a venv at {}", found, python.path()), "",
                     "Change `path` if your services expect another.");
   }
@@ -32,32 +34,36 @@ void RebuildPython(const std::string& root, v1::Python& python, v1::Report& repo
       checkouts.push_back(checkout);
       continue;
     }
-    Flag(report, checkout, Format("{} is left out, since it is inside the environment", checkout),
-         "Put it elsewhere on the hosts, and list it under `editable`.");
+    WarnUnrebuildable(report, checkout,
+                      Format("{} is left out, since it is inside the environment", checkout),
+                      "Put it elsewhere on the hosts, and list it under `editable`.");
   }
   python.mutable_editable()->Assign(checkouts.begin(), checkouts.end());
 
-  Strings local;
-  Strings odd;
+  Strings local_builds;
+  Strings invalid_versions;
   google::protobuf::RepeatedPtrField<v1::Wheel> kept;
   for (const v1::Wheel& wheel : python.wheels()) {
     const std::string pin = wheel.name() + " " + wheel.version();
     if (!PythonVersion::Parse(wheel.version())) {
-      odd.push_back(pin);
+      invalid_versions.push_back(pin);
       continue;
     }
     *kept.Add() = wheel;
-    if (StrContains(wheel.version(), "+")) local.push_back(pin);
+    if (StrContains(wheel.version(), "+")) local_builds.push_back(pin);
   }
   python.mutable_wheels()->Swap(&kept);
-  if (!odd.empty()) {
-    Flag(report, found, Format("left out, for a version that no index can have: {}", Join(odd)),
-         "Add a release of each to `packages`, if it is needed.");
+  if (!invalid_versions.empty()) {
+    WarnUnrebuildable(
+        report, found,
+        Format("left out, for a version that no index can have: {}", Join(invalid_versions)),
+        "Add a release of each to `packages`, if it is needed.");
   }
-  if (!local.empty()) {
-    Flag(report, found, Format("the default index has no build such as {}", Join(local)),
-         "Under the environment's `indexes`, name the index that each came from. For torch it is "
-         "PyTorch's own for that CUDA.");
+  if (!local_builds.empty()) {
+    WarnUnrebuildable(
+        report, found, Format("the default index has no build such as {}", Join(local_builds)),
+        "Under the environment's `indexes`, name the index that each came from. For torch it is "
+        "PyTorch's own for that CUDA.");
   }
 }
 
@@ -73,12 +79,12 @@ void RebuildOnHosts(const std::string& root, v1::Report& report) {
   google::protobuf::RepeatedPtrField<v1::Python> kept;
   for (v1::Python& python : *stack.mutable_python()) {
     if (Version::Of(python.version()) < Version::Of("3.8")) {
-      Flag(report, python.path(),
-           Format("{} is left out: it has Python {}", python.path(), python.version()),
-           "gpuform builds environments from Python 3.8.");
+      WarnUnrebuildable(report, python.path(),
+                        Format("{} is left out: it has Python {}", python.path(), python.version()),
+                        "gpuform builds environments from Python 3.8.");
       continue;
     }
-    RebuildPython(root, python, report);
+    MakeEnvironmentBuildable(root, python, report);
     *kept.Add() = python;
   }
   stack.mutable_python()->Swap(&kept);

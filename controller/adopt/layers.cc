@@ -17,8 +17,9 @@ constexpr std::string_view kWhiteout = ".wh.";
 constexpr std::string_view kOpaque = ".wh..wh..opq";
 constexpr int kMaxLinks = 40;
 
-// A package's files keep their data, since they are compared with its RECORD. So do those in a
-// cache, to which a package's may be hard links.
+// Whether a file's data is unpacked. Large weights and static libraries get only their size, unless
+// they belong to a Python package, whose files are compared with its RECORD, or are in uv's cache,
+// which packages hard-link to.
 bool NeedsData(const std::string& path, uint64_t size) {
   static const Strings kBulk = Split(".a .safetensors .gguf .pt .pth .ckpt .onnx .engine", " ");
   return size < (1 << 20) || StrContains(path, "-packages/") || StrContains(path, "/uv/") ||
@@ -26,12 +27,12 @@ bool NeedsData(const std::string& path, uint64_t size) {
 }
 
 bool IsRealFolder(const std::string& path) {
-  struct stat about{};
-  return lstat(path.c_str(), &about) == 0 && S_ISDIR(about.st_mode);
+  struct stat info{};
+  return lstat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-// Whatever the umask: the agent reads the image as another user.
-Status MakeOpenFolder(const std::string& path) {
+// Ignores the umask, since the agent reads the image as another user.
+Status MakeWorldReadableFolder(const std::string& path) {
   if (mkdir(path.c_str(), 0755) == 0 && chmod(path.c_str(), 0755) == 0) return OkStatus();
   return SystemError("cannot make the folder {}", path);
 }
@@ -43,17 +44,18 @@ StatusOr<Strings> PartsOf(const std::string& name) {
   return parts;
 }
 
-// Its paths start with a slash, are below the root, and lead through no link.
-class Layer {
+// Applies the members of one layer. Paths here start with a slash, are relative to the root, and
+// have had their links resolved.
+class LayerWriter {
  public:
-  Layer(TarReader& tar, const std::string& root) : tar_(tar), root_(root) {}
+  LayerWriter(TarReader& tar, const std::string& root) : tar_(tar), root_(root) {}
 
   Status Apply(const TarReader::Member& member) {
     ASSIGN_OR_RETURN(Strings parts, PartsOf(member.name));
     if (parts.empty()) return OkStatus();
     const std::string name = parts.back();
     parts.pop_back();
-    ASSIGN_OR_RETURN(const std::string folder, Resolve(parts, true));
+    ASSIGN_OR_RETURN(const std::string folder, ResolveFolder(parts, true));
     if (name == kOpaque) return HideBelow(folder);
     if (name.starts_with(kWhiteout)) {
       const std::string hidden = name.substr(kWhiteout.size());
@@ -62,41 +64,45 @@ class Layer {
       return Hide(folder + "/" + hidden);
     }
     const std::string path = folder + "/" + name;
-    own_.insert(path);
+    written_paths_.insert(path);
     return Make(member, root_ + path);
   }
 
  private:
-  // With `make`, missing folders are made, and all on the way count as this layer's.
-  StatusOr<std::string> Resolve(const Strings& parts, bool make) {
-    Strings ahead(parts.rbegin(), parts.rend());
+  // Follows links as they would be followed inside the image. With `make`, missing folders are
+  // made, and every folder on the way counts as this layer's.
+  StatusOr<std::string> ResolveFolder(const Strings& parts, bool make) {
+    Strings remaining(parts.rbegin(), parts.rend());
     std::string path;
-    for (int links = 0; !ahead.empty();) {
-      const std::string part = ahead.back();
-      ahead.pop_back();
+    for (int links = 0; !remaining.empty();) {
+      const std::string part = remaining.back();
+      remaining.pop_back();
       if (part == ".." && !path.empty()) path.resize(path.rfind('/'));
       if (part == ".." || part == ".") continue;
-      const std::string full = Format("{}{}/{}", root_, path, part);
-      if (!IsRealFolder(full)) {
-        if (const auto target = ReadLink(full)) {
-          if (++links > kMaxLinks) return Corrupt("the links at {}/{} make a loop", path, part);
-          if (target->starts_with('/')) path.clear();
-          const Strings more = Split(*target, "/");
-          ahead.insert(ahead.end(), more.rbegin(), more.rend());
-          continue;
-        }
-        if (make) RETURN_IF_ERROR(RemoveTree(full));
-        if (make) RETURN_IF_ERROR(MakeOpenFolder(full));
+      if (const auto target = ReadLink(Format("{}{}/{}", root_, path, part))) {
+        if (++links > kMaxLinks) return Corrupt("the links at {}/{} make a loop", path, part);
+        if (target->starts_with('/')) path.clear();
+        const Strings more = Split(*target, "/");
+        remaining.insert(remaining.end(), more.rbegin(), more.rend());
+        continue;
       }
       path += "/" + part;
-      if (make) own_.insert(path);
+      if (make) RETURN_IF_ERROR(EnsureFolder(path));
     }
     return path;
   }
 
+  // Makes `path` a folder of this layer, replacing any file that a lower layer has there.
+  Status EnsureFolder(const std::string& path) {
+    written_paths_.insert(path);
+    if (IsRealFolder(root_ + path)) return OkStatus();
+    RETURN_IF_ERROR(RemoveTree(root_ + path));
+    return MakeWorldReadableFolder(root_ + path);
+  }
+
   // A whiteout hides only what lower layers have, wherever in its own layer it stands.
   Status Hide(const std::string& path) {
-    if (!own_.contains(path)) return RemoveTree(root_ + path);
+    if (!written_paths_.contains(path)) return RemoveTree(root_ + path);
     return IsRealFolder(root_ + path) ? HideBelow(path) : OkStatus();
   }
 
@@ -111,11 +117,11 @@ class Layer {
     RETURN_IF_ERROR(RemoveTree(full));
     switch (member.kind) {
       case Kind::kFolder:
-        return MakeOpenFolder(full);
+        return MakeWorldReadableFolder(full);
       case Kind::kFile:
         return Write(member, full);
       case Kind::kHardLink:
-        return LinkHard(member, full);
+        return MakeHardLink(member, full);
       case Kind::kLink:
         if (member.target.empty() || symlink(member.target.c_str(), full.c_str()) == 0) break;
         return SystemError("cannot make the link {}", full);
@@ -135,14 +141,15 @@ class Layer {
     return SystemError("cannot write {}", full);
   }
 
-  Status LinkHard(const TarReader::Member& member, const std::string& full) {
+  Status MakeHardLink(const TarReader::Member& member, const std::string& full) {
     ASSIGN_OR_RETURN(Strings parts, PartsOf(member.target));
     if (parts.empty()) return Corrupt("the hard link '{}' leads nowhere", member.name);
     const std::string name = parts.back();
     parts.pop_back();
-    ASSIGN_OR_RETURN(const std::string folder, Resolve(parts, false));
+    ASSIGN_OR_RETURN(const std::string folder, ResolveFolder(parts, false));
     const std::string original = Format("{}{}/{}", root_, folder, name);
-    // It is missing if it was a device. linkat follows no link at the end of a path.
+    // The original is missing if it was a device. linkat does not follow a link at the end of a
+    // path.
     if (linkat(AT_FDCWD, original.c_str(), AT_FDCWD, full.c_str(), 0) == 0 || errno == ENOENT)
       return OkStatus();
     return SystemError("cannot make the hard link {}", full);
@@ -150,18 +157,18 @@ class Layer {
 
   TarReader& tar_;
   const std::string& root_;
-  std::unordered_set<std::string> own_;
+  std::unordered_set<std::string> written_paths_;
 };
 
 }  // namespace
 
 Status ApplyLayer(TarReader& layer, const std::string& root) {
   if (chmod(root.c_str(), 0755) != 0) return SystemError("cannot set the mode of {}", root);
-  Layer laying(layer, root);
+  LayerWriter writer(layer, root);
   while (true) {
     ASSIGN_OR_RETURN(const auto member, layer.Next());
     if (!member) return OkStatus();
-    RETURN_IF_ERROR(laying.Apply(*member));
+    RETURN_IF_ERROR(writer.Apply(*member));
   }
 }
 

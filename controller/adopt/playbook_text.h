@@ -1,12 +1,12 @@
 // Writes a playbook for people to keep and edit.
 #pragma once
 
-#include "controller/adopt/look_alikes.h"
+#include "controller/adopt/host_groups.h"
 
 namespace gpuform::controller {
 
-// `about` opens it as a comment, and the group's findings follow. With no hosts it is for all. The
-// same group gives the same text.
+// The playbook starts with `about` and the group's findings, as comments. If the group has no
+// hosts, the playbook is for all. The same group always gives the same text.
 std::string PlaybookText(const std::string& name, const std::string& about,
                          const LookAlikes& group);
 

@@ -14,8 +14,8 @@ StatusOr<Manifest> GatherBundle(const std::string& playbook, const std::string& 
 
 // Fails unless there is nothing at `path`, or an earlier bundle.
 Status CheckBundlePath(const std::string& path);
-// Returns the fingerprint. The same contents give the same bytes; a failure leaves `path` as it
-// was.
+// Writes the bundle, and returns its fingerprint. The same contents give the same bytes. A failure
+// leaves `path` as it was.
 StatusOr<std::string> WriteBundle(const Manifest& manifest, const std::string& path,
                                   Progress& progress);
 

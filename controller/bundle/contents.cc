@@ -17,7 +17,8 @@ void AddArchives(const v1::Stack& stack, Artifacts& artifacts) {
   }
 }
 
-// Also those that the lock has gained for hosts with another update of a toolkit.
+// Adds the archives and wheels of one stack, including the archives that the lock has for hosts
+// with another update of a toolkit.
 Status AddStack(const StackSpec& spec, const std::string& platform, Supply& supply,
                 Artifacts& artifacts) {
   ASSIGN_OR_RETURN(v1::Stack stack, supply.StackFor(spec, platform));
@@ -27,34 +28,36 @@ Status AddStack(const StackSpec& spec, const std::string& platform, Supply& supp
     artifacts[python.installer().sha256()] = python.installer().file_name();
     for (const v1::Wheel& wheel : python.wheels()) artifacts[wheel.sha256()] = wheel.file_name();
   }
-  for (const lock::Toolkit& answer : supply.lock().toolkits()) {
-    const bool offered = Any(answer.platforms(), [&](const lock::Platform& one) {
+  for (const lock::Toolkit& lock_entry : supply.lock().toolkits()) {
+    const bool offered = Any(lock_entry.platforms(), [&](const lock::Platform& one) {
       return one.name() == platform && one.unavailable().empty();
     });
     const bool asked = Any(spec.toolkits, [&](const ToolkitSpec& toolkit) {
-      return FindAnswer(supply.lock(), toolkit.request, answer.found()) == &answer;
+      return FindAnswer(supply.lock(), toolkit.request, lock_entry.found()) == &lock_entry;
     });
-    if (answer.found().empty() || !offered || !asked) continue;
+    if (lock_entry.found().empty() || !offered || !asked) continue;
     v1::FoundRelease found;
-    found.set_version(Version::Of(answer.release()).Text(2));
-    found.set_release(answer.found());
+    found.set_version(Version::Of(lock_entry.release()).Text(2));
+    found.set_release(lock_entry.found());
     RETURN_IF_ERROR(supply.Complete(spec, found, stack));
     AddArchives(stack, artifacts);
   }
   return OkStatus();
 }
 
-// A lock fits only while each wheel from a local folder is there or in the cache, on any platform.
+// Adds the wheels that came from local folders, for every platform. The lock stays valid only while
+// each of those is in its folder or in the cache.
 Status AddLocalWheels(const PythonSpec& spec, const lock::File& lock, Sources& sources,
                       Artifacts& artifacts) {
-  ASSIGN_OR_RETURN(const lock::Python* answer, FindAnswer(lock, spec, sources.cache()));
-  if (answer == nullptr) return OkStatus();
-  for (const lock::PythonPlatform& platform : answer->platforms()) {
+  ASSIGN_OR_RETURN(const lock::Python* lock_entry, FindAnswer(lock, spec, sources.cache()));
+  if (lock_entry == nullptr) return OkStatus();
+  for (const lock::PythonPlatform& platform : lock_entry->platforms()) {
     for (const lock::Wheel& wheel : platform.wheels()) {
       if (!wheel.local() || !artifacts.emplace(wheel.sha256(), wheel.file()).second) continue;
       WheelFinder& finder = sources.Finder(spec.places);
       RETURN_IF_ERROR(
-          FetchLocked(wheel, spec, OwnInstaller(answer), finder, sources.cache()).status());
+          FetchLocked(wheel, spec, ControllerInstaller(lock_entry), finder, sources.cache())
+              .status());
     }
   }
   return OkStatus();
@@ -88,10 +91,10 @@ Status AddFile(const std::string& source, const std::string& name, Manifest& man
   if (!StaysInside(name)) return Invalid("{} has a name that a bundle cannot hold", source);
   BundleEntry entry = {.name = name, .source = source};
   // As in a source folder's hash, a link to a file counts as that file.
-  if (struct stat about{}; stat(source.c_str(), &about) == 0 && S_ISREG(about.st_mode)) {
+  if (struct stat info{}; stat(source.c_str(), &info) == 0 && S_ISREG(info.st_mode)) {
     ASSIGN_OR_RETURN(entry.sha256, Sha256OfFile(source));
-    entry.size = about.st_size;
-    entry.mode = about.st_mode & 0755;
+    entry.size = info.st_size;
+    entry.mode = info.st_mode & 0755;
   } else if (const auto link = ReadLink(source)) {
     entry.link = *link;
   } else {
@@ -101,55 +104,81 @@ Status AddFile(const std::string& source, const std::string& name, Manifest& man
   return OkStatus();
 }
 
+// The files and source folders on the controller that a playbook refers to.
+struct LocalInputs {
+  // Absolute paths.
+  Strings paths;
+  // The playbook and its requirements files, joined. It shows how each path was written.
+  std::string referring_text;
+};
+
+void AddLocalInputs(const PythonSpec& spec, LocalInputs& inputs) {
+  for (const std::string& file : spec.requirement_files) {
+    if (!Contains(inputs.paths, file)) inputs.referring_text += ReadFile(file).value_or("");
+    AddOnce(inputs.paths, file);
+  }
+  for (const auto* list : {&spec.packages, &spec.no_deps, &spec.overrides, &spec.constraints}) {
+    for (const PythonRequirement& one : *list) {
+      if (one.is_local()) AddOnce(inputs.paths, one.location);
+    }
+  }
+}
+
+// Returns the folder that becomes the top of the bundle: the playbook's own, or an ancestor if a
+// relative path leads up to one. All the folders here end in a slash.
+std::string BundleRoot(const std::string& playbook_folder, const LocalInputs& inputs) {
+  const auto parent_of = [](const std::string& folder) {
+    return folder.substr(0, folder.rfind('/', folder.size() - 2) + 1);
+  };
+  std::string root = playbook_folder;
+  for (const std::string& path : inputs.paths) {
+    const bool contains_playbook = path != "/" && root.starts_with(path + "/");
+    if (contains_playbook) root = parent_of(path + "/");
+    std::string ancestor = root;
+    while (!path.starts_with(ancestor)) ancestor = parent_of(ancestor);
+    const std::string next_part = Split(path.substr(ancestor.size()), "/").front();
+    if (StrContains(inputs.referring_text, "../" + next_part)) root = ancestor;
+  }
+  return root;
+}
+
+Status AddFileOrFolder(const std::string& path, const std::string& name, Manifest& manifest) {
+  if (!IsFolder(path)) return AddFile(path, name, manifest);
+  ASSIGN_OR_RETURN(const Strings files, SourceFiles(path));
+  for (const std::string& file : files) {
+    RETURN_IF_ERROR(AddFile(Format("{}/{}", path, file), Format("{}/{}", name, file), manifest));
+  }
+  return OkStatus();
+}
+
 // The files keep their places beside the playbook, so that relative paths still lead to them.
 Status AddFiles(const std::string& playbook, const std::string& lock_path,
                 const std::vector<StackSpec>& stacks, Manifest& manifest) {
-  ASSIGN_OR_RETURN(std::string naming, ReadFile(playbook));
-  Strings paths;
+  LocalInputs inputs;
+  ASSIGN_OR_RETURN(inputs.referring_text, ReadFile(playbook));
   for (const StackSpec& stack : stacks) {
-    for (const PythonSpec& spec : stack.python) {
-      for (const std::string& file : spec.requirement_files) {
-        if (!Contains(paths, file)) naming += ReadFile(file).value_or("");
-        AddOnce(paths, file);
-      }
-      for (const auto* list : {&spec.packages, &spec.no_deps, &spec.overrides, &spec.constraints}) {
-        for (const PythonRequirement& one : *list) {
-          if (one.is_local()) AddOnce(paths, one.location);
-        }
-      }
-    }
+    for (const PythonSpec& spec : stack.python) AddLocalInputs(spec, inputs);
   }
-  // These folders end in a slash.
-  const auto above = [](const std::string& folder) {
-    return folder.substr(0, folder.rfind('/', folder.size() - 2) + 1);
-  };
-  const std::string home = PlaceFrom(".", RealPath(Parent(playbook)).value_or("/"));
-  const std::string start = home == "/" ? home : home + "/";
-  std::string top = start;
-  for (const std::string& path : paths) {
-    // A source folder that holds the playbook.
-    if (path != "/" && top.starts_with(path + "/")) top = above(path + "/");
-    std::string shared = top;
-    while (!path.starts_with(shared)) shared = above(shared);
-    if (StrContains(naming, "../" + Split(path.substr(shared.size()), "/").front())) top = shared;
-  }
-  manifest.playbook = start.substr(top.size()) + BaseName(playbook);
+  std::string playbook_folder = PlaceFrom(".", RealPath(Parent(playbook)).value_or("/"));
+  if (playbook_folder != "/") playbook_folder += '/';
+  const std::string root = BundleRoot(playbook_folder, inputs);
+
+  const std::string prefix = playbook_folder.substr(root.size());
+  manifest.playbook = prefix + BaseName(playbook);
   RETURN_IF_ERROR(AddFile(playbook, manifest.playbook, manifest));
-  RETURN_IF_ERROR(AddFile(lock_path, start.substr(top.size()) + BaseName(lock_path), manifest));
-  for (const std::string& path : paths) {
-    const std::string name = path.starts_with(top) ? path.substr(top.size()) : "outside" + path;
-    if (!path.starts_with(top) || StrContains(naming, " " + path) ||
-        StrContains(naming, "\"" + path)) {
+  RETURN_IF_ERROR(AddFile(lock_path, prefix + BaseName(lock_path), manifest));
+  for (const std::string& path : inputs.paths) {
+    const bool is_below_root = path.starts_with(root);
+    const std::string name = is_below_root ? path.substr(root.size()) : "outside" + path;
+    const bool is_written_in_full = StrContains(inputs.referring_text, " " + path) ||
+                                    StrContains(inputs.referring_text, "\"" + path);
+    if (!is_below_root || is_written_in_full) {
       manifest.notes.push_back(
           Format("{} is named by its full path, and is loaded as {}. Copy it to that path, or "
                  "name the copy; the lock fits either way.",
                  path, name));
     }
-    ASSIGN_OR_RETURN(const Strings files, IsFolder(path) ? SourceFiles(path) : Strings{""});
-    for (const std::string& file : files) {
-      const std::string below = file.empty() ? "" : "/" + file;
-      RETURN_IF_ERROR(AddFile(path + below, name + below, manifest));
-    }
+    RETURN_IF_ERROR(AddFileOrFolder(path, name, manifest));
   }
   return OkStatus();
 }

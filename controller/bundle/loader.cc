@@ -9,9 +9,10 @@ namespace {
 
 constexpr size_t kMaxManifestBytes = size_t{64} << 20;
 
-class Loader {
+// Reads a bundle once, from front to back. Files wait in a scratch folder until all is checked.
+class BundleLoader {
  public:
-  Loader(const std::string& path, int fd, const std::string& folder, const Cache& cache)
+  BundleLoader(const std::string& path, int fd, const std::string& folder, const Cache& cache)
       : path_(path), folder_(folder), cache_(cache), tar_(fd) {}
 
   StatusOr<LoadedBundle> Run() {
@@ -24,21 +25,23 @@ class Loader {
     total_ = manifest.Bytes();
     for (const BundleEntry& file : manifest.files) {
       if (file.link.empty())
-        RETURN_IF_ERROR(Take("files/" + file.name, file, scratch.path() + "/" + file.sha256));
+        RETURN_IF_ERROR(
+            ExtractMember("files/" + file.name, file, scratch.path() + "/" + file.sha256));
     }
     for (const BundleEntry& one : manifest.artifacts)
-      RETURN_IF_ERROR(Take("artifacts/" + one.sha256, one, cache_.Path(one.sha256)));
+      RETURN_IF_ERROR(ExtractMember("artifacts/" + one.sha256, one, cache_.Path(one.sha256)));
     ASSIGN_OR_RETURN(const auto more, tar_.Next());
     if (more) return Corrupt("its manifest does not list '{}'", more->name);
     if (!tar_.closed()) return Corrupt("it ends early");
 
-    // Again, since loading takes long. The playbook comes last: once it is there, all else is.
+    // Conflicts are checked again, since loading takes long. The playbook is installed last, so
+    // that if it is there, everything else is.
     RETURN_IF_ERROR(CheckConflicts());
     RETURN_IF_ERROR(MakeFolders(folder_));
     for (const bool playbook : {false, true}) {
       for (const BundleEntry& file : manifest.files) {
         if ((file.name == manifest.playbook) == playbook)
-          RETURN_IF_ERROR(Place(file, scratch.path() + "/" + file.sha256));
+          RETURN_IF_ERROR(InstallFile(file, scratch.path() + "/" + file.sha256));
       }
     }
     return loaded_;
@@ -49,17 +52,17 @@ class Loader {
     const auto first = tar_.Next();
     if (!first.ok() || !*first || (*first)->name != kManifestMember) {
       return Invalid("{} is not a gpuform bundle", path_)
-          .Id("bundle.foreign")
+          .Id(FindingId::kBundleForeign)
           .Fix("Name a file that `gpuform bundle PLAYBOOK` wrote.");
     }
     ASSIGN_OR_RETURN(const std::string text, tar_.ReadAll(kMaxManifestBytes));
     if (const uint64_t version = VersionOfManifest(text); version > kBundleVersion) {
       return Invalid("{} has format {}, and this gpuform knows only up to {}", path_, version,
                      kBundleVersion)
-          .Id("bundle.version")
+          .Id(FindingId::kBundleVersion)
           .Fix("Upgrade gpuform. Nothing was loaded.");
     }
-    RETURN_IF_ERROR(Expect(kFingerprintMember, Sha256Of("").size()));
+    RETURN_IF_ERROR(ExpectMember(kFingerprintMember, Sha256Of("").size()));
     ASSIGN_OR_RETURN(loaded_.fingerprint, tar_.ReadAll(kMaxManifestBytes));
     if (Sha256Of(text) != loaded_.fingerprint)
       return Corrupt("its manifest does not match its hash");
@@ -67,6 +70,7 @@ class Loader {
     return OkStatus();
   }
 
+  // Fails if a file of the bundle would replace a different one, or be written through a link.
   Status CheckConflicts() const {
     Strings differing;
     for (const BundleEntry& file : loaded_.manifest.files) {
@@ -85,11 +89,11 @@ class Loader {
     if (differing.empty()) return OkStatus();
     return Refused("{} has another {} than the bundle, so no file was written",
                    folder_ == "." ? "this folder" : folder_, JoinSome(differing, 5))
-        .Id("bundle.conflict")
+        .Id(FindingId::kBundleConflict)
         .Fix("Load it into another folder with --into, or move what is here away.");
   }
 
-  Status Expect(const std::string& name, uint64_t size) {
+  Status ExpectMember(const std::string& name, uint64_t size) {
     ASSIGN_OR_RETURN(const auto member, tar_.Next());
     if (!member) return Corrupt("it ends early");
     if (member->name == name && member->size == size) return OkStatus();
@@ -97,9 +101,10 @@ class Loader {
                    name, size);
   }
 
-  // A copy that is at `path` already saves the writing, but not the checking.
-  Status Take(const std::string& member, const BundleEntry& entry, const std::string& path) {
-    RETURN_IF_ERROR(Expect(member, entry.size));
+  // Checks the next member against `entry`, and writes it to `path` unless that has it already.
+  Status ExtractMember(const std::string& member, const BundleEntry& entry,
+                       const std::string& path) {
+    RETURN_IF_ERROR(ExpectMember(member, entry.size));
     std::optional<PendingFile> file;
     if (Sha256OfFile(path).value_or("") != entry.sha256) {
       ASSIGN_OR_RETURN(PendingFile created, PendingFile::Create(path, 0644));
@@ -115,7 +120,7 @@ class Loader {
     return file ? file->Commit() : OkStatus();
   }
 
-  Status Place(const BundleEntry& entry, const std::string& checked) const {
+  Status InstallFile(const BundleEntry& entry, const std::string& checked) const {
     const std::string path = folder_ + "/" + entry.name;
     if (Exists(path)) return OkStatus();
     if (!entry.link.empty()) return MakeLinkInside(folder_, entry.name, entry.link);
@@ -139,14 +144,14 @@ class Loader {
 
 StatusOr<LoadedBundle> LoadBundle(const std::string& path, const std::string& folder,
                                   const Cache& cache) {
-  // It may be a pipe, as for a bundle that travelled in parts.
+  // `path` may be a pipe, as when the parts of a split bundle are joined by cat.
   const auto file = OpenFile(path, O_RDONLY);
   if (!file.ok()) return Invalid("{}", MessageOf(file.status()));
   if (Exists(folder) && !IsFolder(folder)) return Invalid("{} is not a folder", folder);
-  auto loaded = Loader(path, file->get(), folder, cache).Run();
+  auto loaded = BundleLoader(path, file->get(), folder, cache).Run();
   if (!absl::IsDataLoss(loaded.status())) return loaded;
   return Corrupt("{} is damaged: {}", path, MessageOf(loaded.status()))
-      .Id("bundle.damaged")
+      .Id(FindingId::kBundleDamaged)
       .Fix("Copy the bundle again. None of its files was written.");
 }
 

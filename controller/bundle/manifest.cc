@@ -35,8 +35,8 @@ uint64_t VersionOfManifest(const std::string& text) {
 }
 
 StatusOr<Manifest> DecodeManifest(const std::string& text) {
-  if (const Status modest = CheckJsonLimits(text); !modest.ok())
-    return Error(modest).In("its manifest is malformed");
+  if (const Status within_limits = CheckJsonLimits(text); !within_limits.ok())
+    return Error(within_limits).In("its manifest is malformed");
   Manifest manifest;
   try {
     nlohmann::json::parse(text).get_to(manifest);

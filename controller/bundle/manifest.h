@@ -16,18 +16,20 @@ inline constexpr char kManifestMember[] = "gpuform-bundle.json";
 inline constexpr char kFingerprintMember[] = "gpuform-bundle.sha256";
 
 struct BundleEntry {
-  // For one of `files`, a path below the folder that it is loaded into. Else only for people.
+  // For one of `files`, a path below the folder that the bundle is loaded into. For an artifact, a
+  // name to show.
   std::string name;
   std::string sha256;
   uint64_t size = 0;
   uint32_t mode = 0644;
   // Set for a symbolic link, which has no member and no hash.
   std::string link;
-  // Where it is while the bundle is written. Not stored.
+  // The file to copy while the bundle is written. Not stored in the manifest.
   std::string source;
 };
 
 struct Manifest {
+  // The total size of the files and artifacts.
   uint64_t Bytes() const;
 
   // The name of one of `files`.
@@ -37,12 +39,12 @@ struct Manifest {
   std::vector<BundleEntry> files;
   // Members "artifacts/SHA256", for the download cache.
   std::vector<BundleEntry> artifacts;
-  // What the site needs besides.
+  // Sentences on what hosts need that is not in the bundle.
   Strings notes;
 };
 
 std::string Encode(const Manifest& manifest);
-// The format that a manifest says it has, or 0.
+// The manifest's `bundle_version`, or 0 if it has none.
 uint64_t VersionOfManifest(const std::string& text);
 // DataLoss unless every name and hash in it is safe to use in a path.
 StatusOr<Manifest> DecodeManifest(const std::string& text);

@@ -8,7 +8,7 @@
 namespace gpuform::controller {
 namespace {
 
-// Nothing is compressed: archives and wheels are already.
+// Writes a plain tar archive. Its members are mostly compressed already.
 class TarWriter {
  public:
   explicit TarWriter(std::string path) : path_(std::move(path)) {}
@@ -55,7 +55,7 @@ Status CheckBundlePath(const std::string& path) {
     if (first.ok() && (!*first || (*first)->name == kManifestMember)) return OkStatus();
   }
   return Invalid("{} exists and is not a bundle, so it is not replaced", path)
-      .Id("bundle.conflict")
+      .Id(FindingId::kBundleConflict)
       .Fix("Name another file with -o.");
 }
 
@@ -89,7 +89,7 @@ StatusOr<std::string> WriteBundle(const Manifest& manifest, const std::string& p
     }));
     if (hash.Finish() == entry.sha256) return OkStatus();
     return Corrupt("{} changed while the bundle was written", entry.source)
-        .Id("artifact.hash")
+        .Id(FindingId::kArtifactHash)
         .Fix("Run the command again.");
   };
   for (const BundleEntry& entry : manifest.files) {

@@ -1,2 +1,3 @@
-add_library(controller_match STATIC fit.cc search.cc symbol_tables.cc wheel_symbols.cc)
+add_library(controller_match STATIC
+  compatibility.cc search.cc symbol_tables.cc wheel_symbols.cc)
 target_link_libraries(controller_match PUBLIC controller_sources)

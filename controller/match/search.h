@@ -1,22 +1,24 @@
 // Tries the versions of one package against a wheel, newest first. It installs nothing.
 #pragma once
 
-#include "controller/match/fit.h"
+#include "controller/match/compatibility.h"
 #include "controller/sources/wheel_finder.h"
 #include "controller/sources/wheel_tags.h"
 
 namespace gpuform::controller {
 
+// What `gpuform match WHEEL --with PACKAGE` asks.
 struct MatchQuestion {
-  // A requirement stands for its newest version.
+  // The fixed wheel. A name with a range of versions stands for the newest.
   PythonRequirement wheel;
+  // The package whose versions are the candidates.
   PythonRequirement with;
   WheelTarget target;
   // 0 for any.
   uint32_t cuda_major = 0;
   // How many candidates to try. Those of another CUDA cost nothing, and do not count.
   size_t limit = 0;
-  // Go on to large wheels even after one has fitted.
+  // Whether to try large wheels even after a compatible one has been found.
   bool all = false;
 };
 
@@ -24,7 +26,7 @@ struct Candidate {
   bool fits() const { return error.ok() && fit.misfits.empty(); }
 
   Wheel wheel;
-  // Why it could not be judged.
+  // Set if the candidate could not be checked.
   Status error;
   Fit fit;
   // The version of an earlier candidate whose libraries, or whose whole file, are the same bytes.
@@ -35,12 +37,11 @@ struct Candidate {
 struct MatchAnswer {
   Wheel wheel;
   std::vector<Candidate> candidates;
-  // The versions that were left.
+  // The versions that were skipped because of `limit` or their size.
   Strings untried;
 };
 
 // InvalidArgument if either package has no wheel for the target.
-StatusOr<MatchAnswer> Search(const MatchQuestion& question, WheelFinder& finder,
-                             const Cache& cache);
+StatusOr<MatchAnswer> Search(const MatchQuestion& request, WheelFinder& finder, const Cache& cache);
 
 }  // namespace gpuform::controller

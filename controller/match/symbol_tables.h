@@ -1,4 +1,4 @@
-// Cuts a library down to what says which symbols it needs and gives.
+// Strips a library down to its dynamic symbol tables, which are small enough to cache.
 #pragma once
 
 #include <string>
@@ -7,8 +7,8 @@
 
 namespace gpuform::controller {
 
-// A file in which ElfFile finds the same libraries, imports and exports, and which has no code.
-// A library without section headers cannot be cut, and comes back whole.
+// Returns an ELF file with no code, in which ElfFile finds the same dependencies, imports and
+// exports. A library without section headers is returned whole.
 std::string SymbolTablesOf(const ElfFile& library);
 
 }  // namespace gpuform::controller

@@ -8,10 +8,11 @@
 namespace gpuform::controller {
 namespace {
 
-// A folder for each wheel holds `libraries`, which is its CUDA and then a line for each library,
-// and each library's tables under its line's number. Another format gets another folder.
+// The cache has a folder here for each wheel. Its file `libraries` has a line with the stated CUDA,
+// and then one for each library. The file N holds the symbol tables of library N. A new format
+// needs a new name for this folder.
 constexpr char kFolder[] = "symbols-1/";
-constexpr uint64_t kSmall = 4 << 20;
+constexpr uint64_t kSmallLibraryBytes = 4 << 20;
 
 std::string KeyOf(const std::vector<WheelArchive::Member>& members) {
   std::set<std::string> lines;
@@ -24,22 +25,25 @@ std::string KeyOf(const std::vector<WheelArchive::Member>& members) {
 
 StatusOr<WheelSymbols> WheelSymbols::Open(const Wheel& wheel, const Cache& cache) {
   WheelSymbols symbols(wheel, cache);
-  if (wheel.sha256.empty()) RETURN_IF_ERROR(symbols.OpenArchive());
-  // Where an index gives no hash, the checksums of the wheel's files stand for it.
-  const std::string& sha256 = symbols.wheel_.sha256;
-  symbols.folder_ =
-      cache.Path(kFolder + (sha256.empty() ? KeyOf(symbols.archive_->members()) : sha256));
-  if (!symbols.Recall()) RETURN_IF_ERROR(symbols.Remember());
+  std::string key = wheel.sha256;
+  if (key.empty()) {
+    ASSIGN_OR_RETURN(const WheelArchive* archive, symbols.OpenArchive());
+    // Opening finds the hash of a local or downloaded wheel. Otherwise its files' checksums do.
+    key = symbols.wheel_.sha256.empty() ? KeyOf(archive->members()) : symbols.wheel_.sha256;
+  }
+  symbols.folder_ = cache.Path(kFolder + key);
+  if (!symbols.ReadCachedListing()) RETURN_IF_ERROR(symbols.WriteCachedListing());
   return symbols;
 }
 
-Status WheelSymbols::OpenArchive() {
-  if (archive_) return OkStatus();
-  ASSIGN_OR_RETURN(archive_, WheelArchive::Open(wheel_, {.needs_hash = false}, *cache_));
-  return OkStatus();
+StatusOr<const WheelArchive*> WheelSymbols::OpenArchive() {
+  if (archive_) return &*archive_;
+  ASSIGN_OR_RETURN(WheelArchive archive,
+                   WheelArchive::Open(wheel_, {.needs_hash = false}, *cache_));
+  return &archive_.emplace(std::move(archive));
 }
 
-bool WheelSymbols::Recall() {
+bool WheelSymbols::ReadCachedListing() {
   const Strings lines = Split(ReadFile(folder_ + "/libraries").value_or(""), "\n");
   if (lines.empty() || !lines[0].starts_with("cuda ")) return false;
   const std::string cuda = lines[0].substr(5);
@@ -54,13 +58,13 @@ bool WheelSymbols::Recall() {
   return true;
 }
 
-Status WheelSymbols::Remember() {
-  RETURN_IF_ERROR(OpenArchive());
-  ASSIGN_OR_RETURN(stated_, StatedBuild(wheel_, *archive_));
-  libraries_ = archive_->Libraries();
-  std::string text = Format("cuda {}\n", !stated_            ? "unstated"
-                                         : stated_->cpu_only ? "none"
-                                                             : stated_->cuda);
+Status WheelSymbols::WriteCachedListing() {
+  ASSIGN_OR_RETURN(const WheelArchive* archive, OpenArchive());
+  ASSIGN_OR_RETURN(stated_, StatedBuild(wheel_, *archive));
+  libraries_ = archive->Libraries();
+  std::string cuda = "unstated";
+  if (stated_) cuda = stated_->cpu_only ? "none" : stated_->cuda;
+  std::string text = Format("cuda {}\n", cuda);
   for (const WheelArchive::Member& one : libraries_)
     text += Format("{}\t{}\t{}\t{}\n", one.name, one.size, one.packed_size, one.crc);
   RETURN_IF_ERROR(MakeFolders(folder_));
@@ -84,20 +88,21 @@ StatusOr<const ElfFile*> WheelSymbols::Load(size_t index) {
   const std::string path = Format("{}/{}", folder_, index);
   // An empty file stands for one that is not a library. Any other that does not open is damaged.
   if (!loaded_.contains(index) && FileSize(path) != 0 && !ElfFile::Open(path).ok()) {
-    RETURN_IF_ERROR(OpenArchive());
-    const std::vector<WheelArchive::Member> members = archive_->Libraries();
+    ASSIGN_OR_RETURN(const WheelArchive* archive, OpenArchive());
+    const std::vector<WheelArchive::Member> members = archive->Libraries();
     const auto member =
         std::ranges::find(members, libraries_[index].name, &WheelArchive::Member::name);
     if (member == members.end())
       return Corrupt("{} does not fit {}", folder_, wheel_.file).Fix("Delete that folder.");
     Progress::Task task(cache_->progress(), Name());
-    if (member->packed_size > kSmall) task.Doing("reading " + BaseName(member->name));
-    // The names of the symbols are often at the very end, and a zip cannot be read from the middle.
+    if (member->packed_size > kSmallLibraryBytes) task.Doing("reading " + BaseName(member->name));
+    // The whole library is unpacked, since a zip member cannot be read from the middle and the
+    // symbols' names are often at the end.
     ASSIGN_OR_RETURN(const ScratchFolder scratch, cache_->Scratch());
     const std::string whole = scratch.path() + "/library";
     ASSIGN_OR_RETURN(const Fd file, OpenFile(whole, O_WRONLY | O_CREAT, 0600));
     uint64_t done = 0;
-    RETURN_IF_ERROR(archive_->Stream(*member, [&](std::string_view chunk) {
+    RETURN_IF_ERROR(archive->Stream(*member, [&](std::string_view chunk) {
       task.Advance(done += chunk.size(), member->size);
       return WriteAll(file.get(), chunk, whole);
     }));
@@ -120,9 +125,9 @@ StatusOr<CudaBuild> WheelSymbols::Build(uint32_t hoped) {
   const std::string label = LabelledCuda(wheel_);
   std::set<uint32_t> majors;
   for (size_t i = 0; i < libraries_.size(); ++i) {
-    const bool named_so = GlobMatches(Format("*cu*{}*", hoped), libraries_[i].name);
+    const bool name_suggests_major = GlobMatches(Format("*cu*{}*", hoped), libraries_[i].name);
     const bool known = !majors.empty() || !label.empty();
-    if (known && libraries_[i].packed_size > kSmall && !named_so) continue;
+    if (known && libraries_[i].packed_size > kSmallLibraryBytes && !name_suggests_major) continue;
     ASSIGN_OR_RETURN(const ElfFile* library, Load(i));
     if (library != nullptr) majors.merge(MajorsNeededBy(*library));
   }

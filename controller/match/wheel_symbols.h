@@ -20,19 +20,22 @@ class WheelSymbols {
   const std::vector<WheelArchive::Member>& libraries() const { return libraries_; }
   // The same for two wheels whose libraries have the same names, sizes and checksums.
   std::string LibrariesKey() const;
-  // The library that has this file name, by its index.
+  // The index of the library that has this file name.
   std::optional<size_t> Find(std::string_view soname) const;
 
-  // Null for one that is not a dynamic ELF file. It lives as long as this object.
+  // Returns a library's symbol tables, which live as long as this object. Null if it is not a
+  // dynamic ELF file.
   StatusOr<const ElfFile*> Load(size_t index);
-  // It looks further only where a library may be for the major `hoped`.
+  // The wheel's CUDA build. Once one is known, a large library is read only if its name suggests
+  // the major `hoped`.
   StatusOr<CudaBuild> Build(uint32_t hoped);
 
  private:
   WheelSymbols(Wheel wheel, const Cache& cache) : wheel_(std::move(wheel)), cache_(&cache) {}
-  Status OpenArchive();
-  bool Recall();
-  Status Remember();
+  // Opens the wheel on first use, which a cached one may never need.
+  StatusOr<const WheelArchive*> OpenArchive();
+  bool ReadCachedListing();
+  Status WriteCachedListing();
 
   Wheel wheel_;
   const Cache* cache_;

@@ -10,7 +10,7 @@ namespace gpuform::controller {
 namespace {
 
 constexpr size_t kBarWidth = 20;
-constexpr std::chrono::milliseconds kFrame{80};
+constexpr std::chrono::milliseconds kRedrawInterval{80};
 
 }  // namespace
 
@@ -40,7 +40,7 @@ void Progress::Task::Advance(uint64_t done, uint64_t total) {
   row_->done = std::min(done, total);
   row_->total = total;
   if (first || row_->unit == Unit::kHosts ||
-      std::chrono::steady_clock::now() - progress_.drawn_at_ > kFrame) {
+      std::chrono::steady_clock::now() - progress_.drawn_at_ > kRedrawInterval) {
     progress_.Draw();
   }
 }
@@ -58,6 +58,7 @@ void Progress::Show(std::vector<std::string> table) {
 }
 
 void Progress::Draw(const std::string& line) {
+  // Move the cursor up over the rows of the last call, and erase them.
   std::string text = rows_on_screen_ > 0 ? Format("\x1b[{}F\x1b[J", rows_on_screen_) : "";
   if (!line.empty()) text += Printable(line) + "\n";
   rows_on_screen_ = 0;

@@ -20,7 +20,7 @@ class Progress {
  public:
   enum class Unit { kBytes, kHosts };
 
-  // One row, which goes away with this object.
+  // One row of the display, which is removed when this object is destroyed.
   class Task {
    public:
     Task(Progress& progress, std::string label, Unit unit = Unit::kBytes);
@@ -28,8 +28,9 @@ class Progress {
     Task& operator=(const Task&) = delete;
     ~Task();
 
-    // Says what it is doing now, and clears its bar.
+    // Sets the row's text, and clears its bar. Off a terminal, it prints a line.
     void Doing(const std::string& note);
+    // Sets the row's bar.
     void Advance(uint64_t done, uint64_t total);
 
    private:
@@ -39,7 +40,7 @@ class Progress {
 
   explicit Progress(int fd) : fd_(fd), terminal_(IsTerminal(fd)) {}
 
-  // A line that stays.
+  // Prints a permanent line above the rows.
   void Say(const std::string& line);
   // On a terminal, keeps these lines above the rows until the next call. Elsewhere it does nothing.
   void Show(std::vector<std::string> table);

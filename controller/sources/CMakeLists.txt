@@ -1,5 +1,5 @@
 add_library(controller_sources STATIC
-  cache.cc download.cc lock_file.cc locker.cc nvidia.cc pip_config.cc pypi.cc python_answer.cc
+  cache.cc download.cc environment_locker.cc lock_file.cc locker.cc nvidia.cc pip_config.cc pypi.cc
   python_check.cc python_locker.cc python_request.cc python_resolver.cc simple_index.cc
   source_build.cc supply.cc tar_reader.cc toolkit_pins.cc urls.cc uv.cc wheel_archive.cc
   wheel_cuda.cc wheel_finder.cc wheel_tags.cc)

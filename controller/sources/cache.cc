@@ -17,9 +17,9 @@
 namespace gpuform::controller {
 namespace {
 
-// After so long without a byte, another process's download is no longer waited for.
-constexpr std::chrono::seconds kOthersPatience{10};
-constexpr size_t kDigits = 64;
+// How long another process's download may make no progress before this one starts its own.
+constexpr std::chrono::seconds kStalledDownloadTimeout{10};
+constexpr size_t kSha256Digits = 64;
 
 // An archive's project and version, as in "nvidia_curand 10.4.0.35".
 std::string ShortName(const std::string& name) {
@@ -45,8 +45,10 @@ Status AddSourceFiles(const std::string& folder, const std::string& below, Strin
   return OkStatus();
 }
 
-// False if whoever has the lock is not getting on with `partial`: it may have been stopped.
-StatusOr<bool> TakeTurn(const Fd& lock, const std::string& partial, Progress::Task& task) {
+// Takes `lock`, waiting while another process downloads to `partial`. Returns false, without the
+// lock, if that file stops growing: the other process may be suspended.
+StatusOr<bool> WaitForDownloadLock(const Fd& lock, const std::string& partial,
+                                   Progress::Task& task) {
   std::optional<uint64_t> size;
   std::optional<std::chrono::steady_clock::time_point> give_up_at;
   while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
@@ -54,14 +56,14 @@ StatusOr<bool> TakeTurn(const Fd& lock, const std::string& partial, Progress::Ta
     if (!give_up_at) task.Doing("waiting for another gpuform that is downloading it");
     const auto now = std::chrono::steady_clock::now();
     const auto before = std::exchange(size, FileSize(partial));
-    if (!give_up_at || size != before) give_up_at = now + kOthersPatience;
+    if (!give_up_at || size != before) give_up_at = now + kStalledDownloadTimeout;
     if (now > *give_up_at) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
   return true;
 }
 
-// A proxy or a portal gives its login page in place of anything.
+// Fails if the download is HTML: a proxy or a captive portal answers any URL with its login page.
 Status RefuseWebPage(const std::string& path, const Address& address) {
   ASSIGN_OR_RETURN(const Fd file, OpenRegularFile(path));
   std::array<char, 256> bytes{};
@@ -69,7 +71,7 @@ Status RefuseWebPage(const std::string& path, const Address& address) {
   const std::string start = Lower(Trim({bytes.data(), static_cast<size_t>(got)}));
   if (!start.starts_with("<!doctype html") && !start.starts_with("<html")) return OkStatus();
   return Corrupt("{} is a web page, and not an archive", RedactUrl(address.url))
-      .Id("artifact.download")
+      .Id(FindingId::kArtifactDownload)
       .Fix("Check the mirror or index, and that no proxy or login page answers in its place.");
 }
 
@@ -90,16 +92,17 @@ StatusOr<std::string> Cache::HashOfLocal(const std::string& path) const {
   const bool folder = IsFolder(path);
   ASSIGN_OR_RETURN(const Strings files, folder ? SourceFiles(path) : Strings{""});
   const auto full = [&](const std::string& file) { return folder ? path + "/" + file : path; };
+  // The stamp changes whenever a file does, and costs only a stat of each.
   Sha256 stamps;
   for (const std::string& file : files) {
-    struct stat about{};
-    stat(full(file).c_str(), &about);
-    stamps.AddField(Format("{} {} {} {}.{}", file, about.st_ino, about.st_size,
-                           about.st_ctim.tv_sec, about.st_ctim.tv_nsec));
+    struct stat info{};
+    stat(full(file).c_str(), &info);
+    stamps.AddField(Format("{} {} {} {}.{}", file, info.st_ino, info.st_size, info.st_ctim.tv_sec,
+                           info.st_ctim.tv_nsec));
   }
   const std::string stamp = stamps.Finish();
-  const std::string remembered = Path(Sha256Of(path)) + ".local";
-  const Strings known = Split(ReadFile(remembered).value_or(""), " ");
+  const std::string memo_path = Path(Sha256Of(path)) + ".local";
+  const Strings known = Split(ReadFile(memo_path).value_or(""), " ");
   if (known.size() == 2 && known[0] == stamp && IsSha256(known[1])) return known[1];
 
   Sha256 all;
@@ -113,7 +116,7 @@ StatusOr<std::string> Cache::HashOfLocal(const std::string& path) const {
   std::string sha256 = folder ? all.Finish() : last;
   // It only saves time, so a cache that cannot be written is no error.
   MakeFolders(folder_).IgnoreError();
-  WriteFileAtomically(remembered, stamp + " " + sha256).IgnoreError();
+  WriteFileAtomically(memo_path, stamp + " " + sha256).IgnoreError();
   return sha256;
 }
 
@@ -125,23 +128,24 @@ StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& na
   ASSIGN_OR_RETURN(const Fd lock, OpenFile(path + ".lock", O_RDWR | O_CREAT, 0644));
   Progress::Task task(progress_, ShortName(name));
   std::string partial = path + ".partial";
-  ASSIGN_OR_RETURN(const bool locked, TakeTurn(lock, partial, task));
+  ASSIGN_OR_RETURN(const bool locked, WaitForDownloadLock(lock, partial, task));
   // Another gpuform may have fetched it meanwhile.
   if (Sha256OfFile(path).value_or("") == sha256) return 0;
 
   ASSIGN_OR_RETURN(const Address address, locate());
   task.Doing("downloading");
-  std::optional<ScratchFolder> own;
+  std::optional<ScratchFolder> private_folder;
   if (!locked) {
     ASSIGN_OR_RETURN(ScratchFolder scratch, Scratch());
-    partial = own.emplace(std::move(scratch)).path() + "/download";
+    partial = private_folder.emplace(std::move(scratch)).path() + "/download";
   }
-  // What an earlier run left may be the bad part, so a resumed download gets a second go.
+  // If a resumed download has the wrong hash, the part from the earlier run may be the bad one. So
+  // it is tried once more from the start.
   for (bool resumed = FileSize(partial).value_or(0) > 0;; resumed = false) {
     ASSIGN_OR_RETURN(const Fd file, OpenFile(partial, O_WRONLY | O_CREAT | O_APPEND, 0644));
-    const Status arrived = Download(
+    const Status downloaded = Download(
         address, file.get(), [&](uint64_t done, uint64_t total) { task.Advance(done, total); });
-    if (!arrived.ok()) return Error(arrived).Id("artifact.download");
+    if (!downloaded.ok()) return Error(downloaded).Id(FindingId::kArtifactDownload);
     ASSIGN_OR_RETURN(const std::string got, Sha256OfFile(partial));
     if (got == sha256) break;
     const uint64_t size = FileSize(partial).value_or(0);
@@ -151,7 +155,7 @@ StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& na
     RETURN_IF_ERROR(is_archive);
     return Corrupt("{} does not match its hash: expected SHA-256 {}, but the {} from {} have {}",
                    name, sha256, HumanBytes(size), RedactUrl(address.url), got)
-        .Id("artifact.hash")
+        .Id(FindingId::kArtifactHash)
         .Fix(
             "The copy there is cut short or altered, and was discarded. Mend the mirror; or, if "
             "it was replaced on purpose, run `gpuform lock --upgrade`.");
@@ -176,12 +180,12 @@ StatusOr<std::string> Cache::FetchUnpinned(const Address& address, const std::st
 
 StatusOr<v1::Contents> Cache::Contents(const v1::Artifact& artifact,
                                        const std::function<Status()>& fetch) const {
-  const std::string remembered = Format("{}.{}.contents-2-{}", Path(artifact.sha256()),
-                                        artifact.component(), ProgramVersion());
+  const std::string memo_path = Format("{}.{}.contents-2-{}", Path(artifact.sha256()),
+                                       artifact.component(), ProgramVersion());
   v1::Contents contents;
-  // It begins with the hash of the rest, since a damaged list can still be parsed.
-  const std::string text = ReadFile(remembered).value_or("");
-  const std::string list = text.substr(std::min(kDigits, text.size()));
+  // The cached list starts with its own hash, since a damaged protocol buffer may still parse.
+  const std::string text = ReadFile(memo_path).value_or("");
+  const std::string list = text.substr(std::min(kSha256Digits, text.size()));
   if (text.starts_with(Sha256Of(list)) && contents.ParseFromString(list)) return contents;
   RETURN_IF_ERROR(fetch());
   Progress::Task task(progress_, ShortName(artifact.file_name()));
@@ -190,7 +194,7 @@ StatusOr<v1::Contents> Cache::Contents(const v1::Artifact& artifact,
   ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(folder_));
   ASSIGN_OR_RETURN(contents, Unpack(Path(artifact.sha256()), artifact, scratch.path()));
   const std::string bytes = contents.SerializeAsString();
-  RETURN_IF_ERROR(WriteFileAtomically(remembered, Sha256Of(bytes) + bytes));
+  RETURN_IF_ERROR(WriteFileAtomically(memo_path, Sha256Of(bytes) + bytes));
   return contents;
 }
 

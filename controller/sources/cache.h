@@ -1,4 +1,5 @@
-// The controller's downloads, by SHA-256. Safe to share between threads and processes.
+// The controller's download cache, in which files are named by their SHA-256. Safe to share between
+// threads and processes.
 #pragma once
 
 #include <functional>
@@ -19,22 +20,24 @@ class Cache {
   std::string Path(const std::string& sha256) const { return folder_ + "/" + sha256; }
 
   Progress& progress() const { return progress_; }
-  // On the same file system as the downloads.
+  // Makes a temporary folder on the cache's file system, so its files can be renamed into the
+  // cache.
   StatusOr<ScratchFolder> Scratch() const;
 
-  // After success Path(sha256) holds bytes that were just seen to match. Returns how many it
-  // downloaded. `locate` is called only if there is a need to.
+  // After success, Path(sha256) holds bytes that were just checked against the hash. Returns how
+  // many bytes it downloaded. `locate` is called only if the file is not in the cache yet.
   StatusOr<uint64_t> Fetch(const std::string& sha256, const std::string& name,
                            const std::function<StatusOr<Address>()>& locate) const;
 
-  // For a source that gives no hash. Returns the hash of what it gave.
+  // Downloads a file whose source gives no hash, and returns the hash that it is cached under.
   StatusOr<std::string> FetchUnpinned(const Address& address, const std::string& name) const;
 
-  // The hash of a file on the controller, or one of the files in a source folder. It is remembered
-  // for as long as they stay untouched.
+  // Returns the hash of a file on the controller, or a hash over a source folder's files. The
+  // result is cached until one of the files is touched.
   StatusOr<std::string> HashOfLocal(const std::string& path) const;
 
-  // What an artifact unpacks to. `fetch` is called first unless that is remembered.
+  // Lists the files that an artifact unpacks to. Unless that list is cached, it calls `fetch`
+  // first.
   StatusOr<v1::Contents> Contents(const v1::Artifact& artifact,
                                   const std::function<Status()>& fetch) const;
 
@@ -43,7 +46,7 @@ class Cache {
   Progress& progress_;
 };
 
-// The files of a source folder, relative and sorted, without what builds and version control leave.
+// Lists a source folder's files, relative and sorted, without build output and version control.
 StatusOr<Strings> SourceFiles(const std::string& folder);
 
 }  // namespace gpuform::controller

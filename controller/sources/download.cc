@@ -19,29 +19,30 @@ namespace gpuform::controller {
 namespace {
 
 constexpr int kAttempts = 4;
-constexpr size_t kLargestPage = 64 << 20;
-// Each link on a page may repeat its address, which the server chooses by redirecting.
-constexpr size_t kLongestPageUrl = 8 << 10;
-constexpr uint64_t kLargestFile = uint64_t{16} << 30;
+constexpr size_t kMaxPageBytes = 64 << 20;
+// Every relative link on a page repeats the page's URL, which a server can choose by redirecting.
+constexpr size_t kMaxPageUrlLength = 8 << 10;
+constexpr uint64_t kMaxDownloadBytes = uint64_t{16} << 30;
 // A server that stays below this for as long as the time-out has stalled.
 constexpr int64_t kMinBytesPerSecond = 1024;
 constexpr char kTimeoutVariable[] = "GPUFORM_MIRROR_TIMEOUT";
-// A caching proxy may say nothing until it has the whole file.
-constexpr std::chrono::seconds kUsualTimeout{120};
+// A caching proxy may send nothing until it has fetched the whole file.
+constexpr std::chrono::seconds kDefaultTimeout{120};
 constexpr char kCheckMirror[] =
     "Check the mirror or index, and that no proxy answers in its place.";
 constexpr char kEscapeLogin[] = "In a login, write / as %2F, ? as %3F and # as %23.";
 
-// One attempt. Unavailable is worth another, and OutOfRange another from the start.
-class Request {
+// One attempt at a transfer. After Unavailable the caller may resume; after OutOfRange it may start
+// again from the first byte.
+class CurlRequest {
  public:
-  Request(const Address& address, const std::string& accept)
-      : shown_(RedactUrl(address.url)),
-        is_unclear_(HasUnclearLogin(address.url)),
+  CurlRequest(const Address& address, const std::string& accept)
+      : redacted_url_(RedactUrl(address.url)),
+        has_ambiguous_login_(HasUnclearLogin(address.url)),
         headers_(curl_slist_append(nullptr, ("Accept: " + accept).c_str()), curl_slist_free_all) {
     Set(CURLOPT_URL, address.url.c_str());
     Set(CURLOPT_PROTOCOLS_STR, "http,https,file");
-    // Never from TLS down to plain text: a manifest vouches for all that follows.
+    // A redirect may not leave TLS, since the hashes of all archives come from such a page.
     Set(CURLOPT_REDIR_PROTOCOLS_STR, address.url.starts_with("https:") ? "https" : "http,https");
     Set(CURLOPT_FOLLOWLOCATION, 1L);
     Set(CURLOPT_MAXREDIRS, 10L);
@@ -53,7 +54,7 @@ class Request {
     Set(CURLOPT_BUFFERSIZE, 256L << 10);
     Set(CURLOPT_USERAGENT, Format("gpuform/{}", ProgramVersion()).c_str());
     Set(CURLOPT_HTTPHEADER, headers_.get());
-    Set(CURLOPT_ERRORBUFFER, reason_.data());
+    Set(CURLOPT_ERRORBUFFER, curl_message_.data());
     if (const std::string bundle = CaBundle(address); !bundle.empty()) {
       Set(CURLOPT_CAINFO, bundle.c_str());
     }
@@ -84,40 +85,43 @@ class Request {
   }
 
   Status Run(const ChunkSink& sink) {
-    ASSIGN_OR_RETURN(const auto timeout, TimeoutFrom(kTimeoutVariable, kUsualTimeout));
+    ASSIGN_OR_RETURN(const auto timeout, TimeoutFrom(kTimeoutVariable, kDefaultTimeout));
     Set(CURLOPT_LOW_SPEED_TIME, int64_t{timeout.count()});
     sink_ = &sink;
     Set(CURLOPT_WRITEDATA, this);
     Set(
         CURLOPT_WRITEFUNCTION, +[](char* data, size_t, size_t size, void* self) {
-          auto& request = *static_cast<Request*>(self);
-          request.sunk_ = (*request.sink_)({data, size});
-          return request.sunk_.ok() ? size : 0;
+          auto& request = *static_cast<CurlRequest*>(self);
+          request.sink_status_ = (*request.sink_)({data, size});
+          return request.sink_status_.ok() ? size : 0;
         });
     const CURLcode code = curl_easy_perform(curl_.get());
-    RETURN_IF_ERROR(sunk_);
+    RETURN_IF_ERROR(sink_status_);
     const auto http = Get<int64_t>(CURLINFO_RESPONSE_CODE);
     if (code == CURLE_RANGE_ERROR || code == CURLE_BAD_DOWNLOAD_RESUME || http == 416) {
-      return Error(absl::OutOfRangeError(shown_ + " keeps ending early, and cannot be resumed"))
+      return Error(absl::OutOfRangeError(redacted_url_ +
+                                         " keeps ending early, and cannot be resumed"))
           .Fix(kCheckMirror);
     }
-    return code == CURLE_OK ? OkStatus() : Explain(code, http);
+    return code == CURLE_OK ? OkStatus() : TranslateError(code, http);
   }
 
  private:
-  Status Explain(CURLcode code, int64_t http) const {
-    // curl would quote the proxy whole, and one with no scheme is not known for a URL.
-    if (StrContains(reason_.data(), "Unsupported proxy")) {
-      return Refused("cannot fetch {}: the proxy's address is not valid", shown_)
+  Status TranslateError(CURLcode code, int64_t http) const {
+    // curl's message quotes the proxy with its password, which cannot be redacted if it has no
+    // scheme.
+    if (StrContains(curl_message_.data(), "Unsupported proxy")) {
+      return Refused("cannot fetch {}: the proxy's address is not valid", redacted_url_)
           .Fix("Write https_proxy, http_proxy or pip's `proxy` as http://HOST:PORT. {}",
                kEscapeLogin);
     }
-    // curl's own words name the host, which may be the start of a login.
-    const bool may_quote = reason_[0] != 0 && (!is_unclear_ || http != 0);
-    const std::string why = HideLogins(Format(
-        "cannot fetch {}: {}", shown_, may_quote ? reason_.data() : curl_easy_strerror(code)));
-    if (is_unclear_ && (code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_CONNECT ||
-                        code == CURLE_URL_MALFORMAT)) {
+    // curl's message names the host. With an unescaped login, that may be part of the password.
+    const bool may_quote = curl_message_[0] != 0 && (!has_ambiguous_login_ || http != 0);
+    const std::string why =
+        HideLogins(Format("cannot fetch {}: {}", redacted_url_,
+                          may_quote ? curl_message_.data() : curl_easy_strerror(code)));
+    if (has_ambiguous_login_ && (code == CURLE_COULDNT_RESOLVE_HOST ||
+                                 code == CURLE_COULDNT_CONNECT || code == CURLE_URL_MALFORMAT)) {
       return (code == CURLE_URL_MALFORMAT ? Invalid("{}", why) : Unavailable("{}", why))
           .Fix("Check the URL and the network. {}", kEscapeLogin);
     }
@@ -132,10 +136,10 @@ class Request {
     }
     if (code == CURLE_TOO_MANY_REDIRECTS) return Refused("{}", why).Fix(kCheckMirror);
     if (code == CURLE_UNSUPPORTED_PROTOCOL && http / 100 == 3) {
-      return Refused("cannot fetch {}: it redirects to a less safe kind of URL", shown_)
+      return Refused("cannot fetch {}: it redirects to a less safe kind of URL", redacted_url_)
           .Fix(kCheckMirror);
     }
-    if (code == CURLE_OPERATION_TIMEDOUT && StrContains(reason_.data(), "too slow")) {
+    if (code == CURLE_OPERATION_TIMEDOUT && StrContains(curl_message_.data(), "too slow")) {
       return Unavailable("{}", why).Fix(
           "Check the mirror and any proxy, or raise {}. Then run the command again: a download "
           "goes on where it stopped.",
@@ -152,41 +156,42 @@ class Request {
         "the command again: a download goes on where it stopped.");
   }
 
-  std::string shown_;
-  bool is_unclear_;
-  std::array<char, CURL_ERROR_SIZE> reason_{};
+  std::string redacted_url_;
+  bool has_ambiguous_login_;
+  std::array<char, CURL_ERROR_SIZE> curl_message_{};
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
   const ChunkSink* sink_ = nullptr;
-  Status sunk_;
+  Status sink_status_;
 };
 
-// An attempt that got further than any before it, and did not merely dribble, is not counted.
+// Repeats `attempt`, with a growing pause, until it fails kAttempts times in a row. An attempt that
+// gets further than any before it, at a useful speed, resets the count.
 Status WithRetries(const std::function<Status()>& attempt,
-                   const std::function<uint64_t()>& reached) {
+                   const std::function<uint64_t()>& bytes_so_far) {
   static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
   if (kStarted != CURLE_OK) return Failed("cannot start libcurl");
-  uint64_t furthest = reached();
+  uint64_t furthest = bytes_so_far();
   for (int failures = 0;;) {
     const auto began = std::chrono::steady_clock::now();
     Status result = attempt();
     if (!absl::IsUnavailable(result) && !absl::IsOutOfRange(result)) return result;
     const auto took =
         std::chrono::ceil<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
-    const uint64_t least = kMinBytesPerSecond * took.count();
-    failures = reached() > furthest + least ? 0 : failures + 1;
-    furthest = std::max(furthest, reached());
+    const uint64_t min_progress = kMinBytesPerSecond * took.count();
+    failures = bytes_so_far() > furthest + min_progress ? 0 : failures + 1;
+    furthest = std::max(furthest, bytes_so_far());
     if (failures == kAttempts) return result;
     std::this_thread::sleep_for(std::chrono::milliseconds(125 << failures));
   }
 }
 
-// Whether a file that had `start` bytes, and now has `done`, may grow to `total`. That is 0 where
-// the server does not say, and then the body may be endless.
+// Fails if a download that began at `start` and has reached `done` is too large, or will not fit.
+// `total` is 0 if the server gives no length, and then the body may be endless.
 Status CheckSize(const Address& address, uint64_t start, uint64_t done, uint64_t total,
                  uint64_t free_bytes) {
-  if (std::max(done, total) > kLargestFile) {
-    return Corrupt("{} is larger than {}", RedactUrl(address.url), HumanBytes(kLargestFile))
+  if (std::max(done, total) > kMaxDownloadBytes) {
+    return Corrupt("{} is larger than {}", RedactUrl(address.url), HumanBytes(kMaxDownloadBytes))
         .Fix(kCheckMirror);
   }
   if (total == 0 && done - start > free_bytes / 2) {
@@ -202,7 +207,7 @@ Status CheckSize(const Address& address, uint64_t start, uint64_t done, uint64_t
 
 uint64_t FreeBytes(int fd) {
   struct statvfs disk{};
-  // Some file systems do not tell.
+  // Some file systems report no size.
   if (fstatvfs(fd, &disk) != 0 || disk.f_blocks == 0) return UINT64_MAX;
   return (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
 }
@@ -222,18 +227,18 @@ StatusOr<Page> GetPage(const Address& address, const std::string& accept) {
   Page page;
   const auto attempt = [&]() -> Status {
     page.body.clear();
-    Request request(address, accept);
+    CurlRequest request(address, accept);
     request.Set(CURLOPT_ACCEPT_ENCODING, "");
     RETURN_IF_ERROR(request.Run([&](std::string_view chunk) -> Status {
       page.body += chunk;
-      if (page.body.size() <= kLargestPage) return OkStatus();
-      return Refused("{} is larger than {}", RedactUrl(address.url), HumanBytes(kLargestPage))
+      if (page.body.size() <= kMaxPageBytes) return OkStatus();
+      return Refused("{} is larger than {}", RedactUrl(address.url), HumanBytes(kMaxPageBytes))
           .Fix(kCheckMirror);
     }));
     page.url = ResolveLink(address.url, request.Get<const char*>(CURLINFO_EFFECTIVE_URL));
-    if (page.url.size() <= kLongestPageUrl) return OkStatus();
+    if (page.url.size() <= kMaxPageUrlLength) return OkStatus();
     return Refused("{} leads to an address of over {}", RedactUrl(address.url),
-                   HumanBytes(kLongestPageUrl))
+                   HumanBytes(kMaxPageUrlLength))
         .Fix(kCheckMirror);
   };
   RETURN_IF_ERROR(WithRetries(attempt, [] { return 0; }));
@@ -247,7 +252,7 @@ Status Download(const Address& address, int fd,
     const uint64_t start = size();
     const uint64_t free_bytes = FreeBytes(fd);
     uint64_t done = start;
-    Request request(address, "*/*");
+    CurlRequest request(address, "*/*");
     request.Set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(start));
     Status result = request.Run([&](std::string_view chunk) {
       const auto length = request.Get<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
@@ -265,7 +270,8 @@ Status Download(const Address& address, int fd,
   const auto resume_or_restart = [&] {
     const bool resumes = size() != 0;
     const Status result = attempt();
-    // At once, so that what is reported is why it ends early, and not that it cannot be resumed.
+    // If the server cannot resume, start again at once. The error that is reported is then the
+    // reason why the download ends early.
     return resumes && absl::IsOutOfRange(result) ? attempt() : result;
   };
   return WithRetries(resume_or_restart, size);
@@ -274,7 +280,7 @@ Status Download(const Address& address, int fd,
 StatusOr<RemoteFile> ProbeFile(const Address& address) {
   RemoteFile file;
   const auto attempt = [&] {
-    Request request(address, "*/*");
+    CurlRequest request(address, "*/*");
     request.Set(CURLOPT_RANGE, "0-0");
     const Status result = request.Run([&](std::string_view) {
       const auto length = request.Get<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
@@ -292,7 +298,7 @@ Status GetRange(const Address& address, uint64_t offset, uint64_t size, const Ch
   uint64_t done = 0;
   const auto attempt = [&]() -> Status {
     if (done == size) return OkStatus();
-    Request request(address, "*/*");
+    CurlRequest request(address, "*/*");
     request.Set(CURLOPT_RANGE, Format("{}-{}", offset + done, offset + size - 1).c_str());
     RETURN_IF_ERROR(request.Run([&](std::string_view chunk) -> Status {
       if (request.Get<int64_t>(CURLINFO_RESPONSE_CODE) != 206 || chunk.size() > size - done) {

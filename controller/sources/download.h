@@ -1,6 +1,6 @@
-// HTTP, HTTPS and file: URLs, with retries. Proxies come from the usual variables, and a private
-// authority from GPUFORM_CA_BUNDLE or the variables that curl and Python use. No error or line of
-// progress shows a URL's credentials. Safe to call from many threads.
+// Fetches HTTP, HTTPS and file: URLs, with retries. Proxies come from the usual variables, and a
+// private certificate authority from GPUFORM_CA_BUNDLE or the variables that curl and Python use.
+// No error or line of progress shows a URL's credentials. Safe to call from many threads.
 #pragma once
 
 #include <functional>
@@ -11,23 +11,24 @@
 
 namespace gpuform::controller {
 
+// A URL, and how to reach it.
 struct Address {
   std::string url;
-  // Override the environment.
+  // From pip's configuration. If set, these override the environment's usual variables.
   std::string ca_bundle;
   std::string proxy;
 };
 
-// The file of authorities that is trusted for it. Empty for the system's own.
+// The file of certificate authorities to trust for `address`. Empty for the system's own.
 std::string CaBundle(const Address& address);
 
 struct Page {
   std::string body;
-  // After redirects: what its relative links start from.
+  // The URL after redirects, which the page's relative links start from.
   std::string url;
 };
 
-// NotFound if the server says that there is no such thing.
+// Downloads a page into memory. NotFound if the server or the file system has no such page.
 StatusOr<Page> GetPage(const Address& address, const std::string& accept = "*/*");
 
 // Appends what the file behind `fd` still lacks, or starts over if the server cannot resume.
@@ -36,12 +37,14 @@ Status Download(const Address& address, int fd,
                 const std::function<void(uint64_t, uint64_t)>& advance);
 
 struct RemoteFile {
-  // 0 if the server does not say.
+  // 0 if the server gives no length.
   uint64_t size = 0;
+  // Whether the server answers requests for a range of bytes.
   bool has_ranges = false;
 };
+// Asks for a file's size and support for ranges, without downloading it.
 StatusOr<RemoteFile> ProbeFile(const Address& address);
-// Gives `sink` exactly that part of a file whose server has ranges.
+// Gives `sink` exactly `size` bytes from `offset`. The server must support ranges.
 Status GetRange(const Address& address, uint64_t offset, uint64_t size, const ChunkSink& sink);
 
 // A URL stays as it is; an absolute path becomes a file: URL.

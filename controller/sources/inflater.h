@@ -11,7 +11,8 @@ namespace gpuform::controller {
 
 class Inflater {
  public:
-  // `sink` gets at most `size` bytes, and must outlive this. Bad data gives the error `damaged`.
+  // `method` is the zip's compression method. `sink` gets at most `size` bytes, and must outlive
+  // this object. Bad data gives the error `damaged`.
   Inflater(uint16_t method, uint64_t size, const ChunkSink& sink, Status damaged)
       : stored_(method == 0), left_(size), sink_(sink), damaged_(std::move(damaged)) {
     inflateInit2(&stream_, -MAX_WBITS);
@@ -21,7 +22,7 @@ class Inflater {
   ~Inflater() { inflateEnd(&stream_); }
 
   Status Add(std::string_view packed) {
-    if (stored_) return Give(packed);
+    if (stored_) return Emit(packed);
     stream_.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data()));
     stream_.avail_in = packed.size();
     do {
@@ -29,15 +30,16 @@ class Inflater {
       stream_.avail_out = buffer_.size();
       const int result = inflate(&stream_, Z_NO_FLUSH);
       if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) return damaged_;
-      RETURN_IF_ERROR(Give({buffer_.data(), buffer_.size() - stream_.avail_out}));
+      RETURN_IF_ERROR(Emit({buffer_.data(), buffer_.size() - stream_.avail_out}));
     } while (stream_.avail_out == 0);
     return OkStatus();
   }
 
+  // Fails unless the member had its stated size and checksum.
   Status Finish(uint32_t crc) const { return left_ == 0 && crc_ == crc ? OkStatus() : damaged_; }
 
  private:
-  Status Give(std::string_view data) {
+  Status Emit(std::string_view data) {
     if (data.size() > left_) return damaged_;
     left_ -= data.size();
     crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(data.data()), data.size());

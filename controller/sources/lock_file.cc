@@ -9,42 +9,54 @@
 namespace gpuform::controller {
 namespace {
 
-bool IsSound(const lock::Wheel& wheel) {
+bool IsWellFormed(const lock::Wheel& wheel) {
   return IsSha256(wheel.sha256()) && IsWord(wheel.name(), "-") &&
          IsWord(wheel.version(), "._+-!") && IsWord(wheel.file(), "._+-!") &&
          wheel.file().ends_with(".whl") &&
          (wheel.source().empty() || IsSha256(wheel.source_sha256()));
 }
 
-// Empty if there is none.
-std::string FirstFault(const lock::File& lock) {
-  if (lock.lock_version() == 0) return "it has no lock_version";
-  for (const lock::Toolkit& toolkit : lock.toolkits()) {
-    const Version release = Version::Of(toolkit.release());
-    const Version asked = Version::Of(toolkit.request().version());
-    if (release.size() != 3 ||
-        !release.StartsWith(toolkit.found().empty() ? asked : Version::Of(asked.Text(2)))) {
-      return Format("'{}' is not a release of {}", toolkit.release(), toolkit.request().version());
-    }
-    for (const lock::Platform& platform : toolkit.platforms()) {
-      for (const lock::Artifact& artifact : platform.artifacts()) {
-        if (!IsSha256(artifact.sha256()) || !StaysInside(artifact.file()) ||
-            !IsWord(artifact.component(), "_")) {
-          return Format("the entry of '{}' is malformed", artifact.component());
-        }
+// Each of these returns the first thing that is wrong with a part of a lock, or "". Names and
+// hashes become paths in the cache, so none may go unchecked.
+std::string ToolkitDefect(const lock::Toolkit& toolkit) {
+  const Version release = Version::Of(toolkit.release());
+  const Version asked = Version::Of(toolkit.request().version());
+  // An entry for a host's own update shares only X.Y with the request.
+  const Version prefix = toolkit.found().empty() ? asked : Version::Of(asked.Text(2));
+  if (release.size() != 3 || !release.StartsWith(prefix)) {
+    return Format("'{}' is not a release of {}", toolkit.release(), toolkit.request().version());
+  }
+  for (const lock::Platform& platform : toolkit.platforms()) {
+    for (const lock::Artifact& artifact : platform.artifacts()) {
+      if (!IsSha256(artifact.sha256()) || !StaysInside(artifact.file()) ||
+          !IsWord(artifact.component(), "_")) {
+        return Format("the entry of '{}' is malformed", artifact.component());
       }
     }
   }
-  for (const lock::Python& python : lock.python()) {
-    for (const lock::PythonPlatform& platform : python.platforms()) {
-      for (const lock::Wheel& wheel : platform.wheels()) {
-        if (!IsSound(wheel)) return Format("the entry of '{}' is malformed", wheel.name());
-      }
-      if (platform.unavailable().empty() && !platform.deferred() &&
-          !IsSound(platform.installer())) {
-        return Format("the installer of '{}' is malformed", python.request().name());
-      }
+  return "";
+}
+
+std::string EnvironmentDefect(const lock::Python& python) {
+  for (const lock::PythonPlatform& platform : python.platforms()) {
+    for (const lock::Wheel& wheel : platform.wheels()) {
+      if (!IsWellFormed(wheel)) return Format("the entry of '{}' is malformed", wheel.name());
     }
+    const bool is_locked = platform.unavailable().empty() && !platform.deferred();
+    if (is_locked && !IsWellFormed(platform.installer())) {
+      return Format("the installer of '{}' is malformed", python.request().name());
+    }
+  }
+  return "";
+}
+
+std::string LockDefect(const lock::File& lock) {
+  if (lock.lock_version() == 0) return "it has no lock_version";
+  for (const lock::Toolkit& toolkit : lock.toolkits()) {
+    if (std::string defect = ToolkitDefect(toolkit); !defect.empty()) return defect;
+  }
+  for (const lock::Python& python : lock.python()) {
+    if (std::string defect = EnvironmentDefect(python); !defect.empty()) return defect;
   }
   return "";
 }
@@ -63,9 +75,9 @@ StatusOr<lock::File> ReadLock(const std::string& path) {
                    lock.lock_version(), kLockVersion)
         .Fix("Upgrade gpuform. The file was not touched.");
   }
-  const std::string fault = parsed ? FirstFault(lock) : "it is not the JSON of a lock";
-  if (fault.empty()) return lock;
-  return Invalid("{} is damaged: {}", path, Printable(fault))
+  const std::string defect = parsed ? LockDefect(lock) : "it is not the JSON of a lock";
+  if (defect.empty()) return lock;
+  return Invalid("{} is damaged: {}", path, Printable(defect))
       .Fix("Restore it from version control, or delete it and run `gpuform lock` for new pins.");
 }
 

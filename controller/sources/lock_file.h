@@ -1,4 +1,4 @@
-// A playbook's lock on disk.
+// Reads and writes a playbook's lock file.
 #pragma once
 
 #include <string>
@@ -10,8 +10,9 @@ namespace gpuform::controller {
 
 inline constexpr uint32_t kLockVersion = 1;
 
-// A missing file reads as a lock with no version and no toolkits.
+// A missing file reads as an empty lock with version 0. A damaged or newer one is InvalidArgument.
 StatusOr<lock::File> ReadLock(const std::string& path);
+// Replaces the file atomically. If `path` is a link, its target is replaced.
 Status WriteLock(const std::string& path, const lock::File& lock);
 
 }  // namespace gpuform::controller

@@ -7,26 +7,28 @@
 namespace gpuform::controller {
 namespace {
 
-// Gathers one release's components, with all that they need.
-class Resolver {
+// Chooses the archives of one release that a request needs, with their dependencies.
+class ComponentResolver {
  public:
-  Resolver(Source& source, const lock::Request& request, const std::string& release)
+  ComponentResolver(Source& source, const lock::Request& request, const std::string& release)
       : source_(source), request_(request), release_(release), major_(Version::Of(release)[0]) {}
 
+  // If a required component is missing on `platform`, the result has `unavailable` set.
   StatusOr<lock::Platform> Resolve(std::string_view platform) {
     lock::Platform result;
     result.set_name(std::string(platform));
     Chosen chosen;
     for (const std::string& name : request_.components()) {
-      ASSIGN_OR_RETURN(const std::string lack, Add(name, result.name(), chosen));
-      if (lack.empty()) continue;
-      result.set_unavailable(lack);
+      ASSIGN_OR_RETURN(const std::string missing, AddWithDependencies(name, result.name(), chosen));
+      if (missing.empty()) continue;
+      result.set_unavailable(missing);
       return result;
     }
     for (const std::string& name : request_.optional()) {
-      Chosen with = chosen;
-      ASSIGN_OR_RETURN(const std::string lack, Add(name, result.name(), with));
-      if (lack.empty()) chosen = std::move(with);
+      Chosen with_optional = chosen;
+      ASSIGN_OR_RETURN(const std::string missing,
+                       AddWithDependencies(name, result.name(), with_optional));
+      if (missing.empty()) chosen = std::move(with_optional);
     }
     for (const auto& [name, artifact] : chosen) *result.add_artifacts() = artifact;
     return result;
@@ -35,13 +37,14 @@ class Resolver {
  private:
   using Chosen = std::map<std::string, lock::Artifact>;
 
-  // Returns what is lacking, or "".
-  StatusOr<std::string> Add(const std::string& name, const std::string& platform, Chosen& chosen) {
+  // Adds a component to `chosen`. Returns a sentence on what the source lacks, or "" on success.
+  StatusOr<std::string> AddWithDependencies(const std::string& name, const std::string& platform,
+                                            Chosen& chosen) {
     const Component* component = &HolderOf(*FindComponent(name), major_);
     if (!offers_.contains(component)) {
       ASSIGN_OR_RETURN(offers_[component], source_.Find(release_, *component));
     }
-    const Offer& offer = offers_[component];
+    const ComponentOffer& offer = offers_[component];
     if (offer.lacks_compiler && name == "nvcc") {
       return Invalid("NVIDIA's wheels of CUDA {} have no nvcc", release_)
           .Fix("Use `source: nvidia` for this toolkit, or list its `components` without nvcc.");
@@ -50,17 +53,17 @@ class Resolver {
       return Format("CUDA {} from {} has no {} for {}", release_, request_.source(), name,
                     platform);
     }
-    // What is left of nvcc's wheel is mostly of use for its crt/ headers.
+    // Before CUDA 13 the nvcc wheel has no compiler, and is only useful for its crt/ headers.
     const std::string recorded = offer.lacks_compiler ? "crt" : component->name;
     if (!chosen.emplace(recorded, offer.artifacts.at(platform)).second) return "";
     chosen[recorded].set_component(recorded);
     if (offer.lacks_compiler) return "";
     for (const Strings* needs : {&component->needs, &offer.needs}) {
       for (const std::string& needed : *needs) {
-        ASSIGN_OR_RETURN(const std::string lack, Add(needed, platform, chosen));
+        ASSIGN_OR_RETURN(const std::string missing, AddWithDependencies(needed, platform, chosen));
         // nvJitLink came with CUDA 12.
-        if (!lack.empty() && (major_ >= 12 || needed != "nvjitlink")) {
-          return Format("{}, which {} needs", lack, name);
+        if (!missing.empty() && (major_ >= 12 || needed != "nvjitlink")) {
+          return Format("{}, which {} needs", missing, name);
         }
       }
     }
@@ -71,13 +74,14 @@ class Resolver {
   const lock::Request& request_;
   const std::string& release_;
   const uint32_t major_;
-  std::map<const Component*, Offer> offers_;
+  std::map<const Component*, ComponentOffer> offers_;
 };
 
+// Replaces newly resolved archives with those that `old` pinned for the same components.
 void KeepPins(const lock::Toolkit& old, lock::Platform& platform) {
-  for (const lock::Platform& was : old.platforms()) {
-    if (was.name() != platform.name()) continue;
-    for (const lock::Artifact& pinned : was.artifacts()) {
+  for (const lock::Platform& old_entry : old.platforms()) {
+    if (old_entry.name() != platform.name()) continue;
+    for (const lock::Artifact& pinned : old_entry.artifacts()) {
       for (lock::Artifact& artifact : *platform.mutable_artifacts()) {
         if (artifact.component() == pinned.component()) artifact = pinned;
       }
@@ -85,45 +89,46 @@ void KeepPins(const lock::Toolkit& old, lock::Platform& platform) {
   }
 }
 
-StatusOr<lock::Toolkit> Resolve(const lock::Request& request, const std::string& release,
-                                Source& source) {
-  lock::Toolkit answer;
-  *answer.mutable_request() = request;
-  answer.set_release(release);
-  Resolver resolver(source, request, release);
-  bool anywhere = false;
+StatusOr<lock::Toolkit> ResolveRelease(const lock::Request& request, const std::string& release,
+                                       Source& source) {
+  lock::Toolkit entry;
+  *entry.mutable_request() = request;
+  entry.set_release(release);
+  ComponentResolver resolver(source, request, release);
+  bool available_somewhere = false;
   for (const std::string_view name : kPlatforms) {
-    ASSIGN_OR_RETURN(*answer.add_platforms(), resolver.Resolve(name));
-    anywhere |= answer.platforms().rbegin()->unavailable().empty();
+    ASSIGN_OR_RETURN(*entry.add_platforms(), resolver.Resolve(name));
+    available_somewhere |= entry.platforms().rbegin()->unavailable().empty();
   }
-  if (anywhere) return answer;
-  return Invalid("{}", answer.platforms(0).unavailable())
+  if (available_somewhere) return entry;
+  return Invalid("{}", entry.platforms(0).unavailable())
       .Fix("Take it out of the playbook, or use another release or source.");
 }
 
-StatusOr<lock::Toolkit> Answer(const lock::File& old, const lock::Request& request,
-                               Source& source) {
+StatusOr<lock::Toolkit> LockToolkit(const lock::File& old, const lock::Request& request,
+                                    Source& source) {
   const Version wanted = Version::Of(request.version());
-  // The release of the same request is the better pin, where two would do.
+  // Keep a release that the old lock has. Of several, prefer the one pinned for the same version.
   const lock::Toolkit* pinned = nullptr;
-  for (const lock::Toolkit& was : old.toolkits()) {
-    if (was.found().empty() && was.request().source() == request.source() &&
-        Version::Of(was.release()).StartsWith(wanted) &&
-        (pinned == nullptr || was.request().version() == request.version())) {
-      pinned = &was;
+  for (const lock::Toolkit& old_entry : old.toolkits()) {
+    if (old_entry.found().empty() && old_entry.request().source() == request.source() &&
+        Version::Of(old_entry.release()).StartsWith(wanted) &&
+        (pinned == nullptr || old_entry.request().version() == request.version())) {
+      pinned = &old_entry;
     }
   }
   ASSIGN_OR_RETURN(const std::string release,
                    pinned != nullptr ? pinned->release() : source.FindRelease(wanted));
-  ASSIGN_OR_RETURN(lock::Toolkit answer, Resolve(request, release, source));
-  for (lock::Platform& platform : *answer.mutable_platforms()) {
+  ASSIGN_OR_RETURN(lock::Toolkit entry, ResolveRelease(request, release, source));
+  for (lock::Platform& platform : *entry.mutable_platforms()) {
     if (pinned != nullptr) KeepPins(*pinned, platform);
   }
-  return answer;
+  return entry;
 }
 
-// The newest update whose components have the versions that the host's have.
-StatusOr<std::string> Identify(const v1::FoundRelease& found, Source& source) {
+// Finds the X.Y.Z that a host has: the one that it states, else the newest update whose components
+// have the host's versions.
+StatusOr<std::string> IdentifyRelease(const v1::FoundRelease& found, Source& source) {
   if (!found.release().empty()) return source.FindRelease(Version::Of(found.release()));
   ASSIGN_OR_RETURN(const std::string newest, source.FindRelease(Version::Of(found.version())));
   for (int update = static_cast<int>(Version::Of(newest)[2]); update >= 0; --update) {
@@ -134,7 +139,7 @@ StatusOr<std::string> Identify(const v1::FoundRelease& found, Source& source) {
     for (const auto& [name, version] : found.components()) {
       const Component* component = FindComponent(name);
       if (component == nullptr) continue;
-      ASSIGN_OR_RETURN(const Offer offer, source.Find(*release, *component));
+      ASSIGN_OR_RETURN(const ComponentOffer offer, source.Find(*release, *component));
       same &= offer.artifacts.empty() || offer.artifacts.begin()->second.version() == version;
     }
     if (same) return *release;
@@ -172,35 +177,35 @@ StatusOr<lock::File> UpdateLock(const lock::File& old, const std::vector<StackSp
   }
   lock::File lock;
   lock.set_lock_version(kLockVersion);
-  for (const lock::Toolkit& was : old.toolkits()) {
-    if (keep_unused || asked.contains(was.request().SerializeAsString()))
-      *lock.add_toolkits() = was;
+  for (const lock::Toolkit& old_entry : old.toolkits()) {
+    if (keep_unused || asked.contains(old_entry.request().SerializeAsString()))
+      *lock.add_toolkits() = old_entry;
   }
   for (const StackSpec& stack : stacks) {
     for (const ToolkitSpec& toolkit : stack.toolkits) {
       if (!toolkit.HasArchives() || FindAnswer(lock, toolkit.request) != nullptr) continue;
-      auto answer =
-          Answer(old, toolkit.request, sources.Get(toolkit.request.source(), toolkit.mirror));
-      if (!answer.ok()) return Error(answer.status()).In(toolkit.where);
-      *lock.add_toolkits() = *std::move(answer);
+      auto entry =
+          LockToolkit(old, toolkit.request, sources.Get(toolkit.request.source(), toolkit.mirror));
+      if (!entry.ok()) return Error(entry.status()).In(toolkit.where);
+      *lock.add_toolkits() = *std::move(entry);
     }
   }
   return lock;
 }
 
-std::string FoundKey(const v1::FoundRelease& found) {
+std::string InstalledReleaseKey(const v1::FoundRelease& found) {
   if (!found.release().empty()) return found.release();
   std::set<std::string> versions;
   for (const auto& [name, version] : found.components()) versions.insert(name + " " + version);
   return found.version() + (versions.empty() ? "" : " with " + Join(versions));
 }
 
-StatusOr<lock::Toolkit> AnswerForHost(const lock::Request& request, const v1::FoundRelease& found,
-                                      Source& source) {
-  ASSIGN_OR_RETURN(const std::string release, Identify(found, source));
-  ASSIGN_OR_RETURN(lock::Toolkit answer, Resolve(request, release, source));
-  answer.set_found(FoundKey(found));
-  return answer;
+StatusOr<lock::Toolkit> LockInstalledRelease(const lock::Request& request,
+                                             const v1::FoundRelease& found, Source& source) {
+  ASSIGN_OR_RETURN(const std::string release, IdentifyRelease(found, source));
+  ASSIGN_OR_RETURN(lock::Toolkit entry, ResolveRelease(request, release, source));
+  entry.set_found(InstalledReleaseKey(found));
+  return entry;
 }
 
 }  // namespace gpuform::controller

@@ -1,4 +1,5 @@
-// Turns what a playbook asks for into exact artifacts.
+// Locks toolkits: turns each request of a playbook into an entry of the lock, which has an exact
+// release and its archives for every platform.
 #pragma once
 
 #include <vector>
@@ -8,22 +9,24 @@
 
 namespace gpuform::controller {
 
-// Whether `lock` answers each request of `stacks`.
+// Whether `lock` has an entry for every toolkit of `stacks` that needs archives.
 bool LockAnswers(const lock::File& lock, const std::vector<StackSpec>& stacks);
 
-// A lock that does. It keeps every release and hash in `old` that still applies, and asks a source
-// only about requests that `old` does not answer. With `keep_unused` it drops none.
+// Returns a lock with an entry for every toolkit of `stacks`, and none for environments. It keeps
+// each release and hash of `old` that still applies, and contacts a source only for a request that
+// `old` lacks. With `keep_unused`, entries that no stack asks for stay too.
 StatusOr<lock::File> UpdateLock(const lock::File& old, const std::vector<StackSpec>& stacks,
                                 Sources& sources, bool keep_unused = false);
 
-// Null if the lock has no answer to it.
+// Returns the entry for exactly this request, or null. `found` is empty, or an InstalledReleaseKey.
 const lock::Toolkit* FindAnswer(const lock::File& lock, const lock::Request& request,
                                 const std::string& found = "");
 
-// The `found` of the answer for a host that has this release.
-std::string FoundKey(const v1::FoundRelease& found);
-// Answers `request` from the release that a host has already.
-StatusOr<lock::Toolkit> AnswerForHost(const lock::Request& request, const v1::FoundRelease& found,
-                                      Source& source);
+// Identifies a release that a host has already, as lock::Toolkit's `found` holds it.
+std::string InstalledReleaseKey(const v1::FoundRelease& found);
+// Makes an entry for `request` from the update that a host has already, so that missing components
+// can be added to it without mixing updates.
+StatusOr<lock::Toolkit> LockInstalledRelease(const lock::Request& request,
+                                             const v1::FoundRelease& found, Source& source);
 
 }  // namespace gpuform::controller

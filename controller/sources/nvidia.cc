@@ -15,7 +15,7 @@ namespace {
 using nlohmann::json;
 
 constexpr char kNvidia[] = "https://developer.download.nvidia.com/compute/cuda/redist";
-// A server need not list its folder, so updates are tried by name. None has gone past 3.
+// A server need not list its folder, so each update's manifest is tried by name, from this down.
 constexpr int kHighestUpdate = 9;
 
 const json& Member(const json& object, const std::string& key) {
@@ -28,10 +28,11 @@ std::string TextOf(const json& value) {
   return value.is_string() ? value.get<std::string>() : "";
 }
 
-class Nvidia final : public Source {
+class NvidiaRedistributables final : public Source {
  public:
-  explicit Nvidia(const std::string& mirror) : base_(mirror.empty() ? kNvidia : ToUrl(mirror)) {
-    // The manifest itself is an easy thing to give in place of its folder.
+  explicit NvidiaRedistributables(const std::string& mirror)
+      : base_(mirror.empty() ? kNvidia : ToUrl(mirror)) {
+    // Users often give the manifest's URL as the mirror, in place of its folder's.
     const std::string path = base_.substr(0, base_.find('?'));
     if (path.ends_with(".json")) base_.replace(0, path.size(), Parent(path));
     base_ = UrlBelow(base_, "");
@@ -42,7 +43,7 @@ class Nvidia final : public Source {
     for (int update = version.size() > 2 ? 0 : kHighestUpdate; update >= 0; --update) {
       const std::string release =
           version.size() > 2 ? version.Text(3) : Format("{}.{}", version.Text(2), update);
-      const Status found = Manifest(release).status();
+      const Status found = LoadManifest(release).status();
       if (found.ok()) return release;
       // Object stores answer 403 for a name that is not there.
       if (absl::IsPermissionDenied(found)) denied = found;
@@ -61,9 +62,9 @@ class Nvidia final : public Source {
                                     : Format("It has {}.", Join(releases)));
   }
 
-  StatusOr<Offer> Find(const std::string& release, const Component& component) override {
-    ASSIGN_OR_RETURN(const json* manifest, Manifest(release));
-    Offer offer;
+  StatusOr<ComponentOffer> Find(const std::string& release, const Component& component) override {
+    ASSIGN_OR_RETURN(const json* manifest, LoadManifest(release));
+    ComponentOffer offer;
     for (const std::string& key : component.manifest_keys) {
       const json& entry = Member(*manifest, key);
       for (const std::string_view platform : kPlatforms) {
@@ -94,16 +95,16 @@ class Nvidia final : public Source {
   }
 
  private:
-  StatusOr<const json*> Manifest(const std::string& release) {
+  StatusOr<const json*> LoadManifest(const std::string& release) {
     const std::lock_guard lock(mutex_);
     if (!manifests_.contains(release)) {
       const std::string url = UrlBelow(base_, Format("redistrib_{}.json", release));
       ASSIGN_OR_RETURN(const Page page, GetPage({url}));
-      const Status modest = CheckJsonLimits(page.body);
-      json manifest = modest.ok() ? json::parse(page.body, nullptr, false) : json();
+      const Status within_limits = CheckJsonLimits(page.body);
+      json manifest = within_limits.ok() ? json::parse(page.body, nullptr, false) : json();
       if (!manifest.is_object()) {
         return Corrupt("{} is not a manifest: {}", RedactUrl(url),
-                       modest.ok() ? "it is not a JSON object" : MessageOf(modest))
+                       within_limits.ok() ? "it is not a JSON object" : MessageOf(within_limits))
             .Fix("Check the mirror, and that no proxy answers in its place.");
       }
       manifests_[release] = std::move(manifest);
@@ -119,7 +120,7 @@ class Nvidia final : public Source {
 }  // namespace
 
 std::unique_ptr<Source> NvidiaSource(const std::string& mirror) {
-  return std::make_unique<Nvidia>(mirror);
+  return std::make_unique<NvidiaRedistributables>(mirror);
 }
 
 }  // namespace gpuform::controller

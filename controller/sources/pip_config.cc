@@ -9,10 +9,10 @@
 namespace gpuform::controller {
 namespace {
 
-using Settings = std::map<std::string, std::string>;
+using PipSettings = std::map<std::string, std::string>;
 
-// In rising precedence.
-Strings ConfigFiles() {
+// The files that pip reads. A later one overrides an earlier one.
+Strings PipConfigFiles() {
   const std::string named = Environment("PIP_CONFIG_FILE");
   if (named == "/dev/null") return {};
   Strings files = {"/etc/xdg/pip/pip.conf", "/etc/pip.conf"};
@@ -29,9 +29,10 @@ Strings ConfigFiles() {
   return files;
 }
 
-Settings ReadSettings() {
-  std::map<std::string, Settings> sections;
-  for (const std::string& file : ConfigFiles()) {
+// Reads [global] and [install] of pip's files, and then the variables that override them.
+PipSettings ReadPipSettings() {
+  std::map<std::string, PipSettings> sections;
+  for (const std::string& file : PipConfigFiles()) {
     std::string section;
     std::string* value = nullptr;
     for (const std::string& line : Split(ReadFile(file).value_or(""), "\r\n")) {
@@ -49,7 +50,7 @@ Settings ReadSettings() {
       }
     }
   }
-  Settings settings = sections["[install]"];
+  PipSettings settings = sections["[install]"];
   settings.merge(sections["[global]"]);
   for (const auto& [key, variable] : std::initializer_list<std::pair<const char*, const char*>>{
            {"index-url", "UV_INDEX_URL"},
@@ -64,6 +65,7 @@ Settings ReadSettings() {
   return settings;
 }
 
+// Reads the default index's URL from pip's help text, so that it follows a distribution's patch.
 StatusOr<std::string> PipsDefaultIndex() {
   for (const Strings& start : {Strings{"python3", "-I", "-m", "pip"}, Strings{"pip3"}}) {
     const auto program = FindProgram(start[0], Environment("PATH") + ":" + kSystemPath);
@@ -87,7 +89,7 @@ StatusOr<std::string> PipsDefaultIndex() {
 }  // namespace
 
 StatusOr<std::vector<Address>> ConfiguredIndexes(const std::string& mirror) {
-  Settings settings = ReadSettings();
+  PipSettings settings = ReadPipSettings();
   Strings urls = {mirror.empty() ? settings["index-url"] : mirror};
   if (urls[0].empty()) {
     ASSIGN_OR_RETURN(urls[0], PipsDefaultIndex());

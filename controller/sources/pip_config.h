@@ -8,8 +8,9 @@
 
 namespace gpuform::controller {
 
-// The main index first. A `mirror` replaces them all, but still gets pip's proxy and authority.
-// With nothing configured, the installed pip is asked for its default.
+// Returns at least one index, the main one first. A `mirror` replaces them all, but still gets
+// pip's proxy and certificate authority. With nothing configured, the installed pip is asked for
+// its default.
 StatusOr<std::vector<Address>> ConfiguredIndexes(const std::string& mirror);
 
 }  // namespace gpuform::controller

@@ -18,7 +18,7 @@ namespace {
 
 constexpr char kToolkitProject[] = "cuda-toolkit";
 
-// Null for a project that is no component.
+// The component that a project such as nvidia-curand-cu12 holds, or null.
 const Component* ComponentOf(const std::string& project) {
   const bool suffixed = GlobMatches("*-cu[0-9][0-9]", project);
   return FindComponent(suffixed ? project.substr(0, project.size() - 5) : project);
@@ -45,9 +45,10 @@ bool RunsOn(const Wheel& wheel, std::string_view platform) {
          (GlobMatches(machine, wheel.platform_tags) && !StrContains(wheel.platform_tags, "musl"));
 }
 
-// Null if there is none. A yanked wheel serves only for an exact pin, and only as a last resort.
-const Wheel* Newest(const std::vector<Wheel>& wheels, const Version& prefix,
-                    std::string_view platform) {
+// The newest wheel for `platform` whose version starts with `prefix`, or null. A yanked wheel is
+// used only for an exact version, and only if there is no other.
+const Wheel* NewestWheel(const std::vector<Wheel>& wheels, const Version& prefix,
+                         std::string_view platform) {
   const Wheel* best = nullptr;
   const auto rank = [](const Wheel& wheel) {
     return std::pair(!wheel.yanked, Version::Of(wheel.version));
@@ -61,9 +62,10 @@ const Wheel* Newest(const std::vector<Wheel>& wheels, const Version& prefix,
   return best;
 }
 
-class Pypi final : public Source {
+class NvidiaWheels final : public Source {
  public:
-  Pypi(std::string mirror, const Cache& cache) : mirror_(std::move(mirror)), cache_(cache) {}
+  NvidiaWheels(std::string mirror, const Cache& cache)
+      : mirror_(std::move(mirror)), cache_(cache) {}
 
   StatusOr<std::string> FindRelease(const Version& version) override {
     const std::lock_guard lock(mutex_);
@@ -71,10 +73,11 @@ class Pypi final : public Source {
     return Version::Of(wheel->version).Text(3);
   }
 
-  StatusOr<Offer> Find(const std::string& release, const Component& component) override {
+  StatusOr<ComponentOffer> Find(const std::string& release, const Component& component) override {
     const std::lock_guard lock(mutex_);
-    ASSIGN_OR_RETURN(const std::vector<ToolkitPin>* all, Requirements(release));
-    Offer offer = {.lacks_compiler = component.name == "nvcc" && Version::Of(release)[0] < 13};
+    ASSIGN_OR_RETURN(const std::vector<ToolkitPin>* all, ToolkitPinsOf(release));
+    ComponentOffer offer = {.lacks_compiler =
+                                component.name == "nvcc" && Version::Of(release)[0] < 13};
     const auto own = std::find_if(all->begin(), all->end(), [&](const ToolkitPin& one) {
       return ComponentOf(one.project) == &component && one.version.size() > 0;
     });
@@ -83,9 +86,9 @@ class Pypi final : public Source {
       const Component* needed = ComponentOf(other.project);
       if (other.extra == component.name && needed != nullptr) offer.needs.push_back(needed->name);
     }
-    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, Wheels(own->project));
+    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, WheelsOf(own->project));
     for (const std::string_view platform : kPlatforms) {
-      const Wheel* wheel = Newest(*wheels, own->version, platform);
+      const Wheel* wheel = NewestWheel(*wheels, own->version, platform);
       if (wheel == nullptr) continue;
       lock::Artifact& artifact = offer.artifacts[std::string(platform)];
       artifact.set_version(wheel->version);
@@ -99,20 +102,21 @@ class Pypi final : public Source {
   StatusOr<Address> Locate(const lock::Artifact& artifact) override {
     const std::lock_guard lock(mutex_);
     const std::string project = ProjectName(artifact.file().substr(0, artifact.file().find('-')));
-    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, Wheels(project));
+    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, WheelsOf(project));
     for (const Wheel& wheel : *wheels) {
       if (wheel.file == artifact.file()) return wheel.address;
     }
-    return Refused("{} does not have {}", Shown(), artifact.file())
-        .Id("artifact.download")
+    return Refused("{} does not have {}", IndexName(), artifact.file())
+        .Id(FindingId::kArtifactDownload)
         .Fix("Use an index that has it, or run `gpuform lock --upgrade`.");
   }
 
  private:
-  std::string Shown() const { return "the index " + RedactUrl(indexes_.front().url); }
+  std::string IndexName() const { return "the index " + RedactUrl(indexes_.front().url); }
 
-  // From the first index that knows the project, so that a later one cannot take over its name.
-  StatusOr<const std::vector<Wheel>*> Wheels(const std::string& project) {
+  // Lists a project's wheels from the first index that has it, so that a later index cannot take
+  // over its name.
+  StatusOr<const std::vector<Wheel>*> WheelsOf(const std::string& project) {
     if (indexes_.empty()) {
       ASSIGN_OR_RETURN(indexes_, ConfiguredIndexes(mirror_));
     }
@@ -129,8 +133,8 @@ class Pypi final : public Source {
   }
 
   StatusOr<const Wheel*> ToolkitWheel(const Version& version) {
-    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, Wheels(kToolkitProject));
-    if (const Wheel* wheel = Newest(*wheels, version, kPlatforms[0])) return wheel;
+    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, WheelsOf(kToolkitProject));
+    if (const Wheel* wheel = NewestWheel(*wheels, version, kPlatforms[0])) return wheel;
     std::set<Version> same_major;
     std::set<Version> all;
     for (const Wheel& other : *wheels) {
@@ -143,20 +147,20 @@ class Pypi final : public Source {
     for (const Version& release : same_major.empty() ? all : same_major) {
       shown.push_back(release.Text(release.size()));
     }
-    return Invalid("{} has no CUDA {}", Shown(), version.Text(version.size()))
+    return Invalid("{} has no CUDA {}", IndexName(), version.Text(version.size()))
         .Fix("{}", shown.empty() ? Format("It does not serve NVIDIA's {} package.", kToolkitProject)
                                  : Format("It has {}.", Join(shown)));
   }
 
-  StatusOr<const std::vector<ToolkitPin>*> Requirements(const std::string& release) {
-    if (!requirements_.contains(release)) {
+  StatusOr<const std::vector<ToolkitPin>*> ToolkitPinsOf(const std::string& release) {
+    if (!pins_by_release_.contains(release)) {
       ASSIGN_OR_RETURN(const Wheel* wheel, ToolkitWheel(Version::Of(release)));
       ASSIGN_OR_RETURN(const std::string sha256, HashOf(*wheel));
       RETURN_IF_ERROR(cache_.Fetch(sha256, wheel->file, [&] { return wheel->address; }).status());
       ASSIGN_OR_RETURN(const std::string metadata, ReadMetadata(cache_.Path(sha256)));
-      requirements_[release] = ReadToolkitPins(metadata);
+      pins_by_release_[release] = ReadToolkitPins(metadata);
     }
-    return &requirements_[release];
+    return &pins_by_release_[release];
   }
 
   const std::string mirror_;
@@ -164,13 +168,13 @@ class Pypi final : public Source {
   std::mutex mutex_;
   std::vector<Address> indexes_;
   std::map<std::string, std::vector<Wheel>> projects_;
-  std::map<std::string, std::vector<ToolkitPin>> requirements_;
+  std::map<std::string, std::vector<ToolkitPin>> pins_by_release_;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> PypiSource(const std::string& mirror, const Cache& cache) {
-  return std::make_unique<Pypi>(mirror, cache);
+  return std::make_unique<NvidiaWheels>(mirror, cache);
 }
 
 }  // namespace gpuform::controller

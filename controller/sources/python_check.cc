@@ -9,33 +9,33 @@
 namespace gpuform::controller {
 namespace {
 
-// The shortest way from a package that the playbook names to `wheel`, both included.
-Strings WayTo(const lock::Wheel& wheel, const lock::PythonPlatform& platform) {
-  std::deque<Strings> ways = {{wheel.name()}};
-  for (std::set<std::string> seen; !ways.empty(); ways.pop_front()) {
-    const lock::Wheel* first = FindWheel(platform, ways.front().front());
-    if (first == nullptr || first->asked()) return ways.front();
-    for (const std::string& who : first->via()) {
-      if (!seen.insert(who).second) continue;
-      ways.push_back(ways.front());
-      ways.back().insert(ways.back().begin(), who);
+// The shortest chain of dependencies from a package that the playbook names to `wheel`, inclusive.
+Strings DependencyChain(const lock::Wheel& wheel, const lock::PythonPlatform& platform) {
+  std::deque<Strings> chains = {{wheel.name()}};
+  for (std::set<std::string> seen; !chains.empty(); chains.pop_front()) {
+    const lock::Wheel* first = FindWheel(platform, chains.front().front());
+    if (first == nullptr || first->asked()) return chains.front();
+    for (const std::string& parent : first->via()) {
+      if (!seen.insert(parent).second) continue;
+      chains.push_back(chains.front());
+      chains.back().insert(chains.back().begin(), parent);
     }
   }
   return {wheel.name()};
 }
 
-std::string Describe(const lock::Wheel& wheel, const lock::PythonPlatform& platform) {
-  Strings way = WayTo(wheel, platform);
-  way.pop_back();
-  std::reverse(way.begin(), way.end());
+std::string DescribeBuild(const lock::Wheel& wheel, const lock::PythonPlatform& platform) {
+  Strings chain = DependencyChain(wheel, platform);
+  chain.pop_back();
+  std::reverse(chain.begin(), chain.end());
   return Format("{} {}{} is built {}", wheel.name(), wheel.version(),
-                way.empty() ? "" : Format(" (pulled in by {})", Join(way, ", for ")),
+                chain.empty() ? "" : Format(" (pulled in by {})", Join(chain, ", for ")),
                 wheel.cpu_only() ? "without CUDA" : "for CUDA " + wheel.cuda());
 }
 
 bool IsWaived(const lock::Wheel& wheel, const std::vector<v1::Waiver>& accept) {
   return Any(accept, [&](const v1::Waiver& waiver) {
-    return GlobMatches(waiver.id(), "python.cuda") &&
+    return GlobMatches(waiver.id(), Name(FindingId::kPythonCuda)) &&
            (waiver.subject().empty() || GlobMatches(waiver.subject(), wheel.name()));
   });
 }
@@ -59,46 +59,46 @@ StatusOr<Strings> CheckCuda(const PythonSpec& spec, const lock::PythonPlatform& 
   const lock::Wheel* torch = FindWheel(platform, "torch");
   const uint32_t expected = ExpectedMajor(spec, torch);
   Strings notes;
-  std::vector<const lock::Wheel*> wrong;
+  std::vector<const lock::Wheel*> mismatched;
   for (const lock::Wheel& wheel : platform.wheels()) {
     if (expected == 0 || (wheel.cuda().empty() && !wheel.cpu_only()) ||
         MajorsIn(wheel.cuda()).contains(expected)) {
       continue;
     }
     if (IsWaived(wheel, accept)) {
-      notes.push_back(Describe(wheel, platform) + ", which is waived");
+      notes.push_back(DescribeBuild(wheel, platform) + ", which is waived");
     } else if (!wheel.asked() && HasOptionalCuda(wheel.name())) {
-      notes.push_back(Describe(wheel, platform) + "; only optional features use it");
+      notes.push_back(DescribeBuild(wheel, platform) + "; only optional features use it");
     } else {
-      wrong.push_back(&wheel);
+      mismatched.push_back(&wheel);
     }
   }
-  if (wrong.empty()) return notes;
+  if (mismatched.empty()) return notes;
 
-  // Causes first: torch, and then those that no other wrong one pulled in.
-  const auto distance = [&](const lock::Wheel* wheel) {
-    const Strings way = WayTo(*wheel, platform);
-    return wheel == torch ? 0 : std::ranges::count_if(wrong, [&](const lock::Wheel* other) {
-      return Contains(way, other->name());
+  // Report the root causes first: torch, then the wheels that no other mismatched wheel pulled in.
+  const auto mismatches_in_chain = [&](const lock::Wheel* wheel) {
+    const Strings chain = DependencyChain(*wheel, platform);
+    return wheel == torch ? 0 : std::ranges::count_if(mismatched, [&](const lock::Wheel* other) {
+      return Contains(chain, other->name());
     });
   };
   std::multimap<int64_t, const lock::Wheel*> ordered;
-  for (const lock::Wheel* wheel : wrong) ordered.emplace(distance(wheel), wheel);
+  for (const lock::Wheel* wheel : mismatched) ordered.emplace(mismatches_in_chain(wheel), wheel);
   Strings causes;
-  Strings followers;
+  Strings dependents;
   for (const auto& [steps, wheel] : ordered) {
     if (steps <= 1 || causes.empty()) {
-      causes.push_back(Describe(*wheel, platform));
+      causes.push_back(DescribeBuild(*wheel, platform));
     } else {
-      followers.push_back(wheel->name());
+      dependents.push_back(wheel->name());
     }
   }
-  if (!followers.empty()) causes.push_back("with them come " + JoinSome(followers));
+  if (!dependents.empty()) causes.push_back("with them come " + JoinSome(dependents));
   return Refused("the environment '{}' is for CUDA {}{}, but {}", spec.name,
                  spec.cuda.empty() ? torch->cuda() : spec.cuda,
                  spec.cuda.empty() ? Format(", as torch {} is", torch->version()) : "",
                  Join(causes, "; "))
-      .Id("python.cuda")
+      .Id(FindingId::kPythonCuda)
       .Fix(
           "Give {} a build for CUDA {}: name its index under `indexes`, and its version under "
           "`overrides`. If it is never loaded, waive python.cuda for it under `accept`.",
@@ -112,7 +112,7 @@ Status CheckTorch(const PythonSpec& spec, const lock::PythonPlatform& platform,
   const auto names_torch = [](const PythonRequirement& one) { return one.name == "torch"; };
   for (const auto* list : {&spec.packages, &spec.no_deps}) {
     for (const PythonRequirement& asked : *list) {
-      // Whether a marker holds is for uv to say.
+      // Only uv can evaluate a marker, so a line that has one is not checked.
       if (!names_torch(asked) || !asked.marker.empty()) continue;
       const bool wheel = asked.FileName().ends_with(".whl");
       if (wheel ? asked.FileName() == torch->file()
@@ -122,7 +122,7 @@ Status CheckTorch(const PythonSpec& spec, const lock::PythonPlatform& platform,
       return Refused("'{}' asks for {}, but `{}` replaces it with torch {}", spec.name,
                      asked.Line(wheel ? asked.FileName() : ""),
                      Any(spec.overrides, names_torch) ? "overrides" : "no_deps", torch->version())
-          .Id("python.torch")
+          .Id(FindingId::kPythonTorch)
           .Fix("Make the two agree, or name torch only once.");
     }
   }
@@ -130,7 +130,7 @@ Status CheckTorch(const PythonSpec& spec, const lock::PythonPlatform& platform,
   return Refused("the lock of '{}' has torch {}, and this change would replace it with {}{}",
                  spec.name, kept->version(), torch->version(),
                  torch->via().empty() ? "" : ", for " + Join(torch->via()))
-      .Id("python.torch")
+      .Id(FindingId::kPythonTorch)
       .Fix("If that is meant, ask for torch=={}, or run `gpuform lock --upgrade`.",
            torch->version());
 }
@@ -138,16 +138,20 @@ Status CheckTorch(const PythonSpec& spec, const lock::PythonPlatform& platform,
 Status CheckHashes(const PythonSpec& spec, const lock::PythonPlatform& platform) {
   for (const PythonRequirement& asked : spec.packages) {
     const lock::Wheel* wheel = FindWheel(platform, asked.name);
-    if (asked.hashes.empty() || wheel == nullptr || Contains(asked.hashes, wheel->sha256()) ||
-        Contains(asked.hashes, wheel->source_sha256()) ||
-        (!asked.marker.empty() &&
-         (!asked.location.empty() ||
-          !PythonVersion::Of(wheel->version()).Meets(asked.specifier).value_or(true)))) {
+    if (asked.hashes.empty() || wheel == nullptr) continue;
+    const bool is_listed =
+        Contains(asked.hashes, wheel->sha256()) || Contains(asked.hashes, wheel->source_sha256());
+    // A line with a marker may be meant for another platform, and so for another file.
+    const bool may_be_for_another_file =
+        !asked.marker.empty() &&
+        (!asked.location.empty() ||
+         !PythonVersion::Of(wheel->version()).Meets(asked.specifier).value_or(true));
+    if (is_listed || may_be_for_another_file) {
       continue;
     }
     return Corrupt("{} has SHA-256 {}, which its requirement does not list", wheel->file(),
                    wheel->sha256())
-        .Id("artifact.hash")
+        .Id(FindingId::kArtifactHash)
         .Fix("If the file is the right one, add that hash to the requirement.");
   }
   return OkStatus();

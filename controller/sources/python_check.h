@@ -1,4 +1,4 @@
-// What a resolution must meet before any of it is sent. Pure.
+// The checks that a resolved environment must pass before any of it is sent. They do no I/O.
 #pragma once
 
 #include <vector>
@@ -9,14 +9,15 @@
 
 namespace gpuform::controller {
 
-// Null if it has none of that name.
+// Returns the wheel of the project `name`, or null.
 const lock::Wheel* FindWheel(const lock::PythonPlatform& platform, const std::string& name);
 
-// The major that `cuda:` gives, else torch's. 0 if neither says.
+// The environment's CUDA major: that of `cuda:`, else that of `torch`, which may be null. 0 if
+// neither gives exactly one.
 uint32_t ExpectedMajor(const PythonSpec& spec, const lock::Wheel* torch);
 
-// Refuses wheels that are built for another CUDA major. Returns a line for each that it lets pass,
-// since it is waived or is known to be harmless.
+// Refuses wheels that are built for another CUDA major. Returns a note for each mismatch that is
+// allowed, because it is waived or known to be harmless.
 StatusOr<Strings> CheckCuda(const PythonSpec& spec, const lock::PythonPlatform& platform,
                             const std::vector<v1::Waiver>& accept);
 

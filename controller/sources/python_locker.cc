@@ -5,19 +5,20 @@
 namespace gpuform::controller {
 namespace {
 
-bool Settles(const lock::Python* answer, const Platforms& needed) {
-  return answer != nullptr && !Any(needed, [&](const std::string& name) {
-           const lock::PythonPlatform* platform = FindPlatform(answer, name);
+bool CoversPlatforms(const lock::Python* entry, const Platforms& needed) {
+  return entry != nullptr && !Any(needed, [&](const std::string& name) {
+           const lock::PythonPlatform* platform = FindPlatform(entry, name);
            return platform == nullptr || platform->deferred();
          });
 }
 
-// The answer whose pins an environment keeps: its own, else the last for the same name.
-const lock::Python* Predecessor(const lock::File& old, const lock::PythonRequest& request) {
+// The entry whose pins an environment keeps: the one for the same request, else the last one with
+// the same name.
+const lock::Python* PreviousEntry(const lock::File& old, const lock::PythonRequest& request) {
   const lock::Python* found = nullptr;
-  for (const lock::Python& was : old.python()) {
-    if (was.request().SerializeAsString() == request.SerializeAsString()) return &was;
-    if (was.request().name() == request.name()) found = &was;
+  for (const lock::Python& old_entry : old.python()) {
+    if (old_entry.request().SerializeAsString() == request.SerializeAsString()) return &old_entry;
+    if (old_entry.request().name() == request.name()) found = &old_entry;
   }
   return found;
 }
@@ -34,20 +35,20 @@ std::vector<PythonSpec> EnvironmentsToLock(const StackSpec& stack) {
 
 StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpec& spec,
                                          const Cache& cache) {
-  ASSIGN_OR_RETURN(const lock::PythonRequest request, RequestOf(spec, cache));
-  const lock::Python* answer = Predecessor(lock, request);
-  const bool fits = answer != nullptr &&
-                    answer->request().SerializeAsString() == request.SerializeAsString() &&
-                    LocalWheelsUnchanged(*answer, spec, cache);
-  return fits ? answer : nullptr;
+  ASSIGN_OR_RETURN(const lock::PythonRequest request, PythonRequestOf(spec, cache));
+  const lock::Python* entry = PreviousEntry(lock, request);
+  const bool is_current = entry != nullptr &&
+                          entry->request().SerializeAsString() == request.SerializeAsString() &&
+                          LocalWheelsUnchanged(*entry, spec, cache);
+  return is_current ? entry : nullptr;
 }
 
 StatusOr<bool> LockAnswersPython(const lock::File& lock, const std::vector<StackSpec>& stacks,
                                  const Platforms& needed, const Cache& cache) {
   for (const StackSpec& stack : stacks) {
     for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
-      ASSIGN_OR_RETURN(const lock::Python* answer, FindAnswer(lock, spec, cache));
-      if (!Settles(answer, needed)) return false;
+      ASSIGN_OR_RETURN(const lock::Python* entry, FindAnswer(lock, spec, cache));
+      if (!CoversPlatforms(entry, needed)) return false;
     }
   }
   return true;
@@ -55,26 +56,27 @@ StatusOr<bool> LockAnswersPython(const lock::File& lock, const std::vector<Stack
 
 Status LockPython(const lock::File& old, const std::vector<StackSpec>& stacks,
                   const Platforms& needed, bool keep_unused, Sources& sources, lock::File& lock) {
-  // By request, so that the order of the hosts does not show in the lock.
-  std::map<std::string, lock::Python> answers;
+  // Keyed by request, so that the order of the hosts does not affect the lock.
+  std::map<std::string, lock::Python> entries;
   for (const StackSpec& stack : stacks) {
     for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
-      ASSIGN_OR_RETURN(const lock::PythonRequest request, RequestOf(spec, sources.cache()));
-      if (answers.contains(request.SerializeAsString())) continue;
-      ASSIGN_OR_RETURN(const lock::Python* fitting, FindAnswer(old, spec, sources.cache()));
-      auto answer = Settles(fitting, needed) ? *fitting
-                                             : AnswerPython(spec, Predecessor(old, request),
-                                                            fitting != nullptr, needed, sources);
-      if (!answer.ok()) return Error(answer.status()).In(spec.where);
-      answers[request.SerializeAsString()] = *std::move(answer);
+      ASSIGN_OR_RETURN(const lock::PythonRequest request, PythonRequestOf(spec, sources.cache()));
+      if (entries.contains(request.SerializeAsString())) continue;
+      ASSIGN_OR_RETURN(const lock::Python* current, FindAnswer(old, spec, sources.cache()));
+      auto entry = CoversPlatforms(current, needed)
+                       ? *current
+                       : LockEnvironment(spec, PreviousEntry(old, request), current != nullptr,
+                                         needed, sources);
+      if (!entry.ok()) return Error(entry.status()).In(spec.where);
+      entries[request.SerializeAsString()] = *std::move(entry);
     }
   }
-  // Those of `old` keep their order, and so the newest answer for a name is the last.
-  for (const lock::Python& was : old.python()) {
-    const auto answer = answers.extract(was.request().SerializeAsString());
-    if (answer || keep_unused) *lock.add_python() = answer ? answer.mapped() : was;
+  // Old entries keep their order and new ones follow, so the newest entry for a name is the last.
+  for (const lock::Python& old_entry : old.python()) {
+    const auto entry = entries.extract(old_entry.request().SerializeAsString());
+    if (entry || keep_unused) *lock.add_python() = entry ? entry.mapped() : old_entry;
   }
-  for (const auto& [request, answer] : answers) *lock.add_python() = answer;
+  for (const auto& [request, entry] : entries) *lock.add_python() = entry;
   return OkStatus();
 }
 

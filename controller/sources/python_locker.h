@@ -1,26 +1,25 @@
-// Turns what a playbook asks of its Python environments into exact wheels, and gets them again.
+// Keeps a lock's Python entries in step with the environments of a playbook.
 #pragma once
 
 #include "controller/playbook/playbook.h"
-#include "controller/sources/python_answer.h"
+#include "controller/sources/environment_locker.h"
 
 namespace gpuform::controller {
 
-// Its environments but for those that are `as_found`, which have no place in a lock.
+// The stack's environments, without the `as_found` ones, which are not locked.
 std::vector<PythonSpec> EnvironmentsToLock(const StackSpec& stack);
 
-// Null if the lock has no answer to it, or a wheel on the controller has changed since. It uses no
-// network.
+// Returns the entry for exactly this environment. Null if there is none, or if a wheel on the
+// controller has changed since it was locked. Uses no network.
 StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpec& spec,
                                          const Cache& cache);
 
-// Whether `lock` answers each environment of `stacks`, with none of `needed` put off.
+// Whether `lock` has an entry for each environment of `stacks`, with no `needed` platform deferred.
 StatusOr<bool> LockAnswersPython(const lock::File& lock, const std::vector<StackSpec>& stacks,
                                  const Platforms& needed, const Cache& cache);
 
-// Adds such answers to `lock`, keeping every version and hash in `old` that still applies.
-// With `keep_unused`, no answer of
-// `old` to an environment with another request is dropped.
+// Adds such entries to `lock`, keeping every version and hash of `old` that still applies. With
+// `keep_unused`, entries of `old` that no stack asks for stay too.
 Status LockPython(const lock::File& old, const std::vector<StackSpec>& stacks,
                   const Platforms& needed, bool keep_unused, Sources& sources, lock::File& lock);
 

@@ -10,8 +10,10 @@
 namespace gpuform::controller {
 namespace {
 
-StatusOr<Wheel> Locate(const std::string& project, const std::string& file, const PythonSpec& spec,
-                       WheelFinder& finder) {
+// Finds a locked file by its name: among the requirements that are URLs or paths, else in the
+// indexes.
+StatusOr<Wheel> LocateFile(const std::string& project, const std::string& file,
+                           const PythonSpec& spec, WheelFinder& finder) {
   for (const auto* list : {&spec.overrides, &spec.no_deps, &spec.packages, &spec.constraints}) {
     for (const PythonRequirement& one : *list) {
       if (!one.location.empty() && one.FileName() == file) return WheelFinder::Direct(one);
@@ -21,13 +23,32 @@ StatusOr<Wheel> Locate(const std::string& project, const std::string& file, cons
                    finder.Find(project, [&](const Wheel& wheel) { return wheel.file == file; }));
   if (!files.empty()) return files.front();
   return Refused("no index and no `find_links` of '{}' has {}", spec.name, file)
-      .Id("artifact.download")
+      .Id(FindingId::kArtifactDownload)
       .Fix("Use an index that has it, or run `gpuform lock --upgrade`.");
+}
+
+// Whether the file that a local wheel came from, or was built from, still has its locked hash.
+bool IsUnchanged(const lock::Wheel& wheel, const PackagePlaces& places, const Cache& cache) {
+  const bool built = !wheel.source().empty();
+  const std::string& file = built ? wheel.source() : wheel.file();
+  Strings folders = places.find_links;
+  folders.push_back(places.index);
+  if (places.own_indexes.contains(wheel.name())) folders = {places.own_indexes.at(wheel.name())};
+  Strings paths;
+  for (const std::string& folder : folders) {
+    if (!folder.starts_with('/')) continue;
+    paths.push_back(Format("{}/{}/{}", folder, wheel.name(), file));
+    paths.push_back(Format("{}/{}", folder, file));
+  }
+  const auto path = std::ranges::find_if(paths, Exists);
+  // A file that is gone can still come from the cache, or from an index that replaced the folder.
+  if (path == paths.end()) return paths.empty() || Exists(cache.Path(wheel.sha256()));
+  return cache.HashOfLocal(*path).value_or("") == (built ? wheel.source_sha256() : wheel.sha256());
 }
 
 }  // namespace
 
-StatusOr<lock::PythonRequest> RequestOf(const PythonSpec& spec, const Cache& cache) {
+StatusOr<lock::PythonRequest> PythonRequestOf(const PythonSpec& spec, const Cache& cache) {
   lock::PythonRequest request;
   request.set_name(spec.name);
   request.set_version(spec.version);
@@ -58,42 +79,23 @@ StatusOr<lock::PythonRequest> RequestOf(const PythonSpec& spec, const Cache& cac
   return request;
 }
 
-const lock::PythonPlatform* FindPlatform(const lock::Python* answer, const std::string& name) {
-  if (answer == nullptr) return nullptr;
-  for (const lock::PythonPlatform& platform : answer->platforms()) {
+const lock::PythonPlatform* FindPlatform(const lock::Python* entry, const std::string& name) {
+  if (entry == nullptr) return nullptr;
+  for (const lock::PythonPlatform& platform : entry->platforms()) {
     if (platform.name() == name) return &platform;
   }
   return nullptr;
 }
 
-lock::Wheel OwnInstaller(const lock::Python* answer) {
-  const lock::PythonPlatform* own = FindPlatform(answer, OwnPlatform());
+lock::Wheel ControllerInstaller(const lock::Python* entry) {
+  const lock::PythonPlatform* own = FindPlatform(entry, OwnPlatform());
   return own == nullptr ? lock::Wheel() : own->installer();
 }
 
-bool LocalWheelsUnchanged(const lock::Python& answer, const PythonSpec& spec, const Cache& cache) {
-  for (const lock::PythonPlatform& platform : answer.platforms()) {
+bool LocalWheelsUnchanged(const lock::Python& entry, const PythonSpec& spec, const Cache& cache) {
+  for (const lock::PythonPlatform& platform : entry.platforms()) {
     for (const lock::Wheel& wheel : platform.wheels()) {
-      if (!wheel.local()) continue;
-      const bool built = !wheel.source().empty();
-      const std::string& file = built ? wheel.source() : wheel.file();
-      Strings folders = spec.places.find_links;
-      folders.push_back(spec.places.index);
-      if (spec.places.own_indexes.contains(wheel.name()))
-        folders = {spec.places.own_indexes.at(wheel.name())};
-      Strings paths;
-      for (const std::string& folder : folders) {
-        if (!folder.starts_with('/')) continue;
-        paths.push_back(Format("{}/{}/{}", folder, wheel.name(), file));
-        paths.push_back(Format("{}/{}", folder, file));
-      }
-      const auto path = std::ranges::find_if(paths, Exists);
-      // One that is gone still serves from the cache, or from an index that now stands in.
-      if (path == paths.end() ? !paths.empty() && !Exists(cache.Path(wheel.sha256()))
-                              : cache.HashOfLocal(*path).value_or("") !=
-                                    (built ? wheel.source_sha256() : wheel.sha256())) {
-        return false;
-      }
+      if (wheel.local() && !IsUnchanged(wheel, spec.places, cache)) return false;
     }
   }
   return true;
@@ -104,7 +106,7 @@ StatusOr<uint64_t> FetchLocked(const lock::Wheel& pin, const PythonSpec& spec,
   return cache.Fetch(pin.sha256(), pin.file(), [&]() -> StatusOr<Address> {
     const bool built = !pin.source().empty();
     ASSIGN_OR_RETURN(Wheel file,
-                     Locate(pin.name(), built ? pin.source() : pin.file(), spec, finder));
+                     LocateFile(pin.name(), built ? pin.source() : pin.file(), spec, finder));
     if (!built) return file.address;
     file.sha256 = pin.source_sha256();
     ASSIGN_OR_RETURN(const auto builder, Uv::Prepare(uv, finder, cache));
@@ -112,7 +114,7 @@ StatusOr<uint64_t> FetchLocked(const lock::Wheel& pin, const PythonSpec& spec,
     if (wheel.sha256 == pin.sha256()) return wheel.address;
     return Refused("{} was built from {} for the lock, and a new build gives other bytes",
                    pin.file(), pin.source())
-        .Id("artifact.hash")
+        .Id(FindingId::kArtifactHash)
         .Fix(
             "Apply from the controller that locked it, or run `gpuform lock --upgrade`. To share "
             "one build, put its wheel under `find_links`.");

@@ -1,4 +1,5 @@
-// Between an environment and its entry in the lock, which holds no addresses.
+// Connects an environment in a playbook with its entry in the lock. The lock holds no addresses, so
+// a locked wheel is looked up again by its file name.
 #pragma once
 
 #include "controller/sources/cache.h"
@@ -7,15 +8,17 @@
 
 namespace gpuform::controller {
 
-// It changes with anything that could change the answer, but not with the order of the lines.
-StatusOr<lock::PythonRequest> RequestOf(const PythonSpec& spec, const Cache& cache);
+// The key of the environment's entry. It changes with anything that could change the resolution,
+// but not with the order of the playbook's lines.
+StatusOr<lock::PythonRequest> PythonRequestOf(const PythonSpec& spec, const Cache& cache);
 
-// Both take null. The second is empty where the answer has none for the controller's platform.
-const lock::PythonPlatform* FindPlatform(const lock::Python* answer, const std::string& name);
-lock::Wheel OwnInstaller(const lock::Python* answer);
+// Returns the entry's platform of that name, or null. `entry` may be null.
+const lock::PythonPlatform* FindPlatform(const lock::Python* entry, const std::string& name);
+// The pinned uv that runs on the controller's platform. Empty if there is none, or `entry` is null.
+lock::Wheel ControllerInstaller(const lock::Python* entry);
 
-// Whether the wheels that came from the controller's folders are what they were.
-bool LocalWheelsUnchanged(const lock::Python& answer, const PythonSpec& spec, const Cache& cache);
+// Whether the wheels that came from the controller's folders still have their locked hashes.
+bool LocalWheelsUnchanged(const lock::Python& entry, const PythonSpec& spec, const Cache& cache);
 
 // Gets a locked wheel into the cache, and returns how many bytes that downloaded. One that the
 // controller built is built again with `uv`, and must come out the same.

@@ -11,22 +11,31 @@ namespace gpuform::controller {
 namespace {
 
 constexpr size_t kPagesAtOnce = 8;
-// The newest that uv has a name for.
+// The newest glibc 2.N that uv's --python-platform accepts.
 constexpr uint32_t kNewestGlibc = 40;
+
+// The hash that `old` has for a file, or "". A URL keeps its pinned hash, as a version would.
+std::string PinnedHash(const lock::PythonPlatform& old, const std::string& file) {
+  for (const lock::Wheel& pin : old.wheels()) {
+    if (pin.source() == file) return pin.source_sha256();
+    if (pin.file() == file) return pin.sha256();
+  }
+  return "";
+}
 
 }  // namespace
 
-WheelArchive::Policy LockPolicy(bool needed) {
-  if (needed) return {.cheap = uint64_t{64} << 20};
-  return {.cheap = uint64_t{256} << 10, .most = uint64_t{32} << 20};
+WheelArchive::Policy DownloadPolicyForLocking(bool needed) {
+  if (needed) return {.always_download_bytes = uint64_t{64} << 20};
+  return {.always_download_bytes = uint64_t{256} << 10, .max_download_bytes = uint64_t{32} << 20};
 }
 
-Status PythonResolver::Build(Resolved& package) {
+Status PythonResolver::BuildFromSource(ResolvedPackage& package) {
   Wheel source = package.file;
   ASSIGN_OR_RETURN(package.file, BuildWheel(source, spec_.version, uv_, cache_));
   package.pin.set_source(source.file);
   package.pin.set_source_sha256(source.sha256);
-  if (Suits(package.file, target_)) return OkStatus();
+  if (IsCompatible(package.file, target_)) return OkStatus();
   return Invalid(
              "{} is a source package, and the controller builds {} from it, which is not for "
              "Python {} on {}",
@@ -35,32 +44,30 @@ Status PythonResolver::Build(Resolved& package) {
            spec_.version);
 }
 
-StatusOr<Strings> PythonResolver::Stage(const std::vector<PythonRequirement>& requirements) {
+StatusOr<Strings> PythonResolver::PrepareLines(const std::vector<PythonRequirement>& requirements) {
   Strings lines;
   for (PythonRequirement requirement : requirements) {
     if (requirement.location.empty()) {
       lines.push_back(requirement.Line(""));
       continue;
     }
-    Resolved package = {.file = WheelFinder::Direct(requirement)};
-    // A URL keeps its pin, as a version does.
-    for (const lock::Wheel& was : old_.wheels()) {
-      if (requirement.is_local() || !package.file.sha256.empty()) break;
-      if (was.file() == package.file.file) package.file.sha256 = was.sha256();
-      if (was.source() == package.file.file) package.file.sha256 = was.source_sha256();
+    ResolvedPackage package = {.file = WheelFinder::Direct(requirement)};
+    if (!requirement.is_local() && package.file.sha256.empty()) {
+      package.file.sha256 = PinnedHash(old_, package.file.file);
     }
     if (package.file.is_source()) {
-      RETURN_IF_ERROR(Build(package));
-    } else if (!Suits(package.file, target_)) {
-      // Its marker keeps it for another kind of host.
+      RETURN_IF_ERROR(BuildFromSource(package));
+    } else if (!IsCompatible(package.file, target_)) {
+      // An incompatible wheel with a marker is meant for another kind of host.
       if (!requirement.marker.empty()) continue;
       return Invalid("{} is not for Python {} on {} with glibc {}", package.file.file,
                      spec_.version, target_.machine(), spec_.glibc)
           .Fix("Name the right wheel, or set the environment's `version` or `glibc`.");
     }
-    // Reading it here gives a damaged one a plainer error than uv's.
-    RETURN_IF_ERROR(WheelArchive::Open(package.file, LockPolicy(needed_), cache_).status());
-    if (!needed_ && package.file.size > LockPolicy(false).most) {
+    // Opening the wheel here gives a clearer error than uv's if it is damaged.
+    RETURN_IF_ERROR(
+        WheelArchive::Open(package.file, DownloadPolicyForLocking(needed_), cache_).status());
+    if (!needed_ && package.file.size > DownloadPolicyForLocking(false).max_download_bytes) {
       return absl::ResourceExhaustedError(package.file.file + " would have to be downloaded");
     }
     RETURN_IF_ERROR(FetchWhole(package.file, cache_));
@@ -87,17 +94,17 @@ std::optional<lock::Wheel> ReadUvPin(const std::string& line) {
   const size_t via = line.find("via ", comment);
   if (via == std::string::npos) return pin;
   for (const std::string& piece : Split(line.substr(via + 4), ",")) {
-    const std::string who(Trim(piece));
-    if (who.starts_with("-r ")) pin.set_asked(true);
-    if (IsWord(who, "-") && !who.starts_with('-')) pin.add_via(who);
+    const std::string parent(Trim(piece));
+    if (parent.starts_with("-r ")) pin.set_asked(true);
+    if (IsWord(parent, "-") && !parent.starts_with('-')) pin.add_via(parent);
   }
   return pin;
 }
 
-Status PythonResolver::ReadLine(const std::string& line) {
+Status PythonResolver::AddPinnedPackage(const std::string& line) {
   const std::optional<lock::Wheel> pin = ReadUvPin(line);
   if (!pin) return OkStatus();
-  Resolved package;
+  ResolvedPackage package;
   if (pin->version().empty()) {
     const auto staged = std::ranges::find_if(
         staged_, [&](const auto& one) { return StrContains(line, one.first); });
@@ -117,8 +124,8 @@ Status PythonResolver::Compile(const Strings& lines, const Strings& options) {
   if (lines.empty()) return OkStatus();
   // uv prefers the versions that it finds in its output file.
   std::string pins;
-  for (const lock::Wheel& was : old_.wheels())
-    pins += Format("{}=={}\n", was.name(), was.version());
+  for (const lock::Wheel& old_pin : old_.wheels())
+    pins += Format("{}=={}\n", old_pin.name(), old_pin.version());
   RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/pins.txt", pins));
   RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/packages", Join(lines, "\n")));
   Strings arguments = {"pip",
@@ -133,27 +140,28 @@ Status PythonResolver::Compile(const Strings& lines, const Strings& options) {
   arguments.insert(arguments.end(), options.begin(), options.end());
   ASSIGN_OR_RETURN(const std::string output,
                    uv_.Run(arguments, std::chrono::minutes(needed_ ? 60 : 1)));
-  for (const std::string& line : Split(output, "\n")) RETURN_IF_ERROR(ReadLine(line));
+  for (const std::string& line : Split(output, "\n")) RETURN_IF_ERROR(AddPinnedPackage(line));
   return OkStatus();
 }
 
 StatusOr<const Wheel*> PythonResolver::SourceToBuild(const lock::Wheel& pin,
                                                      const std::vector<Wheel>& files) const {
-  const std::string lack = Format("{} {} has no wheel for Python {} on {}", pin.name(),
-                                  pin.version(), spec_.version, target_.machine());
-  // Hours of compiling must not stand in for one line in the playbook.
+  const std::string no_wheel = Format("{} {} has no wheel for Python {} on {}", pin.name(),
+                                      pin.version(), spec_.version, target_.machine());
+  // If a wheel exists for a newer glibc, suggest `glibc:` in place of compiling for hours.
   for (uint32_t minor = Version::Of(spec_.glibc)[1] + 1; minor < 100; ++minor) {
     if (BestFor(files, {target_.platform, spec_.version, Format("2.{}", minor)}) == nullptr)
       continue;
-    return Invalid("{} with glibc {}, only for 2.{}", lack, spec_.glibc, minor)
+    return Invalid("{} with glibc {}, only for 2.{}", no_wheel, spec_.glibc, minor)
         .Fix("If the hosts have that, give the environment `glibc: 2.{}`.", minor);
   }
   const auto source = std::ranges::find_if(files, &Wheel::is_source);
-  if (source == files.end()) return Invalid("{}", lack);
+  if (source == files.end()) return Invalid("{}", no_wheel);
   if (std::ranges::all_of(files, &Wheel::is_source)) return &*source;
-  // It has wheels for other systems, so it compiles something.
+  // The project has wheels for other systems, so it compiles native code. That needs a controller
+  // with the target's CPU and Python.
   if (target_.platform != OwnPlatform() || !uv_.HasPython(spec_.version)) {
-    return Invalid("{}, and the controller cannot build one", lack)
+    return Invalid("{}, and the controller cannot build one", no_wheel)
         .Fix("Put a wheel under `find_links`, or lock on such a machine with python{} installed.",
              spec_.version);
   }
@@ -161,14 +169,14 @@ StatusOr<const Wheel*> PythonResolver::SourceToBuild(const lock::Wheel& pin,
   return &*source;
 }
 
-Status PythonResolver::FindFile(Resolved& package) {
+Status PythonResolver::FindFile(ResolvedPackage& package) {
   const lock::Wheel& pin = package.pin;
   const PythonVersion version = PythonVersion::Of(pin.version());
   const auto of_version = [&](const Wheel& file) {
     return PythonVersion::Of(file.version) == version;
   };
   ASSIGN_OR_RETURN(std::vector<Wheel> files, finder_.Find(pin.name(), [&](const Wheel& file) {
-    return of_version(file) && Suits(file, target_);
+    return of_version(file) && IsCompatible(file, target_);
   }));
   const Wheel* chosen = BestFor(files, target_);
   if (chosen == nullptr) {
@@ -176,25 +184,25 @@ Status PythonResolver::FindFile(Resolved& package) {
     ASSIGN_OR_RETURN(chosen, SourceToBuild(pin, files));
   }
   package.file = *chosen;
-  for (const lock::Wheel& was : old_.wheels()) {
-    const bool built = !was.source().empty();
+  for (const lock::Wheel& old_pin : old_.wheels()) {
+    const bool built = !old_pin.source().empty();
     for (const Wheel& file : files) {
-      if (file.file != (built ? was.source() : was.file())) continue;
+      if (file.file != (built ? old_pin.source() : old_pin.file())) continue;
       package.file = file;
-      // A file on the controller may be rebuilt; any other must stay what it was.
+      // A file on the controller may be rebuilt under the same name. Any other must keep its hash.
       if (LocalPath(file.address.url).empty())
-        package.file.sha256 = built ? was.source_sha256() : was.sha256();
+        package.file.sha256 = built ? old_pin.source_sha256() : old_pin.sha256();
     }
   }
   package.pin.set_local(!LocalPath(package.file.address.url).empty());
   return OkStatus();
 }
 
-StatusOr<std::vector<Resolved>> PythonResolver::Resolve() {
-  ASSIGN_OR_RETURN(const Strings packages, Stage(spec_.packages));
-  ASSIGN_OR_RETURN(const Strings alone, Stage(spec_.no_deps));
-  ASSIGN_OR_RETURN(const Strings overrides, Stage(spec_.overrides));
-  ASSIGN_OR_RETURN(const Strings constraints, Stage(spec_.constraints));
+StatusOr<std::vector<ResolvedPackage>> PythonResolver::Resolve() {
+  ASSIGN_OR_RETURN(const Strings packages, PrepareLines(spec_.packages));
+  ASSIGN_OR_RETURN(const Strings no_deps_lines, PrepareLines(spec_.no_deps));
+  ASSIGN_OR_RETURN(const Strings overrides, PrepareLines(spec_.overrides));
+  ASSIGN_OR_RETURN(const Strings constraints, PrepareLines(spec_.constraints));
   Strings options;
   const auto add_option = [&](const char* name, const Strings& lines) {
     if (lines.empty()) return OkStatus();
@@ -205,20 +213,20 @@ StatusOr<std::vector<Resolved>> PythonResolver::Resolve() {
   RETURN_IF_ERROR(add_option("constraints", constraints));
   Strings without_deps = options;
   without_deps.emplace_back("--no-deps");
-  RETURN_IF_ERROR(Compile(alone, without_deps));
-  // Those stand in for whatever the others want under the same names.
+  RETURN_IF_ERROR(Compile(no_deps_lines, without_deps));
+  // The `no_deps` packages replace whatever other packages require under the same names.
   RETURN_IF_ERROR(add_option("excludes", KeysOf(packages_)));
   RETURN_IF_ERROR(Compile(packages, options));
 
-  std::vector<Resolved> resolved;
+  std::vector<ResolvedPackage> resolved;
   for (const auto& [name, package] : packages_) resolved.push_back(package);
   std::vector<Status> results(resolved.size());
   InParallel(resolved.size(), kPagesAtOnce, [&](size_t i) {
     if (resolved[i].file.file.empty()) results[i] = FindFile(resolved[i]);
   });
   for (const Status& result : results) RETURN_IF_ERROR(result);
-  for (Resolved& package : resolved) {
-    if (package.file.is_source()) RETURN_IF_ERROR(Build(package));
+  for (ResolvedPackage& package : resolved) {
+    if (package.file.is_source()) RETURN_IF_ERROR(BuildFromSource(package));
   }
   return resolved;
 }

@@ -7,16 +7,18 @@
 
 namespace gpuform::controller {
 
-struct Resolved {
-  // Its name, version, source and who needs it.
+// One package of a resolution, and the file that provides it.
+struct ResolvedPackage {
+  // Has the name, version, source and dependents. The hash, sizes and CUDA build are not set yet.
   lock::Wheel pin;
   Wheel file;
 };
 
 class PythonResolver {
  public:
-  // It keeps the versions and files of `old` where it can; that may be empty. Without `needed` it
-  // spends little, and says ResourceExhausted or DeadlineExceeded in place of spending more.
+  // Keeps the versions and files of `old`, which may be empty, where it can. Unless the platform is
+  // `needed`, it fails with ResourceExhausted or DeadlineExceeded in place of making a large
+  // download or a build. The references must outlive it.
   PythonResolver(const PythonSpec& spec, const std::string& platform,
                  const lock::PythonPlatform& old, bool needed, const Uv& uv, WheelFinder& finder,
                  const Cache& cache)
@@ -29,19 +31,22 @@ class PythonResolver {
         cache_(cache) {}
 
   // Sorted by name. InvalidArgument if the platform cannot have what was asked for. Call it once.
-  StatusOr<std::vector<Resolved>> Resolve();
+  StatusOr<std::vector<ResolvedPackage>> Resolve();
 
  private:
-  // The lines for uv, with each URL or path replaced by a local wheel.
-  StatusOr<Strings> Stage(const std::vector<PythonRequirement>& requirements);
+  // Returns the lines for uv. Each URL or path is first fetched or built into a local wheel.
+  StatusOr<Strings> PrepareLines(const std::vector<PythonRequirement>& requirements);
+  // Runs `uv pip compile`, and adds what it chose to `packages_`.
   Status Compile(const Strings& lines, const Strings& options);
-  Status ReadLine(const std::string& line);
-  // Leaves `file` as the source archive where there is no wheel. Safe to call from many threads.
-  Status FindFile(Resolved& package);
-  // `files` are all of the pinned version, and none is a wheel that suits.
+  Status AddPinnedPackage(const std::string& line);
+  // Chooses the file of a pinned version: the best wheel, else its source archive. Safe to call
+  // from many threads.
+  Status FindFile(ResolvedPackage& package);
+  // Picks the source archive among `files`, which are of the pinned version and include no
+  // compatible wheel. Fails if building it is unwise or impossible.
   StatusOr<const Wheel*> SourceToBuild(const lock::Wheel& pin,
                                        const std::vector<Wheel>& files) const;
-  Status Build(Resolved& package);
+  Status BuildFromSource(ResolvedPackage& package);
 
   const PythonSpec& spec_;
   const WheelTarget target_;
@@ -50,15 +55,16 @@ class PythonResolver {
   const Uv& uv_;
   WheelFinder& finder_;
   const Cache& cache_;
-  // By the hash that is in the path which uv is given.
-  std::map<std::string, Resolved> staged_;
-  std::map<std::string, Resolved> packages_;
+  // The packages given by URL or path, by their hash, which is part of the path that uv prints.
+  std::map<std::string, ResolvedPackage> staged_;
+  std::map<std::string, ResolvedPackage> packages_;
 };
 
-// From uv's "torch==2.9.1  # via -r asked, sglang"; or, with no version, "torch @ file:///...".
+// Parses a line of uv's output, such as "torch==2.9.1  # via -r packages, sglang". For "torch @
+// file:///..." the version is empty. Unset for a line that pins nothing.
 std::optional<lock::Wheel> ReadUvPin(const std::string& line);
 
 // How much of a wheel may be downloaded to lock it.
-WheelArchive::Policy LockPolicy(bool needed);
+WheelArchive::Policy DownloadPolicyForLocking(bool needed);
 
 }  // namespace gpuform::controller

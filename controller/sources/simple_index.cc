@@ -15,7 +15,7 @@ namespace {
 constexpr char kAccept[] = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
 constexpr size_t kMaxProjectFiles = 100000;
 
-struct Link {
+struct IndexLink {
   std::string url;
   std::string sha256;
   uint64_t size = 0;
@@ -35,10 +35,10 @@ Error NotAnIndexPage(const Page& page, std::string_view why) {
   return Corrupt("{} is not a page of a package index: {}", RedactUrl(page.url), why);
 }
 
-StatusOr<std::vector<Link>> JsonLinks(const Page& page) {
-  if (const Status modest = CheckJsonLimits(page.body); !modest.ok())
-    return NotAnIndexPage(page, MessageOf(modest));
-  std::vector<Link> links;
+StatusOr<std::vector<IndexLink>> JsonLinks(const Page& page) {
+  if (const Status within_limits = CheckJsonLimits(page.body); !within_limits.ok())
+    return NotAnIndexPage(page, MessageOf(within_limits));
+  std::vector<IndexLink> links;
   try {
     const auto listing = nlohmann::json::parse(page.body);
     for (const auto& file : listing.at("files")) {
@@ -57,8 +57,8 @@ StatusOr<std::vector<Link>> JsonLinks(const Page& page) {
   return links;
 }
 
-std::vector<Link> HtmlLinks(const Page& page) {
-  std::vector<Link> links;
+std::vector<IndexLink> HtmlLinks(const Page& page) {
+  std::vector<IndexLink> links;
   // Split at "<" alone: an attribute's value may hold a bare ">".
   for (const std::string& tag : Split(page.body, "<")) {
     const std::string lower = Lower(tag);
@@ -74,6 +74,7 @@ std::vector<Link> HtmlLinks(const Page& page) {
   return links;
 }
 
+// Presents a local folder as a page of an index.
 StatusOr<Page> FolderPage(const std::string& root, const std::string& project) {
   const std::string folder = IsFolder(root + project) ? root + project + "/" : root;
   if (Exists(folder + "index.html") && folder != root)
@@ -98,10 +99,10 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
   std::vector<Wheel> wheels;
   if (absl::IsNotFound(page.status()) && !flat) return wheels;
   RETURN_IF_ERROR(page.status());
-  ASSIGN_OR_RETURN(const std::vector<Link> links,
+  ASSIGN_OR_RETURN(const std::vector<IndexLink> links,
                    Trim(page->body).starts_with('{') ? JsonLinks(*page) : HtmlLinks(*page));
   size_t listed = 0;
-  for (const Link& link : links) {
+  for (const IndexLink& link : links) {
     const std::string url = link.url.substr(0, link.url.find('#'));
     Wheel wheel = {.file = WithoutPercents(BaseName(url.substr(0, url.find('?')))),
                    .address = place,

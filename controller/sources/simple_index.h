@@ -8,8 +8,8 @@
 
 namespace gpuform::controller {
 
+// A file that an index lists: a wheel or a source archive.
 struct Wheel {
-  // A source archive, in a list that may have them.
   bool is_source() const { return !file.ends_with(".whl"); }
 
   std::string file;
@@ -17,7 +17,7 @@ struct Wheel {
   // The file name's last field, such as "manylinux_2_27_x86_64".
   std::string platform_tags;
   Address address;
-  // Empty and 0 where the index does not say.
+  // The hash and the size are empty and 0 if the index does not give them.
   std::string sha256;
   uint64_t size = 0;
   bool yanked = false;
@@ -25,12 +25,14 @@ struct Wheel {
   std::string requires_python;
 };
 
-// Fills in what `wheel.file` says, and returns its project. Empty if it is not a package's file.
+// Sets the version and platform tags from `wheel.file`, and returns the project's normalised name.
+// Empty if that is not the name of a wheel or a source archive.
 std::string ReadFileName(Wheel& wheel);
 
-// Empty if the index does not know the project.
+// Lists a project's wheels. Empty if the index does not have the project.
 StatusOr<std::vector<Wheel>> ListWheels(const Address& index, const std::string& project);
-// With source archives too. A `flat` place is one page or folder for all projects.
+// As ListWheels, but with source archives. With `flat`, `place` is one page or folder that lists
+// the files of all projects, as for pip's --find-links.
 StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& project, bool flat);
 
 }  // namespace gpuform::controller

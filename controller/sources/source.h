@@ -1,4 +1,4 @@
-// A place that publishes CUDA toolkits as components. Safe to call from many threads.
+// The interface of a publisher of CUDA toolkits, and the sources that one command uses.
 #pragma once
 
 #include <map>
@@ -13,31 +13,33 @@
 
 namespace gpuform::controller {
 
-// One component of one release.
-struct Offer {
-  // By platform. The caller fills in `component`.
+// What a source has of one component in one release.
+struct ComponentOffer {
+  // The archive for each platform that has one. The caller fills in `component`.
   std::map<std::string, lock::Artifact> artifacts;
   // Components that the source says it needs, beyond those in gpuform's table.
   Strings needs;
-  // It is nvcc's package, but without nvcc in it.
+  // True for the nvcc wheel before CUDA 13, which has headers and ptxas but no nvcc.
   bool lacks_compiler = false;
 };
 
+// Publishes CUDA toolkits as components. Safe to call from many threads.
 class Source {
  public:
   virtual ~Source() = default;
   // The newest X.Y.Z that starts with `version`. InvalidArgument if there is none.
   virtual StatusOr<std::string> FindRelease(const Version& version) = 0;
-  // With no artifacts where the release lacks the component.
-  virtual StatusOr<Offer> Find(const std::string& release, const Component& component) = 0;
+  // Looks up one component. The result has no artifacts if the release lacks it.
+  virtual StatusOr<ComponentOffer> Find(const std::string& release, const Component& component) = 0;
+  // Returns where to download an archive that Find listed, in this run or an earlier one.
   virtual StatusOr<Address> Locate(const lock::Artifact& artifact) = 0;
 };
 
-// `mirror` is a URL or an absolute path, or empty for the usual place. Neither does any I/O yet.
+// `mirror` is a URL or an absolute path, or empty for the default. Neither function does any I/O.
 std::unique_ptr<Source> NvidiaSource(const std::string& mirror);
 std::unique_ptr<Source> PypiSource(const std::string& mirror, const Cache& cache);
 
-// Keeps one Source for each place, so that no page is fetched twice. Use it from one thread.
+// Keeps one Source for each mirror, so that no page is fetched twice. Use it from one thread.
 class Sources {
  public:
   explicit Sources(const Cache& cache) : cache_(cache) {}

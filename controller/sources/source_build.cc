@@ -10,9 +10,9 @@ namespace gpuform::controller {
 namespace {
 
 // Kernels can take hours to compile.
-constexpr std::chrono::hours kDeadline{12};
+constexpr std::chrono::hours kBuildDeadline{12};
 
-// A build leaves files in its source, so it gets a copy.
+// Copies a source archive or folder, since a build leaves files in the folder that it runs in.
 Status CopySource(const std::string& from, const std::string& to) {
   namespace fs = std::filesystem;
   std::error_code error;
@@ -49,8 +49,8 @@ StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& u
     ReadFileName(wheel);
     return wheel;
   };
-  const std::string remembered = Format("{}.built-{}", cache.Path(source.sha256), python);
-  const Strings known = Split(ReadFile(remembered).value_or(""), " ");
+  const std::string memo_path = Format("{}.built-{}", cache.Path(source.sha256), python);
+  const Strings known = Split(ReadFile(memo_path).value_or(""), " ");
   if (known.size() == 2 && IsSha256(known[0]) &&
       Sha256OfFile(cache.Path(known[0])).value_or("") == known[0]) {
     return built(known[0], known[1]);
@@ -66,20 +66,20 @@ StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& u
   if (uv.HasPython(python)) {
     arguments.insert(arguments.end(), {"--python", python});
   }
-  const Status result = uv.Run(arguments, kDeadline).status();
+  const Status result = uv.Run(arguments, kBuildDeadline).status();
   const Strings wheels = Glob(out + "/*.whl");
   if (!result.ok() || wheels.size() != 1) {
     return Refused("cannot build a wheel from {}: {}", source.file,
                    result.ok() ? "its build gave none" : MessageOf(result))
-        .Id("python.build")
+        .Id(FindingId::kPythonBuild)
         .Fix("Install what it needs on the controller, or put a wheel of it under `find_links`.");
   }
   ASSIGN_OR_RETURN(const std::string sha256, Sha256OfFile(wheels[0]));
   RETURN_IF_ERROR(Rename(wheels[0], cache.Path(sha256)));
   const Wheel wheel = built(sha256, BaseName(wheels[0]));
-  // One for another Python must not stand in the way once the right one is installed.
-  if (Suits(wheel, {OwnPlatform(), python, "2.999"})) {
-    RETURN_IF_ERROR(WriteFileAtomically(remembered, sha256 + " " + wheel.file));
+  // A wheel for another Python is not reused, so that installing the right Python takes effect.
+  if (IsCompatible(wheel, {OwnPlatform(), python, "2.999"})) {
+    RETURN_IF_ERROR(WriteFileAtomically(memo_path, sha256 + " " + wheel.file));
   }
   return wheel;
 }

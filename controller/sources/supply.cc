@@ -12,22 +12,22 @@ constexpr size_t kDownloadsAtOnce = 4;
 
 }  // namespace
 
-Status Supply::Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer,
-                    const std::string& platform, v1::Toolkit& toolkit) {
-  const auto locked = std::find_if(answer.platforms().begin(), answer.platforms().end(),
+Status Supply::FillToolkit(const ToolkitSpec& wanted, const lock::Toolkit& entry,
+                           const std::string& platform, v1::Toolkit& toolkit) {
+  const auto locked = std::find_if(entry.platforms().begin(), entry.platforms().end(),
                                    [&](const auto& one) { return one.name() == platform; });
-  if (locked == answer.platforms().end()) {
-    return Refused("the lock has no CUDA {} for {}", answer.release(), platform)
-        .Id("artifact.missing")
+  if (locked == entry.platforms().end()) {
+    return Refused("the lock has no CUDA {} for {}", entry.release(), platform)
+        .Id(FindingId::kArtifactMissing)
         .Fix("Run `gpuform lock --upgrade`.");
   }
   if (!locked->unavailable().empty()) {
     return Refused("{}", locked->unavailable())
-        .Id("artifact.missing")
+        .Id(FindingId::kArtifactMissing)
         .Fix("Use another release or source for hosts of this kind.");
   }
   toolkit.clear_artifacts();
-  toolkit.set_release(answer.release());
+  toolkit.set_release(entry.release());
   for (const lock::Artifact& pin : locked->artifacts()) {
     v1::Artifact& artifact = *toolkit.add_artifacts();
     artifact.set_component(pin.component());
@@ -40,33 +40,33 @@ Status Supply::Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer,
     const auto fetch = [this, pin, &source] {
       return cache_.Fetch(pin.sha256(), BaseName(pin.file()), [&] { return source.Locate(pin); });
     };
-    // Another host's environment may have named the same wheel, which says less about it.
+    // An environment may have registered the same wheel, without the fields that unpacking needs.
     Item& item = items_.try_emplace(pin.sha256(), Item{artifact, pin.size(), fetch}).first->second;
     if (item.artifact.sha256().empty()) item.artifact = artifact;
   }
   return OkStatus();
 }
 
-Status Supply::Fill(const StackSpec& spec, const PythonSpec& wanted, const std::string& platform,
-                    v1::Python& python) {
-  ASSIGN_OR_RETURN(const lock::Python* answer, FindAnswer(lock_, wanted, cache_));
-  const lock::PythonPlatform* locked = FindPlatform(answer, platform);
+Status Supply::FillEnvironment(const StackSpec& spec, const PythonSpec& wanted,
+                               const std::string& platform, v1::Python& python) {
+  ASSIGN_OR_RETURN(const lock::Python* entry, FindAnswer(lock_, wanted, cache_));
+  const lock::PythonPlatform* locked = FindPlatform(entry, platform);
   if (locked == nullptr || locked->deferred()) {
     return Refused("the lock has no wheels of '{}' for {}", wanted.name, platform)
-        .Id("artifact.missing")
+        .Id(FindingId::kArtifactMissing)
         .Fix("Run `gpuform lock --fetch {}`.", platform);
   }
   if (!locked->unavailable().empty()) {
     return Refused("'{}' cannot be had for {}: {}", wanted.name, platform, locked->unavailable())
-        .Id("artifact.missing")
+        .Id(FindingId::kArtifactMissing)
         .Fix(
             "Use other packages for hosts of this kind; or, if they have been published since, "
             "run `gpuform lock --upgrade`.");
   }
   RETURN_IF_ERROR(CheckCuda(wanted, *locked, spec.accept).status());
   WheelFinder& finder = sources_.Finder(wanted.places);
-  const auto shared =
-      std::make_shared<const std::pair<PythonSpec, lock::Wheel>>(wanted, OwnInstaller(answer));
+  const auto shared = std::make_shared<const std::pair<PythonSpec, lock::Wheel>>(
+      wanted, ControllerInstaller(entry));
   const auto fill = [&](const lock::Wheel& pin, v1::Wheel& wheel) {
     wheel.set_name(pin.name());
     wheel.set_version(pin.version());
@@ -97,40 +97,40 @@ StatusOr<v1::Stack> Supply::StackFor(const StackSpec& spec, const std::string& p
   for (int i = 0; i < stack.toolkits_size(); ++i) {
     const ToolkitSpec& wanted = spec.toolkits[i];
     if (!wanted.HasArchives()) continue;
-    RETURN_IF_ERROR(
-        Fill(wanted, *FindAnswer(lock_, wanted.request), platform, *stack.mutable_toolkits(i)));
+    RETURN_IF_ERROR(FillToolkit(wanted, *FindAnswer(lock_, wanted.request), platform,
+                                *stack.mutable_toolkits(i)));
   }
   for (int i = 0; i < stack.python_size(); ++i) {
     if (stack.python(i).as_found()) continue;
-    RETURN_IF_ERROR(Fill(spec, spec.python[i], platform, *stack.mutable_python(i)));
+    RETURN_IF_ERROR(FillEnvironment(spec, spec.python[i], platform, *stack.mutable_python(i)));
   }
   return stack;
 }
 
 Status Supply::Complete(const StackSpec& spec, const v1::FoundRelease& found, v1::Stack& stack) {
-  const std::string key = Printable(FoundKey(found));
+  const std::string key = Printable(InstalledReleaseKey(found));
   for (int i = 0; i < stack.toolkits_size(); ++i) {
     v1::Toolkit& toolkit = *stack.mutable_toolkits(i);
     const ToolkitSpec& wanted = spec.toolkits[i];
     if (toolkit.version() != found.version()) continue;
     if (FindAnswer(lock_, wanted.request, key) == nullptr) {
-      const auto answer =
-          frozen_
-              ? StatusOr<lock::Toolkit>(
-                    Refused("the lock has no pins for that, and --locked forbids adding them"))
-              : AnswerForHost(wanted.request, found, sources_.Get(toolkit.source(), wanted.mirror));
-      if (!answer.ok()) {
+      const auto entry =
+          frozen_ ? StatusOr<lock::Toolkit>(
+                        Refused("the lock has no pins for that, and --locked forbids adding them"))
+                  : LockInstalledRelease(wanted.request, found,
+                                         sources_.Get(toolkit.source(), wanted.mirror));
+      if (!entry.ok()) {
         return Refused("the node has CUDA {}, which can only be completed from its own update: {}",
-                       key, MessageOf(answer.status()))
-            .Id("artifact.missing")
+                       key, MessageOf(entry.status()))
+            .Id(FindingId::kArtifactMissing)
             .Fix("{}", frozen_ ? "Apply once without --locked."
                                : "Give the toolkit a source or `mirror` that has that update.");
       }
-      *lock_.add_toolkits() = *answer;
+      *lock_.add_toolkits() = *entry;
     }
     toolkit.set_wanted_release(toolkit.release());
     RETURN_IF_ERROR(
-        Fill(wanted, *FindAnswer(lock_, wanted.request, key), stack.platform(), toolkit));
+        FillToolkit(wanted, *FindAnswer(lock_, wanted.request, key), stack.platform(), toolkit));
   }
   return OkStatus();
 }
@@ -149,7 +149,7 @@ void Supply::ForEach(const std::set<std::string>& hashes, const std::function<vo
   for (const std::string& sha256 : hashes) {
     if (items_.contains(sha256)) items.push_back(&items_[sha256]);
   }
-  // The largest first, or it would end alone.
+  // The largest starts first, so that it does not run alone at the end.
   std::ranges::stable_sort(items, std::greater(), &Item::size);
   InParallel(items.size(), kDownloadsAtOnce, [&](size_t i) { work(*items[i]); });
 }

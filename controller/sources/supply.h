@@ -1,5 +1,5 @@
-// Gives each node its stack from the lock, and gets the artifacts that nodes turn out to need,
-// each at most once. Use it from one thread; its const methods are safe from many.
+// Fills in each node's stack from the lock, and fetches the artifacts that nodes turn out to need,
+// each at most once. Use it from one thread; its const methods are safe to call from many.
 #pragma once
 
 #include <map>
@@ -12,45 +12,49 @@ namespace gpuform::controller {
 
 class Supply {
  public:
-  // `lock` must fit every stack that is passed in later.
-  // Unless it is `frozen`, it grows by what Complete needs.
+  // `lock` must have entries for every stack that is passed in later. Unless it is `frozen`,
+  // UseInstalledRelease may add entries to it.
   Supply(lock::File lock, bool frozen, Sources& sources, const Cache& cache)
       : lock_(std::move(lock)), frozen_(frozen), sources_(sources), cache_(cache) {}
 
   const lock::File& lock() const { return lock_; }
 
+  // Returns the stack with the releases, archives and wheels that the lock has for `platform`.
   StatusOr<v1::Stack> StackFor(const StackSpec& spec, const std::string& platform);
-  // Gives a toolkit of `stack` the archives of the release that its host has already.
+  // Switches a toolkit of `stack` to the archives of the update that its host has already.
   Status Complete(const StackSpec& spec, const v1::FoundRelease& found, v1::Stack& stack);
 
-  // These take hashes from stacks that StackFor gave, and work in parallel. A failure is kept with
-  // its artifact, so that it stops only the nodes that need that one.
+  // These take hashes from the stacks that StackFor returned, and work in parallel. The first lists
+  // each archive's files, downloading it if need be; the second only downloads. A failure is kept
+  // with its artifact, so that it stops only the nodes that need that one.
   void Describe(const std::set<std::string>& hashes);
   void Fetch(const std::set<std::string>& hashes);
 
+  // The results of ReadContents and of Fetch for one artifact.
   StatusOr<v1::Contents> ContentsOf(const std::string& sha256) const;
   StatusOr<std::string> PathOf(const std::string& sha256) const;
+  // The component or package and its version, for messages.
   std::string NameOf(const std::string& sha256) const;
-  // What this run has downloaded of it, or would have to.
+  // How many bytes of the artifact this run has downloaded, or would have to.
   uint64_t DownloadBytes(const std::string& sha256) const;
 
  private:
   struct Item {
-    // For a Python package, only its name, version and file.
+    // For a Python package, only the name, version and file name are set.
     v1::Artifact artifact;
-    // 0 if it is not known.
+    // The archive's size, or 0 if the lock has none.
     uint64_t size = 0;
-    // Gets it into the cache, and returns how many bytes that downloaded.
+    // Gets the artifact into the cache, and returns how many bytes that downloaded.
     std::function<StatusOr<uint64_t>()> fetch;
-    // Unset until it was tried.
+    // Unset until a fetch has been tried.
     std::optional<Status> fetched;
     uint64_t downloaded = 0;
-    StatusOr<v1::Contents> contents = absl::UnknownError("it was not described");
+    StatusOr<v1::Contents> contents = absl::UnknownError("its contents were not read");
   };
-  Status Fill(const ToolkitSpec& wanted, const lock::Toolkit& answer, const std::string& platform,
-              v1::Toolkit& toolkit);
-  Status Fill(const StackSpec& spec, const PythonSpec& wanted, const std::string& platform,
-              v1::Python& python);
+  Status FillToolkit(const ToolkitSpec& wanted, const lock::Toolkit& entry,
+                     const std::string& platform, v1::Toolkit& toolkit);
+  Status FillEnvironment(const StackSpec& spec, const PythonSpec& wanted,
+                         const std::string& platform, v1::Python& python);
   Status FetchOnce(Item& item) const;
   void ForEach(const std::set<std::string>& hashes, const std::function<void(Item&)>& work);
   StatusOr<const Item*> Find(const std::string& sha256) const;

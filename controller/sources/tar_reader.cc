@@ -8,6 +8,7 @@
 namespace gpuform::controller {
 namespace {
 
+// A complete tar archive ends with two empty blocks.
 constexpr int64_t kClosingBytes = 1024;
 
 std::string OrEmpty(const char* text) { return text == nullptr ? "" : text; }

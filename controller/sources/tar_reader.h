@@ -19,12 +19,12 @@ class TarReader {
   struct Member {
     std::string name;
     Kind kind = Kind::kOther;
-    // Of either kind of link.
+    // The target of a symbolic or hard link.
     std::string target;
     uint64_t size = 0;
     bool executable = false;
   };
-  // Gives the next bytes, which must stay until it is called again. Empty at the end.
+  // Returns the next bytes, which must stay valid until the next call. Empty at the end.
   using Input = std::function<StatusOr<std::string_view>()>;
 
   // `fd` must outlive the reader. Data that is not asked for is skipped by seeking.
@@ -33,14 +33,14 @@ class TarReader {
   TarReader(const TarReader&) = delete;
   TarReader& operator=(const TarReader&) = delete;
 
-  // Unset at the end.
+  // Moves to the next member. Unset at the end of the archive.
   StatusOr<std::optional<Member>> Next();
-  // The data of the member that Next gave.
+  // These read the data of the current member.
   Status Stream(const ChunkSink& sink);
   StatusOr<std::string> ReadAll(size_t limit);
 
   bool compressed() const;
-  // In the plain archive. After Next, it is where the member's data starts.
+  // The offset in the uncompressed archive. After Next, it is where the member's data starts.
   uint64_t position() const;
   // After the end: whether the archive had its closing blocks, or just stopped.
   bool closed() const;

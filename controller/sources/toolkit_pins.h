@@ -12,9 +12,11 @@ namespace gpuform::controller {
 struct ToolkitPin {
   std::string project;
   Version version;
+  // The extra that the line belongs to, such as "curand". Empty if it has none.
   std::string extra;
 };
 
+// Parses a wheel's METADATA. Lines with neither == nor >= are left out.
 std::vector<ToolkitPin> ReadToolkitPins(const std::string& metadata);
 
 }  // namespace gpuform::controller

@@ -1,4 +1,4 @@
-// Reading and making URLs.
+// The functions of download.h that parse and build URLs.
 #include <curl/curl.h>
 
 #include <memory>

@@ -1,8 +1,9 @@
 #include "controller/sources/uv.h"
 
-#include <cstring>
+#include <cerrno>
 #include <thread>
 
+#include "absl/strings/str_replace.h"
 #include "common/process.h"
 #include "common/url.h"
 #include "controller/playbook/python_version.h"
@@ -13,11 +14,12 @@
 namespace gpuform::controller {
 namespace {
 
-// Preferred, since a later series may change the options.
+// These versions of uv are preferred, since a later series may change its options.
 constexpr char kKnownVersions[] = "<0.14";
-constexpr size_t kLongestComplaint = 2000;
+constexpr size_t kMaxErrorLength = 2000;
 
-StatusOr<std::string> Unpacked(const lock::Wheel& pin, WheelFinder& finder, const Cache& cache) {
+// Returns the path of the uv program in the cache, fetching its wheel if need be.
+StatusOr<std::string> UnpackUv(const lock::Wheel& pin, WheelFinder& finder, const Cache& cache) {
   const auto program = [&](const std::string& sha256) { return cache.Path(sha256) + ".uv"; };
   if (!pin.sha256().empty() && Exists(program(pin.sha256()))) return program(pin.sha256());
   ASSIGN_OR_RETURN(Wheel wheel, FindUv(finder, OwnPlatform(), pin.version()));
@@ -31,8 +33,8 @@ StatusOr<std::string> Unpacked(const lock::Wheel& pin, WheelFinder& finder, cons
   return program(wheel.sha256);
 }
 
-// uv's complaint in one line, without credentials.
-std::string Tidy(const std::string& errors) {
+// Joins uv's error output into one line, without warnings, tree-drawing or credentials.
+std::string SummarizeUvErrors(const std::string& errors) {
   Strings words;
   for (const std::string& line : Split(errors, "\n")) {
     if (line.starts_with("warning:")) continue;
@@ -42,21 +44,14 @@ std::string Tidy(const std::string& errors) {
     }
   }
   const std::string text = Join(words, " ");
-  if (text.size() <= kLongestComplaint) return Printable(text);
-  return Printable(text.substr(0, kLongestComplaint / 4) + " ... " +
-                   text.substr(text.size() - kLongestComplaint * 3 / 4));
+  if (text.size() <= kMaxErrorLength) return Printable(text);
+  return Printable(text.substr(0, kMaxErrorLength / 4) + " ... " +
+                   text.substr(text.size() - kMaxErrorLength * 3 / 4));
 }
 
-std::string Escaped(const std::string& text) {
-  std::string html;
-  for (const char c : text) {
-    html += c == '&'   ? "&amp;"
-            : c == '<' ? "&lt;"
-            : c == '>' ? "&gt;"
-            : c == '"' ? "&quot;"
-                       : std::string(1, c);
-  }
-  return html;
+std::string HtmlEscape(const std::string& text) {
+  return absl::StrReplaceAll(text,
+                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
 }
 
 }  // namespace
@@ -64,8 +59,9 @@ std::string Escaped(const std::string& text) {
 StatusOr<Wheel> FindUv(WheelFinder& finder, const std::string& platform,
                        const std::string& version) {
   const WheelTarget target = {platform, "3.12", kOldestGlibc};
-  ASSIGN_OR_RETURN(const std::vector<Wheel> all,
-                   finder.Find("uv", [&](const Wheel& wheel) { return Suits(wheel, target); }));
+  ASSIGN_OR_RETURN(const std::vector<Wheel> all, finder.Find("uv", [&](const Wheel& wheel) {
+    return IsCompatible(wheel, target);
+  }));
   const std::vector<Wheel> wheels = NewestFirst(all, target);
   for (const std::string& specifier : Strings{"==" + version, kKnownVersions, ""}) {
     for (const Wheel& wheel : wheels) {
@@ -81,21 +77,22 @@ StatusOr<std::unique_ptr<Uv>> Uv::Prepare(const lock::Wheel& pin, WheelFinder& f
                                           const Cache& cache) {
   ASSIGN_OR_RETURN(ScratchFolder scratch, cache.Scratch());
   std::unique_ptr<Uv> uv(new Uv(std::move(scratch)));
-  auto program = Unpacked(pin, finder, cache);
+  auto program = UnpackUv(pin, finder, cache);
   if (absl::IsInvalidArgument(program.status())) {
-    // The places may serve only the nodes' kind of machine.
+    // The indexes may have uv only for the nodes' platform. An installed uv will do for resolving.
     if (const auto installed = FindProgram("uv", Environment("PATH")); installed.ok())
       program = installed;
   }
   ASSIGN_OR_RETURN(uv->program_, program);
-  RETURN_IF_ERROR(uv->WriteOwnIndex(finder));
+  RETURN_IF_ERROR(uv->WritePinnedProjectsIndex(finder));
   RETURN_IF_ERROR(uv->SetEnvironment(finder));
   return uv;
 }
 
-// uv takes a project from the first index that has it. This one comes first and has just those
-// that the playbook ties to an index, so they come only from there, and nothing else does.
-Status Uv::WriteOwnIndex(WheelFinder& finder) const {
+// Writes a local index of the projects that the playbook lists under `indexes`. uv takes a project
+// from the first index that has it, and this one comes first. So those projects come only from
+// their own index, and no other project does.
+Status Uv::WritePinnedProjectsIndex(WheelFinder& finder) const {
   RETURN_IF_ERROR(MakeFolders(folder() + "/index"));
   for (const auto& [project, index] : finder.places().own_indexes) {
     ASSIGN_OR_RETURN(const auto files, finder.Find(project, [](const Wheel&) { return true; }));
@@ -105,10 +102,10 @@ Status Uv::WriteOwnIndex(WheelFinder& finder) const {
     }
     std::string page;
     for (const Wheel& file : files) {
-      page += Format("<a href=\"{}\"{}{}>{}</a>\n", Escaped(file.address.url),
+      page += Format("<a href=\"{}\"{}{}>{}</a>\n", HtmlEscape(file.address.url),
                      file.requires_python.empty()
                          ? ""
-                         : Format(" data-requires-python=\"{}\"", Escaped(file.requires_python)),
+                         : Format(" data-requires-python=\"{}\"", HtmlEscape(file.requires_python)),
                      file.yanked ? " data-yanked=\"\"" : "", file.file);
     }
     RETURN_IF_ERROR(MakeFolders(folder() + "/index/" + project));
@@ -118,7 +115,7 @@ Status Uv::WriteOwnIndex(WheelFinder& finder) const {
   return OkStatus();
 }
 
-// Addresses go in the environment, which other users cannot read as they can a command line.
+// URLs may hold logins, so they go in the environment: other users can read a command line.
 Status Uv::SetEnvironment(WheelFinder& finder) {
   Strings indexes = {ToUrl(folder() + "/index")};
   Strings links;
@@ -148,17 +145,19 @@ Status Uv::SetEnvironment(WheelFinder& finder) {
   if (!links.empty()) set["UV_FIND_LINKS"] = Join(links, ",");
   // A requirements file that names extra indexes was written for pip, which looks in them all.
   if (!finder.places().extra_indexes.empty()) set["UV_INDEX_STRATEGY"] = "unsafe-best-match";
-  // Where the system trusts no one, uv would refuse even to read a local folder.
+  // On a system with no certificates, this setting would make uv fail even for a local folder.
   if (!Glob("/etc/ssl/certs/*").empty() || !Environment("SSL_CERT_DIR").empty() ||
       IsFolder("/etc/pki/tls"))
     set["UV_SYSTEM_CERTS"] = "1";
-  const Address trust = WheelFinder::At("/");
-  if (const std::string bundle = CaBundle(trust); !bundle.empty()) set["SSL_CERT_FILE"] = bundle;
-  if (!trust.proxy.empty()) set["HTTPS_PROXY"] = set["HTTP_PROXY"] = trust.proxy;
+  const Address network_settings = WheelFinder::At("/");
+  if (const std::string bundle = CaBundle(network_settings); !bundle.empty())
+    set["SSL_CERT_FILE"] = bundle;
+  if (!network_settings.proxy.empty())
+    set["HTTPS_PROXY"] = set["HTTP_PROXY"] = network_settings.proxy;
   for (const std::string& variable : InheritedEnvironment()) {
     const std::string name = variable.substr(0, variable.find('='));
-    const bool steers = name.starts_with("UV_") && !name.starts_with("UV_HTTP_");
-    if (!steers && !set.contains(name)) environment_.push_back(variable);
+    const bool configures_uv = name.starts_with("UV_") && !name.starts_with("UV_HTTP_");
+    if (!configures_uv && !set.contains(name)) environment_.push_back(variable);
   }
   for (const auto& [name, value] : set) environment_.push_back(Format("{}={}", name, value));
   return OkStatus();
@@ -171,26 +170,25 @@ StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds dea
                      .own_session = false};
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
   auto ran = gpuform::Run(command);
-  // Another thread or process may have just unpacked it, and not yet closed it.
-  for (int tries = 0; tries < 100 && StrContains(MessageOf(ran.status()), std::strerror(ETXTBSY));
-       ++tries) {
+  // exec fails with ETXTBSY while a process that has just unpacked uv still has it open for
+  // writing.
+  for (int tries = 0; tries < 100 && ErrnoOf(ran.status()) == ETXTBSY; ++tries) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     ran = gpuform::Run(command);
   }
   ASSIGN_OR_RETURN(Completion done, ran);
   if (done.exit_status == 0) return std::move(done.output);
-  const std::string complaint = Tidy(done.errors);
-  if (StrContains(complaint, "No interpreter found")) {
+  const std::string uv_error = SummarizeUvErrors(done.errors);
+  if (StrContains(uv_error, "No interpreter found")) {
     return Refused("uv found no Python on the controller")
         .Fix("Install python3; any version will do.");
   }
   const bool network =
-      StrContains(complaint, "Failed to fetch") || StrContains(complaint, "Request failed");
+      StrContains(uv_error, "Failed to fetch") || StrContains(uv_error, "Request failed");
   if (network) {
-    return Refused("{}", complaint)
-        .Fix("Check the network, the index and any proxy (https_proxy).");
+    return Refused("{}", uv_error).Fix("Check the network, the index and any proxy (https_proxy).");
   }
-  return Invalid("{}", complaint);
+  return Invalid("{}", uv_error);
 }
 
 }  // namespace gpuform::controller

@@ -1,6 +1,6 @@
-// uv, run from its own wheel in the download cache, and pointed at one environment's places. It
-// keeps nothing between runs, downloads no interpreter, and reads none of the user's settings for
-// uv. Safe to share between threads.
+// Runs uv from its wheel in the download cache, pointed at one environment's package locations. It
+// keeps nothing between runs, downloads no interpreter, and ignores the user's settings for uv.
+// Safe to share between threads.
 #pragma once
 
 #include <chrono>
@@ -19,24 +19,24 @@ StatusOr<Wheel> FindUv(WheelFinder& finder, const std::string& platform,
 
 class Uv {
  public:
-  // `pin` is the wheel to run, or is empty for the newest.
+  // Fetches and unpacks uv. `pin` is the wheel to run, or is empty for the newest known version.
   static StatusOr<std::unique_ptr<Uv>> Prepare(const lock::Wheel& pin, WheelFinder& finder,
                                                const Cache& cache);
 
-  // Where it runs. It is removed with this object.
+  // uv's working folder, which is removed with this object.
   const std::string& folder() const { return scratch_.path(); }
 
-  // Returns its output. InvalidArgument if it finds that what was asked cannot be had. No error
-  // shows a URL's credentials.
+  // Returns uv's output. InvalidArgument if uv finds that the request cannot be met. No error shows
+  // a URL's credentials.
   StatusOr<std::string> Run(const Strings& arguments, std::chrono::seconds deadline) const;
-  // Whether the controller has that X.Y.
+  // Whether uv finds a Python of that X.Y on the controller.
   bool HasPython(const std::string& version) const {
     return Run({"python", "find", version}, std::chrono::minutes(1)).ok();
   }
 
  private:
   explicit Uv(ScratchFolder scratch) : scratch_(std::move(scratch)) {}
-  Status WriteOwnIndex(WheelFinder& finder) const;
+  Status WritePinnedProjectsIndex(WheelFinder& finder) const;
   Status SetEnvironment(WheelFinder& finder);
 
   ScratchFolder scratch_;

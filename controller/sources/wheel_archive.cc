@@ -11,15 +11,15 @@ namespace {
 using namespace std::string_view_literals;
 
 // The end record with the longest comment, and Zip64's two records before it.
-constexpr uint64_t kTail = 22 + 65535 + 20 + 56;
+constexpr uint64_t kMaxTailBytes = 22 + 65535 + 20 + 56;
 constexpr uint64_t kMaxUnpacked = uint64_t{32} << 30;
-constexpr uint64_t kLargestDirectory = 256 << 20;
-constexpr uint64_t kLargestText = 16 << 20;
+constexpr uint64_t kMaxDirectoryBytes = 256 << 20;
+constexpr uint64_t kMaxTextBytes = 16 << 20;
 constexpr uint64_t kChunk = 256 << 10;
 constexpr size_t kHeaderSize = 30;
 
-uint64_t Short(std::string_view bytes, uint64_t at) { return RecordAt<uint16_t>(bytes, at); }
-uint64_t Long(std::string_view bytes, uint64_t at) { return RecordAt<uint32_t>(bytes, at); }
+uint64_t Uint16At(std::string_view bytes, uint64_t at) { return RecordAt<uint16_t>(bytes, at); }
+uint64_t Uint32At(std::string_view bytes, uint64_t at) { return RecordAt<uint32_t>(bytes, at); }
 
 Status ReadPart(int fd, uint64_t offset, uint64_t size, const ChunkSink& sink) {
   std::string buffer(std::min(size, kChunk), '\0');
@@ -35,8 +35,8 @@ Status ReadPart(int fd, uint64_t offset, uint64_t size, const ChunkSink& sink) {
 }
 
 // Zip64 keeps the numbers that do not fit 32 bits in an extra field.
-void Widen(std::string_view extra, WheelArchive::Member& member) {
-  while (!extra.empty() && Short(extra, 0) != 1) extra = Slice(extra, 4 + Short(extra, 2));
+void ReadZip64Fields(std::string_view extra, WheelArchive::Member& member) {
+  while (!extra.empty() && Uint16At(extra, 0) != 1) extra = Slice(extra, 4 + Uint16At(extra, 2));
   uint64_t at = 4;
   for (uint64_t* number : {&member.size, &member.packed_size, &member.start}) {
     if (*number == UINT32_MAX) *number = RecordAt<uint64_t>(extra, std::exchange(at, at + 8));
@@ -71,15 +71,15 @@ StatusOr<WheelArchive> WheelArchive::Open(Wheel& wheel, const Policy& policy, co
   if (!path.empty() && wheel.sha256.empty()) {
     ASSIGN_OR_RETURN(wheel.sha256, cache.HashOfLocal(path));
   } else if (!path.empty() || (!wheel.sha256.empty() && Exists(cache.Path(wheel.sha256))) ||
-             (wheel.size > 0 && wheel.size <= policy.cheap)) {
+             (wheel.size > 0 && wheel.size <= policy.always_download_bytes)) {
     RETURN_IF_ERROR(FetchWhole(wheel, cache));
     path = cache.Path(wheel.sha256);
   } else {
     ASSIGN_OR_RETURN(const RemoteFile remote, ProbeFile(wheel.address));
     wheel.size = remote.size;
-    if (!remote.has_ranges || wheel.size <= policy.cheap ||
+    if (!remote.has_ranges || wheel.size <= policy.always_download_bytes ||
         (policy.needs_hash && wheel.sha256.empty())) {
-      if ((wheel.size == 0 ? UINT64_MAX : wheel.size) > policy.most) {
+      if ((wheel.size == 0 ? UINT64_MAX : wheel.size) > policy.max_download_bytes) {
         return absl::ResourceExhaustedError(wheel.file + " would have to be downloaded");
       }
       RETURN_IF_ERROR(FetchWhole(wheel, cache));
@@ -102,11 +102,11 @@ StatusOr<WheelArchive> WheelArchive::Open(Wheel& wheel, const Policy& policy, co
 
 Status WheelArchive::Damaged(std::string_view how) const {
   return Corrupt("{} is damaged: {}", name_, how)
-      .Id("artifact.unusable")
+      .Id(FindingId::kArtifactUnusable)
       .Fix("Replace that file where it comes from, or use another version.");
 }
 
-StatusOr<std::string> WheelArchive::Bytes(uint64_t offset, uint64_t size) const {
+StatusOr<std::string> WheelArchive::ReadBytes(uint64_t offset, uint64_t size) const {
   std::string bytes;
   RETURN_IF_ERROR(read_(offset, size, [&](std::string_view chunk) {
     bytes += chunk;
@@ -116,35 +116,37 @@ StatusOr<std::string> WheelArchive::Bytes(uint64_t offset, uint64_t size) const 
 }
 
 Status WheelArchive::ReadDirectory(uint64_t size) {
-  const uint64_t tail_start = size - std::min(size, kTail);
-  ASSIGN_OR_RETURN(const std::string tail, Bytes(tail_start, size - tail_start));
+  const uint64_t tail_start = size - std::min(size, kMaxTailBytes);
+  ASSIGN_OR_RETURN(const std::string tail, ReadBytes(tail_start, size - tail_start));
+  // The offsets below are those of the zip format: PK\5\6 starts the end record, PK\6\7 Zip64's
+  // locator, and PK\1\2 each entry of the central directory.
   const size_t end = tail.rfind("PK\5\6"sv);
   if (end == std::string::npos) return Damaged("it is not a zip archive, or is cut short");
-  uint64_t length = Long(tail, end + 12);
-  uint64_t start = Long(tail, end + 16);
+  uint64_t length = Uint32At(tail, end + 12);
+  uint64_t start = Uint32At(tail, end + 16);
   if (end >= 20 && Slice(tail, end - 20, 4) == "PK\6\7"sv) {
-    const std::string_view wide = Slice(tail, RecordAt<uint64_t>(tail, end - 12) - tail_start);
-    length = RecordAt<uint64_t>(wide, 40);
-    start = RecordAt<uint64_t>(wide, 48);
+    const std::string_view zip64_end = Slice(tail, RecordAt<uint64_t>(tail, end - 12) - tail_start);
+    length = RecordAt<uint64_t>(zip64_end, 40);
+    start = RecordAt<uint64_t>(zip64_end, 48);
   }
   if (start > size || length > size - start) {
     return Damaged("its list of files is not where it should be");
   }
-  if (length > kLargestDirectory)
-    return Damaged("its list of files is over " + HumanBytes(kLargestDirectory));
+  if (length > kMaxDirectoryBytes)
+    return Damaged("its list of files is over " + HumanBytes(kMaxDirectoryBytes));
   ASSIGN_OR_RETURN(const std::string directory, start >= tail_start
                                                     ? tail.substr(start - tail_start, length)
-                                                    : Bytes(start, length));
+                                                    : ReadBytes(start, length));
   uint64_t unpacked = 0;
   for (std::string_view rest = directory; !rest.empty();) {
     if (!rest.starts_with("PK\1\2"sv)) return Damaged("its list of files cannot be read");
-    Member member = {.name = std::string(Slice(rest, 46, Short(rest, 28))),
-                     .size = Long(rest, 24),
-                     .packed_size = Long(rest, 20),
+    Member member = {.name = std::string(Slice(rest, 46, Uint16At(rest, 28))),
+                     .size = Uint32At(rest, 24),
+                     .packed_size = Uint32At(rest, 20),
                      .crc = RecordAt<uint32_t>(rest, 16),
                      .method = RecordAt<uint16_t>(rest, 10),
-                     .start = Long(rest, 42)};
-    Widen(Slice(rest, 46 + Short(rest, 28), Short(rest, 30)), member);
+                     .start = Uint32At(rest, 42)};
+    ReadZip64Fields(Slice(rest, 46 + Uint16At(rest, 28), Uint16At(rest, 30)), member);
     if (member.start >= start) return Damaged("its list of files leads outside it");
     if (member.name.starts_with('/') || Contains(Split(member.name, "/"), "..")) {
       return Damaged(Format("'{}' leads out of its folder", Printable(member.name)));
@@ -152,7 +154,7 @@ Status WheelArchive::ReadDirectory(uint64_t size) {
     unpacked += std::min(member.size, kMaxUnpacked + 1);
     if (unpacked > kMaxUnpacked) return Damaged("it unpacks to over " + HumanBytes(kMaxUnpacked));
     members_.push_back(member);
-    rest = Slice(rest, 46 + Short(rest, 28) + Short(rest, 30) + Short(rest, 32));
+    rest = Slice(rest, 46 + Uint16At(rest, 28) + Uint16At(rest, 30) + Uint16At(rest, 32));
   }
   std::ranges::sort(members_, {}, &Member::start);
   for (size_t i = 0; i < members_.size(); ++i) {
@@ -177,13 +179,14 @@ std::vector<WheelArchive::Member> WheelArchive::Libraries() const {
 Status WheelArchive::Stream(const Member& member, const ChunkSink& sink) const {
   const Status damaged = Damaged(Printable(member.name) + " cannot be unpacked");
   Inflater inflater(member.method, member.size, sink, damaged);
-  // One request serves for both the data and its header, whose length only it can tell.
+  // One request fetches both the local header and the data, since only the header tells its own
+  // length.
   std::string header;
   uint64_t seen = 0;
   RETURN_IF_ERROR(read_(member.start, member.end - member.start, [&](std::string_view chunk) {
     header += chunk.substr(0, kHeaderSize - header.size());
     const uint64_t from = std::exchange(seen, seen + chunk.size());
-    const uint64_t data = kHeaderSize + Short(header, 26) + Short(header, 28);
+    const uint64_t data = kHeaderSize + Uint16At(header, 26) + Uint16At(header, 28);
     const uint64_t first = std::max(from, data);
     const uint64_t last = std::min(seen, data + member.packed_size);
     return first < last ? inflater.Add(chunk.substr(first - from, last - first)) : OkStatus();
@@ -192,7 +195,7 @@ Status WheelArchive::Stream(const Member& member, const ChunkSink& sink) const {
 }
 
 StatusOr<std::string> WheelArchive::Text(const Member& member) const {
-  if (member.size > kLargestText) return Damaged(Printable(member.name) + " is too large");
+  if (member.size > kMaxTextBytes) return Damaged(Printable(member.name) + " is too large");
   std::string text;
   RETURN_IF_ERROR(Stream(member, [&](std::string_view chunk) {
     text += chunk;

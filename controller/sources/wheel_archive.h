@@ -21,22 +21,24 @@ class WheelArchive {
     uint64_t packed_size = 0;
     uint32_t crc = 0;
     uint16_t method = 0;
-    // Of its header, and of whatever follows its data.
+    // The offsets of the member's local header, and of whatever follows its data.
     uint64_t start = 0;
     uint64_t end = 0;
   };
 
-  // When a wheel is downloaded whole, into the cache.
+  // Decides whether a remote wheel is downloaded into the cache, or read by ranges.
   struct Policy {
-    // Up to this size it is, since that costs less than many requests.
-    uint64_t cheap = 0;
-    // Above this size it never is, and ResourceExhausted says that it would have to be.
-    uint64_t most = UINT64_MAX;
-    // It is if the index gives no hash.
+    // A wheel up to this size is always downloaded, which costs less than many requests.
+    uint64_t always_download_bytes = 0;
+    // A wheel over this size is never downloaded. If it would have to be, Open says
+    // ResourceExhausted.
+    uint64_t max_download_bytes = UINT64_MAX;
+    // Whether to download a wheel to compute its hash, if the index gives none.
     bool needs_hash = true;
   };
 
-  // Fills in the wheel's size and, where it comes to know it, its hash. DataLoss if it is no zip.
+  // Reads the wheel's list of files. Fills in its size and, if it was downloaded or is local, its
+  // hash. DataLoss if it is not a valid wheel.
   static StatusOr<WheelArchive> Open(Wheel& wheel, const Policy& policy, const Cache& cache);
 
   const std::vector<Member>& members() const { return members_; }
@@ -47,12 +49,12 @@ class WheelArchive {
 
   Status Stream(const Member& member, const ChunkSink& sink) const;
   StatusOr<std::string> Text(const Member& member) const;
-  // `path` appears whole or not at all.
+  // Writes a member to `path`, atomically.
   Status Extract(const Member& member, const std::string& path, mode_t mode = 0644) const;
 
  private:
   Status Damaged(std::string_view how) const;
-  StatusOr<std::string> Bytes(uint64_t offset, uint64_t size) const;
+  StatusOr<std::string> ReadBytes(uint64_t offset, uint64_t size) const;
   Status ReadDirectory(uint64_t size);
 
   std::string name_;

@@ -9,8 +9,9 @@
 namespace gpuform::controller {
 namespace {
 
-// Libraries up to this much are all read, so that a wheel for several majors mostly shows as such.
-constexpr uint64_t kCheap = 4 << 20;
+// Libraries are read up to this total in any case, which usually reveals a wheel for several
+// majors.
+constexpr uint64_t kAlwaysReadBytes = 4 << 20;
 
 std::string ProjectOf(const Wheel& wheel) { return ProjectName(Split(wheel.file, "-").front()); }
 
@@ -73,7 +74,7 @@ StatusOr<CudaBuild> ReadBuild(const Wheel& wheel, const WheelArchive& archive, u
   uint64_t cost = 0;
   for (const WheelArchive::Member& member : archive.Libraries()) {
     cost += member.packed_size;
-    if (cost > kCheap && enough(majors.empty() ? MajorsIn(label) : majors)) break;
+    if (cost > kAlwaysReadBytes && enough(majors.empty() ? MajorsIn(label) : majors)) break;
     ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC, 0600));
     RETURN_IF_ERROR(archive.Stream(
         member, [&](std::string_view chunk) { return WriteAll(file.get(), chunk, path); }));

@@ -1,4 +1,4 @@
-// Looks for a project's files in the places that a playbook or a command line names. It fetches
+// Looks for a project's files in the locations that a playbook or a command line names. It fetches
 // each page once. Safe to call from many threads.
 #pragma once
 
@@ -15,19 +15,20 @@ class WheelFinder {
  public:
   using Filter = std::function<bool(const Wheel&)>;
 
-  // It does no I/O yet.
+  // Does no I/O.
   explicit WheelFinder(PackagePlaces places) : places_(std::move(places)) {}
 
   const PackagePlaces& places() const { return places_; }
-  // A URL or path, with pip's proxy and authority.
+  // The address of a URL or a path, with pip's proxy and certificate authority.
   static Address At(const std::string& location);
   // The file that a direct requirement names.
   static Wheel Direct(const PythonRequirement& requirement);
-  // Those that serve any project, the main one first.
+  // The indexes that serve any project, the main one first. Empty with `index: none`.
   StatusOr<std::vector<Address>> Indexes();
 
-  // What `wanted` takes, from the first place that has any: the project's own index if it has one,
-  // else `find_links` and then the indexes. With `everywhere`, from them all in that order.
+  // Returns the project's files that pass `wanted`, from the first location that has any: only the
+  // project's own index if it has one, else `find_links` and then the indexes. With `everywhere`,
+  // from all those locations, in that order.
   StatusOr<std::vector<Wheel>> Find(const std::string& project, const Filter& wanted,
                                     bool everywhere = false);
 
@@ -38,7 +39,7 @@ class WheelFinder {
   const PackagePlaces places_;
   std::mutex mutex_;
   std::vector<Address> indexes_;
-  // By place and project.
+  // The listings fetched so far, by URL and project.
   std::map<std::pair<std::string, std::string>, std::vector<Wheel>> pages_;
 };
 

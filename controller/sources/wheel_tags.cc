@@ -9,19 +9,23 @@
 namespace gpuform::controller {
 namespace {
 
-// In both, higher is more specific and 0 does not suit.
+// The N of the glibc 2.N that a tag's system part needs, or 0 if it is not a manylinux tag.
+uint64_t GlibcMinorOf(const std::string& system) {
+  constexpr std::string_view kPrefix = "manylinux_2_";
+  if (system == "manylinux1") return 5;
+  if (system == "manylinux2010") return 12;
+  if (system == "manylinux2014") return 17;
+  return system.starts_with(kPrefix) ? ParseNumber(system.substr(kPrefix.size())).value_or(0) : 0;
+}
+
+// For this and PythonRank, a higher rank is more specific, and 0 is incompatible.
 uint64_t PlatformRank(const std::string& tag, const WheelTarget& target) {
   if (tag == "any") return 1;
   const std::string ending = "_" + target.machine();
   if (!tag.ends_with(ending)) return 0;
   const std::string system = tag.substr(0, tag.size() - ending.size());
   if (system == "linux") return 2;
-  const uint64_t glibc = system == "manylinux1"      ? 5
-                         : system == "manylinux2010" ? 12
-                         : system == "manylinux2014" ? 17
-                         : system.starts_with("manylinux_2_")
-                             ? ParseNumber(system.substr(12)).value_or(0)
-                             : 0;
+  const uint64_t glibc = GlibcMinorOf(system);
   return glibc <= Version::Of(target.glibc)[1] ? glibc : 0;
 }
 
@@ -34,10 +38,11 @@ uint64_t PythonRank(const std::string& tag, const std::string& abi, const WheelT
   if (since > minor) return 0;
   if (abi == "abi3") return tag.starts_with("cp3") ? 300 + since : 0;
   if (abi != "none") return 0;
-  return tag == own ? 200 : tag.starts_with("py3") ? 100 + since : 0;
+  if (tag == own) return 200;
+  return tag.starts_with("py3") ? 100 + since : 0;
 }
 
-// Platform wheels first, as pip orders them.
+// Orders wheels as pip does: platform wheels first, then by Python tag, then by platform tag.
 std::tuple<bool, uint64_t, uint64_t> Rank(const Wheel& wheel, const WheelTarget& target) {
   const Strings fields = Split(wheel.file, "-");
   if (wheel.is_source() || fields.size() < 5) return {};
@@ -67,7 +72,7 @@ std::string OwnPlatform() {
 #endif
 }
 
-bool Suits(const Wheel& wheel, const WheelTarget& target) {
+bool IsCompatible(const Wheel& wheel, const WheelTarget& target) {
   return std::get<1>(Rank(wheel, target)) > 0;
 }
 
@@ -79,13 +84,14 @@ const Wheel* BestFor(const std::vector<Wheel>& wheels, const WheelTarget& target
   };
   const Wheel* best = nullptr;
   for (const Wheel& wheel : wheels) {
-    if (Suits(wheel, target) && (best == nullptr || order(wheel) > order(*best))) best = &wheel;
+    if (IsCompatible(wheel, target) && (best == nullptr || order(wheel) > order(*best)))
+      best = &wheel;
   }
   return best;
 }
 
 std::vector<Wheel> NewestFirst(const std::vector<Wheel>& wheels, const WheelTarget& target) {
-  // The newest patch release stands for the interpreter, whose own is not known.
+  // The node's patch release is not known, so assume the newest.
   const PythonVersion python = PythonVersion::Of(target.python + ".99");
   std::map<PythonVersion, std::vector<Wheel>, std::greater<>> versions;
   for (const Wheel& wheel : wheels) {

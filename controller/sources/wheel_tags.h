@@ -8,6 +8,7 @@
 
 namespace gpuform::controller {
 
+// The machine and interpreter that a wheel must run on.
 struct WheelTarget {
   // "x86_64" or "aarch64".
   std::string machine() const;
@@ -19,13 +20,14 @@ struct WheelTarget {
   std::string glibc;
 };
 
-// The controller's own.
+// The controller's own platform, as one of kPlatforms.
 std::string OwnPlatform();
 
-bool Suits(const Wheel& wheel, const WheelTarget& target);
-// The most specific of those that suit, or null. They must be of one version.
+// Whether the wheel's tags allow it on `target`.
+bool IsCompatible(const Wheel& wheel, const WheelTarget& target);
+// The most specific compatible wheel, or null. All of `wheels` must be of one version.
 const Wheel* BestFor(const std::vector<Wheel>& wheels, const WheelTarget& target);
-// The best of each version, newest first, without those that are yanked.
+// The best wheel of each version, newest first, without yanked ones.
 std::vector<Wheel> NewestFirst(const std::vector<Wheel>& wheels, const WheelTarget& target);
 
 }  // namespace gpuform::controller

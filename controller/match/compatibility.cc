@@ -1,31 +1,33 @@
-#include "controller/match/fit.h"
+#include "controller/match/compatibility.h"
 
 #include <dlfcn.h>
 
 #include "common/abi.h"
+#include "common/catalogue.h"
 #include "common/cuda_releases.h"
 
 namespace gpuform::controller {
 namespace {
 
-// Packed bytes that are worth reading for a second reason when there is one already.
-constexpr uint64_t kCheap = 64 << 20;
+// Up to this many compressed bytes are read for more detail after an incompatibility is known.
+constexpr uint64_t kCheapReadBytes = 64 << 20;
 
-bool Among(const char* patterns, std::string_view text) {
+// `patterns` are separated by spaces.
+bool MatchesAnyGlob(const char* patterns, std::string_view text) {
   return Any(Split(patterns, " "),
              [&](const auto& one) { return GlobMatches(one, std::string(text)); });
 }
 
 bool IsSystemLibrary(std::string_view soname) {
-  return Among(
+  return MatchesAnyGlob(
       "libc.so* libm.so* libdl.so* librt.so* libpthread.so* libutil.so* ld-linux* "
       "libstdc++.so* libgcc_s.so* libgomp* libpython3* libcu* libnv* libnccl* libnpp*",
       soname);
 }
 
-// The interpreter's, CUDA's, or one that this very process has from the C and C++ libraries.
+// Whether a symbol comes from Python, CUDA, or the C and C++ libraries that this process has too.
 bool IsSystemSymbol(std::string_view name) {
-  return Among(
+  return MatchesAnyGlob(
              "Py* _Py* cu[A-Z]* cuda[A-Z]* __cuda* cublas* cudnn* cufft* cupti* curand* cusolver* "
              "cusparse* nccl[A-Z]* nv[a-z]*[A-Z]* nvshmem* __nv* GOMP_* omp_*",
              name) ||
@@ -33,7 +35,7 @@ bool IsSystemSymbol(std::string_view name) {
 }
 
 // The namespace of a C++ name, or the first word of a C name: "c10", "aoti".
-std::string Family(std::string_view name) {
+std::string SymbolFamily(std::string_view name) {
   return name.starts_with("_Z") ? OuterScope(name) : std::string(name.substr(0, name.find('_', 1)));
 }
 
@@ -43,44 +45,47 @@ uint64_t PackedSize(const WheelSymbols& wheel) {
   return bytes;
 }
 
-// One library of the consumer, linked as the loader would. Other libraries are read smallest
-// first, and only while a symbol is still wanted.
-class Link {
+// Resolves the imports of one of the consumer's libraries, as the loader would. Other libraries are
+// read smallest first, and only while a symbol is unresolved, since reading may mean downloading.
+class LinkSimulation {
  public:
-  Link(WheelSymbols& consumer, WheelSymbols& provider, const ElfFile& library, std::string name)
+  LinkSimulation(WheelSymbols& consumer, WheelSymbols& provider, const ElfFile& library,
+                 std::string name)
       : consumer_(consumer), provider_(provider), library_(library), name_(std::move(name)) {
     for (const ElfSymbol& symbol : library.Imports()) {
       if (symbol.weak) continue;
       if (symbol.library.empty() ? !IsSystemSymbol(symbol.name)
                                  : provider.Find(symbol.library).has_value())
-        wanted_.push_back(symbol);
+        unresolved_.push_back(symbol);
     }
-    Follow(library);
+    QueueDependencies(library);
   }
 
-  // Adds to `taken` the symbols that the provider gave.
+  // Returns the symbols that stay unresolved, and adds to `taken` those that the provider defines.
+  // The first pass follows the library's dependencies, and the second tries every other library.
   StatusOr<std::vector<Misfit>> Run(std::set<std::string_view>& taken) {
     const bool linked =
         Any(library_.needed(), [&](const auto& one) { return provider_.Find(one).has_value(); });
     if (!linked) QueueAll(provider_);
     for (const bool last : {false, true}) {
-      while (!wanted_.empty() && !queue_.empty()) {
+      while (!unresolved_.empty() && !queue_.empty()) {
         const auto [size, of_provider, index] = *queue_.begin();
-        // The largest is left unread if the others show already that a function has changed.
-        if (of_provider && size > kCheap && index + 1 == provider_.libraries().size()) {
-          if (auto changed = Explain(true); !changed.empty()) return changed;
+        // Skip the provider's largest library if the others show already that a signature has
+        // changed.
+        if (of_provider && size > kCheapReadBytes && index + 1 == provider_.libraries().size()) {
+          if (auto changed = DescribeUnresolved(true); !changed.empty()) return changed;
         }
         queue_.erase(queue_.begin());
-        RETURN_IF_ERROR(Read(of_provider, index, taken));
+        RETURN_IF_ERROR(ResolveAgainst(of_provider, index, taken));
       }
       if (last) break;
-      KeepProvidersOwn(linked);
-      if (!Explain(true).empty()) break;
-      // Python may load any of them globally first.
+      DropThirdPartySymbols(linked);
+      if (!DescribeUnresolved(true).empty()) break;
+      // Python code may have loaded any library of either wheel with RTLD_GLOBAL beforehand.
       QueueAll(provider_);
       QueueAll(consumer_);
     }
-    return Explain(false);
+    return DescribeUnresolved(false);
   }
 
  private:
@@ -93,57 +98,60 @@ class Link {
     for (size_t i = 0; i < wheel.libraries().size(); ++i) Queue(wheel, i);
   }
 
-  void Follow(const ElfFile& library) {
+  void QueueDependencies(const ElfFile& library) {
     for (const std::string& soname : library.needed()) {
       const WheelSymbols& wheel = consumer_.Find(soname) ? consumer_ : provider_;
       if (const auto index = wheel.Find(soname)) Queue(wheel, *index);
     }
   }
 
-  Status Read(bool of_provider, size_t index, std::set<std::string_view>& taken) {
+  Status ResolveAgainst(bool of_provider, size_t index, std::set<std::string_view>& taken) {
     ASSIGN_OR_RETURN(const ElfFile* other, (of_provider ? provider_ : consumer_).Load(index));
     if (other == nullptr) return OkStatus();
     if (of_provider) providers_.push_back(other);
-    std::erase_if(wanted_, [&](const ElfSymbol& symbol) {
+    std::erase_if(unresolved_, [&](const ElfSymbol& symbol) {
       const bool defined = other->Defines(symbol);
       if (defined && of_provider) taken.insert(symbol.name);
       return defined;
     });
-    Follow(*other);
+    QueueDependencies(*other);
     return OkStatus();
   }
 
-  // Drops the symbols that some third package may give.
-  void KeepProvidersOwn(bool linked) {
-    const bool third = Any(library_.needed(), [&](const std::string& soname) {
+  // Drops unresolved symbols that a third package may define: those of a family that the provider
+  // does not export.
+  void DropThirdPartySymbols(bool linked) {
+    const bool needs_third_party = Any(library_.needed(), [&](const std::string& soname) {
       return !IsSystemLibrary(soname) && !consumer_.Find(soname) && !provider_.Find(soname);
     });
-    if (wanted_.empty() || (linked && !third)) return;
+    if (unresolved_.empty() || (linked && !needs_third_party)) return;
     std::set<std::string> families;
     for (const ElfFile* library : providers_)
       library->ForEachExport(
-          [&](const ElfSymbol& symbol) { families.insert(Family(symbol.name)); });
+          [&](const ElfSymbol& symbol) { families.insert(SymbolFamily(symbol.name)); });
     families.erase("");
-    std::erase_if(wanted_, [&](const ElfSymbol& symbol) {
-      return symbol.library.empty() && !families.contains(Family(symbol.name));
+    std::erase_if(unresolved_, [&](const ElfSymbol& symbol) {
+      return symbol.library.empty() && !families.contains(SymbolFamily(symbol.name));
     });
   }
 
-  // Those with a relative first. With `only_changed`, just the functions whose signature differs.
-  std::vector<Misfit> Explain(bool only_changed) const {
+  // Describes each unresolved symbol, those with a similar one first. With `only_changed`, only
+  // functions whose signature differs.
+  std::vector<Misfit> DescribeUnresolved(bool only_changed) const {
     constexpr size_t kMaxExplained = 200;
     std::vector<Misfit> misfits;
-    for (size_t i = 0; i < wanted_.size(); ++i) {
+    for (size_t i = 0; i < unresolved_.size(); ++i) {
       Misfit misfit = {
-          "abi.symbol",
+          Name(FindingId::kAbiSymbol),
           Format("{} of {} cannot load with {}", name_, consumer_.Name(), provider_.Name()),
-          Demangle(wanted_[i].name)};
+          Demangle(unresolved_[i].name)};
       const auto relative =
-          i < kMaxExplained ? NearestRelative(wanted_[i], providers_) : std::nullopt;
-      // Operators and templates have their overloads in any library.
+          i < kMaxExplained ? NearestRelative(unresolved_[i], providers_) : std::nullopt;
+      // A similar operator or template proves nothing, since any library may add overloads of
+      // those.
       if (only_changed &&
           (!relative || relative->kind > Relative::Kind::kParameters ||
-           Among("*operator* *<*", misfit.needs.substr(0, misfit.needs.find('('))))) {
+           MatchesAnyGlob("*operator* *<*", misfit.needs.substr(0, misfit.needs.find('('))))) {
         continue;
       }
       if (relative)
@@ -158,14 +166,16 @@ class Link {
   WheelSymbols& provider_;
   const ElfFile& library_;
   const std::string name_;
-  std::vector<ElfSymbol> wanted_;
+  std::vector<ElfSymbol> unresolved_;
   std::vector<const ElfFile*> providers_;
-  // Packed size, whether it is the provider's, and index.
+  // The libraries left to read, and those ever queued: compressed size, whether it is the
+  // provider's, and its index.
   std::set<std::tuple<uint64_t, bool, size_t>> queue_;
   std::set<std::tuple<uint64_t, bool, size_t>> seen_;
 };
 
-// Libraries for a CUDA major other than `major` are left out: their wheel has others beside them.
+// Links each library of `consumer`. Those for another CUDA than `major` are skipped, since a wheel
+// for several majors has a set of libraries for each.
 StatusOr<Fit> LinkAll(WheelSymbols& consumer, WheelSymbols& provider, uint32_t major) {
   Fit fit;
   std::set<std::string_view> taken;
@@ -174,14 +184,15 @@ StatusOr<Fit> LinkAll(WheelSymbols& consumer, WheelSymbols& provider, uint32_t m
     if (library == nullptr) continue;
     const std::set<uint32_t> majors = MajorsNeededBy(*library);
     if (major != 0 && !majors.empty() && !majors.contains(major)) continue;
-    ASSIGN_OR_RETURN(fit.misfits,
-                     Link(consumer, provider, *library, consumer.libraries()[i].name).Run(taken));
+    ASSIGN_OR_RETURN(
+        fit.misfits,
+        LinkSimulation(consumer, provider, *library, consumer.libraries()[i].name).Run(taken));
   }
   fit.symbols = taken.size();
   return fit;
 }
 
-// The one that names a library of the other, or null.
+// Returns the wheel that needs a library of the other by name, or null.
 StatusOr<WheelSymbols*> FindConsumer(WheelSymbols& a, WheelSymbols& b) {
   std::multimap<uint64_t, std::pair<WheelSymbols*, size_t>> libraries;
   for (WheelSymbols* wheel : {&a, &b}) {
@@ -205,46 +216,50 @@ StatusOr<Fit> LinkEitherWay(WheelSymbols& fixed, WheelSymbols& candidate, uint32
   if (consumer == &candidate) return LinkAll(candidate, fixed, major);
   ASSIGN_OR_RETURN(Fit fit, LinkAll(fixed, candidate, major));
   if (consumer == &fixed || fit.symbols > 0 || !fit.misfits.empty()) return fit;
-  // It may count on the other's having been loaded, without naming it.
+  // The candidate may rely on the other wheel having been loaded first, without naming its library.
   return LinkAll(candidate, fixed, major);
 }
 
-std::string Built(const WheelSymbols& wheel, const CudaBuild& build) {
+std::string DescribeWheelBuild(const WheelSymbols& wheel, const CudaBuild& build) {
   return Format("{} is built {}", wheel.Name(),
                 build.cpu_only ? "without CUDA" : "for CUDA " + build.cuda);
 }
 
 }  // namespace
 
-StatusOr<Fit> Judge(WheelSymbols& fixed, WheelSymbols& candidate, uint32_t major) {
-  ASSIGN_OR_RETURN(CudaBuild ours, fixed.Build(major));
-  const auto first = [&](const CudaBuild& build) {
+StatusOr<Fit> CheckCompatibility(WheelSymbols& fixed, WheelSymbols& candidate, uint32_t major) {
+  ASSIGN_OR_RETURN(CudaBuild fixed_build, fixed.Build(major));
+  const auto hoped_major = [&](const CudaBuild& build) {
     return major != 0 || build.cuda.empty() ? major : *MajorsIn(build.cuda).begin();
   };
-  ASSIGN_OR_RETURN(const CudaBuild theirs, candidate.Build(first(ours)));
-  ASSIGN_OR_RETURN(ours, fixed.Build(first(theirs)));
-  const auto serves = [](const CudaBuild& build, uint32_t one) {
+  ASSIGN_OR_RETURN(const CudaBuild candidate_build, candidate.Build(hoped_major(fixed_build)));
+  ASSIGN_OR_RETURN(fixed_build, fixed.Build(hoped_major(candidate_build)));
+  const auto supports = [](const CudaBuild& build, uint32_t one) {
     return !build.cpu_only && (build.cuda.empty() || MajorsIn(build.cuda).contains(one));
   };
-  std::set<uint32_t> shared =
-      major != 0 ? std::set{major} : MajorsIn(ours.cuda + " " + theirs.cuda);
-  const bool any = !shared.empty();
-  std::erase_if(shared, [&](uint32_t one) { return !serves(ours, one) || !serves(theirs, one); });
+  std::set<uint32_t> common_majors =
+      major != 0 ? std::set{major} : MajorsIn(fixed_build.cuda + " " + candidate_build.cuda);
+  const bool uses_cuda = !common_majors.empty();
+  std::erase_if(common_majors, [&](uint32_t one) {
+    return !supports(fixed_build, one) || !supports(candidate_build, one);
+  });
 
   Fit fit;
-  const bool mismatch = any && shared.empty();
-  if (!mismatch || PackedSize(fixed) + PackedSize(candidate) <= kCheap) {
-    ASSIGN_OR_RETURN(fit,
-                     LinkEitherWay(fixed, candidate, shared.size() == 1 ? *shared.begin() : 0));
+  const bool mismatch = uses_cuda && common_majors.empty();
+  if (!mismatch || PackedSize(fixed) + PackedSize(candidate) <= kCheapReadBytes) {
+    ASSIGN_OR_RETURN(fit, LinkEitherWay(fixed, candidate,
+                                        common_majors.size() == 1 ? *common_majors.begin() : 0));
   }
-  fit.cuda = theirs.cuda;
+  fit.cuda = candidate_build.cuda;
   if (!mismatch) return fit;
-  const std::string summary =
-      major == 0
-          ? Built(candidate, theirs) + ", and " + Built(fixed, ours)
-          : Format("{}, and CUDA {} is asked for",
-                   serves(ours, major) ? Built(candidate, theirs) : Built(fixed, ours), major);
-  fit.misfits.insert(fit.misfits.begin(), {"python.cuda", summary});
+  const std::string of_fixed = DescribeWheelBuild(fixed, fixed_build);
+  const std::string of_candidate = DescribeWheelBuild(candidate, candidate_build);
+  std::string summary = Format("{}, and {}", of_candidate, of_fixed);
+  if (major != 0) {
+    summary = Format("{}, and CUDA {} is asked for",
+                     supports(fixed_build, major) ? of_candidate : of_fixed, major);
+  }
+  fit.misfits.insert(fit.misfits.begin(), {Name(FindingId::kPythonCuda), summary});
   return fit;
 }
 

@@ -4,15 +4,17 @@
 #include <vector>
 
 #include "common/protocol.h"
+#include "common/text.h"
 
 namespace gpuform::controller {
 
+// Hosts that have the same stack, and so can share a playbook.
 struct LookAlikes {
   Strings hosts;
   v1::Stack stack;
-  // Each once. Where only some of the hosts have it, `affects` names them.
+  // The hosts' findings, each once. If only some of the hosts have one, its `affects` names them.
   std::vector<v1::Finding> findings;
-  // From the first group, a line each.
+  // How the stack differs from the largest group's, a line for each difference.
   Strings differences;
 };
 

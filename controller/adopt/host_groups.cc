@@ -1,14 +1,17 @@
-#include "controller/adopt/look_alikes.h"
+#include "controller/adopt/host_groups.h"
 
 #include <map>
+
+#include "common/format.h"
 
 namespace gpuform::controller {
 namespace {
 
-// One thing that a stack has.
-struct Trait {
-  // The trait that it is a part of, which is all that is said if that is missing. Or empty.
-  std::string within;
+// One thing that a stack has, in the words that a difference is reported in.
+struct StackFeature {
+  // The name of the feature that this is part of, or empty. If a stack lacks the parent, only that
+  // is reported.
+  std::string parent;
   std::string name;
   // Empty for a thing that is only there or not.
   std::string value;
@@ -20,90 +23,90 @@ std::string ReleaseOf(const v1::Toolkit& toolkit) {
   return toolkit.release().empty() ? toolkit.version() : toolkit.release();
 }
 
-std::vector<Trait> TraitsOf(const v1::Stack& stack) {
-  std::vector<Trait> traits = {
+std::vector<StackFeature> FeaturesOf(const v1::Stack& stack) {
+  std::vector<StackFeature> features = {
       {"", "the number of GPUs", OrNone(stack.requirements().gpu_count())},
       {"", "the compute capability", OrNone(stack.requirements().compute_capability())},
       {"", "the driver", OrNone(stack.requirements().driver())}};
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     const std::string name = "CUDA " + toolkit.version();
-    traits.push_back({"", name, ""});
-    traits.push_back({name, name, ReleaseOf(toolkit)});
-    traits.push_back(
+    features.push_back({"", name, ""});
+    features.push_back({name, name, ReleaseOf(toolkit)});
+    features.push_back(
         {name, "the path of " + name, toolkit.path().empty() ? "the usual one" : toolkit.path()});
-    if (toolkit.ldconfig()) traits.push_back({name, "a loader entry for " + name, ""});
+    if (toolkit.ldconfig()) features.push_back({name, "a loader entry for " + name, ""});
     for (const std::string& component : toolkit.components())
-      traits.push_back({name, Format("{} in {}", component, name), ""});
+      features.push_back({name, Format("{} in {}", component, name), ""});
   }
-  traits.push_back({"", "the default toolkit", OrNone(stack.default_toolkit())});
+  features.push_back({"", "the default toolkit", OrNone(stack.default_toolkit())});
   for (const std::string& soname : stack.libraries())
-    traits.push_back({"", soname + " host-wide", ""});
+    features.push_back({"", soname + " host-wide", ""});
   for (const v1::Headers& headers : stack.headers()) {
     for (const std::string& header : headers.need()) {
-      traits.push_back(
+      features.push_back(
           {"CUDA " + headers.toolkit(),
            Format("{} linked from {} into {}", header, headers.from(), headers.toolkit()), ""});
     }
   }
   for (const v1::Python& python : stack.python()) {
     const std::string name = "the environment " + python.path();
-    traits.push_back({"", name, ""});
-    traits.push_back({name, "Python in " + python.path(), python.version()});
-    traits.push_back({name, "the CUDA of " + python.path(), OrNone(python.cuda())});
-    // What is built for CUDA matters most, and a long list is cut short.
+    features.push_back({"", name, ""});
+    features.push_back({name, "Python in " + python.path(), python.version()});
+    features.push_back({name, "the CUDA of " + python.path(), OrNone(python.cuda())});
+    // Wheels built for CUDA come first, since a long list of differences is cut short.
     for (const bool cuda : {true, false}) {
       for (const v1::Wheel& wheel : python.wheels()) {
         if (wheel.cuda().empty() != cuda)
-          traits.push_back(
+          features.push_back(
               {name, Format("{} in {}", wheel.name(), python.path()), wheel.version()});
       }
     }
     for (const std::string& checkout : python.editable())
-      traits.push_back({name, Format("the checkout {} in {}", checkout, python.path()), ""});
+      features.push_back({name, Format("the checkout {} in {}", checkout, python.path()), ""});
   }
   for (const v1::Service& service : stack.services()) {
     const std::string& name = service.unit();
-    traits.push_back({"", name, ""});
-    traits.push_back({name, "the toolkit of " + name, OrNone(service.toolkit())});
-    traits.push_back({name, "the environment of " + name, OrNone(service.python())});
-    traits.push_back({name, "the health check of " + name, OrNone(service.ready().url())});
+    features.push_back({"", name, ""});
+    features.push_back({name, "the toolkit of " + name, OrNone(service.toolkit())});
+    features.push_back({name, "the environment of " + name, OrNone(service.python())});
+    features.push_back({name, "the health check of " + name, OrNone(service.ready().url())});
   }
-  return traits;
+  return features;
 }
 
-const Trait* Find(const std::vector<Trait>& traits, const std::string& within,
-                  const std::string& name) {
+const StackFeature* FindFeature(const std::vector<StackFeature>& features,
+                                const std::string& parent, const std::string& name) {
   const auto found = std::ranges::find_if(
-      traits, [&](const Trait& one) { return one.within == within && one.name == name; });
-  return found == traits.end() ? nullptr : &*found;
+      features, [&](const StackFeature& one) { return one.parent == parent && one.name == name; });
+  return found == features.end() ? nullptr : &*found;
 }
 
-Strings Differences(const v1::Stack& usual_stack, const v1::Stack& odd_stack) {
-  const std::vector<Trait> usual = TraitsOf(usual_stack);
-  const std::vector<Trait> odd = TraitsOf(odd_stack);
-  const auto only_here = [](const Trait& trait, const std::vector<Trait>& others) {
-    return Find(others, trait.within, trait.name) == nullptr &&
-           (trait.within.empty() || Find(others, "", trait.within) != nullptr);
+Strings Differences(const v1::Stack& baseline_stack, const v1::Stack& other_stack) {
+  const std::vector<StackFeature> baseline = FeaturesOf(baseline_stack);
+  const std::vector<StackFeature> other = FeaturesOf(other_stack);
+  const auto only_here = [](const StackFeature& feature, const std::vector<StackFeature>& others) {
+    return FindFeature(others, feature.parent, feature.name) == nullptr &&
+           (feature.parent.empty() || FindFeature(others, "", feature.parent) != nullptr);
   };
-  const auto spelled = [](const Trait& trait) {
-    return trait.value.empty() ? trait.name : Format("{} ({})", trait.name, trait.value);
+  const auto with_value = [](const StackFeature& feature) {
+    return feature.value.empty() ? feature.name : Format("{} ({})", feature.name, feature.value);
   };
   Strings lines;
-  for (const Trait& trait : usual) {
-    const Trait* own = Find(odd, trait.within, trait.name);
-    if (only_here(trait, odd)) lines.push_back("lacks " + spelled(trait));
-    if (own != nullptr && own->value != trait.value)
-      lines.push_back(Format("{} is {}, not {}", trait.name, own->value, trait.value));
+  for (const StackFeature& feature : baseline) {
+    const StackFeature* own = FindFeature(other, feature.parent, feature.name);
+    if (only_here(feature, other)) lines.push_back("lacks " + with_value(feature));
+    if (own != nullptr && own->value != feature.value)
+      lines.push_back(Format("{} is {}, not {}", feature.name, own->value, feature.value));
   }
-  for (const Trait& trait : odd) {
-    if (only_here(trait, usual)) lines.push_back("also has " + spelled(trait));
+  for (const StackFeature& feature : other) {
+    if (only_here(feature, baseline)) lines.push_back("also has " + with_value(feature));
   }
   if (lines.empty()) lines.emplace_back("a detail differs, which the two playbooks show");
   return lines;
 }
 
-// Without what no playbook says, so that it cannot part two hosts.
-v1::Stack AsWritten(v1::Stack stack) {
+// Clears the fields that a playbook's stack does not state, so that they cannot separate two hosts.
+v1::Stack WithoutHostDetails(v1::Stack stack) {
   stack.clear_name();
   stack.clear_platform();
   return stack;
@@ -113,12 +116,12 @@ v1::Stack AsWritten(v1::Stack stack) {
 
 std::vector<LookAlikes> GroupHosts(const std::vector<HostReport>& reports) {
   std::vector<LookAlikes> groups;
-  std::map<std::string, size_t> places;
+  std::map<std::string, size_t> group_by_stack;
   for (const auto& [host, report] : reports) {
     if (!report.has_stack()) continue;
-    const v1::Stack stack = AsWritten(report.stack());
-    const auto [place, fresh] = places.emplace(stack.SerializeAsString(), groups.size());
-    if (fresh) groups.push_back({.stack = stack});
+    const v1::Stack stack = WithoutHostDetails(report.stack());
+    const auto [place, is_new] = group_by_stack.emplace(stack.SerializeAsString(), groups.size());
+    if (is_new) groups.push_back({.stack = stack});
     LookAlikes& group = groups[place->second];
     group.hosts.push_back(host);
     for (const v1::Finding& finding : report.findings()) {
