@@ -49,6 +49,7 @@ class DriftExplainerTest : public testing::Test {
     Must(MakeFolders(layout_.prefix));
     scratch_.Write("etc/ld.so.conf", Format("include {}/*.conf\n", Parent(layout_.LoaderConf())));
     scratch_.Write("etc/ld.so.cache", LoaderCacheWith(library_));
+    part_.mutable_artifact()->set_component("cudart");
     AddFile("include/cuda.h");
     AddFile("lib/libcudart.so.13").set_soname("libcudart.so.13");
     Link(tree_folder_ + "/lib64", "lib");
