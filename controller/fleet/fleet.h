@@ -46,12 +46,6 @@ class Fleet {
     v1::PlanRequest request;
     // The node's latest answer, or why the host dropped out.
     v1::Report report;
-    // To be removed: use active() and client().
-    struct {
-      explicit operator bool() const { return session->connected(); }
-      AgentClient& operator*() const { return session->client(); }
-      const NodeSession* session;
-    } agent{&session};
   };
 
   // Connects to every host. One that cannot be reached has dropped out.
@@ -133,9 +127,6 @@ class Fleet {
   // Set by PlanStacks.
   Supply* artifacts_ = nullptr;
 };
-
-// To be removed.
-inline constexpr uint32_t kStagingProtocol = 3;
 
 // Shows a node's progress lines on `task`, which must outlive the result.
 ProgressCallback ShowOn(Progress::Task& task);

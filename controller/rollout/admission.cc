@@ -9,12 +9,14 @@
 namespace gpuform::controller {
 namespace {
 
-// Those hosts of a replica that wait for their turn.
+// The hosts of one replica that wait for their turn. They are admitted together or not at all.
 struct Candidate {
-  Replica turns;
+  Replica hosts;
+  // The kinds for which these hosts could be a canary.
   std::set<std::string_view> kinds;
+  // No host of the replica is still staging, or running a step.
   bool ready = true;
-  bool down = false;
+  bool already_out_of_service = false;
   bool disruptive = false;
   // One of the replica's hosts has failed, whether it waits or not.
   bool failed = false;
@@ -22,132 +24,170 @@ struct Candidate {
 
 std::set<std::string_view> KindsOf(const Replica& replica) {
   std::set<std::string_view> kinds;
-  for (const Turn* turn : replica) {
-    if (!turn->trivial()) kinds.insert(turn->kind());
+  for (const HostProgress* host : replica) {
+    if (host->impact != Impact::kRecordsOnly) kinds.insert(host->kind);
   }
   return kinds;
 }
 
+// Whether the host takes up room in `budget`, which must be one of its own.
+bool UsesBudget(const HostProgress& host, const Budget& budget) {
+  return host.IsBeingDisrupted() ||
+         (budget.counts_down_hosts && (host.CountsAsDown() || host.IsDrained()));
+}
+
+std::string OutOfServiceText(const Strings& hosts) {
+  return Format("{} {} out of service", JoinSome(hosts), hosts.size() == 1 ? "is" : "are");
+}
+
+// One round of admission. It first counts what is under way, and then offers each candidate a turn.
 class Admission {
  public:
   Admission(Schedule& schedule, int64_t now)
-      : schedule_(schedule), now_(now), pools_(schedule), out_(schedule.budgets_size()) {}
+      : schedule_(schedule), now_(now), pools_(schedule), budget_users_(schedule.budgets.size()) {}
 
   void Run(const std::vector<Replica>& replicas) {
-    for (const Turn& turn : schedule_.turns()) Tally(turn);
+    for (const HostProgress& host : schedule_.hosts) CountHost(host);
+    for (const Replica& replica : replicas) CountReplica(replica);
+
     std::vector<Candidate> canaries;
     std::vector<Candidate> others;
-    for (const Replica& replica : replicas) Tally(replica);
     for (const Replica& replica : replicas) {
-      if (const Candidate back = Waiting(replica, true); !back.turns.empty()) AdmitBack(back);
-      Candidate forward = Waiting(replica, false);
-      if (forward.turns.empty()) continue;
-      const bool unproven =
-          Any(forward.kinds, [&](auto kind) { return proven_[kind] < schedule_.canaries(); });
+      const Candidate rollback = CandidateOf(replica, /*reversed=*/true);
+      if (!rollback.hosts.empty()) AdmitRollback(rollback);
+      Candidate forward = CandidateOf(replica, /*reversed=*/false);
+      if (forward.hosts.empty()) continue;
+      const bool unproven = Any(forward.kinds, [&](std::string_view kind) {
+        return passed_canaries_[kind] < schedule_.canaries;
+      });
       (unproven ? canaries : others).push_back(std::move(forward));
     }
-    // A host that is down goes first: it costs nothing, and may make room. But a canary tells
-    // little unless it restarts.
+    // A host that is down goes first: it costs nothing, and may free a budget. But a canary proves
+    // little unless it restarts, so among canaries that counts for more.
     std::stable_sort(canaries.begin(), canaries.end(), [](const auto& a, const auto& b) {
-      return std::pair(!a.disruptive, !a.down) < std::pair(!b.disruptive, !b.down);
+      return std::pair(a.disruptive, a.already_out_of_service) >
+             std::pair(b.disruptive, b.already_out_of_service);
     });
-    std::stable_partition(others.begin(), others.end(), [](const auto& one) { return one.down; });
+    std::ranges::stable_partition(others, &Candidate::already_out_of_service);
     for (const Candidate& candidate : canaries) AdmitCanary(candidate);
     for (const Candidate& candidate : others) AdmitToWave(candidate);
-    for (const auto& [turn, budget] : over_budget_) {
-      const rollout::Budget& full = schedule_.budgets(budget);
-      const Strings& out = out_[budget];
-      Await(*turn, Turn::FOR_BUDGET,
-            out.empty() ? Format("{} is {}, less than its replica", full.name(), full.most())
-                        : Format("{} is {}, and {} {} out of service", full.name(), full.most(),
-                                 JoinSome(out), out.size() == 1 ? "is" : "are"),
-            now_);
-    }
+    // This comes last, so that it names the hosts that were admitted in this round too.
+    ExplainFullBudgets();
   }
 
  private:
-  void Tally(const Turn& turn) {
-    for (const uint32_t budget : turn.budgets()) {
-      if (IsOut(turn, schedule_.budgets(static_cast<int>(budget))))
-        out_[budget].push_back(turn.host());
+  void CountHost(const HostProgress& host) {
+    for (const size_t budget : host.budgets) {
+      if (UsesBudget(host, schedule_.budgets[budget])) budget_users_[budget].push_back(host.name);
     }
-    if (IsMoving(turn) && !turn.lost()) ++moving_;
-    if (turn.wave() > wave_) in_wave_ = 0;
-    wave_ = std::max(wave_, turn.wave());
-    if (turn.wave() == wave_) ++in_wave_;
+    if (host.IsMoving() && !host.IsLost()) ++moving_;
+    if (host.batch.wave() > wave_) {
+      wave_ = host.batch.wave();
+      hosts_in_wave_ = 0;
+    }
+    if (host.batch.wave() == wave_) ++hosts_in_wave_;
   }
 
-  void Tally(const Replica& replica) {
-    const bool unsettled = Any(replica, [](const Turn* turn) {
-      return !IsSettled(*turn) && (!IsWaiting(*turn) || turn->back());
+  void CountReplica(const Replica& replica) {
+    const bool under_way = AnyHost(replica, [](const HostProgress& host) {
+      return !host.IsSettled() && (!host.IsWaiting() || host.IsReversed());
     });
-    if (!Any(replica, [](const Turn* turn) { return turn->canary(); })) {
-      wave_moves_ |= unsettled && Any(replica, [](auto* turn) { return turn->wave() != 0; }) &&
-                     !Any(replica, [](auto* turn) { return turn->lost(); });
-    } else if (unsettled) {
-      OnTrial(replica);
-    } else if (!Any(replica, [](const Turn* turn) { return turn->phase() != Turn::DONE; })) {
-      for (const std::string_view kind : KindsOf(replica)) ++proven_[kind];
+    if (!AnyHost(replica, &HostProgress::IsCanary)) {
+      const bool in_wave = AnyHost(replica, [](auto& host) { return host.batch.wave() != 0; });
+      // A host that does not answer must not keep its wave open for ever.
+      wave_under_way_ |= under_way && in_wave && !AnyHost(replica, &HostProgress::IsLost);
+    } else if (under_way) {
+      CountRunningCanary(replica);
+    } else if (!AnyHost(replica, std::not_fn(InPhase(Phase::kDone)))) {
+      for (const std::string_view kind : KindsOf(replica)) ++passed_canaries_[kind];
     }
   }
 
-  void OnTrial(const Replica& canary) {
-    for (const std::string_view kind : KindsOf(canary)) ++on_trial_[kind];
-    for (const Turn* turn : canary) canaries_.push_back(turn->host());
+  void CountRunningCanary(const Replica& canary) {
+    for (const std::string_view kind : KindsOf(canary)) ++running_canaries_[kind];
+    for (const HostProgress* host : canary) running_canary_names_.push_back(host->name);
   }
 
-  Candidate Waiting(const Replica& replica, bool back) const {
+  // The replica's hosts that wait to be rolled back, or else those that wait to go forward.
+  Candidate CandidateOf(const Replica& replica, bool reversed) const {
     Candidate candidate;
-    for (Turn* turn : replica) {
-      candidate.ready &= IsIdle(*turn) && turn->phase() != Turn::STAGING &&
-                         !(back && turn->phase() == Turn::SWITCHING);
-      candidate.failed |= turn->failed();
-      if (!IsWaiting(*turn) || turn->back() != back || !MayMove(schedule_, *turn)) continue;
-      candidate.turns.push_back(turn);
-      candidate.down |= turn->down() || turn->drained();
-      candidate.disruptive |= turn->disruptive();
+    for (HostProgress* host : replica) {
+      candidate.ready &= host->IsIdle() && host->phase != Phase::kStaging &&
+                         !(reversed && host->phase == Phase::kSwitching);
+      candidate.failed |= host->HasFailed();
+      if (!host->IsWaiting() || host->IsReversed() != reversed || !MayMove(schedule_, *host)) {
+        continue;
+      }
+      candidate.hosts.push_back(host);
+      candidate.already_out_of_service |= host->CountsAsDown() || host->IsDrained();
+      candidate.disruptive |= host->IsDisruptive();
     }
-    candidate.kinds = KindsOf(candidate.turns);
+    candidate.kinds = KindsOf(candidate.hosts);
     return candidate;
   }
 
-  void Hold(const Candidate& candidate, Turn::Wait wait, const std::string& why) const {
-    for (Turn* turn : candidate.turns) {
-      if (turn->phase() == Turn::QUEUED) Await(*turn, wait, why, now_);
+  // Notes why the candidate's queued hosts wait. Those that are still staging are not waiting yet.
+  void Defer(const Candidate& candidate, WaitReason reason, const std::string& why) const {
+    for (HostProgress* host : candidate.hosts) {
+      if (host->phase == Phase::kQueued) host->Await(reason, why, now_);
     }
   }
 
-  // If it does not fit, it is told so.
+  void DeferForCanary(const Candidate& candidate) const {
+    const std::string names =
+        running_canary_names_.empty() ? next_canary_ : JoinSome(running_canary_names_);
+    Defer(candidate, WaitReason::kCanary, Format("the canary has not passed: {}", names));
+  }
+
+  void DeferForWave(const Candidate& candidate) const {
+    Defer(candidate, WaitReason::kWave, Format("wave {} has not ended", wave_));
+  }
+
+  // Whether admitting the host would take another place in the budget at `index`.
+  bool NeedsRoomIn(size_t index, const HostProgress& host) const {
+    return host.IsDisruptive() && !UsesBudget(host, schedule_.budgets[index]);
+  }
+
+  // If the candidate does not fit, ExplainFullBudgets will tell its hosts why.
   bool FitsBudgets(const Candidate& candidate) {
-    std::map<int, size_t> extra;
-    for (const Turn* turn : candidate.turns) {
-      for (const uint32_t index : turn->budgets()) {
-        const int budget = static_cast<int>(index);
-        if (turn->disruptive() && !IsOut(*turn, schedule_.budgets(budget))) ++extra[budget];
+    std::map<size_t, size_t> needed_by_budget;
+    for (const HostProgress* host : candidate.hosts) {
+      for (const size_t index : host->budgets) {
+        if (NeedsRoomIn(index, *host)) ++needed_by_budget[index];
       }
     }
-    for (const auto& [index, more] : extra) {
-      const rollout::Budget& budget = schedule_.budgets(index);
-      const size_t out = out_[index].size();
-      if (out + more <= budget.most() || (out == 0 && !budget.counts_down())) continue;
-      for (Turn* turn : candidate.turns) {
-        if (turn->phase() == Turn::QUEUED) over_budget_.emplace_back(turn, index);
+    for (const auto& [index, needed] : needed_by_budget) {
+      const Budget& budget = schedule_.budgets[index];
+      const size_t used = budget_users_[index].size();
+      const bool takes_any_one_replica = used == 0 && !budget.counts_down_hosts;
+      if (used + needed <= budget.limit || takes_any_one_replica) continue;
+      for (HostProgress* host : candidate.hosts) {
+        if (host->phase == Phase::kQueued) over_budget_.emplace_back(host, index);
       }
       return false;
     }
     return true;
   }
 
-  // Whether something else serves while it is out. If not, it is told so.
+  void ExplainFullBudgets() const {
+    for (const auto& [host, index] : over_budget_) {
+      const Budget& budget = schedule_.budgets[index];
+      const Strings& users = budget_users_[index];
+      const std::string detail =
+          users.empty() ? "too small for its replica" : "and " + OutOfServiceText(users);
+      host->Await(WaitReason::kBudget, Format("{} is {}, {}", budget.name, budget.limit, detail),
+                  now_);
+    }
+  }
+
+  // Whether another replica serves while the candidate is out. If not, defers the candidate.
   bool LeavesOneServing(const Candidate& candidate) const {
-    const Turn& first = *candidate.turns[0];
+    const HostProgress& first = *candidate.hosts[0];
     if (!candidate.disruptive || !pools_.IsLastToServe(first)) return true;
-    const Strings out = pools_.OthersOutOfService(first);
-    Hold(candidate, Turn::FOR_BUDGET,
-         Format("{} is the last {} that serves, and {} {} out of service",
-                first.replica().empty() ? first.host() : first.replica(),
-                first.replica().empty() ? "host" : "replica", JoinSome(out),
-                out.size() == 1 ? "is" : "are"));
+    const bool alone = first.replica.empty();
+    Defer(candidate, WaitReason::kBudget,
+          Format("{} is the last {} that serves, and {}", alone ? first.name : first.replica,
+                 alone ? "host" : "replica", OutOfServiceText(pools_.OthersOutOfService(first))));
     return false;
   }
 
@@ -155,109 +195,106 @@ class Admission {
     return FitsBudgets(candidate) && LeavesOneServing(candidate);
   }
 
-  // Returns whether it went. If not, it has been told why.
-  bool Go(const Candidate& candidate) {
+  // Begins the candidate's turn. If it is not ready, or no slot is free, defers it and returns
+  // false.
+  bool TryBeginTurn(const Candidate& candidate) {
     if (!candidate.ready) {
-      Hold(candidate, Turn::FOR_REPLICA, "the rest of its replica is not ready");
+      Defer(candidate, WaitReason::kReplica, "the rest of its replica is not ready");
       return false;
     }
-    if (moving_ >= schedule_.hosts_at_once()) {
-      Hold(candidate, Turn::FOR_SLOT, Format("--parallel is {}", schedule_.hosts_at_once()));
+    if (moving_ >= schedule_.hosts_at_once) {
+      Defer(candidate, WaitReason::kSlot, Format("--parallel is {}", schedule_.hosts_at_once));
       return false;
     }
-    for (Turn* turn : candidate.turns) {
-      for (const uint32_t budget : turn->budgets()) {
-        if (turn->disruptive() && !IsOut(*turn, schedule_.budgets(static_cast<int>(budget))))
-          out_[budget].push_back(turn->host());
+    for (HostProgress* host : candidate.hosts) {
+      for (const size_t index : host->budgets) {
+        if (NeedsRoomIn(index, *host)) budget_users_[index].push_back(host->name);
       }
-      Enter(*turn, Turn::DRAINING, now_);
+      host->Enter(Phase::kDraining, now_);
       ++moving_;
     }
     return true;
   }
 
-  void AdmitBack(const Candidate& candidate) {
-    // A replica that has failed on the new stack is not worth keeping in service.
-    const bool broken = candidate.failed || schedule_.goal() != Schedule::REVERT;
-    if (broken ? FitsBudgets(candidate) : HasRoom(candidate)) Go(candidate);
+  void AdmitRollback(const Candidate& candidate) {
+    // A replica that has failed on the new stack goes back even if it is the last that serves.
+    const bool broken = candidate.failed || schedule_.goal != Schedule::Goal::kRollBack;
+    if (broken ? FitsBudgets(candidate) : HasRoom(candidate)) TryBeginTurn(candidate);
   }
 
-  void HoldForCanary(const Candidate& candidate) const {
-    const std::string names = canaries_.empty() ? next_canary_ : JoinSome(canaries_);
-    Hold(candidate, Turn::FOR_CANARY, Format("the canary has not passed: {}", names));
-  }
-
-  // One kind at a time, so that a playbook that is bad for all of them costs only the first.
+  // Canaries go one kind at a time, so a playbook that is bad for every kind costs only the first.
   void AdmitCanary(const Candidate& candidate) {
-    const auto is_wanted = [&](std::string_view kind) {
-      return on_trial_.contains(kind) && proven_[kind] + on_trial_[kind] < schedule_.canaries();
-    };
-    const bool joins = std::all_of(candidate.kinds.begin(), candidate.kinds.end(), is_wanted);
-    if (!next_canary_.empty() || (!canaries_.empty() && !joins)) return HoldForCanary(candidate);
+    const bool joins_running = std::ranges::all_of(candidate.kinds, [&](std::string_view kind) {
+      return running_canaries_.contains(kind) &&
+             passed_canaries_[kind] + running_canaries_[kind] < schedule_.canaries;
+    });
+    if (!next_canary_.empty() || (!running_canary_names_.empty() && !joins_running)) {
+      return DeferForCanary(candidate);
+    }
     if (!HasRoom(candidate)) return;
-    if (wave_moves_) Hold(candidate, Turn::FOR_WAVE, Format("wave {} has not ended", wave_));
-    if (wave_moves_ || !Go(candidate)) {
-      next_canary_ = candidate.turns[0]->host();
+    if (wave_under_way_) DeferForWave(candidate);
+    if (wave_under_way_ || !TryBeginTurn(candidate)) {
+      next_canary_ = candidate.hosts[0]->name;
       return;
     }
-    for (Turn* turn : candidate.turns) turn->set_canary(true);
-    OnTrial(candidate.turns);
+    for (HostProgress* host : candidate.hosts) host->batch = Batch::Canary();
+    CountRunningCanary(candidate.hosts);
   }
 
   void AdmitToWave(const Candidate& candidate) {
+    // A change to the records alone waits for no canary or wave.
     if (candidate.kinds.empty()) {
-      if (HasRoom(candidate)) Go(candidate);
+      if (HasRoom(candidate)) TryBeginTurn(candidate);
       return;
     }
-    if (!canaries_.empty() || !next_canary_.empty()) return HoldForCanary(candidate);
-    const bool full = wave_ == 0 || (schedule_.wave_size() != 0 &&
-                                     in_wave_ + candidate.turns.size() > schedule_.wave_size());
-    if (full && wave_moves_) {
-      return Hold(candidate, Turn::FOR_WAVE, Format("wave {} has not ended", wave_));
-    }
+    if (!running_canary_names_.empty() || !next_canary_.empty()) return DeferForCanary(candidate);
+    const bool overfills_wave =
+        schedule_.wave_size != 0 && hosts_in_wave_ + candidate.hosts.size() > schedule_.wave_size;
+    const bool needs_new_wave = wave_ == 0 || overfills_wave;
+    if (needs_new_wave && wave_under_way_) return DeferForWave(candidate);
     if (!HasRoom(candidate)) return;
-    // No host overtakes one that is only slow, so that the order is the one that was shown.
-    if (!ahead_.empty()) return Hold(candidate, Turn::FOR_SLOT, ahead_ + " is ahead of it");
-    if (!Go(candidate)) {
-      ahead_ = candidate.turns[0]->host();
+    // No host overtakes one that is only slow, so that the order is the one that the plan showed.
+    if (!next_in_wave_.empty()) {
+      return Defer(candidate, WaitReason::kSlot, next_in_wave_ + " is ahead of it");
+    }
+    if (!TryBeginTurn(candidate)) {
+      next_in_wave_ = candidate.hosts[0]->name;
       return;
     }
-    if (full) {
+    if (needs_new_wave) {
       ++wave_;
-      in_wave_ = 0;
+      hosts_in_wave_ = 0;
     }
-    for (Turn* turn : candidate.turns) turn->set_wave(wave_);
-    in_wave_ += candidate.turns.size();
-    wave_moves_ = true;
+    for (HostProgress* host : candidate.hosts) host->batch = Batch::Wave(wave_);
+    hosts_in_wave_ += candidate.hosts.size();
+    wave_under_way_ = true;
   }
 
   Schedule& schedule_;
   const int64_t now_;
   const Pools pools_;
   // For each budget, the hosts that take up its room.
-  std::vector<Strings> out_;
-  std::vector<std::pair<Turn*, int>> over_budget_;
+  std::vector<Strings> budget_users_;
+  // Hosts that did not fit, each with the index of the budget that is full.
+  std::vector<std::pair<HostProgress*, size_t>> over_budget_;
   size_t moving_ = 0;
 
-  // Canaries by kind.
-  std::map<std::string_view, uint32_t> proven_;
-  std::map<std::string_view, uint32_t> on_trial_;
-  Strings canaries_;
-  // One that has been chosen, but cannot go yet.
+  // Numbers of replicas, by kind.
+  std::map<std::string_view, uint32_t> passed_canaries_;
+  std::map<std::string_view, uint32_t> running_canaries_;
+  Strings running_canary_names_;
+  // A host that has been chosen as the next canary, but cannot go yet.
   std::string next_canary_;
 
+  // The latest wave's number.
   uint32_t wave_ = 0;
-  size_t in_wave_ = 0;
-  bool wave_moves_ = false;
-  std::string ahead_;
+  size_t hosts_in_wave_ = 0;
+  bool wave_under_way_ = false;
+  // A host that is next in its wave, but cannot go yet.
+  std::string next_in_wave_;
 };
 
 }  // namespace
-
-bool IsOut(const Turn& turn, const rollout::Budget& budget) {
-  return (turn.disruptive() && IsMoving(turn)) ||
-         (budget.counts_down() && (turn.down() || turn.drained()));
-}
 
 void Admit(Schedule& schedule, const std::vector<Replica>& replicas, int64_t now) {
   Admission(schedule, now).Run(replicas);

@@ -1,15 +1,13 @@
-// Whose turn it is: the part of the scheduler that knows canaries, waves, budgets and pools.
+// Decides whose turn it is. This is the part of the scheduler that knows canaries, waves, budgets
+// and pools.
 #pragma once
 
-#include "controller/rollout/turns.h"
+#include "controller/rollout/schedule.h"
 
 namespace gpuform::controller {
 
-// Moves the replicas whose turn has come from QUEUED to DRAINING, and gives the others the reason
-// why they wait. `replicas` are those of `schedule`.
+// Moves the replicas whose turn has come from kQueued to kDraining, and gives each of the others
+// the reason why it waits. `replicas` must be those of `schedule`.
 void Admit(Schedule& schedule, const std::vector<Replica>& replicas, int64_t now);
-
-// Whether `turn` takes up room in `budget`, which must be one of its own.
-bool IsOut(const Turn& turn, const rollout::Budget& budget);
 
 }  // namespace gpuform::controller

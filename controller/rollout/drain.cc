@@ -9,6 +9,7 @@
 #include <csignal>
 #include <thread>
 
+#include "common/catalogue.h"
 #include "common/folder.h"
 #include "common/process.h"
 
@@ -17,28 +18,34 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+// The exit status with which a `before` command says that the host was drained already.
 constexpr int kDrainedByAnother = 10;
-constexpr std::chrono::seconds kGrace{5};
-constexpr size_t kLongestLine = 500;
+// Between SIGTERM and SIGKILL.
+constexpr std::chrono::seconds kTerminationGrace{5};
+constexpr size_t kMaxLineLength = 500;
 
-// A command whose output is passed on as it comes, and which can be stopped. Run can do neither.
-class Hook {
+// A command whose output is passed on as it comes, and which can be stopped. The Run function of
+// common/process.h can do neither.
+class DrainProcess {
  public:
-  explicit Hook(const DrainCall& call) : call_(call) {}
+  explicit DrainProcess(const DrainCall& call) : call_(call) {}
 
-  // Its exit status.
+  // Returns the command's exit status. At the deadline, or when asked to stop, it kills the
+  // command's process group and returns an error.
   StatusOr<int> Run(const Strings& words, std::chrono::seconds deadline) {
     RETURN_IF_ERROR(Start(words));
-    if (Follow(Clock::now() + deadline, call_.stop)) return Wait(child_);
+    if (RelayUntilExit(Clock::now() + deadline, call_.stop)) return Wait(child_);
     kill(-child_, SIGTERM);
-    Follow(Clock::now() + kGrace, {});
+    RelayUntilExit(Clock::now() + kTerminationGrace, {});
     kill(-child_, SIGKILL);
+    // A process that is stuck in the kernel must not hold up the rollout.
     std::thread(Wait, child_).detach();
     if (call_.stop.stop_requested()) return absl::CancelledError("it was stopped");
-    return Refused("it did not finish within {} s{}", deadline.count(), LastWords());
+    return Refused("it did not finish within {} s{}", deadline.count(), LastLineSuffix());
   }
 
-  std::string LastWords() const { return last_line_.empty() ? "" : ": " + last_line_; }
+  // The last line of output, for the end of an error message.
+  std::string LastLineSuffix() const { return last_line_.empty() ? "" : ": " + last_line_; }
 
  private:
   Status Start(const Strings& words) {
@@ -48,23 +55,26 @@ class Hook {
     });
     command.environment.push_back("GPUFORM_HOST=" + call_.host);
     command.environment.push_back(Format("GPUFORM_ROLLOUT={}", call_.rollout));
-    ASSIGN_OR_RETURN(const Fd nothing, OpenFile("/dev/null", O_RDONLY));
+    ASSIGN_OR_RETURN(const Fd no_input, OpenFile("/dev/null", O_RDONLY));
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot make a pipe");
     output_ = Fd(ends[0]);
-    const Fd far(ends[1]);
-    ASSIGN_OR_RETURN(child_, Spawn(command, nothing.get(), far.get(), far.get()));
+    const Fd write_end(ends[1]);
+    ASSIGN_OR_RETURN(child_, Spawn(command, no_input.get(), write_end.get(), write_end.get()));
     return OkStatus();
   }
 
-  // Whether it has ended. A daemon that it started may hold the pipe open for ever.
-  bool Follow(Clock::time_point end, const std::stop_token& stop) {
+  // Returns whether the command has exited. The end of its output cannot tell that, since a daemon
+  // that it started may hold the pipe open for ever.
+  bool RelayUntilExit(Clock::time_point end, const std::stop_token& stop) {
     while (Clock::now() < end && !stop.stop_requested()) {
       siginfo_t info{};
       const bool ended =
           waitid(P_PID, child_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
       pollfd pipe = {output_.get(), POLLIN, 0};
-      if (poll(&pipe, 1, ended ? 0 : output_.valid() ? 100 : 5) > 0) Read();
+      // A command that has closed its output is probably about to exit.
+      const int wait_ms = output_.valid() ? 100 : 5;
+      if (poll(&pipe, 1, ended ? 0 : wait_ms) > 0) ReadOutput();
       if (!ended) continue;
       EndLine();
       return true;
@@ -72,14 +82,14 @@ class Hook {
     return false;
   }
 
-  // It takes all that a pipe holds.
-  void Read() {
+  // The buffer is as large as a pipe's, so one read after the exit gets the rest.
+  void ReadOutput() {
     std::string buffer(size_t{64} << 10, '\0');
     const ssize_t got = TEMP_FAILURE_RETRY(read(output_.get(), buffer.data(), buffer.size()));
     if (got <= 0) output_ = Fd();
     for (ssize_t i = 0; i < got; ++i) {
       if (buffer[i] == '\n') EndLine();
-      if (buffer[i] != '\n' && line_.size() < kLongestLine) line_ += buffer[i];
+      if (buffer[i] != '\n' && line_.size() < kMaxLineLength) line_ += buffer[i];
     }
   }
 
@@ -88,7 +98,7 @@ class Hook {
     line_.clear();
     if (line.empty() || line == last_line_) return;
     last_line_ = line;
-    if (call_.said) call_.said(line);
+    if (call_.on_line) call_.on_line(line);
   }
 
   const DrainCall& call_;
@@ -98,15 +108,16 @@ class Hook {
   std::string last_line_;
 };
 
-// Only the program is named, since an argument may be a token.
-StatusOr<int> RunHook(const Strings& words, uint32_t seconds, const DrainCall& call,
-                      int also_fine) {
+// An error names only the program, since an argument may be a token.
+StatusOr<int> RunDrainCommand(const Strings& words, uint32_t seconds, const DrainCall& call,
+                              int other_success_status) {
   if (words.empty()) return 0;
-  Hook hook(call);
-  const StatusOr<int> status = hook.Run(words, std::chrono::seconds(seconds));
+  DrainProcess process(call);
+  const StatusOr<int> status = process.Run(words, std::chrono::seconds(seconds));
   if (!status.ok()) return Error(status.status()).In(BaseName(words[0]));
-  if (*status == 0 || *status == also_fine) return *status;
-  return Refused("{} exited with status {}{}", BaseName(words[0]), *status, hook.LastWords());
+  if (*status == 0 || *status == other_success_status) return *status;
+  return Refused("{} exited with status {}{}", BaseName(words[0]), *status,
+                 process.LastLineSuffix());
 }
 
 }  // namespace
@@ -122,7 +133,7 @@ Status FindDrainPrograms(Drain& drain, const std::string& folder) {
     if (!found.ok()) {
       return Refused("the drain command '{}' is not a program{}", program,
                      bare ? " on PATH or in " + folder : " that can be run")
-          .Id("drain.missing")
+          .Id(FindingId::kDrainMissing)
           .Fix("Install it on the controller, or correct `drain` in the inventory.");
     }
     program = RealPath(Parent(*found)).value_or(Parent(*found)) + "/" + BaseName(*found);
@@ -131,21 +142,21 @@ Status FindDrainPrograms(Drain& drain, const std::string& folder) {
 }
 
 StatusOr<bool> DrainHost(const Drain& drain, const DrainCall& call) {
-  const auto status = RunHook(drain.before, drain.timeout_seconds, call, kDrainedByAnother);
+  const auto status = RunDrainCommand(drain.before, drain.timeout_seconds, call, kDrainedByAnother);
   if (status.ok()) return *status == 0;
   return Error(status.status())
       .In("it could not be drained")
-      .Id("drain.failed")
-      .Fix("It was not changed. Mend the command, or give `drain` a longer `timeout`.");
+      .Id(FindingId::kDrainFailed)
+      .Fix("It was not changed. Fix the command, or give `drain` a longer `timeout`.");
 }
 
 Status ReturnHost(const Drain& drain, const DrainCall& call) {
-  const auto status = RunHook(drain.after, drain.timeout_seconds, call, 0);
+  const auto status = RunDrainCommand(drain.after, drain.timeout_seconds, call, 0);
   if (status.ok()) return OkStatus();
   return Error(status.status())
       .In("it is still drained, since returning it failed")
-      .Id("drain.return")
-      .Fix("Mend the command, and run `gpuform rollout resume {}`.", call.rollout);
+      .Id(FindingId::kDrainReturn)
+      .Fix("Fix the command, and run `gpuform rollout resume {}`.", call.rollout);
 }
 
 }  // namespace gpuform::controller

@@ -3,206 +3,227 @@
 namespace gpuform::controller {
 namespace {
 
-// Ten checks in a soak, within these bounds.
-constexpr int64_t kMinProbeGap = 1000;
-constexpr int64_t kMaxProbeGap = 30000;
+// A soak is probed ten times, if the gaps then stay within these bounds.
+constexpr int64_t kProbesPerSoak = 10;
+constexpr int64_t kMinProbeGapMs = 1000;
+constexpr int64_t kMaxProbeGapMs = 30000;
 
-void Blame(Turn& turn) {
-  turn.set_failed(true);
-  turn.set_excused(false);
+int64_t SoakLength(const Schedule& schedule) { return int64_t{schedule.soak_seconds} * 1000; }
+
+void FailTurn(HostProgress& host, const std::string& why, int64_t now) {
+  host.failure = Failure::kFailed;
+  host.Enter(Phase::kFailed, now, why);
 }
 
-void Fail(Turn& turn, const StepResult& result, int64_t now) {
-  Blame(turn);
-  if (result.verdict != StepResult::kLost) return Enter(turn, Turn::FAILED, now, result.why);
-  turn.set_lost(true);
-  SetDown(turn, true);
-  Await(turn, Turn::FOR_USER, result.why, now);
+void FailStep(HostProgress& host, const StepResult& result, int64_t now) {
+  if (result.verdict != StepResult::kLost) return FailTurn(host, result.why, now);
+  host.failure = Failure::kContactLost;
+  host.health = Health::kDown;
+  host.Await(WaitReason::kUser, result.why, now);
 }
 
-void ScheduleProbe(const Schedule& schedule, Turn& turn, int64_t now) {
+void ScheduleProbe(const Schedule& schedule, HostProgress& host, int64_t now) {
   const int64_t gap =
-      std::clamp(int64_t{schedule.soak_seconds()} * 100, kMinProbeGap, kMaxProbeGap);
-  turn.set_probe_at(std::min(now + gap, turn.soak_until()));
+      std::clamp(SoakLength(schedule) / kProbesPerSoak, kMinProbeGapMs, kMaxProbeGapMs);
+  host.soak.probe_at = std::min(now + gap, host.soak.ends_at);
 }
 
-void BeginSoak(const Schedule& schedule, Turn& turn, int64_t now) {
-  Enter(turn, Turn::SOAKING, now);
-  turn.set_soak_until(now + int64_t{schedule.soak_seconds()} * 1000);
-  ScheduleProbe(schedule, turn, now);
+void BeginSoak(const Schedule& schedule, HostProgress& host, int64_t now) {
+  host.Enter(Phase::kSoaking, now);
+  host.soak.ends_at = now + SoakLength(schedule);
+  ScheduleProbe(schedule, host, now);
 }
 
-void EndSwitch(Turn& turn, const StepResult& result, int64_t now) {
-  if (!result.untouched) turn.set_suspect(true);
-  if (result.verdict == StepResult::kLost) return Fail(turn, result, now);
-  turn.set_begun(false);
-  if (result.switched) turn.set_changed(!turn.back());
-  if (result.verdict != StepResult::kDone) return Fail(turn, result, now);
-  SetDown(turn, result.down.value_or(false));
-  // Someone else has drained it, so it does not go back into service.
-  turn.set_unknown(turn.has_drain() && turn.disruptive() && !turn.drained());
-  // The node has verified itself. That is done again only before it is given work.
-  turn.set_suspect(turn.drained());
-  Enter(turn, Turn::RETURNING, now);
+Health HealthAfterSwitch(const HostProgress& host, const StepResult& result) {
+  const bool down = result.health == Health::kDown;
+  // Such a host does not go back into service when its turn ends.
+  const bool drained_by_another = host.NeedsDrain() && !host.IsDrained();
+  if (drained_by_another) return down ? Health::kPresumedDown : Health::kUnknown;
+  return down ? Health::kDown : Health::kServing;
 }
 
-void EndReturn(const Schedule& schedule, Turn& turn, const StepResult& result, int64_t now) {
+void EndSwitch(HostProgress& host, const StepResult& result, int64_t now) {
+  if (!result.untouched) host.must_verify = true;
+  if (result.verdict == StepResult::kLost) return FailStep(host, result, now);
+  host.switches.outcome_pending = false;
+  if (result.switched) host.stack = host.IsReversed() ? StackState::kRolledBack : StackState::kNew;
+  if (result.verdict != StepResult::kDone) return FailStep(host, result, now);
+  host.health = HealthAfterSwitch(host, result);
+  // The node has just verified itself. That is repeated only before a drained host is given work.
+  host.must_verify = host.IsDrained();
+  host.Enter(Phase::kReturning, now);
+}
+
+void EndReturn(const Schedule& schedule, HostProgress& host, const StepResult& result,
+               int64_t now) {
   const bool returned = result.verdict == StepResult::kDone;
-  turn.set_kept(!returned);
   if (returned) {
-    turn.set_drained(false);
-    turn.set_suspect(false);
+    host.drain = DrainState::kNotDrained;
+    host.must_verify = false;
+  } else if (host.IsDrained()) {
+    host.drain = DrainState::kLeftDrained;
   }
-  if (turn.phase() != Turn::RETURNING) return;
-  if (returned) return BackInService(schedule, turn, now);
-  Blame(turn);
-  Enter(turn, Turn::FAILED, now, result.why);
+  // A host is also returned outside its turn, after a failure or a pause. It then keeps its phase.
+  if (host.phase != Phase::kReturning) return;
+  if (returned) return BackInService(schedule, host, now);
+  FailTurn(host, result.why, now);
 }
 
-void EndProbe(const Schedule& schedule, Turn& turn, const StepResult& result, int64_t now) {
-  if (result.verdict == StepResult::kLost) return Fail(turn, result, now);
+void EndProbe(const Schedule& schedule, HostProgress& host, const StepResult& result, int64_t now) {
+  if (result.verdict == StepResult::kLost) return FailStep(host, result, now);
   if (result.verdict == StepResult::kFailed) {
-    Blame(turn);
-    turn.set_back(true);
-    return Enter(turn, Turn::QUEUED, now);
+    host.failure = Failure::kFailed;
+    host.stack = StackState::kRollingBack;
+    return host.Enter(Phase::kQueued, now);
   }
-  if (turn.probe_at() >= turn.soak_until()) return Enter(turn, Turn::DONE, now);
-  ScheduleProbe(schedule, turn, now);
+  // Only a probe that began at the soak's end shows that the host has lasted.
+  if (host.soak.probe_at >= host.soak.ends_at) return host.Enter(Phase::kDone, now);
+  ScheduleProbe(schedule, host, now);
 }
 
-void Retry(Turn& turn, int64_t now) {
-  turn.set_back(false);
-  if (!turn.changed()) return Requeue(turn, Turn::STAGING, now);
-  // It has the new stack, so it is not restarted again.
-  turn.set_suspect(true);
-  Enter(turn, Turn::RETURNING, now);
+// Gives a host that has dropped out another turn.
+void RetryTurn(HostProgress& host, int64_t now) {
+  host.failure = Failure::kNone;
+  host.CancelRollback();
+  if (!host.HasNewStack()) return host.Requeue(Phase::kStaging, now);
+  // Switching again would restart its services for nothing, so it is only verified and returned.
+  host.must_verify = true;
+  host.Enter(Phase::kReturning, now);
+}
+
+// Lets the scheduler queue the host for a rollback again, after one that failed.
+void RetryRollback(HostProgress& host) {
+  if (host.phase == Phase::kFailed && host.HasNewStack()) host.CancelRollback();
+}
+
+void ResumeHost(const Schedule& schedule, HostProgress& host, bool replica_skipped, int64_t now) {
+  if (host.skipped) return host.ClearLostContact();
+  if (!schedule.GoesForward()) {
+    host.ExcuseFailure();
+    RetryRollback(host);
+  } else if (host.HasDroppedOut() && !replica_skipped) {
+    RetryTurn(host, now);
+  } else if (host.IsLost() && !host.IsReversed()) {
+    // Its step is taken up again, and may yet succeed.
+    host.failure = Failure::kNone;
+  } else if (host.IsLost() || replica_skipped) {
+    host.ExcuseFailure();
+  }
+  // Time in which nobody probed the host does not count.
+  if (host.phase == Phase::kSoaking) BeginSoak(schedule, host, now);
 }
 
 }  // namespace
 
-void BackInService(const Schedule& schedule, Turn& turn, int64_t now) {
-  if (turn.back()) {
-    Enter(turn, turn.failed() ? Turn::FAILED : Turn::LEFT, now,
-          turn.failed()                         ? "it failed, and was rolled back"
-          : schedule.goal() == Schedule::REVERT ? "it was rolled back with the whole rollout"
-                                                : "it was rolled back with its replica");
-  } else if (turn.canary() && schedule.soak_seconds() > 0) {
-    BeginSoak(schedule, turn, now);
+void BackInService(const Schedule& schedule, HostProgress& host, int64_t now) {
+  if (!host.IsReversed()) {
+    if (host.IsCanary() && schedule.soak_seconds > 0) return BeginSoak(schedule, host, now);
+    host.Enter(Phase::kDone, now);
+  } else if (host.HasFailed()) {
+    host.Enter(Phase::kFailed, now, "it failed, and was rolled back");
+  } else if (schedule.goal == Schedule::Goal::kRollBack) {
+    host.Enter(Phase::kLeftOut, now, "it was rolled back with the whole rollout");
   } else {
-    Enter(turn, Turn::DONE, now);
+    host.Enter(Phase::kLeftOut, now, "it was rolled back with its replica");
   }
 }
 
-void EndStep(Schedule& schedule, int index, const StepResult& result, int64_t now) {
-  Turn& turn = *schedule.mutable_turns(index);
-  const Turn::Step step = turn.step();
+void EndStep(Schedule& schedule, size_t index, const StepResult& result, int64_t now) {
+  HostProgress& host = schedule.hosts[index];
+  const Step step = std::exchange(host.step, Step::kIdle);
+  host.health = result.health.value_or(host.health);
+  if (result.not_drained) host.drain = DrainState::kNotDrained;
+  if (result.verdict == StepResult::kCancelled) {
+    host.switches.outcome_pending = false;
+    return;
+  }
   const bool done = result.verdict == StepResult::kDone;
-  turn.set_step(Turn::IDLE);
-  if (result.down) SetDown(turn, *result.down);
-  if (result.not_drained) turn.set_drained(false);
-  if (result.verdict == StepResult::kCancelled) return turn.set_begun(false);
   switch (step) {
-    case Turn::STAGE:
-      // A refusal here has cost nothing, like one of the plan, so the others go on.
-      return Enter(turn, done ? Turn::QUEUED : Turn::LEFT, now, result.why);
-    case Turn::DRAIN:
-      return done ? Enter(turn, Turn::SWITCHING, now) : Fail(turn, result, now);
-    case Turn::SWITCH:
-      return EndSwitch(turn, result, now);
-    case Turn::RETURN:
-      return EndReturn(schedule, turn, result, now);
-    default:
-      return EndProbe(schedule, turn, result, now);
+    case Step::kStage:
+      // A refusal while staging has disturbed nothing, so it does not count as a failure.
+      return host.Enter(done ? Phase::kQueued : Phase::kLeftOut, now, result.why);
+    case Step::kDrain:
+      return done ? host.Enter(Phase::kSwitching, now) : FailStep(host, result, now);
+    case Step::kSwitch:
+      return EndSwitch(host, result, now);
+    case Step::kReturn:
+      return EndReturn(schedule, host, result, now);
+    case Step::kProbe:
+      return EndProbe(schedule, host, result, now);
+    case Step::kIdle:
+      return;
   }
 }
 
 void Revive(Schedule& schedule) {
-  for (Turn& turn : *schedule.mutable_turns()) {
-    turn.set_step(Turn::IDLE);
-    if (turn.begun()) turn.set_suspect(true);
+  for (HostProgress& host : schedule.hosts) {
+    host.step = Step::kIdle;
+    if (host.switches.outcome_pending) host.must_verify = true;
   }
 }
 
-void Pause(Schedule& schedule, const std::string& reason, bool holds) {
-  if (schedule.mode() >= Schedule::ENDED) return;
-  schedule.set_holds(holds || (schedule.holds() && schedule.mode() == Schedule::PAUSED));
-  // A failure is the better reason.
-  if (schedule.mode() == Schedule::STOPPED && !holds) return;
-  schedule.set_mode(Schedule::PAUSED);
-  schedule.set_reason(reason);
+void Pause(Schedule& schedule, const std::string& reason, bool hold_hosts) {
+  if (schedule.IsOver()) return;
+  const bool was_holding = schedule.holds_hosts && schedule.mode == Schedule::Mode::kPaused;
+  schedule.holds_hosts = hold_hosts || was_holding;
+  // A Ctrl-C must not hide the failure that has stopped the rollout.
+  if (schedule.mode == Schedule::Mode::kStopped && !hold_hosts) return;
+  schedule.mode = Schedule::Mode::kPaused;
+  schedule.reason = reason;
 }
 
-void Skip(Turn& turn, const std::string& why, int64_t now) {
-  turn.set_skipped(true);
-  turn.set_excused(true);
-  turn.set_lost(false);
-  if (turn.phase() != Turn::DONE && turn.phase() != Turn::BYSTANDER) {
-    Enter(turn, Turn::LEFT, now, why);
-  }
+void Skip(HostProgress& host, const std::string& why, int64_t now) {
+  host.skipped = true;
+  host.ExcuseFailure();
+  if (host.phase != Phase::kDone && !host.IsBystander()) host.Enter(Phase::kLeftOut, now, why);
 }
 
 Status SkipHosts(Schedule& schedule, const Strings& patterns, bool also_failed,
                  const std::string& why, int64_t now) {
   for (const std::string& pattern : patterns) {
-    const auto matches = [&](const Turn& turn) { return GlobMatches(pattern, turn.host()); };
-    if (!Any(schedule.turns(), matches)) {
+    const auto matches = [&](const HostProgress& host) { return GlobMatches(pattern, host.name); };
+    if (!AnyHost(schedule, matches)) {
+      const Strings names = HostsWhere(schedule, [](const HostProgress&) { return true; });
       return Invalid("no host of the rollout matches '{}'", pattern)
-          .Fix("{}", Suggest(pattern, HostsWhere(schedule, [](const Turn&) { return true; })));
+          .Fix("{}", Suggest(pattern, names));
     }
-    for (Turn& turn : *schedule.mutable_turns()) {
-      if (matches(turn)) Skip(turn, why, now);
+    for (HostProgress& host : schedule.hosts) {
+      if (matches(host)) Skip(host, why, now);
     }
   }
-  for (Turn& turn : *schedule.mutable_turns()) {
-    if (also_failed && turn.failed() && !turn.skipped()) Skip(turn, why, now);
+  for (HostProgress& host : schedule.hosts) {
+    if (also_failed && host.HasFailed() && !host.skipped) Skip(host, why, now);
   }
   return OkStatus();
 }
 
 void Resume(Schedule& schedule, int64_t now) {
-  schedule.set_mode(Schedule::RUNNING);
-  schedule.set_holds(false);
-  if (schedule.goal() == Schedule::FORWARD) schedule.clear_reason();
-  for (Turn& turn : *schedule.mutable_turns()) turn.set_kept(false);
+  schedule.mode = Schedule::Mode::kRunning;
+  schedule.holds_hosts = false;
+  if (schedule.GoesForward()) schedule.reason.clear();
+  for (HostProgress& host : schedule.hosts) host.RetryReturn();
   for (const Replica& replica : ReplicasOf(schedule)) {
-    const bool skipped = Any(replica, [](const Turn* turn) { return turn->skipped(); });
-    for (Turn* turn : replica) {
-      const bool was_lost = turn->lost();
-      turn->set_lost(false);
-      if (turn->skipped()) continue;
-      if (schedule.goal() != Schedule::FORWARD) {
-        // Going back is tried again.
-        turn->set_excused(true);
-        if (turn->phase() == Turn::FAILED && turn->changed()) turn->set_back(false);
-      } else if (HasDropped(*turn) && !skipped) {
-        turn->set_failed(false);
-        Retry(*turn, now);
-      } else if (was_lost && !turn->back()) {
-        turn->set_failed(false);
-      } else if (skipped || was_lost) {
-        turn->set_excused(true);
-      }
-      // What happened while no one watched does not count.
-      if (turn->phase() == Turn::SOAKING) BeginSoak(schedule, *turn, now);
-    }
+    const bool replica_skipped = AnyHost(replica, &HostProgress::skipped);
+    for (HostProgress* host : replica) ResumeHost(schedule, *host, replica_skipped, now);
   }
 }
 
 void Abort(Schedule& schedule, bool roll_back, const std::string& reason, int64_t now) {
-  const bool was_reverting = schedule.goal() == Schedule::REVERT;
-  schedule.set_goal(roll_back ? Schedule::REVERT : Schedule::ABORT);
-  schedule.set_mode(Schedule::RUNNING);
-  schedule.set_reason(reason);
-  schedule.set_holds(false);
-  for (Turn& turn : *schedule.mutable_turns()) {
-    turn.set_excused(true);
-    turn.set_lost(false);
-    turn.set_kept(false);
-    if (!IsIdle(turn) || !turn.changed()) continue;
-    if (roll_back && turn.phase() == Turn::FAILED) turn.set_back(false);
-    if (!roll_back && was_reverting && turn.phase() == Turn::QUEUED) {
-      turn.set_back(false);
-      Enter(turn, turn.failed() ? Turn::FAILED : Turn::DONE, now);
+  const bool was_rolling_back = schedule.goal == Schedule::Goal::kRollBack;
+  schedule.goal = roll_back ? Schedule::Goal::kRollBack : Schedule::Goal::kAbort;
+  schedule.mode = Schedule::Mode::kRunning;
+  schedule.reason = reason;
+  schedule.holds_hosts = false;
+  for (HostProgress& host : schedule.hosts) {
+    host.ExcuseFailure();
+    host.RetryReturn();
+    if (!host.IsIdle() || !host.HasNewStack()) continue;
+    if (roll_back) {
+      RetryRollback(host);
+    } else if (was_rolling_back && host.phase == Phase::kQueued) {
+      // A plain abort calls off an earlier `abort --rollback`.
+      host.CancelRollback();
+      host.Enter(host.HasFailed() ? Phase::kFailed : Phase::kDone, now);
     }
   }
 }

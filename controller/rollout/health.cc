@@ -6,54 +6,45 @@
 #include "controller/rollout/rollout.h"
 
 namespace gpuform::controller {
-namespace {
-
-bool IsServiceCheck(const v1::Check& check) {
-  return check.id() == "service.active" || check.id() == "service.ready";
-}
-
-}  // namespace
-
 bool ShowsServiceDown(const v1::Check& check) {
-  // An older agent gives `unknown` for a unit that is stopped.
-  return IsServiceCheck(check) &&
+  return InfoOf(check).shows_serving &&
          (check.result() == v1::Check::FAIL || check.result() == v1::Check::UNKNOWN);
 }
 
-HostHealth JudgeHealth(const v1::Report& status, const rollout::Member& member,
-                       AgentClient& agent) {
+HostHealth HealthFromStatus(const v1::Report& status, const rollout::Member& member,
+                            AgentClient& agent) {
   if (status.plan().busy() || status.plan().needs_recovery())
-    return {HostHealth::kBusy, FirstError(status)};
-  std::set<std::string> judged;
-  // Why each unit does not serve.
-  std::map<std::string, std::string> down;
+    return {Health::kPresumedDown, FirstError(status)};
+  std::set<std::string> checked_units;
+  // The units that do not serve, each with the reason.
+  std::map<std::string, std::string> down_units;
   for (const v1::Check& check : status.checks()) {
-    if (IsServiceCheck(check)) judged.insert(check.subject());
-    if (ShowsServiceDown(check)) down.emplace(check.subject(), check.evidence());
+    if (InfoOf(check).shows_serving) checked_units.insert(check.subject());
+    if (ShowsServiceDown(check)) down_units.emplace(check.subject(), check.evidence());
   }
-  // The units of a host that is not being changed are a guess, so its own playbook's count instead.
-  const bool needs_doctor = !member.request().empty() || judged.empty();
+  // A bystander's units are only a guess, so they are used only if its own playbook has none.
+  const bool needs_doctor = !member.request().empty() || checked_units.empty();
   v1::DoctorRequest unmanaged;
   unmanaged.set_read_only(true);
   for (const std::string& unit : member.units()) {
-    if (needs_doctor && unit.ends_with(".service") && !judged.contains(unit))
+    if (needs_doctor && unit.ends_with(".service") && !checked_units.contains(unit))
       unmanaged.add_units(unit);
   }
   if (!unmanaged.units().empty()) {
     const v1::Report seen = agent.Doctor(unmanaged).value_or(v1::Report());
     for (const v1::ServiceHealth& service : seen.services()) {
-      judged.insert(service.name());
+      checked_units.insert(service.name());
       if (service.serving().word() == v1::ServiceHealth::Answer::NO)
-        down.emplace(service.name(), service.serving().why());
+        down_units.emplace(service.name(), service.serving().why());
     }
   }
-  if (down.empty()) return {};
-  return {down.size() < judged.size() ? HostHealth::kServesInPart : HostHealth::kDown,
-          Format("{}: {}", down.begin()->first, down.begin()->second)};
+  if (down_units.empty()) return {};
+  return {down_units.size() < checked_units.size() ? Health::kPartlyServing : Health::kDown,
+          Format("{}: {}", down_units.begin()->first, down_units.begin()->second)};
 }
 
-HostHealth HealthAfterError(const Status& error) {
-  return {absl::IsUnavailable(error) ? HostHealth::kDown : HostHealth::kUnknown, MessageOf(error)};
+HostHealth HealthFromError(const Status& error) {
+  return {absl::IsUnavailable(error) ? Health::kDown : Health::kUnknown, MessageOf(error)};
 }
 
 bool IsFitToServe(const v1::Report& status) {

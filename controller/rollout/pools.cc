@@ -3,69 +3,71 @@
 namespace gpuform::controller {
 namespace {
 
-// A replica's name has a '=', so it is never a host's.
-std::string_view ReplicaName(const Turn& turn) {
-  return turn.replica().empty() ? turn.host() : turn.replica();
+// A replica's name has a '=', so it is never the same as a host's.
+std::string_view ReplicaName(const HostProgress& host) {
+  return host.replica.empty() ? host.name : host.replica;
 }
 
-Serving ServingOf(const Turn& turn) {
-  if (turn.drained() || (turn.disruptive() && IsMoving(turn))) return Serving::kNothing;
-  if (!turn.down() || turn.unknown()) return Serving::kAll;
-  return turn.serves_in_part() ? Serving::kPart : Serving::kNothing;
+Serving BestCaseOf(const HostProgress& host) {
+  if (host.IsDrained() || host.IsBeingDisrupted() || host.health == Health::kDown) {
+    return Serving::kNothing;
+  }
+  return host.health == Health::kPartlyServing ? Serving::kPart : Serving::kAll;
 }
 
 }  // namespace
 
 Pools::Pools(const Schedule& schedule) : schedule_(schedule) {
-  for (int i = 0; i < schedule.turns_size(); ++i) {
-    const Turn& turn = schedule.turns(i);
-    if (turn.pool() != 0) pools_[turn.pool()][ReplicaName(turn)].push_back(i);
+  for (size_t i = 0; i < schedule.hosts.size(); ++i) {
+    const HostProgress& host = schedule.hosts[i];
+    if (host.pool != 0) pools_[host.pool][ReplicaName(host)].push_back(i);
   }
 }
 
-const std::vector<int>& Pools::ReplicaOf(const Turn& turn) const {
-  return pools_.at(turn.pool()).at(ReplicaName(turn));
+const Pools::HostIndexes& Pools::ReplicaOf(const HostProgress& host) const {
+  return pools_.at(host.pool).at(ReplicaName(host));
 }
 
-Serving Pools::AtMost(const std::vector<int>& replica) const {
+Serving Pools::ServesAtMost(const HostIndexes& replica) const {
   Serving worst = Serving::kAll;
-  for (const int index : replica) worst = std::min(worst, ServingOf(schedule_.turns(index)));
+  for (const size_t index : replica) worst = std::min(worst, BestCaseOf(schedule_.hosts[index]));
   return worst;
 }
 
-Serving Pools::AtLeast(const std::vector<int>& replica) const {
-  const bool unknown = Any(replica, [&](int index) { return schedule_.turns(index).unknown(); });
-  return unknown ? Serving::kNothing : AtMost(replica);
+Serving Pools::ServesAtLeast(const HostIndexes& replica) const {
+  const bool uncertain =
+      Any(replica, [&](size_t index) { return schedule_.hosts[index].IsHealthUncertain(); });
+  return uncertain ? Serving::kNothing : ServesAtMost(replica);
 }
 
-bool Pools::IsLastToServe(const Turn& turn) const {
+bool Pools::IsLastToServe(const HostProgress& host) const {
   // With no other replica, nothing could serve in its place however long the rollout waited.
-  if (turn.pool() == 0 || pools_.at(turn.pool()).size() == 1) return false;
-  const Serving own = AtMost(ReplicaOf(turn));
-  return own != Serving::kNothing && !Any(pools_.at(turn.pool()), [&](const auto& other) {
-           return other.first != ReplicaName(turn) && AtLeast(other.second) >= own;
+  if (host.pool == 0 || pools_.at(host.pool).size() == 1) return false;
+  const Serving own = ServesAtMost(ReplicaOf(host));
+  return own != Serving::kNothing && !Any(pools_.at(host.pool), [&](const auto& other) {
+           return other.first != ReplicaName(host) && ServesAtLeast(other.second) >= own;
          });
 }
 
-Strings Pools::OthersOutOfService(const Turn& turn) const {
-  Strings hosts;
-  for (const auto& [name, replica] : pools_.at(turn.pool())) {
-    if (name == ReplicaName(turn)) continue;
-    for (const int index : replica) {
-      if (AtLeast({index}) != Serving::kAll) hosts.push_back(schedule_.turns(index).host());
+Strings Pools::OthersOutOfService(const HostProgress& host) const {
+  Strings names;
+  for (const auto& [name, replica] : pools_.at(host.pool)) {
+    if (name == ReplicaName(host)) continue;
+    for (const size_t index : replica) {
+      if (ServesAtLeast({index}) != Serving::kAll) names.push_back(schedule_.hosts[index].name);
     }
   }
-  return hosts;
+  return names;
 }
 
-std::vector<std::vector<int>> Pools::StandInsFor(const Turn& turn) const {
-  std::vector<std::vector<int>> stand_ins;
-  const Serving own = AtMost(ReplicaOf(turn));
-  if (own == Serving::kNothing) return stand_ins;
-  for (const auto& [name, replica] : pools_.at(turn.pool())) {
-    if (name != ReplicaName(turn) && AtLeast(replica) >= own) stand_ins.push_back(replica);
+std::vector<Pools::HostIndexes> Pools::SubstitutesFor(const HostProgress& host) const {
+  std::vector<HostIndexes> substitutes;
+  const Serving own = ServesAtMost(ReplicaOf(host));
+  if (own == Serving::kNothing) return substitutes;
+  for (const auto& [name, replica] : pools_.at(host.pool)) {
+    if (name != ReplicaName(host) && ServesAtLeast(replica) >= own) substitutes.push_back(replica);
   }
-  return stand_ins;
+  return substitutes;
 }
 
 }  // namespace gpuform::controller

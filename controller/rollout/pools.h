@@ -1,42 +1,45 @@
 // Keeps a rollout from taking the last host that serves. A pool is the hosts of one playbook, which
-// can stand in for each other; `Turn.pool` numbers it. Pure, like the scheduler.
+// can serve in each other's place; HostProgress::pool numbers it. Pure, like the scheduler.
 #pragma once
 
 #include <map>
 
-#include "controller/rollout/turns.h"
+#include "controller/rollout/schedule.h"
 
 namespace gpuform::controller {
 
 // How much of its work a host or a replica does. A later value is better.
 enum class Serving { kNothing, kPart, kAll };
 
-// What each replica serves, from a schedule's turns. A replica serves as much as its worst host,
-// and its hosts that the rollout does not change count too. The schedule must outlive it.
+// Works out what each replica serves. A replica serves as much as its worst host, and its hosts
+// that the rollout does not change count too. The schedule must outlive this object.
 class Pools {
  public:
+  // Indexes into Schedule::hosts.
+  using HostIndexes = std::vector<size_t>;
+
   explicit Pools(const Schedule& schedule);
 
-  // Whether `turn`'s replica may serve something, and no other in its pool is known to serve as
+  // Whether the host's replica may serve something, and no other in its pool is known to serve as
   // much. False for a host that is in no pool.
-  bool IsLastToServe(const Turn& turn) const;
-  // The hosts of the other replicas in its pool that are not known to serve fully.
-  Strings OthersOutOfService(const Turn& turn) const;
+  bool IsLastToServe(const HostProgress& host) const;
 
-  // The other replicas in its pool that are believed to serve as much as `turn`'s, each as the
-  // indexes of its turns. Empty if `turn`'s replica serves nothing.
-  std::vector<std::vector<int>> StandInsFor(const Turn& turn) const;
-  // The indexes of the turns of its own replica. It must be in a pool.
-  const std::vector<int>& ReplicaOf(const Turn& turn) const;
+  // For the rest, the host must be in a pool.
+  // The hosts of the pool's other replicas that are not known to serve fully.
+  Strings OthersOutOfService(const HostProgress& host) const;
+  // The pool's other replicas that are believed to serve as much as the host's. Empty if the host's
+  // replica serves nothing.
+  std::vector<HostIndexes> SubstitutesFor(const HostProgress& host) const;
+  const HostIndexes& ReplicaOf(const HostProgress& host) const;
 
  private:
-  // A host that could not be asked may serve, but cannot be relied on to.
-  Serving AtMost(const std::vector<int>& replica) const;
-  Serving AtLeast(const std::vector<int>& replica) const;
+  // These differ for a host whose health is uncertain: it may serve, but cannot be relied on to.
+  Serving ServesAtMost(const HostIndexes& replica) const;
+  Serving ServesAtLeast(const HostIndexes& replica) const;
 
   const Schedule& schedule_;
-  // The turns' indexes, by pool and then by the replica's name.
-  std::map<uint32_t, std::map<std::string_view, std::vector<int>>> pools_;
+  // By pool, and then by the replica's name.
+  std::map<uint32_t, std::map<std::string_view, HostIndexes>> pools_;
 };
 
 }  // namespace gpuform::controller

@@ -1,25 +1,32 @@
 #include "controller/rollout/results.h"
 
 #include "common/findings.h"
+#include "controller/fleet/node_session.h"
 
 namespace gpuform::controller {
 namespace {
 
-void Add(v1::Report& report, v1::Finding::Severity severity, std::string_view id,
-         const std::string& summary, const std::string& fix) {
-  *report.add_findings() = MakeFinding(severity, id, "", summary, "", fix);
+void AddError(v1::Report& report, FindingId id, const std::string& summary,
+              const std::string& fix = "") {
+  *report.add_findings() = MakeFinding(v1::Finding::ERROR, id, "", summary, "", fix);
+}
+
+void AddWarning(v1::Report& report, FindingId id, const std::string& summary,
+                const std::string& fix = "") {
+  *report.add_findings() = MakeFinding(v1::Finding::WARNING, id, "", summary, "", fix);
 }
 
 // How many hosts would be out of service during this one's turn.
-size_t RoomNeeded(const Schedule& schedule, const Turn& turn) {
-  return std::ranges::count_if(schedule.turns(), [&](const Turn& other) {
-    const bool mate = !turn.replica().empty() && other.replica() == turn.replica();
-    return &other == &turn || (mate && other.disruptive()) || other.down() || other.drained();
+size_t BudgetNeededFor(const Schedule& schedule, const HostProgress& host) {
+  return std::ranges::count_if(schedule.hosts, [&](const HostProgress& other) {
+    const bool moves_with_it =
+        !host.replica.empty() && other.replica == host.replica && other.IsDisruptive();
+    return &other == &host || moves_with_it || other.CountsAsDown() || other.IsDrained();
   });
 }
 
-// For a host that has not been changed, through no fault of its own.
-void ExplainWait(const Rollout& rollout, const Turn& turn, v1::Report& report) {
+// Rewrites the plan's report for a host that was not changed, through no fault of its own.
+void ExplainUnchanged(const Rollout& rollout, const HostProgress& host, v1::Report& report) {
   const Schedule& schedule = rollout.schedule;
   const std::string resume = Format("gpuform rollout resume {}", rollout.id);
   report.clear_plan();
@@ -28,53 +35,61 @@ void ExplainWait(const Rollout& rollout, const Turn& turn, v1::Report& report) {
   report.clear_findings();
   report.set_state(v1::Report::PENDING);
   report.set_outcome(v1::Report::REFUSED);
-  if (turn.skipped()) {
+  if (host.skipped) {
     report.clear_outcome();
-    Add(report, v1::Finding::WARNING, "rollout.skipped", "it was not changed: " + turn.why(), "");
-  } else if (turn.phase() == Turn::LEFT) {
-    Add(report, v1::Finding::ERROR,
-        schedule.goal() == Schedule::FORWARD ? "rollout.replica" : "rollout.aborted",
-        "it was not changed: " + turn.why(), "");
-  } else if (schedule.mode() == Schedule::PAUSED) {
+    AddWarning(report, FindingId::kRolloutSkipped, "it was not changed: " + host.why);
+  } else if (host.phase == Phase::kLeftOut) {
+    AddError(report, rollout.WasAborted() ? FindingId::kRolloutAborted : FindingId::kRolloutReplica,
+             "it was not changed: " + host.why);
+  } else if (schedule.mode == Schedule::Mode::kPaused) {
     report.clear_outcome();
-    Add(report, v1::Finding::WARNING, "rollout.paused",
-        "it has not been changed, since the rollout is paused", resume);
-  } else if (!Any(schedule.turns(), [](auto& one) { return one.failed() && !one.excused(); })) {
-    Add(report, v1::Finding::ERROR, "rollout.budget",
-        "it was not changed, since " + schedule.reason(),
-        Format("Mend the hosts that are out and run `{}`. To go on while they are out, add "
-               "--max-unavailable {}.",
-               resume, RoomNeeded(schedule, turn)));
+    AddWarning(report, FindingId::kRolloutPaused,
+               "it has not been changed, since the rollout is paused", resume);
+  } else if (AnyHost(schedule, &HostProgress::IsBlamed)) {
+    AddError(report, FindingId::kChangeHalted, "it was not changed, since " + schedule.reason,
+             "Fix that host or leave it out, and run the command again.");
   } else {
-    Add(report, v1::Finding::ERROR, "change.halted",
-        "it was not changed, since " + schedule.reason(),
-        "Mend that host or leave it out, and run the command again.");
+    // With no failure, only a full budget stops a rollout.
+    AddError(
+        report, FindingId::kRolloutBudget, "it was not changed, since " + schedule.reason,
+        Format(
+            "Fix the hosts that are out of service and run `{}`. To go on while they are out, add "
+            "--max-unavailable {}.",
+            resume, BudgetNeededFor(schedule, host)));
   }
 }
 
-v1::Report ResultOf(const Rollout& rollout, int index) {
-  const Turn& turn = rollout.schedule.turns(index);
+// The node's last report, with whatever only the rollout knows of the host.
+v1::Report FinalReportOf(const Rollout& rollout, size_t index) {
+  const HostProgress& host = rollout.schedule.hosts[index];
   v1::Report report = rollout.members[index].report();
-  const bool explained = !FirstError(report).empty();
-  if (rollout.schedule.goal() == Schedule::REVERT && turn.skipped() && turn.changed()) {
-    Add(report, v1::Finding::ERROR, "rollout.undo",
-        "it was not rolled back, since it was skipped or a later command has taken it over",
-        Format("gpuform generations {}", turn.host()));
+  if (rollout.schedule.goal == Schedule::Goal::kRollBack && host.skipped && host.HasNewStack()) {
+    AddError(report, FindingId::kRolloutUndo,
+             "it was not rolled back, since it was skipped or a later command has taken it over",
+             Format("gpuform generations {}", host.name));
     return report;
   }
-  if (turn.phase() == Turn::BYSTANDER || turn.phase() == Turn::DONE || turn.lost()) return report;
-  if (turn.back() && !turn.changed()) {
-    if (!explained) Add(report, v1::Finding::ERROR, "rollout.undone", turn.why(), "");
-  } else if (turn.back()) {
-    Add(report, v1::Finding::ERROR, "rollout.undo", "it still has the new stack: " + turn.why(),
-        Format("gpuform rollback {}", turn.host()));
-  } else if (turn.changed()) {
-    if (explained) return report;
-    report.set_state(v1::Report::PENDING);
-    Add(report, v1::Finding::WARNING, "rollout.paused", "its turn has not ended: " + turn.why(),
-        Format("gpuform rollout resume {}", rollout.id));
-  } else if (turn.phase() != Turn::FAILED && !(turn.phase() == Turn::LEFT && explained)) {
-    ExplainWait(rollout, turn, report);
+  if (host.IsBystander() || host.phase == Phase::kDone || host.IsLost()) return report;
+
+  const bool has_own_error = HasBlockingFinding(report);
+  switch (host.stack) {
+    case StackState::kRolledBack:
+      if (!has_own_error) AddError(report, FindingId::kRolloutUndone, host.why);
+      break;
+    case StackState::kRollingBack:
+      AddError(report, FindingId::kRolloutUndo, "it still has the new stack: " + host.why,
+               Format("gpuform rollback {}", host.name));
+      break;
+    case StackState::kNew:
+      if (has_own_error) break;
+      report.set_state(v1::Report::PENDING);
+      AddWarning(report, FindingId::kRolloutPaused, "its turn has not ended: " + host.why,
+                 Format("gpuform rollout resume {}", rollout.id));
+      break;
+    case StackState::kOld:
+      if (host.phase == Phase::kFailed || (host.phase == Phase::kLeftOut && has_own_error)) break;
+      ExplainUnchanged(rollout, host, report);
+      break;
   }
   return report;
 }
@@ -83,9 +98,9 @@ v1::Report ResultOf(const Rollout& rollout, int index) {
 
 std::vector<HostReport> ResultsOf(const Rollout& rollout) {
   std::vector<HostReport> reports;
-  for (int i = 0; i < rollout.schedule.turns_size(); ++i) {
-    if (rollout.members[i].selected())
-      reports.push_back({rollout.schedule.turns(i).host(), ResultOf(rollout, i)});
+  for (size_t i = 0; i < rollout.members.size(); ++i) {
+    if (!rollout.members[i].selected()) continue;
+    reports.push_back({rollout.schedule.hosts[i].name, FinalReportOf(rollout, i)});
   }
   return reports;
 }
@@ -97,9 +112,8 @@ std::vector<Strings> ChoicesFor(const Rollout& rollout, bool live) {
   };
   if (live || !rollout.IsOpen()) return {};
   if (!rollout.IsUnfinished()) return {{command("resume"), "return the drained hosts that verify"}};
-  const Strings failed =
-      HostsWhere(schedule, [](const Turn& turn) { return turn.failed() && !turn.excused(); });
-  const size_t changed = HostsWhere(schedule, [](auto& turn) { return turn.changed(); }).size();
+  const Strings failed = HostsWhere(schedule, &HostProgress::IsBlamed);
+  const size_t changed = HostsWhere(schedule, &HostProgress::HasNewStack).size();
   std::vector<Strings> choices = {
       {command("resume"),
        failed.empty() ? "go on" : "try " + JoinSome(failed) + " again, and go on"}};
@@ -107,7 +121,7 @@ std::vector<Strings> ChoicesFor(const Rollout& rollout, bool live) {
     choices.push_back({command("resume", " --skip " + Join(failed, ",")),
                        failed.size() == 1 ? "go on without it" : "go on without them"});
   }
-  if (changed > 0 && schedule.goal() != Schedule::REVERT) {
+  if (changed > 0 && schedule.goal != Schedule::Goal::kRollBack) {
     choices.push_back({command("abort", " --rollback"),
                        Format("roll back the {} that it has changed", Count(changed, "host"))});
   }

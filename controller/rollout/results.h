@@ -1,14 +1,16 @@
-// What a rollout that is no longer running has come to.
+// Tells the user what has come of a rollout that is no longer running, and what they can do next.
 #pragma once
 
 #include "controller/rollout/rollout.h"
 
 namespace gpuform::controller {
 
-// A report for each host that the command named.
+// A report for each host that the command named. A host whose turn did not end well, or did not
+// come, has a finding that says why.
 std::vector<HostReport> ResultsOf(const Rollout& rollout);
 
-// The commands among which the user can choose now, each with what it does.
+// The commands that the user can run now. Each row has a command, and then what it does. Empty for
+// a rollout that is `live`, or has nothing left to do.
 std::vector<Strings> ChoicesFor(const Rollout& rollout, bool live);
 
 }  // namespace gpuform::controller

@@ -6,25 +6,29 @@
 
 namespace gpuform::controller {
 
+bool Rollout::HasWork() const {
+  return AnyHost(schedule, &HostProgress::IsWaiting) || AnyHost(schedule, &HostProgress::IsDrained);
+}
+
 bool Rollout::IsOpen() const {
-  return IsUnfinished() || Any(schedule.turns(), [](const Turn& turn) { return turn.drained(); });
+  return IsUnfinished() || AnyHost(schedule, &HostProgress::IsDrained);
 }
 
-std::string Rollout::ChangeId(int index) const {
-  return Format("{}-{}-{}", order.token(), index, schedule.turns(index).attempts());
+std::string Rollout::ChangeId(size_t index) const {
+  return Format("{}-{}-{}", order.token(), index, schedule.hosts[index].switches.count);
 }
 
-rollout::Entry Rollout::EntryFor(int index, const std::string& actor) const {
-  const Turn& turn = schedule.turns(index);
+rollout::Entry Rollout::HistoryEntry(size_t index, const std::string& actor) const {
+  const HostProgress& host = schedule.hosts[index];
   const rollout::Member& member = members[index];
   rollout::Entry entry;
   entry.set_at(Timestamp());
   entry.set_rollout(id);
   *entry.mutable_order() = order;
   entry.mutable_order()->set_actor(actor);
-  entry.set_host(turn.host());
-  entry.set_from_generation(turn.back() ? member.to_generation() : member.from_generation());
-  if (turn.begun()) return entry;
+  entry.set_host(host.name);
+  entry.set_from_generation(host.IsReversed() ? member.to_generation() : member.from_generation());
+  if (host.switches.outcome_pending) return entry;
   entry.set_generation(member.report().generation());
   entry.set_outcome(member.report().outcome());
   entry.set_error(FirstError(member.report()));
@@ -43,6 +47,7 @@ rollout::Address AddressOf(const Host& host) {
   address.mutable_before()->Assign(host.drain.before.begin(), host.drain.before.end());
   address.mutable_after()->Assign(host.drain.after.begin(), host.drain.after.end());
   address.set_drain_seconds(host.drain.timeout_seconds);
+  // Only the variables that say how to connect are stored, since others may be secrets.
   for (const auto& [name, value] : host.variables) {
     if (GlobMatches("ansible_ssh*_args", name)) (*address.mutable_ssh_arguments())[name] = value;
   }

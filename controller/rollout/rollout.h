@@ -1,14 +1,16 @@
-// A change to many hosts that take turns, with all that is needed to go on with it.
+// A change to many hosts that take turns, with everything that is needed to resume it. Plain data.
 #pragma once
 
 #include <map>
 
 #include "controller/playbook/inventory.h"
-#include "controller/rollout/turns.h"
+#include "controller/rollout/schedule.h"
+#include "gpuform/internal/rollout.pb.h"
 #include "gpuform/v1/agent.pb.h"
 
 namespace gpuform::controller {
 
+// The Order.verb of the one command that has canaries, waves and a playbook.
 inline constexpr char kApplyVerb[] = "apply";
 
 struct Rollout {
@@ -16,35 +18,34 @@ struct Rollout {
   uint32_t id = 0;
   rollout::Order order;
   Schedule schedule;
-  // One for each turn.
+  // One for each of the schedule's hosts, at the same index.
   std::vector<rollout::Member> members;
   // By Member.request. They may hold secrets.
   std::map<std::string, v1::PlanRequest> requests;
 
-  bool IsUnfinished() const { return schedule.mode() < Schedule::ENDED; }
-  // Neither paused, stopped nor ended. Its controller may have died all the same.
-  bool IsRunning() const { return schedule.mode() == Schedule::RUNNING; }
+  bool IsUnfinished() const { return !schedule.IsOver(); }
+  // It is neither paused, stopped nor ended. Its controller may have died all the same.
+  bool IsRunning() const { return schedule.IsRunning(); }
   // The user has aborted it, with or without --rollback.
-  bool WasAborted() const { return schedule.goal() != Schedule::FORWARD; }
-  // It has a host to change, or a drained one to return to service.
-  bool HasWork() const {
-    return Any(schedule.turns(), [](auto& turn) { return IsWaiting(turn) || turn.drained(); });
-  }
+  bool WasAborted() const { return !schedule.GoesForward(); }
+  // It has a host whose turn has not come, or a drained one to return to service.
+  bool HasWork() const;
   // It is unfinished, or has left a host drained.
   bool IsOpen() const;
-  // By which the node knows that turn's latest switch.
-  std::string ChangeId(int index) const;
-  // For the history, as that turn and its member now stand.
-  rollout::Entry EntryFor(int index, const std::string& actor) const;
+  // The id by which the node knows the latest switch of the host at `index`.
+  std::string ChangeId(size_t index) const;
+  // A line for the history, from how that host now stands. It has no outcome while one is pending.
+  rollout::Entry HistoryEntry(size_t index, const std::string& actor) const;
 };
 
+// A rollout stores how to reach and drain each host, so that resuming it needs no inventory.
 rollout::Address AddressOf(const Host& host);
 Host HostAt(const rollout::Address& address);
 
-// The summary of the first finding that fails it. Empty if there is none.
+// The summary of the first finding that fails the report. Empty if there is none.
 std::string FirstError(const v1::Report& report);
 
-// Milliseconds since 1970.
+// The time of day, in milliseconds since 1970.
 int64_t Now();
 
 }  // namespace gpuform::controller

@@ -11,178 +11,190 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr std::chrono::milliseconds kTick{200};
-constexpr int64_t kSurveyLasts = 30000;
+// How soon a request from another terminal is noticed.
+constexpr std::chrono::milliseconds kEventWait{200};
+constexpr int64_t kMaxHealthAgeMs = 30000;
 
 std::atomic<bool> interrupted = false;
 
-// Notes the first signal that would end the process, and lets the second end it.
-class Interruptions {
+// While it lives, the first signal that would end the process only sets `interrupted`. A second one
+// ends the process.
+class InterruptCatcher {
  public:
-  Interruptions() {
-    struct sigaction note{};
-    note.sa_handler = [](int) { interrupted = true; };
-    note.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-    for (auto& [signal, old] : old_) {
+  InterruptCatcher() {
+    struct sigaction catcher{};
+    catcher.sa_handler = [](int) { interrupted = true; };
+    catcher.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (auto& [signal, old] : old_actions_) {
       sigaction(signal, nullptr, &old);
-      // nohup has its way.
-      if (signal != SIGHUP || old.sa_handler != SIG_IGN) sigaction(signal, &note, nullptr);
+      const bool under_nohup = signal == SIGHUP && old.sa_handler == SIG_IGN;
+      if (!under_nohup) sigaction(signal, &catcher, nullptr);
     }
   }
-  Interruptions(const Interruptions&) = delete;
-  Interruptions& operator=(const Interruptions&) = delete;
-  ~Interruptions() {
-    for (const auto& [signal, old] : old_) sigaction(signal, &old, nullptr);
+  InterruptCatcher(const InterruptCatcher&) = delete;
+  InterruptCatcher& operator=(const InterruptCatcher&) = delete;
+  ~InterruptCatcher() {
+    for (const auto& [signal, old] : old_actions_) sigaction(signal, &old, nullptr);
   }
 
  private:
-  std::map<int, struct sigaction> old_ = {{SIGINT, {}}, {SIGTERM, {}}, {SIGHUP, {}}};
+  std::map<int, struct sigaction> old_actions_ = {{SIGINT, {}}, {SIGTERM, {}}, {SIGHUP, {}}};
 };
 
 }  // namespace
 
 Runner::Runner(Rollout& rollout, RolloutStore& store,
-               std::vector<std::unique_ptr<AgentClient>> agents, Escort::Means means)
-    : rollout_(rollout), store_(store), means_(std::move(means)), workers_(rollout.members.size()) {
-  // A resumed soak has just been given its end, so this is the time to count from.
+               std::vector<std::unique_ptr<AgentClient>> agents, HostExecutor::Context context)
+    : rollout_(rollout),
+      store_(store),
+      context_(std::move(context)),
+      workers_(rollout.members.size()) {
+  // Ties the steady clock to the time of day, by which a resumed soak has just been given its end.
   SteadyNow();
   const bool resumed = agents.empty();
   agents.resize(rollout.members.size());
-  for (int i = 0; i < rollout.schedule.turns_size(); ++i) {
+  for (size_t i = 0; i < rollout.members.size(); ++i) {
     if (resumed) rollout.members[i].set_plan_again(true);
-    escorts_.push_back(std::make_unique<Escort>(rollout, i, std::move(agents[i]), means_));
+    executors_.push_back(
+        std::make_unique<HostExecutor>(rollout, i, std::move(agents[i]), context_));
   }
-  if (!resumed || rollout.schedule.goal() != Schedule::FORWARD) return;
-  // One that cannot be had is dealt with when its turn comes.
-  InParallel(escorts_.size(), rollout.schedule.hosts_at_once(), [&](size_t i) {
-    if (IsWaiting(rollout.schedule.turns(static_cast<int>(i))))
-      escorts_[i]->Reserve().IgnoreError();
+  if (!resumed || !rollout.schedule.GoesForward()) return;
+  // The reservations ended with the last controller. A host that cannot be reserved now is tried
+  // again when its turn comes.
+  InParallel(executors_.size(), rollout.schedule.hosts_at_once, [&](size_t i) {
+    if (rollout.schedule.hosts[i].IsWaiting()) executors_[i]->Reserve().IgnoreError();
   });
 }
 
 Status Runner::Run() {
-  // A lone host with no drain needs no controller to finish, so Ctrl-C leaves at once.
-  std::optional<Interruptions> interruptions;
-  if (!IsSolitary(rollout_.schedule)) interruptions.emplace();
+  // A single host with no drain needs no controller to finish, so Ctrl-C then exits at once.
+  std::optional<InterruptCatcher> catcher;
+  if (!IsSingleSwitch(rollout_.schedule)) catcher.emplace();
   while (true) {
-    if (WantsSurvey(Decide(rollout_.schedule, SteadyNow()))) {
-      RETURN_IF_ERROR(Survey());
-      // The user may have spoken while a dead host was waited for.
-      RETURN_IF_ERROR(TakeWish().status());
+    if (NeedsHealthPoll(Decide(rollout_.schedule, SteadyNow()))) {
+      RETURN_IF_ERROR(RefreshHealth());
+      // The user may have paused or aborted while the poll waited for a dead host.
+      RETURN_IF_ERROR(ApplyControlRequest().status());
     }
     const Schedule before = rollout_.schedule;
     ASSIGN_OR_RETURN(const Decision decision, DecideAndStore());
-    Follow(before, decision);
+    wake_at_ = decision.wake_at;
+    if (!context_.progress.terminal() && !IsSingleSwitch(before)) PrintProgressLines();
+    StartAndCancelSteps(before, decision);
     if (decision.over) break;
-    for (bool news = false; !news;) {
-      if (means_.progress.terminal() && !IsSolitary(rollout_.schedule))
-        means_.progress.Show(LiveTable(rollout_, SteadyNow()));
-      ASSIGN_OR_RETURN(news, Listen());
+    for (bool must_decide = false; !must_decide;) {
+      if (context_.progress.terminal() && !IsSingleSwitch(rollout_.schedule)) {
+        context_.progress.Show(LiveTable(rollout_, SteadyNow()));
+      }
+      ASSIGN_OR_RETURN(must_decide, CollectEvents());
     }
   }
-  means_.progress.Show({});
+  context_.progress.Show({});
   return OkStatus();
 }
 
-StatusOr<bool> Runner::Listen() {
-  std::vector<std::pair<int, StepResult>> results;
+StatusOr<bool> Runner::CollectEvents() {
+  std::vector<std::pair<size_t, StepResult>> results;
   {
     std::unique_lock lock(mutex_);
-    step_ended_.wait_for(lock, kTick, [&] { return !results_.empty(); });
+    step_ended_.wait_for(lock, kEventWait, [&] { return !results_.empty(); });
     results.swap(results_);
   }
-  for (const auto& [index, result] : results) Ended(index, result);
-  ASSIGN_OR_RETURN(const bool wished, TakeWish());
-  return wished || !results.empty() || (wake_at_ != 0 && SteadyNow() >= wake_at_);
+  for (const auto& [index, result] : results) OnStepEnded(index, result);
+  ASSIGN_OR_RETURN(const bool requested, ApplyControlRequest());
+  return requested || !results.empty() || (wake_at_ != 0 && SteadyNow() >= wake_at_);
 }
 
-StatusOr<bool> Runner::TakeWish() {
-  using Wish = RolloutStore::Wish;
+StatusOr<bool> Runner::ApplyControlRequest() {
+  using Request = RolloutStore::Wish;
   if (interrupted.exchange(false)) {
-    means_.progress.Say(
-        "pausing: switches that have begun are seen to their end. Interrupt again to leave at "
-        "once; nothing is lost.");
-    Pause(rollout_.schedule, Format("{} interrupted it", means_.actor), false);
+    context_.progress.Say(
+        "pausing after the switches that have begun. Interrupt again to exit at once; the rollout "
+        "can still be resumed.");
+    Pause(rollout_.schedule, Format("{} interrupted it", context_.actor), /*hold_hosts=*/false);
     return true;
   }
-  ASSIGN_OR_RETURN(Wish wish, store_.WishFor(rollout_.id));
-  if (wish.kind == Wish::kNone) return false;
+  // Usually there is none, so look before taking the database's write lock.
+  ASSIGN_OR_RETURN(Request request, store_.WishFor(rollout_.id));
+  if (request.kind == Request::kNone) return false;
   RETURN_IF_ERROR(store_.Atomically([&] {
-    ASSIGN_OR_RETURN(wish, store_.WishFor(rollout_.id));
-    if (wish.kind == Wish::kPause) {
-      Pause(rollout_.schedule, wish.actor + " paused it", true);
+    ASSIGN_OR_RETURN(request, store_.WishFor(rollout_.id));
+    if (request.kind == Request::kPause) {
+      Pause(rollout_.schedule, request.actor + " paused it", /*hold_hosts=*/true);
     } else {
-      Abort(rollout_.schedule, wish.kind == Wish::kRollBack, wish.actor + " aborted it",
+      Abort(rollout_.schedule, request.kind == Request::kRollBack, request.actor + " aborted it",
             SteadyNow());
     }
     RETURN_IF_ERROR(store_.SetWish(rollout_.id, {}));
     return Store();
   }));
-  means_.progress.Say(Format("rollout {}: {}", rollout_.id, rollout_.schedule.reason()));
+  context_.progress.Say(Format("rollout {}: {}", rollout_.id, rollout_.schedule.reason));
   return true;
 }
 
-void Runner::Ended(int index, const StepResult& result) {
+void Runner::OnStepEnded(size_t index, const StepResult& result) {
   workers_[index].join();
-  const Turn::Step step = rollout_.schedule.turns(index).step();
+  const HostProgress& host = rollout_.schedule.hosts[index];
+  const Step step = host.step;
   EndStep(rollout_.schedule, index, result, SteadyNow());
   const bool failed = result.verdict == StepResult::kFailed || result.verdict == StepResult::kLost;
-  if (failed) {
-    means_.progress.Say(Format("{}: {}", rollout_.schedule.turns(index).host(), result.why));
-  }
-  rollout_.members[index] = escorts_[index]->member();
+  if (failed) context_.progress.Say(Format("{}: {}", host.name, result.why));
+  rollout_.members[index] = executors_[index]->member();
   changed_members_.push_back(index);
-  surveyed_at_ = 0;
-  if (step == Turn::SWITCH) {
-    entries_.emplace_back(rollout_.ChangeId(index), rollout_.EntryFor(index, means_.actor));
-  } else if (failed && step < Turn::SWITCH && !rollout_.schedule.turns(index).back()) {
-    entries_.emplace_back(Format("{}@{}", rollout_.ChangeId(index), SteadyNow()),
-                          rollout_.EntryFor(index, means_.actor));
+  polled_at_ = 0;
+  if (step == Step::kSwitch) {
+    AddHistory(rollout_.ChangeId(index), index);
+  } else if (failed && (step == Step::kStage || step == Step::kDrain) && !host.IsReversed()) {
+    // No switch was begun, so the change's id alone would not tell this try from the last.
+    AddHistory(Format("{}@{}", rollout_.ChangeId(index), SteadyNow()), index);
   }
 }
 
-bool Runner::WantsSurvey(const Decision& decision) const {
-  const Schedule& next = decision.next;
-  if (SteadyNow() < surveyed_at_ + kSurveyLasts || !DependsOnHealth(next)) return false;
-  // It may be about to give up for hosts that have come back since.
-  if (GivesUpForRoom(rollout_.schedule, decision)) return true;
-  // A host cannot be asked while it is being staged, so the first survey comes before that.
-  return Any(decision.start, [&](int index) {
-    const Turn& turn = next.turns(index);
-    return turn.disruptive() &&
-           (turn.step() == Turn::DRAIN || (turn.step() == Turn::STAGE && !surveyed_));
+bool Runner::NeedsHealthPoll(const Decision& decision) const {
+  if (SteadyNow() < polled_at_ + kMaxHealthAgeMs || !DependsOnHealth(decision.next)) return false;
+  // The hosts that were down may have come back since.
+  if (GivesUpOnBudget(rollout_.schedule, decision)) return true;
+  // A host cannot be asked while it is being staged, so the first poll comes before that.
+  return Any(decision.start, [&](size_t index) {
+    const HostProgress& host = decision.next.hosts[index];
+    return host.IsDisruptive() &&
+           (host.step == Step::kDrain || (host.step == Step::kStage && !has_polled_));
   });
 }
 
-StatusOr<std::set<std::string>> Runner::OutForOthers() {
+StatusOr<std::set<std::string>> Runner::HostsOutForOtherRollouts() {
   ASSIGN_OR_RETURN(const std::vector<Rollout> others, store_.LoadOpen(rollout_.id));
-  std::set<std::string> out;
+  std::set<std::string> names;
   for (const Rollout& other : others) {
     const bool live = store_.IsLive(other.id);
-    for (const Turn& turn : other.schedule.turns()) {
-      if (turn.drained() || (live && turn.disruptive() && IsMoving(turn))) out.insert(turn.host());
+    for (const HostProgress& host : other.schedule.hosts) {
+      if (host.IsDrained() || (live && host.IsBeingDisrupted())) names.insert(host.name);
     }
   }
-  return out;
+  return names;
 }
 
-Status Runner::Survey() {
-  ASSIGN_OR_RETURN(const std::set<std::string> out, OutForOthers());
-  SurveyHosts(rollout_.schedule, !surveyed_, SteadyNow(), [&](int index) {
-    if (out.contains(rollout_.schedule.turns(index).host())) return HostHealth{HostHealth::kDown};
-    return escorts_[index]->Health();
+Status Runner::RefreshHealth() {
+  ASSIGN_OR_RETURN(const std::set<std::string> out, HostsOutForOtherRollouts());
+  PollHealth(rollout_.schedule, !has_polled_, SteadyNow(), [&](size_t index) {
+    if (out.contains(rollout_.schedule.hosts[index].name)) return Health::kDown;
+    return executors_[index]->AskHealth().state;
   });
-  surveyed_ = true;
-  surveyed_at_ = SteadyNow();
+  has_polled_ = true;
+  polled_at_ = SteadyNow();
   return OkStatus();
+}
+
+void Runner::AddHistory(const std::string& key, size_t index) {
+  history_.emplace_back(key, rollout_.HistoryEntry(index, context_.actor));
 }
 
 Status Runner::Store() {
   RETURN_IF_ERROR(store_.Atomically([&] {
-    for (const auto& [key, entry] : entries_) RETURN_IF_ERROR(store_.Record(key, entry));
+    for (const auto& [key, entry] : history_) RETURN_IF_ERROR(store_.Record(key, entry));
     return store_.Save(rollout_, changed_members_);
   }));
-  entries_.clear();
+  history_.clear();
   changed_members_.clear();
   return OkStatus();
 }
@@ -191,38 +203,41 @@ StatusOr<Decision> Runner::DecideAndStore() {
   Decision decision;
   // In one transaction, so that two rollouts cannot both take a budget's last place.
   RETURN_IF_ERROR(store_.Atomically([&] {
-    ASSIGN_OR_RETURN(const std::set<std::string> out, OutForOthers());
-    for (Turn& turn : *rollout_.schedule.mutable_turns()) {
-      if (out.contains(turn.host()) && !IsMoving(turn)) SetDown(turn, true);
+    ASSIGN_OR_RETURN(const std::set<std::string> out, HostsOutForOtherRollouts());
+    for (HostProgress& host : rollout_.schedule.hosts) {
+      if (out.contains(host.name) && !host.IsMoving()) host.health = Health::kDown;
     }
     decision = Decide(rollout_.schedule, SteadyNow());
     rollout_.schedule = decision.next;
-    for (const int index : decision.start) {
-      if (rollout_.schedule.turns(index).step() != Turn::SWITCH) continue;
-      entries_.emplace_back(rollout_.ChangeId(index), rollout_.EntryFor(index, means_.actor));
+    // A switch is in the history before it begins. Its outcome replaces that line later.
+    for (const size_t index : decision.start) {
+      const bool switches = rollout_.schedule.hosts[index].step == Step::kSwitch;
+      if (switches) AddHistory(rollout_.ChangeId(index), index);
     }
     return Store();
   }));
   return decision;
 }
 
-void Runner::Follow(const Schedule& before, const Decision& decision) {
-  wake_at_ = decision.wake_at;
-  if (!means_.progress.terminal() && !IsSolitary(before)) {
-    for (const std::string& line : News(told_, rollout_.schedule)) means_.progress.Say(line);
-    told_ = rollout_.schedule;
+void Runner::PrintProgressLines() {
+  for (const std::string& line : ProgressLines(printed_, rollout_.schedule)) {
+    context_.progress.Say(line);
   }
-  for (const int index : decision.cancel) workers_[index].request_stop();
-  for (const int index : decision.start) {
-    const Turn& turn = rollout_.schedule.turns(index);
-    Escort::Job job = {.turn = turn,
-                       .change_id = rollout_.ChangeId(index),
-                       .again = before.turns(index).begun(),
-                       .wanted = IsSwitchWanted(rollout_.schedule, turn),
-                       .was_drained = before.turns(index).drained()};
+  printed_ = rollout_.schedule;
+}
+
+void Runner::StartAndCancelSteps(const Schedule& before, const Decision& decision) {
+  for (const size_t index : decision.cancel) workers_[index].request_stop();
+  for (const size_t index : decision.start) {
+    const HostProgress& host = rollout_.schedule.hosts[index];
+    HostExecutor::Job job = {.host = host,
+                             .change_id = rollout_.ChangeId(index),
+                             .switch_was_begun = before.hosts[index].switches.outcome_pending,
+                             .switch_is_wanted = IsSwitchWanted(rollout_.schedule, host),
+                             .was_drained = before.hosts[index].IsDrained()};
     workers_[index] = std::jthread([this, index, job](const std::stop_token& stop) mutable {
       job.stop = stop;
-      StepResult result = escorts_[index]->Run(job);
+      StepResult result = executors_[index]->Run(job);
       const std::lock_guard lock(mutex_);
       results_.emplace_back(index, std::move(result));
       step_ended_.notify_one();

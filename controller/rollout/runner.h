@@ -1,12 +1,13 @@
-// Carries a stored rollout out: asks the scheduler, stores its answer, and only then starts steps.
-// Use it from one thread.
+// Carries out a stored rollout. It asks the scheduler what to do, stores the answer, and only then
+// starts the steps, each on a thread of its own. So a controller that is killed has done nothing
+// that the store does not know of. Use it from one thread.
 #pragma once
 
 #include <condition_variable>
 #include <set>
 #include <thread>
 
-#include "controller/rollout/escort.h"
+#include "controller/rollout/host_executor.h"
 #include "controller/rollout/scheduler.h"
 #include "controller/rollout/store.h"
 
@@ -14,45 +15,54 @@ namespace gpuform::controller {
 
 class Runner {
  public:
-  // `store` must control `rollout`. `agents` has one for each turn, or is empty; any may be null.
+  // `store` must control `rollout`, and both must outlive the runner. For a new rollout, `agents`
+  // has the open connections, in the order of its hosts; any may be null. For a resumed one it is
+  // empty.
   Runner(Rollout& rollout, RolloutStore& store, std::vector<std::unique_ptr<AgentClient>> agents,
-         Escort::Means means);
+         HostExecutor::Context context);
 
   // Returns when the rollout has ended, or has paused or stopped and every step has ended. The
   // first Ctrl-C pauses it. An error means that it could not be stored.
   Status Run();
 
  private:
-  // Applies what has happened since the last decision. Returns whether there was anything.
-  StatusOr<bool> Listen();
-  StatusOr<bool> TakeWish();
-  void Ended(int index, const StepResult& result);
-  bool WantsSurvey(const Decision& decision) const;
-  Status Survey();
-  // The hosts that other rollouts have out of service.
-  StatusOr<std::set<std::string>> OutForOthers();
+  // Waits briefly, and applies to the schedule whatever has happened meanwhile. Returns whether the
+  // scheduler has anything new to decide on.
+  StatusOr<bool> CollectEvents();
+  // Applies a Ctrl-C, or a pause or abort from another terminal. Returns whether there was one.
+  StatusOr<bool> ApplyControlRequest();
+  void OnStepEnded(size_t index, const StepResult& result);
+  // Whether `decision` rests on health that is too old to trust.
+  bool NeedsHealthPoll(const Decision& decision) const;
+  Status RefreshHealth();
+  StatusOr<std::set<std::string>> HostsOutForOtherRollouts();
   StatusOr<Decision> DecideAndStore();
-  void Follow(const Schedule& before, const Decision& decision);
+  void PrintProgressLines();
+  // `before` is the schedule from which `decision` was made.
+  void StartAndCancelSteps(const Schedule& before, const Decision& decision);
+  // Queues a line of history for the next Store. It replaces any line with the same key.
+  void AddHistory(const std::string& key, size_t index);
   Status Store();
 
   Rollout& rollout_;
   RolloutStore& store_;
-  const Escort::Means means_;
-  std::vector<std::unique_ptr<Escort>> escorts_;
+  const HostExecutor::Context context_;
+  std::vector<std::unique_ptr<HostExecutor>> executors_;
   int64_t wake_at_ = 0;
-  // When it last asked who is down. 0 once a step has ended since.
-  int64_t surveyed_at_ = 0;
-  bool surveyed_ = false;
-  // As the plain lines have told it.
-  Schedule told_;
-  // Not stored yet.
-  std::vector<int> changed_members_;
-  std::vector<std::pair<std::string, rollout::Entry>> entries_;
+  // When the hosts' health was last polled. 0 once a step has ended since.
+  int64_t polled_at_ = 0;
+  bool has_polled_ = false;
+  // The schedule as the progress lines have told it so far.
+  Schedule printed_;
+  // These two are not stored yet.
+  std::vector<size_t> changed_members_;
+  std::vector<std::pair<std::string, rollout::Entry>> history_;
 
+  // Guards `results_`, to which the workers add.
   std::mutex mutex_;
   std::condition_variable step_ended_;
-  std::vector<std::pair<int, StepResult>> results_;
-  // Last, so that they end before what they use.
+  std::vector<std::pair<size_t, StepResult>> results_;
+  // Last, so that the threads end before what they use.
   std::vector<std::jthread> workers_;
 };
 

@@ -9,247 +9,296 @@
 namespace gpuform::controller {
 namespace {
 
-bool IsBlamed(const Turn& turn) { return turn.failed() && !turn.excused(); }
-
-// It has not been switched, and can still be held back.
-bool IsUncommitted(const Turn& turn) {
-  return turn.phase() >= Turn::STAGING && turn.phase() <= Turn::SWITCHING && !turn.begun();
+// The host's switch has not begun, so it can still be held back.
+bool IsUncommitted(const HostProgress& host) {
+  const bool before_switch =
+      host.IsWaiting() || host.phase == Phase::kDraining || host.phase == Phase::kSwitching;
+  return before_switch && !host.switches.outcome_pending;
 }
 
+// A host of the replica that cannot go where `host` is going, or null.
+const HostProgress* FindBlockingMate(const HostProgress& host, const Replica& replica) {
+  for (const HostProgress* mate : replica) {
+    const bool blocks = host.IsReversed()
+                            ? mate->HasDroppedOut() && mate->stack == StackState::kRollingBack
+                            : mate->HasDroppedOut() || mate->IsReversed();
+    if (blocks) return mate;
+  }
+  return nullptr;
+}
+
+// Makes one decision, by editing a schedule in place.
 class Scheduler {
  public:
   Scheduler(Schedule& schedule, int64_t now)
       : schedule_(schedule), now_(now), replicas_(ReplicasOf(schedule)) {}
 
   void Run(Decision& decision) {
-    StopForFailures();
+    StopIfTooManyFailed();
     Pass();
     if (IsQuiet()) {
-      // Giving up may leave hosts to return.
-      GiveUp();
+      GiveUpWaitingForBudget();
+      // Giving up may leave drained hosts to return.
       Pass();
     }
     decision.over = IsQuiet();
     if (decision.over) Conclude();
     decision.wake_at = wake_at_;
-    for (int i = 0; i < schedule_.turns_size(); ++i) {
-      if (started_.contains(&schedule_.turns(i))) decision.start.push_back(i);
-      if (unwanted_.contains(&schedule_.turns(i))) decision.cancel.push_back(i);
+    for (size_t i = 0; i < schedule_.hosts.size(); ++i) {
+      if (started_.contains(&schedule_.hosts[i])) decision.start.push_back(i);
+      if (cancelled_.contains(&schedule_.hosts[i])) decision.cancel.push_back(i);
     }
   }
 
  private:
-  bool IsRunning() const { return schedule_.mode() == Schedule::RUNNING; }
+  using Goal = Schedule::Goal;
+  using Mode = Schedule::Mode;
+
+  // No step is running, and no timer is set.
   bool IsQuiet() const {
-    return wake_at_ == 0 && !Any(schedule_.turns(), [](auto& turn) { return !IsIdle(turn); });
+    return wake_at_ == 0 && std::ranges::all_of(schedule_.hosts, &HostProgress::IsIdle);
+  }
+
+  // Whether the host has failed at what the rollout is now trying to do.
+  bool FailsGoal(const HostProgress& host) const {
+    if (schedule_.GoesForward()) return host.IsBlamed();
+    return schedule_.goal == Goal::kRollBack && host.IsReversed() && host.IsBlamed();
   }
 
   void Stop(const std::string& reason) {
-    schedule_.set_mode(Schedule::STOPPED);
-    schedule_.set_reason(reason);
+    schedule_.mode = Mode::kStopped;
+    schedule_.reason = reason;
   }
 
-  std::string Blame() const {
-    return Format("the change failed on {}", JoinSome(HostsWhere(schedule_, IsBlamed)));
+  std::string DescribeFailures() const {
+    return Format("the change failed on {}",
+                  JoinSome(HostsWhere(schedule_, &HostProgress::IsBlamed)));
   }
 
-  void StopForFailures() {
-    if (!IsRunning() || schedule_.goal() == Schedule::ABORT) return;
-    const bool forward = schedule_.goal() == Schedule::FORWARD;
+  // max_failures tolerates neither a failed canary nor a failed rollback.
+  void StopIfTooManyFailed() {
+    if (!schedule_.IsRunning()) return;
     size_t failures = 0;
     for (const Replica& replica : replicas_) {
-      if (!Any(replica, [&](auto* turn) { return IsBlamed(*turn) && (forward || turn->back()); }))
-        continue;
-      const bool canary = Any(replica, [](auto* turn) { return turn->canary(); });
-      if (!forward || canary || ++failures > schedule_.max_failures()) return Stop(Blame());
+      if (!AnyHost(replica, [&](const HostProgress& host) { return FailsGoal(host); })) continue;
+      const bool tolerable = schedule_.GoesForward() && !AnyHost(replica, &HostProgress::IsCanary);
+      if (!tolerable || ++failures > schedule_.max_failures) return Stop(DescribeFailures());
     }
   }
 
+  // Brings every host's phase up to date, admits those whose turn has come, and starts steps.
   void Pass() {
     for (const Replica& replica : replicas_) {
-      HoldBack(replica);
-      TurnBack(replica);
-      Settle(replica);
+      if (schedule_.goal == Goal::kAbort) AbandonLostHosts(replica);
+      for (HostProgress* host : replica) HoldBackIfNeeded(*host, replica);
+      QueueRollbacks(replica);
+      SkipEmptyPhases(replica);
     }
     Admit(schedule_, replicas_, now_);
-    staging_ = HostsWhere(schedule_, [](auto& turn) { return turn.step() == Turn::STAGE; }).size();
-    for (const Replica& replica : replicas_) Work(replica);
-    for (Turn& turn : *schedule_.mutable_turns()) {
-      if (turn.phase() == Turn::BYSTANDER) Work({&turn});
+    staging_ =
+        static_cast<size_t>(std::ranges::count(schedule_.hosts, Step::kStage, &HostProgress::step));
+    for (const Replica& replica : replicas_) AdvanceAll(replica);
+    // A bystander may have inherited a drain from an earlier rollout.
+    for (HostProgress& host : schedule_.hosts) {
+      if (host.IsBystander()) AdvanceAll({&host});
     }
   }
 
-  // Keeps hosts from a switch that is no longer wanted, or that their replica cannot make whole.
-  void HoldBack(const Replica& replica) {
-    for (Turn* turn : replica) {
-      if (turn->lost() && schedule_.goal() == Schedule::ABORT) {
-        turn->set_lost(false);
-        turn->set_kept(true);
-        Enter(*turn, Turn::FAILED, now_, turn->why());
-      }
-    }
-    for (Turn* turn : replica) {
-      if (!IsUncommitted(*turn)) continue;
-      const auto gone = std::find_if(replica.begin(), replica.end(), [&](const Turn* mate) {
-        return turn->back() ? HasDropped(*mate) && mate->back() && mate->changed()
-                            : HasDropped(*mate) || mate->back();
-      });
-      // A pause has sent the others back in line, and has ended before this one's step did.
-      const bool ahead = IsMoving(*turn) && !turn->back() &&
-                         Any(replica, [](const Turn* mate) { return IsWaiting(*mate); });
-      if (gone == replica.end() && !ahead && MayMove(schedule_, *turn)) continue;
-      if (!IsIdle(*turn)) {
-        if (turn->step() != Turn::RETURN) unwanted_.insert(turn);
-      } else if (gone != replica.end()) {
-        Enter(*turn, turn->back() ? Turn::FAILED : Turn::LEFT, now_,
-              Format("it moves only together with {}", (*gone)->host()));
-      } else if (!turn->back() && schedule_.goal() != Schedule::FORWARD) {
-        Enter(*turn, Turn::LEFT, now_, "the rollout was aborted");
-      } else {
-        if (!IsWaiting(*turn)) Requeue(*turn, Turn::QUEUED, now_);
-        Await(*turn, Turn::FOR_USER,
-              schedule_.mode() == Schedule::PAUSED ? "the rollout is paused"
-                                                   : "the rollout has stopped",
-              now_);
-      }
+  // An abort must end, so it does not wait for hosts that do not answer.
+  void AbandonLostHosts(const Replica& replica) const {
+    for (HostProgress* host : replica) {
+      if (!host->IsLost()) continue;
+      host->ClearLostContact();
+      if (host->IsDrained()) host->drain = DrainState::kLeftDrained;
+      host->Enter(Phase::kFailed, now_, host->why);
     }
   }
 
-  // A replica is never left half new.
-  void TurnBack(const Replica& replica) const {
-    if (Any(replica, [](auto* turn) { return turn->phase() == Turn::SWITCHING; })) return;
-    const bool broken =
-        schedule_.undoes() && Any(replica, [](const Turn* turn) {
-          return turn->attempts() > 0 && (turn->back() || (HasDropped(*turn) && !turn->changed()));
-        });
-    if (!broken && schedule_.goal() != Schedule::REVERT) return;
-    for (Turn* turn : replica) {
-      if (!turn->changed() || turn->back() || turn->skipped() || !IsIdle(*turn)) continue;
-      turn->set_back(true);
-      turn->set_lost(false);
-      Enter(*turn, Turn::QUEUED, now_);
-      if (!MayMove(schedule_, *turn)) Await(*turn, Turn::FOR_USER, schedule_.reason(), now_);
+  // Keeps a host from a switch that is no longer wanted, or that the rest of its replica would not
+  // make with it.
+  void HoldBackIfNeeded(HostProgress& host, const Replica& replica) {
+    if (!IsUncommitted(host)) return;
+    const HostProgress* blocker = FindBlockingMate(host, replica);
+    // A pause requeued the rest of its replica, and ended before this host's drain did.
+    const bool ahead_of_replica =
+        host.IsMoving() && !host.IsReversed() && AnyHost(replica, &HostProgress::IsWaiting);
+    if (blocker == nullptr && !ahead_of_replica && MayMove(schedule_, host)) return;
+
+    if (!host.IsIdle()) {
+      if (host.step != Step::kReturn) cancelled_.insert(&host);
+    } else if (blocker != nullptr) {
+      host.Enter(host.IsReversed() ? Phase::kFailed : Phase::kLeftOut, now_,
+                 Format("it moves only together with {}", blocker->name));
+    } else if (!host.IsReversed() && !schedule_.GoesForward()) {
+      host.Enter(Phase::kLeftOut, now_, "the rollout was aborted");
+    } else {
+      if (!host.IsWaiting()) host.Requeue(Phase::kQueued, now_);
+      const bool paused = schedule_.mode == Mode::kPaused;
+      host.Await(WaitReason::kUser, paused ? "the rollout is paused" : "the rollout has stopped",
+                 now_);
     }
   }
 
-  // Whether some of it is about to be switched, so that none of it can serve yet.
-  bool IsInFlux(const Replica& replica) const {
-    return Any(replica, [&](const Turn* turn) {
-      return turn->phase() == Turn::DRAINING || turn->phase() == Turn::SWITCHING ||
-             (turn->phase() == Turn::QUEUED && turn->back() && MayMove(schedule_, *turn));
+  // Queues the replica's changed hosts for a rollback, if the user has asked for one, or if the
+  // replica would otherwise be left with two stacks.
+  void QueueRollbacks(const Replica& replica) const {
+    if (AnyHost(replica, InPhase(Phase::kSwitching))) return;
+    const auto stays_on_old_stack = [](const HostProgress& host) {
+      return host.switches.count > 0 &&
+             (host.IsReversed() || (host.HasDroppedOut() && !host.HasNewStack()));
+    };
+    const bool split = schedule_.keeps_replicas_whole && AnyHost(replica, stays_on_old_stack);
+    if (!split && schedule_.goal != Goal::kRollBack) return;
+    for (HostProgress* host : replica) {
+      if (host->stack != StackState::kNew || host->skipped || !host->IsIdle()) continue;
+      host->stack = StackState::kRollingBack;
+      host->ClearLostContact();
+      host->Enter(Phase::kQueued, now_);
+      if (!MayMove(schedule_, *host)) host->Await(WaitReason::kUser, schedule_.reason, now_);
+    }
+  }
+
+  // Whether one of the replica's hosts is about to be switched, so that none can serve yet.
+  bool HasSwitchAhead(const Replica& replica) const {
+    return AnyHost(replica, [&](const HostProgress& host) {
+      const bool about_to_roll_back =
+          host.phase == Phase::kQueued && host.IsReversed() && MayMove(schedule_, host);
+      return host.phase == Phase::kDraining || host.phase == Phase::kSwitching ||
+             about_to_roll_back;
     });
   }
 
-  // Passes the phases that have nothing to do.
-  void Settle(const Replica& replica) const {
-    for (Turn* turn : replica) {
-      if (!IsIdle(*turn)) continue;
-      if (turn->phase() == Turn::RETURNING && !turn->drained() && !turn->suspect() &&
-          !IsInFlux(replica)) {
-        BackInService(schedule_, *turn, now_);
+  // Moves hosts on from a phase that has no work for them.
+  void SkipEmptyPhases(const Replica& replica) const {
+    for (HostProgress* host : replica) {
+      if (!host->IsIdle()) continue;
+      const bool nothing_to_return = !host->IsDrained() && !host->must_verify;
+      if (host->phase == Phase::kReturning && nothing_to_return && !HasSwitchAhead(replica)) {
+        BackInService(schedule_, *host, now_);
       }
-      if (turn->phase() == Turn::SOAKING && schedule_.goal() == Schedule::ABORT) {
-        Enter(*turn, Turn::DONE, now_);
-      }
-    }
-  }
-
-  void Start(Turn& turn, Turn::Step step) {
-    turn.set_step(step);
-    if (turn.wait() != Turn::NOTHING && step != Turn::PROBE) Enter(turn, turn.phase(), now_);
-    started_.insert(&turn);
-  }
-
-  void Work(const Replica& replica) {
-    for (Turn* turn : replica) {
-      if (!IsIdle(*turn) || turn->lost()) continue;
-      if (IsMoving(*turn)) {
-        Move(*turn, replica);
-      } else if (turn->phase() == Turn::SOAKING) {
-        Soak(*turn);
-      } else if (IsWaiting(*turn) && MayMove(schedule_, *turn)) {
-        if (turn->phase() == Turn::STAGING) Stage(*turn);
-      } else if (turn->drained() && !turn->kept() && !IsInFlux(replica)) {
-        Start(*turn, Turn::RETURN);
+      if (host->phase == Phase::kSoaking && schedule_.goal == Goal::kAbort) {
+        host->Enter(Phase::kDone, now_);
       }
     }
   }
 
-  void Stage(Turn& turn) {
-    if (staging_ >= schedule_.hosts_at_once()) {
-      return Await(turn, Turn::FOR_SLOT, Format("--parallel is {}", schedule_.hosts_at_once()),
-                   now_);
+  void AdvanceAll(const Replica& replica) {
+    for (HostProgress* host : replica) {
+      if (host->IsIdle() && !host->IsLost()) Advance(*host, replica);
+    }
+  }
+
+  // Starts the step that the idle host's phase calls for, or notes why it must wait.
+  void Advance(HostProgress& host, const Replica& replica) {
+    switch (host.phase) {
+      case Phase::kStaging:
+        if (MayMove(schedule_, host)) return StartStaging(host);
+        break;
+      case Phase::kQueued:
+        // Admit has said what it waits for.
+        if (MayMove(schedule_, host)) return;
+        break;
+      case Phase::kDraining:
+        return StartDrain(host);
+      case Phase::kSwitching:
+        return StartSwitch(host, replica);
+      case Phase::kReturning:
+        if (!HasSwitchAhead(replica)) return Start(host, Step::kReturn);
+        return host.Await(WaitReason::kReplica, "the rest of its replica has not switched", now_);
+      case Phase::kSoaking:
+        return ContinueSoak(host);
+      case Phase::kBystander:
+      case Phase::kDone:
+      case Phase::kFailed:
+      case Phase::kLeftOut:
+        break;
+    }
+    // The host is going nowhere for now, so it must not stay drained.
+    if (host.drain == DrainState::kDrained && !HasSwitchAhead(replica)) Start(host, Step::kReturn);
+  }
+
+  void Start(HostProgress& host, Step step) {
+    host.step = step;
+    // A probe is part of the wait for the soak's end. Any other step ends the host's wait.
+    if (host.wait != WaitReason::kNone && step != Step::kProbe) host.Enter(host.phase, now_);
+    started_.insert(&host);
+  }
+
+  void StartStaging(HostProgress& host) {
+    if (staging_ >= schedule_.hosts_at_once) {
+      return host.Await(WaitReason::kSlot, Format("--parallel is {}", schedule_.hosts_at_once),
+                        now_);
     }
     ++staging_;
-    Start(turn, Turn::STAGE);
+    Start(host, Step::kStage);
   }
 
-  void Move(Turn& turn, const Replica& replica) {
-    if (turn.phase() == Turn::DRAINING) {
-      turn.set_drained(turn.drained() || (turn.has_drain() && turn.disruptive()));
-      turn.set_kept(false);
-      return Start(turn, Turn::DRAIN);
-    }
-    if (turn.phase() == Turn::RETURNING) {
-      if (!IsInFlux(replica)) return Start(turn, Turn::RETURN);
-      return Await(turn, Turn::FOR_REPLICA, "the rest of its replica has not switched", now_);
-    }
-    if (!turn.begun()) {
-      if (Any(replica, [](auto* mate) { return mate->phase() == Turn::DRAINING; })) {
-        return Await(turn, Turn::FOR_REPLICA, "the rest of its replica is not drained", now_);
+  // A host with no drain command has this step too, since it also checks the plan again.
+  void StartDrain(HostProgress& host) {
+    if (host.NeedsDrain() || host.IsDrained()) host.drain = DrainState::kDrained;
+    Start(host, Step::kDrain);
+  }
+
+  // A switch whose outcome is pending keeps its number, so that the node can be asked about it.
+  void StartSwitch(HostProgress& host, const Replica& replica) {
+    if (!host.switches.outcome_pending) {
+      if (AnyHost(replica, InPhase(Phase::kDraining))) {
+        return host.Await(WaitReason::kReplica, "the rest of its replica is not drained", now_);
       }
-      turn.set_begun(true);
-      turn.set_attempts(turn.attempts() + 1);
+      host.switches = {.count = host.switches.count + 1, .outcome_pending = true};
     }
-    Start(turn, Turn::SWITCH);
+    Start(host, Step::kSwitch);
   }
 
-  void Soak(Turn& turn) {
-    if (!IsRunning()) return Await(turn, Turn::FOR_USER, "its soak starts anew on resuming", now_);
-    Await(turn, Turn::FOR_SOAK,
-          Format("its checks must pass until {}", Timestamp(turn.soak_until() / 1000)), now_);
-    if (now_ < turn.probe_at()) {
-      wake_at_ = wake_at_ == 0 ? turn.probe_at() : std::min(wake_at_, turn.probe_at());
+  void ContinueSoak(HostProgress& host) {
+    if (!schedule_.IsRunning()) {
+      return host.Await(WaitReason::kUser, "its soak will start again when the rollout is resumed",
+                        now_);
+    }
+    host.Await(WaitReason::kSoak,
+               Format("its checks must pass until {}", Timestamp(host.soak.ends_at / 1000)), now_);
+    if (now_ < host.soak.probe_at) {
+      wake_at_ = wake_at_ == 0 ? host.soak.probe_at : std::min(wake_at_, host.soak.probe_at);
       return;
     }
-    turn.set_probe_at(now_);
-    Start(turn, Turn::PROBE);
+    host.soak.probe_at = now_;
+    Start(host, Step::kProbe);
   }
 
-  // Nothing runs, so whatever still waits would wait for ever.
-  void GiveUp() {
-    for (Turn& turn : *schedule_.mutable_turns()) {
-      if (turn.wait() != Turn::FOR_BUDGET) continue;
-      if (schedule_.goal() == Schedule::ABORT) {
-        Enter(turn, Turn::FAILED, now_, "it could not be rolled back: " + turn.why());
-      } else if (IsRunning()) {
-        Stop(turn.why());
+  // No step is running that could free a budget, so a host that waits for one would wait for ever.
+  void GiveUpWaitingForBudget() {
+    for (HostProgress& host : schedule_.hosts) {
+      if (host.wait != WaitReason::kBudget) continue;
+      if (schedule_.goal == Goal::kAbort) {
+        host.Enter(Phase::kFailed, now_, "it could not be rolled back: " + host.why);
+      } else if (schedule_.IsRunning()) {
+        Stop(host.why);
       }
     }
   }
 
+  // Ends the rollout, or stops it if the user has something to decide. A failure that left no host
+  // changed or drained needs no decision.
   void Conclude() {
-    if (schedule_.mode() >= Schedule::ENDED) return;
-    const auto& turns = schedule_.turns();
-    const bool blamed = Any(turns, [&](const Turn& turn) {
-      return IsBlamed(turn) && (schedule_.goal() == Schedule::FORWARD ||
-                                (schedule_.goal() == Schedule::REVERT && turn.back()));
-    });
-    const bool open = Any(turns, [](const Turn& turn) { return !IsSettled(turn); });
-    const bool traces = Any(turns, [](auto& turn) { return turn.changed() || turn.drained(); });
-    if (open || (blamed && traces)) {
-      if (IsRunning()) Stop(Blame());
+    if (schedule_.IsOver()) return;
+    const bool failed = AnyHost(schedule_, [&](const auto& host) { return FailsGoal(host); });
+    const bool all_settled = std::ranges::all_of(schedule_.hosts, &HostProgress::IsSettled);
+    const bool left_changes = AnyHost(schedule_, &HostProgress::HasNewStack) ||
+                              AnyHost(schedule_, &HostProgress::IsDrained);
+    if (!all_settled || (failed && left_changes)) {
+      if (schedule_.IsRunning()) Stop(DescribeFailures());
       return;
     }
-    schedule_.set_mode(Schedule::ENDED);
-    if (schedule_.goal() == Schedule::FORWARD) schedule_.set_reason(blamed ? Blame() : "");
+    schedule_.mode = Mode::kEnded;
+    if (schedule_.GoesForward()) schedule_.reason = failed ? DescribeFailures() : "";
   }
 
   Schedule& schedule_;
   const int64_t now_;
   const std::vector<Replica> replicas_;
-  std::set<const Turn*> started_;
-  std::set<const Turn*> unwanted_;
+  std::set<const HostProgress*> started_;
+  std::set<const HostProgress*> cancelled_;
+  // How many hosts are running the staging step.
   size_t staging_ = 0;
   int64_t wake_at_ = 0;
 };
@@ -262,19 +311,22 @@ Decision Decide(Schedule schedule, int64_t now) {
   return decision;
 }
 
-Schedule Foresee(Schedule schedule, std::vector<int>& order) {
-  schedule.set_soak_seconds(0);
+Prediction Predict(Schedule schedule) {
+  // With no soak, nothing depends on the time.
+  constexpr int64_t kAnyTime = 1;
+  schedule.soak_seconds = 0;
+  std::vector<size_t> order;
   for (bool over = false; !over;) {
-    Decision decision = Decide(std::move(schedule), 1);
+    Decision decision = Decide(std::move(schedule), kAnyTime);
     schedule = std::move(decision.next);
     over = decision.over;
-    for (const int index : decision.start) {
-      const bool switches = schedule.turns(index).step() == Turn::SWITCH;
+    for (const size_t index : decision.start) {
+      const bool switches = schedule.hosts[index].step == Step::kSwitch;
       if (switches) order.push_back(index);
-      EndStep(schedule, index, {.switched = switches}, 1);
+      EndStep(schedule, index, {.switched = switches}, kAnyTime);
     }
   }
-  return schedule;
+  return {std::move(schedule), std::move(order)};
 }
 
 }  // namespace gpuform::controller

@@ -1,29 +1,37 @@
-// Decides what a rollout does next. It is pure: it reads no clock, file or node. events.h has the
-// other ways in which a schedule changes.
+// Decides what a rollout does next. It is pure: it reads no clock, file or node. transitions.h has
+// the other ways in which a schedule changes.
 #pragma once
 
 #include <vector>
 
-#include "controller/rollout/turns.h"
+#include "controller/rollout/schedule.h"
 
 namespace gpuform::controller {
 
 struct Decision {
-  // To be stored before anything is started. Each waiting turn says why, and since when.
+  // To be stored before anything is started. Each waiting host says why, and since when.
   Schedule next;
-  // Indexes of the turns whose `step` is to be started, and of those whose step is not wanted now.
-  std::vector<int> start;
-  std::vector<int> cancel;
+  // Indexes of the hosts whose `step` is to be started.
+  std::vector<size_t> start;
+  // Indexes of the hosts whose running step is no longer wanted.
+  std::vector<size_t> cancel;
   // When to decide again even if no step has ended. 0 means never.
   int64_t wake_at = 0;
   // No step runs or will: the rollout has ended, or its `reason` says why it cannot go on.
   bool over = false;
 };
 
+// `now` is in milliseconds since 1970.
 Decision Decide(Schedule schedule, int64_t now);
 
-// What `schedule` comes to if every step succeeds, with each turn's `canary` and `wave`. `order`
-// gets the turns' indexes as their switches begin.
-Schedule Foresee(Schedule schedule, std::vector<int>& order);
+struct Prediction {
+  // The schedule when nothing is left to do, with each host's batch.
+  Schedule end;
+  // Indexes of the hosts, in the order in which their switches begin.
+  std::vector<size_t> order;
+};
+
+// Plays `schedule` through as if every step succeeded.
+Prediction Predict(Schedule schedule);
 
 }  // namespace gpuform::controller

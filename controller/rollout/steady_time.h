@@ -1,4 +1,4 @@
-// The time of day, for measuring how long something has lasted.
+// A time of day that never jumps, for measuring how long something has lasted.
 #pragma once
 
 #include <chrono>

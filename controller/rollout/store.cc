@@ -5,7 +5,9 @@
 
 #include <numeric>
 
+#include "common/catalogue.h"
 #include "common/folder.h"
+#include "controller/rollout/schedule_record.h"
 
 namespace gpuform::controller {
 namespace {
@@ -16,6 +18,8 @@ constexpr char kIfDamaged[] =
     "The hosts are not affected. Move that file away and run the command again; the history is "
     "lost, and hosts that are drained must be returned by hand.";
 
+// `asked` is an Order, and `wish` and `wished_by` are a pending pause or abort. Each `record` is
+// the message of rollout.proto that its table is named for, but a request is a PlanRequest.
 constexpr std::array kTables = {
     "rollouts (id INTEGER PRIMARY KEY AUTOINCREMENT, asked BLOB, schedule BLOB, open INTEGER, "
     "wish INTEGER DEFAULT 0, wished_by BLOB)",
@@ -24,7 +28,8 @@ constexpr std::array kTables = {
     "history (id INTEGER PRIMARY KEY, key BLOB UNIQUE, host BLOB, record BLOB)",
     "policies (playbook BLOB PRIMARY KEY, record BLOB)"};
 
-// Stacks may hold secrets, so the file is private before SQLite sees it.
+// Returns the lock file. Stacks may hold secrets, so the database is made private before SQLite
+// sees it.
 StatusOr<Fd> MakeFiles(const std::string& folder, const std::string& path) {
   RETURN_IF_ERROR(MakeFolders(folder, 0700));
   if (access(folder.c_str(), W_OK) != 0) return SystemError("cannot write in {}", folder);
@@ -33,7 +38,7 @@ StatusOr<Fd> MakeFiles(const std::string& folder, const std::string& path) {
   return OpenFile(folder + "/rollouts.lock", O_RDWR | O_CREAT, 0600);
 }
 
-struct flock ByteOf(uint32_t id) {
+struct flock LockRangeOf(uint32_t id) {
   return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = id, .l_len = 1};
 }
 
@@ -47,18 +52,19 @@ StatusOr<RolloutStore> RolloutStore::Open(const std::string& folder) {
   RolloutStore store(std::move(database));
   store.unsaved_ = locks.status();
   if (locks.ok()) store.locks_ = *std::move(locks);
-  RETURN_IF_ERROR(store.Prepare());
+  RETURN_IF_ERROR(store.PrepareSchema());
   return store;
 }
 
-Status RolloutStore::Prepare() {
+Status RolloutStore::PrepareSchema() {
+  // So that a deleted request's secrets do not stay in the file.
   RETURN_IF_ERROR(database_.Execute("PRAGMA secure_delete = ON"));
   ASSIGN_OR_RETURN(const uint64_t version, database_.Number("PRAGMA user_version"));
   if (version == kFormatVersion) return OkStatus();
   if (version > kFormatVersion) {
     return Refused("{} has format {}, and this gpuform knows only up to {}", database_.path(),
                    version, kFormatVersion)
-        .Id("state.newer")
+        .Id(FindingId::kStateNewer)
         .Fix("Upgrade gpuform. The file was not touched.");
   }
   return Atomically([&] {
@@ -74,6 +80,15 @@ Status RolloutStore::Parse(std::string_view bytes, google::protobuf::Message& re
   return database_.Damaged("a record cannot be read");
 }
 
+StatusOr<Schedule> RolloutStore::ParseSchedule(std::string_view bytes) const {
+  rollout::Schedule record;
+  RETURN_IF_ERROR(Parse(bytes, record));
+  std::optional<Schedule> schedule = FromRecord(record);
+  if (!schedule)
+    return database_.Damaged("a rollout names a state or a budget that does not exist");
+  return *std::move(schedule);
+}
+
 Status RolloutStore::Create(Rollout& rollout) {
   return Atomically([&]() -> Status {
     ASSIGN_OR_RETURN(const uint64_t id,
@@ -85,25 +100,26 @@ Status RolloutStore::Create(Rollout& rollout) {
       RETURN_IF_ERROR(database_.Execute("INSERT INTO requests VALUES (?1, ?2, ?3)",
                                         {rollout.id, hash, request.SerializeAsString()}));
     }
-    std::vector<int> all(rollout.members.size());
+    std::vector<size_t> all(rollout.members.size());
     std::iota(all.begin(), all.end(), 0);
     return Save(rollout, all);
   });
 }
 
-Status RolloutStore::Save(const Rollout& rollout, const std::vector<int>& members) {
+Status RolloutStore::Save(const Rollout& rollout, const std::vector<size_t>& members) {
   return Atomically([&] {
-    for (const int index : members) {
-      RETURN_IF_ERROR(
-          database_.Execute("REPLACE INTO members VALUES (?1, ?2, ?3)",
-                            {rollout.id, index, rollout.members[index].SerializeAsString()}));
+    for (const size_t index : members) {
+      RETURN_IF_ERROR(database_.Execute(
+          "REPLACE INTO members VALUES (?1, ?2, ?3)",
+          {rollout.id, static_cast<int64_t>(index), rollout.members[index].SerializeAsString()}));
     }
     const bool open = rollout.IsOpen();
     if (!open) {
       RETURN_IF_ERROR(database_.Execute("DELETE FROM requests WHERE rollout = ?1", {rollout.id}));
     }
-    return database_.Execute("UPDATE rollouts SET schedule = ?2, open = ?3 WHERE id = ?1",
-                             {rollout.id, rollout.schedule.SerializeAsString(), open ? 1 : 0});
+    return database_.Execute(
+        "UPDATE rollouts SET schedule = ?2, open = ?3 WHERE id = ?1",
+        {rollout.id, ToRecord(rollout.schedule).SerializeAsString(), open ? 1 : 0});
   });
 }
 
@@ -113,7 +129,8 @@ StatusOr<Rollout> RolloutStore::LoadWithoutRequests(uint32_t id) {
                                     [&](const Row& row) {
                                       rollout.id = id;
                                       RETURN_IF_ERROR(Parse(row[0], rollout.order));
-                                      return Parse(row[1], rollout.schedule);
+                                      ASSIGN_OR_RETURN(rollout.schedule, ParseSchedule(row[1]));
+                                      return OkStatus();
                                     }));
   if (rollout.id == 0) {
     return Invalid("there is no rollout {}", id).Fix("`gpuform history` shows their numbers.");
@@ -121,7 +138,7 @@ StatusOr<Rollout> RolloutStore::LoadWithoutRequests(uint32_t id) {
   RETURN_IF_ERROR(database_.Execute(
       "SELECT record FROM members WHERE rollout = ?1 ORDER BY position", {id},
       [&](const Row& row) { return Parse(row[0], rollout.members.emplace_back()); }));
-  if (std::ssize(rollout.members) != rollout.schedule.turns_size()) {
+  if (rollout.members.size() != rollout.schedule.hosts.size()) {
     return database_.Damaged(Format("rollout {} lacks some of its hosts", id));
   }
   return rollout;
@@ -152,12 +169,13 @@ StatusOr<uint32_t> RolloutStore::LatestId() {
 }
 
 bool RolloutStore::Control(uint32_t id) {
-  struct flock byte = ByteOf(id);
+  struct flock byte = LockRangeOf(id);
+  // A store in memory has no lock file, and no other process can see it.
   return !locks_.valid() || fcntl(locks_.get(), F_OFD_SETLK, &byte) == 0;
 }
 
 bool RolloutStore::IsLive(uint32_t id) const {
-  struct flock byte = ByteOf(id);
+  struct flock byte = LockRangeOf(id);
   return fcntl(locks_.get(), F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
 }
 
@@ -184,11 +202,11 @@ Status RolloutStore::Record(const std::string& key, const rollout::Entry& entry)
 }
 
 StatusOr<std::vector<rollout::Entry>> RolloutStore::History(
-    const std::function<bool(const std::string&)>& wanted, size_t most) {
+    const std::function<bool(const std::string&)>& wanted, size_t limit) {
   std::vector<rollout::Entry> entries;
   RETURN_IF_ERROR(database_.Execute("SELECT host, record FROM history ORDER BY id DESC", {},
                                     [&](const Row& row) {
-                                      if (entries.size() == most || !wanted(std::string(row[0])))
+                                      if (entries.size() == limit || !wanted(std::string(row[0])))
                                         return OkStatus();
                                       return Parse(row[1], entries.emplace_back());
                                     }));

@@ -6,53 +6,56 @@
 namespace gpuform::controller {
 namespace {
 
-HostSummary SummarizeHost(const Turn& turn) {
-  return {.host = turn.host(),
-          .kind = turn.kind(),
-          .replica = turn.replica(),
-          .canary = turn.canary(),
-          .wave = turn.wave(),
-          .state = StateOf(turn),
-          .since = turn.since(),
-          .why = turn.why(),
-          .changed = turn.changed(),
-          .drained = turn.drained(),
-          .down = turn.down()};
+HostSummary SummarizeHost(const HostProgress& host) {
+  return {.host = host.name,
+          .kind = host.kind,
+          .replica = host.replica,
+          .canary = host.IsCanary(),
+          .wave = host.batch.wave(),
+          .state = HostStateName(host),
+          .since = host.since,
+          .why = host.why,
+          .changed = host.HasNewStack(),
+          .drained = host.IsDrained(),
+          .down = host.CountsAsDown()};
 }
 
 }  // namespace
 
 RolloutSummary Summarize(const Rollout& rollout, bool live) {
-  RolloutSummary summary = {.state = StateOf(rollout.schedule, live),
-                            .reason = rollout.schedule.reason()};
-  for (const Turn& turn : rollout.schedule.turns()) summary.hosts.push_back(SummarizeHost(turn));
+  const Schedule& schedule = rollout.schedule;
+  RolloutSummary summary = {.state = RolloutStateName(schedule, live), .reason = schedule.reason};
+  for (const HostProgress& host : schedule.hosts) summary.hosts.push_back(SummarizeHost(host));
   return summary;
 }
 
 std::vector<HostSummary> PredictOrder(const Schedule& schedule) {
-  std::vector<int> order;
-  const Schedule end = Foresee(schedule, order);
+  const Prediction prediction = Predict(schedule);
   std::vector<HostSummary> hosts;
-  for (const int index : order) hosts.push_back(SummarizeHost(end.turns(index)));
+  for (const size_t index : prediction.order) {
+    hosts.push_back(SummarizeHost(prediction.end.hosts[index]));
+  }
   return hosts;
 }
 
 Strings HostsRestartedWithoutDrain(const Rollout& rollout) {
-  return HostsWhere(rollout.schedule,
-                    [](const Turn& turn) { return turn.disruptive() && !turn.has_drain(); });
+  return HostsWhere(rollout.schedule, [](const HostProgress& host) {
+    return host.IsDisruptive() && !host.has_drain_commands;
+  });
 }
 
 Strings HostsToRollBack(const Rollout& rollout) {
-  return HostsWhere(rollout.schedule, [](const Turn& turn) {
-    return (turn.changed() || turn.begun()) && !turn.skipped();
+  return HostsWhere(rollout.schedule, [](const HostProgress& host) {
+    return (host.HasNewStack() || host.switches.outcome_pending) && !host.skipped;
   });
 }
 
 bool AbortIsComplete(const Rollout& rollout) {
-  const bool reverts = rollout.schedule.goal() == Schedule::REVERT;
-  return !rollout.IsOpen() && !Any(rollout.schedule.turns(), [&](const Turn& turn) {
-    return turn.changed() && (reverts || (turn.back() && !turn.skipped()));
-  });
+  const auto should_have_gone_back = [&](const HostProgress& host) {
+    if (rollout.schedule.goal == Schedule::Goal::kRollBack) return host.HasNewStack();
+    return host.stack == StackState::kRollingBack && !host.skipped;
+  };
+  return !rollout.IsOpen() && !AnyHost(rollout.schedule, should_have_gone_back);
 }
 
 }  // namespace gpuform::controller

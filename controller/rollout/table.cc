@@ -6,83 +6,170 @@
 namespace gpuform::controller {
 namespace {
 
-std::string Span(int64_t milliseconds) {
+// As in "45s", "10m00s" or "2h05m".
+std::string DurationText(int64_t milliseconds) {
   const int64_t seconds = std::max<int64_t>(0, milliseconds / 1000);
   if (seconds < 60) return Format("{}s", seconds);
   if (seconds < 3600) return Format("{}m{:02}s", seconds / 60, seconds % 60);
   return Format("{}h{:02}m", seconds / 3600, seconds / 60 % 60);
 }
 
-bool Changes(const Turn& turn) { return turn.phase() != Turn::BYSTANDER; }
+std::string WithSpaces(const std::string& name) { return Join(Split(name, "_"), " "); }
+
+// "canary", "wave 2", or nothing.
+std::string BatchName(const Batch& batch) {
+  if (batch.is_canary()) return "canary";
+  return batch.wave() == 0 ? "" : Format("wave {}", batch.wave());
+}
+
+size_t CountHostsToChange(const Schedule& schedule) {
+  return std::ranges::count_if(schedule.hosts, std::not_fn(&HostProgress::IsBystander));
+}
+
+std::string PhaseName(const HostProgress& host) {
+  switch (host.phase) {
+    case Phase::kBystander:
+      return host.CountsAsDown() ? "down" : "unchanged";
+    case Phase::kStaging:
+      return "staging";
+    case Phase::kQueued:
+      return "waiting";
+    case Phase::kDraining:
+      return "draining";
+    case Phase::kSwitching:
+      return "switching";
+    case Phase::kReturning:
+      return "returning";
+    case Phase::kSoaking:
+      return "soaking";
+    case Phase::kDone:
+      return "done";
+    case Phase::kFailed:
+      return "failed";
+    case Phase::kLeftOut:
+      break;
+  }
+  if (host.skipped) return "skipped";
+  return host.stack == StackState::kRolledBack ? "rolled_back" : "left";
+}
 
 std::string Headline(const Rollout& rollout, bool live) {
   const Schedule& schedule = rollout.schedule;
   const rollout::Order& order = rollout.order;
-  const auto is_done = [](const Turn& turn) { return turn.phase() == Turn::DONE; };
   return Format("rollout {}, {}{} by {}: {}, {} of {} done{}", rollout.id, order.verb(),
                 order.playbook().empty() ? "" : " of " + order.playbook(), order.actor(),
-                Join(Split(StateOf(schedule, live), "_"), " "),
-                HostsWhere(schedule, is_done).size(), HostsWhere(schedule, Changes).size(),
-                schedule.reason().empty() ? "" : "; " + schedule.reason());
+                WithSpaces(RolloutStateName(schedule, live)),
+                HostsWhere(schedule, InPhase(Phase::kDone)).size(), CountHostsToChange(schedule),
+                schedule.reason.empty() ? "" : "; " + schedule.reason);
 }
 
-Strings RowOf(const Turn& turn, int64_t now) {
+struct HostRow {
+  std::string hosts;
+  std::string batch;
+  std::string state;
+  std::string duration;
+  std::string notes;
+};
+
+bool HasRow(const HostProgress& host) {
+  return !host.IsBystander() || host.CountsAsDown() || host.IsDrained();
+}
+
+HostRow RowOf(const HostProgress& host, int64_t now) {
+  // The notes leave out what the state already says.
   Strings notes;
-  if (turn.drained() && turn.phase() != Turn::DRAINING) notes.emplace_back("drained");
-  if (turn.down() && Changes(turn) && !IsMoving(turn)) notes.emplace_back("down");
-  if (turn.back() && !IsSettled(turn)) notes.emplace_back("going back");
-  if (!turn.why().empty()) notes.push_back(turn.why().substr(0, turn.why().find('\n')));
-  return {turn.host(), PlaceOf(turn), Join(Split(StateOf(turn), "_"), " "),
-          IsSettled(turn) ? "" : Span(now - turn.since()), Join(notes, "; ")};
+  if (host.IsDrained() && host.phase != Phase::kDraining) notes.emplace_back("drained");
+  if (host.CountsAsDown() && !host.IsBystander() && !host.IsMoving()) notes.emplace_back("down");
+  if (host.IsReversed() && !host.IsSettled()) notes.emplace_back("going back");
+  if (!host.why.empty()) notes.push_back(host.why.substr(0, host.why.find('\n')));
+  return {host.name, BatchName(host.batch), WithSpaces(HostStateName(host)),
+          host.IsSettled() ? "" : DurationText(now - host.since), Join(notes, "; ")};
 }
 
-Strings Table(const Rollout& rollout, bool live, std::vector<Strings> rows) {
-  rows.insert(rows.begin(), {"HOST", "TURN", "STATE", "FOR", "WHY"});
+Strings TableOf(const Rollout& rollout, bool live, const std::vector<HostRow>& rows) {
+  std::vector<Strings> cells = {{"HOST", "TURN", "STATE", "FOR", "WHY"}};
+  for (const HostRow& row : rows) {
+    cells.push_back({row.hosts, row.batch, row.state, row.duration, row.notes});
+  }
   Strings lines = {Headline(rollout, live)};
-  for (const std::string& line : Columns(rows)) lines.push_back("  " + line);
+  for (const std::string& line : Columns(cells)) lines.push_back("  " + line);
   return lines;
 }
 
-bool IsShown(const Turn& turn) { return Changes(turn) || turn.down() || turn.drained(); }
+// What to say of a host that has just entered a phase or begun to wait.
+std::string ProgressText(const HostProgress& host) {
+  if (host.phase == Phase::kDraining) {
+    if (host.IsReversed()) return "going back to its old stack";
+    const std::string batch = BatchName(host.batch);
+    return batch.empty() ? "its turn has come" : Format("its turn has come ({})", batch);
+  }
+  const std::string state = WithSpaces(HostStateName(host));
+  // The runner has already printed the reason for a failure.
+  const bool has_reason = !host.why.empty() && host.phase != Phase::kFailed;
+  return has_reason ? state + ": " + host.why : state;
+}
+
+// The canaries of one kind, or one wave.
+struct PredictedBatch {
+  Batch batch;
+  std::string kind;
+  Strings hosts;
+};
+
+// In the order in which they begin.
+std::vector<PredictedBatch> BatchesOf(const Prediction& prediction) {
+  std::vector<PredictedBatch> batches;
+  for (const size_t index : prediction.order) {
+    const HostProgress& host = prediction.end.hosts[index];
+    if (host.batch == Batch()) continue;
+    const std::string kind = host.IsCanary() ? host.kind : "";
+    // Searched from the end, since a host is almost always in the latest batch.
+    const auto found = std::find_if(batches.rbegin(), batches.rend(), [&](const auto& other) {
+      return other.batch == host.batch && other.kind == kind;
+    });
+    if (found != batches.rend()) {
+      found->hosts.push_back(host.name);
+    } else {
+      batches.push_back({host.batch, kind, {host.name}});
+    }
+  }
+  return batches;
+}
+
+std::string OrderLine(std::string_view label, std::string_view text) {
+  return Format("  {:9}{}\n", label, text);
+}
 
 }  // namespace
 
-std::string StateOf(const Schedule& schedule, bool live) {
-  switch (schedule.mode()) {
-    case Schedule::RUNNING:
+std::string RolloutStateName(const Schedule& schedule, bool live) {
+  switch (schedule.mode) {
+    case Schedule::Mode::kRunning:
       return live ? "running" : "interrupted";
-    case Schedule::ENDED:
-      return schedule.goal() == Schedule::REVERT  ? "rolled_back"
-             : schedule.goal() == Schedule::ABORT ? "aborted"
-             : schedule.reason().empty()          ? "finished"
-                                                  : "failed";
-    default:
-      return Lower(Schedule::Mode_Name(schedule.mode()));
+    case Schedule::Mode::kPaused:
+      return "paused";
+    case Schedule::Mode::kStopped:
+      return "stopped";
+    case Schedule::Mode::kSuperseded:
+      return "superseded";
+    case Schedule::Mode::kEnded:
+      break;
   }
+  if (schedule.goal == Schedule::Goal::kRollBack) return "rolled_back";
+  if (schedule.goal == Schedule::Goal::kAbort) return "aborted";
+  return AnyHost(schedule, &HostProgress::IsBlamed) ? "failed" : "finished";
 }
 
-std::string StateOf(const Turn& turn) {
-  if (turn.lost()) return "unknown";
-  if (turn.step() == Turn::RETURN) return "returning";
-  if (turn.phase() == Turn::BYSTANDER) return turn.down() ? "down" : "unchanged";
-  if (turn.phase() == Turn::LEFT) {
-    return turn.skipped() ? "skipped" : turn.back() && !turn.changed() ? "rolled_back" : "left";
-  }
-  if (turn.phase() == Turn::QUEUED ||
-      (turn.wait() != Turn::NOTHING && turn.wait() != Turn::FOR_SOAK))
-    return "waiting";
-  return Lower(Turn::Phase_Name(turn.phase()));
+std::string HostStateName(const HostProgress& host) {
+  if (host.IsLost()) return "unknown";
+  if (host.step == Step::kReturn) return "returning";
+  const bool waits = host.wait != WaitReason::kNone && host.wait != WaitReason::kSoak;
+  return waits ? "waiting" : PhaseName(host);
 }
 
-std::string PlaceOf(const Turn& turn) {
-  return turn.canary() ? "canary" : turn.wave() == 0 ? "" : Format("wave {}", turn.wave());
-}
-
-bool IsSolitary(const Schedule& schedule) {
-  return HostsWhere(schedule, Changes).size() <= 1 && schedule.soak_seconds() == 0 &&
-         !Any(schedule.turns(), [](const Turn& turn) {
-           return turn.drained() || (turn.has_drain() && turn.disruptive());
-         });
+bool IsSingleSwitch(const Schedule& schedule) {
+  return CountHostsToChange(schedule) <= 1 && schedule.soak_seconds == 0 &&
+         !AnyHost(schedule, [](auto& host) { return host.IsDrained() || host.NeedsDrain(); });
 }
 
 Strings Columns(const std::vector<Strings>& rows) {
@@ -101,84 +188,74 @@ Strings Columns(const std::vector<Strings>& rows) {
 }
 
 Strings StatusTable(const Rollout& rollout, bool live, int64_t now) {
-  std::vector<Strings> rows;
-  for (const Turn& turn : rollout.schedule.turns()) {
-    if (IsShown(turn)) rows.push_back(RowOf(turn, now));
+  std::vector<HostRow> rows;
+  for (const HostProgress& host : rollout.schedule.hosts) {
+    if (HasRow(host)) rows.push_back(RowOf(host, now));
   }
-  return Table(rollout, live, std::move(rows));
+  return TableOf(rollout, live, rows);
 }
 
 Strings LiveTable(const Rollout& rollout, int64_t now) {
   Groups alike;
-  std::map<std::string, Strings> first_rows;
-  for (const Turn& turn : rollout.schedule.turns()) {
-    if (!IsShown(turn)) continue;
-    Strings row = RowOf(turn, now);
-    if (turn.phase() == Turn::DONE && !turn.canary()) row[1].clear();
-    const std::string key = Format("{}\n{}\n{}", row[1], row[2], row[4]);
+  std::map<std::string, HostRow> first_rows;
+  for (const HostProgress& host : rollout.schedule.hosts) {
+    if (!HasRow(host)) continue;
+    HostRow row = RowOf(host, now);
+    // The waves that are done share one row.
+    if (host.phase == Phase::kDone && !host.IsCanary()) row.batch.clear();
+    const std::string key = Format("{}\n{}\n{}", row.batch, row.state, row.notes);
     first_rows.emplace(key, row);
-    Group(alike, key, turn.host());
+    Group(alike, key, host.name);
   }
-  std::vector<Strings> rows;
+  std::vector<HostRow> rows;
   for (const auto& [key, hosts] : alike) {
-    rows.push_back(first_rows[key]);
-    rows.back()[0] = hosts.size() == 1 ? hosts[0] : Format("{} +{}", hosts[0], hosts.size() - 1);
+    HostRow& row = rows.emplace_back(first_rows[key]);
+    if (hosts.size() > 1) row.hosts = Format("{} +{}", hosts[0], hosts.size() - 1);
   }
-  return Table(rollout, true, std::move(rows));
+  return TableOf(rollout, /*live=*/true, rows);
 }
 
-Strings News(const Schedule& before, const Schedule& after) {
+Strings ProgressLines(const Schedule& before, const Schedule& after) {
+  const HostProgress not_seen_before;
   Groups news;
-  for (int i = 0; i < after.turns_size(); ++i) {
-    const Turn& turn = after.turns(i);
-    const Turn& was = i < before.turns_size() ? before.turns(i) : Turn::default_instance();
-    if (turn.down() && !was.down() && !IsMoving(turn)) Group(news, "is down", turn.host());
-    if (turn.phase() == was.phase() && turn.wait() == was.wait()) continue;
-    const std::string state = Join(Split(StateOf(turn), "_"), " ");
-    const bool explains = !turn.why().empty() && turn.phase() != Turn::FAILED;
-    Group(news,
-          turn.phase() != Turn::DRAINING ? state + (explains ? ": " + turn.why() : "")
-          : turn.back()                  ? "going back to its old stack"
-          : PlaceOf(turn).empty()        ? "its turn has come"
-                                         : Format("its turn has come ({})", PlaceOf(turn)),
-          turn.host());
+  for (size_t i = 0; i < after.hosts.size(); ++i) {
+    const HostProgress& host = after.hosts[i];
+    const HostProgress& was = i < before.hosts.size() ? before.hosts[i] : not_seen_before;
+    const bool went_down = host.CountsAsDown() && !was.CountsAsDown() && !host.IsMoving();
+    if (went_down) Group(news, "is down", host.name);
+    const bool moved_on = host.phase != was.phase || host.wait != was.wait;
+    if (moved_on) Group(news, ProgressText(host), host.name);
   }
   Strings lines;
-  for (const auto& [text, hosts] : news)
+  for (const auto& [text, hosts] : news) {
     lines.push_back(Format("{}: {}", JoinSome(hosts, 8), text));
+  }
   return lines;
 }
 
 std::string OrderText(const Schedule& schedule) {
-  std::vector<int> order;
-  const Schedule end = Foresee(schedule, order);
-  const bool stops = end.mode() == Schedule::STOPPED;
-  if (HostsWhere(schedule, Changes).size() <= 1 && schedule.soak_seconds() == 0 && !stops)
-    return "";
-  Groups places;
-  for (const int index : order) {
-    const Turn& turn = end.turns(index);
-    if (turn.canary()) Group(places, "canary\n" + turn.kind(), turn.host());
-    if (turn.wave() != 0) Group(places, PlaceOf(turn), turn.host());
-  }
+  const Prediction prediction = Predict(schedule);
+  const bool stops = prediction.end.mode == Schedule::Mode::kStopped;
+  if (CountHostsToChange(schedule) <= 1 && schedule.soak_seconds == 0 && !stops) return "";
   std::string text;
-  for (const auto& [key, hosts] : places) {
-    const Strings parts = Split(key, "\n");
-    const bool soaks = parts[0] == "canary" && schedule.soak_seconds() > 0;
-    text +=
-        Format("  {:9}{}{}{}\n", parts[0], JoinSome(hosts, 12),
-               parts.size() > 1 ? Format(" ({})", parts[1]) : "",
-               soaks ? ", then a soak of " + Span(int64_t{schedule.soak_seconds()} * 1000) : "");
+  for (const auto& [batch, kind, hosts] : BatchesOf(prediction)) {
+    std::string line = JoinSome(hosts, 12);
+    if (!kind.empty()) line += Format(" ({})", kind);
+    if (batch.is_canary() && schedule.soak_seconds > 0) {
+      line += ", then a soak of " + DurationText(int64_t{schedule.soak_seconds} * 1000);
+    }
+    text += OrderLine(BatchName(batch), line);
   }
-  if (stops) text += Format("  {:9}{}\n", "stops", end.reason());
-  const Strings down = HostsWhere(schedule, [](const Turn& turn) { return turn.down(); });
-  if (!down.empty()) text += Format("  {:9}{}\n", "down", JoinSome(down, 12));
+  if (stops) text += OrderLine("stops", prediction.end.reason);
+  const Strings down = HostsWhere(schedule, &HostProgress::CountsAsDown);
+  if (!down.empty()) text += OrderLine("down", JoinSome(down, 12));
   Strings limits;
-  for (const rollout::Budget& budget : schedule.budgets()) {
-    limits.push_back(Format("{} is {}", budget.name(), budget.most()));
+  for (const Budget& budget : schedule.budgets) {
+    limits.push_back(Format("{} is {}", budget.name, budget.limit));
   }
-  if (Any(schedule.turns(), [](const Turn& turn) { return turn.disruptive(); }) && !limits.empty())
-    text += Format("  {:9}{}\n", "budget", JoinSome(limits, 6));
+  if (AnyHost(schedule, &HostProgress::IsDisruptive) && !limits.empty()) {
+    text += OrderLine("budget", JoinSome(limits, 6));
+  }
   return text.empty() ? "" : Printable("order:\n" + text);
 }
 

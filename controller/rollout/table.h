@@ -1,30 +1,30 @@
-// A rollout in words and rows.
+// Renders a rollout for people: the names of its states, its tables, and its progress lines.
 #pragma once
 
 #include "controller/rollout/rollout.h"
 
 namespace gpuform::controller {
 
-// As in "running" or "rolled_back". `live` says whether it has a controller.
-std::string StateOf(const Schedule& schedule, bool live);
+// These two names are part of the JSON output, so they never change.
+// As in "running" or "rolled_back". `live` says whether a controller is running the rollout.
+std::string RolloutStateName(const Schedule& schedule, bool live);
 // As in "waiting" or "soaking".
-std::string StateOf(const Turn& turn);
-// "canary", "wave 2", or nothing.
-std::string PlaceOf(const Turn& turn);
+std::string HostStateName(const HostProgress& host);
 
-// It changes one host at most, and has no drain or soak, so there is nothing to tell of turns.
-bool IsSolitary(const Schedule& schedule);
+// Whether it changes one host at most, with no drain or soak, so that there are no turns to show.
+bool IsSingleSwitch(const Schedule& schedule);
 
-// A line for the whole, and a row for each host.
+// A headline, and a row for each host that is changed, down or drained.
 Strings StatusTable(const Rollout& rollout, bool live, int64_t now);
-// The same, but hosts that stand alike share a row.
+// The same, but hosts in the same state share a row, so that it fits a terminal.
 Strings LiveTable(const Rollout& rollout, int64_t now);
-// A line for the hosts of each new place, state or reason to wait. `before` may be empty.
-Strings News(const Schedule& before, const Schedule& after);
+// What has changed between two schedules, for output that is not a terminal. Hosts with the same
+// news share a line. `before` may have no hosts.
+Strings ProgressLines(const Schedule& before, const Schedule& after);
 // The order in which hosts will go if all goes well. Empty if there is nothing to tell.
 std::string OrderText(const Schedule& schedule);
 
-// Pads the cells so that they form columns.
+// Pads the cells so that they form columns, and returns a printable line for each row.
 Strings Columns(const std::vector<Strings>& rows);
 
 }  // namespace gpuform::controller

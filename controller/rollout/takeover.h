@@ -1,4 +1,5 @@
-// What a new change does about the rollouts that came before it, so that two never have one host.
+// What a new change does about earlier rollouts that are still open, so that no host ever belongs
+// to two. An earlier rollout that is running keeps its hosts; one with no controller gives them up.
 #pragma once
 
 #include "controller/fleet/fleet.h"
@@ -6,7 +7,7 @@
 
 namespace gpuform::controller {
 
-// Gives up the plans of hosts that a live rollout has. An `apply` also yields to one that was
+// Declines the plans of hosts that a live rollout has. An `apply` also yields to a rollout that was
 // paused on purpose.
 Status DeclineHeld(Fleet& fleet, const rollout::Order& order, RolloutStore& store);
 
@@ -14,8 +15,9 @@ Status DeclineHeld(Fleet& fleet, const rollout::Order& order, RolloutStore& stor
 Status AwaitLiveRollouts(const Fleet& fleet, const rollout::Order& order, RolloutStore& store);
 
 // Takes the fleet's hosts from the rollouts that have no controller, and with them the duty to
-// return those that are drained. `rollout` is the fleet's draft. A rollback or a repair leaves an
-// `apply` as it can be resumed. Call it inside RolloutStore::Atomically.
+// return those that are drained. `rollout` must have been built from `fleet`. A rollback or a
+// repair leaves an earlier `apply` so that it can be resumed. Call it inside
+// RolloutStore::Atomically.
 Status TakeOver(const Fleet& fleet, Rollout& rollout, RolloutStore& store);
 
 }  // namespace gpuform::controller

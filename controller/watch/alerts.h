@@ -1,67 +1,71 @@
-// Turns the hosts' troubles into messages: one alert for each cause, however many hosts have it.
-// Use it from one thread.
+// Decides when to tell the webhook what. There is one alert for each cause, however many hosts have
+// it. It reads no clock and sends nothing; Notifier does both. Use it from one thread.
 #pragma once
 
 #include <deque>
+#include <set>
 
+#include "controller/watch/alert_message.h"
 #include "controller/watch/board.h"
 
 namespace gpuform::controller {
 
 // In milliseconds.
 struct AlertTimes {
-  // How long an alert's hosts must stay the same before it is sent.
+  // How long an alert's hosts must stay the same before it is sent (--alert-wait).
   int64_t gather = 0;
-  // The least time before a change of its hosts is sent.
+  // The least time between two messages about a change of its hosts (--alert-interval).
   int64_t interval = 0;
-  // How long an agent may be silent.
+  // How long an agent may be silent (--silent-after).
   int64_t grace = 0;
 };
 
 class Alerts {
  public:
-  struct Alert {
-    // With the worst severity among the hosts, and that host's detail.
-    Trouble trouble;
-    // To the detail of each.
-    std::map<std::string, std::string> hosts;
-    // These are set once it has been announced.
-    int64_t started_at = 0;
-    int64_t sent_at = 0;
-    uint32_t messages = 0;
-  };
-
   explicit Alerts(const AlertTimes& times) : times_(times) {}
 
-  // What has been announced, and what has not been delivered.
-  std::string Text() const;
+  // What has been announced, and what has not been delivered, so that a restart repeats nothing.
+  // serve.db holds this text, so its form never changes.
+  std::string Serialize() const;
   // Returns whether `text` could be read.
   bool Restore(const std::string& text);
 
-  // Adds to `unsent`, and returns whether it did. The hosts in `moving` may be silent.
-  bool Update(const Board& board, const std::set<std::string>& moving, int64_t now);
-  // Bodies for the webhook, oldest first.
+  // Adds the messages that are due to unsent(), and returns whether there were any. `moving` names
+  // the hosts that a rollout has out of service, which may be silent or pending.
+  bool Update(const Board& fleet, const std::set<std::string>& moving, int64_t now);
+  // Bodies for the webhook, oldest first. The caller removes those that it has delivered.
   std::deque<std::string>& unsent() { return unsent_; }
 
  private:
-  // By Trouble::Key.
-  using Table = std::map<std::string, Alert>;
-  // How an alert has differed from its announcement.
-  struct Difference {
+  // By AlertCondition::Key.
+  using AlertMap = std::map<std::string, Alert>;
+  // A change to an alert's hosts that has not been announced yet.
+  struct PendingChange {
     Strings hosts;
+    // When the alert first differed from its announcement, and when its hosts last changed.
     int64_t first_at = 0;
     int64_t last_at = 0;
   };
-  Table Observe(const Board& board, const std::set<std::string>& moving, int64_t now);
+  struct Observation;
+
+  // Every alert as it now stands. One that has been resolved is there, with no hosts.
+  AlertMap Observe(const Board& fleet, int64_t now);
+  void ObserveHost(const std::string& host, const HostCondition& assessment, int64_t now,
+                   Observation& seen);
+  // Completes `seen` from the alerts that have been announced.
+  void CarryOverAnnounced(Observation& seen);
+  // The alert as it was last announced, or one with no hosts.
+  Alert LastAnnouncement(const std::string& key, int64_t now) const;
+  void Announce(const std::string& key, const Alert& before, Alert alert, int64_t now);
 
   const AlertTimes times_;
-  Table announced_;
+  AlertMap announced_;
   std::deque<std::string> unsent_;
-  std::map<std::string, Difference> differences_;
-  // So that a fault which comes and goes waits for the interval too.
+  std::map<std::string, PendingChange> pending_;
+  // When each alert was last resolved, so that a fault which comes and goes waits for the interval.
   std::map<std::string, int64_t> resolved_at_;
-  // When a rollout last had the host.
-  std::map<std::string, int64_t> excused_at_;
+  // When a rollout last had each host out of service.
+  std::map<std::string, int64_t> last_moving_at_;
 };
 
 }  // namespace gpuform::controller

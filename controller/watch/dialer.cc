@@ -6,9 +6,10 @@
 namespace gpuform::controller {
 namespace {
 
-// An attempt that takes longer is waiting and not working, so it makes room for another.
-constexpr std::chrono::seconds kSlow{1};
-constexpr size_t kMaxInLane = 400;
+// An attempt that takes longer is waiting for the network, so it no longer counts against
+// `at_once`.
+constexpr std::chrono::seconds kSlowAttempt{1};
+constexpr size_t kMaxThreadsPerQueue = 400;
 
 }  // namespace
 
@@ -41,7 +42,7 @@ Dialer::~Dialer() {
 
 void Dialer::Schedule(size_t host, Clock::time_point when, std::unique_ptr<AgentClient> old) {
   old_[host] = std::move(old);
-  lanes_[slow_[host] ? 1 : 0].waiting.emplace(when, host);
+  queues_[slow_[host] ? 1 : 0].waiting.emplace(when, host);
 }
 
 std::vector<Dialer::Attempt> Dialer::Advance() {
@@ -52,26 +53,26 @@ std::vector<Dialer::Attempt> Dialer::Advance() {
   }
   const Clock::time_point now = Clock::now();
   for (const Attempt& attempt : ended) {
-    const auto began = lanes_[slow_[attempt.host] ? 1 : 0].running.extract(attempt.host).mapped();
-    slow_[attempt.host] = !attempt.agent.ok() && now - began > kSlow;
+    const auto began = queues_[slow_[attempt.host] ? 1 : 0].running.extract(attempt.host).mapped();
+    slow_[attempt.host] = !attempt.agent.ok() && now - began > kSlowAttempt;
   }
-  for (Lane& lane : lanes_) Fill(lane, now);
+  for (Queue& queue : queues_) BeginDueAttempts(queue, now);
   return ended;
 }
 
-void Dialer::Fill(Lane& lane, Clock::time_point now) {
-  const auto is_due = [&] { return !lane.waiting.empty() && lane.waiting.begin()->first <= now; };
+void Dialer::BeginDueAttempts(Queue& queue, Clock::time_point now) {
+  const auto is_due = [&] { return !queue.waiting.empty() && queue.waiting.begin()->first <= now; };
   if (!is_due()) return;
-  size_t working = std::count_if(lane.running.begin(), lane.running.end(),
-                                 [&](const auto& one) { return now - one.second <= kSlow; });
-  for (; is_due() && working < at_once_ && lane.running.size() < kMaxInLane; ++working) {
-    const size_t host = lane.waiting.extract(lane.waiting.begin()).value().second;
-    lane.running[host] = now;
-    Begin(host);
+  size_t working = std::count_if(queue.running.begin(), queue.running.end(),
+                                 [&](const auto& one) { return now - one.second <= kSlowAttempt; });
+  for (; is_due() && working < at_once_ && queue.running.size() < kMaxThreadsPerQueue; ++working) {
+    const size_t host = queue.waiting.extract(queue.waiting.begin()).value().second;
+    queue.running[host] = now;
+    BeginAttempt(host);
   }
 }
 
-void Dialer::Begin(size_t host) {
+void Dialer::BeginAttempt(size_t host) {
   try {
     std::thread([shared = shared_, host, old = std::move(old_[host])]() mutable {
       old.reset();

@@ -1,5 +1,6 @@
-// Makes connections when they are due, each on a thread that ends with the attempt. Hosts that have
-// kept an attempt waiting queue apart, so they cannot hold up the others. Use it from one thread.
+// Makes connections when they are due, each on a thread that ends with the attempt. Hosts whose
+// last attempt failed slowly have a queue of their own, so that dead hosts cannot hold up live
+// ones. Use it from one thread.
 #pragma once
 
 #include <array>
@@ -25,25 +26,27 @@ class Dialer {
   // Leaves the attempts that are under way to end by themselves.
   ~Dialer();
 
-  // `old` is closed on the attempt's thread, since that can block too.
+  // Queues an attempt for the host at that index. `old`, its last connection, is closed on the
+  // attempt's thread, since closing can block too.
   void Schedule(size_t host, Clock::time_point when, std::unique_ptr<AgentClient> old = nullptr);
   // Begins the attempts that are due and have room, and returns those that have ended.
   std::vector<Attempt> Advance();
 
  private:
+  // What the attempts' threads use. They keep it alive after the dialer has gone.
   struct Shared;
-  struct Lane {
+  struct Queue {
     std::set<std::pair<Clock::time_point, size_t>> waiting;
-    // By host: when it began.
+    // When each host's attempt began.
     std::map<size_t, Clock::time_point> running;
   };
-  void Fill(Lane& lane, Clock::time_point now);
-  void Begin(size_t host);
+  void BeginDueAttempts(Queue& queue, Clock::time_point now);
+  void BeginAttempt(size_t host);
 
   std::shared_ptr<Shared> shared_;
   size_t at_once_;
   // Indexed by whether the host is slow.
-  std::array<Lane, 2> lanes_;
+  std::array<Queue, 2> queues_;
   std::vector<bool> slow_;
   std::vector<std::unique_ptr<AgentClient>> old_;
 };

@@ -1,3 +1,4 @@
+// A node's state as JSON, for `gpuform drift --json` and the dashboard alike.
 #pragma once
 
 #include "common/report/reports.h"
@@ -8,7 +9,7 @@ namespace gpuform::controller {
 // A host of `gpuform status --json`, with its drifts, events, policy, hold and GPUs.
 Json DriftJson(const std::string& host, const v1::NodeState& state);
 
-// Null for 0.
+// A timestamp, from milliseconds since 1970. Null for 0.
 Json TimeJson(int64_t milliseconds);
 
 }  // namespace gpuform::controller

@@ -5,6 +5,7 @@
 
 namespace gpuform::controller {
 
+// How `gpuform serve` itself is doing.
 struct ServeHealth {
   // Null without a webhook.
   const WebhookCounts* webhook = nullptr;
@@ -12,7 +13,7 @@ struct ServeHealth {
 };
 
 // `moving` are the hosts that a rollout has out of service.
-std::string MetricsText(const Board& board, const std::set<std::string>& moving,
+std::string MetricsText(const Board& fleet, const std::set<std::string>& moving,
                         const ServeHealth& health);
 
 }  // namespace gpuform::controller

@@ -1,5 +1,5 @@
 // Sends alerts to a webhook, in order, on a thread of its own. A message is stored before it is
-// sent and until it is taken.
+// sent, and stays stored until the webhook has accepted it, so a restart loses none.
 #pragma once
 
 #include <condition_variable>
@@ -11,6 +11,7 @@
 
 namespace gpuform::controller {
 
+// Numbers of messages, for the metrics. `failed` counts attempts.
 struct WebhookCounts {
   std::atomic<uint64_t> waiting = 0;
   std::atomic<uint64_t> sent = 0;
@@ -20,36 +21,37 @@ struct WebhookCounts {
 
 class Notifier {
  public:
-  // These must outlive the notifier.
-  struct Means {
-    const Board& board;
+  // What these refer to must outlive the notifier.
+  struct Context {
+    const Board& fleet;
     const RolloutFeed& rollouts;
     ServeStore& store;
     WebhookCounts& counts;
     std::function<void(const std::string&)> say;
   };
 
+  // Goes on from the alerts that are stored. Fails if they cannot be read.
   static StatusOr<std::unique_ptr<Notifier>> Start(const Webhook& webhook, const AlertTimes& times,
-                                                   const Means& means);
+                                                   const Context& context);
   // Waits for the answer to a message that is on its way, so that it is not sent again.
   ~Notifier();
 
  private:
-  Notifier(Webhook webhook, const AlertTimes& times, Means means)
-      : webhook_(std::move(webhook)), means_(std::move(means)), alerts_(times) {}
+  Notifier(Webhook webhook, const AlertTimes& times, Context context)
+      : webhook_(std::move(webhook)), context_(std::move(context)), alerts_(times) {}
   void Run();
-  // Returns whether the message is done with.
+  // Returns whether the message has been delivered or dropped. If not, it is tried again later.
   bool SendOldest();
   void Save();
 
   const Webhook webhook_;
-  const Means means_;
+  const Context context_;
   Alerts alerts_;
   bool unsaved_ = false;
-  // Of the attempts since the last success.
+  // How many attempts in a row have failed, and the last error, so that each is reported once.
   int failures_ = 0;
   std::string failure_;
-  std::chrono::steady_clock::time_point send_at_;
+  std::chrono::steady_clock::time_point retry_at_;
   std::mutex mutex_;
   std::condition_variable stop_asked_;
   bool stopping_ = false;

@@ -8,16 +8,16 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr size_t kMaxRemembered = 64;
+constexpr size_t kMaxCachedAnswers = 64;
 
-// Empty while no command has made the store.
+// Changes whenever rollouts.db is written or replaced. Empty while there is no such file.
 std::string StampOf(const std::string& folder) {
   struct stat file{};
   if (stat((folder + "/rollouts.db").c_str(), &file) != 0) return "";
   return Format("{} {}.{}", file.st_ino, file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
 }
 
-// It is opened for each use, since a damaged one is mended by moving it away.
+// The store is opened for each use, since the fix for a damaged one is to move it away.
 StatusOr<RolloutStore> OpenStore(const std::string& folder) {
   ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(folder));
   RETURN_IF_ERROR(store.unsaved());
@@ -45,68 +45,71 @@ HostEvent EventOf(const rollout::Entry& entry) {
 StatusOr<bool> RolloutFeed::Refresh() {
   StatusOr<bool> changed = Read();
   if (changed.ok()) return changed;
-  // What is not known excuses no host's silence.
-  stamp_ = "unreadable";
+  // No host may be excused its silence by a rollout that can no longer be read.
+  file_stamp_ = "unreadable";
   const std::lock_guard lock(mutex_);
   moving_.clear();
-  shown_ = "null";
+  current_json_ = "null";
   return changed;
 }
 
 StatusOr<bool> RolloutFeed::Read() {
   const std::string stamp = StampOf(folder_);
-  if (stamp == stamp_ && live_.empty()) return false;
+  if (stamp == file_stamp_ && live_.empty()) return false;
   ASSIGN_OR_RETURN(RolloutStore store, OpenStore(folder_));
-  // A controller that is killed writes nothing.
-  if (stamp == stamp_ && !Any(live_, [&](uint32_t id) { return !store.IsLive(id); })) return false;
+  // A controller that is killed writes nothing, so an unchanged file is not enough.
+  if (stamp == file_stamp_ && !Any(live_, [&](uint32_t id) { return !store.IsLive(id); }))
+    return false;
 
   std::vector<uint32_t> live;
   std::set<std::string> moving;
-  std::string shown = "null";
+  std::string json = "null";
   ASSIGN_OR_RETURN(const std::vector<Rollout> open, store.LoadOpen());
   for (const Rollout& one : open) {
     if (!store.IsLive(one.id)) continue;
     live.push_back(one.id);
-    for (const std::string& host : HostsWhere(one.schedule, IsMoving)) moving.insert(host);
-    shown = render_(one, true);
+    for (const std::string& host : HostsWhere(one.schedule, &HostProgress::IsMoving))
+      moving.insert(host);
+    json = render_(one, true);
   }
   ASSIGN_OR_RETURN(const uint32_t latest, store.LatestId());
   if (live.empty() && latest != 0) {
     ASSIGN_OR_RETURN(Rollout last, store.Load(latest));
     Revive(last.schedule);
-    shown = render_(last, false);
+    json = render_(last, false);
   }
-  stamp_ = stamp;
+  file_stamp_ = stamp;
   live_ = std::move(live);
   const std::lock_guard lock(mutex_);
-  shown_ = std::move(shown);
+  current_json_ = std::move(json);
   moving_ = std::move(moving);
   return true;
 }
 
-std::string RolloutFeed::Shown() const {
+std::string RolloutFeed::CurrentJson() const {
   const std::lock_guard lock(mutex_);
-  return shown_;
+  return current_json_;
 }
 
-std::set<std::string> RolloutFeed::Moving() const {
+std::set<std::string> RolloutFeed::MovingHosts() const {
   const std::lock_guard lock(mutex_);
   return moving_;
 }
 
-StatusOr<std::vector<HostEvent>> RolloutFeed::Changes(const std::string& host, size_t most) const {
+StatusOr<std::vector<HostEvent>> RolloutFeed::History(const std::string& host, size_t limit) const {
   std::vector<HostEvent> events;
   const std::string stamp = StampOf(folder_);
   if (stamp.empty()) return events;
-  const std::lock_guard lock(changes_mutex_);
-  if (std::exchange(changes_stamp_, stamp) != stamp || changes_.size() > kMaxRemembered)
-    changes_.clear();
-  if (const auto known = changes_.find({host, most}); known != changes_.end()) return known->second;
+  const std::lock_guard lock(history_mutex_);
+  if (std::exchange(history_stamp_, stamp) != stamp || history_cache_.size() > kMaxCachedAnswers)
+    history_cache_.clear();
+  if (const auto known = history_cache_.find({host, limit}); known != history_cache_.end())
+    return known->second;
   ASSIGN_OR_RETURN(RolloutStore store, OpenStore(folder_));
   const auto wanted = [&](const std::string& name) { return host.empty() || name == host; };
-  ASSIGN_OR_RETURN(const auto entries, store.History(wanted, most));
+  ASSIGN_OR_RETURN(const auto entries, store.History(wanted, limit));
   std::transform(entries.rbegin(), entries.rend(), std::back_inserter(events), EventOf);
-  return changes_[{host, most}] = events;
+  return history_cache_[{host, limit}] = events;
 }
 
 }  // namespace gpuform::controller

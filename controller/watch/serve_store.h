@@ -1,5 +1,5 @@
-// What `gpuform serve` keeps in the state folder. Safe to use from many threads. Every write
-// survives a power cut.
+// serve.db, in the state folder: each host's last state, the history of events, and the alerts.
+// Safe to use from many threads. Every write survives a power cut.
 #pragma once
 
 #include <map>
@@ -8,6 +8,7 @@
 #include "common/database/database.h"
 #include "common/file.h"
 #include "controller/watch/fleet_source.h"
+#include "controller/watch/retention_clock.h"
 
 namespace gpuform::controller {
 
@@ -20,8 +21,8 @@ class ServeStore {
     v1::Report::State state = v1::Report::STATE_UNSPECIFIED;
     int64_t since = 0;
     int64_t heard_at = 0;
-    // Its last NodeState. To Save, empty means the same as before.
-    std::string told;
+    // Its last NodeState, serialized. Save leaves the stored one alone if this is empty.
+    std::string last_message;
   };
   struct Event {
     HostEvent event;
@@ -29,20 +30,25 @@ class ServeStore {
     uint64_t number = 0;
   };
 
-  // Refuses a folder that another process has opened in this way.
+  // Locks the folder until the store is destroyed. Refused if another process has it.
   static StatusOr<std::unique_ptr<ServeStore>> Open(const std::string& folder);
 
+  // By name.
   StatusOr<std::map<std::string, KnownHost>> Hosts();
   // All or nothing. An event that is there already is left out.
   Status Save(const std::vector<KnownHost>& hosts, const std::vector<Event>& events);
   // Newest first. An empty `host` means all.
-  StatusOr<std::vector<HostEvent>> Events(const std::string& host, size_t most);
-  // Drops what is older than `time`, and all but the newest `most` events.
-  Status Forget(int64_t time, size_t most);
+  StatusOr<std::vector<HostEvent>> Events(const std::string& host, size_t limit);
+  // Deletes what is older than `time`, and all but the newest `limit` events. Also stores `clock`.
+  Status Prune(int64_t time, size_t limit, const RetentionClock& clock);
+  // The clock that Prune last stored. Without one, it starts from the last time at which a host was
+  // heard or lost, or from `now` in an empty store.
+  StatusOr<RetentionClock> LoadRetentionClock(int64_t now);
 
-  // Alerts::Text, or nothing.
+  // The text of Alerts::Serialize. Empty if none has been saved.
   StatusOr<std::string> LoadAlerts();
   Status SaveAlerts(const std::string& text);
+  // The error for a stored record that cannot be read.
   Error Damaged(const std::string& what) const { return database_.Damaged(what); }
 
  private:

@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "common/catalogue.h"
 #include "controller/transport/watch_calls.h"
 #include "controller/watch/dialer.h"
 
@@ -16,7 +17,7 @@ using Clock = Dialer::Clock;
 using std::chrono::milliseconds;
 
 constexpr int kMissedHeartbeats = 3;
-// An agent may have to examine its node before it can tell the first state.
+// An agent may have to examine its node before it can send the first state.
 constexpr int kHeartbeatsForFirstState = 12;
 constexpr milliseconds kFirstPause{1000};
 // Servers lock an account or ban an address that keeps failing to log in.
@@ -24,7 +25,7 @@ constexpr std::chrono::minutes kPauseAfterRefusedLogin{20};
 constexpr milliseconds kTick{200};
 constexpr rlim_t kSpareFiles = 128;
 
-Status AllowFiles(size_t hosts) {
+Status RaiseOpenFileLimit(size_t hosts) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   if (limit.rlim_max < hosts + kSpareFiles) {
@@ -37,128 +38,134 @@ Status AllowFiles(size_t hosts) {
   return OkStatus();
 }
 
-class Loop final : public Streams {
+// One thread serves all the streams, through gRPC's asynchronous calls, so that a large fleet does
+// not cost a thread for each host.
+class StreamLoop final : public Streams {
  public:
-  Loop(const std::vector<Host>& hosts, Fleet::Connector connect,
-       std::function<void(const News&)> tell, std::function<void(size_t)> heartbeat,
-       const StreamOptions& options)
+  StreamLoop(const std::vector<Host>& hosts, Fleet::Connector connect,
+             std::function<void(const News&)> on_update, std::function<void(size_t)> on_heartbeat,
+             const StreamOptions& options)
       : options_(options),
-        tell_(std::move(tell)),
-        heartbeat_(std::move(heartbeat)),
-        links_(hosts.size()),
+        on_update_(std::move(on_update)),
+        on_heartbeat_(std::move(on_heartbeat)),
+        streams_(hosts.size()),
         dialer_(hosts, std::move(connect), options.at_once, [this] { calls_.Wake(); }),
         thread_([this] { Run(); }) {}
 
-  ~Loop() override {
+  ~StreamLoop() override {
     stopping_ = true;
     calls_.Wake();
     thread_.join();
   }
 
  private:
-  struct Link {
-    // Set while it has a call.
+  struct HostStream {
+    // Set while the host has an open call.
     std::unique_ptr<AgentClient> agent;
     Clock::time_point opened_at;
     Clock::time_point renew_at;
-    // Counted down, so that a controller that was stopped or held up does not blame its hosts.
+    // Until the host counts as silent. This is a count and not a deadline, so that a controller
+    // that was itself suspended does not blame its hosts.
     int64_t seconds_left = 0;
-    // The call has been ended from here.
+    // This side has cancelled the call: to renew the connection, or else because of silence.
     bool cancelled = false;
     bool renewing = false;
+    // Failures in a row. Each doubles the pause before the next attempt.
     int failures = 0;
-    // The hash of the last news.
-    size_t told = 0;
+    size_t last_update_hash = 0;
   };
 
   void Run() {
     Clock::time_point counted_at = Clock::now();
-    for (size_t host = 0; host < links_.size(); ++host) dialer_.Schedule(host, counted_at);
+    for (size_t host = 0; host < streams_.size(); ++host) dialer_.Schedule(host, counted_at);
     while (!stopping_) {
-      for (Dialer::Attempt& attempt : dialer_.Advance()) Open(attempt);
-      if (const auto event = calls_.Next(kTick)) Hear(*event);
+      for (Dialer::Attempt& attempt : dialer_.Advance()) OnDialed(attempt);
+      if (const auto event = calls_.Next(kTick)) OnCallEvent(*event);
       if (const Clock::time_point now = Clock::now(); now - counted_at >= std::chrono::seconds(1)) {
         counted_at = now;
-        for (size_t host = 0; host < links_.size(); ++host) CountSecond(host, now);
+        for (size_t host = 0; host < streams_.size(); ++host) CheckDeadlines(host, now);
       }
     }
   }
 
-  void Open(Dialer::Attempt& attempt) {
+  void OnDialed(Dialer::Attempt& attempt) {
     if (!attempt.agent.ok()) {
-      Tell(attempt.host, attempt.agent.status());
+      Publish(attempt.host, attempt.agent.status());
       const std::string id = IdOf(attempt.agent.status());
-      if (id != "ssh.login" && id != "ssh.sudo") return Retry(attempt.host);
+      if (id != FindingId::kSshLogin && id != FindingId::kSshSudo)
+        return ScheduleRetry(attempt.host);
       return dialer_.Schedule(attempt.host, Clock::now() + Jittered(kPauseAfterRefusedLogin));
     }
-    Link& link = links_[attempt.host];
-    link.agent = *std::move(attempt.agent);
-    link.opened_at = Clock::now();
-    link.renew_at = link.agent->over_tls() ? link.opened_at + Jittered(options_.lifetime)
-                                           : Clock::time_point::max();
-    link.seconds_left = kHeartbeatsForFirstState * options_.heartbeat.count();
-    link.cancelled = link.renewing = false;
-    calls_.Open(attempt.host, *link.agent, options_.heartbeat);
+    HostStream& stream = streams_[attempt.host];
+    stream.agent = *std::move(attempt.agent);
+    stream.opened_at = Clock::now();
+    stream.renew_at = stream.agent->over_tls() ? stream.opened_at + Jittered(options_.lifetime)
+                                               : Clock::time_point::max();
+    stream.seconds_left = kHeartbeatsForFirstState * options_.heartbeat.count();
+    stream.cancelled = stream.renewing = false;
+    calls_.Open(attempt.host, *stream.agent, options_.heartbeat);
   }
 
-  void Hear(const WatchCalls::Event& event) {
-    Link& link = links_[event.id];
+  void OnCallEvent(const WatchCalls::Event& event) {
+    HostStream& stream = streams_[event.id];
     if (event.kind != WatchCalls::Event::kEnd) {
-      if (link.cancelled) return;
-      link.seconds_left = kMissedHeartbeats * options_.heartbeat.count();
-      const bool told = event.kind == WatchCalls::Event::kState && Tell(event.id, event.state);
-      if (!told && heartbeat_) heartbeat_(event.id);
+      if (stream.cancelled) return;
+      stream.seconds_left = kMissedHeartbeats * options_.heartbeat.count();
+      const bool published =
+          event.kind == WatchCalls::Event::kState && Publish(event.id, event.state);
+      if (!published && on_heartbeat_) on_heartbeat_(event.id);
       return;
     }
-    if (link.renewing) return dialer_.Schedule(event.id, Clock::now(), std::move(link.agent));
-    if (!link.cancelled) Tell(event.id, event.state);
+    if (stream.renewing) return dialer_.Schedule(event.id, Clock::now(), std::move(stream.agent));
+    if (!stream.cancelled) Publish(event.id, event.state);
     // An agent that keeps dying just after it answers gets the longer pauses too.
-    if (Clock::now() - link.opened_at > options_.heartbeat) link.failures = 0;
-    Retry(event.id);
+    if (Clock::now() - stream.opened_at > options_.heartbeat) stream.failures = 0;
+    ScheduleRetry(event.id);
   }
 
-  void CountSecond(size_t host, Clock::time_point now) {
-    Link& link = links_[host];
-    if (!link.agent || link.cancelled) return;
-    const bool silent = --link.seconds_left < 0;
-    if (!silent && now < link.renew_at) return;
-    link.cancelled = true;
-    link.renewing = !silent;
+  void CheckDeadlines(size_t host, Clock::time_point now) {
+    HostStream& stream = streams_[host];
+    if (!stream.agent || stream.cancelled) return;
+    const bool silent = --stream.seconds_left < 0;
+    if (!silent && now < stream.renew_at) return;
+    stream.cancelled = true;
+    stream.renewing = !silent;
     calls_.Cancel(host);
     if (!silent) return;
-    Tell(host, Status(Unavailable("the agent has missed {} heartbeats", kMissedHeartbeats)
-                          .Id("node.unreachable")
-                          .Fix("Check the host, its network, and that its agent is not hung.")));
+    Publish(host, Status(Unavailable("the agent has missed {} heartbeats", kMissedHeartbeats)
+                             .Id(FindingId::kNodeUnreachable)
+                             .Fix("Check the host, its network, and that its agent is not hung.")));
   }
 
-  void Retry(size_t host) {
-    Link& link = links_[host];
-    const milliseconds pause = std::min<milliseconds>(kFirstPause * (1 << link.failures),
+  void ScheduleRetry(size_t host) {
+    HostStream& stream = streams_[host];
+    const milliseconds pause = std::min<milliseconds>(kFirstPause * (1 << stream.failures),
                                                       kMissedHeartbeats * options_.heartbeat);
-    link.failures = std::min(link.failures + 1, 16);
-    dialer_.Schedule(host, Clock::now() + Jittered(pause), std::move(link.agent));
+    stream.failures = std::min(stream.failures + 1, 16);
+    dialer_.Schedule(host, Clock::now() + Jittered(pause), std::move(stream.agent));
   }
 
-  // Returns whether it was new.
-  bool Tell(size_t host, const StatusOr<v1::NodeState>& state) {
+  // Passes the state on unless it repeats the host's last one, and returns whether it did.
+  bool Publish(size_t host, const StatusOr<v1::NodeState>& state) {
     const size_t hash = std::hash<std::string>()(state.ok() ? state->SerializeAsString()
                                                             : MessageOf(state.status()));
-    if (std::exchange(links_[host].told, hash) == hash) return false;
-    tell_({host, state});
+    if (std::exchange(streams_[host].last_update_hash, hash) == hash) return false;
+    on_update_({host, state});
     return true;
   }
 
-  // From half of it to all, so that hosts that were lost together do not return together.
-  milliseconds Jittered(milliseconds most) {
-    return milliseconds(std::uniform_int_distribution(most.count() / 2, most.count())(random_));
+  // A random time from half of `limit` to all of it, so that hosts that were lost together do not
+  // all reconnect together.
+  milliseconds Jittered(milliseconds limit) {
+    return milliseconds(std::uniform_int_distribution(limit.count() / 2, limit.count())(random_));
   }
 
   const StreamOptions options_;
-  const std::function<void(const News&)> tell_;
-  const std::function<void(size_t)> heartbeat_;
+  const std::function<void(const News&)> on_update_;
+  const std::function<void(size_t)> on_heartbeat_;
   std::minstd_rand random_{std::random_device()()};
-  // In this order, each goes before what it uses.
-  std::vector<Link> links_;
+  // In this order, each is destroyed before what it uses.
+  std::vector<HostStream> streams_;
   WatchCalls calls_;
   Dialer dialer_;
   std::atomic<bool> stopping_ = false;
@@ -169,12 +176,12 @@ class Loop final : public Streams {
 
 StatusOr<std::unique_ptr<Streams>> Streams::Start(const std::vector<Host>& hosts,
                                                   Fleet::Connector connect,
-                                                  std::function<void(const News&)> tell,
-                                                  std::function<void(size_t)> heartbeat,
+                                                  std::function<void(const News&)> on_update,
+                                                  std::function<void(size_t)> on_heartbeat,
                                                   const StreamOptions& options) {
-  RETURN_IF_ERROR(AllowFiles(hosts.size()));
-  return std::make_unique<Loop>(hosts, std::move(connect), std::move(tell), std::move(heartbeat),
-                                options);
+  RETURN_IF_ERROR(RaiseOpenFileLimit(hosts.size()));
+  return std::make_unique<StreamLoop>(hosts, std::move(connect), std::move(on_update),
+                                      std::move(on_heartbeat), options);
 }
 
 }  // namespace gpuform::controller

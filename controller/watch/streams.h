@@ -9,11 +9,12 @@
 namespace gpuform::controller {
 
 struct StreamOptions {
-  // A host that misses three is lost. The pause between attempts grows to three as well.
+  // A host that misses three heartbeats is unreachable. The pause between attempts to reconnect
+  // grows to three heartbeats as well.
   std::chrono::seconds heartbeat{10};
   // Certificates are checked and renewed by connecting, so a TLS connection lasts at most this.
   std::chrono::seconds lifetime{3600};
-  // Attempts to connect that are begun together.
+  // How many attempts to connect may be at work at once.
   size_t at_once = 32;
 };
 
@@ -22,17 +23,18 @@ class Streams {
   struct News {
     // An index into the hosts.
     size_t host;
-    // An error is a loss. Neither is told twice in a row.
+    // An error means that the host is unreachable. The same state or error never comes twice in a
+    // row.
     const StatusOr<v1::NodeState>& state;
   };
 
-  // `tell` and `heartbeat` are called on one thread, and not after the destructor. That does not
-  // wait for calls of `connect`, so what those use must stay until the process ends.
-  static StatusOr<std::unique_ptr<Streams>> Start(const std::vector<Host>& hosts,
-                                                  Fleet::Connector connect,
-                                                  std::function<void(const News&)> tell,
-                                                  std::function<void(size_t host)> heartbeat = {},
-                                                  const StreamOptions& options = {});
+  // The streams run until the result is destroyed. `on_update` and `on_heartbeat` are called on one
+  // thread, and never after that. The destructor does not wait for calls of `connect`, so whatever
+  // those use must stay until the process ends. Refused if the limit on open files is too low.
+  static StatusOr<std::unique_ptr<Streams>> Start(
+      const std::vector<Host>& hosts, Fleet::Connector connect,
+      std::function<void(const News&)> on_update,
+      std::function<void(size_t host)> on_heartbeat = {}, const StreamOptions& options = {});
   virtual ~Streams() = default;
 };
 

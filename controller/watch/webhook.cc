@@ -39,7 +39,7 @@ Webhook::Answer Webhook::Post(const std::string& body) const {
   set(CURLOPT_TIMEOUT, 10L);
   set(CURLOPT_WRITEFUNCTION, +[](char*, size_t, size_t size, void*) { return size; });
   if (const std::string bundle = CaBundle({}); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
-  // libcurl's longer messages, and the server's, can quote the URL.
+  // Only libcurl's short message is used, since its longer one and the server's can quote the URL.
   if (const CURLcode code = curl_easy_perform(curl.get()); code != CURLE_OK) {
     return {Unavailable("{}", curl_easy_strerror(code))};
   }

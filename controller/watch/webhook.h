@@ -1,5 +1,5 @@
-// An address that takes JSON by POST. All of it but the server's name may be a secret, so no
-// message shows more.
+// A URL that takes JSON by POST. All of it but the server's name may be a secret, so no message
+// shows more than that. Immutable; safe to share between threads.
 #pragma once
 
 #include <chrono>
@@ -12,13 +12,15 @@ namespace gpuform::controller {
 class Webhook {
  public:
   struct Answer {
-    // InvalidArgument if the server will never take this body.
+    // InvalidArgument if the server will never take this body, and Unavailable if it is worth
+    // another try.
     Status status;
     // The pause that the server asks for.
     std::chrono::seconds retry_after{0};
   };
 
-  // `origin` says where the URL came from, for an error.
+  // Invalid unless `url` is one HTTP or HTTPS URL. That error names `origin`, the file or variable
+  // that the URL came from.
   static StatusOr<Webhook> At(const std::string& url, const std::string& origin);
 
   const std::string& server() const { return server_; }

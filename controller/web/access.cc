@@ -10,15 +10,15 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr size_t kShortestToken = 16;
-constexpr size_t kLongestToken = 1024;
-constexpr size_t kLargestFile = 1 << 20;
+constexpr size_t kMinTokenLength = 16;
+constexpr size_t kMaxTokenLength = 1024;
+constexpr size_t kMaxFileBytes = 1 << 20;
 
 StatusOr<TlsIdentity> LoadIdentity(const std::string& certificate_file,
                                    const std::string& key_file) {
   TlsIdentity identity;
-  ASSIGN_OR_RETURN(identity.certificates, ReadFile(certificate_file, kLargestFile));
-  ASSIGN_OR_RETURN(identity.key, ReadFile(key_file, kLargestFile));
+  ASSIGN_OR_RETURN(identity.certificates, ReadFile(certificate_file, kMaxFileBytes));
+  ASSIGN_OR_RETURN(identity.key, ReadFile(key_file, kMaxFileBytes));
   const auto certificate = Certificate::FromPem(identity.certificates);
   if (!certificate.ok()) return Error(certificate.status()).In(certificate_file);
   const PrivateKey key = KeyFromPem(identity.key);
@@ -31,11 +31,12 @@ StatusOr<TlsIdentity> LoadIdentity(const std::string& certificate_file,
 }
 
 StatusOr<std::string> LoadTokenHash(const std::string& file) {
-  ASSIGN_OR_RETURN(const std::string content, ReadFile(file, kLargestFile));
+  ASSIGN_OR_RETURN(const std::string content, ReadFile(file, kMaxFileBytes));
   const std::string_view token = Trim(content);
-  if (token.size() < kShortestToken || token.size() > kLongestToken || !IsWord(token, "-._~+/=")) {
+  if (token.size() < kMinTokenLength || token.size() > kMaxTokenLength ||
+      !IsWord(token, "-._~+/=")) {
     return Invalid("{}: a token is one line of {} to {} letters, digits and -._~+/=", file,
-                   kShortestToken, kLongestToken)
+                   kMinTokenLength, kMaxTokenLength)
         .Fix("(umask 077; openssl rand -hex 32 > {})", file);
   }
   return Sha256Of(token);

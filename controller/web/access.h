@@ -16,9 +16,10 @@ class WebAccess {
   static StatusOr<WebAccess> Load(const DashboardOptions& options, const ListenAddress& address);
 
   const TlsIdentity& identity() const { return identity_; }
-  // With no token, only loopback's names are. Otherwise any web page could read the fleet, by
-  // pointing a name of its own at 127.0.0.1.
+  // With no token, only a Host header that names loopback is accepted. Otherwise any web page could
+  // read the fleet, by pointing a name of its own at 127.0.0.1 (DNS rebinding).
   bool AcceptsHost(const std::string& host_header) const;
+  // True for any header if there is no token. The comparison takes constant time.
   bool AcceptsAuthorization(const std::string& header) const;
 
  private:

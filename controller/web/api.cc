@@ -10,10 +10,11 @@ namespace gpuform::controller {
 namespace {
 
 constexpr std::string_view kHostsPath = "/api/v1/hosts/";
-constexpr size_t kUsualEvents = 50;
+constexpr size_t kDefaultEvents = 50;
 constexpr size_t kMaxEvents = 1000;
-// A fleet that never stops changing costs the dashboard at most a fifth of a core.
-constexpr int kRestPerWork = 4;
+// The fleet's answer is reused for so many times as long as it took to make. So a fleet that never
+// stops changing costs the dashboard at most a fifth of a core.
+constexpr int kReuseFactor = 4;
 
 WebResponse JsonResponse(const Json& json) {
   Json whole = {{"schema", 1}};
@@ -38,18 +39,18 @@ Variables WithoutSecrets(const Variables& labels) {
   return shown;
 }
 
-Json StandingJson(const Host& host, const HostStanding& standing) {
+Json OverviewJson(const Host& host, const HostOverview& overview) {
   return {{"host", host.name},
           {"groups", host.groups},
           {"labels", WithoutSecrets(host.labels)},
-          {"state", StateName(standing.state)},
-          {"since", TimeJson(standing.since)},
-          {"why", OrNull(standing.why)},
-          {"playbook", OrNull(standing.playbook)},
-          {"generation", standing.heard_at == 0 ? Json() : Json(standing.generation)},
-          {"drifts", standing.drifts},
-          {"breaks", standing.breaks},
-          {"held", standing.held}};
+          {"state", StateName(overview.state)},
+          {"since", TimeJson(overview.since)},
+          {"why", OrNull(overview.why)},
+          {"playbook", OrNull(overview.playbook)},
+          {"generation", overview.heard_at == 0 ? Json() : Json(overview.generation)},
+          {"drifts", overview.drifts},
+          {"breaks", overview.breaks},
+          {"held", overview.held}};
 }
 
 Json CauseJson(const Cause& cause) {
@@ -67,12 +68,12 @@ Json EventJson(const HostEvent& event) {
           {"summary", event.summary}};
 }
 
-WebResponse OneHost(const FleetSource& fleet, const std::string& name) {
+WebResponse HostResponse(const FleetSource& fleet, const std::string& name) {
   Json json;
-  fleet.ForEachHost([&](const Host& host, const HostStanding& standing) {
+  fleet.ForEachHost([&](const Host& host, const HostOverview& overview) {
     if (host.name != name) return;
-    json = StandingJson(host, standing);
-    json["heard_at"] = TimeJson(standing.heard_at);
+    json = OverviewJson(host, overview);
+    json["heard_at"] = TimeJson(overview.heard_at);
   });
   if (json.is_null())
     return ErrorResponse(404, Format("the inventory has no host '{}'", Printable(name)));
@@ -80,18 +81,19 @@ WebResponse OneHost(const FleetSource& fleet, const std::string& name) {
   json["driver"] = OrNull(state ? state->report().kind().driver() : "");
   json["os"] = OrNull(state ? state->report().kind().os() : "");
   json["report"] = state ? DriftJson(name, *state) : Json();
-  json["history"] = ListOf(fleet.History(name, kUsualEvents), EventJson);
+  json["history"] = ListOf(fleet.History(name, kDefaultEvents), EventJson);
   return JsonResponse(json);
 }
 
-WebResponse History(const FleetSource& fleet, HttpFields query) {
-  const std::optional<uint64_t> most = query.contains("n") ? ParseNumber(query["n"]) : kUsualEvents;
-  if (!most || *most == 0 || *most > kMaxEvents)
+WebResponse HistoryResponse(const FleetSource& fleet, HttpFields query) {
+  const std::optional<uint64_t> limit =
+      query.contains("n") ? ParseNumber(query["n"]) : kDefaultEvents;
+  if (!limit || *limit == 0 || *limit > kMaxEvents)
     return ErrorResponse(400, Format("n must be a number from 1 to {}", kMaxEvents));
-  return JsonResponse({{"history", ListOf(fleet.History(query["host"], *most), EventJson)}});
+  return JsonResponse({{"history", ListOf(fleet.History(query["host"], *limit), EventJson)}});
 }
 
-WebResponse Rollout(const FleetSource& fleet) {
+WebResponse RolloutResponse(const FleetSource& fleet) {
   const Json rollout = Json::parse(fleet.RolloutJson(), nullptr, false);
   if (rollout.is_discarded()) return ErrorResponse(500, "the rollout cannot be read");
   return JsonResponse({{"rollout", rollout}});
@@ -108,31 +110,32 @@ WebResponse ErrorResponse(unsigned status, const std::string& message) {
 
 WebResponse Api::Answer(const WebRequest& request) {
   const std::string& path = request.path;
-  if (path == "/api/v1/fleet") return WholeFleet();
-  if (path == "/api/v1/history") return History(fleet_, request.query);
-  if (path == "/api/v1/rollout") return Rollout(fleet_);
-  if (path.starts_with(kHostsPath)) return OneHost(fleet_, path.substr(kHostsPath.size()));
+  if (path == "/api/v1/fleet") return FleetResponse();
+  if (path == "/api/v1/history") return HistoryResponse(fleet_, request.query);
+  if (path == "/api/v1/rollout") return RolloutResponse(fleet_);
+  if (path.starts_with(kHostsPath)) return HostResponse(fleet_, path.substr(kHostsPath.size()));
   return ErrorResponse(404,
                        "no such page; there are /, /metrics, and under /api/v1/ fleet, "
                        "hosts/NAME, history and rollout");
 }
 
-WebResponse Api::WholeFleet() {
+WebResponse Api::FleetResponse() {
   const std::lock_guard lock(mutex_);
   const auto began = std::chrono::steady_clock::now();
-  // Read first, so that a change during the walk is not taken for one that it saw.
+  // The version is read first, so that a change during the loop below makes this answer stale.
   const uint64_t version = fleet_.Version();
-  if (!whole_.body.empty() && (version == version_ || began < fresh_until_)) return whole_;
+  if (!cached_fleet_.body.empty() && (version == cached_version_ || began < reuse_until_))
+    return cached_fleet_;
   Json hosts = Json::array();
-  fleet_.ForEachHost([&](const Host& host, const HostStanding& standing) {
-    hosts.push_back(StandingJson(host, standing));
+  fleet_.ForEachHost([&](const Host& host, const HostOverview& overview) {
+    hosts.push_back(OverviewJson(host, overview));
   });
-  whole_ =
+  cached_fleet_ =
       JsonResponse({{"hosts", std::move(hosts)}, {"causes", ListOf(CausesOf(fleet_), CauseJson)}});
-  version_ = version;
+  cached_version_ = version;
   const auto ended = std::chrono::steady_clock::now();
-  fresh_until_ = ended + kRestPerWork * (ended - began);
-  return whole_;
+  reuse_until_ = ended + kReuseFactor * (ended - began);
+  return cached_fleet_;
 }
 
 }  // namespace gpuform::controller

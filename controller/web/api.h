@@ -1,4 +1,4 @@
-// The JSON that docs/dashboard.md describes.
+// The dashboard's JSON API, below /api/v1/. docs/monitoring.md describes it.
 #pragma once
 
 #include <chrono>
@@ -15,19 +15,22 @@ class Api {
  public:
   explicit Api(const FleetSource& fleet) : fleet_(fleet) {}
 
+  // Answers a GET that has passed the access checks. An unknown path gets a 404.
   WebResponse Answer(const WebRequest& request);
 
  private:
-  WebResponse WholeFleet();
+  WebResponse FleetResponse();
 
   const FleetSource& fleet_;
   std::mutex mutex_;
-  // The last answer of WholeFleet, for the version that it was made from.
-  WebResponse whole_;
-  uint64_t version_ = 0;
-  std::chrono::steady_clock::time_point fresh_until_;
+  // The last answer of FleetResponse, and the fleet's version that it was made from. It is reused
+  // for a while even if the version has grown.
+  WebResponse cached_fleet_;
+  uint64_t cached_version_ = 0;
+  std::chrono::steady_clock::time_point reuse_until_;
 };
 
+// A response with that HTTP status, and `message` as the `error` of a JSON body.
 WebResponse ErrorResponse(unsigned status, const std::string& message);
 
 }  // namespace gpuform::controller

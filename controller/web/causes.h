@@ -1,4 +1,4 @@
-// Why hosts are not verified, with one cause on many hosts told once.
+// Groups the hosts that are not verified by cause, for the dashboard's "Needs attention" list.
 #pragma once
 
 #include <string>
@@ -10,14 +10,15 @@ namespace gpuform::controller {
 
 struct Cause {
   v1::Report::State state = v1::Report::STATE_UNSPECIFIED;
+  // Something fails because of it, or will at its next start.
   bool breaks = false;
   std::string summary;
   std::string consequence;
   Strings hosts;
 };
 
-// Those that break something come first, and then those with the most hosts. A host with several
-// drifts is under each.
+// Causes that break something come first, and then those with the most hosts. A host with several
+// drifts is listed under each.
 std::vector<Cause> CausesOf(const FleetSource& fleet);
 
 }  // namespace gpuform::controller

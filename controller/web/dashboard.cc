@@ -13,11 +13,11 @@ constexpr char kContentPolicy[] =
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'";
 
-std::string TypeOf(std::string_view name) {
-  return name.ends_with(".html")  ? "text/html; charset=utf-8"
-         : name.ends_with(".css") ? "text/css; charset=utf-8"
-         : name.ends_with(".svg") ? "image/svg+xml"
-                                  : "text/javascript; charset=utf-8";
+std::string ContentTypeOf(std::string_view name) {
+  if (name.ends_with(".html")) return "text/html; charset=utf-8";
+  if (name.ends_with(".css")) return "text/css; charset=utf-8";
+  if (name.ends_with(".svg")) return "image/svg+xml";
+  return "text/javascript; charset=utf-8";
 }
 
 const Asset* AssetAt(const std::string& path) {
@@ -46,7 +46,7 @@ class RunningDashboard : public Dashboard {
  private:
   WebResponse Answer(const WebRequest& request) {
     WebResponse response = Route(request);
-    // The server sends no body with this status, and gives the length that it would have had.
+    // With a 304, libmicrohttpd leaves out the body itself, and gives the length that it had.
     const auto tag = response.headers.find("ETag");
     if (tag != response.headers.end() && StrContains(request.Header("if-none-match"), tag->second))
       response.status = 304;
@@ -69,9 +69,9 @@ class RunningDashboard : public Dashboard {
       response.headers["Allow"] = "GET, HEAD";
       return response;
     }
-    // These tell nothing of the fleet, and a browser needs them to ask for the token.
+    // The assets need no token: they tell nothing of the fleet, and they are what asks for it.
     if (const Asset* asset = AssetAt(request.path)) {
-      return {.headers = {{"Content-Type", TypeOf(asset->name)}},
+      return {.headers = {{"Content-Type", ContentTypeOf(asset->name)}},
               .body = std::string(asset->content)};
     }
     if (const std::string given = request.Header("authorization");

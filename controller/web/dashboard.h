@@ -1,4 +1,4 @@
-// Serves the dashboard and /metrics until it is destroyed. It changes nothing.
+// Serves the dashboard and /metrics, on threads of its own, until it is destroyed. It is read-only.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 namespace gpuform::controller {
 
 struct DashboardOptions {
-  // Port 0 takes any that is free. An address that is not loopback needs the other three.
+  // Port 0 takes any free port. An address that is not loopback needs all three files.
   std::string listen = "127.0.0.1:7448";
   std::string certificate_file;
   std::string key_file;
@@ -18,7 +18,7 @@ struct DashboardOptions {
 
 class Dashboard {
  public:
-  // `fleet` must outlive it.
+  // After success it is listening. `fleet` must outlive it.
   static StatusOr<std::unique_ptr<Dashboard>> Start(const DashboardOptions& options,
                                                     const FleetSource& fleet);
   virtual ~Dashboard() = default;

@@ -22,7 +22,8 @@ MHD_Result Answer(void* handler, MHD_Connection* connection, const char* path, c
                   void** seen) {
   WebRequest request{.method = method, .path = path};
   MHD_get_connection_values(connection, MHD_HEADER_KIND, AddField, &request.headers);
-  // An answer at the first call closes the connection, which suits only a request with a body.
+  // libmicrohttpd calls this once for the headers, and again when the request is complete. An
+  // answer at the first call closes the connection, which is wanted only for a request with a body.
   if (*seen == nullptr && !request.headers.contains("content-length") &&
       !request.headers.contains("transfer-encoding")) {
     *seen = handler;
@@ -69,7 +70,7 @@ StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Fd listener, TlsIdentity
     add_text(MHD_OPTION_HTTPS_PRIORITIES, kTlsVersions);
   }
   options.push_back({MHD_OPTION_END});
-  // Not select(), since a large fleet takes every descriptor that it can wait for.
+  // poll() and not select(), since a large fleet's streams use up the descriptors below 1024.
   const unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | (tls ? MHD_USE_TLS : 0);
   server->daemon_.reset(MHD_start_daemon(flags, 0, nullptr, nullptr, Answer, &server->handler_,
                                          MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END));

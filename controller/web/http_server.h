@@ -16,11 +16,11 @@ namespace gpuform::controller {
 using HttpFields = std::map<std::string, std::string>;
 
 struct WebRequest {
-  // Empty where there is none. `name` is in lower case.
+  // `name` must be in lower case. Empty if the request has no such header.
   std::string Header(const std::string& name) const;
 
   std::string method;
-  // These two are decoded.
+  // The path and the query are percent-decoded.
   std::string path;
   HttpFields query;
   HttpFields headers;
@@ -43,6 +43,7 @@ class HttpServer {
   // Called from several threads at once.
   using Handler = std::function<WebResponse(const WebRequest&)>;
 
+  // Takes over `listener`, which must be listening already.
   static StatusOr<std::unique_ptr<HttpServer>> Start(Fd listener, TlsIdentity identity,
                                                      Handler handler);
 

@@ -8,10 +8,10 @@
 namespace gpuform::controller {
 
 struct ListenAddress {
-  // Takes 127.0.0.1:7448, [::1]:7448 or localhost:7448. No other name is looked up, since what it
-  // stands for decides who may connect.
+  // Takes 127.0.0.1:7448, [::1]:7448 or localhost:7448. No other name is resolved, since the
+  // address decides who may connect.
   static StatusOr<ListenAddress> Parse(const std::string& text);
-  // As in a URL.
+  // The address and port as a URL writes them.
   std::string Text() const;
 
   std::string ip;
@@ -21,7 +21,7 @@ struct ListenAddress {
 // Whether `host`, which has no port or brackets, is localhost or a loopback address.
 bool IsLoopback(const std::string& host);
 
-// After success `address` has the port that was taken.
+// Returns a listening socket. After success, `address` has the actual port, even if it had 0.
 StatusOr<Fd> Listen(ListenAddress& address);
 
 }  // namespace gpuform::controller

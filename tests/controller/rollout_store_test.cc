@@ -1,5 +1,6 @@
 #include <sys/stat.h>
 
+#include "common/catalogue.h"
 #include "controller/rollout/store.h"
 #include "tests/support.h"
 
@@ -8,7 +9,7 @@ namespace {
 
 Rollout WithSecret() {
   Rollout rollout;
-  rollout.schedule.add_turns()->set_phase(Turn::STAGING);
+  rollout.schedule.hosts.push_back({.phase = Phase::kStaging});
   rollout.members.emplace_back().set_request("hash");
   rollout.requests["hash"].mutable_stack()->set_name("hunter2");
   return rollout;
@@ -25,7 +26,7 @@ TEST(RolloutStore, KeepsStacksPrivateAndOnlyWhileTheyAreNeeded) {
   stat(file.c_str(), &info);
   EXPECT_EQ(info.st_mode & 0777, 0600);
 
-  rollout.schedule.set_mode(Schedule::ENDED);
+  rollout.schedule.mode = Schedule::Mode::kEnded;
   Must(store.Save(rollout));
   EXPECT_TRUE(Must(store.LoadOpen()).empty());
   EXPECT_FALSE(StrContains(Must(ReadFile(file)), "hunter2"));
@@ -49,9 +50,9 @@ TEST(RolloutStore, ANewerOrDamagedFileIsNamed) {
   const Scratch scratch;
   Must(
       Must(Database::Open(scratch.Path("rollouts.db"), true, "")).Execute("PRAGMA user_version=9"));
-  EXPECT_EQ(IdOf(RolloutStore::Open(scratch.Path(".")).status()), "state.newer");
+  EXPECT_EQ(IdOf(RolloutStore::Open(scratch.Path(".")).status()), Name(FindingId::kStateNewer));
   scratch.Write("rollouts.db", std::string(9000, 'x'));
-  EXPECT_EQ(IdOf(RolloutStore::Open(scratch.Path(".")).status()), "state.corrupt");
+  EXPECT_EQ(IdOf(RolloutStore::Open(scratch.Path(".")).status()), Name(FindingId::kStateCorrupt));
 }
 
 TEST(RolloutStore, WorksInMemoryWhereItCannotWrite) {

@@ -1,25 +1,25 @@
-// Asks the controller every second, and draws what has changed.
+// The page's entry point. Polls the controller every second, and draws what has changed.
 
 import { NeedsToken, forgetToken, get, hasToken, keepToken, now } from "./api.js";
 import { drawCauses, drawEvents } from "./causes.js";
 import { byId, draw, h } from "./dom.js";
-import { drawCounts, drawFilters, drawGrid, steerGrid } from "./grid.js";
+import { drawCounts, drawFilters, drawGrid, enableGridKeys } from "./grid.js";
 import { drawHost } from "./host.js";
 import { learnDomain } from "./names.js";
-import { place, readPlace, select, states, urlWith } from "./place.js";
+import { route, readRoute, select, states, urlWith } from "./route.js";
 import { drawRollout } from "./rollout.js";
-import { ago, clock, tickAges } from "./words.js";
+import { ago, clock, tickAges } from "./format.js";
 
 const INTERVAL = 1000;
 const HIDDEN_INTERVAL = 10000;
-const TROUBLED = ["drifted", "failed", "unreachable"];
+const NEEDS_ATTENTION = ["drifted", "failed", "unreachable"];
 
 // The controller's last answers, and when they came.
 let known = null;
 let heardAt = null;
 // The open host's answer, and its name.
 let opened = {};
-// Only the newest round of questions counts.
+// Counts the refreshes, so that the late answer to an older one is ignored.
 let round = 0;
 let timer;
 
@@ -39,13 +39,13 @@ function drawFleet() {
 }
 
 function drawOpenHost() {
-  byId("host").hidden = !place.host;
-  document.body.classList.toggle("with-host", place.host !== "");
-  if (place.host) drawHost(opened.name === place.host ? opened.answer : null);
+  byId("host").hidden = !route.host;
+  document.body.classList.toggle("with-host", route.host !== "");
+  if (route.host) drawHost(opened.name === route.host ? opened.answer : null);
 }
 
-function drawLink(error) {
-  const troubled = known?.[0].hosts.filter((host) => TROUBLED.includes(host.state)).length;
+function drawConnectionStatus(error) {
+  const troubled = known?.[0].hosts.filter((host) => NEEDS_ATTENTION.includes(host.state)).length;
   // fetch() tells no more than the kind of its failure.
   const why = { TypeError: "it cannot be reached", TimeoutError: "it does not answer" }[error?.name] ?? error?.message;
   document.body.classList.toggle("lost", Boolean(error));
@@ -75,7 +75,7 @@ function askForToken() {
 async function refresh() {
   clearTimeout(timer);
   const mine = ++round;
-  const name = place.host;
+  const name = route.host;
   try {
     const [answer, ...answers] = await Promise.all([
       name && get(`hosts/${encodeURIComponent(name)}`),
@@ -92,23 +92,23 @@ async function refresh() {
     byId("main").hidden = false;
     if (changed) drawFleet();
     drawOpenHost();
-    drawLink(null);
+    drawConnectionStatus(null);
   } catch (error) {
     if (mine !== round) return;
     if (error instanceof NeedsToken) return askForToken();
-    drawLink(error);
+    drawConnectionStatus(error);
   }
   tickAges();
   timer = setTimeout(refresh, document.hidden ? HIDDEN_INTERVAL : INTERVAL);
 }
 
-function arrive() {
-  const before = place.host;
-  readPlace();
+function showCurrentUrl() {
+  const before = route.host;
+  readRoute();
   drawFleet();
   drawOpenHost();
-  if (place.host === before) return;
-  if (place.host) {
+  if (route.host === before) return;
+  if (route.host) {
     byId("host").scrollTop = 0;
     byId("host").focus({ preventScroll: true });
     refresh();
@@ -119,7 +119,7 @@ function arrive() {
 
 function go(url, how = "pushState") {
   history[how](null, "", url === "?" ? location.pathname : url);
-  arrive();
+  showCurrentUrl();
 }
 
 function chooseState(kind, adds) {
@@ -141,7 +141,7 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("keydown", (event) => {
   if (event.target.matches("input, select")) return;
-  if (event.key === "Escape" && place.host) go(urlWith({ host: "" }));
+  if (event.key === "Escape" && route.host) go(urlWith({ host: "" }));
   if (event.key === "/") {
     event.preventDefault();
     byId("name").focus();
@@ -160,11 +160,11 @@ byId("login").addEventListener("submit", (event) => {
 });
 
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-window.addEventListener("popstate", arrive);
+window.addEventListener("popstate", showCurrentUrl);
 // The header grows when it tells of a lost controller.
 new ResizeObserver(([{ target }]) => {
   document.documentElement.style.setProperty("--top", `${target.offsetHeight}px`);
 }).observe(byId("top"));
-steerGrid();
-readPlace();
+enableGridKeys();
+readRoute();
 refresh();

@@ -1,13 +1,13 @@
-// What needs attention and what has happened, each with one thing on many hosts told once.
+// The "Needs attention" and "Recent events" lists. Hosts with the same cause or event share a row.
 
 import { byId, draw, groupBy, h } from "./dom.js";
 import { hostLinks } from "./names.js";
-import { isFiltered, urlWith } from "./place.js";
-import { KINDS, badge, clock, count, kindOf, number, spaced } from "./words.js";
+import { isFiltered, urlWith } from "./route.js";
+import { KINDS, badge, clock, count, kindOf, number, spaced } from "./format.js";
 
 const FIRST_CAUSES = 8;
-const MOST_CAUSES = 200;
-const MOST_EVENTS = 12;
+const MAX_CAUSES = 200;
+const MAX_EVENTS = 12;
 
 function causeItem(cause) {
   const kind = kindOf(cause);
@@ -27,18 +27,18 @@ export function drawCauses(all, shown) {
     .map((cause) => ({ ...cause, hosts: cause.hosts.filter((name) => shown.has(name)) }))
     .filter((cause) => cause.hosts.length);
   const list = (from, to) => h("ul", { class: "rows" }, causes.slice(from, to).map(causeItem));
-  const calm = isFiltered() ? "Nothing on these hosts." : "No host is drifted, failed, pending or unreachable.";
+  const emptyText = isFiltered() ? "Nothing on these hosts." : "No host is drifted, failed, pending or unreachable.";
   draw(
     byId("causes"),
     h("h2", {}, "Needs attention", causes.length > 0 && h("span", { class: "quiet" }, count(causes.length, "cause"))),
-    causes.length ? list(0, FIRST_CAUSES) : h("p", { class: "empty" }, calm),
+    causes.length ? list(0, FIRST_CAUSES) : h("p", { class: "empty" }, emptyText),
     causes.length > FIRST_CAUSES &&
       h(
         "details",
         { class: "more" },
         h("summary", {}, `${number(causes.length - FIRST_CAUSES)} more`),
-        list(FIRST_CAUSES, MOST_CAUSES),
-        causes.length > MOST_CAUSES && h("p", { class: "empty" }, "Filter the hosts to see the rest."),
+        list(FIRST_CAUSES, MAX_CAUSES),
+        causes.length > MAX_CAUSES && h("p", { class: "empty" }, "Filter the hosts to see the rest."),
       ),
   );
 }
@@ -60,7 +60,7 @@ export function drawEvents(history, shown) {
     byId("events"),
     h("h2", {}, "Recent events"),
     alike.length
-      ? h("ul", { class: "rows" }, alike.slice(0, MOST_EVENTS).map(item))
-      : h("p", { class: "empty" }, isFiltered() ? "None of late on these hosts." : "None yet."),
+      ? h("ul", { class: "rows" }, alike.slice(0, MAX_EVENTS).map(item))
+      : h("p", { class: "empty" }, isFiltered() ? "No recent events on these hosts." : "None yet."),
   );
 }

@@ -1,4 +1,4 @@
-// Draws by patching what is there, so that focus, selection, scrolling and open folds survive an
+// Draws by patching what is there, so that focus, selection, scrolling and open <details> survive an
 // update. Strings only ever become text nodes and attribute values.
 
 export const byId = (id) => document.getElementById(id);

@@ -2,11 +2,11 @@
 
 import { byId, draw, groupBy, h } from "./dom.js";
 import { shortName } from "./names.js";
-import { NO_FILTERS, isFiltered, labelsOf, place, states, urlWith } from "./place.js";
-import { KINDS, UNDER_WAY, count, kindOf, naturally, number, sign } from "./words.js";
+import { NO_FILTERS, isFiltered, labelsOf, route, states, urlWith } from "./route.js";
+import { KINDS, UNDER_WAY, count, kindOf, naturally, number, sign } from "./format.js";
 
 // More hosts than this are drawn without their names, so that they still fit on a screen.
-const MOST_NAMED = 150;
+const MAX_NAMED = 150;
 
 const byKind = (hosts) => groupBy(hosts, (host) => [kindOf(host)]);
 const unique = (values) => [...new Set(values)].filter(Boolean).sort(naturally);
@@ -23,7 +23,7 @@ export function drawCounts(total, hosts) {
     );
   draw(
     byId("counts"),
-    button("", "All hosts", hosts.length < total ? "within the filters" : "in the inventory", hosts.length, !place.state),
+    button("", "All hosts", hosts.length < total ? "within the filters" : "in the inventory", hosts.length, !route.state),
     Object.entries(KINDS)
       .filter(([kind]) => kind !== "connecting" || kinds.has(kind) || states().includes(kind))
       .map(([kind, { name, means }]) => button(kind, name, means, kinds.get(kind)?.length ?? 0, states().includes(kind))),
@@ -33,13 +33,13 @@ export function drawCounts(total, hosts) {
 function drawChoices(key, nothing, values, textOf = (value) => value) {
   const select = byId(key);
   const option = (value, text) => h("option", { key: value, value }, text);
-  draw(select, option("", nothing), unique([...values, place[key]]).map((value) => option(value, textOf(value))));
-  if (select.value !== place[key]) select.value = place[key];
-  select.classList.toggle("set", place[key] !== "");
+  draw(select, option("", nothing), unique([...values, route[key]]).map((value) => option(value, textOf(value))));
+  if (select.value !== route[key]) select.value = route[key];
+  select.classList.toggle("set", route[key] !== "");
 }
 
 export function drawFilters(hosts) {
-  if (byId("name").value !== place.name) byId("name").value = place.name;
+  if (byId("name").value !== route.name) byId("name").value = route.name;
   drawChoices("group", "Any group", hosts.flatMap((host) => host.groups));
   drawChoices("label", "Any label", hosts.flatMap(labelsOf));
   drawChoices("playbook", "Any playbook", hosts.map((host) => host.playbook));
@@ -48,15 +48,15 @@ export function drawFilters(hosts) {
 }
 
 function sectionsOf(hosts) {
-  if (!place.by) return [["", hosts]];
-  if (place.by === "state") {
+  if (!route.by) return [["", hosts]];
+  if (route.by === "state") {
     const kinds = byKind(hosts);
     return Object.keys(KINDS).filter((kind) => kinds.has(kind)).map((kind) => [KINDS[kind].name, kinds.get(kind)]);
   }
-  const key = place.by.replace(/^label:/, "");
+  const key = route.by.replace(/^label:/, "");
   const namesOf = (host) => {
-    if (place.by === "group") return host.groups;
-    if (place.by === "playbook") return host.playbook ? [host.playbook] : [];
+    if (route.by === "group") return host.groups;
+    if (route.by === "playbook") return host.playbook ? [host.playbook] : [];
     return labelsOf(host).filter((label) => label.startsWith(`${key}=`));
   };
   const sections = [...groupBy(hosts, namesOf)].sort(([a], [b]) => naturally(a, b));
@@ -77,7 +77,7 @@ function tile(host, step, named) {
       tabindex: -1,
       title: host.why ? `${label}\n${host.why}` : label,
       "aria-label": label,
-      "aria-current": host.host === place.host && "true",
+      "aria-current": host.host === route.host && "true",
       "data-host": host.host,
     },
     named && [h("span", {}, shortName(host.host)), notes.length > 0 && h("small", {}, notes[0])],
@@ -89,14 +89,14 @@ function summaryLine(total, shown, named) {
     h("a", { key: value, href: urlWith({ view: value }), "aria-current": current && "true" }, text);
   return [
     h("h2", {}, isFiltered() ? `${number(shown)} of ${count(total, "host")}` : count(total, "host")),
-    place.cause && h("span", { class: "with", title: place.cause }, `with: ${place.cause}`),
+    route.cause && h("span", { class: "with", title: route.cause }, `with: ${route.cause}`),
     isFiltered() && h("a", { href: urlWith(NO_FILTERS) }, "Clear filters"),
     h("span", { key: "view", class: "switch" }, view("names", "Names", named), view("dense", "Dense", !named)),
   ];
 }
 
 export function drawGrid(total, hosts, rollout) {
-  const named = place.view ? place.view === "names" : hosts.length <= MOST_NAMED;
+  const named = route.view ? route.view === "names" : hosts.length <= MAX_NAMED;
   const moving = rollout?.live ? rollout.hosts.filter((turn) => UNDER_WAY.includes(turn.state)) : [];
   const steps = new Map(moving.map((turn) => [turn.host, turn.state]));
   const section = ([title, members]) =>
@@ -130,7 +130,7 @@ function tileAcross(tiles, index, step) {
 }
 
 // The grid is one stop for Tab, and the arrow keys move within it.
-export function steerGrid() {
+export function enableGridKeys() {
   const grid = byId("grid");
   grid.addEventListener("focusin", ({ target }) => {
     grid.querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);

@@ -2,8 +2,8 @@
 
 import { eventItem } from "./causes.js";
 import { byId, draw, groupBy, h } from "./dom.js";
-import { labelsOf, place, urlWith } from "./place.js";
-import { KINDS, ago, badge, clock, count, kindOf, number, since, spaced } from "./words.js";
+import { labelsOf, route, urlWith } from "./route.js";
+import { KINDS, ago, badge, clock, count, kindOf, number, since, spaced } from "./format.js";
 
 const RESULTS = { fail: "failed", unknown: "unreachable", pass: "verified", skipped: "unmanaged" };
 const SEVERITIES = { error: "failed", warning: "drifted", info: "unmanaged" };
@@ -163,7 +163,7 @@ function notices(host) {
   const { hold, repair_trouble: repair, watch_trouble: watch } = host.report ?? {};
   return [
     host.why && (host.state !== "drifted" || !host.report?.drifts.length) && notice("why", host.why),
-    host.state === "unreachable" && host.report && notice("stale", h("b", {}, "What follows is what it last told, and may have changed.")),
+    host.state === "unreachable" && host.report && notice("stale", h("b", {}, "What follows is its last report, and may have changed.")),
     hold && notice("hold", h("b", {}, "Held"), ` by ${hold.actor} until `, clock(hold.until), hold.reason && `: ${hold.reason}`),
     repair && notice("repair", h("b", {}, "Automatic repair: "), repair),
     watch && notice("watch", h("b", {}, "Changes may be seen late: "), watch),
@@ -196,10 +196,10 @@ export function drawHost(host) {
     h(
       "header",
       {},
-      h("h2", {}, place.host),
+      h("h2", {}, route.host),
       h("a", { class: "close", href: urlWith({ host: "" }), title: "Esc" }, "Close"),
       known && line(badge(kindOf(host), KINDS[kindOf(host)].name), host.since && h("span", { class: "quiet" }, "for ", since(host.since))),
     ),
-    h("div", { key: place.host }, known ? details(host) : h("p", { class: "empty" }, host?.error ?? "Asking the controller…")),
+    h("div", { key: route.host }, known ? details(host) : h("p", { class: "empty" }, host?.error ?? "Asking the controller…")),
   );
 }

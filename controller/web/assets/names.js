@@ -1,12 +1,12 @@
 // Hosts' names as links, without the domain that all of them share.
 
 import { h } from "./dom.js";
-import { urlWith } from "./place.js";
-import { number } from "./words.js";
+import { urlWith } from "./route.js";
+import { number } from "./format.js";
 
 let domain = "";
 
-// Returns the domain, with its leading dot.
+// Remembers the domain that all the hosts share, and returns it with its leading dot.
 export function learnDomain(hosts) {
   const first = hosts[0]?.host ?? "";
   domain = /^[\d.]+$/.test(first) ? "" : first.replace(/^[^.]*/, "");
@@ -19,7 +19,7 @@ export const shortName = (name) => (domain && name.endsWith(domain) ? name.slice
 export const hostLink = (name) =>
   h("a", { key: name, class: "name", href: urlWith({ host: name }), title: name }, shortName(name));
 
-// The rest are behind `href`, or else in a fold.
+// Links to the first few hosts. The rest are behind `href`, or else in a <details>.
 export function hostLinks(names, href) {
   const most = names.length <= 6 ? 6 : 4;
   const rest = names.slice(most);

@@ -2,9 +2,9 @@
 
 import { byId, draw, groupBy, h } from "./dom.js";
 import { hostLinks } from "./names.js";
-import { UNDER_WAY, ago, badge, number, since, spaced } from "./words.js";
+import { UNDER_WAY, ago, badge, number, since, spaced } from "./format.js";
 
-const LOOKS = {
+const BADGE_KINDS = {
   running: "pending", paused: "drifted", stopped: "failed", interrupted: "failed", failed: "failed",
   finished: "verified", done: "verified", unknown: "unreachable", down: "unreachable",
   draining: "pending", switching: "pending", returning: "pending", soaking: "pending", staging: "pending",
@@ -16,11 +16,11 @@ const ORDER = [
 ];
 const OVER = ["finished", "aborted", "rolled_back", "superseded"];
 
-const stateBadge = (state) => badge(LOOKS[state] ?? "unmanaged", spaced(state));
-const done = (turns) => turns.filter((turn) => turn.state === "done").length;
+const stateBadge = (state) => badge(BADGE_KINDS[state] ?? "unmanaged", spaced(state));
+const done = (hosts) => hosts.filter((host) => host.state === "done").length;
 
-function waves(turns) {
-  const groups = groupBy(turns, (turn) => [turn.canary ? 0 : (turn.wave ?? Infinity)]);
+function waves(hosts) {
+  const groups = groupBy(hosts, (host) => [host.canary ? 0 : (host.wave ?? Infinity)]);
   const wave = ([index, members]) => {
     const name = index === 0 ? "Canary" : index === Infinity ? "To come" : `Wave ${index}`;
     return h(
@@ -34,21 +34,21 @@ function waves(turns) {
   return h("div", { class: "waves" }, [...groups].sort(([a], [b]) => a - b).map(wave));
 }
 
-function turnRows(turns) {
-  const noteOf = (turn) =>
-    [turn.drained && turn.state !== "draining" && "drained", turn.why].filter(Boolean).join("; ");
-  const listed = turns.filter((turn) => turn.state !== "unchanged" || turn.drained);
-  const groups = [...groupBy(listed, (turn) => [`${turn.state} ${noteOf(turn)}`])];
+function hostRows(hosts) {
+  const noteOf = (host) =>
+    [host.drained && host.state !== "draining" && "drained", host.why].filter(Boolean).join("; ");
+  const listed = hosts.filter((host) => host.state !== "unchanged" || host.drained);
+  const groups = [...groupBy(listed, (host) => [`${host.state} ${noteOf(host)}`])];
   const row = ([key, same]) =>
     h(
       "li",
       { key, class: "turn" },
       h("div", {}, stateBadge(same[0].state)),
-      hostLinks(same.map((turn) => turn.host)),
+      hostLinks(same.map((host) => host.host)),
       h(
         "p",
         { class: "quiet" },
-        UNDER_WAY.includes(same[0].state) && ["for ", since(same.map((turn) => turn.since).sort()[0]), noteOf(same[0]) && "; "],
+        UNDER_WAY.includes(same[0].state) && ["for ", since(same.map((host) => host.since).sort()[0]), noteOf(same[0]) && "; "],
         noteOf(same[0]),
       ),
     );
@@ -60,7 +60,7 @@ export function drawRollout(rollout) {
   const section = byId("rollout");
   section.hidden = !rollout;
   if (!rollout) return;
-  const changing = rollout.hosts.filter((turn) => turn.state !== "unchanged" && turn.state !== "down");
+  const changing = rollout.hosts.filter((host) => host.state !== "unchanged" && host.state !== "down");
   const choice = ({ command, does }) => h("li", {}, h("code", {}, command), h("span", { class: "quiet" }, does));
   draw(
     section,
@@ -78,7 +78,7 @@ export function drawRollout(rollout) {
       ),
       rollout.reason && h("p", { class: "notice" }, rollout.reason),
       waves(changing),
-      turnRows(rollout.hosts),
+      hostRows(rollout.hosts),
       rollout.next.length > 0 && h("ul", { key: "next", class: "next" }, rollout.next.map(choice)),
     ),
   );

@@ -1,25 +1,25 @@
-// The user's place, which is kept in the URL: the filters, the arrangement and the open host.
+// What the user is looking at, which is kept in the URL: the filters, the arrangement and the open host.
 
-import { kindOf } from "./words.js";
+import { kindOf } from "./format.js";
 
 const FILTERS = ["state", "name", "group", "label", "playbook", "cause"];
 const KEYS = [...FILTERS, "by", "view", "host"];
 
 export const NO_FILTERS = Object.fromEntries(FILTERS.map((key) => [key, ""]));
-export const place = {};
+export const route = {};
 
-export function readPlace() {
+export function readRoute() {
   const query = new URLSearchParams(location.search);
-  for (const key of KEYS) place[key] = query.get(key) ?? "";
+  for (const key of KEYS) route[key] = query.get(key) ?? "";
 }
 
 export function urlWith(changes) {
-  const wanted = { ...place, ...changes };
+  const wanted = { ...route, ...changes };
   return `?${new URLSearchParams(KEYS.filter((key) => wanted[key]).map((key) => [key, wanted[key]]))}`;
 }
 
-export const isFiltered = () => FILTERS.some((key) => place[key]);
-export const states = () => place.state.split(",").filter(Boolean);
+export const isFiltered = () => FILTERS.some((key) => route[key]);
+export const states = () => route.state.split(",").filter(Boolean);
 export const labelsOf = (host) => Object.entries(host.labels).map(([key, value]) => `${key}=${value}`);
 
 // A word with * or ? must match the whole name, and any other a part of it.
@@ -30,15 +30,15 @@ function namePattern(word) {
 
 // `counted` pass every filter but that of state, and `shown` pass that too.
 export function select(fleet) {
-  const patterns = place.name.split(/[\s,]+/).filter(Boolean).map(namePattern);
-  const caused = new Set(fleet.causes.filter((one) => one.summary === place.cause).flatMap((one) => one.hosts));
+  const patterns = route.name.split(/[\s,]+/).filter(Boolean).map(namePattern);
+  const caused = new Set(fleet.causes.filter((one) => one.summary === route.cause).flatMap((one) => one.hosts));
   const counted = fleet.hosts.filter(
     (host) =>
       (!patterns.length || patterns.some((pattern) => pattern.test(host.host))) &&
-      (!place.group || host.groups.includes(place.group)) &&
-      (!place.label || labelsOf(host).includes(place.label)) &&
-      (!place.playbook || host.playbook === place.playbook) &&
-      (!place.cause || caused.has(host.host)),
+      (!route.group || host.groups.includes(route.group)) &&
+      (!route.label || labelsOf(host).includes(route.label)) &&
+      (!route.playbook || host.playbook === route.playbook) &&
+      (!route.cause || caused.has(host.host)),
   );
   const kinds = states();
   return { counted, shown: counted.filter((host) => !kinds.length || kinds.includes(kindOf(host))) };

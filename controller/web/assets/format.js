@@ -1,4 +1,4 @@
-// The page's vocabulary: states, counts and times.
+// Formats states, counts and times for the page.
 
 import { now } from "./api.js";
 import { h } from "./dom.js";

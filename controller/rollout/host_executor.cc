@@ -1,0 +1,293 @@
+// The steps before the switch, and what all steps share.
+#include "controller/rollout/host_executor.h"
+
+#include "common/findings.h"
+#include "common/folder.h"
+#include "common/sha256.h"
+
+namespace gpuform::controller {
+namespace {
+
+constexpr char kFetchAgainFix[] =
+    "Apply the playbook that names it: the controller then fetches it again.";
+
+// As in "nvcc 13.0.88", or else the hash itself.
+std::string NameOfBlob(const v1::Stack& stack, const std::string& sha256) {
+  for (const v1::Toolkit& toolkit : stack.toolkits()) {
+    for (const v1::Artifact& artifact : toolkit.artifacts()) {
+      if (artifact.sha256() == sha256) return artifact.component() + " " + artifact.version();
+    }
+  }
+  for (const v1::Python& python : stack.python()) {
+    for (const v1::Wheel& wheel : python.wheels()) {
+      if (wheel.sha256() == sha256) return wheel.name() + " " + wheel.version();
+    }
+    const v1::Wheel& installer = python.installer();
+    if (installer.sha256() == sha256) return installer.name() + " " + installer.version();
+  }
+  return sha256;
+}
+
+Error StalePlanError(const std::string& why) {
+  return Refused("{}", why)
+      .Id(FindingId::kPlanStale)
+      .Fix("Run the command again to see the new plan.");
+}
+
+// Whether `plan` restarts a service, or loses a file, that the user did not agree to.
+bool GoesFurther(const v1::Plan& plan, const v1::Plan& agreed) {
+  return Any(plan.restarts(), [&](auto& unit) { return !Contains(agreed.restarts(), unit); }) ||
+         Any(plan.losses(), [&](auto& loss) { return !Contains(agreed.losses(), loss); });
+}
+
+// Empty for a bystander.
+const v1::PlanRequest& RequestOf(const Rollout& rollout, size_t index) {
+  const auto found = rollout.requests.find(rollout.members[index].request());
+  return found == rollout.requests.end() ? v1::PlanRequest::default_instance() : found->second;
+}
+
+bool ChangesSeveralHosts(const Rollout& rollout) {
+  const auto has_request = [](const rollout::Member& member) { return !member.request().empty(); };
+  return std::ranges::count_if(rollout.members, has_request) > 1;
+}
+
+}  // namespace
+
+HostExecutor::HostExecutor(const Rollout& rollout, size_t index, std::unique_ptr<AgentClient> agent,
+                           const Context& context)
+    : context_(context),
+      rollout_id_(rollout.id),
+      order_(rollout.order),
+      request_(RequestOf(rollout, index)),
+      rollout_changes_other_hosts_(ChangesSeveralHosts(rollout)),
+      member_(rollout.members[index]),
+      target_(HostAt(member_.address())),
+      session_(context.actor, std::move(agent), [this] { return context_.connect(target_); }),
+      plan_(member_.agreed()) {}
+
+StepResult HostExecutor::Run(const Job& job) {
+  Progress::Task task(context_.progress, target_.name);
+  job_ = &job;
+  task_ = &task;
+  const StatusOr<StepResult> ran = RunStep(job.host.step);
+  StepResult result = ran.ok() ? *ran : EndWithError(ran.status());
+  // The schedule calls a host drained before the command runs. Take that back if it never did.
+  if (job.host.step == Step::kDrain && !job.was_drained && !drain_command_ran_) {
+    result.not_drained = true;
+  }
+  drain_command_ran_ = false;
+  job_ = nullptr;
+  task_ = nullptr;
+  return result;
+}
+
+StatusOr<StepResult> HostExecutor::RunStep(Step step) {
+  switch (step) {
+    case Step::kStage:
+      return Stage();
+    case Step::kDrain:
+      return Drain();
+    case Step::kSwitch:
+      return Switch();
+    case Step::kReturn:
+      return Return();
+    case Step::kProbe:
+      return Probe();
+    case Step::kIdle:
+      break;
+  }
+  return Failed("the host was given no step to run");
+}
+
+std::function<void(const std::string&)> HostExecutor::ActivityCallback() const {
+  return [this](const std::string& note) { ShowActivity(note); };
+}
+
+StatusOr<v1::Report> HostExecutor::AskWhenIdle(const NodeSession::Request& request) {
+  using IfBusy = NodeSession::IfBusy;
+  // During a switch, the running change may be this rollout's own, from before a lost connection.
+  const IfBusy if_busy = job_->host.step == Step::kSwitch ? IfBusy::kAttach : IfBusy::kPoll;
+  const auto keep_report = [this](const v1::Report& ended) {
+    attached_report_ = ended;
+    return false;
+  };
+  return session_.AskWhenIdle(
+      request,
+      {.if_busy = if_busy, .recover = true, .stop = job_->stop, .on_change_ended = keep_report},
+      ActivityCallback());
+}
+
+Status HostExecutor::Reserve() {
+  ASSIGN_OR_RETURN(const v1::Report report, session_.Reserve(order_.token()));
+  for (const v1::Finding& finding : report.findings()) {
+    if (!Blocks(finding)) continue;
+    return Refused("{}", finding.summary()).ReceivedId(finding.id()).Fix("{}", finding.fix());
+  }
+  return OkStatus();
+}
+
+v1::ApplyRequest HostExecutor::MakeApplyRequest() const {
+  v1::ApplyRequest request;
+  if (job_->host.IsReversed()) {
+    request.mutable_request()->mutable_rollback()->set_to(member_.from_generation());
+  } else {
+    *request.mutable_request() = request_;
+    request.set_discard_local(!member_.agreed().losses().empty());
+  }
+  request.set_token(plan_.token());
+  request.set_actor(context_.actor);
+  request.set_package_wait_seconds(order_.package_wait_seconds());
+  request.set_reservation(order_.token());
+  return request;
+}
+
+Status HostExecutor::CheckGeneration(uint32_t generation) const {
+  if (generation == member_.from_generation()) return OkStatus();
+  // A rollback with no --to means "one back", which is another stack once the node has moved.
+  const bool is_relative_rollback = request_.has_rollback() && !request_.rollback().has_to();
+  const bool would_undo_another_change =
+      job_->host.IsReversed() ? generation != member_.to_generation() : is_relative_rollback;
+  if (!would_undo_another_change) return OkStatus();
+  return Refused("it was not rolled back, since another change has taken it to generation {}",
+                 generation)
+      .Id(FindingId::kPlanStale)
+      .Fix("Choose one of `gpuform generations {}`, and give it to `gpuform rollback --to`.",
+           target_.name);
+}
+
+StatusOr<bool> HostExecutor::RefreshPlan() {
+  const bool rolls_back = job_->host.IsReversed();
+  const bool agreed_plan_holds = !member_.plan_again() && !rolls_back && !job_->switch_was_begun;
+  if (agreed_plan_holds) return true;
+
+  const v1::PlanRequest request = MakeApplyRequest().request();
+  ASSIGN_OR_RETURN(v1::Report report,
+                   AskWhenIdle([&](AgentClient& agent) { return agent.Plan(request); }));
+  const bool drain_is_ahead = !target_.drain.before.empty() && job_->host.step != Step::kSwitch;
+  if (drain_is_ahead) ExcuseBusyGpus(report);
+  if (HasBlockingFinding(report)) {
+    EndWithRefusal(std::move(report));
+    return false;
+  }
+  RETURN_IF_ERROR(CheckGeneration(report.generation()));
+  if (report.plan().token().empty()) {
+    return StalePlanError("the node has changed since the plan was made");
+  }
+  plan_ = report.plan();
+  if (rolls_back) return true;
+  if (GoesFurther(plan_, member_.agreed())) {
+    return StalePlanError("the change would now restart or lose more than was agreed");
+  }
+  member_.set_from_generation(report.generation());
+  *report.mutable_plan() = member_.agreed();
+  *member_.mutable_report() = std::move(report);
+  return true;
+}
+
+Status HostExecutor::SendBlobs() {
+  const v1::Stack& stack = request_.stack();
+  // Nothing is sent unless everything can be.
+  for (const std::string& sha256 : plan_.needs_blobs()) {
+    if (IsSha256(sha256) && Exists(context_.cache.Path(sha256))) continue;
+    return Refused("neither the node nor the download cache has an intact copy of the archive {}",
+                   NameOfBlob(stack, sha256))
+        .Id(FindingId::kArtifactMissing)
+        .Fix("{}", kFetchAgainFix);
+  }
+  uint64_t sent = 0;
+  const auto advance = [&](size_t bytes) { task_->Advance(sent += bytes, plan_.transfer_bytes()); };
+  for (const std::string& sha256 : plan_.needs_blobs()) {
+    if (job_->stop.stop_requested()) return absl::CancelledError("it was stopped");
+    ShowActivity("sending " + NameOfBlob(stack, sha256));
+    const std::string path = context_.cache.Path(sha256);
+    const auto put = session_.Ask([&](AgentClient& agent) -> StatusOr<v1::Report> {
+      RETURN_IF_ERROR(agent.PutBlob(sha256, path, advance));
+      return v1::Report();
+    });
+    // A rollback or a resumed rollout sends a file that was hashed long ago, so the damage that the
+    // node reports may be on this side.
+    if (absl::IsDataLoss(put.status()) && Sha256OfFile(path).value_or("") != sha256) {
+      return Corrupt("the download cache's copy of the archive {} is damaged",
+                     NameOfBlob(stack, sha256))
+          .Id(FindingId::kArtifactHash)
+          .Fix("{}", kFetchAgainFix);
+    }
+    RETURN_IF_ERROR(put.status());
+  }
+  plan_.clear_needs_blobs();
+  return OkStatus();
+}
+
+StatusOr<StepResult> HostExecutor::Stage() {
+  ASSIGN_OR_RETURN(const bool planned, RefreshPlan());
+  if (!planned) return EndWithRefusal(member_.report());
+  RETURN_IF_ERROR(Reserve());
+  RETURN_IF_ERROR(SendBlobs());
+  if (job_->stop.stop_requested()) return absl::CancelledError("it was stopped");
+  // Building ahead shortens a drain, or overlaps with other hosts' turns. With neither, the switch
+  // builds the stack itself while the host still serves.
+  const bool saves_time = job_->host.has_drain_commands || rollout_changes_other_hosts_;
+  if (job_->host.impact == Impact::kRecordsOnly || !saves_time) return StepResult();
+  member_.set_plan_again(true);
+  ASSIGN_OR_RETURN(v1::Report report,
+                   session_.client().Stage(MakeApplyRequest(), ActivityCallback()));
+  if (HasBlockingFinding(report)) return EndWithRefusal(std::move(report));
+  return StepResult();
+}
+
+DrainCall HostExecutor::MakeDrainCall() const {
+  return {target_.name, rollout_id_, ActivityCallback(), job_->stop};
+}
+
+StatusOr<StepResult> HostExecutor::Drain() {
+  // Plan first, so that a host that would refuse is not drained, nor its replica restarted.
+  ASSIGN_OR_RETURN(const bool planned, RefreshPlan());
+  if (!planned) return EndWithRefusal(member_.report());
+  RETURN_IF_ERROR(Reserve());
+  if (!job_->host.IsDrained()) return StepResult();
+  ShowActivity("draining");
+  drain_command_ran_ = true;
+  ASSIGN_OR_RETURN(const bool drained_by_us, DrainHost(target_.drain, MakeDrainCall()));
+  // The host's jobs have ended meanwhile, and hours may have passed.
+  member_.set_plan_again(true);
+  drained_by_another_ = !drained_by_us;
+  if (drained_by_another_) ShowActivity("someone else has drained it, so it will stay drained");
+  return StepResult{.not_drained = drained_by_another_};
+}
+
+StepResult HostExecutor::EndWithRefusal(v1::Report report) {
+  v1::Report& stored = *member_.mutable_report();
+  if (job_->host.IsReversed()) {
+    // The stored report tells how the host came by the new stack, so it is added to.
+    stored.set_state(v1::Report::FAILED);
+    for (const v1::Finding& finding : report.findings()) {
+      const auto is_repeat = [&](const auto& old) { return old.summary() == finding.summary(); };
+      if (!Any(stored.findings(), is_repeat)) *stored.add_findings() = finding;
+    }
+  } else {
+    report.set_outcome(v1::Report::REFUSED);
+    stored = report;
+  }
+  member_.set_plan_again(true);
+  return {.verdict = StepResult::kFailed, .why = FirstError(report), .untouched = true};
+}
+
+StepResult HostExecutor::EndWithError(const Status& error) {
+  if (absl::IsCancelled(error)) return {.verdict = StepResult::kCancelled};
+  StepResult result = {.verdict = StepResult::kFailed, .why = MessageOf(error), .untouched = true};
+  v1::Report& report = *member_.mutable_report();
+  AddFailure(report, error, FindingId::kNodeError);
+  member_.set_plan_again(true);
+  const bool unreachable = absl::IsUnavailable(error);
+  if (unreachable) {
+    result.health = Health::kDown;
+    report.set_state(v1::Report::UNREACHABLE);
+  }
+  // The outcome of a switch that has been made stays in the report.
+  if (job_->host.HasNewStack() || job_->host.step == Step::kReturn) return result;
+  report.set_outcome(unreachable ? v1::Report::OUTCOME_UNSPECIFIED : v1::Report::REFUSED);
+  report.clear_plan();
+  return result;
+}
+
+}  // namespace gpuform::controller

@@ -1,0 +1,124 @@
+// Runs the steps of a rollout on one host: stage, drain, switch, return and probe. The scheduler
+// chooses them. Each can be run again after the controller is killed at any point. Use it from one
+// thread at a time.
+#pragma once
+
+#include <stop_token>
+
+#include "controller/fleet/fleet.h"
+#include "controller/fleet/node_session.h"
+#include "controller/rollout/drain.h"
+#include "controller/rollout/events.h"
+#include "controller/rollout/health.h"
+#include "controller/rollout/rollout.h"
+
+namespace gpuform::controller {
+
+class HostExecutor {
+ public:
+  // What all of a rollout's executors share. It must outlive them.
+  struct Context {
+    Fleet::Connector connect;
+    const Cache& cache;
+    Progress& progress;
+    // As user@host.
+    std::string actor;
+  };
+
+  // One step to run.
+  struct Job {
+    // A copy of the host's progress. Its `step` is the one to run.
+    HostProgress host;
+    // The id by which the node knows the host's latest switch.
+    std::string change_id;
+    // That switch was begun before, so the node may have made it already.
+    bool switch_was_begun = false;
+    // If the node turns out not to have made it, it should be made now.
+    bool switch_is_wanted = true;
+    // A drain command may have run before this step.
+    bool was_drained = false;
+    std::stop_token stop;
+  };
+
+  // For the host at `index` of `rollout`, which must outlive it. Connects when it first needs to,
+  // if `agent` is null.
+  HostExecutor(const Rollout& rollout, size_t index, std::unique_ptr<AgentClient> agent,
+               const Context& context);
+
+  // Blocks until the step has ended. After a failure, member()'s report says why.
+  StepResult Run(const Job& job);
+  // Asks the node whether it serves. No step may be running.
+  HostHealth AskHealth();
+  // Keeps other controllers from changing the node while this executor is connected to it.
+  Status Reserve();
+
+  // The host's record, as the last step left it.
+  const rollout::Member& member() const { return member_; }
+
+ private:
+  // The steps. An error is turned into a result by EndWithError.
+  StatusOr<StepResult> RunStep(Step step);
+  StatusOr<StepResult> Stage();
+  StatusOr<StepResult> Drain();
+  StatusOr<StepResult> Switch();
+  StatusOr<StepResult> Return();
+  StatusOr<StepResult> Probe();
+
+  // Makes `request` once any running change has ended, and any interrupted one has been undone.
+  StatusOr<v1::Report> AskWhenIdle(const NodeSession::Request& request);
+
+  // Leaves in `plan_` a current plan that goes no further than the one the user agreed to. False
+  // means that the node has refused, and the member's report says why.
+  StatusOr<bool> RefreshPlan();
+  // Refuses a rollback from a generation that someone else has made since.
+  Status CheckGeneration(uint32_t generation) const;
+  // The request for the switch in the host's current direction.
+  v1::ApplyRequest MakeApplyRequest() const;
+  // Sends the archives that `plan_` says the node lacks.
+  Status SendBlobs();
+
+  // Asks the node how the job's switch ended. Unset if the switch never began there.
+  StatusOr<std::optional<v1::Report>> AskSwitchOutcome();
+  // The same, but it keeps trying to connect for a few seconds.
+  StatusOr<std::optional<v1::Report>> AskSwitchOutcomeWithRetries();
+
+  // Why the node, which has answered Check with `status`, must not be given work. Unset if it may.
+  std::optional<std::string> WhyUnfit(const v1::Report& status);
+
+  // Each of these gives a step's result, and updates the member's report to match.
+  StepResult EndWithSwitchReport(v1::Report report);
+  StepResult EndWithRefusal(v1::Report report);
+  StepResult EndWithError(const Status& error);
+  StepResult EndWithUnknownOutcome(const Status& error);
+
+  void ShowActivity(const std::string& note) const { task_->Doing(note); }
+  // ShowActivity, for calls that report their progress.
+  std::function<void(const std::string&)> ActivityCallback() const;
+  DrainCall MakeDrainCall() const;
+
+  const Context& context_;
+  const uint32_t rollout_id_;
+  const rollout::Order order_;
+  const v1::PlanRequest& request_;
+  const bool rollout_changes_other_hosts_;
+  rollout::Member member_;
+  const Host target_;
+  NodeSession session_;
+  v1::Plan plan_;
+  // The final report of the last change that AskWhenIdle attached to.
+  v1::Report attached_report_;
+  // The drain command has said that someone else had taken the host out of service.
+  bool drained_by_another_ = false;
+
+  // These are set only while a step runs.
+  const Job* job_ = nullptr;
+  Progress::Task* task_ = nullptr;
+  bool drain_command_ran_ = false;
+};
+
+// What a node's report of a switch means for the host's progress.
+StepResult ResultOfSwitch(const v1::Report& report);
+// `status`, with the outcome and the errors of the node's last change as its own.
+v1::Report WithLastChange(v1::Report status);
+
+}  // namespace gpuform::controller

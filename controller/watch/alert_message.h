@@ -1,0 +1,26 @@
+// An alert, and the JSON that tells a webhook how it has changed.
+#pragma once
+
+#include <map>
+
+#include "controller/watch/host_assessment.h"
+
+namespace gpuform::controller {
+
+// One cause, and all the hosts that have it.
+struct Alert {
+  // The condition of the host with the worst severity.
+  AlertCondition condition;
+  // Each host's name, and its condition's detail. Empty once the alert is resolved.
+  std::map<std::string, std::string> hosts;
+  // These are set once it has been announced. Times are in milliseconds since 1970.
+  int64_t started_at = 0;
+  int64_t sent_at = 0;
+  uint32_t messages = 0;
+};
+
+// The body of the webhook's request. `before` is the alert as it was last announced, and has no
+// hosts if it is new.
+std::string AlertMessage(const Alert& before, const Alert& after);
+
+}  // namespace gpuform::controller
