@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from lab.nodes import finding
 from lab.stacks import Venv, ids, library, unit
 
@@ -11,6 +13,7 @@ def inodes_of(node):
     return [line for line in node.every_inode().splitlines() if not line.startswith("/tmp ")]
 
 
+@pytest.mark.memoized_nvcc
 def test_a_hand_built_host_is_adopted_as_it_is(gpuform, node, runfile):
     node.simulate_gpus()
     runfile(node, "12.8.1", "cuda_cudart", "libcurand")

@@ -272,10 +272,11 @@ def test_a_browser_gives_the_token_over_tls_and_never_in_a_url(browser, gpuform,
 def test_a_thousand_hosts_fit_on_a_screen_and_stay_live(browser, gpuform):
     with (
         Simulated(gpuform, 1000) as fleet,
-        Serving(gpuform) as serve,
+        # On a busy machine, more handshakes at once would all miss their deadline.
+        Serving(gpuform, "--parallel", "4") as serve,
         tab(browser, serve.url) as page,
     ):
-        expect(count(page, "verified")).to_contain_text("1,000", timeout=120_000)
+        expect(count(page, "verified")).to_contain_text("1,000", timeout=300_000)
         expect(page.locator(".tile")).to_have_count(1000)
         expect(tile(page, "gpu1000")).to_be_in_viewport()
         tile(page, "gpu0450").focus()

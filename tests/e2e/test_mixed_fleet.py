@@ -1,10 +1,13 @@
 """One playbook on hosts with different histories. Their GPUs are simulated."""
 
+import pytest
+
 from lab.nodes import check, finding, summaries
 
 ORIGINALS = "cd /usr/local/cuda-12.8; find . -type f -printf '%p %i %C@\\n' | sort"
 
 
+@pytest.mark.memoized_nvcc
 def test_four_kinds_of_host_and_then_12_8_is_retired(gpuform, boot, toolkit, apt, runfile):
     bare, packaged, unpacked, outdated = nodes = boot(4)
     apt(packaged, "cuda-cudart-dev-12-8", "libcurand-dev-12-8", "cuda-nvcc-13-0")

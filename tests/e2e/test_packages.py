@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from lab.caches import cached
 from lab.fixtures import HUB
 from lab.nodes import check, finding, summaries, wait_until
@@ -52,6 +54,7 @@ def test_a_plain_default_link_does_not_move_either(gpuform, node, apt, runfile):
     assert node.sh("realpath /usr/local/cuda") == "/usr/local/cuda-12.8"
 
 
+@pytest.mark.memoized_nvcc
 def test_auto_bridges_what_the_repository_lacks_and_says_why(gpuform, node, apt):
     apt(node, "libcurand-dev-12-8", without=["libcurand-dev-13-0"])
     need = {"toolkit": "13.0", "need": ["curand.h"]}

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from lab.nodes import check, finding, summaries, wait_until
 
 SAMPLE = (Path(__file__).parent / "sample.cu").read_text()
@@ -119,6 +121,7 @@ def test_the_demo_playbook_provisions_breaks_and_mends(gpuform, boot, demo_playb
     node.sh("python3 /srv/compiles.py libnvrtc.so.12")
 
 
+@pytest.mark.memoized_nvcc
 def test_a_bridge_holds_its_donor_until_the_real_component_arrives(gpuform, node, toolkit):
     donor, compiler = toolkit("12.8", "curand"), toolkit("13.0.1", "nvcc", "nvrtc")
     need = {"toolkit": "13.0", "need": ["curand.h"]}

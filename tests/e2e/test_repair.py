@@ -8,6 +8,8 @@ from test_connections import expired_copy
 from lab.nodes import finding, summaries, wait_until
 from lab.stacks import Venv, errors, ids, link_stub, unit
 
+pytestmark = pytest.mark.memoized_nvcc
+
 ROOT = "/usr/local/cuda-13.0"
 COMPILER = ("cuda_nvcc", "cuda_crt", "libnvvm", "cuda_cudart", "cuda_cccl")
 # It stands in for a server that loads its extension and compiles a cuRAND kernel as it starts.

@@ -158,7 +158,7 @@ def test_a_crash_loop_is_failed_at_every_look(model, gpuform, node, start):
         while restarts() < 5:
             report = model("status", expect=1)
             assert report["state"] == "failed" and "service.down" in errors(report)
-            time.sleep(0.3)
+            time.sleep(0.7)
         assert {state["state"] for state in watch.states[since - 1 :]} == {"failed"}
         assert answers(model("doctor", expect=None), "model.service")[0] == "no"
         alert = hook.next()

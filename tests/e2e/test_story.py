@@ -11,6 +11,8 @@ from lab.stacks import CHECK, Venv, errors, ids, says, unit
 from lab.tenant import CACHE, MODULE, listing
 from lab.wheels import NATIVE, Index, library
 
+pytestmark = pytest.mark.memoized_nvcc
+
 # It compiles a cuRAND kernel at its first request, as FlashInfer does, and dies if it cannot.
 SERVER = """
 import http.server, os, pathlib, subprocess, sys, time

@@ -14,7 +14,7 @@ from lab.nodes import lab_cgroup
 
 COSTLIEST_TESTS_SHOWN = 40
 
-started_at = pytest.StashKey[float]()
+counted_so_far = pytest.StashKey[float]()
 seconds_by_test = Counter()
 
 
@@ -36,15 +36,14 @@ def processor_seconds():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    item.stash[started_at] = processor_seconds()
+    item.stash[counted_so_far] = processor_seconds()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    # The last test's teardown removes the lab's cgroup, and with it the nodes' time.
-    used = max(processor_seconds() - item.stash[started_at], 0)
-    item.stash[started_at] += used
+    used = processor_seconds() - item.stash[counted_so_far]
+    item.stash[counted_so_far] += used
     report.processor_seconds = used
     return report
 

@@ -3,9 +3,11 @@
 import json
 import threading
 import time
+import zipfile
 from pathlib import Path
 
-from lab.nodes import wait_until
+from lab.caches import cached
+from lab.nodes import run, wait_until
 
 
 class Watch:
@@ -70,10 +72,19 @@ def tune_agent(node, **variables):
     node.sh("systemctl daemon-reload; systemctl restart gpuform-agent")
 
 
+def unpack_pip(folder, wheel):
+    """From its wheel, pip would compile its own modules at every run, which takes seconds."""
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    run("/usr/bin/python3", "-m", "compileall", "-q", folder)
+
+
 def pip_command(node, environment, *wheels):
     """A command for the node that installs these wheels of this machine with the real pip."""
     (pip,) = Path("/usr/share/python-wheels").glob("pip-*.whl")
-    for wheel in [pip, *wheels]:
+    if not node.has("/srv/pip"):
+        node.copy_in(cached("pip", unpack_pip, pip), "/srv/pip")
+    for wheel in wheels:
         node.write(f"/srv/{wheel.name}", wheel.read_bytes())
     files = " ".join(f"/srv/{wheel.name}" for wheel in wheels)
-    return f"{environment}/bin/python /srv/{pip.name}/pip install -q --no-index --no-deps {files}"
+    return f"{environment}/bin/python /srv/pip/pip install -q --no-index --no-deps {files}"

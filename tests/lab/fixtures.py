@@ -12,10 +12,11 @@ import pytest
 from lab.caches import DOWNLOADS, cached, fetch
 from lab.controller import Controller
 from lab.mirror import build_redist
-from lab.nodes import DEV_CACHE, TOP, Node, boot_with_agents, lab
+from lab.nodes import TOP, Node, boot_with_agents, lab
 from lab.nvidia_wheels import fetch_wheels
 from lab.packages import build_apt_repository, build_runfile
 from lab.server import Server
+from lab.workers import run_folder
 
 HUB = "10.77.0.1"
 CLONE_NEWNET = 0x40000000
@@ -46,14 +47,15 @@ def heavy(request):
 @pytest.fixture(scope="session", autouse=True)
 def network():
     """Makes this process's lab and joins its network, where no other worker's ports clash."""
-    with tempfile.TemporaryDirectory(dir=DEV_CACHE, prefix="lab-") as folder:
-        os.environ["LAB"] = folder
-        try:
-            with open(lab("hub").stdout.strip()) as hub:
-                assert ctypes.CDLL(None).setns(hub.fileno(), CLONE_NEWNET) == 0
-            yield
-        finally:
-            lab("clean")
+    # The lab is removed with the run's folder.
+    os.environ["LAB"] = tempfile.mkdtemp(dir=run_folder(), prefix="lab-")
+    # For memoized-nvcc, which runs as any user. Each run of the tests compiles anew.
+    objects = run_folder() / "shared/objects"
+    objects.mkdir(parents=True, exist_ok=True)
+    objects.chmod(0o777)
+    os.environ["LAB_SHARED"] = str(objects.parent)
+    with open(lab("hub").stdout.strip()) as hub:
+        assert ctypes.CDLL(None).setns(hub.fileno(), CLONE_NEWNET) == 0
 
 
 @pytest.fixture(scope="session")
@@ -62,9 +64,18 @@ def wheels():
 
 
 @pytest.fixture(scope="session")
-def redist(wheels):
+def plain_redist(wheels):
     """A folder in the layout of NVIDIA's server."""
     return cached("mirror", build_redist, wheels, LARGEST_COMPRESSED_ARCHIVE)
+
+
+@pytest.fixture
+def redist(request, wheels, plain_redist, heavy):
+    """`plain_redist`, or a copy with tests/lab/memoized-nvcc for a test that has that mark."""
+    if heavy or not request.node.get_closest_marker("memoized_nvcc"):
+        return plain_redist
+    script = (TOP / "tests/lab/memoized-nvcc").read_text()
+    return cached("mirror", build_redist, wheels, LARGEST_COMPRESSED_ARCHIVE, script)
 
 
 @pytest.fixture

@@ -45,6 +45,7 @@ def receive():
 
 
 def send_data(data):
+    data = memoryview(data)
     while data:
         while (size := min(len(data), LARGEST_FRAME, *room.values())) <= 0:
             receive()

@@ -66,10 +66,22 @@ def manifest_entry(folder, relative_path):
     }
 
 
-def build_redist(folder, wheels, largest_compressed=math.inf):
+def wrap_nvcc(files, script):
+    """Yields the files, with the script at bin/nvcc and the real compiler beside it."""
+    for path, content, mode in files:
+        if path == "bin/nvcc":
+            release = re.search(rb"Cuda compilation tools, release [\d.]+, V[\d.]+", content)[0]
+            yield path, script.encode().replace(b"@RELEASE@", release), mode
+            yield "bin/nvcc.real", content, mode
+        else:
+            yield path, content, mode
+
+
+def build_redist(folder, wheels, largest_compressed=math.inf, nvcc_script=None):
     """`wheels` maps a release to its components' (version, file name, path).
 
     An archive that holds more than `largest_compressed` bytes is an .xz file with no compression.
+    `nvcc_script` is the text of a script that takes the place of bin/nvcc.
     """
     for release, components in wheels.items():
         manifest = {"release_label": release, "release_product": "cuda"}
@@ -81,6 +93,8 @@ def build_redist(folder, wheels, largest_compressed=math.inf):
                 ("LICENSE", f"The licence of {key}".encode(), 0o644),
                 *wheel_files(wheel, version),
             ]
+            if nvcc_script:
+                files = wrap_nvcc(files, nvcc_script)
             members = [(f"{top}/{path}", content, mode) for path, content, mode in files]
             write_archive(folder / relative_path, members, largest_compressed)
             manifest[key] = {

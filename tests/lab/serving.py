@@ -1,9 +1,13 @@
-"""Eight nodes that serve, with drain commands, and a watcher that knows who was out and when."""
+"""Nodes that serve and have drain commands. Their logs tell which were out of service, and when."""
 
+import contextlib
 import json
 import time
 
+from lab.caches import DOWNLOADS
+from lab.controller import Controller
 from lab.nodes import Node, boot_with_agents, wait_until
+from lab.server import Server
 from lab.stacks import unit
 
 # A stand-in that loads its toolkit's real runtime. Files in /run/ills make it misbehave when their
@@ -46,7 +50,7 @@ server.serve_forever()
 HOOK = """#!/bin/sh
 cd "$(dirname "$0")" || exit
 [ "$1" = before ] && echo "$(date +%s.%N) drain $2" >>hooks
-while [ -e "hold-$1-$2" ]; do touch "held-$1-$2"; sleep 0.05; done
+while [ -e "hold-$1-$2" ]; do : >"held-$1-$2"; sleep 0.1; done
 [ -e "exit-$1-$2" ] && echo "the scheduler says no" && exit "$(cat "exit-$1-$2")"
 [ "$1" = after ] && echo "$(date +%s.%N) return $2" >>hooks
 exit 0
@@ -54,9 +58,8 @@ exit 0
 
 
 class ServingFleet:
-    def __init__(self, gpuform, mirror):
-        self.gpuform, self.mirror = gpuform, mirror
-        self.nodes = [Node(number) for number in range(1, 9)]
+    def __init__(self, gpuform, mirror, nodes):
+        self.gpuform, self.mirror, self.nodes = gpuform, mirror, nodes
         self.began = 0
         boot_with_agents(gpuform, self.nodes)
         for node in self.nodes:
@@ -157,3 +160,21 @@ class ServingFleet:
 
     def turn(self, number):
         return self.rollout()["hosts"][number - 1]
+
+
+@contextlib.contextmanager
+def serving_fleet(folder, redist, count):
+    """Boots that many nodes, which serve on CUDA 12.8, with a controller in `folder`."""
+    controller = Controller(folder, DOWNLOADS)
+    controller("init")
+    nodes = [Node(number) for number in range(1, count + 1)]
+    with Server(redist) as mirror:
+        try:
+            fleet = ServingFleet(controller, mirror.url, nodes)
+            fleet.inventory()
+            playbook = fleet.playbook("old", "12.8.1", canary=0, max_unavailable=count)
+            controller("apply", playbook, "--yes")
+            yield fleet
+        finally:
+            for node in nodes:
+                node.wipe()

@@ -6,13 +6,14 @@ Each run stores how long its tests took, and the next run is ordered by that.
 import contextlib
 import json
 import os
+import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from lab.nodes import DEV_CACHE
+from lab.nodes import DEV_CACHE, lab
 
 # A test spends most of its time waiting for timers and for other processes.
 WORKERS_PER_CORE = 3
@@ -26,6 +27,13 @@ measured_seconds = Counter()
 def run_folder():
     """A folder that all workers of this run share. It is deleted when the run ends."""
     return Path(os.environ[RUN_FOLDER_VARIABLE])
+
+
+def remove_run_folder():
+    """Also stops the nodes of each worker that was killed before it could do so itself."""
+    for folder in run_folder().glob("lab-*"):
+        lab("clean", env=os.environ | {"LAB": str(folder)})
+    shutil.rmtree(run_folder())
 
 
 def is_worker(config):
@@ -51,9 +59,9 @@ def pytest_xdist_auto_num_workers():
 def pytest_configure(config):
     if is_worker(config):
         return
-    folder = tempfile.TemporaryDirectory(prefix="gpuform-tests-")
-    config.add_cleanup(folder.cleanup)
-    os.environ[RUN_FOLDER_VARIABLE] = folder.name
+    # In the cache, so that a lab's nodes can have hard links to what is kept there.
+    os.environ[RUN_FOLDER_VARIABLE] = tempfile.mkdtemp(dir=DEV_CACHE, prefix="run-")
+    config.add_cleanup(remove_run_folder)
     # All workers must choose the same order, even if another run ends meanwhile.
     (run_folder() / DURATIONS.name).write_text(json.dumps(read_durations(DURATIONS)))
 
