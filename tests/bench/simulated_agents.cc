@@ -7,7 +7,7 @@
 //
 //   state GLOB,... JSON    the NodeState that those hosts tell
 //   mode GLOB,... MODE     up; silent (tells nothing); down (ends every call); hung (answers no
-//                          call); or old (lacks the DriftWatch service)
+//                          call); or old (speaks too old a protocol)
 #include <google/protobuf/util/json_util.h>
 #include <grpcpp/grpcpp.h>
 #include <sys/resource.h>
@@ -34,7 +34,8 @@ class Stream;
 struct Node {
   grpc::Status Refusal() const {
     if (mode == "down") return {grpc::UNAVAILABLE, "the node is down"};
-    return mode == "old" ? grpc::Status(grpc::UNIMPLEMENTED, "") : grpc::Status::OK;
+    if (mode == "old") return {grpc::FAILED_PRECONDITION, "agent 0.1.0 speaks protocol 4"};
+    return grpc::Status::OK;
   }
 
   std::string mode = "up";
@@ -121,7 +122,7 @@ class AgentService final : public v1::Agent::WithCallbackMethod_Hello<v1::Agent:
     response->set_version(std::string(ProgramVersion()));
     response->set_protocol(kProtocol);
     response->set_platform(std::string(kPlatforms[0]));
-    return Answer(*context, node.mode == "old" ? grpc::Status::OK : node.Refusal());
+    return Answer(*context, node.Refusal());
   }
 };
 
