@@ -1,7 +1,7 @@
 """The static diagnosis of a real torch environment, against ldd and against importing torch."""
 
 from bench.timing import median_seconds
-from lab.nodes import BIN, run
+from lab.programs import BIN, run
 from lab.real import environment
 
 PLAIN = {"PATH": "/usr/bin:/bin"}

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from lab.nodes import BIN, TOP
+from lab.programs import BIN, TOP
 
 USUAL = 1000
 PLAYBOOK = (TOP / "playbooks/sglang-blackwell.yaml").read_text()

@@ -7,8 +7,8 @@ import statistics
 from bench.timing import median_seconds
 from lab.caches import cached
 from lab.mirror import KEYS, build_redist
-from lab.nodes import run
 from lab.nvidia_wheels import fetch_wheels
+from lab.programs import run
 
 WHOLE = ["nvcc", "nvrtc", "cublas", "cufft", "curand", "cusolver", "cusparse"]
 KEYS |= {name: f"lib{name}" for name in ["cublas", "cufft", "cusolver", "cusparse", "nvjitlink"]}

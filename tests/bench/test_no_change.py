@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bench.timing import median_seconds
-from lab.nodes import run
+from lab.programs import run
 
 
 def time_ansible(nodes, folder):

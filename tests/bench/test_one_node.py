@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 
 from lab.caches import cached, online
-from lab.nodes import run
+from lab.programs import run
 
 # Run on the node, so that entering it is not timed.
 TIMER = """

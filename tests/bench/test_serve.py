@@ -4,8 +4,9 @@ import os
 import time
 from pathlib import Path
 
-from lab.nodes import wait_until
-from lab.simulated import Serving, Simulated, drift, node_state
+from lab.programs import wait_until
+from lab.serve import Serving
+from lab.simulated import Simulated, drift, node_state
 
 IDLE_SECONDS = 60
 

@@ -4,7 +4,7 @@ import json
 
 from compat import snapshot
 from lab.mirror import manifest_entry, write_archive
-from lab.nodes import wait_until
+from lab.programs import wait_until
 from lab.stacks import CHECK, unit
 from lab.wheels import NATIVE, build_wheel, library, uv_wheel
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from lab.nodes import finding
-from lab.stacks import Venv, ids, library, unit
+from lab.reports import finding, ids
+from lab.stacks import Venv, library, unit
 
 
 def inodes_of(node):

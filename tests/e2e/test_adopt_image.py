@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from lab.images import HardLink, docker_archive, oci_archive, tar
-from lab.nodes import BIN, run
-from lab.stacks import says
+from lab.programs import BIN, run
+from lab.reports import says
 from lab.wheels import Index, library
 
 CUDA = "usr/local/cuda-13.0"

@@ -3,8 +3,8 @@
 import json
 
 from lab.drift import Watch, kinds, playbook
-from lab.nodes import finding, summaries
-from lab.stacks import Venv, ids, unit
+from lab.reports import finding, ids, summaries
+from lab.stacks import Venv, unit
 
 ROOT = "/usr/local/cuda-12.8"
 HEADER = f"{ROOT}/include/cuda_runtime.h"

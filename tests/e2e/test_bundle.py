@@ -9,7 +9,8 @@ import pytest
 
 from lab.controller import Controller
 from lab.images import tar
-from lab.nodes import BIN, check, run
+from lab.programs import BIN, run
+from lab.reports import check
 from lab.wheels import UV_VERSION, Index, build_wheel
 
 

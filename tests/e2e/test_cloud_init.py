@@ -7,7 +7,7 @@ import pytest
 
 from lab.dist import add_libraries, dist, from_debian
 from lab.fixtures import HUB
-from lab.nodes import TOP
+from lab.programs import TOP
 from lab.server import Server
 
 pytestmark = pytest.mark.unsanitized

@@ -8,9 +8,11 @@ from datetime import datetime
 
 import pytest
 
-from lab.conditions import DAY, HOUR, Clock, result_of
+from lab.clock import DAY, HOUR, Clock
+from lab.conditions import result_of
 from lab.drift import Watch, playbook
-from lab.nodes import check, finding, run
+from lab.programs import run
+from lab.reports import check, finding
 
 pytestmark = pytest.mark.unsanitized
 

@@ -8,7 +8,8 @@ import sqlite3
 from contextlib import closing
 
 from lab.drift import kinds, playbook
-from lab.nodes import finding, wait_until
+from lab.programs import wait_until
+from lab.reports import finding
 from lab.stacks import unit
 from lab.wheels import Index
 

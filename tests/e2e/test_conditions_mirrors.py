@@ -5,13 +5,14 @@ import hashlib
 import json
 from functools import partial
 
-from lab.conditions import BadMirror, side_by_side
-from lab.nodes import BIN, run
+from lab.bad_mirror import BadMirror
+from lab.conditions import side_by_side
+from lab.programs import BIN, run
 from lab.server import Server
 
 FETCH = ["--fetch", "linux-x86_64", "--json"]
-# The files that are spoilt, and words of the error and of its fix.
-ILLS = {
+# The files that are affected, and words of the error and of its fix.
+FAULTS = {
     "silent": (".json", "too slow", "GPUFORM_MIRROR_TIMEOUT"),
     "stalling": (".xz", "too slow", "GPUFORM_MIRROR_TIMEOUT"),
     "dribbling": (".xz", "too slow", "GPUFORM_MIRROR_TIMEOUT"),
@@ -37,27 +38,27 @@ def test_no_mirror_holds_a_command_for_ever_or_spoils_the_cache(gpuform, redist,
         playbook = gpuform.write(f"{name}.yaml", json.dumps({"stack": stack}))
         return ["lock", playbook, *FETCH], cache, {"XDG_CACHE_HOME": str(gpuform.folder / name)}
 
-    def fail_and_recover(ill, ending, error, fix):
-        command, cache, env = prepare(ill)
-        mirror.spoils[ill] = ending
+    def fail_and_recover(fault, ending, error, fix):
+        command, cache, env = prepare(fault)
+        mirror.affected_suffix[fault] = ending
         failed = gpuform(*command, env=env | {"GPUFORM_MIRROR_TIMEOUT": "2"}, expect=1)
         told = json.loads(failed.stdout)
-        assert error in told["error"] and fix in told["fix"], (ill, told)
+        assert error in told["error"] and fix in told["fix"], (fault, told)
         assert not (cache / sha256).exists()
-        del mirror.spoils[ill]
+        del mirror.affected_suffix[fault]
         gpuform(*command, env=env)
         assert (cache / sha256).read_bytes() == archive
 
     def endless_body_on_a_small_disk():
         command, cache, env = prepare("endless")
-        mirror.spoils["endless"] = ".xz"
+        mirror.affected_suffix["endless"] = ".xz"
         script = f'mount -t tmpfs -o size=16m tmpfs {cache}; "$@"; du -sk {cache} >&2'
         isolated = ["unshare", "--mount", "sh", "-c", script, "sh", BIN / "gpuform", *command]
         done = run(*isolated, cwd=gpuform.folder, env=gpuform.env | env)
         assert "gives no length, and has not ended" in json.loads(done.stdout)["error"]
         assert int(done.stderr.splitlines()[-1].split()[0]) < 100
 
-    def stopped_fellow():
+    def lock_of_a_stopped_gpuform():
         command, cache, env = prepare("fellow")
         with (cache / f"{sha256}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -70,8 +71,10 @@ def test_no_mirror_holds_a_command_for_ever_or_spoils_the_cache(gpuform, redist,
         assert "GPUFORM_MIRROR_TIMEOUT is '2m'" in told
 
     with BadMirror(redist) as mirror:
-        stories = [partial(fail_and_recover, ill, *words) for ill, words in ILLS.items()]
-        side_by_side(*stories, endless_body_on_a_small_disk, stopped_fellow, bad_time_out)
+        scenarios = [partial(fail_and_recover, fault, *words) for fault, words in FAULTS.items()]
+        side_by_side(
+            *scenarios, endless_body_on_a_small_disk, lock_of_a_stopped_gpuform, bad_time_out
+        )
 
 
 def test_a_login_page_is_not_pinned_as_a_wheel(gpuform, tmp_path, cold_cache):

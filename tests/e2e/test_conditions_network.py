@@ -7,10 +7,12 @@ import socket
 
 import pytest
 
-from lab.conditions import DAY, HOUR, Clock, hung_records, partition, result_of, side_by_side
+from lab.clock import DAY, HOUR, Clock
+from lab.conditions import hung_records, partition, result_of, side_by_side
 from lab.drift import Watch
-from lab.nodes import finding, wait_until
-from lab.simulated import Serving
+from lab.programs import wait_until
+from lab.reports import finding
+from lab.serve import Serving
 from lab.webhook import Webhook
 
 AGENT = "$(systemctl show -P MainPID gpuform-agent)"

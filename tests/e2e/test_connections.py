@@ -7,7 +7,8 @@ import ssl
 import pytest
 
 from lab.controller import Controller
-from lab.nodes import finding, run
+from lab.programs import run
+from lab.reports import finding
 
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 HTTP2_SETTINGS = 4

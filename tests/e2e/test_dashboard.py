@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 
 from lab.browser import certificate, chromium, count, expect_counts, part, tab, tile
 from lab.fixtures import HUB
-from lab.simulated import Serving, Simulated, drift, node_state, now
+from lab.serve import Serving
+from lab.simulated import Simulated, drift, node_state, now
 
 # On one worker, so that Chromium starts once.
 pytestmark = pytest.mark.xdist_group("dashboard")

@@ -10,8 +10,9 @@ import pytest
 
 from lab.browser import certificate
 from lab.fixtures import HUB
-from lab.nodes import wait_until
-from lab.simulated import Serving, Simulated, drift, node_state, now
+from lab.programs import wait_until
+from lab.serve import Serving
+from lab.simulated import Simulated, drift, node_state, now
 
 TOKEN = "0123456789abcdef0123456789abcdef"
 FACTS = [

@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from lab.browser import chromium, expect_counts, part, tab, tile
-from lab.simulated import Serving
+from lab.serve import Serving
 
 
 def test_real_nodes_are_rolled_out_to_and_one_drifts(gpuform, boot, toolkit):

@@ -3,8 +3,9 @@
 The GPUs and the driver are simulated. tests/agent/diagnose has the faults that follow from facts.
 """
 
-from lab.nodes import check, wait_until
-from lab.stacks import answers, doctor, errors, ids, library, says, unit
+from lab.programs import wait_until
+from lab.reports import answers, check, errors, ids, says
+from lab.stacks import doctor, library, unit
 
 
 def kernels(report):

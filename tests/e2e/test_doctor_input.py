@@ -5,8 +5,9 @@ tests/agent/diagnose/bad_input_test.cc has damaged files, and more requests for 
 
 import json
 
-from lab.nodes import check, lab
-from lab.stacks import Venv, doctor, errors, ids, says, unit, unknowns
+from lab.nodes import lab
+from lab.reports import check, errors, ids, says, unknowns
+from lab.stacks import Venv, doctor, unit
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 # It reports who runs it, as a compiler's complaint.

@@ -3,7 +3,8 @@
 tests/agent/diagnose/library_faults_test.cc has each fault of these families.
 """
 
-from lab.stacks import Venv, doctor, errors, ids, library, loads, says
+from lab.reports import errors, ids, says
+from lab.stacks import Venv, doctor, library, loads
 
 
 def test_a_library_that_the_loader_does_not_reach(node, runfile):

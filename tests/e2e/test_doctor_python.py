@@ -3,8 +3,9 @@
 tests/agent/diagnose/python_faults_test.cc has each fault of these families.
 """
 
-from lab.nodes import wait_until
-from lab.stacks import Venv, doctor, errors, ids, library, says
+from lab.programs import wait_until
+from lab.reports import errors, ids, says
+from lab.stacks import Venv, doctor, library
 
 ENV = "--python /opt/env --static"
 

@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from lab.nodes import DEV_CACHE, TOP, run
+from lab.programs import DEV_CACHE, TOP, run
 from lab.real import ENVIRONMENTS, boot_with, environment, from_conda_forge
-from lab.stacks import Venv, answers, doctor, errors, ids, link_stub, says, unit
+from lab.reports import answers, errors, ids, says
+from lab.stacks import Venv, doctor, link_stub, unit
 
 pytestmark = pytest.mark.heavy
 

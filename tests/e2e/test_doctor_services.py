@@ -5,8 +5,9 @@ tests/agent/diagnose/service_faults_test.cc has the faults that a unit's files a
 
 import json
 
-from lab.nodes import wait_until
-from lab.stacks import Venv, answers, doctor, errors, ids, library, says, unit, unknowns
+from lab.programs import wait_until
+from lab.reports import answers, errors, ids, says, unknowns
+from lab.stacks import Venv, doctor, library, unit
 
 SERVER = """
 import ctypes, http.server, os, sys

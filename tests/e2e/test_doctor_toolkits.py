@@ -6,8 +6,8 @@ tests/agent/diagnose/toolkit_faults_test.cc has each fault of these families.
 
 import pytest
 
-from lab.nodes import check
-from lab.stacks import Venv, doctor, errors, ids, link_stub, says
+from lab.reports import check, errors, ids, says
+from lab.stacks import Venv, doctor, link_stub
 
 COMPILER = ("cuda_nvcc", "cuda_crt", "libnvvm", "cuda_cudart", "cuda_cccl")
 ROOT = "/usr/local/cuda-13.0"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lab.nodes import TOP, run, wait_until
+from lab.programs import TOP, run, wait_until
 from lab.schedulers import Slurm, kubernetes
 
 

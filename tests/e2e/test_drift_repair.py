@@ -6,7 +6,8 @@ import json
 import pytest
 
 from lab.drift import Watch, kinds, pip_command, playbook
-from lab.nodes import finding, wait_until
+from lab.programs import wait_until
+from lab.reports import finding
 from lab.stacks import CHECK, unit
 from lab.wheels import NATIVE, Index, library
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from lab.caches import cached
 from lab.controller import Controller
 from lab.drift import Watch, kinds, pip_command, playbook, tune_agent
-from lab.nodes import wait_until
 from lab.packages import build_rpm_repository
+from lab.programs import wait_until
 from lab.stacks import Venv, unit
 from lab.wheels import Index, build_wheel
 

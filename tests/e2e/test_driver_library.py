@@ -1,8 +1,8 @@
 """A GPU host is verified only if it, and each of its services, gets the driver's own libcuda."""
 
 from lab.drift import Watch, kinds, playbook
-from lab.nodes import check, finding
-from lab.stacks import doctor, library, says, unit
+from lab.reports import check, finding, says
+from lab.stacks import doctor, library, unit
 
 DRIVER = "/usr/lib/libcuda.so.580.105.08"
 LIB = "/usr/local/cuda-13.0/lib64"

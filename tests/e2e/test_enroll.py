@@ -3,7 +3,8 @@
 import shutil
 
 from lab.controller import Controller
-from lab.nodes import BIN, finding, run, summaries
+from lab.programs import BIN, run
+from lab.reports import finding, summaries
 
 PROGRAM = "/usr/local/bin/gpuform-agent"
 

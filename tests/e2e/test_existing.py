@@ -6,7 +6,8 @@ import zipfile
 import pytest
 
 from lab.caches import online
-from lab.nodes import check, finding, summaries, wait_until
+from lab.programs import wait_until
+from lab.reports import check, finding, summaries
 
 
 def test_an_existing_toolkit_is_verified_and_not_touched(gpuform, node, runfile):

@@ -3,7 +3,7 @@ says how."""
 
 import pytest
 
-from lab.nodes import BUILD, run
+from lab.programs import BUILD, run
 
 pytestmark = pytest.mark.unsanitized
 

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from lab.caches import fetch
-from lab.nodes import BIN, check, run
+from lab.programs import BIN, run
 from lab.real import from_conda_forge
+from lab.reports import check
 
 pytestmark = pytest.mark.heavy
 

@@ -18,7 +18,8 @@ from lab.dist import (
     shown,
 )
 from lab.fixtures import HUB
-from lab.nodes import TOP, finding, run, summaries, wait_until
+from lab.programs import TOP, run, wait_until
+from lab.reports import finding, summaries
 from lab.server import Server
 
 pytestmark = pytest.mark.unsanitized

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab.nodes import finding
-from lab.stacks import errors, ids, says, unit
+from lab.reports import errors, finding, ids, says
+from lab.stacks import unit
 from lab.tenant import CACHE, HOME, MODULE, add_tenant, as_user, environment, listing, on_toolkit
 from lab.wheels import Index
 

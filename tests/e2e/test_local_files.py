@@ -6,8 +6,9 @@ import random
 
 from lab.drift import kinds
 from lab.model import APP, KERNEL, SITE
-from lab.nodes import finding, summaries, wait_until
-from lab.stacks import Venv, errors, says
+from lab.programs import wait_until
+from lab.reports import errors, finding, says, summaries
+from lab.stacks import Venv
 
 LOCAL = [".env", "etc/serve.yaml", "share/models/w.safetensors", "bin/start.sh"]
 

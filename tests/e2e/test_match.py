@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from lab.caches import online
-from lab.nodes import BIN
+from lab.programs import BIN
 from lab.wheels import NATIVE, Index, build_wheel, kernel_files, library, torch_files
 
 KERNEL = ["sgl-kernel==0.3.21", "--with", "torch"]

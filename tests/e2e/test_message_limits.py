@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab.nodes import BIN, TOP, run
+from lab.programs import BIN, TOP, run
 from lab.rpc import OK, RESOURCE_EXHAUSTED, UNAUTHENTICATED, UNIMPLEMENTED, call
 
 pytestmark = pytest.mark.unsanitized
 
 MIB = 1 << 20
-MOST_KIB = 400 << 10
+MAX_KIB = 400 << 10
 
 
 def greeting(size):
@@ -37,7 +37,7 @@ def test_the_agent_refuses_a_huge_request_and_goes_on(gpuform, node):
     agent = node.sh("systemctl show -P MainPID gpuform-agent")
     # curl may take a stream that is reset under it for a failure of its own.
     assert hello(bytes(900 * MIB)) in (RESOURCE_EXHAUSTED, None)
-    assert node.agent_memory_kib("VmHWM") < MOST_KIB
+    assert node.agent_memory_kib("VmHWM") < MAX_KIB
     assert hello(greeting(64 * MIB + 1)) == RESOURCE_EXHAUSTED
     assert hello(greeting(64 * MIB)) == OK
     assert node.sh("systemctl show -P MainPID gpuform-agent") == agent
@@ -82,7 +82,7 @@ def test_the_controller_refuses_a_huge_answer(gpuform, tmp_path, answer):
     measured = ["/usr/bin/time", "--quiet", "--format=%M", f"--output={tmp_path}/peak"]
     command = [tmp_path / "gpuform", "status", "--local", "--json"]
     done = run(*measured, *command, env=gpuform.env, expect=1)
-    assert int((tmp_path / "peak").read_text()) < MOST_KIB
+    assert int((tmp_path / "peak").read_text()) < MAX_KIB
     (said,) = json.loads(done.stdout)["hosts"][0]["findings"]
     # A compressed answer is not read at all.
     assert "gzip" in answer or "over the limit of 64.0 MiB" in said["summary"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.nodes import check, finding, summaries
+from lab.reports import check, finding, summaries
 
 ORIGINALS = "cd /usr/local/cuda-12.8; find . -type f -printf '%p %i %C@\\n' | sort"
 

@@ -6,8 +6,9 @@ import pytest
 
 from lab.caches import cached
 from lab.fixtures import HUB
-from lab.nodes import check, finding, summaries, wait_until
 from lab.packages import build_rpm_repository
+from lab.programs import wait_until
+from lab.reports import check, finding, summaries
 from lab.server import Server
 
 

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from lab.nodes import TOP, finding
+from lab.programs import TOP
 from lab.pyyaml import as_an_editor_reads
+from lab.reports import finding
 from lab.wheels import Index
 
 

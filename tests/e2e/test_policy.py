@@ -4,9 +4,9 @@ import hashlib
 import re
 
 from lab.drift import Watch, playbook
-from lab.nodes import finding, summaries
+from lab.reports import errors, finding, says, summaries
 from lab.rpc import ask, call
-from lab.stacks import errors, says, unit
+from lab.stacks import unit
 from lab.tenant import CACHE, add_tenant, environment, listing, on_toolkit
 
 POLICY = "/etc/gpuform/policy.yaml"

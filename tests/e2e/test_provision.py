@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lab.nodes import check, finding, summaries, wait_until
+from lab.programs import wait_until
+from lab.reports import check, finding, summaries
 
 SAMPLE = (Path(__file__).parent / "sample.cu").read_text()
 

@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 from lab.caches import online
-from lab.nodes import BIN, TOP, run
+from lab.programs import BIN, TOP, run
 from lab.wheels import (
     NATIVE,
     UV_VERSION,

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from lab.caches import fetch
-from lab.nodes import check
-from lab.stacks import says, unit
+from lab.reports import check, says
+from lab.stacks import unit
 
 pytestmark = pytest.mark.heavy
 

@@ -6,8 +6,9 @@ import pytest
 
 from lab.containers import Container
 from lab.dist import dist, running_program, send, shown
-from lab.nodes import finding, wait_until
-from lab.stacks import doctor, says, unit
+from lab.programs import wait_until
+from lab.reports import finding, says
+from lab.stacks import doctor, unit
 
 UNMARKED = {"services": [{"unit": "model"}]}
 SLEEPS = "ExecStart=/bin/sleep 999"

@@ -5,8 +5,9 @@ import json
 import pytest
 from test_connections import expired_copy
 
-from lab.nodes import finding, summaries, wait_until
-from lab.stacks import Venv, errors, ids, link_stub, unit
+from lab.programs import wait_until
+from lab.reports import errors, finding, ids, summaries
+from lab.stacks import Venv, link_stub, unit
 
 pytestmark = pytest.mark.memoized_nvcc
 

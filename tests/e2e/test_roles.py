@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from lab.nodes import run
+from lab.programs import run
 from lab.rpc import OK, PERMISSION_DENIED, UNAUTHENTICATED, UNIMPLEMENTED, call, methods
 
 REFLECTION = "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"

@@ -1,7 +1,7 @@
 """A rollback returns to just what its generation had."""
 
 from lab.model import APP
-from lab.nodes import wait_until
+from lab.programs import wait_until
 from lab.stacks import Venv
 
 

@@ -1,6 +1,6 @@
 """A rollback asks before it drops what was done by hand in a managed environment."""
 
-from lab.stacks import says
+from lab.reports import says
 from lab.tenant import environment
 from lab.wheels import Index
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lab.nodes import finding, run, wait_until
+from lab.programs import run, wait_until
+from lab.reports import finding
 from lab.rollouts import kill, names, outcomes, read_until, result_of
 from lab.serving import serving_fleet
 
@@ -65,7 +66,7 @@ def test_12_8_to_13_0_within_the_budget(fleet, gpuform, odd_drivers):
     assert fleet.answers() == ["CUDA 13 new"] * 7 + ["CUDA 12 old"]
 
     outages = fleet.outages()
-    assert fleet.most_out() == 3 and outages[-1] == set()
+    assert fleet.max_out_of_service() == 3 and outages[-1] == set()
     assert max(len(out & set(names(1, 2, 3, 4))) for out in outages) == 2
     assert [out for out in outages if out & {"node1", "node7"} and len(out) > 1] == []
     drained = fleet.hosts_with("drain")
@@ -105,7 +106,7 @@ def test_a_controller_killed_in_each_phase_restarts_no_host_twice(fleet, gpuform
     fleet.hold("before", 1)
     fleet.hold("after", 1)
     for number in (1, 2):
-        fleet[number].write("/run/ills/slow", "killed")
+        fleet[number].write("/run/faults/slow", "killed")
 
     controller = gpuform.start("apply", playbook, "-y")
     read_until(controller, "unpacking")
@@ -124,7 +125,7 @@ def test_a_controller_killed_in_each_phase_restarts_no_host_twice(fleet, gpuform
     controller = gpuform.start("rollout", "resume")
     wait_until(lambda: fleet.hosts_with("start:killed"))
     kill(controller)
-    fleet[1].sh("rm /run/ills/slow")
+    fleet[1].sh("rm /run/faults/slow")
     wait_until(lambda: fleet[1].has("/var/lib/gpuform/change.report"))
 
     controller = gpuform.start("rollout", "resume")
@@ -142,19 +143,19 @@ def test_a_controller_killed_in_each_phase_restarts_no_host_twice(fleet, gpuform
     kill(controller)
     controller = gpuform.start("rollout", "resume", "--json")
     read_until(controller, "node2: waiting, since")
-    fleet[2].sh("rm /run/ills/slow")
+    fleet[2].sh("rm /run/faults/slow")
 
     result = result_of(controller, 0)
     assert outcomes(result) == ["changed"] * 5 and result["rollout"]["state"] == "finished"
     assert sorted(fleet.hosts_with("stop")) == names(*range(1, 6))
-    assert fleet.most_out() <= 3 and fleet.outages()[-1] == set()
+    assert fleet.max_out_of_service() <= 3 and fleet.outages()[-1] == set()
     assert [entry["outcome"] for entry in gpuform.json("history")["history"]] == ["changed"] * 5
 
 
 def test_after_a_failure_the_user_skips_or_rolls_back(fleet, gpuform):
     before = fleet.answers()
     for number in (2, 4):
-        fleet[number].write("/run/ills/dies", "picky")
+        fleet[number].write("/run/faults/dies", "picky")
     stopped = gpuform("apply", fleet.playbook("picky", hosts="node[1-5]"), "-y", expect=1).stdout
     assert "gpuform rollout resume 1 --skip node2" in stopped
     result = gpuform.json("rollout", "resume", "1", "--skip", "node2", expect=1)
@@ -164,7 +165,7 @@ def test_after_a_failure_the_user_skips_or_rolls_back(fleet, gpuform):
     result = gpuform.json("rollout", "abort", "--rollback", "-y")
     assert outcomes(result) == ["rolled_back"] * 4 + ["refused"]
     assert result["rollout"]["state"] == "rolled_back" and fleet.answers() == before
-    assert fleet.most_out() == 1 and fleet.outages()[-1] == set()
+    assert fleet.max_out_of_service() == 1 and fleet.outages()[-1] == set()
     assert gpuform.json("rollout", "resume", expect=2)["id"] == "rollout.none"
 
 
@@ -174,10 +175,10 @@ def test_a_replica_moves_and_falls_back_together(fleet, gpuform):
     refused = gpuform.host("apply", playbook, "-y", "--limit", "node1", expect=1)
     assert "--limit pair=1" in finding(refused, "rollout.replica")["fix"]
 
-    fleet[4].write("/run/ills/dies", "paired")
+    fleet[4].write("/run/faults/dies", "paired")
     result = gpuform.json("apply", playbook, "-y", expect=1)
     assert outcomes(result) == ["changed"] * 2 + ["rolled_back"] * 2 + ["refused"] * 2
-    assert fleet.answers()[2:] == before[2:] and fleet.most_out() == 2
+    assert fleet.answers()[2:] == before[2:] and fleet.max_out_of_service() == 2
     for pair in (names(1, 2), names(3, 4)):
         own = [event for _, event, host in fleet.events() if host in pair and event != "smoke"]
         assert own[:2] == ["drain"] * 2 and own[-2:] == ["return"] * 2

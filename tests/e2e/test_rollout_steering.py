@@ -5,7 +5,8 @@ import signal
 import pytest
 from test_terminal import on_a_terminal
 
-from lab.nodes import finding, run, wait_until
+from lab.programs import run, wait_until
+from lab.reports import finding
 from lab.rollouts import kill, names, outcomes, read_until, result_of
 from lab.serving import serving_fleet
 
@@ -42,7 +43,7 @@ def test_a_canary_that_sickens_in_its_soak_is_rolled_back(fleet, gpuform):
     fleet.hold("after", 2)
     applying = gpuform.start("apply", playbook, "-y", "--json")
     fleet.wait_for_hold("after", 2)
-    fleet[2].write("/run/ills/sick", "sick")
+    fleet[2].write("/run/faults/sick", "sick")
     wait_until(lambda: fleet.turn(2)["state"] == "returning")
     fleet.release("after", 2)
     result = result_of(applying, 1)
@@ -53,11 +54,11 @@ def test_a_canary_that_sickens_in_its_soak_is_rolled_back(fleet, gpuform):
 
 
 def test_a_node_cut_off_in_mid_wave(fleet, gpuform):
-    fleet[3].write("/run/ills/slow", "cut")
+    fleet[3].write("/run/faults/slow", "cut")
     playbook = fleet.playbook("cut", hosts="rack=a", wave=2, max_unavailable=2)
     applying = gpuform.start("apply", playbook, "-y", "--json")
     wait_until(lambda: "node3" in fleet.hosts_with("start:cut"))
-    fleet[3].sh("ip link set eth0 down; rm /run/ills/slow")
+    fleet[3].sh("ip link set eth0 down; rm /run/faults/slow")
     try:
         result = result_of(applying, 1)
     finally:
@@ -67,7 +68,7 @@ def test_a_node_cut_off_in_mid_wave(fleet, gpuform):
 
     assert outcomes(gpuform.json("rollout", "resume")) == ["changed"] * 4
     assert sorted(fleet.hosts_with("stop")) == names(1, 2, 3, 4)
-    assert fleet.most_out() == 2 and fleet.outages()[-1] == set()
+    assert fleet.max_out_of_service() == 2 and fleet.outages()[-1] == set()
 
 
 def test_steering_from_another_terminal(fleet, gpuform, tmp_path):
@@ -108,7 +109,7 @@ def test_hosts_that_are_down_count_and_go_first(fleet, gpuform):
     assert fleet.hosts_with("drain") == []
 
     gpuform("apply", playbook, "-y", "--limit", "node1,node4")
-    assert fleet.hosts_with("drain") == names(4, 1) and fleet.most_out() == 1
+    assert fleet.hosts_with("drain") == names(4, 1) and fleet.max_out_of_service() == 1
 
 
 def test_with_no_budget_the_last_host_that_serves_is_not_taken(fleet, gpuform):
@@ -123,7 +124,7 @@ def test_with_no_budget_the_last_host_that_serves_is_not_taken(fleet, gpuform):
     assert fleet.hosts_with("drain") == []
 
     gpuform("apply", playbook, "-y")
-    assert fleet.hosts_with("drain") == names(2, 1) and fleet.most_out() == 1
+    assert fleet.hosts_with("drain") == names(2, 1) and fleet.max_out_of_service() == 1
 
     fleet[2].sh("systemctl stop model")
     fleet[1].sh("rm /etc/systemd/system/model.service.d/90-gpuform.conf; systemctl daemon-reload")
@@ -181,10 +182,10 @@ def test_only_a_host_that_gpuform_drained_and_that_verifies_is_returned(fleet, g
 
     # Neither stack starts now, so it stays drained until a later command finds it well.
     fleet.reset()
-    fleet[2].write("/run/ills/dies", "drained")
+    fleet[2].write("/run/faults/dies", "drained")
     fleet[2].sh("mv /opt/server.py /opt/away")
     finding(gpuform.hosts("apply", playbook, "-y", expect=1)[1], "drain.kept")
-    fleet[2].sh("mv /opt/away /opt/server.py; rm /run/ills/dies; systemctl reset-failed")
+    fleet[2].sh("mv /opt/away /opt/server.py; rm /run/faults/dies; systemctl reset-failed")
     assert fleet.hosts_with("return") == []
     gpuform("apply", playbook, "-y")
     assert fleet.hosts_with("return") == ["node2"]

@@ -3,8 +3,8 @@
 import base64
 import json
 
-from lab.nodes import wait_until
-from lab.simulated import Serving
+from lab.programs import wait_until
+from lab.serve import Serving
 from lab.stacks import unit
 from lab.tenant import environment
 

@@ -11,8 +11,9 @@ import urllib.parse
 import urllib.request
 from contextlib import closing
 
-from lab.nodes import DEV_CACHE, TOP, run, wait_until
-from lab.simulated import Serving, Simulated, drift, node_state, now
+from lab.programs import DEV_CACHE, TOP, run, wait_until
+from lab.serve import Serving
+from lab.simulated import Simulated, drift, node_state, now
 
 PROMETHEUS = DEV_CACHE / "prometheus/usr/bin"
 RULES = TOP / "deploy/gpuform-alerts.yml"
@@ -33,7 +34,8 @@ def test_every_kind_of_loss_is_explained_once_and_mended(gpuform):
         why = {one["host"]: one["why"] for one in serve.api("fleet")["hosts"]}
         assert "the node is down" in why["gpu01"]
         assert "missed 3 heartbeats" in why["gpu02"]
-        assert "too old to watch for drift" in why["gpu03"]
+        # Its stream ends first, and the next attempt to connect finds the reason.
+        wait_until(lambda: "too old for this controller" in serve.api("hosts/gpu03")["why"], 30)
         assert len(serve.api("hosts/gpu01")["report"]["checks"]) == 30
 
         fleet.mode("*", "up")

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import pytest
 
-from lab.nodes import wait_until
-from lab.simulated import Serving, Simulated, drift, node_state, now
+from lab.programs import wait_until
+from lab.serve import Serving
+from lab.simulated import Simulated, drift, node_state, now
 from lab.webhook import Webhook
 
 QUICK = ["--alert-wait", "1s", "--alert-interval", "1s", "--heartbeat", "1s"]

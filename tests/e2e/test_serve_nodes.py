@@ -2,8 +2,8 @@
 
 import json
 
-from lab.nodes import TOP, wait_until
-from lab.simulated import Serving
+from lab.programs import TOP, wait_until
+from lab.serve import Serving
 from lab.webhook import Webhook
 
 QUICK = ["--alert-wait", "2s", "--alert-interval", "1s", "--heartbeat", "1s"]

@@ -7,9 +7,10 @@ import pytest
 
 from lab.drift import Watch, kinds, tune_agent
 from lab.model import APP, SITE
-from lab.nodes import check, finding, summaries, wait_until
-from lab.simulated import Serving
-from lab.stacks import Venv, answers, errors, ids, says, unit
+from lab.programs import wait_until
+from lab.reports import answers, check, errors, finding, ids, says, summaries
+from lab.serve import Serving
+from lab.stacks import Venv, unit
 from lab.webhook import Webhook
 
 NO_PORT = f"{APP}/bin/python -m app"

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from lab.nodes import BIN, run
+from lab.programs import BIN, run
 
 PROGRAMS = ["gpuform", "gpuform-agent"]
 # Each prints the line as it stands at Ctrl-T, and clears it.

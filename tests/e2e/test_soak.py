@@ -8,7 +8,7 @@ import re
 import pytest
 
 from lab.mirror import manifest_entry, write_archive
-from lab.nodes import wait_until
+from lab.programs import wait_until
 from lab.server import Server
 from lab.stacks import unit
 from lab.wheels import library

@@ -9,7 +9,8 @@ import zipfile
 import pytest
 
 from lab.mirror import manifest_entry, write_archive
-from lab.nodes import finding, run
+from lab.programs import run
+from lab.reports import finding
 from lab.server import Server
 
 FETCH = ["--fetch", "linux-x86_64"]

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from lab.nodes import BIN, finding, wait_until
+from lab.programs import BIN, wait_until
+from lab.reports import finding
 
 AGENT_SHA256 = hashlib.sha256((BIN / "gpuform-agent").read_bytes()).hexdigest()
 

@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from lab.nodes import BIN, finding, run, wait_until
+from lab.programs import BIN, run, wait_until
+from lab.reports import finding
 
 
 @pytest.fixture(autouse=True)

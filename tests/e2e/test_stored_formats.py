@@ -7,8 +7,9 @@ import pytest
 from compat import formats, snapshot
 from compat.machine import MATCH, Machine, record
 from lab.drift import kinds
-from lab.nodes import BUILD, TOP, check, run, wait_until
-from lab.stacks import ids, unit
+from lab.programs import BUILD, TOP, run, wait_until
+from lab.reports import check, ids
+from lab.stacks import unit
 
 SAMPLES = sorted((TOP / "tests/compat/samples").glob("*.json"))
 

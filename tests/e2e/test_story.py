@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
-from lab.nodes import check, finding, summaries, wait_until
-from lab.stacks import CHECK, Venv, errors, ids, says, unit
+from lab.programs import wait_until
+from lab.reports import check, errors, finding, ids, says, summaries
+from lab.stacks import CHECK, Venv, unit
 from lab.tenant import CACHE, MODULE, listing
 from lab.wheels import NATIVE, Index, library
 

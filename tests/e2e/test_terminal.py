@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from lab.nodes import BIN, TOP, run
+from lab.programs import BIN, TOP, run
 
 
 def on_a_terminal(gpuform, *arguments, **env):

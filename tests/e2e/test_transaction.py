@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from lab.nodes import check, finding, summaries, wait_until
+from lab.programs import wait_until
+from lab.reports import check, finding, summaries
 
 
 @pytest.fixture

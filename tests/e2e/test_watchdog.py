@@ -1,7 +1,7 @@
 """The units' watchdogs, under real systemd."""
 
 from lab.dist import UNIT, add_libraries, dist, send, shown
-from lab.nodes import wait_until
+from lab.programs import wait_until
 
 SECONDS = 5
 # Stops every thread of the agent but the first, which is the one that talks to systemd.
@@ -16,7 +16,7 @@ while True:
 """
 
 
-def hasten(node, unit):
+def shorten_watchdog(node, unit):
     node.write(
         f"/etc/systemd/system/{unit}.service.d/quick.conf", f"[Service]\nWatchdogSec={SECONDS}\n"
     )
@@ -40,7 +40,7 @@ def is_restarted(node, unit):
 
 def test_a_long_change_is_left_alone_and_a_deaf_agent_is_restarted(gpuform, node, toolkit):
     assert shown(node, "WatchdogUSec") == "3min"
-    hasten(node, UNIT)
+    shorten_watchdog(node, UNIT)
     node.stall("ldconfig")
     playbook = gpuform.playbook({"toolkits": [toolkit("13.0.1")], "default_toolkit": "13.0"})
     with gpuform.start("apply", playbook, "--yes") as apply:
@@ -73,7 +73,7 @@ def test_serve_is_confined_and_is_restarted_if_it_hangs(bare):
     )
     node.sh("""cd ~/.ssh; ssh-keygen -q -N '' -t ed25519 -f id_ed25519; cat *.pub > authorized_keys
         echo "127.0.0.1 $(cat /etc/ssh/ssh_host_ed25519_key.pub)" > known_hosts""")
-    hasten(node, unit)
+    shorten_watchdog(node, unit)
     wait_until(lambda: 'hosts{state="unmanaged"} 1' in (node.get(7448, "/metrics") or ""))
     outlives_the_deadline(node, unit)
 

@@ -4,7 +4,7 @@ import contextlib
 
 from playwright.sync_api import expect, sync_playwright
 
-from lab.nodes import run
+from lab.programs import run
 
 expect.set_options(timeout=30_000)
 

@@ -10,7 +10,7 @@ import shutil
 import time
 from pathlib import Path
 
-from lab.nodes import BIN, DEV_CACHE, run
+from lab.programs import BIN, DEV_CACHE, run
 
 DOWNLOADS = DEV_CACHE / "downloads"
 # Opened before the tests move into the lab's network, which has no route out.

@@ -1,6 +1,6 @@
 """Containers as runc makes them under systemd's cgroups: a real scope, device filter and /dev."""
 
-from lab.nodes import wait_until
+from lab.programs import wait_until
 
 NODES = {"nvidia0": 0, "nvidiactl": 255}
 

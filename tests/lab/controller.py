@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from lab.nodes import BIN, run
+from lab.programs import BIN, run
 
 
 class Controller:

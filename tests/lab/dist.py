@@ -5,7 +5,7 @@ import os
 import shutil
 
 from lab.caches import cached, fill_once, online
-from lab.nodes import TOP, run
+from lab.programs import TOP, run
 from lab.workers import run_folder
 
 UNIT = "gpuform-agent"

@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 from lab.caches import cached
-from lab.nodes import run, wait_until
+from lab.programs import run, wait_until
 
 
 class Watch:

@@ -12,9 +12,10 @@ import pytest
 from lab.caches import DOWNLOADS, cached, fetch
 from lab.controller import Controller
 from lab.mirror import build_redist
-from lab.nodes import TOP, Node, boot_with_agents, lab
+from lab.nodes import Node, boot_with_agents, lab
 from lab.nvidia_wheels import fetch_wheels
 from lab.packages import build_apt_repository, build_runfile
+from lab.programs import TOP
 from lab.server import Server
 from lab.workers import run_folder
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lab.nodes import wait_until
+from lab.programs import wait_until
 from lab.stacks import unit
 
 APP = "/opt/venvs/app"

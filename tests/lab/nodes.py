@@ -3,26 +3,10 @@
 import functools
 import os
 import shutil
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
-TOP = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("GPUFORM_BUILD", TOP / "build"))
-BIN = BUILD / "bin"
-DEV_CACHE = Path(os.environ["GPUFORM_DEV_CACHE"])
-
-
-def run(*command, expect=0, **options):
-    """Runs a command and requires its exit status. `expect=None` takes any."""
-    if "input" not in options:
-        options["stdin"] = subprocess.DEVNULL
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
-    assert expect in (None, done.returncode), (
-        f"{command}: {done.returncode}\n{done.stdout}{done.stderr}"
-    )
-    return done
+from lab.programs import BIN, TOP, run, wait_until
 
 
 def lab(*arguments, **options):
@@ -34,19 +18,6 @@ def lab(*arguments, **options):
 def lab_cgroup():
     """The cgroup that holds this process's nodes. It exists once the first node has booted."""
     return Path(lab("cgroup").stdout.strip())
-
-
-def wait_until(condition, seconds=120):
-    """Polls until the condition is true, and fails the test if that takes too long."""
-    deadline = time.monotonic() + seconds
-    while True:
-        asked_at = time.monotonic()
-        if condition():
-            return
-        assert asked_at < deadline, "gave up waiting"
-        # A costly condition is asked less often, so that polling leaves the processors to others.
-        cost = time.monotonic() - asked_at
-        time.sleep(min(0.02 + 8 * cost, 1))
 
 
 @functools.cache
@@ -141,12 +112,14 @@ class Node:
             "dpkg-query -W -f '${db:Status-Abbrev}${Package}\\n' | sed -n 's/^ii //p'"
         ).split()
 
-    def simulate_gpus(self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0, **ills):
+    def simulate_gpus(
+        self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0, **faulty_gpus
+    ):
         """The GPUs are the one thing in the lab that is not real: the driver, /proc and sysfs.
 
-        `ills` gives the index of a GPU that is LOST, BUSY, has ECC errors or computes WRONG.
+        `faulty_gpus` gives the index of a GPU that is LOST, BUSY, has ECC errors or computes WRONG.
         """
-        values = dict.fromkeys(["LOST", "BUSY", "ECC", "WRONG"], -1) | ills
+        values = dict.fromkeys(["LOST", "BUSY", "ECC", "WRONG"], -1) | faulty_gpus
         values |= {"COUNT": count, "INIT_ERROR": nvml_error, "DRIVER": f'"{driver}"'}
         values |= {"MAJOR": capability[0], "MINOR": capability[1]}
         macros = tuple(f"-D{name}={value}" for name, value in values.items())
@@ -223,20 +196,3 @@ def boot_with_agents(controller, nodes):
     for node in nodes:
         node.preinstall_agent(controller.folder / "certs" / node.name)
     lab("up", *(node.number for node in nodes))
-
-
-def check(report, check_id, subject=None):
-    (found,) = [
-        c for c in report["checks"] if c["id"] == check_id and subject in (None, c["subject"])
-    ]
-    return found
-
-
-def finding(report, finding_id):
-    found = [one for one in report["findings"] if one["id"] == finding_id]
-    assert found, report["findings"]
-    return found[0]
-
-
-def summaries(report):
-    return "\n".join(change["summary"] for change in report["changes"])

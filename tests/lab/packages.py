@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from lab.nodes import run
+from lab.programs import run
 
 TARGET = "targets/x86_64-linux"
 HAVE_DEV = ["cuda-cudart", "cuda-nvrtc", "libcurand"]

@@ -2,7 +2,7 @@
 
 import json
 
-from lab.nodes import run
+from lab.programs import run
 
 TO_JSON = (
     "import json, sys, yaml; print(json.dumps(list(map(yaml.safe_load, json.load(sys.stdin)))))"

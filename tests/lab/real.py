@@ -5,7 +5,8 @@ import zipfile
 from pathlib import Path
 
 from lab.caches import fill_once, locked, online
-from lab.nodes import DEV_CACHE, Node, run
+from lab.nodes import Node
+from lab.programs import DEV_CACHE, run
 from lab.wheels import UV_VERSION, uv_wheel
 
 ENVIRONMENTS = {

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from lab.nodes import TOP
+from lab.programs import TOP
 
 PROTO = TOP / "proto"
 FILES = sorted(str(file.relative_to(PROTO)) for file in PROTO.rglob("*.proto"))

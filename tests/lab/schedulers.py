@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 from lab.dist import from_debian
-from lab.nodes import TOP, run, wait_until
+from lab.programs import TOP, run, wait_until
 from lab.real import from_conda_forge
 
 SLURM_CONF = """

@@ -6,11 +6,12 @@ import time
 
 from lab.caches import DOWNLOADS
 from lab.controller import Controller
-from lab.nodes import Node, boot_with_agents, wait_until
+from lab.nodes import Node, boot_with_agents
+from lab.programs import wait_until
 from lab.server import Server
 from lab.stacks import unit
 
-# A stand-in that loads its toolkit's real runtime. Files in /run/ills make it misbehave when their
+# A stand-in that loads its toolkit's real runtime. Files in /run/faults make it misbehave when their
 # text is the MARK of its stack.
 SERVER = """
 import ctypes, glob, http.server, os, pathlib, signal, sys, time
@@ -18,17 +19,17 @@ mark = os.environ.get("MARK", "")
 def note(event):
     with open("/var/log/server", "a") as log:
         print(time.time(), event, file=log)
-def ill(name):
-    file = pathlib.Path("/run/ills", name)
+def has_fault(name):
+    file = pathlib.Path("/run/faults", name)
     return file.exists() and file.read_text() == mark
 def stop(*_):
     note("stop")
     os._exit(0)
 signal.signal(signal.SIGTERM, stop)
 note("start:" + mark)
-if ill("dies") or mark == "bad":
+if has_fault("dies") or mark == "bad":
     sys.exit("no weights")
-while ill("slow"):
+while has_fault("slow"):
     time.sleep(0.05)
 major = 0
 for runtime in glob.glob(os.environ.get("CUDA_HOME", "/none") + "/lib64/libcudart.so.??"):
@@ -38,7 +39,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/generate":
             note("smoke")
-        self.send_response(500 if self.path == "/generate" and ill("sick") else 200)
+        self.send_response(500 if self.path == "/generate" and has_fault("sick") else 200)
         self.end_headers()
         self.wfile.write(f"CUDA {major} {mark}".encode())
 server = http.server.HTTPServer(("127.0.0.1", 30000), Handler)
@@ -78,7 +79,7 @@ class ServingFleet:
             for file in self.gpuform.folder.glob(pattern):
                 file.unlink()
         for node in self.nodes:
-            node.sh("rm -rf /run/ills; systemctl reset-failed; systemctl start model")
+            node.sh("rm -rf /run/faults; systemctl reset-failed; systemctl start model")
             wait_until(lambda node=node: self.answer(node))
         self.inventory()
         self.began = time.time()
@@ -143,7 +144,7 @@ class ServingFleet:
             outages.append(drained | stopped)
         return outages
 
-    def most_out(self):
+    def max_out_of_service(self):
         return max(map(len, self.outages()))
 
     def hold(self, step, number):

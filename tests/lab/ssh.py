@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from lab.nodes import Node, lab, run, wait_until
+from lab.nodes import Node, lab
+from lab.programs import run, wait_until
 
 
 class Ssh:

@@ -5,6 +5,8 @@ import hashlib
 import json
 from pathlib import Path
 
+from lab.reports import errors, unknowns
+
 CHECK = "namespace c10::cuda {{ void c10_cuda_check_implementation(int, const char*, const char*, {}, bool)"
 
 
@@ -42,27 +44,6 @@ def doctor(node, arguments="", env="", expect=None):
     (report,) = json.loads(done.stdout)["hosts"]
     assert done.returncode == (1 if errors(report) else 3 if unknowns(report) else 0)
     return report
-
-
-def errors(report):
-    return [f["id"] for f in report["findings"] if f["severity"] == "error" and not f["waived"]]
-
-
-def ids(report):
-    return [f["id"] for f in report["findings"]]
-
-
-def unknowns(report):
-    return [c for c in report["checks"] if c["result"] == "unknown"]
-
-
-def says(report, finding_id):
-    """All the text of the findings with that id."""
-    found = [f for f in report["findings"] if f["id"] == finding_id]
-    assert found, report["findings"]
-    parts = [[f["subject"], f["summary"], f["cause"], f["fix"]] for f in found]
-    parts += [[detail["text"] for detail in f["details"]] for f in found]
-    return "\n".join(line for part in parts for line in part)
 
 
 class Venv:
@@ -148,8 +129,3 @@ def unit(node, text, name="server", start=False):
         f"[Service]\n{text}\n[Install]\nWantedBy=multi-user.target\n",
     )
     node.sh(f"systemctl daemon-reload; systemctl enable -q {'--now' * start} {name}")
-
-
-def answers(report, name="server.service"):
-    (service,) = [one for one in report["services"] if one["name"] == name]
-    return [service[key]["answer"] for key in ("serving", "survives_restart", "survives_reboot")]

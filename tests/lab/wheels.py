@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from lab.caches import fill_once, online
-from lab.nodes import DEV_CACHE, run
+from lab.programs import DEV_CACHE, run
 from lab.server import Handler, Server
 
 UV_VERSION = "0.13.15"

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from lab.nodes import DEV_CACHE, lab
+from lab.nodes import lab
+from lab.programs import DEV_CACHE
 
 # A test spends most of its time waiting for timers and for other processes.
 WORKERS_PER_CORE = 3

@@ -6,7 +6,7 @@ import pytest
 
 from compat import contract
 from compat.command_line import both_programs, parse_help
-from lab.nodes import BIN, TOP, run
+from lab.programs import BIN, TOP, run
 
 
 @pytest.fixture(scope="module")

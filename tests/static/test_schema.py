@@ -6,7 +6,7 @@ import re
 import jsonschema
 import pytest
 
-from lab.nodes import BIN, TOP, run
+from lab.programs import BIN, TOP, run
 from lab.pyyaml import as_an_editor_reads
 
 SCHEMA = json.loads((TOP / "schema/playbook.schema.json").read_text())
