@@ -13,24 +13,24 @@
 namespace gpuform::agent {
 namespace {
 
-StatusOr<DoctorOptions> Prepare(const DoctorCommand& command) {
-  DoctorOptions consultation;
-  consultation.environment = InheritedEnvironment();
-  consultation.working_directory = RealPath(".").value_or("/");
-  ASSIGN_OR_RETURN(consultation.request, command.flags.Request(true));
-  if (command.root.empty() || RealPath(command.root) == "/") return consultation;
+StatusOr<DoctorOptions> OptionsOf(const DoctorCommand& command) {
+  DoctorOptions options;
+  options.environment = InheritedEnvironment();
+  options.working_directory = RealPath(".").value_or("/");
+  ASSIGN_OR_RETURN(options.request, command.flags.Request(true));
+  if (command.root.empty() || RealPath(command.root) == "/") return options;
   if (!IsFolder(command.root)) return Invalid("--root {} is not a folder", command.root);
-  consultation.root = RealPath(command.root).value_or(command.root);
-  consultation.working_directory = DoctorOptions().working_directory;
+  options.root = RealPath(command.root).value_or(command.root);
+  options.working_directory = DoctorOptions().working_directory;
   // A path may be given as the root sees it, or as the caller does.
-  v1::DoctorRequest& request = consultation.request;
+  v1::DoctorRequest& request = options.request;
   for (auto* paths :
        {request.mutable_pythons(), request.mutable_toolkits(), request.mutable_elves()}) {
     for (std::string& path : *paths) {
-      if (IsWithin(path, consultation.root)) path.erase(0, consultation.root.size());
+      if (IsWithin(path, options.root)) path.erase(0, options.root.size());
     }
   }
-  return consultation;
+  return options;
 }
 
 }  // namespace
@@ -47,11 +47,11 @@ int DoctorCommand::PrintError(const Status& error) const {
 }
 
 int DoctorCommand::Run(const Engine& engine) const {
-  const auto consultation = Prepare(*this);
-  const auto report = consultation.ok() ? engine.Doctor(*consultation) : consultation.status();
+  const auto options = OptionsOf(*this);
+  const auto report = options.ok() ? engine.Doctor(*options) : options.status();
   if (!report.ok()) return PrintError(report.status());
   const std::vector<HostReport> reports = {
-      {consultation->root.empty() ? HostName() : Printable(root), *report}};
+      {options->root.empty() ? HostName() : Printable(root), *report}};
   std::cout << (json ? JsonText(RenderJson(reports))
                      : RenderText(reports, View::kDoctor, UsesColor(STDOUT_FILENO)));
   return ExitStatus(reports, View::kDoctor);

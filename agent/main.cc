@@ -1,3 +1,4 @@
+// The command line of gpuform-agent.
 #include <malloc.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -41,11 +42,20 @@ int RunReloadCommand(bool only_check) {
   return IdOf(result) == kUnsafeReload ? kUnsafeReloadStatus : status;
 }
 
+// The boot unit runs this.
+int RunRecoverCommand(const Engine& engine) {
+  const v1::Report report = engine.Recover("gpuform-agent recover", /*at_boot=*/true);
+  for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
+  if (!report.findings().empty()) return 1;
+  DisarmBootRecovery(engine.layout());
+  return 0;
+}
+
 int Main(int argc, char** argv) {
-  // What it installs is for every user, whatever the caller's umask.
+  // What the agent installs is for every user, whatever the caller's umask.
   umask(022);
   std::signal(SIGPIPE, SIG_IGN);
-  // For the names in archives.
+  // libarchive needs a UTF-8 locale to read the names in archives.
   std::setlocale(LC_CTYPE, "C.UTF-8");
   // An arena for each of gRPC's threads would hold on to memory.
   mallopt(M_ARENA_MAX, 1);
@@ -63,18 +73,19 @@ int Main(int argc, char** argv) {
   serve->add_option("--tls-dir", tls_folder, "Folder with ca.pem, cert.pem and key.pem")
       ->type_name("DIR")
       ->capture_default_str();
-  WatchOptions watching = {.is_daemon = true};
-  const auto tune = [&](const char* flag, const char* variable, uint32_t& value, const char* help) {
+  WatchOptions watch_options = {.is_daemon = true};
+  const auto add_watch_option = [&](const char* flag, const char* variable, uint32_t& value,
+                                    const char* help) {
     serve->add_option(flag, value, help)->envname(variable)->capture_default_str();
   };
-  tune("--max-watches", "GPUFORM_MAX_WATCHES", watching.max_watches,
-       "The most folders to watch for drift with inotify");
-  tune("--scan-every", "GPUFORM_SCAN_EVERY", watching.scan_seconds,
-       "Seconds between checks that no write has prompted; 0 for none");
-  tune("--hash-every", "GPUFORM_HASH_EVERY", watching.hash_seconds,
-       "Seconds between scans that hash every file; 0 for none");
-  tune("--hash-rate", "GPUFORM_HASH_RATE", watching.hash_mebibytes,
-       "MiB a second that such a scan may read; 0 for no limit");
+  add_watch_option("--max-watches", "GPUFORM_MAX_WATCHES", watch_options.max_watches,
+                   "The most folders to watch for drift with inotify");
+  add_watch_option("--scan-every", "GPUFORM_SCAN_EVERY", watch_options.scan_seconds,
+                   "Seconds between checks that no write has prompted; 0 for none");
+  add_watch_option("--hash-every", "GPUFORM_HASH_EVERY", watch_options.hash_seconds,
+                   "Seconds between scans that hash every file; 0 for none");
+  add_watch_option("--hash-rate", "GPUFORM_HASH_RATE", watch_options.hash_mebibytes,
+                   "MiB a second that such a scan may read; 0 for no limit");
   app.add_subcommand("stdio", "Serve one connection on standard input and output");
   CLI::App* recover =
       app.add_subcommand(kRecoverCommand, "Undo a change that was interrupted, if there is one");
@@ -83,42 +94,38 @@ int Main(int argc, char** argv) {
       "reload-systemd", "Reload systemd, unless that would take the GPUs from a container");
   reload->add_flag("--check", only_check, "Only say whether it would");
   reload->footer("Exit status: 0 done or safe, 1 an error, 2 bad usage, 4 not safe.");
-  DoctorCommand examination;
+  DoctorCommand doctor_command;
   CLI::App* doctor = app.add_subcommand("doctor", "Say why this host's CUDA stack is broken");
-  examination.flags.Declare(*doctor);
-  doctor->add_option("--root", examination.root, "Read this root folder, and run nothing")
+  doctor_command.flags.Declare(*doctor);
+  doctor->add_option("--root", doctor_command.root, "Read this root folder, and run nothing")
       ->type_name("DIR");
-  doctor->add_flag("--json", examination.json, "Print one JSON object on standard output");
+  doctor->add_flag("--json", doctor_command.json, "Print one JSON object on standard output");
   doctor->footer(
       "It changes nothing. Exit status: 0 no error, 1 an error, 2 bad usage, 3 a check could not "
       "tell.");
+  // The agent starts these two as its own children, so the help hides them.
   CLI::App* probe = app.add_subcommand(kProbeCommand)->group("");
   CLI::App* watch_job = app.add_subcommand(kWatchJobCommand)->group("");
   DeclareGenerate(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    examination.json = Contains(Strings(argv + 1, argv + argc), "--json");
-    if (examination.json && error.get_exit_code() != 0) {
-      return examination.PrintError(Invalid("{}", error.what()));
+    doctor_command.json = Contains(Strings(argv + 1, argv + argc), "--json");
+    if (doctor_command.json && error.get_exit_code() != 0) {
+      return doctor_command.PrintError(Invalid("{}", error.what()));
     }
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  // Without exit handlers: the probed library's are not part of the probe.
+  // _exit skips the exit handlers of a probed library, which could crash after a good result.
   if (*probe) _exit(ServeProbe(RunJobOrProbe));
   if (*watch_job) return ServeWatchJob(Layout());
   if (*reload) return RunReloadCommand(only_check);
   if (*serve || *recover) StartLogging();
   const Engine engine{Layout()};
-  if (*doctor) return examination.Run(engine);
-  if (*recover) {
-    const v1::Report report = engine.Recover("gpuform-agent recover", true);
-    for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
-    if (report.findings().empty()) DisarmBootRecovery(engine.layout());
-    return report.findings().empty() ? 0 : 1;
-  }
-  return ExitStatusOf(*serve ? ServeTls(engine, address, tls_folder, watching)
+  if (*doctor) return doctor_command.Run(engine);
+  if (*recover) return RunRecoverCommand(engine);
+  return ExitStatusOf(*serve ? ServeTls(engine, address, tls_folder, watch_options)
                              : ServeStdio(engine));
 }
 

@@ -20,7 +20,7 @@
 namespace gpuform::agent {
 namespace {
 
-// Such as "applying 'cuda13'".
+// What the request does, for the lock and the log, such as "applying 'cuda13'".
 std::string DescribeRequest(const v1::PlanRequest& wanted) {
   if (wanted.has_rollback()) return "rolling back";
   if (wanted.has_collect()) return "freeing disk space";
@@ -29,6 +29,7 @@ std::string DescribeRequest(const v1::PlanRequest& wanted) {
   return Printable(Format("applying '{}'", stack.name()));
 }
 
+// Refuses unless `token`, from a fresh plan, is that of the plan which the user saw.
 Status CheckToken(const v1::ApplyRequest& request, const std::string& token) {
   if (!request.token().empty() && request.token() == token) return OkStatus();
   return Refused("the node has changed since the plan was made")
@@ -36,7 +37,7 @@ Status CheckToken(const v1::ApplyRequest& request, const std::string& token) {
       .Fix("Nothing was done. Run the command again to see the new plan.");
 }
 
-Status CheckConsent(const v1::ApplyRequest& request, const Strings& losses) {
+Status CheckLossesAreAccepted(const v1::ApplyRequest& request, const Strings& losses) {
   if (losses.empty() || request.discard_local()) return OkStatus();
   return Refused("what gpuform did not make would be lost: {}", losses.front())
       .Id(FindingId::kPythonLosses)
@@ -58,6 +59,7 @@ StatusOr<NodePlan> ReplanAgreedChange(const Layout& layout, const Records& recor
   return plan;
 }
 
+// An apply that has nothing to change still verifies the node.
 v1::Report VerifyUnchanged(const NodePlan& plan, const Records& records, const Caller& caller) {
   const Verdict verdict = VerifyAll(plan, records.evidence, caller.progress);
   if (records.node.generation() != 0) SaveEvidence(plan, verdict);
@@ -70,7 +72,7 @@ StatusOr<v1::Report> ApplyStack(const Layout& layout, Records& records,
                                 const v1::ApplyRequest& request, const Caller& caller) {
   ASSIGN_OR_RETURN(NodePlan plan, ReplanAgreedChange(layout, records, request));
   if (plan.IsEmpty()) return VerifyUnchanged(plan, records, caller);
-  RETURN_IF_ERROR(CheckConsent(request, plan.summary.losses));
+  RETURN_IF_ERROR(CheckLossesAreAccepted(request, plan.summary.losses));
   RETURN_IF_ERROR(CheckBystanders(plan, plan.snapshot().gpus));
   return ApplyPlan(records, std::move(plan), request, caller);
 }
@@ -78,10 +80,11 @@ StatusOr<v1::Report> ApplyStack(const Layout& layout, Records& records,
 StatusOr<v1::Report> ApplyGc(const Layout& layout, Records& records,
                              const v1::ApplyRequest& request, const Caller& caller) {
   const GcPlan gc = PlanGc(layout, records, request.request().collect());
-  const v1::Plan& shown = gc.report.plan();
+  const v1::Plan& summary = gc.report.plan();
   RETURN_IF_ERROR(EnforcePolicyOnGc(layout, gc));
-  RETURN_IF_ERROR(CheckToken(request, shown.token()));
-  RETURN_IF_ERROR(CheckConsent(request, {shown.losses().begin(), shown.losses().end()}));
+  RETURN_IF_ERROR(CheckToken(request, summary.token()));
+  RETURN_IF_ERROR(
+      CheckLossesAreAccepted(request, {summary.losses().begin(), summary.losses().end()}));
   if (!gc.report.changes().empty()) {
     RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), request.reservation()));
     RETURN_IF_ERROR(DropSpareRecords(layout));
@@ -98,10 +101,11 @@ StatusOr<v1::Report> ApplyGc(const Layout& layout, Records& records,
   return report;
 }
 
-// The transaction, with any packages installed before it and removed after it. `report` is that of
-// the last transaction that ran.
-Status RunChange(Store& store, const Records& records, NodePlan plan, const std::string& actor,
-                 PackagePhases& packages, const Progress& progress, v1::Report& report) {
+// Runs the transaction, with any packages installed before it and removed after it. `report`
+// becomes that of the last transaction that ran.
+Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan plan,
+                                 const std::string& actor, PackagePhases& packages,
+                                 const Progress& progress, v1::Report& report) {
   RETURN_IF_ERROR(ArmBootRecovery(plan.layout()));
   if (!plan.state.packages.installs.empty()) {
     ASSIGN_OR_RETURN(plan, packages.InstallAndReplan(plan, records));
@@ -111,7 +115,8 @@ Status RunChange(Store& store, const Records& records, NodePlan plan, const std:
   report = RunTransaction(store, records, std::move(plan), actor, progress);
   if (removals.empty() || report.outcome() != v1::Report::CHANGED) return OkStatus();
 
-  // What the packages left in their folder is set aside, and the node is verified without them.
+  // A second transaction sets aside what the removed packages have left in their folder, and
+  // verifies the node without them.
   Records now;
   ASSIGN_OR_RETURN(NodePlan rest, packages.RemoveAndReplan(removals, now));
   RETURN_IF_ERROR(PrepareBaselines(rest, progress));
@@ -124,20 +129,20 @@ Status RunChange(Store& store, const Records& records, NodePlan plan, const std:
 }
 
 // Runs the change, and reports its errors and the packages that it leaves behind.
-v1::Report MakeChange(Store& store, const Records& records, NodePlan plan,
-                      const v1::ApplyRequest& request, const std::string& actor,
-                      const Progress& progress) {
+v1::Report RunAndReportChange(Store& store, const Records& records, NodePlan plan,
+                              const v1::ApplyRequest& request, const std::string& actor,
+                              const Progress& progress) {
   PackagePhases packages(store, plan.layout(), plan.snapshot().gpus, request, actor, progress);
   v1::Report report;
-  if (const Status done =
-          RunChange(store, records, std::move(plan), actor, packages, progress, report);
+  if (const Status done = RunPackagesAndTransaction(store, records, std::move(plan), actor,
+                                                    packages, progress, report);
       !done.ok()) {
     AddFailure(report, done, FindingId::kChangeFailed);
     if (report.outcome() != v1::Report::CHANGED) report.set_outcome(v1::Report::REFUSED);
   }
-  packages.AddTo(report);
+  packages.AddToReport(report);
   report.set_rollback(request.request().has_rollback());
-  // A stack that was only taken as found.
+  // Recording a stack that the node has already changes nothing that a user can see.
   if (report.outcome() == v1::Report::CHANGED && report.changes().empty())
     report.set_outcome(v1::Report::UNCHANGED);
   return report;
@@ -156,11 +161,12 @@ v1::Report ApplyRequest(const Layout& layout, const v1::ApplyRequest& request,
   return ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
     const std::string holder = Format("{}, {}", caller.actor, DescribeRequest(request.request()));
     ASSIGN_OR_RETURN(const NodeLock lock, LockNode(layout, holder, records));
-    const auto earlier = ReadLastChange(layout, records, true);
-    const absl::Cleanup spare = [&] { KeepSpareRecords(layout); };
+    const auto previous_change = ReadLastChange(layout, records, true);
+    const absl::Cleanup save_spare_records = [&] { KeepSpareRecords(layout); };
     const auto apply = request.request().has_collect() ? ApplyGc : ApplyStack;
     ASSIGN_OR_RETURN(v1::Report report, apply(layout, records, request, caller));
-    AddLastChange(earlier, report);
+    AddLastChange(previous_change, report);
+    // If the caller has gone, the next one is told how this change ended.
     if (!caller.has_gone()) MarkChangeHeard(layout);
     if (const auto now = ReadLastChange(layout, records, true))
       *report.mutable_last_change() = *now;
@@ -176,7 +182,8 @@ v1::Report StageRequest(const Layout& layout, const v1::ApplyRequest& request,
         Format("{}, staging for {}", caller.actor, DescribeRequest(request.request()));
     ASSIGN_OR_RETURN(const NodeLock lock, LockNode(layout, holder, records));
     ASSIGN_OR_RETURN(NodePlan plan, ReplanAgreedChange(layout, records, request));
-    // What follows packages can only be planned once they are in, and they cannot be taken back.
+    // A change that installs packages is not staged: the rest of it can only be planned once they
+    // are installed, and they cannot be taken back.
     if (plan.summary.changes.empty() || !plan.state.packages.installs.empty())
       return UnchangedReport();
     ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
@@ -191,6 +198,7 @@ StatusOr<v1::Report> ApplyPlan(Records& records, NodePlan plan, const v1::ApplyR
   const Layout layout = plan.layout();
   ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
   RETURN_IF_ERROR(DropSpareRecords(layout));
+  // The change is recorded before it begins, so that one which is killed is reported too.
   v1::LastChange last;
   last.set_id(request.change_id());
   last.set_actor(caller.actor);
@@ -201,8 +209,8 @@ StatusOr<v1::Report> ApplyPlan(Records& records, NodePlan plan, const v1::ApplyR
   LogInfo(Format("{} is {}", caller.actor, last.doing()));
 
   const ChangeLog log(layout, caller);
-  v1::Report report = MakeChange(store, records, std::move(plan), request, caller.actor,
-                                 [&](const std::string& line) { log.Add(line); });
+  v1::Report report = RunAndReportChange(store, records, std::move(plan), request, caller.actor,
+                                         [&](const std::string& line) { log.Add(line); });
   if (!store.HasJournal().value_or(true)) DeleteLeftovers(layout);
   LogOutcome(report);
 

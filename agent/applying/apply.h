@@ -1,4 +1,8 @@
 // Takes a request that changes the node from the call to the transaction, and logs how it ended.
+//
+// An apply locks the node, plans again, and compares the plan with the one that the user agreed to.
+// It then installs any OS packages (package_phases.h), runs the transaction (transaction.h), and
+// removes any retired packages. A repair and a rollback take the same path.
 #pragma once
 
 #include "agent/resources/node_plan.h"
@@ -7,8 +11,8 @@
 
 namespace gpuform::agent {
 
-// An apply, a repair, a rollback or a gc. It takes the node's lock, plans again, and refuses unless
-// that is the plan whose token the request has.
+// Carries out an apply, a repair, a rollback or a gc. It takes the node's lock, plans again, and
+// refuses unless that is the plan whose token the request has.
 v1::Report ApplyRequest(const Layout& layout, const v1::ApplyRequest& request,
                         const Caller& caller);
 
@@ -17,7 +21,8 @@ v1::Report StageRequest(const Layout& layout, const v1::ApplyRequest& request,
                         const Caller& caller);
 
 // Carries out `plan`, which was made for `request` under the node's lock that the caller still
-// holds. `records` become the new ones.
+// holds. `records` are reloaded afterwards. An error means that the change did not begin; any
+// other failure is in the report.
 StatusOr<v1::Report> ApplyPlan(Records& records, NodePlan plan, const v1::ApplyRequest& request,
                                const Caller& caller);
 

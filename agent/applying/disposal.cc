@@ -14,15 +14,17 @@
 namespace gpuform::agent {
 namespace {
 
-std::string DoomedName(const std::string& path) {
-  if (path.ends_with(kDoomedMark)) return path;
-  return Format("{}/.{}{}", Parent(path), BaseName(path), kDoomedMark);
+std::string DeletingNameOf(const std::string& path) {
+  if (path.ends_with(kDeletingSuffix)) return path;
+  return Format("{}/.{}{}", Parent(path), BaseName(path), kDeletingSuffix);
 }
 
-Status RescueLocalFiles(const Layout& layout, const stored::Tree& tree, const Strings& doomed) {
+// Durably moves the files that others have put into `tree` to Layout::KeptFiles.
+Status RescueLocalFiles(const Layout& layout, const stored::Tree& tree,
+                        const Strings& trees_to_delete) {
   const std::string& root = tree.folder();
   const std::string kept = layout.KeptFiles() + "/" + BaseName(root);
-  ASSIGN_OR_RETURN(const Strings local, FindLocalFiles(tree, doomed));
+  ASSIGN_OR_RETURN(const Strings local, FindLocalFiles(tree, trees_to_delete));
   if (!local.empty()) {
     RETURN_IF_ERROR(MakeFolders(layout.KeptFiles()));
     RETURN_IF_ERROR(MakeFolderLike(kept, root));
@@ -31,42 +33,47 @@ Status RescueLocalFiles(const Layout& layout, const stored::Tree& tree, const St
   if (!Exists(kept)) return OkStatus();
   RETURN_IF_ERROR(SyncFileSystem(kept));
   const auto is_left = [&](auto& path) { return Exists(root + "/" + path); };
-  return Any(local, is_left) ? Failed("{} has files of the same names as {}", kept, root)
-                             : OkStatus();
+  return Any(local, is_left)
+             ? Failed("cannot move others' files out of {}: {} has files of the same names", root,
+                      kept)
+             : OkStatus();
 }
 
-Status Dispose(const Layout& layout, const stored::Journal& journal, const std::string& path) {
+// Deletes one of the journal's paths. If it has a record there, others' files are rescued first.
+Status RescueAndDelete(const Layout& layout, const stored::Journal& journal,
+                       const std::string& path) {
   const auto record = std::ranges::find(journal.records(), path, &stored::Tree::folder);
   if (record != journal.records().end() && Exists(path)) {
     RETURN_IF_ERROR(RescueLocalFiles(layout, *record,
                                      {journal.new_trees().begin(), journal.new_trees().end()}));
-    // Half deleted, it might lack its list, and then all of it would seem to be someone else's.
-    RETURN_IF_ERROR(RemoveTree(DoomedName(path)));
-    RETURN_IF_ERROR(Rename(path, DoomedName(path)));
+    // The tree is renamed first. Half deleted, it might lack its list of files, and a second try
+    // would then rescue all that is left as someone else's.
+    RETURN_IF_ERROR(RemoveTree(DeletingNameOf(path)));
+    RETURN_IF_ERROR(Rename(path, DeletingNameOf(path)));
   }
-  return Delete(path);
+  return DeleteOrMarkPath(path);
 }
 
 }  // namespace
 
-// What resists loses its name, so that half of a toolkit or a cache never comes back as the whole.
-Status Delete(const std::string& path) {
+Status DeleteOrMarkPath(const std::string& path) {
   return InPinnedFolder(Parent(path), IfMissing::kSkip, [&](const std::string& folder) -> Status {
     const std::string there = folder + "/" + BaseName(path);
-    const std::string doomed = DoomedName(there);
-    if (Exists(there) && !RemoveTree(there).ok()) RETURN_IF_ERROR(Rename(there, doomed));
-    return Exists(doomed) ? RemoveTree(doomed) : OkStatus();
+    const std::string renamed = DeletingNameOf(there);
+    if (Exists(there) && !RemoveTree(there).ok()) RETURN_IF_ERROR(Rename(there, renamed));
+    return Exists(renamed) ? RemoveTree(renamed) : OkStatus();
   });
 }
 
-StatusOr<Strings> Discard(Store& store, const Layout& layout, const stored::Journal& journal) {
-  // Were the journal itself lost to a power cut, the records would name what is deleted here.
+StatusOr<Strings> DeleteJournalPaths(Store& store, const Layout& layout,
+                                     const stored::Journal& journal) {
+  // If a power cut took the journal back, the records would name trees that are deleted here.
   RETURN_IF_ERROR(store.Sync());
   Strings folders;
   Strings failed;
   for (const std::string& path : journal.new_trees()) {
     folders.push_back(Parent(path));
-    if (!Dispose(layout, journal, path).ok()) failed.push_back(path);
+    if (!RescueAndDelete(layout, journal, path).ok()) failed.push_back(path);
   }
   Strings reasons;
   for (const std::string& cache : journal.kept_caches()) {
@@ -74,10 +81,11 @@ StatusOr<Strings> Discard(Store& store, const Layout& layout, const stored::Jour
     if (!emptied.ok()) emptied = EmptyKeptCache(cache);
     if (!emptied.ok()) reasons.push_back(MessageOf(emptied));
   }
+  // What still cannot be deleted is recorded as a tree, so that gc finds it.
   std::vector<stored::Tree> left;
   for (const std::string& path : failed) {
-    // The others may have freed the space that it needs.
-    const Status deleted = Dispose(layout, journal, path);
+    // Deleting the other paths may have freed the space that a rescue needs.
+    const Status deleted = RescueAndDelete(layout, journal, path);
     if (deleted.ok()) continue;
     reasons.push_back(MessageOf(deleted));
     const auto record = std::ranges::find(journal.records(), path, &stored::Tree::folder);
@@ -85,7 +93,7 @@ StatusOr<Strings> Discard(Store& store, const Layout& layout, const stored::Jour
       left.push_back(*record);
     } else if (!IsSha256(BaseName(path))) {
       // gc finds archives by itself, and one may be wanted again by then.
-      left.emplace_back().set_folder(Exists(path) ? path : DoomedName(path));
+      left.emplace_back().set_folder(Exists(path) ? path : DeletingNameOf(path));
     }
   }
   RETURN_IF_ERROR(SyncFolders(folders));

@@ -9,17 +9,18 @@
 namespace gpuform::agent {
 namespace {
 
-// What was set aside is judged by the path that it stood at.
-std::string StoodAt(const std::string& kept) {
+// The path from which `kept` was set aside. The node's policy is about that path.
+std::string OriginalPathOf(const std::string& kept) {
   const std::string name = BaseName(kept);
   const size_t mark = name.rfind(kKeptMark);
   if (mark == std::string::npos) return kept;
-  const size_t dots = name.ends_with(kDoomedMark) ? 2 : 1;
+  const size_t dots = name.ends_with(kDeletingSuffix) ? 2 : 1;
   return Parent(kept) + "/" + name.substr(dots, mark - dots);
 }
 
-Status Forget(Store& store, const Records& records, const GcPlan& gc,
-              const stored::Journal& journal) {
+// Takes what gc deletes out of the records, and stores `journal`, in one SQLite transaction.
+Status RemoveFromRecords(Store& store, const Records& records, const GcPlan& gc,
+                         const stored::Journal& journal) {
   stored::Node node = records.node;
   node.clear_owned();
   for (const stored::Owned& owned : records.node.owned()) {
@@ -33,8 +34,9 @@ Status Forget(Store& store, const Records& records, const GcPlan& gc,
   });
 }
 
-// Archives and trees are checked before use, so they can go before the records say so.
-void MakeRoom(const Layout& layout, const GcPlan& gc) {
+// On a full disk even the records cannot be written. Archives and trees are checked before each
+// use, so they may be deleted while the records still name them.
+void FreeSpaceForRecords(const Layout& layout, const GcPlan& gc) {
   for (const std::string& path : gc.paths) {
     const bool is_rescued = Any(gc.rescues, [&](auto& tree) { return tree.folder() == path; });
     if (is_rescued || (Parent(path) != layout.Blobs() && Parent(path) != layout.Trees())) continue;
@@ -52,7 +54,7 @@ Status EnforcePolicyOnGc(const Layout& layout, const GcPlan& gc) {
   paths.insert(paths.end(), gc.caches.begin(), gc.caches.end());
   for (const std::string& path : paths) {
     if (IsWithin(path, layout.store) || IsWithin(path, layout.state)) continue;
-    ASSIGN_OR_RETURN(const std::string place, PlaceOf(StoodAt(path)));
+    ASSIGN_OR_RETURN(const std::string place, PlaceOf(OriginalPathOf(path)));
     RETURN_IF_ERROR(policy.CheckPlace(place, "delete " + path));
   }
   return OkStatus();
@@ -62,26 +64,31 @@ Status RunGc(Store& store, const Layout& layout, const Records& records, const G
   // Recovery deletes what a journal names, so whoever finds this one finishes the work.
   stored::Journal journal = StartJournal("gpuform gc", stored::Journal::DELETING);
   // The journal's paths must be UTF-8, and a user's folder need not be.
-  Strings unnameable;
-  for (const std::string& path : gc.paths)
-    (Printable(path) == path ? *journal.add_new_trees() : unnameable.emplace_back()) = path;
+  Strings not_utf8;
+  for (const std::string& path : gc.paths) {
+    if (Printable(path) == path) {
+      journal.add_new_trees(path);
+    } else {
+      not_utf8.push_back(path);
+    }
+  }
   journal.mutable_records()->Assign(gc.rescues.begin(), gc.rescues.end());
   journal.mutable_kept_caches()->Assign(gc.caches.begin(), gc.caches.end());
 
-  Status forgotten = Forget(store, records, gc, journal);
-  if (IdOf(forgotten) == FindingId::kDiskFull) {
-    MakeRoom(layout, gc);
-    forgotten = Forget(store, records, gc, journal);
+  Status removed = RemoveFromRecords(store, records, gc, journal);
+  if (IdOf(removed) == FindingId::kDiskFull) {
+    FreeSpaceForRecords(layout, gc);
+    removed = RemoveFromRecords(store, records, gc, journal);
   }
-  RETURN_IF_ERROR(forgotten);
-  const StatusOr<Strings> left = Discard(store, layout, journal);
+  RETURN_IF_ERROR(removed);
+  const StatusOr<Strings> left = DeleteJournalPaths(store, layout, journal);
   if (left.ok() && left->empty()) {
-    for (const std::string& path : unnameable) RETURN_IF_ERROR(Delete(path));
+    for (const std::string& path : not_utf8) RETURN_IF_ERROR(DeleteOrMarkPath(path));
     return OkStatus();
   }
   return (left.ok() ? Failed("{}", JoinSome(*left)) : Error(left.status()))
       .In("gc has not deleted everything")
-      .Fix("Remove the cause, and run gc again.");
+      .Fix("Make those paths deletable, and run gc again.");
 }
 
 }  // namespace gpuform::agent

@@ -22,8 +22,8 @@ namespace {
 // A folder with more files than this is named as a whole.
 constexpr size_t kMaxFilesNamed = 20;
 
-// The active one; `keep` of those that rollbacks return to, one after the other; and the `keep`
-// newest others, which are most often the same.
+// The active generation, its `keep` nearest ancestors, to which successive rollbacks return, and
+// the `keep` newest other generations, which are usually those same ancestors.
 std::set<uint32_t> GenerationsToKeep(const Records& records, uint32_t keep) {
   std::set<uint32_t> kept;
   const stored::Generation* one = records.Generation(records.node.generation());
@@ -44,7 +44,7 @@ uint64_t DiskUsageOf(const std::string& root, const Strings& paths) {
 }
 
 // The files at or below `root`/`path`, as a person would have them listed.
-Strings NamesAt(const std::string& root, const std::string& path) {
+Strings ListFilesForUser(const std::string& root, const std::string& path) {
   Strings files;
   if (OwnerOfFolder(root + "/" + path)) {
     Walk(root + "/" + path, [&](const std::string& name, const struct stat& info) {
@@ -54,7 +54,7 @@ Strings NamesAt(const std::string& root, const std::string& path) {
   }
   if (files.empty()) return {path};
   if (files.size() <= kMaxFilesNamed) return files;
-  // Down to the folder that has them all.
+  // Many files are named by the deepest folder that holds them all.
   std::string common = Parent(files.front());
   while (!IsWithin(files.back(), common)) common = Parent(common);
   return {Format("{}/ with its {} files", common, files.size())};
@@ -91,12 +91,12 @@ class GcPlanner {
     for (const std::string& path : paths) change.add_paths(Printable(path));
   }
 
-  void Delete(const std::string& what, const Strings& paths, uint64_t bytes) {
+  void AddDeletionLine(const std::string& what, const Strings& paths, uint64_t bytes) {
     if (!paths.empty())
       AddChange(Format("delete {}, freeing at least {}", what, HumanBytes(bytes)), paths);
   }
 
-  void Keep(const std::string& path, uint64_t bytes, const std::string& why) {
+  void ListAsKept(const std::string& path, uint64_t bytes, const std::string& why) {
     v1::Kept& kept = *plan().add_kept();
     kept.set_path(Printable(path));
     kept.set_bytes(bytes);
@@ -105,22 +105,24 @@ class GcPlanner {
 
   // Lists the files of others below `root` as lost if the request allows that, and else as kept at
   // `place`. Returns whether they may be deleted.
-  bool MayDiscard(const std::string& root, const Strings& local, const std::string& place) {
+  bool PlanLocalFiles(const std::string& root, const Strings& local, const std::string& place) {
     if (local.empty()) return true;
     Strings names;
     for (const std::string& path : local)
-      std::ranges::move(NamesAt(root, path), std::back_inserter(names));
+      std::ranges::move(ListFilesForUser(root, path), std::back_inserter(names));
     if (request_.discard_local()) {
       for (const std::string& name : names) plan().add_losses(Printable(root + "/" + name));
     } else {
-      Keep(place, DiskUsageOf(root, local),
-           Format("gpuform did not make {}; --discard-local deletes that", JoinSome(names, 5)));
+      ListAsKept(
+          place, DiskUsageOf(root, local),
+          Format("gpuform did not make {}; --discard-local deletes that", JoinSome(names, 5)));
     }
     return request_.discard_local();
   }
 
-  // If so, it is listed as kept.
-  bool IsInUse(const std::string& path) {
+  // Lists `path` as kept if a mount, a process or a unit still uses it, and returns whether one
+  // does.
+  bool KeepIfInUse(const std::string& path) {
     const std::string real = RealPath(path).value_or(path);
     std::string reason;
     if (const Strings mounts = MountsWithin(real); !mounts.empty())
@@ -130,10 +132,10 @@ class GcPlanner {
       reason = Format("{} uses {}", used->second, used->first);
     for (const stored::StaleRun& run : stale_runs_) {
       if (reason.empty() && Contains(run.trees(), path))
-        reason = run.unit() + " has run since that was live";
+        reason = run.unit() + " has not been restarted since that tree was live";
     }
     if (reason.empty()) return false;
-    Keep(path, DiskUsage(path), "it is in use");
+    ListAsKept(path, DiskUsage(path), "it is in use");
     *gc_.report.add_findings() = MakeFinding(v1::Finding::INFO, FindingId::kGcInUse, path,
                                              Format("{} is kept, since {}", path, reason), "",
                                              "Run gc again once that has ended.");
@@ -145,7 +147,7 @@ class GcPlanner {
     Strings forgotten;
     for (const stored::Generation& one : records_.generations) {
       if (kept.contains(one.number())) {
-        generations_.push_back(&one);
+        kept_generations_.push_back(&one);
       } else {
         gc_.generations.push_back(one.number());
         forgotten.push_back(std::to_string(one.number()));
@@ -162,10 +164,10 @@ class GcPlanner {
       const std::string& folder = tree.folder();
       if (Any(records_.node.trees(), [&](auto& live) { return live.second == folder; })) continue;
       const auto owner = std::ranges::find_if(
-          generations_, [&](auto* one) { return Contains(one->trees(), folder); });
-      if (owner != generations_.end()) {
-        Keep(folder, DiskUsage(folder), Format("generation {} needs it", (*owner)->number()));
-      } else if (!IsInUse(folder)) {
+          kept_generations_, [&](auto* one) { return Contains(one->trees(), folder); });
+      if (owner != kept_generations_.end()) {
+        ListAsKept(folder, DiskUsage(folder), Format("generation {} needs it", (*owner)->number()));
+      } else if (!KeepIfInUse(folder)) {
         unused.push_back(&tree);
         gc_.paths.push_back(folder);
       }
@@ -175,18 +177,18 @@ class GcPlanner {
       const Strings local = FindLocalFiles(*tree, gc_.paths).value_or(Strings{"."});
       const std::string place = layout_.KeptFiles() + "/" + BaseName(folder);
       uint64_t bytes = DiskUsage(folder);
-      if (!MayDiscard(folder, local, place)) {
+      if (!PlanLocalFiles(folder, local, place)) {
         gc_.rescues.push_back(*tree);
         bytes -= std::min(bytes, DiskUsageOf(folder, local));
         AddChange(Format("move what others have put into {} to {}", folder, place), {place});
       }
-      Delete("the tree " + folder, {folder}, bytes);
+      AddDeletionLine("the tree " + folder, {folder}, bytes);
     }
   }
 
   void PlanArchives() {
     std::set<std::string> needed;
-    for (const stored::Generation* one : generations_) {
+    for (const stored::Generation* one : kept_generations_) {
       for (const v1::Toolkit& toolkit : one->stack().toolkits()) {
         for (const v1::Artifact& artifact : toolkit.artifacts()) needed.insert(artifact.sha256());
       }
@@ -204,15 +206,16 @@ class GcPlanner {
       (stays ? kept : freed) += DiskUsage(path);
       if (!stays) unused.push_back(path);
     }
-    if (kept != 0) Keep(layout_.Blobs(), kept, "a repair or a rollback builds from these archives");
-    Delete(Count(unused.size(), "archive"), unused, freed);
+    if (kept != 0)
+      ListAsKept(layout_.Blobs(), kept, "a repair or a rollback builds from these archives");
+    AddDeletionLine(Count(unused.size(), "archive"), unused, freed);
     gc_.paths.insert(gc_.paths.end(), unused.begin(), unused.end());
   }
 
   void PlanCaches() {
     // Generation 0 can always be returned to.
     std::set<std::string> keys = {"0"};
-    for (const stored::Generation* one : generations_) {
+    for (const stored::Generation* one : kept_generations_) {
       for (const v1::Service& service : one->stack().services())
         keys.insert(CacheKeyOf(one->stack(), service.unit()));
     }
@@ -226,60 +229,68 @@ class GcPlanner {
         const std::string kept = Parent(folder) + "/" + name;
         if (!name.starts_with(start) || !OwnerOfFolder(kept)) continue;
         if (keys.contains(name.substr(start.size()))) {
-          Keep(kept, DiskUsage(kept), "a rollback brings this JIT cache back");
+          ListAsKept(kept, DiskUsage(kept), "a rollback brings this JIT cache back");
         } else if (const auto freed = PlanCache(kept)) {
           deleted.push_back(kept);
           bytes += *freed;
         }
       }
     }
-    Delete(Count(deleted.size(), "JIT cache") + " of forgotten generations", deleted, bytes);
+    AddDeletionLine(Count(deleted.size(), "JIT cache") + " of forgotten generations", deleted,
+                    bytes);
   }
 
-  // Returns what that frees, unless nothing of it goes.
+  // Plans to delete a JIT cache that was set aside. Returns the bytes that this frees, or nothing
+  // if the whole cache stays.
   std::optional<uint64_t> PlanCache(const std::string& kept) {
     const auto sorted = SortJitCache(kept);
-    if (!sorted.ok() || IsInUse(kept)) return std::nullopt;
-    const bool is_all = MayDiscard(kept, sorted->other, kept);
-    if (!is_all && sorted->own.empty()) return std::nullopt;
-    (is_all && !sorted->other.empty() ? gc_.paths : gc_.caches).push_back(kept);
-    return is_all ? DiskUsage(kept) : DiskUsageOf(kept, sorted->own);
+    if (!sorted.ok() || KeepIfInUse(kept)) return std::nullopt;
+    const bool deletes_all = PlanLocalFiles(kept, sorted->other, kept);
+    if (!deletes_all && sorted->own.empty()) return std::nullopt;
+    if (deletes_all && !sorted->other.empty()) {
+      gc_.paths.push_back(kept);
+    } else {
+      gc_.caches.push_back(kept);
+    }
+    return deletes_all ? DiskUsage(kept) : DiskUsageOf(kept, sorted->own);
   }
 
-  // What an earlier gc or an undo has rescued.
+  // Plans for the files that an earlier gc or an undo has rescued.
   void PlanKeptFiles() {
     for (const std::string& name : ListFolder(layout_.KeptFiles()).value_or(Strings())) {
       const std::string folder = layout_.KeptFiles() + "/" + name;
-      if (IsInUse(folder) || !MayDiscard(folder, ListFolder(folder).value_or(Strings{"."}), folder))
+      if (KeepIfInUse(folder) ||
+          !PlanLocalFiles(folder, ListFolder(folder).value_or(Strings{"."}), folder))
         continue;
       gc_.paths.push_back(folder);
-      Delete(folder, {folder}, DiskUsage(folder));
+      AddDeletionLine(folder, {folder}, DiskUsage(folder));
     }
   }
 
-  // What stood at a path before gpuform, and retired toolkits.
+  // Plans for retired toolkits, and for what was at a path before gpuform took it over.
   void PlanWhatWasSetAside() {
     for (const stored::Owned& owned : records_.node.owned()) {
       const std::string& kept = owned.original().kept_at();
       if (kept.empty() || !Exists(kept)) continue;
       const uint64_t bytes = DiskUsage(kept);
-      const auto user = std::ranges::find_if(generations_, [&](const stored::Generation* one) {
+      const auto user = std::ranges::find_if(kept_generations_, [&](const stored::Generation* one) {
         return Any(one->stack().toolkits(),
                    [&](auto& toolkit) { return toolkit.version() == owned.retired(); });
       });
       if (owned.retired().empty()) {
-        Keep(kept, bytes,
-             Format("it stood at {}, and comes back when gpuform gives that up", owned.path()));
-      } else if (user != generations_.end()) {
-        Keep(kept, bytes, Format("generation {} needs it", (*user)->number()));
+        ListAsKept(kept, bytes,
+                   Format("it was at {}, and is put back when gpuform stops managing that path",
+                          owned.path()));
+      } else if (user != kept_generations_.end()) {
+        ListAsKept(kept, bytes, Format("generation {} needs it", (*user)->number()));
       } else if (!request_.discard_local()) {
-        Keep(kept, bytes,
-             Format("it is the retired {}; --discard-local deletes that", owned.path()));
-      } else if (!IsInUse(kept)) {
+        ListAsKept(kept, bytes,
+                   Format("it is the retired {}; --discard-local deletes that", owned.path()));
+      } else if (!KeepIfInUse(kept)) {
         plan().add_losses(
             Printable(Format("{}: the retired {} ({})", kept, owned.path(), HumanBytes(bytes))));
         gc_.paths.push_back(kept);
-        Delete(
+        AddDeletionLine(
             Format("the retired {} for good, so that no rollback can bring it back", owned.path()),
             {kept}, bytes);
       }
@@ -289,10 +300,11 @@ class GcPlanner {
   const Layout& layout_;
   const Records& records_;
   const v1::Collect& request_;
+  // The paths that processes have open or mapped, each with a process that does.
   const std::map<std::string, std::string> in_use_ = PathsInUse();
   const std::vector<stored::StaleRun> stale_runs_ = StaleRunsOf(records_.node);
-  // Those that stay.
-  std::vector<const stored::Generation*> generations_;
+
+  std::vector<const stored::Generation*> kept_generations_;
   GcPlan gc_;
 };
 

@@ -1,5 +1,6 @@
-// `gpuform gc`. A thing goes if gpuform made it, no process uses it and no rollback needs it. What
-// gpuform did not make is listed as kept, and goes only with Collect.discard_local.
+// Plans `gpuform gc`. A thing is deleted if gpuform made it, no process uses it and no rollback
+// needs it. What gpuform did not make is listed as kept, and is deleted only with
+// Collect.discard_local.
 #pragma once
 
 #include "agent/host/layout.h"
@@ -10,14 +11,15 @@
 namespace gpuform::agent {
 
 struct GcPlan {
-  // Its changes, what it keeps, its losses and its token.
+  // What the user is shown: the changes, what is kept, the losses and the token.
   v1::Report report;
-  // What is deleted.
+  // The paths that are deleted whole.
   Strings paths;
-  // The trees among those from which others' files are rescued first.
+  // The trees among `paths` from which others' files are rescued first.
   std::vector<stored::Tree> rescues;
   // JIT caches of which only the compilers' output is deleted.
   Strings caches;
+  // The numbers of the generations that are forgotten.
   std::vector<uint32_t> generations;
 };
 

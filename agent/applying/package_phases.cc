@@ -25,7 +25,8 @@ StatusOr<NodePlan> PackagePhases::InstallAndReplan(const NodePlan& agreed, const
     if (change.resource() == kPackagesResource && lines_.size() < installs.size())
       lines_.push_back(change);
   }
-  RETURN_IF_ERROR(WithBaselinesFollowing(layout_, gpus_, [&] { return RunOrders(installs); }));
+  RETURN_IF_ERROR(
+      RunPackagesAndUpdateBaselines(layout_, gpus_, [&] { return RunOrders(installs); }));
   ASSIGN_OR_RETURN(NodePlan rest, PlanChange(layout_, gpus_, records, request_.request()));
   if (ExceedsAgreedPlan(rest, agreed)) {
     return Refused(
@@ -44,7 +45,8 @@ StatusOr<NodePlan> PackagePhases::InstallAndReplan(const NodePlan& agreed, const
 
 StatusOr<NodePlan> PackagePhases::RemoveAndReplan(const std::vector<SimulatedOrder>& removals,
                                                   Records& records) {
-  RETURN_IF_ERROR(WithBaselinesFollowing(layout_, gpus_, [&] { return RunOrders(removals); }));
+  RETURN_IF_ERROR(
+      RunPackagesAndUpdateBaselines(layout_, gpus_, [&] { return RunOrders(removals); }));
   ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
   v1::PlanRequest again;
   *again.mutable_stack() = records.LiveStack();
@@ -52,7 +54,7 @@ StatusOr<NodePlan> PackagePhases::RemoveAndReplan(const std::vector<SimulatedOrd
   return PlanChange(layout_, gpus_, records, again);
 }
 
-void PackagePhases::AddTo(v1::Report& report) const {
+void PackagePhases::AddToReport(v1::Report& report) const {
   PrependChanges(lines_, report);
   if (report.outcome() == v1::Report::CHANGED || installed_.empty()) return;
   *report.add_findings() = MakeFinding(v1::Finding::WARNING, FindingId::kPackagesLeft, "",
@@ -63,7 +65,7 @@ void PackagePhases::AddTo(v1::Report& report) const {
 
 Status PackagePhases::RunOrders(const std::vector<SimulatedOrder>& orders) {
   const auto manager = PackageManager::Detect(layout_);
-  if (!manager) return Failed("the node's package manager has gone");
+  if (!manager) return Failed("the node no longer has apt or dnf");
   const std::chrono::seconds patience(request_.package_wait_seconds());
   ASSIGN_OR_RETURN(auto steps, PreparePackageSteps(*manager, orders, patience, progress_));
   stored::Journal journal = StartJournal(actor_, stored::Journal::PACKAGES);
@@ -71,10 +73,10 @@ Status PackagePhases::RunOrders(const std::vector<SimulatedOrder>& orders) {
   RETURN_IF_ERROR(store_.Put(journal));
   Status result = TakeSteps(journal, {layout_, progress_});
   // A run that has failed may have installed some of its packages.
-  const auto there = manager->Installed();
+  const auto now_installed = manager->Installed();
   for (const SimulatedOrder& order : orders) {
     for (const std::string& name : KeysOf(order.effects.installs)) {
-      if (there.ok() && there->contains(name)) AddOnce(installed_, name);
+      if (now_installed.ok() && now_installed->contains(name)) AddOnce(installed_, name);
     }
   }
   result.Update(store_.ClearJournal());

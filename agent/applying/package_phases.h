@@ -7,7 +7,8 @@
 
 namespace gpuform::agent {
 
-// For one change. The caller holds the node's lock, and the references must outlive this object.
+// The package phases of one change. The caller holds the node's lock, and the references must
+// outlive this object.
 class PackagePhases {
  public:
   PackagePhases(Store& store, Layout layout, probe::Gpus gpus, const v1::ApplyRequest& request,
@@ -26,9 +27,10 @@ class PackagePhases {
   StatusOr<NodePlan> RemoveAndReplan(const std::vector<SimulatedOrder>& removals, Records& records);
 
   // Adds the installs to the change's report, and a warning if it has failed and left them behind.
-  void AddTo(v1::Report& report) const;
+  void AddToReport(v1::Report& report) const;
 
  private:
+  // Runs the package manager under a journal of its own, so that an interrupted run is finished.
   Status RunOrders(const std::vector<SimulatedOrder>& orders);
 
   Store& store_;
@@ -39,6 +41,7 @@ class PackagePhases {
   const Progress& progress_;
   // The plan's lines for the installs.
   std::vector<v1::Change> lines_;
+  // The packages that this change has installed so far.
   Strings installed_;
 };
 

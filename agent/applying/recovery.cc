@@ -15,23 +15,25 @@
 namespace gpuform::agent {
 namespace {
 
-Strings HalfWritten(const Layout& layout) {
+Strings HalfWrittenFiles(const Layout& layout) {
   Strings paths;
   for (const std::string& folder : {layout.state, layout.Blobs(), layout.Baselines()})
     std::ranges::move(AbandonedFiles(folder), std::back_inserter(paths));
   return paths;
 }
 
+// Whether the last change has cleaned up after itself, and has saved its spare copy of the records.
 bool IsTidy(const Layout& layout, const Records& records) {
-  return !HasBootRecovery(layout) && HalfWritten(layout).empty() &&
+  return !HasBootRecovery(layout) && HalfWrittenFiles(layout).empty() &&
          (records.node.changes() == 0 || Exists(layout.SpareDatabase()));
 }
 
 }  // namespace
 
 void DeleteLeftovers(const Layout& layout) {
-  for (const std::string& path : HalfWritten(layout)) RemoveTree(path).IgnoreError();
-  // Until this sync, a power cut could bring back the journal, which would need the unit.
+  for (const std::string& path : HalfWrittenFiles(layout)) RemoveTree(path).IgnoreError();
+  // Until this sync, a power cut could bring back the journal, and only the boot unit would undo
+  // it.
   if (!SyncFolder(layout.state).ok()) return;
   DeleteUnusedBaselines(layout);
   DisarmBootRecovery(layout);
@@ -41,8 +43,9 @@ v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_b
   return ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
     v1::Report report = UnchangedReport();
     ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
-    if (records.journal ? at_boot && MustWaitForBoot(*records.journal) : IsTidy(layout, records))
-      return report;
+    if (!records.journal && IsTidy(layout, records)) return report;
+    if (records.journal && at_boot && MustWaitForBoot(*records.journal)) return report;
+    // gpuform was purged, and only its boot unit is left.
     if (at_boot && !IsFolder(layout.state)) {
       DisarmBootRecovery(layout);
       return report;

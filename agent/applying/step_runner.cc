@@ -22,7 +22,7 @@ struct StepGroups {
   std::vector<BoundStep> refreshes;
 };
 
-StatusOr<BoundStep> Bind(const stored::Action& action) {
+StatusOr<BoundStep> FindKindOf(const stored::Action& action) {
   for (const Resource& resource : Resources()) {
     if (resource.step && resource.step->name == action.kind())
       return BoundStep{&*resource.step, &action};
@@ -36,7 +36,7 @@ StatusOr<BoundStep> Bind(const stored::Action& action) {
 StatusOr<StepGroups> GroupSteps(const stored::Journal& journal) {
   StepGroups groups;
   for (const stored::Action& action : journal.actions()) {
-    ASSIGN_OR_RETURN(const BoundStep step, Bind(action));
+    ASSIGN_OR_RETURN(const BoundStep step, FindKindOf(action));
     if (step.kind->order == StepOrder::kStop) {
       groups.stops.push_back(step);
     } else if (step.kind->order == StepOrder::kRefresh) {
@@ -68,7 +68,7 @@ Status SyncStepFolders(const StepGroups& groups, const Layout& layout) {
 Status AddSteps(std::vector<stored::Action> steps, stored::Journal& journal) {
   std::multimap<StepOrder, stored::Action> ordered;
   for (stored::Action& action : steps) {
-    ASSIGN_OR_RETURN(const BoundStep step, Bind(action));
+    ASSIGN_OR_RETURN(const BoundStep step, FindKindOf(action));
     ordered.emplace(step.kind->order, std::move(action));
   }
   for (auto& [order, action] : ordered) *journal.add_actions() = std::move(action);
@@ -93,16 +93,16 @@ Status UndoSteps(const stored::Journal& journal, const StepContext& context) {
   for (auto step = groups.changes.rbegin(); step != groups.changes.rend(); ++step)
     result.Update(step->Undo(context));
   for (const BoundStep& step : groups.refreshes) result.Update(step.Undo(context));
-  // Also for steps that were found undone: whoever undid them may have died before its sync.
+  // Steps that were undone already are synced too: an earlier undo may have died before its sync.
   result.Update(SyncStepFolders(groups, context.layout));
-  // Even after a failed undo, serving is better than not.
+  // The services are started even after a failed undo, since they may still be able to serve.
   for (const BoundStep& step : groups.stops) result.Update(step.Undo(context));
   return result;
 }
 
 bool MustWaitForBoot(const stored::Journal& journal) {
   return Any(journal.actions(), [](const stored::Action& action) {
-    const StatusOr<BoundStep> step = Bind(action);
+    const StatusOr<BoundStep> step = FindKindOf(action);
     return step.ok() && step->kind->must_wait_for_boot(action.record());
   });
 }

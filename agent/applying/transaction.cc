@@ -17,23 +17,26 @@
 namespace gpuform::agent {
 namespace {
 
+// A generation stores the node's waivers and drift policy, so that a rollback can bring them back.
 stored::Generation WithPolicyOf(const stored::Node& node, stored::Generation generation) {
   *generation.mutable_policy()->mutable_accept() = node.accept();
   *generation.mutable_policy()->mutable_drift() = node.drift();
   return generation;
 }
 
-// After a change was undone, drift among its findings happened during the change itself.
-void BlameDriftOnTheNode(const v1::Stack& stack, v1::Report& report) {
+// Drift among the findings of a failed change happened during the change itself, so its usual fix,
+// to apply again, would not help.
+void ExplainDriftDuringChange(const v1::Stack& stack, v1::Report& report) {
   for (v1::Finding& finding : *report.mutable_findings()) {
-    // gpuform has not put in place what is as found.
+    // The change did not write an environment that is `as_found`, so its drift may be older.
     const bool is_as_found =
         finding.id() == FindingId::kDriftPython && Any(stack.python(), [&](const v1::Python& one) {
           return one.as_found() && Printable(one.path()) == finding.subject();
         });
     if (!is_as_found && (IsDrift(finding) || IsCausedByDrift(finding)))
       finding.set_fix(
-          "Something on the node changed this as it was put in place. Find that first.");
+          "Something else on the node changed this while gpuform was putting it in place. Find "
+          "and stop that first.");
   }
 }
 
@@ -47,13 +50,14 @@ class Transaction {
         progress_(progress),
         journal_(StartJournal(actor, stored::Journal::STAGING)) {}
 
-  v1::Report Run() { return Conclude(RunPhases()); }
+  v1::Report Run() { return ReportOrUndo(RunPhases()); }
 
-  v1::Report RunAhead() {
+  v1::Report StageOnly() {
     Status done = Stage();
-    if (done.ok() && Passed()) done = KeepTrees();
-    v1::Report report = Conclude(done);
+    if (done.ok() && MayContinue()) done = CommitStagedTrees();
+    v1::Report report = ReportOrUndo(done);
     if (report.outcome() != v1::Report::CHANGED) return report;
+    // The commit has recorded only trees, so the live stack is as it was.
     report.set_outcome(done.ok() ? v1::Report::UNCHANGED : v1::Report::REFUSED);
     if (done.ok()) report.set_state(v1::Report::PENDING);
     return report;
@@ -63,52 +67,55 @@ class Transaction {
   // Stops at the first error, and as soon as a check or the gate forbids the change.
   Status RunPhases() {
     RETURN_IF_ERROR(Stage());
-    if (!Passed()) return OkStatus();
+    if (!MayContinue()) return OkStatus();
     RETURN_IF_ERROR(Switch());
     ASSIGN_OR_RETURN(NodePlan live, VerifySwitchedStack());
-    if (!Passed()) return OkStatus();
+    if (!MayContinue()) return OkStatus();
     StartAndVerifyServices(live);
-    if (!Passed()) return OkStatus();
+    if (!MayContinue()) return OkStatus();
     RETURN_IF_ERROR(Commit(live));
-    HideKeptDropIns();
+    RestrictKeptDropIns();
     return OkStatus();
   }
 
   // Makes the report, and undoes the change unless all went well.
-  v1::Report Conclude(const Status& done) {
+  v1::Report ReportOrUndo(const Status& done) {
     v1::Report report = RenderPlan(plan_);
     report.mutable_checks()->Assign(verdict_.checks.begin(), verdict_.checks.end());
     if (!done.ok()) AddFailure(report, done, FindingId::kChangeFailed);
     Diagnose(plan_.intent().waivers, report);
     if (gate_) report.mutable_findings()->Add(gate_->findings().begin(), gate_->findings().end());
-    // A commit that has failed may be on the disk all the same. Only the journal tells.
-    const StatusOr<bool> is_open = done.ok() && Passed() ? false : store_.HasJournal();
-    if (committing_ && !is_open.value_or(true)) {
+    // A commit that has failed may be on the disk all the same. It is if the journal has gone.
+    const StatusOr<bool> has_journal = done.ok() && MayContinue() ? false : store_.HasJournal();
+    if (commit_was_sent_ && !has_journal.value_or(true)) {
       if (!done.ok()) report.set_state(v1::Report::FAILED);
       report.set_outcome(v1::Report::CHANGED);
       return report;
     }
     report.set_state(v1::Report::FAILED);
     report.set_outcome(HasSwitched() ? v1::Report::ROLLED_BACK : v1::Report::REFUSED);
-    BlameDriftOnTheNode(plan_.stack(), report);
+    ExplainDriftDuringChange(plan_.stack(), report);
     report.clear_toolkits();
     report.clear_bridges();
-    if (committing_ && !is_open.ok()) {
-      AddFailure(report,
-                 Error(is_open.status())
-                     .In("cannot tell whether the change was recorded, so it is left as it is")
-                     .Id(FindingId::kChangeUndo)
-                     .Fix("Remove the cause. The next apply or rollback settles it first."),
-                 "");
+    if (commit_was_sent_ && !has_journal.ok()) {
+      AddFailure(
+          report,
+          Error(has_journal.status())
+              .In("cannot tell whether the change was recorded, so it is left as it is")
+              .Id(FindingId::kChangeUndo)
+              .Fix("Correct that error. The next apply or rollback first undoes it, if it was not "
+                   "recorded."),
+          FindingId::kChangeUndo);
       if (HasSwitched()) report.set_outcome(v1::Report::ROLLBACK_FAILED);
-    } else if (HasSwitched() || is_open.value_or(true)) {
-      TakeBack(report);
+    } else if (HasSwitched() || has_journal.value_or(true)) {
+      UndoAndReport(report);
     }
     return report;
   }
 
-  void TakeBack(v1::Report& report) {
+  void UndoAndReport(v1::Report& report) {
     progress_("undoing the change");
+    // A damaged archive may be why the change failed, so each is hashed again before its next use.
     DoubtBlobs();
     if (const Status undone = Undo(store_, plan_.layout(), journal_); !undone.ok()) {
       AddFailure(report, undone, FindingId::kChangeUndo);
@@ -120,7 +127,8 @@ class Transaction {
       *report.add_findings() = finding;
   }
 
-  bool Passed() const { return AllowsChange(verdict_, plan_) && (!gate_ || gate_->is_open()); }
+  // Whether the checks so far and the gate allow the change.
+  bool MayContinue() const { return AllowsChange(verdict_, plan_) && (!gate_ || gate_->is_open()); }
   bool HasSwitched() const { return journal_.phase() == stored::Journal::SWITCHING; }
 
   // Calls one hook of each resource.
@@ -137,18 +145,19 @@ class Transaction {
     journal_.mutable_new_trees()->Assign(plan_.trees.new_folders.begin(),
                                          plan_.trees.new_folders.end());
     RETURN_IF_ERROR(store_.Put(journal_));
-    // An upload that died at its very end has left a name that a power cut could take back.
+    // An upload that died just before its last sync has left an archive that a power cut could
+    // still take away.
     if (!journal_.new_trees().empty() && IsFolder(plan_.layout().Blobs()))
       RETURN_IF_ERROR(SyncFolder(plan_.layout().Blobs()));
     RETURN_IF_ERROR(CallResources(&Resource::build, progress_));
     verdict_ = Verify(plan_, VerifyPhase::kStaged, {}, progress_);
-    if (!Passed()) return OkStatus();
+    if (!MayContinue()) return OkStatus();
     RETURN_IF_ERROR(CallResources(&Resource::build_late, progress_));
     next_.trees = plan_.trees.all;
     next_.trees.insert(next_.trees.end(), plan_.trees.built.begin(), plan_.trees.built.end());
     progress_("looking for what the change would break");
     gate_.emplace(plan_, next_.trees).BeforeSwitch([&] {
-      Add(Verify(plan_, VerifyPhase::kRehearsed, {}, progress_));
+      AddToVerdict(Verify(plan_, VerifyPhase::kRehearsed, {}, progress_));
     });
     return OkStatus();
   }
@@ -178,10 +187,11 @@ class Transaction {
     ASSIGN_OR_RETURN(NodePlan live,
                      ObserveLiveStack(plan_.layout(), plan_.snapshot().gpus, next_, false));
     verdict_ = Verify(live, VerifyPhase::kLive, next_.evidence, progress_);
-    if (gate_ && Passed()) gate_->AfterSwitch();
+    if (gate_ && MayContinue()) gate_->AfterSwitch();
     return live;
   }
 
+  // Starts the services that the change restarts, and checks that the stack's services serve.
   void StartAndVerifyServices(NodePlan& live) {
     const std::vector<v1::Check> failures = StartServices(plan_.state.restarts, progress_);
     std::erase_if(live.state.services, [&](const ServiceState& service) {
@@ -189,26 +199,27 @@ class Transaction {
     });
     for (ServiceState& service : live.state.services)
       service.subject = SurveyService(service.spec).value_or(facts::Subject());
-    Add(failures.empty() ? Verify(live, VerifyPhase::kServices, next_.evidence, progress_)
-                         : Verdict{failures});
-    // A service that was down before does not undo a change, but one that the change has started
-    // does.
+    AddToVerdict(failures.empty() ? Verify(live, VerifyPhase::kServices, next_.evidence, progress_)
+                                  : Verdict{.checks = failures});
+    // service.active undoes no change, since the unit may have been down before. For a unit that
+    // the change has started, a failure counts as service.start, which does.
     for (v1::Check& check : verdict_.checks) {
       if (plan_.Restarts(check.subject()) && check.id() == CheckId::kServiceActive &&
           Fails({}, check))
         check.set_id(Name(CheckId::kServiceStart));
     }
     // The doctor must look before the undo takes the new stack away.
-    if (gate_ && !Passed()) gate_->ExplainServices();
+    if (gate_ && !MayContinue()) gate_->ExplainServiceFailure();
   }
 
-  void Add(const Verdict& more) {
+  void AddToVerdict(const Verdict& more) {
     verdict_.checks.insert(verdict_.checks.end(), more.checks.begin(), more.checks.end());
     verdict_.evidence.insert(verdict_.evidence.end(), more.evidence.begin(), more.evidence.end());
   }
 
-  // One of release 0.1.0's has the service's variables, and is kept if someone has edited it.
-  void HideKeptDropIns() const {
+  // A drop-in that someone has edited is set aside, not deleted. One from release 0.1.0 holds the
+  // service's variables, which may be secret, so only root may read it.
+  void RestrictKeptDropIns() const {
     for (const stored::Step& step : plan_.path_steps) {
       const stored::Owned* owned = plan_.snapshot().Owned(step.path());
       if (owned != nullptr && owned->resource() == kServiceResource && step.before().has_kept_at())
@@ -216,16 +227,18 @@ class Transaction {
     }
   }
 
+  // Runs `writes` and deletes the journal, in one SQLite transaction.
   Status CommitWith(const std::function<Status()>& writes) {
     return store_.Atomically([&] {
       RETURN_IF_ERROR(writes());
       RETURN_IF_ERROR(store_.ClearJournal());
-      committing_ = true;
+      commit_was_sent_ = true;
       return OkStatus();
     });
   }
 
-  Status KeepTrees() {
+  // Records the new trees and nothing else, for a change that is only staged.
+  Status CommitStagedTrees() {
     return CommitWith([&]() -> Status {
       for (stored::Tree& tree : next_.trees) {
         if (!Contains(journal_.new_trees(), tree.folder())) continue;
@@ -237,6 +250,7 @@ class Transaction {
     });
   }
 
+  // Records the new trees, the generation, the node and the evidence.
   Status Commit(const NodePlan& live) {
     return CommitWith([&] {
       for (const stored::Tree& tree : live.trees.all) {
@@ -245,6 +259,7 @@ class Transaction {
           RETURN_IF_ERROR(store_.Put(tree));
         }
       }
+      // A generation from release 0.1.0 has no policy yet, and gets the one that it had last.
       if (const stored::Generation* left = next_.Generation(plan_.snapshot().node.generation());
           left != nullptr && !left->has_policy()) {
         RETURN_IF_ERROR(store_.Put(WithPolicyOf(plan_.snapshot().node, *left)));
@@ -265,13 +280,14 @@ class Transaction {
   Records next_;
   NodePlan plan_;
   const Progress& progress_;
-  // As it was last stored.
+  // The journal as it was last stored.
   stored::Journal journal_;
+  // The checks of the latest phase.
   Verdict verdict_;
   // Set once the trees are built.
   std::optional<Gate> gate_;
   // The commit was sent to SQLite, whatever it answered.
-  bool committing_ = false;
+  bool commit_was_sent_ = false;
 };
 
 }  // namespace
@@ -283,7 +299,7 @@ v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
 
 v1::Report StageAhead(Store& store, const Records& records, NodePlan plan, const std::string& actor,
                       const Progress& progress) {
-  return Transaction(store, records, std::move(plan), actor, progress).RunAhead();
+  return Transaction(store, records, std::move(plan), actor, progress).StageOnly();
 }
 
 }  // namespace gpuform::agent

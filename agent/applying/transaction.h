@@ -11,7 +11,8 @@
 
 namespace gpuform::agent {
 
-// The report has the outcome, the checks of the last phase that ran, and why the change stopped.
+// Makes the change, or undoes it. The report has the outcome, the checks of the last phase that
+// ran, and why the change stopped.
 v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
                           const std::string& actor, const Progress& progress);
 

@@ -7,18 +7,22 @@
 namespace gpuform::agent {
 
 Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) {
-  // The journal's writer may have died before it synced it, and it must outlast what is done here.
+  // The journal's writer may have died before syncing it, and a power cut in the middle of this
+  // undo must not lose it.
   Status result = store.Sync();
   const Progress silent = [](const std::string&) {};
   result.Update(UndoSteps(journal, {layout, silent}));
-  const StatusOr<Strings> left = result.ok() ? Discard(store, layout, journal) : result;
+  const StatusOr<Strings> left = result.ok() ? DeleteJournalPaths(store, layout, journal) : result;
+  // A journal from a newer agent has a fix of its own: this agent could never finish that undo.
+  if (IdOf(left.status()) == FindingId::kStateNewer)
+    return Error(left.status()).In("cannot undo the change");
   if (!left.ok()) {
     return Error(left.status())
         .In("cannot undo the change")
         .Id(FindingId::kChangeUndo)
-        .Fix("Remove the cause. The next apply or rollback finishes the undo first.");
+        .Fix("Correct that error. The next apply or rollback finishes the undo first.");
   }
-  for (const std::string& reason : *left) LogWarning(reason + "; it is left to `gpuform gc`");
+  for (const std::string& reason : *left) LogWarning(reason + "; `gpuform gc` will try again");
   return OkStatus();
 }
 

@@ -1,4 +1,4 @@
-// What a node has, as a stack that it matches already.
+// Answers the Describe call: what a node has, as a stack that it matches already.
 #pragma once
 
 #include "agent/host/layout.h"
@@ -8,7 +8,7 @@
 namespace gpuform::agent {
 
 // Report.stack is tried on the node: whatever it would change, or could not verify, is left out and
-// flagged. Another root's cannot be tried. Writes nothing.
+// flagged. A stack from another root folder cannot be tried. Writes nothing.
 StatusOr<v1::Report> Adopt(const Layout& layout, const Records& records,
                            const v1::DescribeRequest& request);
 

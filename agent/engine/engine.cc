@@ -22,6 +22,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kReservationPoll{100};
 
+// One line for the list of generations.
 std::string Summarize(const v1::Stack& stack) {
   Strings parts;
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
@@ -33,6 +34,17 @@ std::string Summarize(const v1::Stack& stack) {
   for (const v1::Service& service : stack.services()) parts.push_back(service.unit());
   for (const std::string& version : stack.retired()) parts.push_back(version + " retired");
   return parts.empty() ? "no toolkit" : Join(parts);
+}
+
+v1::Generation RenderGeneration(const stored::Generation& generation) {
+  v1::Generation shown;
+  shown.set_number(generation.number());
+  shown.set_parent(generation.parent());
+  shown.set_playbook(generation.stack().name());
+  shown.set_created_at(generation.created_at());
+  shown.set_actor(generation.actor());
+  shown.set_summary(Summarize(generation.stack()));
+  return shown;
 }
 
 }  // namespace
@@ -67,7 +79,7 @@ v1::Report Engine::MendRecords(const std::string& actor) const {
     v1::Report report = UnchangedReport();
     if (const std::string plan = PlanRecordsRepair(layout_); !plan.empty()) {
       ASSIGN_OR_RETURN(const NodeLock lock,
-                       NodeLock::Acquire(layout_.LockFile(), actor + ", mending the records"));
+                       NodeLock::Acquire(layout_.LockFile(), actor + ", restoring the records"));
       LogWarning(Format("{}: {}", actor, plan));
       RETURN_IF_ERROR(RestoreRecords(layout_));
       report.set_outcome(v1::Report::CHANGED);
@@ -82,25 +94,18 @@ v1::Report Engine::Recover(const std::string& actor, bool at_boot) const {
 }
 
 v1::Report Engine::Generations() const {
-  return ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED,
-                         [&](Records& records) -> StatusOr<v1::Report> {
-                           ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-                           v1::Report report;
-                           for (const stored::Generation& stored : records.generations) {
-                             v1::Generation& shown = *report.add_generations();
-                             shown.set_number(stored.number());
-                             shown.set_parent(stored.parent());
-                             shown.set_playbook(stored.stack().name());
-                             shown.set_created_at(stored.created_at());
-                             shown.set_actor(stored.actor());
-                             shown.set_summary(Summarize(stored.stack()));
-                           }
-                           return report;
-                         });
+  const auto list = [&](Records& records) -> StatusOr<v1::Report> {
+    ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
+    v1::Report report;
+    for (const stored::Generation& generation : records.generations)
+      *report.add_generations() = RenderGeneration(generation);
+    return report;
+  };
+  return ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED, list);
 }
 
 StatusOr<v1::Report> Engine::Doctor(DoctorOptions options) const {
-  // The doctor is for when things are broken, the records too.
+  // The doctor must work on a node whose records are damaged, so it goes on without them.
   const Records records =
       options.root.empty() ? Store::Read(layout_.Database()).value_or(Records()) : Records();
   AddRecordsToDoctorOptions(records.node, records.LiveStack(), records.trees, options);
@@ -110,15 +115,16 @@ StatusOr<v1::Report> Engine::Doctor(DoctorOptions options) const {
 }
 
 v1::Report Engine::Describe(const v1::DescribeRequest& request) const {
-  return ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED,
-                         [&](Records& records) -> StatusOr<v1::Report> {
-                           if (request.root().empty())
-                             RETURN_IF_ERROR(ReadAtRest(layout_, records));
-                           return Adopt(layout_, records, request);
-                         });
+  const auto describe = [&](Records& records) -> StatusOr<v1::Report> {
+    // This node's records say nothing about another root.
+    if (request.root().empty()) RETURN_IF_ERROR(ReadAtRest(layout_, records));
+    return Adopt(layout_, records, request);
+  };
+  return ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED, describe);
 }
 
 v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
+  // Nothing can be judged without the records, so the controller has them restored first.
   if (const std::string plan = PlanRecordsRepair(layout_); !plan.empty()) {
     v1::Report report;
     AddFailure(report, Failed("the node's records are lost or damaged"), FindingId::kStateCorrupt);
@@ -127,16 +133,18 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
     change.set_summary(plan);
     return report;
   }
+  // The doctor reports the faults of the driver, the loader and the units in its own way.
   v1::Report status = CheckNode(layout_, {.smoke = true, .outside = false});
   if (status.plan().busy() || status.plan().needs_recovery()) {
     status.mutable_plan()->set_unattended(ChangeLog::IsUnattended(layout_));
     return status;
   }
-  return ReportOnNode(layout_,
-                      [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
-                        RETURN_IF_ERROR(ReadAtRest(layout_, records));
-                        return ProposeRepair(layout_, gpus, records, status, request.restart());
-                      });
+  const auto propose = [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
+    RETURN_IF_ERROR(ReadAtRest(layout_, records));
+    const LocalRepairNode node(layout_, gpus, records);
+    return ProposeRepair(node, layout_, records, status, request.restart());
+  };
+  return ReportOnNode(layout_, propose);
 }
 
 v1::Report Engine::Check(bool anew, bool smoke) const {

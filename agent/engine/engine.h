@@ -17,27 +17,34 @@ class Engine {
 
   const Layout& layout() const { return layout_; }
 
-  // Writes nothing.
+  // Says what the request would change. Writes nothing.
   v1::Report Plan(const v1::PlanRequest& request) const;
+  // Makes the change that Plan has shown, completely or not at all: see agent/applying/apply.h.
   v1::Report Apply(const v1::ApplyRequest& request, const Caller& caller) const;
+  // Builds the change's trees ahead of time, and changes nothing live.
   v1::Report Stage(const v1::ApplyRequest& request, const Caller& caller) const;
-  // Gives `answer` its one report, and if that is no refusal, holds the node until the caller goes.
+  // Reserves the node for the rollout `id`, and calls `answer` once with the result. Unless that is
+  // a refusal, it then holds the reservation, and returns only when the caller has gone.
   void Reserve(const std::string& id, const Caller& caller,
                const std::function<void(const v1::Report&)>& answer) const;
+  // Follows the progress of a change that another caller began, and returns its report.
   v1::Report Attach(const Caller& caller) const { return ChangeLog::Follow(layout_, caller); }
+  // Lists the generations to which the node can roll back.
   v1::Report Generations() const;
-  // The outcome is UNCHANGED, and nothing is written, if no change was interrupted.
-  // At boot an interrupted package manager is left for the next changing command: its scripts may
-  // wait for services that wait for this.
+  // Undoes an interrupted change. The outcome is UNCHANGED if there is none. At boot an interrupted
+  // package manager is left for the next changing command: its scripts may wait for services that
+  // wait for this call.
   v1::Report Recover(const std::string& actor, bool at_boot) const;
-  // Changes nothing if the records are in order.
+  // Restores lost or damaged records from their spare copy. Changes nothing if they are in order.
   v1::Report MendRecords(const std::string& actor) const;
-  // These write only the evidence that they gather.
+  // The node's status. With `anew` it hashes every file and reuses no evidence, and with `smoke` it
+  // sends the smoke requests again. Writes only the evidence that it gathers.
   v1::Report Check(bool anew, bool smoke = false) const;
+  // Works out a repair: see agent/repairing/repair_proposal.h. Writes only evidence, as Check does.
   v1::Report Prescribe(const v1::PrescribeRequest& request) const;
-  // Writes nothing.
+  // Describes the node as a stack, for `gpuform adopt`. Writes nothing.
   v1::Report Describe(const v1::DescribeRequest& request) const;
-  // Writes nothing, and needs no records. An error is bad input.
+  // Runs the doctor. Writes nothing, and needs no records. An error means bad input.
   StatusOr<v1::Report> Doctor(DoctorOptions options) const;
 
  private:

@@ -15,7 +15,8 @@
 namespace gpuform::agent {
 namespace {
 
-// The plan still shows what was wanted, but cannot be applied.
+// If `permitted` is an error, the plan still shows what was wanted, but loses its token and so
+// cannot be applied.
 void AddRefusal(const Status& permitted, v1::Report& planned) {
   if (permitted.ok()) return;
   AddFailure(planned, permitted, FindingId::kNodeError);
@@ -23,7 +24,7 @@ void AddRefusal(const Status& permitted, v1::Report& planned) {
 }
 
 // Whether the plan puts back files. A restart by itself does not, and nor does a migration.
-bool MendsFiles(const NodePlan& plan) {
+bool RestoresFiles(const NodePlan& plan) {
   return plan.state.loader.runs_ldconfig || !plan.state.packages.installs.empty() ||
          !plan.state.packages.removals.empty() || Any(plan.desired_paths, [](auto& desired) {
            return !desired.differences.empty() && !desired.is_migration;
@@ -34,7 +35,7 @@ bool MendsFiles(const NodePlan& plan) {
 void SetStateFromEvidence(const NodePlan& plan, const Records& records, v1::Report& report) {
   report.set_state(v1::Report::PENDING);
   if (plan.intent().generation != records.node.generation() || plan.needs.HasQuestions()) return;
-  if (MendsFiles(plan)) report.set_state(v1::Report::DRIFTED);
+  if (RestoresFiles(plan)) report.set_state(v1::Report::DRIFTED);
   if (!plan.summary.changes.empty()) return;
   const Verdict verdict = RecallEvidence(plan, records.evidence);
   const bool is_proved = verdict.Passed(records.node.accept()) && !verdict.had_gaps;

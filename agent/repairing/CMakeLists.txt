@@ -1,3 +1,3 @@
 add_library(agent_repairing STATIC
-  restore_active_stack.cc remedies.cc repair_plan.cc repair_proposal.cc)
+  remedies.cc repair_node.cc repair_plan.cc repair_proposal.cc restore_active_stack.cc)
 target_link_libraries(agent_repairing PUBLIC agent_applying)

@@ -1,45 +1,27 @@
 #include "agent/repairing/remedies.h"
 
-#include "agent/host/identity.h"
-#include "agent/inspect/existing_toolkit.h"
-#include "common/folder.h"
+#include "common/text.h"
 
 namespace gpuform::agent {
 namespace {
 
-// The stack's entry for the toolkit in `folder`, which is added as found if there is none.
-StatusOr<v1::Toolkit*> ToolkitAt(const Layout& layout, const std::string& folder,
-                                 v1::Stack& stack) {
-  if (folder == "/usr") return Refused("that toolkit is spread over the system's folders");
-  ASSIGN_OR_RETURN(const ExistingToolkit found,
-                   ReadExistingToolkit(folder, [](auto&) { return false; }));
-  if (found.version.empty()) return Refused("{} is not a CUDA toolkit of a known release", folder);
-  if (IsWithin(found.root, layout.store))
-    return Refused("{} is a playbook's, which the node has no record of; apply it again", folder);
-  // Else that user could choose what every program on the host loads.
-  for (const char* part : {"lib", "include"}) {
-    const std::string place = Exists(found.Place(part)) ? found.Place(part) : found.root;
-    if (const std::string open = WritableByOthers(place); !open.empty())
-      return Refused("a user other than root can write {}", open);
-  }
-  const std::string usual = layout.Toolkit(found.version);
-  const std::string path = RealPath(usual) == found.root ? "" : folder;
+// The stack's entry for the toolkit in `folder`. If it has none, one with `as_found` is added.
+StatusOr<v1::Toolkit*> FindOrAddToolkit(const RepairNode& node, const std::string& folder,
+                                        v1::Stack& stack) {
+  ASSIGN_OR_RETURN(const UsableToolkit found, node.ReadToolkit(folder));
   for (v1::Toolkit& known : *stack.mutable_toolkits()) {
-    if (known.version() != found.version) continue;
-    if (RealPath(known.path().empty() ? usual : known.path()) == found.root) return &known;
-    return Refused("the host has two toolkits of CUDA {}", found.version);
+    if (known.version() != found.spec.version()) continue;
+    if (node.RootOfToolkit(known) == found.root) return &known;
+    return Refused("the host has two toolkits of CUDA {}", known.version());
   }
-  v1::Toolkit& toolkit = *stack.add_toolkits();
-  toolkit.set_version(found.version);
-  toolkit.set_release(found.version);
-  toolkit.set_source("existing");
-  toolkit.set_as_found(true);
-  toolkit.set_path(Printable(path));
-  return &toolkit;
+  v1::Toolkit* added = stack.add_toolkits();
+  *added = found.spec;
+  return added;
 }
 
-// The stack's entries for the units that the finding affects.
-StatusOr<std::vector<v1::Service*>> ServicesOf(const v1::Finding& finding, v1::Stack& stack) {
+// The stack's entries for the units that the finding affects. Missing ones are added.
+StatusOr<std::vector<v1::Service*>> FindOrAddServices(const v1::Finding& finding,
+                                                      v1::Stack& stack) {
   if (finding.severity() != v1::Finding::ERROR)
     return Refused("it would restart a service for what is only a warning");
   std::vector<v1::Service*> services;
@@ -51,7 +33,7 @@ StatusOr<std::vector<v1::Service*>> ServicesOf(const v1::Finding& finding, v1::S
     v1::Service& service = known == all.end() ? *all.Add() : *known;
     service.set_unit(unit);
     service.set_as_found(true);
-    // It has shared the GPUs with them so far.
+    // The service has shared the GPUs with other processes so far, so they are no obstacle.
     service.set_ignore_other_gpu_processes(true);
     services.push_back(&service);
   }
@@ -59,8 +41,9 @@ StatusOr<std::vector<v1::Service*>> ServicesOf(const v1::Finding& finding, v1::S
   return services;
 }
 
+// A new cache epoch makes the change set a service's JIT caches aside.
 Status ClearCaches(const v1::Finding& finding, const v1::Stack& live, v1::Stack& stack) {
-  ASSIGN_OR_RETURN(const auto services, ServicesOf(finding, stack));
+  ASSIGN_OR_RETURN(const auto services, FindOrAddServices(finding, stack));
   for (v1::Service* service : services) {
     service->set_cache_epoch(1);
     for (const v1::Service& old : live.services()) {
@@ -70,11 +53,12 @@ Status ClearCaches(const v1::Finding& finding, const v1::Stack& live, v1::Stack&
   return OkStatus();
 }
 
-void Lend(const std::string& toolkit, const std::string& donor, const std::string& header,
-          v1::Stack& stack) {
-  if (Any(stack.headers(),
-          [&](auto& one) { return one.toolkit() == toolkit && Contains(one.need(), header); }))
-    return;
+void AddHeaderBridge(const std::string& toolkit, const std::string& donor,
+                     const std::string& header, v1::Stack& stack) {
+  const bool is_bridged = Any(stack.headers(), [&](const v1::Headers& one) {
+    return one.toolkit() == toolkit && Contains(one.need(), header);
+  });
+  if (is_bridged) return;
   v1::Headers& headers = *stack.add_headers();
   headers.set_toolkit(toolkit);
   headers.set_via(v1::Headers::BRIDGE);
@@ -84,11 +68,11 @@ void Lend(const std::string& toolkit, const std::string& donor, const std::strin
 
 }  // namespace
 
-Status AddRemedy(const Layout& layout, const v1::Finding& finding, const v1::Stack& live,
+Status AddRemedy(const RepairNode& node, const v1::Finding& finding, const v1::Stack& live,
                  v1::Stack& stack) {
   const v1::Remedy& remedy = finding.remedy();
   if (remedy.kind() == v1::Remedy::CLEAR) return ClearCaches(finding, live, stack);
-  ASSIGN_OR_RETURN(v1::Toolkit* const toolkit, ToolkitAt(layout, remedy.toolkit(), stack));
+  ASSIGN_OR_RETURN(v1::Toolkit* const toolkit, FindOrAddToolkit(node, remedy.toolkit(), stack));
   switch (remedy.kind()) {
     case v1::Remedy::REGISTER:
       if (remedy.names().empty()) toolkit->set_ldconfig(true);
@@ -97,20 +81,22 @@ Status AddRemedy(const Layout& layout, const v1::Finding& finding, const v1::Sta
       }
       return OkStatus();
     case v1::Remedy::LEND: {
-      ASSIGN_OR_RETURN(const v1::Toolkit* donor, ToolkitAt(layout, remedy.donor(), stack));
+      ASSIGN_OR_RETURN(const v1::Toolkit* donor, FindOrAddToolkit(node, remedy.donor(), stack));
       for (const std::string& header : remedy.names())
-        Lend(toolkit->version(), donor->version(), header, stack);
+        AddHeaderBridge(toolkit->version(), donor->version(), header, stack);
       return OkStatus();
     }
     case v1::Remedy::COMPLETE:
+      // A toolkit that is not `as_found` gets the links that linkers expect.
       toolkit->set_as_found(false);
       return OkStatus();
     case v1::Remedy::DEFAULT:
+      // Of two findings that ask for different defaults, the first wins.
       if (stack.default_toolkit() == live.default_toolkit())
         stack.set_default_toolkit(toolkit->version());
       return OkStatus();
     case v1::Remedy::USE: {
-      ASSIGN_OR_RETURN(const auto services, ServicesOf(finding, stack));
+      ASSIGN_OR_RETURN(const auto services, FindOrAddServices(finding, stack));
       for (v1::Service* service : services) service->set_toolkit(toolkit->version());
       return OkStatus();
     }

@@ -1,13 +1,9 @@
 #include "agent/repairing/repair_plan.h"
 
 #include "agent/host/machine.h"
-#include "agent/host/systemd.h"
 #include "agent/inspect/driver_library.h"
-#include "agent/planning/planner.h"
 #include "agent/repairing/remedies.h"
 #include "agent/resources/baselines.h"
-#include "agent/verifying/gate.h"
-#include "agent/verifying/rehearsal.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/protocol.h"
@@ -15,198 +11,219 @@
 namespace gpuform::agent {
 namespace {
 
+// How often remedies are added for the faults that earlier remedies have uncovered.
 constexpr int kMaxRounds = 4;
 
-bool TouchesFiles(const NodePlan& plan) {
-  return Any(plan.summary.changes, [](auto& one) { return one.resource() != kStackResource; });
+template <typename Predicate>
+void EraseFindings(FindingList& findings, Predicate predicate) {
+  findings.erase(std::remove_if(findings.begin(), findings.end(), predicate), findings.end());
 }
 
-class RepairPlanner {
+// Whether the finding is about the hardware, the driver, or a part of the stack that others made.
+bool IsBeyondRestoring(const v1::Finding& finding, const v1::Stack& live) {
+  const bool is_driver = InfoOf(finding).area == Area::kDriver ||
+                         finding.id() == FindingId::kLoaderStub ||
+                         finding.subject() == kDriverLibrary;
+  const bool is_found_environment = Any(live.python(), [&](const v1::Python& python) {
+    return python.as_found() && python.path() == finding.subject();
+  });
+  return is_driver || finding.id() == FindingId::kGpuHealth || is_found_environment ||
+         IsForeignSubject(finding.subject());
+}
+
+// Whether putting the active stack back should make the finding go away.
+bool IsFixedByRestoring(const v1::Finding& finding, const Layout& layout, const v1::Stack& live) {
+  if (IsBeyondRestoring(finding, live)) return false;
+  const Area area = InfoOf(finding).area;
+  const bool is_in_toolkit =
+      (area == Area::kHeaders || area == Area::kToolkit) &&
+      Any(live.toolkits(), [&](const v1::Toolkit& toolkit) {
+        return IsWithin(finding.subject(), layout.Toolkit(toolkit.version()));
+      });
+  const bool is_in_service = Any(live.services(), [&](const v1::Service& service) {
+    return AffectsUnit(finding, service.unit());
+  });
+  return IsDrift(finding) || IsCausedByDrift(finding) || is_in_toolkit || is_in_service;
+}
+
+// The repair of a node that has a playbook. It cannot be rehearsed here, since its trees are not
+// built yet. The change's own gate does that.
+RepairPlan PlanRestoration(const RepairNode& node, const Layout& layout, const v1::Stack& live,
+                           v1::Report& diagnosis) {
+  const StatusOr<StackPreview> preview = node.Preview(live);
+  if (!preview.ok()) {
+    AddFailure(diagnosis, Error(preview.status()).In("the active stack cannot be restored"),
+               FindingId::kNodeError);
+  }
+  RepairPlan repair = {.stack = live, .restores_playbook = true, .remaining = diagnosis.findings()};
+  if (!preview.ok()) return repair;
+
+  for (const v1::Finding& finding : repair.remaining) {
+    if (IsForeignSubject(finding.subject()))
+      repair.why_left[FaultKey(finding)] = "gpuform did not make that, and has no copy of it";
+  }
+  repair.has_changes = preview->has_changes;
+  if (repair.has_changes) {
+    EraseFindings(repair.remaining,
+                  [&](const v1::Finding& one) { return IsFixedByRestoring(one, layout, live); });
+  }
+  return repair;
+}
+
+// Keeps the planner from restarting anything while remedies are tried. Restarts are chosen last.
+void ForbidRestarts(v1::Stack& stack) {
+  for (v1::Service& service : *stack.mutable_services()) service.set_never_restart(true);
+}
+
+// Plans the repair of a node that has no playbook, from the doctor's remedies.
+class RemedyPlanner {
  public:
-  RepairPlanner(const Layout& layout, const probe::Gpus& gpus, const Records& records,
-                v1::Report& diagnosis)
-      : layout_(layout),
-        gpus_(gpus),
-        records_(records),
-        live_(records.LiveStack()),
-        diagnosis_(diagnosis) {}
+  RemedyPlanner(const RepairNode& node, const v1::Stack& live, const FindingList& findings)
+      : node_(node), live_(live), findings_(findings) {}
 
   RepairPlan Run() && {
-    repair_.stack = live_;
-    repair_.is_playbooks = !live_.name().empty() && !live_.from_repair();
-    repair_.left = diagnosis_.findings();
-    if (repair_.is_playbooks) {
-      Restore();
-    } else {
-      Mend();
+    repair_.remaining = findings_;
+    StartFromEarlierRepair();
+    for (int round = 0; round < kMaxRounds; ++round) {
+      if (!AddRoundOfRemedies()) break;
     }
+    EraseFindings(repair_.remaining, [&](const v1::Finding& one) { return IsAssumedFixed(one); });
+    DropRemediesOfServicesThatMustKeepRunning();
     return std::move(repair_);
   }
 
  private:
-  StatusOr<NodePlan> Plan(const v1::Stack& stack) const {
-    v1::PlanRequest request;
-    *request.mutable_stack() = stack;
-    *request.mutable_accept() = records_.node.accept();
-    return PlanChange(layout_, gpus_, records_, request);
-  }
-
-  // Its trees are not built yet, so this cannot be rehearsed here. The change's own gate does that.
-  void Restore() {
-    const auto plan = Plan(live_);
-    if (!plan.ok()) {
-      AddFailure(diagnosis_, Error(plan.status()).In("the active stack cannot be restored"),
-                 FindingId::kNodeError);
-      repair_.left = diagnosis_.findings();
-      return;
-    }
-    for (const v1::Finding& finding : repair_.left) {
-      if (IsForeignSubject(finding.subject()))
-        repair_.reasons[FaultKey(finding)] = "gpuform did not make that, and has no copy of it";
-    }
-    repair_.changes = !plan->summary.changes.empty();
-    if (!repair_.changes) return;
-    const auto is_theirs = [&](const v1::Finding& one) {
-      const bool is_driver = one.id() == FindingId::kLoaderStub || one.subject() == kDriverLibrary;
-      return is_driver || IsForeignSubject(one.subject()) || Any(live_.python(), [&](auto& python) {
-               return python.as_found() && python.path() == one.subject();
-             });
-    };
-    const auto is_of_toolkit = [&](const v1::Finding& one) {
-      return (InfoOf(one).area == Area::kHeaders || InfoOf(one).area == Area::kToolkit) &&
-             Any(live_.toolkits(), [&](auto& toolkit) {
-               return IsWithin(one.subject(), layout_.Toolkit(toolkit.version()));
-             });
-    };
-    const auto follows = [&](const v1::Finding& one) {
-      return !is_theirs(one) && InfoOf(one).area != Area::kDriver &&
-             one.id() != FindingId::kGpuHealth &&
-             (IsDrift(one) || is_of_toolkit(one) || IsCausedByDrift(one) ||
-              Any(live_.services(), [&](auto& service) { return Hits(one, service.unit()); }));
-    };
-    repair_.left.erase(std::remove_if(repair_.left.begin(), repair_.left.end(), follows),
-                       repair_.left.end());
-  }
-
-  void Mend() {
-    // An earlier repair may name what has been removed since.
-    if (live_.name().empty() || !Plan(live_).ok()) repair_.stack.Clear();
+  void StartFromEarlierRepair() {
+    // An earlier repair's stack is given up if it names something that has been removed since.
+    if (!live_.name().empty() && node_.Preview(live_).ok()) repair_.stack = live_;
     repair_.stack.set_name(kRepairStack);
     repair_.stack.set_platform(kPlatform);
     repair_.stack.set_from_repair(true);
-    for (v1::Service& service : *repair_.stack.mutable_services()) service.set_never_restart(true);
-    if (const auto plan = Plan(repair_.stack); plan.ok() && !plan->path_steps.empty())
-      Foresee(*plan);
-    for (int round = 0; round < kMaxRounds; ++round) {
-      const std::string before = repair_.stack.SerializeAsString();
-      for (const v1::Finding& finding : repair_.left) {
-        if (finding.has_remedy() && finding.waived().empty()) Take(finding);
+    ForbidRestarts(repair_.stack);
+    // What that repair made may have drifted.
+    const StatusOr<StackPreview> preview = node_.Preview(repair_.stack);
+    if (preview.ok() && preview->replaces_paths) PredictRemaining(*preview);
+  }
+
+  // Tries the remedy of each remaining finding. Returns whether the stack has grown.
+  bool AddRoundOfRemedies() {
+    const std::string before = repair_.stack.SerializeAsString();
+    for (const v1::Finding& finding : repair_.remaining) {
+      if (!finding.has_remedy() || !finding.waived().empty()) continue;
+      if (const Status added = TryRemedy(finding); added.ok()) {
+        repair_.remedied.insert(FaultKey(finding));
+      } else {
+        repair_.why_left[FaultKey(finding)] = MessageOf(added);
       }
-      const auto plan = Plan(repair_.stack);
-      if (!plan.ok() || repair_.stack.SerializeAsString() == before) break;
-      Foresee(*plan);
     }
-    // Neither new files nor emptied caches are there in this rehearsal.
-    const auto is_mended = [&](const v1::Finding& one) {
-      const v1::Remedy::Kind kind = one.remedy().kind();
-      return repair_.taken.contains(FaultKey(one)) &&
-             (!rehearsed_ || kind == v1::Remedy::CLEAR || kind == v1::Remedy::COMPLETE);
-    };
-    repair_.left.erase(std::remove_if(repair_.left.begin(), repair_.left.end(), is_mended),
-                       repair_.left.end());
-    SpareRunningServices();
+    if (repair_.stack.SerializeAsString() == before) return false;
+    const StatusOr<StackPreview> preview = node_.Preview(repair_.stack);
+    if (preview.ok()) PredictRemaining(*preview);
+    return preview.ok();
   }
 
-  void Take(const v1::Finding& finding) {
+  // Adds the remedy to the stack, if it is safe and the node would accept the result. After a
+  // failure the stack is as it was.
+  Status TryRemedy(const v1::Finding& finding) {
+    RETURN_IF_ERROR(CheckCompilerWorks(finding.remedy()));
     v1::Stack stack = repair_.stack;
-    Status taken = CheckCompilerWorks(finding);
-    if (taken.ok()) taken = AddRemedy(layout_, finding, live_, stack);
-    // Whether they are restarted is decided last.
-    for (v1::Service& service : *stack.mutable_services()) service.set_never_restart(true);
-    if (taken.ok()) taken = Plan(stack).status();
-    if (!taken.ok()) {
-      repair_.reasons[FaultKey(finding)] = MessageOf(taken);
-      return;
-    }
-    repair_.stack = stack;
-    repair_.taken.insert(FaultKey(finding));
+    RETURN_IF_ERROR(AddRemedy(node_, finding, live_, stack));
+    ForbidRestarts(stack);
+    RETURN_IF_ERROR(node_.Preview(stack).status());
+    repair_.stack = std::move(stack);
+    return OkStatus();
   }
 
-  // These remedies are proved by compiling, and one that fails would undo all the others.
-  Status CheckCompilerWorks(const v1::Finding& finding) const {
-    const v1::Remedy& remedy = finding.remedy();
+  // Most remedies are verified by compiling, and one that failed there would undo all the others.
+  Status CheckCompilerWorks(const v1::Remedy& remedy) const {
     if (remedy.kind() == v1::Remedy::REGISTER || remedy.kind() == v1::Remedy::CLEAR)
       return OkStatus();
-    for (const v1::Finding& other : repair_.left) {
-      if (other.subject() == remedy.toolkit() && InfoOf(other).area == Area::kToolkit &&
-          Blocks(other) && !other.has_remedy())
+    for (const v1::Finding& other : repair_.remaining) {
+      const bool is_of_toolkit =
+          other.subject() == remedy.toolkit() && InfoOf(other).area == Area::kToolkit;
+      if (is_of_toolkit && Blocks(other) && !other.has_remedy())
         return Refused("that needs a working compiler, and {}", other.summary());
     }
     return OkStatus();
   }
 
-  // Works out what the doctor would find after the change.
-  void Foresee(const NodePlan& plan) {
-    repair_.changes = TouchesFiles(plan);
-    DoctorOptions options;
-    AddRecordsToDoctorOptions(plan.next_node, plan.stack(), records_.trees, options);
-    StatusOr<v1::Report> after = Failed("not rehearsed");
-    rehearsed_ = Rehearse(plan, [&] { after = Consult(options); }).ok() && after.ok();
-    if (rehearsed_) repair_.left = after->findings();
+  // Replaces the remaining findings with those of a rehearsal, where there can be one.
+  void PredictRemaining(const StackPreview& preview) {
+    repair_.has_changes = preview.changes_files;
+    StatusOr<FindingList> after = preview.rehearse();
+    was_rehearsed_ = after.ok();
+    if (was_rehearsed_) repair_.remaining = *std::move(after);
   }
 
-  // Its caches would be taken from under it.
-  void SpareRunningServices() {
+  // Whether the finding's remedy is in the stack, but no rehearsal can show its effect. A rehearsal
+  // builds no new files, and sets no cache aside.
+  bool IsAssumedFixed(const v1::Finding& finding) const {
+    const v1::Remedy::Kind kind = finding.remedy().kind();
+    const bool shows_in_rehearsal = kind != v1::Remedy::CLEAR && kind != v1::Remedy::COMPLETE;
+    return repair_.remedied.contains(FaultKey(finding)) && !(was_rehearsed_ && shows_in_rehearsal);
+  }
+
+  // A running service that could not start again is not restarted. It keeps its old entry, since a
+  // new one would move its JIT caches while it uses them.
+  void DropRemediesOfServicesThatMustKeepRunning() {
     auto& services = *repair_.stack.mutable_services();
-    bool spared = false;
+    bool has_dropped = false;
     for (auto service = services.begin(); service != services.end();) {
       const std::string unit = service->unit();
-      if (repair_.WouldStart(unit) || AskUnitState(unit).value_or(UnitState()).active != "active") {
+      if (repair_.CouldStart(unit) || node_.StateOfUnit(unit).active != "active") {
         ++service;
         continue;
       }
-      spared = true;
+      has_dropped = true;
       const auto old = std::ranges::find(live_.services(), unit, &v1::Service::unit);
       if (old == live_.services().end()) {
         service = services.erase(service);
       } else {
         *service++ = *old;
       }
-      for (const v1::Finding& finding : diagnosis_.findings()) {
-        const v1::Remedy::Kind kind = finding.remedy().kind();
-        if (!Hits(finding, unit) || (kind != v1::Remedy::USE && kind != v1::Remedy::CLEAR))
-          continue;
-        *repair_.left.Add() = finding;
-        repair_.reasons[FaultKey(finding)] =
-            Format("that needs a restart, which {} would not survive with its other errors", unit);
-      }
+      LeaveFindingsThatNeedRestart(unit);
     }
-    if (!spared) return;
-    const auto plan = Plan(repair_.stack);
-    repair_.changes = plan.ok() && TouchesFiles(*plan);
+    if (!has_dropped) return;
+    const StatusOr<StackPreview> preview = node_.Preview(repair_.stack);
+    repair_.has_changes = preview.ok() && preview->changes_files;
   }
 
-  const Layout& layout_;
-  const probe::Gpus& gpus_;
-  const Records& records_;
+  void LeaveFindingsThatNeedRestart(const std::string& unit) {
+    for (const v1::Finding& finding : findings_) {
+      const v1::Remedy::Kind kind = finding.remedy().kind();
+      const bool needs_restart = kind == v1::Remedy::USE || kind == v1::Remedy::CLEAR;
+      if (!needs_restart || !AffectsUnit(finding, unit)) continue;
+      *repair_.remaining.Add() = finding;
+      repair_.why_left[FaultKey(finding)] =
+          Format("that needs a restart, which {} would not survive with its other errors", unit);
+    }
+  }
+
+  const RepairNode& node_;
   const v1::Stack& live_;
-  v1::Report& diagnosis_;
+  // What the doctor finds on the node now.
+  const FindingList& findings_;
   RepairPlan repair_;
-  bool rehearsed_ = false;
+  // Whether `repair_.remaining` comes from a rehearsal of the latest stack.
+  bool was_rehearsed_ = false;
 };
 
 }  // namespace
 
-bool RepairPlan::WouldStart(const std::string& unit) const {
-  return !Any(left, [&](const v1::Finding& one) {
-    const bool of_host = one.id() == FindingId::kDriverMismatch || one.subject() == kDriverLibrary;
-    return Blocks(one) && one.id() != FindingId::kServiceDown && (of_host || Hits(one, unit));
+bool RepairPlan::CouldStart(const std::string& unit) const {
+  return !Any(remaining, [&](const v1::Finding& finding) {
+    if (!Blocks(finding) || finding.id() == FindingId::kServiceDown) return false;
+    const bool affects_every_unit =
+        finding.id() == FindingId::kDriverMismatch || finding.subject() == kDriverLibrary;
+    return affects_every_unit || AffectsUnit(finding, unit);
   });
 }
 
-RepairPlan PlanRepair(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+RepairPlan PlanRepair(const RepairNode& node, const Layout& layout, const v1::Stack& live,
                       v1::Report& diagnosis) {
-  return RepairPlanner(layout, gpus, records, diagnosis).Run();
+  const bool has_playbook = !live.name().empty() && !live.from_repair();
+  if (has_playbook) return PlanRestoration(node, layout, live, diagnosis);
+  return RemedyPlanner(node, live, diagnosis.findings()).Run();
 }
 
 }  // namespace gpuform::agent

@@ -1,43 +1,47 @@
-// The stack that a repair applies. A node that has a playbook gets its active stack again. Any
-// other gets a stack of the doctor's safe fixes, rehearsed until no fix uncovers another.
+// Works out the stack that a repair applies. A node that has a playbook gets its active stack
+// again. Any other gets a stack of the doctor's safe remedies, rehearsed until none uncovers
+// another fault.
 #pragma once
 
 #include <map>
 #include <set>
 
-#include "agent/host/layout.h"
-#include "agent/state/store.h"
-#include "gpuform/internal/probe.pb.h"
+#include "agent/repairing/repair_node.h"
 
 namespace gpuform::agent {
 
-// The same for the same fault in two diagnoses.
+// Identifies a fault across two diagnoses.
 inline std::string FaultKey(const v1::Finding& finding) {
   return finding.id() + " " + finding.subject();
 }
 
-inline bool Hits(const v1::Finding& finding, const std::string& unit) {
+// Whether the finding is about `unit` itself, or shows in it.
+inline bool AffectsUnit(const v1::Finding& finding, const std::string& unit) {
   return finding.subject() == unit || Contains(finding.affects(), unit);
 }
 
 struct RepairPlan {
-  // A restart would end a service that lives only on what it has loaded.
-  bool WouldStart(const std::string& unit) const;
+  // Whether `unit` could start after the repair. If not, a restart would end a service that may
+  // still be running on what it loaded earlier.
+  bool CouldStart(const std::string& unit) const;
 
-  // Whether its services are restarted is yet to be decided, unless it is a playbook's.
+  // In a stack of remedies every service has `never_restart`, until the restarts are chosen.
   v1::Stack stack;
-  bool is_playbooks = false;
-  // Whether applying it changes anything.
-  bool changes = false;
-  // What is expected to be found afterwards.
-  google::protobuf::RepeatedPtrField<v1::Finding> left;
-  // By FaultKey: the findings whose remedy is in the stack, and why others are left.
-  std::set<std::string> taken;
-  std::map<std::string, std::string> reasons;
+  // `stack` is the active playbook's, and has no remedies.
+  bool restores_playbook = false;
+  // Applying `stack` would change something.
+  bool has_changes = false;
+  // What the doctor is expected to find after the repair.
+  FindingList remaining;
+  // The FaultKey of each finding whose remedy is in `stack`.
+  std::set<std::string> remedied;
+  // By FaultKey: why a finding is left to a person, where the planner has a reason of its own.
+  std::map<std::string, std::string> why_left;
 };
 
-// `diagnosis` gains a failure if the active stack cannot be restored. Writes nothing.
-RepairPlan PlanRepair(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+// Plans the repair of what `diagnosis` has found on a node whose active stack is `live`.
+// `diagnosis` gains a failure if that stack is a playbook's and cannot be restored.
+RepairPlan PlanRepair(const RepairNode& node, const Layout& layout, const v1::Stack& live,
                       v1::Report& diagnosis);
 
 }  // namespace gpuform::agent

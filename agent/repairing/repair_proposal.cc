@@ -1,137 +1,167 @@
 #include "agent/repairing/repair_proposal.h"
 
 #include "agent/diagnose/finding_set.h"
-#include "agent/host/systemd.h"
 #include "agent/repairing/repair_plan.h"
-#include "agent/verifying/gate.h"
 #include "common/findings.h"
 
 namespace gpuform::agent {
 namespace {
 
-UnitState StateOf(const std::string& unit) { return AskUnitState(unit).value_or(UnitState()); }
+bool IsUnwaivedServiceDown(const v1::Finding& finding) {
+  return finding.id() == FindingId::kServiceDown && finding.waived().empty();
+}
 
-void AddStatus(const v1::Report& status, v1::Report& report) {
-  FindingSet notes;
-  v1::Report own = status;
-  own.clear_findings();
+// Puts the checks and findings of `status` before the doctor's in `report`, and gives it the worse
+// of the two states.
+void MergeStatus(const v1::Report& status, v1::Report& report) {
+  v1::Report from_status = status;
+  from_status.clear_findings();
   for (const v1::Finding& finding : status.findings()) {
-    const bool known =
-        finding.id() == FindingId::kServiceDown && Any(report.findings(), [&](auto& one) {
-          return FaultKey(one) == FaultKey(finding) && Blocks(one);
-        });
-    if (!known && finding.id() != FindingId::kChangeUnheard) *own.add_findings() = finding;
+    const auto is_same_error = [&](const v1::Finding& one) {
+      return FaultKey(one) == FaultKey(finding) && Blocks(one);
+    };
+    const bool is_duplicate =
+        finding.id() == FindingId::kServiceDown && Any(report.findings(), is_same_error);
+    if (!is_duplicate && finding.id() != FindingId::kChangeUnheard)
+      *from_status.add_findings() = finding;
   }
-  notes.Merge(own);
-  notes.Merge(report);
-  *report.mutable_checks() = notes.report().checks();
-  *report.mutable_findings() = notes.report().findings();
+  FindingSet merged;
+  merged.Merge(from_status);
+  merged.Merge(report);
+  *report.mutable_checks() = merged.report().checks();
+  *report.mutable_findings() = merged.report().findings();
+
   // A service that does not listen may only be starting, but it is not verified.
-  const bool unsure =
-      status.state() == v1::Report::PENDING || Any(report.findings(), [](auto& one) {
-        return one.id() == FindingId::kServiceDown && one.waived().empty();
-      });
+  const bool is_unverified =
+      status.state() == v1::Report::PENDING || Any(report.findings(), IsUnwaivedServiceDown);
   if (status.state() == v1::Report::DRIFTED || status.state() == v1::Report::FAILED) {
     report.set_state(status.state());
-  } else if (unsure && report.state() == v1::Report::VERIFIED) {
+  } else if (is_unverified && report.state() == v1::Report::VERIFIED) {
     report.set_state(v1::Report::PENDING);
   }
 }
 
-bool IsLeft(const v1::Finding& finding, const RepairPlan& repair, const v1::Report& report) {
+// Whether the finding will still be there after the repair and the restarts in `report`.
+bool WillRemain(const v1::Finding& finding, const RepairPlan& repair, const v1::Report& report) {
   if (finding.id() == FindingId::kServiceDown)
     return !Contains(report.restart(), finding.subject());
-  return Any(repair.left, [&](auto& one) {
+  return Any(repair.remaining, [&](const v1::Finding& one) {
+    // A lower severity is worse, so an error that becomes a warning does not remain.
     return FaultKey(one) == FaultKey(finding) && one.severity() <= finding.severity();
   });
 }
 
-void ChooseRestarts(const v1::Stack& live, bool asked, RepairPlan& repair, v1::Report& report) {
+// Lets the change restart the services in a stack of remedies, except those that someone has
+// stopped, oneshot jobs, and those that could not start again.
+void AllowSafeRestarts(const RepairNode& node, RepairPlan& repair) {
   for (v1::Service& service : *repair.stack.mutable_services()) {
-    if (repair.is_playbooks) break;
-    const UnitState state = StateOf(service.unit());
+    const UnitState state = node.StateOfUnit(service.unit());
     service.set_never_restart(state.active == "inactive" || state.oneshot ||
-                              !repair.WouldStart(service.unit()));
+                              !repair.CouldStart(service.unit()));
   }
-  for (const v1::Finding& down : report.findings()) {
-    const std::string& unit = down.subject();
-    if (down.id() != FindingId::kServiceDown || !down.waived().empty() ||
-        Contains(report.restart(), unit))
-      continue;
-    const bool forbidden = repair.is_playbooks && Any(live.services(), [&](auto& one) {
-                             return one.unit() == unit && one.never_restart();
-                           });
-    const bool named = Any(live.services(), [&](auto& one) { return one.unit() == unit; });
-    const bool mended = repair.changes && !forbidden && Any(report.findings(), [&](auto& one) {
-                          return one.id() != FindingId::kServiceDown && Blocks(one) &&
-                                 !IsLeft(one, repair, report) &&
-                                 (Hits(one, unit) || (named && IsDrift(one)));
-                        });
-    std::string& reason = repair.reasons[FaultKey(down)];
-    if (!unit.ends_with(".service")) {
-      reason = "no unit starts that process";
-    } else if (StateOf(unit).oneshot) {
-      reason = "it is a job, and a repair does not run one again";
-    } else if (!repair.WouldStart(unit)) {
-      reason = "it would not start before its other errors are mended";
-    } else if (!mended && !asked) {
-      reason = forbidden
-                   ? "its playbook has `restart: never`. Add --restart to restart it all the same"
-                   : "its files are in order. Add --restart to restart it";
-    } else {
+}
+
+// Whether the repair fixes an error that may be why `unit` is down. For a unit of the active stack,
+// any drift may be.
+bool FixesLikelyCause(const std::string& unit, bool is_in_stack, const RepairPlan& repair,
+                      const v1::Report& report) {
+  return repair.has_changes && Any(report.findings(), [&](const v1::Finding& finding) {
+           if (finding.id() == FindingId::kServiceDown || !Blocks(finding)) return false;
+           const bool is_related = AffectsUnit(finding, unit) || (is_in_stack && IsDrift(finding));
+           return is_related && !WillRemain(finding, repair, report);
+         });
+}
+
+// Succeeds if the repair should restart `unit`, which is down. Otherwise the error says why not.
+Status CheckShouldRestart(const RepairNode& node, const std::string& unit, const v1::Stack& live,
+                          bool restart_anyway, const RepairPlan& repair, const v1::Report& report) {
+  if (!unit.ends_with(".service")) return Refused("no unit starts that process");
+  if (node.StateOfUnit(unit).oneshot)
+    return Refused("it is a oneshot job, and a repair does not run a job again");
+  if (!repair.CouldStart(unit))
+    return Refused("it would not start before its other errors are fixed");
+  if (restart_anyway) return OkStatus();
+
+  const auto entry = std::ranges::find(live.services(), unit, &v1::Service::unit);
+  const bool is_in_stack = entry != live.services().end();
+  if (repair.restores_playbook && is_in_stack && entry->never_restart())
+    return Refused("its playbook has `restart: never`. Add --restart to restart it all the same");
+  if (!FixesLikelyCause(unit, is_in_stack, repair, report))
+    return Refused("its files are in order. Add --restart to restart it");
+  return OkStatus();
+}
+
+// Adds each service that is down to Report.restart, or records why it is left down.
+void ChooseRestarts(const RepairNode& node, const v1::Stack& live, bool restart_anyway,
+                    RepairPlan& repair, v1::Report& report) {
+  for (const v1::Finding& finding : report.findings()) {
+    const std::string& unit = finding.subject();
+    if (!IsUnwaivedServiceDown(finding) || Contains(report.restart(), unit)) continue;
+    const Status allowed = CheckShouldRestart(node, unit, live, restart_anyway, repair, report);
+    if (allowed.ok()) {
       report.add_restart(unit);
+    } else {
+      repair.why_left[FaultKey(finding)] = MessageOf(allowed);
     }
   }
 }
 
-// Why a person must see to it.
+// Why the repair leaves the finding to a person.
 std::string WhyLeft(const v1::Finding& finding, const RepairPlan& repair) {
   const std::string key = FaultKey(finding);
-  if (repair.reasons.contains(key)) return repair.reasons.at(key);
-  if (repair.is_playbooks && finding.has_remedy()) {
+  if (repair.why_left.contains(key)) return repair.why_left.at(key);
+  if (repair.restores_playbook && finding.has_remedy()) {
     return Format("the playbook '{}' decides this node's stack, so the fix belongs there",
                   repair.stack.name());
   }
-  if (repair.taken.contains(key)) return "what the host has mends only a part of it";
+  if (repair.remedied.contains(key)) return "what is on the host fixes only a part of it";
   return std::string(InfoOf(finding).why_left);
 }
 
-void Annotate(const RepairPlan& repair, v1::Report& report) {
-  const bool restores = repair.is_playbooks && repair.changes;
-  for (const v1::Finding& next : repair.left) {
-    if (Blocks(next) &&
-        !Any(report.findings(), [&](auto& one) { return FaultKey(one) == FaultKey(next); }))
-      AddDetail(*report.add_findings() = next, "when", "once the rest is mended");
+// Adds the errors that only show once the repair has fixed others.
+void AddUncoveredErrors(const RepairPlan& repair, v1::Report& report) {
+  for (const v1::Finding& error : repair.remaining) {
+    const auto is_same = [&](const v1::Finding& one) { return FaultKey(one) == FaultKey(error); };
+    if (!Blocks(error) || Any(report.findings(), is_same)) continue;
+    v1::Finding& added = *report.add_findings() = error;
+    AddDetail(added, "when", "once the other faults are fixed");
   }
+}
+
+// Says of each finding that needs action whether the repair fixes it, or else why not.
+void AddRepairDetails(const RepairPlan& repair, v1::Report& report) {
   for (v1::Finding& finding : *report.mutable_findings()) {
-    if (!Blocks(finding) && !finding.has_remedy() && finding.id() != FindingId::kServiceDown)
-      continue;
-    if (!finding.waived().empty()) continue;
-    if (!IsLeft(finding, repair, report)) {
-      const bool sure = !restores || IsDrift(finding);
-      AddDetail(finding, "repair",
-                sure ? "mends this" : "should mend this, by restoring the stack");
-      finding.clear_fix();
+    const bool needs_action =
+        Blocks(finding) || finding.has_remedy() || finding.id() == FindingId::kServiceDown;
+    if (!needs_action || !finding.waived().empty()) continue;
+    if (WillRemain(finding, repair, report)) {
+      AddDetail(finding, "repair", "leaves this to you: " + WhyLeft(finding, repair));
       continue;
     }
-    AddDetail(finding, "repair", "leaves this to you: " + WhyLeft(finding, repair));
+    // A restoration is not rehearsed, so only its effect on drift is certain.
+    const bool is_guess = repair.restores_playbook && repair.has_changes && !IsDrift(finding);
+    AddDetail(finding, "repair",
+              is_guess ? "should mend this, by restoring the stack" : "mends this");
+    finding.clear_fix();
   }
 }
 
 }  // namespace
 
-StatusOr<v1::Report> ProposeRepair(const Layout& layout, const probe::Gpus& gpus,
-                                   const Records& records, const v1::Report& status, bool restart) {
+StatusOr<v1::Report> ProposeRepair(const RepairNode& node, const Layout& layout,
+                                   const Records& records, const v1::Report& status,
+                                   bool restart_anyway) {
   const v1::Stack& live = records.LiveStack();
-  DoctorOptions options;
-  AddRecordsToDoctorOptions(records.node, live, records.trees, options);
-  ASSIGN_OR_RETURN(v1::Report report, Consult(options));
-  AddStatus(status, report);
-  RepairPlan repair = PlanRepair(layout, gpus, records, report);
-  ChooseRestarts(live, restart, repair, report);
-  Annotate(repair, report);
-  if (!repair.changes && report.restart().empty()) return report;
-  *report.mutable_stack() = repair.changes ? repair.stack : live;
+  ASSIGN_OR_RETURN(v1::Report report, node.DiagnoseLiveStack());
+  MergeStatus(status, report);
+  RepairPlan repair = PlanRepair(node, layout, live, report);
+  if (!repair.restores_playbook) AllowSafeRestarts(node, repair);
+  ChooseRestarts(node, live, restart_anyway, repair, report);
+  AddUncoveredErrors(repair, report);
+  AddRepairDetails(repair, report);
+
+  if (!repair.has_changes && report.restart().empty()) return report;
+  *report.mutable_stack() = repair.has_changes ? repair.stack : live;
   *report.mutable_accept() = records.node.accept();
   return report;
 }

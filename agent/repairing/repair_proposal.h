@@ -1,16 +1,18 @@
-// Works out a repair: its stack, the services that it restarts, and what it leaves to a person.
+// Answers the Prescribe call: the stack that a repair would apply, the services that it would
+// restart, and what it leaves to a person. The controller then sends that stack back as an ordinary
+// apply.
 #pragma once
 
-#include "agent/host/layout.h"
-#include "agent/state/store.h"
-#include "gpuform/internal/probe.pb.h"
+#include "agent/repairing/repair_node.h"
 
 namespace gpuform::agent {
 
-// `status` is the node's, just now. The report has its checks and findings and the doctor's, and
-// each error says whether the repair mends it. It has no stack if there is nothing to do.
-// Writes nothing.
-StatusOr<v1::Report> ProposeRepair(const Layout& layout, const probe::Gpus& gpus,
-                                   const Records& records, const v1::Report& status, bool restart);
+// `status` is the node's status, taken just now. The result has its checks and findings and the
+// doctor's, and each error has a detail that says whether the repair fixes it. The result has no
+// stack if there is nothing to do. With `restart_anyway`, a service that is down is restarted even
+// if the repair fixes nothing of its own. Writes nothing.
+StatusOr<v1::Report> ProposeRepair(const RepairNode& node, const Layout& layout,
+                                   const Records& records, const v1::Report& status,
+                                   bool restart_anyway);
 
 }  // namespace gpuform::agent

@@ -16,6 +16,8 @@ namespace gpuform::agent {
 v1::Report RestoreActiveStack(const Layout& layout, bool may_restart, const Strings& affected,
                               const Caller& caller) {
   return ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
+    // A node that a rollout has reserved is left alone. That is tested before the lock is taken, so
+    // as not to get in the rollout's way, and again under the lock.
     RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), ""));
     ASSIGN_OR_RETURN(const NodeLock lock,
                      LockNode(layout, caller.actor + ", repairing drift", records));
@@ -44,7 +46,7 @@ v1::Report RestoreActiveStack(const Layout& layout, bool may_restart, const Stri
     RETURN_IF_ERROR(CheckBystanders(plan, plan.snapshot().gpus));
     ASSIGN_OR_RETURN(report, ApplyPlan(records, std::move(plan), request, caller));
     KeepSpareRecords(layout);
-    // Its caller is no one, and the events tell of it.
+    // No controller waits for this report. The drift events tell of the change instead.
     MarkChangeHeard(layout);
     return report;
   });

@@ -1,14 +1,16 @@
-// The change that a node makes by itself: its active stack again, from the archives that it holds.
+// The automatic repair of drift: the node puts its active stack back by itself, from the archives
+// that it holds.
 #pragma once
 
 #include "agent/state/change_log.h"
 
 namespace gpuform::agent {
 
-// What was installed by hand in a managed environment stays in the old tree, and is listed in
-// Plan.losses. It installs no OS package, and never starts a service that someone stopped. Without
-// `may_restart` it touches no service. With it, it restarts those that are down, if their files are
-// restored or they are among `affected`. The outcome is UNCHANGED if there is nothing to put back.
+// Installs no OS package, and never starts a service that someone has stopped. Without
+// `may_restart` it touches no service. With it, it restarts a service that is down if its files are
+// restored or it is in `affected`. Packages that were installed by hand in a managed environment
+// stay in the old tree, and are listed in Plan.losses. The outcome is UNCHANGED if there is nothing
+// to put back.
 v1::Report RestoreActiveStack(const Layout& layout, bool may_restart, const Strings& affected,
                               const Caller& caller);
 

@@ -1,4 +1,4 @@
 add_library(agent_verifying STATIC
-  baseline_records.cc blocking.cc evidence.cc gate.cc outside_drift.cc rehearsal.cc status.cc
-  verifier.cc)
+  baseline_records.cc blocking.cc evidence.cc gate.cc gate_rules.cc outside_drift.cc rehearsal.cc
+  status.cc verifier.cc)
 target_link_libraries(agent_verifying PUBLIC agent_planning)

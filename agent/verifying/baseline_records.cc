@@ -20,6 +20,8 @@ struct NewBaseline {
 // Files by their paths, each with its stamp.
 using StampedFiles = std::map<std::string, std::pair<baseline::FileList::File, uint64_t>>;
 
+// Has a sandboxed child list and hash the part's files, a page at a time. `old_list` is the
+// serialized list of its last baseline.
 StatusOr<StampedFiles> ListFilesNow(const ForeignPart& part, const std::string& old_list) {
   baseline::Job job;
   job.set_root(part.now.root());
@@ -41,8 +43,8 @@ StatusOr<StampedFiles> ListFilesNow(const ForeignPart& part, const std::string& 
 // Records the part as it is now, but for the absolute `paths_to_keep`, which stay as they were.
 StatusOr<NewBaseline> RecordPart(const NodePlan& plan, const ForeignPart& part,
                                  const Strings& paths_to_keep = {}) {
-  NewBaseline made = {part.now};
-  if (!part.HasFiles()) return made;
+  NewBaseline result = {part.now};
+  if (!part.HasFiles()) return result;
   const std::string old_bytes =
       part.recorded
           ? BaselineStore(plan.layout()).ReadList(part.recorded->list_sha256()).value_or("")
@@ -58,22 +60,24 @@ StatusOr<NewBaseline> RecordPart(const NodePlan& plan, const ForeignPart& part,
       if (kept.contains(file.path())) files[file.path()] = {file, 0};
     }
   }
-  made.list.emplace().set_root(part.now.root());
+  result.list.emplace().set_root(part.now.root());
   for (auto& [path, file] : files) {
-    *made.list->add_files() = std::move(file.first);
-    made.states.add_stamps(file.second);
-    made.states.add_states(baseline::FileStates::SAME);
+    *result.list->add_files() = std::move(file.first);
+    result.states.add_stamps(file.second);
+    result.states.add_states(baseline::FileStates::SAME);
   }
-  return made;
+  return result;
 }
 
-// Adds each to `index`, in place of any with its key, and writes that. Needs the store's lock.
+// Adds each baseline to `index`, in place of any with the same key, and writes the index for the
+// node's change number `changes`. The caller holds the store's lock.
 Status WriteBaselines(const BaselineStore& store, uint32_t changes, baseline::Index index,
                       const std::vector<NewBaseline>& baselines) {
   auto& items = *index.mutable_items();
   for (const NewBaseline& one : baselines) {
     const auto old = std::ranges::find(items, one.item.key(), &baseline::Item::key);
-    baseline::Item& item = (old == items.end() ? *items.Add() : *old) = one.item;
+    baseline::Item& item = old == items.end() ? *items.Add() : *old;
+    item = one.item;
     if (!one.list) continue;
     ASSIGN_OR_RETURN(*item.mutable_list_sha256(), store.WriteList(*one.list));
     RETURN_IF_ERROR(store.WriteStates(item.list_sha256(), one.states));
@@ -81,16 +85,17 @@ Status WriteBaselines(const BaselineStore& store, uint32_t changes, baseline::In
   return store.WriteIndex(changes, index);
 }
 
-// Of a link itself. 0 where there is nothing.
-uint64_t OwnStampOf(const std::string& path) {
+// The stamp of `path` itself, even if it is a link. 0 if there is nothing.
+uint64_t StampWithoutFollowing(const std::string& path) {
   struct stat info{};
   return lstat(path.c_str(), &info) == 0 ? Stamp(info) : 0;
 }
 
-// `stamps` has those of the changed paths of `before`.
-Status FollowPackages(const Layout& layout, const probe::Gpus& gpus,
-                      const std::vector<ForeignPart>& before,
-                      const std::map<std::string, uint64_t>& stamps) {
+// Records anew the parts that the package manager may have changed. `before` has the parts as they
+// were before it ran, and `stamps` the stamps that their changed paths had then.
+Status RecordPackageChanges(const Layout& layout, const probe::Gpus& gpus,
+                            const std::vector<ForeignPart>& before,
+                            const std::map<std::string, uint64_t>& stamps) {
   const BaselineStore store(layout);
   ASSIGN_OR_RETURN(const Records records, Store::Read(layout.Database()));
   ASSIGN_OR_RETURN(const NodePlan live, ObserveLiveStack(layout, gpus, records, false));
@@ -99,12 +104,14 @@ Status FollowPackages(const Layout& layout, const probe::Gpus& gpus,
     const auto old = std::ranges::find_if(
         before, [&](const ForeignPart& one) { return one.now.key() == part.now.key(); });
     if (old == before.end() || !old->error.ok() || !part.recorded || !part.is_readable) continue;
-    const bool is_kept =
-        part.HasFiles() ? old->now.root() != part.now.root() && old->Differs() : old->Differs();
-    if (is_kept) continue;
+    // A difference that is not in single files cannot be told from the packages' work, so a part
+    // that had one keeps its baseline.
+    const bool has_moved = old->now.root() != part.now.root();
+    if (old->Differs() && (!part.HasFiles() || has_moved)) continue;
     // A file that differed, and has been written since, is the packages' work.
     Strings still_changed = old->changed_paths;
-    std::erase_if(still_changed, [&](auto& path) { return OwnStampOf(path) != stamps.at(path); });
+    std::erase_if(still_changed,
+                  [&](auto& path) { return StampWithoutFollowing(path) != stamps.at(path); });
     ASSIGN_OR_RETURN(baselines.emplace_back(), RecordPart(live, part, still_changed));
   }
   if (baselines.empty()) return OkStatus();
@@ -119,9 +126,9 @@ Status PrepareBaselines(const NodePlan& plan, const Progress& progress) {
   const BaselineStore store(plan.layout());
   const uint32_t changes = plan.next_node.changes();
   std::vector<NewBaseline> baselines;
-  bool is_known = true;
+  bool all_were_compared = true;
   for (const ForeignPart& part : plan.state.foreign_parts) {
-    is_known &= part.error.ok();
+    all_were_compared &= part.error.ok();
     if (plan.intent().AcceptsDrift() && part.is_readable) {
       if (part.HasFiles()) progress("recording the files of " + part.path);
       ASSIGN_OR_RETURN(baselines.emplace_back(), RecordPart(plan, part));
@@ -132,14 +139,14 @@ Status PrepareBaselines(const NodePlan& plan, const Progress& progress) {
   if (baselines.empty() && !store.IsUsed()) return OkStatus();
   ASSIGN_OR_RETURN(const Fd lock, store.Lock());
   if (plan.intent().AcceptsDrift()) return WriteBaselines(store, changes, {}, baselines);
-  // A full disk must not stop a rollback, and the index in force serves as well. But one that a
-  // failed apply has left must not come into force.
-  if (is_known && WriteBaselines(store, changes, {}, baselines).ok()) return OkStatus();
+  // A full disk must not stop a rollback, and the index that is in force serves as well as this
+  // copy. But an index that a failed apply has left under this number must not come into force.
+  if (all_were_compared && WriteBaselines(store, changes, {}, baselines).ok()) return OkStatus();
   return store.RemoveIndex(changes);
 }
 
-Status WithBaselinesFollowing(const Layout& layout, const probe::Gpus& gpus,
-                              const std::function<Status()>& run_packages) {
+Status RunPackagesAndUpdateBaselines(const Layout& layout, const probe::Gpus& gpus,
+                                     const std::function<Status()>& run_packages) {
   std::vector<ForeignPart> before;
   if (const auto records = Store::Read(layout.Database());
       records.ok() && BaselineStore(layout).IsUsed()) {
@@ -148,13 +155,12 @@ Status WithBaselinesFollowing(const Layout& layout, const probe::Gpus& gpus,
   }
   std::map<std::string, uint64_t> stamps;
   for (const ForeignPart& part : before) {
-    for (const std::string& path : part.changed_paths) stamps[path] = OwnStampOf(path);
+    for (const std::string& path : part.changed_paths) stamps[path] = StampWithoutFollowing(path);
   }
   Status ran = run_packages();
-  if (const Status followed =
-          before.empty() ? OkStatus() : FollowPackages(layout, gpus, before, stamps);
-      !followed.ok())
-    LogWarning("cannot record what the packages changed: " + MessageOf(followed));
+  if (before.empty()) return ran;
+  if (const Status recorded = RecordPackageChanges(layout, gpus, before, stamps); !recorded.ok())
+    LogWarning("cannot record what the packages changed: " + MessageOf(recorded));
   return ran;
 }
 
@@ -166,7 +172,10 @@ Status SaveBaselines(const NodePlan& plan, const Verdict& verdict) {
   std::vector<NewBaseline> baselines;
   for (const ForeignPart& part : plan.state.foreign_parts) {
     if (has_failed || !part.error.ok() || !part.is_readable) continue;
-    if (part.recorded && (!part.now.starts_at_boot() || part.recorded->starts_at_boot())) continue;
+    // A unit that was enabled since its baseline is expected to stay so.
+    const bool is_newly_enabled =
+        part.recorded && part.now.starts_at_boot() && !part.recorded->starts_at_boot();
+    if (part.recorded && !is_newly_enabled) continue;
     ASSIGN_OR_RETURN(baselines.emplace_back(), RecordPart(plan, part));
   }
   const auto is_restamped = [](const ForeignPart& part) { return part.restamped; };
@@ -178,11 +187,12 @@ Status SaveBaselines(const NodePlan& plan, const Verdict& verdict) {
   const uint32_t changes = plan.snapshot().node.changes();
   if (records.journal || records.node.changes() != changes) return OkStatus();
   for (const ForeignPart& part : plan.state.foreign_parts) {
-    if (part.restamped)
+    if (part.restamped && part.recorded)
       RETURN_IF_ERROR(store.WriteStates(part.recorded->list_sha256(), part.states));
   }
   ASSIGN_OR_RETURN(const baseline::Index index, store.ReadIndex(changes));
-  // Another verification may have been quicker, and what has changed since then is drift.
+  // Another verification may have recorded a part first. Its baseline stands, since whatever has
+  // changed after it is drift.
   std::erase_if(baselines, [&](const NewBaseline& one) {
     return !one.item.starts_at_boot() &&
            Any(index.items(), [&](auto& item) { return item.key() == one.item.key(); });

@@ -13,7 +13,7 @@ class OutsideChanges {
         })) {
     for (const ForeignPart& part : plan.state.foreign_parts) {
       if (!part.Differs()) continue;
-      changed_.push_back(part.name);
+      changed_parts_.push_back(part.name);
       has_toolkit_changed_ |= part.kind == ForeignPart::Kind::kToolkit;
     }
   }
@@ -26,15 +26,15 @@ class OutsideChanges {
       case Excuse::kAlways:
         return true;
       case Excuse::kOwnToolkitChanged:
-        return Contains(changed_, subject.substr(0, subject.find('/')));
+        return Contains(changed_parts_, subject.substr(0, subject.find('/')));
       case Excuse::kAnyToolkitChanged:
         return has_toolkit_changed_;
       case Excuse::kSubjectChanged:
-        return Contains(changed_, subject);
+        return Contains(changed_parts_, subject);
       case Excuse::kImportsChanged:
-        return is_driver_broken_ || has_toolkit_changed_ || Contains(changed_, subject);
+        return is_driver_broken_ || has_toolkit_changed_ || Contains(changed_parts_, subject);
       case Excuse::kServiceWasDown:
-        return (is_driver_broken_ || !changed_.empty()) && !plan_.Interrupts(subject);
+        return (is_driver_broken_ || !changed_parts_.empty()) && !plan_.Interrupts(subject);
       case Excuse::kDriverNotNeeded:
         return plan_.intent().IsRollback() || !StopsUserOfDriver(subject);
     }
@@ -42,8 +42,8 @@ class OutsideChanges {
   }
 
  private:
-  // A service that runs has the driver's library loaded, and could not start again without it.
-  // `subject` is a unit, or the library itself for the whole host.
+  // Whether the change stops a service that could not start again without the driver's library.
+  // `subject` is a unit, or the library itself if it fails for the whole host.
   bool StopsUserOfDriver(const std::string& subject) const {
     if (subject.ends_with(".service")) return plan_.Interrupts(subject);
     return Any(plan_.state.restarts, [](const stored::Restart& one) { return one.was_running(); });
@@ -52,7 +52,7 @@ class OutsideChanges {
   const NodePlan& plan_;
   const bool is_driver_broken_;
   // The names of the parts that differ from their baselines.
-  Strings changed_;
+  Strings changed_parts_;
   bool has_toolkit_changed_ = false;
 };
 
@@ -61,6 +61,7 @@ bool CanBlock(const v1::Check& check, const NodePlan& plan) {
   const CheckInfo& info = InfoOf(check);
   if (info.blocks == Blocking::kNothing) return false;
   if (info.blocks == Blocking::kApply && plan.intent().IsRollback()) return false;
+  // Only a change that records new baselines must match them. Any other leaves the drift as it is.
   if (info.is_baseline) return plan.intent().AcceptsDrift();
   // A packaged toolkit is retired only after the transaction.
   return check.id() != CheckId::kToolkitRetired || plan.state.packages.removals.empty();
@@ -69,7 +70,7 @@ bool CanBlock(const v1::Check& check, const NodePlan& plan) {
 }  // namespace
 
 bool AllowsChange(const Verdict& verdict, const NodePlan& plan) {
-  // A rollback brings the older waivers back, but what was waived since is still no obstacle.
+  // A rollback brings the older waivers back, but a fault that was waived since must not stop it.
   Waivers waivers = plan.intent().waivers;
   if (plan.intent().IsRollback()) waivers.MergeFrom(plan.snapshot().node.accept());
   const OutsideChanges outside(plan, verdict);

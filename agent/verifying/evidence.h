@@ -1,11 +1,11 @@
-// What becomes of a verdict on the live stack: a report, and evidence for the next verification.
+// Turns a verdict on the live stack into a report, and saves it as evidence for the next one.
 #pragma once
 
 #include "agent/verifying/verifier.h"
 
 namespace gpuform::agent {
 
-// The stack, its checks, and a finding for each check that failed. It sets the report's state.
+// A report with the stack, its checks, a finding for each check that failed, and the node's state.
 v1::Report RenderVerdict(const NodePlan& plan, const Verdict& verdict);
 
 // Saves the passes, the files' stamps and any missing baselines, so that the next verification need

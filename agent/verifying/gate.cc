@@ -6,53 +6,79 @@
 #include "agent/resources/requirements.h"
 #include "agent/resources/stale_runs.h"
 #include "agent/verifying/rehearsal.h"
-#include "common/findings.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
 namespace {
 
-v1::Report Diagnosis(const DoctorOptions& options) {
-  const auto report = Consult(options);
-  if (report.ok()) return *report;
-  v1::Report unsure;
-  *unsure.add_checks() =
-      MakeCheck(CheckId::kHostRead, "this host", v1::Check::UNKNOWN, MessageOf(report.status()));
-  return unsure;
+// The doctor's report. If the doctor could not run, the report has only an unknown check.
+v1::Report DiagnosisOrUnknown(const DoctorOptions& options) {
+  const StatusOr<v1::Report> diagnosis = Consult(options);
+  if (diagnosis.ok()) return *diagnosis;
+  v1::Report unknown;
+  *unknown.add_checks() = MakeCheck(CheckId::kHostRead, "this host", v1::Check::UNKNOWN,
+                                    MessageOf(diagnosis.status()), ReasonOf(diagnosis.status()));
+  return unknown;
 }
 
-// Unknown is not good enough for what the playbook names.
-void RefuseUnknowns(const v1::Report& report, const Waivers& waivers, const std::string& who,
-                    FindingSet& notes) {
+// Adds an error that affects `guaranteed` for each unknown check of `report`. What a playbook names
+// must be known to work.
+void AddUnknownsAsErrors(const v1::Report& report, const Waivers& waivers,
+                         const std::string& guaranteed, FindingSet& findings) {
   for (const v1::Check& check : report.checks()) {
     if (check.result() != v1::Check::UNKNOWN) continue;
-    v1::Finding& finding =
-        notes.Add(kError, FindingId::kCheckUnknown, check.subject(),
-                  Format("{} could not tell for {}", check.id(), check.subject()), check.evidence(),
-                  "Remove the cause, and apply again.");
-    finding.add_affects(who);
-    Waive(waivers, finding);
+    v1::Finding error = ExplainUnknownCheck(check);
+    error.set_severity(v1::Finding::ERROR);
+    v1::Finding& added = findings.Add(error);
+    added.add_affects(guaranteed);
+    Waive(waivers, added);
   }
 }
 
-// Whether the change answers for that unit or environment. One that is as found may be broken
-// already, and that matters only if it is restarted.
-bool Vouches(const NodePlan& plan, const std::string& who) {
-  return Any(plan.stack().services(),
-             [&](auto& one) {
-               return one.unit() == who && (!one.as_found() || plan.Restarts(who));
-             }) ||
-         Any(plan.stack().python(),
-             [&](auto& one) { return one.path() == who && !one.as_found(); });
+// Whether the doctor could tell if `unit` would survive a restart.
+bool WasJudged(const v1::Report& report, const std::string& unit) {
+  return Any(report.services(), [&](const v1::ServiceHealth& service) {
+    return service.name() == unit &&
+           service.survives_restart().word() != v1::ServiceHealth::Answer::UNKNOWN;
+  });
 }
 
-bool Covers(const v1::Finding& old, const v1::Finding& now) {
-  // A path through a link that the change moves is still the same fault.
-  const bool same =
-      old.id() == now.id() && (old.subject() == now.subject() || old.summary() == now.summary());
-  return same && old.severity() == v1::Finding::ERROR &&
-         std::all_of(now.affects().begin(), now.affects().end(),
-                     [&](auto& one) { return Contains(old.affects(), one); });
+// The services that the change restarts and that the new stack does not name: those that leave the
+// playbook, and those that systemd stops with another.
+Strings OtherRestartedServices(const NodePlan& plan) {
+  Strings units;
+  for (const stored::Restart& restart : plan.state.restarts) {
+    const std::string& unit = restart.service().unit();
+    const bool is_in_stack =
+        Any(plan.stack().services(), [&](const v1::Service& one) { return one.unit() == unit; });
+    if (unit.ends_with(".service") && !is_in_stack) AddOnce(units, unit);
+  }
+  return units;
+}
+
+// The links and the loader's entries that the plan changes, with their present targets.
+std::vector<MovedLink> ListMovedLinks(const NodePlan& plan) {
+  std::vector<MovedLink> links;
+  for (const stored::Step& step : plan.path_steps) {
+    const std::string& path =
+        step.after().has_alternative() ? step.after().alternative().link() : step.path();
+    const auto is_at_path = [&](const v1::Python& python) { return python.path() == path; };
+    links.push_back({.path = path,
+                     .old_target = RealPath(path).value_or(""),
+                     .is_environment = Any(plan.stack().python(), is_at_path) ||
+                                       Any(plan.snapshot().live_stack.python(), is_at_path)});
+  }
+  for (const v1::Handover& handover : plan.state.loader.handovers)
+    links.push_back({.old_target = handover.from(), .new_target = handover.to()});
+  return links;
+}
+
+// The switch sets such a cache aside, though the rehearsal does not.
+bool IsInSwappedCache(const v1::Finding& finding, const NodePlan& plan) {
+  if (InfoOf(finding).area != Area::kCache) return false;
+  const std::string path = RealPath(finding.subject()).value_or("");
+  return Any(plan.state.cache_swaps,
+             [&](const stored::CacheSwap& swap) { return IsWithin(path, swap.folder()); });
 }
 
 }  // namespace
@@ -81,125 +107,113 @@ void AddRecordsToDoctorOptions(const stored::Node& node, const v1::Stack& stack,
   }
 }
 
-Gate::Gate(const NodePlan& plan, const std::vector<stored::Tree>& trees) : plan_(plan) {
-  // The verifier runs what the playbook names. The rest of the host is only read.
-  old_.request.set_read_only(true);
-  for (const uint32_t capability : TargetCapabilities(plan))
-    old_.request.add_capabilities(capability);
-  new_ = old_;
-  AddRecordsToDoctorOptions(plan.snapshot().node, plan.snapshot().live_stack, trees, old_);
-  AddRecordsToDoctorOptions(plan.next_node, plan.stack(), trees, new_);
-  new_.proves_managed_units = true;
-  // One that leaves the playbook, or only depends on a service, must be able to start too.
+ChangeFacts FactsOfChange(const NodePlan& plan) {
+  const v1::Stack& stack = plan.stack();
+  ChangeFacts facts = {.changes_nothing = plan.summary.changes.empty(),
+                       .applies_remedies = stack.from_repair(),
+                       .restores_playbook = plan.intent().Restores() && !stack.from_repair(),
+                       .managed_units = OtherRestartedServices(plan)};
+  for (const v1::Service& service : stack.services()) {
+    facts.managed_units.push_back(service.unit());
+    // A service that is `as_found` may be broken already, which matters only if it is restarted.
+    if (!service.as_found() || plan.Restarts(service.unit()))
+      facts.guaranteed.push_back(service.unit());
+  }
+  for (const v1::Python& python : stack.python()) {
+    if (!python.as_found()) facts.guaranteed.push_back(python.path());
+  }
   for (const stored::Restart& restart : plan.state.restarts) {
-    const std::string& unit = restart.service().unit();
-    if (!unit.ends_with(".service") || Contains(new_.managed_units, unit)) continue;
-    new_.managed_units.push_back(unit);
-    AddOnce(old_.managed_units, unit);
+    if (restart.was_running()) facts.interrupted_units.push_back(restart.service().unit());
+  }
+  return facts;
+}
+
+Gate::Gate(const NodePlan& plan, const std::vector<stored::Tree>& trees)
+    : plan_(plan), moved_links_(ListMovedLinks(plan)) {
+  // The verifier runs what the playbook names. The rest of the host is only read.
+  old_options_.request.set_read_only(true);
+  for (const uint32_t capability : TargetCapabilities(plan))
+    old_options_.request.add_capabilities(capability);
+  new_options_ = old_options_;
+  AddRecordsToDoctorOptions(plan.snapshot().node, plan.snapshot().live_stack, trees, old_options_);
+  AddRecordsToDoctorOptions(plan.next_node, plan.stack(), trees, new_options_);
+  new_options_.proves_managed_units = true;
+  // Every service that the change restarts must be able to start.
+  for (const std::string& unit : OtherRestartedServices(plan)) {
+    AddOnce(old_options_.managed_units, unit);
+    AddOnce(new_options_.managed_units, unit);
   }
 }
 
-void Gate::BeforeSwitch(const std::function<void()>& also) {
+void Gate::BeforeSwitch(const std::function<void()>& in_rehearsal) {
   // A rollback must always be possible. Below another root there is no real node to judge.
-  if (plan_.intent().IsRollback() || !plan_.layout().root.empty()) {
-    rehearsed_ = true;
-    return;
-  }
+  if (plan_.intent().IsRollback() || !plan_.layout().root.empty()) return;
   v1::Report after;
   const Status rehearsed = Rehearse(plan_, [&] {
-    after = DiagnoseNew();
-    also();
+    after = DiagnoseNewStack();
+    in_rehearsal();
   });
-  rehearsed_ = rehearsed.ok();
-  if (rehearsed_) return Compare(after);
+  if (rehearsed.ok()) {
+    JudgeErrors(after);
+    return;
+  }
   LogWarning("the change is judged after the switch, since it cannot be rehearsed: " +
              MessageOf(rehearsed));
-  before_ = Diagnosis(old_);
+  must_judge_after_switch_ = true;
+  before_ = DiagnosisOrUnknown(old_options_);
 }
 
 void Gate::AfterSwitch() {
-  if (!rehearsed_) Compare(DiagnoseNew());
+  if (must_judge_after_switch_) JudgeErrors(DiagnoseNewStack());
 }
 
-void Gate::ExplainServices() {
-  DoctorOptions options = new_;
+void Gate::ExplainServiceFailure() {
+  DoctorOptions options = new_options_;
   for (const v1::Service& service : plan_.stack().services())
     options.request.add_units(service.unit());
-  const v1::Report report = Diagnosis(options);
-  for (const v1::Finding& finding : report.findings()) {
-    const bool known =
-        Any(findings_, [&](auto& one) { return one.summary() == finding.summary(); });
-    if (!known && finding.id() != FindingId::kServiceDown &&
-        finding.severity() != v1::Finding::INFO)
-      findings_.push_back(finding);
-  }
+  for (v1::Finding& cause : FurtherCauses(DiagnosisOrUnknown(options), findings_))
+    findings_.push_back(std::move(cause));
 }
 
-v1::Report Gate::DiagnoseNew() const {
-  FindingSet notes;
-  const v1::Report host = Diagnosis(new_);
-  notes.Merge(host);
-  for (const std::string& unit : new_.managed_units) {
-    const auto is_judged = [&](const v1::ServiceHealth& one) {
-      return one.name() == unit &&
-             one.survives_restart().word() != v1::ServiceHealth::Answer::UNKNOWN;
-    };
-    if (Vouches(plan_, unit) && !Any(host.services(), is_judged))
-      RefuseUnknowns(host, new_.waivers, unit, notes);
+v1::Report Gate::DiagnoseNewStack() {
+  for (MovedLink& link : moved_links_) {
+    if (!link.path.empty()) link.new_target = RealPath(link.path).value_or("");
   }
-  // An environment that no service uses is judged by itself.
+
+  FindingSet findings;
+  const v1::Report host = DiagnosisOrUnknown(new_options_);
+  findings.Merge(host);
+  const Strings guaranteed = FactsOfChange(plan_).guaranteed;
+  for (const std::string& unit : new_options_.managed_units) {
+    if (Contains(guaranteed, unit) && !WasJudged(host, unit))
+      AddUnknownsAsErrors(host, new_options_.waivers, unit, findings);
+  }
+
+  // The doctor reaches an environment through its services, so one without any is named to it.
   for (const v1::Python& python : plan_.stack().python()) {
-    if (python.as_found() ||
-        Any(plan_.stack().services(), [&](auto& one) { return one.python() == python.name(); })) {
-      continue;
-    }
-    DoctorOptions alone = new_;
-    alone.request.add_pythons(python.path());
-    const v1::Report report = Diagnosis(alone);
-    notes.Merge(report, python.path());
-    RefuseUnknowns(report, new_.waivers, python.path(), notes);
+    const bool has_service =
+        Any(plan_.stack().services(), [&](auto& one) { return one.python() == python.name(); });
+    if (python.as_found() || has_service) continue;
+    DoctorOptions options = new_options_;
+    options.request.add_pythons(python.path());
+    const v1::Report report = DiagnosisOrUnknown(options);
+    findings.Merge(report, python.path());
+    AddUnknownsAsErrors(report, new_options_.waivers, python.path(), findings);
   }
-  return notes.report();
+  return findings.report();
 }
 
-void Gate::Compare(const v1::Report& after) {
-  for (v1::Finding finding : after.findings()) {
-    if (finding.severity() != v1::Finding::ERROR) continue;
-    // The switch sets those caches aside, and the rehearsal does not.
-    const auto is_swapped = [&](auto& swap) {
-      return IsWithin(RealPath(finding.subject()).value_or(""), swap.folder());
-    };
-    if (InfoOf(finding).area == Area::kCache && Any(plan_.state.cache_swaps, is_swapped)) continue;
-    // A service is down as it is restarted, and says so itself afterwards.
-    if (finding.id() == FindingId::kServiceDown &&
-        Any(finding.affects(), [&](auto& one) { return Contains(new_.managed_units, one); }))
-      continue;
-    if (!before_) before_ = Diagnosis(old_);
-    // Restoring a playbook's stack answers for an old fault only in a service that it would stop.
-    const auto is_named = [&](const std::string& who) {
-      const auto stops = [&](auto& one) {
-        return one.was_running() && one.service().unit() == who;
-      };
-      return Vouches(plan_, who) && (!plan_.intent().Restores() || plan_.stack().from_repair() ||
-                                     Any(plan_.state.restarts, stops));
-    };
-    // A repair may uncover a service's next fault, and is no worse for that.
-    const auto was_broken = [&](const std::string& who) {
-      return Any(before_->findings(), [&](auto& old) {
-        return old.severity() == v1::Finding::ERROR && old.has_remedy() &&
-               Contains(old.affects(), who);
-      });
-    };
-    const bool uncovered = plan_.stack().from_repair() && !finding.affects().empty() &&
-                           std::ranges::all_of(finding.affects(), was_broken);
-    const bool is_old = uncovered || plan_.summary.changes.empty() ||
-                        InfoOf(finding).is_transient ||
-                        Any(before_->findings(), [&](auto& old) { return Covers(old, finding); });
-    // A service that runs has the old driver's library loaded, and could not start again.
-    const bool would_kill = finding.id() == FindingId::kDriverMismatch &&
-                            Any(plan_.state.restarts, [](auto& one) { return one.was_running(); });
-    finding.set_preexisting(is_old && !would_kill && !Any(finding.affects(), is_named));
-    findings_.push_back(std::move(finding));
+void Gate::JudgeErrors(const v1::Report& after) {
+  ChangeFacts change = FactsOfChange(plan_);
+  change.moved_links = moved_links_;
+  std::vector<v1::Finding> errors = ErrorsToJudge(after, change);
+  std::erase_if(errors, [&](const v1::Finding& error) { return IsInSwappedCache(error, plan_); });
+  if (errors.empty()) return;
+
+  const v1::Report& before = before_ ? *before_ : before_.emplace(DiagnosisOrUnknown(old_options_));
+  for (v1::Finding& error : errors) {
+    error.set_preexisting(IsToleratedAsPreexisting(error, before, change));
+    findings_.push_back(std::move(error));
   }
 }
 

@@ -1,43 +1,56 @@
-// The doctor as the gate of a change: an error that the change would bring stops it, and one that
-// was there before is only reported.
+// The gate runs the doctor on the result of a change. An error that the change would bring stops
+// it, and one that was there before is only reported. gate_rules.h decides which is which.
 #pragma once
+
+#include <functional>
+#include <optional>
 
 #include "agent/doctor/doctor.h"
 #include "agent/resources/node_plan.h"
 #include "agent/state/store.h"
-#include "common/findings.h"
+#include "agent/verifying/gate_rules.h"
 
 namespace gpuform::agent {
 
-// Adds what the doctor should know of a node with these records.
+// Tells the doctor what the node's records say: its waivers, its services, and gpuform's own links.
 void AddRecordsToDoctorOptions(const stored::Node& node, const v1::Stack& stack,
                                const std::vector<stored::Tree>& trees, DoctorOptions& options);
 
-// Use it from one thread. `plan` must outlive it, and have its trees built.
+// What the gate's rules need to know about `plan`, except for the links that it moves.
+ChangeFacts FactsOfChange(const NodePlan& plan);
+
+// The gate of one change. Use it from one thread.
 class Gate {
  public:
+  // Call it before the switch. `plan` must outlive the gate, and its trees must be built.
   Gate(const NodePlan& plan, const std::vector<stored::Tree>& trees);
 
-  // Judges a rehearsal of the switch. Where there can be none, the judgement waits for AfterSwitch.
-  // `also` is called in the rehearsal too.
-  void BeforeSwitch(const std::function<void()>& also);
+  // Judges a rehearsal of the switch, and calls `in_rehearsal` inside it. On a node that cannot
+  // rehearse, it only diagnoses the old stack, and AfterSwitch judges the real switch.
+  void BeforeSwitch(const std::function<void()>& in_rehearsal);
   void AfterSwitch();
-  // After a managed service has failed: adds what the doctor finds in the live stack.
-  void ExplainServices();
+  // After a managed service has failed: adds what the doctor finds wrong with the stack's services.
+  void ExplainServiceFailure();
 
+  // Whether the change may go on.
   bool is_open() const { return !Any(findings_, Blocks); }
-  // The errors, new, old or waived.
+  // The errors, whether new, old or waived, and what ExplainServiceFailure has added.
   const std::vector<v1::Finding>& findings() const { return findings_; }
 
  private:
-  v1::Report DiagnoseNew() const;
-  void Compare(const v1::Report& after);
+  // Must run where the new stack is live: in the rehearsal, or after the switch.
+  v1::Report DiagnoseNewStack();
+  // Adds the errors of `after` to the findings, each marked as preexisting or not.
+  void JudgeErrors(const v1::Report& after);
 
   const NodePlan& plan_;
-  DoctorOptions old_;
-  DoctorOptions new_;
+  DoctorOptions old_options_;
+  DoctorOptions new_options_;
+  // The moved links, without their new targets until DiagnoseNewStack has run.
+  std::vector<MovedLink> moved_links_;
+  // The diagnosis of the old stack. It is made only if it is needed.
   std::optional<v1::Report> before_;
-  bool rehearsed_ = false;
+  bool must_judge_after_switch_ = false;
   std::vector<v1::Finding> findings_;
 };
 

@@ -17,6 +17,7 @@ bool ChangedAfter(const std::string& path, const std::string& timestamp) {
   return lstat(path.c_str(), &info) == 0 && Timestamp(info.st_ctime) > timestamp;
 }
 
+// Adds `drift` once, ahead of the findings that are not drift.
 void AddDrift(const v1::Finding& drift, v1::Report& report) {
   auto& findings = *report.mutable_findings();
   report.set_state(v1::Report::DRIFTED);
@@ -27,21 +28,21 @@ void AddDrift(const v1::Finding& drift, v1::Report& report) {
   std::stable_partition(findings.begin(), findings.end(), [](auto& one) { return IsDrift(one); });
 }
 
-// The check passed when the stack was applied, so someone has changed what it reads.
-void Promote(const v1::Check& check, FindingId id, FindingId as, const char* summary,
-             v1::Report& report) {
+// Adds drift of the kind `drift_id` as the cause of the `fault_id` finding that `check` gave. The
+// check passed when the stack was applied, so someone has changed what it reads.
+void AddDriftAsCause(const v1::Check& check, FindingId fault_id, FindingId drift_id,
+                     const char* summary, v1::Report& report) {
   std::optional<v1::Finding> drift;
-  for (v1::Finding& finding : *report.mutable_findings()) {
-    if (finding.id() != id || !finding.waived().empty()) continue;
-    if (finding.subject() == check.subject()) {
-      drift =
-          MakeFinding(v1::Finding::ERROR, as, check.subject(),
-                      Format("{} {}", check.subject(), summary), finding.cause(), finding.fix());
-    }
+  for (const v1::Finding& fault : report.findings()) {
+    if (fault.id() != fault_id || fault.subject() != check.subject() || !fault.waived().empty())
+      continue;
+    drift = MakeFinding(v1::Finding::ERROR, drift_id, check.subject(),
+                        Format("{} {}", check.subject(), summary), fault.cause(), fault.fix());
   }
   if (!drift) return;
-  for (v1::Finding& finding : *report.mutable_findings()) {
-    if (finding.id() == id && !Contains(finding.caused_by(), as)) finding.add_caused_by(Name(as));
+  for (v1::Finding& fault : *report.mutable_findings()) {
+    if (fault.id() == fault_id && !Contains(fault.caused_by(), drift_id))
+      fault.add_caused_by(Name(drift_id));
   }
   AddDrift(*drift, report);
 }
@@ -51,7 +52,8 @@ void Promote(const v1::Check& check, FindingId id, FindingId as, const char* sum
 std::optional<DriverChange> FindDriverChange(const Layout& layout, const Records& records) {
   const stored::Generation* live = records.Generation(records.node.generation());
   if (live == nullptr || live->stack().from_repair()) return std::nullopt;
-  // Below a root only the kernel is asked. NVML is one of the libraries in question.
+  // NVML is one of the libraries in question. With a layout that has a root, FindGpus asks only the
+  // kernel.
   DriverChange change = {.module = FindGpus(Layout::Below(layout.root + "/")).driver()};
   if (change.module.empty()) return std::nullopt;
   const LoaderCache cache = ReadLoaderCache(layout.LoaderCache()).value_or(LoaderCache());
@@ -75,11 +77,11 @@ void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& r
   for (const v1::Check& check : report.checks()) {
     if (check.result() != v1::Check::FAIL) continue;
     if (check.id() == CheckId::kLoaderCache)
-      Promote(check, FindingId::kLoaderShadowed, FindingId::kDriftLoader,
-              "is not as gpuform left it", report);
+      AddDriftAsCause(check, FindingId::kLoaderShadowed, FindingId::kDriftLoader,
+                      "is not as gpuform left it", report);
     if (check.id() == CheckId::kServiceEnvironment)
-      Promote(check, FindingId::kServiceEnvironment, FindingId::kDriftService,
-              "is not as it was verified", report);
+      AddDriftAsCause(check, FindingId::kServiceEnvironment, FindingId::kDriftService,
+                      "is not as it was verified", report);
   }
   const auto change = FindDriverChange(layout, records);
   if (!change) return;
@@ -87,9 +89,10 @@ void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& r
       v1::Finding::ERROR, FindingId::kDriverMismatch, "the driver",
       Format("the driver's libraries became {} under the loaded module {}", change->libraries,
              change->module),
-      "What runs now goes on, but a restarted service will not come back.",
+      "Running processes keep working, but a restarted service will not come back.",
       "Drain the host and reboot it. Then hold the driver's packages, so that unattended upgrades "
       "leave them alone.");
+  // Drift cannot be waived, so the waivers are tried on the fault first.
   Waive(records.node.accept(), finding);
   if (!finding.waived().empty()) {
     *report.add_findings() = finding;

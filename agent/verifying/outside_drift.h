@@ -1,5 +1,5 @@
-// Drift in what the stack rests on and gpuform does not own: the driver, other files of the loader,
-// and the units' own files.
+// Finds drift in what the stack depends on and gpuform does not own: the driver, the loader's other
+// files, and the units' own files.
 #pragma once
 
 #include <optional>
@@ -11,16 +11,18 @@
 namespace gpuform::agent {
 
 struct DriverChange {
-  // Versions.
+  // The versions of the loaded kernel module, and of the libraries on disk.
   std::string module;
   std::string libraries;
+  // The real paths of the libraries that were replaced.
   Strings files;
 };
 
 // Set if the driver's libraries were replaced under the loaded module since the stack was applied.
 std::optional<DriverChange> FindDriverChange(const Layout& layout, const Records& records);
 
-// Adds its findings to a status, and sets the state. What the playbook waives is not drift.
+// Adds such drift to a status report, and marks the node as drifted if there is any. What the
+// playbook waives is not drift.
 void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& report);
 
 }  // namespace gpuform::agent

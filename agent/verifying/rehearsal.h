@@ -1,4 +1,4 @@
-// Shows a change's result before it is made.
+// A rehearsal lets the doctor and the probes see the result of a change before it is made.
 #pragma once
 
 #include <functional>
@@ -7,11 +7,11 @@
 
 namespace gpuform::agent {
 
-// Calls `look` in a private mount namespace in which the plan's steps have been taken and ldconfig
-// has run, on overlays in memory. It and the programs that it starts see the node as it will be;
-// nothing else does, and nothing on disk changes.
+// Calls `inspect` in a private mount namespace in which the plan's steps have been taken and
+// ldconfig has run, on overlays in memory. It and the programs that it starts see the node as it
+// will be; nothing else does, and nothing on disk changes.
 //
-// Fails, without calling `look`, where that cannot be set up, as in most containers.
-Status Rehearse(const NodePlan& plan, const std::function<void()>& look);
+// Fails, without calling `inspect`, where that cannot be set up, as in most containers.
+Status Rehearse(const NodePlan& plan, const std::function<void()>& inspect);
 
 }  // namespace gpuform::agent

@@ -14,6 +14,7 @@ namespace {
 
 using Reach = StatusOptions::Reach;
 
+// The GPU model, the driver and the OS, by which a rollout groups hosts.
 v1::Kind KindOf(const Layout& layout, const probe::Gpus& gpus) {
   v1::Kind kind;
   Strings models;
@@ -37,14 +38,14 @@ void DropUnwantedEvidence(const StatusOptions& options, Records& records) {
   });
 }
 
-Verdict VerifyWithin(Reach reach, const NodePlan& plan, const Records& records) {
+Verdict VerifyAsFarAs(Reach reach, const NodePlan& plan, const Records& records) {
   if (reach == Reach::kFiles) return CompareFiles(plan);
   if (reach == Reach::kUnattended) return VerifyUnattended(plan, records.evidence);
   return VerifyAll(plan, records.evidence, nullptr);
 }
 
-v1::Report ConcludeStatus(const NodePlan& plan, const Verdict& verdict, const Records& records,
-                          const StatusOptions& options) {
+v1::Report SaveAndRenderStatus(const NodePlan& plan, const Verdict& verdict, const Records& records,
+                               const StatusOptions& options) {
   if (records.node.generation() != 0 && options.reach != Reach::kFiles) SaveEvidence(plan, verdict);
   for (const EnvironmentState& environment : plan.state.environments) {
     if (options.anew) ExposeDamage(environment.tree, environment.scan);
@@ -73,24 +74,24 @@ v1::Report ReportOnNode(
 
 v1::Report CheckNode(
     const Layout& layout, const StatusOptions& options,
-    const std::function<void(const Records&, const NodePlan&, const v1::Report&)>& then) {
+    const std::function<void(const Records&, const NodePlan&, const v1::Report&)>& on_checked) {
   const auto body = [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
     while (true) {
       RETURN_IF_ERROR(ReadAtRest(layout, records));
       DropUnwantedEvidence(options, records);
       ASSIGN_OR_RETURN(const NodePlan plan, ObserveLiveStack(layout, gpus, records, options.anew));
-      const Verdict verdict = VerifyWithin(options.reach, plan, records);
-      // If a change has committed meanwhile, what it did is not drift, so the node is checked
-      // again.
+      const Verdict verdict = VerifyAsFarAs(options.reach, plan, records);
+      // A change may have committed meanwhile. What it did is not drift, so the check starts again.
       if (verdict.had_gaps || !verdict.Passed(records.node.accept()))
         RETURN_IF_ERROR(ReadAtRest(layout, records));
       if (records.node.changes() != plan.snapshot().node.changes()) continue;
-      const v1::Report report = ConcludeStatus(plan, verdict, records, options);
-      if (then) then(records, plan, report);
+      const v1::Report report = SaveAndRenderStatus(plan, verdict, records, options);
+      if (on_checked) on_checked(records, plan, report);
       return report;
     }
   };
   if (options.reach != Reach::kFiles) return ReportOnNode(layout, body);
+  // Comparing files needs no GPUs, and finding them would run a probe.
   return ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED,
                          [&](Records& records) { return body(records, probe::Gpus()); });
 }

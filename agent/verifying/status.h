@@ -1,4 +1,4 @@
-// The one judgement of whether a node has drifted: `status` and the drift watch both ask here.
+// Decides whether a node still matches its active stack, for `status` and the drift watch alike.
 #pragma once
 
 #include <functional>
@@ -8,10 +8,11 @@
 namespace gpuform::agent {
 
 struct StatusOptions {
+  // How much of the node is checked.
   enum class Reach {
     // Compares files, and runs nothing. Only its drift findings count.
     kFiles,
-    // Sends no smoke request, since one can be the end of a service whose stack has drifted.
+    // Sends no smoke request, since one can crash a service whose stack has drifted.
     kUnattended,
     kAll,
   };
@@ -24,10 +25,11 @@ struct StatusOptions {
   bool outside = true;
 };
 
-// `then` gets what the report was made from. It is not called if the node could not be judged.
-v1::Report CheckNode(
-    const Layout& layout, const StatusOptions& options,
-    const std::function<void(const Records&, const NodePlan&, const v1::Report&)>& then = nullptr);
+// Checks the node, and saves the evidence. It takes no lock, and reports the node as busy while a
+// change runs. `on_checked` gets what the report was made from, unless the check could not be made.
+v1::Report CheckNode(const Layout& layout, const StatusOptions& options,
+                     const std::function<void(const Records&, const NodePlan&, const v1::Report&)>&
+                         on_checked = nullptr);
 
 // Like ReportOrFailure for a call that only reads. It finds the GPUs for `body`, and adds to the
 // report what kind of node this is and how its last change ended.

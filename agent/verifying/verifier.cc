@@ -14,15 +14,16 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr char kNoDriver[] = "libcuda.so.1: cannot open";
+// The start of the loader's message on a node without a driver.
+constexpr char kNoDriverError[] = "libcuda.so.1: cannot open";
 
 constexpr char kLoaderCache[] = "/etc/ld.so.cache";
-constexpr size_t kMaxProbes = 8;
+constexpr size_t kMaxParallelProbes = 8;
 
 // A toolkit's library is loaded by its path, so the loader's cache only gives it what it needs from
-// the system. Were the whole cache an input, each ldconfig would have every library loaded again.
-std::string WhatTheCacheGave(const Probe& probe, const stored::Evidence& evidence,
-                             const LoaderCache& cache) {
+// the system. Only those entries count as inputs, or each ldconfig would void all such evidence.
+std::string LibrariesFromLoaderCache(const Probe& probe, const stored::Evidence& evidence,
+                                     const LoaderCache& cache) {
   const probe::Load& load = probe.request.load();
   std::string given;
   for (const std::string& input : evidence.inputs()) {
@@ -33,21 +34,23 @@ std::string WhatTheCacheGave(const Probe& probe, const stored::Evidence& evidenc
   return given;
 }
 
-std::string Digest(const Probe& probe, const stored::Evidence& evidence, const LoaderCache& cache) {
+// Covers all that the probe's result depends on. Evidence is reused only while this stays the same.
+std::string DigestOfInputs(const Probe& probe, const stored::Evidence& evidence,
+                           const LoaderCache& cache) {
   Sha256 digest;
   digest.AddField(ProgramVersion());
   digest.AddField(probe.request.SerializeAsString());
   digest.AddField(probe.fingerprint);
   for (const std::string& input : evidence.inputs()) {
     digest.AddField(input == kLoaderCache && probe.id == CheckId::kToolkitLibrary
-                        ? WhatTheCacheGave(probe, evidence, cache)
+                        ? LibrariesFromLoaderCache(probe, evidence, cache)
                         : std::to_string(StampOf(input)));
   }
   return digest.Finish();
 }
 
 // The modes of the folders above the stack, which decide whether an ordinary user reaches it.
-std::string AccessOf(const NodePlan& plan) {
+std::string ModesOfParentFolders(const NodePlan& plan) {
   Strings folders = {plan.layout().Trees(), plan.layout().LibraryLinks(), plan.layout().prefix};
   for (const ToolkitState& toolkit : plan.state.toolkits) {
     if (toolkit.existing) folders.push_back(toolkit.existing->Place("lib"));
@@ -62,11 +65,16 @@ std::string AccessOf(const NodePlan& plan) {
   return modes;
 }
 
-stored::Evidence RunAnew(const Probe& probe, const LoaderCache& cache) {
+// Whether the probe failed only because the loader found no driver.
+bool FailedForLackOfDriver(const Probe& probe, const probe::Result& result) {
+  // A program may print other things before the loader's message.
+  if (probe.request.has_program()) return StrContains(result.evidence(), kNoDriverError);
+  return result.evidence().starts_with(kNoDriverError);
+}
+
+stored::Evidence RunProbe(const Probe& probe, const LoaderCache& cache) {
   probe::Result result = probe.run ? probe.run() : RunInSandbox(probe.request);
-  if (probe.may_lack_driver &&
-      (probe.request.has_program() ? StrContains(result.evidence(), kNoDriver)
-                                   : result.evidence().starts_with(kNoDriver))) {
+  if (probe.may_lack_driver && FailedForLackOfDriver(probe, result)) {
     result = ProbeResult(v1::Check::SKIPPED, "it needs the driver, and this node has none");
   }
   stored::Evidence evidence;
@@ -74,30 +82,36 @@ stored::Evidence RunAnew(const Probe& probe, const LoaderCache& cache) {
       MakeCheck(ParseCheckId(result.check_id()).value_or(probe.id), probe.subject, result.result(),
                 result.evidence(), result.reason());
   *evidence.mutable_inputs() = result.inputs();
-  evidence.set_digest(Digest(probe, evidence, cache));
+  evidence.set_digest(DigestOfInputs(probe, evidence, cache));
   return evidence;
 }
 
 // Runs the probes whose answers are empty. Imports and requests take turns: they may use the GPUs.
-void RunMissing(const std::vector<Probe>& probes, const LoaderCache& cache,
-                std::vector<stored::Evidence>& answers) {
-  std::vector<size_t> together;
-  std::vector<size_t> in_turn;
+void RunUnansweredProbes(const std::vector<Probe>& probes, const LoaderCache& cache,
+                         std::vector<stored::Evidence>& answers) {
+  std::vector<size_t> parallel;
+  std::vector<size_t> serial;
   for (size_t i = 0; i < probes.size(); ++i) {
     const probe::Request& request = probes[i].request;
-    const bool is_plain = request.has_compile() || request.has_load() || request.has_driver();
-    if (!answers[i].has_check()) (is_plain && !probes[i].run ? together : in_turn).push_back(i);
+    if (answers[i].has_check()) continue;
+    const bool needs_no_gpu = request.has_compile() || request.has_load() || request.has_driver();
+    if (needs_no_gpu && !probes[i].run) {
+      parallel.push_back(i);
+    } else {
+      serial.push_back(i);
+    }
   }
-  // Compiling takes longest.
-  std::ranges::stable_partition(together,
+  // Compiling takes longest, so it starts first.
+  std::ranges::stable_partition(parallel,
                                 [&](size_t i) { return probes[i].request.has_compile(); });
-  const auto run = [&](size_t i) { answers[i] = RunAnew(probes[i], cache); };
-  InParallel(together.size(), ProcessorsUpTo(kMaxProbes), [&](size_t i) { run(together[i]); });
-  std::ranges::for_each(in_turn, run);
+  const auto run = [&](size_t i) { answers[i] = RunProbe(probes[i], cache); };
+  InParallel(parallel.size(), ProcessorsUpTo(kMaxParallelProbes),
+             [&](size_t i) { run(parallel[i]); });
+  std::ranges::for_each(serial, run);
 }
 
-// What was proved of a toolkit that is not live now spares a rollback from proving it again.
-void KeepForRollback(const std::vector<stored::Evidence>& earlier, Verdict& verdict) {
+// Keeps the evidence for toolkits that are no longer live, so that a rollback need not probe them.
+void KeepEvidenceForRollback(const std::vector<stored::Evidence>& earlier, Verdict& verdict) {
   for (const stored::Evidence& one : earlier) {
     const v1::Check& old = one.check();
     const Area area = InfoOf(old).area;
@@ -111,7 +125,7 @@ void KeepForRollback(const std::vector<stored::Evidence>& earlier, Verdict& verd
 
 void SortChecks(std::vector<v1::Check>& checks) {
   std::ranges::stable_sort(checks, {}, [](const v1::Check& check) {
-    // The cache follows from the loader's other entries.
+    // The loader's cache is listed after the entries from which it is made.
     return std::tuple<Area, bool, std::string_view>(
         InfoOf(check).area, check.id() == CheckId::kLoaderCache, check.subject());
   });
@@ -120,6 +134,7 @@ void SortChecks(std::vector<v1::Check>& checks) {
 // Which of the probes that have no reusable evidence are run.
 enum class Probing { kAll, kAllButSmoke, kNone };
 
+// Asks each resource for its checks, and aims the probes at the stack's GPUs.
 Checklist ListChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phases) {
   Checklist list;
   for (const VerifyPhase phase : phases) {
@@ -128,9 +143,9 @@ Checklist ListChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phase
     }
   }
   const std::vector<uint32_t> targets = TargetCapabilities(plan);
-  const std::string access = AccessOf(plan);
+  const std::string modes = ModesOfParentFolders(plan);
   for (Probe& probe : list.probes) {
-    probe.fingerprint += access;
+    probe.fingerprint += modes;
     probe::Request& request = probe.request;
     if (request.has_compile())
       request.mutable_compile()->mutable_capabilities()->Assign(targets.begin(), targets.end());
@@ -147,9 +162,9 @@ const stored::Evidence* FindReusable(const Probe& probe,
   for (const stored::Evidence& one : earlier) {
     const v1::Check& check = one.check();
     // A failure is tried again, unless it is that of a smoke request and none may be sent.
-    const bool counts = check.result() == v1::Check::PASS || probing == Probing::kAllButSmoke;
-    if (check.id() == probe.id && check.subject() == probe.subject && counts &&
-        one.digest() == Digest(probe, one, cache))
+    const bool is_reusable = check.result() == v1::Check::PASS || probing == Probing::kAllButSmoke;
+    if (check.id() == probe.id && check.subject() == probe.subject && is_reusable &&
+        one.digest() == DigestOfInputs(probe, one, cache))
       return &one;
   }
   return nullptr;
@@ -185,7 +200,7 @@ Verdict RunChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phases,
     probes.push_back(std::move(probe));
   }
   if (verdict.had_gaps && progress) progress(ProgressLineOf(phases[0]));
-  RunMissing(probes, cache, answers);
+  RunUnansweredProbes(probes, cache, answers);
   for (stored::Evidence& evidence : answers) {
     const v1::Check& check = verdict.checks.emplace_back(evidence.check());
     evidence.mutable_check()->clear_cached();
@@ -193,7 +208,7 @@ Verdict RunChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phases,
     if (check.result() == v1::Check::PASS || check.id() == CheckId::kServiceSmoke)
       verdict.evidence.push_back(std::move(evidence));
   }
-  if (phases[0] == VerifyPhase::kLive) KeepForRollback(earlier, verdict);
+  if (phases[0] == VerifyPhase::kLive) KeepEvidenceForRollback(earlier, verdict);
   SortChecks(verdict.checks);
   return verdict;
 }
