@@ -24,8 +24,8 @@ Address OwnAddress(const std::string& listening) {
   if (host == "::" || host == "0.0.0.0") host = "127.0.0.1";
   const addrinfo wanted = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  getaddrinfo(host.c_str(), listening.substr(colon + 1).c_str(), &wanted, &found);
-  return {found, freeaddrinfo};
+  const int error = getaddrinfo(host.c_str(), listening.substr(colon + 1).c_str(), &wanted, &found);
+  return {error == 0 ? found : nullptr, freeaddrinfo};
 }
 
 // Connects, half-closes, and waits for the server to close too. The kernel accepts connections even
