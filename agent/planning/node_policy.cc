@@ -15,15 +15,16 @@ namespace gpuform::agent {
 namespace {
 
 constexpr uint64_t kVersion = 1;
-constexpr size_t kLargestFile = 256 << 10;
+constexpr size_t kMaxPolicyBytes = 256 << 10;
 
-Status Unusable(const std::string& why) {
+Status InvalidPolicy(const std::string& why) {
   return Refused("the node's policy cannot be used, so nothing may change: {}", Printable(why))
       .Id(FindingId::kPolicyInvalid)
       .Fix("Correct that file on the node, as root. The agent needs no restart.");
 }
 
-// YAML::Load would drop the rules in a second one, and LoadAll never ends on some mistakes.
+// YAML::Load would silently drop the rules of a second document, and YAML::LoadAll loops forever on
+// some invalid input.
 bool HasSecondDocument(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
@@ -55,24 +56,25 @@ bool AnyMatches(const Strings& patterns, const std::string& name) {
 
 }  // namespace
 
+// Turns the parsed YAML into a NodePolicy, and stops at the first mistake.
 class NodePolicy::Reader {
  public:
   explicit Reader(const std::string& file) { policy_.file_ = file; }
 
   StatusOr<NodePolicy> Read(const YAML::Node& top) && {
-    // First, since a newer file's keys are not mistakes.
+    // The version is checked first, since the unknown keys of a newer file are not mistakes.
     if (!top.IsMap() || !top["version"])
-      return Unusable(Format("{}: it needs the line `version: {}`", policy_.file_, kVersion));
+      return InvalidPolicy(Format("{}: it needs the line `version: {}`", policy_.file_, kVersion));
     const uint64_t version = ParseNumber(top["version"].Scalar()).value_or(0);
     if (version > kVersion) {
-      return Wrong(top["version"],
-                   Format("it has version {}, and this agent knows only {}", version, kVersion));
+      return ErrorAt(top["version"],
+                     Format("it has version {}, and this agent knows only {}", version, kVersion));
     }
-    if (version == 0) return Wrong(top["version"], Format("`version` must be {}", kVersion));
+    if (version == 0) return ErrorAt(top["version"], Format("`version` must be {}", kVersion));
     Strings seen;
     for (const auto& entry : top) {
       const std::string& key = entry.first.Scalar();
-      if (Contains(seen, key)) return Wrong(entry.first, Format("`{}` is given twice", key));
+      if (Contains(seen, key)) return ErrorAt(entry.first, Format("`{}` is given twice", key));
       seen.push_back(key);
       RETURN_IF_ERROR(ReadEntry(entry.first, entry.second));
     }
@@ -82,8 +84,8 @@ class NodePolicy::Reader {
  private:
   static int LineOf(const YAML::Node& node) { return node.Mark().line + 1; }
 
-  Status Wrong(const YAML::Node& node, const std::string& what) const {
-    return Unusable(Format("{}:{}: {}", policy_.file_, LineOf(node), what));
+  Status ErrorAt(const YAML::Node& node, const std::string& what) const {
+    return InvalidPolicy(Format("{}:{}: {}", policy_.file_, LineOf(node), what));
   }
 
   Status ReadEntry(const YAML::Node& key, const YAML::Node& value) {
@@ -93,13 +95,13 @@ class NodePolicy::Reader {
     if (name == "folders") return ReadRule(key, value, policy_.folders_);
     if (name == "packages") return ReadRule(key, value, policy_.packages_);
     if (name != "read_only") {
-      return Wrong(key,
-                   Format("there is no key `{}`. {}", name,
-                          Suggest(name, {"version", "read_only", "units", "folders", "packages"})));
+      return ErrorAt(
+          key, Format("there is no key `{}`. {}", name,
+                      Suggest(name, {"version", "read_only", "units", "folders", "packages"})));
     }
     bool read_only = false;
     if (!YAML::convert<bool>::decode(value, read_only))
-      return Wrong(key, "`read_only` must be true or false");
+      return ErrorAt(key, "`read_only` must be true or false");
     if (read_only) policy_.read_only_line_ = LineOf(key);
     return OkStatus();
   }
@@ -108,7 +110,7 @@ class NodePolicy::Reader {
     rule.line = LineOf(key);
     if (value.IsScalar()) return ReadPattern(key, value, rule);
     if (!value.IsSequence())
-      return Wrong(key, Format("`{}` must be a list. To allow none, write []", key.Scalar()));
+      return ErrorAt(key, Format("`{}` must be a list. To allow none, write []", key.Scalar()));
     for (const auto& item : value) RETURN_IF_ERROR(ReadPattern(key, item, rule));
     return OkStatus();
   }
@@ -116,15 +118,15 @@ class NodePolicy::Reader {
   Status ReadPattern(const YAML::Node& key, const YAML::Node& item, Rule& rule) const {
     std::string text = item.Scalar();
     if (text.empty() || Printable(text) != text)
-      return Wrong(key, Format("each entry of `{}` must be plain text", key.Scalar()));
+      return ErrorAt(key, Format("each entry of `{}` must be plain text", key.Scalar()));
     if (key.Scalar() == "folders") {
       const Strings names = Split(text, "/");
       if (text[0] != '/' || Contains(names, "..") || Contains(names, "."))
-        return Wrong(item, Format("'{}' is not an absolute path without '.' and '..'", text));
-      // The top folder becomes "".
+        return ErrorAt(item, Format("'{}' is not an absolute path without '.' and '..'", text));
+      // The root folder becomes "", which FNM_LEADING_DIR matches with every absolute path.
       text = names.empty() ? "" : "/" + Join(names, "/");
     } else if (text.find_first_of(" ,/\n") != std::string::npos) {
-      return Wrong(item, Format("'{}' is not one name. Write a list as [a, b]", text));
+      return ErrorAt(item, Format("'{}' is not one name. Write a list as [a, b]", text));
     } else if (key.Scalar() == "units" && !HasUnitType(text)) {
       text += ".service";
     }
@@ -137,24 +139,25 @@ class NodePolicy::Reader {
 
 StatusOr<NodePolicy> NodePolicy::Load(const Layout& layout) {
   const std::string file = FileOf(layout);
-  // A link to a policy that is not there, as on a disk that is not mounted, is still a policy.
+  // A dangling link, such as one to an unmounted disk, must not count as having no policy.
   if (!Exists(file) && errno == ENOENT && (IsFolder(Parent(file)) || !Exists(Parent(file))))
     return NodePolicy();
-  const auto text = ReadFile(file, kLargestFile);
-  if (!text.ok()) return Unusable(MessageOf(text.status()));
+  const auto text = ReadFile(file, kMaxPolicyBytes);
+  if (!text.ok()) return InvalidPolicy(MessageOf(text.status()));
   if (const std::string writable = WritableByOthers(file); !writable.empty()) {
-    return Unusable(Format("a user other than root can write {}{}", writable,
-                           writable == file ? "" : ", and so replace " + file));
+    return InvalidPolicy(Format("a user other than root can write {}{}", writable,
+                                writable == file ? "" : ", and so replace " + file));
   }
   return Parse(file, *text);
 }
 
 StatusOr<NodePolicy> NodePolicy::Parse(const std::string& file, const std::string& text) {
   try {
-    if (HasSecondDocument(text)) return Unusable(file + ": it has more than one YAML document");
+    if (HasSecondDocument(text))
+      return InvalidPolicy(file + ": it has more than one YAML document");
     return Reader(file).Read(YAML::Load(text));
   } catch (const YAML::Exception& error) {
-    return Unusable(
+    return InvalidPolicy(
         Format("{}:{}: it is not valid YAML: {}", file, error.mark.line + 1, error.msg));
   }
 }
@@ -190,7 +193,7 @@ Status NodePolicy::CheckPlace(const std::string& place, const std::string& doing
 
 Status NodePolicy::Deny(const Rule& rule, const char* key, const std::string& doing) const {
   return Refused("the node's policy does not let gpuform {}: `{}` at {}:{} allows {}",
-                 Printable(doing), key, file_, *rule.line,
+                 Printable(doing), key, file_, rule.line.value_or(0),
                  rule.patterns.empty() ? "none" : "only " + JoinSome(rule.patterns, 8))
       .Id(FindingId::kPolicyDenied)
       .Fix("Leave that out, or have root on the node add it to `{}` there.", key);

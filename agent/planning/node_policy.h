@@ -10,25 +10,29 @@
 
 namespace gpuform::agent {
 
-// Immutable. In each check, `doing` ends the sentence "the node's policy does not let gpuform ...",
-// and a refusal has the id policy.denied and names the rule's line.
+// Immutable, and safe to share between threads. In each check, `doing` ends the sentence "the
+// node's policy does not let gpuform ...". A refusal has the id policy.denied, and names the line
+// of the rule.
 class NodePolicy {
  public:
   static std::string FileOf(const Layout& layout) { return layout.etc + "/gpuform/policy.yaml"; }
 
-  // With no file there is no limit. Any doubt about one that is there is the error policy.invalid.
+  // Without a file, everything is allowed. A file that is unreadable, invalid, or writable by
+  // anyone but root is the error policy.invalid.
   static StatusOr<NodePolicy> Load(const Layout& layout);
+  // `file` is only for the messages.
   static StatusOr<NodePolicy> Parse(const std::string& file, const std::string& text);
 
   Status CheckWritable(const std::string& doing) const;
   Status CheckUnit(const std::string& unit, const std::string& doing) const;
   Status CheckPackage(const std::string& name, const std::string& doing) const;
-  // `place` must have no link on the way to it.
+  // Checks a path against `folders`. The caller must have resolved the symbolic links in its
+  // parents.
   Status CheckPlace(const std::string& place, const std::string& doing) const;
 
  private:
   struct Rule {
-    // Unset where the file does not have it.
+    // Where the file has the rule. Unset if it has none, which allows everything.
     std::optional<int> line;
     Strings patterns;
   };

@@ -11,14 +11,15 @@ namespace gpuform::agent {
 namespace {
 
 // "/a/b", or "/a/b, which is /c/b".
-std::string Named(const std::string& path, const std::string& place) {
+std::string DescribeResolved(const std::string& path, const std::string& place) {
   return path == place ? path : Format("{}, which is {}", path, place);
 }
 
+// Checks each thing that one plan would do. Below, a `place` is a path with its links resolved.
 class PolicyCheck {
  public:
   PolicyCheck(const NodePolicy& policy, NodePlan& plan)
-      : policy_(policy), plan_(plan), layout_(plan.layout()), own_(OwnPlaces(layout_)) {
+      : policy_(policy), plan_(plan), layout_(plan.layout()), reserved_(OwnPlaces(layout_)) {
     for (const stored::Node* node : {&plan.snapshot().node, &std::as_const(plan.next_node)}) {
       for (const stored::Owned& owned : node->owned()) resources_[owned.path()] = owned.resource();
     }
@@ -32,12 +33,12 @@ class PolicyCheck {
       RETURN_IF_ERROR(policy_.CheckUnit(unit, "restart " + unit));
     }
     for (const stored::Step& step : plan_.path_steps) RETURN_IF_ERROR(CheckStep(step));
-    // Otherwise ldconfig runs only to write what is there already.
-    if (plan_.state.loader.runs_ldconfig &&
-        (plan_.path_steps.empty() || !plan_.state.loader.handovers.empty()))
-      RETURN_IF_ERROR(CheckLoader());
+    // An ldconfig that leaves the cache as it is needs no permission.
+    const LoaderState& loader = plan_.state.loader;
+    const bool changes_cache = plan_.path_steps.empty() || !loader.handovers.empty();
+    if (loader.runs_ldconfig && changes_cache) RETURN_IF_ERROR(CheckLoader());
     RETURN_IF_ERROR(CheckCaches());
-    return CheckWhatIsRead();
+    return CheckInputs();
   }
 
  private:
@@ -71,16 +72,17 @@ class PolicyCheck {
   }
 
   Status CheckWrite(const std::string& path, const std::string& place) const {
-    if (const std::string own = OverlapOf(own_, place); !own.empty()) {
+    if (const std::string own = OverlapOf(reserved_, place); !own.empty()) {
       return Refused("no playbook may change {}: gpuform keeps its own files at {}",
-                     Named(path, place), own)
+                     DescribeResolved(path, place), own)
           .Id(FindingId::kPathReserved)
           .Fix("Give it another path.");
     }
-    return policy_.CheckPlace(place, "change " + Named(path, place));
+    return policy_.CheckPlace(place, "change " + DescribeResolved(path, place));
   }
 
-  // Where that leads is only known in the middle of the switch.
+  // Refuses a path below a link that the same change replaces, since where it leads would be known
+  // only in the middle of the switch.
   Status CheckNotBelowALink(const std::string& path, const std::string& place) const {
     for (const stored::Step& other : plan_.path_steps) {
       if (other.path() == path || other.after().has_folder()) continue;
@@ -99,6 +101,7 @@ class PolicyCheck {
     return policy_.CheckPlace(place, "change what the loader finds, through " + place);
   }
 
+  // Drops the forbidden swaps that would move nothing, and refuses any other forbidden one.
   Status CheckCaches() {
     std::vector<stored::CacheSwap> allowed;
     for (const stored::CacheSwap& swap : plan_.state.cache_swaps) {
@@ -117,15 +120,15 @@ class PolicyCheck {
   Status CheckRead(const std::string& path, const char* verb) const {
     if (path.empty()) return OkStatus();
     const std::string place = FollowSafely(path).value_or(RealPath(path).value_or(path));
-    return policy_.CheckPlace(place, Format("{} {}", verb, Named(path, place)));
+    return policy_.CheckPlace(place, Format("{} {}", verb, DescribeResolved(path, place)));
   }
 
-  // The files that a playbook has root read or run.
-  Status CheckWhatIsRead() const {
+  // Checks the files that the playbook makes root read or run.
+  Status CheckInputs() const {
     for (const v1::Service& service : plan_.stack().services()) {
       for (const v1::Service::Request* request : {&service.ready(), &service.smoke()}) {
         const std::string& file = request->headers_file();
-        // Else it would fail only once the service has been restarted.
+        // Refuse an unsafe link here, or the request would fail only after the restart.
         if (!file.empty() && !plan_.intent().IsRollback())
           RETURN_IF_ERROR(FollowSafely(file).status());
         RETURN_IF_ERROR(CheckRead(file, "read"));
@@ -143,7 +146,7 @@ class PolicyCheck {
   const NodePolicy& policy_;
   NodePlan& plan_;
   const Layout& layout_;
-  const Strings own_;
+  const Strings reserved_;
   // Which resource each live path belongs to.
   std::map<std::string, std::string> resources_;
 };

@@ -8,7 +8,7 @@ namespace gpuform::agent {
 // The stack's toolkits and bridges, and the findings that planning made.
 v1::Report RenderStack(const NodePlan& plan);
 
-// Those, and all that the change would do and needs.
+// The same, with all that the change would do and all that it needs from the controller.
 v1::Report RenderPlan(const NodePlan& plan);
 
 }  // namespace gpuform::agent

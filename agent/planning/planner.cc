@@ -55,7 +55,7 @@ bool HaveSameEffect(const v1::DriftPolicy& a, const v1::DriftPolicy& b) {
   return a.repair() == b.repair() && (!a.repair() || a.restart() == b.restart());
 }
 
-// The first stack of a node, and one that only says what is there.
+// Whether this is the node's first playbook, and only describes what is there already.
 bool IsAdoption(const NodePlan& plan) {
   return (plan.snapshot().node.generation() == 0 || plan.snapshot().live_stack.from_repair()) &&
          KeepsAsFound(plan.stack());
@@ -66,8 +66,8 @@ void AddRecordLines(NodePlan& plan) {
   const stored::Node& now = plan.snapshot().node;
   const stored::Node& next = plan.next_node;
   if (!HaveSameWaivers(next, now))
-    plan.AddChange(kStackResource, next.accept().empty() ? "waive no finding any more"
-                                                         : "waive " + DescribeWaivers(next));
+    plan.AddChange(kStackResource,
+                   next.accept().empty() ? "remove all waivers" : "waive " + DescribeWaivers(next));
   if (!HaveSameEffect(next.drift(), now.drift()))
     plan.AddChange(kStackResource, DescribeDriftPolicy(next.drift()));
   if (plan.intent().new_generation && plan.summary.changes.empty() && !IsAdoption(plan))
@@ -75,8 +75,9 @@ void AddRecordLines(NodePlan& plan) {
                    Format("record the new stack of '{}'; no file changes", plan.stack().name()));
 }
 
-// Covers all that the user agreed to, but not the blobs: they arrive between plan and apply.
-std::string Token(const NodePlan& plan) {
+// A digest of all that the user agrees to, by which an apply notices that its plan is out of date.
+// It leaves out the missing blobs, since they arrive between the plan and the apply.
+std::string PlanToken(const NodePlan& plan) {
   Sha256 token;
   token.AddField(std::to_string(plan.snapshot().node.changes()));
   token.AddField(plan.stack().SerializeAsString());
@@ -106,7 +107,7 @@ StatusOr<NodePlan> BuildPlan(const Layout& layout, const probe::Gpus& gpus, cons
   RETURN_IF_ERROR(CallResources(&Resource::plan_effects, plan));
   AddRecordLines(plan);
   RETURN_IF_ERROR(CheckDisks(plan));
-  plan.summary.token = Token(plan);
+  plan.summary.token = PlanToken(plan);
   return plan;
 }
 

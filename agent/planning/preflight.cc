@@ -11,6 +11,7 @@ namespace {
 // Room for the state file, generated files, the loader's cache and the recovery agent.
 constexpr uint64_t kSpareBytes = 48 << 20;
 
+// Blobs and trees may be on one file system or on two.
 Status CheckSpace(const NodePlan& plan) {
   const PlanNeeds& needs = plan.needs;
   if (needs.disk_bytes == 0) return OkStatus();
@@ -29,7 +30,7 @@ Status CheckSpace(const NodePlan& plan) {
   return check(plan.layout().store, trees, needs.disk_bytes - needs.transfer_bytes);
 }
 
-// Else the change would find that out only after it had stopped the services.
+// Without this, a change would meet a read-only mount only after it had stopped the services.
 Status CheckWritable(const NodePlan& plan) {
   Strings folders;
   if (plan.needs.disk_bytes != 0) folders.push_back(plan.layout().Trees());
@@ -40,7 +41,9 @@ Status CheckWritable(const NodePlan& plan) {
     if (statvfs(folder.c_str(), &mount) != 0 || (mount.f_flag & ST_RDONLY) == 0) continue;
     return Refused("this change writes in {}, which is mounted read-only", folder)
         .Id(FindingId::kDiskReadonly)
-        .Fix("Mount it read-write. If no one made it so, look for disk errors in `dmesg`.");
+        .Fix(
+            "Mount it read-write. If it was not meant to be read-only, look for disk errors in "
+            "`dmesg`.");
   }
   return OkStatus();
 }

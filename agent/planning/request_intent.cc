@@ -41,8 +41,8 @@ StatusOr<Intent> IntentOfRollback(const v1::Rollback& rollback, const Records& r
   return intent;
 }
 
-// What a stack has, each in words.
-Strings PartsOf(const v1::Stack& stack) {
+// The toolkits, environments and drop-ins of a stack, each in words.
+Strings DescribeParts(const v1::Stack& stack) {
   Strings parts;
   for (const v1::Toolkit& toolkit : stack.toolkits()) parts.push_back("CUDA " + toolkit.version());
   for (const v1::Python& python : stack.python())
@@ -52,15 +52,18 @@ Strings PartsOf(const v1::Stack& stack) {
   return parts;
 }
 
-// A playbook with no `name` is called after its file, and two teams may each have a playbook.yaml.
-// A copy of the same file in another checkout is no other playbook, so only a removal is refused.
+// Tells apart two playbooks of one name: a playbook without `name` is called after its file, and
+// two teams may each have a playbook.yaml. The same playbook may also come from another checkout,
+// so a file from another place is refused only if it would remove something.
 Status CheckSamePlaybook(const stored::Generation& live, const v1::PlanRequest& request) {
   if (request.origin().empty() || request.origin() == live.origin()) return OkStatus();
-  const Strings before = PartsOf(live.stack());
+  const Strings before = DescribeParts(live.stack());
   Strings removed = before;
-  std::erase_if(removed,
-                [after = PartsOf(request.stack())](auto& part) { return Contains(after, part); });
-  // Where the other file's place is not known, only a stack with none of its environments is alien.
+  std::erase_if(removed, [after = DescribeParts(request.stack())](auto& part) {
+    return Contains(after, part);
+  });
+  // If the live stack's origin was not recorded, the two count as different playbooks only if none
+  // of its environments stays.
   const auto stays = [&](const v1::Python& old) {
     return Any(request.stack().python(), [&](auto& one) { return one.path() == old.path(); });
   };

@@ -12,7 +12,8 @@
 namespace gpuform::agent {
 namespace {
 
-Status Require(bool holds, std::string_view what, const std::string& value) {
+// Fails unless `holds`. `what` names the kind of value for the message.
+Status CheckValue(bool holds, std::string_view what, const std::string& value) {
   if (holds) return OkStatus();
   return Invalid("the stack has a bad {}: '{}'", what, Printable(value))
       .Id(FindingId::kStackInvalid);
@@ -20,105 +21,110 @@ Status Require(bool holds, std::string_view what, const std::string& value) {
 
 Status CheckToolkit(const v1::Toolkit& toolkit) {
   const Version release = Version::Of(toolkit.release());
-  RETURN_IF_ERROR(Require(release.size() >= 2, "release", toolkit.release()));
-  RETURN_IF_ERROR(Require(release.Text(2) == toolkit.version(), "version", toolkit.version()));
-  RETURN_IF_ERROR(Require(IsWord(toolkit.source(), ""), "source", toolkit.source()));
-  RETURN_IF_ERROR(
-      Require(!toolkit.as_found() || toolkit.source() == "existing", "source", toolkit.source()));
+  RETURN_IF_ERROR(CheckValue(release.size() >= 2, "release", toolkit.release()));
+  RETURN_IF_ERROR(CheckValue(release.Text(2) == toolkit.version(), "version", toolkit.version()));
+  RETURN_IF_ERROR(CheckValue(IsWord(toolkit.source(), ""), "source", toolkit.source()));
+  RETURN_IF_ERROR(CheckValue(!toolkit.as_found() || toolkit.source() == "existing", "source",
+                             toolkit.source()));
   const std::string& path = toolkit.path();
   RETURN_IF_ERROR(
-      Require(path.empty() || (path[0] == '/' && StaysInside(path.substr(1))), "path", path));
+      CheckValue(path.empty() || (path[0] == '/' && StaysInside(path.substr(1))), "path", path));
   for (const std::string& name : toolkit.components()) {
-    RETURN_IF_ERROR(Require(FindComponent(name) != nullptr, "component", name));
+    RETURN_IF_ERROR(CheckValue(FindComponent(name) != nullptr, "component", name));
   }
   for (const v1::Artifact& artifact : toolkit.artifacts()) {
-    RETURN_IF_ERROR(Require(IsSha256(artifact.sha256()), "hash", artifact.sha256()));
+    RETURN_IF_ERROR(CheckValue(IsSha256(artifact.sha256()), "hash", artifact.sha256()));
     RETURN_IF_ERROR(
-        Require(IsWord(artifact.component(), "_") && !IsDriverPart(artifact.component()),
-                "component", artifact.component()));
+        CheckValue(IsWord(artifact.component(), "_") && !IsDriverPart(artifact.component()),
+                   "component", artifact.component()));
   }
   return OkStatus();
 }
 
 Status CheckPath(const std::string& path) {
-  return Require(path.starts_with('/') && StaysInside(path.substr(1)), "path", path);
+  return CheckValue(path.starts_with('/') && StaysInside(path.substr(1)), "path", path);
 }
 
 Status CheckPython(const v1::Python& python) {
-  RETURN_IF_ERROR(Require(IsWord(python.name(), "._-"), "environment", python.name()));
-  RETURN_IF_ERROR(Require(Version::Of(python.version()).size() == 2, "Python", python.version()));
+  RETURN_IF_ERROR(CheckValue(IsWord(python.name(), "._-"), "environment", python.name()));
+  RETURN_IF_ERROR(
+      CheckValue(Version::Of(python.version()).size() == 2, "Python", python.version()));
   RETURN_IF_ERROR(CheckPath(python.path()));
   if (!python.interpreter().empty()) RETURN_IF_ERROR(CheckPath(python.interpreter()));
   for (const std::string& checkout : python.editable()) RETURN_IF_ERROR(CheckPath(checkout));
   if (python.as_found()) return OkStatus();
   RETURN_IF_ERROR(
-      Require(IsSha256(python.installer().sha256()), "hash", python.installer().sha256()));
+      CheckValue(IsSha256(python.installer().sha256()), "hash", python.installer().sha256()));
   for (const v1::Wheel& wheel : python.wheels()) {
-    RETURN_IF_ERROR(Require(IsSha256(wheel.sha256()), "hash", wheel.sha256()));
+    RETURN_IF_ERROR(CheckValue(IsSha256(wheel.sha256()), "hash", wheel.sha256()));
     RETURN_IF_ERROR(
-        Require(IsWord(wheel.file_name(), "._+!-") && wheel.file_name().ends_with(".whl"), "wheel",
-                wheel.file_name()));
+        CheckValue(IsWord(wheel.file_name(), "._+!-") && wheel.file_name().ends_with(".whl"),
+                   "wheel", wheel.file_name()));
   }
   return OkStatus();
 }
 
 Status CheckUnit(const std::string& unit) {
-  // It would stop the agent in the middle of the change.
-  return Require(IsUnitName(unit) && unit.ends_with(".service") && !unit.starts_with("gpuform-"),
-                 "unit", unit);
+  // Restarting one of gpuform's own units would stop the agent in the middle of the change.
+  return CheckValue(IsUnitName(unit) && unit.ends_with(".service") && !unit.starts_with("gpuform-"),
+                    "unit", unit);
 }
 
 Status CheckService(const v1::Stack& stack, const v1::Service& service) {
   RETURN_IF_ERROR(CheckUnit(service.unit()));
-  RETURN_IF_ERROR(Require(
+  RETURN_IF_ERROR(CheckValue(
       service.toolkit().empty() ||
           Any(stack.toolkits(), [&](auto& one) { return one.version() == service.toolkit(); }),
       "toolkit", service.toolkit()));
   RETURN_IF_ERROR(
-      Require(service.python().empty() ||
-                  Any(stack.python(), [&](auto& one) { return one.name() == service.python(); }),
-              "environment", service.python()));
+      CheckValue(service.python().empty() ||
+                     Any(stack.python(), [&](auto& one) { return one.name() == service.python(); }),
+                 "environment", service.python()));
   for (const v1::Service::Variable& variable : service.environment()) {
-    RETURN_IF_ERROR(Require(IsVariableName(variable.name()) && !Contains(variable.value(), '\0'),
-                            "variable", variable.name()));
+    RETURN_IF_ERROR(CheckValue(IsVariableName(variable.name()) && !Contains(variable.value(), '\0'),
+                               "variable", variable.name()));
   }
   for (const v1::Service::Request* request : {&service.ready(), &service.smoke()}) {
     if (!request->headers_file().empty()) RETURN_IF_ERROR(CheckPath(request->headers_file()));
     if (request->url().empty()) continue;
-    RETURN_IF_ERROR(Require(ParseLoopbackUrl(request->url()).has_value(), "address",
-                            RedactUrl(request->url())));
-    RETURN_IF_ERROR(Require(Contains(Strings{"", "GET", "POST"}, request->method()), "method",
-                            request->method()));
+    RETURN_IF_ERROR(CheckValue(ParseLoopbackUrl(request->url()).has_value(), "address",
+                               RedactUrl(request->url())));
+    RETURN_IF_ERROR(CheckValue(Contains(Strings{"", "GET", "POST"}, request->method()), "method",
+                               request->method()));
   }
   return OkStatus();
 }
 
 Status CheckStack(const v1::Stack& stack) {
-  RETURN_IF_ERROR(Require(IsWord(stack.name(), "._-"), "name", stack.name()));
-  RETURN_IF_ERROR(Require(stack.platform() == kPlatform, "platform", stack.platform()));
+  RETURN_IF_ERROR(CheckValue(IsWord(stack.name(), "._-"), "name", stack.name()));
+  RETURN_IF_ERROR(CheckValue(stack.platform() == kPlatform, "platform", stack.platform()));
   for (const v1::Python& python : stack.python()) RETURN_IF_ERROR(CheckPython(python));
   for (const v1::Service& service : stack.services()) RETURN_IF_ERROR(CheckService(stack, service));
   Strings versions;
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     RETURN_IF_ERROR(CheckToolkit(toolkit));
-    RETURN_IF_ERROR(Require(!Contains(versions, toolkit.version()), "twin", toolkit.version()));
+    RETURN_IF_ERROR(CheckValue(!Contains(versions, toolkit.version()),
+                               "second toolkit of one version", toolkit.version()));
     versions.push_back(toolkit.version());
   }
   for (const std::string& version : stack.retired()) {
-    RETURN_IF_ERROR(Require(Version::Of(version).Text(2) == version && !Contains(versions, version),
-                            "retired toolkit", version));
+    RETURN_IF_ERROR(
+        CheckValue(Version::Of(version).Text(2) == version && !Contains(versions, version),
+                   "retired toolkit", version));
   }
   for (const std::string& name : stack.packages())
-    RETURN_IF_ERROR(Require(IsPackageName(name), "package", name));
+    RETURN_IF_ERROR(CheckValue(IsPackageName(name), "package", name));
   const std::string& chosen = stack.default_toolkit();
-  RETURN_IF_ERROR(Require(chosen.empty() || Contains(versions, chosen), "default toolkit", chosen));
+  RETURN_IF_ERROR(
+      CheckValue(chosen.empty() || Contains(versions, chosen), "default toolkit", chosen));
   for (const std::string& soname : stack.libraries()) {
-    RETURN_IF_ERROR(Require(IsWord(soname, "._+-"), "soname", soname));
+    RETURN_IF_ERROR(CheckValue(IsWord(soname, "._+-"), "soname", soname));
   }
   for (const v1::Headers& headers : stack.headers()) {
-    RETURN_IF_ERROR(Require(Contains(versions, headers.toolkit()), "toolkit", headers.toolkit()));
+    RETURN_IF_ERROR(
+        CheckValue(Contains(versions, headers.toolkit()), "toolkit", headers.toolkit()));
     for (const std::string& header : headers.need()) {
-      RETURN_IF_ERROR(Require(IsWord(header, "._+-/") && StaysInside(header), "header", header));
+      RETURN_IF_ERROR(CheckValue(IsWord(header, "._+-/") && StaysInside(header), "header", header));
     }
   }
   return OkStatus();
@@ -135,9 +141,9 @@ Status CheckRequest(const v1::PlanRequest& request) {
   RETURN_IF_ERROR(CheckStack(request.stack()));
   for (const auto& [sha256, contents] : request.contents()) {
     for (const v1::File& file : contents.files()) {
-      RETURN_IF_ERROR(Require(StaysInside(file.path()), "path", file.path()));
-      RETURN_IF_ERROR(
-          Require(file.soname().empty() || IsWord(file.soname(), "._+-"), "soname", file.soname()));
+      RETURN_IF_ERROR(CheckValue(StaysInside(file.path()), "path", file.path()));
+      RETURN_IF_ERROR(CheckValue(file.soname().empty() || IsWord(file.soname(), "._+-"), "soname",
+                                 file.soname()));
     }
   }
   return OkStatus();

@@ -7,6 +7,7 @@
 
 namespace gpuform::agent {
 
+// Fails with stack.invalid, and names the first bad value.
 Status CheckRequest(const v1::PlanRequest& request);
 
 }  // namespace gpuform::agent

@@ -22,8 +22,8 @@ bool LosesItsEnvironment(const NodePlan& plan, uint32_t pid) {
 }  // namespace
 
 Status CheckBystanders(const NodePlan& plan, const probe::Gpus& gpus) {
-  const bool minds = Any(plan.state.restarts,
-                         [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
+  const bool needs_free_gpus = Any(
+      plan.state.restarts, [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
   Strings others;
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     for (const uint32_t pid : gpu.processes()) {
@@ -32,7 +32,10 @@ Status CheckBystanders(const NodePlan& plan, const probe::Gpus& gpus) {
           Contains(plan.intent().must_restart, unit)) {
         continue;
       }
-      if (!minds && (!plan.state.restarts.empty() || !LosesItsEnvironment(plan, pid))) continue;
+      // If every restarted service has `other_gpu_processes: ignore`, no other process counts.
+      const bool is_disturbed =
+          needs_free_gpus || (plan.state.restarts.empty() && LosesItsEnvironment(plan, pid));
+      if (!is_disturbed) continue;
       AddOnce(others, ProcessName(pid) + (unit.empty() ? "" : " of " + unit));
     }
   }

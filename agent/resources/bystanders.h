@@ -1,12 +1,12 @@
-// Finds who stands in the way of a change, without being a part of it.
+// Protects the users of the GPUs that the playbook does not manage.
 #pragma once
 
 #include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
-// Refuses if a process on the GPUs belongs to no managed unit, or if reloading systemd would take
-// the GPUs from containers.
+// Refuses a change that could disturb a process on the GPUs that belongs to no managed unit, and
+// one whose reload of systemd would take the GPUs away from containers.
 Status CheckBystanders(const NodePlan& plan, const probe::Gpus& gpus);
 
 }  // namespace gpuform::agent

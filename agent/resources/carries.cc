@@ -13,7 +13,8 @@ namespace {
 
 bool IsRealFolder(const std::string& path) { return IsFolder(path) && !ReadLink(path); }
 
-// The environment at the same path, or else of the same name. Null if there is none.
+// The wanted environment that replaces the live tree in `folder`: the one at the same path, or else
+// the one of the same name. Null if there is none.
 const EnvironmentState* SuccessorOf(const NodePlan& plan, const std::string& folder) {
   const EnvironmentState* next = nullptr;
   for (const v1::Python& old : plan.snapshot().live_stack.python()) {
@@ -28,21 +29,22 @@ const EnvironmentState* SuccessorOf(const NodePlan& plan, const std::string& fol
   return next;
 }
 
+// Whether `path`, or a folder above it, is a forwarding link in the tree at `root`.
 bool IsForwarded(const std::string& root, std::string path) {
   while (path != "." && !IsForwardingLink(root, path)) path = Parent(path);
   return path != ".";
 }
 
-// Goes down to the paths that the new tree lacks, so that each move is one rename, and so is its
-// undo.
-void AddPath(const std::string& path, stored::Carry& carry, Strings& clashes) {
+// Descends to the paths that the new tree lacks, so that each move is one rename, and so is its
+// undo. A path that both trees have is added to `clashes`.
+void AddCarriedPath(const std::string& path, stored::Carry& carry, Strings& clashes) {
   const std::string from = carry.from() + "/" + path;
   const std::string to = carry.to() + "/" + path;
   if (!Exists(to) || IsForwarded(carry.to(), path)) {
     if (!Contains(MountsWithin(from), from)) carry.add_paths(path);
   } else if (IsRealFolder(from) && IsRealFolder(to)) {
     for (const std::string& name : ListFolder(from).value_or(Strings()))
-      AddPath(path + "/" + name, carry, clashes);
+      AddCarriedPath(path + "/" + name, carry, clashes);
   } else {
     clashes.push_back(path);
   }
@@ -66,7 +68,8 @@ Status PlanCarry(NodePlan& plan, const stored::Tree& old, const EnvironmentState
   return OkStatus();
 }
 
-Status Move(const std::string& from, const std::string& to, const stored::Carry& carry) {
+Status MoveCarriedFiles(const std::string& from, const std::string& to,
+                        const stored::Carry& carry) {
   RETURN_IF_ERROR(RemoveForwardingLinks(to));
   return MoveFiles(from, to, {carry.paths().begin(), carry.paths().end()});
 }
@@ -76,14 +79,14 @@ Status Move(const std::string& from, const std::string& to, const stored::Carry&
 Status PlanCarries(NodePlan& plan) {
   for (const auto& [key, folder] :
        std::map(plan.snapshot().node.trees().begin(), plan.snapshot().node.trees().end())) {
-    const auto is_it = [&](auto& one) { return one.second == folder; };
+    const auto is_this_tree = [&](auto& one) { return one.second == folder; };
     const auto old = std::ranges::find(plan.trees.all, folder, &stored::Tree::folder);
-    if (old == plan.trees.all.end() || Any(plan.next_node.trees(), is_it)) continue;
+    if (old == plan.trees.all.end() || Any(plan.next_node.trees(), is_this_tree)) continue;
     if (const EnvironmentState* next = SuccessorOf(plan, folder)) {
       RETURN_IF_ERROR(PlanCarry(plan, *old, *next));
       continue;
     }
-    // A toolkit's next tree takes them over as it is built.
+    // A toolkit's added files are linked into its next tree when that is built.
     if (plan.next_node.trees().contains(key) && !old->has_environment()) continue;
     const Strings local = FindLocalFiles(*old, {}).value_or(Strings());
     if (local.empty()) continue;
@@ -105,9 +108,9 @@ Status ListCarries(NodePlan& plan) {
                                   [&](auto& run) { return Contains(run.trees(), carry.from()); });
     carry.set_forward_to(stays_in_use ? SuccessorOf(plan, carry.from())->spec.path() : "");
     Strings clashes;
-    for (const std::string& path : paths) AddPath(path, carry, clashes);
-    const auto is_said = [&](auto& one) { return one.subject() == carry.from(); };
-    if (clashes.empty() || Any(plan.summary.findings, is_said)) continue;
+    for (const std::string& path : paths) AddCarriedPath(path, carry, clashes);
+    const auto is_same_subject = [&](auto& one) { return one.subject() == carry.from(); };
+    if (clashes.empty() || Any(plan.summary.findings, is_same_subject)) continue;
     plan.AddFinding(
         v1::Finding::WARNING, FindingId::kPythonExtras, carry.from(),
         Format("the new environment's own files take the place of what was added by hand: {}",
@@ -118,7 +121,7 @@ Status ListCarries(NodePlan& plan) {
 }
 
 Status Carry(const StepContext& /*context*/, const stored::Carry& carry) {
-  RETURN_IF_ERROR(Move(carry.from(), carry.to(), carry));
+  RETURN_IF_ERROR(MoveCarriedFiles(carry.from(), carry.to(), carry));
   if (carry.paths().empty()) return OkStatus();
   for (const std::string& path : carry.paths()) {
     if (carry.forward_to().empty() || !StaysInside(path)) continue;
@@ -130,7 +133,7 @@ Status Carry(const StepContext& /*context*/, const stored::Carry& carry) {
 Status CarryBack(const StepContext& /*context*/, const stored::Carry& carry) {
   if (carry.paths().empty() || !IsFolder(carry.from())) return OkStatus();
   return BetweenSyncs(carry.from(), [&] {
-    return IsFolder(carry.to()) ? Move(carry.to(), carry.from(), carry) : OkStatus();
+    return IsFolder(carry.to()) ? MoveCarriedFiles(carry.to(), carry.from(), carry) : OkStatus();
   });
 }
 

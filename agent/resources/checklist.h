@@ -1,4 +1,4 @@
-// What the resources want verified, and when.
+// The checks that the resources ask for, and the phases of a change in which they are run.
 #pragma once
 
 #include <functional>
@@ -15,10 +15,12 @@ namespace gpuform::agent {
 enum class VerifyPhase {
   // The new toolkits, where they were built.
   kStaged,
-  // The environments and the units' settings, in a rehearsal of the switch.
+  // The environments and the units' settings, in a rehearsal: a sandbox that shows the node as it
+  // will be after the switch.
   kRehearsed,
   // All of the live stack but the running services.
   kLive,
+  // Whether the running services serve.
   kServices,
 };
 
@@ -28,14 +30,16 @@ struct Probe {
   CheckId id;
   std::string subject;
   probe::Request request;
-  // Stands for inputs that the probe cannot list by itself.
+  // A digest of the inputs that the probe cannot list by itself. Evidence is reused only while it
+  // stays the same.
   std::string fingerprint;
-  // It is skipped, not failed, if all that it lacks is the driver.
+  // Whether the check is skipped, rather than failed, if only the driver is missing.
   bool may_lack_driver = false;
-  // If set, it is run in place of the request.
+  // If set, it is called in place of running `request` in a sandbox.
   std::function<probe::Result()> run;
 };
 
+// What the resources want verified in one phase.
 struct Checklist {
   // Adds a check whose result the resource could tell without running anything.
   void Add(CheckId id, const std::string& subject, v1::Check::Result result,
@@ -43,6 +47,7 @@ struct Checklist {
     settled.push_back(MakeCheck(id, subject, result, evidence));
   }
 
+  // The checks whose results are known already.
   std::vector<v1::Check> settled;
   std::vector<Probe> probes;
 };

@@ -8,6 +8,7 @@
 namespace gpuform::agent {
 namespace {
 
+// The probe, with the user and the loader's variables of one unit.
 probe::Request DriverProbeAs(const facts::Subject& subject, const probe::Gpus& gpus) {
   probe::Request request = DriverProbeFor(gpus);
   const Settings& variables = subject.environment();
@@ -34,9 +35,10 @@ void CheckDriverLoads(const NodePlan& plan, VerifyPhase phase, Checklist& list) 
   const bool has_driver =
       !plan.snapshot().gpus.gpus().empty() && !plan.snapshot().gpus.driver().empty();
   const bool uses_it = stack.toolkits_size() + stack.python_size() + stack.services_size() > 0;
-  // Below another root the loader is not the node's.
+  // A layout below another root folder, as in tests, is not what this machine's loader sees.
   if (!has_driver || !uses_it || !plan.layout().root.empty()) return;
-  // Before the rehearsal, which not every node can make, only what the change leaves alone is sure.
+  // Not every node can rehearse, so the host-wide load is also tried while staging. That proves
+  // something only if the change leaves the loader's cache alone.
   const bool is_staged = phase == VerifyPhase::kStaged;
   if (is_staged && plan.state.loader.runs_ldconfig) return;
   list.probes.push_back(

@@ -11,6 +11,7 @@ namespace {
 
 constexpr char kHeading[] = "# Written by gpuform. Change the playbook, not this file.\n";
 
+// Quotes a value for a unit file, where % starts a specifier.
 std::string QuoteForUnit(const std::string& text) {
   std::string quoted = "\"";
   for (const char c : text) {
@@ -26,7 +27,7 @@ std::string QuoteForUnit(const std::string& text) {
   return quoted + "\"";
 }
 
-std::string Escaped(const std::string& text, std::string_view special) {
+std::string EscapeWithBackslash(const std::string& text, std::string_view special) {
   std::string escaped;
   for (const char c : text) {
     if (special.find(c) != std::string_view::npos) escaped += '\\';
@@ -35,7 +36,7 @@ std::string Escaped(const std::string& text, std::string_view special) {
   return escaped;
 }
 
-// Those that follow from the service's toolkit and environment. They hold no secret.
+// The variables that follow from the service's toolkit and environment. They hold no secret.
 Variables StackVariables(const NodePlan& plan, const ServiceState& service) {
   const v1::Service& spec = service.spec;
   Variables wanted = WantedVariables(plan, spec);
@@ -73,7 +74,7 @@ std::string DropInText(const Variables& variables) {
 std::string VariablesFileText(const Variables& variables) {
   std::string text = kHeading;
   for (const auto& [name, value] : variables)
-    text += Format("{}=\"{}\"\n", name, Escaped(value, "\"\\`$"));
+    text += Format("{}=\"{}\"\n", name, EscapeWithBackslash(value, "\"\\`$"));
   return text;
 }
 
@@ -115,7 +116,8 @@ void AddDropIn(NodePlan& plan, ServiceState& service) {
   if (!IsFolder(Parent(drop_in)) || plan.snapshot().Owned(Parent(drop_in)) != nullptr)
     desired.entries.emplace_back(Parent(drop_in), FolderEntry());
 
-  // A unit that cannot be read, as when it is masked, does not tell its own PATH.
+  // The PATH of a unit that cannot be read, such as a masked one, is unknown, so its files stay as
+  // they were written.
   if (!service.subject.has_unit() && plan.snapshot().Owned(drop_in) != nullptr &&
       !plan.intent().IsRollback()) {
     for (const std::string& path : {file, drop_in}) {
@@ -124,16 +126,17 @@ void AddDropIn(NodePlan& plan, ServiceState& service) {
     }
     return;
   }
-  const Variables open = StackVariables(plan, service);
-  Variables hidden = all;
-  std::erase_if(hidden, [&](auto& one) { return open.contains(one.first); });
-  // Release 0.1.0 wrote them all into the drop-in. That verifies until the next change moves them.
+  const Variables public_variables = StackVariables(plan, service);
+  Variables private_variables = all;
+  std::erase_if(private_variables, [&](auto& one) { return public_variables.contains(one.first); });
+  // Release 0.1.0 wrote every variable into the drop-in. Such a node still passes its checks, and
+  // the next change moves the variables.
   const stored::Entry all_in_one = FileEntry(DropInText(all));
   const bool is_old_form =
       plan.snapshot().Owned(drop_in) != nullptr && plan.snapshot().Owned(file) == nullptr;
-  if (hidden.empty() || (is_old_form && plan.intent().OnlyObserves())) {
+  if (private_variables.empty() || (is_old_form && plan.intent().OnlyObserves())) {
     desired.entries.emplace_back(drop_in, all_in_one);
-    if (hidden.empty()) return;
+    if (private_variables.empty()) return;
     plan.AddFinding(v1::Finding::WARNING, FindingId::kServiceExposed, unit,
                     Format("every user of the node can read the variables of {}", unit),
                     "Apply the playbook again: that hides them, and restarts nothing. Then replace "
@@ -144,11 +147,12 @@ void AddDropIn(NodePlan& plan, ServiceState& service) {
     service.only_migrates = desired.is_migration = true;
     desired.summary = Format("move the variables of {} to a file that only root can read", unit);
   }
-  desired.entries.emplace_back(file, FileEntry(VariablesFileText(hidden), 0600));
+  desired.entries.emplace_back(file, FileEntry(VariablesFileText(private_variables), 0600));
   // systemd takes the file's name for a shell pattern, and a unit's name may have backslashes. The
   // file is optional, so that the unit still starts after an undo that could not reload systemd.
   desired.entries.emplace_back(
-      drop_in, FileEntry(Format("{}EnvironmentFile=-{}\n", DropInText(open), Escaped(file, "\\"))));
+      drop_in, FileEntry(Format("{}EnvironmentFile=-{}\n", DropInText(public_variables),
+                                EscapeWithBackslash(file, "\\"))));
 }
 
 }  // namespace gpuform::agent

@@ -1,4 +1,6 @@
-// The two files through which a service gets its toolkit, its environment and its variables.
+// The two files through which a service gets its toolkit, its environment and its variables: a
+// systemd drop-in with CUDA_HOME and PATH, and a file that only root can read with the playbook's
+// other variables, which may be secrets.
 #pragma once
 
 #include "agent/resources/node_plan.h"
@@ -7,14 +9,15 @@ namespace gpuform::agent {
 
 using Variables = std::map<std::string, std::string>;
 
-// Null if the service has none.
+// The service's Python environment. Null if it has none.
 const v1::Python* EnvironmentOf(const v1::Stack& stack, const v1::Service& spec);
-// All that the playbook gives it, but for the PATH that follows from its toolkit and environment.
+// The variables that the playbook gives the service, without the PATH that follows from its toolkit
+// and environment.
 Variables WantedVariables(const NodePlan& plan, const v1::Service& spec);
-// What its two files set. Nothing for a service that the plan does not keep.
+// The variables that its two files will set. Empty for a service that leaves the stack.
 facts::Job::DropIn PlannedDropIn(const NodePlan& plan, const ServiceState& service);
 
-// Adds the desired for those files, if the service has any variables.
+// Adds those files to the plan's desired paths, if the service has any variables.
 void AddDropIn(NodePlan& plan, ServiceState& service);
 
 }  // namespace gpuform::agent

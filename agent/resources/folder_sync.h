@@ -6,8 +6,8 @@
 
 namespace gpuform::agent {
 
-// Syncs each folder once. For one that is gone it syncs the nearest parent, so that its absence
-// lasts.
+// Syncs each folder once. For one that is gone it syncs the nearest parent, which makes the
+// deletion durable.
 Status SyncFolders(const Strings& folders);
 
 }  // namespace gpuform::agent

@@ -10,12 +10,13 @@
 namespace gpuform::agent {
 namespace {
 
+// The kernel's limit on the links in one path.
 constexpr int kMaxLinks = 40;
 
 // The file system as it is now, or as it will be after a plan's steps.
-class View {
+class FileSystemView {
  public:
-  View(const NodePlan& plan, bool after) : plan_(plan), after_(after) {
+  FileSystemView(const NodePlan& plan, bool after) : plan_(plan), after_(after) {
     if (!after) return;
     for (const std::string& version : plan.stack().retired())
       pending_[plan.layout().Toolkit(version)] = {};
@@ -29,7 +30,8 @@ class View {
     }
   }
 
-  // The file that `path` leads to, named by its toolkit if it is in one. Empty if there is none.
+  // Resolves `path` as the kernel would, and returns "" if it leads to no file. It stops at a
+  // toolkit's path, so that a new tree of the same toolkit is not seen as a handover.
   std::string Find(const std::string& path) const {
     const std::string soname = BaseName(path);
     const Strings parts = Split(path, "/");
@@ -43,14 +45,8 @@ class View {
 
       const auto pending = pending_.find(here);
       if (pending != pending_.end() && IsAbsent(pending->second)) return "";
-      if (IsToolkit(here)) return InToolkit(here, Join(rest, "/"));
-      std::optional<std::string> target = ReadLink(here);
-      if (pending != pending_.end()) {
-        const stored::Entry& entry = pending->second;
-        target = entry.has_link()      ? std::optional(entry.link())
-                 : entry.has_kept_at() ? std::optional(entry.kept_at())
-                                       : std::nullopt;
-      }
+      if (IsToolkit(here)) return FindInToolkit(here, Join(rest, "/"));
+      const std::optional<std::string> target = LinkTarget(here);
       if (!target) continue;
       ++links;
       const Strings more = Split(*target, "/");
@@ -61,29 +57,40 @@ class View {
   }
 
  private:
+  // Something that comes back from where it was kept counts as a link to there.
+  std::optional<std::string> LinkTarget(const std::string& path) const {
+    const auto pending = pending_.find(path);
+    if (pending == pending_.end()) return ReadLink(path);
+    const stored::Entry& entry = pending->second;
+    if (entry.has_link()) return entry.link();
+    if (entry.has_kept_at()) return entry.kept_at();
+    return std::nullopt;
+  }
+
   bool IsToolkit(const std::string& path) const {
     const auto& toolkits = (after_ ? plan_.stack() : plan_.snapshot().live_stack).toolkits();
     return std::any_of(toolkits.begin(), toolkits.end(),
                        [&](const v1::Toolkit& toolkit) {
                          return plan_.layout().Toolkit(toolkit.version()) == path;
                        }) ||
-           Planned(path) != nullptr;
+           PlannedToolkit(path) != nullptr;
   }
 
-  const ToolkitState* Planned(const std::string& path) const {
+  const ToolkitState* PlannedToolkit(const std::string& path) const {
     for (const ToolkitState& toolkit : plan_.state.toolkits) {
       if (toolkit.path == path) return &toolkit;
     }
     return nullptr;
   }
 
-  std::string InToolkit(const std::string& root, const std::string& path) const {
+  // A planned toolkit may not be built yet, so its libraries are looked up in its list of files.
+  std::string FindInToolkit(const std::string& root, const std::string& path) const {
     const std::string folder = Parent(path);
     const std::string soname = BaseName(path);
     const bool is_lib =
         folder == "lib" || folder == "lib64" || GlobMatches("targets/*/lib", folder);
     bool there = FileSize(root + "/" + path).has_value();
-    if (const ToolkitState* toolkit = after_ ? Planned(root) : nullptr; toolkit && is_lib) {
+    if (const ToolkitState* toolkit = after_ ? PlannedToolkit(root) : nullptr; toolkit && is_lib) {
       there = toolkit->Library(soname) != nullptr || toolkit->extras.contains("lib/" + soname) ||
               (!toolkit->existing && FileSize(toolkit->tree.folder() + "/lib/" + soname));
     }
@@ -92,14 +99,15 @@ class View {
 
   const NodePlan& plan_;
   bool after_;
+  // What the plan will put at each path. Empty in the view of the present.
   std::map<std::string, stored::Entry> pending_;
 };
 
 }  // namespace
 
 std::vector<v1::Handover> PredictHandovers(const NodePlan& plan) {
-  const View before(plan, false);
-  const View after(plan, true);
+  const FileSystemView before(plan, false);
+  const FileSystemView after(plan, true);
   const LoaderCache cache = ReadLoaderCache(plan.layout().LoaderCache()).value_or(LoaderCache());
 
   std::map<std::string, std::string> pending_confs;

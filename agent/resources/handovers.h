@@ -1,4 +1,4 @@
-// Predicts which sonames will lead to another file after a change.
+// Predicts handovers: the sonames that the loader will resolve to another file after a change.
 #pragma once
 
 #include "agent/resources/node_plan.h"

@@ -1,3 +1,4 @@
+// Checks that each bridge is intact, and that each needed header compiles.
 #include "agent/diagnose/compile_probes.h"
 #include "agent/resources/headers.h"
 #include "common/components.h"
@@ -27,10 +28,11 @@ void CheckBridge(const NodePlan& plan, const v1::Bridge& bridge, Checklist& list
                           : DescribeDamage(damage));
 }
 
+// Where the donor's header can be read before the switch.
 std::string StagedHeader(const ToolkitState& donor, const std::string& header) {
   std::string built = donor.tree.folder() + "/include/" + header;
   if (!donor.existing || (!donor.tree.folder().empty() && Exists(built))) return built;
-  return Format("{}/{}/{}", donor.existing_at, donor.existing->include, header);
+  return Format("{}/{}/{}", donor.existing_at, donor.Existing().include, header);
 }
 
 Probe HeaderProbe(const NodePlan& plan, const ToolkitState& toolkit, const std::string& header,
@@ -40,7 +42,8 @@ Probe HeaderProbe(const NodePlan& plan, const ToolkitState& toolkit, const std::
   const bool has_nvcc = toolkit.PartWith("bin/nvcc") != nullptr;
   probe::Compile& compile = *probe.request.mutable_compile();
   compile = HeaderCompileRequest(RootOf(toolkit, phase), toolkit.include, has_nvcc, header);
-  // Until the switch, a bridge's links do not lead to a donor that is new too.
+  // A bridge's links dangle until the switch if the donor is new too, so the probe is told where
+  // the lent headers are.
   for (const v1::Bridge& bridge : plan.state.headers.bridges) {
     if (phase != VerifyPhase::kStaged || bridge.toolkit() != toolkit.spec.version()) continue;
     for (const std::string& lent : bridge.headers()) {

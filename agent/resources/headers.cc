@@ -1,7 +1,7 @@
 #include "agent/resources/headers.h"
 
 #include "agent/diagnose/package_names.h"
-#include "agent/resources/existing.h"
+#include "agent/resources/existing_toolkits.h"
 #include "agent/resources/packages.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/toolkit.h"
@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::string_view kInclude = "include/";
 
+// CUDA 13 has the headers of CCCL in a folder of their own. Null if the toolkit lacks the header.
 const stored::Tree::Part* PartWithHeader(const ToolkitState& toolkit, const std::string& header) {
   const auto* part = toolkit.PartWith("include/" + header);
   return part != nullptr ? part : toolkit.PartWith("include/cccl/" + header);
@@ -27,7 +28,8 @@ const v1::Bridge* BridgeWith(const NodePlan& plan, const std::string& toolkit,
   return nullptr;
 }
 
-// Null if no toolkit has the header. The same major beats another, then the nearest minor wins.
+// The toolkit to borrow the header from, or null if none has it. One of the same major version is
+// preferred, and then the nearest.
 const ToolkitState* FindDonor(const NodePlan& plan, const v1::Headers& wanted,
                               const std::string& header) {
   const auto distance = [&](const ToolkitState& toolkit) {
@@ -52,7 +54,7 @@ std::string LiveDonor(const NodePlan& plan, const v1::Headers& wanted, const std
   return target.substr(prefix.size(), target.find('/', prefix.size()) - prefix.size());
 }
 
-Error NoDonor(const NodePlan& plan, const v1::Headers& wanted, const std::string& header) {
+Error NoDonorError(const NodePlan& plan, const v1::Headers& wanted, const std::string& header) {
   const Component* component = ComponentWithHeader(header);
   const std::string name = component == nullptr ? "its component" : component->name;
   if (const std::string was = LiveDonor(plan, wanted, header);
@@ -63,9 +65,9 @@ Error NoDonor(const NodePlan& plan, const v1::Headers& wanted, const std::string
         .Id(FindingId::kHeaderBridge)
         .Fix("Keep it, or give CUDA {} its own {} with `via: install`.", wanted.toolkit(), name);
   }
-  const std::string lenders = wanted.via() == v1::Headers::INSTALL ? "the playbook allows no bridge"
-                              : wanted.from().empty() ? "no other toolkit has it to lend"
-                                                      : Format("nor has CUDA {}", wanted.from());
+  std::string lenders = "no other toolkit has it to lend";
+  if (!wanted.from().empty()) lenders = Format("neither has CUDA {}", wanted.from());
+  if (wanted.via() == v1::Headers::INSTALL) lenders = "the playbook allows no bridge";
   return Refused("CUDA {} has no {}, and {}", wanted.toolkit(), header, lenders)
       .Id(FindingId::kHeaderMissing)
       .Fix("Check the name, or add {} to the components of {}.", name,
@@ -77,6 +79,7 @@ std::string BridgeSummary(const v1::Bridge& bridge) {
                 bridge.reason().empty() ? "" : ", since " + bridge.reason());
 }
 
+// Why the component `name` is borrowed, though installing it would be better.
 std::string WhyNotInstalled(const NodePlan& plan, const ToolkitState& toolkit,
                             const std::string& name) {
   const Component* component = FindComponent(name);
@@ -87,17 +90,60 @@ std::string WhyNotInstalled(const NodePlan& plan, const ToolkitState& toolkit,
          ToolkitPackages(*component, toolkit.spec.version(), plan.snapshot().UsesRpm()).back();
 }
 
-// The target of the link by which a toolkit that is as found has that header of the donor's, or
-// had it when it was recorded. Empty if there is none.
-std::string FoundLink(const NodePlan& plan, const ToolkitState& toolkit, const ToolkitState& donor,
-                      const std::string& header) {
+// For a toolkit that is as found: the target of its link to the donor's header, whether the link is
+// there now or was recorded earlier. Otherwise "".
+std::string ExistingBridgeLink(const NodePlan& plan, const ToolkitState& toolkit,
+                               const ToolkitState& donor, const std::string& header) {
   if (!toolkit.spec.as_found()) return "";
-  const std::string path = toolkit.existing->Place("include/" + header);
+  const std::string path = toolkit.Existing().Place("include/" + header);
   const auto lent = RealPath(donor.Header(header));
   if (lent && RealPath(path) == lent) return ReadLink(path).value_or("");
   return plan.snapshot().Owned(path) == nullptr ? "" : donor.Header(header);
 }
 
+// If the header's lender is being retired, the retirement refuses the change, and lists this bridge
+// among the toolkit's other users. Otherwise the refusal comes from here.
+Status HandleMissingDonor(NodePlan& plan, const v1::Headers& wanted, const std::string& header) {
+  const std::string lender =
+      wanted.from().empty() ? LiveDonor(plan, wanted, header) : wanted.from();
+  if (!Contains(plan.stack().retired(), lender) || !Exists(plan.layout().Toolkit(lender)))
+    return NoDonorError(plan, wanted, header);
+  plan.state.headers.borrowers[lender].push_back(
+      Format("a bridge lends its {} to CUDA {}", header, wanted.toolkit()));
+  return OkStatus();
+}
+
+// Adds to `bridge` the headers of the donor's component that has `header`, and returns their links:
+// flat path to target.
+StatusOr<std::map<std::string, std::string>> LendHeaders(const NodePlan& plan,
+                                                         const ToolkitState& donor,
+                                                         const std::string& header,
+                                                         v1::Bridge& bridge) {
+  const ToolkitState& toolkit = *plan.Toolkit(bridge.toolkit());
+  // A bridge that was made by hand is recorded as it is, and is not completed.
+  const bool is_handmade =
+      !plan.stack().from_repair() && !ExistingBridgeLink(plan, toolkit, donor, header).empty();
+  std::map<std::string, std::string> links;
+  for (const v1::File& file : PartWithHeader(donor, header)->contents().files()) {
+    if (!file.path().starts_with(kInclude)) continue;
+    const std::string lent = file.path().substr(kInclude.size());
+    const std::string found = ExistingBridgeLink(plan, toolkit, donor, lent);
+    if (is_handmade && found.empty()) continue;
+    links[file.path()] = found.empty() ? donor.Header(lent) : found;
+    if (toolkit.PartWith(file.path()) != nullptr ||
+        BridgeWith(plan, bridge.toolkit(), lent) != nullptr) {
+      return Refused("CUDA {} has {}'s {} from another release, and two releases cannot be mixed",
+                     bridge.toolkit(), bridge.component(), lent)
+          .Id(FindingId::kHeaderBridge)
+          .Fix("Take {} out of `need`: that release of {} does not have it.", header,
+               bridge.component());
+    }
+    bridge.add_headers(lent);
+  }
+  return links;
+}
+
+// Plans a bridge for `header`, unless the toolkit has it or an earlier bridge lends it.
 Status PlanBridge(NodePlan& plan, const v1::Headers& wanted, const std::string& header) {
   const ToolkitState& toolkit = *plan.Toolkit(wanted.toolkit());
   if (PartWithHeader(toolkit, header) != nullptr ||
@@ -105,18 +151,9 @@ Status PlanBridge(NodePlan& plan, const v1::Headers& wanted, const std::string& 
     return OkStatus();
   }
   const ToolkitState* donor = FindDonor(plan, wanted, header);
-  if (donor == nullptr || wanted.via() == v1::Headers::INSTALL) {
-    const std::string lender =
-        wanted.from().empty() ? LiveDonor(plan, wanted, header) : wanted.from();
-    if (Contains(plan.stack().retired(), lender) && Exists(plan.layout().Toolkit(lender))) {
-      plan.state.headers.borrowers[lender].push_back(
-          Format("a bridge lends its {} to CUDA {}", header, wanted.toolkit()));
-      return OkStatus();
-    }
-    return NoDonor(plan, wanted, header);
-  }
-  const stored::Tree::Part& part = *PartWithHeader(*donor, header);
-  const std::string& name = part.artifact().component();
+  if (donor == nullptr || wanted.via() == v1::Headers::INSTALL)
+    return HandleMissingDonor(plan, wanted, header);
+  const std::string& name = PartWithHeader(*donor, header)->artifact().component();
   if (const Component* component = FindComponent(name); component && component->tied_to_compiler) {
     return Refused("{} belongs to {}, whose headers only work with their own compiler", header,
                    name)
@@ -130,32 +167,14 @@ Status PlanBridge(NodePlan& plan, const v1::Headers& wanted, const std::string& 
   bridge.set_donor(donor->spec.version());
   bridge.set_donor_release(donor->Release());
   if (wanted.via() == v1::Headers::AUTO) bridge.set_reason(WhyNotInstalled(plan, toolkit, name));
-  const bool is_kept =
-      !plan.stack().from_repair() && !FoundLink(plan, toolkit, *donor, header).empty();
-  std::map<std::string, std::string> links;
-  for (const v1::File& file : part.contents().files()) {
-    if (!file.path().starts_with(kInclude)) continue;
-    const std::string lent = file.path().substr(kInclude.size());
-    const std::string found = FoundLink(plan, toolkit, *donor, lent);
-    if (is_kept && found.empty()) continue;
-    links[file.path()] = found.empty() ? donor->Header(lent) : found;
-    if (toolkit.PartWith(file.path()) != nullptr ||
-        BridgeWith(plan, wanted.toolkit(), lent) != nullptr) {
-      return Refused("CUDA {} has {}'s {} from another release, and two releases cannot be mixed",
-                     wanted.toolkit(), name, lent)
-          .Id(FindingId::kHeaderBridge)
-          .Fix("Take {} out of `need`: that release of {} does not have it.", header, name);
-    }
-    bridge.add_headers(lent);
-  }
+  ASSIGN_OR_RETURN(const auto links, LendHeaders(plan, *donor, header, bridge));
   plan.state.headers.bridges.push_back(bridge);
   // In gpuform's own toolkits a bridge is part of the tree.
   if (!toolkit.existing) return OkStatus();
-  RETURN_IF_ERROR(AddLinks(plan, toolkit, links,
-                           {.resource = kHeadersResource,
-                            .what = Format("the bridge of {} into CUDA {}", name, wanted.toolkit()),
-                            .summary = BridgeSummary(bridge)}));
-  return OkStatus();
+  return AddLinks(plan, toolkit, links,
+                  {.resource = kHeadersResource,
+                   .what = Format("the bridge of {} into CUDA {}", name, wanted.toolkit()),
+                   .summary = BridgeSummary(bridge)});
 }
 
 Status PlanBridges(NodePlan& plan) {
@@ -174,7 +193,7 @@ Status ObserveBridges(NodePlan& plan) {
   return OkStatus();
 }
 
-// Lists the bridges that come and go with the generation.
+// Adds the plan's lines for the bridges that the new generation adds or drops.
 Status AddBridgeChanges(NodePlan& plan) {
   if (plan.intent().generation == plan.snapshot().node.generation()) return OkStatus();
   NodePlan live = plan.ForLiveStack();
@@ -187,7 +206,7 @@ Status AddBridgeChanges(NodePlan& plan) {
              other.headers_size() == bridge.headers_size();
     });
   };
-  // Any other is a desired, and so has a line already.
+  // A bridge into an existing toolkit is among the desired paths, and so has its line already.
   const auto in_tree = [&](const v1::Bridge& bridge) {
     const ToolkitState* toolkit = plan.Toolkit(bridge.toolkit());
     return toolkit != nullptr && !toolkit->existing;

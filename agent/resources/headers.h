@@ -11,6 +11,7 @@ namespace gpuform::agent {
 // "12 headers of curand from CUDA 12.8.1".
 std::string DescribeBridge(const v1::Bridge& bridge);
 
+// Adds the checks of the bridges, and a probe that compiles each needed header.
 void CheckHeaders(const NodePlan& plan, VerifyPhase phase, Checklist& list);
 
 }  // namespace gpuform::agent

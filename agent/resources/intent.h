@@ -12,7 +12,8 @@ namespace gpuform::agent {
 // Which of the services that a change affects it may restart.
 enum class RestartLimit {
   kAllAffected,
-  // A node that acts by itself has no budget, so it takes nothing down that serves.
+  // For a node that repairs itself: it has no rollout to limit the downtime, so it stops nothing
+  // that is serving.
   kOnlyIfDown,
   kNone,
 };
@@ -38,12 +39,13 @@ struct Intent {
 
   // Only an operator's playbook accepts what differs from the baselines.
   bool AcceptsDrift() const { return kind == Kind::kPlaybook; }
-  // A change that puts things back is not stopped by faults in what gpuform cannot mend.
+  // A change that restores an earlier state is not refused for faults that gpuform cannot fix.
   bool Restores() const { return kind == Kind::kRepair || kind == Kind::kRollback; }
   // A rollback must always be possible, so most reasons to refuse a change do not apply to it.
   bool IsRollback() const { return kind == Kind::kRollback; }
   bool OnlyObserves() const { return kind == Kind::kObserve; }
-  // Whether the services that the change does not restart get no request, and so cannot fail it.
+  // Whether verification sends no request to the services that the change does not restart, so that
+  // they cannot fail it.
   bool SparesOtherServices() const { return may_restart != RestartLimit::kAllAffected; }
 
   Kind kind = Kind::kPlaybook;
@@ -54,7 +56,7 @@ struct Intent {
   v1::DriftPolicy drift_policy;
   // Set if that generation is a new one.
   std::optional<stored::Generation> new_generation;
-  // What the controller has said of the archives that the node has never had.
+  // The lists of files that the controller has sent for archives that the node has never had.
   ContentsByHash offered_contents;
   // Units to restart even if nothing of theirs changes.
   Strings must_restart;

@@ -17,35 +17,80 @@
 namespace gpuform::agent {
 namespace {
 
-// A variable may name a folder beside which root should keep nothing for the service.
-bool IsTheServicesOwn(const NodePlan& plan, const facts::Subject& subject,
-                      const std::string& folder) {
-  Strings precious = {subject.user().home(), subject.working_directory(), subject.program(),
-                      "/var/tmp", "/dev/shm"};
-  for (const v1::Python& python : plan.stack().python()) precious.push_back(python.path());
+// A variable can name any folder as a cache. Root moves only one that belongs to the service's
+// user, and that holds no home, program, mount or file of gpuform's.
+bool IsSafeToSwap(const NodePlan& plan, const facts::Subject& subject, const std::string& folder) {
+  Strings protected_paths = {subject.user().home(), subject.working_directory(), subject.program(),
+                             "/var/tmp", "/dev/shm"};
+  for (const v1::Python& python : plan.stack().python()) protected_paths.push_back(python.path());
   struct stat info{};
   const bool is_users = lstat(folder.c_str(), &info) != 0 ||
                         (S_ISDIR(info.st_mode) && info.st_uid == subject.user().uid() &&
                          (info.st_mode & S_ISVTX) == 0);
   return is_users && Parent(folder) != "/" && BaseName(folder) != ".cache" &&
          OverlapOf(OwnPlaces(plan.layout()), folder).empty() && MountsWithin(folder).empty() &&
-         !Any(precious,
+         !Any(protected_paths,
               [&](auto& path) { return IsWithin(RealPath(path).value_or(path), folder); });
 }
 
-// A user's own script may name any folder. One that the user cannot make is someone else's.
-bool CouldMake(uid_t uid, std::string folder) {
+// A user's own script can name any folder as a cache. One that the user could not create must be
+// someone else's.
+bool UserCouldCreate(uid_t uid, std::string folder) {
   struct stat info{};
   while (lstat(folder.c_str(), &info) != 0 && folder != "/") folder = Parent(folder);
   return uid == 0 || info.st_uid == uid || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0;
 }
 
-void Leave(NodePlan& plan, const facts::Cache& cache, const std::string& folder,
-           const std::string& why) {
+// `why` ends the sentence "It ...".
+void WarnOfUnswappedCache(NodePlan& plan, const facts::Cache& cache, const std::string& folder,
+                          const std::string& why) {
   plan.AddFinding(
       v1::Finding::WARNING, FindingId::kCacheStale, folder,
       Format("the cache of {} at {} stays as it is", cache.owner(), folder),
       Format("It {}. Give the service a folder of its own on this host for that cache.", why));
+}
+
+// The real folder of a cache that may be swapped. Otherwise "", with a warning if users should
+// know.
+std::string SwappableFolder(NodePlan& plan, const facts::Subject& subject,
+                            const facts::Cache& cache) {
+  const auto place = FollowSafely(cache.folder());
+  if (IsMisleadingLink(place.status()) && Exists(cache.folder())) {
+    WarnOfUnswappedCache(plan, cache, cache.folder(),
+                         "is not followed, since " + MessageOf(place.status()));
+  }
+  if (!place.ok()) return "";
+  const std::string& folder = *place;
+  const auto overlaps = [&](const stored::CacheSwap& other) {
+    return IsWithin(folder, other.folder()) || IsWithin(other.folder(), folder);
+  };
+  if (Any(plan.state.cache_swaps, overlaps)) return "";
+  if (const std::string sharing = SharingOf(folder, plan.layout().state); !sharing.empty()) {
+    if (Exists(folder)) {
+      WarnOfUnswappedCache(plan, cache, folder,
+                           Format("is on {}, where other hosts may be using it", sharing));
+    }
+    return "";
+  }
+  if (IsSafeToSwap(plan, subject, folder)) return folder;
+  WarnOfUnswappedCache(
+      plan, cache, folder,
+      "is a mount point, belongs to another user, or holds a home folder or a program");
+  return "";
+}
+
+void AddCacheChanges(NodePlan& plan, const std::string& unit, const Strings& moved,
+                     const Strings& restored) {
+  if (!moved.empty()) {
+    plan.AddChange(kCacheResource,
+                   Format("set aside the JIT caches of {}, for a rollback{}", unit,
+                          restored.empty() ? "; its next start compiles anew" : ""),
+                   moved);
+  }
+  if (!restored.empty()) {
+    plan.AddChange(kCacheResource,
+                   Format("bring back the JIT caches that {} had with this stack", unit), restored);
+  }
 }
 
 Strings FoldersOfSwap(const Layout& /*layout*/, const stored::CacheSwap& swap) {
@@ -97,53 +142,26 @@ void PlanCaches(NodePlan& plan, const ServiceState& service) {
   Strings moved;
   Strings restored;
   for (const facts::Cache& cache : CacheFolders(service.subject)) {
-    const auto place = FollowSafely(cache.folder());
-    if (IsMisleadingLink(place.status()) && Exists(cache.folder())) {
-      Leave(plan, cache, cache.folder(), "is not followed, since " + MessageOf(place.status()));
-    }
-    if (!place.ok()) continue;
-    const std::string& folder = *place;
-    if (Any(plan.state.cache_swaps, [&](auto& one) {
-          return IsWithin(folder, one.folder()) || IsWithin(one.folder(), folder);
-        }))
-      continue;
-    if (const std::string sharing = SharingOf(folder, plan.layout().state); !sharing.empty()) {
-      if (Exists(folder)) {
-        Leave(plan, cache, folder, Format("is on {}, where other hosts may be using it", sharing));
-      }
-      continue;
-    }
-    if (!IsTheServicesOwn(plan, service.subject, folder)) {
-      Leave(plan, cache, folder,
-            "is a mount point or another user's, or holds a home or a program");
-      continue;
-    }
-    const bool has_kept = OwnerOfFolder(KeptCache(folder, to)) == uid;
-    if (!has_kept && !CouldMake(uid, folder)) continue;
-    // Where there is no cache, only this can tell whose the kept one must be.
-    if (!has_kept && !Exists(folder) && Exists(KeptCache(folder, to))) continue;
+    const std::string folder = SwappableFolder(plan, service.subject, cache);
+    if (folder.empty()) continue;
+    const std::string kept = KeptCache(folder, to);
+    const bool has_kept = OwnerOfFolder(kept) == uid;
+    if (!has_kept && !UserCouldCreate(uid, folder)) continue;
+    // The kept cache is another user's. The swap tells that from the owner of the live cache, so
+    // without a live cache it must not be tried.
+    if (!has_kept && !Exists(folder) && Exists(kept)) continue;
     stored::CacheSwap& swap = plan.state.cache_swaps.emplace_back();
     swap.set_folder(folder);
     swap.set_from(from);
     swap.set_to(to);
     if (!SortJitCache(folder).value_or(SortedFiles()).own.empty()) moved.push_back(folder);
-    if (has_kept && !ListFolder(KeptCache(folder, to)).value_or(Strings()).empty())
-      restored.push_back(folder);
+    if (has_kept && !ListFolder(kept).value_or(Strings()).empty()) restored.push_back(folder);
     if (!Contains(plan.next_node.cache_folders(), folder)) plan.next_node.add_cache_folders(folder);
   }
-  if (!moved.empty())
-    plan.AddChange(kCacheResource,
-                   Format("set aside the JIT caches of {}, for a rollback{}", service.spec.unit(),
-                          restored.empty() ? "; its next start compiles anew" : ""),
-                   moved);
-  if (!restored.empty())
-    plan.AddChange(
-        kCacheResource,
-        Format("bring back the JIT caches that {} had with this stack", service.spec.unit()),
-        restored);
+  AddCacheChanges(plan, service.spec.unit(), moved, restored);
 }
 
-// The swaps are planned with the restarts, since they follow from the same effects.
+// The swaps are planned with the restarts, since they follow from the same UnitImpact.
 Resource JitCachesResource() {
   return {.add_steps = AddCacheSwapSteps, .step = kCacheSwapStep.Kind()};
 }

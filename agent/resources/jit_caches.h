@@ -1,4 +1,6 @@
-// Which JIT caches a change sets aside, and which it brings back.
+// Plans the swaps of JIT caches. Kernels that were compiled for one stack may crash on another, so
+// a change sets a service's caches aside, and brings back those that it had with the new stack
+// before.
 #pragma once
 
 #include "agent/resources/node_plan.h"
@@ -8,7 +10,8 @@ namespace gpuform::agent {
 // Adds the swaps for the caches of one service whose stack changes.
 void PlanCaches(NodePlan& plan, const ServiceState& service);
 
-// Stands for all of a stack that decides what a unit compiles. "0" for a unit that it lacks.
+// A digest of all in a stack that decides what a unit compiles. It names the unit's kept caches,
+// and is "0" for a unit that the stack does not have.
 std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit);
 
 }  // namespace gpuform::agent

@@ -11,7 +11,7 @@
 namespace gpuform::agent {
 namespace {
 
-// "return 34".
+// The machine code of "return 34", which is CUDA_ERROR_STUB_LIBRARY.
 #if defined(__x86_64__)
 constexpr uint16_t kMachine = EM_X86_64;
 constexpr std::array<uint8_t, 8> kCode = {0xb8, 34, 0, 0, 0, 0xc3, 0x90, 0x90};
@@ -136,7 +136,7 @@ std::string StubLibrary(const std::string& soname, const std::set<std::string>& 
 }
 
 StatusOr<std::string> DriverLinkStub(const std::string& include_folder) {
-  // Their header is in a component that may not be installed.
+  // The profiler's functions are declared in a component that may not be installed.
   std::set<std::string> functions = {"cuProfilerInitialize", "cuProfilerStart", "cuProfilerStop"};
   for (const char* name : {"cuda.h", "cudaEGL.h", "cudaGL.h", "cudaVDPAU.h"}) {
     const std::string path = include_folder + "/" + name;

@@ -10,7 +10,7 @@ namespace {
 
 using stored::Entry;
 
-std::string Difference(const Entry& now, const Entry& wanted) {
+std::string DescribeDifference(const Entry& now, const Entry& wanted) {
   if (now.has_file() && wanted.has_file()) {
     return now.file().content() == wanted.file().content() ? "has another mode or owner"
                                                            : "was edited";
@@ -19,8 +19,9 @@ std::string Difference(const Entry& now, const Entry& wanted) {
                        : Format("is {}, not {}", DescribeEntry(now), DescribeEntry(wanted));
 }
 
-// Beside the path, so that it is on the same file system; hidden, so that no glob finds it.
-std::string KeepingPlace(const NodePlan& plan, const std::string& path) {
+// Where to keep what is at `path`. That is beside it, to be on the same file system, and hidden, so
+// that no glob finds it.
+std::string BackupPath(const NodePlan& plan, const std::string& path) {
   std::string place = Format("{}/.{}{}{}", Parent(path), BaseName(path), kKeptMark,
                              plan.snapshot().node.changes() + 1);
   while (Exists(place)) place += "+";
@@ -34,50 +35,63 @@ void AddStep(NodePlan& plan, const std::string& path, const Entry& before, const
   *step.mutable_after() = after;
 }
 
-Status CompareDesired(NodePlan& plan, DesiredPaths& desired,
-                      const std::map<std::string, const stored::Owned*>& owned) {
+// The node's records of the paths that gpuform has written, by path.
+using OwnedByPath = std::map<std::string, const stored::Owned*>;
+
+// Deals with something at `path` that gpuform did not put there, and is about to replace. A link is
+// only mentioned in `notes`. Anything with content of its own gets a place to be kept at.
+void PreserveForeignEntry(const NodePlan& plan, const DesiredPaths& desired,
+                          const std::string& path, Entry& now, Strings& notes) {
+  if (now.has_link() || now.has_alternative()) {
+    AddOnce(notes, desired.entries.size() > 1 ? "it replaces links made by hand"
+                                              : "it was " + DescribeEntry(now));
+  } else if (!IsAbsent(now)) {
+    now.set_kept_at(BackupPath(plan, path));
+    notes.push_back(Format("{} is kept as {}", desired.retires.empty() ? "what is there now" : path,
+                           now.kept_at()));
+  }
+}
+
+// Records in the next node that gpuform owns `path`, with what stood there before gpuform did.
+void RecordOwnership(NodePlan& plan, const DesiredPaths& desired, const std::string& path,
+                     const Entry& now, const Entry& wanted, const OwnedByPath& owned) {
+  const auto was = owned.find(path);
+  const bool is_new = was == owned.end();
+  stored::Owned& next = *plan.next_node.add_owned();
+  next.set_path(path);
+  next.set_resource(std::string(desired.resource));
+  next.set_what(desired.what);
+  *next.mutable_entry() = wanted;
+  *next.mutable_original() = is_new || !desired.retires.empty() ? now : was->second->original();
+  // Installing a toolkit's packages turns gpuform's link into an alternative, which inherits the
+  // link's original.
+  if (const auto link = owned.find(wanted.alternative().link()); is_new && link != owned.end()) {
+    next.mutable_original()->mutable_alternative()->set_target(link->second->original().link());
+    next.mutable_original()->mutable_alternative()->set_manual(false);
+  }
+  // After state.db was lost, what stands here may be gpuform's own work, which is no original.
+  const bool is_own_work = IsWithin(next.original().link(), plan.layout().Trees()) ||
+                           (wanted.has_file() && SameEntry(next.original(), wanted));
+  if (is_own_work) next.clear_original();
+  next.set_retired(desired.retires);
+  if (!desired.retires.empty()) next.set_retired_in(plan.next_node.generation());
+}
+
+// Adds a step for each entry that differs from the node, and one line of the plan for them all.
+Status CompareDesiredPaths(NodePlan& plan, DesiredPaths& desired, const OwnedByPath& owned) {
   Strings paths;
   Strings notes;
   for (const auto& [path, wanted] : desired.entries) {
     ASSIGN_OR_RETURN(Entry now, ReadEntry(path));
-    const auto was = owned.find(path);
     if (!SameEntry(now, wanted)) {
-      desired.differences.push_back(path + " " + Difference(now, wanted));
-      const bool foreign = was == owned.end() || !SameEntry(now, was->second->entry());
-      // A link is noted in the plan; anything with content of its own is kept as it is.
-      if (foreign && (now.has_link() || now.has_alternative())) {
-        const std::string note = desired.entries.size() > 1 ? "it replaces links made by hand"
-                                                            : "it was " + DescribeEntry(now);
-        if (!Contains(notes, note)) notes.push_back(note);
-      } else if (foreign && !IsAbsent(now)) {
-        now.set_kept_at(KeepingPlace(plan, path));
-        notes.push_back(Format("{} is kept as {}",
-                               desired.retires.empty() ? "what is there now" : path,
-                               now.kept_at()));
-      }
+      desired.differences.push_back(path + " " + DescribeDifference(now, wanted));
+      const auto was = owned.find(path);
+      const bool is_foreign = was == owned.end() || !SameEntry(now, was->second->entry());
+      if (is_foreign) PreserveForeignEntry(plan, desired, path, now, notes);
       AddStep(plan, path, now, wanted);
       paths.push_back(path);
     }
-    stored::Owned& next = *plan.next_node.add_owned();
-    next.set_path(path);
-    next.set_resource(std::string(desired.resource));
-    next.set_what(desired.what);
-    *next.mutable_entry() = wanted;
-    *next.mutable_original() =
-        was == owned.end() || !desired.retires.empty() ? now : was->second->original();
-    // gpuform's own link became this alternative when a toolkit's packages were installed.
-    if (const auto link = owned.find(wanted.alternative().link());
-        link != owned.end() && was == owned.end()) {
-      next.mutable_original()->mutable_alternative()->set_target(link->second->original().link());
-      next.mutable_original()->mutable_alternative()->set_manual(false);
-    }
-    // After a lost state file, gpuform's own work is not what it found.
-    if (IsWithin(next.original().link(), plan.layout().Trees()) ||
-        (wanted.has_file() && SameEntry(next.original(), wanted))) {
-      next.clear_original();
-    }
-    next.set_retired(desired.retires);
-    if (!desired.retires.empty()) next.set_retired_in(plan.next_node.generation());
+    RecordOwnership(plan, desired, path, now, wanted, owned);
   }
   if (paths.empty()) return OkStatus();
   plan.AddChange(desired.resource,
@@ -90,7 +104,8 @@ Status CompareDesired(NodePlan& plan, DesiredPaths& desired,
 bool StaysRetired(const NodePlan& plan, const stored::Owned& owned) {
   if (owned.retired().empty()) return false;
   if (const ToolkitState* wanted = plan.Toolkit(owned.retired())) {
-    // What was set aside may be only what its packages left behind.
+    // The wanted toolkit may be a new one, as when only the leftovers of its packages were set
+    // aside.
     return !owned.original().has_link() && !StrContains(wanted->existing_at, kKeptMark);
   }
   return !plan.intent().IsRollback() || Contains(plan.stack().retired(), owned.retired()) ||
@@ -105,11 +120,20 @@ std::string DescribeRelease(const stored::Owned& owned, const Entry& original,
   return Format("put back what was at {} before gpuform", owned.path());
 }
 
-// Gives back the paths that no desired wants any more, newest first.
-Status ReleaseUnwanted(NodePlan& plan) {
+// Whether giving up a path takes a step, if `now` is there and `original` should come back.
+bool NeedsReleaseStep(const stored::Owned& owned, const Entry& now, const Entry& original) {
+  if (SameEntry(now, original)) return false;
+  // An alternative has gone with its packages, and a path without a parent with its toolkit.
+  if (IsAbsent(now)) return !owned.entry().has_alternative() && IsFolder(Parent(owned.path()));
+  // What someone else has put there is theirs, but an edited file of gpuform's is still gpuform's.
+  return SameEntry(now, owned.entry()) || (now.has_file() && owned.entry().has_file());
+}
+
+// Restores the original of each owned path that the plan no longer asks for, newest first.
+Status ReleaseUnwantedPaths(NodePlan& plan) {
   std::set<std::string> wanted;
   for (const stored::Owned& owned : plan.next_node.owned()) wanted.insert(owned.path());
-  std::string last;
+  std::string last_what;
   for (auto owned = plan.snapshot().node.owned().rbegin();
        owned != plan.snapshot().node.owned().rend(); ++owned) {
     if (wanted.contains(owned->path())) continue;
@@ -120,20 +144,16 @@ Status ReleaseUnwanted(NodePlan& plan) {
     ASSIGN_OR_RETURN(Entry now, ReadEntry(owned->path()));
     Entry original = owned->original();
     if (original.has_kept_at() && !Exists(original.kept_at())) original.Clear();
-    if (SameEntry(now, original) || (IsAbsent(now) && owned->entry().has_alternative())) continue;
+    if (!NeedsReleaseStep(*owned, now, original)) continue;
     std::string note;
     if (!IsAbsent(now) && !SameEntry(now, owned->entry())) {
-      // What someone else has put there since is theirs, but gpuform's file with edits is not.
-      if (!now.has_file() || !owned->entry().has_file()) continue;
-      now.set_kept_at(KeepingPlace(plan, owned->path()));
+      now.set_kept_at(BackupPath(plan, owned->path()));
       note = Format(" (it was edited, and is kept as {})", now.kept_at());
     }
-    // It went with its toolkit's folder.
-    if (IsAbsent(now) && !IsFolder(Parent(owned->path()))) continue;
     AddStep(plan, owned->path(), now, original);
-    if (std::exchange(last, owned->what()) != owned->what()) {
+    // The paths of one DesiredPaths are neighbours, and share a line of the plan.
+    if (std::exchange(last_what, owned->what()) != owned->what())
       plan.AddChange(owned->resource(), DescribeRelease(*owned, original, note));
-    }
     plan.summary.changes.back().add_paths(owned->path());
   }
   return OkStatus();
@@ -142,11 +162,11 @@ Status ReleaseUnwanted(NodePlan& plan) {
 }  // namespace
 
 Status ComparePaths(NodePlan& plan) {
-  std::map<std::string, const stored::Owned*> owned;
+  OwnedByPath owned;
   for (const stored::Owned& one : plan.snapshot().node.owned()) owned[one.path()] = &one;
   for (DesiredPaths& desired : plan.desired_paths)
-    RETURN_IF_ERROR(CompareDesired(plan, desired, owned));
-  RETURN_IF_ERROR(ReleaseUnwanted(plan));
+    RETURN_IF_ERROR(CompareDesiredPaths(plan, desired, owned));
+  RETURN_IF_ERROR(ReleaseUnwantedPaths(plan));
   // A toolkit comes back before anything is added to it, and goes once its additions are out.
   const auto rank = [&](const stored::Step& step) {
     if (Parent(step.path()) != plan.layout().prefix) return 1;

@@ -6,8 +6,8 @@
 
 namespace gpuform::agent {
 
-// Fills in the path steps, their lines in the plan, the differences of each DesiredPaths, and what
-// the next node owns.
+// Fills in NodePlan::path_steps with their lines in the plan, DesiredPaths::differences, and the
+// paths that the next node owns.
 Status ComparePaths(NodePlan& plan);
 
 // Such as "a link to /usr/local/cuda-13.0", or "missing".

@@ -27,7 +27,7 @@ std::vector<const ToolkitState*> ByPrecedence(const NodePlan& plan) {
   return toolkits;
 }
 
-Error NoProvider(const NodePlan& plan, const std::string& soname) {
+Error NoProviderError(const NodePlan& plan, const std::string& soname) {
   Strings sonames;
   for (const ToolkitState& toolkit : plan.state.toolkits) {
     for (const std::string& name : toolkit.Sonames()) {
@@ -47,7 +47,7 @@ Error NoProvider(const NodePlan& plan, const std::string& soname) {
 // How the loader's cache differs from what was registered.
 struct CacheFaults {
   std::vector<Damage> list;
-  // Someone's folder comes before gpuform's in ld.so.conf, so ldconfig would not mend that.
+  // Another folder comes before gpuform's in ld.so.conf, which running ldconfig would not fix.
   bool is_shadowed = false;
 };
 
@@ -86,22 +86,24 @@ v1::Check CheckLoaderCache(const NodePlan& plan) {
       faults.is_shadowed ? v1::Check::OTHER_FOLDER_FIRST : v1::Check::REASON_UNSPECIFIED);
 }
 
-// Takes the loader's entry that someone made for the toolkit, if there is one.
-bool KeepEntry(NodePlan& plan, const ToolkitState& toolkit, const LoaderCache& cache) {
+// If someone else's file in ld.so.conf.d names the toolkit, registers the sonames that it provides,
+// and returns true.
+bool AdoptLoaderConf(NodePlan& plan, const ToolkitState& toolkit, const LoaderCache& cache) {
   const std::string conf = ConfThatNames(plan.layout().LoaderMainConf(), toolkit.LibraryFolder());
   if (conf.empty() || conf == plan.layout().LoaderConf()) return false;
   for (const std::string& soname : toolkit.Sonames()) {
     const std::string path = toolkit.LibraryFolder() + "/" + soname;
     const auto cached = cache.find(soname);
-    // Their order decides who wins a shared soname.
+    // A shared soname may be won by another folder, which is left as it is.
     if (cached == cache.end() ? Exists(path) : RealPath(cached->second) == RealPath(path))
       plan.state.loader.registered.emplace(soname, path);
   }
   return true;
 }
 
-// The same for one soname.
-bool KeepLibrary(NodePlan& plan, const std::string& soname, const LoaderCache& cache) {
+// If the cache already gives `soname` from a toolkit that is as found, registers that, and returns
+// true.
+bool AdoptCachedLibrary(NodePlan& plan, const std::string& soname, const LoaderCache& cache) {
   const auto cached = cache.find(soname);
   if (cached == cache.end() || IsWithin(cached->second, plan.layout().LibraryLinks())) return false;
   const bool found = Any(plan.state.toolkits, [&](const ToolkitState& toolkit) {
@@ -112,51 +114,30 @@ bool KeepLibrary(NodePlan& plan, const std::string& soname, const LoaderCache& c
   return found;
 }
 
-// Asks for the loader's entry and links, and fills in LoaderState::registered.
-Status PlanLoader(NodePlan& plan) {
-  const std::vector<const ToolkitState*> toolkits = ByPrecedence(plan);
-  const LoaderCache cache = ReadLoaderCache(plan.layout().LoaderCache()).value_or(LoaderCache());
-  Strings folders;
-  for (const ToolkitState* toolkit : toolkits) {
-    if (!toolkit->spec.ldconfig()) continue;
-    const bool keeps = toolkit->spec.as_found() || plan.stack().from_repair();
-    if (keeps && KeepEntry(plan, *toolkit, cache)) continue;
-    folders.push_back(toolkit->LibraryFolder());
-    for (const std::string& soname : toolkit->Sonames()) {
-      plan.state.loader.registered.emplace(soname, folders.back() + "/" + soname);
-    }
-  }
-
+// Asks for links to `soname` and to all that it loads. `folders` are those for ld.so.conf.d.
+void AddLibraryLinks(NodePlan& plan, const ToolkitState& provider, const std::string& soname,
+                     Strings& folders) {
   const std::string links = plan.layout().LibraryLinks();
-  for (const std::string& soname : plan.stack().libraries()) {
-    if (plan.state.loader.registered.contains(soname) || KeepLibrary(plan, soname, cache)) continue;
-    const auto provider = std::find_if(toolkits.begin(), toolkits.end(),
-                                       [&](auto* toolkit) { return toolkit->Library(soname); });
-    if (provider == toolkits.end()) {
-      const bool cached = cache.contains(soname);
-      // What packages bring is only known once they are installed.
-      if (cached || plan.intent().OnlyObserves() || !plan.state.packages.installs.empty()) continue;
-      return NoProvider(plan, soname);
-    }
-    DesiredPaths desired = {.resource = kLoaderResource,
-                            .what = "the links for " + soname,
-                            .summary = Format("link {} of CUDA {}, and what it loads, into {}",
-                                              soname, (*provider)->spec.version(), links),
-                            .check = CheckId::kLoaderLinks,
-                            .subject = soname};
-    if (!Contains(folders, links)) {
-      folders.push_back(links);
-      desired.entries.emplace_back(links, FolderEntry());
-    }
-    for (const std::string& name : (*provider)->Closure(soname)) {
-      if (!plan.state.loader.registered.emplace(name, links + "/" + name).second) continue;
-      desired.entries.emplace_back(links + "/" + name,
-                                   LinkEntry((*provider)->LibraryFolder() + "/" + name));
-    }
-    plan.desired_paths.push_back(desired);
+  DesiredPaths desired = {.resource = kLoaderResource,
+                          .what = "the links for " + soname,
+                          .summary = Format("link {} of CUDA {}, and what it loads, into {}",
+                                            soname, provider.spec.version(), links),
+                          .check = CheckId::kLoaderLinks,
+                          .subject = soname};
+  if (!Contains(folders, links)) {
+    folders.push_back(links);
+    desired.entries.emplace_back(links, FolderEntry());
   }
-  if (folders.empty()) return OkStatus();
+  for (const std::string& name : provider.Closure(soname)) {
+    if (!plan.state.loader.registered.emplace(name, links + "/" + name).second) continue;
+    desired.entries.emplace_back(links + "/" + name,
+                                 LinkEntry(provider.LibraryFolder() + "/" + name));
+  }
+  plan.desired_paths.push_back(desired);
+}
 
+// Asks for gpuform's file in ld.so.conf.d. Refuses if ldconfig would not read it.
+Status AddLoaderConf(NodePlan& plan, const Strings& folders) {
   const std::string conf = plan.layout().LoaderConf();
   const std::string text =
       Format("# Written by gpuform. The first folder that has a soname wins it.\n{}\n",
@@ -177,7 +158,43 @@ Status PlanLoader(NodePlan& plan) {
   return OkStatus();
 }
 
-// Decides whether ldconfig must run, and lists the sonames that will change hands.
+// Registers the sonames of each toolkit that has `ldconfig`. Returns the folders for gpuform's
+// file.
+Strings RegisterToolkits(NodePlan& plan, const LoaderCache& cache) {
+  Strings folders;
+  for (const ToolkitState* toolkit : ByPrecedence(plan)) {
+    if (!toolkit->spec.ldconfig()) continue;
+    const bool may_adopt = toolkit->spec.as_found() || plan.stack().from_repair();
+    if (may_adopt && AdoptLoaderConf(plan, *toolkit, cache)) continue;
+    folders.push_back(toolkit->LibraryFolder());
+    for (const std::string& soname : toolkit->Sonames())
+      plan.state.loader.registered.emplace(soname, folders.back() + "/" + soname);
+  }
+  return folders;
+}
+
+// Asks for the file in ld.so.conf.d and the links, and fills in LoaderState::registered.
+Status PlanLoader(NodePlan& plan) {
+  const LoaderCache cache = ReadLoaderCache(plan.layout().LoaderCache()).value_or(LoaderCache());
+  Strings folders = RegisterToolkits(plan, cache);
+  const std::vector<const ToolkitState*> toolkits = ByPrecedence(plan);
+  for (const std::string& soname : plan.stack().libraries()) {
+    if (plan.state.loader.registered.contains(soname) || AdoptCachedLibrary(plan, soname, cache))
+      continue;
+    const auto provider = std::find_if(toolkits.begin(), toolkits.end(),
+                                       [&](auto* toolkit) { return toolkit->Library(soname); });
+    if (provider != toolkits.end()) {
+      AddLibraryLinks(plan, **provider, soname, folders);
+      continue;
+    }
+    // The libraries of packages are known only once those are installed.
+    const bool may_come_from_os = cache.contains(soname) || !plan.state.packages.installs.empty();
+    if (!may_come_from_os && !plan.intent().OnlyObserves()) return NoProviderError(plan, soname);
+  }
+  return folders.empty() ? OkStatus() : AddLoaderConf(plan, folders);
+}
+
+// Decides whether ldconfig must run, and lists the sonames that will lead to another file.
 Status PlanLoaderCache(NodePlan& plan) {
   if (plan.path_steps.empty() && plan.state.packages.removals.empty()) {
     if (plan.state.loader.registered.empty()) return OkStatus();
@@ -191,7 +208,7 @@ Status PlanLoaderCache(NodePlan& plan) {
   for (const v1::Handover& handover : handovers) {
     if (handover.to().empty() && Contains(plan.stack().libraries(), handover.soname()) &&
         plan.state.packages.installs.empty()) {
-      return NoProvider(plan, handover.soname());
+      return NoProviderError(plan, handover.soname());
     }
   }
   const bool had_entry =
@@ -223,9 +240,10 @@ void CheckLoader(const NodePlan& plan, Checklist& list) {
   }
 }
 
+// Runs ldconfig again, unless the cache is still the one from before the change.
 Status RestoreLoaderCache(const StepContext& context, const stored::LoaderRefresh& refresh) {
   const std::string cache = context.layout.LoaderCache();
-  // An ldconfig that was cut short leaves this.
+  // An ldconfig that was interrupted leaves this temporary file.
   if (const std::string half = cache + "~"; Exists(half)) RETURN_IF_ERROR(RemoveTree(half));
   return Sha256OfFile(cache).value_or("") == refresh.cache_sha256() ? OkStatus() : RunLdconfig();
 }

@@ -35,30 +35,33 @@ inline constexpr std::string_view kCacheResource = "cache";
 struct DesiredPaths {
   // One of the names above.
   std::string_view resource;
-  // A noun, for "remove ...".
+  // A noun phrase, for a later plan's line "remove ...".
   std::string what;
   // What the plan says when any of its entries differs.
   std::string summary;
-  // Unset if the resource checks them in its own way.
+  // The check that compares the entries with the node, with `subject` as its subject. Unset if the
+  // resource checks them in its own way.
   std::optional<CheckId> check;
   std::string subject;
+  // Each path with what must be there, in the order of writing. An empty entry means nothing.
   std::vector<std::pair<std::string, stored::Entry>> entries;
-  // The X.Y of the toolkit that it sets aside.
+  // The X.Y of the toolkit that these paths retire, if they do.
   std::string retires;
-  // It differs only because an earlier release wrote the same thing in another form.
+  // The node differs only because an earlier release wrote the same settings in another form.
   bool is_migration = false;
-  // How the node differs. Filled in when the paths are compared with it.
+  // How the node differs, in words. ComparePaths fills it in.
   Strings differences;
 };
 
 // The trees on the node, and those that the plan adds.
 struct TreeInventory {
-  // Compares a tree in `all` with its record, once. That renews the stamps in the record.
+  // Compares a tree of `all` with its record, and renews the stamps in the record. Later calls
+  // return the same result.
   StatusOr<const TreeScan*> Scan(stored::Tree& tree);
 
   // Oldest first.
   std::vector<stored::Tree> all;
-  // By folder.
+  // The results of Scan, by the tree's folder.
   std::map<std::string, TreeScan> scans;
   bool hash_all = false;
   // The folders that building will make, and an undo must delete.
@@ -88,14 +91,15 @@ struct PlanNeeds {
 // What the user is shown, and agrees to.
 struct PlanSummary {
   std::vector<v1::Change> changes;
-  // What gpuform did not make, and the change would take out of use.
+  // What gpuform did not install and the change would take out of use, such as a package added by
+  // hand.
   Strings losses;
   std::vector<v1::Finding> findings;
   // A digest of the whole plan. Empty while the plan has questions.
   std::string token;
 };
 
-// Use it from one thread.
+// Use it from one thread. A copy shares the snapshot and the intent.
 class NodePlan {
  public:
   NodePlan(std::shared_ptr<const NodeSnapshot> snapshot, Intent intent,
@@ -111,14 +115,16 @@ class NodePlan {
 
   // Null if the stack has no toolkit of that X.Y.
   const ToolkitState* Toolkit(const std::string& version) const;
+  // Whether the change starts or restarts `unit`.
   bool Restarts(const std::string& unit) const;
   // Whether the change stops `unit`, which runs now.
   bool Interrupts(const std::string& unit) const;
   // Whether applying it would leave even the node's records as they are.
   bool IsEmpty() const { return summary.changes.empty() && !intent_->new_generation; }
 
-  // Adds a line to the plan. Both make their text printable.
+  // Adds a line to the plan, with its text made printable.
   void AddChange(std::string_view resource, const std::string& line, const Strings& paths = {});
+  // Adds a finding that does not stop the change, such as a warning.
   void AddFinding(v1::Finding::Severity severity, FindingId id, const std::string& subject,
                   const std::string& what, const std::string& fix);
 

@@ -12,7 +12,7 @@
 
 namespace gpuform::agent {
 
-// Constant once made. Use it from one thread, since it remembers the package manager's answer.
+// Constant once made. Use it from one thread, since it caches the list of installed packages.
 class NodeSnapshot {
  public:
   NodeSnapshot(const Layout& where, const probe::Gpus& found_gpus, const Records& records);
@@ -21,7 +21,8 @@ class NodeSnapshot {
   const stored::Owned* Owned(const std::string& path) const;
   // Whether what stands at `path` is what gpuform put there.
   bool IsOurs(const std::string& path) const;
-  // Name to version. It asks the package manager once, and is empty on a node that has none.
+  // The version of each installed OS package, by name. The package manager is asked only once.
+  // Empty on a node that has none.
   StatusOr<const std::map<std::string, std::string>*> InstalledPackages() const;
   bool UsesRpm() const { return package_manager && package_manager->name() == "dnf"; }
 

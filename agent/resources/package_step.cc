@@ -10,14 +10,15 @@ namespace {
 
 constexpr std::chrono::milliseconds kLockPoll{200};
 
-Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds patience,
+Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds lock_timeout,
                         const Progress& progress) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+  const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
   int announced = 0;
   while (const int holder = manager.LockHolder()) {
     const std::string who = ProcessName(holder);
     if (std::chrono::steady_clock::now() >= deadline) {
-      return Refused("{} still holds {}'s lock after {} s", who, manager.name(), patience.count())
+      return Refused("{} still holds {}'s lock after {} s", who, manager.name(),
+                     lock_timeout.count())
           .Id(FindingId::kPackagesLock)
           .Fix("Let it finish, or wait longer with --package-wait. Do not delete the lock's file.");
     }
@@ -28,7 +29,7 @@ Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds pati
   return OkStatus();
 }
 
-stored::PackageRun RecordOf(const SimulatedOrder& simulated) {
+stored::PackageRun PackageRunOf(const SimulatedOrder& simulated) {
   const PackageOrder& order = simulated.order;
   stored::PackageRun run;
   if (order.verb == PackageOrder::Verb::kReinstall) run.set_verb(stored::PackageRun::REINSTALL);
@@ -46,7 +47,7 @@ Status RunPackageManager(const StepContext& context, const stored::PackageRun& r
   if (run.verb() == stored::PackageRun::REINSTALL) order.verb = PackageOrder::Verb::kReinstall;
   if (run.verb() == stored::PackageRun::REMOVE) order.verb = PackageOrder::Verb::kRemove;
   const auto manager = PackageManager::Detect(context.layout);
-  if (!manager) return Failed("the node's package manager has gone");
+  if (!manager) return Failed("the node no longer has apt or dnf");
   if (run.pins_toolkit_links()) RETURN_IF_ERROR(PinToolkitLinks(context.layout));
   context.progress(Format("{} {} with {}",
                           run.verb() == stored::PackageRun::REMOVE ? "removing" : "installing",
@@ -55,7 +56,7 @@ Status RunPackageManager(const StepContext& context, const stored::PackageRun& r
 }
 
 Status FinishInterruptedRun(const StepContext& context, const stored::PackageRun& /*run*/) {
-  // If this fails, the next plan gets the package manager's own complaint.
+  // If this fails, the next plan gets the package manager's own error.
   if (const auto manager = PackageManager::Detect(context.layout))
     manager->FinishInterrupted().IgnoreError();
   return OkStatus();
@@ -75,18 +76,18 @@ StepKind PackageStepKind() { return kPackageStep.Kind(); }
 
 StatusOr<std::vector<stored::Action>> PreparePackageSteps(const PackageManager& manager,
                                                           const std::vector<SimulatedOrder>& orders,
-                                                          std::chrono::seconds patience,
+                                                          std::chrono::seconds lock_timeout,
                                                           const Progress& progress) {
-  RETURN_IF_ERROR(AwaitPackageLock(manager, patience, progress));
+  RETURN_IF_ERROR(AwaitPackageLock(manager, lock_timeout, progress));
   std::vector<stored::Action> steps;
   for (const SimulatedOrder& planned : orders) {
     ASSIGN_OR_RETURN(const PackageEffects now, manager.Simulate(planned.order));
     if (now != planned.effects) {
-      return Refused("{} would now do something else than was planned", manager.name())
+      return Refused("{} would no longer do what was planned", manager.name())
           .Id(FindingId::kPlanStale)
           .Fix("Run the command again to see the new plan.");
     }
-    steps.push_back(kPackageStep.With(RecordOf(planned)));
+    steps.push_back(kPackageStep.With(PackageRunOf(planned)));
   }
   return steps;
 }

@@ -1,5 +1,5 @@
-// Runs of apt or dnf as steps. What they do cannot be taken back, so their undo only completes a
-// run that was cut short, and they get a journal of their own, outside the transaction.
+// Runs of apt or dnf, as steps. Such a run cannot be undone, so its undo only completes a run that
+// was interrupted. These steps get a journal of their own, outside the transaction.
 #pragma once
 
 #include <chrono>
@@ -10,11 +10,11 @@ namespace gpuform::agent {
 
 StepKind PackageStepKind();
 
-// Waits for the package manager's lock for at most `patience`, and returns the steps for `orders`.
-// Refuses if an order would now do something else than was planned.
+// Waits up to `lock_timeout` for the package manager's lock, and returns the steps for `orders`.
+// Refuses if an order would no longer do what was planned.
 StatusOr<std::vector<stored::Action>> PreparePackageSteps(const PackageManager& manager,
                                                           const std::vector<SimulatedOrder>& orders,
-                                                          std::chrono::seconds patience,
+                                                          std::chrono::seconds lock_timeout,
                                                           const Progress& progress);
 
 }  // namespace gpuform::agent

@@ -1,7 +1,7 @@
 #include "agent/resources/packages.h"
 
 #include "agent/diagnose/package_names.h"
-#include "agent/resources/existing.h"
+#include "agent/resources/existing_toolkits.h"
 #include "agent/resources/package_step.h"
 #include "agent/resources/resource.h"
 #include "common/folder.h"
@@ -12,20 +12,23 @@ namespace {
 
 using Verb = PackageOrder::Verb;
 
-std::string Suffix(const std::string& version) { return "-" + Join(Split(version, "."), "-"); }
-
-bool BelongsTo(const std::string& package, const std::string& version) {
-  bool nvidias = false;
-  for (const char* start : {"cuda-", "cccl-", "gds-", "nvidia-gds-", "libcu", "libnv", "libnpp"})
-    nvidias |= package.starts_with(start);
-  return nvidias && !package.starts_with("cuda-compat") && !IsDriverPackage(package) &&
-         (package.ends_with(Suffix(version)) ||
-          package.ends_with(Suffix(version) + "-config-common"));
+// "-12-8" for CUDA 12.8.
+std::string PackageSuffix(const std::string& version) {
+  return "-" + Join(Split(version, "."), "-");
 }
 
-// A package would write through /usr/local/cuda-X.Y into a toolkit that is not the package
-// manager's.
-Status RequireOwnFolders(const NodePlan& plan, const PackageEffects& effects) {
+bool IsPackageOfToolkit(const std::string& package, const std::string& version) {
+  bool has_nvidia_prefix = false;
+  for (const char* start : {"cuda-", "cccl-", "gds-", "nvidia-gds-", "libcu", "libnv", "libnpp"})
+    has_nvidia_prefix |= package.starts_with(start);
+  return has_nvidia_prefix && !package.starts_with("cuda-compat") && !IsDriverPackage(package) &&
+         (package.ends_with(PackageSuffix(version)) ||
+          package.ends_with(PackageSuffix(version) + "-config-common"));
+}
+
+// NVIDIA's packages write to /usr/local/cuda-X.Y, even if that is a link to a toolkit which the
+// package manager does not own.
+Status RefuseWritesToOtherToolkits(const NodePlan& plan, const PackageEffects& effects) {
   Strings taken(plan.stack().retired().begin(), plan.stack().retired().end());
   for (const auto& [version, folder] : plan.snapshot().node.trees()) {
     if (ReadLink(plan.layout().Toolkit(version)) == folder) taken.push_back(version);
@@ -35,9 +38,11 @@ Status RequireOwnFolders(const NodePlan& plan, const PackageEffects& effects) {
   }
   for (const std::string& package : KeysOf(effects.installs)) {
     for (const std::string& version : taken) {
-      if (!BelongsTo(package, version)) continue;
-      return Refused("the package {} would write into {}, which the playbook manages otherwise",
-                     package, plan.layout().Toolkit(version))
+      if (!IsPackageOfToolkit(package, version)) continue;
+      return Refused(
+                 "the package {} would write into {}, which the playbook does not take from "
+                 "packages",
+                 package, plan.layout().Toolkit(version))
           .Id(FindingId::kToolkitMismatch)
           .Fix(
               "Leave out the package that needs it, or retire CUDA {} and then take it from "
@@ -55,7 +60,7 @@ Status RequireManager(const NodePlan& plan) {
       .Fix("Use `source: nvidia` or `pypi`, and leave `packages` out.");
 }
 
-Error NotOffered(const NodePlan& plan, const Strings& names) {
+Error NotInRepositories(const NodePlan& plan, const Strings& names) {
   return Refused("the node's repositories have no {}", Join(names))
       .Id(FindingId::kPackagesMissing)
       .Fix(
@@ -64,13 +69,15 @@ Error NotOffered(const NodePlan& plan, const Strings& names) {
           plan.snapshot().package_manager->name() == "apt" ? "apt-get update" : "dnf makecache");
 }
 
-std::string Listed(const std::map<std::string, std::string>& packages) {
+std::string ListWithVersions(const std::map<std::string, std::string>& packages) {
   Strings items;
   for (const auto& [name, version] : packages) items.push_back(name + " " + version);
   return Join(items);
 }
 
-StatusOr<SimulatedOrder> Simulate(const NodePlan& plan, const PackageOrder& order) {
+// Refuses an order that would touch the driver, remove a package unasked, or write into another
+// toolkit.
+StatusOr<SimulatedOrder> SimulateAndCheck(const NodePlan& plan, const PackageOrder& order) {
   ASSIGN_OR_RETURN(const PackageEffects effects, plan.snapshot().package_manager->Simulate(order));
   const std::string doing = Format("{} {}", order.verb == Verb::kRemove ? "removing" : "installing",
                                    JoinSome(KeysOf(order.packages)));
@@ -99,11 +106,12 @@ StatusOr<SimulatedOrder> Simulate(const NodePlan& plan, const PackageOrder& orde
         .Id(FindingId::kPackagesRemoval)
         .Fix("If that is wanted, remove it by hand first.");
   }
-  RETURN_IF_ERROR(RequireOwnFolders(plan, effects));
+  RETURN_IF_ERROR(RefuseWritesToOtherToolkits(plan, effects));
   return SimulatedOrder{order, effects};
 }
 
-// The version that keeps a package in step with the update that is there. Empty if none is known.
+// The version among `offered` that belongs to the installed update of the toolkit. Empty if none is
+// known. `siblings` are all of the component's packages.
 std::string MatchingVersion(const ToolkitState& toolkit, const Component& component,
                             const Strings& siblings,
                             const std::map<std::string, std::string>& installed,
@@ -112,7 +120,7 @@ std::string MatchingVersion(const ToolkitState& toolkit, const Component& compon
     if (installed.contains(sibling) && Contains(offered, installed.at(sibling)))
       return installed.at(sibling);
   }
-  const std::string& release = toolkit.existing->release;
+  const std::string& release = toolkit.Existing().release;
   if (!release.empty() && release != toolkit.spec.release()) return "";
   for (const v1::Artifact& artifact : toolkit.spec.artifacts()) {
     for (const std::string& version : offered) {
@@ -123,9 +131,11 @@ std::string MatchingVersion(const ToolkitState& toolkit, const Component& compon
   return "";
 }
 
-// All that can be said of a component before its packages are installed.
-void AddOutline(const NodePlan& plan, ToolkitState& toolkit, const Component& component) {
+// Records the little that is known of a component before its packages are installed: its name, and
+// which of the needed headers it has.
+void AddExpectedComponent(const NodePlan& plan, ToolkitState& toolkit, const Component& component) {
   toolkit.from_packages.push_back(component.name);
+  if (!toolkit.existing) return;
   stored::Tree::Part& part = toolkit.existing->parts.emplace_back();
   part.mutable_artifact()->set_component(component.name);
   for (const v1::Headers& headers : plan.stack().headers()) {
@@ -160,17 +170,18 @@ Status PlanPackages(NodePlan& plan) {
     for (const std::string& name : named) install.packages[name] = "";
     ASSIGN_OR_RETURN(const auto available, plan.snapshot().package_manager->Available(named));
     std::erase_if(named, [&](const std::string& name) { return available.contains(name); });
-    if (!named.empty()) return NotOffered(plan, named);
+    if (!named.empty()) return NotInRepositories(plan, named);
   }
   for (const auto& [name, version] : plan.state.packages.for_toolkits) {
     (installed->contains(name) ? reinstall : install).packages[name] = version;
   }
   for (const PackageOrder& order : {install, reinstall}) {
     if (order.packages.empty()) continue;
-    ASSIGN_OR_RETURN(const SimulatedOrder step, Simulate(plan, order));
+    ASSIGN_OR_RETURN(const SimulatedOrder step, SimulateAndCheck(plan, order));
     plan.state.packages.installs.push_back(step);
     Strings what;
-    if (!step.effects.installs.empty()) what.push_back("install " + Listed(step.effects.installs));
+    if (!step.effects.installs.empty())
+      what.push_back("install " + ListWithVersions(step.effects.installs));
     for (const auto& [name, version] : step.effects.replaces) {
       const std::string was = installed->contains(name) ? installed->at(name) : version;
       what.push_back(was == version ? "reinstall " + name
@@ -196,7 +207,7 @@ void CheckPackages(const NodePlan& plan, Checklist& list) {
 StatusOr<Strings> InstalledToolkitPackages(NodePlan& plan, const std::string& version) {
   ASSIGN_OR_RETURN(const auto* installed, plan.snapshot().InstalledPackages());
   Strings names = KeysOf(*installed);
-  std::erase_if(names, [&](const std::string& name) { return !BelongsTo(name, version); });
+  std::erase_if(names, [&](const std::string& name) { return !IsPackageOfToolkit(name, version); });
   return names;
 }
 
@@ -219,19 +230,19 @@ Status CompleteFromPackages(NodePlan& plan, ToolkitState& toolkit, const Strings
     const Strings packages = ToolkitPackages(component, version, plan.snapshot().UsesRpm());
     Strings to_get = packages;
     std::erase_if(to_get, [&](const std::string& package) { return installed->contains(package); });
-    // If all are installed, their files have been deleted.
+    // If all are installed, someone has deleted their files. A required component is reinstalled.
     if (to_get.empty() && !Contains(required, name)) continue;
     if (to_get.empty()) to_get = packages;
     Strings lacking = to_get;
     std::erase_if(lacking, [&](const std::string& package) { return !available[package].empty(); });
-    if (!lacking.empty() && Contains(required, name)) return NotOffered(plan, lacking);
+    if (!lacking.empty() && Contains(required, name)) return NotInRepositories(plan, lacking);
     if (!lacking.empty()) continue;
     for (const std::string& package : to_get) {
       plan.state.packages.for_toolkits[package] =
           MatchingVersion(toolkit, HolderOf(component, Version::Of(version)[0]), packages,
                           *installed, available[package]);
     }
-    AddOutline(plan, toolkit, component);
+    AddExpectedComponent(plan, toolkit, component);
   }
   return OkStatus();
 }
@@ -239,13 +250,14 @@ Status CompleteFromPackages(NodePlan& plan, ToolkitState& toolkit, const Strings
 Status PlanRemoval(NodePlan& plan, const std::string& version, const Strings& packages) {
   PackageOrder order = {Verb::kRemove};
   for (const std::string& name : packages) order.packages[name] = "";
-  // These two bring the driver, and without them an unattended upgrade would remove it as unused.
-  if (Contains(packages, "cuda" + Suffix(version)) ||
-      Contains(packages, "cuda-runtime" + Suffix(version))) {
+  // These two metapackages depend on the driver. Once they are gone, an unattended upgrade would
+  // remove it as unused, unless it is marked to stay.
+  if (Contains(packages, "cuda" + PackageSuffix(version)) ||
+      Contains(packages, "cuda-runtime" + PackageSuffix(version))) {
     ASSIGN_OR_RETURN(const auto* installed, plan.snapshot().InstalledPackages());
     std::ranges::copy_if(KeysOf(*installed), std::back_inserter(order.keeps), IsDriverPackage);
   }
-  ASSIGN_OR_RETURN(const SimulatedOrder step, Simulate(plan, order));
+  ASSIGN_OR_RETURN(const SimulatedOrder step, SimulateAndCheck(plan, order));
   plan.state.packages.removals.push_back(step);
   plan.AddChange(
       kPackagesResource,

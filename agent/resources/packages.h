@@ -10,11 +10,12 @@ namespace gpuform::agent {
 // The installed packages that belong to CUDA X.Y.
 StatusOr<Strings> InstalledToolkitPackages(NodePlan& plan, const std::string& version);
 
-// Asks for the packages of the `required` components, and of the `optional` ones that the node's
-// repositories have.
+// Asks for the packages of the `required` components, and of those `optional` ones that the node's
+// repositories have. Refuses if a required one is not on offer.
 Status CompleteFromPackages(NodePlan& plan, ToolkitState& toolkit, const Strings& required,
                             const Strings& optional);
 
+// Plans to remove the packages of a retired toolkit, after the change has committed.
 Status PlanRemoval(NodePlan& plan, const std::string& version, const Strings& packages);
 
 }  // namespace gpuform::agent

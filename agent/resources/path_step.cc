@@ -9,8 +9,9 @@
 namespace gpuform::agent {
 namespace {
 
-// One host's switch would be every host's, outside any plan or budget, and its links would lead
-// into trees that only this host has. Giving such a path back does no such harm.
+// Refuses to write a path on a file system that other hosts share. That would switch them all,
+// outside any rollout, to trees that only this host has. Restoring such a path's original is
+// allowed.
 Status RefuseSharedPaths(NodePlan& plan) {
   if (plan.intent().IsRollback()) return OkStatus();
   Strings folders;
@@ -30,7 +31,8 @@ Status RefuseSharedPaths(NodePlan& plan) {
   return OkStatus();
 }
 
-// Building takes minutes, and a step holds only what was at its path when the plan was made.
+// Refuses if a path has changed while the trees were built. Its step holds only what was there when
+// the plan was made, so an undo would lose the newer thing.
 Status RefuseChangedPaths(NodePlan& plan) {
   for (const stored::Step& step : plan.path_steps) {
     ASSIGN_OR_RETURN(const stored::Entry now, ReadEntry(step.path()));

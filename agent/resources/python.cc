@@ -1,54 +1,43 @@
 #include "agent/resources/python.h"
 
 #include "agent/host/entry.h"
-#include "agent/host/file_system.h"
-#include "agent/host/identity.h"
 #include "agent/host/mounts.h"
 #include "agent/inspect/environment_scan.h"
-#include "agent/inspect/settings.h"
 #include "agent/resources/resource.h"
-#include "agent/resources/services.h"
 #include "agent/resources/trees.h"
 #include "common/folder.h"
-#include "common/process.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
 namespace {
 
-// Each module's name is an argument, so it stays text.
-constexpr char kImporter[] = R"(
-import importlib, sys
-for name in sys.argv[1:]:
-    try:
-        importlib.import_module(name)
-    except BaseException as error:
-        sys.exit(f"import {name}: {type(error).__name__}: {str(error)[-1500:]}")
-print("a fresh Python " + sys.version.split()[0] + " imported " + (", ".join(sys.argv[1:]) or "nothing"))
-)";
+// The environment's key in stored::Node::trees.
+std::string TreeKeyOf(const v1::Python& spec) { return "python " + spec.name(); }
 
-std::string KeyOf(const v1::Python& spec) { return "python " + spec.name(); }
-
-std::string EnvironmentSummary(const NodePlan& plan, const EnvironmentState& environment) {
-  const v1::Python& spec = environment.spec;
-  const auto old = std::find_if(plan.snapshot().live_stack.python().begin(),
-                                plan.snapshot().live_stack.python().end(),
-                                [&](auto& one) { return one.name() == spec.name(); });
+// The wheels that are new or have another version than in the live stack, each in words.
+Strings DescribeWheelChanges(const NodePlan& plan, const v1::Python& spec) {
+  const auto& live = plan.snapshot().live_stack.python();
+  std::map<std::string, std::string> old_versions;
+  if (const auto old = std::ranges::find(live, spec.name(), &v1::Python::name); old != live.end()) {
+    for (const v1::Wheel& wheel : old->wheels()) old_versions[wheel.name()] = wheel.version();
+  }
   Strings changes;
   for (const v1::Wheel& wheel : spec.wheels()) {
-    std::string was;
-    for (const v1::Wheel& other : old == plan.snapshot().live_stack.python().end()
-                                      ? v1::Python::default_instance().wheels()
-                                      : old->wheels()) {
-      if (other.name() == wheel.name()) was = other.version();
-    }
+    const std::string& was = old_versions[wheel.name()];
     if (was == wheel.version()) continue;
-    // What is built for CUDA matters most.
-    const bool leads = !wheel.cuda().empty() && !wheel.name().starts_with("nvidia-");
+    // The list is cut short, so the frameworks that are built for CUDA come first.
+    const bool is_framework = !wheel.cuda().empty() && !wheel.name().starts_with("nvidia-");
     changes.insert(
-        leads ? changes.begin() : changes.end(),
+        is_framework ? changes.begin() : changes.end(),
         Format("{} {}{}", wheel.name(), was.empty() ? "" : was + " to ", wheel.version()));
   }
+  return changes;
+}
+
+// The plan's line for an environment.
+std::string EnvironmentSummary(const NodePlan& plan, const EnvironmentState& environment) {
+  const v1::Python& spec = environment.spec;
+  const Strings changes = DescribeWheelChanges(plan, spec);
   std::string verb = plan.intent().IsRollback() ? "return to" : "switch to";
   if (environment.to_build) verb = environment.repairs.empty() ? "build" : "rebuild";
   return Format("{} the environment '{}' at {}: Python {}, {}{}{}", verb, spec.name(), spec.path(),
@@ -57,7 +46,8 @@ std::string EnvironmentSummary(const NodePlan& plan, const EnvironmentState& env
                 environment.repairs.empty() ? "" : "; " + environment.repairs);
 }
 
-Status CheckPlace(const NodePlan& plan, const v1::Python& spec) {
+// Refuses a path that cannot safely be replaced by the environment's link.
+Status CheckEnvironmentPath(const NodePlan& plan, const v1::Python& spec) {
   const std::string& path = spec.path();
   if (IsWithin(path, plan.layout().store) || IsWithin(path, plan.layout().state) ||
       IsWithin(plan.layout().store, path)) {
@@ -69,7 +59,7 @@ Status CheckPlace(const NodePlan& plan, const v1::Python& spec) {
     return OkStatus();
   const bool is_environment = Exists(path + "/pyvenv.cfg") || IsFolder(path + "/conda-meta");
   if (!is_environment && !ListFolder(path).value_or(Strings{""}).empty()) {
-    return Refused("{} is there, and is no Python environment", path)
+    return Refused("{} exists, and is not a Python environment", path)
         .Id(FindingId::kPythonPath)
         .Fix("Give the environment another `path`; or move that away, once nothing uses it.");
   }
@@ -84,7 +74,7 @@ Status CheckPlace(const NodePlan& plan, const v1::Python& spec) {
 
 Status PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment) {
   const v1::Python& spec = environment.spec;
-  // Packages may be about to bring it.
+  // The packages that are yet to be installed may bring the interpreter.
   if (plan.state.packages.installs.empty()) RETURN_IF_ERROR(FindInterpreter(plan, spec).status());
   for (const std::string& checkout : spec.editable()) {
     if (IsFolder(checkout)) continue;
@@ -109,7 +99,7 @@ Status PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment) {
 Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment) {
   const std::string recipe = RecipeOf(environment.spec);
   std::vector<const stored::Tree*> candidates;
-  const stored::Tree* live = LiveTree(plan, KeyOf(environment.spec));
+  const stored::Tree* live = LiveTree(plan, TreeKeyOf(environment.spec));
   if (live != nullptr) candidates.push_back(live);
   for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     if (&*tree != live) candidates.push_back(&*tree);
@@ -132,7 +122,7 @@ Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment) {
 // Asks for the link from the environment's path to its tree.
 void AddEnvironmentLink(NodePlan& plan, const EnvironmentState& environment) {
   const v1::Python& spec = environment.spec;
-  (*plan.next_node.mutable_trees())[KeyOf(spec)] = environment.tree.folder();
+  (*plan.next_node.mutable_trees())[TreeKeyOf(spec)] = environment.tree.folder();
   plan.desired_paths.push_back({.resource = kPythonResource,
                                 .what = Format("the environment '{}'", spec.name()),
                                 .summary = EnvironmentSummary(plan, environment),
@@ -141,43 +131,22 @@ void AddEnvironmentLink(NodePlan& plan, const EnvironmentState& environment) {
                                 .entries = {{spec.path(), LinkEntry(environment.tree.folder())}}});
 }
 
-// Only of gpuform's own environments: a hand-built one is kept, and comes back.
+// Lists what was changed by hand in the trees that a rollback leaves. An environment that was built
+// by hand needs no such list, since it is kept and comes back.
 Status ListLossesOfRollback(NodePlan& plan) {
   for (const v1::Python& live : plan.snapshot().live_stack.python()) {
-    const stored::Tree* tree = LiveTree(plan, KeyOf(live));
+    const stored::Tree* tree = LiveTree(plan, TreeKeyOf(live));
     if (tree == nullptr || !plan.snapshot().IsOurs(live.path())) continue;
     const auto next = std::ranges::find_if(
         plan.state.environments, [&](auto& one) { return one.spec.path() == live.path(); });
     const bool replaced = next != plan.state.environments.end();
     if (replaced && next->tree.folder() == tree->folder()) continue;
-    // This is much quicker than an inventory, and nothing must hold up a rollback without cause.
+    // A scan is much quicker than listing the packages, and a rollback should not wait for nothing.
     const auto scan = ScanEnvironment(*tree, false);
     if (!scan.ok() || DescribeDrift(*scan).empty()) continue;
     RETURN_IF_ERROR(ListLosses(plan, replaced ? next->spec : live));
   }
   return OkStatus();
-}
-
-// As the first service that uses it would import them.
-probe::Sandbox SandboxFor(const NodePlan& plan, const v1::Python& spec) {
-  probe::Sandbox sandbox;
-  sandbox.add_paths(spec.path());
-  for (const std::string& checkout : spec.editable()) sandbox.add_paths(checkout);
-  const auto user =
-      std::find_if(plan.state.services.begin(), plan.state.services.end(),
-                   [&](auto& one) { return one.spec.python() == spec.name() && one.stays; });
-  if (user == plan.state.services.end()) return sandbox;
-  // Not as it was planned: its drop-in may have changed since.
-  const facts::Subject subject = UnitNow(plan, user->spec).value_or(user->subject);
-  sandbox.set_uid(subject.user().uid());
-  sandbox.set_gid(subject.user().gid());
-  *sandbox.mutable_groups() = subject.user().groups();
-  for (const char* name : {"CUDA_HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"}) {
-    const std::string value = ValueOf(subject.environment(), name);
-    if (!value.empty()) sandbox.add_environment(Format("{}={}", name, value));
-    for (const std::string& path : Split(value, ": ")) sandbox.add_paths(path);
-  }
-  return sandbox;
 }
 
 Status ObserveEnvironments(NodePlan& plan) {
@@ -188,7 +157,7 @@ Status ObserveEnvironments(NodePlan& plan) {
       CompareWithPins(environment);
       continue;
     }
-    const stored::Tree* live = LiveTree(plan, KeyOf(spec));
+    const stored::Tree* live = LiveTree(plan, TreeKeyOf(spec));
     if (live == nullptr)
       return Corrupt("the node has no record of the environment '{}'", spec.name())
           .Id(FindingId::kStateCorrupt);
@@ -209,7 +178,7 @@ Status PlanEnvironments(NodePlan& plan) {
       if (!is_rollback) RETURN_IF_ERROR(RequireAsFound(plan, environment));
       continue;
     }
-    RETURN_IF_ERROR(CheckPlace(plan, spec));
+    RETURN_IF_ERROR(CheckEnvironmentPath(plan, spec));
     RETURN_IF_ERROR(PlanEnvironmentTree(plan, environment));
     if (!is_rollback && ReadLink(spec.path()) != environment.tree.folder())
       RETURN_IF_ERROR(ListLosses(plan, spec));
@@ -227,49 +196,6 @@ Status BuildEnvironments(NodePlan& plan, const Progress& progress) {
   return OkStatus();
 }
 
-void CheckEnvironments(const NodePlan& plan, VerifyPhase phase, Checklist& list) {
-  for (const EnvironmentState& environment : plan.state.environments) {
-    const v1::Python& spec = environment.spec;
-    if (phase == VerifyPhase::kLive && spec.as_found()) {
-      const Strings& differences = environment.differences;
-      list.Add(CheckId::kPythonPackages, spec.path(),
-               differences.empty() ? v1::Check::PASS : v1::Check::FAIL,
-               differences.empty()
-                   ? Format("its {} are the pinned ones", Count(spec.wheels_size(), "package"))
-                   : JoinSome(differences, 8));
-    } else if (phase == VerifyPhase::kLive) {
-      const std::string drift = DescribeDrift(environment.scan);
-      list.Add(
-          CheckId::kPythonFiles, spec.path(), drift.empty() ? v1::Check::PASS : v1::Check::FAIL,
-          drift.empty() ? Format("{} of {} {}", Count(environment.scan.files, "file"),
-                                 Count(spec.wheels_size(), "wheel"),
-                                 plan.intent().hash_all ? "match their hashes"
-                                                        : "are unchanged since they were hashed")
-                        : drift);
-    }
-    if (spec.as_found() && spec.imports().empty()) continue;
-    Probe probe = {CheckId::kPythonImport,
-                   spec.path(),
-                   {},
-                   environment.scan.fingerprint,
-                   plan.snapshot().gpus.gpus().empty()};
-    // What it imports also loads whatever the loader gives, and the checkouts' files.
-    probe.fingerprint += std::to_string(StampOf(plan.layout().LoaderCache())) +
-                         std::to_string(StampOf(spec.path() + "/bin/python")) +
-                         plan.snapshot().gpus.driver();
-    for (const ToolkitState& toolkit : plan.state.toolkits)
-      probe.fingerprint += toolkit.Fingerprint();
-    for (const std::string& checkout : spec.editable())
-      probe.fingerprint += FingerprintOf(checkout);
-    *probe.request.mutable_sandbox() = SandboxFor(plan, spec);
-    for (const std::string& word : Strings{spec.path() + "/bin/python", "-B", "-c", kImporter})
-      probe.request.mutable_program()->add_arguments(word);
-    for (const std::string& module : spec.imports())
-      probe.request.mutable_program()->add_arguments(module);
-    list.probes.push_back(probe);
-  }
-}
-
 }  // namespace
 
 std::string RecipeOf(v1::Python spec) {
@@ -279,39 +205,6 @@ std::string RecipeOf(v1::Python spec) {
   spec.clear_installer();
   spec.clear_cuda();
   return Sha256Of(spec.SerializeAsString());
-}
-
-StatusOr<std::string> FindInterpreter(const NodePlan& plan, const v1::Python& spec) {
-  const std::string name = "python" + spec.version();
-  const std::string program =
-      spec.interpreter().empty() ? FindProgram(name).value_or("") : spec.interpreter();
-  if (!FileSize(program)) {
-    const bool rpm = plan.snapshot().UsesRpm();
-    return NotFound("the environment '{}' needs {}, which is not on this node", spec.name(),
-                    program.empty() ? "Python " + spec.version() : program)
-        .Id(FindingId::kPythonInterpreter)
-        .Fix(
-            "Add {0} and {0}-{1} to `packages`, if the node's repositories have them. Or set "
-            "`version` to a Python that it has, or `interpreter` to one's path.",
-            name, rpm ? "devel" : "dev");
-  }
-  std::string writable = WritableByOthers(program);
-  // As it starts it runs its standard library, and the .pth files there.
-  const std::string prefix = Parent(Parent(RealPath(program).value_or(program)));
-  Strings folders = {prefix + "/lib/" + name, prefix + "/lib64/" + name};
-  if (prefix == "/usr") {
-    folders.insert(folders.end(),
-                   {"/usr/lib/python3", "/usr/local/lib/" + name, "/usr/local/lib64/" + name});
-  }
-  for (const std::string& folder : folders) {
-    if (writable.empty()) writable = WritableBelow(folder);
-  }
-  if (!writable.empty()) {
-    return Refused("{} is not run as root, since another user can write {}", program, writable)
-        .Id(FindingId::kPythonInterpreter)
-        .Fix("Use an interpreter that only root can change.");
-  }
-  return program;
 }
 
 Resource EnvironmentsResource() {

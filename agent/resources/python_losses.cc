@@ -1,50 +1,63 @@
+// Lists what would be lost by replacing an environment, so that the user can agree to it first.
 #include "agent/doctor/doctor.h"
 #include "agent/resources/python.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
+namespace {
 
-Status ListLosses(NodePlan& plan, const v1::Python& spec) {
-  if (!Exists(spec.path() + "/pyvenv.cfg") && !IsFolder(spec.path() + "/conda-meta"))
-    return OkStatus();
-  const auto found = TakeInventory(spec.path(), false);
-  if (!found.ok()) {
-    plan.summary.losses.push_back(
-        Printable(Format("{}: whatever it holds, since it cannot be read ({})", spec.path(),
-                         MessageOf(found.status()))));
-    return OkStatus();
-  }
-  // What a playbook installed and now drops is meant to go.
+using InstalledPackage = facts::Inventory::Package;
+
+// Whether one of `specs` installs this very checkout or version.
+bool IsInstalledByAny(const std::vector<const v1::Python*>& specs,
+                      const InstalledPackage& package) {
+  return Any(specs, [&](const v1::Python* spec) {
+    if (!package.checkout().empty()) return Contains(spec->editable(), package.checkout());
+    return Any(spec->wheels(), [&](const v1::Wheel& wheel) {
+      return wheel.name() == package.name() && wheel.version() == package.version();
+    });
+  });
+}
+
+// The new spec, and the live one if gpuform built what is there. What an earlier playbook installed
+// and this one drops is meant to go, and so is no loss.
+std::vector<const v1::Python*> SpecsAtPath(const NodePlan& plan, const v1::Python& spec) {
   std::vector<const v1::Python*> specs = {&spec};
   for (const v1::Python& live : plan.snapshot().live_stack.python()) {
     if (live.path() == spec.path() && plan.snapshot().IsOurs(spec.path())) specs.push_back(&live);
   }
-  const auto lose = [&](const std::string& what) {
+  return specs;
+}
+
+}  // namespace
+
+Status ListLosses(NodePlan& plan, const v1::Python& spec) {
+  if (!Exists(spec.path() + "/pyvenv.cfg") && !IsFolder(spec.path() + "/conda-meta"))
+    return OkStatus();
+  const auto add_loss = [&](const std::string& what) {
     plan.summary.losses.push_back(Printable(Format("{}: {}", spec.path(), what)));
   };
+  const auto found = TakeInventory(spec.path(), false);
+  if (!found.ok()) {
+    add_loss(Format("whatever it holds, since it cannot be read ({})", MessageOf(found.status())));
+    return OkStatus();
+  }
+  const std::vector<const v1::Python*> specs = SpecsAtPath(plan, spec);
   Strings replaced;
-  for (const facts::Inventory::Package& package : found->packages()) {
+  for (const InstalledPackage& package : found->packages()) {
+    if (IsInstalledByAny(specs, package)) continue;
     const std::string label = package.name() + " " + package.version();
-    const auto with = [&](const v1::Python* one, bool same_version) {
-      return Any(one->wheels(), [&](auto& wheel) {
-        return wheel.name() == package.name() &&
-               (!same_version || wheel.version() == package.version());
-      });
-    };
     if (!package.checkout().empty()) {
-      if (!Any(specs, [&](auto* one) { return Contains(one->editable(), package.checkout()); }))
-        lose(Format("{}, an editable install of {}", label, package.checkout()));
-    } else if (Any(specs, [&](auto* one) { return with(one, true); })) {
-      continue;
-    } else if (with(&spec, false)) {
+      add_loss(Format("{}, an editable install of {}", label, package.checkout()));
+    } else if (Any(spec.wheels(), [&](auto& wheel) { return wheel.name() == package.name(); })) {
       replaced.push_back(label);
     } else if (!Contains(Strings{"pip", "setuptools", "wheel"}, package.name())) {
-      lose(label + ", which the playbook does not have");
+      add_loss(label + ", which the playbook does not have");
     }
   }
-  for (const std::string& edit : found->edits()) lose(edit);
-  // From one of gpuform's own trees these are carried along.
-  if (!plan.snapshot().IsOurs(spec.path())) std::ranges::for_each(found->strays(), lose);
+  for (const std::string& edit : found->edits()) add_loss(edit);
+  // The files that users add to one of gpuform's own trees are carried to the next.
+  if (!plan.snapshot().IsOurs(spec.path())) std::ranges::for_each(found->strays(), add_loss);
   if (!replaced.empty())
     plan.AddChange(kPythonResource, Format("in {}, other versions take the place of {}",
                                            spec.path(), Join(replaced)));

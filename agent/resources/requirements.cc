@@ -23,7 +23,8 @@ void CheckGpus(const NodePlan& plan, Checklist& list) {
   const std::string& capability = plan.stack().requirements().compute_capability();
   if (count.empty() && capability.empty()) return;
   const auto& gpus = plan.snapshot().gpus.gpus();
-  // With only a capability, a host that has no GPU is being prepared for one.
+  // If only a capability is required, a host without GPUs is taken to be an image that is being
+  // prepared.
   v1::Check::Result result = gpus.empty() && count.empty() ? v1::Check::SKIPPED : v1::Check::PASS;
   std::string wanted;
   for (const probe::Gpus::Gpu& gpu : gpus) {
@@ -42,9 +43,9 @@ void CheckGpus(const NodePlan& plan, Checklist& list) {
 }
 
 struct DriverFault {
-  // Empty if there is none.
+  // The fault in words. Empty if there is none.
   std::string what;
-  // The lowest branch that would do.
+  // The oldest driver branch that meets the stack's needs, such as 580.
   uint32_t branch = 0;
 };
 
@@ -73,9 +74,9 @@ DriverFault FindDriverFault(const NodePlan& plan) {
   return fault;
 }
 
-// Refuses a node that does not meet the requirements, with the steps to mend it.
+// Refuses a node that does not meet the requirements, with the steps to fix it.
 Status RequireHardware(NodePlan& plan) {
-  // Neither brings anything that the node has not run before.
+  // A rollback or a repair brings nothing that the node has not run before.
   if (plan.intent().IsRollback() || plan.stack().from_repair()) return OkStatus();
   if (const DriverFault fault = FindDriverFault(plan); !fault.what.empty()) {
     return Refused("{}", fault.what)

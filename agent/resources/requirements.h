@@ -6,7 +6,8 @@
 
 namespace gpuform::agent {
 
-// What probes compile for: the node's GPUs, else the required capability. 120 stands for 12.0.
+// The compute capabilities that probes compile for: those of the node's GPUs, or else the required
+// one. 120 stands for 12.0.
 std::vector<uint32_t> TargetCapabilities(const NodePlan& plan);
 
 }  // namespace gpuform::agent

@@ -13,25 +13,28 @@
 
 namespace gpuform::agent {
 
+// One Python environment of the stack.
 struct EnvironmentState {
   v1::Python spec;
+  // The tree that its path will lead to. Empty for an environment that is as found.
   stored::Tree tree;
-  // Of `tree`, unless it is still to be built.
+  // How `tree` compares with its record. Empty while the tree is still to be built.
   TreeScan scan;
   bool to_build = false;
-  // How the live tree has drifted, if that is why.
+  // How the live tree has drifted, if that is the reason for the build.
   std::string repairs;
-  // For one that is as found: how it differs from its pins.
+  // For an environment that is as found: how its packages differ from its pins.
   Strings differences;
 };
 
+// One service of the wanted stack, or of the live one.
 struct ServiceState {
   v1::Service spec;
   // The unit before the change.
   facts::Subject subject;
-  // False for one that only the live stack has.
+  // False for a service that only the live stack has.
   bool stays = true;
-  // Its variables only move out of its drop-in, so nothing changes for it.
+  // Its variables only move from its drop-in to a private file, so it needs no restart.
   bool only_migrates = false;
 };
 
@@ -53,7 +56,7 @@ struct PackagesState {
 
 struct HeadersState {
   std::vector<v1::Bridge> bridges;
-  // For each toolkit that is to be retired, the bridges that still need it, each in words.
+  // For each toolkit that is to be retired, the bridges that still need it, in words.
   std::map<std::string, Strings> borrowers;
 };
 
@@ -67,6 +70,7 @@ struct LoaderState {
   std::string stale_cache;
 };
 
+// A resource that must remember something from one hook to the next has a member here.
 struct ResourceStates {
   std::vector<ToolkitState> toolkits;
   PackagesState packages;
@@ -75,7 +79,8 @@ struct ResourceStates {
   std::vector<ServiceState> services;
   std::vector<EnvironmentState> environments;
   std::vector<ForeignPart> foreign_parts;
-  // Their paths are listed only once the trees that they lead to are built.
+  // The moves of users' files between trees. Their paths are listed only once the new trees are
+  // built.
   std::vector<stored::Carry> carries;
   std::vector<stored::Restart> restarts;
   std::vector<stored::CacheSwap> cache_swaps;

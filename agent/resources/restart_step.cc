@@ -9,7 +9,8 @@
 namespace gpuform::agent {
 namespace {
 
-// The best test that there is for a service with no `ready`. The plan has said which that is.
+// Whether a service that has no `ready` is up, by the best test that it allows.
+// DescribeReadinessTest in restarts.cc tells the user beforehand which test to expect.
 Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds deadline) {
   const std::string& unit = restart.service().unit();
   if (!unit.ends_with(".service")) return OkStatus();
@@ -18,17 +19,19 @@ Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds d
   const ServiceReply reply = AskIfReady(subject, {}, deadline);
   const ServingStatus serving = JudgeServing(subject, reply);
   if (serving.state != ServingStatus::State::kYes) return Unavailable("{}", serving.why);
-  // A job that has ended well has nothing left to watch.
+  // A health check has answered, or a one-shot job has succeeded, so there is nothing to wait for.
   if (reply || subject.unit().sub_state() == "exited") return OkStatus();
-  // The numbers may change with the stack. Of two ports, one may be a rendezvous that opens early.
+  // Ports are counted, since their numbers may change with the stack. A server that had several
+  // must open two, since the first may be only the rendezvous of its workers.
   if (!subject.running().has_port() &&
       subject.running().ports_size() < std::min(restart.old_ports_size(), 2)) {
-    return Unavailable("it listens on {}, and did on {} before; if that is meant, give it `ready`",
-                       Count(subject.running().ports_size(), "port"), restart.old_ports_size());
+    return Unavailable(
+        "it listens on {}, and listened on {} before; if that is meant, give it `ready`",
+        Count(subject.running().ports_size(), "port"), restart.old_ports_size());
   }
   // A server may listen before it loads its model.
   if (subject.unit().age_seconds() >= WatchTime().count()) return OkStatus();
-  return Unavailable("it has yet to stay up for {} s", WatchTime().count());
+  return Unavailable("it has not yet been up for {} s", WatchTime().count());
 }
 
 Status AwaitServing(const stored::Restart& restart, const v1::Service::Request& ready,

@@ -12,7 +12,8 @@ StepKind RestartStepKind();
 // Adds one step for all of the plan's restarts, if it has any.
 Status AddRestartStep(NodePlan& plan);
 
-// Starts them all, then waits for each. Returns a failed check for the first that does not come up.
+// Starts all of the units, and then waits for each. Returns a failed check for the first that does
+// not come up, or nothing if all do.
 std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restarts,
                                      const Progress& progress);
 

@@ -15,10 +15,11 @@
 namespace gpuform::agent {
 namespace {
 
-constexpr std::chrono::seconds kDeadlineOfAnAnswer{30};
+constexpr std::chrono::seconds kReadinessReplyDeadline{30};
 
-// Completes "it is up once". restart_step.cc makes the same choice of a test.
-std::string TestInWords(const stored::Restart& restart, const facts::Subject& next) {
+// Completes the plan's phrase "it is up once". This is a forecast from the unit's files:
+// restart_step.cc chooses the test from the unit as it runs after the start.
+std::string DescribeReadinessTest(const stored::Restart& restart, const facts::Subject& next) {
   if (restart.service().has_ready()) return RedactUrl(restart.service().ready().url()) + " answers";
   const uint32_t port = restart.ignores_named_port() ? 0 : next.unit().port();
   if (port != 0 && next.unit().has_health_check())
@@ -29,8 +30,9 @@ std::string TestInWords(const stored::Restart& restart, const facts::Subject& ne
   return Format("it {}, since it has no `ready` and no port", watch);
 }
 
-// Those that run, and that systemd stops with `unit`, each with the one that takes it along.
-std::vector<std::pair<std::string, std::string>> DependentsOf(const std::string& unit) {
+// The running units that systemd stops together with `unit`, each paired with the unit whose stop
+// causes its own.
+std::vector<std::pair<std::string, std::string>> RunningDependentsOf(const std::string& unit) {
   std::vector<std::pair<std::string, std::string>> running;
   Strings reached = {unit};
   for (size_t i = 0; i < reached.size(); ++i) {
@@ -44,19 +46,20 @@ std::vector<std::pair<std::string, std::string>> DependentsOf(const std::string&
   return running;
 }
 
+// Fills in the plan's restarts and cache swaps, and the stale runs of the next node. Use it once.
 class RestartPlanner {
  public:
   explicit RestartPlanner(NodePlan& plan) : plan_(plan), stale_(StaleRunsOf(plan)) {}
 
   Status Run() {
-    const std::vector<OtherUser> others = FindOtherUsers(plan_);
+    const std::vector<UnmanagedUnit> others = FindAffectedUnmanagedUnits(plan_);
     RETURN_IF_ERROR(CheckEnvironmentsStay(plan_, others));
     for (const ServiceState& service : plan_.state.services) PlanService(service);
     for (const std::string& unit : plan_.intent().must_restart) RETURN_IF_ERROR(AddRequested(unit));
     RETURN_IF_ERROR(AddDependents());
-    for (const OtherUser& other : others) {
-      TrackRun(plan_, other.unit, other.pid, other.effect, stale_);
-      left_running_[other.unit] = other.effect.reasons;
+    for (const UnmanagedUnit& other : others) {
+      TrackRun(plan_, other.unit, other.pid, other.impact, stale_);
+      left_running_[other.unit] = other.impact.reasons;
     }
     DropRestoredRuns(plan_, stale_);
     std::erase_if(stale_, [&](auto& run) { return IsRestarted(run.unit()); });
@@ -75,64 +78,68 @@ class RestartPlanner {
   bool IsRestarted(const std::string& unit) const { return plan_.Restarts(unit); }
 
   // Null for a unit that neither stack names.
-  const ServiceState* Managed(const std::string& unit) const {
+  const ServiceState* ManagedService(const std::string& unit) const {
     const auto found = std::ranges::find_if(plan_.state.services,
                                             [&](auto& one) { return one.spec.unit() == unit; });
     return found == plan_.state.services.end() ? nullptr : &*found;
   }
 
+  // Under RestartLimit::kOnlyIfDown, the service must be down, and no other service may stop with
+  // it.
   bool MayRestart(const ServiceState& service) const {
     if (service.spec.never_restart() || plan_.intent().may_restart == RestartLimit::kNone)
       return false;
     if (plan_.intent().may_restart == RestartLimit::kAllAffected) return true;
     const ServingStatus::State state =
         JudgeServing(service.subject,
-                     AskIfReady(service.subject, service.spec, kDeadlineOfAnAnswer))
+                     AskIfReady(service.subject, service.spec, kReadinessReplyDeadline))
             .state;
     const auto is_service = [](auto& one) { return one.first.ends_with(".service"); };
     return state == ServingStatus::State::kDown &&
-           !Any(DependentsOf(service.spec.unit()), is_service);
+           !Any(RunningDependentsOf(service.spec.unit()), is_service);
   }
 
+  // Restarts the service if this change affects it or an earlier one left it stale, and if that is
+  // allowed.
   void PlanService(const ServiceState& service) {
     const std::string& unit = service.spec.unit();
-    Effect effect = EffectOn(plan_, service);
+    UnitImpact impact = ImpactOn(plan_, service);
     const std::string& state = service.subject.unit().active_state();
     const bool runs = state != "inactive" && state != "failed";
     // Taking a service out of the playbook is no reason to restart it, but taking its stack away
     // is.
-    if (!service.stays && !plan_.intent().IsRollback() && effect.reasons == Strings{"settings"}) {
+    if (!service.stays && !plan_.intent().IsRollback() && impact.ChangesOnlySettings()) {
       if (!runs) return;
       return plan_.AddFinding(
           v1::Finding::WARNING, FindingId::kServiceStale, unit,
           Format("{} is not restarted, so it goes on with its old settings", unit),
           "Restart it when the host can be spared.");
     }
-    if (effect.outdates_caches) PlanCaches(plan_, service);
-    if (runs) TrackRun(plan_, unit, 0, effect, stale_);
+    if (impact.outdates_caches) PlanCaches(plan_, service);
+    if (runs) TrackRun(plan_, unit, 0, impact, stale_);
     const auto stale = std::ranges::find(stale_, unit, &stored::StaleRun::unit);
-    if (effect.reasons.empty() && (stale == stale_.end() || !service.stays)) return;
+    if (impact.reasons.empty() && (stale == stale_.end() || !service.stays)) return;
     if ((!runs && !service.stays) || !MayRestart(service)) {
-      if (!effect.reasons.empty()) left_running_[unit] = effect.reasons;
+      if (!impact.reasons.empty()) left_running_[unit] = impact.reasons;
       return;
     }
-    if (effect.reasons.empty())
-      effect.reasons.assign(stale->reasons().begin(), stale->reasons().end());
-    Add(service.spec, runs, "for its new " + Join(effect.reasons));
+    if (impact.reasons.empty())
+      impact.reasons.assign(stale->reasons().begin(), stale->reasons().end());
+    AddRestart(service.spec, runs, "for its new " + Join(impact.reasons));
   }
 
-  // One that the caller asked for.
+  // Adds a unit of Intent::must_restart.
   Status AddRequested(const std::string& unit) {
-    const ServiceState* managed = Managed(unit);
-    const bool is_asked = plan_.intent().may_restart == RestartLimit::kAllAffected;
-    if (IsRestarted(unit) || (!is_asked && (managed == nullptr || !MayRestart(*managed))))
+    const ServiceState* managed = ManagedService(unit);
+    const bool is_by_operator = plan_.intent().may_restart == RestartLimit::kAllAffected;
+    if (IsRestarted(unit) || (!is_by_operator && (managed == nullptr || !MayRestart(*managed))))
       return OkStatus();
     ASSIGN_OR_RETURN(const UnitState state, AskUnitState(unit));
     v1::Service spec = managed != nullptr ? managed->spec : v1::Service();
     spec.set_unit(unit);
-    // It was down already, so who else uses the GPUs is no reason to leave it so.
-    if (is_asked) spec.set_ignore_other_gpu_processes(true);
-    Add(spec, state.Runs(), "which does not serve");
+    // The unit does not serve anyway, so other processes on the GPUs are no reason to refuse.
+    if (is_by_operator) spec.set_ignore_other_gpu_processes(true);
+    AddRestart(spec, state.Runs(), "which does not serve");
     return OkStatus();
   }
 
@@ -140,7 +147,8 @@ class RestartPlanner {
   Status AddDependents() {
     const size_t planned = plan_.state.restarts.size();
     for (size_t i = 0; i < planned; ++i) {
-      for (const auto& [other, cause] : DependentsOf(plan_.state.restarts[i].service().unit())) {
+      for (const auto& [other, cause] :
+           RunningDependentsOf(plan_.state.restarts[i].service().unit())) {
         if (IsRestarted(other)) continue;
         if (AskUnitState(other).value_or(UnitState()).cannot_restart) {
           return Refused("systemd would stop {} with {}, and it cannot be started again", other,
@@ -148,16 +156,17 @@ class RestartPlanner {
               .Id(FindingId::kServiceUnit)
               .Fix("Wait until it has ended, or have its owner stop it.");
         }
-        v1::Service spec = Managed(other) != nullptr ? Managed(other)->spec : v1::Service();
+        v1::Service spec =
+            ManagedService(other) != nullptr ? ManagedService(other)->spec : v1::Service();
         spec.set_unit(other);
         spec.set_ignore_other_gpu_processes(true);
-        Add(spec, true, "which systemd stops with " + cause);
+        AddRestart(spec, true, "which systemd stops with " + cause);
       }
     }
     return OkStatus();
   }
 
-  void Add(const v1::Service& spec, bool runs, const std::string& why) {
+  void AddRestart(const v1::Service& spec, bool runs, const std::string& why) {
     const std::string& unit = spec.unit();
     stored::Restart& restart = plan_.state.restarts.emplace_back();
     *restart.mutable_service() = spec;
@@ -168,16 +177,17 @@ class RestartPlanner {
         (old == plan_.snapshot().live_stack.services().end() ? spec : *old).ready();
     std::string test;
     if (unit.ends_with(".service")) {
-      const ServiceState* managed = Managed(unit);
+      const ServiceState* managed = ManagedService(unit);
       const facts::Subject next =
           SurveyService(spec, managed != nullptr ? std::optional(PlannedDropIn(plan_, *managed))
                                                  : std::nullopt)
               .value_or(facts::Subject());
       *restart.mutable_old_ports() = next.running().ports();
-      // Such a unit may only connect there now and then, and cannot be given a `ready`.
+      // An unmanaged unit whose command names a port that it does not listen on may be a client of
+      // that port. It cannot be given a `ready`, so the port is ignored.
       restart.set_ignores_named_port(managed == nullptr && next.running().has_silent_port() &&
                                      !Contains(plan_.intent().must_restart, unit));
-      test = "; it is up once " + TestInWords(restart, next);
+      test = "; it is up once " + DescribeReadinessTest(restart, next);
     }
 
     plan_.AddChange(kServiceResource,
@@ -186,7 +196,7 @@ class RestartPlanner {
 
   NodePlan& plan_;
   std::vector<stored::StaleRun> stale_;
-  // The units that this plan affects and does not restart, with what they get a new one of.
+  // The units that this plan affects and does not restart, with their UnitImpact::reasons.
   std::map<std::string, Strings> left_running_;
 };
 

@@ -10,7 +10,7 @@ namespace gpuform::agent {
 namespace {
 
 // Where /usr/local/cuda leads once gpuform has given it back.
-std::string DefaultIfLeftAlone(const NodePlan& plan) {
+std::string UnmanagedDefaultToolkit(const NodePlan& plan) {
   std::string link = plan.layout().DefaultToolkit();
   const std::string record = AlternativesRecordOf(plan.layout(), link);
   const std::string& path = record.empty() ? link : record;
@@ -20,8 +20,9 @@ std::string DefaultIfLeftAlone(const NodePlan& plan) {
   return target.empty() || target.starts_with('/') ? target : Parent(link) + "/" + target;
 }
 
-// Only /usr/local/cuda-X.Y is retired, and no one must think that a toolkit elsewhere was.
-Status NoteOtherPlaces(NodePlan& plan, const std::string& version) {
+// Only /usr/local/cuda-X.Y is retired. Refuses or warns if the toolkit's files are elsewhere, so
+// that no one thinks that they were removed.
+Status CheckOtherLocations(NodePlan& plan, const std::string& version) {
   const std::string path = plan.layout().Toolkit(version);
   const std::string link = plan.layout().DefaultToolkit();
   if (IsFolder(link) && !ReadLink(link)) {
@@ -43,12 +44,13 @@ Status NoteOtherPlaces(NodePlan& plan, const std::string& version) {
   return OkStatus();
 }
 
+// Refuses to retire a toolkit that anything still uses, and lists the users.
 Status RequireUnused(NodePlan& plan, const std::string& version) {
   const std::string path = plan.layout().Toolkit(version);
   const std::string link = plan.layout().DefaultToolkit();
   Strings users = plan.state.headers.borrowers[version];
   if (plan.stack().default_toolkit().empty() &&
-      RealPath(DefaultIfLeftAlone(plan)) == RealPath(path)) {
+      RealPath(UnmanagedDefaultToolkit(plan)) == RealPath(path)) {
     users.push_back(Format("{} leads to it, and the playbook has no other default_toolkit", link));
   }
   ASSIGN_OR_RETURN(const Strings others,
@@ -74,14 +76,14 @@ Status RequireUnused(NodePlan& plan, const std::string& version) {
 Status PlanRetirements(NodePlan& plan) {
   for (const std::string& version : plan.stack().retired()) {
     const std::string path = plan.layout().Toolkit(version);
-    RETURN_IF_ERROR(NoteOtherPlaces(plan, version));
+    RETURN_IF_ERROR(CheckOtherLocations(plan, version));
     if (IsFolder(path)) RETURN_IF_ERROR(RequireUnused(plan, version));
     ASSIGN_OR_RETURN(const Strings packages, InstalledToolkitPackages(plan, version));
     if (!packages.empty()) {
       RETURN_IF_ERROR(PlanRemoval(plan, version, packages));
       continue;
     }
-    // gpuform's own link goes as any does that is no longer wanted.
+    // ComparePaths removes gpuform's own link, as it does any path that is no longer wanted.
     if (!Exists(path) || (plan.snapshot().IsOurs(path) && IsFolder(path))) continue;
     DesiredPaths desired = {
         .resource = kToolkitResource,

@@ -16,37 +16,35 @@ v1::Check::Result ResultOf(const ServingStatus& serving, const facts::Subject& s
   return serving.state == kUnknown ? v1::Check::UNKNOWN : v1::Check::FAIL;
 }
 
+void CheckOneService(const NodePlan& plan, const v1::Service& spec, Checklist& list) {
+  const auto subject = UnitNow(plan, spec);
+  if (!subject.ok()) {
+    list.Add(CheckId::kServiceActive, spec.unit(), v1::Check::UNKNOWN, MessageOf(subject.status()));
+    return;
+  }
+  const bool runs = subject->unit().active_state() == "active";
+  const std::optional<ServingStatus> ready =
+      runs ? JudgeReadiness(*subject, AskIfReady(*subject, spec, kReadyDeadline)) : std::nullopt;
+  const bool is_ready = ready && ready->state == ServingStatus::State::kYes;
+  const ServingStatus run = JudgeRun(*subject, is_ready);
+  // A repair gives `restart: never` to a service that it finds stopped, and leaves it so.
+  const bool is_left_stopped = run.state == ServingStatus::State::kStopped &&
+                               plan.stack().from_repair() && spec.never_restart();
+  if (is_left_stopped) return;
+  list.Add(CheckId::kServiceActive, spec.unit(), ResultOf(run, *subject), run.why);
+  if (ready) list.Add(CheckId::kServiceReady, spec.unit(), ResultOf(*ready, *subject), ready->why);
+  if (!runs || (ready && !is_ready) || !spec.has_smoke()) return;
+  // The smoke request costs the server real work, so its pass holds for the whole run of the unit.
+  list.probes.push_back(
+      {.id = CheckId::kServiceSmoke,
+       .subject = spec.unit(),
+       .fingerprint = subject->unit().invocation() + spec.smoke().SerializeAsString(),
+       .run = [spec] { return SendSmokeRequest(spec); }});
+}
+
 void CheckServiceHealth(const NodePlan& plan, Checklist& list) {
   for (const ServiceState& service : plan.state.services) {
-    if (!service.stays) continue;
-    const v1::Service& spec = service.spec;
-    const auto subject = UnitNow(plan, spec);
-    if (!subject.ok()) {
-      list.Add(CheckId::kServiceActive, spec.unit(), v1::Check::UNKNOWN,
-               MessageOf(subject.status()));
-      continue;
-    }
-    const bool runs = subject->unit().active_state() == "active";
-    const std::optional<ServingStatus> ready =
-        runs ? JudgeReadiness(*subject, AskIfReady(*subject, spec, kReadyDeadline)) : std::nullopt;
-    const bool is_ready = ready && ready->state == ServingStatus::State::kYes;
-    const ServingStatus run = JudgeRun(*subject, is_ready);
-    // A repair gives `restart: never` to a service that it finds stopped, and leaves it so.
-    if (run.state == ServingStatus::State::kStopped && plan.stack().from_repair() &&
-        spec.never_restart())
-      continue;
-    list.Add(CheckId::kServiceActive, spec.unit(), ResultOf(run, *subject), run.why);
-    if (ready)
-      list.Add(CheckId::kServiceReady, spec.unit(), ResultOf(*ready, *subject), ready->why);
-    if (!runs || (ready && !is_ready)) continue;
-    if (!spec.has_smoke()) continue;
-    // It costs the server real work, so it is asked once in each run of the unit.
-    Probe& smoke = list.probes.emplace_back(
-        Probe{CheckId::kServiceSmoke,
-              spec.unit(),
-              {},
-              subject->unit().invocation() + spec.smoke().SerializeAsString()});
-    smoke.run = [spec] { return SendSmokeRequest(spec); };
+    if (service.stays) CheckOneService(plan, service.spec, list);
   }
 }
 

@@ -13,31 +13,37 @@
 namespace gpuform::agent {
 namespace {
 
-// Values may be secrets, so only their places are named.
+// Why the unit does not get `value` for the variable `name`, or "" if it does. A value may be a
+// secret, so only the place where it is set is named.
+std::string VariableFault(const v1::Service& spec, const facts::Subject& subject,
+                          const std::string& name, const std::string& value) {
+  const facts::Setting* barrier = FindSetting(subject.unit().cut_off(), name);
+  if (barrier != nullptr && !spec.as_found())
+    return Format("{} cannot reach the server: {} does not pass it on", name, barrier->value());
+  if (const facts::Setting* theirs = FindSetting(subject.unit().overruled(), name)) {
+    return Format("{} gets another value at {}, but the playbook's value overrides it", name,
+                  theirs->origin());
+  }
+  const facts::Setting* setting = FindSetting(subject.environment(), name);
+  if (setting == nullptr)
+    return Format("{} is {}", name, spec.as_found() ? "not set" : "unset by a later line");
+  const bool is_same_toolkit = spec.as_found() && name == "CUDA_HOME" && RealPath(value) &&
+                               RealPath(value) == RealPath(setting->value());
+  // A script may add to a search path. For PATH itself, only which nvcc comes first matters.
+  const bool is_in_search_path =
+      name == "PATH" || (name.ends_with("_PATH") && StrContains(setting->value(), value));
+  if (setting->value() == value || is_same_toolkit || is_in_search_path) return "";
+  return Format("{} gets another value at {}, which beats gpuform's drop-in", name,
+                setting->origin());
+}
+
 Strings WrongVariables(const NodePlan& plan, const v1::Service& spec,
                        const facts::Subject& subject) {
   const Settings& environment = subject.environment();
   Strings faults;
   for (const auto& [name, value] : WantedVariables(plan, spec)) {
-    const facts::Setting* setting = FindSetting(environment, name);
-    if (const facts::Setting* barrier = FindSetting(subject.unit().cut_off(), name);
-        barrier != nullptr && !spec.as_found()) {
-      faults.push_back(
-          Format("{} cannot reach the server: {} does not pass it on", name, barrier->value()));
-    } else if (const facts::Setting* theirs = FindSetting(subject.unit().overruled(), name)) {
-      faults.push_back(Format("{} gets another value at {}, where the playbook's beats it", name,
-                              theirs->origin()));
-    } else if (setting == nullptr) {
-      faults.push_back(
-          Format("{} is {}", name, spec.as_found() ? "not set" : "unset by a later line"));
-    } else if (spec.as_found() && name == "CUDA_HOME" && RealPath(value) &&
-               RealPath(value) == RealPath(setting->value())) {
-      continue;
-    } else if (name != "PATH" && setting->value() != value &&
-               !(name.ends_with("_PATH") && StrContains(setting->value(), value))) {
-      faults.push_back(Format("{} gets another value at {}, which beats gpuform's drop-in", name,
-                              setting->origin()));
-    }
+    if (const std::string fault = VariableFault(spec, subject, name, value); !fault.empty())
+      faults.push_back(fault);
   }
   const auto nvcc = FindProgram("nvcc", ValueOf(environment, "PATH"));
   const auto own = spec.toolkit().empty()
@@ -49,7 +55,8 @@ Strings WrongVariables(const NodePlan& plan, const v1::Service& spec,
   return faults;
 }
 
-Strings Discrepancies(const NodePlan& plan, const v1::Service& spec,
+// The wrong variables, and a wrong interpreter.
+Strings SettingFaults(const NodePlan& plan, const v1::Service& spec,
                       const facts::Subject& subject) {
   Strings faults = WrongVariables(plan, spec, subject);
   const v1::Python* python = EnvironmentOf(plan.stack(), spec);
@@ -69,7 +76,8 @@ bool NeedsNoDropIn(const NodePlan& plan, const ServiceState& service) {
   if (!spec.as_found()) return false;
   if (plan.snapshot().Owned(DropInOf(plan.layout().etc, spec.unit())) == nullptr)
     return WrongVariables(plan, spec, service.subject).empty();
-  // The drop-in is this generation's, or one that a rollback must take away.
+  // The unit has a drop-in. Within one generation it stays. For another, it goes if the unit can do
+  // without it.
   if (plan.next_node.generation() == plan.snapshot().node.generation()) return false;
   const auto alone = SurveyService(spec, facts::Job::DropIn());
   return alone.ok() && WrongVariables(plan, spec, *alone).empty();
@@ -83,7 +91,7 @@ Status RequireUnit(const NodePlan& plan, const v1::Service& spec,
         .Id(FindingId::kServiceUnit)
         .Fix("Leave `services` out for this node.");
   }
-  // A unit that was masked since is drift, which must not stop a repair of the rest.
+  // A unit that has been masked since the apply is drift, which must not stop a repair of the rest.
   if (!subject.ok() && plan.intent().Restores()) return OkStatus();
   if (!subject.ok()) {
     return Error(subject.status())
@@ -91,7 +99,7 @@ Status RequireUnit(const NodePlan& plan, const v1::Service& spec,
         .Fix("Install the unit first: gpuform only adds a drop-in to it.");
   }
   if (subject->name() == spec.unit()) return OkStatus();
-  return Refused("{} is only an alias", spec.unit())
+  return Refused("{} is an alias of another unit", spec.unit())
       .Id(FindingId::kServiceUnit)
       .Fix("Write {}.", subject->name());
 }
@@ -128,7 +136,7 @@ void CheckServiceSettings(const NodePlan& plan, Checklist& list) {
   for (const v1::Service& spec : plan.stack().services()) {
     const auto subject = UnitNow(plan, spec);
     const Strings faults =
-        subject.ok() ? Discrepancies(plan, spec, *subject) : Strings{MessageOf(subject.status())};
+        subject.ok() ? SettingFaults(plan, spec, *subject) : Strings{MessageOf(subject.status())};
     if (!faults.empty()) {
       list.Add(CheckId::kServiceEnvironment, spec.unit(), v1::Check::FAIL, Join(faults, "\n"));
     } else if (!subject->opaque().empty() && !spec.python().empty()) {

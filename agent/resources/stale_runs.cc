@@ -33,6 +33,7 @@ std::vector<stored::StaleRun> StaleRunsOf(const stored::Node& node) {
 std::vector<stored::StaleRun> StaleRunsOf(const NodePlan& plan) {
   std::vector<stored::StaleRun> runs = StaleRunsOf(plan.snapshot().node);
   if (plan.snapshot().node.tracks_runs()) return runs;
+  // Without a record, a run counts as stale if it is older than its environment's link.
   for (const v1::Service& service : plan.snapshot().live_stack.services()) {
     const v1::Python* python = EnvironmentOf(plan.snapshot().live_stack, service);
     if (!service.never_restart() || python == nullptr || python->as_found()) continue;
@@ -45,7 +46,8 @@ std::vector<stored::StaleRun> StaleRunsOf(const NodePlan& plan) {
     stored::StaleRun& run = runs.emplace_back();
     run.set_unit(service.unit());
     run.set_invocation(state.invocation);
-    run.add_reasons("environment");
+    run.add_reasons(kNewEnvironment);
+    // No digest equals this, so no later plan counts as restoring it.
     (*run.mutable_began_with())[python->path()] = "not known";
   }
   return runs;
@@ -55,9 +57,9 @@ std::string DescribeStaleRun(const stored::StaleRun& run) {
   return Format("It has not been restarted since it got a new {}", Join(run.reasons(), " and "));
 }
 
-void TrackRun(const NodePlan& plan, const std::string& unit, uint32_t pid, const Effect& effect,
+void TrackRun(const NodePlan& plan, const std::string& unit, uint32_t pid, const UnitImpact& impact,
               std::vector<stored::StaleRun>& runs) {
-  if (effect.replaced.empty()) return;
+  if (impact.replaced.empty()) return;
   auto run = std::ranges::find(runs, unit, &stored::StaleRun::unit);
   if (run == runs.end()) {
     run = runs.emplace(runs.end());
@@ -67,15 +69,15 @@ void TrackRun(const NodePlan& plan, const std::string& unit, uint32_t pid, const
     if (pid != 0) run->set_started(StartTimeOf(pid));
   }
   auto& began_with = *run->mutable_began_with();
-  for (const auto& [path, was] : effect.replaced) {
+  for (const auto& [path, was] : impact.replaced) {
     if (!began_with.contains(path)) began_with[path] = was;
   }
   for (const stored::Step& step : plan.path_steps) {
     const std::string& tree = step.before().link();
-    if (effect.replaced.contains(step.path()) && tree.starts_with(plan.layout().Trees()))
+    if (impact.replaced.contains(step.path()) && tree.starts_with(plan.layout().Trees()))
       run->add_trees(tree);
   }
-  for (const std::string& reason : effect.reasons) {
+  for (const std::string& reason : impact.reasons) {
     if (!Contains(run->reasons(), reason)) run->add_reasons(reason);
   }
 }
@@ -86,7 +88,8 @@ void DropRestoredRuns(const NodePlan& plan, std::vector<stored::StaleRun>& runs)
     const auto restore = [&](const std::string& key, const std::string& now) {
       if (began_with.contains(key) && began_with[key] == now) began_with.erase(key);
     };
-    for (const stored::Step& step : plan.path_steps) restore(step.path(), DigestOf(step.after()));
+    for (const stored::Step& step : plan.path_steps)
+      restore(step.path(), DigestOfEntry(step.after()));
     for (const v1::Handover& one : plan.state.loader.handovers) restore(one.soname(), one.to());
   }
   std::erase_if(runs, [](auto& run) { return run.began_with().empty(); });

@@ -5,7 +5,7 @@
 
 namespace gpuform::agent {
 
-// The path steps must be known.
+// Whether the change writes or removes a drop-in. The path steps must be known.
 bool ReloadsSystemd(const NodePlan& plan);
 
 }  // namespace gpuform::agent

@@ -1,8 +1,7 @@
 #include "agent/resources/toolkit.h"
 
-#include "agent/host/alternatives.h"
 #include "agent/host/entry.h"
-#include "agent/resources/existing.h"
+#include "agent/resources/existing_toolkits.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/trees.h"
 #include "common/folder.h"
@@ -16,12 +15,13 @@ Strings ComponentsOf(const v1::Toolkit& toolkit) {
   return names;
 }
 
-Strings Without(Strings names, const Strings& others) {
+Strings Except(Strings names, const Strings& others) {
   std::erase_if(names, [&](const std::string& name) { return Contains(others, name); });
   return names;
 }
 
-std::string Summary(NodePlan& plan, const ToolkitState& toolkit) {
+// The plan's line for a toolkit that is gpuform's own tree.
+std::string ToolkitSummary(NodePlan& plan, const ToolkitState& toolkit) {
   const v1::Toolkit& wanted = toolkit.spec;
   const auto was = std::find_if(
       plan.snapshot().live_stack.toolkits().begin(), plan.snapshot().live_stack.toolkits().end(),
@@ -37,10 +37,10 @@ std::string Summary(NodePlan& plan, const ToolkitState& toolkit) {
     reasons.push_back(Format("{} from {} becomes {} from {}", was->release(), was->source(),
                              wanted.release(), wanted.source()));
   }
-  if (const Strings added = Without(ComponentsOf(wanted), ComponentsOf(*was)); !added.empty()) {
+  if (const Strings added = Except(ComponentsOf(wanted), ComponentsOf(*was)); !added.empty()) {
     reasons.push_back("add " + Join(added));
   }
-  if (const Strings gone = Without(ComponentsOf(*was), ComponentsOf(wanted)); !gone.empty()) {
+  if (const Strings gone = Except(ComponentsOf(*was), ComponentsOf(wanted)); !gone.empty()) {
     reasons.push_back("remove " + Join(gone));
   }
   if (const auto& damage = plan.trees.scans[live->folder()].damage; !damage.empty()) {
@@ -52,54 +52,6 @@ std::string Summary(NodePlan& plan, const ToolkitState& toolkit) {
   }
   return Format("{} {}: {}", toolkit.to_build ? "rebuild" : "switch", toolkit.path,
                 Join(reasons, "; "));
-}
-
-Status PlanDefault(NodePlan& plan, const ToolkitState& chosen) {
-  const std::string link = plan.layout().DefaultToolkit();
-  for (const ToolkitState& toolkit : plan.state.toolkits) {
-    if (!toolkit.existing || toolkit.existing->root != link) continue;
-    if (&toolkit == &chosen) return OkStatus();
-    return Refused("{} is CUDA {} itself, not a link, so it cannot lead to CUDA {}", link,
-                   toolkit.spec.version(), chosen.spec.version())
-        .Id(FindingId::kToolkitLink)
-        .Fix("Move that folder to {0}, at once make {1} a link to it, and apply again.",
-             toolkit.path, link);
-  }
-  DesiredPaths desired = {.resource = kToolkitResource,
-                          .what = "the default toolkit's link",
-                          .summary = Format("point {} at {}", link, chosen.path),
-                          .check = CheckId::kToolkitLink,
-                          .subject = link,
-                          .entries = {{link, LinkEntry(chosen.path)}}};
-  const std::string record = AlternativesRecordOf(plan.layout(), link);
-  const std::string now = ReadLink(link).value_or("");
-  const bool is_kept = chosen.spec.as_found() && plan.snapshot().Owned(record) == nullptr &&
-                       !now.empty() && RealPath(link) == RealPath(chosen.path);
-  if (const stored::Owned* owned = plan.snapshot().Owned(record.empty() ? link : record);
-      owned != nullptr && chosen.spec.as_found() && plan.intent().IsRollback()) {
-    // What gpuform found there, spelt as it was, is what that generation had.
-    const stored::Entry& found = owned->original();
-    const std::string target = found.link() + found.alternative().target();
-    const auto real = RealPath(target.starts_with('/') ? target : Parent(link) + "/" + target);
-    if (real && real == RealPath(chosen.path)) {
-      desired.entries = {{link, found}};
-      if (record.empty()) plan.desired_paths.push_back(desired);
-      return OkStatus();
-    }
-  }
-  if (!is_kept && !record.empty()) {
-    stored::Entry choice;
-    choice.mutable_alternative()->set_link(link);
-    choice.mutable_alternative()->set_target(chosen.path);
-    choice.mutable_alternative()->set_manual(true);
-    desired.entries = {{record, choice}};
-    desired.summary += ", through update-alternatives";
-  } else if (is_kept || now == BaseName(chosen.path) || now == chosen.path + "/") {
-    // The runfile's own spelling is as good.
-    desired.entries = {{link, LinkEntry(now)}};
-  }
-  plan.desired_paths.push_back(desired);
-  return OkStatus();
 }
 
 ToolkitState& AddToolkit(NodePlan& plan, const v1::Toolkit& spec) {
@@ -131,13 +83,13 @@ Status AddToolkitPaths(NodePlan& plan, Status (*choose_tree)(NodePlan&, ToolkitS
     }
     plan.desired_paths.push_back({.resource = kToolkitResource,
                                   .what = "CUDA " + toolkit.spec.release(),
-                                  .summary = Summary(plan, toolkit),
+                                  .summary = ToolkitSummary(plan, toolkit),
                                   .check = CheckId::kToolkitLink,
                                   .subject = toolkit.path,
                                   .entries = {{toolkit.path, LinkEntry(toolkit.tree.folder())}}});
   }
   const ToolkitState* chosen = plan.Toolkit(plan.stack().default_toolkit());
-  return chosen == nullptr ? OkStatus() : PlanDefault(plan, *chosen);
+  return chosen == nullptr ? OkStatus() : PlanDefaultToolkit(plan, *chosen);
 }
 
 Status BuildToolkits(NodePlan& plan, const Progress& progress) {

@@ -1,3 +1,4 @@
+// Builds a toolkit's tree: its archives' files, the conventional links, and the generated files.
 #include <unistd.h>
 
 #include <mutex>
@@ -6,7 +7,7 @@
 
 #include "agent/host/file_system.h"
 #include "agent/host/machine.h"
-#include "agent/resources/existing.h"
+#include "agent/resources/existing_toolkits.h"
 #include "agent/resources/link_stub.h"
 #include "agent/resources/trees.h"
 #include "common/components.h"
@@ -19,7 +20,7 @@ namespace gpuform::agent {
 namespace {
 
 constexpr char kStub[] = "lib/stubs/libcuda.so";
-// Each may need 64 MiB for xz.
+// Each unpacker may need 64 MiB for xz.
 constexpr size_t kMaxUnpackers = 8;
 
 std::string VersionJson(const v1::Toolkit& toolkit) {
@@ -33,13 +34,15 @@ std::string VersionJson(const v1::Toolkit& toolkit) {
   return json.dump(3) + "\n";
 }
 
-Status LinkCopy(const std::string& from, const std::string& root, const std::string& path) {
+Status HardLinkOrCopyLink(const std::string& from, const std::string& root,
+                          const std::string& path) {
   if (const auto target = ReadLink(from)) return MakeLinkInside(root, path, *target);
   const Status linked = HardLinkInside(from, root, path);
   // Two components may carry the same file.
   return absl::IsAlreadyExists(linked) ? OkStatus() : linked;
 }
 
+// Links into the new tree the files that others added to the live one.
 Status KeepExtras(const ToolkitState& toolkit) {
   const std::string& root = toolkit.tree.folder();
   for (const auto& [path, old] : toolkit.extras) {
@@ -47,7 +50,7 @@ Status KeepExtras(const ToolkitState& toolkit) {
     for (std::string folder = Parent(path); !Exists(root + "/" + folder); folder = Parent(folder)) {
       new_folders.push_back(folder);
     }
-    RETURN_IF_ERROR(LinkCopy(toolkit.extras_from + "/" + old, root, path));
+    RETURN_IF_ERROR(HardLinkOrCopyLink(toolkit.extras_from + "/" + old, root, path));
     // A private folder stays private.
     for (const std::string& folder : new_folders) {
       struct stat was{};
@@ -62,8 +65,8 @@ Status KeepExtras(const ToolkitState& toolkit) {
   return OkStatus();
 }
 
-Status AddFile(const std::string& root, const std::string& path, const std::string& content,
-               v1::Contents& generated) {
+Status WriteGeneratedFile(const std::string& root, const std::string& path,
+                          const std::string& content, v1::Contents& generated) {
   RETURN_IF_ERROR(OpenParentInside(root, path).status());
   RETURN_IF_ERROR(WriteFileAtomically(root + "/" + path, content));
   v1::File& file = *generated.add_files();
@@ -73,7 +76,8 @@ Status AddFile(const std::string& root, const std::string& path, const std::stri
   return OkStatus();
 }
 
-StatusOr<v1::Contents> Generate(const NodePlan& plan, const ToolkitState& toolkit) {
+// Writes the links and files that no archive has, and returns their list.
+StatusOr<v1::Contents> GenerateFiles(const NodePlan& plan, const ToolkitState& toolkit) {
   const std::string& root = toolkit.tree.folder();
   v1::Contents generated;
   RETURN_IF_ERROR(MakeFolders(root + "/include"));
@@ -87,11 +91,11 @@ StatusOr<v1::Contents> Generate(const NodePlan& plan, const ToolkitState& toolki
   }
   const std::string include = Exists(root + "/include/cuda.h") || !toolkit.existing
                                   ? root + "/include"
-                                  : toolkit.existing_at + "/" + toolkit.existing->include;
+                                  : toolkit.existing_at + "/" + toolkit.Existing().include;
   for (const std::string& path : GeneratedFiles(toolkit)) {
     ASSIGN_OR_RETURN(const std::string content,
                      path == kStub ? DriverLinkStub(include) : VersionJson(toolkit.spec));
-    RETURN_IF_ERROR(AddFile(root, path, content, generated));
+    RETURN_IF_ERROR(WriteGeneratedFile(root, path, content, generated));
   }
   return generated;
 }
@@ -105,11 +109,12 @@ Status UnpackPart(const NodePlan& plan, const stored::Tree::Part& part, const st
       .Fix("Use the same version of gpuform on the controller and the node.");
 }
 
-// By path.
+// The stamp of each file, by its path in the tree.
 using Stamps = std::map<std::string, uint64_t>;
 
-// These files are shared with a live tree, where someone may edit them at any time. One that is no
-// longer as the plan found it gets no stamp, and is hashed.
+// Hard-links the parts that other trees have intact, and returns the files' stamps. Someone may
+// edit a live tree at any time, so a file that has changed since the plan gets the stamp 0, which
+// makes the next scan hash it.
 StatusOr<Stamps> LinkIntactParts(const NodePlan& plan, const ToolkitState& toolkit) {
   std::set<uint64_t> intact;
   for (const stored::Tree& tree : plan.trees.all) {
@@ -123,16 +128,24 @@ StatusOr<Stamps> LinkIntactParts(const NodePlan& plan, const ToolkitState& toolk
     for (const v1::File& file : toolkit.tree.parts(i).contents().files()) {
       const std::string from = toolkit.reuse[i] + "/" + file.path();
       const bool is_intact = intact.contains(StampOf(from));
-      RETURN_IF_ERROR(LinkCopy(from, root, file.path()));
+      RETURN_IF_ERROR(HardLinkOrCopyLink(from, root, file.path()));
       stamps[file.path()] = is_intact ? StampOf(from) : 0;
     }
   }
   return stamps;
 }
 
+// The stamp to record for a file of a new tree. A link gets 0, so the first scan reads it.
+uint64_t FirstStampOf(const v1::File& file, const std::string& root, const Stamps& linked) {
+  if (!file.link().empty()) return 0;
+  const auto shared = linked.find(file.path());
+  return shared != linked.end() ? shared->second : StampOf(root + "/" + file.path());
+}
+
 Status UnpackParts(const NodePlan& plan, const ToolkitState& toolkit, const Progress& progress) {
   const std::string& root = toolkit.tree.folder();
-  // One that repeats another's file must find that file whole, so it waits.
+  // An archive that repeats another's file must find that file complete, so it is unpacked
+  // afterwards.
   std::vector<const stored::Tree::Part*> together;
   std::vector<const stored::Tree::Part*> afterwards;
   std::set<std::string_view> paths;
@@ -144,7 +157,7 @@ Status UnpackParts(const NodePlan& plan, const ToolkitState& toolkit, const Prog
       repeats |= !paths.insert(file.path()).second;
     (repeats ? afterwards : together).push_back(&part);
   }
-  // The largest first, or it would end alone.
+  // The largest starts first, so that it does not run on alone at the end.
   std::ranges::stable_sort(together, std::greater(),
                            [](const auto* part) { return part->contents().archive_size(); });
   std::mutex mutex;
@@ -184,7 +197,8 @@ StatusOr<std::map<std::string, std::string>> LayoutLinks(const NodePlan& plan,
             .Fix("Leave one of them out of the toolkit's components.");
       }
       if (file.soname().empty()) continue;
-      // ldconfig would add the first itself, unrecorded; the linker needs the second.
+      // ldconfig would otherwise add the soname's link itself, unrecorded. The linker needs the
+      // unversioned name.
       links.emplace("lib/" + file.soname(), BaseName(file.path()));
       links.emplace(Format("lib/{}.so", LibraryStem(file.soname())), file.soname());
     }
@@ -203,7 +217,7 @@ Strings GeneratedFiles(const ToolkitState& toolkit) {
   Strings paths;
   if (!toolkit.existing) paths.emplace_back("version.json");
   if (toolkit.PartWith("include/cuda.h") != nullptr && toolkit.PartWith(kStub) == nullptr &&
-      (!toolkit.existing || GetsLayout(toolkit))) {
+      (!toolkit.existing || GetsLinkerFiles(toolkit))) {
     paths.emplace_back(kStub);
   }
   return paths;
@@ -214,16 +228,12 @@ Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const Progress&
   RETURN_IF_ERROR(MakeFolders(root));
   ASSIGN_OR_RETURN(const Stamps linked, LinkIntactParts(plan, toolkit));
   RETURN_IF_ERROR(UnpackParts(plan, toolkit, progress));
-  ASSIGN_OR_RETURN(const v1::Contents generated, Generate(plan, toolkit));
+  ASSIGN_OR_RETURN(const v1::Contents generated, GenerateFiles(plan, toolkit));
   *toolkit.tree.add_parts()->mutable_contents() = generated;
   RETURN_IF_ERROR(KeepExtras(toolkit));
   for (stored::Tree::Part& part : *toolkit.tree.mutable_parts()) {
     for (const v1::File& file : part.contents().files()) {
-      // A link gets none, and the first scan reads it.
-      const auto shared = linked.find(file.path());
-      part.add_stamps(!file.link().empty()     ? 0
-                      : shared != linked.end() ? shared->second
-                                               : StampOf(root + "/" + file.path()));
+      part.add_stamps(FirstStampOf(file, root, linked));
     }
   }
   return SyncFileSystem(root);

@@ -1,5 +1,6 @@
+// Checks each toolkit's files, that its compiler works, and that its libraries load.
 #include "agent/diagnose/compile_probes.h"
-#include "agent/resources/existing.h"
+#include "agent/resources/existing_toolkits.h"
 #include "agent/resources/toolkit.h"
 #include "common/components.h"
 
@@ -7,11 +8,11 @@ namespace gpuform::agent {
 namespace {
 
 // Of a toolkit that is as found, only what the stack lists must work.
-bool IsVouchedFor(const ToolkitState& toolkit, const std::string& component) {
+bool MustWork(const ToolkitState& toolkit, const std::string& component) {
   return !toolkit.spec.as_found() || Contains(toolkit.spec.components(), component);
 }
 
-void CheckFiles(const NodePlan& plan, const ToolkitState& toolkit, Checklist& list) {
+void CheckToolkitFiles(const NodePlan& plan, const ToolkitState& toolkit, Checklist& list) {
   std::vector<Damage> damage = toolkit.scan.damage;
   // A bridge has a check of its own.
   for (const v1::Bridge& bridge : plan.state.headers.bridges) {
@@ -33,7 +34,7 @@ void CheckFiles(const NodePlan& plan, const ToolkitState& toolkit, Checklist& li
 }
 
 void CheckCompiler(const ToolkitState& toolkit, VerifyPhase phase, Checklist& list) {
-  if (!IsVouchedFor(toolkit, "nvcc") ||
+  if (!MustWork(toolkit, "nvcc") ||
       (!Contains(toolkit.Components(), "nvcc") && toolkit.PartWith("bin/nvcc") == nullptr)) {
     list.Add(CheckId::kToolkitCompile, toolkit.Name(), v1::Check::SKIPPED,
              "the stack asks for no nvcc from it");
@@ -52,7 +53,7 @@ void CheckCompiler(const ToolkitState& toolkit, VerifyPhase phase, Checklist& li
 void CheckLibraries(const ToolkitState& toolkit, VerifyPhase phase, Checklist& list) {
   for (const std::string& soname : toolkit.Sonames()) {
     const Component* component = ComponentWithLibrary(soname);
-    if (component == nullptr || !IsVouchedFor(toolkit, component->name)) continue;
+    if (component == nullptr || !MustWork(toolkit, component->name)) continue;
     Probe probe = {CheckId::kToolkitLibrary,
                    Format("{}/{}", toolkit.Name(), soname),
                    {},
@@ -75,7 +76,7 @@ void CheckToolkits(const NodePlan& plan, VerifyPhase phase, Checklist& list) {
     if (!IsProbed(toolkit, phase)) continue;
     if (toolkit.existing) CheckExisting(toolkit, list);
     if (phase == VerifyPhase::kLive && !toolkit.tree.folder().empty())
-      CheckFiles(plan, toolkit, list);
+      CheckToolkitFiles(plan, toolkit, list);
     CheckCompiler(toolkit, phase, list);
     CheckLibraries(toolkit, phase, list);
   }

@@ -7,6 +7,11 @@
 
 namespace gpuform::agent {
 
+const ExistingToolkit& ToolkitState::Existing() const {
+  static const ExistingToolkit kNone;
+  return existing ? *existing : kNone;
+}
+
 std::vector<const stored::Tree::Part*> ToolkitState::Parts() const {
   std::vector<const stored::Tree::Part*> parts;
   if (existing) {

@@ -14,23 +14,28 @@
 
 namespace gpuform::agent {
 
-// Files are named by their paths in a flat toolkit, such as lib/libcudart.so, whatever its layout.
+// Files are named by their flat paths: those that they have in a toolkit with plain include/ and
+// lib/ folders, such as lib/libcudart.so, whatever this toolkit's layout is.
 struct ToolkitState {
-  // Those of the existing toolkit, then those from archives.
+  // The files by component: those of the existing toolkit, then those from archives.
   std::vector<const stored::Tree::Part*> Parts() const;
-  // Null where there is none.
+  // The file that has that soname. Null if there is none.
   const v1::File* Library(const std::string& soname) const;
+  // The component that has that file. Null if there is none.
   const stored::Tree::Part* PartWith(const std::string& file) const;
   Strings Sonames() const;
-  // `soname` and all that it loads from this toolkit, with what is needed before what needs it.
+  // `soname` and all that it loads from this toolkit, with each library after those that it needs.
   Strings Closure(const std::string& soname) const;
   Strings Components() const;
   std::string Name() const { return "cuda-" + spec.version(); }
-  // What is or will be there, which for an existing toolkit need not be the stack's.
+  // The X.Y.Z that is or will be installed. For an existing toolkit it need not be the stack's.
   std::string Release() const;
+  // Changes when any of the toolkit's files does.
   std::string Fingerprint() const {
     return scan.fingerprint + (existing ? existing->fingerprint : "");
   }
+  // The value of `existing`, or an empty one for gpuform's own tree.
+  const ExistingToolkit& Existing() const;
   std::string Header(const std::string& name) const { return path + "/" + include + "/" + name; }
   std::string LibraryFolder() const { return path + "/" + lib; }
 
@@ -42,21 +47,25 @@ struct ToolkitState {
 
   // Set for a toolkit that is not gpuform's own tree, even one that packages are yet to install.
   std::optional<ExistingToolkit> existing;
-  // Where its files are until the switch: not its root, if it has been retired and is coming back.
+  // Where the existing toolkit's files are until the switch. That is its root, unless it has been
+  // retired and is coming back.
   std::string existing_at;
-  // Components that packages will bring. What they hold is only known in outline.
+  // The components that packages will install. Until then only their names and the needed headers
+  // are known.
   Strings from_packages;
 
   // The whole toolkit, or the additions to an existing one; it has no folder if there are none.
   // A part for each artifact, in order. A built tree has one more, for the generated files.
   stored::Tree tree;
-  // Of `tree`, unless it is still to be built.
+  // How `tree` compares with its record. Empty while the tree is still to be built.
   TreeScan scan;
 
   bool to_build = false;
-  // For each artifact, a tree whose intact copy can be linked; empty to unpack its blob.
+  // For each artifact, the folder of a tree whose intact copy can be hard-linked. An empty one
+  // means that its blob is unpacked.
   Strings reuse;
-  // What others added to the live tree and the new one keeps: its path there, to its old path.
+  // Files that others added to the live tree, and that the new tree keeps. `extras` maps each one's
+  // new path to its path in the live tree, whose folder is `extras_from`.
   std::string extras_from;
   std::map<std::string, std::string> extras;
 };

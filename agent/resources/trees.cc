@@ -24,7 +24,8 @@ int FindPart(const stored::Tree& tree, const v1::Artifact& artifact) {
   return -1;
 }
 
-std::string Recipe(const NodePlan& plan, const ToolkitState& toolkit) {
+// A digest of all that decides a tree's files. Trees of the same recipe are interchangeable.
+std::string ToolkitRecipe(const NodePlan& plan, const ToolkitState& toolkit) {
   Sha256 recipe;
   recipe.AddField(kLayoutVersion);
   recipe.AddField(toolkit.existing ? "additions " + Join(GeneratedFiles(toolkit))
@@ -41,7 +42,7 @@ std::string Recipe(const NodePlan& plan, const ToolkitState& toolkit) {
   return recipe.Finish();
 }
 
-// Null if no tree on the node will do.
+// An intact tree of the toolkit's recipe, the live one first. Null if there is none.
 StatusOr<stored::Tree*> FindUsableTree(NodePlan& plan, const ToolkitState& toolkit) {
   if (stored::Tree* live = LiveTree(plan, toolkit.spec.version())) {
     ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*live));
@@ -52,8 +53,8 @@ StatusOr<stored::Tree*> FindUsableTree(NodePlan& plan, const ToolkitState& toolk
   for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     if (tree->recipe() != toolkit.tree.recipe()) continue;
     ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*tree));
-    const bool returns = LiveTree(plan, toolkit.spec.version()) == nullptr;
-    if (scan->damage.empty() && (scan->extras.empty() || returns)) return &*tree;
+    const bool is_coming_back = LiveTree(plan, toolkit.spec.version()) == nullptr;
+    if (scan->damage.empty() && (scan->extras.empty() || is_coming_back)) return &*tree;
   }
   return nullptr;
 }
@@ -72,7 +73,8 @@ StatusOr<std::string> FindIntactCopy(NodePlan& plan, const v1::Artifact& artifac
   return "";
 }
 
-// Unpacking an archive over a toolkit can turn its links lib64 and targets/ into real folders.
+// The flat path of a file that was added by hand. Unpacking an archive over a toolkit can turn its
+// links lib64 and targets/ into real folders.
 std::string FlatPath(const std::string& path) {
   Strings parts = Split(path, "/");
   if (parts.size() > 3 && parts[0] == "targets") parts.erase(parts.begin(), parts.begin() + 2);
@@ -80,6 +82,8 @@ std::string FlatPath(const std::string& path) {
   return Join(parts, "/");
 }
 
+// Decides which of the files that were added to the live tree by hand go into the new one, and
+// warns of the rest. `links` are the new tree's own.
 Status PlanExtras(NodePlan& plan, ToolkitState& toolkit,
                   const std::map<std::string, std::string>& links) {
   stored::Tree* live = LiveTree(plan, toolkit.spec.version());
@@ -95,7 +99,7 @@ Status PlanExtras(NodePlan& plan, ToolkitState& toolkit,
   }
   ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*live));
   toolkit.extras_from = live->folder();
-  Strings left;
+  Strings left_behind;
   for (const std::string& extra : scan->extras) {
     v1::File file;
     file.set_path(FlatPath(extra));
@@ -107,17 +111,18 @@ Status PlanExtras(NodePlan& plan, ToolkitState& toolkit,
     }
     clashes |= Contains(GeneratedFiles(toolkit), file.path()) || !StaysInside(file.path()) ||
                Contains(Strings{"bin", "include", "lib", "nvvm", "share", "targets"}, file.path());
-    if (clashes || !toolkit.extras.emplace(file.path(), extra).second) left.push_back(extra);
+    if (clashes || !toolkit.extras.emplace(file.path(), extra).second) left_behind.push_back(extra);
   }
-  if (left.empty()) return OkStatus();
+  if (left_behind.empty()) return OkStatus();
   plan.AddFinding(v1::Finding::WARNING, FindingId::kToolkitExtras, toolkit.Name(),
                   Format("the toolkit's own files take the place of what was added by hand: {}",
-                         JoinSome(left)),
+                         JoinSome(left_behind)),
                   Format("It stays in {}, and `gpuform gc` keeps it.", live->folder()));
   return OkStatus();
 }
 
-Status PlanBuild(NodePlan& plan, ToolkitState& toolkit) {
+// Plans a new tree, and counts the archives and the space that it needs.
+Status PlanToolkitBuild(NodePlan& plan, ToolkitState& toolkit) {
   toolkit.to_build = true;
   toolkit.tree.set_folder(ReserveTreeFolder(plan, toolkit.Name()));
 
@@ -165,8 +170,8 @@ void NeedBlob(NodePlan& plan, const std::string& sha256, uint64_t size) {
   needs.disk_bytes += size;
 }
 
-stored::Tree* LiveTree(NodePlan& plan, const std::string& version) {
-  const auto folder = plan.snapshot().node.trees().find(version);
+stored::Tree* LiveTree(NodePlan& plan, const std::string& key) {
+  const auto folder = plan.snapshot().node.trees().find(key);
   if (folder == plan.snapshot().node.trees().end()) return nullptr;
   for (stored::Tree& tree : plan.trees.all) {
     if (tree.folder() == folder->second) return &tree;
@@ -194,10 +199,10 @@ Status PlanTree(NodePlan& plan, ToolkitState& toolkit) {
       toolkit.existing && toolkit.tree.parts().empty() && GeneratedFiles(toolkit).empty();
   if (needs_no_tree) return OkStatus();
   toolkit.tree.set_additions(toolkit.existing.has_value());
-  toolkit.tree.set_recipe(Recipe(plan, toolkit));
+  toolkit.tree.set_recipe(ToolkitRecipe(plan, toolkit));
   ASSIGN_OR_RETURN(stored::Tree* const usable, FindUsableTree(plan, toolkit));
   if (usable != nullptr) return UseTree(plan, toolkit, *usable);
-  RETURN_IF_ERROR(PlanBuild(plan, toolkit));
+  RETURN_IF_ERROR(PlanToolkitBuild(plan, toolkit));
   (*plan.next_node.mutable_trees())[toolkit.spec.version()] = toolkit.tree.folder();
   return OkStatus();
 }

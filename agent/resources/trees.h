@@ -7,8 +7,9 @@
 
 namespace gpuform::agent {
 
-// Null if the active generation has none for that X.Y.
-stored::Tree* LiveTree(NodePlan& plan, const std::string& version);
+// The active generation's tree for `key`, which is a toolkit's X.Y or an environment's key. Null if
+// it has none.
+stored::Tree* LiveTree(NodePlan& plan, const std::string& key);
 
 // Adds `artifact` to the toolkit's tree, and asks the controller for its list of files unless the
 // node or the intent has that.
@@ -17,13 +18,13 @@ void AddPart(NodePlan& plan, ToolkitState& toolkit, const v1::Artifact& artifact
 // Picks an intact tree with the toolkit's parts and bridges, or plans a new one.
 Status PlanTree(NodePlan& plan, ToolkitState& toolkit);
 
-// Takes the toolkit's live tree, damaged or not.
+// Gives the toolkit its live tree, damaged or not.
 Status ObserveTree(NodePlan& plan, ToolkitState& toolkit);
 
 // The links that give a tree the conventional layout, and its bridges: path to target.
 StatusOr<std::map<std::string, std::string>> LayoutLinks(const NodePlan& plan,
                                                          const ToolkitState& toolkit);
-// The regular files that gpuform writes into it.
+// The regular files that gpuform writes into the toolkit's tree.
 Strings GeneratedFiles(const ToolkitState& toolkit);
 
 // Builds `toolkit.tree` and completes its record. After a failure the folder may hold some files.

@@ -42,7 +42,7 @@ StatusOr<baseline::Index> BaselineStore::ReadIndex(uint32_t changes) const {
   const auto format =
       has_header ? ParseNumber(text.substr(kFormatPrefix.size(), end - kFormatPrefix.size()))
                  : std::nullopt;
-  if (format > kBaselineFormat) {
+  if (format && *format > kBaselineFormat) {
     return Refused("{} has format {}, and this agent knows only up to {}", path, *format,
                    kBaselineFormat)
         .Id(FindingId::kStateNewer)

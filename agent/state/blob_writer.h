@@ -1,4 +1,4 @@
-// Streams one artifact into the node's blob store. Dropped before Finish, it leaves nothing.
+// Streams one archive into the node's blob store, where its name is its SHA-256.
 #pragma once
 
 #include <string>
@@ -9,11 +9,12 @@
 
 namespace gpuform::agent {
 
+// A writer that is destroyed before Finish leaves no file. Use it from one thread.
 class BlobWriter {
  public:
   static StatusOr<BlobWriter> Create(const Layout& layout, const std::string& sha256);
   Status Write(std::string_view data);
-  // Keeps the blob only if it matches its hash.
+  // Stores the blob durably if its bytes match its hash. Otherwise it fails and stores nothing.
   Status Finish();
 
  private:

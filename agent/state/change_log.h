@@ -11,23 +11,29 @@
 
 namespace gpuform::agent {
 
-// Whoever made a request.
+// The client that made a request, as the code that serves the request sees it.
 struct Caller {
+  // The name under which the client appears in records and logs.
   std::string actor;
+  // Sends the client one line about what the change is doing.
   std::function<void(const std::string&)> progress;
-  // Called from another thread.
+  // Whether the client has disconnected. It must be safe to call from any thread.
   std::function<bool()> has_gone;
 };
 
-// Only the holder of the node's lock writes one. It is a courtesy, so nothing here can fail.
+// Only the holder of the node's lock makes one. Errors are ignored, since a change must not fail
+// for want of its log.
 class ChangeLog {
  public:
+  // Clears the previous change's files, and starts a thread that watches for the caller to leave.
   ChangeLog(const Layout& layout, const Caller& caller);
 
-  // Also tells the caller.
+  // Appends a line to the log, and sends it to the caller.
   void Add(const std::string& doing) const;
+  // Saves the change's report for those who follow the log.
   void Finish(const v1::Report& report) const;
 
+  // Whether the caller of the latest change disconnected while it ran.
   static bool IsUnattended(const Layout& layout);
   // Passes the lines to `caller` until the node's lock is free. The report is empty if the change
   // did not reach its end.

@@ -24,7 +24,7 @@ void AddStepsOfFormat1(const stored::Journal& old, stored::Journal& journal) {
     add(kLdconfigStepName, refresh);
   }
   if (old.reloads_systemd()) add(kReloadStepName, stored::SystemdReload());
-  // It did not say which packages, and the undo does not need to know.
+  // Format 1 did not record which packages, and the undo does not need to know.
   if (old.runs_packages()) add(kPackageStepName, stored::PackageRun());
 }
 
@@ -54,7 +54,8 @@ stored::Journal MigrateJournal(const stored::Journal& journal) {
   *migrated.mutable_records() = journal.records();
   *migrated.mutable_kept_caches() = journal.kept_caches();
   AddStepsOfFormat1(journal, migrated);
-  // A gc looks like staging, and recovers like it too: what the journal names is deleted.
+  // The journal of a gc has no steps either. It is recovered as staging is: by deleting what it
+  // names.
   migrated.set_phase(stored::Journal::STAGING);
   if (!migrated.actions().empty()) migrated.set_phase(stored::Journal::SWITCHING);
   if (journal.runs_packages()) migrated.set_phase(stored::Journal::PACKAGES);

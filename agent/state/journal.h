@@ -20,10 +20,11 @@ inline constexpr std::string_view kPackageStepName = "packages";
 // A journal with no steps yet, for a change that `actor` begins now.
 stored::Journal StartJournal(const std::string& actor, stored::Journal::Phase phase);
 
+// A step in the form in which the journal stores it.
 stored::Action MakeAction(std::string_view kind, const google::protobuf::Message& record);
 
-// Returns a journal of format 1, which has a field for each kind of step, in today's form. Any
-// other comes back as it is.
+// Converts a journal of format 1, which has a field for each kind of step, to a list of typed
+// steps. Any other journal is returned unchanged.
 stored::Journal MigrateJournal(const stored::Journal& journal);
 
 }  // namespace gpuform::agent

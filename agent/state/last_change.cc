@@ -7,62 +7,66 @@
 namespace gpuform::agent {
 namespace {
 
-// The file is this, the node's count of changes before it on the same line, and a v1.LastChange.
+// The file's first line is this prefix and `changes_before`. A serialized v1.LastChange follows.
 constexpr std::string_view kFormat = "format 1 ";
 
-std::string FileOf(const Layout& layout) { return layout.state + "/last-change"; }
+std::string LastChangePath(const Layout& layout) { return layout.state + "/last-change"; }
 
-struct Note {
+struct LastChangeFile {
+  // The node's count of changes when this one began. A higher count means that it committed.
   uint64_t changes_before = 0;
   v1::LastChange change;
 };
 
-std::optional<Note> Read(const Layout& layout) {
-  const std::string text = ReadFile(FileOf(layout)).value_or("");
+std::optional<LastChangeFile> ReadLastChangeFile(const Layout& layout) {
+  const std::string text = ReadFile(LastChangePath(layout)).value_or("");
   const size_t end = text.find('\n');
   if (!text.starts_with(kFormat) || end == std::string::npos) return std::nullopt;
-  Note note = {ParseNumber(text.substr(kFormat.size(), end - kFormat.size())).value_or(0)};
-  if (!note.change.ParseFromString(text.substr(end + 1))) return std::nullopt;
-  return note;
+  LastChangeFile saved = {
+      ParseNumber(text.substr(kFormat.size(), end - kFormat.size())).value_or(0)};
+  if (!saved.change.ParseFromString(text.substr(end + 1))) return std::nullopt;
+  return saved;
 }
 
-void WriteNote(const Layout& layout, const Note& note) {
+void WriteLastChangeFile(const Layout& layout, const LastChangeFile& saved) {
   WriteFileAtomically(
-      FileOf(layout),
-      Format("{}{}\n{}", kFormat, note.changes_before, note.change.SerializeAsString()), 0600)
+      LastChangePath(layout),
+      Format("{}{}\n{}", kFormat, saved.changes_before, saved.change.SerializeAsString()), 0600)
       .IgnoreError();
 }
 
 }  // namespace
 
 void WriteLastChange(const Layout& layout, const Records& records, const v1::LastChange& change) {
-  WriteNote(layout, {records.node.changes(), change});
+  WriteLastChangeFile(layout, {records.node.changes(), change});
 }
 
 void MarkChangeHeard(const Layout& layout) {
-  auto note = Read(layout);
-  if (!note || !note->change.unheard()) return;
-  note->change.set_unheard(false);
-  WriteNote(layout, *note);
+  auto saved = ReadLastChangeFile(layout);
+  if (!saved || !saved->change.unheard()) return;
+  saved->change.set_unheard(false);
+  WriteLastChangeFile(layout, *saved);
 }
 
 std::optional<v1::LastChange> ReadLastChange(const Layout& layout, const Records& records,
                                              bool locked) {
-  auto note = Read(layout);
-  if (!note) return std::nullopt;
-  v1::LastChange& change = note->change;
+  auto saved = ReadLastChangeFile(layout);
+  if (!saved) return std::nullopt;
+  v1::LastChange& change = saved->change;
+  // The journal is gone, so a later recovery has finished what the failed undo left.
   if (change.outcome() == v1::Report::ROLLBACK_FAILED && !records.journal) {
-    change.set_outcome(records.node.changes() > note->changes_before ? v1::Report::CHANGED
-                                                                     : v1::Report::ROLLED_BACK);
+    change.set_outcome(records.node.changes() > saved->changes_before ? v1::Report::CHANGED
+                                                                      : v1::Report::ROLLED_BACK);
   }
   if (change.outcome() != v1::Report::OUTCOME_UNSPECIFIED || records.journal) return change;
   if (!locked && !NodeLock::CheckFree(layout.LockFile()).ok()) return change;
-  // It may have ended since either was read.
+  // The change has no outcome and does not run, so its agent has died, unless it ended just after
+  // the reads above. Read both again to tell.
   const auto now = Store::Read(layout.Database());
-  const auto again = Read(layout);
+  const auto again = ReadLastChangeFile(layout);
   if (!now.ok() || now->journal || !again) return change;
   if (again->change.SerializeAsString() != change.SerializeAsString()) return again->change;
-  const bool committed = now->node.changes() > note->changes_before;
+  const bool committed = now->node.changes() > saved->changes_before;
   change.set_outcome(committed ? v1::Report::CHANGED : v1::Report::ROLLED_BACK);
   if (!committed) {
     *change.add_findings() = MakeFinding(v1::Finding::ERROR, FindingId::kChangeInterrupted, "",

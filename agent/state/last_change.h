@@ -1,5 +1,6 @@
-// How the node's last change ended, for a caller who was not there to hear it. It is a courtesy,
-// so nothing here can fail. Only the holder of the node's lock writes it.
+// Records how the node's last change ended, for a caller that lost its connection before the end.
+// Errors are ignored, since a change must not fail for want of this record. Only the holder of the
+// node's lock writes it.
 #pragma once
 
 #include "agent/host/layout.h"
@@ -7,8 +8,9 @@
 
 namespace gpuform::agent {
 
-// `records` are those from before the change.
+// Replaces the record. `records` must be those from before the change.
 void WriteLastChange(const Layout& layout, const Records& records, const v1::LastChange& change);
+// Notes that the caller has received the outcome, so that later reports do not repeat it.
 void MarkChangeHeard(const Layout& layout);
 
 // Unset if the node has had none. For a change whose agent died, the records tell the outcome.

@@ -52,7 +52,7 @@ Status ReadAtRest(const Layout& layout, Records& records) {
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
   if (!records.journal) return CheckRecordsWhole(layout, records);
-  // That change may have ended just before the lock was tested.
+  // The journal's change may have ended between the read and the test of the lock.
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   if (!records.journal) return OkStatus();
   RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));

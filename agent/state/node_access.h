@@ -26,9 +26,10 @@ Error Interrupted(const stored::Journal& journal);
 v1::Report ReportOrFailure(v1::Report::Outcome on_error,
                            const std::function<StatusOr<v1::Report>(Records&)>& body);
 
+// Names the active generation and its playbook in the report.
 void SetGenerationAndPlaybook(const Records& records, v1::Report& report);
 
-// For a call that has changed nothing live and verified nothing.
+// The report of a call that has changed nothing live and verified nothing.
 v1::Report UnchangedReport();
 
 }  // namespace gpuform::agent

@@ -11,18 +11,18 @@
 namespace gpuform::agent {
 namespace {
 
-// Copies the records at `from` over `to` in one rename, just before which it calls `make_way`.
-Status Copy(const std::string& from, const std::string& to,
-            const std::function<Status()>& make_way = OkStatus) {
+// Copies the records at `from` over `to` in one rename, just before which it calls `before_rename`.
+Status CopyDatabase(const std::string& from, const std::string& to,
+                    const std::function<Status()>& before_rename = OkStatus) {
   // Always the same name, so that copies which are cut short do not pile up.
   const std::string copy = Parent(to) + "/state.copy";
-  const auto clear = [&] {
+  const auto remove_copy = [&] {
     for (const std::string& path : {copy + "-journal", copy}) {
       if (Exists(path)) unlink(path.c_str());
     }
   };
-  clear();
-  const absl::Cleanup tidy = clear;
+  remove_copy();
+  const absl::Cleanup cleanup = remove_copy;
   ASSIGN_OR_RETURN(Store store, Store::Open(from));
   RETURN_IF_ERROR(store.CopyTo(copy));
   {
@@ -31,11 +31,12 @@ Status Copy(const std::string& from, const std::string& to,
     if (fchmod(fd.get(), 0600) != 0 || fsync(fd.get()) != 0)
       return SystemError("cannot write {}", to);
   }
-  RETURN_IF_ERROR(make_way());
+  RETURN_IF_ERROR(before_rename());
   return Rename(copy, to);
 }
 
-// The damaged file keeps its own name too, until something replaces it.
+// Keeps a damaged database under a second name. A hard link is used so that `path` is never missing
+// before its replacement is ready.
 Status KeepDamaged(const std::string& path) {
   std::string kept = path + ".damaged";
   while (Exists(kept)) kept += "+";
@@ -45,7 +46,7 @@ Status KeepDamaged(const std::string& path) {
   return SystemError("cannot keep {} as {}", path, kept);
 }
 
-// 0 if it is missing or unreadable.
+// The count of committed changes in a database. 0 if it is missing or unreadable.
 uint32_t ChangesIn(const std::string& path) {
   return Store::Read(path).value_or(Records()).node.changes();
 }
@@ -62,7 +63,7 @@ void KeepSpareRecords(const Layout& layout) {
   if (Exists(layout.SpareDatabase())) return;
   const auto records = Store::Read(layout.Database());
   if (!records.ok() || records->journal || records->node.changes() == 0) return;
-  if (const Status copied = Copy(layout.Database(), layout.SpareDatabase()); !copied.ok())
+  if (const Status copied = CopyDatabase(layout.Database(), layout.SpareDatabase()); !copied.ok())
     LogWarning("cannot keep a spare copy of the records: " + MessageOf(copied));
 }
 
@@ -97,7 +98,7 @@ Status RestoreRecords(const Layout& layout) {
   if (PlanRecordsRepair(layout).empty()) return OkStatus();
   const std::string path = layout.Database();
   if (ChangesIn(layout.SpareDatabase()) != 0)
-    return Copy(layout.SpareDatabase(), path, [&] { return KeepDamaged(path); });
+    return CopyDatabase(layout.SpareDatabase(), path, [&] { return KeepDamaged(path); });
   RETURN_IF_ERROR(DropSpareRecords(layout));
   RETURN_IF_ERROR(KeepDamaged(path));
   RETURN_IF_ERROR(RemoveTree(path));

@@ -1,7 +1,7 @@
-// A second copy of state.db, from which `repair` brings a damaged one back. There is none while a
-// change runs, so it never describes another stack than the live one.
+// A second copy of state.db, from which `repair` restores a damaged one. The copy is deleted before
+// a change and made again after it, so it never describes a stack other than the live one.
 //
-// Whoever writes holds the node's lock.
+// The functions that write need the node's lock.
 #pragma once
 
 #include "agent/host/layout.h"
@@ -9,15 +9,19 @@
 
 namespace gpuform::agent {
 
+// Deletes the copy durably. It succeeds if there is none.
 Status DropSpareRecords(const Layout& layout);
-// Makes it if it is missing. A failure is only logged.
+// Makes the copy if it is missing and no change is unfinished. A failure is only logged.
 void KeepSpareRecords(const Layout& layout);
 
-// Fails if `records` are empty only because state.db was lost. A change would drop the spare.
+// Fails if `records` are empty only because state.db was lost. A change must not go ahead then,
+// since it would delete the spare copy.
 Status CheckRecordsWhole(const Layout& layout, const Records& records);
 
 // What RestoreRecords would do, in words. Empty if the records are in order.
 std::string PlanRecordsRepair(const Layout& layout);
+// Replaces a damaged or lost state.db by the spare copy, or by nothing if there is no copy. The
+// damaged file is kept as state.db.damaged. Healthy records are left alone.
 Status RestoreRecords(const Layout& layout);
 
 }  // namespace gpuform::agent

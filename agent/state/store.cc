@@ -11,7 +11,7 @@ namespace {
 constexpr char kIfDamaged[] =
     "The live stack still works. `gpuform repair` brings the file back from its spare copy.";
 
-// 0 for a file that has no tables yet.
+// The file's format, or 0 if it has no tables yet. Refuses a format that this agent does not know.
 StatusOr<uint64_t> FormatVersion(Database& database) {
   ASSIGN_OR_RETURN(const uint64_t version, database.Number("PRAGMA user_version"));
   if (version <= Store::kFormatVersion) return version;
@@ -31,8 +31,8 @@ Status ReadTable(Database& database, const char* table, std::vector<Record>& rec
   return database.Execute(Format("SELECT record FROM {} ORDER BY rowid", table), {}, parse);
 }
 
-Status Write(Database& database, const std::string& sql,
-             const std::vector<Database::Value>& values = {}) {
+Status ExecuteAtomically(Database& database, const std::string& sql,
+                         const std::vector<Database::Value>& values = {}) {
   return database.Atomically([&] { return database.Execute(sql, values); });
 }
 
@@ -42,11 +42,11 @@ Status SetFormat(Database& database, int version) {
 
 Status PutRecord(Database& database, const char* table, const std::string& key,
                  const google::protobuf::Message& record) {
-  return Write(database,
-               Format("INSERT INTO {} VALUES (CAST(?1 AS TEXT), ?2) "
-                      "ON CONFLICT (key) DO UPDATE SET record = ?2",
-                      table),
-               {key, record.SerializeAsString()});
+  return ExecuteAtomically(database,
+                           Format("INSERT INTO {} VALUES (CAST(?1 AS TEXT), ?2) "
+                                  "ON CONFLICT (key) DO UPDATE SET record = ?2",
+                                  table),
+                           {key, record.SerializeAsString()});
 }
 
 }  // namespace
@@ -81,7 +81,8 @@ StatusOr<Store> Store::Open(const std::string& path) {
 
 StatusOr<Records> Store::Read(const std::string& path) {
   Records records;
-  // Not by opening it: closing any descriptor of the file would drop this process's SQLite locks.
+  // Test with access() and not open(): closing any descriptor of the file would drop this process's
+  // SQLite locks.
   if (access(path.c_str(), R_OK) != 0) {
     if (errno == ENOENT) return records;
     return SystemError("cannot read {}", path);
@@ -102,7 +103,7 @@ StatusOr<Records> Store::Read(const std::string& path) {
   return records;
 }
 
-// Deleting SQLite's rollback journal is what commits.
+// SQLite commits by deleting its rollback journal, so it is the folder that must be synced.
 Status Store::Sync() const { return SyncFolder(Parent(database_.path())); }
 
 StatusOr<bool> Store::HasJournal() {
@@ -139,12 +140,12 @@ Status Store::ReplaceEvidence(const std::vector<stored::Evidence>& evidence) {
 }
 
 Status Store::DeleteGeneration(uint32_t number) {
-  return Write(database_, "DELETE FROM generations WHERE key = CAST(?1 AS TEXT)",
-               {int64_t{number}});
+  return ExecuteAtomically(database_, "DELETE FROM generations WHERE key = CAST(?1 AS TEXT)",
+                           {int64_t{number}});
 }
 
 Status Store::DeleteTree(const std::string& folder) {
-  return Write(database_, "DELETE FROM trees WHERE key = CAST(?1 AS TEXT)", {folder});
+  return ExecuteAtomically(database_, "DELETE FROM trees WHERE key = CAST(?1 AS TEXT)", {folder});
 }
 
 Status Store::CopyTo(const std::string& path) {

@@ -7,7 +7,7 @@
 namespace gpuform::agent {
 namespace {
 
-Strings Differences(const v1::Python& spec, const facts::Inventory& found) {
+Strings DifferencesFromPins(const v1::Python& spec, const facts::Inventory& found) {
   Strings differences;
   if (found.python() != spec.version())
     differences.push_back(Format("Python {} became {}", spec.version(), found.python()));
@@ -44,7 +44,7 @@ void CompareWithPins(EnvironmentState& environment) {
     environment.differences = {MessageOf(found.status())};
     return;
   }
-  environment.differences = Differences(environment.spec, *found);
+  environment.differences = DifferencesFromPins(environment.spec, *found);
   for (const std::string& site : found->sites())
     environment.scan.fingerprint += std::to_string(StampOf(site));
 }

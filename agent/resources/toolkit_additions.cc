@@ -1,10 +1,12 @@
+// Adds components, bridges and conventional names to a toolkit that something else installed. Each
+// addition is a link, so that it can be taken out again and the toolkit's own files stay untouched.
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <set>
 
 #include "agent/host/entry.h"
-#include "agent/resources/existing.h"
+#include "agent/resources/existing_toolkits.h"
 #include "common/components.h"
 #include "common/folder.h"
 
@@ -12,8 +14,8 @@ namespace gpuform::agent {
 namespace {
 
 // Where `path`, which is below the toolkit's root, can be read before the switch.
-std::string Readable(const ToolkitState& toolkit, const std::string& path) {
-  return toolkit.existing_at + path.substr(toolkit.existing->root.size());
+std::string PathBeforeSwitch(const ToolkitState& toolkit, const std::string& path) {
+  return toolkit.existing_at + path.substr(toolkit.Existing().root.size());
 }
 
 // Whoever could swap one of these folders for a link would decide where root writes.
@@ -21,8 +23,8 @@ Status CheckOnlyRootWrites(const std::string& folder) {
   for (std::string path = folder; path != "/"; path = Parent(path)) {
     struct stat info{};
     if (lstat(path.c_str(), &info) != 0 || S_ISLNK(info.st_mode)) continue;
-    const bool open = (info.st_mode & S_IWOTH) != 0 && (info.st_mode & S_ISVTX) == 0;
-    if (!open && (info.st_uid == 0 || info.st_uid == geteuid())) continue;
+    const bool world_writable = (info.st_mode & S_IWOTH) != 0 && (info.st_mode & S_ISVTX) == 0;
+    if (!world_writable && (info.st_uid == 0 || info.st_uid == geteuid())) continue;
     return Refused("a user other than root can change {}, so gpuform adds nothing below it", path)
         .Id(FindingId::kToolkitAccess)
         .Fix("Make root its only writer, or let gpuform install a toolkit of its own.");
@@ -30,7 +32,7 @@ Status CheckOnlyRootWrites(const std::string& folder) {
   return OkStatus();
 }
 
-// What the tree has and the toolkit lacks: flat path to target.
+// A link for each file of the toolkit's tree of additions: flat path to target.
 StatusOr<std::map<std::string, std::string>> LinksToTree(const NodePlan& plan,
                                                          const ToolkitState& toolkit) {
   std::map<std::string, std::string> links;
@@ -50,27 +52,47 @@ StatusOr<std::map<std::string, std::string>> LinksToTree(const NodePlan& plan,
   return links;
 }
 
+// Whether gpuform must make `folder`, or has made it, and no other part of the plan asks for it.
+bool MustOwnFolder(const NodePlan& plan, const ToolkitState& toolkit, const std::string& folder) {
+  // The packages that are yet to be installed will make it.
+  if (!toolkit.from_packages.empty()) return false;
+  if (plan.snapshot().Owned(folder) == nullptr && Exists(PathBeforeSwitch(toolkit, folder)))
+    return false;
+  return !Any(plan.desired_paths, [&](const DesiredPaths& other) {
+    return Any(other.entries, [&](const auto& entry) { return entry.first == folder; });
+  });
+}
+
+// Takes out the links whose paths the toolkit uses itself. A dangling link gives way, and so does a
+// header that is only a link into another toolkit.
+void DropOccupiedLinks(const NodePlan& plan, const ToolkitState& toolkit,
+                       std::map<std::string, std::string>& links) {
+  std::set<std::string> own;
+  for (const stored::Tree::Part& part : toolkit.Existing().parts) {
+    for (const v1::File& file : part.contents().files()) own.insert(file.path());
+  }
+  std::erase_if(links, [&](const auto& link) {
+    const std::string path = toolkit.Existing().Place(link.first);
+    const std::string now = PathBeforeSwitch(toolkit, path);
+    const bool borrowed =
+        link.first.starts_with("include/") && ReadLink(now) && !own.contains(link.first);
+    const bool dangling = ReadLink(now) && !RealPath(now);
+    return Exists(now) && !borrowed && !dangling && !plan.snapshot().IsOurs(path);
+  });
+}
+
 }  // namespace
 
 Status AddLinks(NodePlan& plan, const ToolkitState& toolkit,
                 const std::map<std::string, std::string>& links, DesiredPaths desired) {
-  const ExistingToolkit& existing = *toolkit.existing;
+  const ExistingToolkit& existing = toolkit.Existing();
   std::set<std::string> folders;
   for (const auto& [flat, target] : links) {
     const std::string path = existing.Place(flat);
     Strings needed;
     for (std::string folder = Parent(path);
          folder != existing.root && folders.insert(folder).second; folder = Parent(folder)) {
-      const auto claimed = [&](const DesiredPaths& other) {
-        return std::any_of(other.entries.begin(), other.entries.end(),
-                           [&](auto& one) { return one.first == folder; });
-      };
-      const bool ours =
-          plan.snapshot().Owned(folder) != nullptr || !Exists(Readable(toolkit, folder));
-      if (ours && toolkit.from_packages.empty() &&
-          std::none_of(plan.desired_paths.begin(), plan.desired_paths.end(), claimed)) {
-        needed.push_back(folder);
-      }
+      if (MustOwnFolder(plan, toolkit, folder)) needed.push_back(folder);
     }
     for (auto folder = needed.rbegin(); folder != needed.rend(); ++folder)
       desired.entries.emplace_back(*folder, FolderEntry());
@@ -81,9 +103,10 @@ Status AddLinks(NodePlan& plan, const ToolkitState& toolkit,
   const auto is_there = [](const auto& one) {
     return SameEntry(ReadEntry(one.first).value_or(stored::Entry()), one.second);
   };
-  if (toolkit.spec.as_found() && std::ranges::all_of(desired.entries, is_there)) folders.clear();
-  for (const std::string& folder : folders) {
-    if (!plan.intent().OnlyObserves()) RETURN_IF_ERROR(CheckOnlyRootWrites(folder));
+  const bool only_records =
+      toolkit.spec.as_found() && std::ranges::all_of(desired.entries, is_there);
+  if (!only_records && !plan.intent().OnlyObserves()) {
+    for (const std::string& folder : folders) RETURN_IF_ERROR(CheckOnlyRootWrites(folder));
   }
   plan.desired_paths.push_back(std::move(desired));
   return OkStatus();
@@ -91,7 +114,7 @@ Status AddLinks(NodePlan& plan, const ToolkitState& toolkit,
 
 Status PlanAdditions(NodePlan& plan, const ToolkitState& toolkit) {
   if (toolkit.spec.as_found()) return OkStatus();
-  const ExistingToolkit& existing = *toolkit.existing;
+  const ExistingToolkit& existing = toolkit.Existing();
   if (existing.root != toolkit.path &&
       (plan.snapshot().IsOurs(toolkit.path) || RealPath(toolkit.path) != existing.root)) {
     plan.desired_paths.push_back({.resource = kToolkitResource,
@@ -106,25 +129,12 @@ Status PlanAdditions(NodePlan& plan, const ToolkitState& toolkit) {
   if (existing.lib != "lib64" && toolkit.lib == "lib64") links["lib64"] = existing.lib;
   for (const stored::Tree::Part& part : existing.parts) {
     for (const v1::File& file : part.contents().files()) {
-      if (ComponentWithLibrary(file.soname()) != nullptr && GetsLayout(toolkit)) {
+      if (ComponentWithLibrary(file.soname()) != nullptr && GetsLinkerFiles(toolkit)) {
         links.emplace(Format("lib/{}.so", LibraryStem(file.soname())), file.soname());
       }
     }
   }
-  // Only additions: what the toolkit has stays. A header that is a link into another toolkit is
-  // not its own, and gives way to the real one.
-  std::set<std::string> own;
-  for (const stored::Tree::Part& part : existing.parts) {
-    for (const v1::File& file : part.contents().files()) own.insert(file.path());
-  }
-  std::erase_if(links, [&](const auto& link) {
-    const std::string path = existing.Place(link.first);
-    const std::string now = Readable(toolkit, path);
-    const bool borrowed =
-        link.first.starts_with("include/") && ReadLink(now) && !own.contains(link.first);
-    const bool dangling = ReadLink(now) && !RealPath(now);
-    return Exists(now) && !borrowed && !dangling && !plan.snapshot().IsOurs(path);
-  });
+  DropOccupiedLinks(plan, toolkit, links);
 
   Strings added;
   for (const stored::Tree::Part& part : toolkit.tree.parts()) {
