@@ -48,7 +48,7 @@ Status TryFolder(NodePlan& plan, ToolkitState& toolkit, const std::string& folde
   if (!IsFolder(folder)) return OkStatus();
   const v1::Toolkit& spec = toolkit.spec;
   ASSIGN_OR_RETURN(ExistingToolkit found, ReadExistingToolkit(folder, [&](const auto& path) {
-                     return plan.snapshot().IsOurs(path);
+                     return plan.snapshot().IsAsWritten(path);
                    }));
   if (folder == toolkit.path && !ReadLink(folder)) {
     ASSIGN_OR_RETURN(const Strings packages, InstalledToolkitPackages(plan, spec.version()));

@@ -19,7 +19,7 @@ const stored::Owned* NodeSnapshot::Owned(const std::string& path) const {
   return nullptr;
 }
 
-bool NodeSnapshot::IsOurs(const std::string& path) const {
+bool NodeSnapshot::IsAsWritten(const std::string& path) const {
   const stored::Owned* owned = Owned(path);
   return owned != nullptr && SameEntry(ReadEntry(path).value_or(stored::Entry()), owned->entry());
 }

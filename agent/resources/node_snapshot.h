@@ -20,7 +20,7 @@ class NodeSnapshot {
   // The record of a path that gpuform wrote. Null for any other path.
   const stored::Owned* Owned(const std::string& path) const;
   // Whether what stands at `path` is what gpuform put there.
-  bool IsOurs(const std::string& path) const;
+  bool IsAsWritten(const std::string& path) const;
   // The version of each installed OS package, by name. The package manager is asked only once.
   // Empty on a node that has none.
   StatusOr<const std::map<std::string, std::string>*> InstalledPackages() const;

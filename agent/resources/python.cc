@@ -136,7 +136,7 @@ void AddEnvironmentLink(NodePlan& plan, const EnvironmentState& environment) {
 Status ListLossesOfRollback(NodePlan& plan) {
   for (const v1::Python& live : plan.snapshot().live_stack.python()) {
     const stored::Tree* tree = LiveTree(plan, TreeKeyOf(live));
-    if (tree == nullptr || !plan.snapshot().IsOurs(live.path())) continue;
+    if (tree == nullptr || !plan.snapshot().IsAsWritten(live.path())) continue;
     const auto next = std::ranges::find_if(
         plan.state.environments, [&](auto& one) { return one.spec.path() == live.path(); });
     const bool replaced = next != plan.state.environments.end();

@@ -24,7 +24,8 @@ bool IsInstalledByAny(const std::vector<const v1::Python*>& specs,
 std::vector<const v1::Python*> SpecsAtPath(const NodePlan& plan, const v1::Python& spec) {
   std::vector<const v1::Python*> specs = {&spec};
   for (const v1::Python& live : plan.snapshot().live_stack.python()) {
-    if (live.path() == spec.path() && plan.snapshot().IsOurs(spec.path())) specs.push_back(&live);
+    if (live.path() == spec.path() && plan.snapshot().IsAsWritten(spec.path()))
+      specs.push_back(&live);
   }
   return specs;
 }
@@ -57,7 +58,7 @@ Status ListLosses(NodePlan& plan, const v1::Python& spec) {
   }
   for (const std::string& edit : found->edits()) add_loss(edit);
   // The files that users add to one of gpuform's own trees are carried to the next.
-  if (!plan.snapshot().IsOurs(spec.path())) std::ranges::for_each(found->strays(), add_loss);
+  if (!plan.snapshot().IsAsWritten(spec.path())) std::ranges::for_each(found->strays(), add_loss);
   if (!replaced.empty())
     plan.AddChange(kPythonResource, Format("in {}, other versions take the place of {}",
                                            spec.path(), Join(replaced)));

@@ -14,7 +14,7 @@ std::string UnmanagedDefaultToolkit(const NodePlan& plan) {
   std::string link = plan.layout().DefaultToolkit();
   const std::string record = AlternativesRecordOf(plan.layout(), link);
   const std::string& path = record.empty() ? link : record;
-  if (!plan.snapshot().IsOurs(path)) return link;
+  if (!plan.snapshot().IsAsWritten(path)) return link;
   const stored::Entry& original = plan.snapshot().Owned(path)->original();
   const std::string target = original.link() + original.alternative().target();
   return target.empty() || target.starts_with('/') ? target : Parent(link) + "/" + target;
@@ -54,8 +54,9 @@ Status RequireUnused(NodePlan& plan, const std::string& version) {
     users.push_back(Format("{} leads to it, and the playbook has no other default_toolkit", link));
   }
   ASSIGN_OR_RETURN(const Strings others,
-                   FindToolkitUsers(plan.layout(), version,
-                                    [&](const auto& one) { return plan.snapshot().IsOurs(one); }));
+                   FindToolkitUsers(plan.layout(), version, [&](const auto& one) {
+                     return plan.snapshot().IsAsWritten(one);
+                   }));
   users.insert(users.end(), others.begin(), others.end());
   if (users.empty()) return OkStatus();
   constexpr size_t kShown = 25;
@@ -84,7 +85,7 @@ Status PlanRetirements(NodePlan& plan) {
       continue;
     }
     // ComparePaths removes gpuform's own link, as it does any path that is no longer wanted.
-    if (!Exists(path) || (plan.snapshot().IsOurs(path) && IsFolder(path))) continue;
+    if (!Exists(path) || (plan.snapshot().IsAsWritten(path) && IsFolder(path))) continue;
     DesiredPaths desired = {
         .resource = kToolkitResource,
         .what = "the retired CUDA " + version,

@@ -77,7 +77,7 @@ void DropOccupiedLinks(const NodePlan& plan, const ToolkitState& toolkit,
     const bool borrowed =
         link.first.starts_with("include/") && ReadLink(now) && !own.contains(link.first);
     const bool dangling = ReadLink(now) && !RealPath(now);
-    return Exists(now) && !borrowed && !dangling && !plan.snapshot().IsOurs(path);
+    return Exists(now) && !borrowed && !dangling && !plan.snapshot().IsAsWritten(path);
   });
 }
 
@@ -116,7 +116,7 @@ Status PlanAdditions(NodePlan& plan, const ToolkitState& toolkit) {
   if (toolkit.spec.as_found()) return OkStatus();
   const ExistingToolkit& existing = toolkit.Existing();
   if (existing.root != toolkit.path &&
-      (plan.snapshot().IsOurs(toolkit.path) || RealPath(toolkit.path) != existing.root)) {
+      (plan.snapshot().IsAsWritten(toolkit.path) || RealPath(toolkit.path) != existing.root)) {
     plan.desired_paths.push_back({.resource = kToolkitResource,
                                   .what = "the link " + toolkit.path,
                                   .summary = Format("link {} to the {} toolkit at {}", toolkit.path,
