@@ -48,7 +48,7 @@ void ReportUnfitGpuCode(SubjectContext& context, const std::string& owner, const
   }
   const Version toolkit = FirstToolkitFor(gpu);
   v1::Finding& finding = context.findings.Add(
-      context.sources.ToleratesFailure(file) ? kWarning : kError, FindingId::kGpuCode, file,
+      ErrorIf(!context.sources.ToleratesFailure(file)), FindingId::kGpuCode, file,
       Format("{} has no code that these GPUs (SM {}) can run", owner, CapabilityText(gpu)),
       needed_driver != 0 ? Format("Only its PTX would fit, and that is too new for driver {} to "
                                   "compile: a launch gives CUDA error 222.",

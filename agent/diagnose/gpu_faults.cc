@@ -162,7 +162,7 @@ void CheckNewestKernel(const Machine& machine, FindingSet& findings) {
     const std::string headers =
         PackageFor("linux-headers-", "kernel-devel-", machine) + newest.release();
     findings.Add(
-        any_has_module ? kError : kWarning, FindingId::kDriverReboot, newest.release(),
+        ErrorIf(any_has_module), FindingId::kDriverReboot, newest.release(),
         Format("the newest kernel, {}, has no NVIDIA module", newest.release()),
         any_has_module
             ? "The next boot starts that kernel, and loses the GPUs."

@@ -175,7 +175,7 @@ void CheckTriton(SubjectContext& context, const Distribution& triton) {
   const Distribution* torch = python.Find("torch");
   const bool is_used =
       !context.workload.server().empty() || torch == nullptr || !torch->Requires(triton.name);
-  const Severity severity = is_used ? kError : kWarning;
+  const Severity severity = ErrorIf(is_used);
   for (const uint32_t gpu : context.machine.capabilities())
     CheckTritonPtxas(context, triton, gpu, severity);
   const std::string when = Format("{} compiles a small C module before its first kernel{}.",

@@ -160,13 +160,12 @@ class LoadSimulation {
     if (!Glob(stem + own_tag + "*").empty() || Exists(stem + ".so") || Exists(stem + ".py") ||
         (owner != nullptr && Any(owner->files, fits)))
       return;
-    v1::Finding& finding =
-        context_.findings.Add(PackageSources::LoadsAtOnce(path) ? kError : kWarning,
-                              FindingId::kAbiVersion, TopPackageOf(path),
-                              Format("{} is built for another Python than {}", context_.Owner(path),
-                                     python_.location.version),
-                              "Python does not see such a module, and says that there is none.",
-                              "Install the package again with this environment's Python.");
+    v1::Finding& finding = context_.findings.Add(
+        ErrorIf(PackageSources::LoadsAtOnce(path)), FindingId::kAbiVersion, TopPackageOf(path),
+        Format("{} is built for another Python than {}", context_.Owner(path),
+               python_.location.version),
+        "Python does not see such a module, and says that there is none.",
+        "Install the package again with this environment's Python.");
     if (finding.details().empty()) AddDetail(finding, "file", path);
   }
 

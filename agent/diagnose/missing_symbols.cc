@@ -131,9 +131,8 @@ class SymbolExplainer {
     const std::string owner = context_.Owner(File(fault.asker).path);
     const bool is_glibc = needed.starts_with("GLIBC_");
     v1::Finding& finding = context_.findings.Add(
-        IsPlugIn() && !IsCudaLibrary(BaseName(attempt_.root)) ? kWarning : kError,
-        FindingId::kAbiVersion, picked.path,
-        Format("{} needs a newer {} than it gets", owner, fault.library),
+        ErrorIf(!IsPlugIn() || IsCudaLibrary(BaseName(attempt_.root))), FindingId::kAbiVersion,
+        picked.path, Format("{} needs a newer {} than it gets", owner, fault.library),
         Format("{}, and no other copy has that version.", WhyPicked(context_, picked)),
         is_glibc ? Format("Use a build of {} for glibc {}, or a newer distribution. Never replace "
                           "glibc by hand.",
@@ -207,7 +206,7 @@ class SymbolExplainer {
     if (driver < 0 || !GlobMatches("cu[A-Z]*", std::string(fault.symbol.name))) return false;
     const std::string& file = File(fault.asker).path;
     v1::Finding& finding = context_.findings.Add(
-        IsPlugIn() ? kWarning : kError, FindingId::kDriverOld, File(driver).path,
+        ErrorIf(!IsPlugIn()), FindingId::kDriverOld, File(driver).path,
         Format("{} needs a newer driver", context_.Owner(file)),
         Format("{}, which lacks {}.", WhyPicked(context_, File(driver)), fault.symbol.name),
         "Use a build for an older CUDA. Or drain the host, upgrade the driver and reboot.");

@@ -243,8 +243,7 @@ class RecordComparison {
     const bool has_wrong_cuda = is_binary && overlap.differs && wanted != 0 && !present.empty() &&
                                 !present.contains(wanted);
     v1::Finding& finding = context_.findings.Add(
-        has_wrong_cuda ? kError : kWarning, FindingId::kPythonOverlap,
-        a->site + "/" + overlap.paths[0],
+        ErrorIf(has_wrong_cuda), FindingId::kPythonOverlap, a->site + "/" + overlap.paths[0],
         Format("{} and {} both own {}", a->Label(), b->Label(),
                Count(overlap.paths.size(), "file")),
         Format("The bytes there are {}{}. Uninstalling either package deletes the files for both.",

@@ -103,7 +103,7 @@ void CheckProxy(const Subject& subject, const facts::Workload& workload, Finding
   for (const char* name : {"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"}) {
     if (ValueOf(environment, name).empty()) continue;
     // The proxy's address is not shown, since it may hold a password.
-    findings.Add(workload.server() == "sglang" ? kError : kWarning, FindingId::kServiceEnvironment,
+    findings.Add(ErrorIf(workload.server() == "sglang"), FindingId::kServiceEnvironment,
                  subject.name(),
                  Format("a proxy catches the calls of {} to itself", subject.name()),
                  Format("{} is set, and no_proxy does not have 127.0.0.1. SGLang sends itself a "
@@ -122,7 +122,7 @@ void CheckNinja(const Subject& subject, const facts::Workload& workload, Finding
   for (const facts::Workload::Compiler& compiler : workload.compilers()) {
     if (!compiler.needs_ninja()) continue;
     findings.Add(
-        compiler.essential() ? kError : kWarning, FindingId::kServiceEnvironment,
+        ErrorIf(compiler.essential()), FindingId::kServiceEnvironment,
         subject.name().empty() ? workload.python_prefix() : subject.name(),
         Format("{} will not find ninja", compiler.package()),
         Format("It runs ninja {}. {}", compiler.when(),

@@ -53,7 +53,7 @@ facts::Answer FindSubjectFaults(const facts::Job& job) {
   context.workload.set_python_prefix(context.python.location.prefix);
 
   FindPythonFaults(context);
-  // With --elf, only those files are judged.
+  // With --elf, only those files are diagnosed.
   const bool is_whole_environment =
       !context.python.location.prefix.empty() && subject.elves().empty();
   if (is_whole_environment) FindRecordFaults(context);

@@ -68,7 +68,7 @@ void CheckSoname(SubjectContext& context, const LoadedFile& file) {
                               StrContains(name, ".so.") && StrContains(soname, ".so.");
     if (!same_library || name.starts_with(soname) || soname.starts_with(name + ".")) continue;
     v1::Finding& finding = context.findings.Add(
-        IsCudaLibrary(name) ? kError : kWarning, FindingId::kAbiVersion, file.path,
+        ErrorIf(IsCudaLibrary(name)), FindingId::kAbiVersion, file.path,
         Format("{} is really {}", name, soname),
         Format("{}. Someone linked or copied one major to the name of another, and "
                "they differ in ABI.",
@@ -147,7 +147,7 @@ void CheckDriverVersion(SubjectContext& context, const ProcessImage& image,
   const bool is_same_branch = is_compat && Version::Of(version)[0] == Version::Of(module)[0];
   const std::string real = FindDriverOwnCopy(context, image, "libcuda.so.1");
   v1::Finding& finding = context.findings.Add(
-      is_same_branch ? kWarning : kError, FindingId::kLoaderStub, Parent(file.path),
+      ErrorIf(!is_same_branch), FindingId::kLoaderStub, Parent(file.path),
       Format("libcuda {}{} is loaded in place of driver {}", version,
              is_compat ? " from cuda-compat" : "", module),
       Format(
