@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lab.programs import wait_until
 from lab.reports import finding, ids
 from lab.stacks import Venv, library, unit
 
@@ -28,6 +29,8 @@ def test_a_hand_built_host_is_adopted_as_it_is(gpuform, node, runfile):
     env.package("serve", "1.0")
     start = "ExecStart=/opt/serve/bin/python -m serve"
     unit(node, f"Environment=CUDA_HOME=/usr/local/cuda-13.0 HF_TOKEN=hunter2\n{start}", start=True)
+    # The server writes its bytecode as it starts, which must not count as a write of gpuform's.
+    wait_until(lambda: node.has(f"{env.site}/serve/__pycache__/__main__.cpython-311.pyc"))
     first_run = node.sh("systemctl show -P InvocationID server")
     inodes, before = inodes_of(node), node.stack()
 
