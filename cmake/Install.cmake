@@ -29,5 +29,5 @@ install(FILES schema/playbook.schema.json deploy/cloud-init.yaml deploy/gpuform-
 # Not in bin, where kubectl would take two of them for its plug-ins.
 install(PROGRAMS deploy/kubectl-drain deploy/kubectl-resume deploy/slurm-drain deploy/slurm-resume
         DESTINATION share/gpuform/drain)
-install(FILES README.md DESTINATION share/doc/gpuform)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/gpuform)
 install(DIRECTORY docs DESTINATION share/doc/gpuform)

@@ -35,3 +35,4 @@ target_link_libraries(simulated_agents PRIVATE
 add_custom_target(e2e_programs DEPENDS gpuform gpuform-agent simulated_agents)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
+add_subdirectory(walkthrough)

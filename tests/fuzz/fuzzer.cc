@@ -1,6 +1,5 @@
 // libFuzzer's entry points. FUZZ_TARGET names the target; without it they are listed.
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -50,10 +49,6 @@ void Start() {
   // A small archive can unpack to gigabytes. This makes it a full disk.
   const rlimit size = {8 << 20, 8 << 20};
   Require(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && setrlimit(RLIMIT_FSIZE, &size) == 0);
-  // glibc loads these from files, and keeps them for as long as they are open.
-  for (const char* encoding : {"UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"}) {
-    iconv_open("UTF-8", encoding);
-  }
 }
 
 void RunOne(const std::string& input) {

@@ -1,7 +1,9 @@
 """The code is laid out as docs/architecture.md says."""
 
 import re
-from collections import Counter
+import subprocess
+
+import pytest
 
 from lab.nodes import TOP
 
@@ -32,12 +34,15 @@ def test_a_folder_includes_only_those_above_it():
     assert wrong == []
 
 
-def test_no_two_headers_define_the_same_type():
-    """The unit tests link both programs, and the linker would merge the two types' methods."""
-    definition = r"^(?:struct|class|enum class) (\w+)(?: final)?(?: : .*)? \{"
-    headers = "\n".join(text for path, text in SOURCES.items() if path.endswith(".h"))
-    counts = Counter(re.findall(definition, headers, re.M))
-    assert "Draft" in counts and [name for name in counts if counts[name] > 1] == []
+def test_each_program_keeps_to_its_namespace():
+    wrong = [
+        path
+        for path, text in SOURCES.items()
+        if folder_of(path) != "common"
+        and "namespace gpuform" in text
+        and f"namespace gpuform::{path.split('/')[0]}" not in text
+    ]
+    assert wrong == []
 
 
 def test_the_page_names_only_files_that_exist():
@@ -45,14 +50,40 @@ def test_the_page_names_only_files_that_exist():
     assert paths and [path for path in paths if not (TOP / path).exists()] == []
 
 
-def test_every_finding_of_the_doctor_has_a_kind_and_is_documented():
-    kinds = set(re.findall(r'\{"(\w+\.\w+)",', SOURCES["common/finding_kinds.cc"]))
-    doctor = "\n".join(
-        text
+def test_the_glossary_names_only_types_that_exist():
+    glossary = PAGE.partition("## Glossary")[2].partition("\n## ")[0]
+    names = re.findall(r"`([A-Z]\w+)`", glossary)
+    protos = "".join(path.read_text() for path in (TOP / "proto").rglob("*.proto"))
+    defined = re.findall(r"(?:struct|class|message|using) (\w+)", "".join(SOURCES.values()) + protos)
+    assert names and set(names) - set(defined) == set()
+
+
+def test_ids_are_spelt_only_in_the_catalogue():
+    """A string would get past the compiler's check, and so would a test of an id's prefix."""
+    rows = (TOP / "common/findings.def").read_text() + (TOP / "common/checks.def").read_text()
+    ids = set(re.findall(r'GPUFORM_\w+\(\s*k\w+,\s*"(.+?)"', rows))
+    banned = ids | {name.split(".")[0] + "." for name in ids}
+    wrong = [
+        f"{path}: {literal}"
         for path, text in SOURCES.items()
-        if folder_of(path) in ("agent/diagnose", "agent/doctor")
-    )
-    reported = set(re.findall(r'\bAdd\([^";]*"(\w+\.\w+)"', doctor))
-    assert "abi.symbol" in reported and reported - kinds == set()
-    manual = (TOP / "docs/findings.md").read_text()
-    assert [kind for kind in kinds if f"`{kind}`" not in manual] == []
+        for literal in re.findall(r'"(\w+\.\w*)"', re.sub(r"^\s*//.*", "", text, flags=re.M))
+        if literal in banned
+    ]
+    assert "abi.symbol" in ids and wrong == []
+
+
+@pytest.mark.parametrize(
+    ("argument", "compiles"),
+    [
+        ("FindingId::kDiskFull", True),
+        ("FindingId::kDiskFul", False),
+        ("CheckId::kLoaderCache", False),
+        ('"disk.full"', False),
+    ],
+)
+def test_only_a_listed_id_compiles(argument, compiles):
+    source = f"""#include "common/status.h"
+        namespace gpuform {{ Status Full() {{ return Refused("full").Id({argument}); }} }}"""
+    command = ["g++", "-std=c++20", "-fsyntax-only", f"-I{TOP}", "-xc++", "-"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert (done.returncode == 0) == compiles, done.stderr
