@@ -93,26 +93,4 @@ v1::Check::Reason ReasonOf(const Status& error) {
   return absl::IsPermissionDenied(error) ? v1::Check::ACCESS_DENIED : v1::Check::REASON_UNSPECIFIED;
 }
 
-// Untyped forms.
-
-v1::Finding MakeFinding(v1::Finding::Severity severity, std::string_view id,
-                        std::string_view subject, std::string_view summary, std::string_view cause,
-                        std::string_view fix) {
-  v1::Finding finding = MakeFinding(severity, FindingId::kNodeError, subject, summary, cause, fix);
-  finding.set_id(std::string(id));
-  return finding;
-}
-
-v1::Check MakeCheck(std::string_view id, std::string_view subject, v1::Check::Result result,
-                    std::string_view evidence) {
-  v1::Check check = MakeCheck(CheckId::kHostRead, subject, result, evidence);
-  check.set_id(std::string(id));
-  return check;
-}
-
-void AddFailure(v1::Report& report, const Status& error, std::string_view id) {
-  AddFailure(report, IdOf(error).empty() ? Status(Error(error).ReceivedId(id)) : error,
-             FindingId::kNodeError);
-}
-
 }  // namespace gpuform

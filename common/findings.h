@@ -48,13 +48,4 @@ Status WithReason(Status error, v1::Check::Reason reason);
 // The reason that WithReason gave, or ACCESS_DENIED for a PermissionDenied error that has none.
 v1::Check::Reason ReasonOf(const Status& error);
 
-// Untyped forms, for the callers that do not use the catalogue yet.
-v1::Finding MakeFinding(v1::Finding::Severity severity, std::string_view id,
-                        std::string_view subject, std::string_view summary, std::string_view cause,
-                        std::string_view fix);
-v1::Check MakeCheck(std::string_view id, std::string_view subject, v1::Check::Result result,
-                    std::string_view evidence);
-void AddFailure(v1::Report& report, const Status& error, std::string_view id);
-inline constexpr char kCurrentCheck[] = "service.current";
-
 }  // namespace gpuform

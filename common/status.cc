@@ -47,8 +47,6 @@ Error&& Error::ReceivedId(std::string_view name) && {
   return std::move(*this);
 }
 
-Error&& Error::Id(std::string_view id) && { return std::move(*this).ReceivedId(id); }
-
 void Error::SetFix(const std::string& fix) { status_.SetPayload(kFixKey, absl::Cord(fix)); }
 
 Error&& Error::In(std::string_view context) && {

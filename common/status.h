@@ -29,7 +29,6 @@ class [[nodiscard]] Error {
   Error&& OrId(FindingId id) &&;
   // For an id that another program sent, which this build may not know.
   Error&& ReceivedId(std::string_view name) &&;
-  Error&& Id(std::string_view id) &&;
   // Says what the user should do next.
   template <typename... Args>
   Error&& Fix(fmt::format_string<const Args&...> pattern, const Args&... arguments) && {

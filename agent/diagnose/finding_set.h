@@ -21,11 +21,6 @@ class FindingSet {
   v1::Finding& Add(Severity severity, FindingId id, std::string_view subject,
                    std::string_view summary, std::string_view cause, std::string_view fix);
   v1::Finding& Add(const v1::Finding& finding);
-  // Untyped form, for the callers that do not use the catalogue yet.
-  v1::Finding& Add(Severity severity, std::string_view id, std::string_view subject,
-                   std::string_view summary, std::string_view cause, std::string_view fix) {
-    return Add(MakeFinding(severity, id, subject, summary, cause, fix));
-  }
 
   void AddCheck(CheckId id, std::string_view subject, v1::Check::Result result,
                 std::string_view evidence,

@@ -192,7 +192,7 @@ Status CheckReloadIsSafe() {
   }
   return Refused("reloading systemd would take the GPUs from {} whose DeviceAllow lacks them: {}",
                  Count(scopes.size(), "container"), JoinSome(losses))
-      .Id(kUnsafeReload)
+      .Id(FindingId::kServiceReload)
       .Fix(
           "Wait until those containers have ended. Or, if they are meant to have those devices, "
           "tell "

@@ -15,10 +15,8 @@
 
 namespace gpuform::agent {
 
-// The id of the error for a reload that is not safe.
-inline constexpr FindingId kUnsafeReload = FindingId::kServiceReload;
-
-// Refuses if a container has an NVIDIA device that its scope's DeviceAllow lacks. Only reads.
+// Refuses if a container has an NVIDIA device that its scope's DeviceAllow lacks. The error has
+// the id service.reload. Only reads.
 Status CheckReloadIsSafe();
 
 // `systemctl daemon-reload`, unless CheckReloadIsSafe refuses.

@@ -11,10 +11,6 @@ namespace gpuform::agent {
 
 inline constexpr char kDriverLibrary[] = "libcuda.so.1";
 
-// For the callers that do not use the catalogue yet.
-inline constexpr char kDriverLoadCheck[] = "driver.load";
-inline constexpr char kDriverCopyCheck[] = "driver.copy";
-
 // Whether `elf` is a link stub for libcuda, whatever its name: it defines the driver's functions,
 // but imports nothing with which to reach a device.
 bool IsDriverStub(const ElfFile& elf);

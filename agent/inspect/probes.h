@@ -11,20 +11,6 @@ namespace gpuform::agent {
 // The target when no GPU is known: Blackwell's RTX PRO 6000, if the compiler supports it.
 inline constexpr uint32_t kAssumedCapability = 120;
 
-// The source that tests a toolkit. Like a framework's kernel, it needs crt, CCCL, the runtime and
-// the driver's link stub.
-inline constexpr char kTestKernel[] = R"(
-#include <cuda.h>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
-__global__ void scale(__half* x) { x[threadIdx.x] = __hmul(x[threadIdx.x], x[0]); }
-int main() {
-  scale<<<1, 32>>>(nullptr);
-  return cuInit(0) + cudaDeviceSynchronize();
-}
-)";
-
 // Runs the probe that `request` selects. FAIL means that its subject is broken, and UNKNOWN that
 // the probe could not tell.
 probe::Result RunProbe(const probe::Request& request);

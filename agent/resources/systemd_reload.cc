@@ -10,7 +10,7 @@ namespace {
 
 Status ReloadAfterUndo(const StepContext& /*context*/, const stored::SystemdReload& /*reload*/) {
   Status reloaded = ReloadSystemdKeepingGpus();
-  if (IdOf(reloaded) != kUnsafeReload) return reloaded;
+  if (IdOf(reloaded) != FindingId::kServiceReload) return reloaded;
   // The files are back, so a later reload completes the undo. The doctor asks for one.
   LogWarning("systemd was not reloaded: " + MessageOf(reloaded));
   return OkStatus();
