@@ -10,7 +10,7 @@
 
 #include "agent/doctor/jobs.h"
 #include "agent/doctor_command.h"
-#include "agent/drift/jobs.h"
+#include "agent/drift/watch_job.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/sandbox.h"

@@ -133,10 +133,10 @@ class SimilarSymbolSearch {
     }
   }
 
-  const std::optional<Relative>& best() const { return best_; }
+  const std::optional<SimilarSymbol>& best() const { return best_; }
 
  private:
-  using Kind = Relative::Kind;
+  using Kind = SimilarSymbol::Kind;
 
   void ConsiderCppName(const ElfSymbol& other, size_t provider) {
     const bool same_scope = OuterScope(other.name) == OuterScope(missing_.name);
@@ -182,7 +182,7 @@ class SimilarSymbolSearch {
   const std::string unqualified_name_;
   // Text that the mangled name of any similar symbol contains: a cheap first filter.
   const std::string common_text_;
-  std::optional<Relative> best_;
+  std::optional<SimilarSymbol> best_;
   size_t distance_ = 0;
   std::array<size_t, 2> examined_{};
 };
@@ -209,8 +209,8 @@ std::string OuterScope(std::string_view name) {
   return std::string(name.substr(end, ParseNumber(name.substr(start, end - start)).value_or(0)));
 }
 
-std::optional<Relative> NearestRelative(const ElfSymbol& missing,
-                                        const std::vector<const ElfFile*>& providers) {
+std::optional<SimilarSymbol> FindSimilarSymbol(const ElfSymbol& missing,
+                                               const std::vector<const ElfFile*>& providers) {
   SimilarSymbolSearch search(missing);
   for (size_t i = 0; i < providers.size(); ++i) {
     providers[i]->ForEachExport([&](const ElfSymbol& other) { search.Consider(other, i); });

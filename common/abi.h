@@ -17,7 +17,7 @@ std::string Demangle(std::string_view name);
 std::string OuterScope(std::string_view name);
 
 // An exported symbol that resembles a missing one.
-struct Relative {
+struct SimilarSymbol {
   // How it differs, from the smallest difference to the largest: only in its symbol version, in
   // libstdc++'s string ABI, in its parameters, in a suffix such as _v2, or in its namespace or
   // class.
@@ -34,7 +34,7 @@ struct Relative {
 };
 
 // Searches the exports of `providers`. Returns nothing if none of them resembles `missing`.
-std::optional<Relative> NearestRelative(const ElfSymbol& missing,
-                                        const std::vector<const ElfFile*>& providers);
+std::optional<SimilarSymbol> FindSimilarSymbol(const ElfSymbol& missing,
+                                               const std::vector<const ElfFile*>& providers);
 
 }  // namespace gpuform

@@ -33,7 +33,7 @@ StatusOr<Certificate> LoadCertificate(const std::string& path) {
 }  // namespace
 
 StatusOr<Certificate> Certificate::FromPem(const std::string& pem) {
-  X509* certificate = PEM_read_bio_X509(ReadFrom(pem).get(), nullptr, nullptr, nullptr);
+  X509* certificate = PEM_read_bio_X509(BioForReading(pem).get(), nullptr, nullptr, nullptr);
   if (certificate == nullptr) return Invalid("not a PEM certificate");
   return Certificate(certificate);
 }
@@ -45,10 +45,10 @@ std::string Certificate::role() const { return SubjectField(get(), NID_organizat
 std::time_t Certificate::expires() const { return ToTime(X509_get0_notAfter(get())); }
 
 std::string Certificate::Pem() const {
-  return WrittenBy([&](BIO* bio) { PEM_write_bio_X509(bio, get()); });
+  return CaptureBioOutput([&](BIO* bio) { PEM_write_bio_X509(bio, get()); });
 }
 
-bool Certificate::IsFor(const std::string& host) const {
+bool Certificate::MatchesHost(const std::string& host) const {
   return X509_check_ip_asc(get(), host.c_str(), 0) == 1 ||
          X509_check_host(get(), host.c_str(), host.size(), 0, nullptr) == 1;
 }

@@ -31,7 +31,7 @@ class Certificate {
   std::time_t expires() const;
   std::string Pem() const;
   // Whether a TLS client that asked for `host`, a name or an IP address, would accept it.
-  bool IsFor(const std::string& host) const;
+  bool MatchesHost(const std::string& host) const;
   // OK if `authority` signed it and both are valid now. Otherwise the error's id is tls.authority
   // or tls.expired, and its message begins with `what`, which describes this certificate.
   Status Verify(const Certificate& authority, const std::string& what) const;

@@ -145,7 +145,7 @@ const Component* ComponentWithLibrary(std::string_view soname) {
   return FindIf([&](const Component& component) { return Contains(component.libraries, stem); });
 }
 
-Strings WithNeeds(const Strings& names, uint32_t major) {
+Strings WithDependencies(const Strings& names, uint32_t major) {
   Strings all = names;
   for (size_t i = 0; i < all.size(); ++i) {
     const Component* component = FindComponent(all[i]);
@@ -158,7 +158,7 @@ Strings WithNeeds(const Strings& names, uint32_t major) {
   return all;
 }
 
-const Component& HolderOf(const Component& component, uint32_t major) {
+const Component& ContainingComponent(const Component& component, uint32_t major) {
   const bool inside = major < 13 && !component.inside_before_13.empty();
   return *FindComponent(inside ? component.inside_before_13 : component.name);
 }
@@ -207,7 +207,7 @@ std::string LibraryStem(std::string_view soname) {
   return std::string(soname.substr(0, soname.find(".so")));
 }
 
-bool OpensLater(std::string_view soname, std::string_view other) {
+bool OpensWithDlopen(std::string_view soname, std::string_view other) {
   const std::pair<std::string, std::string> stems = {LibraryStem(soname), LibraryStem(other)};
   static const std::vector<std::pair<std::string, std::string>> kOpens = {
       {"libnvrtc", "libnvrtc-builtins"},

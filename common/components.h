@@ -48,9 +48,9 @@ const Component* ComponentWithHeader(const std::string& header);
 const Component* ComponentWithLibrary(std::string_view soname);
 
 // Returns `names` and every component that they need, directly or not, in a toolkit of that major.
-Strings WithNeeds(const Strings& names, uint32_t major);
+Strings WithDependencies(const Strings& names, uint32_t major);
 // The component whose archive or package has `component`'s files in that major: usually itself.
-const Component& HolderOf(const Component& component, uint32_t major);
+const Component& ContainingComponent(const Component& component, uint32_t major);
 
 // Whether `name`, a key in NVIDIA's manifests, belongs to the driver and not to a toolkit.
 bool IsDriverPart(std::string_view name);
@@ -69,6 +69,6 @@ bool IsCudaLibrary(const std::string& soname);
 // "libnvrtc" for "libnvrtc.so.13".
 std::string LibraryStem(std::string_view soname);
 // Whether the library `soname` is known to dlopen `other`, a dependency that no ELF tag shows.
-bool OpensLater(std::string_view soname, std::string_view other);
+bool OpensWithDlopen(std::string_view soname, std::string_view other);
 
 }  // namespace gpuform

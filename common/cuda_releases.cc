@@ -87,12 +87,12 @@ std::optional<uint32_t> ParseCapability(std::string_view text) {
   return capability;
 }
 
-uint32_t LowestDriver(uint32_t cuda_major) {
+uint32_t MinimumDriverFor(uint32_t cuda_major) {
   if (cuda_major >= 13) return 580;
   return cuda_major == 12 ? 525 : 450;
 }
 
-uint32_t OwnDriver(const Version& toolkit) {
+uint32_t DriverReleasedWith(const Version& toolkit) {
   for (const Release& release : kReleases) {
     if (toolkit.Text(2) == release.toolkit) return release.driver;
   }

@@ -17,9 +17,9 @@ std::string CapabilityText(uint32_t capability);
 std::optional<uint32_t> ParseCapability(std::string_view text);
 
 // The oldest driver branch that runs any toolkit of that major.
-uint32_t LowestDriver(uint32_t cuda_major);
+uint32_t MinimumDriverFor(uint32_t cuda_major);
 // The driver branch that was released with CUDA X.Y. 0 if that release is not in the table.
-uint32_t OwnDriver(const Version& toolkit);
+uint32_t DriverReleasedWith(const Version& toolkit);
 // The oldest driver branch that can compile PTX of that version. 0 for PTX older than the table.
 uint32_t DriverForPtx(uint32_t major, uint32_t minor);
 

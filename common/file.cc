@@ -68,7 +68,7 @@ Status StreamFile(const std::string& path, const ChunkSink& sink) {
   return StreamFd(fd.get(), path, sink);
 }
 
-std::string ReadValue(const std::string& path) {
+std::string ReadTrimmed(const std::string& path) {
   return std::string(Trim(ReadFile(path).value_or("")));
 }
 

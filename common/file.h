@@ -46,7 +46,7 @@ Status StreamFile(const std::string& path, const ChunkSink& sink);
 // Reads a whole regular file. NotFound if it is missing; an error if it has over `limit` bytes.
 StatusOr<std::string> ReadFile(const std::string& path, size_t limit = size_t{64} << 20);
 // Reads a small file, such as one in /proc or /sys, and trims it. Empty if it cannot be read.
-std::string ReadValue(const std::string& path);
+std::string ReadTrimmed(const std::string& path);
 // Reads a pipe or a file to its end. An error if there are over `limit` bytes.
 StatusOr<std::string> ReadAll(int fd, std::string_view name, size_t limit);
 

@@ -22,7 +22,7 @@ std::string BaseName(std::string_view path) {
   return std::string(path.substr(path.rfind('/') + 1));
 }
 
-bool StaysInside(std::string_view path) {
+bool IsSafeRelativePath(std::string_view path) {
   const Strings parts = Split(path, "/\n");
   return !parts.empty() && Join(parts, "/") == path && Printable(path) == path &&
          !Contains(parts, "..") && !Contains(parts, ".");
@@ -116,7 +116,7 @@ Status Rename(const std::string& from, const std::string& to) {
 }
 
 StatusOr<Fd> OpenParentInside(const std::string& root, const std::string& path) {
-  if (!StaysInside(path)) return Corrupt("'{}' leads out of its folder", Printable(path));
+  if (!IsSafeRelativePath(path)) return Corrupt("'{}' leads out of its folder", Printable(path));
   ASSIGN_OR_RETURN(Fd folder, OpenFile(root, O_RDONLY | O_DIRECTORY));
   Strings parts = Split(path, "/");
   parts.pop_back();

@@ -15,7 +15,7 @@ namespace gpuform {
 std::string Parent(std::string_view path);
 std::string BaseName(std::string_view path);
 // Whether `path` is relative, and has no empty, "." or ".." part and no control character.
-bool StaysInside(std::string_view path);
+bool IsSafeRelativePath(std::string_view path);
 
 // Whether `path` is `folder` or below it, by its text alone.
 bool IsWithin(std::string_view path, std::string_view folder);

@@ -25,13 +25,13 @@ using Bio = Owner<BIO, BIO_free>;
 using PrivateKey = Owner<EVP_PKEY, EVP_PKEY_free>;
 
 // Returns a BIO that reads `text`, which must outlive it.
-inline Bio ReadFrom(const std::string& text) {
+inline Bio BioForReading(const std::string& text) {
   return Bio(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
 // Calls `write` with a memory BIO, and returns what it wrote.
 template <typename Write>
-std::string WrittenBy(Write write) {
+std::string CaptureBioOutput(Write write) {
   const Bio bio(BIO_new(BIO_s_mem()));
   write(bio.get());
   char* data = nullptr;
@@ -43,12 +43,12 @@ std::string WrittenBy(Write write) {
 inline PrivateKey KeyFromPem(const std::string& pem) {
   std::string no_passphrase;
   return PrivateKey(
-      PEM_read_bio_PrivateKey(ReadFrom(pem).get(), nullptr, nullptr, no_passphrase.data()));
+      PEM_read_bio_PrivateKey(BioForReading(pem).get(), nullptr, nullptr, no_passphrase.data()));
 }
 
 // The public half of `key`, as PEM.
 inline std::string PublicPem(EVP_PKEY* key) {
-  return WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key); });
+  return CaptureBioOutput([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key); });
 }
 
 }  // namespace gpuform

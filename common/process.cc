@@ -55,7 +55,7 @@ void ReadFromPipe(pollfd& pipe, std::string& text) {
 
 // Collects the child's output until it ends. False if the deadline came first.
 bool CollectOutput(pid_t child, std::array<pollfd, 2> pipes, std::chrono::seconds deadline,
-                   Completion& completion) {
+                   ProcessResult& completion) {
   const auto end = std::chrono::steady_clock::now() + deadline;
   while (std::chrono::steady_clock::now() < end) {
     // The child's end decides, not the pipes': a daemon that it started may hold them for ever.
@@ -109,7 +109,7 @@ int Wait(pid_t child) {
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-StatusOr<Completion> Run(const Command& command) {
+StatusOr<ProcessResult> Run(const Command& command) {
   const Fd input(memfd_create("input", MFD_CLOEXEC));
   if (!input.valid()) return SystemError("cannot prepare a program's input");
   RETURN_IF_ERROR(WriteAll(input.get(), command.input, "a program's input"));
@@ -121,7 +121,7 @@ StatusOr<Completion> Run(const Command& command) {
   output.writer = Fd();
   errors.writer = Fd();
 
-  Completion completion;
+  ProcessResult completion;
   const bool in_time =
       CollectOutput(child, {{{output.reader.get(), POLLIN, 0}, {errors.reader.get(), POLLIN, 0}}},
                     command.deadline, completion);
@@ -139,7 +139,7 @@ StatusOr<Completion> Run(const Command& command) {
 }
 
 StatusOr<std::string> RunOrFail(const Command& command) {
-  ASSIGN_OR_RETURN(Completion completion, Run(command));
+  ASSIGN_OR_RETURN(ProcessResult completion, Run(command));
   if (completion.exit_status == 0) return std::move(completion.output);
   const std::string_view error_text =
       Trim(completion.errors.empty() ? completion.output : completion.errors);

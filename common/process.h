@@ -27,7 +27,7 @@ struct Command {
 };
 
 // How a program ended, and what it wrote to its standard output and error.
-struct Completion {
+struct ProcessResult {
   // 128 + N for a child that signal N ended.
   int exit_status = 0;
   std::string output;
@@ -36,7 +36,7 @@ struct Completion {
 
 // Runs `command` to its end. DeadlineExceeded if it had to be killed. An exit status other than 0
 // is not an error.
-StatusOr<Completion> Run(const Command& command);
+StatusOr<ProcessResult> Run(const Command& command);
 // Returns the program's standard output. If it does not exit with 0, the error quotes what it
 // printed.
 StatusOr<std::string> RunOrFail(const Command& command);

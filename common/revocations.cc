@@ -90,8 +90,9 @@ StatusOr<Revocations> Revocations::Sign(const std::string& role, const std::stri
   return list;
 }
 
-StatusOr<Revocations> Revocations::AddTo(const std::string& folder, const Certificate& authority,
-                                         bool replace_damaged) const {
+StatusOr<Revocations> Revocations::MergeInto(const std::string& folder,
+                                             const Certificate& authority,
+                                             bool replace_damaged) const {
   ASSIGN_OR_RETURN(const Fd lock, OpenFile(folder, O_RDONLY | O_DIRECTORY));
   flock(lock.get(), LOCK_EX);
   const auto stored = Load(folder);
@@ -112,20 +113,20 @@ StatusOr<Revocations> Revocations::AddTo(const std::string& folder, const Certif
   return merged;
 }
 
-std::optional<std::time_t> Revocations::Covers(const Certificate& certificate) const {
+std::optional<std::time_t> Revocations::RevokedAt(const Certificate& certificate) const {
   const std::string name = certificate.name();
   const std::string role = certificate.role();
   for (const auto& [holder, entry] : entries_) {
     if (holder.second != kEveryRole && holder.second != role) continue;
     // A node may answer to more names than fit in its subject.
-    const bool named = role == kNodeRole ? certificate.IsFor(holder.first)
-                                         : holder.first.substr(0, kLongestCommonName) == name;
+    const bool named = role == kNodeRole ? certificate.MatchesHost(holder.first)
+                                         : holder.first.substr(0, kMaxCommonNameLength) == name;
     if (named && IssuedAt(certificate) <= entry.time) return entry.time;
   }
   return std::nullopt;
 }
 
-std::time_t Revocations::Latest(const std::string& name) const {
+std::time_t Revocations::LastRevocationOf(const std::string& name) const {
   std::time_t latest = 0;
   for (const auto& [holder, entry] : entries_) {
     if (Lower(holder.first) == Lower(name)) latest = std::max(latest, entry.time);

@@ -15,7 +15,7 @@ namespace gpuform {
 // A certificate is valid from this long before its issue, for nodes whose clock is behind.
 inline constexpr int kBackdatedSeconds = 24 * 3600;
 // X.509's limit. A longer name is cut short in the subject.
-inline constexpr size_t kLongestCommonName = 64;
+inline constexpr size_t kMaxCommonNameLength = 64;
 inline constexpr char kNodeTlsFolder[] = "/etc/gpuform/tls";
 // As an entry's role, revokes the name in all roles.
 inline constexpr char kEveryRole[] = "*";
@@ -41,13 +41,13 @@ class Revocations {
   // Merges this list into the one stored in `folder`, under a lock, and returns the result. Drops
   // entries that `authority` did not sign. A damaged stored list is an error unless
   // `replace_damaged`.
-  StatusOr<Revocations> AddTo(const std::string& folder, const Certificate& authority,
-                              bool replace_damaged = false) const;
+  StatusOr<Revocations> MergeInto(const std::string& folder, const Certificate& authority,
+                                  bool replace_damaged = false) const;
 
   // Returns the time of the entry that revokes `certificate`, or nothing if it is still trusted.
-  std::optional<std::time_t> Covers(const Certificate& certificate) const;
+  std::optional<std::time_t> RevokedAt(const Certificate& certificate) const;
   // The time of the last entry for that name; 0 if there is none.
-  std::time_t Latest(const std::string& name) const;
+  std::time_t LastRevocationOf(const std::string& name) const;
 
   // Whether it revokes all that `other` does.
   bool Includes(const Revocations& other) const;

@@ -133,7 +133,7 @@ std::string Printable(std::string_view bytes) {
   return text;
 }
 
-std::optional<std::string> Nearest(std::string_view word, const Strings& choices) {
+std::optional<std::string> ClosestMatch(std::string_view word, const Strings& choices) {
   constexpr size_t kMaxWordBytes = 256;
   std::optional<std::string> nearest;
   if (word.size() > kMaxWordBytes) return nearest;
@@ -149,8 +149,9 @@ std::optional<std::string> Nearest(std::string_view word, const Strings& choices
   return nearest;
 }
 
-std::string Suggest(std::string_view word, const Strings& choices) {
-  if (const auto nearest = Nearest(word, choices)) return Format("Did you mean '{}'?", *nearest);
+std::string SpellingHint(std::string_view word, const Strings& choices) {
+  if (const auto nearest = ClosestMatch(word, choices))
+    return Format("Did you mean '{}'?", *nearest);
   if (choices.empty()) return "There are none to choose from.";
   return Format("Choose from: {}.", JoinSome(choices, 40));
 }

@@ -78,9 +78,9 @@ std::string Timestamp(std::time_t time = std::time(nullptr));
 // invalid bytes and control characters become \xNN, a tab becomes a space, and newlines stay.
 std::string Printable(std::string_view bytes);
 // Returns the choice of which `word` is most likely a misspelling, if any is close.
-std::optional<std::string> Nearest(std::string_view word, const Strings& choices);
+std::optional<std::string> ClosestMatch(std::string_view word, const Strings& choices);
 // "Did you mean 'x'?", or the list of choices when none is close.
-std::string Suggest(std::string_view word, const Strings& choices);
+std::string SpellingHint(std::string_view word, const Strings& choices);
 // A Python project's name as indexes spell it: "sgl-kernel" for "SGL_kernel".
 std::string ProjectName(std::string_view name);
 // The value of an environment variable. Empty if it is not set.

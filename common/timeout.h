@@ -10,8 +10,8 @@ namespace gpuform {
 
 // Returns the seconds in `variable`, or `fallback` if it is not set. InvalidArgument for other
 // text.
-inline StatusOr<std::chrono::seconds> TimeoutFrom(const char* variable,
-                                                  std::chrono::seconds fallback) {
+inline StatusOr<std::chrono::seconds> TimeoutFromEnvironment(const char* variable,
+                                                             std::chrono::seconds fallback) {
   constexpr uint64_t kMaxSeconds = 1'000'000;
   const std::string text = Environment(variable);
   if (text.empty()) return fallback;

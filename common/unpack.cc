@@ -53,7 +53,7 @@ StatusOr<std::string> Destination(const char* member, const v1::Artifact& artifa
   }
   std::erase(parts, ".");
   if (parts.empty()) return "";
-  if (member[0] == '/' || !StaysInside(Join(parts, "/")))
+  if (member[0] == '/' || !IsSafeRelativePath(Join(parts, "/")))
     return EscapeError(Format("'{}'", member));
 
   const std::string name = parts.back();
@@ -133,8 +133,8 @@ class Unpacker {
     file.set_path(path);
     RETURN_IF_ERROR(CreateOnDisk(entry, file));
     list_bytes_ += file.ByteSizeLong();
-    if (list_bytes_ > kLargestFileList)
-      return Corrupt("its list of files and libraries is over {}", HumanBytes(kLargestFileList));
+    if (list_bytes_ > kMaxFileListBytes)
+      return Corrupt("its list of files and libraries is over {}", HumanBytes(kMaxFileListBytes));
     index_[path] = contents_.files_size();
     *contents_.add_files() = std::move(file);
     return OkStatus();

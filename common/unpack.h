@@ -11,7 +11,7 @@ namespace gpuform {
 
 // The limit on the serialised v1::File list of a toolkit or an archive, which must fit in one
 // message.
-inline constexpr size_t kLargestFileList = 64 << 20;
+inline constexpr size_t kMaxFileListBytes = 64 << 20;
 
 // Writes the files of `artifact`, read from `archive`, below the existing folder `root`, which may
 // hold other components already. Files get mode 0644 or 0755 whatever the archive says.

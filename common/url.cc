@@ -5,7 +5,7 @@
 
 namespace gpuform {
 
-std::string PlaceOfUrl(std::string_view url) {
+std::string UrlWithoutSecrets(std::string_view url) {
   const size_t scheme = url.find("://");
   if (scheme == std::string_view::npos) return std::string(url);
   std::string_view place = url.substr(scheme + 3);
@@ -15,7 +15,7 @@ std::string PlaceOfUrl(std::string_view url) {
   return Format("{}://{}", url.substr(0, scheme), place);
 }
 
-bool HasUnclearLogin(std::string_view url) {
+bool HasAmbiguousLogin(std::string_view url) {
   const size_t scheme = url.find("://");
   if (scheme == std::string_view::npos) return false;
   const std::string_view rest = url.substr(scheme + 3);
@@ -26,7 +26,7 @@ bool HasUnclearLogin(std::string_view url) {
 
 std::string RedactUrl(std::string_view url) {
   // Messages about input are redacted again as a whole, so redacting twice must change nothing.
-  if (!HasUnclearLogin(url) && !StrContains(url, "://(hidden)@")) return PlaceOfUrl(url);
+  if (!HasAmbiguousLogin(url) && !StrContains(url, "://(hidden)@")) return UrlWithoutSecrets(url);
   const size_t scheme = url.find("://");
   const size_t at = url.rfind('@');
   const size_t query = url.find_first_of("?#", scheme);

@@ -12,10 +12,10 @@ namespace gpuform {
 // Returns `url` without its login or query, either of which can be a token. Locks hold a digest of
 // the result, to identify a source. Use it only on a URL that has worked; RedactUrl is safe for
 // any.
-std::string PlaceOfUrl(std::string_view url);
+std::string UrlWithoutSecrets(std::string_view url);
 // Whether an @ follows a /, ? or #. That may be the end of a login that was not escaped, so it is
 // not certain where the host begins.
-bool HasUnclearLogin(std::string_view url);
+bool HasAmbiguousLogin(std::string_view url);
 // Returns `url` in a form that is safe to show, even if it is malformed: without its login or
 // query, and without any part that could belong to them.
 std::string RedactUrl(std::string_view url);

@@ -21,7 +21,7 @@ std::string CudaInName(const std::string& project) {
   return "";
 }
 
-std::optional<std::string> AssignedText(std::string_view source, std::string_view name) {
+std::optional<std::string> AssignedPythonString(std::string_view source, std::string_view name) {
   for (const std::string& line : Split(source, "\r\n")) {
     // Some have an annotation: cuda: Optional[str] = '12.8'.
     const Strings sides = Split(line.substr(0, line.find('#')), "=");

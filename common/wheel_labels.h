@@ -15,6 +15,6 @@ std::string CudaInName(const std::string& project);
 
 // Returns the string literal that Python source, such as torch/version.py, assigns to `name`. "" if
 // it assigns None, and nothing if it assigns neither.
-std::optional<std::string> AssignedText(std::string_view source, std::string_view name);
+std::optional<std::string> AssignedPythonString(std::string_view source, std::string_view name);
 
 }  // namespace gpuform

@@ -7,7 +7,7 @@
 #include <iostream>
 
 #include "controller/cli/commands.h"
-#include "controller/ssh/questions.h"
+#include "controller/ssh/prompter.h"
 
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);

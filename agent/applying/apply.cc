@@ -10,7 +10,7 @@
 #include "agent/host/reservation.h"
 #include "agent/inspect/gpus.h"
 #include "agent/planning/planner.h"
-#include "agent/resources/bystanders.h"
+#include "agent/resources/other_gpu_users.h"
 #include "agent/state/last_change.h"
 #include "agent/state/node_access.h"
 #include "agent/state/spare_records.h"
@@ -73,7 +73,7 @@ StatusOr<v1::Report> ApplyStack(const Layout& layout, Records& records,
   ASSIGN_OR_RETURN(NodePlan plan, ReplanAgreedChange(layout, records, request));
   if (plan.IsEmpty()) return VerifyUnchanged(plan, records, caller);
   RETURN_IF_ERROR(CheckLossesAreAccepted(request, plan.summary.losses));
-  RETURN_IF_ERROR(CheckBystanders(plan, plan.snapshot().gpus));
+  RETURN_IF_ERROR(CheckOtherGpuUsers(plan, plan.snapshot().gpus));
   return ApplyPlan(records, std::move(plan), request, caller);
 }
 
@@ -167,7 +167,7 @@ v1::Report ApplyRequest(const Layout& layout, const v1::ApplyRequest& request,
     ASSIGN_OR_RETURN(v1::Report report, apply(layout, records, request, caller));
     AddLastChange(previous_change, report);
     // If the caller has gone, the next one is told how this change ended.
-    if (!caller.has_gone()) MarkChangeHeard(layout);
+    if (!caller.has_gone()) MarkOutcomeReceived(layout);
     if (const auto now = ReadLastChange(layout, records, true))
       *report.mutable_last_change() = *now;
     return report;

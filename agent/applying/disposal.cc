@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "agent/host/file_sorting.h"
+#include "agent/host/file_classifier.h"
 #include "agent/host/file_system.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/safe_path.h"

@@ -54,7 +54,7 @@ Status EnforcePolicyOnGc(const Layout& layout, const GcPlan& gc) {
   paths.insert(paths.end(), gc.caches.begin(), gc.caches.end());
   for (const std::string& path : paths) {
     if (IsWithin(path, layout.store) || IsWithin(path, layout.state)) continue;
-    ASSIGN_OR_RETURN(const std::string place, PlaceOf(OriginalPathOf(path)));
+    ASSIGN_OR_RETURN(const std::string place, ResolveParentSafely(OriginalPathOf(path)));
     RETURN_IF_ERROR(policy.CheckPlace(place, "delete " + path));
   }
   return OkStatus();

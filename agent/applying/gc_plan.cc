@@ -222,9 +222,10 @@ class GcPlanner {
     Strings deleted;
     uint64_t bytes = 0;
     for (const std::string& folder : records_.node.cache_folders()) {
-      if (IsMisleadingLink(PlaceOf(folder).status()) || !SharingOf(folder, layout_.state).empty())
+      if (IsUnsafeLinkError(ResolveParentSafely(folder).status()) ||
+          !DescribeSharing(folder, layout_.state).empty())
         continue;
-      const std::string start = BaseName(KeptCache(folder, ""));
+      const std::string start = BaseName(KeptCachePath(folder, ""));
       for (const std::string& name : ListFolder(Parent(folder)).value_or(Strings())) {
         const std::string kept = Parent(folder) + "/" + name;
         if (!name.starts_with(start) || !OwnerOfFolder(kept)) continue;
@@ -243,7 +244,7 @@ class GcPlanner {
   // Plans to delete a JIT cache that was set aside. Returns the bytes that this frees, or nothing
   // if the whole cache stays.
   std::optional<uint64_t> PlanCache(const std::string& kept) {
-    const auto sorted = SortJitCache(kept);
+    const auto sorted = ClassifyJitCache(kept);
     if (!sorted.ok() || KeepIfInUse(kept)) return std::nullopt;
     const bool deletes_all = PlanLocalFiles(kept, sorted->other, kept);
     if (!deletes_all && sorted->own.empty()) return std::nullopt;

@@ -58,7 +58,7 @@ v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_b
     RETURN_IF_ERROR(lock.status());
     ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
     if (records.journal) {
-      LogWarning(MessageOf(Interrupted(*records.journal)) + "; undoing it");
+      LogWarning(MessageOf(InterruptedChangeError(*records.journal)) + "; undoing it");
       ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
       const Status undone = Undo(store, layout, *records.journal);
       report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);

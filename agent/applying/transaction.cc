@@ -83,7 +83,7 @@ class Transaction {
     v1::Report report = RenderPlan(plan_);
     report.mutable_checks()->Assign(verdict_.checks.begin(), verdict_.checks.end());
     if (!done.ok()) AddFailure(report, done, FindingId::kChangeFailed);
-    Diagnose(plan_.intent().waivers, report);
+    ExplainFailedChecks(plan_.intent().waivers, report);
     if (gate_) report.mutable_findings()->Add(gate_->findings().begin(), gate_->findings().end());
     // A commit that has failed may be on the disk all the same. It is if the journal has gone.
     const StatusOr<bool> has_journal = done.ok() && MayContinue() ? false : store_.HasJournal();
@@ -116,7 +116,7 @@ class Transaction {
   void UndoAndReport(v1::Report& report) {
     progress_("undoing the change");
     // A damaged archive may be why the change failed, so each is hashed again before its next use.
-    DoubtBlobs();
+    ForgetBlobHashes();
     if (const Status undone = Undo(store_, plan_.layout(), journal_); !undone.ok()) {
       AddFailure(report, undone, FindingId::kChangeUndo);
       if (HasSwitched()) report.set_outcome(v1::Report::ROLLBACK_FAILED);
@@ -205,7 +205,7 @@ class Transaction {
     // the change has started, a failure counts as service.start, which does.
     for (v1::Check& check : verdict_.checks) {
       if (plan_.Restarts(check.subject()) && check.id() == CheckId::kServiceActive &&
-          Fails({}, check))
+          FailsUnwaived({}, check))
         check.set_id(Name(CheckId::kServiceStart));
     }
     // The doctor must look before the undo takes the new stack away.

@@ -125,7 +125,7 @@ bool IsSettledWell(const v1::Check& check) {
 v1::Report::State StateOfChecks(const Waivers& waivers, const v1::Report& report) {
   const auto has = [&](v1::Check::Result result) {
     return Any(report.checks(), [&](const v1::Check& check) {
-      return check.result() == result && Fails(waivers, check);
+      return check.result() == result && FailsUnwaived(waivers, check);
     });
   };
   if (has(v1::Check::FAIL)) return v1::Report::FAILED;
@@ -150,7 +150,7 @@ std::string_view FixForUnknownCheck(const v1::Check& check) {
 
 }  // namespace
 
-void Waive(const Waivers& waivers, v1::Finding& finding) {
+void ApplyWaivers(const Waivers& waivers, v1::Finding& finding) {
   if (!InfoOf(finding).is_waivable) return;
   for (const v1::Waiver& waiver : waivers) {
     const bool covers_subject =
@@ -160,7 +160,7 @@ void Waive(const Waivers& waivers, v1::Finding& finding) {
   }
 }
 
-void Diagnose(const Waivers& waivers, v1::Report& report) {
+void ExplainFailedChecks(const Waivers& waivers, v1::Report& report) {
   // Only drift that these checks show is blamed, whatever findings the report came with.
   v1::Report drifts;
   std::vector<std::pair<const v1::Check*, v1::Finding>> faults;
@@ -180,15 +180,15 @@ void Diagnose(const Waivers& waivers, v1::Report& report) {
     BlameDrift(*check, drifts, finding);
     *report.add_findings() = std::move(finding);
   }
-  for (v1::Finding& finding : *report.mutable_findings()) Waive(waivers, finding);
+  for (v1::Finding& finding : *report.mutable_findings()) ApplyWaivers(waivers, finding);
   report.set_state(drifts.findings().empty() ? StateOfChecks(waivers, report)
                                              : v1::Report::DRIFTED);
 }
 
-bool Fails(const Waivers& waivers, const v1::Check& check) {
+bool FailsUnwaived(const Waivers& waivers, const v1::Check& check) {
   if (IsSettledWell(check)) return false;
   v1::Finding finding = ExplainCheck(check);
-  Waive(waivers, finding);
+  ApplyWaivers(waivers, finding);
   return finding.waived().empty();
 }
 

@@ -12,15 +12,15 @@ namespace gpuform::agent {
 using Waivers = google::protobuf::RepeatedPtrField<v1::Waiver>;
 
 // Sets `finding.waived` if the finding can be waived, and a waiver matches its id and subject.
-void Waive(const Waivers& waivers, v1::Finding& finding);
+void ApplyWaivers(const Waivers& waivers, v1::Finding& finding);
 
 // Adds a finding for each check of `report` that failed or is unknown, drift first, and sets the
 // report's state. A probe that fails on a drifted node is taken to follow from drift in what it
 // uses.
-void Diagnose(const Waivers& waivers, v1::Report& report);
+void ExplainFailedChecks(const Waivers& waivers, v1::Report& report);
 
 // Whether the check failed or is unknown, and the finding that it gives is not waived.
-bool Fails(const Waivers& waivers, const v1::Check& check);
+bool FailsUnwaived(const Waivers& waivers, const v1::Check& check);
 
 // The check.unknown warning for a check that could not tell, with a fix that suits its reason.
 v1::Finding ExplainUnknownCheck(const v1::Check& check);

@@ -25,7 +25,7 @@ void FinishReport(const Waivers& waivers, v1::Report& report) {
     if (check.result() == v1::Check::UNKNOWN) *report.add_findings() = ExplainUnknownCheck(check);
   }
   auto& findings = *report.mutable_findings();
-  for (v1::Finding& finding : findings) Waive(waivers, finding);
+  for (v1::Finding& finding : findings) ApplyWaivers(waivers, finding);
   std::stable_sort(findings.begin(), findings.end(), [](const auto& a, const auto& b) {
     return ReadingOrderOf(a) < ReadingOrderOf(b);
   });

@@ -77,7 +77,7 @@ std::map<std::string, Strings> GroupBinaries(const SubjectContext& context) {
     std::string package = BaseName(top.empty() ? path : top);
     if (index >= 0) package = context.python.distributions[index].Label();
     // A library that is loaded at import must fit by itself.
-    if (PackageSources::LoadsAtOnce(path))
+    if (PackageSources::LoadsAtImport(path))
       groups[Format("{} of {}", BaseName(path), package)] = {path};
     // Of NVIDIA's own libraries, only cuBLAS is sure to be called.
     if (!package.starts_with("nvidia-") || StrContains(package, "cublas"))

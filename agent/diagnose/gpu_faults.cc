@@ -201,7 +201,7 @@ void CheckDriver(const Machine& machine, const std::optional<std::string>& modul
                  FindingSet& findings) {
   const std::string& driver = machine.gpus().driver();
   const int mark = findings.Mark();
-  const uint32_t branch = std::max(LowestDriver(13), Version::Of(driver)[0]);
+  const uint32_t branch = std::max(MinimumDriverFor(13), Version::Of(driver)[0]);
   const std::string steps = FixOnHost(machine, DriverUpgradeSteps(machine.os_release(), branch));
   if (driver.empty()) {
     const bool has_module = Any(machine.kernels(), [](auto& one) { return one.has_module(); });
@@ -261,7 +261,7 @@ void FindOldDriver(const Machine& machine, const std::string& user, const std::s
   const uint32_t branch = std::max({Version::Of(module)[0], Version::Of(compat_driver)[0],
                                     Version::Of(HostWideCompatDriver(machine))[0]});
   if (module.empty() || version.size() == 0) return;
-  if (const uint32_t lowest = LowestDriver(version[0]); branch < lowest) {
+  if (const uint32_t lowest = MinimumDriverFor(version[0]); branch < lowest) {
     v1::Finding& finding =
         findings.Add(severity, FindingId::kDriverOld, "the driver",
                      Format("driver {} is too old for CUDA {}", module, version[0]),
@@ -270,11 +270,11 @@ void FindOldDriver(const Machine& machine, const std::string& user, const std::s
                             lowest),
                      FixOnHost(machine, DriverUpgradeSteps(machine.os_release(), lowest)));
     AddDetail(finding, "for", user);
-  } else if (branch < OwnDriver(version) && severity == kError) {
+  } else if (branch < DriverReleasedWith(version) && severity == kError) {
     findings.Add(kInfo, FindingId::kDriverOld, "the driver",
                  Format("driver {} is older than CUDA {}", module, version.Text(2)),
                  "That works, but for loading that release's PTX and for its newest calls.",
-                 Format("For those, upgrade to {} or later.", OwnDriver(version)));
+                 Format("For those, upgrade to {} or later.", DriverReleasedWith(version)));
   }
 }
 

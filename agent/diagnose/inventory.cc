@@ -2,7 +2,7 @@
 #include <unordered_set>
 
 #include "agent/diagnose/subject_faults.h"
-#include "agent/host/file_sorting.h"
+#include "agent/host/file_classifier.h"
 #include "agent/host/file_system.h"
 #include "agent/inspect/direct_url.h"
 #include "agent/inspect/environment_scan.h"
@@ -23,15 +23,15 @@ Status ListStrays(const SubjectContext& context, facts::Inventory& inventory) {
   }
   const std::string& prefix = context.python.location.prefix;
   const auto maker_of = [&](const std::string& name, const struct stat& info) {
-    if (installed.contains(name) || name == "lib" || IsVenvsOwnFile(name) || IsByProduct(name))
-      return Maker::kOwn;
-    if (S_ISDIR(info.st_mode)) return Maker::kUndecided;
+    if (installed.contains(name) || name == "lib" || IsCreatedByVenv(name) || IsByProduct(name))
+      return FileOrigin::kOwn;
+    if (S_ISDIR(info.st_mode)) return FileOrigin::kUndecided;
     const bool is_entry_point_of_checkout =
         Parent(name) == "bin" &&
         StrContains(ReadFile(prefix + "/" + name, 400).value_or(""), "\nsys.exit(");
-    return is_entry_point_of_checkout ? Maker::kOwn : Maker::kOther;
+    return is_entry_point_of_checkout ? FileOrigin::kOwn : FileOrigin::kOther;
   };
-  ASSIGN_OR_RETURN(const SortedFiles sorted, SortFiles(prefix, maker_of));
+  ASSIGN_OR_RETURN(const ClassifiedFiles sorted, ClassifyFiles(prefix, maker_of));
   for (const std::string& name : sorted.other)
     inventory.add_strays(name + ", which belongs to no package");
   return OkStatus();
@@ -39,7 +39,7 @@ Status ListStrays(const SubjectContext& context, facts::Inventory& inventory) {
 
 // Where a package came from. Empty if from an index.
 std::string OriginOf(const Distribution& distribution) {
-  if (ReadValue(distribution.folder + "/INSTALLER") == "conda") return "conda";
+  if (ReadTrimmed(distribution.folder + "/INSTALLER") == "conda") return "conda";
   return ReadDirectUrl(distribution.folder).url;
 }
 

@@ -2,7 +2,7 @@
 // the faults explained.
 #include "agent/diagnose/load_filter.h"
 #include "agent/diagnose/subject_faults.h"
-#include "agent/inspect/late_loads.h"
+#include "agent/inspect/runtime_loads.h"
 #include "common/components.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
@@ -140,7 +140,7 @@ class LoadSimulation {
       const std::string entry = "PyInit_" + Split(name, ".").at(0);
       const bool is_module =
           StrContains(name, ".cpython-") || (binary != nullptr && binary->elf.Defines({entry}));
-      if (is_module || PackageSources::LoadsAtOnce(path) ||
+      if (is_module || PackageSources::LoadsAtImport(path) ||
           (name.ends_with(".abi3.so") && !name.starts_with("lib"))) {
         TryToLoad(path, Role::kExtension);
       } else {
@@ -161,7 +161,7 @@ class LoadSimulation {
         (owner != nullptr && Any(owner->files, fits)))
       return;
     v1::Finding& finding = context_.findings.Add(
-        ErrorIf(PackageSources::LoadsAtOnce(path)), FindingId::kAbiVersion, TopPackageOf(path),
+        ErrorIf(PackageSources::LoadsAtImport(path)), FindingId::kAbiVersion, TopPackageOf(path),
         Format("{} is built for another Python than {}", context_.Owner(path),
                python_.location.version),
         "Python does not see such a module, and says that there is none.",
@@ -209,12 +209,12 @@ class LoadSimulation {
   // Finishes an attempt. The files of its image from index `first` on are those that it brought in.
   void RecordAttempt(LoadAttempt attempt, size_t first) {
     ++attempt_count_;
-    for (const LoadFault& fault : OpenCompanions(first, attempt.image))
+    for (const LoadFault& fault : OpenRuntimeDependencies(first, attempt.image))
       attempt.load.faults.push_back(fault);
     if (attempt.role != Role::kPlugIn || attempt.load.faults.empty())
       FindWrongCopies(context_, attempt.image, first);
     for (const LoadedFile& file : attempt.image.files()) {
-      if (file.binary != nullptr && file.route != Route::kStandIn) reached_.insert(file.binary);
+      if (file.binary != nullptr && file.route != Route::kSubstitute) reached_.insert(file.binary);
     }
     std::erase_if(attempt.load.faults, [&](const LoadFault& fault) {
       if (fault.kind == Kind::kDamaged) {

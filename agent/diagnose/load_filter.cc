@@ -32,7 +32,7 @@ bool IsPreloaded(SubjectContext& context, const LoadsSeen& seen, const LoadAttem
   if (!context.python.libraries.contains(copies[0])) return false;
   if (context.sources.Opens(attempt.root, soname)) return true;
   const Distribution* provider = context.python.OwnerOf(copies[0]);
-  if (provider != nullptr && provider->IsRuntime()) return false;
+  if (provider != nullptr && provider->IsLibraryOnlyWheel()) return false;
   return context.sources.Opens(copies[0], soname) ||
          (!IsCudaLibrary(soname) &&
           seen.reached.contains(context.model.Read(copies[0]).value_or(nullptr)));
@@ -68,7 +68,7 @@ bool IsOptionalForPlugIn(const SubjectContext& context, const LoadAttempt& attem
                          const std::string& soname) {
   // NVIDIA's wheels ship plug-ins for MPI, InfiniBand and the like, which few hosts use.
   const Distribution* owner = context.python.OwnerOf(attempt.root);
-  if (StrContains(attempt.root, "/nvidia/") || (owner != nullptr && owner->IsRuntime()))
+  if (StrContains(attempt.root, "/nvidia/") || (owner != nullptr && owner->IsLibraryOnlyWheel()))
     return true;
   if (attempt.links_torch) return !IsCudaLibrary(soname) && !IsTorchLibrary(soname);
   return !IsToolkitLibrary(soname);
@@ -93,7 +93,8 @@ bool IsSurelyLoaded(const SubjectContext& context, const LoadAttempt& attempt) {
   const bool is_picked = Any(context.machine.capabilities(), [&](uint32_t gpu) {
     return StrContains(attempt.root, gpu == 90 ? "/sgl_kernel/sm90/" : "/sgl_kernel/sm100/");
   });
-  return attempt.role == Role::kRequired || is_picked || PackageSources::LoadsAtOnce(attempt.root);
+  return attempt.role == Role::kRequired || is_picked ||
+         PackageSources::LoadsAtImport(attempt.root);
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ std::string PrefixOfLibrary(const std::string& library) {
 // conda's above all, has its own OpenSSL and libstdc++, which would replace the system's.
 bool MayLoadHostWide(const SubjectContext& context, const std::string& library) {
   const std::string prefix = PrefixOfLibrary(library);
-  const bool in_environment = !SiteOf(library).empty() || IsFolder(prefix + "/conda-meta") ||
-                              Exists(prefix + "/pyvenv.cfg") ||
+  const bool in_environment = !SitePackagesOf(library).empty() ||
+                              IsFolder(prefix + "/conda-meta") || Exists(prefix + "/pyvenv.cfg") ||
                               context.python.libraries.contains(library);
   return IsCudaLibrary(BaseName(library)) && !in_environment;
 }
@@ -52,7 +52,7 @@ std::string AddToOwnLibraryPath(const SubjectContext& context, const std::string
 CauseAndFix ExplainUnreachable(const SubjectContext& context, const std::string& soname,
                                const std::string& copy) {
   const std::string folder = Parent(copy);
-  if (const std::string conf = ConfThatNames("/etc/ld.so.conf", folder); !conf.empty()) {
+  if (const std::string conf = FindConfListing("/etc/ld.so.conf", folder); !conf.empty()) {
     return {Format("{} names that folder, but the loader reads only its cache, and ldconfig has "
                    "not been run since.",
                    conf),
@@ -119,9 +119,10 @@ void OfferRegistration(const SubjectContext& context, const std::string& soname,
                        const Strings& copies, v1::Finding& finding) {
   for (const std::string& copy : copies) {
     const std::string toolkit = PrefixOfLibrary(copy);
-    if (!SiteOf(copy).empty() || !BaseName(Parent(copy)).starts_with("lib") || toolkit == "/usr")
+    if (!SitePackagesOf(copy).empty() || !BaseName(Parent(copy)).starts_with("lib") ||
+        toolkit == "/usr")
       continue;
-    const bool is_listed = !ConfThatNames("/etc/ld.so.conf", Parent(copy)).empty();
+    const bool is_listed = !FindConfListing("/etc/ld.so.conf", Parent(copy)).empty();
     if (!is_listed && !MayLoadHostWide(context, copy)) continue;
     return OfferRemedy(finding, v1::Remedy::REGISTER, toolkit,
                        is_listed ? Strings() : Strings{soname});
@@ -190,16 +191,16 @@ void ExplainMissingLibraries(SubjectContext& context, const std::vector<LoadAtte
   std::map<std::string, LibraryDemand> needs;
   for (const LoadAttempt& attempt : attempts) {
     for (const LoadFault& fault : attempt.load.faults) {
-      const LoadedFile& asker = attempt.File(fault.asker);
-      // If the asker is itself a copy that the loader did not find, making it reachable also makes
-      // its neighbours so.
-      const bool is_reached_with_asker =
-          asker.route == Route::kStandIn && Exists(Parent(asker.path) + "/" + fault.library);
+      const LoadedFile& requester = attempt.File(fault.requester);
+      // If the requester is itself a copy that the loader did not find, making it reachable also
+      // makes its neighbours so.
+      const bool is_reached_with_asker = requester.route == Route::kSubstitute &&
+                                         Exists(Parent(requester.path) + "/" + fault.library);
       if (fault.kind != LoadFault::Kind::kNotFound || is_reached_with_asker) continue;
       LibraryDemand& need = needs[fault.library];
       if (attempt.role != LoadAttempt::Role::kPlugIn || attempt.links_torch) need.severity = kError;
-      AddOnce(need.files, asker.path);
-      AddOnce(need.owners, context.Owner(asker.path));
+      AddOnce(need.files, requester.path);
+      AddOnce(need.owners, context.Owner(requester.path));
     }
   }
   for (const auto& [soname, need] : needs) ReportMissingLibrary(context, soname, need);

@@ -46,18 +46,18 @@ class SymbolExplainer {
     std::map<int, std::vector<const LoadFault*>> symbols;
     std::map<std::tuple<int, int, std::string_view>, const LoadFault*> versions;
     for (const LoadFault& fault : attempt_.load.faults) {
-      if (fault.kind == Kind::kSymbol) symbols[fault.asker].push_back(&fault);
+      if (fault.kind == Kind::kSymbol) symbols[fault.requester].push_back(&fault);
       if (fault.kind != Kind::kVersion) continue;
       // Of the versions that a file misses in one series, only the newest is reported.
       const LoadFault*& newest =
-          versions[{fault.asker, fault.provider, SeriesOf(fault.symbol.version)}];
+          versions[{fault.requester, fault.provider, SeriesOf(fault.symbol.version)}];
       if (newest == nullptr || NumberOf(newest->symbol.version) < NumberOf(fault.symbol.version))
         newest = &fault;
     }
     for (const auto& [key, fault] : versions) {
       if (!ReportShadowing(*fault, {fault->provider})) ReportVersion(*fault);
     }
-    for (auto& [asker, faults] : symbols) ReportSymbolsOf(asker, faults);
+    for (auto& [requester, faults] : symbols) ReportSymbolsOf(requester, faults);
   }
 
  private:
@@ -69,7 +69,7 @@ class SymbolExplainer {
                              const std::string& name) {
     Strings copies;
     for (const LoadedFile& other :
-         context_.model.Search(name, attempt_.image.files(), fault.asker, false))
+         context_.model.Search(name, attempt_.image.files(), fault.requester, false))
       copies.push_back(other.path);
     // A C library from outside the loader's path cannot be swapped in.
     if (!fault.symbol.version.starts_with("GLIBC_")) {
@@ -90,7 +90,7 @@ class SymbolExplainer {
   bool ReportShadowing(const LoadFault& fault, const std::vector<int>& suspects) {
     for (const int suspect : suspects) {
       const LoadedFile& picked = File(suspect);
-      if (suspect == fault.asker || picked.names.empty() || picked.route == Route::kStandIn)
+      if (suspect == fault.requester || picked.names.empty() || picked.route == Route::kSubstitute)
         continue;
       const std::string& soname = picked.binary->elf.soname();
       const bool was_opened_by_path = StrContains(picked.names[0], "/");
@@ -102,10 +102,10 @@ class SymbolExplainer {
           kError, FindingId::kLoaderShadowed, name,
           Format("an unfit copy of {} hides a good one", name),
           Format("{}, so it wins. It lacks {}, which {} needs.", WhyPicked(context_, picked),
-                 DescribeMissing(fault), BaseName(File(fault.asker).path)),
+                 DescribeMissing(fault), BaseName(File(fault.requester).path)),
           HowToAvoidCopy(context_, picked, better));
       if (finding.details().empty()) {
-        AddInvolved(finding, {File(fault.asker).path, picked.via});
+        AddInvolved(finding, {File(fault.requester).path, picked.via});
         AddFileDetail(finding, "wins", picked.path);
         AddFileDetail(finding, "good",
                       RealPath(Parent(better)).value_or("") + "/" + BaseName(better));
@@ -128,7 +128,7 @@ class SymbolExplainer {
       if (SeriesOf(version) == SeriesOf(needed) && NumberOf(version) >= NumberOf(newest))
         newest = version;
     }
-    const std::string owner = context_.Owner(File(fault.asker).path);
+    const std::string owner = context_.Owner(File(fault.requester).path);
     const bool is_glibc = needed.starts_with("GLIBC_");
     v1::Finding& finding = context_.findings.Add(
         ErrorIf(!IsPlugIn() || IsCudaLibrary(BaseName(attempt_.root))), FindingId::kAbiVersion,
@@ -139,8 +139,8 @@ class SymbolExplainer {
                           owner, context_.machine.glibc())
                  : Format("Install a newer {}, or an older build of {}.", fault.library, owner));
     if (finding.details_size() > 4) return;
-    AddInvolved(finding, {File(fault.asker).path, fault.library, picked.via});
-    AddDetail(finding, "needs", Format("{}, in {}", needed, File(fault.asker).path));
+    AddInvolved(finding, {File(fault.requester).path, fault.library, picked.via});
+    AddDetail(finding, "needs", Format("{}, in {}", needed, File(fault.requester).path));
     AddDetail(finding, "has",
               Format("{}, in {}", newest.empty() ? "no such version" : Format("up to {}", newest),
                      picked.path));
@@ -164,38 +164,39 @@ class SymbolExplainer {
     const ElfSymbol& symbol = fault.symbol;
     const bool belongs_to_torch =
         IsTorchSymbol(symbol.name) && attempt_.image.Find("libc10.so") >= 0 &&
-        !Any(File(fault.asker).binary->elf.needed(),
+        !Any(File(fault.requester).binary->elf.needed(),
              [&](auto& name) { return IsTorchLibrary(name) && attempt_.image.Find(name) < 0; });
     const bool is_provider_loaded =
         !symbol.library.empty() && attempt_.image.Find(symbol.library) >= 0;
     // The symbol may be in a library that was not found, or in the program that opens a plug-in. It
     // counts only if a loaded library has the same function with other parameters.
-    const bool may_be_elsewhere = attempt_.load.has_gap || attempt_.role == Role::kPlugIn;
+    const bool may_be_elsewhere =
+        attempt_.load.has_missing_library || attempt_.role == Role::kPlugIn;
     if (may_be_elsewhere && !belongs_to_torch && !is_provider_loaded) {
       const bool is_cpp = symbol.name.starts_with("_Z") && attempt_.role != Role::kPlugIn;
       const auto relative = is_cpp && ++compared_symbols_ < kMaxComparedSymbols * 4
                                 ? FindSimilarInScope(fault)
                                 : std::nullopt;
-      return !relative || relative->kind > Relative::Kind::kParameters;
+      return !relative || relative->kind > SimilarSymbol::Kind::kParameters;
     }
     if (attempt_.role == Role::kRequired && context_.subject.elves().empty()) return false;
     // Python code may load the library that has it with RTLD_GLOBAL first.
     const std::string provider =
         belongs_to_torch && attempt_.links_torch ? "" : FindElsewhere(symbol);
     if (provider.empty()) return false;
-    const std::string& asker = File(fault.asker).path;
-    return context_.sources.OpensGlobally(asker) ||
+    const std::string& requester = File(fault.requester).path;
+    return context_.sources.OpensGlobally(requester) ||
            (context_.sources.OpensGlobally(provider) &&
             context_.sources.Opens(provider, BaseName(provider)));
   }
 
   // The most similar symbol in scope. Its `provider` is an index in the image.
-  std::optional<Relative> FindSimilarInScope(const LoadFault& fault) const {
+  std::optional<SimilarSymbol> FindSimilarInScope(const LoadFault& fault) const {
     std::vector<const ElfFile*> providers;
     std::vector<int> others = scope_;
-    std::erase(others, fault.asker);
+    std::erase(others, fault.requester);
     for (const int index : others) providers.push_back(&File(index).binary->elf);
-    auto relative = NearestRelative(fault.symbol, providers);
+    auto relative = FindSimilarSymbol(fault.symbol, providers);
     if (relative) relative->provider = others[relative->provider];
     return relative;
   }
@@ -204,7 +205,7 @@ class SymbolExplainer {
   bool ReportOldDriver(const LoadFault& fault) {
     const int driver = attempt_.image.Find("libcuda.so.1");
     if (driver < 0 || !GlobMatches("cu[A-Z]*", std::string(fault.symbol.name))) return false;
-    const std::string& file = File(fault.asker).path;
+    const std::string& file = File(fault.requester).path;
     v1::Finding& finding = context_.findings.Add(
         ErrorIf(!IsPlugIn()), FindingId::kDriverOld, File(driver).path,
         Format("{} needs a newer driver", context_.Owner(file)),
@@ -216,8 +217,8 @@ class SymbolExplainer {
 
   // Makes one finding for all the symbols that a file misses, and shows the one with the closest
   // match.
-  void ReportSymbolsOf(int asker, std::vector<const LoadFault*>& faults) {
-    if (faults.size() <= kMaxComparedSymbols || !attempt_.load.has_gap) {
+  void ReportSymbolsOf(int requester, std::vector<const LoadFault*>& faults) {
+    if (faults.size() <= kMaxComparedSymbols || !attempt_.load.has_missing_library) {
       if (ReportShadowing(*faults[0], attempt_.load.closure)) return;
     }
     std::erase_if(faults, [&](const LoadFault* fault) {
@@ -225,18 +226,19 @@ class SymbolExplainer {
     });
     if (faults.empty() || ReportShadowing(*faults[0], attempt_.load.closure)) return;
     const LoadFault* shown = faults[0];
-    std::optional<Relative> relative;
+    std::optional<SimilarSymbol> relative;
     for (size_t i = 0; i < std::min(faults.size(), kMaxComparedSymbols); ++i) {
       const auto other = FindSimilarInScope(*faults[i]);
       if (!other || (relative && relative->kind <= other->kind)) continue;
       relative = other;
       shown = faults[i];
     }
-    ReportSymbol(File(asker).path, *shown, relative, faults.size() - 1);
+    ReportSymbol(File(requester).path, *shown, relative, faults.size() - 1);
   }
 
   // The index of the library that should have the symbol, or -1 if that is not known.
-  int ExpectedProviderOf(const LoadFault& fault, const std::optional<Relative>& relative) const {
+  int ExpectedProviderOf(const LoadFault& fault,
+                         const std::optional<SimilarSymbol>& relative) const {
     if (relative) return static_cast<int>(relative->provider);
     if (IsTorchSymbol(fault.symbol.name)) return attempt_.image.Find("libc10.so");
     return fault.symbol.library.empty() ? -1 : attempt_.image.Find(fault.symbol.library);
@@ -256,7 +258,8 @@ class SymbolExplainer {
   }
 
   // `provider` names the package or library that should have the symbol.
-  std::string WhySymbolIsMissing(const LoadFault& fault, const std::optional<Relative>& relative,
+  std::string WhySymbolIsMissing(const LoadFault& fault,
+                                 const std::optional<SimilarSymbol>& relative,
                                  const std::string& provider) {
     if (relative)
       return Format("{}. It was built against another {}.", relative->difference, provider);
@@ -269,7 +272,7 @@ class SymbolExplainer {
 
   // `more` is the number of other symbols that `file` misses.
   void ReportSymbol(const std::string& file, const LoadFault& fault,
-                    const std::optional<Relative>& relative, size_t more) {
+                    const std::optional<SimilarSymbol>& relative, size_t more) {
     std::string summary = context_.Owner(file) + " cannot load: a symbol is missing";
     std::string provider_file;
     std::string provider_name = "library";

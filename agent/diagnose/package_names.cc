@@ -54,7 +54,7 @@ Strings ToolkitPackages(const Component& component, const std::string& version, 
   const Version number = Version::Of(version);
   const std::string suffix = version.empty() ? "X-Y" : Join(Split(version, "."), "-");
   Strings names;
-  for (std::string stem : HolderOf(component, number[0]).packages) {
+  for (std::string stem : ContainingComponent(component, number[0]).packages) {
     // NVIDIA renamed this package in 13.3.
     if (stem == "cuda-cccl" && number >= Version::Of("13.3")) stem = "cccl";
     // CUPTI's one rpm has its headers too.

@@ -92,10 +92,11 @@ void ListEnvironment(SubjectContext& context) {
 Strings LeftoverWheels(const SubjectContext& context, uint32_t major) {
   Strings names;
   for (const auto& [one, build] : context.builds) {
-    if (!one->IsRuntime() || build.majors.empty() || build.majors.contains(major)) continue;
+    if (!one->IsLibraryOnlyWheel() || build.majors.empty() || build.majors.contains(major))
+      continue;
     const std::string& name = one->name;
     const bool is_wanted = Any(context.python.distributions, [&](auto& other) {
-      return !other.IsRuntime() && other.Requires(name);
+      return !other.IsLibraryOnlyWheel() && other.Requires(name);
     });
     const bool only_for_torch = StrContains(name, "cudnn") || StrContains(name, "nccl") ||
                                 StrContains(name, "cublas") || StrContains(name, "cuda-runtime");
@@ -223,7 +224,7 @@ void CheckPins(SubjectContext& context, const Distribution& package) {
   for (const Distribution::Requirement& requirement : package.requirements) {
     if (requirement.pin.empty() || requirement.is_extra) continue;
     const Distribution* pinned = context.python.Find(requirement.name);
-    if (pinned == nullptr || pinned->IsRuntime()) continue;
+    if (pinned == nullptr || pinned->IsLibraryOnlyWheel()) continue;
     const bool has_abi =
         pinned->name == "torch" || pinned->name == "triton" || context.builds[pinned].links_torch;
     // A package can list one requirement several times, for different platforms.

@@ -125,7 +125,7 @@ class RecordComparison {
   void CollectEntries(const std::string& site) {
     entries_.clear();
     for (const Distribution& one : context_.python.distributions) {
-      if (one.site != site || !one.is_exact || !one.checkout.empty()) continue;
+      if (one.site != site || !one.has_accurate_record || !one.checkout.empty()) continue;
       for (const Distribution::File& file : one.files) {
         // Scripts, which lie outside site-packages, are rewritten when an environment is moved.
         const bool is_outside = file.path.starts_with("../") || file.path.starts_with('/');
@@ -267,7 +267,7 @@ class RecordComparison {
 
 std::optional<bool> MatchesRecord(const Distribution& owner, const std::string& path) {
   for (const Distribution::File& file : owner.files) {
-    if (owner.is_exact && IsSharedLibraryName(file.path) &&
+    if (owner.has_accurate_record && IsSharedLibraryName(file.path) &&
         RealPath(owner.site + "/" + file.path) == RealPath(path))
       return HasHash(path, file);
   }

@@ -18,7 +18,7 @@ Answer MakeAnswer(Answer::Word word, const std::string& why) {
 // Adds service.down to `own`, unless the service serves or someone has stopped it.
 Answer AnswerIfServing(const Subject& subject, const ServiceReply& reply, FindingSet& own) {
   using enum ServingStatus::State;
-  const auto [state, why] = JudgeServing(subject, reply);
+  const auto [state, why] = ServingStatusOf(subject, reply);
   if (state == kYes) return MakeAnswer(Answer::YES, reply ? why : why + "; no request was sent");
   if (state == kUnknown) return MakeAnswer(Answer::UNKNOWN, why);
   if (state != kStopped) {

@@ -14,18 +14,18 @@ constexpr uint32_t kMaxLoopIntervalSeconds = 20 * 60;
 bool IsInRestartLoop(const facts::Subject::Unit& unit, bool is_ready) {
   if (unit.restarts() < (is_ready ? 3 : 2)) return false;
   const uint32_t interval = unit.restart_interval_seconds();
-  if (interval == 0) return unit.age_seconds() < WatchTime().count();
+  if (interval == 0) return unit.age_seconds() < MinimumUptime().count();
   return interval <= kMaxLoopIntervalSeconds && unit.age_seconds() <= 2 * interval;
 }
 
 }  // namespace
 
-std::chrono::seconds WatchTime() {
+std::chrono::seconds MinimumUptime() {
   return std::chrono::seconds(
       ParseNumber(Environment("GPUFORM_WATCH_SECONDS")).value_or(kDefaultUptimeSeconds));
 }
 
-ServingStatus JudgeRun(const facts::Subject& subject, bool is_ready) {
+ServingStatus ServingByUnitState(const facts::Subject& subject, bool is_ready) {
   using enum ServingStatus::State;
   const facts::Subject::Unit& unit = subject.unit();
   const std::string& state = unit.active_state();
@@ -42,13 +42,13 @@ ServingStatus JudgeRun(const facts::Subject& subject, bool is_ready) {
   if (state != "active" && state != "reloading") return {kSilent, "it is " + state};
   if (IsInRestartLoop(unit, is_ready))
     return {kDown, "it keeps ending, and systemd starts it again"};
-  if (unit.restarts() > 0 && !is_ready && unit.age_seconds() < WatchTime().count())
+  if (unit.restarts() > 0 && !is_ready && unit.age_seconds() < MinimumUptime().count())
     return {kUnknown, "it has just ended, and systemd has started it again"};
   return {kYes, "systemd has it running"};
 }
 
-std::optional<ServingStatus> JudgeReadiness(const facts::Subject& subject,
-                                            const ServiceReply& reply) {
+std::optional<ServingStatus> ServingByReadiness(const facts::Subject& subject,
+                                                const ServiceReply& reply) {
   using enum ServingStatus::State;
   const facts::Subject::Running& running = subject.running();
   if (reply && reply->ok()) return ServingStatus{kYes, **reply};
@@ -63,10 +63,10 @@ std::optional<ServingStatus> JudgeReadiness(const facts::Subject& subject,
   return std::nullopt;
 }
 
-ServingStatus JudgeServing(const facts::Subject& subject, const ServiceReply& reply) {
+ServingStatus ServingStatusOf(const facts::Subject& subject, const ServiceReply& reply) {
   using enum ServingStatus::State;
-  const std::optional<ServingStatus> readiness = JudgeReadiness(subject, reply);
-  ServingStatus run = JudgeRun(subject, readiness && readiness->state == kYes);
+  const std::optional<ServingStatus> readiness = ServingByReadiness(subject, reply);
+  ServingStatus run = ServingByUnitState(subject, readiness && readiness->state == kYes);
   if (readiness && (run.state == kYes || run.state == kUnknown)) return *readiness;
   return run;
 }

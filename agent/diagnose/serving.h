@@ -35,15 +35,15 @@ using ServiceReply = std::optional<StatusOr<std::string>>;
 
 // How long a service must stay up to count as started, where no request can tell that it has
 // loaded.
-std::chrono::seconds WatchTime();
+std::chrono::seconds MinimumUptime();
 
 // Goes only by what systemd says of the unit. `is_ready` is whether it has just answered or
 // listens.
-ServingStatus JudgeRun(const facts::Subject& subject, bool is_ready);
+ServingStatus ServingByUnitState(const facts::Subject& subject, bool is_ready);
 // Goes only by its reply, or else by the port that its command names. Unset if there is neither.
-std::optional<ServingStatus> JudgeReadiness(const facts::Subject& subject,
-                                            const ServiceReply& reply);
+std::optional<ServingStatus> ServingByReadiness(const facts::Subject& subject,
+                                                const ServiceReply& reply);
 // Combines the two. A unit that systemd shows to be down or stopped is so, whatever has answered.
-ServingStatus JudgeServing(const facts::Subject& subject, const ServiceReply& reply);
+ServingStatus ServingStatusOf(const facts::Subject& subject, const ServiceReply& reply);
 
 }  // namespace gpuform::agent

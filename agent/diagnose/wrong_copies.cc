@@ -180,13 +180,13 @@ std::string WhyPicked(const SubjectContext& context, const LoadedFile& file) {
       return Format("The {} of {} leads to {}", file.route == Route::kRpath ? "RPATH" : "RUNPATH",
                     file.via, RealPath(Parent(file.path)).value_or(file.path));
     case Route::kCache: {
-      const std::string conf = ConfThatNames("/etc/ld.so.conf", Parent(file.path));
+      const std::string conf = FindConfListing("/etc/ld.so.conf", Parent(file.path));
       return Format("The loader's cache gives {}{}", file.path, conf.empty() ? "" : ", by " + conf);
     }
     case Route::kByPath:
       return Format("{} is opened first, by its path", file.path);
     case Route::kSystem:
-    case Route::kStandIn:
+    case Route::kSubstitute:
       break;
   }
   return Format("The loader takes {}", file.path);
@@ -198,7 +198,7 @@ std::string HowToAvoidCopy(const SubjectContext& context, const LoadedFile& file
     return Format("Take {} out of {}.", file.via,
                   NameAndOrigin(context.subject.environment(), "LD_LIBRARY_PATH"));
   if (file.route == Route::kPreload) return Format("Stop preloading {}.", file.path);
-  const std::string conf = ConfThatNames("/etc/ld.so.conf", Parent(file.path));
+  const std::string conf = FindConfListing("/etc/ld.so.conf", Parent(file.path));
   // Only those two folders can leave the loader's path. Any other has libraries that the host
   // needs.
   const bool folder_is_at_fault =
@@ -219,13 +219,13 @@ std::string HowToAvoidCopy(const SubjectContext& context, const LoadedFile& file
 void FindWrongCopies(SubjectContext& context, const ProcessImage& image, size_t first) {
   const std::vector<LoadedFile>& files = image.files();
   for (size_t i = first; i < files.size(); ++i) {
-    if (files[i].binary == nullptr || files[i].route == Route::kStandIn) continue;
+    if (files[i].binary == nullptr || files[i].route == Route::kSubstitute) continue;
     CheckSoname(context, files[i]);
     if (files[i].route != Route::kByPath && IsStub(context, files[i]))
       ReportStub(context, image, files[i], kError);
     const std::string suite = SuiteOf(files[i].binary->elf.soname());
     for (size_t j = 0; j < i && !suite.empty(); ++j) {
-      if (files[j].binary == nullptr || files[j].route == Route::kStandIn) continue;
+      if (files[j].binary == nullptr || files[j].route == Route::kSubstitute) continue;
       if (SuiteOf(files[j].binary->elf.soname()) == suite &&
           files[j].binary->elf.soname() != files[i].binary->elf.soname())
         CheckSameRelease(context, files[j], files[i]);

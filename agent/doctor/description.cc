@@ -44,7 +44,7 @@ class NodeDescriber {
   }
 
   StatusOr<v1::Report> Run() && {
-    ASSIGN_OR_RETURN(const v1::Report seen, Consult(options_));
+    ASSIGN_OR_RETURN(const v1::Report seen, RunDoctor(options_));
     for (const v1::Check& check : seen.checks()) {
       if (check.id() == CheckId::kHostRead)
         return Failed("cannot read {}: {}", check.subject(), check.evidence());
@@ -203,7 +203,7 @@ class NodeDescriber {
   void AddEnvironment(const std::string& path, bool is_used) {
     const auto real = RealPath(options_.root + path).value_or(path);
     if (!seen_environments_.insert(real).second) return;
-    const auto found = TakeInventory(path, false, options_.root);
+    const auto found = ListPythonPackages(path, false, options_.root);
     if (!found.ok()) {
       if (is_used)
         Warn(path, Format("the environment at {} is left out", path), "",

@@ -208,7 +208,7 @@ class HostDiagnosis {
 
 }  // namespace
 
-StatusOr<v1::Report> Consult(const DoctorOptions& options) {
+StatusOr<v1::Report> RunDoctor(const DoctorOptions& options) {
   const uint32_t nvml_seconds = JobRunner{options}.DeadlineSeconds(kNvmlSeconds);
   return DiagnoseHost(options, FindGpus(Layout::Below(options.root), nvml_seconds), RunInSandbox);
 }

@@ -42,7 +42,7 @@ struct DoctorOptions {
 
 // Diagnoses this host. A fault is a finding in the report, and what cannot be read is an unknown
 // check. It fails only for bad input: the request names something that is not there.
-StatusOr<v1::Report> Consult(const DoctorOptions& options);
+StatusOr<v1::Report> RunDoctor(const DoctorOptions& options);
 
 // Runs a job or a probe in a child process, as RunInSandbox does.
 using SandboxFunction = std::function<probe::Result(const probe::Request&)>;
@@ -60,7 +60,7 @@ StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& vari
 
 // Lists the packages of the environment at `python`, below `root`. With `names_only` it reads no
 // package's files, and so lists no edits. Fails if the path is no Python environment.
-StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
-                                         const std::string& root = "");
+StatusOr<facts::Inventory> ListPythonPackages(const std::string& python, bool names_only,
+                                              const std::string& root = "");
 
 }  // namespace gpuform::agent

@@ -39,7 +39,7 @@ probe::Request GpuKernelRequest(const probe::Gpus::Gpu& gpu, const std::string& 
   kernel.set_capability(gpu.capability());
   const auto nvrtc = std::ranges::find_if(nvrtcs, [&](const Strings& files) {
     const uint32_t major = files.empty() ? 0 : CudaMajorOf(BaseName(files.back()));
-    return major != 0 && LowestDriver(major) <= Version::Of(driver)[0] &&
+    return major != 0 && MinimumDriverFor(major) <= Version::Of(driver)[0] &&
            FirstToolkitFor(gpu.capability())[0] <= major;
   });
   if (nvrtc != nvrtcs.end()) kernel.mutable_nvrtc()->Assign(nvrtc->begin(), nvrtc->end());

@@ -94,8 +94,8 @@ StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& vari
                                                          : answer.report().checks(0).evidence());
 }
 
-StatusOr<facts::Inventory> TakeInventory(const std::string& python, bool names_only,
-                                         const std::string& root) {
+StatusOr<facts::Inventory> ListPythonPackages(const std::string& python, bool names_only,
+                                              const std::string& root) {
   const DoctorOptions options = {.root = root};
   const JobRunner runner = {options};
   facts::Subject subject;

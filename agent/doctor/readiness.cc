@@ -12,11 +12,11 @@ ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
     UnitSecrets secrets(spec.unit());
     // The reply is quoted in reports, and could repeat a secret of either request.
     secrets.AddRequest(spec.smoke());
-    return AskService(spec.ready(), deadline, secrets);
+    return SendServiceRequest(spec.ready(), deadline, secrets);
   }
   const std::string& url = subject.running().health_url();
   if (url.empty()) return std::nullopt;
-  const auto response = Send({.url = url, .deadline = deadline});
+  const auto response = SendHttpRequest({.url = url, .deadline = deadline});
   if (!response.ok()) return Reply(Error(response.status()).In(url));
   const std::string answered = Format("{} answered {}", url, response->status);
   // Only a 5xx counts as down. A server that answers 401 for want of a key is up.

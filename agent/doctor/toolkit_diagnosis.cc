@@ -222,7 +222,7 @@ std::optional<ProbedToolkit> ToolkitDiagnosis::Recommend(const facts::Subject& s
   const auto rank = [&](const ProbedToolkit& one) {
     const Version version = Version::Of(one.toolkit.version());
     const bool too_new = !machine.gpus().driver().empty() &&
-                         LowestDriver(version[0]) > Version::Of(machine.gpus().driver())[0];
+                         MinimumDriverFor(version[0]) > Version::Of(machine.gpus().driver())[0];
     return std::tuple(too_new, HasErrors(one, machine),
                       version[0] != Version::Of(workload.cuda())[0],
                       one.toolkit.absent_headers_size(), version);

@@ -35,7 +35,7 @@ class ImpactAssessor {
     options.request.set_read_only(true);
     options.proves_managed_units = true;
     AddRecordsToDoctorOptions(records.node, stack_, records.trees, options);
-    if (const auto diagnosis = Consult(options); diagnosis.ok()) {
+    if (const auto diagnosis = RunDoctor(options); diagnosis.ok()) {
       diagnosis_ = *diagnosis;
       // That check is reported only when the doctor could not survey the host.
       is_diagnosis_complete_ =
@@ -49,7 +49,7 @@ class ImpactAssessor {
       if (detail.drift.id() != FindingId::kDriftPython || has_service) continue;
       DoctorOptions for_environment = options;
       for_environment.request.add_pythons(path);
-      environment_diagnoses_[path] = Consult(for_environment).value_or(v1::Report());
+      environment_diagnoses_[path] = RunDoctor(for_environment).value_or(v1::Report());
     }
   }
 

@@ -269,7 +269,7 @@ class DriftExplainer {
       const std::string& given = cached->second;
       if (given == wanted || RealPath(given) == RealPath(wanted)) continue;
       detail_.touched_names.push_back(soname);
-      const std::string conf = ConfThatNames(plan_.layout().LoaderMainConf(), Parent(given));
+      const std::string conf = FindConfListing(plan_.layout().LoaderMainConf(), Parent(given));
       if (sentences.empty()) detail_.AddValues(wanted, given);
       sentences.push_back(Format("{} now comes from {}{}", soname, Parent(given),
                                  conf.empty() ? "" : Format(", which {} names", conf)));

@@ -4,7 +4,7 @@
 #include "agent/inspect/unit_file.h"
 #include "agent/inspect/unit_syntax.h"
 #include "common/folder.h"
-#include "common/logins.h"
+#include "common/redaction.h"
 
 namespace gpuform::agent {
 namespace {

@@ -153,7 +153,7 @@ void ExplainEnvironment(const EnvironmentState& environment, DriftDetail& detail
   detail.touched_names.push_back(spec.path());
   AddChangedFiles(environment, detail);
   const auto installed =
-      TakeInventory(spec.as_found() ? spec.path() : environment.tree.folder(), true);
+      ListPythonPackages(spec.as_found() ? spec.path() : environment.tree.folder(), true);
   if (installed.ok()) {
     const std::vector<VersionChange> changes = CompareWithPins(spec, *installed);
     if (!changes.empty()) return ExplainPackages(spec, *installed, changes, detail);

@@ -2,13 +2,13 @@
 
 #include "agent/host/file_system.h"
 #include "agent/inspect/environment_scan.h"
-#include "agent/inspect/paced_hasher.h"
+#include "agent/inspect/rate_limited_hasher.h"
 #include "agent/resources/baselines.h"
 
 namespace gpuform::agent {
 namespace {
 
-bool TreeHasSilentDamage(const stored::Tree& tree, PacedHasher& hasher) {
+bool TreeHasSilentDamage(const stored::Tree& tree, RateLimitedHasher& hasher) {
   for (const stored::Tree::Part& part : tree.parts()) {
     for (int i = 0; i < std::min(part.contents().files_size(), part.stamps_size()); ++i) {
       const v1::File& file = part.contents().files(i);
@@ -48,13 +48,13 @@ bool FindSilentDamage(const Layout& layout, const Records& records, uint32_t meb
   if (Any(index.items(),
           [&](auto& item) { return BaselineHasSilentDamage(store, item, mebibytes_per_second); }))
     return true;
-  PacedHasher hasher(mebibytes_per_second);
+  RateLimitedHasher hasher(mebibytes_per_second);
   return Any(records.trees, [&](const stored::Tree& tree) {
     const bool is_live =
         Any(records.node.trees(), [&](auto& live) { return live.second == tree.folder(); });
     if (!is_live) return false;
     // An environment's list of files is kept in the tree itself, and not in the records.
-    return TreeHasSilentDamage(tree.has_environment() ? ListedTree(tree).value_or(tree) : tree,
+    return TreeHasSilentDamage(tree.has_environment() ? LoadFileList(tree).value_or(tree) : tree,
                                hasher);
   });
 }

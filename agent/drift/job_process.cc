@@ -9,7 +9,7 @@
 #include <csignal>
 #include <thread>
 
-#include "agent/drift/jobs.h"
+#include "agent/drift/watch_job.h"
 #include "common/process.h"
 
 namespace gpuform::agent {

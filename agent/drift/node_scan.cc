@@ -60,7 +60,7 @@ ScanAttempt ScanOnce(const Layout& layout, const watch::Job& job) {
 // Whether gpuform has begun a change since the scan read the records. Its writes are not drift.
 bool RacedWithChange(const Layout& layout, uint32_t node_changes) {
   Records records;
-  return !ReadAtRest(layout, records).ok() || records.node.changes() != node_changes;
+  return !ReadRecordsWhenIdle(layout, records).ok() || records.node.changes() != node_changes;
 }
 
 // Whether comparing the files again gives other drifts, so that the scan may be inconsistent.
@@ -88,7 +88,7 @@ void AddOrigins(const Layout& layout, const watch::Job& job, int64_t began, Drif
     const v1::Drift* noticed = FindDrift(job.noticed(), drift);
     drift.set_noticed_at(noticed != nullptr ? noticed->noticed_at() : began);
     if (drift.by().empty() && drift.diagnosed())
-      drift.set_by(PackageWorkAt(layout, drift.changed_at() / 1000));
+      drift.set_by(DescribePackageRunAt(layout, drift.changed_at() / 1000));
   }
 }
 

@@ -122,7 +122,7 @@ std::string DnfRunAt(const std::string& log, std::time_t time) {
 
 }  // namespace
 
-std::string PackageWorkAt(const Layout& layout, std::time_t time) {
+std::string DescribePackageRunAt(const Layout& layout, std::time_t time) {
   const std::string logs = layout.root + "/var/log";
   std::string run = AptRunAt(logs + "/apt/history.log", time);
   if (run.empty()) run = DnfRunAt(logs + "/dnf.log", time);

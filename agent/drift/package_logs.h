@@ -10,6 +10,6 @@ namespace gpuform::agent {
 
 // Describes what a package manager was doing at `time`, such as "apt install cuda-toolkit-12-9, by
 // alice". Empty if all were idle, or if their logs no longer reach back that far.
-std::string PackageWorkAt(const Layout& layout, std::time_t time);
+std::string DescribePackageRunAt(const Layout& layout, std::time_t time);
 
 }  // namespace gpuform::agent

@@ -131,9 +131,9 @@ void AddToolkitTargets(const ToolkitState& toolkit, std::vector<Target>& targets
   if (existing.layout == "conda")
     targets.push_back(WatchNames(existing.root + "/conda-meta", {"*.json"}));
   for (const char* folder : {"bin", "lib", "lib/stubs"})
-    targets.push_back(WatchNames(existing.Place(folder), {"*"}));
+    targets.push_back(WatchNames(existing.PathOf(folder), {"*"}));
   for (const char* folder : {"include", "nvvm"})
-    targets.push_back(WatchTree(existing.Place(folder)));
+    targets.push_back(WatchTree(existing.PathOf(folder)));
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ class AdoptedStackBuilder {
     ASSIGN_OR_RETURN(const NodePlan plan, Plan(stack_));
     for (const v1::Check& check : VerifyAll(plan, {}, nullptr).checks) {
       // Applying the new playbook accepts what differs from a baseline.
-      if (Fails({}, check) && !InfoOf(check).is_baseline) RemoveSubjectOf(check, plan);
+      if (FailsUnwaived({}, check) && !InfoOf(check).is_baseline) RemoveSubjectOf(check, plan);
     }
     return stack_;
   }

@@ -77,7 +77,7 @@ void Engine::Reserve(const std::string& id, const Caller& caller,
 v1::Report Engine::MendRecords(const std::string& actor) const {
   return ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
     v1::Report report = UnchangedReport();
-    if (const std::string plan = PlanRecordsRepair(layout_); !plan.empty()) {
+    if (const std::string plan = DescribeRecordsRepair(layout_); !plan.empty()) {
       ASSIGN_OR_RETURN(const NodeLock lock,
                        NodeLock::Acquire(layout_.LockFile(), actor + ", restoring the records"));
       LogWarning(Format("{}: {}", actor, plan));
@@ -109,7 +109,7 @@ StatusOr<v1::Report> Engine::Doctor(DoctorOptions options) const {
   const Records records =
       options.root.empty() ? Store::Read(layout_.Database()).value_or(Records()) : Records();
   AddRecordsToDoctorOptions(records.node, records.LiveStack(), records.trees, options);
-  ASSIGN_OR_RETURN(v1::Report report, Consult(options));
+  ASSIGN_OR_RETURN(v1::Report report, RunDoctor(options));
   SetGenerationAndPlaybook(records, report);
   return report;
 }
@@ -117,7 +117,7 @@ StatusOr<v1::Report> Engine::Doctor(DoctorOptions options) const {
 v1::Report Engine::Describe(const v1::DescribeRequest& request) const {
   const auto describe = [&](Records& records) -> StatusOr<v1::Report> {
     // This node's records say nothing about another root.
-    if (request.root().empty()) RETURN_IF_ERROR(ReadAtRest(layout_, records));
+    if (request.root().empty()) RETURN_IF_ERROR(ReadRecordsWhenIdle(layout_, records));
     return Adopt(layout_, records, request);
   };
   return ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED, describe);
@@ -125,7 +125,7 @@ v1::Report Engine::Describe(const v1::DescribeRequest& request) const {
 
 v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
   // Nothing can be judged without the records, so the controller has them restored first.
-  if (const std::string plan = PlanRecordsRepair(layout_); !plan.empty()) {
+  if (const std::string plan = DescribeRecordsRepair(layout_); !plan.empty()) {
     v1::Report report;
     AddFailure(report, Failed("the node's records are lost or damaged"), FindingId::kStateCorrupt);
     v1::Change& change = *report.add_changes();
@@ -140,7 +140,7 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
     return status;
   }
   const auto propose = [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
-    RETURN_IF_ERROR(ReadAtRest(layout_, records));
+    RETURN_IF_ERROR(ReadRecordsWhenIdle(layout_, records));
     const LocalRepairNode node(layout_, gpus, records);
     return ProposeRepair(node, layout_, records, status, request.restart());
   };

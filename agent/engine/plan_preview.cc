@@ -6,7 +6,7 @@
 #include "agent/planning/planner.h"
 #include "agent/planning/request_intent.h"
 #include "agent/resources/baselines.h"
-#include "agent/resources/bystanders.h"
+#include "agent/resources/other_gpu_users.h"
 #include "agent/state/change_log.h"
 #include "agent/state/node_access.h"
 #include "agent/verifying/status.h"
@@ -54,7 +54,7 @@ StatusOr<v1::Report> PreviewStack(const Layout& layout, const probe::Gpus& gpus,
   v1::Report report = RenderPlan(plan);
   SetStateFromEvidence(plan, records, report);
   // The plan keeps its token, since a drain may yet free the GPUs.
-  if (const Status free = CheckBystanders(plan, gpus); !free.ok())
+  if (const Status free = CheckOtherGpuUsers(plan, gpus); !free.ok())
     AddFailure(report, free, FindingId::kGpuBusy);
   if (!plan.needs.HasQuestions()) AddRefusal(EnforcePolicy(plan), report);
   WarnOfBrokenPolicy(layout, report);
@@ -72,7 +72,7 @@ v1::Report PreviewGc(const Layout& layout, const Records& records, const v1::Col
 v1::Report PreviewPlan(const Layout& layout, const v1::PlanRequest& request) {
   v1::Report planned =
       ReportOnNode(layout, [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
-        RETURN_IF_ERROR(ReadAtRest(layout, records));
+        RETURN_IF_ERROR(ReadRecordsWhenIdle(layout, records));
         if (request.has_collect()) return PreviewGc(layout, records, request.collect());
         return PreviewStack(layout, gpus, records, request);
       });

@@ -3,8 +3,8 @@
 
 #include "agent/host/package_manager.h"
 #include "common/folder.h"
-#include "common/logins.h"
 #include "common/process.h"
+#include "common/redaction.h"
 
 namespace gpuform::agent {
 namespace {
@@ -27,14 +27,14 @@ StatusOr<std::string> CallApt(Strings arguments,
   // needrestart would otherwise restart services.
   command.environment.insert(command.environment.end(),
                              {"DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"});
-  ASSIGN_OR_RETURN(Completion done, gpuform::Run(command));
+  ASSIGN_OR_RETURN(ProcessResult done, gpuform::Run(command));
   if (done.exit_status == 0) return std::move(done.output);
   // Unmet dependencies and a failed script are explained on standard output.
   const size_t detail =
       std::min(done.output.find("unmet dependencies"), done.output.find("dpkg: error"));
   const std::string explanation =
       (detail == std::string::npos ? "" : done.output.substr(detail, 800)) +
-      HideLogins(done.errors).substr(0, 1200);
+      RedactUrlsIn(done.errors).substr(0, 1200);
   return Refused("{} failed: {}", BaseName(arguments[0]), Trim(explanation))
       .Id(FindingId::kPackagesState)
       .Fix("Fix that with apt on the node (often `apt-get update` or `dpkg --configure -a`).");
@@ -149,7 +149,7 @@ class AptManager final : public PackageManager {
 
 }  // namespace
 
-std::unique_ptr<PackageManager> Apt(const Layout& layout) {
+std::unique_ptr<PackageManager> MakeAptManager(const Layout& layout) {
   return std::make_unique<AptManager>(layout);
 }
 

@@ -41,11 +41,11 @@ bool IsIntactBlob(const std::string& path) {
   return true;
 }
 
-void DoubtBlobs() {
+void ForgetBlobHashes() {
   const std::scoped_lock lock(hashed_at_mutex);
   hashed_at.clear();
 }
 
-void NoteIntactBlob(const std::string& path) { RememberHashed(StampOf(path)); }
+void RememberIntactBlob(const std::string& path) { RememberHashed(StampOf(path)); }
 
 }  // namespace gpuform::agent

@@ -10,9 +10,9 @@ namespace gpuform::agent {
 // last hour and the file has not been touched since.
 bool IsIntactBlob(const std::string& path);
 // Remembers a blob as intact, because it was hashed while it was written.
-void NoteIntactBlob(const std::string& path);
+void RememberIntactBlob(const std::string& path);
 // Has every blob hashed again at its next use. Call it after a failed change, which a damaged
 // archive may have caused.
-void DoubtBlobs();
+void ForgetBlobHashes();
 
 }  // namespace gpuform::agent

@@ -1,21 +1,21 @@
 // The PackageManager of Red Hat and its relatives.
 #include "agent/host/package_manager.h"
 #include "common/folder.h"
-#include "common/logins.h"
 #include "common/process.h"
+#include "common/redaction.h"
 
 namespace gpuform::agent {
 namespace {
 
 using Verb = PackageOrder::Verb;
 
-StatusOr<Completion> CallDnf(Strings arguments, std::chrono::minutes deadline) {
+StatusOr<ProcessResult> CallDnf(Strings arguments, std::chrono::minutes deadline) {
   ASSIGN_OR_RETURN(arguments[0], FindProgram(arguments[0]));
   return Run({.arguments = arguments, .environment = CleanEnvironment(), .deadline = deadline});
 }
 
 // dnf writes logs and metadata even for a query, so this sends them to a scratch folder.
-StatusOr<Completion> QueryDnf(Strings arguments) {
+StatusOr<ProcessResult> QueryDnf(Strings arguments) {
   ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create("/tmp"));
   for (const char* option : {"logdir", "cachedir"}) {
     arguments.push_back(Format("--setopt={}={}", option, scratch.path()));
@@ -23,8 +23,8 @@ StatusOr<Completion> QueryDnf(Strings arguments) {
   return CallDnf(arguments, std::chrono::minutes(15));
 }
 
-Error DnfError(const Completion& done) {
-  return Refused("dnf failed: {}", Trim(HideLogins(done.errors).substr(0, 2000)))
+Error DnfError(const ProcessResult& done) {
+  return Refused("dnf failed: {}", Trim(RedactUrlsIn(done.errors).substr(0, 2000)))
       .Id(FindingId::kPackagesState)
       .Fix("Fix that with dnf on the node.");
 }
@@ -48,9 +48,9 @@ class DnfManager final : public PackageManager {
   std::string name() const override { return "dnf"; }
 
   StatusOr<std::map<std::string, std::string>> Installed() const override {
-    ASSIGN_OR_RETURN(const Completion done, CallDnf({"rpm", "--query", "--all", "--queryformat",
-                                                     "%{NAME} %{VERSION}-%{RELEASE}\n"},
-                                                    std::chrono::minutes(5)));
+    ASSIGN_OR_RETURN(const ProcessResult done, CallDnf({"rpm", "--query", "--all", "--queryformat",
+                                                        "%{NAME} %{VERSION}-%{RELEASE}\n"},
+                                                       std::chrono::minutes(5)));
     if (done.exit_status != 0) return DnfError(done);
     std::map<std::string, std::string> versions;
     for (const std::string& line : Split(done.output, "\n")) {
@@ -63,7 +63,7 @@ class DnfManager final : public PackageManager {
     Strings arguments = {"dnf",         "repoquery",     "--quiet",
                          "--assumeyes", "--queryformat", "%{name} %{version}-%{release}\n"};
     arguments.insert(arguments.end(), names.begin(), names.end());
-    ASSIGN_OR_RETURN(const Completion done, QueryDnf(arguments));
+    ASSIGN_OR_RETURN(const ProcessResult done, QueryDnf(arguments));
     if (done.exit_status != 0) return DnfError(done);
     std::map<std::string, Strings> versions;
     for (const std::string& line : Split(done.output, "\n")) {
@@ -74,7 +74,7 @@ class DnfManager final : public PackageManager {
   }
 
   StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {
-    ASSIGN_OR_RETURN(const Completion done, QueryDnf(DnfArguments(order, "--assumeno")));
+    ASSIGN_OR_RETURN(const ProcessResult done, QueryDnf(DnfArguments(order, "--assumeno")));
     // dnf exits with an error when the answer is no.
     if (done.exit_status != 0 && !StrContains(done.errors + done.output, "Operation aborted"))
       return DnfError(done);
@@ -83,7 +83,7 @@ class DnfManager final : public PackageManager {
 
   int LockHolder() const override {
     for (const char* path : {"/var/lib/dnf/rpmdb_lock.pid", "/var/cache/dnf/download_lock.pid"}) {
-      const auto pid = ParseNumber(ReadValue(path));
+      const auto pid = ParseNumber(ReadTrimmed(path));
       if (pid && Exists(Format("/proc/{}", *pid))) return static_cast<int>(*pid);
     }
     return 0;
@@ -93,10 +93,10 @@ class DnfManager final : public PackageManager {
     if (!order.keeps.empty()) {
       Strings mark = {"dnf", "mark", "install"};
       mark.insert(mark.end(), order.keeps.begin(), order.keeps.end());
-      ASSIGN_OR_RETURN(const Completion marked, CallDnf(mark, std::chrono::minutes(15)));
+      ASSIGN_OR_RETURN(const ProcessResult marked, CallDnf(mark, std::chrono::minutes(15)));
       if (marked.exit_status != 0) return DnfError(marked);
     }
-    ASSIGN_OR_RETURN(const Completion done,
+    ASSIGN_OR_RETURN(const ProcessResult done,
                      CallDnf(DnfArguments(order, "--assumeyes"), std::chrono::hours(4)));
     if (done.exit_status != 0) return DnfError(done);
     return OkStatus();
@@ -144,6 +144,6 @@ PackageEffects ReadDnfTransaction(const std::string& output) {
   return effects;
 }
 
-std::unique_ptr<PackageManager> Dnf() { return std::make_unique<DnfManager>(); }
+std::unique_ptr<PackageManager> MakeDnfManager() { return std::make_unique<DnfManager>(); }
 
 }  // namespace gpuform::agent

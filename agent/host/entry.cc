@@ -166,7 +166,7 @@ Status TakeStep(const stored::Step& step) {
 
 Status UndoStep(const stored::Step& step) {
   Status undone = WithPinnedStep(step, step.before(), UndoPinnedStep);
-  if (!IsMisleadingLink(undone)) return undone;
+  if (!IsUnsafeLinkError(undone)) return undone;
   // A user must not be able to block the whole undo by planting a link.
   LogWarning(Format("{} stays as it is: {}", step.path(), MessageOf(undone)));
   return OkStatus();

@@ -63,8 +63,8 @@ uint64_t DiskUsage(const std::string& path) {
   return bytes;
 }
 
-StatusOr<DiskSpace> SpaceAt(const std::string& path) {
-  if (!IsFolder(path) && path != Parent(path)) return SpaceAt(Parent(path));
+StatusOr<DiskSpace> DiskSpaceAt(const std::string& path) {
+  if (!IsFolder(path) && path != Parent(path)) return DiskSpaceAt(Parent(path));
   struct stat info{};
   struct statvfs usage{};
   if (stat(path.c_str(), &info) != 0 || statvfs(path.c_str(), &usage) != 0) {

@@ -30,7 +30,7 @@ struct DiskSpace {
   uint64_t free_bytes = 0;
 };
 // For the file system that `path` is on, or would be on if it were made.
-StatusOr<DiskSpace> SpaceAt(const std::string& path);
+StatusOr<DiskSpace> DiskSpaceAt(const std::string& path);
 // Flushes the whole file system that `folder` is on: one call in place of one for each file.
 Status SyncFileSystem(const std::string& folder);
 

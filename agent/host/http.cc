@@ -62,7 +62,7 @@ std::optional<HttpResponse> ParseHttpResponse(const std::string& text, bool ende
 
 }  // namespace
 
-StatusOr<HttpResponse> Send(const HttpRequest& request) {
+StatusOr<HttpResponse> SendHttpRequest(const HttpRequest& request) {
   const Clock::time_point end = Clock::now() + request.deadline;
   const std::optional<LoopbackUrl> address = ParseLoopbackUrl(request.url);
   if (!address) return Invalid("{} is not an http:// address on loopback", RedactUrl(request.url));

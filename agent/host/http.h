@@ -27,6 +27,6 @@ struct HttpResponse {
 
 // InvalidArgument for a URL that is not http:// on loopback. Unavailable if nothing listens or the
 // server hangs up; DeadlineExceeded if it stays silent.
-StatusOr<HttpResponse> Send(const HttpRequest& request);
+StatusOr<HttpResponse> SendHttpRequest(const HttpRequest& request);
 
 }  // namespace gpuform::agent

@@ -120,16 +120,17 @@ bool MayHoldOutput(const std::string& folder, const std::string& name) {
 
 }  // namespace
 
-StatusOr<SortedFiles> SortJitCache(const std::string& folder) {
-  return SortFiles(folder, [&](const std::string& name, const struct stat& info) {
+StatusOr<ClassifiedFiles> ClassifyJitCache(const std::string& folder) {
+  return ClassifyFiles(folder, [&](const std::string& name, const struct stat& info) {
     const Strings parts = Split(name, "/");
     if (S_ISDIR(info.st_mode))
-      return parts.size() > 1 || MayHoldOutput(folder, name) ? Maker::kUndecided : Maker::kOther;
+      return parts.size() > 1 || MayHoldOutput(folder, name) ? FileOrigin::kUndecided
+                                                             : FileOrigin::kOther;
     const std::string path = folder + "/" + name;
     const bool is_output = IsFlashInferOutput(parts) || IsTritonOutput(path, parts) ||
                            IsInductorOutput(parts) || IsVllmOutput(parts) ||
                            IsDeepGemmOutput(parts) || IsNinjaModuleOutput(path, parts);
-    return is_output && S_ISREG(info.st_mode) ? Maker::kOwn : Maker::kOther;
+    return is_output && S_ISREG(info.st_mode) ? FileOrigin::kOwn : FileOrigin::kOther;
   });
 }
 

@@ -2,12 +2,12 @@
 // cache's folder, so the folder may hold anything else as well, such as a model's weights.
 #pragma once
 
-#include "agent/host/file_sorting.h"
+#include "agent/host/file_classifier.h"
 
 namespace gpuform::agent {
 
 // In the result, `own` is what FlashInfer, torch, tvm-ffi, Triton, inductor, vLLM or DeepGEMM
 // wrote. A file that fits none of their layouts is `other`.
-StatusOr<SortedFiles> SortJitCache(const std::string& folder);
+StatusOr<ClassifiedFiles> ClassifyJitCache(const std::string& folder);
 
 }  // namespace gpuform::agent

@@ -25,7 +25,7 @@ Status WithPinnedCache(const std::string& path,
 // So an undo can tell whose output the live folder holds: it is the new stack's only once the kept
 // cache has its final name.
 std::string InTransitPath(const std::string& folder, const stored::CacheSwap& swap) {
-  return KeptCache(folder, swap.from()) + ".moving";
+  return KeptCachePath(folder, swap.from()) + ".moving";
 }
 
 Status RequireFolder(const std::string& path) {
@@ -41,13 +41,13 @@ Status RemoveIfEmpty(const std::string& folder) {
 }
 
 Status DeleteOutput(const std::string& folder) {
-  ASSIGN_OR_RETURN(const SortedFiles files, SortJitCache(folder));
+  ASSIGN_OR_RETURN(const ClassifiedFiles files, ClassifyJitCache(folder));
   return RemoveFiles(folder, files.own);
 }
 
 Status EmptyCache(const std::string& kept) {
   if (!OwnerOfFolder(kept)) return OkStatus();
-  ASSIGN_OR_RETURN(const SortedFiles files, SortJitCache(kept));
+  ASSIGN_OR_RETURN(const ClassifiedFiles files, ClassifyJitCache(kept));
   RETURN_IF_ERROR(RemoveFiles(kept, files.own));
   RETURN_IF_ERROR(RemoveFiles(kept, files.undecided));
   return RemoveIfEmpty(kept);
@@ -63,7 +63,7 @@ bool HasTrustedOwner(const std::string& kept, const std::string& folder) {
 // Moves the output in `folder` to `kept`. Where both have a file, the kept one stays.
 Status SetOutputAside(const std::string& folder, const std::string& kept) {
   if (!OwnerOfFolder(folder)) return OkStatus();
-  ASSIGN_OR_RETURN(const SortedFiles files, SortJitCache(folder));
+  ASSIGN_OR_RETURN(const ClassifiedFiles files, ClassifyJitCache(folder));
   if (files.own.empty()) return OkStatus();
   if (!Exists(kept) || HasTrustedOwner(kept, folder)) {
     RETURN_IF_ERROR(MakeFolderLike(kept, folder));
@@ -75,7 +75,7 @@ Status SetOutputAside(const std::string& folder, const std::string& kept) {
 // Stopping a service can kill a build, and torch would wait for its lock for ever.
 void RemoveBuildLocks(const std::string& kept) {
   Strings locks;
-  for (const std::string& top : SortJitCache(kept).value_or(SortedFiles()).own) {
+  for (const std::string& top : ClassifyJitCache(kept).value_or(ClassifiedFiles()).own) {
     if (BaseName(top) == "lock") locks.push_back(top);
     Walk(kept + "/" + top, [&](const std::string& name, const struct stat& info) {
       if (BaseName(name) == "lock" && info.st_size == 0) locks.push_back(top + "/" + name);
@@ -95,13 +95,13 @@ Status RestoreKeptCache(const std::string& kept, const std::string& folder) {
 }
 
 Status UndoPinnedSwap(const stored::CacheSwap& swap, const std::string& folder) {
-  const std::string kept = KeptCache(folder, swap.from());
+  const std::string kept = KeptCachePath(folder, swap.from());
   const std::string moving = InTransitPath(folder, swap);
   if (!swap.existed()) {
-    RETURN_IF_ERROR(SetOutputAside(folder, KeptCache(folder, swap.to())));
+    RETURN_IF_ERROR(SetOutputAside(folder, KeptCachePath(folder, swap.to())));
     if (OwnerOfFolder(folder)) RETURN_IF_ERROR(RemoveIfEmpty(folder));
   } else if (HasTrustedOwner(kept, folder)) {
-    RETURN_IF_ERROR(SetOutputAside(folder, KeptCache(folder, swap.to())));
+    RETURN_IF_ERROR(SetOutputAside(folder, KeptCachePath(folder, swap.to())));
     RETURN_IF_ERROR(SyncFileSystem(Parent(folder)));
     RETURN_IF_ERROR(Rename(kept, moving));
   }
@@ -110,7 +110,7 @@ Status UndoPinnedSwap(const stored::CacheSwap& swap, const std::string& folder) 
 
 }  // namespace
 
-std::string KeptCache(const std::string& folder, const std::string& key) {
+std::string KeptCachePath(const std::string& folder, const std::string& key) {
   return Format("{}/.{}{}{}", Parent(folder), BaseName(folder), kKeptMark, key);
 }
 
@@ -128,7 +128,8 @@ Status PrepareSwap(stored::CacheSwap& swap) {
     if (!swap.existed()) return OkStatus();
     // The live cache is newer than any that was kept for the same stack, so empty that. If others'
     // files remain in it, give it a name that belongs to no stack, under which gc lists it.
-    for (const std::string& old : {KeptCache(folder, swap.from()), InTransitPath(folder, swap)}) {
+    for (const std::string& old :
+         {KeptCachePath(folder, swap.from()), InTransitPath(folder, swap)}) {
       RETURN_IF_ERROR(EmptyCache(old));
       std::string aside = old;
       while (Exists(aside)) aside += "+";
@@ -138,11 +139,11 @@ Status PrepareSwap(stored::CacheSwap& swap) {
   });
 }
 
-Status Swap(const stored::CacheSwap& swap) {
+Status SwapCache(const stored::CacheSwap& swap) {
   return WithPinnedCache(swap.folder(), [&](const std::string& folder) -> Status {
     RETURN_IF_ERROR(RequireFolder(folder));
-    const std::string outgoing = KeptCache(folder, swap.from());
-    const std::string incoming = KeptCache(folder, swap.to());
+    const std::string outgoing = KeptCachePath(folder, swap.from());
+    const std::string incoming = KeptCachePath(folder, swap.to());
     if (swap.existed() && Exists(folder)) {
       const std::string moving = InTransitPath(folder, swap);
       RETURN_IF_ERROR(MakeFolderLike(moving, folder));
@@ -160,9 +161,9 @@ Status Swap(const stored::CacheSwap& swap) {
 Status UndoSwap(const stored::CacheSwap& swap) {
   Status undone = WithPinnedCache(swap.folder(), [&](const std::string& folder) {
     if (!IsFolder(Parent(folder))) return OkStatus();
-    return BetweenSyncs(Parent(folder), [&] { return UndoPinnedSwap(swap, folder); });
+    return RunBetweenSyncs(Parent(folder), [&] { return UndoPinnedSwap(swap, folder); });
   });
-  if (!IsMisleadingLink(undone)) return undone;
+  if (!IsUnsafeLinkError(undone)) return undone;
   // A user must not be able to block the whole undo by planting a link.
   LogWarning(Format("the cache {} stays as it is: {}", swap.folder(), MessageOf(undone)));
   return OkStatus();

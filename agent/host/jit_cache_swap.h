@@ -16,7 +16,7 @@
 namespace gpuform::agent {
 
 // The path at which the cache in `folder` is kept for the stack with that key.
-std::string KeptCache(const std::string& folder, const std::string& key);
+std::string KeptCachePath(const std::string& folder, const std::string& key);
 // Returns nothing unless a real folder, and not a link to one, is there.
 std::optional<uid_t> OwnerOfFolder(const std::string& path);
 
@@ -25,7 +25,7 @@ std::optional<uid_t> OwnerOfFolder(const std::string& path);
 Status PrepareSwap(stored::CacheSwap& swap);
 // Durably sets the old stack's output aside, and brings in any that was kept for the new stack.
 // After a failure it may be half made.
-Status Swap(const stored::CacheSwap& swap);
+Status SwapCache(const stored::CacheSwap& swap);
 // Brings the old stack's output back, whether the swap was made, half made or never begun. Safe to
 // repeat.
 Status UndoSwap(const stored::CacheSwap& swap);

@@ -68,7 +68,7 @@ bool IsNetworkFileSystem(const std::string& type) {
                   type);
 }
 
-std::string SharingOf(const std::string& path, const std::string& own) {
+std::string DescribeSharing(const std::string& path, const std::string& own) {
   const std::vector<MountPoint> mounts = ListMounts();
   const std::string real = NearestRealPath(path);
   const MountPoint mount = MountOf(mounts, real);

@@ -15,7 +15,7 @@ Strings MountsWithin(const std::string& folder);
 // "fuse.sshfs" or "an NFS export". Empty if they cannot. `own` is a folder that only this host
 // uses. Its file system counts as not shared, since a diskless host has even its root on the
 // network.
-std::string SharingOf(const std::string& path, const std::string& own);
+std::string DescribeSharing(const std::string& path, const std::string& own);
 
 // Whether a file system of that type, as the mount table names it, is reached over a network or
 // from a hypervisor.

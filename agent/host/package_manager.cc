@@ -7,8 +7,8 @@ namespace gpuform::agent {
 
 std::unique_ptr<PackageManager> PackageManager::Detect(const Layout& layout) {
   if (Exists(layout.root + "/var/lib/dpkg/status") && FindProgram("apt-get").ok())
-    return Apt(layout);
-  if (layout.root.empty() && FindProgram("dnf").ok()) return Dnf();
+    return MakeAptManager(layout);
+  if (layout.root.empty() && FindProgram("dnf").ok()) return MakeDnfManager();
   return nullptr;
 }
 

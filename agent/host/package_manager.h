@@ -57,8 +57,8 @@ class PackageManager {
   virtual Status FinishInterrupted() const = 0;
 };
 
-std::unique_ptr<PackageManager> Apt(const Layout& layout);
-std::unique_ptr<PackageManager> Dnf();
+std::unique_ptr<PackageManager> MakeAptManager(const Layout& layout);
+std::unique_ptr<PackageManager> MakeDnfManager();
 // Parses the table that dnf prints before it asks whether to go on.
 PackageEffects ReadDnfTransaction(const std::string& output);
 

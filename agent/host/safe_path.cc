@@ -169,17 +169,17 @@ class PathWalker {
 
 }  // namespace
 
-StatusOr<std::string> FollowSafely(const std::string& path) {
+StatusOr<std::string> ResolveSafely(const std::string& path) {
   ASSIGN_OR_RETURN(const PathWalker walker, PathWalker::To(path));
   return walker.Destination();
 }
 
-StatusOr<std::string> PlaceOf(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string folder, FollowSafely(Parent(path)));
+StatusOr<std::string> ResolveParentSafely(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string folder, ResolveSafely(Parent(path)));
   return Format("{}/{}", folder == "/" ? "" : folder, BaseName(path));
 }
 
-bool IsMisleadingLink(const Status& status) { return IdOf(status) == FindingId::kPathLink; }
+bool IsUnsafeLinkError(const Status& status) { return IdOf(status) == FindingId::kPathLink; }
 
 Status InPinnedFolder(const std::string& folder, IfMissing if_missing,
                       const std::function<Status(const std::string&)>& act) {

@@ -14,12 +14,12 @@ namespace gpuform::agent {
 
 // Returns where the absolute `path` leads, with every link resolved. A part that does not exist
 // stays as written.
-StatusOr<std::string> FollowSafely(const std::string& path);
+StatusOr<std::string> ResolveSafely(const std::string& path);
 // The same, but a link at `path` itself is not followed.
-StatusOr<std::string> PlaceOf(const std::string& path);
+StatusOr<std::string> ResolveParentSafely(const std::string& path);
 
 // Whether the error is the refusal to follow a user's link.
-bool IsMisleadingLink(const Status& status);
+bool IsUnsafeLinkError(const Status& status);
 
 enum class IfMissing { kMake, kSkip };
 

@@ -4,7 +4,7 @@
 #include "agent/host/safe_path.h"
 #include "agent/host/systemd.h"
 #include "common/folder.h"
-#include "common/logins.h"
+#include "common/redaction.h"
 #include "common/url.h"
 
 namespace gpuform::agent {
@@ -53,7 +53,7 @@ bool CanBeSecretValue(const std::string& word, const std::string& lower) {
 }  // namespace
 
 std::string HideSecrets(const std::string& original) {
-  const std::string text = HideLogins(original);
+  const std::string text = RedactUrlsIn(original);
   std::string shown;
   // The last word was a label, so the next value is a secret. In a [list], every value is.
   bool expects_secret = false;

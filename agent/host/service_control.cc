@@ -86,7 +86,7 @@ class StartupWait {
   // These two return nothing while the wait should go on.
   std::optional<Status> Poll(const ReadinessTest& test) {
     // systemd may be too busy to answer, which says nothing about the unit.
-    if (const auto state = AskUnitState(unit_); state.ok()) {
+    if (const auto state = QueryUnitState(unit_); state.ok()) {
       if (std::optional<Status> result = OnUnitState(*state)) return result;
     }
     if (was_active_) {
@@ -149,8 +149,8 @@ Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
   return StartupWait(unit, ready).Run(test, progress);
 }
 
-StatusOr<std::string> AskService(const v1::Service::Request& request, seconds deadline,
-                                 UnitSecrets& secrets) {
+StatusOr<std::string> SendServiceRequest(const v1::Service::Request& request, seconds deadline,
+                                         UnitSecrets& secrets) {
   HttpRequest http = {request.method().empty() ? "GET" : request.method(),
                       request.url(),
                       {},
@@ -168,7 +168,7 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
     }
   }
   const std::string what = Format("{} {}", http.method, RedactUrl(request.url()));
-  const auto response = Send(http);
+  const auto response = SendHttpRequest(http);
   if (!response.ok()) return Error(response.status()).In(what);
   const uint32_t wanted = request.status() == 0 ? 200 : request.status();
   if (response->status == wanted && StrContains(response->body, request.contains())) {
@@ -186,18 +186,18 @@ StatusOr<std::string> AskService(const v1::Service::Request& request, seconds de
 }
 
 probe::Result SendSmokeRequest(const v1::Service& service) {
-  const UnitState before = AskUnitState(service.unit()).value_or(UnitState());
+  const UnitState before = QueryUnitState(service.unit()).value_or(UnitState());
   const std::string& invocation = before.invocation;
   UnitSecrets secrets(service.unit());
   secrets.AddProcess(before.main_pid);
   secrets.AddRequest(service.ready());
   secrets.AddRequest(service.smoke());
-  const auto answer = AskService(
+  const auto answer = SendServiceRequest(
       service.smoke(),
       seconds(service.smoke().timeout_seconds() == 0 ? 300 : service.smoke().timeout_seconds()),
       secrets);
   std::this_thread::sleep_for(kSmokeSettleTime);
-  const auto now = AskUnitState(service.unit());
+  const auto now = QueryUnitState(service.unit());
   if (!now.ok()) return ProbeResult(v1::Check::UNKNOWN, MessageOf(now.status()));
   const std::string ending =
       now->active == "deactivating" ? "it is ending" : DescribeEnding(*now, invocation);

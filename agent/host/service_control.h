@@ -29,8 +29,8 @@ Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
 
 // Sends one request. If the answer is the expected one, returns a sentence for a check's evidence.
 // InvalidArgument if the request itself is faulty.
-StatusOr<std::string> AskService(const v1::Service::Request& request, std::chrono::seconds deadline,
-                                 UnitSecrets& secrets);
+StatusOr<std::string> SendServiceRequest(const v1::Service::Request& request,
+                                         std::chrono::seconds deadline, UnitSecrets& secrets);
 
 // Sends the smoke request. It passes if the answer is right and the same run of the unit is still
 // up a moment later.

@@ -32,7 +32,7 @@ bool UnitState::StartedAfter(const timespec& time) const {
          std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-StatusOr<UnitState> AskUnitState(const std::string& unit) {
+StatusOr<UnitState> QueryUnitState(const std::string& unit) {
   ASSIGN_OR_RETURN(
       const std::string text,
       Systemctl({"show", "-p",

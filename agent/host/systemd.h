@@ -50,7 +50,7 @@ struct UnitState {
 };
 
 // A unit that does not exist is reported as inactive, and is no error.
-StatusOr<UnitState> AskUnitState(const std::string& unit);
+StatusOr<UnitState> QueryUnitState(const std::string& unit);
 
 // The units that systemd stops when it stops `unit`, of any kind, whether they run or not.
 Strings UnitsStoppedWith(const std::string& unit);

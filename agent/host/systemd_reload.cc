@@ -66,7 +66,7 @@ bool NamesDevice(const std::string& name, CharDevice device, const std::string& 
 }
 
 void AddProcessesBelow(const std::string& cgroup, Strings& pids) {
-  for (const std::string& pid : Split(ReadValue(cgroup + "/cgroup.procs"), "\n"))
+  for (const std::string& pid : Split(ReadTrimmed(cgroup + "/cgroup.procs"), "\n"))
     pids.push_back(pid);
   for (const std::string& name : ListFolder(cgroup).value_or(Strings())) {
     const std::string child = Format("{}/{}", cgroup, name);
@@ -131,7 +131,7 @@ ScopeAtRisk ReadScope(const std::string& properties) {
   const bool is_filtered = !allowed.empty() || Join(values["DevicePolicy"]) != "auto";
   if (!is_filtered || values["ControlGroup"].empty()) return {};
   ScopeAtRisk scope = {Join(values["Id"]), GpuNodesOfCgroup(values["ControlGroup"][0])};
-  const std::string proc_devices = ReadValue("/proc/devices");
+  const std::string proc_devices = ReadTrimmed("/proc/devices");
   std::erase_if(scope.nodes, [&](const auto& entry) {
     return DeviceAllowCovers(allowed, entry.second.device, proc_devices);
   });

@@ -1,11 +1,11 @@
 add_library(agent_inspect STATIC
   baseline_probe.cc bytecode.cc compile_probe.cc direct_url.cc driver_library.cc environment_scan.cc
   existing_toolkit.cc gpu_code.cc gpus.cc header_bridges.cc host_compiler.cc installed_files.cc
-  jit_caches.cc kernel_probe.cc late_loads.cc launch.cc library_copies.cc load_probe.cc
+  jit_caches.cc kernel_probe.cc runtime_loads.cc launch.cc library_copies.cc load_probe.cc
   loader_config.cc loader_model.cc local_files.cc nvml_probe.cc package_sources.cc ports.cc
   probes.cc process_image.cc processes.cc python_environment.cc python_location.cc releases.cc
   settings.cc shell_script.cc survey_machine.cc survey_subjects.cc toolkit_survey.cc
   toolkit_users.cc tree_scan.cc unit_file.cc unit_subject.cc unit_syntax.cc users.cc
-  variable_barriers.cc)
+  dropped_variables.cc)
 target_link_libraries(agent_inspect PUBLIC agent_host proto_baseline proto_facts
   nlohmann_json::nlohmann_json)

@@ -5,8 +5,8 @@
 #include "agent/host/file_system.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/installed_files.h"
-#include "agent/inspect/paced_hasher.h"
 #include "agent/inspect/probes.h"
+#include "agent/inspect/rate_limited_hasher.h"
 #include "common/folder.h"
 #include "common/parallel.h"
 #include "gpuform/internal/baseline.pb.h"
@@ -125,7 +125,7 @@ class BaselineProbe {
   const baseline::Job& job_;
   const baseline::FileList& list_;
   States states_;
-  PacedHasher hasher_;
+  RateLimitedHasher hasher_;
   // The files that were intact at the last comparison and need no hashing, by their stamps.
   std::unordered_map<uint64_t, const File*> intact_;
 };

@@ -49,7 +49,7 @@ StatusOr<Strings> ChooseTargets(const std::string& nvcc, const std::string& name
 }
 
 // The lines that say why a compile failed.
-std::string ErrorLines(const Completion& compile) {
+std::string ErrorLines(const ProcessResult& compile) {
   const Strings lines = Split(compile.errors, "\n");
   Strings errors;
   for (const std::string& line : lines) {
@@ -64,7 +64,7 @@ std::string ErrorLines(const Completion& compile) {
 
 // The files on which the result depends: the headers read, the files linked, and the host's
 // compiler.
-std::set<std::string> InputFiles(const std::string& compiler, const Completion& compile) {
+std::set<std::string> InputFiles(const std::string& compiler, const ProcessResult& compile) {
   std::set<std::string> inputs;
   const std::string scratch = Environment("HOME");
   for (const std::string& word :
@@ -120,7 +120,7 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
   arguments.insert(arguments.end(), {"-MD", "-MF", "probe.d", "probe.cu"});
   arguments.insert(arguments.end(), request.link_flags().begin(), request.link_flags().end());
 
-  ASSIGN_OR_RETURN(const Completion compile, Run(ToolCommand(arguments)));
+  ASSIGN_OR_RETURN(const ProcessResult compile, Run(ToolCommand(arguments)));
   if (compile.exit_status != 0) return Refused("{} failed: {}", compilers, ErrorLines(compile));
   if (request.has_nvcc() && !Exists("probe"))
     return absl::UnknownError(compilers + " gave no error and no program");

@@ -4,7 +4,7 @@
 
 #include "common/folder.h"
 #include "common/json_limits.h"
-#include "common/percents.h"
+#include "common/percent_decode.h"
 #include "common/url.h"
 
 namespace gpuform::agent {
@@ -28,7 +28,7 @@ DirectUrl ReadDirectUrl(const std::string& folder) {
   if (!url.starts_with(kFileScheme)) return {found.url, "an unknown folder"};
   // pip and uv escape the path, but not every installer does.
   const std::string path = url.substr(kFileScheme.size());
-  found.checkout = IsFolder(path) ? path : WithoutPercents(path);
+  found.checkout = IsFolder(path) ? path : PercentDecode(path);
   return found;
 }
 

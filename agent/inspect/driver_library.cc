@@ -130,7 +130,7 @@ class DriverProbe {
   std::string RouteText(const std::string& path) const {
     if (IsPreloaded(path)) return ", by " + request_.preload_setting();
     if (IsOnLibraryPath(path)) return ", by " + request_.library_path_setting();
-    const std::string conf = ConfThatNames(kConfFile, Parent(path));
+    const std::string conf = FindConfListing(kConfFile, Parent(path));
     return conf.empty() ? "" : ", by " + conf;
   }
 
@@ -149,7 +149,7 @@ class DriverProbe {
     if (name != "stubs" && !name.starts_with("compat")) return HowToRemoveStub(path);
     if (IsOnLibraryPath(path))
       return Format("Take {} out of {}.", Parent(path), request_.library_path_setting());
-    const std::string conf = ConfThatNames(kConfFile, Parent(path));
+    const std::string conf = FindConfListing(kConfFile, Parent(path));
     return conf.empty() ? "Run ldconfig."
                         : Format("Take {} out of {}, and run ldconfig.", Parent(path), conf);
   }

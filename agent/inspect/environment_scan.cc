@@ -36,7 +36,7 @@ std::string Fingerprint(const std::string& folder, const Visitor& bytecode) {
 
 // The slow path of a scan: fills in the damage and the extras from the list of files.
 Status CompareWithList(const stored::Tree& tree, bool hash_all, TreeScan& scan) {
-  auto listed = ListedTree(tree);
+  auto listed = LoadFileList(tree);
   if (!listed) {
     scan.damage.push_back(
         {IsFolder(tree.folder()) ? kListFile : tree.folder(), "is missing or damaged"});
@@ -69,7 +69,7 @@ bool IsByProduct(const std::string& path) {
          (BaseName(Parent(path)) == "__pycache__" && StrContains(BaseName(path), ".pyc"));
 }
 
-bool IsVenvsOwnFile(const std::string& path) {
+bool IsCreatedByVenv(const std::string& path) {
   static const Strings kPatterns = Split(
       "lib64 pyvenv.cfg CACHEDIR.TAG .gitignore bin/python* bin/pydoc* bin/*ctivate* "
       "bin/__pycache__ "
@@ -153,7 +153,7 @@ StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all) {
   return scan;
 }
 
-std::optional<stored::Tree> ListedTree(const stored::Tree& tree) {
+std::optional<stored::Tree> LoadFileList(const stored::Tree& tree) {
   stored::Tree listed;
   listed.set_folder(tree.folder());
   const std::string bytes = ReadFile(Format("{}/{}", tree.folder(), kListFile)).value_or("");
@@ -163,7 +163,7 @@ std::optional<stored::Tree> ListedTree(const stored::Tree& tree) {
   return listed;
 }
 
-void ExposeDamage(const stored::Tree& tree, const TreeScan& scan) {
+void TouchDamagedFiles(const stored::Tree& tree, const TreeScan& scan) {
   if (scan.damage.empty()) return;
   std::set<std::string> seen;
   for (const Damage& one : ScanEnvironment(tree, false).value_or(scan).damage)

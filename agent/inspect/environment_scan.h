@@ -22,21 +22,21 @@ Status RecordEnvironment(stored::Tree& tree);
 StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all);
 // Reads the list of files, and returns it as a Tree with one part, ready for ScanTree. Returns
 // nothing if the list is missing or does not match the record's hash.
-std::optional<stored::Tree> ListedTree(const stored::Tree& tree);
+std::optional<stored::Tree> LoadFileList(const stored::Tree& tree);
 
 // The next three functions take paths relative to an environment.
 bool IsInSitePackages(const std::string& path);
 // Whether `path` is the list of files, bytecode, or the lock file of pip and uv.
 bool IsByProduct(const std::string& path);
 // Whether venv, virtualenv or uv creates `path`. No package's RECORD lists such files.
-bool IsVenvsOwnFile(const std::string& path);
+bool IsCreatedByVenv(const std::string& path);
 // For each package whose RECORD is among `extras`, returns its scripts and data outside
 // site-packages.
 std::set<std::string> FilesOfAddedPackages(const std::string& root, const Strings& extras);
 
 // Updates the ctime of each file in `scan` whose damage only hashing reveals, so that later quick
 // scans notice it too. The list of files is never rewritten, so it cannot record that.
-void ExposeDamage(const stored::Tree& tree, const TreeScan& scan);
+void TouchDamagedFiles(const stored::Tree& tree, const TreeScan& scan);
 
 // Describes for users what was changed or added. Empty if nothing was.
 std::string DescribeDrift(const TreeScan& scan);
@@ -46,6 +46,6 @@ std::string DescribeDrift(const TreeScan& scan);
 std::string FingerprintOf(const std::string& folder);
 
 // The temporary folder for the inputs of the build of the environment at `folder`.
-inline std::string WorkshopOf(const std::string& folder) { return folder + ".workshop"; }
+inline std::string BuildFolderOf(const std::string& folder) { return folder + ".workshop"; }
 
 }  // namespace gpuform::agent

@@ -39,7 +39,7 @@ std::string LayoutOf(const std::string& root) {
 // Reads one toolkit. Read may be called once.
 class ExistingToolkitReader {
  public:
-  ExistingToolkitReader(const std::string& root, const IsOurs& ours) : ours_(ours) {
+  ExistingToolkitReader(const std::string& root, const IsManagedLink& ours) : ours_(ours) {
     toolkit_.root = root;
     toolkit_.include = RealFolder(root, {Format("{}/include", kTargetFolder), "include"});
     toolkit_.lib = RealFolder(root, {Format("{}/lib", kTargetFolder), "lib64", "lib"});
@@ -48,18 +48,18 @@ class ExistingToolkitReader {
 
   StatusOr<ExistingToolkit> Read() {
     for (const char* folder : {"include", "lib", "bin", "nvvm"}) {
-      const std::string place = Parent(toolkit_.Place(Format("{}/file", folder)));
+      const std::string place = Parent(toolkit_.PathOf(Format("{}/file", folder)));
       if (!IsFolder(place)) continue;
       RETURN_IF_ERROR(Walk(place, [&](const std::string& path, const struct stat& info) {
-        if (list_bytes_ > kLargestFileList) return false;
+        if (list_bytes_ > kMaxFileListBytes) return false;
         if (!S_ISDIR(info.st_mode)) AddFile(Format("{}/{}", folder, path), info);
         // A conda environment's lib/ holds all of Python.
         return std::string_view(folder) != "lib" || path == "stubs";
       }));
     }
-    if (list_bytes_ > kLargestFileList) {
+    if (list_bytes_ > kMaxFileListBytes) {
       return Corrupt("the list of the files and libraries in {} is over {}", toolkit_.root,
-                     HumanBytes(kLargestFileList));
+                     HumanBytes(kMaxFileListBytes));
     }
     for (auto& [name, part] : parts_) {
       part.mutable_artifact()->set_component(name);
@@ -78,10 +78,10 @@ class ExistingToolkitReader {
  private:
   // Adds the file with the flat path `path` to the part of the component that owns it.
   void AddFile(const std::string& path, const struct stat& info) {
-    const std::string full = toolkit_.Place(path);
+    const std::string full = toolkit_.PathOf(path);
     const bool is_link = S_ISLNK(info.st_mode);
     fingerprint_.AddField(path + std::to_string(is_link ? StampOf(full) : Stamp(info)));
-    if (!StaysInside(path) || (is_link && (ours_(full) || !RealPath(full)))) return;
+    if (!IsSafeRelativePath(path) || (is_link && (ours_(full) || !RealPath(full)))) return;
     v1::File file;
     file.set_path(path);
     std::string owner;
@@ -156,7 +156,7 @@ class ExistingToolkitReader {
       if (toolkit_.versions.contains(component_name))
         return Version::Of(toolkit_.versions.at(component_name)).Text(2);
     }
-    std::string stated = ReleaseInHeader(toolkit_.Place("include/cuda.h"), "CUDA_VERSION");
+    std::string stated = ReleaseInHeader(toolkit_.PathOf("include/cuda.h"), "CUDA_VERSION");
     if (!stated.empty()) return stated;
     for (const std::string& path : paths_) {
       if (GlobMatches("lib/libnvrtc-builtins.so.*.*", path))
@@ -165,7 +165,7 @@ class ExistingToolkitReader {
     return "";
   }
 
-  const IsOurs& ours_;
+  const IsManagedLink& ours_;
   ExistingToolkit toolkit_;
   Sha256 fingerprint_;
   std::map<std::string, stored::Tree::Part> parts_;
@@ -176,19 +176,20 @@ class ExistingToolkitReader {
 
 }  // namespace
 
-std::string ExistingToolkit::Place(const std::string& flat_path) const {
+std::string ExistingToolkit::PathOf(const std::string& flat_path) const {
   if (IsWithin(flat_path, "include")) return root + "/" + include + flat_path.substr(7);
   if (IsWithin(flat_path, "lib")) return root + "/" + lib + flat_path.substr(3);
   return root + "/" + flat_path;
 }
 
-StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const IsOurs& ours) {
+StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder,
+                                              const IsManagedLink& ours) {
   const auto root = RealPath(folder);
   if (!root || !IsFolder(*root)) return NotFound("{} is not a folder", folder);
   return ExistingToolkitReader(*root, ours).Read();
 }
 
-Strings UnusualToolkitFolders(const Layout& layout) {
+Strings CandidateToolkitFolders(const Layout& layout) {
   Strings folders;
   for (const char* pattern :
        {"/usr/local/cuda*", "/opt/cuda*", "/opt/nvidia/cuda*", "/opt/*conda*", "/opt/miniforge*",

@@ -18,12 +18,12 @@
 namespace gpuform::agent {
 
 // Says whether gpuform made the link at a path. Such links do not count as part of the toolkit.
-using IsOurs = std::function<bool(const std::string&)>;
+using IsManagedLink = std::function<bool(const std::string&)>;
 
 // What was found in the toolkit's folder.
 struct ExistingToolkit {
   // The absolute path in this toolkit of a flat path, such as include/cuda.h or lib/libcudart.so.
-  std::string Place(const std::string& flat_path) const;
+  std::string PathOf(const std::string& flat_path) const;
 
   // The toolkit's folder, with links resolved.
   std::string root;
@@ -47,10 +47,10 @@ struct ExistingToolkit {
 };
 
 // NotFound if `folder` is not a folder. A folder with no toolkit in it gives no components.
-StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const IsOurs& ours);
+StatusOr<ExistingToolkit> ReadExistingToolkit(const std::string& folder, const IsManagedLink& ours);
 
 // The folders in which toolkits are commonly installed by hand, by conda or by pip. They need not
 // hold one. gpuform's own toolkits are left out.
-Strings UnusualToolkitFolders(const Layout& layout);
+Strings CandidateToolkitFolders(const Layout& layout);
 
 }  // namespace gpuform::agent

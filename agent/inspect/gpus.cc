@@ -52,8 +52,8 @@ std::string ModelOf(const std::string& information) {
 Strings GpusOnBus(const std::string& bus) {
   Strings addresses;
   for (const std::string& address : ListFolder(bus).value_or(Strings())) {
-    if (ReadValue(bus + address + "/vendor") == "0x10de" &&
-        ReadValue(bus + address + "/class").starts_with("0x03")) {
+    if (ReadTrimmed(bus + address + "/vendor") == "0x10de" &&
+        ReadTrimmed(bus + address + "/class").starts_with("0x03")) {
       addresses.push_back(address);
     }
   }
@@ -64,7 +64,7 @@ Strings GpusOnBus(const std::string& bus) {
 probe::Gpus ReadGpusFromKernel(const Layout& layout, const std::string& banner) {
   probe::Gpus found;
   for (const std::string& word :
-       Split(banner + " " + ReadValue(layout.root + "/sys/module/nvidia/version"), " ")) {
+       Split(banner + " " + ReadTrimmed(layout.root + "/sys/module/nvidia/version"), " ")) {
     if (found.driver().empty() && Version::Of(word).size() > 1) found.set_driver(word);
   }
   const std::string proc_folder = layout.root + "/proc/driver/nvidia/gpus/";
@@ -73,7 +73,7 @@ probe::Gpus ReadGpusFromKernel(const Layout& layout, const std::string& banner) 
   // With no driver, the bus still shows what is plugged in.
   if (addresses.empty()) addresses = GpusOnBus(bus);
   for (const std::string& address : addresses) {
-    const std::string device = ReadValue(bus + address + "/device");
+    const std::string device = ReadTrimmed(bus + address + "/device");
     const std::string model = ModelOf(proc_folder + address + "/information");
     probe::Gpus::Gpu& gpu = *found.add_gpus();
     gpu.set_name(model.empty() ? "NVIDIA device " + Printable(device) : model);
@@ -82,7 +82,7 @@ probe::Gpus ReadGpusFromKernel(const Layout& layout, const std::string& banner) 
     for (const auto& [word, capability] : kModels) {
       if (gpu.capability() == 0 && StrContains(model, word)) gpu.set_capability(capability);
     }
-    const Strings words = Split(ReadValue(proc_folder + address + "/information"), " \t\n");
+    const Strings words = Split(ReadTrimmed(proc_folder + address + "/information"), " \t\n");
     if (StrContains(Join(words, " "), "GPU Excluded: Yes")) {
       gpu.set_trouble("the driver has excluded it");
       *found.add_lost() = gpu;
@@ -103,7 +103,7 @@ uint32_t CapabilityOfDevice(const std::string& device_id) {
 }
 
 probe::Gpus FindGpus(const Layout& layout, uint32_t deadline_seconds) {
-  const std::string version = ReadValue(layout.root + "/proc/driver/nvidia/version");
+  const std::string version = ReadTrimmed(layout.root + "/proc/driver/nvidia/version");
   const std::string banner = version.substr(0, version.find('\n'));
   probe::Result nvml = ProbeResult(v1::Check::FAIL, "it is not installed");
   const bool cached =

@@ -31,7 +31,7 @@ class InstalledFiles {
     const bool is_install_metadata = Parent(relative).ends_with(".dist-info") &&
                                      BaseName(relative) != "METADATA" &&
                                      BaseName(relative) != "entry_points.txt";
-    if (StaysInside(relative) && !is_bytecode && !is_install_metadata &&
+    if (IsSafeRelativePath(relative) && !is_bytecode && !is_install_metadata &&
         !StrContains(relative, kKeptMark))
       paths_.insert(relative);
   }
@@ -102,7 +102,7 @@ class InstalledFiles {
 RelativePaths ListCondaRecords(const std::string& root) {
   RelativePaths records;
   for (const std::string& name : ListFolder(root + "/conda-meta").value_or(Strings())) {
-    if (name.ends_with(".json") && StaysInside(name)) records.insert("conda-meta/" + name);
+    if (name.ends_with(".json") && IsSafeRelativePath(name)) records.insert("conda-meta/" + name);
   }
   return records;
 }
@@ -114,7 +114,7 @@ StatusOr<RelativePaths> ListToolkitFiles(const std::string& root) {
   files.Add(root + "/version.json");
   files.AddCondaPackages(true);
   for (const std::string folder : {"include", "lib", "bin", "nvvm"}) {
-    const std::string place = toolkit.Place(folder);
+    const std::string place = toolkit.PathOf(folder);
     // The other packages of a conda environment install there too.
     const bool is_shared = toolkit.layout == "conda" && Parent(place) == root && folder != "nvvm";
     const auto enters = [&](const std::string& path) { return folder != "lib" || path == "stubs"; };

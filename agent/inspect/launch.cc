@@ -1,8 +1,8 @@
 #include "agent/inspect/launch.h"
 
+#include "agent/inspect/dropped_variables.h"
 #include "agent/inspect/shell_script.h"
 #include "agent/inspect/unit_syntax.h"
-#include "agent/inspect/variable_barriers.h"
 #include "common/elf.h"
 #include "common/folder.h"
 #include "common/process.h"

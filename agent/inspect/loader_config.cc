@@ -98,7 +98,7 @@ StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& su
   return cache;
 }
 
-std::string ConfThatNames(const std::string& conf, const std::string& folder) {
+std::string FindConfListing(const std::string& conf, const std::string& folder) {
   ConfEntries entries;
   ReadConf(conf, {}, 0, entries);
   for (const auto& [named, file] : entries) {

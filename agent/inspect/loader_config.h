@@ -24,7 +24,7 @@ StatusOr<LoaderCache> ReadLoaderCache(const std::string& path, const Strings& su
 
 // Searches `conf` and the files that it includes, and returns the first that lists `folder` under
 // any path. Empty if none does.
-std::string ConfThatNames(const std::string& conf, const std::string& folder);
+std::string FindConfListing(const std::string& conf, const std::string& folder);
 
 // The folders that ldconfig would scan, in its order. `pending` gives the text of files that are
 // about to be written, in place of what is on disk.

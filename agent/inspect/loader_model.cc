@@ -178,19 +178,20 @@ class LoaderModel::Searcher {
            bool first_only)
       : model_(model), name_(name), files_(files), first_only_(first_only) {}
 
-  std::vector<LoadedFile> Run(int asker) && {
+  std::vector<LoadedFile> Run(int requester) && {
     if (StrContains(name_, "/")) {
-      TryFile(model_.ExpandTokens(name_, OriginOf(asker)), Route::kByPath, "");
+      TryFile(model_.ExpandTokens(name_, OriginOf(requester)), Route::kByPath, "");
       return std::move(found_);
     }
-    const Binary* binary = files_[asker].binary;
+    const Binary* binary = files_[requester].binary;
     // A RUNPATH turns off even the RPATHs that the file would inherit.
     if (binary == nullptr || !binary->elf.runpath()) {
-      for (int index = asker; index > 0; index = files_[index].parent) TryTag(index, Route::kRpath);
+      for (int index = requester; index > 0; index = files_[index].parent)
+        TryTag(index, Route::kRpath);
       TryTag(0, Route::kRpath);
     }
     TryLibraryPath();
-    TryTag(asker, Route::kRunpath);
+    TryTag(requester, Route::kRunpath);
     TryCacheAndSystem(binary != nullptr && binary->elf.skips_default_folders());
     return std::move(found_);
   }
@@ -260,9 +261,9 @@ class LoaderModel::Searcher {
 };
 
 std::vector<LoadedFile> LoaderModel::Search(const std::string& name,
-                                            const std::vector<LoadedFile>& files, int asker,
+                                            const std::vector<LoadedFile>& files, int requester,
                                             bool first_only) {
-  return Searcher(*this, name, files, first_only).Run(asker);
+  return Searcher(*this, name, files, first_only).Run(requester);
 }
 
 Strings LoaderModel::Preloads() const {

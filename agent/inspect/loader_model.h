@@ -23,7 +23,16 @@ struct Binary {
 
 // The step of the loader's search that found a file. kSubstitute is not the loader's: see
 // ProcessImage.
-enum class Route { kByPath, kPreload, kRpath, kLibraryPath, kRunpath, kCache, kSystem, kStandIn };
+enum class Route {
+  kByPath,
+  kPreload,
+  kRpath,
+  kLibraryPath,
+  kRunpath,
+  kCache,
+  kSystem,
+  kSubstitute
+};
 
 // A file in one process.
 struct LoadedFile {
@@ -61,11 +70,11 @@ class LoaderModel {
   // Whether Read has passed over `path` because it is for another processor.
   bool IsForOtherProcessor(const std::string& path) const { return Contains(foreign_, path); }
 
-  // Returns every file that could serve `name` for `files[asker]`, in search order, or with
+  // Returns every file that could serve `name` for `files[requester]`, in search order, or with
   // `first_only` just the one that the loader takes. A result with no binary is a damaged file.
   // `files[0]` is the program.
   std::vector<LoadedFile> Search(const std::string& name, const std::vector<LoadedFile>& files,
-                                 int asker, bool first_only);
+                                 int requester, bool first_only);
 
   // The entries of LD_PRELOAD, then those of /etc/ld.so.preload.
   Strings Preloads() const;

@@ -1,6 +1,6 @@
 #include "agent/inspect/local_files.h"
 
-#include "agent/host/file_sorting.h"
+#include "agent/host/file_classifier.h"
 #include "agent/inspect/environment_scan.h"
 #include "common/folder.h"
 
@@ -43,7 +43,7 @@ StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& being_
   const std::string& root = tree.folder();
   // A record with only a folder is what remains of a tree that could not be deleted.
   if (!IsFolder(root) || (tree.parts().empty() && !tree.has_environment())) return Strings();
-  auto listed = tree.has_environment() ? ListedTree(tree) : tree;
+  auto listed = tree.has_environment() ? LoadFileList(tree) : tree;
   if (!listed) return ListFolder(root);
   ASSIGN_OR_RETURN(const TreeScan scan, ScanTree(*listed, false));
   std::set<std::string> local(scan.extras.begin(), scan.extras.end());
@@ -61,17 +61,17 @@ StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& being_
       staying.push_back(other);
   }
   const auto maker_of = [&](const std::string& path, const struct stat& info) {
-    if (S_ISDIR(info.st_mode) || IsByProduct(path)) return Maker::kUndecided;
-    return local.contains(path) && !IsAlsoIn(staying, root, path, info) ? Maker::kOther
-                                                                        : Maker::kOwn;
+    if (S_ISDIR(info.st_mode) || IsByProduct(path)) return FileOrigin::kUndecided;
+    return local.contains(path) && !IsAlsoIn(staying, root, path, info) ? FileOrigin::kOther
+                                                                        : FileOrigin::kOwn;
   };
-  ASSIGN_OR_RETURN(SortedFiles sorted, SortFiles(root, maker_of));
+  ASSIGN_OR_RETURN(ClassifiedFiles sorted, ClassifyFiles(root, maker_of));
   return std::move(sorted.other);
 }
 
 StatusOr<Strings> FindFilesToCarry(const stored::Tree& environment) {
   const std::string& root = environment.folder();
-  const auto listed = ListedTree(environment);
+  const auto listed = LoadFileList(environment);
   Strings records = Glob(root + "/lib/*/site-packages/*.dist-info/RECORD");
   for (std::string& record : records) record.erase(0, root.size() + 1);
   std::set<std::string> installed;
@@ -83,12 +83,13 @@ StatusOr<Strings> FindFilesToCarry(const stored::Tree& environment) {
   const auto maker_of = [&](const std::string& path, const struct stat& info) {
     if (IsInSitePackages(path) || installed.contains(path) ||
         (IsByProduct(path) && Parent(path) == "."))
-      return Maker::kOwn;
-    if (IsForwardingLink(root, path) || (!listed && IsVenvsOwnFile(path))) return Maker::kOwn;
-    if (!S_ISDIR(info.st_mode)) return IsByProduct(path) ? Maker::kUndecided : Maker::kOther;
-    return IsUsersEmptyFolder(root, path) ? Maker::kOther : Maker::kUndecided;
+      return FileOrigin::kOwn;
+    if (IsForwardingLink(root, path) || (!listed && IsCreatedByVenv(path))) return FileOrigin::kOwn;
+    if (!S_ISDIR(info.st_mode))
+      return IsByProduct(path) ? FileOrigin::kUndecided : FileOrigin::kOther;
+    return IsUsersEmptyFolder(root, path) ? FileOrigin::kOther : FileOrigin::kUndecided;
   };
-  ASSIGN_OR_RETURN(SortedFiles sorted, SortFiles(root, maker_of));
+  ASSIGN_OR_RETURN(ClassifiedFiles sorted, ClassifyFiles(root, maker_of));
   return std::move(sorted.other);
 }
 

@@ -38,7 +38,7 @@ void FindModuleUse(const std::string& source, const std::string& module, ModuleU
 }  // namespace
 
 std::string TopPackageOf(const std::string& file) {
-  const std::string site = SiteOf(file);
+  const std::string site = SitePackagesOf(file);
   if (site.empty()) {
     std::string top;
     for (std::string folder = Parent(file); folder != "/" && Exists(folder + "/__init__.py");
@@ -96,7 +96,7 @@ bool PackageSources::UsesPathfinder(const std::string& file) {
              [](const std::string& text) { return StrContains(text, "load_nvidia_dynamic_lib"); });
 }
 
-bool PackageSources::LoadsAtOnce(const std::string& file) {
+bool PackageSources::LoadsAtImport(const std::string& file) {
   const std::string module = Split(BaseName(file), ".").at(0);
   return Any(Split(ReadFile(Parent(file) + "/__init__.py", 1 << 20).value_or(""), "\n"),
              [&](const std::string& line) {

@@ -25,7 +25,7 @@ class PackageSources {
   // Whether the package imports `extension` only inside a function or a `try`, if at all.
   bool ImportsOnDemand(const std::string& extension);
   // Whether the __init__.py beside `file` imports or opens it, outside any function or `try`.
-  static bool LoadsAtOnce(const std::string& file);
+  static bool LoadsAtImport(const std::string& file);
   // Whether the package loads its libraries inside a `try`, and carries on if that fails.
   static bool ToleratesFailure(const std::string& file);
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "agent/inspect/variable_barriers.h"
+#include "agent/inspect/dropped_variables.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -70,7 +70,7 @@ std::string LoopbackOf(const Socket& socket) {
 // Ports from this one up are picked by the kernel, and differ at each start, so they are not
 // reported.
 uint32_t FirstEphemeralPort() {
-  const Strings range = Split(ReadValue("/proc/sys/net/ipv4/ip_local_port_range"), " \t");
+  const Strings range = Split(ReadTrimmed("/proc/sys/net/ipv4/ip_local_port_range"), " \t");
   return static_cast<uint32_t>(range.empty() ? 0 : ParseNumber(range[0]).value_or(0));
 }
 

@@ -86,23 +86,24 @@ int ProcessImage::Find(std::string_view name) const {
   return -1;
 }
 
-int ProcessImage::Map(const std::string& name, int asker, bool inherits_rpath, Load& load) {
+int ProcessImage::Map(const std::string& name, int requester, bool inherits_rpath, Load& load) {
   if (const int loaded = name.empty() ? -1 : Find(name); loaded >= 0) return loaded;
-  std::vector<LoadedFile> found = model_->Search(name, files_, asker, true);
+  std::vector<LoadedFile> found = model_->Search(name, files_, requester, true);
   if (found.empty()) {
-    load.faults.push_back({.kind = Kind::kNotFound, .asker = asker, .library = name});
+    load.faults.push_back({.kind = Kind::kNotFound, .requester = requester, .library = name});
     const std::string other = find_substitute_ ? find_substitute_(name) : "";
     const Binary* binary = other.empty() ? nullptr : model_->Read(other).value_or(nullptr);
-    if (binary != nullptr) found.push_back({binary, other, Route::kStandIn});
+    if (binary != nullptr) found.push_back({binary, other, Route::kSubstitute});
   } else if (found[0].binary == nullptr) {
-    load.faults.push_back({.kind = Kind::kDamaged, .asker = asker, .library = found[0].path});
+    load.faults.push_back(
+        {.kind = Kind::kDamaged, .requester = requester, .library = found[0].path});
   }
   if (found.empty() || found[0].binary == nullptr) return -1;
   // The loader maps a file once, even if another path or name leads to it.
   auto same = std::find_if(files_.begin(), files_.end(),
                            [&](const LoadedFile& one) { return one.binary == found[0].binary; });
   if (same == files_.end()) {
-    found[0].parent = inherits_rpath ? asker : -1;
+    found[0].parent = inherits_rpath ? requester : -1;
     same = files_.insert(same, found[0]);
   }
   same->names.push_back(name);
@@ -123,7 +124,7 @@ void ProcessImage::MapNeeds(size_t first_new, Load& load) {
         }
       }
     }
-    load.has_gap |= Contains(incomplete_, index);
+    load.has_missing_library |= Contains(incomplete_, index);
     for (const int needed : files_[index].needs) AddIndex(load.closure, needed);
   }
 }
@@ -153,7 +154,7 @@ Load ProcessImage::Start(const std::string& program, const Strings& libraries) {
   incomplete_.clear();
   if (!binary.ok()) {
     load.faults.push_back({.kind = Kind::kDamaged, .library = program});
-    load.has_gap = true;
+    load.has_missing_library = true;
   }
   for (const std::string& name : model_->Preloads()) {
     // The loader only warns of a preload that it cannot find.
@@ -176,7 +177,7 @@ Load ProcessImage::Open(const std::string& name, bool global, int caller) {
   Load load;
   const size_t first_new = files_.size();
   AddIndex(load.closure, Map(name, caller, false, load));
-  load.has_gap =
+  load.has_missing_library =
       load.closure.empty() || Any(global_, [&](int index) { return Contains(incomplete_, index); });
   MapNeeds(first_new, load);
   Bind(first_new, false, load);

@@ -15,7 +15,7 @@ struct LoadFault {
 
   Kind kind = Kind::kNotFound;
   // The index in the process of the file that needs it.
-  int asker = 0;
+  int requester = 0;
   // For kVersion, the index of the library that lacks the version.
   int provider = -1;
   // The library's name; for kDamaged, its path.
@@ -30,7 +30,7 @@ struct Load {
   std::vector<int> closure;
   std::vector<LoadFault> faults;
   // Some library was not found and has no substitute, so missing symbols may only be its own.
-  bool has_gap = false;
+  bool has_missing_library = false;
 };
 
 // Copy an image to try a dlopen without keeping it. Copies share the model, so use them from one
@@ -61,7 +61,7 @@ class ProcessImage {
 
  private:
   // Returns the index of the file for `name`, loading it if needed; or adds a fault and returns -1.
-  int Map(const std::string& name, int asker, bool inherits_rpath, Load& load);
+  int Map(const std::string& name, int requester, bool inherits_rpath, Load& load);
   // Extends the closure with all dependencies. Files below `first_new` were loaded earlier.
   void MapNeeds(size_t first_new, Load& load);
   // Adds a fault for each version and symbol that the newly loaded files cannot resolve.

@@ -51,7 +51,7 @@ void ReadMaps(const std::vector<uint32_t>& pids, facts::Subject::Running& runnin
     // Programs unpack libraries to these places and to /tmp, and delete them once they are loaded.
     if (file.empty() || file.starts_with("/memfd:") || IsWithin(file, "/dev")) continue;
     running.add_mapped(WithoutDeleted(file));
-    const bool temporary = IsWithin(file, "/tmp") && SiteOf(file).empty() &&
+    const bool temporary = IsWithin(file, "/tmp") && SitePackagesOf(file).empty() &&
                            !IsCudaLibrary(BaseName(file)) && !Exists(WithoutDeleted(file));
     if (file.ends_with(kDeleted) && !temporary) running.add_deleted(WithoutDeleted(file));
   }
@@ -71,7 +71,7 @@ std::string FindPython(const facts::Subject& subject, const Strings& words) {
     }
   }
   for (const std::string& file : subject.running().mapped()) {
-    if (!SiteOf(file).empty()) return SiteOf(file);
+    if (!SitePackagesOf(file).empty()) return SitePackagesOf(file);
   }
   return subject.program();
 }
@@ -147,7 +147,7 @@ uint64_t StartTimeOf(uint32_t pid) {
   return fields.size() > kStartTime ? ParseNumber(fields[kStartTime]).value_or(0) : 0;
 }
 
-Strings FilesRunBy(uint32_t pid) {
+Strings FilesLoadedBy(uint32_t pid) {
   facts::Subject subject;
   ReadMaps({pid}, *subject.mutable_running());
   Strings files(subject.running().mapped().begin(), subject.running().mapped().end());
@@ -168,7 +168,7 @@ Strings HeldLocks(const Strings& locks) {
   for (const char* pattern : {"/proc/[0-9]*/fd/*", "/proc/[0-9]*/cwd"}) {
     for (const std::string& link : Glob(pattern)) {
       // A shell that someone left in that folder builds nothing.
-      if (link.ends_with("/cwd") && ReadValue(Parent(link) + "/comm").ends_with("sh")) continue;
+      if (link.ends_with("/cwd") && ReadTrimmed(Parent(link) + "/comm").ends_with("sh")) continue;
       open.insert(ReadLink(link).value_or(""));
     }
   }

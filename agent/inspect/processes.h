@@ -36,7 +36,7 @@ facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& pids,
 // the same number. 0 if it has ended.
 uint64_t StartTimeOf(uint32_t pid);
 // The process's program and libraries, and its Python interpreter with links unresolved.
-Strings FilesRunBy(uint32_t pid);
+Strings FilesLoadedBy(uint32_t pid);
 
 // Those of the lock files `locks` that a process has open, or whose folder is one's working
 // directory.

@@ -84,9 +84,10 @@ Status ReadRecord(Distribution& distribution) {
     if (!file->path.ends_with(".pyc")) distribution.files.push_back(*std::move(file));
   }
   if (number == 0) return Corrupt("{} is empty", path);
-  const std::string installer = ReadValue(distribution.folder + "/INSTALLER");
-  distribution.is_exact = !Contains(Strings{"conda", "debian", "dpkg", "rpm"}, installer) &&
-                          distribution.site != "/usr/lib/python3/dist-packages";
+  const std::string installer = ReadTrimmed(distribution.folder + "/INSTALLER");
+  distribution.has_accurate_record =
+      !Contains(Strings{"conda", "debian", "dpkg", "rpm"}, installer) &&
+      distribution.site != "/usr/lib/python3/dist-packages";
   return OkStatus();
 }
 
@@ -152,7 +153,7 @@ class EnvironmentReader {
 
   // For a library that no RECORD lists: the distribution that is named like its package, or -1.
   int GuessOwner(const std::string& path) const {
-    const std::string site = SiteOf(path);
+    const std::string site = SitePackagesOf(path);
     if (site.empty()) return -1;
     const Distribution* owner =
         environment_.Find(ProjectName(Split(path.substr(site.size()), "/.").at(0)));
@@ -178,7 +179,7 @@ class EnvironmentReader {
   void FindLibraries(const std::string& folder, int depth, bool in_checkout) {
     const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
     if (!listing) return RecordIfUnreadable(folder, SystemError("cannot list {}", folder));
-    const bool only_packages = depth == 0 && (in_checkout || SiteOf(folder).empty());
+    const bool only_packages = depth == 0 && (in_checkout || SitePackagesOf(folder).empty());
     while (const dirent* entry = readdir(listing.get())) {
       const std::string_view name = entry->d_name;
       if (entry->d_type != DT_DIR && NamedLikeLibrary(name)) {
@@ -205,7 +206,7 @@ bool Distribution::Requires(const std::string& other) const {
   return Any(requirements, [&](const Requirement& one) { return one.name == other; });
 }
 
-bool Distribution::IsRuntime() const {
+bool Distribution::IsLibraryOnlyWheel() const {
   return name.starts_with("nvidia-") &&
          !Any(files, [](const File& file) { return file.path.ends_with(".py") && file.size > 64; });
 }
@@ -241,7 +242,7 @@ std::string PythonEnvironment::PackageFolder(const std::string& name) const {
 }
 
 std::string TorchVersionField(const std::string& torch_folder, const std::string& name) {
-  return AssignedText(ReadFile(torch_folder + "/version.py", 1 << 20).value_or(""), name)
+  return AssignedPythonString(ReadFile(torch_folder + "/version.py", 1 << 20).value_or(""), name)
       .value_or("");
 }
 

@@ -32,7 +32,7 @@ struct Distribution {
   std::string Label() const { return name + " " + version; }
   bool Requires(const std::string& other) const;
   // Whether it is one of NVIDIA's wheels that hold libraries and no real Python code.
-  bool IsRuntime() const;
+  bool IsLibraryOnlyWheel() const;
 
   // As ProjectName gives it.
   std::string name;
@@ -44,7 +44,7 @@ struct Distribution {
   std::vector<Requirement> requirements;
   std::vector<File> files;
   // Whether RECORD can be trusted. conda and the distributions change files after it was written.
-  bool is_exact = false;
+  bool has_accurate_record = false;
   // For an editable install, as DirectUrl::checkout.
   std::string checkout;
 };
@@ -67,7 +67,7 @@ struct PythonLocation {
 StatusOr<PythonLocation> LocatePython(const std::string& path, const std::string& home = "",
                                       const std::string& python_path = "");
 // The site-packages folder that `file` is in, or "".
-std::string SiteOf(const std::string& file);
+std::string SitePackagesOf(const std::string& file);
 // Whether the environment has a well-known GPU package. Cheap: it only tests for folders.
 bool HasGpuPackages(const PythonLocation& location);
 

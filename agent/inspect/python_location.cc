@@ -54,7 +54,7 @@ bool ReadGivenPath(const std::string& path, PythonLocation& found) {
     return false;
   }
   // `pip install --target` makes a folder of packages with any name.
-  if (SiteOf(path) != path) return !Glob(path + "/*.dist-info").empty();
+  if (SitePackagesOf(path) != path) return !Glob(path + "/*.dist-info").empty();
   found.version = VersionInName(Parent(path));
   found.prefix = Parent(Parent(Parent(path)));
   if (found.prefix == "/usr/local" && !Exists(found.prefix + "/bin/python3")) found.prefix = "/usr";
@@ -105,7 +105,7 @@ Strings DistinctFolders(const Strings& paths) {
 
 }  // namespace
 
-std::string SiteOf(const std::string& file) {
+std::string SitePackagesOf(const std::string& file) {
   for (std::string folder = file; folder.size() > 1; folder = Parent(folder)) {
     if (GlobMatches("[sd]i[st][et]-packages", BaseName(folder))) return folder;
   }

@@ -19,8 +19,9 @@ namespace {
 std::string ContainerKind() {
   if (Exists("/.dockerenv")) return "docker";
   if (Exists("/run/.containerenv")) return "podman";
-  std::string named = ReadValue("/run/systemd/container");
-  for (const std::string& entry : Split(ReadValue("/proc/1/environ"), std::string_view("\0", 1))) {
+  std::string named = ReadTrimmed("/run/systemd/container");
+  for (const std::string& entry :
+       Split(ReadTrimmed("/proc/1/environ"), std::string_view("\0", 1))) {
     if (entry.starts_with("container=")) named = entry.substr(10);
     if (entry.starts_with("KUBERNETES_SERVICE_HOST=")) named = "kubernetes";
   }
@@ -33,13 +34,13 @@ std::string ContainerKind() {
 // Finds NVIDIA's devices on the PCI bus. Class 0x03 is a GPU, and 0x0680 an NVSwitch.
 void ReadPciBus(facts::Machine& machine) {
   for (const std::string& device : Glob("/sys/bus/pci/devices/*")) {
-    if (ReadValue(device + "/vendor") != "0x10de") continue;
-    const std::string kind = ReadValue(device + "/class");
+    if (ReadTrimmed(device + "/vendor") != "0x10de") continue;
+    const std::string kind = ReadTrimmed(device + "/class");
     if (kind.starts_with("0x0680")) machine.set_nvswitch(true);
     if (!kind.starts_with("0x03")) continue;
     facts::Machine::PciDevice& gpu = *machine.add_pci_gpus();
     gpu.set_bus_id(BaseName(device));
-    gpu.set_capability(CapabilityOfDevice(ReadValue(device + "/device")));
+    gpu.set_capability(CapabilityOfDevice(ReadTrimmed(device + "/device")));
     if (const auto driver = ReadLink(device + "/driver")) gpu.set_driver(BaseName(*driver));
     // A device that has fallen off the bus reads as all ones. Only the vendor id is read, since the
     // rest of the configuration space is slow.
@@ -113,7 +114,7 @@ void ReadDpkgStatus(facts::Machine& machine) {
 void ReadPackages(facts::Machine& machine) {
   ReadDpkgStatus(machine);
   const auto manager =
-      Exists("/var/lib/dpkg/status") ? Apt(Layout()) : PackageManager::Detect(Layout());
+      Exists("/var/lib/dpkg/status") ? MakeAptManager(Layout()) : PackageManager::Detect(Layout());
   if (manager) machine.set_package_manager(manager->name());
   if (const int holder = manager ? manager->LockHolder() : 0; holder != 0)
     machine.set_package_lock_holder(ProcessName(holder));
@@ -130,7 +131,7 @@ void ReadPackages(facts::Machine& machine) {
 
 void SurveyMachine(facts::Machine& machine) {
   machine.set_container(ContainerKind());
-  machine.set_os_release(ReadValue("/etc/os-release"));
+  machine.set_os_release(ReadTrimmed("/etc/os-release"));
   ReadPciBus(machine);
   if (machine.container().empty() &&
       machine.pci_gpus_size() + machine.gpus().gpus_size() + machine.gpus().driver().size() > 0)

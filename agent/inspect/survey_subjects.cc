@@ -210,7 +210,7 @@ class SubjectFinder {
       if (request_.toolkits_size() == 1)
         Set(*subject.mutable_environment(), "CUDA_HOME", request_.toolkits(0), "--toolkit");
       if (subject.python().empty() && !request_.elves().empty())
-        subject.set_python(SiteOf(request_.elves(0)));
+        subject.set_python(SitePackagesOf(request_.elves(0)));
       if (request_.pythons().empty()) *answer_.add_subjects() = subject;
       for (const std::string& python : request_.pythons()) {
         subject.set_python(python);

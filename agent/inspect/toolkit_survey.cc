@@ -121,7 +121,7 @@ class ToolkitReader {
           toolkit_.add_unreachable(file.soname());
       }
     }
-    toolkit_.set_loader_conf(ConfThatNames(Layout().LoaderMainConf(), LibraryFolder()));
+    toolkit_.set_loader_conf(FindConfListing(Layout().LoaderMainConf(), LibraryFolder()));
     return OkStatus();
   }
 
@@ -211,7 +211,7 @@ class ToolkitReader {
 
 Strings FindToolkits() {
   Strings folders = Glob("/usr/local/cuda*");
-  for (const std::string& folder : UnusualToolkitFolders(Layout())) {
+  for (const std::string& folder : CandidateToolkitFolders(Layout())) {
     if (!StrContains(folder, "-packages/") &&
         (StrContains(BaseName(folder), "cuda") || Exists(folder + "/bin/nvcc")))
       AddOnce(folders, folder);

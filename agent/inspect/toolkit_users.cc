@@ -26,7 +26,7 @@ Strings PathsIn(const std::string& line) {
 
 class ToolkitUserSearch {
  public:
-  ToolkitUserSearch(const Layout& layout, const std::string& version, const IsOurs& ours)
+  ToolkitUserSearch(const Layout& layout, const std::string& version, const IsManagedLink& ours)
       : layout_(layout),
         version_(version),
         ours_(ours),
@@ -103,7 +103,7 @@ class ToolkitUserSearch {
     Strings confs = Glob(Parent(layout_.LoaderConf()) + "/*.conf");
     confs.push_back(layout_.LoaderMainConf());
     for (const std::string& conf : confs) {
-      if (conf != layout_.LoaderConf() && !IsNvidiasLoaderConf(conf, version_))
+      if (conf != layout_.LoaderConf() && !IsNvidiaLoaderConf(conf, version_))
         SearchText("the loader entry " + conf, conf, false);
     }
   }
@@ -124,7 +124,7 @@ class ToolkitUserSearch {
 
   Status SearchFolder(const std::string& folder) {
     if (!IsFolder(folder)) return OkStatus();
-    ASSIGN_OR_RETURN(const DiskSpace disk, SpaceAt(folder));
+    ASSIGN_OR_RETURN(const DiskSpace disk, DiskSpaceAt(folder));
     return Walk(folder, [&](const std::string& name, const struct stat& info) {
       const std::string path = folder + "/" + name;
       // Skip the toolkit itself, its aliases, gpuform's store, and what gpuform has set aside.
@@ -149,7 +149,7 @@ class ToolkitUserSearch {
 
   const Layout& layout_;
   const std::string& version_;
-  const IsOurs& ours_;
+  const IsManagedLink& ours_;
   const std::string path_;
   const std::string real_;
   // The folders to search for links and RUNPATHs. SearchText adds the venvs that units name.
@@ -159,7 +159,7 @@ class ToolkitUserSearch {
 
 }  // namespace
 
-bool IsNvidiasLoaderConf(const std::string& path, const std::string& version) {
+bool IsNvidiaLoaderConf(const std::string& path, const std::string& version) {
   const std::string name = BaseName(path);
   const std::string dashed = Join(Split(version, "."), "-");
   return GlobMatches("[0-9][0-9][0-9]_cuda*.conf", name) ||
@@ -167,7 +167,7 @@ bool IsNvidiasLoaderConf(const std::string& path, const std::string& version) {
 }
 
 StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& version,
-                                   const IsOurs& ours) {
+                                   const IsManagedLink& ours) {
   return ToolkitUserSearch(layout, version, ours).Run();
 }
 

@@ -6,7 +6,7 @@
 namespace gpuform::agent {
 
 // Whether a file in ld.so.conf.d came with the toolkit X.Y or with NVIDIA's packages.
-bool IsNvidiasLoaderConf(const std::string& path, const std::string& version);
+bool IsNvidiaLoaderConf(const std::string& path, const std::string& version);
 
 // FindToolkitUsers stops at this many.
 inline constexpr size_t kMaxToolkitUsers = 1000;
@@ -17,6 +17,6 @@ inline constexpr size_t kMaxToolkitUsers = 1000;
 // It searches for links and RUNPATHs in /usr/local, /opt, /srv and /root, in units' programs and
 // Python environments, and in whatever is running.
 StatusOr<Strings> FindToolkitUsers(const Layout& layout, const std::string& version,
-                                   const IsOurs& ours);
+                                   const IsManagedLink& ours);
 
 }  // namespace gpuform::agent

@@ -100,7 +100,7 @@ bool UsesGpus(const UnitFile& file, const Subject& subject,
 
 void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& members,
                      Subject& subject) {
-  const auto state = SystemdIsRunning() && !job.foreign_root() ? AskUnitState(subject.name())
+  const auto state = SystemdIsRunning() && !job.foreign_root() ? QueryUnitState(subject.name())
                                                                : Unavailable("no systemd");
   if (state.ok()) {
     Subject::Unit& unit = *subject.mutable_unit();
@@ -112,7 +112,7 @@ void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& m
     unit.set_age_seconds(static_cast<uint32_t>(state->age / std::chrono::seconds(1)));
     unit.set_restarts(state->restarts);
     const auto is_active = [](auto& trigger) {
-      return AskUnitState(trigger).value_or(UnitState()).Runs();
+      return QueryUnitState(trigger).value_or(UnitState()).Runs();
     };
     unit.set_on_demand(state->oneshot || (!state->Runs() && Any(state->triggers, is_active)));
     if (state->restarts > 1) {

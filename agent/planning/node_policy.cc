@@ -41,7 +41,7 @@ Strings Spellings(const std::string& pattern) {
   const std::string start = pattern.substr(0, end);
   Strings spellings = {pattern};
   if (start.empty()) return spellings;
-  for (const auto& resolved : {PlaceOf(start), FollowSafely(start)}) {
+  for (const auto& resolved : {ResolveParentSafely(start), ResolveSafely(start)}) {
     if (resolved.ok()) AddOnce(spellings, *resolved + pattern.substr(end));
   }
   return spellings;
@@ -96,8 +96,9 @@ class NodePolicy::Reader {
     if (name == "packages") return ReadRule(key, value, policy_.packages_);
     if (name != "read_only") {
       return ErrorAt(
-          key, Format("there is no key `{}`. {}", name,
-                      Suggest(name, {"version", "read_only", "units", "folders", "packages"})));
+          key,
+          Format("there is no key `{}`. {}", name,
+                 SpellingHint(name, {"version", "read_only", "units", "folders", "packages"})));
     }
     bool read_only = false;
     if (!YAML::convert<bool>::decode(value, read_only))

@@ -1,7 +1,7 @@
 #include "agent/planning/permission.h"
 
 #include "agent/host/jit_cache_swap.h"
-#include "agent/host/own_places.h"
+#include "agent/host/reserved_paths.h"
 #include "agent/host/safe_path.h"
 #include "agent/planning/node_policy.h"
 #include "common/findings.h"
@@ -19,7 +19,7 @@ std::string DescribeResolved(const std::string& path, const std::string& place) 
 class PolicyCheck {
  public:
   PolicyCheck(const NodePolicy& policy, NodePlan& plan)
-      : policy_(policy), plan_(plan), layout_(plan.layout()), reserved_(OwnPlaces(layout_)) {
+      : policy_(policy), plan_(plan), layout_(plan.layout()), reserved_(ReservedPaths(layout_)) {
     for (const stored::Node* node : {&plan.snapshot().node, &std::as_const(plan.next_node)}) {
       for (const stored::Owned& owned : node->owned()) resources_[owned.path()] = owned.resource();
     }
@@ -59,7 +59,7 @@ class PolicyCheck {
   Status CheckStep(const stored::Step& step) {
     const stored::Entry& choice = step.after().has_alternative() ? step.after() : step.before();
     const std::string& path = choice.has_alternative() ? choice.alternative().link() : step.path();
-    ASSIGN_OR_RETURN(const std::string place, PlaceOf(path));
+    ASSIGN_OR_RETURN(const std::string place, ResolveParentSafely(path));
     const std::string& resource = resources_[step.path()];
     if (resource == kServiceResource) {
       const std::string folder = BaseName(path.ends_with(".d") ? path : Parent(path));
@@ -72,7 +72,7 @@ class PolicyCheck {
   }
 
   Status CheckWrite(const std::string& path, const std::string& place) const {
-    if (const std::string own = OverlapOf(reserved_, place); !own.empty()) {
+    if (const std::string own = FindOverlap(reserved_, place); !own.empty()) {
       return Refused("no playbook may change {}: gpuform keeps its own files at {}",
                      DescribeResolved(path, place), own)
           .Id(FindingId::kPathReserved)
@@ -86,7 +86,8 @@ class PolicyCheck {
   Status CheckNotBelowALink(const std::string& path, const std::string& place) const {
     for (const stored::Step& other : plan_.path_steps) {
       if (other.path() == path || other.after().has_folder()) continue;
-      if (!IsWithin(path, other.path()) && !IsWithin(place, PlaceOf(other.path()).value_or("")))
+      if (!IsWithin(path, other.path()) &&
+          !IsWithin(place, ResolveParentSafely(other.path()).value_or("")))
         continue;
       return Refused("the environment at {} lies in {}, which this change replaces", path,
                      other.path())
@@ -97,7 +98,7 @@ class PolicyCheck {
   }
 
   Status CheckLoader() const {
-    ASSIGN_OR_RETURN(const std::string place, PlaceOf(layout_.LoaderConf()));
+    ASSIGN_OR_RETURN(const std::string place, ResolveParentSafely(layout_.LoaderConf()));
     return policy_.CheckPlace(place, "change what the loader finds, through " + place);
   }
 
@@ -109,7 +110,7 @@ class PolicyCheck {
       Status permitted = CheckWrite(folder, folder);
       if (permitted.ok()) {
         allowed.push_back(swap);
-      } else if (Exists(folder) || Exists(KeptCache(folder, swap.to()))) {
+      } else if (Exists(folder) || Exists(KeptCachePath(folder, swap.to()))) {
         return Error(permitted).In("a JIT cache must be set aside");
       }
     }
@@ -119,7 +120,7 @@ class PolicyCheck {
 
   Status CheckRead(const std::string& path, const char* verb) const {
     if (path.empty()) return OkStatus();
-    const std::string place = FollowSafely(path).value_or(RealPath(path).value_or(path));
+    const std::string place = ResolveSafely(path).value_or(RealPath(path).value_or(path));
     return policy_.CheckPlace(place, Format("{} {}", verb, DescribeResolved(path, place)));
   }
 
@@ -130,7 +131,7 @@ class PolicyCheck {
         const std::string& file = request->headers_file();
         // Refuse an unsafe link here, or the request would fail only after the restart.
         if (!file.empty() && !plan_.intent().IsRollback())
-          RETURN_IF_ERROR(FollowSafely(file).status());
+          RETURN_IF_ERROR(ResolveSafely(file).status());
         RETURN_IF_ERROR(CheckRead(file, "read"));
       }
     }

@@ -15,8 +15,8 @@ constexpr uint64_t kSpareBytes = 48 << 20;
 Status CheckSpace(const NodePlan& plan) {
   const PlanNeeds& needs = plan.needs;
   if (needs.disk_bytes == 0) return OkStatus();
-  ASSIGN_OR_RETURN(const DiskSpace blobs, SpaceAt(plan.layout().Blobs()));
-  ASSIGN_OR_RETURN(const DiskSpace trees, SpaceAt(plan.layout().Trees()));
+  ASSIGN_OR_RETURN(const DiskSpace blobs, DiskSpaceAt(plan.layout().Blobs()));
+  ASSIGN_OR_RETURN(const DiskSpace trees, DiskSpaceAt(plan.layout().Trees()));
   const auto check = [](const std::string& where, const DiskSpace& space,
                         uint64_t bytes) -> Status {
     if (space.free_bytes >= bytes + kSpareBytes) return OkStatus();

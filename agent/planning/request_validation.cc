@@ -27,8 +27,8 @@ Status CheckToolkit(const v1::Toolkit& toolkit) {
   RETURN_IF_ERROR(CheckValue(!toolkit.as_found() || toolkit.source() == "existing", "source",
                              toolkit.source()));
   const std::string& path = toolkit.path();
-  RETURN_IF_ERROR(
-      CheckValue(path.empty() || (path[0] == '/' && StaysInside(path.substr(1))), "path", path));
+  RETURN_IF_ERROR(CheckValue(path.empty() || (path[0] == '/' && IsSafeRelativePath(path.substr(1))),
+                             "path", path));
   for (const std::string& name : toolkit.components()) {
     RETURN_IF_ERROR(CheckValue(FindComponent(name) != nullptr, "component", name));
   }
@@ -42,7 +42,7 @@ Status CheckToolkit(const v1::Toolkit& toolkit) {
 }
 
 Status CheckPath(const std::string& path) {
-  return CheckValue(path.starts_with('/') && StaysInside(path.substr(1)), "path", path);
+  return CheckValue(path.starts_with('/') && IsSafeRelativePath(path.substr(1)), "path", path);
 }
 
 Status CheckPython(const v1::Python& python) {
@@ -124,7 +124,8 @@ Status CheckStack(const v1::Stack& stack) {
     RETURN_IF_ERROR(
         CheckValue(Contains(versions, headers.toolkit()), "toolkit", headers.toolkit()));
     for (const std::string& header : headers.need()) {
-      RETURN_IF_ERROR(CheckValue(IsWord(header, "._+-/") && StaysInside(header), "header", header));
+      RETURN_IF_ERROR(
+          CheckValue(IsWord(header, "._+-/") && IsSafeRelativePath(header), "header", header));
     }
   }
   return OkStatus();
@@ -141,7 +142,7 @@ Status CheckRequest(const v1::PlanRequest& request) {
   RETURN_IF_ERROR(CheckStack(request.stack()));
   for (const auto& [sha256, contents] : request.contents()) {
     for (const v1::File& file : contents.files()) {
-      RETURN_IF_ERROR(CheckValue(StaysInside(file.path()), "path", file.path()));
+      RETURN_IF_ERROR(CheckValue(IsSafeRelativePath(file.path()), "path", file.path()));
       RETURN_IF_ERROR(CheckValue(file.soname().empty() || IsWord(file.soname(), "._+-"), "soname",
                                  file.soname()));
     }

@@ -14,7 +14,7 @@ StatusOr<FindingList> DiagnoseInRehearsal(const NodePlan& plan, const Records& r
   DoctorOptions options;
   AddRecordsToDoctorOptions(plan.next_node, plan.stack(), records.trees, options);
   StatusOr<v1::Report> after;
-  RETURN_IF_ERROR(Rehearse(plan, [&] { after = Consult(options); }));
+  RETURN_IF_ERROR(Rehearse(plan, [&] { after = RunDoctor(options); }));
   RETURN_IF_ERROR(after.status());
   return after->findings();
 }
@@ -24,7 +24,7 @@ StatusOr<FindingList> DiagnoseInRehearsal(const NodePlan& plan, const Records& r
 StatusOr<v1::Report> LocalRepairNode::DiagnoseLiveStack() const {
   DoctorOptions options;
   AddRecordsToDoctorOptions(records_.node, records_.LiveStack(), records_.trees, options);
-  return Consult(options);
+  return RunDoctor(options);
 }
 
 StatusOr<StackPreview> LocalRepairNode::Preview(const v1::Stack& stack) const {
@@ -55,7 +55,7 @@ StatusOr<UsableToolkit> LocalRepairNode::ReadToolkit(const std::string& folder) 
   }
   // A user who can write to the toolkit could choose what every program on the host loads.
   for (const char* part : {"lib", "include"}) {
-    const std::string place = Exists(found.Place(part)) ? found.Place(part) : found.root;
+    const std::string place = Exists(found.PathOf(part)) ? found.PathOf(part) : found.root;
     if (const std::string writable = WritableByOthers(place); !writable.empty())
       return Refused("a user other than root can write {}", writable);
   }
@@ -77,7 +77,7 @@ std::string LocalRepairNode::RootOfToolkit(const v1::Toolkit& toolkit) const {
 }
 
 UnitState LocalRepairNode::StateOfUnit(const std::string& unit) const {
-  return AskUnitState(unit).value_or(UnitState());
+  return QueryUnitState(unit).value_or(UnitState());
 }
 
 }  // namespace gpuform::agent

@@ -6,7 +6,7 @@
 #include "agent/planning/permission.h"
 #include "agent/planning/planner.h"
 #include "agent/planning/request_intent.h"
-#include "agent/resources/bystanders.h"
+#include "agent/resources/other_gpu_users.h"
 #include "agent/state/last_change.h"
 #include "agent/state/node_access.h"
 #include "agent/state/spare_records.h"
@@ -43,11 +43,11 @@ v1::Report RestoreActiveStack(const Layout& layout, bool may_restart, const Stri
     report.set_outcome(v1::Report::UNCHANGED);
     if (plan.summary.changes.empty()) return report;
     RETURN_IF_ERROR(EnforcePolicy(plan));
-    RETURN_IF_ERROR(CheckBystanders(plan, plan.snapshot().gpus));
+    RETURN_IF_ERROR(CheckOtherGpuUsers(plan, plan.snapshot().gpus));
     ASSIGN_OR_RETURN(report, ApplyPlan(records, std::move(plan), request, caller));
     KeepSpareRecords(layout);
     // No controller waits for this report. The drift events tell of the change instead.
-    MarkChangeHeard(layout);
+    MarkOutcomeReceived(layout);
     return report;
   });
 }

@@ -120,7 +120,7 @@ Status CompareFilesOf(const NodePlan& plan, const baseline::Item& recorded, Fore
   Strings files;
   const auto add_difference = [&](const std::string& path, baseline::FileStates::State state,
                                   bool is_added) {
-    if (own.contains(path) || !StaysInside(path)) return;
+    if (own.contains(path) || !IsSafeRelativePath(path)) return;
     // conda writes a package's record anew when it installs the same package again.
     const bool is_package = IsWithin(path, "conda-meta");
     if (is_package && state == baseline::FileStates::OTHER_CONTENT) return;

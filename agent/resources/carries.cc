@@ -1,6 +1,6 @@
 #include "agent/resources/carries.h"
 
-#include "agent/host/file_sorting.h"
+#include "agent/host/file_classifier.h"
 #include "agent/host/file_system.h"
 #include "agent/host/mounts.h"
 #include "agent/inspect/environment_scan.h"
@@ -124,7 +124,7 @@ Status Carry(const StepContext& /*context*/, const stored::Carry& carry) {
   RETURN_IF_ERROR(MoveCarriedFiles(carry.from(), carry.to(), carry));
   if (carry.paths().empty()) return OkStatus();
   for (const std::string& path : carry.paths()) {
-    if (carry.forward_to().empty() || !StaysInside(path)) continue;
+    if (carry.forward_to().empty() || !IsSafeRelativePath(path)) continue;
     RETURN_IF_ERROR(MakeLinkInside(carry.from(), path, ForwardingTarget(carry.forward_to(), path)));
   }
   return SyncFileSystem(carry.to());
@@ -132,7 +132,7 @@ Status Carry(const StepContext& /*context*/, const stored::Carry& carry) {
 
 Status CarryBack(const StepContext& /*context*/, const stored::Carry& carry) {
   if (carry.paths().empty() || !IsFolder(carry.from())) return OkStatus();
-  return BetweenSyncs(carry.from(), [&] {
+  return RunBetweenSyncs(carry.from(), [&] {
     return IsFolder(carry.to()) ? MoveCarriedFiles(carry.to(), carry.from(), carry) : OkStatus();
   });
 }

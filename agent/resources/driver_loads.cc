@@ -46,7 +46,7 @@ void CheckDriverLoads(const NodePlan& plan, VerifyPhase phase, Checklist& list) 
   if (is_staged) return;
   for (const v1::Service& service : stack.services()) {
     // service.environment reports a unit that cannot be read.
-    const auto subject = UnitNow(plan, service);
+    const auto subject = CurrentUnit(plan, service);
     if (!subject.ok()) continue;
     list.probes.push_back(
         {CheckId::kDriverLoad, service.unit(), DriverProbeAs(*subject, plan.snapshot().gpus)});

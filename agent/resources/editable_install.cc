@@ -31,7 +31,7 @@ std::map<std::string, std::string> ReadTomlTable(const std::string& text,
 Status InstallEditable(const std::string& checkout, const std::string& root,
                        const std::string& site) {
   const auto read = ReadFileSafely(checkout + "/pyproject.toml", 1 << 20);
-  if (IsMisleadingLink(read.status())) return read.status();
+  if (IsUnsafeLinkError(read.status())) return read.status();
   const std::string text = read.value_or("");
   auto project = ReadTomlTable(text, "project");
   const std::string name =

@@ -17,7 +17,7 @@ Strings CandidateFolders(const NodePlan& plan, const ToolkitState& toolkit) {
   }
   if (!ReadLink(plan.layout().DefaultToolkit())) folders.push_back(plan.layout().DefaultToolkit());
   if (toolkit.spec.source() == "existing") {
-    for (const std::string& folder : UnusualToolkitFolders(plan.layout()))
+    for (const std::string& folder : CandidateToolkitFolders(plan.layout()))
       folders.push_back(folder);
   }
   return folders;

@@ -95,7 +95,7 @@ std::string WhyNotInstalled(const NodePlan& plan, const ToolkitState& toolkit,
 std::string ExistingBridgeLink(const NodePlan& plan, const ToolkitState& toolkit,
                                const ToolkitState& donor, const std::string& header) {
   if (!toolkit.spec.as_found()) return "";
-  const std::string path = toolkit.Existing().Place("include/" + header);
+  const std::string path = toolkit.Existing().PathOf("include/" + header);
   const auto lent = RealPath(donor.Header(header));
   if (lent && RealPath(path) == lent) return ReadLink(path).value_or("");
   return plan.snapshot().Owned(path) == nullptr ? "" : donor.Header(header);

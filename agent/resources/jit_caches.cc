@@ -5,7 +5,7 @@
 #include "agent/host/jit_cache_layout.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/mounts.h"
-#include "agent/host/own_places.h"
+#include "agent/host/reserved_paths.h"
 #include "agent/host/safe_path.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/resources/folder_sync.h"
@@ -28,9 +28,10 @@ bool IsSafeToSwap(const NodePlan& plan, const facts::Subject& subject, const std
                         (S_ISDIR(info.st_mode) && info.st_uid == subject.user().uid() &&
                          (info.st_mode & S_ISVTX) == 0);
   return is_users && Parent(folder) != "/" && BaseName(folder) != ".cache" &&
-         OverlapOf(OwnPlaces(plan.layout()), folder).empty() && MountsWithin(folder).empty() &&
-         !Any(protected_paths,
-              [&](auto& path) { return IsWithin(RealPath(path).value_or(path), folder); });
+         FindOverlap(ReservedPaths(plan.layout()), folder).empty() &&
+         MountsWithin(folder).empty() && !Any(protected_paths, [&](auto& path) {
+           return IsWithin(RealPath(path).value_or(path), folder);
+         });
 }
 
 // A user's own script can name any folder as a cache. One that the user could not create must be
@@ -54,8 +55,8 @@ void WarnOfUnswappedCache(NodePlan& plan, const facts::Cache& cache, const std::
 // know.
 std::string SwappableFolder(NodePlan& plan, const facts::Subject& subject,
                             const facts::Cache& cache) {
-  const auto place = FollowSafely(cache.folder());
-  if (IsMisleadingLink(place.status()) && Exists(cache.folder())) {
+  const auto place = ResolveSafely(cache.folder());
+  if (IsUnsafeLinkError(place.status()) && Exists(cache.folder())) {
     WarnOfUnswappedCache(plan, cache, cache.folder(),
                          "is not followed, since " + MessageOf(place.status()));
   }
@@ -65,7 +66,7 @@ std::string SwappableFolder(NodePlan& plan, const facts::Subject& subject,
     return IsWithin(folder, other.folder()) || IsWithin(other.folder(), folder);
   };
   if (Any(plan.state.cache_swaps, overlaps)) return "";
-  if (const std::string sharing = SharingOf(folder, plan.layout().state); !sharing.empty()) {
+  if (const std::string sharing = DescribeSharing(folder, plan.layout().state); !sharing.empty()) {
     if (Exists(folder)) {
       WarnOfUnswappedCache(plan, cache, folder,
                            Format("is on {}, where other hosts may be using it", sharing));
@@ -100,7 +101,7 @@ Strings FoldersOfSwap(const Layout& /*layout*/, const stored::CacheSwap& swap) {
 constexpr StepDefinition<stored::CacheSwap> kCacheSwapStep = {
     .name = kCacheSwapStepName,
     .order = StepOrder::kCaches,
-    .take = [](const StepContext&, const stored::CacheSwap& swap) { return Swap(swap); },
+    .take = [](const StepContext&, const stored::CacheSwap& swap) { return SwapCache(swap); },
     .undo = [](const StepContext&, const stored::CacheSwap& swap) { return UndoSwap(swap); },
     .folders = FoldersOfSwap};
 
@@ -144,7 +145,7 @@ void PlanCaches(NodePlan& plan, const ServiceState& service) {
   for (const facts::Cache& cache : CacheFolders(service.subject)) {
     const std::string folder = SwappableFolder(plan, service.subject, cache);
     if (folder.empty()) continue;
-    const std::string kept = KeptCache(folder, to);
+    const std::string kept = KeptCachePath(folder, to);
     const bool has_kept = OwnerOfFolder(kept) == uid;
     if (!has_kept && !UserCouldCreate(uid, folder)) continue;
     // The kept cache is another user's. The swap tells that from the owner of the live cache, so
@@ -154,7 +155,7 @@ void PlanCaches(NodePlan& plan, const ServiceState& service) {
     swap.set_folder(folder);
     swap.set_from(from);
     swap.set_to(to);
-    if (!SortJitCache(folder).value_or(SortedFiles()).own.empty()) moved.push_back(folder);
+    if (!ClassifyJitCache(folder).value_or(ClassifiedFiles()).own.empty()) moved.push_back(folder);
     if (has_kept && !ListFolder(kept).value_or(Strings()).empty()) restored.push_back(folder);
     if (!Contains(plan.next_node.cache_folders(), folder)) plan.next_node.add_cache_folders(folder);
   }

@@ -89,7 +89,7 @@ v1::Check CheckLoaderCache(const NodePlan& plan) {
 // If someone else's file in ld.so.conf.d names the toolkit, registers the sonames that it provides,
 // and returns true.
 bool AdoptLoaderConf(NodePlan& plan, const ToolkitState& toolkit, const LoaderCache& cache) {
-  const std::string conf = ConfThatNames(plan.layout().LoaderMainConf(), toolkit.LibraryFolder());
+  const std::string conf = FindConfListing(plan.layout().LoaderMainConf(), toolkit.LibraryFolder());
   if (conf.empty() || conf == plan.layout().LoaderConf()) return false;
   for (const std::string& soname : toolkit.Sonames()) {
     const std::string path = toolkit.LibraryFolder() + "/" + soname;

@@ -239,8 +239,8 @@ Status CompleteFromPackages(NodePlan& plan, ToolkitState& toolkit, const Strings
     if (!lacking.empty()) continue;
     for (const std::string& package : to_get) {
       plan.state.packages.for_toolkits[package] =
-          MatchingVersion(toolkit, HolderOf(component, Version::Of(version)[0]), packages,
-                          *installed, available[package]);
+          MatchingVersion(toolkit, ContainingComponent(component, Version::Of(version)[0]),
+                          packages, *installed, available[package]);
     }
     AddExpectedComponent(plan, toolkit, component);
   }

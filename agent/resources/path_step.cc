@@ -19,7 +19,7 @@ Status RefuseSharedPaths(NodePlan& plan) {
     const auto is_wanted = [&](auto& owned) { return owned.path() == step.path(); };
     if (Contains(folders, Parent(step.path())) || !Any(plan.next_node.owned(), is_wanted)) continue;
     const std::string sharing =
-        SharingOf(folders.emplace_back(Parent(step.path())), plan.layout().state);
+        DescribeSharing(folders.emplace_back(Parent(step.path())), plan.layout().state);
     if (sharing.empty()) continue;
     return Refused("{} is on {}, so changing it here would change it for other hosts too",
                    step.path(), sharing)

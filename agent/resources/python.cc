@@ -84,7 +84,7 @@ Status PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment) {
   }
   environment.to_build = true;
   environment.tree.set_folder(ReserveTreeFolder(plan, "python-" + spec.name()));
-  plan.trees.new_folders.push_back(WorkshopOf(environment.tree.folder()));
+  plan.trees.new_folders.push_back(BuildFolderOf(environment.tree.folder()));
   std::vector<v1::Wheel> wheels(spec.wheels().begin(), spec.wheels().end());
   wheels.push_back(spec.installer());
   for (const v1::Wheel& wheel : wheels) {

@@ -30,7 +30,7 @@ Status BuildEnvironment(const NodePlan& plan, EnvironmentState& environment,
                         const Progress& progress) {
   const v1::Python& spec = environment.spec;
   const std::string& root = environment.tree.folder();
-  const std::string build_folder = WorkshopOf(root);
+  const std::string build_folder = BuildFolderOf(root);
   ASSIGN_OR_RETURN(const std::string interpreter, FindInterpreter(plan, spec));
   RETURN_IF_ERROR(MakeFolders(build_folder, 0700));
   const absl::Cleanup cleanup = [&] { RemoveTree(build_folder).IgnoreError(); };

@@ -29,7 +29,7 @@ probe::Sandbox SandboxFor(const NodePlan& plan, const v1::Python& spec) {
                    [&](auto& one) { return one.spec.python() == spec.name() && one.stays; });
   if (user == plan.state.services.end()) return sandbox;
   // The unit is read again, since its drop-in may have changed since the plan was made.
-  const facts::Subject subject = UnitNow(plan, user->spec).value_or(user->subject);
+  const facts::Subject subject = CurrentUnit(plan, user->spec).value_or(user->subject);
   sandbox.set_uid(subject.user().uid());
   sandbox.set_gid(subject.user().gid());
   *sandbox.mutable_groups() = subject.user().groups();

@@ -38,7 +38,7 @@ Status ListLosses(NodePlan& plan, const v1::Python& spec) {
   const auto add_loss = [&](const std::string& what) {
     plan.summary.losses.push_back(Printable(Format("{}: {}", spec.path(), what)));
   };
-  const auto found = TakeInventory(spec.path(), false);
+  const auto found = ListPythonPackages(spec.path(), false);
   if (!found.ok()) {
     add_loss(Format("whatever it holds, since it cannot be read ({})", MessageOf(found.status())));
     return OkStatus();

@@ -39,7 +39,7 @@ Strings DifferencesFromPins(const v1::Python& spec, const facts::Inventory& foun
 }  // namespace
 
 void CompareWithPins(EnvironmentState& environment) {
-  const auto found = TakeInventory(environment.spec.path(), true);
+  const auto found = ListPythonPackages(environment.spec.path(), true);
   if (!found.ok()) {
     environment.differences = {MessageOf(found.status())};
     return;

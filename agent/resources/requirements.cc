@@ -56,7 +56,7 @@ DriverFault FindDriverFault(const NodePlan& plan) {
   DriverFault fault = {.branch = required.starts_with('<') ? 0 : FirstBound(required)[0]};
   for (const v1::Toolkit& toolkit : plan.stack().toolkits()) {
     if (toolkit.as_found()) continue;
-    const uint32_t lowest = LowestDriver(Version::Of(toolkit.version())[0]);
+    const uint32_t lowest = MinimumDriverFor(Version::Of(toolkit.version())[0]);
     fault.branch = std::max(fault.branch, lowest);
     if (!loaded.empty() && driver[0] < lowest) {
       fault.what = Format("driver {} is too old: CUDA {} needs {} or later", loaded,

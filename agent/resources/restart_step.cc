@@ -17,7 +17,7 @@ Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds d
   ASSIGN_OR_RETURN(facts::Subject subject, SurveyService(restart.service()));
   if (restart.ignores_named_port()) subject.mutable_running()->clear_silent_port();
   const ServiceReply reply = AskIfReady(subject, {}, deadline);
-  const ServingStatus serving = JudgeServing(subject, reply);
+  const ServingStatus serving = ServingStatusOf(subject, reply);
   if (serving.state != ServingStatus::State::kYes) return Unavailable("{}", serving.why);
   // A health check has answered, or a one-shot job has succeeded, so there is nothing to wait for.
   if (reply || subject.unit().sub_state() == "exited") return OkStatus();
@@ -30,15 +30,15 @@ Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds d
         Count(subject.running().ports_size(), "port"), restart.old_ports_size());
   }
   // A server may listen before it loads its model.
-  if (subject.unit().age_seconds() >= WatchTime().count()) return OkStatus();
-  return Unavailable("it has not yet been up for {} s", WatchTime().count());
+  if (subject.unit().age_seconds() >= MinimumUptime().count()) return OkStatus();
+  return Unavailable("it has not yet been up for {} s", MinimumUptime().count());
 }
 
 Status AwaitServing(const stored::Restart& restart, const v1::Service::Request& ready,
                     const Progress& progress) {
   const auto test = [&](std::chrono::seconds deadline, UnitSecrets& secrets) {
     return ready.url().empty() ? TestWithoutRequest(restart, deadline)
-                               : AskService(ready, deadline, secrets).status();
+                               : SendServiceRequest(ready, deadline, secrets).status();
   };
   return AwaitService(restart.service().unit(), ready, test, progress);
 }
@@ -56,7 +56,7 @@ std::vector<const stored::Restart*> InStartingOrder(const Restarts& planned) {
 Status StopServices(const StepContext& context, const stored::Restarts& units) {
   for (const stored::Restart& restart : units.restarts()) {
     // Stopping one that is not up yet would cancel its start at boot.
-    if (const auto state = AskUnitState(restart.service().unit()); state.ok() && !state->Runs())
+    if (const auto state = QueryUnitState(restart.service().unit()); state.ok() && !state->Runs())
       continue;
     context.progress("stopping " + restart.service().unit());
     RETURN_IF_ERROR(StopService(restart.service().unit()));

@@ -3,9 +3,9 @@
 #include "agent/host/systemd.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/unit_file.h"
-#include "agent/resources/bystanders.h"
 #include "agent/resources/drop_ins.h"
 #include "agent/resources/jit_caches.h"
+#include "agent/resources/other_gpu_users.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/restart_step.h"
 #include "agent/resources/services.h"
@@ -24,7 +24,7 @@ std::string DescribeReadinessTest(const stored::Restart& restart, const facts::S
   const uint32_t port = restart.ignores_named_port() ? 0 : next.unit().port();
   if (port != 0 && next.unit().has_health_check())
     return Format("/health on port {} answers", port);
-  const std::string watch = Format("has stayed up for {} s", WatchTime().count());
+  const std::string watch = Format("has stayed up for {} s", MinimumUptime().count());
   if (port != 0) return Format("it listens on port {} and {}", port, watch);
   if (!restart.old_ports().empty()) return Format("it listens again and {}", watch);
   return Format("it {}, since it has no `ready` and no port", watch);
@@ -40,7 +40,8 @@ std::vector<std::pair<std::string, std::string>> RunningDependentsOf(const std::
       if (Contains(reached, other)) continue;
       // systemd passes a stop on through units that do not run.
       reached.push_back(other);
-      if (AskUnitState(other).value_or(UnitState()).Runs()) running.emplace_back(other, reached[i]);
+      if (QueryUnitState(other).value_or(UnitState()).Runs())
+        running.emplace_back(other, reached[i]);
     }
   }
   return running;
@@ -91,8 +92,8 @@ class RestartPlanner {
       return false;
     if (plan_.intent().may_restart == RestartLimit::kAllAffected) return true;
     const ServingStatus::State state =
-        JudgeServing(service.subject,
-                     AskIfReady(service.subject, service.spec, kReadinessReplyDeadline))
+        ServingStatusOf(service.subject,
+                        AskIfReady(service.subject, service.spec, kReadinessReplyDeadline))
             .state;
     const auto is_service = [](auto& one) { return one.first.ends_with(".service"); };
     return state == ServingStatus::State::kDown &&
@@ -134,7 +135,7 @@ class RestartPlanner {
     const bool is_by_operator = plan_.intent().may_restart == RestartLimit::kAllAffected;
     if (IsRestarted(unit) || (!is_by_operator && (managed == nullptr || !MayRestart(*managed))))
       return OkStatus();
-    ASSIGN_OR_RETURN(const UnitState state, AskUnitState(unit));
+    ASSIGN_OR_RETURN(const UnitState state, QueryUnitState(unit));
     v1::Service spec = managed != nullptr ? managed->spec : v1::Service();
     spec.set_unit(unit);
     // The unit does not serve anyway, so other processes on the GPUs are no reason to refuse.
@@ -150,7 +151,7 @@ class RestartPlanner {
       for (const auto& [other, cause] :
            RunningDependentsOf(plan_.state.restarts[i].service().unit())) {
         if (IsRestarted(other)) continue;
-        if (AskUnitState(other).value_or(UnitState()).cannot_restart) {
+        if (QueryUnitState(other).value_or(UnitState()).cannot_restart) {
           return Refused("systemd would stop {} with {}, and it cannot be started again", other,
                          cause)
               .Id(FindingId::kServiceUnit)
@@ -226,7 +227,7 @@ Status ReplanRestarts(NodePlan& plan) {
   plan.state.restarts = now.state.restarts;
   *plan.next_node.mutable_stale_runs() = now.next_node.stale_runs();
   if (plan.state.services.empty() && plan.state.environments.empty()) return OkStatus();
-  return CheckBystanders(plan, FindGpus(plan.layout()));
+  return CheckOtherGpuUsers(plan, FindGpus(plan.layout()));
 }
 
 }  // namespace

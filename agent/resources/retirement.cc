@@ -93,7 +93,7 @@ Status PlanRetirements(NodePlan& plan) {
         .entries = {{path, {}}},
         .retires = version};
     for (const std::string& conf : Glob(Parent(plan.layout().LoaderConf()) + "/[a-z]*.conf")) {
-      if (IsNvidiasLoaderConf(conf, version)) desired.entries.push_back({conf, {}});
+      if (IsNvidiaLoaderConf(conf, version)) desired.entries.push_back({conf, {}});
     }
     plan.desired_paths.push_back(desired);
   }

@@ -17,16 +17,17 @@ v1::Check::Result ResultOf(const ServingStatus& serving, const facts::Subject& s
 }
 
 void CheckOneService(const NodePlan& plan, const v1::Service& spec, Checklist& list) {
-  const auto subject = UnitNow(plan, spec);
+  const auto subject = CurrentUnit(plan, spec);
   if (!subject.ok()) {
     list.Add(CheckId::kServiceActive, spec.unit(), v1::Check::UNKNOWN, MessageOf(subject.status()));
     return;
   }
   const bool runs = subject->unit().active_state() == "active";
   const std::optional<ServingStatus> ready =
-      runs ? JudgeReadiness(*subject, AskIfReady(*subject, spec, kReadyDeadline)) : std::nullopt;
+      runs ? ServingByReadiness(*subject, AskIfReady(*subject, spec, kReadyDeadline))
+           : std::nullopt;
   const bool is_ready = ready && ready->state == ServingStatus::State::kYes;
-  const ServingStatus run = JudgeRun(*subject, is_ready);
+  const ServingStatus run = ServingByUnitState(*subject, is_ready);
   // A repair gives `restart: never` to a service that it finds stopped, and leaves it so.
   const bool is_left_stopped = run.state == ServingStatus::State::kStopped &&
                                plan.stack().from_repair() && spec.never_restart();

@@ -134,7 +134,7 @@ Status PlanServices(NodePlan& plan) {
 // Whether each unit really gets what its drop-in sets, and runs its environment's interpreter.
 void CheckServiceSettings(const NodePlan& plan, Checklist& list) {
   for (const v1::Service& spec : plan.stack().services()) {
-    const auto subject = UnitNow(plan, spec);
+    const auto subject = CurrentUnit(plan, spec);
     const Strings faults =
         subject.ok() ? SettingFaults(plan, spec, *subject) : Strings{MessageOf(subject.status())};
     if (!faults.empty()) {
@@ -159,7 +159,7 @@ StatusOr<facts::Subject> SurveyService(const v1::Service& spec,
   return SurveyUnit(spec.unit(), names, drop_in);
 }
 
-StatusOr<facts::Subject> UnitNow(const NodePlan& plan, const v1::Service& spec) {
+StatusOr<facts::Subject> CurrentUnit(const NodePlan& plan, const v1::Service& spec) {
   const bool as_planned = plan.intent().OnlyObserves() || plan.summary.changes.empty();
   for (const ServiceState& service : plan.state.services) {
     if (as_planned && service.spec.unit() == spec.unit() && service.subject.has_unit())

@@ -12,6 +12,6 @@ StatusOr<facts::Subject> SurveyService(const v1::Service& spec,
                                        const std::optional<facts::Job::DropIn>& drop_in = {});
 
 // The unit as systemd would start it now. It is read again only if the plan changes something.
-StatusOr<facts::Subject> UnitNow(const NodePlan& plan, const v1::Service& spec);
+StatusOr<facts::Subject> CurrentUnit(const NodePlan& plan, const v1::Service& spec);
 
 }  // namespace gpuform::agent

@@ -13,7 +13,7 @@ namespace {
 
 bool HasEnded(const stored::StaleRun& run) {
   if (run.pid() != 0 && StartTimeOf(run.pid()) != run.started()) return true;
-  const auto now = AskUnitState(run.unit());
+  const auto now = QueryUnitState(run.unit());
   return now.ok() && (!now->Runs() || now->invocation != run.invocation());
 }
 
@@ -37,7 +37,7 @@ std::vector<stored::StaleRun> StaleRunsOf(const NodePlan& plan) {
   for (const v1::Service& service : plan.snapshot().live_stack.services()) {
     const v1::Python* python = EnvironmentOf(plan.snapshot().live_stack, service);
     if (!service.never_restart() || python == nullptr || python->as_found()) continue;
-    const UnitState state = AskUnitState(service.unit()).value_or(UnitState());
+    const UnitState state = QueryUnitState(service.unit()).value_or(UnitState());
     struct stat link{};
     if (state.active != "active" || lstat(python->path().c_str(), &link) != 0 ||
         state.StartedAfter(link.st_mtim)) {
@@ -64,7 +64,7 @@ void TrackRun(const NodePlan& plan, const std::string& unit, uint32_t pid, const
   if (run == runs.end()) {
     run = runs.emplace(runs.end());
     run->set_unit(unit);
-    run->set_invocation(AskUnitState(unit).value_or(UnitState()).invocation);
+    run->set_invocation(QueryUnitState(unit).value_or(UnitState()).invocation);
     run->set_pid(pid);
     if (pid != 0) run->set_started(StartTimeOf(pid));
   }

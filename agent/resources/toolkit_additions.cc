@@ -72,7 +72,7 @@ void DropOccupiedLinks(const NodePlan& plan, const ToolkitState& toolkit,
     for (const v1::File& file : part.contents().files()) own.insert(file.path());
   }
   std::erase_if(links, [&](const auto& link) {
-    const std::string path = toolkit.Existing().Place(link.first);
+    const std::string path = toolkit.Existing().PathOf(link.first);
     const std::string now = PathBeforeSwitch(toolkit, path);
     const bool borrowed =
         link.first.starts_with("include/") && ReadLink(now) && !own.contains(link.first);
@@ -88,7 +88,7 @@ Status AddLinks(NodePlan& plan, const ToolkitState& toolkit,
   const ExistingToolkit& existing = toolkit.Existing();
   std::set<std::string> folders;
   for (const auto& [flat, target] : links) {
-    const std::string path = existing.Place(flat);
+    const std::string path = existing.PathOf(flat);
     Strings needed;
     for (std::string folder = Parent(path);
          folder != existing.root && folders.insert(folder).second; folder = Parent(folder)) {

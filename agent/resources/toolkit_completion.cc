@@ -15,11 +15,11 @@ template <typename Names>
 Strings MissingComponents(const ToolkitState& toolkit, const Names& names) {
   const Strings there = toolkit.Components();
   Strings lacking(names.begin(), names.end());
-  if (!toolkit.spec.as_found()) lacking = WithNeeds(lacking, MajorOf(toolkit));
+  if (!toolkit.spec.as_found()) lacking = WithDependencies(lacking, MajorOf(toolkit));
   std::erase_if(lacking, [&](const std::string& name) {
     const Component* component = FindComponent(name);
     if (component == nullptr || Contains(there, name)) return true;
-    const std::string& holder = HolderOf(*component, MajorOf(toolkit)).name;
+    const std::string& holder = ContainingComponent(*component, MajorOf(toolkit)).name;
     return Contains(there, holder) && !Contains(toolkit.Existing().components, holder);
   });
   return lacking;
@@ -73,7 +73,8 @@ void CompleteFromArchives(NodePlan& plan, ToolkitState& toolkit, const Strings& 
   for (const v1::Artifact& artifact : toolkit.spec.artifacts()) {
     const auto brings = [&](const std::string& name) {
       return name == artifact.component() ||
-             HolderOf(*FindComponent(name), MajorOf(toolkit)).name == artifact.component();
+             ContainingComponent(*FindComponent(name), MajorOf(toolkit)).name ==
+                 artifact.component();
     };
     if (std::any_of(lacking.begin(), lacking.end(), brings)) AddPart(plan, toolkit, artifact);
   }

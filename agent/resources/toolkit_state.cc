@@ -73,7 +73,7 @@ Strings ToolkitState::Closure(const std::string& soname) const {
     const v1::File* library = Library(name);
     if (library == nullptr || !seen.insert(name).second) return;
     for (const std::string& other : all) {
-      if (Contains(library->needed(), other) || OpensLater(name, other)) visit(other);
+      if (Contains(library->needed(), other) || OpensWithDlopen(name, other)) visit(other);
     }
     ordered.push_back(name);
   };

@@ -109,7 +109,7 @@ Status PlanExtras(NodePlan& plan, ToolkitState& toolkit,
     for (std::string path = file.path(); path != "."; path = Parent(path)) {
       clashes |= links.contains(path) || toolkit.PartWith(path) != nullptr;
     }
-    clashes |= Contains(GeneratedFiles(toolkit), file.path()) || !StaysInside(file.path()) ||
+    clashes |= Contains(GeneratedFiles(toolkit), file.path()) || !IsSafeRelativePath(file.path()) ||
                Contains(Strings{"bin", "include", "lib", "nvvm", "share", "targets"}, file.path());
     if (clashes || !toolkit.extras.emplace(file.path(), extra).second) left_behind.push_back(extra);
   }

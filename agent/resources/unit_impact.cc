@@ -44,7 +44,7 @@ bool RestoresStartingState(const NodePlan& plan, const stored::Step& step,
   if (owned == nullptr || !SameEntry(owned->entry(), step.after())) return false;
   struct stat info{};
   for (std::string path = step.path(); lstat(path.c_str(), &info) != 0;) path = Parent(path);
-  const auto state = AskUnitState(subject.name());
+  const auto state = QueryUnitState(subject.name());
   return state.ok() && !state->StartedAfter(info.st_ctim);
 }
 
@@ -193,7 +193,7 @@ std::vector<UnmanagedUnit> FindAffectedUnmanagedUnits(const NodePlan& plan) {
   for (const ServiceState& service : plan.state.services) skipped.push_back(service.spec.unit());
   for (const RunningProcess& process : ListProcesses()) {
     if (Contains(skipped, process.unit)) continue;
-    UnitImpact impact = ImpactOnProcess(plan, FilesRunBy(process.pid));
+    UnitImpact impact = ImpactOnProcess(plan, FilesLoadedBy(process.pid));
     if (impact.reasons.empty()) continue;
     skipped.push_back(process.unit);
     affected.push_back({process.unit, process.pid, std::move(impact)});

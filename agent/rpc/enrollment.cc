@@ -61,7 +61,7 @@ grpc::Status EnrollmentService::MakeKey(grpc::ServerContext* context,
     const PrivateKey made(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
     if (!made) return Failed("cannot make a key");
     const std::lock_guard lock(mutex_);
-    new_key_pem_ = WrittenBy([&](BIO* bio) {
+    new_key_pem_ = CaptureBioOutput([&](BIO* bio) {
       PEM_write_bio_PrivateKey(bio, made.get(), nullptr, nullptr, 0, nullptr, nullptr);
     });
     key->set_pem(PublicPem(made.get()));
@@ -95,7 +95,7 @@ grpc::Status EnrollmentService::ShareRevocations(grpc::ServerContext* context,
   return guard_.Run(context, Access::kRead, [&](const std::string&) -> Status {
     ASSIGN_OR_RETURN(const Credentials own, Credentials::Load(TlsFolder(request->folder())));
     ASSIGN_OR_RETURN(const Revocations received, Revocations::Parse(request->text()));
-    ASSIGN_OR_RETURN(const Revocations all, received.AddTo(own.folder, own.authority, true));
+    ASSIGN_OR_RETURN(const Revocations all, received.MergeInto(own.folder, own.authority, true));
     merged->set_text(all.Text());
     return OkStatus();
   });

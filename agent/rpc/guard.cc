@@ -42,7 +42,7 @@ StatusOr<std::string> CheckStillTrusted(const Certificate& peer, const std::stri
   // Read for each call, so that a revocation also takes effect on a connection that is open.
   const auto revoked = Revocations::Load(tls_folder);
   if (!revoked.ok()) return Status(kRevocationsUnreadable, MessageOf(revoked.status()));
-  if (const auto time = revoked->Covers(peer)) {
+  if (const auto time = revoked->RevokedAt(peer)) {
     const std::string why =
         Format("the certificate '{}' was revoked at {}", peer.name(), Timestamp(*time));
     LogWarning("refused a call: " + why);

@@ -83,9 +83,9 @@ Status ServeTls(const Engine& engine, const std::string& address, const std::str
   sigaddset(&stop, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
-  Supervisor supervisor;
+  SystemdNotifier supervisor;
   // Undoing an interrupted change may wait for services.
-  supervisor.AskForTime(std::chrono::hours(1));
+  supervisor.ExtendStartTimeout(std::chrono::hours(1));
   const v1::Report recovery = engine.Recover("the agent, as it starts", true);
   for (const v1::Finding& finding : recovery.findings()) LogWarning(finding.summary());
 

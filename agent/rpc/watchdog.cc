@@ -48,9 +48,9 @@ bool IsHung(const addrinfo& address, const timespec& timeout) {
 
 }  // namespace
 
-void FeedWatchdogUntil(const sigset_t& signals, Supervisor& supervisor, const std::string& address,
-                       const Layout& layout) {
-  const int64_t milliseconds = supervisor.beat_interval().count();
+void FeedWatchdogUntil(const sigset_t& signals, SystemdNotifier& supervisor,
+                       const std::string& address, const Layout& layout) {
+  const int64_t milliseconds = supervisor.watchdog_interval().count();
   if (milliseconds == 0) {
     int signal = 0;
     sigwait(&signals, &signal);
@@ -63,7 +63,7 @@ void FeedWatchdogUntil(const sigset_t& signals, Supervisor& supervisor, const st
     if (!is_changing && own && IsHung(*own, interval)) {
       LogWarning("the agent takes no connections; systemd will restart it if that lasts");
     } else {
-      supervisor.Beat();
+      supervisor.PingWatchdog();
     }
   }
 }

@@ -6,13 +6,13 @@
 #include <string>
 
 #include "agent/host/layout.h"
-#include "common/supervisor.h"
+#include "common/systemd_notifier.h"
 
 namespace gpuform::agent {
 
 // Returns when one of `signals`, which must be blocked, arrives. Until then it feeds the watchdog
 // while the server at `address` answers, and also during a change, which a restart would interrupt.
-void FeedWatchdogUntil(const sigset_t& signals, Supervisor& supervisor, const std::string& address,
-                       const Layout& layout);
+void FeedWatchdogUntil(const sigset_t& signals, SystemdNotifier& supervisor,
+                       const std::string& address, const Layout& layout);
 
 }  // namespace gpuform::agent

@@ -25,7 +25,7 @@ Status BlobWriter::Finish() {
   if (got != BaseName(path_))
     return Corrupt("the blob {} arrived with the hash {}", BaseName(path_), got);
   RETURN_IF_ERROR(file_.Commit());
-  NoteIntactBlob(path_);
+  RememberIntactBlob(path_);
   return OkStatus();
 }
 

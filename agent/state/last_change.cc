@@ -41,7 +41,7 @@ void WriteLastChange(const Layout& layout, const Records& records, const v1::Las
   WriteLastChangeFile(layout, {records.node.changes(), change});
 }
 
-void MarkChangeHeard(const Layout& layout) {
+void MarkOutcomeReceived(const Layout& layout) {
   auto saved = ReadLastChangeFile(layout);
   if (!saved || !saved->change.unheard()) return;
   saved->change.set_unheard(false);

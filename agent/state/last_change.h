@@ -11,7 +11,7 @@ namespace gpuform::agent {
 // Replaces the record. `records` must be those from before the change.
 void WriteLastChange(const Layout& layout, const Records& records, const v1::LastChange& change);
 // Notes that the caller has received the outcome, so that later reports do not repeat it.
-void MarkChangeHeard(const Layout& layout);
+void MarkOutcomeReceived(const Layout& layout);
 
 // Unset if the node has had none. For a change whose agent died, the records tell the outcome.
 // `locked` says that the caller holds the node's lock, so that no change can be running.

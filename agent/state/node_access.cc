@@ -14,7 +14,7 @@ void SetGenerationAndPlaybook(const Records& records, v1::Report& report) {
   report.set_playbook(records.LiveStack().name());
 }
 
-Error Interrupted(const stored::Journal& journal) {
+Error InterruptedChangeError(const stored::Journal& journal) {
   return Refused("a change by {}, begun at {}, was interrupted", journal.actor(),
                  journal.started_at())
       .Id(FindingId::kChangeInterrupted)
@@ -48,23 +48,23 @@ v1::Report ReportOrFailure(v1::Report::Outcome on_error,
   return report;
 }
 
-Status ReadAtRest(const Layout& layout, Records& records) {
+Status ReadRecordsWhenIdle(const Layout& layout, Records& records) {
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
-  if (!records.journal) return CheckRecordsWhole(layout, records);
+  if (!records.journal) return CheckRecordsNotLost(layout, records);
   // The journal's change may have ended between the read and the test of the lock.
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   if (!records.journal) return OkStatus();
   RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
-  return Interrupted(*records.journal);
+  return InterruptedChangeError(*records.journal);
 }
 
 StatusOr<NodeLock> LockNode(const Layout& layout, const std::string& holder, Records& records) {
   RETURN_IF_ERROR(MakeStateFolder(layout));
   auto lock = NodeLock::Acquire(layout.LockFile(), holder);
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
-  if (lock.ok() && records.journal) return Interrupted(*records.journal);
-  RETURN_IF_ERROR(CheckRecordsWhole(layout, records));
+  if (lock.ok() && records.journal) return InterruptedChangeError(*records.journal);
+  RETURN_IF_ERROR(CheckRecordsNotLost(layout, records));
   return lock;
 }
 

@@ -12,14 +12,14 @@ namespace gpuform::agent {
 
 // Loads the records for a call that only reads. Fails with node.busy while a change runs, and with
 // change.interrupted if one has left its journal behind.
-Status ReadAtRest(const Layout& layout, Records& records);
+Status ReadRecordsWhenIdle(const Layout& layout, Records& records);
 
 // Takes the node's lock for `holder`, which names who is doing what, and loads the records. Fails
-// as ReadAtRest does.
+// as ReadRecordsWhenIdle does.
 StatusOr<NodeLock> LockNode(const Layout& layout, const std::string& holder, Records& records);
 
 // The error for a journal that no running change owns.
-Error Interrupted(const stored::Journal& journal);
+Error InterruptedChangeError(const stored::Journal& journal);
 
 // Runs `body`, which loads the records, and returns its report with the generation and the playbook
 // set. If it fails, the report has that error as a finding, and the outcome `on_error`.

@@ -67,9 +67,9 @@ void KeepSpareRecords(const Layout& layout) {
     LogWarning("cannot keep a spare copy of the records: " + MessageOf(copied));
 }
 
-Status CheckRecordsWhole(const Layout& layout, const Records& records) {
+Status CheckRecordsNotLost(const Layout& layout, const Records& records) {
   if (records.node.changes() != 0 || !Exists(layout.SpareDatabase()) ||
-      PlanRecordsRepair(layout).empty()) {
+      DescribeRecordsRepair(layout).empty()) {
     return OkStatus();
   }
   return Failed("{} is missing or empty, though gpuform has changed this node", layout.Database())
@@ -78,7 +78,7 @@ Status CheckRecordsWhole(const Layout& layout, const Records& records) {
            layout.SpareDatabase());
 }
 
-std::string PlanRecordsRepair(const Layout& layout) {
+std::string DescribeRecordsRepair(const Layout& layout) {
   const auto records = Store::Read(layout.Database());
   const bool damaged = IdOf(records.status()) == FindingId::kStateCorrupt;
   const bool emptied = records.ok() && records->node.changes() == 0 && !records->journal;
@@ -95,7 +95,7 @@ std::string PlanRecordsRepair(const Layout& layout) {
 }
 
 Status RestoreRecords(const Layout& layout) {
-  if (PlanRecordsRepair(layout).empty()) return OkStatus();
+  if (DescribeRecordsRepair(layout).empty()) return OkStatus();
   const std::string path = layout.Database();
   if (ChangesIn(layout.SpareDatabase()) != 0)
     return CopyDatabase(layout.SpareDatabase(), path, [&] { return KeepDamaged(path); });

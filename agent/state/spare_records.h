@@ -16,10 +16,10 @@ void KeepSpareRecords(const Layout& layout);
 
 // Fails if `records` are empty only because state.db was lost. A change must not go ahead then,
 // since it would delete the spare copy.
-Status CheckRecordsWhole(const Layout& layout, const Records& records);
+Status CheckRecordsNotLost(const Layout& layout, const Records& records);
 
 // What RestoreRecords would do, in words. Empty if the records are in order.
-std::string PlanRecordsRepair(const Layout& layout);
+std::string DescribeRecordsRepair(const Layout& layout);
 // Replaces a damaged or lost state.db by the spare copy, or by nothing if there is no copy. The
 // damaged file is kept as state.db.damaged. Healthy records are left alone.
 Status RestoreRecords(const Layout& layout);

@@ -167,7 +167,7 @@ Status RunPackagesAndUpdateBaselines(const Layout& layout, const probe::Gpus& gp
 Status SaveBaselines(const NodePlan& plan, const Verdict& verdict) {
   if (!BaselinesNeedSaving(plan)) return OkStatus();
   const bool has_failed = Any(verdict.checks, [&](const v1::Check& check) {
-    return check.result() == v1::Check::FAIL && Fails(plan.snapshot().node.accept(), check);
+    return check.result() == v1::Check::FAIL && FailsUnwaived(plan.snapshot().node.accept(), check);
   });
   std::vector<NewBaseline> baselines;
   for (const ForeignPart& part : plan.state.foreign_parts) {

@@ -76,7 +76,7 @@ bool AllowsChange(const Verdict& verdict, const NodePlan& plan) {
   const OutsideChanges outside(plan, verdict);
   return !Any(verdict.checks, [&](const v1::Check& check) {
     const bool is_excused = plan.intent().Restores() && outside.Excuses(check);
-    return Fails(waivers, check) && CanBlock(check, plan) && !is_excused;
+    return FailsUnwaived(waivers, check) && CanBlock(check, plan) && !is_excused;
   });
 }
 

@@ -25,7 +25,7 @@ Status SavePassesAndStamps(Store& store, const NodePlan& plan, const Verdict& ve
 v1::Report RenderVerdict(const NodePlan& plan, const Verdict& verdict) {
   v1::Report report = RenderStack(plan);
   report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
-  Diagnose(plan.intent().waivers, report);
+  ExplainFailedChecks(plan.intent().waivers, report);
   return report;
 }
 

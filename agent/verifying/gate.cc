@@ -13,7 +13,7 @@ namespace {
 
 // The doctor's report. If the doctor could not run, the report has only an unknown check.
 v1::Report DiagnosisOrUnknown(const DoctorOptions& options) {
-  const StatusOr<v1::Report> diagnosis = Consult(options);
+  const StatusOr<v1::Report> diagnosis = RunDoctor(options);
   if (diagnosis.ok()) return *diagnosis;
   v1::Report unknown;
   *unknown.add_checks() = MakeCheck(CheckId::kHostRead, "this host", v1::Check::UNKNOWN,
@@ -31,7 +31,7 @@ void AddUnknownsAsErrors(const v1::Report& report, const Waivers& waivers,
     error.set_severity(v1::Finding::ERROR);
     v1::Finding& added = findings.Add(error);
     added.add_affects(guaranteed);
-    Waive(waivers, added);
+    ApplyWaivers(waivers, added);
   }
 }
 

@@ -93,7 +93,7 @@ void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& r
       "Drain the host and reboot it. Then hold the driver's packages, so that unattended upgrades "
       "leave them alone.");
   // Drift cannot be waived, so the waivers are tried on the fault first.
-  Waive(records.node.accept(), finding);
+  ApplyWaivers(records.node.accept(), finding);
   if (!finding.waived().empty()) {
     *report.add_findings() = finding;
     return;

@@ -102,7 +102,7 @@ Status LinkCarriedFiles(const stored::Carry& carry, OverlayNamespace& overlays) 
   RETURN_IF_ERROR(overlays.AddOverlay(carry.to()));
   RETURN_IF_ERROR(RemoveForwardingLinks(carry.to()));
   for (const std::string& path : carry.paths()) {
-    if (!StaysInside(path)) continue;
+    if (!IsSafeRelativePath(path)) continue;
     RETURN_IF_ERROR(MakeLinkInside(carry.to(), path, carry.from() + "/" + path));
   }
   return OkStatus();

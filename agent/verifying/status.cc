@@ -48,7 +48,7 @@ v1::Report SaveAndRenderStatus(const NodePlan& plan, const Verdict& verdict, con
                                const StatusOptions& options) {
   if (records.node.generation() != 0 && options.reach != Reach::kFiles) SaveEvidence(plan, verdict);
   for (const EnvironmentState& environment : plan.state.environments) {
-    if (options.anew) ExposeDamage(environment.tree, environment.scan);
+    if (options.anew) TouchDamagedFiles(environment.tree, environment.scan);
   }
   v1::Report report = RenderVerdict(plan, verdict);
   if (options.outside) AddOutsideDrift(plan.layout(), records, report);
@@ -77,13 +77,13 @@ v1::Report CheckNode(
     const std::function<void(const Records&, const NodePlan&, const v1::Report&)>& on_checked) {
   const auto body = [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
     while (true) {
-      RETURN_IF_ERROR(ReadAtRest(layout, records));
+      RETURN_IF_ERROR(ReadRecordsWhenIdle(layout, records));
       DropUnwantedEvidence(options, records);
       ASSIGN_OR_RETURN(const NodePlan plan, ObserveLiveStack(layout, gpus, records, options.anew));
       const Verdict verdict = VerifyAsFarAs(options.reach, plan, records);
       // A change may have committed meanwhile. What it did is not drift, so the check starts again.
       if (verdict.had_gaps || !verdict.Passed(records.node.accept()))
-        RETURN_IF_ERROR(ReadAtRest(layout, records));
+        RETURN_IF_ERROR(ReadRecordsWhenIdle(layout, records));
       if (records.node.changes() != plan.snapshot().node.changes()) continue;
       const v1::Report report = SaveAndRenderStatus(plan, verdict, records, options);
       if (on_checked) on_checked(records, plan, report);

@@ -53,7 +53,7 @@ std::string DigestOfInputs(const Probe& probe, const stored::Evidence& evidence,
 std::string ModesOfParentFolders(const NodePlan& plan) {
   Strings folders = {plan.layout().Trees(), plan.layout().LibraryLinks(), plan.layout().prefix};
   for (const ToolkitState& toolkit : plan.state.toolkits) {
-    if (toolkit.existing) folders.push_back(toolkit.existing->Place("lib"));
+    if (toolkit.existing) folders.push_back(toolkit.existing->PathOf("lib"));
   }
   std::string modes;
   for (const std::string& folder : folders) {
@@ -216,7 +216,7 @@ Verdict RunChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phases,
 }  // namespace
 
 bool Verdict::Passed(const Waivers& waivers) const {
-  return !Any(checks, [&](const v1::Check& check) { return Fails(waivers, check); });
+  return !Any(checks, [&](const v1::Check& check) { return FailsUnwaived(waivers, check); });
 }
 
 Verdict Verify(const NodePlan& plan, VerifyPhase phase,

@@ -2,13 +2,14 @@
 #include <map>
 
 #include "common/findings.h"
-#include "common/report/page.h"
+#include "common/report/text_layout.h"
 
 namespace gpuform {
 namespace {
 
 std::string Headline(const v1::Report& report, bool color) {
-  if (report.state() == v1::Report::UNREACHABLE) return Paint(color, Tone::kUnsure, "unreachable");
+  if (report.state() == v1::Report::UNREACHABLE)
+    return Colorize(color, Tone::kUnsure, "unreachable");
   size_t errors = 0;
   size_t warnings = 0;
   size_t waived = 0;
@@ -24,8 +25,8 @@ std::string Headline(const v1::Report& report, bool color) {
   for (const v1::Check& check : report.checks()) ++checks[check.result()];
   const size_t unknown = checks[v1::Check::UNKNOWN];
   const Tone tone_without_errors = unknown > 0 ? Tone::kUnsure : Tone::kGood;
-  Strings facts = {errors > 0 ? Paint(color, Tone::kBad, Count(errors, "error"))
-                              : Paint(color, tone_without_errors, "no error found")};
+  Strings facts = {errors > 0 ? Colorize(color, Tone::kBad, Count(errors, "error"))
+                              : Colorize(color, tone_without_errors, "no error found")};
   if (warnings > 0) facts.push_back(Count(warnings, "warning"));
   if (waived > 0) facts.push_back(Format("{} waived", waived));
   if (unknown > 0) facts.push_back(Count(unknown, "check") + " could not tell");
@@ -39,7 +40,7 @@ std::string PackagesText(const v1::FoundEnvironment& environment) {
   Groups builds;
   for (const auto& package : environment.packages()) {
     if (package.name().starts_with("nvidia-")) continue;
-    Group(builds, package.cuda(), package.name() + " " + package.version());
+    AddToGroup(builds, package.cuda(), package.name() + " " + package.version());
   }
   std::string text;
   for (const auto& [cuda, packages] : builds) {
@@ -72,8 +73,8 @@ std::string DoctorText(const std::vector<HostReport>& reports, bool color) {
   Groups hosts;
   Groups findings;
   for (const auto& [host, report] : reports) {
-    Group(hosts, Headline(report, color) + "\n" + Inventory(report, color), host);
-    for (const std::string& block : FindingBlocks(report, color)) Group(findings, block, host);
+    AddToGroup(hosts, Headline(report, color) + "\n" + Inventory(report, color), host);
+    for (const std::string& block : FindingBlocks(report, color)) AddToGroup(findings, block, host);
   }
   Strings blocks;
   for (const auto& [body, names] : hosts) blocks.push_back(Format("{}: {}", Join(names), body));

@@ -15,7 +15,7 @@ Json ListOf(const Items& items, Convert convert) {
   return list;
 }
 
-inline Json Texts(const google::protobuf::RepeatedPtrField<std::string>& texts) {
+inline Json StringList(const google::protobuf::RepeatedPtrField<std::string>& texts) {
   return Strings(texts.begin(), texts.end());
 }
 

@@ -10,8 +10,8 @@ Json PlanJson(const v1::Plan& plan) {
       {"download_bytes", plan.download_bytes()},
       {"transfer_bytes", plan.transfer_bytes()},
       {"disk_bytes", plan.disk_bytes()},
-      {"restarts", Texts(plan.restarts())},
-      {"losses", Texts(plan.losses())},
+      {"restarts", StringList(plan.restarts())},
+      {"losses", StringList(plan.losses())},
       {"kept", ListOf(plan.kept(),
                       [](const v1::Kept& one) -> Json {
                         return {{"path", one.path()}, {"bytes", one.bytes()}, {"why", one.why()}};
@@ -55,8 +55,8 @@ Json FindingJson(const v1::Finding& finding) {
                              })},
           {"cause", finding.cause()},
           {"fix", finding.fix()},
-          {"caused_by", Texts(finding.caused_by())},
-          {"affects", Texts(finding.affects())},
+          {"caused_by", StringList(finding.caused_by())},
+          {"affects", StringList(finding.affects())},
           {"waived", OrNull(finding.waived())},
           {"preexisting", finding.preexisting()}};
 }
@@ -92,8 +92,9 @@ Json HostJson(const HostReport& host) {
     json["outcome"] = Lower(v1::Report::Outcome_Name(report.outcome()));
   }
   json["changes"] = ListOf(report.changes(), [](const v1::Change& one) -> Json {
-    return {
-        {"resource", one.resource()}, {"summary", one.summary()}, {"paths", Texts(one.paths())}};
+    return {{"resource", one.resource()},
+            {"summary", one.summary()},
+            {"paths", StringList(one.paths())}};
   });
   if (!report.plan().token().empty()) json["plan"] = PlanJson(report.plan());
   if (report.has_last_change()) json["last_change"] = LastChangeJson(report.last_change());
@@ -104,12 +105,12 @@ Json HostJson(const HostReport& host) {
             {"source", one.source()},
             {"layout", one.layout()},
             {"default", one.is_default()},
-            {"components", Texts(one.components())}};
+            {"components", StringList(one.components())}};
   });
   json["bridges"] = ListOf(report.bridges(), [](const v1::Bridge& one) -> Json {
     return {{"toolkit", one.toolkit()},       {"component", one.component()},
             {"donor", one.donor()},           {"donor_release", one.donor_release()},
-            {"reason", OrNull(one.reason())}, {"headers", Texts(one.headers())}};
+            {"reason", OrNull(one.reason())}, {"headers", StringList(one.headers())}};
   });
   json["checks"] = ListOf(report.checks(), [](const v1::Check& one) -> Json {
     return {{"id", one.id()},

@@ -1,7 +1,7 @@
 // Reports as text, for every view but the doctor's.
 #include "common/findings.h"
 #include "common/folder.h"
-#include "common/report/page.h"
+#include "common/report/text_layout.h"
 
 namespace gpuform {
 namespace {
@@ -95,7 +95,7 @@ class HostText {
     Tone tone = Tone::kGood;
     if (status != 0 || to_change) tone = Tone::kUnsure;
     if (status == 1) tone = Tone::kBad;
-    Strings facts = {Paint(color_, tone, ResultWord(report))};
+    Strings facts = {Colorize(color_, tone, ResultWord(report))};
     const bool ran =
         report.outcome() == v1::Report::CHANGED || report.outcome() == v1::Report::UNCHANGED;
     if (ran || (to_change && state == v1::Report::DRIFTED)) {
@@ -111,21 +111,23 @@ class HostText {
 
   void AddPlan(const v1::Report& report) {
     for (const v1::Change& change : report.changes()) {
-      text_ += Format("  {:9}{}\n", Printable(change.resource()), Hanging(change.summary(), 11));
+      text_ +=
+          Format("  {:9}{}\n", Printable(change.resource()), HangingIndent(change.summary(), 11));
       const bool would_repeat =
           change.paths_size() == 1 && StrContains(change.summary(), change.paths(0));
       if (change.paths().empty() || change.resource() == "gc" || would_repeat) continue;
-      text_ += Format("{:13}{}\n", "", Paint(color_, Tone::kQuiet, Printable(PathList(change))));
+      text_ += Format("{:13}{}\n", "", Colorize(color_, Tone::kQuiet, Printable(PathList(change))));
     }
     const v1::Plan& plan = report.plan();
     Groups moves;
     for (const v1::Handover& one : plan.sonames())
-      Group(moves, DescribeHandover(one), one.soname());
+      AddToGroup(moves, DescribeHandover(one), one.soname());
     for (const auto& [move, sonames] : moves) {
       text_ += Format("  {:9}{}\n", "sonames", Printable(move + ": " + Join(sonames)));
     }
     for (const std::string& loss : plan.losses()) {
-      text_ += Format("  {}{}\n", Paint(color_, Tone::kUnsure, "loses    "), Hanging(loss, 11));
+      text_ +=
+          Format("  {}{}\n", Colorize(color_, Tone::kUnsure, "loses    "), HangingIndent(loss, 11));
     }
     if (plan.disk_bytes() == 0) return;
     text_ += Format("  {:9}{}{} to download, {} to send, {} on disk\n", "size",
@@ -138,7 +140,7 @@ class HostText {
     for (const v1::Kept& one : plan.kept()) {
       const std::string line =
           Format("{} ({}): {}", one.path(), HumanBytes(one.bytes()), one.why());
-      text_ += Format("  {:9}{}\n", "keeps", Hanging(line, 11));
+      text_ += Format("  {:9}{}\n", "keeps", HangingIndent(line, 11));
     }
   }
 
@@ -157,7 +159,7 @@ class HostText {
     if (change.findings().empty() || change.unheard()) return;
     text_ += Printable(Format("  The last change, {}, ended as {}: {}\n", change.doing(),
                               Spaced(v1::Report::Outcome_Name(change.outcome())),
-                              Hanging(change.findings(0).summary(), 4)));
+                              HangingIndent(change.findings(0).summary(), 4)));
   }
 
   void AddCheckCount(const v1::Report& report) {
@@ -183,10 +185,10 @@ class HostText {
       const v1::Check::Result result = check.result();
       const Tone tone = ToneOfCheck(result);
       text_ += Format("  {}  {:{}}  {:{}}  {}{}\n",
-                      Paint(color_, tone, Format("{:7}", Lower(v1::Check::Result_Name(result)))),
+                      Colorize(color_, tone, Format("{:7}", Lower(v1::Check::Result_Name(result)))),
                       Printable(check.id()), id_width, Printable(check.subject()), subject_width,
-                      Hanging(check.evidence(), 15 + id_width + subject_width),
-                      check.cached() ? Paint(color_, Tone::kQuiet, " (cached)") : "");
+                      HangingIndent(check.evidence(), 15 + id_width + subject_width),
+                      check.cached() ? Colorize(color_, Tone::kQuiet, " (cached)") : "");
     }
   }
 
@@ -203,8 +205,8 @@ std::string RenderText(const std::vector<HostReport>& reports, View view, bool c
   Groups bodies;
   Groups words;
   for (const HostReport& host : reports) {
-    Group(bodies, page.Render(host.report), host.host);
-    Group(words, page.ResultWord(host.report), host.host);
+    AddToGroup(bodies, page.Render(host.report), host.host);
+    AddToGroup(words, page.ResultWord(host.report), host.host);
   }
   Strings blocks;
   for (const auto& [body, hosts] : bodies) blocks.push_back(Format("{}: {}", Join(hosts), body));

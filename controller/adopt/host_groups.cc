@@ -114,15 +114,15 @@ v1::Stack WithoutHostDetails(v1::Stack stack) {
 
 }  // namespace
 
-std::vector<LookAlikes> GroupHosts(const std::vector<HostReport>& reports) {
-  std::vector<LookAlikes> groups;
+std::vector<HostGroup> GroupHosts(const std::vector<HostReport>& reports) {
+  std::vector<HostGroup> groups;
   std::map<std::string, size_t> group_by_stack;
   for (const auto& [host, report] : reports) {
     if (!report.has_stack()) continue;
     const v1::Stack stack = WithoutHostDetails(report.stack());
     const auto [place, is_new] = group_by_stack.emplace(stack.SerializeAsString(), groups.size());
     if (is_new) groups.push_back({.stack = stack});
-    LookAlikes& group = groups[place->second];
+    HostGroup& group = groups[place->second];
     group.hosts.push_back(host);
     for (const v1::Finding& finding : report.findings()) {
       auto same = std::ranges::find_if(group.findings, [&](const v1::Finding& one) {
@@ -136,8 +136,8 @@ std::vector<LookAlikes> GroupHosts(const std::vector<HostReport>& reports) {
     }
   }
   std::ranges::stable_sort(groups, std::greater(),
-                           [](const LookAlikes& group) { return group.hosts.size(); });
-  for (LookAlikes& group : groups) {
+                           [](const HostGroup& group) { return group.hosts.size(); });
+  for (HostGroup& group : groups) {
     if (&group != &groups.front())
       group.differences = Differences(groups.front().stack, group.stack);
     for (v1::Finding& finding : group.findings) {
@@ -147,7 +147,7 @@ std::vector<LookAlikes> GroupHosts(const std::vector<HostReport>& reports) {
   return groups;
 }
 
-Strings Outline(const v1::Stack& stack) {
+Strings SummarizeStack(const v1::Stack& stack) {
   Strings lines;
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     lines.push_back(

@@ -9,7 +9,7 @@
 namespace gpuform::controller {
 
 // Hosts that have the same stack, and so can share a playbook.
-struct LookAlikes {
+struct HostGroup {
   Strings hosts;
   v1::Stack stack;
   // The hosts' findings, each once. If only some of the hosts have one, its `affects` names them.
@@ -19,9 +19,9 @@ struct LookAlikes {
 };
 
 // The largest group comes first. A host that gave no stack is in none.
-std::vector<LookAlikes> GroupHosts(const std::vector<HostReport>& reports);
+std::vector<HostGroup> GroupHosts(const std::vector<HostReport>& reports);
 
 // A line for each toolkit, bridge, environment and service.
-Strings Outline(const v1::Stack& stack);
+Strings SummarizeStack(const v1::Stack& stack);
 
 }  // namespace gpuform::controller

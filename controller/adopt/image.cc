@@ -167,7 +167,8 @@ StatusOr<Image> ChooseImage(std::vector<Image> images, const ImageChoice& choice
              return tag == choice.tag || tag.ends_with("/" + choice.tag);
            }));
   });
-  const bool arm = (choice.platform.empty() ? OwnPlatform() : choice.platform) == "linux-sbsa";
+  const bool arm =
+      (choice.platform.empty() ? ControllerPlatform() : choice.platform) == "linux-sbsa";
   if (images.size() > 1 || !choice.platform.empty()) {
     std::erase_if(images, [&](const Image& one) {
       return one.platform != (arm ? "linux/arm64" : "linux/amd64");
@@ -212,7 +213,7 @@ Status UnpackLayer(const ImageArchive& archive, const Image& image, size_t index
 
 StatusOr<UnpackedImage> Unpack(const std::string& path, const ImageChoice& choice,
                                const std::string& scratch, Progress::Task& task) {
-  task.Doing("reading");
+  task.SetStatus("reading");
   ASSIGN_OR_RETURN(const ImageArchive archive, ImageArchive::Open(path, scratch, task));
   ASSIGN_OR_RETURN(const std::vector<Image> images, ListImages(archive));
   if (images.empty()) {
@@ -225,7 +226,7 @@ StatusOr<UnpackedImage> Unpack(const std::string& path, const ImageChoice& choic
   RETURN_IF_ERROR(MakeFolders(root));
   for (size_t i = 0; i < image.layers.size(); ++i) {
     const std::string layer = Format("layer {} of {}", i + 1, image.layers.size());
-    task.Doing("unpacking " + layer);
+    task.SetStatus("unpacking " + layer);
     if (const Status applied = UnpackLayer(archive, image, i, root, task); !applied.ok())
       return Error(applied).In(layer);
   }

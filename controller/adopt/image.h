@@ -32,6 +32,6 @@ StatusOr<UnpackedImage> UnpackImage(const std::string& path, const ImageChoice& 
 
 // Rewrites the report's stack, which describes the image at `root` as found, into one that builds
 // the same on a host. Adds a finding for each thing that cannot be carried over.
-void RebuildOnHosts(const std::string& root, v1::Report& report);
+void MakeStackBuildable(const std::string& root, v1::Report& report);
 
 }  // namespace gpuform::controller

@@ -14,7 +14,7 @@ constexpr int kMaxArchiveLinks = 8;
 
 // Returns a member's name with a leading slash, and without "." or "..".
 std::string NormalizeName(const std::string& name, const std::string& folder = "/") {
-  return StrContains(name, "://") ? "/" : PlaceFrom(name, folder);
+  return StrContains(name, "://") ? "/" : ResolveLocation(name, folder);
 }
 
 }  // namespace

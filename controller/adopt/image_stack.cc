@@ -69,7 +69,7 @@ void MakeEnvironmentBuildable(const std::string& root, v1::Python& python, v1::R
 
 }  // namespace
 
-void RebuildOnHosts(const std::string& root, v1::Report& report) {
+void MakeStackBuildable(const std::string& root, v1::Report& report) {
   v1::Stack& stack = *report.mutable_stack();
   for (v1::Toolkit& toolkit : *stack.mutable_toolkits()) {
     toolkit.set_source("nvidia");

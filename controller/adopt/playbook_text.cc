@@ -132,7 +132,7 @@ std::string ServiceText(const v1::Service& service) {
 }  // namespace
 
 std::string PlaybookText(const std::string& name, const std::string& about,
-                         const LookAlikes& group) {
+                         const HostGroup& group) {
   std::string text = Comment("# ", about, "# ");
   for (const v1::Finding& finding : group.findings) {
     const std::string hosts = JoinSome({finding.affects().begin(), finding.affects().end()});

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "controller/bundle/manifest.h"
-#include "controller/sources/supply.h"
+#include "controller/sources/artifact_provider.h"
 
 namespace gpuform::controller {
 
 // Fetches what `stacks` need on `platforms`, and lists it with the controller's files that the
-// playbook names. The lock must be on disk at `lock_path`, and be the one that `supply` has.
+// playbook names. The lock must be on disk at `lock_path`, and be the one that `provider` has.
 StatusOr<Manifest> GatherBundle(const std::string& playbook, const std::string& lock_path,
                                 const std::vector<StackSpec>& stacks, const Platforms& platforms,
-                                Supply& supply, Sources& sources);
+                                ArtifactProvider& provider, Sources& sources);
 
 // Fails unless there is nothing at `path`, or an earlier bundle.
 Status CheckBundlePath(const std::string& path);

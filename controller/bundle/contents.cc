@@ -19,27 +19,27 @@ void AddArchives(const v1::Stack& stack, Artifacts& artifacts) {
 
 // Adds the archives and wheels of one stack, including the archives that the lock has for hosts
 // with another update of a toolkit.
-Status AddStack(const StackSpec& spec, const std::string& platform, Supply& supply,
+Status AddStack(const StackSpec& spec, const std::string& platform, ArtifactProvider& provider,
                 Artifacts& artifacts) {
-  ASSIGN_OR_RETURN(v1::Stack stack, supply.StackFor(spec, platform));
+  ASSIGN_OR_RETURN(v1::Stack stack, provider.StackFor(spec, platform));
   AddArchives(stack, artifacts);
   for (const v1::Python& python : stack.python()) {
     if (python.as_found()) continue;
     artifacts[python.installer().sha256()] = python.installer().file_name();
     for (const v1::Wheel& wheel : python.wheels()) artifacts[wheel.sha256()] = wheel.file_name();
   }
-  for (const lock::Toolkit& lock_entry : supply.lock().toolkits()) {
+  for (const lock::Toolkit& lock_entry : provider.lock().toolkits()) {
     const bool offered = Any(lock_entry.platforms(), [&](const lock::Platform& one) {
       return one.name() == platform && one.unavailable().empty();
     });
     const bool asked = Any(spec.toolkits, [&](const ToolkitSpec& toolkit) {
-      return FindAnswer(supply.lock(), toolkit.request, lock_entry.found()) == &lock_entry;
+      return FindLockEntry(provider.lock(), toolkit.request, lock_entry.found()) == &lock_entry;
     });
     if (lock_entry.found().empty() || !offered || !asked) continue;
     v1::FoundRelease found;
     found.set_version(Version::Of(lock_entry.release()).Text(2));
     found.set_release(lock_entry.found());
-    RETURN_IF_ERROR(supply.Complete(spec, found, stack));
+    RETURN_IF_ERROR(provider.UseInstalledRelease(spec, found, stack));
     AddArchives(stack, artifacts);
   }
   return OkStatus();
@@ -49,7 +49,7 @@ Status AddStack(const StackSpec& spec, const std::string& platform, Supply& supp
 // each of those is in its folder or in the cache.
 Status AddLocalWheels(const PythonSpec& spec, const lock::File& lock, Sources& sources,
                       Artifacts& artifacts) {
-  ASSIGN_OR_RETURN(const lock::Python* lock_entry, FindAnswer(lock, spec, sources.cache()));
+  ASSIGN_OR_RETURN(const lock::Python* lock_entry, FindLockEntry(lock, spec, sources.cache()));
   if (lock_entry == nullptr) return OkStatus();
   for (const lock::PythonPlatform& platform : lock_entry->platforms()) {
     for (const lock::Wheel& wheel : platform.wheels()) {
@@ -63,19 +63,19 @@ Status AddLocalWheels(const PythonSpec& spec, const lock::File& lock, Sources& s
   return OkStatus();
 }
 
-Status AddArtifacts(const std::vector<StackSpec>& stacks, Supply& supply, Sources& sources,
-                    Manifest& manifest) {
+Status AddArtifacts(const std::vector<StackSpec>& stacks, ArtifactProvider& provider,
+                    Sources& sources, Manifest& manifest) {
   Artifacts artifacts;
   for (const std::string& platform : manifest.platforms) {
     for (const StackSpec& spec : stacks)
-      RETURN_IF_ERROR(AddStack(spec, platform, supply, artifacts));
+      RETURN_IF_ERROR(AddStack(spec, platform, provider, artifacts));
   }
   const Strings hashes = KeysOf(artifacts);
-  supply.Fetch({hashes.begin(), hashes.end()});
-  for (const std::string& sha256 : hashes) RETURN_IF_ERROR(supply.PathOf(sha256).status());
+  provider.Fetch({hashes.begin(), hashes.end()});
+  for (const std::string& sha256 : hashes) RETURN_IF_ERROR(provider.PathOf(sha256).status());
   for (const StackSpec& spec : stacks) {
     for (const PythonSpec& python : EnvironmentsToLock(spec))
-      RETURN_IF_ERROR(AddLocalWheels(python, supply.lock(), sources, artifacts));
+      RETURN_IF_ERROR(AddLocalWheels(python, provider.lock(), sources, artifacts));
   }
   for (const auto& [sha256, name] : artifacts) {
     const std::string source = sources.cache().Path(sha256);
@@ -88,7 +88,7 @@ Status AddArtifacts(const std::vector<StackSpec>& stacks, Supply& supply, Source
 Status AddFile(const std::string& source, const std::string& name, Manifest& manifest) {
   if (Any(manifest.files, [&](const BundleEntry& one) { return one.name == name; }))
     return OkStatus();
-  if (!StaysInside(name)) return Invalid("{} has a name that a bundle cannot hold", source);
+  if (!IsSafeRelativePath(name)) return Invalid("{} has a name that a bundle cannot hold", source);
   BundleEntry entry = {.name = name, .source = source};
   // As in a source folder's hash, a link to a file counts as that file.
   if (struct stat info{}; stat(source.c_str(), &info) == 0 && S_ISREG(info.st_mode)) {
@@ -159,7 +159,7 @@ Status AddFiles(const std::string& playbook, const std::string& lock_path,
   for (const StackSpec& stack : stacks) {
     for (const PythonSpec& spec : stack.python) AddLocalInputs(spec, inputs);
   }
-  std::string playbook_folder = PlaceFrom(".", RealPath(Parent(playbook)).value_or("/"));
+  std::string playbook_folder = ResolveLocation(".", RealPath(Parent(playbook)).value_or("/"));
   if (playbook_folder != "/") playbook_folder += '/';
   const std::string root = BundleRoot(playbook_folder, inputs);
 
@@ -206,10 +206,10 @@ void NoteWhatHostsNeed(const v1::Stack& stack, Strings& notes) {
 
 StatusOr<Manifest> GatherBundle(const std::string& playbook, const std::string& lock_path,
                                 const std::vector<StackSpec>& stacks, const Platforms& platforms,
-                                Supply& supply, Sources& sources) {
+                                ArtifactProvider& provider, Sources& sources) {
   Manifest manifest = {.platforms = {platforms.begin(), platforms.end()}};
   RETURN_IF_ERROR(AddFiles(playbook, lock_path, stacks, manifest));
-  RETURN_IF_ERROR(AddArtifacts(stacks, supply, sources, manifest));
+  RETURN_IF_ERROR(AddArtifacts(stacks, provider, sources, manifest));
   for (const StackSpec& spec : stacks) NoteWhatHostsNeed(spec.stack, manifest.notes);
   return manifest;
 }

@@ -21,7 +21,7 @@ class BundleLoader {
     const Manifest& manifest = loaded_.manifest;
     ASSIGN_OR_RETURN(const ScratchFolder scratch, cache_.Scratch());
     task_.emplace(cache_.progress(), BaseName(path_));
-    task_->Doing("checking and loading");
+    task_->SetStatus("checking and loading");
     total_ = manifest.Bytes();
     for (const BundleEntry& file : manifest.files) {
       if (file.link.empty())

@@ -21,7 +21,7 @@ uint64_t Manifest::Bytes() const {
   return bytes;
 }
 
-std::string Encode(const Manifest& manifest) {
+std::string EncodeManifest(const Manifest& manifest) {
   nlohmann::json json = manifest;
   json["bundle_version"] = kBundleVersion;
   return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
@@ -46,7 +46,7 @@ StatusOr<Manifest> DecodeManifest(const std::string& text) {
   std::set<std::string> names;
   for (const BundleEntry& file : manifest.files) {
     if (file.name.size() >= PATH_MAX) return Corrupt("a name in it is too long for a file");
-    if (!StaysInside(file.name)) return Corrupt("'{}' leads out of its folder", file.name);
+    if (!IsSafeRelativePath(file.name)) return Corrupt("'{}' leads out of its folder", file.name);
     if (!names.insert(file.name).second || (file.link.empty() && !IsSha256(file.sha256)))
       return Corrupt("the entry of '{}' is malformed", file.name);
   }

@@ -43,7 +43,7 @@ struct Manifest {
   Strings notes;
 };
 
-std::string Encode(const Manifest& manifest);
+std::string EncodeManifest(const Manifest& manifest);
 // The manifest's `bundle_version`, or 0 if it has none.
 uint64_t VersionOfManifest(const std::string& text);
 // DataLoss unless every name and hash in it is safe to use in a path.

@@ -68,7 +68,7 @@ StatusOr<std::string> WriteBundle(const Manifest& manifest, const std::string& p
                    PendingFile::Create(RealPath(path).value_or(path), secret ? 0600 : 0644));
   TarWriter tar(path);
   RETURN_IF_ERROR(tar.Open(file.fd()));
-  const std::string text = Encode(manifest);
+  const std::string text = EncodeManifest(manifest);
   std::string fingerprint = Sha256Of(text);
   RETURN_IF_ERROR(tar.Begin(kManifestMember, text.size(), 0644));
   RETURN_IF_ERROR(tar.Write(text));
@@ -76,7 +76,7 @@ StatusOr<std::string> WriteBundle(const Manifest& manifest, const std::string& p
   RETURN_IF_ERROR(tar.Write(fingerprint));
 
   Progress::Task task(progress, BaseName(path));
-  task.Doing("writing");
+  task.SetStatus("writing");
   const uint64_t total = manifest.Bytes();
   uint64_t done = 0;
   const auto copy = [&](const std::string& member, const BundleEntry& entry) -> Status {

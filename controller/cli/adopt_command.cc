@@ -4,7 +4,7 @@
 
 #include "common/folder.h"
 #include "common/report/json.h"
-#include "common/report/page.h"
+#include "common/report/text_layout.h"
 #include "controller/adopt/playbook_text.h"
 #include "controller/cli/commands.h"
 #include "controller/operations/adopt.h"
@@ -22,7 +22,7 @@ struct PlaybookFile {
 };
 
 // The second group's playbook beside adopted.yaml is adopted-2.yaml.
-PlaybookFile PlaybookFileFor(LookAlikes group, size_t number, const std::string& about,
+PlaybookFile PlaybookFileFor(HostGroup group, size_t number, const std::string& about,
                              const Options& options) {
   const bool printed = options.adopt.output == "-";
   const std::string first = printed ? AdoptOptions().output : options.adopt.output;
@@ -55,13 +55,13 @@ Status SavePlaybooks(const std::vector<PlaybookFile>& files, Console& console) {
   return OkStatus();
 }
 
-std::string GroupText(const LookAlikes& group, const PlaybookFile& file, const LookAlikes& largest,
+std::string GroupText(const HostGroup& group, const PlaybookFile& file, const HostGroup& largest,
                       bool color) {
   std::string text = JoinSome(group.hosts, 6);
   if (file.path != "-") text += ": wrote " + file.path;
   text += "\n";
   if (&group == &largest) {
-    for (const std::string& line : Outline(group.stack)) text += Format("  {}\n", line);
+    for (const std::string& line : SummarizeStack(group.stack)) text += Format("  {}\n", line);
   } else {
     text += Format("  unlike {}:\n", JoinSome(largest.hosts, 2));
   }
@@ -91,10 +91,10 @@ StatusOr<int> RunAdopt(const Options& options, Console& console) {
   }
   ASSIGN_OR_RETURN(const FoundStacks found, given.image.empty() ? DescribeHosts(options, console)
                                                                 : DescribeImage(given, console));
-  const std::vector<LookAlikes> groups = GroupHosts(found.reports);
+  const std::vector<HostGroup> groups = GroupHosts(found.reports);
   std::vector<PlaybookFile> files;
   files.reserve(groups.size());
-  for (const LookAlikes& group : groups)
+  for (const HostGroup& group : groups)
     files.push_back(PlaybookFileFor(group, files.size() + 1, found.about, options));
   const bool printed = given.output == "-";
   if (!printed) RETURN_IF_ERROR(SavePlaybooks(files, console));

@@ -1,6 +1,6 @@
 #include "controller/cli/agent_view.h"
 
-#include "common/report/page.h"
+#include "common/report/text_layout.h"
 
 namespace gpuform::controller {
 namespace {
@@ -8,10 +8,10 @@ namespace {
 std::string AgentHeadline(const v1::Report& report, bool color) {
   const bool is_fine = report.findings().empty();
   if (report.outcome() == v1::Report::OUTCOME_UNSPECIFIED) {
-    return Paint(color, Tone::kUnsure, is_fine ? "to change" : "unreachable");
+    return Colorize(color, Tone::kUnsure, is_fine ? "to change" : "unreachable");
   }
-  return Paint(color, is_fine ? Tone::kGood : Tone::kBad,
-               Join(Split(Lower(v1::Report::Outcome_Name(report.outcome())), "_"), " "));
+  return Colorize(color, is_fine ? Tone::kGood : Tone::kBad,
+                  Join(Split(Lower(v1::Report::Outcome_Name(report.outcome())), "_"), " "));
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ std::string AgentReportsText(const std::vector<HostReport>& reports, bool color)
     std::string body = AgentHeadline(report, color) + "\n";
     for (const v1::Change& change : report.changes()) body += Format("  {}\n", change.summary());
     for (const v1::Check& check : report.checks()) body += Format("  {}\n", check.evidence());
-    Group(bodies, body + Join(FindingBlocks(report, color), ""), host);
+    AddToGroup(bodies, body + Join(FindingBlocks(report, color), ""), host);
   }
   Strings blocks;
   for (const auto& [body, hosts] : bodies) blocks.push_back(Format("{}: {}", Join(hosts), body));

@@ -52,7 +52,7 @@ Status CommandLine::UsageError(const CLI::ParseError& error, const Strings& word
   }
   for (const std::string& word : words) {
     if (word.starts_with('-')) continue;
-    return Invalid("there is no command '{}'", word).Fix("{}", Suggest(word, commands));
+    return Invalid("there is no command '{}'", word).Fix("{}", SpellingHint(word, commands));
   }
   return Invalid("{}", error.what()).Fix("See `gpuform --help`.");
 }

@@ -63,7 +63,7 @@ Json EditJson(const Edit& edit, const std::string& place, const v1::Drift& drift
   const Json value =
       CheckJsonLimits(edit.value()).ok() ? Json::parse(edit.value(), nullptr, false) : Json();
   return {{"action", Lower(Edit::Action_Name(edit.action()))},
-          {"keys", Texts(edit.keys())},
+          {"keys", StringList(edit.keys())},
           {"value", value.is_discarded() ? Json() : value},
           {"where", OrNull(place)},
           {"drift", drift.summary()}};

@@ -5,14 +5,14 @@
 
 #include "common/findings.h"
 #include "common/report/json.h"
-#include "common/report/page.h"
+#include "common/report/text_layout.h"
 #include "controller/watch/drift_json.h"
 
 namespace gpuform::controller {
 namespace {
 
 std::string LabelledLine(const char* label, const std::string& text) {
-  return text.empty() ? "" : Format("    {:8}{}\n", label, Hanging(text, 12));
+  return text.empty() ? "" : Format("    {:8}{}\n", label, HangingIndent(text, 12));
 }
 
 // The first few paths. Empty if the summary already shows the only one.
@@ -39,8 +39,8 @@ Tone ToneOfState(v1::Report::State state) {
 // `when` may be empty.
 std::string DriftBlock(const v1::Drift& drift, const std::string& when, bool color) {
   return Format("  {}  {}\n",
-                Paint(color, drift.breaks() ? Tone::kBad : Tone::kUnsure, Printable(drift.id())),
-                Hanging(drift.summary(), 4)) +
+                Colorize(color, drift.breaks() ? Tone::kBad : Tone::kUnsure, Printable(drift.id())),
+                HangingIndent(drift.summary(), 4)) +
          LabelledLine(drift.breaks() ? "breaks" : "effect", EffectOf(drift)) +
          LabelledLine("when", when) + LabelledLine("by", drift.by()) +
          LabelledLine("files", DriftedFiles(drift));
@@ -48,7 +48,7 @@ std::string DriftBlock(const v1::Drift& drift, const std::string& when, bool col
 
 std::string DriftHeadline(const v1::Report& report, bool color) {
   const v1::Report::State state = report.state();
-  return Paint(color, ToneOfState(state), Lower(v1::Report::State_Name(state))) +
+  return Colorize(color, ToneOfState(state), Lower(v1::Report::State_Name(state))) +
          (report.generation() == 0 ? "\n"
                                    : Format(", generation {} of {}\n", report.generation(),
                                             Printable(report.playbook())));
@@ -59,7 +59,7 @@ std::string OtherProblems(const v1::NodeState& state, bool color) {
   std::string text;
   const auto note = [&](const char* label, const std::string& what) {
     if (!what.empty())
-      text += Format("  {}  {}\n", Paint(color, Tone::kUnsure, label), Hanging(what, 4));
+      text += Format("  {}  {}\n", Colorize(color, Tone::kUnsure, label), HangingIndent(what, 4));
   };
   if (state.drifts().empty() && state.report().state() != v1::Report::VERIFIED) {
     text += Join(FindingBlocks(state.report(), color), "");
@@ -127,9 +127,9 @@ std::string DriftText(const std::vector<HostDrift>& hosts, bool color) {
   for (const auto& [host, state, answered] : hosts) {
     // Hosts are grouped by their text without the times, which always differ.
     const std::string key = HostBlock({&state}, false, false);
-    Group(bodies, key, host);
+    AddToGroup(bodies, key, host);
     alike[key].push_back(&state);
-    Group(by_state, Lower(v1::Report::State_Name(state.report().state())), host);
+    AddToGroup(by_state, Lower(v1::Report::State_Name(state.report().state())), host);
   }
   Strings blocks;
   for (const auto& [key, names] : bodies) {

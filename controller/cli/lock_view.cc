@@ -44,7 +44,7 @@ StatusOr<Json> SummarizeEnvironment(const lock::Python& locked, const PythonSpec
                                     const StackSpec& stack, const Platforms& needed,
                                     std::string& text) {
   text += Format("{} is Python {}\n", spec.name, spec.version);
-  const lock::PythonPlatform* own = FindPlatform(&locked, OwnPlatform());
+  const lock::PythonPlatform* own = FindPlatform(&locked, ControllerPlatform());
   const bool own_is_locked = own != nullptr && own->has_installer();
   Json platforms = Json::object();
   for (const lock::PythonPlatform& platform : locked.platforms()) {
@@ -100,7 +100,7 @@ StatusOr<Json> SummarizePython(const lock::File& lock, const std::vector<StackSp
   std::set<const lock::Python*> shown;
   for (const StackSpec& stack : stacks) {
     for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
-      ASSIGN_OR_RETURN(const lock::Python* locked, FindAnswer(lock, spec, cache));
+      ASSIGN_OR_RETURN(const lock::Python* locked, FindLockEntry(lock, spec, cache));
       if (locked == nullptr || !shown.insert(locked).second) continue;
       ASSIGN_OR_RETURN(const Json summary,
                        SummarizeEnvironment(*locked, spec, stack, needed, text));

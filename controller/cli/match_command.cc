@@ -14,8 +14,8 @@ namespace {
 constexpr size_t kSymbolsShown = 3;
 constexpr size_t kSymbolsListed = 50;
 
-StatusOr<MatchQuestion> ReadQuestion(const MatchOptions& options, const std::string& here) {
-  MatchQuestion question = {.limit = options.limit, .all = options.all};
+StatusOr<MatchRequest> ReadQuestion(const MatchOptions& options, const std::string& here) {
+  MatchRequest question = {.limit = options.limit, .all = options.all};
   ASSIGN_OR_RETURN(question.wheel, ParseRequirement(options.wheel, here));
   ASSIGN_OR_RETURN(question.with, ParseRequirement(options.with, here));
   if (question.wheel.name == question.with.name) {
@@ -27,8 +27,8 @@ StatusOr<MatchQuestion> ReadQuestion(const MatchOptions& options, const std::str
   const Version glibc = Version::Of(options.glibc);
   if (glibc.size() != 2 || glibc[0] != 2)
     return Invalid("'{}' is not a version of glibc, such as 2.35", options.glibc);
-  question.target = {options.platform.empty() ? OwnPlatform() : options.platform, python.Text(2),
-                     options.glibc};
+  question.target = {options.platform.empty() ? ControllerPlatform() : options.platform,
+                     python.Text(2), options.glibc};
   question.cuda_major = Version::Of(options.cuda)[0];
   if (!options.cuda.empty() && (question.cuda_major < 10 || question.cuda_major > 99)) {
     return Invalid("'{}' is not a CUDA version, such as 13 or 13.0", options.cuda);
@@ -42,7 +42,7 @@ const char* VerdictOn(const Candidate& candidate) {
 }
 
 std::string CandidateText(const Candidate& candidate, const std::string& project) {
-  const Fit& fit = candidate.fit;
+  const Compatibility& fit = candidate.fit;
   std::string text = Format("{:7}{} {}", VerdictOn(candidate), project, candidate.wheel.version);
   if (!fit.cuda.empty()) text += Format(" (CUDA {})", fit.cuda);
   if (candidate.fits()) {
@@ -59,22 +59,24 @@ std::string CandidateText(const Candidate& candidate, const std::string& project
                project, candidate.same_as, candidate.same_file ? "." : "'s."));
   }
   if (!candidate.error.ok()) add("why", MessageOf(candidate.error));
-  for (size_t i = 0; i < fit.misfits.size() && i < kSymbolsShown; ++i) {
-    const Misfit& misfit = fit.misfits[i];
-    if (i == 0 || fit.misfits[i - 1].summary != misfit.summary) add("why", misfit.summary);
-    if (misfit.needs.empty()) continue;
-    add("needs", misfit.needs);
-    add("has", misfit.has.empty() ? "nothing like it" : misfit.has);
-    if (!misfit.difference.empty()) add("cause", misfit.difference + ".");
+  for (size_t i = 0; i < fit.incompatibilities.size() && i < kSymbolsShown; ++i) {
+    const Incompatibility& incompatibility = fit.incompatibilities[i];
+    if (i == 0 || fit.incompatibilities[i - 1].summary != incompatibility.summary)
+      add("why", incompatibility.summary);
+    if (incompatibility.needs.empty()) continue;
+    add("needs", incompatibility.needs);
+    add("has", incompatibility.has.empty() ? "nothing like it" : incompatibility.has);
+    if (!incompatibility.difference.empty()) add("cause", incompatibility.difference + ".");
   }
-  if (fit.misfits.size() > kSymbolsShown)
-    add("", Format("and {} more", fit.misfits.size() - kSymbolsShown));
+  if (fit.incompatibilities.size() > kSymbolsShown)
+    add("", Format("and {} more", fit.incompatibilities.size() - kSymbolsShown));
   return text;
 }
 
 Json CandidateJson(const Candidate& candidate) {
-  const std::vector<Misfit>& misfits = candidate.fit.misfits;
-  const std::span listed(misfits.data(), std::min(misfits.size(), kSymbolsListed));
+  const std::vector<Incompatibility>& incompatibilities = candidate.fit.incompatibilities;
+  const std::span listed(incompatibilities.data(),
+                         std::min(incompatibilities.size(), kSymbolsListed));
   return {{"version", candidate.wheel.version},
           {"file", candidate.wheel.file},
           {"sha256", OrNull(candidate.wheel.sha256)},
@@ -83,7 +85,7 @@ Json CandidateJson(const Candidate& candidate) {
           {"symbols", candidate.fit.symbols},
           {"same_as", OrNull(candidate.same_as)},
           {"error", candidate.error.ok() ? Json() : Json(Printable(MessageOf(candidate.error)))},
-          {"reasons", ListOf(listed, [](const Misfit& one) -> Json {
+          {"reasons", ListOf(listed, [](const Incompatibility& one) -> Json {
              return {{"id", one.id},
                      {"summary", Printable(one.summary)},
                      {"needs", OrNull(Printable(one.needs))},
@@ -102,15 +104,16 @@ std::string PinnedRequirement(const PythonRequirement& wanted, const Wheel& whee
 StatusOr<int> RunMatch(const Options& options, Console& console) {
   const MatchOptions& given = options.match;
   const std::string here = RealPath(".").value_or("/");
-  ASSIGN_OR_RETURN(const MatchQuestion question, ReadQuestion(given, here));
-  PackagePlaces places = {.no_index = given.no_index};
-  if (!given.index.empty()) places.index = PlaceFrom(given.index, here);
+  ASSIGN_OR_RETURN(const MatchRequest question, ReadQuestion(given, here));
+  PackageLocations places = {.no_index = given.no_index};
+  if (!given.index.empty()) places.index = ResolveLocation(given.index, here);
   for (const std::string& one : given.extra_indexes)
-    places.extra_indexes.push_back(PlaceFrom(one, here));
-  for (const std::string& one : given.find_links) places.find_links.push_back(PlaceFrom(one, here));
+    places.extra_indexes.push_back(ResolveLocation(one, here));
+  for (const std::string& one : given.find_links)
+    places.find_links.push_back(ResolveLocation(one, here));
   WheelFinder finder(places);
   const Cache cache(CacheFolder(), console.progress());
-  ASSIGN_OR_RETURN(const MatchAnswer answer, Search(question, finder, cache));
+  ASSIGN_OR_RETURN(const MatchResult answer, FindCompatibleVersions(question, finder, cache));
 
   const std::string& project = question.with.name;
   std::string text = Format("{} {} with {}\n", question.wheel.name, answer.wheel.version, project);

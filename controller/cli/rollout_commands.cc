@@ -20,13 +20,13 @@ StatusOr<int> RunRolloutPause(const Options& options, Console& console) {
 
 StatusOr<int> RunRolloutResume(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Rollout rollout, ResumeRollout(options, console));
-  return PrintChangeResult({ResultsOf(rollout), rollout}, console);
+  return PrintChangeResult({FinalReportsOf(rollout), rollout}, console);
 }
 
 StatusOr<int> RunRolloutAbort(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Rollout rollout, AbortRollout(options, console));
   // The hosts' reports say that the change failed, but the exit status is that of the abort.
-  PrintChangeResult({ResultsOf(rollout), rollout}, console);
+  PrintChangeResult({FinalReportsOf(rollout), rollout}, console);
   return AbortIsComplete(rollout) ? 0 : 1;
 }
 

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "common/report/json.h"
+#include "controller/rollout/rendering.h"
 #include "controller/rollout/results.h"
 #include "controller/rollout/summary.h"
-#include "controller/rollout/table.h"
 
 namespace gpuform::controller {
 namespace {
@@ -51,7 +51,7 @@ Json RolloutJson(const Rollout& rollout, bool live) {
                {"started_at", rollout.order.started_at()}};
   AddOrigin(rollout.order, json);
   json["hosts"] = ListOf(summary.hosts, HostProgressJson);
-  json["next"] = ListOf(ChoicesFor(rollout, live), [](const Strings& choice) -> Json {
+  json["next"] = ListOf(NextCommandsFor(rollout, live), [](const Strings& choice) -> Json {
     return {{"command", choice[0]}, {"does", choice[1]}};
   });
   return json;
@@ -59,7 +59,7 @@ Json RolloutJson(const Rollout& rollout, bool live) {
 
 std::string RolloutText(const Rollout& rollout, bool live) {
   std::string text = Printable(Join(StatusTable(rollout, live, Now()), "\n")) + "\n";
-  const Strings choices = Columns(ChoicesFor(rollout, live));
+  const Strings choices = Columns(NextCommandsFor(rollout, live));
   if (!choices.empty()) text += Format("\nnext:\n  {}\n", Join(choices, "\n  "));
   return text;
 }

@@ -1,6 +1,6 @@
 #include "controller/cli/stack_view.h"
 
-#include "common/logins.h"
+#include "common/redaction.h"
 #include "common/report/json.h"
 #include "common/url.h"
 
@@ -54,8 +54,8 @@ Json PythonJson(const v1::Python& python) {
        {"version", python.version()},
        {"interpreter", OrNull(python.interpreter())},
        {"cuda", OrNull(python.cuda())},
-       {"editable", Texts(python.editable())},
-       {"imports", Texts(python.imports())},
+       {"editable", StringList(python.editable())},
+       {"imports", StringList(python.imports())},
        {"installer", python.as_found() ? Json() : Json("uv " + python.installer().version())},
        {python.as_found() ? "packages" : "locked", wheels}});
 }
@@ -106,8 +106,8 @@ Json StackJson(const v1::Stack& stack) {
                          {"source", one.source()},
                          {"as_found", TrueOrNull(one.as_found())},
                          {"path", OrNull(one.path())},
-                         {"components", Texts(one.components())},
-                         {"where_available", Texts(one.optional())},
+                         {"components", StringList(one.components())},
+                         {"where_available", StringList(one.optional())},
                          {"ldconfig", one.ldconfig()},
                          {"locked", archives}});
   });
@@ -117,15 +117,15 @@ Json StackJson(const v1::Stack& stack) {
       {{"requires", WithoutEmpty({{"gpus", gpus}, {"driver", OrNull(wanted.driver())}})},
        {"toolkits", toolkits},
        {"default_toolkit", OrNull(stack.default_toolkit())},
-       {"libraries", Texts(stack.libraries())},
+       {"libraries", StringList(stack.libraries())},
        {"headers", ListOf(stack.headers(),
                           [](const v1::Headers& one) {
                             return WithoutEmpty({{"toolkit", one.toolkit()},
-                                                 {"need", Texts(one.need())},
+                                                 {"need", StringList(one.need())},
                                                  {"via", Lower(v1::Headers::Via_Name(one.via()))},
                                                  {"from", OrNull(one.from())}});
                           })},
-       {"packages", Texts(stack.packages())},
+       {"packages", StringList(stack.packages())},
        {"python", ListOf(stack.python(), PythonJson)},
        {"services", ListOf(stack.services(), ServiceJson)}});
 }

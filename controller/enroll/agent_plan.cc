@@ -49,8 +49,8 @@ std::optional<CertificateFault> FindCertificateFault(const Host& host, const Age
   }
   if (!found.certificate) return accidental("is missing");
   const Certificate& certificate = *found.certificate;
-  if (facts.revoked.Covers(certificate)) return deliberate("is revoked");
-  if (facts.authority && (certificate.role() != kNodeRole || !certificate.IsFor(host.name))) {
+  if (facts.revoked.RevokedAt(certificate)) return deliberate("is revoked");
+  if (facts.authority && (certificate.role() != kNodeRole || !certificate.MatchesHost(host.name))) {
     return deliberate(Format("is that of the {} '{}'", certificate.role(), certificate.name()));
   }
   if (lacks_key) return accidental("has lost its key");

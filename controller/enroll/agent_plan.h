@@ -4,7 +4,7 @@
 
 #include "controller/enroll/installation.h"
 #include "controller/playbook/inventory.h"
-#include "controller/ssh/agent_copies.h"
+#include "controller/ssh/agent_uploader.h"
 
 namespace gpuform::controller {
 

@@ -131,7 +131,7 @@ Status Enroller::GatherFacts(Job& job) const {
   if (trust_) facts.authority = trust_->credentials().authority;
   if (signer.ok()) facts.authority = signer->certificate;
   ASSIGN_OR_RETURN(facts.revoked, authority_.Revoked());
-  facts.program = copies_.For(facts.installed.machine, facts.installed.libc);
+  facts.program = copies_.ProgramFor(facts.installed.machine, facts.installed.libc);
   if (job.goal == AgentGoal::kEnroll && facts.installed.active) {
     // An agent that is too old has still admitted this controller, and works as it is.
     const Status hello = trust_->ConnectWithoutUpkeep(job.host).status();

@@ -22,12 +22,12 @@ class Enroller {
  public:
   struct Callbacks {
     ProgressCallback on_step = [](const std::string&) {};
-    AgentCopies::Sent on_sent;
+    AgentUploader::Sent on_sent;
   };
 
   // Only AgentGoal::kEnroll needs `trust`. `logins` and `copies` must outlive this object. New
   // certificates last `days`. Only with `may_take_over` is a host of another authority enrolled.
-  Enroller(SshLogins& logins, AgentCopies& copies, Authority authority,
+  Enroller(SshLogins& logins, AgentUploader& copies, Authority authority,
            std::shared_ptr<Trust> trust, int days, bool may_take_over = false)
       : logins_(logins),
         copies_(copies),
@@ -54,7 +54,7 @@ class Enroller {
   Status Verify(Job& job, EnrollResult& result) const;
 
   SshLogins& logins_;
-  AgentCopies& copies_;
+  AgentUploader& copies_;
   const Authority authority_;
   const std::shared_ptr<Trust> trust_;
   const int days_;

@@ -2,7 +2,7 @@
 
 namespace gpuform::controller {
 
-StatusOr<HostLogin> HostLogin::Open(const Host& host, SshLogins& logins, AgentCopies& copies) {
+StatusOr<HostLogin> HostLogin::Open(const Host& host, SshLogins& logins, AgentUploader& copies) {
   HostLogin login(logins, copies);
   ASSIGN_OR_RETURN(login.session_, logins.Open(host));
   return login;
@@ -20,10 +20,10 @@ StatusOr<RootShell::Result> HostLogin::Run(const std::string& script) {
   return shell->Run(script);
 }
 
-StatusOr<std::string> HostLogin::PlaceAgent(const AgentCopies::Sent& on_sent) {
+StatusOr<std::string> HostLogin::PlaceAgent(const AgentUploader::Sent& on_sent) {
   ASSIGN_OR_RETURN(RootShell* const shell, Shell());
   if (!copy_.empty()) return copy_;
-  auto placed = copies_->Place(*shell, on_sent);
+  auto placed = copies_->EnsureOnHost(*shell, on_sent);
   // A failed upload ends the shell.
   if (!placed.ok()) shell_.reset();
   copy_ = placed.value_or("");

@@ -15,7 +15,7 @@ Status Fleet::DownloadRefusal(const Status& error) {
 }
 
 ProgressCallback ShowOn(Progress::Task& task) {
-  return [&task](const std::string& line) { task.Doing(line); };
+  return [&task](const std::string& line) { task.SetStatus(line); };
 }
 
 Fleet::Fleet(const std::vector<Host>& hosts, Connector connect, Options options, Progress& progress)
@@ -66,7 +66,7 @@ void Fleet::ForEach(const std::function<Status(Member&, Progress::Task&)>& work)
 
 void Fleet::CheckStatus(bool verify) {
   ForEach([&](Member& member, Progress::Task& task) {
-    if (verify) task.Doing("hashing every file and running every probe");
+    if (verify) task.SetStatus("hashing every file and running every probe");
     ASSIGN_OR_RETURN(member.report, member.client().Check(verify));
     return OkStatus();
   });
@@ -81,7 +81,7 @@ void Fleet::ListGenerations() {
 
 void Fleet::Doctor(const v1::DoctorRequest& request) {
   ForEach([&](Member& member, Progress::Task& task) {
-    task.Doing("diagnosing");
+    task.SetStatus("diagnosing");
     ASSIGN_OR_RETURN(member.report, member.client().Doctor(request));
     return OkStatus();
   });

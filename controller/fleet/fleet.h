@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "controller/fleet/node_session.h"
-#include "controller/sources/supply.h"
+#include "controller/sources/artifact_provider.h"
 
 namespace gpuform::controller {
 
@@ -73,7 +73,7 @@ class Fleet {
 
   // Plans a playbook. `stacks` has one for each host, and `artifacts` must outlive the fleet. With
   // `replace`, a host may leave another playbook.
-  void PlanStacks(const std::vector<StackSpec>& stacks, Supply& artifacts, bool replace);
+  void PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& artifacts, bool replace);
   // Plans a repair. `requests` has one for each host. Nothing is downloaded, so an archive that a
   // node lacks must be in `cache`.
   void PlanFromCache(const std::vector<v1::PlanRequest>& requests, const Cache& cache);
@@ -125,7 +125,7 @@ class Fleet {
   Options options_;
   Progress& progress_;
   // Set by PlanStacks.
-  Supply* artifacts_ = nullptr;
+  ArtifactProvider* artifacts_ = nullptr;
 };
 
 // Shows a node's progress lines on `task`, which must outlive the result.

@@ -21,7 +21,7 @@ Status CheckNoEnvironmentIsEmpty(const v1::Stack& stack) {
 
 // Resolves the playbook's stack to locked artifacts for a node of `platform`.
 StatusOr<v1::PlanRequest> PlanRequestFor(const StackSpec& spec, const std::string& platform,
-                                         Supply& artifacts, bool replace) {
+                                         ArtifactProvider& artifacts, bool replace) {
   v1::PlanRequest request;
   ASSIGN_OR_RETURN(*request.mutable_stack(), artifacts.StackFor(spec, platform));
   RETURN_IF_ERROR(CheckNoEnvironmentIsEmpty(request.stack()));
@@ -82,8 +82,8 @@ Status Fleet::AskForPlanWhenIdle(Member& member, Progress::Task& task) const {
   bool already_rolled_back = false;
   const auto on_change_ended = [&](const v1::Report& ended) {
     if (ended.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
-      progress_.Say(Format("{}: that change has ended: {}", member.host.name,
-                           Lower(v1::Report::Outcome_Name(ended.outcome()))));
+      progress_.PrintLine(Format("{}: that change has ended: {}", member.host.name,
+                                 Lower(v1::Report::Outcome_Name(ended.outcome()))));
     }
     already_rolled_back = goes_back_one && ended.rollback();
     return already_rolled_back;
@@ -119,7 +119,8 @@ std::set<std::string> Fleet::HashesIn(HashList list) const {
   return hashes;
 }
 
-void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, Supply& artifacts, bool replace) {
+void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& artifacts,
+                       bool replace) {
   artifacts_ = &artifacts;
   for (Member& member : members_) {
     if (!member.active()) continue;
@@ -151,8 +152,8 @@ void Fleet::ReplanForFoundReleases(const std::vector<StackSpec>& stacks) {
   for (Member& member : members_) {
     Status completed;
     for (const v1::FoundRelease& found : member.report.plan().needs_release()) {
-      completed.Update(
-          artifacts_->Complete(stacks[IndexOf(member)], found, *member.request.mutable_stack()));
+      completed.Update(artifacts_->UseInstalledRelease(stacks[IndexOf(member)], found,
+                                                       *member.request.mutable_stack()));
       any_found = true;
     }
     if (!completed.ok()) Drop(member, completed);
@@ -168,7 +169,7 @@ void Fleet::ReplanForFoundReleases(const std::vector<StackSpec>& stacks) {
 void Fleet::ReplanWithFileLists() {
   const std::set<std::string> unknown = HashesIn(&v1::Plan::needs_contents);
   if (unknown.empty()) return;
-  artifacts_->Describe(unknown);
+  artifacts_->ReadContents(unknown);
   ForEach([&](Member& member, Progress::Task& task) {
     if (member.report.plan().needs_contents().empty()) return OkStatus();
     for (const std::string& sha256 : member.report.plan().needs_contents()) {

@@ -63,7 +63,7 @@ class LinkSimulation {
 
   // Returns the symbols that stay unresolved, and adds to `taken` those that the provider defines.
   // The first pass follows the library's dependencies, and the second tries every other library.
-  StatusOr<std::vector<Misfit>> Run(std::set<std::string_view>& taken) {
+  StatusOr<std::vector<Incompatibility>> Run(std::set<std::string_view>& taken) {
     const bool linked =
         Any(library_.needed(), [&](const auto& one) { return provider_.Find(one).has_value(); });
     if (!linked) QueueAll(provider_);
@@ -137,29 +137,32 @@ class LinkSimulation {
 
   // Describes each unresolved symbol, those with a similar one first. With `only_changed`, only
   // functions whose signature differs.
-  std::vector<Misfit> DescribeUnresolved(bool only_changed) const {
+  std::vector<Incompatibility> DescribeUnresolved(bool only_changed) const {
     constexpr size_t kMaxExplained = 200;
-    std::vector<Misfit> misfits;
+    std::vector<Incompatibility> incompatibilities;
     for (size_t i = 0; i < unresolved_.size(); ++i) {
-      Misfit misfit = {
+      Incompatibility incompatibility = {
           Name(FindingId::kAbiSymbol),
           Format("{} of {} cannot load with {}", name_, consumer_.Name(), provider_.Name()),
           Demangle(unresolved_[i].name)};
       const auto relative =
-          i < kMaxExplained ? NearestRelative(unresolved_[i], providers_) : std::nullopt;
+          i < kMaxExplained ? FindSimilarSymbol(unresolved_[i], providers_) : std::nullopt;
       // A similar operator or template proves nothing, since any library may add overloads of
       // those.
       if (only_changed &&
-          (!relative || relative->kind > Relative::Kind::kParameters ||
-           MatchesAnyGlob("*operator* *<*", misfit.needs.substr(0, misfit.needs.find('('))))) {
+          (!relative || relative->kind > SimilarSymbol::Kind::kParameters ||
+           MatchesAnyGlob("*operator* *<*",
+                          incompatibility.needs.substr(0, incompatibility.needs.find('('))))) {
         continue;
       }
       if (relative)
-        misfit = {misfit.id, misfit.summary, relative->needs, relative->has, relative->difference};
-      misfits.push_back(misfit);
+        incompatibility = {incompatibility.id, incompatibility.summary, relative->needs,
+                           relative->has, relative->difference};
+      incompatibilities.push_back(incompatibility);
     }
-    std::ranges::stable_sort(misfits, {}, [](const Misfit& one) { return one.has.empty(); });
-    return misfits;
+    std::ranges::stable_sort(incompatibilities, {},
+                             [](const Incompatibility& one) { return one.has.empty(); });
+    return incompatibilities;
   }
 
   WheelSymbols& consumer_;
@@ -176,16 +179,16 @@ class LinkSimulation {
 
 // Links each library of `consumer`. Those for another CUDA than `major` are skipped, since a wheel
 // for several majors has a set of libraries for each.
-StatusOr<Fit> LinkAll(WheelSymbols& consumer, WheelSymbols& provider, uint32_t major) {
-  Fit fit;
+StatusOr<Compatibility> LinkAll(WheelSymbols& consumer, WheelSymbols& provider, uint32_t major) {
+  Compatibility fit;
   std::set<std::string_view> taken;
-  for (size_t i = 0; i < consumer.libraries().size() && fit.misfits.empty(); ++i) {
+  for (size_t i = 0; i < consumer.libraries().size() && fit.incompatibilities.empty(); ++i) {
     ASSIGN_OR_RETURN(const ElfFile* library, consumer.Load(i));
     if (library == nullptr) continue;
     const std::set<uint32_t> majors = MajorsNeededBy(*library);
     if (major != 0 && !majors.empty() && !majors.contains(major)) continue;
     ASSIGN_OR_RETURN(
-        fit.misfits,
+        fit.incompatibilities,
         LinkSimulation(consumer, provider, *library, consumer.libraries()[i].name).Run(taken));
   }
   fit.symbols = taken.size();
@@ -211,11 +214,12 @@ StatusOr<WheelSymbols*> FindConsumer(WheelSymbols& a, WheelSymbols& b) {
   return nullptr;
 }
 
-StatusOr<Fit> LinkEitherWay(WheelSymbols& fixed, WheelSymbols& candidate, uint32_t major) {
+StatusOr<Compatibility> LinkEitherWay(WheelSymbols& fixed, WheelSymbols& candidate,
+                                      uint32_t major) {
   ASSIGN_OR_RETURN(const WheelSymbols* consumer, FindConsumer(fixed, candidate));
   if (consumer == &candidate) return LinkAll(candidate, fixed, major);
-  ASSIGN_OR_RETURN(Fit fit, LinkAll(fixed, candidate, major));
-  if (consumer == &fixed || fit.symbols > 0 || !fit.misfits.empty()) return fit;
+  ASSIGN_OR_RETURN(Compatibility fit, LinkAll(fixed, candidate, major));
+  if (consumer == &fixed || fit.symbols > 0 || !fit.incompatibilities.empty()) return fit;
   // The candidate may rely on the other wheel having been loaded first, without naming its library.
   return LinkAll(candidate, fixed, major);
 }
@@ -227,7 +231,8 @@ std::string DescribeWheelBuild(const WheelSymbols& wheel, const CudaBuild& build
 
 }  // namespace
 
-StatusOr<Fit> CheckCompatibility(WheelSymbols& fixed, WheelSymbols& candidate, uint32_t major) {
+StatusOr<Compatibility> CheckCompatibility(WheelSymbols& fixed, WheelSymbols& candidate,
+                                           uint32_t major) {
   ASSIGN_OR_RETURN(CudaBuild fixed_build, fixed.Build(major));
   const auto hoped_major = [&](const CudaBuild& build) {
     return major != 0 || build.cuda.empty() ? major : *MajorsIn(build.cuda).begin();
@@ -244,7 +249,7 @@ StatusOr<Fit> CheckCompatibility(WheelSymbols& fixed, WheelSymbols& candidate, u
     return !supports(fixed_build, one) || !supports(candidate_build, one);
   });
 
-  Fit fit;
+  Compatibility fit;
   const bool mismatch = uses_cuda && common_majors.empty();
   if (!mismatch || PackedSize(fixed) + PackedSize(candidate) <= kCheapReadBytes) {
     ASSIGN_OR_RETURN(fit, LinkEitherWay(fixed, candidate,
@@ -259,7 +264,8 @@ StatusOr<Fit> CheckCompatibility(WheelSymbols& fixed, WheelSymbols& candidate, u
     summary = Format("{}, and CUDA {} is asked for",
                      supports(fixed_build, major) ? of_candidate : of_fixed, major);
   }
-  fit.misfits.insert(fit.misfits.begin(), {Name(FindingId::kPythonCuda), summary});
+  fit.incompatibilities.insert(fit.incompatibilities.begin(),
+                               {Name(FindingId::kPythonCuda), summary});
   return fit;
 }
 

@@ -7,7 +7,7 @@
 namespace gpuform::controller {
 
 // One reason why two wheels do not work together.
-struct Misfit {
+struct Incompatibility {
   // The name of FindingId::kPythonCuda or FindingId::kAbiSymbol.
   std::string id;
   std::string summary;
@@ -18,9 +18,9 @@ struct Misfit {
   std::string difference;
 };
 
-struct Fit {
+struct Compatibility {
   // Empty if the wheels are compatible. Checking stops at the first library that would not load.
-  std::vector<Misfit> misfits;
+  std::vector<Incompatibility> incompatibilities;
   // How many symbols one wheel was seen to take from the other.
   size_t symbols = 0;
   // The candidate's CUDA, in the form of CudaBuild::cuda.
@@ -29,6 +29,7 @@ struct Fit {
 
 // Either wheel may be the one that needs the other. `major` is the CUDA that both must be built
 // for, or 0 for any.
-StatusOr<Fit> CheckCompatibility(WheelSymbols& fixed, WheelSymbols& candidate, uint32_t major);
+StatusOr<Compatibility> CheckCompatibility(WheelSymbols& fixed, WheelSymbols& candidate,
+                                           uint32_t major);
 
 }  // namespace gpuform::controller

@@ -49,15 +49,16 @@ const Wheel& ChooseForMajor(const std::vector<Wheel>& wheels, uint32_t major) {
 }
 
 // Candidates for another CUDA do not count towards the limit.
-bool IsBelowLimit(const MatchQuestion& request, const std::vector<Candidate>& tried) {
+bool IsBelowLimit(const MatchRequest& request, const std::vector<Candidate>& tried) {
   const auto counts = [](const Candidate& one) {
-    return one.fit.misfits.empty() || one.fit.misfits[0].id != FindingId::kPythonCuda;
+    return one.fit.incompatibilities.empty() ||
+           one.fit.incompatibilities[0].id != FindingId::kPythonCuda;
   };
   return std::cmp_less(std::ranges::count_if(tried, counts), request.limit);
 }
 
-StatusOr<Fit> CheckCandidate(WheelSymbols& fixed, StatusOr<WheelSymbols>& candidate,
-                             uint32_t major) {
+StatusOr<Compatibility> CheckCandidate(WheelSymbols& fixed, StatusOr<WheelSymbols>& candidate,
+                                       uint32_t major) {
   RETURN_IF_ERROR(candidate.status());
   if (candidate->libraries().empty()) {
     return Refused("{} has no compiled libraries", candidate->Name());
@@ -67,8 +68,8 @@ StatusOr<Fit> CheckCandidate(WheelSymbols& fixed, StatusOr<WheelSymbols>& candid
 
 }  // namespace
 
-StatusOr<MatchAnswer> Search(const MatchQuestion& request, WheelFinder& finder,
-                             const Cache& cache) {
+StatusOr<MatchResult> FindCompatibleVersions(const MatchRequest& request, WheelFinder& finder,
+                                             const Cache& cache) {
   ASSIGN_OR_RETURN(const std::vector<Wheel> own,
                    MatchingVersions(request.wheel, request.target, finder));
   // If the fixed wheel is given as a file, its ABI tag decides the Python version.
@@ -85,7 +86,7 @@ StatusOr<MatchAnswer> Search(const MatchQuestion& request, WheelFinder& finder,
         .Fix("Its metadata says which versions it needs, and `gpuform lock` follows that.");
   }
 
-  MatchAnswer result = {fixed.wheel()};
+  MatchResult result = {fixed.wheel()};
   std::map<std::string, size_t> by_libraries;
   for (const Wheel& wheel : wheels) {
     if (!result.untried.empty() || !IsBelowLimit(request, result.candidates)) {

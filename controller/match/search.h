@@ -8,7 +8,7 @@
 namespace gpuform::controller {
 
 // What `gpuform match WHEEL --with PACKAGE` asks.
-struct MatchQuestion {
+struct MatchRequest {
   // The fixed wheel. A name with a range of versions stands for the newest.
   PythonRequirement wheel;
   // The package whose versions are the candidates.
@@ -23,18 +23,18 @@ struct MatchQuestion {
 };
 
 struct Candidate {
-  bool fits() const { return error.ok() && fit.misfits.empty(); }
+  bool fits() const { return error.ok() && fit.incompatibilities.empty(); }
 
   Wheel wheel;
   // Set if the candidate could not be checked.
   Status error;
-  Fit fit;
+  Compatibility fit;
   // The version of an earlier candidate whose libraries, or whose whole file, are the same bytes.
   std::string same_as;
   bool same_file = false;
 };
 
-struct MatchAnswer {
+struct MatchResult {
   Wheel wheel;
   std::vector<Candidate> candidates;
   // The versions that were skipped because of `limit` or their size.
@@ -42,6 +42,7 @@ struct MatchAnswer {
 };
 
 // InvalidArgument if either package has no wheel for the target.
-StatusOr<MatchAnswer> Search(const MatchQuestion& request, WheelFinder& finder, const Cache& cache);
+StatusOr<MatchResult> FindCompatibleVersions(const MatchRequest& request, WheelFinder& finder,
+                                             const Cache& cache);
 
 }  // namespace gpuform::controller

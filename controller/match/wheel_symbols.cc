@@ -95,7 +95,8 @@ StatusOr<const ElfFile*> WheelSymbols::Load(size_t index) {
     if (member == members.end())
       return Corrupt("{} does not fit {}", folder_, wheel_.file).Fix("Delete that folder.");
     Progress::Task task(cache_->progress(), Name());
-    if (member->packed_size > kSmallLibraryBytes) task.Doing("reading " + BaseName(member->name));
+    if (member->packed_size > kSmallLibraryBytes)
+      task.SetStatus("reading " + BaseName(member->name));
     // The whole library is unpacked, since a zip member cannot be read from the middle and the
     // symbols' names are often at the end.
     ASSIGN_OR_RETURN(const ScratchFolder scratch, cache_->Scratch());

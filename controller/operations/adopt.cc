@@ -48,7 +48,7 @@ StatusOr<FoundStacks> DescribeHosts(const Options& options, UserInterface& user)
   std::vector<HostReport> reports(hosts.size());
   InParallel(hosts.size(), options.parallel, [&](size_t i) {
     Progress::Task task(user.progress(), hosts[i].name);
-    task.Doing("reading what it has");
+    task.SetStatus("reading what it has");
     reports[i].host = hosts[i].name;
     const Status read = DescribeHost(connect, hosts[i], reports[i].report);
     if (!read.ok()) AddFailure(reports[i].report, read, FindingId::kNodeError);
@@ -71,7 +71,7 @@ StatusOr<FoundStacks> DescribeImage(const AdoptOptions& given, UserInterface& us
   request.mutable_environment()->Assign(image.environment.begin(), image.environment.end());
   ASSIGN_OR_RETURN(v1::Report report, agent->Describe(request));
   const bool read = !Any(report.findings(), Blocks);
-  if (read) RebuildOnHosts(image.root, report);
+  if (read) MakeStackBuildable(image.root, report);
   const std::string name = Printable(image.tag.empty() ? BaseName(given.image) : image.tag);
   if (read && report.stack().toolkits().empty() && report.stack().python().empty()) {
     return Refused("{} has no CUDA toolkit, and no Python environment for GPUs", name)

@@ -21,7 +21,7 @@ class PlannedPlaybook {
     ASSIGN_OR_RETURN(old_lock_, ReadLock(loaded_.playbook.LockPath()));
     ASSIGN_OR_RETURN(const lock::File lock, UpdatedLock(loaded_, old_lock_, options_,
                                                         fleet_->ActivePlatforms(), sources_));
-    artifacts_ = std::make_unique<Supply>(lock, options_.locked, sources_, cache_);
+    artifacts_ = std::make_unique<ArtifactProvider>(lock, options_.locked, sources_, cache_);
     fleet_->PlanStacks(stacks, *artifacts_, options_.replace);
     return OkStatus();
   }
@@ -65,7 +65,7 @@ class PlannedPlaybook {
   // Planning may have added pins, for the releases that nodes already have.
   Status WriteLockIfChanged() {
     ASSIGN_OR_RETURN(const bool written, SaveLock(loaded_, old_lock_, artifacts_->lock()));
-    if (written) user_.progress().Say("wrote " + loaded_.playbook.LockPath());
+    if (written) user_.progress().PrintLine("wrote " + loaded_.playbook.LockPath());
     return OkStatus();
   }
 
@@ -75,7 +75,7 @@ class PlannedPlaybook {
   Sources sources_;
   LoadedPlaybook loaded_;
   lock::File old_lock_;
-  std::unique_ptr<Supply> artifacts_;
+  std::unique_ptr<ArtifactProvider> artifacts_;
   std::unique_ptr<Fleet> fleet_;
 };
 

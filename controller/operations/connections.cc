@@ -5,7 +5,7 @@
 namespace gpuform::controller {
 
 Connections::Connections(const Options& options, UserInterface& user)
-    : say_([&user](const std::string& line) { user.progress().Say(line); }),
+    : say_([&user](const std::string& line) { user.progress().PrintLine(line); }),
       logins_(options.ssh.config, options.ssh.accept_new_keys, say_),
       copies_(options.agent) {}
 

@@ -18,7 +18,7 @@ class Connections {
   static Connections& Shared(const Options& options, UserInterface& user);
 
   SshLogins& logins() { return logins_; }
-  AgentCopies& copies() { return copies_; }
+  AgentUploader& copies() { return copies_; }
   // Loaded at the first call, which may renew this controller's certificate.
   const StatusOr<std::shared_ptr<Trust>>& trust();
 
@@ -30,7 +30,7 @@ class Connections {
 
   Trust::Say say_;
   SshLogins logins_;
-  AgentCopies copies_;
+  AgentUploader copies_;
   std::once_flag trust_loaded_;
   StatusOr<std::shared_ptr<Trust>> trust_;
 };

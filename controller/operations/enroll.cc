@@ -52,8 +52,8 @@ StatusOr<std::vector<Host>> HostsFor(AgentGoal goal, const Options& options, Pro
     return is_left_out;
   });
   if (!left_out.empty()) {
-    progress.Say(Format("left out for their `transport: ssh`, unless you name them: {}",
-                        JoinSome(left_out)));
+    progress.PrintLine(Format("left out for their `transport: ssh`, unless you name them: {}",
+                              JoinSome(left_out)));
   }
   if (hosts.empty()) return Invalid("no host is selected").Fix("List your hosts in the inventory.");
   return hosts;

@@ -49,8 +49,8 @@ StatusOr<lock::File> UpdatedLock(const LoadedPlaybook& loaded, const lock::File&
                                  Sources& sources) {
   ASSIGN_OR_RETURN(
       const bool python_fits,
-      options.locked ? LockAnswersPython(old, loaded.stacks, needed, sources.cache()) : true);
-  if (options.locked && !(python_fits && LockAnswers(old, loaded.stacks))) {
+      options.locked ? LockCoversEnvironments(old, loaded.stacks, needed, sources.cache()) : true);
+  if (options.locked && !(python_fits && LockCoversToolkits(old, loaded.stacks))) {
     return Invalid(
                "{} {}, and --locked forbids changing that", loaded.playbook.LockPath(),
                old.lock_version() == 0 ? "does not exist" : "does not fit the playbook any more")

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "controller/operations/options.h"
-#include "controller/sources/supply.h"
+#include "controller/sources/artifact_provider.h"
 
 namespace gpuform::controller {
 

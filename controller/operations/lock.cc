@@ -8,7 +8,7 @@ namespace {
 
 // Gets everything that `stacks` need on `platform` into the download cache.
 Status FetchAll(const std::vector<StackSpec>& stacks, const std::string& platform,
-                Supply& artifacts) {
+                ArtifactProvider& artifacts) {
   std::set<std::string> archives;
   std::set<std::string> wheels;
   for (const StackSpec& spec : stacks) {
@@ -22,11 +22,11 @@ Status FetchAll(const std::vector<StackSpec>& stacks, const std::string& platfor
       for (const v1::Wheel& wheel : python.wheels()) wheels.insert(wheel.sha256());
     }
   }
-  // Fetch and Describe keep their errors for PathOf and ContentsOf to give.
+  // Fetch and ReadContents keep their errors for PathOf and ContentsOf to give.
   artifacts.Fetch(wheels);
   for (const std::string& sha256 : wheels) RETURN_IF_ERROR(artifacts.PathOf(sha256).status());
   artifacts.Fetch(archives);
-  artifacts.Describe(archives);
+  artifacts.ReadContents(archives);
   for (const std::string& sha256 : archives) {
     RETURN_IF_ERROR(artifacts.PathOf(sha256).status());
     RETURN_IF_ERROR(artifacts.ContentsOf(sha256).status());
@@ -46,7 +46,7 @@ StatusOr<LockedPlaybook> LockPlaybook(const Options& options, const Cache& cache
   ASSIGN_OR_RETURN(locked.lock, UpdatedLock(locked.loaded, old, options, locked.needed, sources));
   RETURN_IF_ERROR(review(locked));
   if (!options.fetch.empty()) {
-    Supply artifacts(locked.lock, options.locked, sources, cache);
+    ArtifactProvider artifacts(locked.lock, options.locked, sources, cache);
     RETURN_IF_ERROR(FetchAll(locked.loaded.stacks, options.fetch, artifacts));
   }
   ASSIGN_OR_RETURN(locked.written, SaveLock(locked.loaded, old, locked.lock));
@@ -61,12 +61,12 @@ StatusOr<HostStack> ResolveStack(const Options& options, const Cache& cache) {
     Strings names;
     for (const Host& other : loaded.hosts) names.push_back(other.name);
     return Invalid("'{}' is not one of this playbook's hosts", options.explain)
-        .Fix("{}", Suggest(options.explain, names));
+        .Fix("{}", SpellingHint(options.explain, names));
   }
   Sources sources(cache);
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(loaded.playbook.LockPath()));
   ASSIGN_OR_RETURN(const lock::File lock, UpdatedLock(loaded, old, options, {}, sources));
-  Supply artifacts(lock, true, sources, cache);
+  ArtifactProvider artifacts(lock, true, sources, cache);
   const StackSpec& spec = loaded.stacks[host - loaded.hosts.begin()];
   // The node is not asked for its platform, so take the first for which the lock has artifacts.
   auto stack = artifacts.StackFor(spec, std::string(kPlatforms[0]));
@@ -85,15 +85,15 @@ StatusOr<WrittenBundle> BundlePlaybook(const Options& options, const Cache& cach
   bundle.path = given.output.empty() ? loaded.playbook.name() + ".bundle" : given.output;
   RETURN_IF_ERROR(CheckBundlePath(bundle.path));
   Platforms platforms(given.platforms.begin(), given.platforms.end());
-  if (platforms.empty()) platforms = {OwnPlatform()};
+  if (platforms.empty()) platforms = {ControllerPlatform()};
 
   Sources sources(cache);
   const std::string lock_path = loaded.playbook.LockPath();
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(lock_path));
   ASSIGN_OR_RETURN(const lock::File lock, UpdatedLock(loaded, old, options, platforms, sources));
   ASSIGN_OR_RETURN(const bool written, SaveLock(loaded, old, lock));
-  if (written) progress.Say("wrote " + lock_path);
-  Supply artifacts(lock, true, sources, cache);
+  if (written) progress.PrintLine("wrote " + lock_path);
+  ArtifactProvider artifacts(lock, true, sources, cache);
   ASSIGN_OR_RETURN(bundle.manifest, GatherBundle(options.playbook, lock_path, loaded.stacks,
                                                  platforms, artifacts, sources));
   ASSIGN_OR_RETURN(bundle.fingerprint, WriteBundle(bundle.manifest, bundle.path, progress));

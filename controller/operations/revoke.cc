@@ -23,7 +23,7 @@ StatusOr<Strings> NamesToRevoke(const Options& options, const Authority& authori
       }
       if (holders && !Contains(*holders, name) && options.revoked_role.empty()) {
         return Invalid("this authority has issued no certificate to '{}'", name)
-            .Fix("{} To revoke it all the same, add --role.", Suggest(name, *holders));
+            .Fix("{} To revoke it all the same, add --role.", SpellingHint(name, *holders));
       }
       AddOnce(names, name);
     }

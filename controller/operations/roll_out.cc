@@ -6,13 +6,13 @@
 #include "common/sha256.h"
 #include "controller/operations/workspace.h"
 #include "controller/playbook/rollout_section.h"
-#include "controller/rollout/draft.h"
+#include "controller/rollout/builder.h"
+#include "controller/rollout/conflicts.h"
+#include "controller/rollout/health_poll.h"
+#include "controller/rollout/rendering.h"
 #include "controller/rollout/results.h"
 #include "controller/rollout/runner.h"
 #include "controller/rollout/summary.h"
-#include "controller/rollout/survey.h"
-#include "controller/rollout/table.h"
-#include "controller/rollout/takeover.h"
 
 namespace gpuform::controller {
 namespace {
@@ -52,9 +52,9 @@ StatusOr<std::vector<rollout::Policy>> StoredPolicies(const Fleet& fleet, Rollou
 }
 
 // `store` may be null for a command that has a playbook.
-StatusOr<Terms> TermsOf(const Fleet& fleet, const RolloutCommand& command, const Options& options,
-                        RolloutStore* store) {
-  Terms terms = {.hosts = command.inventory, .order = OrderOf(command, options)};
+StatusOr<RolloutSpec> TermsOf(const Fleet& fleet, const RolloutCommand& command,
+                              const Options& options, RolloutStore* store) {
+  RolloutSpec terms = {.hosts = command.inventory, .order = OrderOf(command, options)};
   ASSIGN_OR_RETURN(terms.max_unavailable, BudgetFlag(options));
   if (command.loaded == nullptr) {
     ASSIGN_OR_RETURN(terms.policies, StoredPolicies(fleet, *store));
@@ -89,7 +89,7 @@ void CheckDrains(Fleet& fleet, const Options& options) {
 }
 
 // A label that no host has is most likely mistyped, and it would silently lift a limit.
-std::string LabelWarnings(const Terms& terms) {
+std::string LabelWarnings(const RolloutSpec& terms) {
   std::string text;
   const rollout::Policy& policy = terms.policies.front();
   const auto check = [&](const char* key, const std::string& label, const std::string* value) {
@@ -127,15 +127,15 @@ Status RecordRefusals(const Fleet& fleet, const rollout::Order& order, uint32_t 
 
 // Stores the rollout, unless it has nothing to do; its id then stays 0. The checks are made again
 // within the transaction, since another command may have taken hosts while the user was asked.
-StatusOr<Rollout> StoreRollout(Fleet& fleet, const Terms& terms, RolloutStore& store) {
+StatusOr<Rollout> StoreRollout(Fleet& fleet, const RolloutSpec& terms, RolloutStore& store) {
   Rollout rollout;
   RETURN_IF_ERROR(store.Atomically([&] {
-    RETURN_IF_ERROR(DeclineHeld(fleet, terms.order, store));
+    RETURN_IF_ERROR(DeclineHeldHosts(fleet, terms.order, store));
     DeclineBrokenReplicas(fleet, terms);
-    rollout = DraftRollout(fleet, terms);
-    RETURN_IF_ERROR(TakeOver(fleet, rollout, store));
+    rollout = BuildRollout(fleet, terms);
+    RETURN_IF_ERROR(ClaimFromEarlierRollouts(fleet, rollout, store));
     if (!terms.order.playbook().empty() && fleet.CountActive() > 0)
-      RETURN_IF_ERROR(store.KeepPolicy(terms.order.playbook(), terms.policies.front()));
+      RETURN_IF_ERROR(store.SavePolicy(terms.order.playbook(), terms.policies.front()));
     if (rollout.HasWork()) RETURN_IF_ERROR(store.Create(rollout));
     return RecordRefusals(fleet, terms.order, rollout.id, store);
   }));
@@ -145,13 +145,14 @@ StatusOr<Rollout> StoreRollout(Fleet& fleet, const Terms& terms, RolloutStore& s
 void WarnBeforeRollout(const Rollout& rollout, const RolloutStore& store, const Options& options,
                        UserInterface& user) {
   if (!store.unsaved().ok()) {
-    user.progress().Say(Format("warning: this change gets no history and cannot be resumed: {}",
-                               MessageOf(store.unsaved())));
+    user.progress().PrintLine(
+        Format("warning: this change gets no history and cannot be resumed: {}",
+               MessageOf(store.unsaved())));
   }
   // A plan that was shown has said this already.
   const Strings undrained = HostsRestartedWithoutDrain(rollout);
   if (!user.ShowsPlans() && !options.local && !undrained.empty()) {
-    user.progress().Say(
+    user.progress().PrintLine(
         Format("warning: services on {} restart with no drain", JoinSome(undrained)));
   }
 }
@@ -183,11 +184,11 @@ StatusOr<bool> AskForConsent(Fleet& fleet, const std::string& footer, const Opti
 
 StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& command,
                                         const Options& options) {
-  ASSIGN_OR_RETURN(const Terms terms, TermsOf(fleet, command, options, nullptr));
+  ASSIGN_OR_RETURN(const RolloutSpec terms, TermsOf(fleet, command, options, nullptr));
   CheckDrains(fleet, options);
   DeclineBrokenReplicas(fleet, terms);
   return RolloutPreview{.reports = fleet.Reports(),
-                        .schedule = SurveyedSchedule(DraftRollout(fleet, terms), fleet),
+                        .schedule = ScheduleWithCurrentHealth(BuildRollout(fleet, terms), fleet),
                         .warnings = LabelWarnings(terms),
                         .has_changes = fleet.CountChanging() > 0};
 }
@@ -195,18 +196,19 @@ StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& comm
 StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, const Options& options,
                                UserInterface& user) {
   ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(StateFolder()));
-  ASSIGN_OR_RETURN(Terms terms, TermsOf(fleet, command, options, &store));
+  ASSIGN_OR_RETURN(RolloutSpec terms, TermsOf(fleet, command, options, &store));
 
   // Leave out the hosts that cannot take part, so that the user is asked only about the others.
   if (options.wait) RETURN_IF_ERROR(AwaitLiveRollouts(fleet, terms.order, store));
-  RETURN_IF_ERROR(DeclineHeld(fleet, terms.order, store));
+  RETURN_IF_ERROR(DeclineHeldHosts(fleet, terms.order, store));
   CheckDrains(fleet, options);
   DeclineBrokenReplicas(fleet, terms);
 
   // Predicting the order asks every host for its health, so it is done only to be shown.
   std::string footer;
   if (user.ShowsPlans() && fleet.CountChanging() > 0) {
-    footer = OrderText(SurveyedSchedule(DraftRollout(fleet, terms), fleet)) + LabelWarnings(terms);
+    footer = OrderText(ScheduleWithCurrentHealth(BuildRollout(fleet, terms), fleet)) +
+             LabelWarnings(terms);
   }
   ASSIGN_OR_RETURN(const bool agreed, AskForConsent(fleet, footer, options, user));
   if (!agreed) return ChangeResult{fleet.Reports()};
@@ -227,10 +229,10 @@ StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, cons
   std::vector<std::unique_ptr<AgentClient>> agents;
   for (Fleet::Member& member : fleet.members()) agents.push_back(member.session.TakeClient());
   const Cache cache(CacheFolder(), user.progress());
-  RETURN_IF_ERROR(Runner(rollout, store, std::move(agents),
-                         {fleet.connector(), cache, user.progress(), Actor()})
+  RETURN_IF_ERROR(RolloutRunner(rollout, store, std::move(agents),
+                                {fleet.connector(), cache, user.progress(), Actor()})
                       .Run());
-  return ChangeResult{ResultsOf(rollout), std::move(rollout)};
+  return ChangeResult{FinalReportsOf(rollout), std::move(rollout)};
 }
 
 }  // namespace gpuform::controller

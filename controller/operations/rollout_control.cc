@@ -4,7 +4,7 @@
 
 #include "controller/operations/connections.h"
 #include "controller/operations/workspace.h"
-#include "controller/rollout/draft.h"
+#include "controller/rollout/builder.h"
 #include "controller/rollout/runner.h"
 #include "controller/rollout/summary.h"
 
@@ -58,7 +58,7 @@ StatusOr<RolloutStatus> StatusOfRollout(uint32_t id, RolloutStore& store) {
   // Asked before loading, so that a rollout that has just ended is not shown as interrupted.
   status.live = store.IsLive(id);
   ASSIGN_OR_RETURN(Rollout rollout, store.Load(id));
-  if (!status.live) Revive(rollout.schedule);
+  if (!status.live) ForgetRunningSteps(rollout.schedule);
   status.rollout = std::move(rollout);
   return status;
 }
@@ -69,23 +69,25 @@ StatusOr<std::optional<Rollout>> TryTakeControl(uint32_t id, RolloutStore& store
   RETURN_IF_ERROR(store.Atomically([&] {
     if (!store.Control(id)) return OkStatus();
     ASSIGN_OR_RETURN(Rollout rollout, store.Load(id));
-    Revive(rollout.schedule);
+    ForgetRunningSteps(rollout.schedule);
     taken = std::move(rollout);
-    return store.SetWish(id, {});
+    return store.SetControlRequest(id, {});
   }));
   return taken;
 }
 
 // Leaves a request for the live controller, and returns nothing once that has taken it. If there is
 // no such controller, or it ends first, this one takes control, and must act on the request itself.
-StatusOr<std::optional<Rollout>> RequestOrTakeControl(uint32_t id, RolloutStore::Wish::Kind kind,
+StatusOr<std::optional<Rollout>> RequestOrTakeControl(uint32_t id,
+                                                      RolloutStore::ControlRequest::Kind kind,
                                                       RolloutStore& store) {
   for (bool requested = false;; requested = true) {
-    ASSIGN_OR_RETURN(const auto pending, store.WishFor(id));
-    if (requested && pending.kind == RolloutStore::Wish::kNone) return std::optional<Rollout>();
+    ASSIGN_OR_RETURN(const auto pending, store.PendingControlRequest(id));
+    if (requested && pending.kind == RolloutStore::ControlRequest::kNone)
+      return std::optional<Rollout>();
     ASSIGN_OR_RETURN(auto rollout, TryTakeControl(id, store));
     if (rollout) return rollout;
-    if (!requested) RETURN_IF_ERROR(store.SetWish(id, {kind, Actor()}));
+    if (!requested) RETURN_IF_ERROR(store.SetControlRequest(id, {kind, Actor()}));
     std::this_thread::sleep_for(kStorePollInterval);
   }
 }
@@ -101,7 +103,7 @@ StatusOr<Rollout> TakeControlOnceStopped(uint32_t id, RolloutStore& store, Progr
           .Id(FindingId::kRolloutHeld)
           .Fix("`gpuform rollout status` shows it.");
     }
-    if (!announced) progress.Say("waiting for its controller to finish the hosts under way");
+    if (!announced) progress.PrintLine("waiting for its controller to finish the hosts under way");
     std::this_thread::sleep_for(kStorePollInterval);
   }
 }
@@ -129,7 +131,7 @@ Status RunTakenOver(Rollout& rollout, RolloutStore& store, const Options& given,
   ASSIGN_OR_RETURN(const Fleet::Connector connect,
                    MakeConnector(hosts, options, user, on_tls_failure));
   const Cache cache(CacheFolder(), user.progress());
-  return Runner(rollout, store, {}, {connect, cache, user.progress(), Actor()}).Run();
+  return RolloutRunner(rollout, store, {}, {connect, cache, user.progress(), Actor()}).Run();
 }
 
 }  // namespace
@@ -147,7 +149,8 @@ StatusOr<RolloutStatus> ReadRolloutStatus(const Options& options) {
 StatusOr<RolloutStatus> PauseRollout(const Options& options) {
   ASSIGN_OR_RETURN(RolloutStore store, OpenSavedStore());
   ASSIGN_OR_RETURN(const uint32_t id, ChooseRollout(store, options, /*prefer_live=*/true));
-  ASSIGN_OR_RETURN(auto taken, RequestOrTakeControl(id, RolloutStore::Wish::kPause, store));
+  ASSIGN_OR_RETURN(auto taken,
+                   RequestOrTakeControl(id, RolloutStore::ControlRequest::kPause, store));
   if (taken) {
     if (!taken->IsUnfinished()) return RolloutHasEnded(id);
     Pause(taken->schedule, Actor() + " paused it", true);
@@ -180,10 +183,11 @@ StatusOr<Rollout> AbortRollout(const Options& options, UserInterface& user) {
     if (!agreed) return DeclinedByUser();
   }
 
-  const auto kind = roll_back ? RolloutStore::Wish::kRollBack : RolloutStore::Wish::kAbort;
+  const auto kind =
+      roll_back ? RolloutStore::ControlRequest::kRollBack : RolloutStore::ControlRequest::kAbort;
   ASSIGN_OR_RETURN(auto taken, RequestOrTakeControl(id, kind, store));
   if (!taken) {
-    user.progress().Say("waiting for its controller to end it");
+    user.progress().PrintLine("waiting for its controller to end it");
     while (store.IsLive(id)) std::this_thread::sleep_for(kStorePollInterval);
     return store.Load(id);
   }

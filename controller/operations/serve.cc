@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "common/supervisor.h"
+#include "common/systemd_notifier.h"
 #include "controller/operations/connections.h"
 #include "controller/operations/workspace.h"
 #include "controller/transport/reloading_trust.h"
@@ -59,7 +59,7 @@ Status ServeFleet(const Options& options, UserInterface& user, const ServeCallba
   sigaddset(&stop, SIGTERM);
   sigaddset(&stop, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
-  const Trust::Say say = [&user](const std::string& line) { user.progress().Say(line); };
+  const Trust::Say say = [&user](const std::string& line) { user.progress().PrintLine(line); };
 
   ASSIGN_OR_RETURN(const auto webhook, TakeWebhook(given.webhook_file));
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, SelectHosts(options));
@@ -81,24 +81,25 @@ Status ServeFleet(const Options& options, UserInterface& user, const ServeCallba
                                      .key_file = given.key_file,
                                      .token_file = given.token_file},
                                     *monitor));
-  monitor->Tend();
+  monitor->RunPeriodicTasks();
   RETURN_IF_ERROR(monitor->StartAlerts());
-  Board& board = monitor->board();
-  ASSIGN_OR_RETURN(const auto streams,
-                   Streams::Start(
-                       hosts, connect,
-                       [&](const Streams::News& news) { board.Hear(news.host, news.state, Now()); },
-                       [&](size_t host) { board.HearHeartbeat(host, Now()); },
-                       {seconds(given.heartbeat), seconds(given.reconnect), options.parallel}));
+  FleetState& fleet_state = monitor->fleet_state();
+  ASSIGN_OR_RETURN(
+      const auto streams,
+      Streams::Start(
+          hosts, connect,
+          [&](const Streams::Update& news) { fleet_state.OnState(news.host, news.state, Now()); },
+          [&](size_t host) { fleet_state.OnHeartbeat(host, Now()); },
+          {seconds(given.heartbeat), seconds(given.reconnect), options.parallel}));
   callbacks.on_ready(dashboard->Url(), hosts.size());
 
-  Supervisor supervisor;
+  SystemdNotifier supervisor;
   supervisor.Ready();
   // The monitor's upkeep takes the lock on the fleet's state. So a deadlock in any thread that
   // holds it stops the heartbeat to systemd, which then restarts this process.
   while (sigtimedwait(&stop, nullptr, &kTick) < 0) {
-    monitor->Tend();
-    supervisor.Beat();
+    monitor->RunPeriodicTasks();
+    supervisor.PingWatchdog();
   }
   supervisor.Stopping();
   say("stopping");

@@ -141,7 +141,7 @@ class AnsibleLoader {
   void ReadVariables(const std::string& folder, AnsibleGroups::Members& members) {
     if (!IsFolder(folder)) return;
     for (auto& [name, member] : members) {
-      if (!StaysInside(name)) continue;
+      if (!IsSafeRelativePath(name)) continue;
       for (const std::string& extension : VariableExtensions()) {
         const std::string path = Format("{}/{}{}", folder, name, extension);
         if (!Exists(path)) continue;

@@ -169,7 +169,7 @@ class IniReader {
       }
       use.place.AddError(
           Format("no section declares {} as a group. {}", QuoteName(use.text),
-                 undeclared <= kMaxSuggestions ? Suggest(use.text, names) : "Add one."));
+                 undeclared <= kMaxSuggestions ? SpellingHint(use.text, names) : "Add one."));
     }
   }
 

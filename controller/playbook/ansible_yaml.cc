@@ -121,7 +121,7 @@ void ReadGroup(AnsibleDocument& document, const MapEntry& group, AnsibleGroups& 
     } else {
       // Ansible only warns, but a misspelt key would silently leave hosts out.
       place.AddError(Format("{} is not a key of an Ansible group. {}", QuoteName(key),
-                            Suggest(key, {"hosts", "children", "vars"})));
+                            SpellingHint(key, {"hosts", "children", "vars"})));
     }
   }
 }
@@ -144,7 +144,7 @@ bool LooksLikeGroup(AnsibleDocument& document, const std::string& key, const YAM
   if (!value.IsMap() || key.starts_with("x-")) return false;
   return Any(document.Entries(value), [&](const MapEntry& entry) {
     if (entry.key == "hosts") return !entry.value.IsSequence();
-    if (entry.key == "vars") return !Nearest(key, {"defaults"});
+    if (entry.key == "vars") return !ClosestMatch(key, {"defaults"});
     return entry.key == "children";
   });
 }

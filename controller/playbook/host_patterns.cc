@@ -148,7 +148,7 @@ Status NoMatch(const Inventory& inventory, const std::string& term) {
   Strings names(inventory.groups.begin(), inventory.groups.end());
   for (const Host& host : inventory.hosts) names.push_back(host.name);
   return Invalid("no host, group or label in the inventory matches '{}'", Printable(term))
-      .Fix("{}", Suggest(term, names));
+      .Fix("{}", SpellingHint(term, names));
 }
 
 }  // namespace

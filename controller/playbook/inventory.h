@@ -31,7 +31,7 @@ struct Drain {
 // One host, with the settings of `defaults` and of its groups applied.
 struct Host {
   // The name or IP address to connect to.
-  const std::string& Dialled() const { return address.empty() ? name : address; }
+  const std::string& ConnectAddress() const { return address.empty() ? name : address; }
   // Fails if one of these variables is unresolved.
   Status CheckVariables(const Strings& names) const;
   // Each fails if a variable that is needed to connect in that way is unresolved.

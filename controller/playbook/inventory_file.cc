@@ -68,7 +68,7 @@ Strings ReadCommand(const Yaml& command, const Host& host, const std::string& fo
   if (!command.present() || budget.used_up()) return {};
   Variables variables = host.variables;
   variables["host"] = host.name;
-  variables.emplace("address", host.Dialled());
+  variables.emplace("address", host.ConnectAddress());
   Strings words;
   for (const Yaml& word : command.With(variables).List()) {
     words.push_back(word.Text().value_or(""));

@@ -24,7 +24,7 @@ v1::Waiver ReadWaiver(const Yaml& entry) {
     if (std::none_of(known.begin(), known.end(),
                      [&](auto& one) { return GlobMatches(*id, one); })) {
       fields["id"].AddError(
-          Format("'{}' is not a finding that can be waived. {}", *id, Suggest(*id, known)));
+          Format("'{}' is not a finding that can be waived. {}", *id, SpellingHint(*id, known)));
     }
     waiver.set_id(Printable(*id));
   }

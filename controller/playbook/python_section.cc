@@ -41,7 +41,7 @@ void ReadRequirementList(const Yaml& list, const std::string& folder,
 std::string ReadLocation(const Yaml& value, const std::string& folder) {
   const std::string text = value.Text().value_or("");
   if (text.empty()) return "";
-  const std::string place = PlaceFrom(text, folder);
+  const std::string place = ResolveLocation(text, folder);
   if (!place.starts_with('/') && !place.starts_with("https://") && !place.starts_with("http://")) {
     value.AddError(Format("'{}' is not an http(s) URL or a folder.", RedactUrl(text)));
   }
@@ -49,7 +49,7 @@ std::string ReadLocation(const Yaml& value, const std::string& folder) {
 }
 
 void ReadPackageLocations(const Fields& fields, const std::string& folder,
-                          const Variables* variables, PackagePlaces& places) {
+                          const Variables* variables, PackageLocations& places) {
   if (Lower(Trim(fields["index"].Text().value_or(""))) == "none") {
     places.no_index = true;
   } else if (const std::string index = ReadLocation(fields["index"], folder); !index.empty()) {
@@ -70,7 +70,7 @@ void ReadPackageLocations(const Fields& fields, const std::string& folder,
       if (!name) continue;
       if (!IsWord(*name, "._-")) {
         item.AddError(Format("expected only a package's name here, not '{}'.", *name));
-      } else if (!places.own_indexes.emplace(ProjectName(*name), index).second) {
+      } else if (!places.index_by_project.emplace(ProjectName(*name), index).second) {
         item.AddError(Format("{} can come from only one index.", *name));
       }
     }
@@ -129,7 +129,7 @@ void ReadPackagesToBuild(const Fields& fields, const std::string& folder,
     const auto file = item.Text();
     if (!file) continue;
     const size_t before = spec.packages.size();
-    const Strings problems = ReadRequirementsFile(PlaceFrom(*file, folder), spec);
+    const Strings problems = ReadRequirementsFile(ResolveLocation(*file, folder), spec);
     for (const std::string& problem : problems) item.AddError(problem);
     if (problems.empty() && spec.packages.size() == before) {
       item.AddError(Format("{} names no package. Fill it in, or take it out of `requirements`.",
@@ -242,7 +242,7 @@ std::string ReadNodePath(const Yaml& value) {
   const auto text = value.Text();
   if (!text) return "";
   const std::string relative = Join(Split(*text, "/"), "/");
-  if (text->starts_with('/') && StaysInside(relative) && Printable(relative) == relative)
+  if (text->starts_with('/') && IsSafeRelativePath(relative) && Printable(relative) == relative)
     return "/" + relative;
   value.AddError("expected an absolute path on the node, with no '..'.");
   return "";

@@ -1,7 +1,7 @@
 #include "controller/playbook/python_spec.h"
 
 #include "common/folder.h"
-#include "common/percents.h"
+#include "common/percent_decode.h"
 #include "common/sha256.h"
 #include "common/url.h"
 #include "controller/playbook/limits.h"
@@ -44,7 +44,7 @@ Status ParseLocation(const std::string& text, const std::string& folder,
       requirement.hashes.push_back(Lower(text.substr(hash + 8, 64)));
     }
   }
-  requirement.location = PlaceFrom(location, folder);
+  requirement.location = ResolveLocation(location, folder);
   const std::string file = requirement.FileName();
   if (requirement.is_local() && !Exists(requirement.location)) {
     return Invalid("there is no {} on the controller.", requirement.location);
@@ -132,7 +132,7 @@ class RequirementsReader {
     const auto is_option = [&](const char* brief, const char* full) {
       return (name == brief || name == full) && !value.empty();
     };
-    const std::string place = PlaceFrom(value, folder);
+    const std::string place = ResolveLocation(value, folder);
     if (is_option("-r", "--requirement")) return Read(place, list, depth + 1);
     if (is_option("-c", "--constraint")) return Read(place, spec_.constraints, depth + 1);
     if (is_option("-e", "--editable")) {
@@ -161,7 +161,7 @@ class RequirementsReader {
 
 std::string PythonRequirement::FileName() const {
   if (is_local()) return BaseName(location);
-  return WithoutPercents(BaseName(location.substr(0, location.find('?'))));
+  return PercentDecode(BaseName(location.substr(0, location.find('?'))));
 }
 
 std::string PythonRequirement::Line(const std::string& place) const {
@@ -170,8 +170,8 @@ std::string PythonRequirement::Line(const std::string& place) const {
                 marker.empty() ? "" : " ; " + marker);
 }
 
-std::string PlaceFrom(const std::string& text, const std::string& folder) {
-  if (text.starts_with("file:///")) return PlaceFrom(WithoutPercents(text.substr(7)), folder);
+std::string ResolveLocation(const std::string& text, const std::string& folder) {
+  if (text.starts_with("file:///")) return ResolveLocation(PercentDecode(text.substr(7)), folder);
   if (StrContains(text, "://")) return text;
   Strings parts;
   for (const std::string& part : Split(text.starts_with('/') ? text : folder + "/" + text, "/")) {

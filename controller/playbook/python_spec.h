@@ -34,11 +34,11 @@ struct PythonRequirement {
 StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::string& folder);
 
 // Returns a URL as it is, and a path or a file: URL as an absolute path, starting at `folder`.
-std::string PlaceFrom(const std::string& text, const std::string& folder);
+std::string ResolveLocation(const std::string& text, const std::string& folder);
 
 // Where an environment's packages come from. Each location is a URL or an absolute path.
-struct PackagePlaces {
-  friend auto operator<=>(const PackagePlaces&, const PackagePlaces&) = default;
+struct PackageLocations {
+  friend auto operator<=>(const PackageLocations&, const PackageLocations&) = default;
 
   // The main index. Empty for the one that pip is configured with.
   std::string index;
@@ -46,7 +46,7 @@ struct PackagePlaces {
   Strings extra_indexes;
   Strings find_links;
   // Maps a project to the only index that it may come from.
-  std::map<std::string, std::string> own_indexes;
+  std::map<std::string, std::string> index_by_project;
 };
 
 inline constexpr char kOldestGlibc[] = "2.34";
@@ -61,7 +61,7 @@ struct PythonSpec {
   std::vector<PythonRequirement> no_deps;
   std::vector<PythonRequirement> overrides;
   std::vector<PythonRequirement> constraints;
-  PackagePlaces places;
+  PackageLocations places;
   // The absolute paths of the requirements files that it was read from.
   Strings requirement_files;
   // "file:line:column", for errors that only the resolver can find.

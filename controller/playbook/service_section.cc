@@ -104,7 +104,7 @@ std::string ReadPythonName(const Yaml& value, const v1::Stack& stack) {
   for (const v1::Python& python : stack.python()) names.push_back(python.name());
   if (name && !Contains(names, *name)) {
     value.AddError(Format("no environment under `python` is named '{}'. {}", *name,
-                          names.empty() ? "Add it there." : Suggest(*name, names)));
+                          names.empty() ? "Add it there." : SpellingHint(*name, names)));
   }
   return name.value_or("");
 }

@@ -85,7 +85,8 @@ void ReadComponents(const Yaml& list, ToolkitEntry& toolkit) {
     } else if (IsDriverPart(*name)) {
       item.AddError(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
     } else {
-      item.AddError(Format("unknown component '{}'. {}", *name, Suggest(*name, ComponentNames())));
+      item.AddError(
+          Format("unknown component '{}'. {}", *name, SpellingHint(*name, ComponentNames())));
     }
   }
 }
@@ -111,7 +112,7 @@ void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkit
   parsed.absent = fields["state"].Choice({"present", "absent"}) == "absent";
   if (const auto path = fields["path"].Text(); path && !path->empty()) {
     parsed.toolkit.set_path("/" + Join(Split(*path, "/"), "/"));
-    if (!path->starts_with('/') || !StaysInside(parsed.toolkit.path().substr(1))) {
+    if (!path->starts_with('/') || !IsSafeRelativePath(parsed.toolkit.path().substr(1))) {
       fields["path"].AddError("expected the absolute path of a folder on the node, with no '..'.");
     }
   }
@@ -133,7 +134,7 @@ void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkit
 // false after reporting an error.
 bool RequestHeader(const Yaml& item, const std::string& header, v1::Headers::Via via,
                    ToolkitEntry* toolkit) {
-  if (!IsWord(header, "._+-/") || !StaysInside(header)) {
+  if (!IsWord(header, "._+-/") || !IsSafeRelativePath(header)) {
     item.AddError(Format("'{}' is not a path below include/, such as curand.h.", header));
     return false;
   }
@@ -145,7 +146,7 @@ bool RequestHeader(const Yaml& item, const std::string& header, v1::Headers::Via
     for (const Component& other : Components()) {
       if (!other.headers.empty()) known.push_back(other.headers.front());
     }
-    const auto nearest = Nearest(header, known);
+    const auto nearest = ClosestMatch(header, known);
     if (nearest) item.AddError(Format("unknown header '{}'. Did you mean '{}'?", header, *nearest));
     return !nearest;
   }

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "common/logins.h"
+#include "common/redaction.h"
 #include "controller/playbook/limits.h"
 #include "controller/playbook/scalars.h"
 #include "controller/playbook/text_file.h"
@@ -26,7 +26,7 @@ std::string Shortened(const std::string& message) {
 }  // namespace
 
 void Problems::Add(int line, int column, const std::string& message) {
-  std::tuple problem(line, column, Printable(Shortened(HideLogins(message))));
+  std::tuple problem(line, column, Printable(Shortened(RedactUrlsIn(message))));
   const auto place = std::lower_bound(problems_.begin(), problems_.end(), problem);
   if (place != problems_.end() && *place == problem) return;
   problems_.insert(place, std::move(problem));
@@ -93,7 +93,7 @@ std::optional<std::string> Yaml::Substitute(const std::string& text) const {
     if (end == std::string::npos || !variables_->contains(name)) {
       const bool few = variables_->size() <= kMaxSuggested;
       AddError(Format("the variable '{}' is not set in `vars` or the inventory. {}", name,
-                      few ? Suggest(name, KeysOf(*variables_)) : "Check its spelling."));
+                      few ? SpellingHint(name, KeysOf(*variables_)) : "Check its spelling."));
       return std::nullopt;
     }
     if (!IsUtf8(variables_->at(name))) {
@@ -141,7 +141,7 @@ std::optional<std::string> Yaml::Choice(const Strings& choices) const {
   const auto text = Text();
   if (!text) return std::nullopt;
   if (Contains(choices, Lower(Trim(*text)))) return Lower(Trim(*text));
-  AddError(Format("'{}' is not allowed here. {}", *text, Suggest(*text, choices)));
+  AddError(Format("'{}' is not allowed here. {}", *text, SpellingHint(*text, choices)));
   return std::nullopt;
 }
 
@@ -211,7 +211,7 @@ Fields Yaml::Keys(const Strings& known) const {
     if (Contains(known, name)) {
       fields.values_.emplace(name, value);
     } else if (!name.starts_with("x-")) {
-      key.AddError(Format("unknown key '{}'. {}", name, Suggest(name, known)));
+      key.AddError(Format("unknown key '{}'. {}", name, SpellingHint(name, known)));
     }
   }
   return fields;

@@ -27,7 +27,7 @@ Progress::Task::~Task() {
   progress_.Draw();
 }
 
-void Progress::Task::Doing(const std::string& note) {
+void Progress::Task::SetStatus(const std::string& note) {
   const std::lock_guard lock(progress_.mutex_);
   row_->note = note;
   row_->total = 0;
@@ -45,12 +45,12 @@ void Progress::Task::Advance(uint64_t done, uint64_t total) {
   }
 }
 
-void Progress::Say(const std::string& line) {
+void Progress::PrintLine(const std::string& line) {
   const std::lock_guard lock(mutex_);
   Draw(line);
 }
 
-void Progress::Show(std::vector<std::string> table) {
+void Progress::SetTable(std::vector<std::string> table) {
   const std::lock_guard lock(mutex_);
   if (!terminal_ || table == table_) return;
   table_ = std::move(table);

@@ -29,7 +29,7 @@ class Progress {
     ~Task();
 
     // Sets the row's text, and clears its bar. Off a terminal, it prints a line.
-    void Doing(const std::string& note);
+    void SetStatus(const std::string& note);
     // Sets the row's bar.
     void Advance(uint64_t done, uint64_t total);
 
@@ -41,9 +41,9 @@ class Progress {
   explicit Progress(int fd) : fd_(fd), terminal_(IsTerminal(fd)) {}
 
   // Prints a permanent line above the rows.
-  void Say(const std::string& line);
+  void PrintLine(const std::string& line);
   // On a terminal, keeps these lines above the rows until the next call. Elsewhere it does nothing.
-  void Show(std::vector<std::string> table);
+  void SetTable(std::vector<std::string> table);
   bool terminal() const { return terminal_; }
 
  private:

@@ -54,7 +54,7 @@ RepairSession::RepairSession(Fleet& fleet, const Enroller* enroller, bool restar
 
 Status RepairSession::DiagnoseStack(Fleet::Member& member, Progress::Task& task) {
   const auto prescribe = [&](AgentClient& agent) {
-    task.Doing("diagnosing");
+    task.SetStatus("diagnosing");
     return agent.Prescribe(request_);
   };
   // An interrupted change is not undone here, since the user has not agreed to anything yet.
@@ -102,7 +102,7 @@ void RepairSession::RecoverState() {
   fleet_.ForEach([&](Fleet::Member& member, Progress::Task& task) {
     const std::string step = RecoveryStep(RepairOf(member).diagnosis);
     if (step.empty()) return OkStatus();
-    task.Doing(step);
+    task.SetStatus(step);
     ASSIGN_OR_RETURN(member.report, member.session.Recover(/*restore_records=*/true));
     if (HasBlockingFinding(member.report)) {
       fleet_.Drop(member, OkStatus());
@@ -211,7 +211,7 @@ std::vector<HostReport> RepairSession::DeclinedReports() const {
 v1::Report RepairSession::DiagnoseAgain(const Host& host, v1::Report changed,
                                         Progress& progress) const {
   Progress::Task task(progress, host.name);
-  task.Doing("diagnosing again");
+  task.SetStatus("diagnosing again");
   const auto agent = fleet_.connector()(host);
   StatusOr<v1::Report> now = agent.ok() ? (*agent)->Prescribe({}) : agent.status();
   if (!now.ok()) {

@@ -8,9 +8,9 @@
 #include "controller/fleet/fleet.h"
 #include "controller/fleet/node_session.h"
 #include "controller/rollout/drain.h"
-#include "controller/rollout/events.h"
 #include "controller/rollout/health.h"
 #include "controller/rollout/rollout.h"
+#include "controller/rollout/transitions.h"
 
 namespace gpuform::controller {
 
@@ -91,7 +91,7 @@ class HostExecutor {
   StepResult EndWithError(const Status& error);
   StepResult EndWithUnknownOutcome(const Status& error);
 
-  void ShowActivity(const std::string& note) const { task_->Doing(note); }
+  void ShowActivity(const std::string& note) const { task_->SetStatus(note); }
   // ShowActivity, for calls that report their progress.
   std::function<void(const std::string&)> ActivityCallback() const;
   DrainCall MakeDrainCall() const;

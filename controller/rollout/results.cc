@@ -96,7 +96,7 @@ v1::Report FinalReportOf(const Rollout& rollout, size_t index) {
 
 }  // namespace
 
-std::vector<HostReport> ResultsOf(const Rollout& rollout) {
+std::vector<HostReport> FinalReportsOf(const Rollout& rollout) {
   std::vector<HostReport> reports;
   for (size_t i = 0; i < rollout.members.size(); ++i) {
     if (!rollout.members[i].selected()) continue;
@@ -105,7 +105,7 @@ std::vector<HostReport> ResultsOf(const Rollout& rollout) {
   return reports;
 }
 
-std::vector<Strings> ChoicesFor(const Rollout& rollout, bool live) {
+std::vector<Strings> NextCommandsFor(const Rollout& rollout, bool live) {
   const Schedule& schedule = rollout.schedule;
   const auto command = [&](const char* verb, const std::string& flags = "") {
     return Format("gpuform rollout {} {}{}", verb, rollout.id, flags);

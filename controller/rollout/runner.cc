@@ -4,9 +4,9 @@
 #include <csignal>
 
 #include "common/parallel.h"
+#include "controller/rollout/health_poll.h"
+#include "controller/rollout/rendering.h"
 #include "controller/rollout/steady_time.h"
-#include "controller/rollout/survey.h"
-#include "controller/rollout/table.h"
 
 namespace gpuform::controller {
 namespace {
@@ -43,8 +43,9 @@ class InterruptCatcher {
 
 }  // namespace
 
-Runner::Runner(Rollout& rollout, RolloutStore& store,
-               std::vector<std::unique_ptr<AgentClient>> agents, HostExecutor::Context context)
+RolloutRunner::RolloutRunner(Rollout& rollout, RolloutStore& store,
+                             std::vector<std::unique_ptr<AgentClient>> agents,
+                             HostExecutor::Context context)
     : rollout_(rollout),
       store_(store),
       context_(std::move(context)),
@@ -66,7 +67,7 @@ Runner::Runner(Rollout& rollout, RolloutStore& store,
   });
 }
 
-Status Runner::Run() {
+Status RolloutRunner::Run() {
   // A single host with no drain needs no controller to finish, so Ctrl-C then exits at once.
   std::optional<InterruptCatcher> catcher;
   if (!IsSingleSwitch(rollout_.schedule)) catcher.emplace();
@@ -84,16 +85,16 @@ Status Runner::Run() {
     if (decision.over) break;
     for (bool must_decide = false; !must_decide;) {
       if (context_.progress.terminal() && !IsSingleSwitch(rollout_.schedule)) {
-        context_.progress.Show(LiveTable(rollout_, SteadyNow()));
+        context_.progress.SetTable(LiveTable(rollout_, SteadyNow()));
       }
       ASSIGN_OR_RETURN(must_decide, CollectEvents());
     }
   }
-  context_.progress.Show({});
+  context_.progress.SetTable({});
   return OkStatus();
 }
 
-StatusOr<bool> Runner::CollectEvents() {
+StatusOr<bool> RolloutRunner::CollectEvents() {
   std::vector<std::pair<size_t, StepResult>> results;
   {
     std::unique_lock lock(mutex_);
@@ -105,40 +106,40 @@ StatusOr<bool> Runner::CollectEvents() {
   return requested || !results.empty() || (wake_at_ != 0 && SteadyNow() >= wake_at_);
 }
 
-StatusOr<bool> Runner::ApplyControlRequest() {
-  using Request = RolloutStore::Wish;
+StatusOr<bool> RolloutRunner::ApplyControlRequest() {
+  using Request = RolloutStore::ControlRequest;
   if (interrupted.exchange(false)) {
-    context_.progress.Say(
+    context_.progress.PrintLine(
         "pausing after the switches that have begun. Interrupt again to exit at once; the rollout "
         "can still be resumed.");
     Pause(rollout_.schedule, Format("{} interrupted it", context_.actor), /*hold_hosts=*/false);
     return true;
   }
   // Usually there is none, so look before taking the database's write lock.
-  ASSIGN_OR_RETURN(Request request, store_.WishFor(rollout_.id));
+  ASSIGN_OR_RETURN(Request request, store_.PendingControlRequest(rollout_.id));
   if (request.kind == Request::kNone) return false;
   RETURN_IF_ERROR(store_.Atomically([&] {
-    ASSIGN_OR_RETURN(request, store_.WishFor(rollout_.id));
+    ASSIGN_OR_RETURN(request, store_.PendingControlRequest(rollout_.id));
     if (request.kind == Request::kPause) {
       Pause(rollout_.schedule, request.actor + " paused it", /*hold_hosts=*/true);
     } else {
       Abort(rollout_.schedule, request.kind == Request::kRollBack, request.actor + " aborted it",
             SteadyNow());
     }
-    RETURN_IF_ERROR(store_.SetWish(rollout_.id, {}));
+    RETURN_IF_ERROR(store_.SetControlRequest(rollout_.id, {}));
     return Store();
   }));
-  context_.progress.Say(Format("rollout {}: {}", rollout_.id, rollout_.schedule.reason));
+  context_.progress.PrintLine(Format("rollout {}: {}", rollout_.id, rollout_.schedule.reason));
   return true;
 }
 
-void Runner::OnStepEnded(size_t index, const StepResult& result) {
+void RolloutRunner::OnStepEnded(size_t index, const StepResult& result) {
   workers_[index].join();
   const HostProgress& host = rollout_.schedule.hosts[index];
   const Step step = host.step;
   EndStep(rollout_.schedule, index, result, SteadyNow());
   const bool failed = result.verdict == StepResult::kFailed || result.verdict == StepResult::kLost;
-  if (failed) context_.progress.Say(Format("{}: {}", host.name, result.why));
+  if (failed) context_.progress.PrintLine(Format("{}: {}", host.name, result.why));
   rollout_.members[index] = executors_[index]->member();
   changed_members_.push_back(index);
   polled_at_ = 0;
@@ -150,7 +151,7 @@ void Runner::OnStepEnded(size_t index, const StepResult& result) {
   }
 }
 
-bool Runner::NeedsHealthPoll(const Decision& decision) const {
+bool RolloutRunner::NeedsHealthPoll(const Decision& decision) const {
   if (SteadyNow() < polled_at_ + kMaxHealthAgeMs || !DependsOnHealth(decision.next)) return false;
   // The hosts that were down may have come back since.
   if (GivesUpOnBudget(rollout_.schedule, decision)) return true;
@@ -162,7 +163,7 @@ bool Runner::NeedsHealthPoll(const Decision& decision) const {
   });
 }
 
-StatusOr<std::set<std::string>> Runner::HostsOutForOtherRollouts() {
+StatusOr<std::set<std::string>> RolloutRunner::HostsOutForOtherRollouts() {
   ASSIGN_OR_RETURN(const std::vector<Rollout> others, store_.LoadOpen(rollout_.id));
   std::set<std::string> names;
   for (const Rollout& other : others) {
@@ -174,7 +175,7 @@ StatusOr<std::set<std::string>> Runner::HostsOutForOtherRollouts() {
   return names;
 }
 
-Status Runner::RefreshHealth() {
+Status RolloutRunner::RefreshHealth() {
   ASSIGN_OR_RETURN(const std::set<std::string> out, HostsOutForOtherRollouts());
   PollHealth(rollout_.schedule, !has_polled_, SteadyNow(), [&](size_t index) {
     if (out.contains(rollout_.schedule.hosts[index].name)) return Health::kDown;
@@ -185,11 +186,11 @@ Status Runner::RefreshHealth() {
   return OkStatus();
 }
 
-void Runner::AddHistory(const std::string& key, size_t index) {
+void RolloutRunner::AddHistory(const std::string& key, size_t index) {
   history_.emplace_back(key, rollout_.HistoryEntry(index, context_.actor));
 }
 
-Status Runner::Store() {
+Status RolloutRunner::Store() {
   RETURN_IF_ERROR(store_.Atomically([&] {
     for (const auto& [key, entry] : history_) RETURN_IF_ERROR(store_.Record(key, entry));
     return store_.Save(rollout_, changed_members_);
@@ -199,7 +200,7 @@ Status Runner::Store() {
   return OkStatus();
 }
 
-StatusOr<Decision> Runner::DecideAndStore() {
+StatusOr<Decision> RolloutRunner::DecideAndStore() {
   Decision decision;
   // In one transaction, so that two rollouts cannot both take a budget's last place.
   RETURN_IF_ERROR(store_.Atomically([&] {
@@ -219,14 +220,14 @@ StatusOr<Decision> Runner::DecideAndStore() {
   return decision;
 }
 
-void Runner::PrintProgressLines() {
+void RolloutRunner::PrintProgressLines() {
   for (const std::string& line : ProgressLines(printed_, rollout_.schedule)) {
-    context_.progress.Say(line);
+    context_.progress.PrintLine(line);
   }
   printed_ = rollout_.schedule;
 }
 
-void Runner::StartAndCancelSteps(const Schedule& before, const Decision& decision) {
+void RolloutRunner::StartAndCancelSteps(const Schedule& before, const Decision& decision) {
   for (const size_t index : decision.cancel) workers_[index].request_stop();
   for (const size_t index : decision.start) {
     const HostProgress& host = rollout_.schedule.hosts[index];

@@ -13,13 +13,13 @@
 
 namespace gpuform::controller {
 
-class Runner {
+class RolloutRunner {
  public:
   // `store` must control `rollout`, and both must outlive the runner. For a new rollout, `agents`
   // has the open connections, in the order of its hosts; any may be null. For a resumed one it is
   // empty.
-  Runner(Rollout& rollout, RolloutStore& store, std::vector<std::unique_ptr<AgentClient>> agents,
-         HostExecutor::Context context);
+  RolloutRunner(Rollout& rollout, RolloutStore& store,
+                std::vector<std::unique_ptr<AgentClient>> agents, HostExecutor::Context context);
 
   // Returns when the rollout has ended, or has paused or stopped and every step has ended. The
   // first Ctrl-C pauses it. An error means that it could not be stored.

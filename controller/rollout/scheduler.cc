@@ -4,7 +4,7 @@
 
 #include "common/format.h"
 #include "controller/rollout/admission.h"
-#include "controller/rollout/events.h"
+#include "controller/rollout/transitions.h"
 
 namespace gpuform::controller {
 namespace {

@@ -179,16 +179,17 @@ bool RolloutStore::IsLive(uint32_t id) const {
   return fcntl(locks_.get(), F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
 }
 
-Status RolloutStore::SetWish(uint32_t id, const Wish& wish) {
+Status RolloutStore::SetControlRequest(uint32_t id, const ControlRequest& wish) {
   return database_.Execute("UPDATE rollouts SET wish = ?2, wished_by = ?3 WHERE id = ?1",
                            {id, int64_t{wish.kind}, wish.actor});
 }
 
-StatusOr<RolloutStore::Wish> RolloutStore::WishFor(uint32_t id) {
-  Wish wish;
+StatusOr<RolloutStore::ControlRequest> RolloutStore::PendingControlRequest(uint32_t id) {
+  ControlRequest wish;
   RETURN_IF_ERROR(database_.Execute(
       "SELECT wish, wished_by FROM rollouts WHERE id = ?1", {id}, [&](const Row& row) {
-        wish = {static_cast<Wish::Kind>(ParseNumber(row[0]).value_or(0)), std::string(row[1])};
+        wish = {static_cast<ControlRequest::Kind>(ParseNumber(row[0]).value_or(0)),
+                std::string(row[1])};
         return OkStatus();
       }));
   return wish;
@@ -214,7 +215,7 @@ StatusOr<std::vector<rollout::Entry>> RolloutStore::History(
   return entries;
 }
 
-Status RolloutStore::KeepPolicy(const std::string& playbook, const rollout::Policy& policy) {
+Status RolloutStore::SavePolicy(const std::string& playbook, const rollout::Policy& policy) {
   const std::string record = policy.SerializeAsString();
   ASSIGN_OR_RETURN(const auto kept, PolicyOf(playbook));
   if (kept && kept->SerializeAsString() == record) return OkStatus();

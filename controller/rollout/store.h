@@ -15,7 +15,7 @@ class RolloutStore {
   static constexpr int kFormatVersion = 1;
 
   // A pause or an abort, which a command in another terminal leaves for the rollout's controller.
-  struct Wish {
+  struct ControlRequest {
     // The numbers are stored, so a new kind goes at the end.
     enum Kind { kNone, kPause, kAbort, kRollBack };
     Kind kind = kNone;
@@ -48,8 +48,8 @@ class RolloutStore {
   bool IsLive(uint32_t id) const;
 
   // A rollout has one pending request at most. Its controller clears it when it has acted on it.
-  Status SetWish(uint32_t id, const Wish& wish);
-  StatusOr<Wish> WishFor(uint32_t id);
+  Status SetControlRequest(uint32_t id, const ControlRequest& wish);
+  StatusOr<ControlRequest> PendingControlRequest(uint32_t id);
 
   // Adds a line to the history. It replaces a line with the same `key`, and takes that one's place.
   Status Record(const std::string& key, const rollout::Entry& entry);
@@ -59,7 +59,7 @@ class RolloutStore {
 
   // A playbook's `rollout` section is kept for `rollback` and `repair`, which read no playbook.
   // Saving the same policy again writes nothing.
-  Status KeepPolicy(const std::string& playbook, const rollout::Policy& policy);
+  Status SavePolicy(const std::string& playbook, const rollout::Policy& policy);
   StatusOr<std::optional<rollout::Policy>> PolicyOf(const std::string& playbook);
 
  private:

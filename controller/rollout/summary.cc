@@ -1,7 +1,7 @@
 #include "controller/rollout/summary.h"
 
+#include "controller/rollout/rendering.h"
 #include "controller/rollout/scheduler.h"
-#include "controller/rollout/table.h"
 
 namespace gpuform::controller {
 namespace {

@@ -53,7 +53,7 @@ StatusOr<bool> WaitForDownloadLock(const Fd& lock, const std::string& partial,
   std::optional<std::chrono::steady_clock::time_point> give_up_at;
   while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return SystemError("cannot lock {}", partial);
-    if (!give_up_at) task.Doing("waiting for another gpuform that is downloading it");
+    if (!give_up_at) task.SetStatus("waiting for another gpuform that is downloading it");
     const auto now = std::chrono::steady_clock::now();
     const auto before = std::exchange(size, FileSize(partial));
     if (!give_up_at || size != before) give_up_at = now + kStalledDownloadTimeout;
@@ -133,7 +133,7 @@ StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& na
   if (Sha256OfFile(path).value_or("") == sha256) return 0;
 
   ASSIGN_OR_RETURN(const Address address, locate());
-  task.Doing("downloading");
+  task.SetStatus("downloading");
   std::optional<ScratchFolder> private_folder;
   if (!locked) {
     ASSIGN_OR_RETURN(ScratchFolder scratch, Scratch());
@@ -157,7 +157,7 @@ StatusOr<uint64_t> Cache::Fetch(const std::string& sha256, const std::string& na
                    name, sha256, HumanBytes(size), RedactUrl(address.url), got)
         .Id(FindingId::kArtifactHash)
         .Fix(
-            "The copy there is cut short or altered, and was discarded. Mend the mirror; or, if "
+            "The copy there is cut short or altered, and was discarded. Repair the mirror; or, if "
             "it was replaced on purpose, run `gpuform lock --upgrade`.");
   }
   RETURN_IF_ERROR(Rename(partial, path));
@@ -169,7 +169,7 @@ StatusOr<std::string> Cache::FetchUnpinned(const Address& address, const std::st
   const std::string path = scratch.path() + "/download";
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | O_APPEND, 0644));
   Progress::Task task(progress_, ShortName(name));
-  task.Doing("downloading, to pin its hash");
+  task.SetStatus("downloading, to pin its hash");
   RETURN_IF_ERROR(Download(address, file.get(),
                            [&](uint64_t done, uint64_t total) { task.Advance(done, total); }));
   RETURN_IF_ERROR(RefuseWebPage(path, address));
@@ -189,7 +189,7 @@ StatusOr<v1::Contents> Cache::Contents(const v1::Artifact& artifact,
   if (text.starts_with(Sha256Of(list)) && contents.ParseFromString(list)) return contents;
   RETURN_IF_ERROR(fetch());
   Progress::Task task(progress_, ShortName(artifact.file_name()));
-  task.Doing("reading its contents");
+  task.SetStatus("reading its contents");
   // Unpacking it here also stops an unsafe archive before any node gets it.
   ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create(folder_));
   ASSIGN_OR_RETURN(contents, Unpack(Path(artifact.sha256()), artifact, scratch.path()));

@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "common/file.h"
-#include "common/logins.h"
 #include "common/protocol.h"
+#include "common/redaction.h"
 #include "common/text.h"
 #include "common/timeout.h"
 #include "common/url.h"
@@ -38,7 +38,7 @@ class CurlRequest {
  public:
   CurlRequest(const Address& address, const std::string& accept)
       : redacted_url_(RedactUrl(address.url)),
-        has_ambiguous_login_(HasUnclearLogin(address.url)),
+        has_ambiguous_login_(HasAmbiguousLogin(address.url)),
         headers_(curl_slist_append(nullptr, ("Accept: " + accept).c_str()), curl_slist_free_all) {
     Set(CURLOPT_URL, address.url.c_str());
     Set(CURLOPT_PROTOCOLS_STR, "http,https,file");
@@ -85,7 +85,7 @@ class CurlRequest {
   }
 
   Status Run(const ChunkSink& sink) {
-    ASSIGN_OR_RETURN(const auto timeout, TimeoutFrom(kTimeoutVariable, kDefaultTimeout));
+    ASSIGN_OR_RETURN(const auto timeout, TimeoutFromEnvironment(kTimeoutVariable, kDefaultTimeout));
     Set(CURLOPT_LOW_SPEED_TIME, int64_t{timeout.count()});
     sink_ = &sink;
     Set(CURLOPT_WRITEDATA, this);
@@ -118,8 +118,8 @@ class CurlRequest {
     // curl's message names the host. With an unescaped login, that may be part of the password.
     const bool may_quote = curl_message_[0] != 0 && (!has_ambiguous_login_ || http != 0);
     const std::string why =
-        HideLogins(Format("cannot fetch {}: {}", redacted_url_,
-                          may_quote ? curl_message_.data() : curl_easy_strerror(code)));
+        RedactUrlsIn(Format("cannot fetch {}: {}", redacted_url_,
+                            may_quote ? curl_message_.data() : curl_easy_strerror(code)));
     if (has_ambiguous_login_ && (code == CURLE_COULDNT_RESOLVE_HOST ||
                                  code == CURLE_COULDNT_CONNECT || code == CURLE_URL_MALFORMAT)) {
       return (code == CURLE_URL_MALFORMAT ? Invalid("{}", why) : Unavailable("{}", why))

@@ -42,7 +42,7 @@ class EnvironmentLocker {
     // The needed platforms go first, and then the controller's own.
     Strings platforms(kPlatforms.begin(), kPlatforms.end());
     std::ranges::stable_sort(platforms, {}, [&](const std::string& name) {
-      return std::pair(!needed.contains(name), name != OwnPlatform());
+      return std::pair(!needed.contains(name), name != ControllerPlatform());
     });
     Status first_unmet;
     for (const std::string& name : platforms) {
@@ -116,7 +116,7 @@ class EnvironmentLocker {
   lock::PythonPlatform PreferredPins(const std::string& name) const {
     const lock::PythonPlatform* from = FindPlatform(old_, name);
     if (!IsLocked(from)) from = LockedPlatform();
-    if (from == nullptr) from = FindPlatform(old_, OwnPlatform());
+    if (from == nullptr) from = FindPlatform(old_, ControllerPlatform());
     lock::PythonPlatform pins = from == nullptr ? lock::PythonPlatform() : *from;
     // Two indexes may give the same name to different builds.
     if (old_ != nullptr && old_->request().places() != entry_.request().places()) {
@@ -198,13 +198,13 @@ class EnvironmentLocker {
     lock::PythonPlatform platform;
     platform.set_name(name);
     Progress::Task task(cache_.progress(), spec_.name);
-    task.Doing("resolving for " + name);
+    task.SetStatus("resolving for " + name);
     ASSIGN_OR_RETURN(
         std::vector<ResolvedPackage> packages,
         PythonResolver(spec_, name, preferred, required, *uv_, finder_, cache_).Resolve());
     RETURN_IF_ERROR(PinInstaller(old, required, platform));
 
-    task.Doing("reading " + Count(packages.size(), "wheel"));
+    task.SetStatus("reading " + Count(packages.size(), "wheel"));
     // torch is read first, since its build decides which CUDA the other wheels should have.
     lock::Wheel* torch = nullptr;
     for (ResolvedPackage& package : packages) {

@@ -28,7 +28,7 @@ std::string ToolkitDefect(const lock::Toolkit& toolkit) {
   }
   for (const lock::Platform& platform : toolkit.platforms()) {
     for (const lock::Artifact& artifact : platform.artifacts()) {
-      if (!IsSha256(artifact.sha256()) || !StaysInside(artifact.file()) ||
+      if (!IsSha256(artifact.sha256()) || !IsSafeRelativePath(artifact.file()) ||
           !IsWord(artifact.component(), "_")) {
         return Format("the entry of '{}' is malformed", artifact.component());
       }

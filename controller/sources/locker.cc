@@ -40,7 +40,7 @@ class ComponentResolver {
   // Adds a component to `chosen`. Returns a sentence on what the source lacks, or "" on success.
   StatusOr<std::string> AddWithDependencies(const std::string& name, const std::string& platform,
                                             Chosen& chosen) {
-    const Component* component = &HolderOf(*FindComponent(name), major_);
+    const Component* component = &ContainingComponent(*FindComponent(name), major_);
     if (!offers_.contains(component)) {
       ASSIGN_OR_RETURN(offers_[component], source_.Find(release_, *component));
     }
@@ -149,8 +149,8 @@ StatusOr<std::string> IdentifyRelease(const v1::FoundRelease& found, Source& sou
 
 }  // namespace
 
-const lock::Toolkit* FindAnswer(const lock::File& lock, const lock::Request& request,
-                                const std::string& found) {
+const lock::Toolkit* FindLockEntry(const lock::File& lock, const lock::Request& request,
+                                   const std::string& found) {
   const std::string wanted = request.SerializeAsString();
   for (const lock::Toolkit& toolkit : lock.toolkits()) {
     if (toolkit.found() == found && toolkit.request().SerializeAsString() == wanted)
@@ -159,10 +159,10 @@ const lock::Toolkit* FindAnswer(const lock::File& lock, const lock::Request& req
   return nullptr;
 }
 
-bool LockAnswers(const lock::File& lock, const std::vector<StackSpec>& stacks) {
+bool LockCoversToolkits(const lock::File& lock, const std::vector<StackSpec>& stacks) {
   for (const StackSpec& stack : stacks) {
     for (const ToolkitSpec& toolkit : stack.toolkits) {
-      if (toolkit.HasArchives() && FindAnswer(lock, toolkit.request) == nullptr) return false;
+      if (toolkit.HasArchives() && FindLockEntry(lock, toolkit.request) == nullptr) return false;
     }
   }
   return lock.lock_version() != 0;
@@ -183,7 +183,7 @@ StatusOr<lock::File> UpdateLock(const lock::File& old, const std::vector<StackSp
   }
   for (const StackSpec& stack : stacks) {
     for (const ToolkitSpec& toolkit : stack.toolkits) {
-      if (!toolkit.HasArchives() || FindAnswer(lock, toolkit.request) != nullptr) continue;
+      if (!toolkit.HasArchives() || FindLockEntry(lock, toolkit.request) != nullptr) continue;
       auto entry =
           LockToolkit(old, toolkit.request, sources.Get(toolkit.request.source(), toolkit.mirror));
       if (!entry.ok()) return Error(entry.status()).In(toolkit.where);

@@ -10,7 +10,7 @@
 namespace gpuform::controller {
 
 // Whether `lock` has an entry for every toolkit of `stacks` that needs archives.
-bool LockAnswers(const lock::File& lock, const std::vector<StackSpec>& stacks);
+bool LockCoversToolkits(const lock::File& lock, const std::vector<StackSpec>& stacks);
 
 // Returns a lock with an entry for every toolkit of `stacks`, and none for environments. It keeps
 // each release and hash of `old` that still applies, and contacts a source only for a request that
@@ -19,8 +19,8 @@ StatusOr<lock::File> UpdateLock(const lock::File& old, const std::vector<StackSp
                                 Sources& sources, bool keep_unused = false);
 
 // Returns the entry for exactly this request, or null. `found` is empty, or an InstalledReleaseKey.
-const lock::Toolkit* FindAnswer(const lock::File& lock, const lock::Request& request,
-                                const std::string& found = "");
+const lock::Toolkit* FindLockEntry(const lock::File& lock, const lock::Request& request,
+                                   const std::string& found = "");
 
 // Identifies a release that a host has already, as lock::Toolkit's `found` holds it.
 std::string InstalledReleaseKey(const v1::FoundRelease& found);

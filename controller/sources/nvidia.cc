@@ -80,7 +80,7 @@ class NvidiaRedistributables final : public Source {
         artifact.set_file(TextOf(Member(*archive, "relative_path")));
         artifact.set_sha256(Lower(TextOf(Member(*archive, "sha256"))));
         artifact.set_size(ParseNumber(TextOf(Member(*archive, "size"))).value_or(0));
-        if (!IsSha256(artifact.sha256()) || !StaysInside(artifact.file())) {
+        if (!IsSha256(artifact.sha256()) || !IsSafeRelativePath(artifact.file())) {
           return Corrupt("the manifest of CUDA {} has no valid path and SHA-256 for {}", release,
                          key)
               .Fix("Copy redistrib_{}.json to the mirror again.", release);

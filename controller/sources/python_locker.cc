@@ -33,8 +33,8 @@ std::vector<PythonSpec> EnvironmentsToLock(const StackSpec& stack) {
   return specs;
 }
 
-StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpec& spec,
-                                         const Cache& cache) {
+StatusOr<const lock::Python*> FindLockEntry(const lock::File& lock, const PythonSpec& spec,
+                                            const Cache& cache) {
   ASSIGN_OR_RETURN(const lock::PythonRequest request, PythonRequestOf(spec, cache));
   const lock::Python* entry = PreviousEntry(lock, request);
   const bool is_current = entry != nullptr &&
@@ -43,11 +43,11 @@ StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpe
   return is_current ? entry : nullptr;
 }
 
-StatusOr<bool> LockAnswersPython(const lock::File& lock, const std::vector<StackSpec>& stacks,
-                                 const Platforms& needed, const Cache& cache) {
+StatusOr<bool> LockCoversEnvironments(const lock::File& lock, const std::vector<StackSpec>& stacks,
+                                      const Platforms& needed, const Cache& cache) {
   for (const StackSpec& stack : stacks) {
     for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
-      ASSIGN_OR_RETURN(const lock::Python* entry, FindAnswer(lock, spec, cache));
+      ASSIGN_OR_RETURN(const lock::Python* entry, FindLockEntry(lock, spec, cache));
       if (!CoversPlatforms(entry, needed)) return false;
     }
   }
@@ -62,7 +62,7 @@ Status LockPython(const lock::File& old, const std::vector<StackSpec>& stacks,
     for (const PythonSpec& spec : EnvironmentsToLock(stack)) {
       ASSIGN_OR_RETURN(const lock::PythonRequest request, PythonRequestOf(spec, sources.cache()));
       if (entries.contains(request.SerializeAsString())) continue;
-      ASSIGN_OR_RETURN(const lock::Python* current, FindAnswer(old, spec, sources.cache()));
+      ASSIGN_OR_RETURN(const lock::Python* current, FindLockEntry(old, spec, sources.cache()));
       auto entry = CoversPlatforms(current, needed)
                        ? *current
                        : LockEnvironment(spec, PreviousEntry(old, request), current != nullptr,

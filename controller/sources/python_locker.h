@@ -11,12 +11,12 @@ std::vector<PythonSpec> EnvironmentsToLock(const StackSpec& stack);
 
 // Returns the entry for exactly this environment. Null if there is none, or if a wheel on the
 // controller has changed since it was locked. Uses no network.
-StatusOr<const lock::Python*> FindAnswer(const lock::File& lock, const PythonSpec& spec,
-                                         const Cache& cache);
+StatusOr<const lock::Python*> FindLockEntry(const lock::File& lock, const PythonSpec& spec,
+                                            const Cache& cache);
 
 // Whether `lock` has an entry for each environment of `stacks`, with no `needed` platform deferred.
-StatusOr<bool> LockAnswersPython(const lock::File& lock, const std::vector<StackSpec>& stacks,
-                                 const Platforms& needed, const Cache& cache);
+StatusOr<bool> LockCoversEnvironments(const lock::File& lock, const std::vector<StackSpec>& stacks,
+                                      const Platforms& needed, const Cache& cache);
 
 // Adds such entries to `lock`, keeping every version and hash of `old` that still applies. With
 // `keep_unused`, entries of `old` that no stack asks for stay too.

@@ -28,12 +28,13 @@ StatusOr<Wheel> LocateFile(const std::string& project, const std::string& file,
 }
 
 // Whether the file that a local wheel came from, or was built from, still has its locked hash.
-bool IsUnchanged(const lock::Wheel& wheel, const PackagePlaces& places, const Cache& cache) {
+bool IsUnchanged(const lock::Wheel& wheel, const PackageLocations& places, const Cache& cache) {
   const bool built = !wheel.source().empty();
   const std::string& file = built ? wheel.source() : wheel.file();
   Strings folders = places.find_links;
   folders.push_back(places.index);
-  if (places.own_indexes.contains(wheel.name())) folders = {places.own_indexes.at(wheel.name())};
+  if (places.index_by_project.contains(wheel.name()))
+    folders = {places.index_by_project.at(wheel.name())};
   Strings paths;
   for (const std::string& folder : folders) {
     if (!folder.starts_with('/')) continue;
@@ -55,8 +56,8 @@ StatusOr<lock::PythonRequest> PythonRequestOf(const PythonSpec& spec, const Cach
   request.set_cuda(spec.cuda);
   request.set_glibc(spec.glibc);
   std::set<std::string> places;
-  for (const auto& [project, index] : spec.places.own_indexes)
-    places.insert(project + " " + PlaceOfUrl(index));
+  for (const auto& [project, index] : spec.places.index_by_project)
+    places.insert(project + " " + UrlWithoutSecrets(index));
   for (const auto& [list, field] : {std::pair(&spec.packages, request.mutable_packages()),
                                     {&spec.no_deps, request.mutable_no_deps()},
                                     {&spec.overrides, request.mutable_overrides()},
@@ -68,7 +69,7 @@ StatusOr<lock::PythonRequest> PythonRequestOf(const PythonSpec& spec, const Cach
         ASSIGN_OR_RETURN(const std::string sha256, cache.HashOfLocal(one.location));
         line += " sha256:" + sha256;
       } else if (!one.location.empty()) {
-        places.insert(PlaceOfUrl(one.location));
+        places.insert(UrlWithoutSecrets(one.location));
       }
       if (!one.hashes.empty()) line += " hashes:" + Sha256Of(Join(one.hashes)).substr(0, 16);
       lines.insert(Printable(line));
@@ -88,7 +89,7 @@ const lock::PythonPlatform* FindPlatform(const lock::Python* entry, const std::s
 }
 
 lock::Wheel ControllerInstaller(const lock::Python* entry) {
-  const lock::PythonPlatform* own = FindPlatform(entry, OwnPlatform());
+  const lock::PythonPlatform* own = FindPlatform(entry, ControllerPlatform());
   return own == nullptr ? lock::Wheel() : own->installer();
 }
 

@@ -150,7 +150,7 @@ StatusOr<const Wheel*> PythonResolver::SourceToBuild(const lock::Wheel& pin,
                                       pin.version(), spec_.version, target_.machine());
   // If a wheel exists for a newer glibc, suggest `glibc:` in place of compiling for hours.
   for (uint32_t minor = Version::Of(spec_.glibc)[1] + 1; minor < 100; ++minor) {
-    if (BestFor(files, {target_.platform, spec_.version, Format("2.{}", minor)}) == nullptr)
+    if (BestWheelFor(files, {target_.platform, spec_.version, Format("2.{}", minor)}) == nullptr)
       continue;
     return Invalid("{} with glibc {}, only for 2.{}", no_wheel, spec_.glibc, minor)
         .Fix("If the hosts have that, give the environment `glibc: 2.{}`.", minor);
@@ -160,7 +160,7 @@ StatusOr<const Wheel*> PythonResolver::SourceToBuild(const lock::Wheel& pin,
   if (std::ranges::all_of(files, &Wheel::is_source)) return &*source;
   // The project has wheels for other systems, so it compiles native code. That needs a controller
   // with the target's CPU and Python.
-  if (target_.platform != OwnPlatform() || !uv_.HasPython(spec_.version)) {
+  if (target_.platform != ControllerPlatform() || !uv_.HasPython(spec_.version)) {
     return Invalid("{}, and the controller cannot build one", no_wheel)
         .Fix("Put a wheel under `find_links`, or lock on such a machine with python{} installed.",
              spec_.version);
@@ -178,7 +178,7 @@ Status PythonResolver::FindFile(ResolvedPackage& package) {
   ASSIGN_OR_RETURN(std::vector<Wheel> files, finder_.Find(pin.name(), [&](const Wheel& file) {
     return of_version(file) && IsCompatible(file, target_);
   }));
-  const Wheel* chosen = BestFor(files, target_);
+  const Wheel* chosen = BestWheelFor(files, target_);
   if (chosen == nullptr) {
     ASSIGN_OR_RETURN(files, finder_.Find(pin.name(), of_version));
     ASSIGN_OR_RETURN(chosen, SourceToBuild(pin, files));

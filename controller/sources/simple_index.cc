@@ -5,7 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/folder.h"
 #include "common/json_limits.h"
-#include "common/percents.h"
+#include "common/percent_decode.h"
 #include "common/sha256.h"
 #include "common/url.h"
 
@@ -104,7 +104,7 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
   size_t listed = 0;
   for (const IndexLink& link : links) {
     const std::string url = link.url.substr(0, link.url.find('#'));
-    Wheel wheel = {.file = WithoutPercents(BaseName(url.substr(0, url.find('?')))),
+    Wheel wheel = {.file = PercentDecode(BaseName(url.substr(0, url.find('?')))),
                    .address = place,
                    .sha256 = IsSha256(Lower(link.sha256)) ? Lower(link.sha256) : "",
                    .size = link.size,

@@ -50,7 +50,7 @@ class Sources {
     return *source;
   }
 
-  WheelFinder& Finder(const PackagePlaces& places) {
+  WheelFinder& Finder(const PackageLocations& places) {
     return finders_.try_emplace(places, places).first->second;
   }
 
@@ -58,7 +58,7 @@ class Sources {
 
  private:
   const Cache& cache_;
-  std::map<PackagePlaces, WheelFinder> finders_;
+  std::map<PackageLocations, WheelFinder> finders_;
   std::map<std::pair<std::string, std::string>, std::unique_ptr<Source>> sources_;
 };
 

@@ -57,7 +57,7 @@ StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& u
   }
 
   Progress::Task task(cache.progress(), source.file);
-  task.Doing("building a wheel");
+  task.SetStatus("building a wheel");
   ASSIGN_OR_RETURN(const ScratchFolder scratch, cache.Scratch());
   const std::string copy = scratch.path() + "/" + source.file;
   const std::string out = scratch.path() + "/.out";
@@ -78,7 +78,7 @@ StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& u
   RETURN_IF_ERROR(Rename(wheels[0], cache.Path(sha256)));
   const Wheel wheel = built(sha256, BaseName(wheels[0]));
   // A wheel for another Python is not reused, so that installing the right Python takes effect.
-  if (IsCompatible(wheel, {OwnPlatform(), python, "2.999"})) {
+  if (IsCompatible(wheel, {ControllerPlatform(), python, "2.999"})) {
     RETURN_IF_ERROR(WriteFileAtomically(memo_path, sha256 + " " + wheel.file));
   }
   return wheel;

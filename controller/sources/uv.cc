@@ -22,7 +22,7 @@ constexpr size_t kMaxErrorLength = 2000;
 StatusOr<std::string> UnpackUv(const lock::Wheel& pin, WheelFinder& finder, const Cache& cache) {
   const auto program = [&](const std::string& sha256) { return cache.Path(sha256) + ".uv"; };
   if (!pin.sha256().empty() && Exists(program(pin.sha256()))) return program(pin.sha256());
-  ASSIGN_OR_RETURN(Wheel wheel, FindUv(finder, OwnPlatform(), pin.version()));
+  ASSIGN_OR_RETURN(Wheel wheel, FindUv(finder, ControllerPlatform(), pin.version()));
   if (wheel.file == pin.file()) wheel.sha256 = pin.sha256();
   if (!wheel.sha256.empty() && Exists(program(wheel.sha256))) return program(wheel.sha256);
   RETURN_IF_ERROR(FetchWhole(wheel, cache));
@@ -94,7 +94,7 @@ StatusOr<std::unique_ptr<Uv>> Uv::Prepare(const lock::Wheel& pin, WheelFinder& f
 // their own index, and no other project does.
 Status Uv::WritePinnedProjectsIndex(WheelFinder& finder) const {
   RETURN_IF_ERROR(MakeFolders(folder() + "/index"));
-  for (const auto& [project, index] : finder.places().own_indexes) {
+  for (const auto& [project, index] : finder.places().index_by_project) {
     ASSIGN_OR_RETURN(const auto files, finder.Find(project, [](const Wheel&) { return true; }));
     if (files.empty()) {
       return Invalid("the index {} has no {}", RedactUrl(index), project)
@@ -176,7 +176,7 @@ StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds dea
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     ran = gpuform::Run(command);
   }
-  ASSIGN_OR_RETURN(Completion done, ran);
+  ASSIGN_OR_RETURN(ProcessResult done, ran);
   if (done.exit_status == 0) return std::move(done.output);
   const std::string uv_error = SummarizeUvErrors(done.errors);
   if (StrContains(uv_error, "No interpreter found")) {

@@ -47,7 +47,7 @@ StatusOr<std::optional<CudaBuild>> StatedBuild(const Wheel& wheel, const WheelAr
   const WheelArchive::Member* file = archive.Find("torch/version.py");
   if (file == nullptr) return std::nullopt;
   ASSIGN_OR_RETURN(const std::string text, archive.Text(*file));
-  const std::optional<std::string> cuda = AssignedText(text, "cuda");
+  const std::optional<std::string> cuda = AssignedPythonString(text, "cuda");
   if (cuda == "") return CudaBuild{.cpu_only = true};
   if (cuda && Version::Parse(*cuda)) return CudaBuild{*cuda};
   return std::nullopt;

@@ -51,7 +51,8 @@ Status WheelFinder::AddFrom(const Address& place, bool flat, const std::string& 
 StatusOr<std::vector<Wheel>> WheelFinder::Find(const std::string& project, const Filter& wanted,
                                                bool everywhere) {
   std::vector<Wheel> found;
-  if (const auto own = places_.own_indexes.find(project); own != places_.own_indexes.end()) {
+  if (const auto own = places_.index_by_project.find(project);
+      own != places_.index_by_project.end()) {
     RETURN_IF_ERROR(AddFrom(AsIndex(own->second), false, project, wanted, found));
     return found;
   }

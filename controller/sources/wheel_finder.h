@@ -16,9 +16,9 @@ class WheelFinder {
   using Filter = std::function<bool(const Wheel&)>;
 
   // Does no I/O.
-  explicit WheelFinder(PackagePlaces places) : places_(std::move(places)) {}
+  explicit WheelFinder(PackageLocations places) : places_(std::move(places)) {}
 
-  const PackagePlaces& places() const { return places_; }
+  const PackageLocations& places() const { return places_; }
   // The address of a URL or a path, with pip's proxy and certificate authority.
   static Address At(const std::string& location);
   // The file that a direct requirement names.
@@ -36,7 +36,7 @@ class WheelFinder {
   Status AddFrom(const Address& place, bool flat, const std::string& project, const Filter& wanted,
                  std::vector<Wheel>& found);
 
-  const PackagePlaces places_;
+  const PackageLocations places_;
   std::mutex mutex_;
   std::vector<Address> indexes_;
   // The listings fetched so far, by URL and project.

@@ -64,7 +64,7 @@ std::string WheelTarget::machine() const {
   return platform == kPlatforms[0] ? "x86_64" : "aarch64";
 }
 
-std::string OwnPlatform() {
+std::string ControllerPlatform() {
 #if defined(__aarch64__)
   return std::string(kPlatforms[1]);
 #else
@@ -76,7 +76,7 @@ bool IsCompatible(const Wheel& wheel, const WheelTarget& target) {
   return std::get<1>(Rank(wheel, target)) > 0;
 }
 
-const Wheel* BestFor(const std::vector<Wheel>& wheels, const WheelTarget& target) {
+const Wheel* BestWheelFor(const std::vector<Wheel>& wheels, const WheelTarget& target) {
   const auto order = [&](const Wheel& wheel) {
     const Strings fields = Split(wheel.file, "-");
     const uint64_t build = fields.size() > 5 ? ParseNumber(fields[2]).value_or(0) : 0;
@@ -101,7 +101,7 @@ std::vector<Wheel> NewestFirst(const std::vector<Wheel>& wheels, const WheelTarg
   }
   std::vector<Wheel> newest;
   for (const auto& [version, files] : versions) {
-    if (const Wheel* best = BestFor(files, target)) newest.push_back(*best);
+    if (const Wheel* best = BestWheelFor(files, target)) newest.push_back(*best);
   }
   return newest;
 }

@@ -21,12 +21,12 @@ struct WheelTarget {
 };
 
 // The controller's own platform, as one of kPlatforms.
-std::string OwnPlatform();
+std::string ControllerPlatform();
 
 // Whether the wheel's tags allow it on `target`.
 bool IsCompatible(const Wheel& wheel, const WheelTarget& target);
 // The most specific compatible wheel, or null. All of `wheels` must be of one version.
-const Wheel* BestFor(const std::vector<Wheel>& wheels, const WheelTarget& target);
+const Wheel* BestWheelFor(const std::vector<Wheel>& wheels, const WheelTarget& target);
 // The best wheel of each version, newest first, without yanked ones.
 std::vector<Wheel> NewestFirst(const std::vector<Wheel>& wheels, const WheelTarget& target);
 

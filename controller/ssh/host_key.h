@@ -1,7 +1,7 @@
 // Decides whether a session's host is the one that was meant.
 #pragma once
 
-#include "controller/ssh/questions.h"
+#include "controller/ssh/prompter.h"
 #include "controller/ssh/session.h"
 
 namespace gpuform::controller {

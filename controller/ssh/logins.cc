@@ -149,7 +149,7 @@ StatusOr<SshLogins::Route> SshLogins::RouteTo(const Host& host) {
   RETURN_IF_ERROR(AddAnsibleArguments(host, options, config));
   Route route = {.identity = ExpandHome(host.ssh.identity)};
   ASSIGN_OR_RETURN(route.files, LoadConfigOnce(config_.empty() ? config : config_));
-  const std::string& address = host.Dialled();
+  const std::string& address = host.ConnectAddress();
   ASSIGN_OR_RETURN(route.target, ResolveTarget({address}, options, *route.files));
   if (address != host.name) {
     // `Host` blocks for the inventory's name apply too, but may not change the address.
@@ -165,7 +165,7 @@ StatusOr<SshLogins::Route> SshLogins::RouteTo(const Host& host) {
 }
 
 Host SshLogins::WithAddress(const Host& host) {
-  const std::string& address = host.Dialled();
+  const std::string& address = host.ConnectAddress();
   if (Resolves(address)) return host;
   Host found = host;
   if (const auto route = RouteTo(host); route.ok()) found.address = route->target.hostname;

@@ -187,8 +187,8 @@ Status RootShell::RunWithInput(const std::string& script, const std::string& pat
   return ReadUntil({kEndMarker}, kScriptTimeout).status();
 }
 
-StatusOr<std::unique_ptr<SshChannel>> RootShell::HandOver(const std::string& program,
-                                                          std::string_view marker) && {
+StatusOr<std::unique_ptr<SshChannel>> RootShell::StartAgent(const std::string& program,
+                                                            std::string_view marker) && {
   RETURN_IF_ERROR(Send(Format("program={}; {}", ShellQuote(program), kStartAgent)));
   const Status started = ReadUntil({std::string(marker)}, kLoginTimeout).status();
   if (started.ok()) return std::move(channel_);

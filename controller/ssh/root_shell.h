@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "controller/ssh/channel.h"
-#include "controller/ssh/questions.h"
+#include "controller/ssh/prompter.h"
 
 namespace gpuform::controller {
 
@@ -37,8 +37,8 @@ class RootShell {
   Status RunWithInput(const std::string& script, const std::string& path,
                       const std::function<void(size_t)>& sent);
   // Runs `program stdio`, and returns the channel once that has printed `marker`.
-  StatusOr<std::unique_ptr<SshChannel>> HandOver(const std::string& program,
-                                                 std::string_view marker) &&;
+  StatusOr<std::unique_ptr<SshChannel>> StartAgent(const std::string& program,
+                                                   std::string_view marker) &&;
 
  private:
   explicit RootShell(std::unique_ptr<SshChannel> channel) : channel_(std::move(channel)) {}

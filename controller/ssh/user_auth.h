@@ -1,7 +1,7 @@
 // Logs the user in, by ssh-agent, key files or a password.
 #pragma once
 
-#include "controller/ssh/questions.h"
+#include "controller/ssh/prompter.h"
 #include "controller/ssh/session.h"
 
 namespace gpuform::controller {

@@ -14,7 +14,7 @@
 #include "common/process.h"
 #include "common/protocol.h"
 #include "common/revocations.h"
-#include "controller/ssh/agent_copies.h"
+#include "controller/ssh/agent_uploader.h"
 #include "controller/transport/agent_connection.h"
 #include "controller/transport/tls_diagnosis.h"
 
@@ -82,7 +82,7 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
   // The node must prove its name in the inventory, at whatever address it is dialled.
   arguments.SetSslTargetNameOverride(bracketed(host.name));
   client->channel_ = grpc::CreateCustomChannel(
-      Format("dns:///{}:{}", bracketed(host.Dialled()), host.port),
+      Format("dns:///{}:{}", bracketed(host.ConnectAddress()), host.port),
       grpc::SslCredentials(
           {credentials.authority.Pem(), credentials.key_pem, credentials.certificate.Pem()}),
       arguments);
@@ -128,7 +128,7 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::AsChild() {
 StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverSsh(std::unique_ptr<RootShell> shell,
                                                             const std::string& program) {
   std::unique_ptr<AgentClient> client(new AgentClient);
-  ASSIGN_OR_RETURN(client->connection_->ssh, std::move(*shell).HandOver(program, kStdioMarker));
+  ASSIGN_OR_RETURN(client->connection_->ssh, std::move(*shell).StartAgent(program, kStdioMarker));
   client->UseSocket(client->connection_->ssh->fd());
   RETURN_IF_ERROR(client->Hello());
   return client;

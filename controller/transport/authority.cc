@@ -76,7 +76,7 @@ StatusOr<Certificate> Sign(const CertificateOrder& order, const Extensions& exte
               BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(x509)) != nullptr &&
               X509_time_adj_ex(X509_getm_notBefore(x509), 0, -kBackdatedSeconds, &now) != nullptr &&
               X509_time_adj_ex(X509_getm_notAfter(x509), order.days, 0, &now) != nullptr &&
-              name("OU", order.role) && name("CN", order.name.substr(0, kLongestCommonName)) &&
+              name("OU", order.role) && name("CN", order.name.substr(0, kMaxCommonNameLength)) &&
               X509_set_issuer_name(x509, X509_get_subject_name(issuer)) == 1 &&
               X509_set_pubkey(x509, key.get()) == 1;
   X509V3_CTX context{};
@@ -95,7 +95,7 @@ StatusOr<Certificate> Sign(const CertificateOrder& order, const Extensions& exte
 
 Status Save(const std::string& folder, const PrivateKey& key, const Certificate& certificate,
             const Certificate& authority) {
-  const std::string key_pem = WrittenBy([&](BIO* bio) {
+  const std::string key_pem = CaptureBioOutput([&](BIO* bio) {
     PEM_write_bio_PrivateKey(bio, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
   });
   RETURN_IF_ERROR(MakeFolders(folder, 0700));
@@ -180,7 +180,7 @@ StatusOr<Certificate> Authority::Certify(const CertificateOrder& order,
   ASSIGN_OR_RETURN(const Credentials signer, Signer());
   ASSIGN_OR_RETURN(const Revocations revoked, Revoked());
   const PrivateKey key(
-      PEM_read_bio_PUBKEY(ReadFrom(public_key_pem).get(), nullptr, nullptr, nullptr));
+      PEM_read_bio_PUBKEY(BioForReading(public_key_pem).get(), nullptr, nullptr, nullptr));
   // A node's certificate can only serve, so a stolen one commands no other node.
   const bool node = order.role == kNodeRole;
   Extensions extensions = {{NID_basic_constraints, "critical,CA:FALSE"},
@@ -190,7 +190,7 @@ StatusOr<Certificate> Authority::Certify(const CertificateOrder& order,
                            {NID_authority_key_identifier, "keyid"}};
   if (node) extensions.emplace_back(NID_subject_alt_name, AlternativeNames(order));
   // A certificate that is issued in the same second as a revocation must not be covered by it.
-  const std::time_t now = std::max(std::time(nullptr), revoked.Latest(order.name) + 1);
+  const std::time_t now = std::max(std::time(nullptr), revoked.LastRevocationOf(order.name) + 1);
   if (const auto record = OpenFile(folder() + kHoldersFile, O_WRONLY | O_APPEND); record.ok()) {
     RETURN_IF_ERROR(WriteAll(record->get(),
                              Format("{} {} {}\n", order.name, order.role, Timestamp(now)),
@@ -220,7 +220,7 @@ StatusOr<Certificate> Authority::Renew(const Certificate& old) const {
 Status Authority::Revoke(const std::string& role, const std::string& name) const {
   ASSIGN_OR_RETURN(const Credentials signer, Signer());
   ASSIGN_OR_RETURN(const Revocations before, Revoked());
-  std::time_t time = std::max(std::time(nullptr), before.Latest(name) + 1);
+  std::time_t time = std::max(std::time(nullptr), before.LastRevocationOf(name) + 1);
   // A revocation covers what was issued before it, and the clock may have been set back since. It
   // is not dated further ahead than certificates are backdated, or the next one would not work.
   const std::time_t issued = LatestIssue(folder(), role, name);
@@ -271,7 +271,7 @@ StatusOr<Credentials> Authority::OwnCredentials() const {
                        : "Restore that file. Or move it away: the nodes have a copy of what they "
                          "have heard, so revoke the rest again.");
   }
-  if (const auto time = revoked->Covers(credentials->certificate)) {
+  if (const auto time = revoked->RevokedAt(credentials->certificate)) {
     problem = Format("this controller's certificate was revoked at {}", Timestamp(*time));
   }
   if (problem.empty()) return credentials;

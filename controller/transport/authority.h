@@ -43,7 +43,7 @@ class Authority {
   // Adds the entries that `authority` has signed to that list, and returns the whole list.
   StatusOr<Revocations> AddRevocations(const Revocations& revocations,
                                        const Certificate& authority) const {
-    return revocations.AddTo(folder_, authority);
+    return revocations.MergeInto(folder_, authority);
   }
   // Every name that was given a certificate. Unset if the authority has no such record.
   std::optional<Strings> Holders() const;

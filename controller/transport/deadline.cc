@@ -17,7 +17,7 @@ constexpr uint64_t kMinBytesPerSecond = 64 << 10;
 Status WithDeadline(const std::function<Status(grpc::ClientContext&)>& call,
                     uint64_t uploaded_bytes) {
   ASSIGN_OR_RETURN(std::chrono::seconds timeout,
-                   TimeoutFrom(kTimeoutVariable, kDefaultAnswerTimeout));
+                   TimeoutFromEnvironment(kTimeoutVariable, kDefaultAnswerTimeout));
   timeout += std::chrono::seconds(uploaded_bytes / kMinBytesPerSecond);
   const auto end = std::chrono::steady_clock::now() + timeout;
   grpc::ClientContext context;

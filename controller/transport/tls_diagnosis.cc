@@ -42,7 +42,7 @@ std::optional<Certificate> ShownCertificate(int fd) {
 }
 
 StatusOr<Fd> OpenTcpToAgent(const Host& host) {
-  const std::string& address = host.Dialled();
+  const std::string& address = host.ConnectAddress();
   const int port = host.port;
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -67,7 +67,7 @@ StatusOr<Fd> OpenTcpToAgent(const Host& host) {
 }
 
 Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
-  const std::string& address = host.Dialled();
+  const std::string& address = host.ConnectAddress();
   ASSIGN_OR_RETURN(const Fd fd, OpenTcpToAgent(host));
   const auto ssl = NewTlsClient(fd.get(), &credentials);
   // As gRPC does, since the name may pick the certificate.
@@ -92,7 +92,7 @@ Status DiagnoseConnection(const Host& host, const Credentials& credentials) {
       return Error(valid).Fix("Check the inventory's address. {}", kAskForCertificate);
     return Error(valid).Fix("Check this machine's clock. Else: {}", reissue);
   }
-  if (certificate.role() != kNodeRole || !certificate.IsFor(host.name)) {
+  if (certificate.role() != kNodeRole || !certificate.MatchesHost(host.name)) {
     return Refused("the agent at {} has the certificate of the {} '{}', not of the node '{}'",
                    address, certificate.role(), certificate.name(), host.name)
         .Id(FindingId::kTlsName)

@@ -52,7 +52,7 @@ Revocations Trust::revoked() const {
 
 Status Trust::CheckNotRevoked(const Host& host, AgentClient& agent) const {
   ASSIGN_OR_RETURN(const Certificate shown, EnrollmentClient(agent).ShownCertificate());
-  const auto time = revoked().Covers(shown);
+  const auto time = revoked().RevokedAt(shown);
   if (!time) return OkStatus();
   return Unavailable("the node's certificate was revoked at {}", Timestamp(*time))
       .Id(FindingId::kTlsRevoked)

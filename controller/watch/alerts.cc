@@ -65,7 +65,7 @@ bool Alerts::Restore(const std::string& text) {
   }
 }
 
-void Alerts::ObserveHost(const std::string& host, const HostCondition& assessment, int64_t now,
+void Alerts::ObserveHost(const std::string& host, const HostAssessment& assessment, int64_t now,
                          Observation& seen) {
   const HostOverview& overview = assessment.overview;
   const bool unreachable = overview.state == v1::Report::UNREACHABLE;
@@ -74,7 +74,7 @@ void Alerts::ObserveHost(const std::string& host, const HostCondition& assessmen
     seen.unheard.insert(host);
   } else {
     if (!assessment.settled) seen.unsettled.insert(host);
-    for (const AlertCondition& condition : assessment.troubles) {
+    for (const AlertCondition& condition : assessment.conditions) {
       const auto known = announced_.find(condition.Key());
       const bool is_announced = known != announced_.end() && known->second.hosts.contains(host);
       if (is_announced || ++seen.alerts_per_host[host] <= kMaxAlertsPerHost) {
@@ -112,12 +112,12 @@ void Alerts::CarryOverAnnounced(Observation& seen) {
   }
 }
 
-Alerts::AlertMap Alerts::Observe(const Board& fleet, int64_t now) {
+Alerts::AlertMap Alerts::Observe(const FleetState& fleet, int64_t now) {
   Observation seen;
   for (const auto& [key, alert] : announced_) {
     for (const auto& [host, detail] : alert.hosts) ++seen.alerts_per_host[host];
   }
-  fleet.ForEach([&](const Host& host, const HostCondition& assessment) {
+  fleet.ForEach([&](const Host& host, const HostAssessment& assessment) {
     ObserveHost(host.name, assessment, now, seen);
   });
   CarryOverAnnounced(seen);
@@ -143,7 +143,7 @@ void Alerts::Announce(const std::string& key, const Alert& before, Alert alert, 
   }
 }
 
-bool Alerts::Update(const Board& fleet, const std::set<std::string>& moving, int64_t now) {
+bool Alerts::Update(const FleetState& fleet, const std::set<std::string>& moving, int64_t now) {
   for (const std::string& host : moving) last_moving_at_[host] = now;
   const size_t unsent_before = unsent_.size();
   const auto was_pending = std::exchange(pending_, {});

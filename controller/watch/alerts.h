@@ -6,7 +6,7 @@
 #include <set>
 
 #include "controller/watch/alert_message.h"
-#include "controller/watch/board.h"
+#include "controller/watch/fleet_state.h"
 
 namespace gpuform::controller {
 
@@ -32,7 +32,7 @@ class Alerts {
 
   // Adds the messages that are due to unsent(), and returns whether there were any. `moving` names
   // the hosts that a rollout has out of service, which may be silent or pending.
-  bool Update(const Board& fleet, const std::set<std::string>& moving, int64_t now);
+  bool Update(const FleetState& fleet, const std::set<std::string>& moving, int64_t now);
   // Bodies for the webhook, oldest first. The caller removes those that it has delivered.
   std::deque<std::string>& unsent() { return unsent_; }
 
@@ -49,8 +49,8 @@ class Alerts {
   struct Observation;
 
   // Every alert as it now stands. One that has been resolved is there, with no hosts.
-  AlertMap Observe(const Board& fleet, int64_t now);
-  void ObserveHost(const std::string& host, const HostCondition& assessment, int64_t now,
+  AlertMap Observe(const FleetState& fleet, int64_t now);
+  void ObserveHost(const std::string& host, const HostAssessment& assessment, int64_t now,
                    Observation& seen);
   // Completes `seen` from the alerts that have been announced.
   void CarryOverAnnounced(Observation& seen);

@@ -17,9 +17,9 @@ Json OneDriftJson(const v1::Drift& drift) {
           {"diagnosed", drift.diagnosed()},
           {"consequence", OrNull(drift.consequence())},
           {"breaks", drift.breaks()},
-          {"affects", Texts(drift.affects())},
+          {"affects", StringList(drift.affects())},
           {"repairable", drift.repairable()},
-          {"paths", Texts(drift.paths())},
+          {"paths", StringList(drift.paths())},
           {"path_count", drift.path_count()}};
 }
 

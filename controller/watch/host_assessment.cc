@@ -106,7 +106,7 @@ std::string TruncateUtf8(size_t bytes, const std::string& text) {
   return text.substr(0, bytes) + "...";
 }
 
-void HostCondition::Update(const v1::NodeState& state) {
+void HostAssessment::Update(const v1::NodeState& state) {
   const v1::Report& report = state.report();
   overview.state = ValidStateOf(report);
   overview.why = WhyNotVerified(state);
@@ -118,17 +118,18 @@ void HostCondition::Update(const v1::NodeState& state) {
   watches_late = !state.watch_trouble().empty();
   settled = IsFullyExamined(state);
 
-  const std::vector<AlertCondition> earlier = std::exchange(troubles, DiagnosedDriftsOf(state));
-  if (!settled) CarryOverDrifts(earlier, troubles);
+  const std::vector<AlertCondition> earlier = std::exchange(conditions, DiagnosedDriftsOf(state));
+  if (!settled) CarryOverDrifts(earlier, conditions);
   if (!state.repair_trouble().empty()) {
-    troubles.push_back({.kind = kRepairAlert, .detail = SafeLine(state.repair_trouble())});
+    conditions.push_back({.kind = kRepairAlert, .detail = SafeLine(state.repair_trouble())});
   }
   if (overview.state == v1::Report::FAILED) {
-    troubles.push_back(FirstFaultOf(report));
+    conditions.push_back(FirstFaultOf(report));
   } else if (const v1::Finding* fault = FaultBesideDrift(state)) {
     overview.state = v1::Report::FAILED;
     overview.why = SafeLine(fault->summary());
-    troubles.push_back({.kind = kFailedAlert, .id = SafeLine(fault->id()), .detail = overview.why});
+    conditions.push_back(
+        {.kind = kFailedAlert, .id = SafeLine(fault->id()), .detail = overview.why});
   }
 }
 

@@ -31,14 +31,14 @@ struct AlertCondition {
 // Cuts valid UTF-8 to at most `bytes` bytes, between characters, and marks the cut with "...".
 std::string TruncateUtf8(size_t bytes, const std::string& text);
 
-struct HostCondition {
+struct HostAssessment {
   // Takes everything but the overview's times from `state`. It keeps only a bounded amount, however
   // much the node sends.
   void Update(const v1::NodeState& state);
 
   HostOverview overview;
   // The rest is from the node's last message, even while it is unreachable.
-  std::vector<AlertCondition> troubles;
+  std::vector<AlertCondition> conditions;
   // The node was fully examined, and not in the middle of a change. Only then does a condition's
   // absence mean that it is resolved.
   bool settled = false;

@@ -45,12 +45,12 @@ std::string StateLabel(v1::Report::State state) {
                                                 : Lower(v1::Report::State_Name(state));
 }
 
-void AddFleet(const Board& fleet, MetricsPage& page) {
+void AddFleet(const FleetState& fleet, MetricsPage& page) {
   std::vector<double> states(v1::Report::State_ARRAYSIZE);
   std::map<Labels, double> drifts;
-  fleet.ForEach([&](const Host&, const HostCondition& assessment) {
+  fleet.ForEach([&](const Host&, const HostAssessment& assessment) {
     ++states[assessment.overview.state];
-    for (const AlertCondition& one : assessment.troubles) {
+    for (const AlertCondition& one : assessment.conditions) {
       if (one.kind != kDriftAlert) continue;
       ++drifts[{{"id", one.id},
                 {"subject", one.subject},
@@ -65,8 +65,8 @@ void AddFleet(const Board& fleet, MetricsPage& page) {
   for (const auto& [labels, count] : drifts) page.Add(labels, count);
 }
 
-void AddHosts(const Board& fleet, const std::set<std::string>& moving, MetricsPage& page) {
-  using Assessment = const HostCondition&;
+void AddHosts(const FleetState& fleet, const std::set<std::string>& moving, MetricsPage& page) {
+  using Assessment = const HostAssessment&;
   page.BeginFamily("host_state", "1 for the state that the host is in.");
   fleet.ForEach([&](const Host& host, Assessment one) {
     page.Add({{"host", host.name}, {"state", StateLabel(one.overview.state)}}, 1);
@@ -96,7 +96,7 @@ void AddHosts(const Board& fleet, const std::set<std::string>& moving, MetricsPa
                [](Assessment one) { return one.overview.held; });
   add_per_host("host_repair_trouble", "Whether automatic repair has failed or backed off.",
                [](Assessment one) {
-                 return Any(one.troubles, [](const AlertCondition& condition) {
+                 return Any(one.conditions, [](const AlertCondition& condition) {
                    return condition.kind == kRepairAlert;
                  });
                });
@@ -106,7 +106,7 @@ void AddHosts(const Board& fleet, const std::set<std::string>& moving, MetricsPa
 
 }  // namespace
 
-std::string MetricsText(const Board& fleet, const std::set<std::string>& moving,
+std::string MetricsText(const FleetState& fleet, const std::set<std::string>& moving,
                         const ServeHealth& health) {
   MetricsPage page;
   page.BeginFamily("build_info", "The controller's version.");

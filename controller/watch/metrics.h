@@ -13,7 +13,7 @@ struct ServeHealth {
 };
 
 // `moving` are the hosts that a rollout has out of service.
-std::string MetricsText(const Board& fleet, const std::set<std::string>& moving,
+std::string MetricsText(const FleetState& fleet, const std::set<std::string>& moving,
                         const ServeHealth& health);
 
 }  // namespace gpuform::controller

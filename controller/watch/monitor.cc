@@ -48,7 +48,7 @@ Status Monitor::StartAlerts() {
   return OkStatus();
 }
 
-void Monitor::Tend() {
+void Monitor::RunPeriodicTasks() {
   const int64_t now = Now();
   // The distance is absolute, since the clock may have been set back.
   const auto is_due = [&](int64_t done_at, int64_t every) {
@@ -83,7 +83,7 @@ int64_t Monitor::AdvanceExpiryTime(int64_t now) {
 }
 
 Status Monitor::Store(bool prune, int64_t now) {
-  Board::Changes changes = fleet_state_.TakeChanges(prune);
+  FleetState::Changes changes = fleet_state_.TakeChanges(prune);
   if (changes.hosts.empty()) return OkStatus();
   const int64_t oldest = AdvanceExpiryTime(now);
   // A node repeats its recent events, so those that have expired here would otherwise come back.
@@ -108,7 +108,7 @@ Status Monitor::Store(bool prune, int64_t now) {
 void Monitor::ForEachHost(
     const std::function<void(const Host&, const HostOverview&)>& visit) const {
   fleet_state_.ForEach(
-      [&](const Host& host, const HostCondition& one) { visit(host, one.overview); });
+      [&](const Host& host, const HostAssessment& one) { visit(host, one.overview); });
 }
 
 std::vector<HostEvent> Monitor::History(const std::string& host, size_t limit) const {

@@ -27,10 +27,10 @@ class Monitor final : public FleetSource {
 
   // Does nothing without a webhook.
   Status StartAlerts();
-  Board& board() { return fleet_state_; }
+  FleetState& fleet_state() { return fleet_state_; }
   // Stores what is new, deletes old history and rereads the rollouts. Call it several times a
   // second. A task that fails is reported once, and tried again later.
-  void Tend();
+  void RunPeriodicTasks();
 
   uint64_t Version() const override { return fleet_state_.version() + stored_version_; }
   void ForEachHost(
@@ -59,7 +59,7 @@ class Monitor final : public FleetSource {
   const Options options_;
   const std::unique_ptr<ServeStore> store_;
   const int64_t started_at_;
-  Board fleet_state_;
+  FleetState fleet_state_;
   RolloutFeed rollouts_;
   WebhookCounts webhook_counts_;
   std::unique_ptr<Notifier> notifier_;

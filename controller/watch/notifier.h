@@ -23,7 +23,7 @@ class Notifier {
  public:
   // What these refer to must outlive the notifier.
   struct Context {
-    const Board& fleet;
+    const FleetState& fleet;
     const RolloutFeed& rollouts;
     ServeStore& store;
     WebhookCounts& counts;

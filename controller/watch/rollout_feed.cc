@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
-#include "controller/rollout/events.h"
 #include "controller/rollout/store.h"
+#include "controller/rollout/transitions.h"
 
 namespace gpuform::controller {
 namespace {
@@ -75,7 +75,7 @@ StatusOr<bool> RolloutFeed::Read() {
   ASSIGN_OR_RETURN(const uint32_t latest, store.LatestId());
   if (live.empty() && latest != 0) {
     ASSIGN_OR_RETURN(Rollout last, store.Load(latest));
-    Revive(last.schedule);
+    ForgetRunningSteps(last.schedule);
     json = render_(last, false);
   }
   file_stamp_ = stamp;

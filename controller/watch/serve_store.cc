@@ -41,7 +41,7 @@ StatusOr<Fd> LockServeFolder(const std::string& folder) {
   ASSIGN_OR_RETURN(Fd lock, OpenFile(path, O_RDWR | O_CREAT, 0600));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return SystemError("cannot lock {}", path);
-    return Refused("another `gpuform serve`, process {}, is using {}", ReadValue(path), folder)
+    return Refused("another `gpuform serve`, process {}, is using {}", ReadTrimmed(path), folder)
         .Id(FindingId::kServeRunning)
         .Fix("Use that one, or stop it first. Two would send every alert twice.");
   }

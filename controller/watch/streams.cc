@@ -43,7 +43,7 @@ Status RaiseOpenFileLimit(size_t hosts) {
 class StreamLoop final : public Streams {
  public:
   StreamLoop(const std::vector<Host>& hosts, Fleet::Connector connect,
-             std::function<void(const News&)> on_update, std::function<void(size_t)> on_heartbeat,
+             std::function<void(const Update&)> on_update, std::function<void(size_t)> on_heartbeat,
              const StreamOptions& options)
       : options_(options),
         on_update_(std::move(on_update)),
@@ -161,7 +161,7 @@ class StreamLoop final : public Streams {
   }
 
   const StreamOptions options_;
-  const std::function<void(const News&)> on_update_;
+  const std::function<void(const Update&)> on_update_;
   const std::function<void(size_t)> on_heartbeat_;
   std::minstd_rand random_{std::random_device()()};
   // In this order, each is destroyed before what it uses.
@@ -176,7 +176,7 @@ class StreamLoop final : public Streams {
 
 StatusOr<std::unique_ptr<Streams>> Streams::Start(const std::vector<Host>& hosts,
                                                   Fleet::Connector connect,
-                                                  std::function<void(const News&)> on_update,
+                                                  std::function<void(const Update&)> on_update,
                                                   std::function<void(size_t)> on_heartbeat,
                                                   const StreamOptions& options) {
   RETURN_IF_ERROR(RaiseOpenFileLimit(hosts.size()));

@@ -20,7 +20,7 @@ struct StreamOptions {
 
 class Streams {
  public:
-  struct News {
+  struct Update {
     // An index into the hosts.
     size_t host;
     // An error means that the host is unreachable. The same state or error never comes twice in a
@@ -33,7 +33,7 @@ class Streams {
   // those use must stay until the process ends. Refused if the limit on open files is too low.
   static StatusOr<std::unique_ptr<Streams>> Start(
       const std::vector<Host>& hosts, Fleet::Connector connect,
-      std::function<void(const News&)> on_update,
+      std::function<void(const Update&)> on_update,
       std::function<void(size_t host)> on_heartbeat = {}, const StreamOptions& options = {});
   virtual ~Streams() = default;
 };

@@ -1,6 +1,6 @@
 #include "controller/web/api.h"
 
-#include "common/logins.h"
+#include "common/redaction.h"
 #include "common/report/json.h"
 #include "common/sha256.h"
 #include "controller/watch/drift_json.h"
@@ -34,7 +34,7 @@ std::string StateName(v1::Report::State state) {
 Variables WithoutSecrets(const Variables& labels) {
   Variables shown;
   for (const auto& [name, value] : labels) {
-    if (!SuggestsSecret(name)) shown[name] = HideLogins(value);
+    if (!SuggestsSecret(name)) shown[name] = RedactUrlsIn(value);
   }
   return shown;
 }

@@ -118,11 +118,11 @@ TEST(PackageLogs, NameWhatRanAtThatTime) {
                 "1970-01-01T01:10:09+0100 INFO Complete!\n"
                 "1970-01-01T01:20:00+0100 INFO --- logging initialized ---\n"
                 "1970-01-01T01:20:00+0100 DDEBUG Command: dnf makecache --timer \n");
-  EXPECT_EQ(PackageWorkAt(layout, Local(0, 20)), "apt install cuda-toolkit-12-9, by alice");
-  EXPECT_EQ(PackageWorkAt(layout, Local(5, 4)), "dpkg: upgrade libnvidia-compute");
-  EXPECT_EQ(PackageWorkAt(layout, Local(2, 0)), "");
-  EXPECT_EQ(PackageWorkAt(layout, 607), "dnf remove cuda-cudart-12-8");
-  EXPECT_EQ(PackageWorkAt(layout, 1200), "");
+  EXPECT_EQ(DescribePackageRunAt(layout, Local(0, 20)), "apt install cuda-toolkit-12-9, by alice");
+  EXPECT_EQ(DescribePackageRunAt(layout, Local(5, 4)), "dpkg: upgrade libnvidia-compute");
+  EXPECT_EQ(DescribePackageRunAt(layout, Local(2, 0)), "");
+  EXPECT_EQ(DescribePackageRunAt(layout, 607), "dnf remove cuda-cudart-12-8");
+  EXPECT_EQ(DescribePackageRunAt(layout, 1200), "");
 }
 
 TEST(SilentDamage, OnceHashedIsSeenByEveryScan) {
@@ -138,7 +138,7 @@ TEST(SilentDamage, OnceHashedIsSeenByEveryScan) {
   // Those times have the grain of the kernel's tick.
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   bytes[0] = 'h';
-  ExposeDamage(tree, Must(ScanEnvironment(tree, true)));
+  TouchDamagedFiles(tree, Must(ScanEnvironment(tree, true)));
   EXPECT_EQ(DescribeDrift(Must(ScanEnvironment(tree, false))), "library has other content");
 }
 

@@ -13,7 +13,7 @@ TEST(InputLimitsToolkitDeathTest, AFolderOfLibrariesWithManyNames) {
   scratch.Write("lib/libx.so", LibraryThatNeeds(1000, 1000));
   for (int i = 0; i < 1000; ++i)
     ASSERT_EQ(symlink("libx.so", scratch.Path(Format("lib/lib{}.so", i)).c_str()), 0);
-  const IsOurs never = [](const std::string&) { return false; };
+  const IsManagedLink never = [](const std::string&) { return false; };
   ExpectRefused([&] { return Said(ReadExistingToolkit(scratch.Path(), never)); },
                 "is over 64.0 MiB");
 }

@@ -95,7 +95,7 @@ TEST_F(GateTest, AWaivedErrorIsStillNewButStopsNothing) {
   Waivers waivers;
   waivers.Add()->set_id("loader.*");
   v1::Finding waived = missing_;
-  Waive(waivers, waived);
+  ApplyWaivers(waivers, waived);
   EXPECT_FALSE(IsToleratedAsPreexisting(waived, {}, change_));
   EXPECT_FALSE(Stops(waived));
 }

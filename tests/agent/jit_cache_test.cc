@@ -67,9 +67,9 @@ TEST(JitCache, OnlyWhatCompilersWriteIsSetAsideAndComesBack) {
   swap.set_to("new");
 
   Must(PrepareSwap(swap));
-  Must(Swap(swap));
+  Must(SwapCache(swap));
   EXPECT_THAT(FilesBelow(swap.folder()), UnorderedElementsAreArray(OthersFiles()));
-  EXPECT_THAT(FilesBelow(KeptCache(swap.folder(), "old")),
+  EXPECT_THAT(FilesBelow(KeptCachePath(swap.folder(), "old")),
               UnorderedElementsAreArray(CompilersFiles()));
 
   // A build that was stopped has left this, and torch would wait for it for ever.
@@ -80,7 +80,7 @@ TEST(JitCache, OnlyWhatCompilersWriteIsSetAsideAndComesBack) {
     Must(UndoSwap(swap));
     EXPECT_THAT(FilesBelow(swap.folder()), UnorderedElementsAreArray(all));
     EXPECT_EQ(Must(ReadFile(scratch.Path("cache/" + newer))), "x");
-    EXPECT_THAT(FilesBelow(KeptCache(swap.folder(), "new")), ElementsAre(newer));
+    EXPECT_THAT(FilesBelow(KeptCachePath(swap.folder(), "new")), ElementsAre(newer));
   }
 }
 
@@ -88,12 +88,12 @@ TEST(JitCache, AUsersOwnBuildIsNoCache) {
   const Scratch scratch;
   scratch.Write("build/build.ninja", "# CMAKE generated file: DO NOT EDIT!\n");
   scratch.Write("build/libmine.so", "x");
-  EXPECT_THAT(Must(SortJitCache(scratch.Path())).own, IsEmpty());
+  EXPECT_THAT(Must(ClassifyJitCache(scratch.Path())).own, IsEmpty());
 }
 
 TEST(JitCache, WeightsThatAnEarlierReleaseSetAsideAreNotDeleted) {
   const Scratch scratch;
-  const std::string kept = BaseName(KeptCache("/cache", "old"));
+  const std::string kept = BaseName(KeptCachePath("/cache", "old"));
   scratch.Write(kept + "/hub/weights", "x");
   scratch.Write(kept + "/" + CompilersFiles()[0], "x");
   scratch.Write("cache/token", "x");

@@ -192,7 +192,7 @@ TEST(LoaderModel, AgreesWithTheRealLoaderOnRandomGraphs) {
                          "LD_LIBRARY_PATH=" + settings.library_path,
                          "LD_PRELOAD=" + settings.preload};
     arguments.insert(arguments.end(), command.begin(), command.end());
-    const Completion real = Must(gpuform::Run({.arguments = arguments}));
+    const ProcessResult real = Must(gpuform::Run({.arguments = arguments}));
     Strings seen;
     for (const std::string& line : Split(real.output, "\n")) {
       if (line == "loaded") seen.push_back(line);
@@ -229,7 +229,7 @@ TEST(LoaderModel, AgreesWithTheRealLoaderOnRandomGraphs) {
 using Account = std::set<std::string>;
 
 Account AskTheLoader(const std::string& loader, const std::string& file) {
-  const Completion real = Must(
+  const ProcessResult real = Must(
       gpuform::Run({.arguments = {loader, file},
                     .environment = {"LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1", "LD_BIND_NOW=1"}}));
   if (real.exit_status != 0) return {"refused"};
@@ -276,7 +276,7 @@ TEST(LoaderModel, AgreesWithTheRealLoaderOnThisMachinesLibraries) {
   std::set<uint64_t> inodes;
   for (const std::string& folder :
        Split(given.empty() ? Format("/usr/lib/{}", kMultiarch) : given, ":")) {
-    const DiskSpace disk = Must(SpaceAt(folder));
+    const DiskSpace disk = Must(DiskSpaceAt(folder));
     const Status walked = Walk(folder, [&](const std::string& name, const struct stat& info) {
       const std::string file = (folder == "/" ? "" : folder) + "/" + name;
       if (!S_ISREG(info.st_mode) || !StrContains(BaseName(name), ".so") ||

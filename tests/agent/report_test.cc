@@ -16,7 +16,7 @@ v1::Report Checked(const std::vector<std::pair<std::string, v1::Check::Result>>&
     check.set_result(result);
     check.set_evidence(result == v1::Check::PASS ? "loaded" : "it is missing");
   }
-  Diagnose({}, report);
+  ExplainFailedChecks({}, report);
   return report;
 }
 

@@ -1,7 +1,7 @@
 #include "agent/diagnose/serving.h"
 
+#include "agent/inspect/dropped_variables.h"
 #include "agent/inspect/ports.h"
-#include "agent/inspect/variable_barriers.h"
 #include "tests/support.h"
 
 namespace gpuform::agent {
@@ -20,16 +20,16 @@ facts::Subject ActiveUnit(uint32_t restarts, uint32_t interval, uint32_t age) {
 TEST(Serving, ALoopLastsUntilARunHasOutlivedTheOthers) {
   using enum ServingStatus::State;
   const ServiceReply answers = StatusOr<std::string>("it answered");
-  EXPECT_EQ(JudgeServing(ActiveUnit(0, 0, 1), {}).state, kYes);
-  EXPECT_EQ(JudgeServing(ActiveUnit(1, 0, 1), {}).state, kUnknown);
-  EXPECT_EQ(JudgeServing(ActiveUnit(1, 0, 1), answers).state, kYes);
+  EXPECT_EQ(ServingStatusOf(ActiveUnit(0, 0, 1), {}).state, kYes);
+  EXPECT_EQ(ServingStatusOf(ActiveUnit(1, 0, 1), {}).state, kUnknown);
+  EXPECT_EQ(ServingStatusOf(ActiveUnit(1, 0, 1), answers).state, kYes);
   // Each run loads for ten minutes, and dies.
-  EXPECT_EQ(JudgeServing(ActiveUnit(2, 600, 590), {}).state, kDown);
-  EXPECT_EQ(JudgeServing(ActiveUnit(2, 600, 1300), {}).state, kYes);
+  EXPECT_EQ(ServingStatusOf(ActiveUnit(2, 600, 590), {}).state, kDown);
+  EXPECT_EQ(ServingStatusOf(ActiveUnit(2, 600, 1300), {}).state, kYes);
   // Each run answers, until its first real request.
-  EXPECT_EQ(JudgeServing(ActiveUnit(3, 60, 30), answers).state, kDown);
+  EXPECT_EQ(ServingStatusOf(ActiveUnit(3, 60, 30), answers).state, kDown);
   // A crash a week is no loop.
-  EXPECT_EQ(JudgeServing(ActiveUnit(40, 7 * 86400, 100), {}).state, kYes);
+  EXPECT_EQ(ServingStatusOf(ActiveUnit(40, 7 * 86400, 100), {}).state, kYes);
 }
 
 TEST(Serving, ACommandNamesItsPort) {

@@ -12,7 +12,7 @@ TEST(ToolkitUsers, TheSearchEndsOnceItHasFoundPlenty) {
       scratch.Write("flags", Repeated("-rpath " + layout.Toolkit("12.8") + "/{0}\n", 1500));
   Must(Tool(
       {"cc", "-shared", "-xc", "/dev/null", "-Wl,@" + flags, "-o", scratch.Write("srv/a.so", "")}));
-  const IsOurs never = [](const std::string&) { return false; };
+  const IsManagedLink never = [](const std::string&) { return false; };
   EXPECT_EQ(Must(FindToolkitUsers(layout, "12.8", never)).size(), kMaxToolkitUsers);
 }
 

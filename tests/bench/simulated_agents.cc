@@ -171,8 +171,9 @@ Status Obey(const std::string& line) {
 StatusOr<grpc::SslServerCredentialsOptions> Certify(const Authority& authority) {
   ASSIGN_OR_RETURN(const Credentials own, authority.OwnCredentials());
   const PrivateKey key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
-  const std::string shown = WrittenBy([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key.get()); });
-  const std::string secret = WrittenBy([&](BIO* bio) {
+  const std::string shown =
+      CaptureBioOutput([&](BIO* bio) { PEM_write_bio_PUBKEY(bio, key.get()); });
+  const std::string secret = CaptureBioOutput([&](BIO* bio) {
     PEM_write_bio_PrivateKey(bio, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
   });
   grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);

@@ -21,7 +21,7 @@ std::string Verdict(const std::string& wanted, const std::string& call,
   for (const ElfSymbol& symbol : user.Imports()) {
     if (symbol.weak) continue;
     if (library.Defines(symbol)) return "fits";
-    const auto relative = NearestRelative(symbol, {&library});
+    const auto relative = FindSimilarSymbol(symbol, {&library});
     return relative ? relative->difference + " | " + relative->has : "gone";
   }
   return "no import";

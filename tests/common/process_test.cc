@@ -11,7 +11,7 @@ TEST(Process, ArgumentsStayText) {
 
 TEST(Process, GivesInputAndCollectsBothOutputs) {
   const std::string input(1 << 20, 'x');
-  const Completion done = Must(gpuform::Run(
+  const ProcessResult done = Must(gpuform::Run(
       {.arguments = {"/bin/sh", "-c", "/bin/cat; echo oops >&2; exit 3"}, .input = input}));
   EXPECT_TRUE(done.output == input);
   EXPECT_EQ(done.errors, "oops\n");

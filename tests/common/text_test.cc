@@ -12,8 +12,8 @@ TEST(Text, PrintableEscapesWhatCouldSteerATerminal) {
 }
 
 TEST(Text, SuggestsOnlyWhatIsClose) {
-  EXPECT_EQ(Suggest("curnad", {"cublas", "curand"}), "Did you mean 'curand'?");
-  EXPECT_EQ(Suggest("torch", {"cublas", "curand"}), "Choose from: cublas, curand.");
+  EXPECT_EQ(SpellingHint("curnad", {"cublas", "curand"}), "Did you mean 'curand'?");
+  EXPECT_EQ(SpellingHint("torch", {"cublas", "curand"}), "Choose from: cublas, curand.");
 }
 
 TEST(Version, FieldsAreNumbers) {

@@ -16,7 +16,8 @@ TEST(Url, NoPartIsShownWhereAnyCouldBeTheLogin) {
         "https://me:1234#x@example.com", "https://[::1]/a?u=me@secret"}) {
     EXPECT_EQ(RedactUrl(url), "https://(hidden)") << url;
   }
-  EXPECT_EQ(PlaceOfUrl("https://example.com/a?user=me@example.com"), "https://example.com/a");
+  EXPECT_EQ(UrlWithoutSecrets("https://example.com/a?user=me@example.com"),
+            "https://example.com/a");
 }
 
 TEST(Url, AnAtSignAfterASlashMayEndALoginOrBeInThePath) {
@@ -24,7 +25,7 @@ TEST(Url, AnAtSignAfterASlashMayEndALoginOrBeInThePath) {
   EXPECT_EQ(RedactUrl("file:///srv/a,https://me:pw@example.com/a"),
             "file://(hidden)@example.com/a");
   EXPECT_EQ(RedactUrl("https://(hidden)@Release/a"), "https://(hidden)@Release/a");
-  EXPECT_EQ(PlaceOfUrl("https://me:pw@example.com/cu130@Release/simple"),
+  EXPECT_EQ(UrlWithoutSecrets("https://me:pw@example.com/cu130@Release/simple"),
             "https://example.com/cu130@Release/simple");
 }
 

@@ -24,10 +24,10 @@ TEST(WheelLabels, TorchsVersionFileIsReadWithOrWithoutAnnotations) {
   constexpr char kFile[] =
       "__all__ = ['__version__', 'cuda']\r\n__version__ = \"2.9.1+cu130\"\r\n"
       "cuda_arch = '9.0'\ncuda: Optional[str] = '13.0'\nhip = None  # or '6.2'\n";
-  EXPECT_EQ(AssignedText(kFile, "__version__"), "2.9.1+cu130");
-  EXPECT_EQ(AssignedText(kFile, "cuda"), "13.0");
-  EXPECT_EQ(AssignedText(kFile, "hip"), "");
-  EXPECT_EQ(AssignedText(kFile, "xpu"), std::nullopt);
+  EXPECT_EQ(AssignedPythonString(kFile, "__version__"), "2.9.1+cu130");
+  EXPECT_EQ(AssignedPythonString(kFile, "cuda"), "13.0");
+  EXPECT_EQ(AssignedPythonString(kFile, "hip"), "");
+  EXPECT_EQ(AssignedPythonString(kFile, "xpu"), std::nullopt);
 }
 
 }  // namespace

@@ -228,7 +228,7 @@ TEST_F(FleetTest, AnAgentOfAnOlderProtocolIsRefusedAndTheOthersGoOn) {
   for (const size_t i : {0, 2}) stacks[i].stack.add_services()->set_unit("sglang.service");
   const Cache cache(scratch_.Path("cache"), progress_);
   Sources sources(cache);
-  Supply artifacts({}, false, sources, cache);
+  ArtifactProvider artifacts({}, false, sources, cache);
   Fleet fleet = Connect();
   fleet.PlanStacks(stacks, artifacts, false);
   EXPECT_THAT(RollOutPlans(std::move(fleet)),

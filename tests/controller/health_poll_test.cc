@@ -1,6 +1,7 @@
+#include "controller/rollout/health_poll.h"
+
 #include <mutex>
 
-#include "controller/rollout/survey.h"
 #include "tests/controller/schedule_fixtures.h"
 #include "tests/support.h"
 

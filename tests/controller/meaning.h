@@ -29,7 +29,7 @@ inline std::string PlaybookMeaning(const std::string& path) {
     parts.push_back(Format("glibc={} index={} no_index={} links={} own={}", python.glibc,
                            python.places.index, python.places.no_index,
                            Join(python.places.find_links),
-                           Join(KeysOf(python.places.own_indexes))));
+                           Join(KeysOf(python.places.index_by_project))));
   }
   return Join(parts, " ");
 }

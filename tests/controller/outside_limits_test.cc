@@ -85,7 +85,7 @@ TEST_F(InputLimitsOutsideDeathTest, ABundlesNames) {
   const auto decode = [](const Strings& names) {
     Manifest manifest = {.playbook = names[0]};
     for (const std::string& name : names) manifest.files.push_back({.name = name, .link = "a"});
-    return Said(DecodeManifest(Encode(manifest)));
+    return Said(DecodeManifest(EncodeManifest(manifest)));
   };
   ExpectRefused([&] { return decode({Repeated("a/", 2000000) + "f"}); }, "too long for a file");
   EXPECT_THAT(decode({"a", "a.b", "a/b/c"}), HasSubstr("'a/b/c' is below the file 'a'"));
@@ -118,9 +118,9 @@ TEST_F(InputLimitsOutsideDeathTest, AWheel) {
   RefusesWheel(list, list.size(), "it unpacks to over 32.0 GiB");
 }
 
-TEST(Board, WhatOneNodeSaysDoesNotPileUp) {
+TEST(FleetState, WhatOneNodeSaysDoesNotPileUp) {
   const std::vector<Host> hosts = {{.name = "a"}};
-  Board board(hosts, {});
+  FleetState fleet_state(hosts, {});
   Alerts alerts({.grace = 1000});
   for (int round = 0; round < 3; ++round) {
     v1::NodeState state;
@@ -132,13 +132,13 @@ TEST(Board, WhatOneNodeSaysDoesNotPileUp) {
       state.add_events()->set_number(round * 1500 + i);
     }
     state.mutable_events(1499)->set_summary(std::string(100000, 'a'));
-    board.Hear(0, state, round);
-    board.ForEach([](const Host&, const HostCondition& condition) {
-      EXPECT_EQ(condition.troubles.size(), 1000U);
+    fleet_state.OnState(0, state, round);
+    fleet_state.ForEach([](const Host&, const HostAssessment& condition) {
+      EXPECT_EQ(condition.conditions.size(), 1000U);
     });
-    alerts.Update(board, {}, round);
+    alerts.Update(fleet_state, {}, round);
     EXPECT_EQ(alerts.unsent().size(), 1000U);
-    const auto events = board.TakeChanges(false).events;
+    const auto events = fleet_state.TakeChanges(false).events;
     ASSERT_EQ(events.size(), 1000U);
     EXPECT_EQ(events.back().event.summary, std::string(4096, 'a') + "...");
   }

@@ -50,7 +50,7 @@ stack:
                           "k @ https://a.example/k-1%2Bcu130-py3-none-any.whl?a=b;c"));
   EXPECT_THAT(python.packages[0].hashes, ElementsAre(std::string(64, 'a')));
   EXPECT_EQ(python.packages[4].FileName(), "k-1+cu130-py3-none-any.whl");
-  EXPECT_EQ(python.places.own_indexes.at("torch"), "https://a.example/cu130");
+  EXPECT_EQ(python.places.index_by_project.at("torch"), "https://a.example/cu130");
   EXPECT_THAT(python.places.extra_indexes, ElementsAre("https://a.example/x"));
 }
 
@@ -182,7 +182,7 @@ TEST(WheelTags, TheMostSpecificWheelThatRunsIsChosen) {
   const auto best_with = [&](const std::string& tag) {
     wheels.push_back({.file = "a-1-" + tag + ".whl"});
     ReadFileName(wheels.back());
-    const Wheel* best = BestFor(wheels, {"linux-x86_64", "3.12", "2.34"});
+    const Wheel* best = BestWheelFor(wheels, {"linux-x86_64", "3.12", "2.34"});
     return best == nullptr ? "" : best->file;
   };
   for (const char* tag :

@@ -61,8 +61,8 @@ class ServeHistory : public ::testing::Test {
                                                      .keep_for = kRetention,
                                                      .keep_events = 100,
                                                      .say = [](const std::string&) {}}));
-    monitor->board().HearHeartbeat(0, Now());
-    monitor->Tend();
+    monitor->fleet_state().OnHeartbeat(0, Now());
+    monitor->RunPeriodicTasks();
     Strings summaries;
     for (const HostEvent& event : monitor->History("", 100)) summaries.push_back(event.summary);
     return summaries;

@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "controller/rollout/events.h"
+#include "controller/rollout/rendering.h"
 #include "controller/rollout/store.h"
-#include "controller/rollout/table.h"
+#include "controller/rollout/transitions.h"
 #include "tests/controller/schedule_fixtures.h"
 #include "tests/support.h"
 
@@ -117,7 +117,7 @@ TEST(ScheduleRecord, TheRolloutsOfEverySampleOpenAndResume) {
     EXPECT_EQ(RolloutStateName(rollout.schedule, false), "interrupted");
 
     const std::string change_id = rollout.ChangeId(0);
-    Revive(rollout.schedule);
+    ForgetRunningSteps(rollout.schedule);
     Resume(rollout.schedule, 1);
     const Prediction prediction = Predict(rollout.schedule);
     EXPECT_THAT(prediction.order, ElementsAre(0));

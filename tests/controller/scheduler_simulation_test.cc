@@ -4,10 +4,10 @@
 #include <random>
 #include <set>
 
-#include "controller/rollout/events.h"
+#include "controller/rollout/rendering.h"
 #include "controller/rollout/schedule_record.h"
 #include "controller/rollout/scheduler.h"
-#include "controller/rollout/table.h"
+#include "controller/rollout/transitions.h"
 #include "tests/support.h"
 
 namespace gpuform::controller {
@@ -65,7 +65,7 @@ class Simulation {
       const bool killed = !RunController();
       EXPECT_TRUE(FromRecord(ToRecord(schedule_)) == schedule_) << "storing it loses something";
       if (killed) {
-        Revive(schedule_);
+        ForgetRunningSteps(schedule_);
         // The user may do anything about a killed controller, but mostly resumes.
         if (schedule_.mode == Schedule::Mode::kRunning && !OneIn(8)) {
           ResumeAfterKill();

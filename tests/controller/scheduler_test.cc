@@ -1,5 +1,5 @@
 // The order in which hosts go, by example. scheduler_simulation_test.cc has the random fleets.
-#include "controller/rollout/table.h"
+#include "controller/rollout/rendering.h"
 #include "tests/controller/schedule_fixtures.h"
 #include "tests/support.h"
 

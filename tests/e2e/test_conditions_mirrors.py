@@ -16,7 +16,7 @@ FAULTS = {
     "silent": (".json", "too slow", "GPUFORM_MIRROR_TIMEOUT"),
     "stalling": (".xz", "too slow", "GPUFORM_MIRROR_TIMEOUT"),
     "dribbling": (".xz", "too slow", "GPUFORM_MIRROR_TIMEOUT"),
-    "short": (".xz", "does not match its hash", "Mend the mirror"),
+    "short": (".xz", "does not match its hash", "Repair the mirror"),
     "long": (".xz", "1 bytes remaining", "name a `mirror`"),
     "huge": (".xz", "is larger than 16", "Check the mirror"),
     "endless_page": (".json", "is larger than 64", "Check the mirror"),

@@ -167,7 +167,7 @@ def test_a_host_is_opened_by_keyboard_and_updates_in_place(page, fleet):
     expect(page.get_by_text("torch/version.py")).to_be_visible()
 
     fleet.mode("gpu02", "down")
-    expect(panel).to_contain_text("What follows is what it last told")
+    expect(panel).to_contain_text("What follows is its last report")
     page.keyboard.press("Escape")
     expect(tile(page, "gpu02")).to_be_focused()
 

@@ -1,4 +1,4 @@
-"""The agent is broken at every point of a command. tests/faults does it, and docs/crash-safety.md
+"""The agent is broken at every point of a command. tests/faults does it, and docs/limits.md
 says how."""
 
 import pytest

@@ -132,7 +132,7 @@ def abandon(gpuform, node, *command):
     first.communicate()
     wait_until(lambda: node.has("/var/lib/gpuform/change.unattended"))
     second = gpuform.start(*command, "--yes", "--json")
-    assert "attaching, since the node is being changed by root@" in second.stderr.readline()
+    assert "waiting, since the node is being changed by root@" in second.stderr.readline()
     while "switching" not in second.stderr.readline():
         assert second.poll() is None
     node.release()

@@ -2,7 +2,7 @@
 //
 // Breaks the agent's real engine at every point of one scenario, in a root of its own. It prints a
 // line `NAME COUNT` for each thing that it counted, and exits with 1 if it found a fault.
-// docs/crash-safety.md explains it.
+// docs/limits.md explains it.
 #include <sys/stat.h>
 
 #include <cstdio>
@@ -58,7 +58,7 @@ int Main(const Strings& arguments) {
       return Explore(scenario, {arguments.begin() + 2, arguments.end()});
     names.push_back(scenario.name);
   }
-  Must(Invalid("there is no scenario '{}'. {}", arguments[1], Suggest(arguments[1], names)));
+  Must(Invalid("there is no scenario '{}'. {}", arguments[1], SpellingHint(arguments[1], names)));
   return 2;
 }
 

@@ -17,9 +17,9 @@ list(APPEND parsers
   agent/inspect/loader_config.cc agent/inspect/package_sources.cc agent/inspect/processes.cc
   agent/inspect/python_environment.cc agent/inspect/python_location.cc agent/inspect/releases.cc
   agent/inspect/shell_script.cc agent/inspect/unit_file.cc agent/inspect/unit_syntax.cc
-  agent/inspect/ports.cc agent/inspect/variable_barriers.cc
+  agent/inspect/ports.cc agent/inspect/dropped_variables.cc
   agent/resources/link_stub.cc common/abi.cc common/cuda_releases.cc common/elf.cc
-  common/elf_symbols.cc common/json_limits.cc common/percents.cc common/revocations.cc
+  common/elf_symbols.cc common/json_limits.cc common/percent_decode.cc common/revocations.cc
   common/text.cc common/unpack.cc common/url.cc common/version.cc common/wheel_labels.cc
   controller/adopt/image.cc controller/adopt/image_archive.cc controller/adopt/layers.cc
   controller/bundle/manifest.cc controller/match/symbol_tables.cc controller/sources/lock_file.cc

@@ -59,7 +59,7 @@ void MangledNames(const std::string& input) {
   Require(elf.ok());
   for (size_t i = 1; i < names.size(); ++i) Require(elf->Defines({names[i]}));
   OuterScope(names[0]);
-  NearestRelative({names[0]}, {&*elf});
+  FindSimilarSymbol({names[0]}, {&*elf});
 }
 
 void LoaderCacheFile(const std::string& input) {
@@ -69,7 +69,7 @@ void LoaderCacheFile(const std::string& input) {
 void LoaderConf(const std::string& input) {
   PutParts({"/etc/ld.so.conf", "/etc/ld.so.conf.d/a.conf"}, input);
   ConfiguredFolders("/etc/ld.so.conf", {{"/etc/ld.so.conf.d/00-gpuform.conf", "/opt/lib\n"}});
-  ConfThatNames("/etc/ld.so.conf", "/etc");
+  FindConfListing("/etc/ld.so.conf", "/etc");
 }
 
 void Unit(const std::string& input) {
@@ -108,7 +108,7 @@ void PythonSources(const std::string& input) {
   PackageSources sources;
   sources.Opens(library, "libnvrtc.so.13");
   sources.ImportsOnDemand(library);
-  PackageSources::LoadsAtOnce(library);
+  PackageSources::LoadsAtImport(library);
   PackageSources::ToleratesFailure(library);
 }
 
@@ -151,9 +151,9 @@ void PackageRecords(const std::string& input) {
             "/var/lib/dpkg/status", "/var/lib/dpkg/alternatives/cuda"},
            input);
   constexpr std::time_t kStartOf2026 = 1767225600;
-  const std::string work = PackageWorkAt({}, kStartOf2026);
+  const std::string work = DescribePackageRunAt({}, kStartOf2026);
   Require(Printable(work) == work);
-  Apt({})->Installed().IgnoreError();
+  MakeAptManager({})->Installed().IgnoreError();
   ReadAlternative("/var/lib/dpkg/alternatives/cuda").IgnoreError();
 }
 
@@ -172,7 +172,7 @@ void HttpAnswer(const std::string& input) {
     recv(peer.get(), request.data(), request.size(), 0);
     send(peer.get(), input.data(), input.size(), MSG_NOSIGNAL);
   });
-  Send({.url = Format("http://127.0.0.1:{}/", ntohs(address.sin_port))}).IgnoreError();
+  SendHttpRequest({.url = Format("http://127.0.0.1:{}/", ntohs(address.sin_port))}).IgnoreError();
 }
 
 void RevocationList(const std::string& input) {

@@ -36,14 +36,15 @@ void NvidiaManifest(const std::string& input) {
   for (const char* name : {"nvcc", "curand"}) {
     const auto offer = source->Find("13.0.1", *FindComponent(name));
     if (!offer.ok()) return;
-    for (const auto& [platform, artifact] : offer->artifacts) Require(StaysInside(artifact.file()));
+    for (const auto& [platform, artifact] : offer->artifacts)
+      Require(IsSafeRelativePath(artifact.file()));
   }
 }
 
 void IndexPage(const std::string& input) {
   const auto wheels = ListFiles({ToUrl(Put("/index.html", input))}, "torch", true);
   if (!wheels.ok()) return;
-  for (const Wheel& wheel : *wheels) Require(StaysInside(wheel.file));
+  for (const Wheel& wheel : *wheels) Require(IsSafeRelativePath(wheel.file));
   NewestFirst(*wheels, {"linux-x86_64", "3.12", "2.34"});
 }
 
@@ -111,8 +112,8 @@ void BundleManifest(const std::string& input) {
   VersionOfManifest(input);
   const auto manifest = DecodeManifest(input);
   if (!manifest.ok()) return;
-  const auto again = DecodeManifest(Encode(*manifest));
-  Require(again.ok() && Encode(*again) == Encode(*manifest));
+  const auto again = DecodeManifest(EncodeManifest(*manifest));
+  Require(again.ok() && EncodeManifest(*again) == EncodeManifest(*manifest));
 }
 
 }  // namespace

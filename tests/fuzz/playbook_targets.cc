@@ -87,7 +87,7 @@ void Values(const std::string& input) {
   CudaMajorOf(value);
   RedactUrl(value);
   if (const auto url = ParseLoopbackUrl(value)) Require(url->path.starts_with('/'));
-  Suggest(value, {constraint});
+  SpellingHint(value, {constraint});
 }
 
 }  // namespace

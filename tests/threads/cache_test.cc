@@ -21,7 +21,7 @@ TEST(SharedCache, DownloadsOnceForManyThreads) {
   std::atomic<uint64_t> downloaded = 0;
   InParallel(8, 8, [&](size_t i) {
     Progress::Task task(progress, std::to_string(i));
-    task.Doing("fetching");
+    task.SetStatus("fetching");
     downloaded += Must(cache.Fetch(Sha256Of(content), "archive", [&] { return address; }));
     task.Advance(1, 1);
   });

@@ -10,7 +10,7 @@ namespace {
 v1::Report ExplainChecks(const std::vector<v1::Check>& checks, const Waivers& waivers = {}) {
   v1::Report report;
   for (const v1::Check& check : checks) *report.add_checks() = check;
-  Diagnose(waivers, report);
+  ExplainFailedChecks(waivers, report);
   return report;
 }
 
@@ -67,8 +67,8 @@ TEST(FailedChecks, AWaiverCoversAFaultAndNeverDrift) {
   everything.Add()->set_id("*");
   EXPECT_EQ(ExplainChecks({FailedCheck(CheckId::kLibraryLoad)}, everything).state(),
             v1::Report::VERIFIED);
-  EXPECT_FALSE(Fails(everything, FailedCheck(CheckId::kLibraryLoad)));
-  EXPECT_TRUE(Fails(everything, FailedCheck(CheckId::kLoaderConf)));
+  EXPECT_FALSE(FailsUnwaived(everything, FailedCheck(CheckId::kLibraryLoad)));
+  EXPECT_TRUE(FailsUnwaived(everything, FailedCheck(CheckId::kLoaderConf)));
 }
 
 TEST(FailedChecks, UnknownIsNeverGreen) {

@@ -1,0 +1,198 @@
+#include "controller/sources/artifact_provider.h"
+
+#include "common/folder.h"
+#include "common/parallel.h"
+#include "controller/sources/python_check.h"
+#include "controller/sources/python_request.h"
+
+namespace gpuform::controller {
+namespace {
+
+constexpr size_t kDownloadsAtOnce = 4;
+
+}  // namespace
+
+Status ArtifactProvider::FillToolkit(const ToolkitSpec& wanted, const lock::Toolkit& entry,
+                                     const std::string& platform, v1::Toolkit& toolkit) {
+  const auto locked = std::find_if(entry.platforms().begin(), entry.platforms().end(),
+                                   [&](const auto& one) { return one.name() == platform; });
+  if (locked == entry.platforms().end()) {
+    return Refused("the lock has no CUDA {} for {}", entry.release(), platform)
+        .Id(FindingId::kArtifactMissing)
+        .Fix("Run `gpuform lock --upgrade`.");
+  }
+  if (!locked->unavailable().empty()) {
+    return Refused("{}", locked->unavailable())
+        .Id(FindingId::kArtifactMissing)
+        .Fix("Use another release or source for hosts of this kind.");
+  }
+  toolkit.clear_artifacts();
+  toolkit.set_release(entry.release());
+  for (const lock::Artifact& pin : locked->artifacts()) {
+    v1::Artifact& artifact = *toolkit.add_artifacts();
+    artifact.set_component(pin.component());
+    artifact.set_version(pin.version());
+    artifact.set_file_name(BaseName(pin.file()));
+    artifact.set_sha256(pin.sha256());
+    artifact.set_format(pin.file().ends_with(".whl") ? v1::Artifact::WHEEL
+                                                     : v1::Artifact::REDISTRIBUTABLE);
+    Source& source = sources_.Get(toolkit.source(), wanted.mirror);
+    const auto fetch = [this, pin, &source] {
+      return cache_.Fetch(pin.sha256(), BaseName(pin.file()), [&] { return source.Locate(pin); });
+    };
+    // An environment may have registered the same wheel, without the fields that unpacking needs.
+    Item& item = items_.try_emplace(pin.sha256(), Item{artifact, pin.size(), fetch}).first->second;
+    if (item.artifact.sha256().empty()) item.artifact = artifact;
+  }
+  return OkStatus();
+}
+
+Status ArtifactProvider::FillEnvironment(const StackSpec& spec, const PythonSpec& wanted,
+                                         const std::string& platform, v1::Python& python) {
+  ASSIGN_OR_RETURN(const lock::Python* entry, FindLockEntry(lock_, wanted, cache_));
+  const lock::PythonPlatform* locked = FindPlatform(entry, platform);
+  if (locked == nullptr || locked->deferred()) {
+    return Refused("the lock has no wheels of '{}' for {}", wanted.name, platform)
+        .Id(FindingId::kArtifactMissing)
+        .Fix("Run `gpuform lock --fetch {}`.", platform);
+  }
+  if (!locked->unavailable().empty()) {
+    return Refused("'{}' cannot be had for {}: {}", wanted.name, platform, locked->unavailable())
+        .Id(FindingId::kArtifactMissing)
+        .Fix(
+            "Use other packages for hosts of this kind; or, if they have been published since, "
+            "run `gpuform lock --upgrade`.");
+  }
+  RETURN_IF_ERROR(CheckCuda(wanted, *locked, spec.accept).status());
+  WheelFinder& finder = sources_.Finder(wanted.places);
+  const auto shared = std::make_shared<const std::pair<PythonSpec, lock::Wheel>>(
+      wanted, ControllerInstaller(entry));
+  const auto fill = [&](const lock::Wheel& pin, v1::Wheel& wheel) {
+    wheel.set_name(pin.name());
+    wheel.set_version(pin.version());
+    wheel.set_file_name(pin.file());
+    wheel.set_sha256(pin.sha256());
+    wheel.set_size(pin.size());
+    wheel.set_unpacked_size(pin.unpacked_size());
+    wheel.set_cuda(pin.cuda());
+    // A toolkit's entry for the same wheel serves both.
+    if (items_.contains(pin.sha256())) return;
+    Item& item = items_[pin.sha256()];
+    item.artifact.set_component(pin.name());
+    item.artifact.set_version(pin.version());
+    item.artifact.set_file_name(pin.file());
+    item.size = pin.size();
+    item.fetch = [this, pin, shared, &finder] {
+      return FetchLocked(pin, shared->first, shared->second, finder, cache_);
+    };
+  };
+  for (const lock::Wheel& pin : locked->wheels()) fill(pin, *python.add_wheels());
+  fill(locked->installer(), *python.mutable_installer());
+  return OkStatus();
+}
+
+StatusOr<v1::Stack> ArtifactProvider::StackFor(const StackSpec& spec, const std::string& platform) {
+  v1::Stack stack = spec.stack;
+  stack.set_platform(platform);
+  for (int i = 0; i < stack.toolkits_size(); ++i) {
+    const ToolkitSpec& wanted = spec.toolkits[i];
+    if (!wanted.HasArchives()) continue;
+    RETURN_IF_ERROR(FillToolkit(wanted, *FindLockEntry(lock_, wanted.request), platform,
+                                *stack.mutable_toolkits(i)));
+  }
+  for (int i = 0; i < stack.python_size(); ++i) {
+    if (stack.python(i).as_found()) continue;
+    RETURN_IF_ERROR(FillEnvironment(spec, spec.python[i], platform, *stack.mutable_python(i)));
+  }
+  return stack;
+}
+
+Status ArtifactProvider::UseInstalledRelease(const StackSpec& spec, const v1::FoundRelease& found,
+                                             v1::Stack& stack) {
+  const std::string key = Printable(InstalledReleaseKey(found));
+  for (int i = 0; i < stack.toolkits_size(); ++i) {
+    v1::Toolkit& toolkit = *stack.mutable_toolkits(i);
+    const ToolkitSpec& wanted = spec.toolkits[i];
+    if (toolkit.version() != found.version()) continue;
+    if (FindLockEntry(lock_, wanted.request, key) == nullptr) {
+      const auto entry =
+          frozen_ ? StatusOr<lock::Toolkit>(
+                        Refused("the lock has no pins for that, and --locked forbids adding them"))
+                  : LockInstalledRelease(wanted.request, found,
+                                         sources_.Get(toolkit.source(), wanted.mirror));
+      if (!entry.ok()) {
+        return Refused("the node has CUDA {}, which can only be completed from its own update: {}",
+                       key, MessageOf(entry.status()))
+            .Id(FindingId::kArtifactMissing)
+            .Fix("{}", frozen_ ? "Apply once without --locked."
+                               : "Give the toolkit a source or `mirror` that has that update.");
+      }
+      *lock_.add_toolkits() = *entry;
+    }
+    toolkit.set_wanted_release(toolkit.release());
+    RETURN_IF_ERROR(
+        FillToolkit(wanted, *FindLockEntry(lock_, wanted.request, key), stack.platform(), toolkit));
+  }
+  return OkStatus();
+}
+
+Status ArtifactProvider::FetchOnce(Item& item) const {
+  if (!item.fetched) {
+    const auto downloaded = item.fetch();
+    item.fetched = downloaded.status();
+    item.downloaded = downloaded.value_or(0);
+  }
+  return *item.fetched;
+}
+
+void ArtifactProvider::ForEach(const std::set<std::string>& hashes,
+                               const std::function<void(Item&)>& work) {
+  std::vector<Item*> items;
+  for (const std::string& sha256 : hashes) {
+    if (items_.contains(sha256)) items.push_back(&items_[sha256]);
+  }
+  // The largest starts first, so that it does not run alone at the end.
+  std::ranges::stable_sort(items, std::greater(), &Item::size);
+  InParallel(items.size(), kDownloadsAtOnce, [&](size_t i) { work(*items[i]); });
+}
+
+void ArtifactProvider::ReadContents(const std::set<std::string>& hashes) {
+  ForEach(hashes, [&](Item& item) {
+    item.contents = cache_.Contents(item.artifact, [&] { return FetchOnce(item); });
+  });
+}
+
+void ArtifactProvider::Fetch(const std::set<std::string>& hashes) {
+  ForEach(hashes, [&](Item& item) { FetchOnce(item).IgnoreError(); });
+}
+
+StatusOr<const ArtifactProvider::Item*> ArtifactProvider::Find(const std::string& sha256) const {
+  if (items_.contains(sha256)) return &items_.at(sha256);
+  return Failed("the node asked for an artifact that is not in its stack");
+}
+
+StatusOr<v1::Contents> ArtifactProvider::ContentsOf(const std::string& sha256) const {
+  ASSIGN_OR_RETURN(const Item* item, Find(sha256));
+  return item->contents;
+}
+
+StatusOr<std::string> ArtifactProvider::PathOf(const std::string& sha256) const {
+  ASSIGN_OR_RETURN(const Item* item, Find(sha256));
+  RETURN_IF_ERROR(item->fetched.value_or(Failed("{} was not fetched", item->artifact.file_name())));
+  return cache_.Path(sha256);
+}
+
+std::string ArtifactProvider::NameOf(const std::string& sha256) const {
+  const auto item = Find(sha256);
+  if (!item.ok()) return sha256;
+  return Format("{} {}", (*item)->artifact.component(), (*item)->artifact.version());
+}
+
+uint64_t ArtifactProvider::DownloadBytes(const std::string& sha256) const {
+  const auto item = Find(sha256);
+  if (!item.ok()) return 0;
+  if ((*item)->fetched || Exists(cache_.Path(sha256))) return (*item)->downloaded;
+  return (*item)->contents.ok() ? (*item)->contents->archive_size() : (*item)->size;
+}
+
+}  // namespace gpuform::controller

@@ -1,0 +1,66 @@
+// The latest state of every host that `gpuform serve` watches, and the events that have not been
+// stored yet. The streams write to it; the dashboard, the metrics and the alerts read it. Safe to
+// use from many threads. Times are in milliseconds since 1970.
+#pragma once
+
+#include <atomic>
+
+#include "controller/watch/host_assessment.h"
+#include "controller/watch/serve_store.h"
+
+namespace gpuform::controller {
+
+class FleetState {
+ public:
+  // `hosts` must outlive it. `known` is what the last run stored, by host name.
+  FleetState(const std::vector<Host>& hosts, std::map<std::string, ServeStore::KnownHost> known);
+
+  // Takes a message from the agent of the host at that index. An error means that the host has
+  // become unreachable.
+  void OnState(size_t host, const StatusOr<v1::NodeState>& state, int64_t now);
+  void OnHeartbeat(size_t host, int64_t now);
+
+  // Grows with each OnState.
+  uint64_t version() const { return version_; }
+  // In the inventory's order. `visit` runs under the lock, so it must not call this object.
+  void ForEach(const std::function<void(const Host&, const HostAssessment&)>& visit) const;
+  // The host's last message. Unset if it has never answered, or is not watched.
+  std::optional<v1::NodeState> StateOf(const std::string& host) const;
+
+  struct Changes {
+    std::vector<ServeStore::KnownHost> hosts;
+    std::vector<ServeStore::Event> events;
+  };
+  // What has changed since the last call, to be stored. `all_hosts` includes the hosts that have
+  // only sent heartbeats.
+  Changes TakeChanges(bool all_hosts);
+  // Takes back changes that could not be stored, so that the next TakeChanges has them again.
+  void PutBack(const Changes& changes);
+
+ private:
+  static constexpr int kMaxUnsavedEvents = 100000;
+  // How many events are taken from one message. An agent keeps only a tenth as many.
+  static constexpr int kMaxNewEvents = 1000;
+  static constexpr size_t kMaxEventBytes = 4096;
+
+  struct Entry {
+    HostAssessment assessment;
+    // The host's last NodeState. It is kept serialized, which takes less memory.
+    std::string last_message;
+    // The overview's state is unspecified after a restart. This one is kept, so that the restart
+    // neither resets `since` nor repeats an event.
+    v1::Report::State last_state = v1::Report::STATE_UNSPECIFIED;
+    bool unsaved = false;
+  };
+  // Each message repeats the node's recent events. This queues those that the last one lacked.
+  void AddNewEvents(size_t host, const v1::NodeState& state);
+
+  const std::vector<Host>& hosts_;
+  std::map<std::string_view, size_t> index_by_name_;
+  mutable std::mutex mutex_;
+  std::vector<Entry> entries_;
+  std::vector<ServeStore::Event> events_;
+  std::atomic<uint64_t> version_ = 1;
+};
+
+}  // namespace gpuform::controller
