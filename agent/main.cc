@@ -39,7 +39,7 @@ int RunReloadCommand(bool only_check) {
     return ExitStatusOf(Refused("only root can see containers' devices").Fix("Run this as root."));
   const Status result = only_check ? CheckReloadIsSafe() : ReloadSystemd();
   const int status = ExitStatusOf(result);
-  return IdOf(result) == kUnsafeReload ? kUnsafeReloadStatus : status;
+  return IdOf(result) == FindingId::kServiceReload ? kUnsafeReloadStatus : status;
 }
 
 // The boot unit runs this.

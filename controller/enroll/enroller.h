@@ -22,7 +22,7 @@ class Enroller {
  public:
   struct Callbacks {
     ProgressCallback on_step = [](const std::string&) {};
-    AgentUploader::Sent on_sent;
+    AgentUploader::UploadProgress on_sent;
   };
 
   // Only AgentGoal::kEnroll needs `trust`. `logins` and `copies` must outlive this object. New

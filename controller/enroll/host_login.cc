@@ -20,7 +20,7 @@ StatusOr<RootShell::Result> HostLogin::Run(const std::string& script) {
   return shell->Run(script);
 }
 
-StatusOr<std::string> HostLogin::PlaceAgent(const AgentUploader::Sent& on_sent) {
+StatusOr<std::string> HostLogin::PlaceAgent(const AgentUploader::UploadProgress& on_sent) {
   ASSIGN_OR_RETURN(RootShell* const shell, Shell());
   if (!copy_.empty()) return copy_;
   auto placed = copies_->EnsureOnHost(*shell, on_sent);

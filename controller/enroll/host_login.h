@@ -18,7 +18,7 @@ class HostLogin {
   // Runs `script` as root. A script that fails is a result, not an error.
   StatusOr<RootShell::Result> Run(const std::string& script);
   // Uploads this controller's agent unless the host has a copy, and returns the copy's path.
-  StatusOr<std::string> PlaceAgent(const AgentUploader::Sent& on_sent = nullptr);
+  StatusOr<std::string> PlaceAgent(const AgentUploader::UploadProgress& on_sent = nullptr);
 
   // The results of these two may outlive the login, but it cannot be used while they live.
   // Runs that copy as root, and connects to it.

@@ -9,10 +9,6 @@
 
 namespace gpuform::controller {
 
-// Stored in a rollout and in the history, as kApplyVerb is.
-inline constexpr char kRollbackVerb[] = "rollback";
-inline constexpr char kRepairVerb[] = "repair";
-
 // What differs between the commands that roll a change out.
 struct RolloutCommand {
   std::string verb;

@@ -116,7 +116,7 @@ Status ClaimHostsOf(Rollout& old, const Fleet& fleet, Rollout& rollout, RolloutS
     TransferDrain(old, rollout, shared);
     HostProgress& host = old.schedule.hosts[shared.old_index];
     const bool undoes_old_switch =
-        rollout.order.verb() == "rollback" && host.HasNewStack() && member.Changes();
+        rollout.order.verb() == kRollbackVerb && host.HasNewStack() && member.Changes();
     if (supersedes) {
       // A host that stays as the old rollout left it can still be rolled back with that rollout.
       if (host.phase != Phase::kDone || member.Changes()) Skip(host, why, Now());

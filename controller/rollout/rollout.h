@@ -10,6 +10,10 @@
 
 namespace gpuform::controller {
 
+// Stored in a rollout and in the history, as kApplyVerb is.
+inline constexpr char kRollbackVerb[] = "rollback";
+inline constexpr char kRepairVerb[] = "repair";
+
 // The Order.verb of the one command that has canaries, waves and a playbook.
 inline constexpr char kApplyVerb[] = "apply";
 

@@ -9,7 +9,7 @@ foreach(file IN LISTS FILES)
 endforeach()
 file(WRITE ${OUTPUT} "#include \"controller/web/assets.h\"
 
-std::span<const gpuform::Asset> gpuform::Assets() {
+std::span<const gpuform::controller::Asset> gpuform::controller::Assets() {
   static constexpr Asset kAssets[] = {
 ${entries}  };
   return kAssets;

@@ -36,7 +36,7 @@ TEST(Drain, ADeadlineOrAPauseEndsTheCommand) {
   EXPECT_THAT(MessageOf(DrainHost(Script("sleep 600", 1), {}).status()),
               HasSubstr("did not finish within 1 s"));
   std::stop_source pause;
-  const DrainCall call = {.said = [&](const std::string&) { pause.request_stop(); },
+  const DrainCall call = {.on_line = [&](const std::string&) { pause.request_stop(); },
                           .stop = pause.get_token()};
   EXPECT_TRUE(absl::IsCancelled(DrainHost(Script("echo waiting; sleep 600"), call).status()));
 }

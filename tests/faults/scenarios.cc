@@ -121,7 +121,8 @@ class Order {
     const Engine engine(NodeLayout());
     v1::Report plan = engine.Plan(request_);
     for (const std::string& sha256 : plan.plan().needs_blobs()) {
-      if (const Status sent = Upload(sha256); !sent.ok()) AddFailure(plan, sent, "upload");
+      if (const Status sent = Upload(sha256); !sent.ok())
+        AddFailure(plan, sent, FindingId::kNodeError);
     }
     if (Any(plan.findings(), Blocks)) {
       plan.set_outcome(v1::Report::REFUSED);

@@ -10,14 +10,14 @@ namespace gpuform::agent {
 namespace {
 
 // Keeps the mode in a file beside itself. Once it has turned the mode on, it runs the file `then`.
-constexpr char kNvidiaSmi[] = R"(#!/bin/sh
+constexpr char kNvidiaSmi[] = R"sh(#!/bin/sh
 cd "$(dirname "$0")"
 case $1 in
   --persistence-mode=1) echo Enabled >mode; . ./then ;;
   --persistence-mode=0) echo Disabled >mode ;;
   *) cat mode ;;
 esac
-)";
+)sh";
 
 class WalkThrough : public testing::Test {
  protected:
