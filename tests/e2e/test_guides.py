@@ -5,9 +5,11 @@ from test_story import LOAD, add_gpu_wheels
 
 from lab.drift import pip_command
 from lab.manual import Step, Terminal
-from lab.nodes import wait_until
+from lab.programs import wait_until
 from lab.stacks import Venv, link_stub, unit
 from lab.wheels import Index
+
+pytestmark = pytest.mark.memoized_nvcc
 
 COMPILER = ("cuda_nvcc", "cuda_crt", "libnvvm", "cuda_cudart", "cuda_cccl")
 # A stand-in for SGLang. It answers a request with the CUDA that it was given.

@@ -17,7 +17,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from lab.nodes import BIN, TOP
+from lab.programs import BIN, TOP
 
 PAGES = [TOP / "README.md", TOP / "CONTRIBUTING.md", *sorted((TOP / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)

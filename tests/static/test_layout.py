@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lab.nodes import TOP
+from lab.programs import TOP
 
 PAGE = (TOP / "docs/architecture.md").read_text()
 SOURCES = {
@@ -54,7 +54,9 @@ def test_the_glossary_names_only_types_that_exist():
     glossary = PAGE.partition("## Glossary")[2].partition("\n## ")[0]
     names = re.findall(r"`([A-Z]\w+)`", glossary)
     protos = "".join(path.read_text() for path in (TOP / "proto").rglob("*.proto"))
-    defined = re.findall(r"(?:struct|class|message|using) (\w+)", "".join(SOURCES.values()) + protos)
+    defined = re.findall(
+        r"(?:struct|class|message|using) (\w+)", "".join(SOURCES.values()) + protos
+    )
     assert names and set(names) - set(defined) == set()
 
 

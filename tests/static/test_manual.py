@@ -8,7 +8,7 @@ import pytest
 
 from compat.command_line import both_programs
 from lab.manual import BLOCK, PAGES, Step, blocks, shows
-from lab.nodes import BIN, TOP
+from lab.programs import BIN, TOP
 
 FLAG = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
 PLAYBOOK_KEYS = {"stack", "rollout", "drift", "accept"}
