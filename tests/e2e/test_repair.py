@@ -63,7 +63,8 @@ def verdict(report, finding_id):
 @pytest.fixture
 def host(node, runfile):
     """CUDA 12.8's libraries, and 13.0's compiler and NVRTC without cuRAND."""
-    node.simulate_gpus()
+    # One GPU, because the doctor compiles a kernel for each.
+    node.simulate_gpus(count=1)
     runfile(node, "12.8.1", "cuda_cudart", "libcurand")
     runfile(node, "13.0.1", *COMPILER, "cuda_nvrtc")
     link_stub(node, ROOT)
@@ -151,7 +152,7 @@ def test_a_managed_host_gets_its_generation_and_its_records_back(gpuform, node, 
 def test_a_repair_neither_runs_a_job_again_nor_restarts_onto_a_broken_driver(
     gpuform, node, toolkit
 ):
-    node.simulate_gpus()
+    node.simulate_gpus(count=1)
     env = server(node)
     node.sh(f"rm -r {env.site}/flashinfer*")
     env.torch()
@@ -166,7 +167,7 @@ def test_a_repair_neither_runs_a_job_again_nor_restarts_onto_a_broken_driver(
     assert node.has(f"{ROOT}/include/cuda.h") and node.sh("cat /run/trained") == "x"
 
     running = start(node)
-    node.simulate_gpus(nvml_error=18)
+    node.simulate_gpus(count=1, nvml_error=18)
     node.sh("rm -r /etc/systemd/system/server.service.d")
     assert "driver.mismatch" in errors(gpuform.host("repair", "node1", "--yes", expect=1))
     assert run_of(node) == running
@@ -175,7 +176,7 @@ def test_a_repair_neither_runs_a_job_again_nor_restarts_onto_a_broken_driver(
 def test_a_hand_built_host_is_repaired_with_one_command_and_rolled_back(gpuform, ssh, bare, apt):
     (node,) = bare(1)
     ssh.forget_fleet()
-    node.simulate_gpus()
+    node.simulate_gpus(count=1)
     apt(node, "cuda-cudart-dev-12-8", "libcurand-dev-12-8", "cuda-nvcc-13-0", "cuda-nvrtc-13-0")
     node.sh("update-alternatives --set cuda /usr/local/cuda-12.8; ldconfig")
     env = server(node, "CUDA_HOME=/usr/local/cuda-12.8", "--compile")
