@@ -40,6 +40,8 @@ void ExplainDriftDuringChange(const v1::Stack& stack, v1::Report& report) {
   }
 }
 
+// One change to the node: it stages, switches, verifies and commits, and undoes the change if any
+// of those fails. Use it once, under the node's lock.
 class Transaction {
  public:
   Transaction(Store& store, const Records& records, NodePlan plan, const std::string& actor,
@@ -85,7 +87,7 @@ class Transaction {
     if (!done.ok()) AddFailure(report, done, FindingId::kChangeFailed);
     ExplainFailedChecks(plan_.intent().waivers, report);
     if (gate_) report.mutable_findings()->Add(gate_->findings().begin(), gate_->findings().end());
-    // A commit that has failed may be on the disk all the same. It is if the journal has gone.
+    // A commit that reported an error may still have reached the disk. If so, the journal is gone.
     const StatusOr<bool> has_journal = done.ok() && MayContinue() ? false : store_.HasJournal();
     if (commit_was_sent_ && !has_journal.value_or(true)) {
       if (!done.ok()) report.set_state(v1::Report::FAILED);

@@ -114,8 +114,9 @@ class ImpactAssessor {
     return service.python();
   }
 
-  // Whether any fitting error of the service can be put down to the drift. For a toolkit or the
-  // loader that holds only if gpuform verified the service: another may have had errors all along.
+  // Whether the service's errors, of the kinds that this drift can cause, can be put down to it.
+  // For a drift of a toolkit or the loader that holds only if gpuform verified the service: any
+  // other service may have had errors all along.
   bool DependsOn(const v1::ServiceHealth& service, const v1::Drift& drift) const {
     if (drift.id() == FindingId::kDriftDriver) return true;
     if (drift.id() == FindingId::kDriftService) return IsWithin(drift.subject(), service.name());
@@ -155,8 +156,8 @@ class ImpactAssessor {
     if (const auto own = environment_diagnoses_.find(drift.subject());
         own != environment_diagnoses_.end()) {
       for (const v1::Finding& finding : own->second.findings()) {
-        // Which toolkit a package compiles with depends on a service's variables, and there is
-        // none.
+        // Which toolkit a package compiles with depends on a service's variables, and no service
+        // uses this environment.
         const Area area = InfoOf(finding).area;
         const bool is_about_compiling = area == Area::kToolkit || area == Area::kHeaders;
         if (CanCause(drift, finding) && !is_about_compiling) AddOnce(faults, finding.summary());
@@ -172,7 +173,7 @@ class ImpactAssessor {
     if (!Blocks(finding) || !Contains(finding.caused_by(), drift.id())) return false;
     // Services were assessed already.
     if (IsDrift(finding) || InfoOf(finding).area == Area::kService) return false;
-    // But for a failed import, a finding about the same subject only restates the drift.
+    // A finding about the drift's own subject only restates it, unless it is a failed import.
     if (finding.subject() == drift.subject()) return finding.id() == FindingId::kPythonImport;
     // One environment's drift breaks no other.
     return drift.id() != FindingId::kDriftPython;

@@ -25,7 +25,7 @@ int64_t WallClock();
 bool IsSameDrift(const v1::Drift& a, const v1::Drift& b);
 // Returns the element for which IsSameDrift holds, or null.
 const v1::Drift* FindDrift(const Drifts& drifts, const v1::Drift& like);
-// Whether users would be told the same by both, so that the second is not news.
+// Whether the two have the same summary, in which case the second is not a new event.
 bool ShowsSameChange(const v1::Drift& a, const v1::Drift& b);
 
 // Returns an empty history if there is no file. A damaged file is an error, since it may have
@@ -35,7 +35,8 @@ StatusOr<DriftHistory> ReadDriftHistory(const Layout& layout);
 enum class IfDamaged { kFail, kStartAfresh };
 
 // Calls `edit` under a lock, and writes the file atomically if that changed something or a hold has
-// expired. After an error the file is as it was. One from a newer gpuform is never replaced.
+// expired. After an error the file is as it was. A file that a newer gpuform wrote is never
+// replaced.
 Status UpdateDriftHistory(const Layout& layout, const std::function<void(DriftHistory&)>& edit,
                           IfDamaged if_damaged = IfDamaged::kFail);
 

@@ -16,8 +16,8 @@ class DriftTracker {
   // Reports the environment as drifted without a scan, because its packages are being written.
   // Returns true if it was not pending already.
   bool AddEnvironmentWrite(const std::string& environment, TimePoint now);
-  // Adds those drifts that are new as pending. Returns true if the scan disagrees with the last
-  // full scan. One that began before that is ignored.
+  // Adds those drifts that are new as pending. Returns true if they differ from the drifts of the
+  // last full scan. A quick scan that began before that full scan is ignored.
   bool AddQuickScan(const Drifts& drifts, TimePoint began);
   // Replaces the state, and drops the pending drifts that were last seen before the scan began. An
   // error makes the node FAILED.

@@ -109,7 +109,7 @@ bool IsStillBeingInstalled(const Layout& layout, const Drifts& drifts) {
 }
 
 void SaveDrifts(const Layout& layout, const watch::Job& job, int64_t began, const Drifts& drifts) {
-  // Else a half-done install would be an event of its own.
+  // Records nothing while an installer runs, or each half-done state would become an event.
   if (!job.settled() && IsStillBeingInstalled(layout, drifts)) return;
   const Status saved = UpdateDriftHistory(layout, [&](DriftHistory& history) {
     if (!IsRepairing(layout)) RecordDrifts(history, drifts, began, WallClock());

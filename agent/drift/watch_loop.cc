@@ -142,8 +142,8 @@ class WatchLoop {
     }
   }
 
-  // While gpuform holds the node's lock, every write is taken for its own. The full scan afterwards
-  // finds any that was not.
+  // While gpuform holds the node's lock, every write is assumed to be gpuform's own. The full scan
+  // afterwards finds any that was not.
   void CheckNodeLock() {
     const Status lock = NodeLock::CheckFree(layout_.LockFile());
     if (IdOf(lock) != FindingId::kNodeBusy) {
@@ -285,7 +285,7 @@ class WatchLoop {
 
   void ExpireHold() {
     if (!history_.ok() || !history_->has_hold() || IsHeld(*history_, WallClock())) return;
-    // Any update records that the hold has run out.
+    // Any update of the drift history, even an empty one, records that the hold has run out.
     UpdateDriftHistory(layout_, [](auto&) {}).IgnoreError();
     history_->clear_hold();
     needs_publish_ = true;

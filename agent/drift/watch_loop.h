@@ -2,7 +2,7 @@
 //
 // A write starts a quick scan, which compares files and reports drift at once. When the writes have
 // stopped, a full scan diagnoses the drift, and automatic repair may follow. Each runs in a child
-// process. Both scans use the engine's own status, so the watch and `gpuform status` agree.
+// process. Both scans use agent/verifying/status.h, so the watch and `gpuform status` agree.
 #pragma once
 
 #include <functional>

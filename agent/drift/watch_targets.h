@@ -10,8 +10,8 @@ namespace gpuform::agent {
 
 class NodePlan;
 
-// The targets of the active generation. Whole trees come last, so that it is they that go without
-// if the watches run out.
+// The targets of the active generation. Whole trees come last, so that only they go unwatched if
+// the inotify watches run out.
 std::vector<watch::Target> StackTargets(const NodePlan& plan);
 
 // gpuform's lock, records and drift history, which are watched even on a node without a stack.

@@ -42,7 +42,7 @@ class Watcher {
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
   Snapshot snapshot_;
-  // Of the state that last raised the version.
+  // Identifies the state that last raised the version, for comparison with the next one.
   std::string digest_;
   // Last, so that it is joined before the other members are destroyed.
   std::jthread thread_;

@@ -16,7 +16,7 @@ using FindingList = google::protobuf::RepeatedPtrField<v1::Finding>;
 
 // What applying a stack would do.
 struct StackPreview {
-  // Its plan has a line, if only about the node's records.
+  // The plan lists a change, even if only to the node's records.
   bool has_changes = false;
   // It changes more than the node's records.
   bool changes_files = false;

@@ -30,7 +30,7 @@ struct Resource {
   // Reads the node again just before the switch, since building takes minutes. An error stops the
   // change with nothing live touched.
   Status (*recheck)(NodePlan&) = nullptr;
-  // Adds to NodePlan::steps those of its steps whose records must be as fresh as that.
+  // Adds to NodePlan::steps the steps whose records must describe the node just before the switch.
   Status (*add_steps)(NodePlan&) = nullptr;
   // Its own kind of step, if it does more than ask for paths.
   std::optional<StepKind> step;

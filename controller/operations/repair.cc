@@ -48,14 +48,15 @@ StatusOr<ChangeResult> RepairHosts(const Options& options, UserInterface& user) 
   ASSIGN_OR_RETURN(const RepairTargets targets, ConnectForRepair(Intent::kChange, options, user));
   Fleet& fleet = *targets.fleet;
   RepairSession repair(fleet, targets.enroller.get(), options.repair.restart);
-  // For steps outside a rollout, which asks for itself.
+  // Asks for consent to the steps that are taken outside a rollout. RollOut asks for its own.
   const auto ask_to_change = [&](size_t hosts) {
     user.ShowDiagnoses(repair.Diagnoses(), /*with_changes=*/true);
     return user.ConfirmChanging(hosts);
   };
 
   repair.Diagnose();
-  // Such a host's stack cannot be planned yet, so its recovery needs a question of its own.
+  // A host that needs recovery cannot have its stack planned yet, so the user is asked about the
+  // recovery first.
   if (const size_t hosts = repair.CountNeedingRecovery(); hosts > 0) {
     ASSIGN_OR_RETURN(const bool agreed, ask_to_change(hosts));
     if (!agreed) return ChangeResult{repair.DeclinedReports()};

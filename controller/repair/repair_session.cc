@@ -137,7 +137,7 @@ void RepairSession::PlanStacks(const Cache& cache) {
   std::vector<v1::PlanRequest> requests;
   for (Fleet::Member& member : fleet_.members()) {
     HostRepair& host = RepairOf(member);
-    // It has no drift policy, by which the node knows it for a repair.
+    // The request has no drift policy. That is how the node tells a repair from a playbook.
     v1::PlanRequest& request = requests.emplace_back();
     *request.mutable_stack() = host.diagnosis.stack();
     *request.mutable_accept() = host.diagnosis.accept();
