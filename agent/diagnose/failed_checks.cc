@@ -58,7 +58,7 @@ std::optional<FailureMeaning> MeaningOfCompileFailure(const v1::Check& check) {
 std::optional<FailureMeaning> MeaningOfLoadFailure(const v1::Check& check) {
   if (check.reason() == v1::Check::OTHER_COPY_LOADED) return kOtherCopyLoaded;
   // The loader's words.
-  if (StrContains(check.evidence(), "GLIBC")) return kSystemLibraryTooOld;
+  if (StrContains(check.evidence(), "version `GLIBC")) return kSystemLibraryTooOld;
   if (StrContains(check.evidence(), "undefined symbol")) return kSymbolMissing;
   if (check.reason() != v1::Check::NVRTC_CANNOT_COMPILE) return std::nullopt;
   // toolkit.library loads the toolkit's files by their paths, so the loader's search is not at

@@ -170,7 +170,8 @@ void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
       need.severity, exists ? FindingId::kLoaderUnreachable : FindingId::kLoaderMissing, soname,
       summary, advice.cause, advice.fix);
   AddDetail(finding, "file", JoinSome(need.files, 1));
-  AddInvolved(finding, {need.files[0]});
+  AddInvolved(finding, need.files);
+  if (is_denied) AddInvolved(finding, denied);
   AddInvolved(finding, copies);
   if (const auto cached = context.model.cache().find(soname); cached != context.model.cache().end())
     AddInvolved(finding, {cached->second});

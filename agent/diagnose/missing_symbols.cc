@@ -296,14 +296,16 @@ class SymbolExplainer {
       cause += "\nThe package catches the error, and goes on without these kernels.";
 
     const Distribution* owner = context_.python.OwnerOf(file);
-    const auto is_intact = owner == nullptr ? std::nullopt : MatchesRecord(*owner, file);
+
     std::string fix =
         Format("Use the {} that it was built against, or build it again.", provider_name);
     if (owner != nullptr && provider != nullptr && owner != provider)
       fix = Format("gpuform match {}=={} --with {}", owner->name, owner->version, provider->name);
-    if (is_intact == true)
+    const std::optional<bool> is_intact =
+        owner == nullptr ? std::optional<bool>() : MatchesRecord(*owner, file);
+    if (is_intact.value_or(false))
       cause += "\nThe file is intact, so reinstalling gives the same bytes and will not help.";
-    if (is_intact == false) {
+    if (!is_intact.value_or(true)) {
       cause += "\nThe file is not the one that was installed.";
       fix = Format("Reinstall {}.", owner->name);
     }

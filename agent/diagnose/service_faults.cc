@@ -27,7 +27,8 @@ void CheckUnit(const Subject& subject, FindingSet& findings) {
                      Format("{} cannot start: its {} is wrong", subject.name(), fault.name()),
                      (fault.origin().empty() ? "" : fault.origin() + ": ") + fault.value() + ".",
                      "Put it back, or correct that line.");
-    AddInvolved(finding, {fault.origin(), subject.program(), subject.python()});
+    // A path that is missing is named only in the fault itself.
+    AddInvolved(finding, {fault.origin(), fault.value(), subject.program(), subject.python()});
   }
   // These lines do not stop the unit, but systemd does not read them as they were meant.
   for (const facts::Setting& slip : subject.unit().slips()) {

@@ -275,7 +275,7 @@ void CheckNvrtc(const ProbedToolkit& probed, const probe::Result& nvrtc, Finding
   AddProbeCheck(CheckId::kNvrtcCompile, probed.name, nvrtc, findings);
   if (nvrtc.result() != v1::Check::FAIL) return;
   // NVRTC's log, or the loader, names the file.
-  const bool lacks_builtins = StrContains(nvrtc.evidence(), "builtins");
+  const bool lacks_builtins = StrContains(nvrtc.evidence(), "nvrtc-builtins");
   v1::Finding& finding = findings.Add(
       kError, lacks_builtins ? FindingId::kLoaderUnreachable : FindingId::kToolkitIncomplete,
       *probed.toolkit.nvrtc().rbegin(),

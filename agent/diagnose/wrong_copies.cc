@@ -129,6 +129,7 @@ void ReportStub(SubjectContext& context, const ProcessImage& image, const Loaded
   if (!finding.details().empty()) return;
   AddFileDetail(finding, "stub", file.path);
   AddDetail(finding, "real", real.empty() ? Format("no real {} is on this host", soname) : real);
+  AddInvolved(finding, {real});
 }
 
 // Reports a libcuda whose version does not fit the kernel module. A newer cuda-compat that does fit
@@ -160,6 +161,7 @@ void CheckDriverVersion(SubjectContext& context, const ProcessImage& image,
   AddInvolved(finding, {file.path});
   AddFileDetail(finding, "wins", file.binary->real);
   AddDetail(finding, "real", real.empty() ? "the driver's own libcuda.so.1 was not found" : real);
+  AddInvolved(finding, {real});
 }
 
 }  // namespace

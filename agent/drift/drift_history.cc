@@ -116,6 +116,8 @@ const v1::Drift* FindDrift(const Drifts& drifts, const v1::Drift& like) {
   return nullptr;
 }
 
+// Only the summary holds all that is known of a change. It is compared whole and never searched, so
+// a release that rewords it only tells each standing drift once more.
 bool ShowsSameChange(const v1::Drift& a, const v1::Drift& b) { return a.summary() == b.summary(); }
 
 StatusOr<DriftHistory> ReadDriftHistory(const Layout& layout) {

@@ -99,7 +99,7 @@ void AddEnvironmentTargets(const EnvironmentState& environment, std::vector<Targ
   }
 }
 
-void AddGoalTargets(const NodePlan& plan, std::vector<Target>& targets) {
+void AddDesiredPathTargets(const NodePlan& plan, std::vector<Target>& targets) {
   for (const DesiredPaths& desired : plan.desired_paths) {
     for (const auto& [path, entry] : desired.entries) {
       // Additions to an existing toolkit are many, and AddToolkitTargets covers their folders.
@@ -147,7 +147,7 @@ std::vector<Target> StackTargets(const NodePlan& plan) {
       WatchNames(layout.prefix, {"cuda", "cuda-*"}, kNamesOnly),
       WatchNames(layout.etc + "/alternatives", {"cuda", "cuda-*"}, kNamesOnly),
   };
-  AddGoalTargets(plan, targets);
+  AddDesiredPathTargets(plan, targets);
   AddLibraryTargets(plan, targets);
   if (!plan.stack().packages().empty()) {
     targets.push_back(WatchPath(layout.root + "/var/lib/dpkg/status", kNamesOnly));

@@ -65,16 +65,9 @@ std::string ModesOfParentFolders(const NodePlan& plan) {
   return modes;
 }
 
-// Whether the probe failed only because the loader found no driver.
-bool FailedForLackOfDriver(const Probe& probe, const probe::Result& result) {
-  // A program may print other things before the loader's message.
-  if (probe.request.has_program()) return StrContains(result.evidence(), kNoDriverError);
-  return result.evidence().starts_with(kNoDriverError);
-}
-
 stored::Evidence RunProbe(const Probe& probe, const LoaderCache& cache) {
   probe::Result result = probe.run ? probe.run() : RunInSandbox(probe.request);
-  if (probe.may_lack_driver && FailedForLackOfDriver(probe, result)) {
+  if (probe.may_lack_driver && StrContains(result.evidence(), kNoDriverError)) {
     result = ProbeResult(v1::Check::SKIPPED, "it needs the driver, and this node has none");
   }
   stored::Evidence evidence;

@@ -7,20 +7,20 @@
 namespace gpuform::controller {
 
 StatusOr<int> RunStatus(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kRead, options, console));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(FleetAccess::kRead, options, console));
   fleet->CheckStatus(options.verify);
   return console.Print(fleet->Reports(), View::kStatus);
 }
 
 StatusOr<int> RunDoctor(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const v1::DoctorRequest request, options.doctor.Request(options.local));
-  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kRead, options, console));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(FleetAccess::kRead, options, console));
   fleet->Doctor(request);
   return console.Print(fleet->Reports(), View::kDoctor);
 }
 
 StatusOr<int> RunGenerations(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kRead, options, console));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(FleetAccess::kRead, options, console));
   fleet->ListGenerations();
   return console.Print(fleet->Reports(), View::kGenerations);
 }

@@ -15,7 +15,7 @@ class PlannedPlaybook {
       : options_(options), user_(user), cache_(CacheFolder(), user.progress()), sources_(cache_) {}
 
   // Loads the playbook, connects to its hosts, resolves the lock, and has each node plan.
-  Status Plan(Intent intent) {
+  Status Plan(FleetAccess intent) {
     ASSIGN_OR_RETURN(loaded_, LoadPlaybook(options_, InventoryUse::kRequired));
     ASSIGN_OR_RETURN(const std::vector<StackSpec> stacks, ConnectWithinLimit(intent));
     ASSIGN_OR_RETURN(old_lock_, ReadLock(loaded_.playbook.LockPath()));
@@ -37,7 +37,7 @@ class PlannedPlaybook {
 
  private:
   // Connects to those of the playbook's hosts that --limit selects, and returns the stack of each.
-  StatusOr<std::vector<StackSpec>> ConnectWithinLimit(Intent intent) {
+  StatusOr<std::vector<StackSpec>> ConnectWithinLimit(FleetAccess intent) {
     ASSIGN_OR_RETURN(const std::vector<Host> limit, loaded_.inventory.Select(options_.hosts));
     std::map<std::string, const StackSpec*> stack_of;
     for (size_t i = 0; i < loaded_.hosts.size(); ++i) {
@@ -83,13 +83,13 @@ class PlannedPlaybook {
 
 StatusOr<RolloutPreview> PlanPlaybook(const Options& options, UserInterface& user) {
   PlannedPlaybook planned(options, user);
-  RETURN_IF_ERROR(planned.Plan(Intent::kRead));
+  RETURN_IF_ERROR(planned.Plan(FleetAccess::kRead));
   return PreviewRollout(planned.fleet(), planned.Command(), options);
 }
 
 StatusOr<ChangeResult> ApplyPlaybook(const Options& options, UserInterface& user) {
   PlannedPlaybook planned(options, user);
-  RETURN_IF_ERROR(planned.Plan(Intent::kChange));
+  RETURN_IF_ERROR(planned.Plan(FleetAccess::kChange));
   return RollOut(planned.fleet(), planned.Command(), options, user);
 }
 
@@ -99,7 +99,7 @@ StatusOr<ChangeResult> RollBackHosts(const Options& options, UserInterface& user
   if (options.to) rollback.set_to(*options.to);
   ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
-  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(hosts, Intent::kChange, options, user));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(hosts, FleetAccess::kChange, options, user));
   fleet->PlanSameForAll(request);
   return RollOut(*fleet, {.verb = kRollbackVerb, .inventory = inventory.hosts}, options, user);
 }
@@ -108,7 +108,7 @@ StatusOr<std::vector<HostReport>> CollectGarbage(const Options& options, UserInt
   v1::PlanRequest request;
   request.mutable_collect()->set_keep(options.keep);
   request.mutable_collect()->set_discard_local(options.discard_local);
-  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(Intent::kChange, options, user));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(FleetAccess::kChange, options, user));
   fleet->PlanSameForAll(request);
   ASSIGN_OR_RETURN(const bool agreed, AskForConsent(*fleet, "", options, user));
   if (agreed) fleet->ApplyAtOnce();

@@ -43,32 +43,35 @@ StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const O
     if (by_ssh(host)) return connections.OverSsh(host);
     auto agent = connections.OverTls(host);
     if (agent.ok() || on_tls_failure == TlsFailure::kFail) return agent;
-    return connections.OverSsh(host);
+    auto over_ssh = connections.OverSsh(host);
+    // The daemon did answer, so its refusal says more than a failed login does.
+    if (!over_ssh.ok() && IdOf(agent.status()) == FindingId::kAgentVersion) return agent;
+    return over_ssh;
   });
 }
 
-Fleet::Options FleetOptions(const Options& options, Intent intent) {
+Fleet::Options FleetOptions(const Options& options, FleetAccess access) {
   return {.hosts_at_once = options.parallel,
           .actor = Actor(),
-          .changing = intent == Intent::kChange,
+          .changing = access == FleetAccess::kChange,
           .wait = options.wait,
           .package_wait_seconds = options.package_wait};
 }
 
-StatusOr<std::unique_ptr<Fleet>> ConnectFleet(const std::vector<Host>& hosts, Intent intent,
+StatusOr<std::unique_ptr<Fleet>> ConnectFleet(const std::vector<Host>& hosts, FleetAccess access,
                                               const Options& options, UserInterface& user) {
   if (hosts.empty()) {
     return Invalid("no host is selected")
         .Fix("Check the hosts in the inventory, in the playbook and on the command line.");
   }
   ASSIGN_OR_RETURN(const Fleet::Connector connect, MakeConnector(hosts, options, user));
-  return std::make_unique<Fleet>(hosts, connect, FleetOptions(options, intent), user.progress());
+  return std::make_unique<Fleet>(hosts, connect, FleetOptions(options, access), user.progress());
 }
 
-StatusOr<std::unique_ptr<Fleet>> ConnectFleet(Intent intent, const Options& options,
+StatusOr<std::unique_ptr<Fleet>> ConnectFleet(FleetAccess access, const Options& options,
                                               UserInterface& user) {
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, SelectHosts(options));
-  return ConnectFleet(hosts, intent, options, user);
+  return ConnectFleet(hosts, access, options, user);
 }
 
 }  // namespace gpuform::controller

@@ -45,15 +45,15 @@ StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const O
                                          TlsFailure on_tls_failure = TlsFailure::kFail);
 
 // Whether a command only reads its hosts. One that changes them may undo an interrupted change.
-enum class Intent { kRead, kChange };
+enum class FleetAccess { kRead, kChange };
 
-Fleet::Options FleetOptions(const Options& options, Intent intent);
+Fleet::Options FleetOptions(const Options& options, FleetAccess access);
 
 // Connects to `hosts`. Fails if there are none, but not because one cannot be reached.
-StatusOr<std::unique_ptr<Fleet>> ConnectFleet(const std::vector<Host>& hosts, Intent intent,
+StatusOr<std::unique_ptr<Fleet>> ConnectFleet(const std::vector<Host>& hosts, FleetAccess access,
                                               const Options& options, UserInterface& user);
 // The same for the hosts that the options select.
-StatusOr<std::unique_ptr<Fleet>> ConnectFleet(Intent intent, const Options& options,
+StatusOr<std::unique_ptr<Fleet>> ConnectFleet(FleetAccess access, const Options& options,
                                               UserInterface& user);
 
 }  // namespace gpuform::controller

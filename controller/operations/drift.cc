@@ -14,7 +14,7 @@ namespace {
 StatusOr<std::vector<HostDrift>> AskEachHost(
     const std::vector<Host>& hosts, const std::function<StatusOr<v1::NodeState>(DriftClient)>& ask,
     const Options& options, UserInterface& user) {
-  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(hosts, Intent::kRead, options, user));
+  ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(hosts, FleetAccess::kRead, options, user));
   std::vector<HostDrift> results(hosts.size());
   fleet->ForEach([&](Fleet::Member& member, Progress::Task&) {
     ASSIGN_OR_RETURN(results[fleet->IndexOf(member)].state, ask(DriftClient(member.client())));

@@ -15,7 +15,7 @@ struct RepairTargets {
   std::unique_ptr<Enroller> enroller;
 };
 
-StatusOr<RepairTargets> ConnectForRepair(Intent intent, const Options& options,
+StatusOr<RepairTargets> ConnectForRepair(FleetAccess intent, const Options& options,
                                          UserInterface& user) {
   RepairTargets targets;
   ASSIGN_OR_RETURN(targets.inventory, LoadInventory(options));
@@ -37,7 +37,8 @@ StatusOr<RepairTargets> ConnectForRepair(Intent intent, const Options& options,
 }  // namespace
 
 StatusOr<std::vector<HostReport>> PlanRepair(const Options& options, UserInterface& user) {
-  ASSIGN_OR_RETURN(const RepairTargets targets, ConnectForRepair(Intent::kRead, options, user));
+  ASSIGN_OR_RETURN(const RepairTargets targets,
+                   ConnectForRepair(FleetAccess::kRead, options, user));
   RepairSession repair(*targets.fleet, targets.enroller.get(), options.repair.restart);
   repair.Diagnose();
   repair.PlanStacks(Cache(CacheFolder(), user.progress()));
@@ -45,7 +46,8 @@ StatusOr<std::vector<HostReport>> PlanRepair(const Options& options, UserInterfa
 }
 
 StatusOr<ChangeResult> RepairHosts(const Options& options, UserInterface& user) {
-  ASSIGN_OR_RETURN(const RepairTargets targets, ConnectForRepair(Intent::kChange, options, user));
+  ASSIGN_OR_RETURN(const RepairTargets targets,
+                   ConnectForRepair(FleetAccess::kChange, options, user));
   Fleet& fleet = *targets.fleet;
   RepairSession repair(fleet, targets.enroller.get(), options.repair.restart);
   // Asks for consent to the steps that are taken outside a rollout. RollOut asks for its own.

@@ -31,17 +31,9 @@ StatusOr<Strings> NamesToRevoke(const Options& options, const Authority& authori
   return names;
 }
 
-// Gives a host this controller's revocations. Returns false for a host that has no certificates,
-// and so needs none.
-StatusOr<bool> SendRevocations(const Host& host, bool by_ssh, Connections& connections) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Trust> trust, connections.trust());
-  if (!by_ssh) {
-    // This bypasses Trust::Connect, since a node that is itself revoked must still be told.
-    ASSIGN_OR_RETURN(const auto agent, AgentClient::OverTls(connections.logins().WithAddress(host),
-                                                            trust->credentials()));
-    RETURN_IF_ERROR(trust->ShareRevocations(*agent));
-    return true;
-  }
+// Returns false for a host that has no certificates, and so needs no revocations.
+StatusOr<bool> SendRevocationsOverSsh(const Host& host, const Trust& trust,
+                                      Connections& connections) {
   ASSIGN_OR_RETURN(HostLogin login,
                    HostLogin::Open(host, connections.logins(), connections.copies()));
   ASSIGN_OR_RETURN(RootShell* const shell, login.Shell());
@@ -49,9 +41,26 @@ StatusOr<bool> SendRevocations(const Host& host, bool by_ssh, Connections& conne
   if (!found.authority) return false;
   ASSIGN_OR_RETURN(const auto agent, login.StartAgent());
   ASSIGN_OR_RETURN(const Revocations merged,
-                   EnrollmentClient(*agent, found.tls_folder).Share(trust->revoked()));
-  if (merged.Includes(trust->revoked())) return true;
+                   EnrollmentClient(*agent, found.tls_folder).Share(trust.revoked()));
+  if (merged.Includes(trust.revoked())) return true;
   return Refused("the node's certificate authority is another one");
+}
+
+// Gives a host this controller's revocations. Returns false if it needs none.
+StatusOr<bool> SendRevocations(const Host& host, bool by_ssh, Connections& connections) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Trust> trust, connections.trust());
+  if (by_ssh) return SendRevocationsOverSsh(host, *trust, connections);
+  // This bypasses Trust::Connect, since a node that is itself revoked must still be told.
+  const auto agent =
+      AgentClient::OverTls(connections.logins().WithAddress(host), trust->credentials());
+  if (agent.ok()) {
+    RETURN_IF_ERROR(trust->ShareRevocations(**agent));
+    return true;
+  }
+  if (IdOf(agent.status()) != FindingId::kAgentVersion) return agent.status();
+  // A revocation cannot wait for the agent's upgrade.
+  if (auto told = SendRevocationsOverSsh(host, *trust, connections); told.ok()) return told;
+  return Error(agent.status()).In("it must be upgraded with `gpuform enroll` first");
 }
 
 }  // namespace

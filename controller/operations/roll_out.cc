@@ -52,18 +52,18 @@ StatusOr<std::vector<rollout::Policy>> StoredPolicies(const Fleet& fleet, Rollou
 }
 
 // `store` may be null for a command that has a playbook.
-StatusOr<RolloutSpec> TermsOf(const Fleet& fleet, const RolloutCommand& command,
-                              const Options& options, RolloutStore* store) {
-  RolloutSpec terms = {.hosts = command.inventory, .order = OrderOf(command, options)};
-  ASSIGN_OR_RETURN(terms.max_unavailable, BudgetFlag(options));
+StatusOr<RolloutSpec> SpecOf(const Fleet& fleet, const RolloutCommand& command,
+                             const Options& options, RolloutStore* store) {
+  RolloutSpec spec = {.hosts = command.inventory, .order = OrderOf(command, options)};
+  ASSIGN_OR_RETURN(spec.max_unavailable, BudgetFlag(options));
   if (command.loaded == nullptr) {
-    ASSIGN_OR_RETURN(terms.policies, StoredPolicies(fleet, *store));
-    return terms;
+    ASSIGN_OR_RETURN(spec.policies, StoredPolicies(fleet, *store));
+    return spec;
   }
-  rollout::Policy& policy = terms.policies.emplace_back(command.loaded->playbook.policy());
+  rollout::Policy& policy = spec.policies.emplace_back(command.loaded->playbook.policy());
   for (const Host& host : command.loaded->hosts) policy.add_hosts(host.name);
   for (const auto& [name, refusal] : command.loaded->refused) policy.add_hosts(name);
-  return terms;
+  return spec;
 }
 
 // Finds the programs of each host's drain commands, declines a host whose program is missing, and
@@ -89,11 +89,11 @@ void CheckDrains(Fleet& fleet, const Options& options) {
 }
 
 // A label that no host has is most likely mistyped, and it would silently lift a limit.
-std::string LabelWarnings(const RolloutSpec& terms) {
+std::string LabelWarnings(const RolloutSpec& spec) {
   std::string text;
-  const rollout::Policy& policy = terms.policies.front();
+  const rollout::Policy& policy = spec.policies.front();
   const auto check = [&](const char* key, const std::string& label, const std::string* value) {
-    const bool used = Any(terms.hosts, [&](const Host& host) {
+    const bool used = Any(spec.hosts, [&](const Host& host) {
       return host.labels.contains(label) && (value == nullptr || host.labels.at(label) == *value);
     });
     if (used) return;
@@ -127,17 +127,17 @@ Status RecordRefusals(const Fleet& fleet, const rollout::Order& order, uint32_t 
 
 // Stores the rollout, unless it has nothing to do; its id then stays 0. The checks are made again
 // within the transaction, since another command may have taken hosts while the user was asked.
-StatusOr<Rollout> StoreRollout(Fleet& fleet, const RolloutSpec& terms, RolloutStore& store) {
+StatusOr<Rollout> StoreRollout(Fleet& fleet, const RolloutSpec& spec, RolloutStore& store) {
   Rollout rollout;
   RETURN_IF_ERROR(store.Atomically([&] {
-    RETURN_IF_ERROR(DeclineHeldHosts(fleet, terms.order, store));
-    DeclineBrokenReplicas(fleet, terms);
-    rollout = BuildRollout(fleet, terms);
+    RETURN_IF_ERROR(DeclineHeldHosts(fleet, spec.order, store));
+    DeclineBrokenReplicas(fleet, spec);
+    rollout = BuildRollout(fleet, spec);
     RETURN_IF_ERROR(ClaimFromEarlierRollouts(fleet, rollout, store));
-    if (!terms.order.playbook().empty() && fleet.CountActive() > 0)
-      RETURN_IF_ERROR(store.SavePolicy(terms.order.playbook(), terms.policies.front()));
+    if (!spec.order.playbook().empty() && fleet.CountActive() > 0)
+      RETURN_IF_ERROR(store.SavePolicy(spec.order.playbook(), spec.policies.front()));
     if (rollout.HasWork()) RETURN_IF_ERROR(store.Create(rollout));
-    return RecordRefusals(fleet, terms.order, rollout.id, store);
+    return RecordRefusals(fleet, spec.order, rollout.id, store);
   }));
   return rollout;
 }
@@ -184,43 +184,43 @@ StatusOr<bool> AskForConsent(Fleet& fleet, const std::string& footer, const Opti
 
 StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& command,
                                         const Options& options) {
-  ASSIGN_OR_RETURN(const RolloutSpec terms, TermsOf(fleet, command, options, nullptr));
+  ASSIGN_OR_RETURN(const RolloutSpec spec, SpecOf(fleet, command, options, nullptr));
   CheckDrains(fleet, options);
-  DeclineBrokenReplicas(fleet, terms);
+  DeclineBrokenReplicas(fleet, spec);
   return RolloutPreview{.reports = fleet.Reports(),
-                        .schedule = ScheduleWithCurrentHealth(BuildRollout(fleet, terms), fleet),
-                        .warnings = LabelWarnings(terms),
+                        .schedule = ScheduleWithCurrentHealth(BuildRollout(fleet, spec), fleet),
+                        .warnings = LabelWarnings(spec),
                         .has_changes = fleet.CountChanging() > 0};
 }
 
 StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, const Options& options,
                                UserInterface& user) {
   ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(StateFolder()));
-  ASSIGN_OR_RETURN(RolloutSpec terms, TermsOf(fleet, command, options, &store));
+  ASSIGN_OR_RETURN(RolloutSpec spec, SpecOf(fleet, command, options, &store));
 
   // Leave out the hosts that cannot take part, so that the user is asked only about the others.
-  if (options.wait) RETURN_IF_ERROR(AwaitLiveRollouts(fleet, terms.order, store));
-  RETURN_IF_ERROR(DeclineHeldHosts(fleet, terms.order, store));
+  if (options.wait) RETURN_IF_ERROR(AwaitLiveRollouts(fleet, spec.order, store));
+  RETURN_IF_ERROR(DeclineHeldHosts(fleet, spec.order, store));
   CheckDrains(fleet, options);
-  DeclineBrokenReplicas(fleet, terms);
+  DeclineBrokenReplicas(fleet, spec);
 
   // Predicting the order asks every host for its health, so it is done only to be shown.
   std::string footer;
   if (user.ShowsPlans() && fleet.CountChanging() > 0) {
-    footer = OrderText(ScheduleWithCurrentHealth(BuildRollout(fleet, terms), fleet)) +
-             LabelWarnings(terms);
+    footer = OrderText(ScheduleWithCurrentHealth(BuildRollout(fleet, spec), fleet)) +
+             LabelWarnings(spec);
   }
   ASSIGN_OR_RETURN(const bool agreed, AskForConsent(fleet, footer, options, user));
   if (!agreed) return ChangeResult{fleet.Reports()};
   if (command.on_consent && fleet.CountActive() > 0) RETURN_IF_ERROR(command.on_consent());
   // An apply has only now written its lock.
   if (command.loaded != nullptr) {
-    terms.order.set_lock_sha256(Sha256OfFile(command.loaded->playbook.LockPath()).value_or(""));
+    spec.order.set_lock_sha256(Sha256OfFile(command.loaded->playbook.LockPath()).value_or(""));
   }
 
   fleet.VerifyUnchanged();
-  fleet.PrepareRollout(terms.order.token());
-  ASSIGN_OR_RETURN(Rollout rollout, StoreRollout(fleet, terms, store));
+  fleet.PrepareRollout(spec.order.token());
+  ASSIGN_OR_RETURN(Rollout rollout, StoreRollout(fleet, spec, store));
   if (rollout.id == 0) return ChangeResult{fleet.Reports()};
   WarnBeforeRollout(rollout, store, options, user);
 

@@ -44,6 +44,8 @@ HostHealth HealthFromStatus(const v1::Report& status, const rollout::Member& mem
 }
 
 HostHealth HealthFromError(const Status& error) {
+  // An agent that is too old cannot be asked, and its host may be down.
+  if (IdOf(error) == FindingId::kAgentVersion) return {Health::kPresumedDown, MessageOf(error)};
   return {absl::IsUnavailable(error) ? Health::kDown : Health::kUnknown, MessageOf(error)};
 }
 

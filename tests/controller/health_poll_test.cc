@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "controller/rollout/health.h"
 #include "tests/controller/schedule_fixtures.h"
 #include "tests/support.h"
 
@@ -30,5 +31,12 @@ TEST(HealthPoll, AsksHostsOutsideTheChangeOnlyUntilOneServes) {
   EXPECT_THAT(PredictedSwitches(schedule), ElementsAre(HasSubstr("last host")));
 }
 
+TEST(HealthPoll, AHostWhoseAgentIsTooOldToAskCountsAsDown) {
+  EXPECT_EQ(HealthFromError(Refused("too old").Id(FindingId::kAgentVersion)).health,
+            Health::kPresumedDown);
+  EXPECT_EQ(HealthFromError(Refused("no role").Id(FindingId::kTlsRole)).health, Health::kUnknown);
+}
+
 }  // namespace
+
 }  // namespace gpuform::controller
