@@ -32,9 +32,9 @@ TEST(HealthPoll, AsksHostsOutsideTheChangeOnlyUntilOneServes) {
 }
 
 TEST(HealthPoll, AHostWhoseAgentIsTooOldToAskCountsAsDown) {
-  EXPECT_EQ(HealthFromError(Refused("too old").Id(FindingId::kAgentVersion)).health,
+  EXPECT_EQ(HealthFromError(Refused("too old").Id(FindingId::kAgentVersion)).state,
             Health::kPresumedDown);
-  EXPECT_EQ(HealthFromError(Refused("no role").Id(FindingId::kTlsRole)).health, Health::kUnknown);
+  EXPECT_EQ(HealthFromError(Refused("no role").Id(FindingId::kTlsRole)).state, Health::kUnknown);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <google/protobuf/text_format.h>
 
 #include "agent/diagnose/faults.h"
+#include "common/findings.h"
 #include "tests/agent/diagnose/fake_host.h"
 
 namespace gpuform::agent::doctor_test {
@@ -74,6 +75,16 @@ echo "starting; now" && exec numactl --interleave=all python -m server "$@"
   // This host has no systemd to say whether it runs.
   EXPECT_EQ(AnswersOf(report.services(0)), "UNKNOWN NO NO");
   EXPECT_THAT(report.SerializeAsString(), Not(HasSubstr("hunter2")));
+}
+
+// The drift watch ties a unit to a drift by the paths that its findings involve.
+TEST(DoctorServices, AProgramThatHasVanishedIsInvolvedInTheFault) {
+  FakeHost host;
+  host.Unit("ExecStart=/opt/venv/bin/vllm serve");
+  const v1::Report report = host.Doctor({.unit = "server"});
+  EXPECT_TRUE(Any(report.findings(), [](const v1::Finding& finding) {
+    return finding.id() == FindingId::kServiceEnvironment && Involves(finding, "/opt/venv");
+  })) << report.DebugString();
 }
 
 TEST(DoctorServices, SettingsThatAServiceLacks) {
