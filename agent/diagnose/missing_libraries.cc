@@ -137,6 +137,14 @@ bool IsBuiltForOtherCuda(const SubjectContext& context, const Strings& owners) {
   });
 }
 
+// Says that the subject's user may not read the library, or the folders that may hold it.
+void AddDeniedAccess(const SubjectContext& context, bool exists, CauseAndFix& advice) {
+  advice.cause = Format("The user {} may not read {}. {}", context.subject.user().name(),
+                        JoinSome(context.model.denied()), exists ? "" : advice.cause);
+  if (exists)
+    advice.fix = "Let that user alone read it (setfacl), or install it where that user can.";
+}
+
 void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
                           const LibraryDemand& need) {
   Strings copies = context.copies.Of(soname);
@@ -157,12 +165,7 @@ void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
       !copies.empty() && (is_denied || !absl::IsNotFound(context.model.Read(copies[0]).status()));
   CauseAndFix advice =
       exists ? ExplainUnreachable(context, soname, copies[0]) : ExplainAbsent(context, soname);
-  if (is_denied) {
-    advice.cause = Format("The user {} may not read {}. {}", context.subject.user().name(),
-                          JoinSome(denied), exists ? "" : advice.cause);
-    if (exists)
-      advice.fix = "Let that user alone read it (setfacl), or install it where that user can.";
-  }
+  if (is_denied) AddDeniedAccess(context, exists, advice);
   const std::string summary = Format(
       "{} {} {}, which is {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need",
       soname, exists ? "on this host but out of the loader's reach" : "not on this host");

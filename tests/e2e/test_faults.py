@@ -28,6 +28,9 @@ SCENARIOS = [
 ONE_SIDED = {"rejected", "records", "recovery"}
 # Without --heavy, a seeded one in this many of the crashes during recovery is followed.
 RECOVERY_SAMPLE = 16
+# These survey a unit in many child processes, so without --heavy their first faults are sampled too.
+COSTLY = {"service", "caches"}
+FIRST_SAMPLE = 6
 
 
 def faults(*arguments, **options):
@@ -37,11 +40,14 @@ def faults(*arguments, **options):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_node_ends_wholly_old_or_wholly_new(scenario, heavy):
     options = [] if heavy else [f"sample={RECOVERY_SAMPLE}"]
+    is_sampled = scenario in COSTLY and not heavy
+    options += [f"first-sample={FIRST_SAMPLE}"] if is_sampled else []
     options += ["copied-agent"] if scenario == "install" else []
     output = faults(scenario, *options, "crashes=2", "EIO", "ENOSPC").stdout
     counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
     print(scenario, counts)
-    assert min(counts["EIO"], counts["ENOSPC"]) >= counts["points"] > 0
+    least = counts["points"] // (2 * FIRST_SAMPLE) if is_sampled else counts["points"]
+    assert min(counts["EIO"], counts["ENOSPC"]) >= least > 0
     assert counts["points_in_recovery"] > 0
     assert scenario in ONE_SIDED or min(counts["old"], counts["new"]) > 0
 

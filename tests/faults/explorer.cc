@@ -101,7 +101,7 @@ void Explorer::Crash(int crashes, size_t one_in) {
   for (const Wreck& wreck : wrecks) met_.insert(MeaningOf(wreck.disk));
 
   std::set<size_t> traced;
-  std::mt19937 random(1);
+  wrecks = Sample(wrecks, first_one_in_);
   for (int crash = 1; !wrecks.empty(); ++crash) {
     counts_[crash == 1 ? "disks" : "disks_in_recovery"] += wrecks.size();
     std::vector<Wreck> next;
@@ -111,9 +111,7 @@ void Explorer::Crash(int crashes, size_t one_in) {
       const Side side = Recover(wreck, goes_on ? &next : nullptr);
       if (crash == 1 && side != Side::kEither) ++counts_[side == Side::kOld ? "old" : "new"];
     }
-    wrecks.clear();
-    std::ranges::sample(next, std::back_inserter(wrecks),
-                        static_cast<ptrdiff_t>((next.size() + one_in - 1) / one_in), random);
+    wrecks = Sample(next, one_in);
   }
 }
 
@@ -128,7 +126,8 @@ void Explorer::Fail(int error) {
     const auto decide = [&](const Call& call) {
       if (!Drive::Holds(call.path)) return 0;
       if (const std::string point = points.Next(call);
-          failed.empty() && done.insert(point).second) {
+          failed.empty() && std::hash<std::string>()(point) % first_one_in_ == 0 &&
+          done.insert(point).second) {
         failed = point;
         is_full = error == ENOSPC;
         return error;
@@ -147,6 +146,13 @@ void Explorer::Fail(int error) {
     judge_.CheckReport(report, error, wreck.disk, RecoverWithAndWithoutPower(wreck));
     Collect(wreck.story);
   }
+}
+
+std::vector<Explorer::Wreck> Explorer::Sample(const std::vector<Wreck>& wrecks, size_t one_in) {
+  std::vector<Wreck> chosen;
+  const auto count = static_cast<ptrdiff_t>((wrecks.size() + one_in - 1) / one_in);
+  std::ranges::sample(wrecks, std::back_inserter(chosen), count, std::mt19937(1));
+  return chosen;
 }
 
 void Explorer::Collect(const std::string& story) {

@@ -10,8 +10,12 @@ namespace gpuform::agent::faults {
 
 class Explorer {
  public:
-  Explorer(const Scenario& scenario, bool disk_lies)
-      : scenario_(scenario), drive_(!disk_lies), judge_(scenario, drive_) {}
+  // Of the first faults it follows a seeded one in `first_one_in`.
+  Explorer(const Scenario& scenario, bool disk_lies, size_t first_one_in)
+      : scenario_(scenario),
+        first_one_in_(first_one_in),
+        drive_(!disk_lies),
+        judge_(scenario, drive_) {}
 
   // A kill and a power cut before each point of the command, and before each point of the
   // recoveries from those, until the node has gone down `crashes` times. Of the crashes
@@ -38,10 +42,13 @@ class Explorer {
   Side Recover(const Wreck& wreck, std::vector<Wreck>* wrecks = nullptr);
   // For a command that has ended: a power cut must not take back what it has reported.
   Side RecoverWithAndWithoutPower(const Wreck& wreck);
+  // Keeps a seeded one in `one_in`, and at least one.
+  static std::vector<Wreck> Sample(const std::vector<Wreck>& wrecks, size_t one_in);
   void Collect(const std::string& story);
   bool HasSeenEnough() const;
 
   const Scenario& scenario_;
+  const size_t first_one_in_;
   Drive drive_;
   Judge judge_;
   // By MeaningOf.

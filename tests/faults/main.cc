@@ -1,4 +1,5 @@
-// faults SCENARIO [crashes=N] [sample=N] [EIO] [ENOSPC] [copied-agent] [lying-disk]
+// faults SCENARIO [crashes=N] [sample=N] [first-sample=N] [EIO] [ENOSPC] [copied-agent]
+// [lying-disk]
 //
 // Breaks the agent's real engine at every point of one scenario, in a root of its own. It prints a
 // line `NAME COUNT` for each thing that it counted, and exits with 1 if it found a fault.
@@ -24,16 +25,20 @@ std::optional<uint64_t> NumberAfter(std::string_view prefix, const Strings& opti
   return std::nullopt;
 }
 
+uint64_t OneIn(std::string_view prefix, const Strings& options) {
+  return std::max<uint64_t>(NumberAfter(prefix, options).value_or(1), 1);
+}
+
 int Explore(const Scenario& scenario, const Strings& options) {
-  Explorer explorer(scenario, Contains(options, "lying-disk"));
-  const uint64_t one_in = std::max<uint64_t>(NumberAfter("sample=", options).value_or(1), 1);
+  Explorer explorer(scenario, Contains(options, "lying-disk"), OneIn("first-sample=", options));
+
   for (const std::string& option : options) {
     if (const auto crashes = NumberAfter("crashes=", {option})) {
-      explorer.Crash(static_cast<int>(*crashes), one_in);
+      explorer.Crash(static_cast<int>(*crashes), OneIn("sample=", options));
     } else if (option == "EIO" || option == "ENOSPC") {
       explorer.Fail(option == "EIO" ? EIO : ENOSPC);
     } else if (option != "lying-disk" && option != "copied-agent" &&
-               !NumberAfter("sample=", {option})) {
+               !NumberAfter("sample=", {option}) && !NumberAfter("first-sample=", {option})) {
       Must(Invalid("there is no option '{}'", option));
     }
   }

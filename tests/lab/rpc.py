@@ -12,6 +12,7 @@ from lab.programs import TOP
 PROTO = TOP / "proto"
 FILES = sorted(str(file.relative_to(PROTO)) for file in PROTO.rglob("*.proto"))
 OK, PERMISSION_DENIED, RESOURCE_EXHAUSTED, UNIMPLEMENTED, UNAUTHENTICATED = 0, 7, 8, 12, 16
+CURL_STREAM_WAS_RESET = (18, 92)
 
 
 def protoc(*arguments, data=b""):
@@ -62,19 +63,31 @@ def call(node, folder, method, request="", first_only=False, encoding=None):
     command += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
     command += ["-H", f"grpc-encoding: {encoding}"] if encoding else []
     command += ["--cert", folder / "cert.pem", "--key", folder / "key.pem"] if folder else []
+    command += [f"https://{node.address}:7447/{method}"]
+    framed = bytes([bool(encoding)]) + len(body).to_bytes(4) + body
+    # An agent that refuses a call before curl has sent the request resets the stream, and curl then
+    # drops the answer. A small request soon wins that race.
+    for _ in range(200 if len(body) < 1024 else 1):
+        answer, exit_status = run_curl(command, framed, first_only)
+        if answer.status is not None or exit_status not in CURL_STREAM_WAS_RESET:
+            break
+    return answer
+
+
+def run_curl(command, request, first_only):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([*command, f"https://{node.address}:7447/{method}"], **pipes) as curl:
-        curl.stdin.write(bytes([bool(encoding)]) + len(body).to_bytes(4) + body)
+    with subprocess.Popen(command, **pipes) as curl:
+        curl.stdin.write(request)
         curl.stdin.close()
         message = b""
         while frame := curl.stdout.read(5):
             message = curl.stdout.read(int.from_bytes(frame[1:]))
             if first_only:
                 curl.terminate()
-                return Answer(OK, "", message)
+                return Answer(OK, "", message), 0
         headers = dict(re.findall(r"(grpc-\w+): (.*)\r", curl.stderr.read().decode()))
     status = int(headers["grpc-status"]) if "grpc-status" in headers else None
-    return Answer(status, headers.get("grpc-message", ""), message)
+    return Answer(status, headers.get("grpc-message", ""), message), curl.returncode
 
 
 def ask(node, folder, method, request=""):
