@@ -180,6 +180,18 @@ std::string Tidy(const std::string& path) {
   return RealPath(Parent(path)).value_or("") + "/" + BaseName(path);
 }
 
+// The libraries below `root` that the real loader had after each load that succeeded.
+Strings LoadsSeenIn(const std::string& output, const std::string& root) {
+  Strings seen;
+  for (const std::string& line : Split(output, "\n")) {
+    if (line == "loaded") seen.push_back(line);
+    if (line.starts_with(root) && line.ends_with(".so")) seen.push_back(Tidy(line));
+  }
+  // What follows the last success is the error's text.
+  while (!seen.empty() && seen.back() != "loaded") seen.pop_back();
+  return seen;
+}
+
 TEST(LoaderModel, AgreesWithTheRealLoaderOnRandomGraphs) {
   Graphs graphs;
   std::map<Route, int> routes;
@@ -193,13 +205,7 @@ TEST(LoaderModel, AgreesWithTheRealLoaderOnRandomGraphs) {
                          "LD_PRELOAD=" + settings.preload};
     arguments.insert(arguments.end(), command.begin(), command.end());
     const ProcessResult real = Must(gpuform::Run({.arguments = arguments}));
-    Strings seen;
-    for (const std::string& line : Split(real.output, "\n")) {
-      if (line == "loaded") seen.push_back(line);
-      if (line.starts_with(tree.Path()) && line.ends_with(".so")) seen.push_back(Tidy(line));
-    }
-    // What follows the last success is the error's text.
-    while (!seen.empty() && seen.back() != "loaded") seen.pop_back();
+    const Strings seen = LoadsSeenIn(real.output, tree.Path());
 
     LoaderModel model(settings);
     ProcessImage image(model);

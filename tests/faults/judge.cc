@@ -137,28 +137,29 @@ Judge::Picture Judge::PictureOf(const Disk& disk) {
   return picture;
 }
 
+Strings Judge::Differences(const Picture& now, const Picture& side) const {
+  Strings found;
+  for (const auto& [path, digest] : now.facts) {
+    // An archive stays after a failed change, so that the next try need not send it.
+    const bool is_sent = Parent(path) == NodeLayout().Blobs() && new_.facts.contains(path) &&
+                         new_.facts.at(path) == digest;
+    if (!side.facts.contains(path) && !is_sent) found.push_back(path + " is left over");
+  }
+  for (const auto& [path, digest] : side.facts) {
+    const auto there = now.facts.find(path);
+    const bool was_sent = Parent(path) == NodeLayout().Blobs() && !old_.facts.contains(path);
+    if (there == now.facts.end() && was_sent && scenario_.outcome == v1::Report::ROLLED_BACK)
+      continue;
+    if (there == now.facts.end() || there->second != digest)
+      found.push_back(path + (there == now.facts.end() ? " is missing" : " differs"));
+  }
+  return found;
+}
+
 Side Judge::SideOf(const Disk& disk) {
   const Picture now = PictureOf(disk);
-  const auto differences = [&](const Picture& side) {
-    Strings found;
-    for (const auto& [path, digest] : now.facts) {
-      // An archive stays after a failed change, so that the next try need not send it.
-      const bool is_sent = Parent(path) == NodeLayout().Blobs() && new_.facts.contains(path) &&
-                           new_.facts.at(path) == digest;
-      if (!side.facts.contains(path) && !is_sent) found.push_back(path + " is left over");
-    }
-    for (const auto& [path, digest] : side.facts) {
-      const auto there = now.facts.find(path);
-      const bool was_sent = Parent(path) == NodeLayout().Blobs() && !old_.facts.contains(path);
-      if (there == now.facts.end() && was_sent && scenario_.outcome == v1::Report::ROLLED_BACK)
-        continue;
-      if (there == now.facts.end() || there->second != digest)
-        found.push_back(path + (there == now.facts.end() ? " is missing" : " differs"));
-    }
-    return found;
-  };
-  const Strings from_old = differences(old_);
-  const Strings from_new = differences(new_);
+  const Strings from_old = Differences(now, old_);
+  const Strings from_new = Differences(now, new_);
   if (from_old.empty() != from_new.empty()) return from_old.empty() ? Side::kOld : Side::kNew;
   if (!from_old.empty()) {
     const bool is_nearer_old = from_old.size() <= from_new.size();

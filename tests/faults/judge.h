@@ -49,6 +49,8 @@ class Judge {
   };
 
   static Picture PictureOf(const Disk& disk);
+  // How the node `now` differs from one of its two allowed ends.
+  Strings Differences(const Picture& now, const Picture& side) const;
   Side SideOf(const Disk& disk);
   void CheckStateFolder(const Disk& disk);
 
