@@ -105,7 +105,7 @@ StatusOr<v1::Report> ApplyGc(const Layout& layout, Records& records,
 // becomes that of the last transaction that ran.
 Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan plan,
                                  const std::string& actor, PackagePhases& packages,
-                                 const Progress& progress, v1::Report& report) {
+                                 const ProgressCallback& progress, v1::Report& report) {
   RETURN_IF_ERROR(ArmBootRecovery(plan.layout()));
   if (!plan.state.packages.installs.empty()) {
     ASSIGN_OR_RETURN(plan, packages.InstallAndReplan(plan, records));
@@ -131,7 +131,7 @@ Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan 
 // Runs the change, and reports its errors and the packages that it leaves behind.
 v1::Report RunAndReportChange(Store& store, const Records& records, NodePlan plan,
                               const v1::ApplyRequest& request, const std::string& actor,
-                              const Progress& progress) {
+                              const ProgressCallback& progress) {
   PackagePhases packages(store, plan.layout(), plan.snapshot().gpus, request, actor, progress);
   v1::Report report;
   if (const Status done = RunPackagesAndTransaction(store, records, std::move(plan), actor,

@@ -2,6 +2,7 @@
 
 #include "agent/applying/step_runner.h"
 #include "agent/planning/planner.h"
+#include "agent/planning/request_intent.h"
 #include "agent/resources/package_step.h"
 #include "agent/verifying/baseline_records.h"
 #include "common/findings.h"
@@ -48,10 +49,7 @@ StatusOr<NodePlan> PackagePhases::RemoveAndReplan(const std::vector<SimulatedOrd
   RETURN_IF_ERROR(
       RunPackagesAndUpdateBaselines(layout_, gpus_, [&] { return RunOrders(removals); }));
   ASSIGN_OR_RETURN(records, Store::Read(layout_.Database()));
-  v1::PlanRequest again;
-  *again.mutable_stack() = records.LiveStack();
-  *again.mutable_accept() = records.node.accept();
-  return PlanChange(layout_, gpus_, records, again);
+  return PlanChange(layout_, gpus_, records, RepairRequest(records.LiveStack(), records));
 }
 
 void PackagePhases::AddToReport(v1::Report& report) const {

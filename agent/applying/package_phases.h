@@ -12,7 +12,7 @@ namespace gpuform::agent {
 class PackagePhases {
  public:
   PackagePhases(Store& store, Layout layout, probe::Gpus gpus, const v1::ApplyRequest& request,
-                const std::string& actor, const Progress& progress)
+                const std::string& actor, const ProgressCallback& progress)
       : store_(store),
         layout_(std::move(layout)),
         gpus_(std::move(gpus)),
@@ -38,7 +38,7 @@ class PackagePhases {
   const probe::Gpus gpus_;
   const v1::ApplyRequest& request_;
   const std::string& actor_;
-  const Progress& progress_;
+  const ProgressCallback& progress_;
   // The plan's lines for the installs.
   std::vector<v1::Change> lines_;
   // The packages that this change has installed so far.

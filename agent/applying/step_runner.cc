@@ -75,10 +75,11 @@ Status AddSteps(std::vector<stored::Action> steps, stored::Journal& journal) {
   return OkStatus();
 }
 
-Status TakeSteps(const stored::Journal& journal, const StepContext& context) {
+Status TakeSteps(const stored::Journal& journal, const StepContext& context,
+                 const std::string& activity) {
   ASSIGN_OR_RETURN(const StepGroups groups, GroupSteps(journal));
   RETURN_IF_ERROR(TakeEach(groups.stops, context));
-  if (journal.phase() == stored::Journal::SWITCHING) context.progress("switching");
+  if (!activity.empty()) context.progress(activity);
   RETURN_IF_ERROR(TakeEach(groups.changes, context));
   RETURN_IF_ERROR(TakeEach(groups.refreshes, context));
   RETURN_IF_ERROR(SyncStepFolders(groups, context.layout));

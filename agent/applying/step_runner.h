@@ -10,8 +10,9 @@ namespace gpuform::agent {
 Status AddSteps(std::vector<stored::Action> steps, stored::Journal& journal);
 
 // Takes the steps, and stops at the first that fails. After success they survive a power cut.
-// The journal must have been stored first.
-Status TakeSteps(const stored::Journal& journal, const StepContext& context);
+// The journal must have been stored first. `activity` is shown once the services have stopped.
+Status TakeSteps(const stored::Journal& journal, const StepContext& context,
+                 const std::string& activity = "");
 
 // Durably undoes whichever steps were taken. One that cannot be undone does not stop the others,
 // and the first error is returned. Safe to repeat, and to cut short anywhere.

@@ -45,7 +45,7 @@ void ExplainDriftDuringChange(const v1::Stack& stack, v1::Report& report) {
 class Transaction {
  public:
   Transaction(Store& store, const Records& records, NodePlan plan, const std::string& actor,
-              const Progress& progress)
+              const ProgressCallback& progress)
       : store_(store),
         next_(records),
         plan_(std::move(plan)),
@@ -175,7 +175,7 @@ class Transaction {
     switching.mutable_records()->Assign(plan_.trees.built.begin(), plan_.trees.built.end());
     RETURN_IF_ERROR(store_.Put(switching));
     journal_ = std::move(switching);
-    return TakeSteps(journal_, {plan_.layout(), progress_});
+    return TakeSteps(journal_, {plan_.layout(), progress_}, "switching");
   }
 
   // Checks the new live stack as `status` would, but for its services. Returns what it observed.
@@ -281,7 +281,7 @@ class Transaction {
   // The node's records as the commit will leave them.
   Records next_;
   NodePlan plan_;
-  const Progress& progress_;
+  const ProgressCallback& progress_;
   // The journal as it was last stored.
   stored::Journal journal_;
   // The checks of the latest phase.
@@ -295,12 +295,12 @@ class Transaction {
 }  // namespace
 
 v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
-                          const std::string& actor, const Progress& progress) {
+                          const std::string& actor, const ProgressCallback& progress) {
   return Transaction(store, records, std::move(plan), actor, progress).Run();
 }
 
 v1::Report StageAhead(Store& store, const Records& records, NodePlan plan, const std::string& actor,
-                      const Progress& progress) {
+                      const ProgressCallback& progress) {
   return Transaction(store, records, std::move(plan), actor, progress).StageOnly();
 }
 

@@ -14,11 +14,11 @@ namespace gpuform::agent {
 // Makes the change, or undoes it. The report has the outcome, the checks of the last phase that
 // ran, and why the change stopped.
 v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
-                          const std::string& actor, const Progress& progress);
+                          const std::string& actor, const ProgressCallback& progress);
 
 // Only builds and verifies the new trees, and records them, so that the change finds them built.
 // The outcome is UNCHANGED or REFUSED.
 v1::Report StageAhead(Store& store, const Records& records, NodePlan plan, const std::string& actor,
-                      const Progress& progress);
+                      const ProgressCallback& progress);
 
 }  // namespace gpuform::agent

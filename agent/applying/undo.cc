@@ -10,7 +10,7 @@ Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) 
   // The journal's writer may have died before syncing it, and a power cut in the middle of this
   // undo must not lose it.
   Status result = store.Sync();
-  const Progress silent = [](const std::string&) {};
+  const ProgressCallback silent = [](const std::string&) {};
   result.Update(UndoSteps(journal, {layout, silent}));
   const StatusOr<Strings> left = result.ok() ? DeleteJournalPaths(store, layout, journal) : result;
   // A journal from a newer agent has a fix of its own: this agent could never finish that undo.

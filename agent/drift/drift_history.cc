@@ -9,6 +9,7 @@
 #include "agent/drift/clock_step.h"
 #include "agent/host/log.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 
 namespace gpuform::agent {
 namespace {
@@ -116,9 +117,19 @@ const v1::Drift* FindDrift(const Drifts& drifts, const v1::Drift& like) {
   return nullptr;
 }
 
-// Only the summary holds all that is known of a change. It is compared whole and never searched, so
-// a release that rewords it only tells each standing drift once more.
+// Only the summary holds all that is known of a change. One program words one change in one way.
 bool ShowsSameChange(const v1::Drift& a, const v1::Drift& b) { return a.summary() == b.summary(); }
+
+const v1::Drift* FindRecorded(const DriftHistory& history, const v1::Drift& drift) {
+  const v1::Drift* old = FindDrift(history.drifts(), drift);
+  if (old == nullptr) return nullptr;
+  // Another release may have worded the same change differently, so its files must tell.
+  const bool is_same = history.worded_by() == ProgramVersion()
+                           ? ShowsSameChange(*old, drift)
+                           : old->path_count() == drift.path_count() &&
+                                 std::ranges::equal(old->paths(), drift.paths());
+  return is_same ? old : nullptr;
+}
 
 StatusOr<DriftHistory> ReadDriftHistory(const Layout& layout) {
   return ParseHistory(layout, ReadFile(HistoryFile(layout)));
@@ -178,7 +189,7 @@ void SetHold(DriftHistory& history, const v1::HoldRequest& request, int64_t now)
 void RecordDrifts(DriftHistory& history, const Drifts& found, int64_t began, int64_t now) {
   // A scan that seems to have begun in the future shows only that the clock was set back.
   if (history.as_of() > began && history.as_of() <= now) return;
-  bool differs = false;
+  bool differs = !history.drifts().empty() && history.worded_by() != ProgramVersion();
   // A drift has come or gone, as opposed to one that has only changed further.
   bool came_or_went = false;
   for (const v1::Drift& old : history.drifts()) {
@@ -187,16 +198,16 @@ void RecordDrifts(DriftHistory& history, const Drifts& found, int64_t began, int
     differs = came_or_went = true;
   }
   for (const v1::Drift& drift : found) {
-    const v1::Drift* old = FindDrift(history.drifts(), drift);
-    if (old != nullptr && ShowsSameChange(*old, drift)) continue;
+    if (FindRecorded(history, drift) != nullptr) continue;
     AddEvent(history, Event::DRIFTED,
              drift.summary() + (drift.consequence().empty() ? "" : "; " + drift.consequence()),
              now);
     differs = true;
-    came_or_went |= old == nullptr;
+    came_or_went |= FindDrift(history.drifts(), drift) == nullptr;
   }
   if (!differs) return;
   history.set_as_of(began);
+  history.set_worded_by(std::string(ProgramVersion()));
   *history.mutable_drifts() = found;
   // Edits can hold the values of a service's variables, which must not be stored here.
   for (v1::Drift& drift : *history.mutable_drifts()) drift.clear_edits();

@@ -25,8 +25,10 @@ int64_t WallClock();
 bool IsSameDrift(const v1::Drift& a, const v1::Drift& b);
 // Returns the element for which IsSameDrift holds, or null.
 const v1::Drift* FindDrift(const Drifts& drifts, const v1::Drift& like);
-// Whether the two have the same summary, in which case the second is not a new event.
+// Whether two scans by this program found the same change.
 bool ShowsSameChange(const v1::Drift& a, const v1::Drift& b);
+// The history's record of `drift`. Null if it has none, or if more has changed since.
+const v1::Drift* FindRecorded(const DriftHistory& history, const v1::Drift& drift);
 
 // Returns an empty history if there is no file. A damaged file is an error, since it may have
 // recorded a hold.

@@ -15,7 +15,7 @@ bool TreeHasSilentDamage(const stored::Tree& tree, RateLimitedHasher& hasher) {
       const std::string path = tree.folder() + "/" + file.path();
       // A file whose metadata has changed is hashed by every scan, and so needs no help from here.
       if (!file.link().empty() || StampOf(path) != part.stamps(i)) continue;
-      // Check the stamp again: the file may have been written while it recorded hashed.
+      // Check the stamp again: the file may have been written while it was being hashed.
       if (hasher.Hash(path) != file.sha256() && StampOf(path) == part.stamps(i)) return true;
     }
   }

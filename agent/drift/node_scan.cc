@@ -78,8 +78,7 @@ void AddOrigins(const Layout& layout, const watch::Job& job, int64_t began, Drif
   const DriftHistory history = ReadDriftHistory(layout).value_or(DriftHistory());
   for (v1::Drift& drift : drifts) {
     // A folder's ctime moves on and logs are rotated, so the first answers are the best.
-    const v1::Drift* known = FindDrift(history.drifts(), drift);
-    if (known != nullptr && ShowsSameChange(*known, drift)) {
+    if (const v1::Drift* known = FindRecorded(history, drift)) {
       drift.set_changed_at(known->changed_at());
       drift.set_noticed_at(known->noticed_at());
       drift.set_by(known->by());

@@ -169,6 +169,8 @@ std::string AllowCommand(const ScopeAtRisk& scope) {
   return command;
 }
 
+Status Reload() { return Systemctl({"daemon-reload"}, std::chrono::minutes(5)).status(); }
+
 }  // namespace
 
 std::string CharDevice::Path() const { return Format("/dev/char/{}:{}", major, minor); }
@@ -195,17 +197,16 @@ Status CheckReloadIsSafe() {
       .Id(FindingId::kServiceReload)
       .Fix(
           "Wait until those containers have ended. Or, if they are meant to have those devices, "
-          "tell "
-          "systemd so with these commands, which stop nothing:\n{}",
+          "tell systemd so with these commands, which stop nothing:\n{}",
           Join(commands, "\n"));
 }
 
 Status ReloadSystemd() {
   RETURN_IF_ERROR(CheckReloadIsSafe());
-  return Systemctl({"daemon-reload"}, std::chrono::minutes(5)).status();
+  return Reload();
 }
 
-Status ReloadSystemdKeepingGpus() {
+Status MakeReloadSafe() {
   ASSIGN_OR_RETURN(const std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
   for (const ScopeAtRisk& scope : scopes) {
     // Setting the property also rebuilds the filter, so adding only some devices would cut off the
@@ -215,7 +216,12 @@ Status ReloadSystemdKeepingGpus() {
     if (Systemctl(AllowArguments(scope)).ok())
       LogInfo(Format("added the GPUs of {} to its DeviceAllow, before a reload", scope.unit));
   }
-  return ReloadSystemd();
+  return scopes.empty() ? OkStatus() : CheckReloadIsSafe();
+}
+
+Status ReloadSystemdKeepingGpus() {
+  RETURN_IF_ERROR(MakeReloadSafe());
+  return Reload();
 }
 
 }  // namespace gpuform::agent

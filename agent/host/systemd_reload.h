@@ -22,9 +22,13 @@ Status CheckReloadIsSafe();
 // `systemctl daemon-reload`, unless CheckReloadIsSafe refuses.
 Status ReloadSystemd();
 
-// For a reload that it is too late to refuse: in an undo, or after services were stopped. It first
-// adds to each scope's DeviceAllow those devices of the host that were mounted into its container.
-// A device node that the container could have made itself is never added, so this can still refuse.
+// For a reload that gpuform cannot refuse: one in an undo, after services were stopped, or by a
+// package's script. Adds to each scope's DeviceAllow those devices of the host that were mounted
+// into its container. A device node that the container could have made itself is never added, so
+// this can still refuse as CheckReloadIsSafe does.
+Status MakeReloadSafe();
+
+// MakeReloadSafe, and then `systemctl daemon-reload`.
 Status ReloadSystemdKeepingGpus();
 
 struct CharDevice {

@@ -125,4 +125,11 @@ StatusOr<Intent> IntentOf(const v1::PlanRequest& request, const Records& records
   return intent;
 }
 
+v1::PlanRequest RepairRequest(const v1::Stack& stack, const Records& records) {
+  v1::PlanRequest request;
+  *request.mutable_stack() = stack;
+  *request.mutable_accept() = records.node.accept();
+  return request;
+}
+
 }  // namespace gpuform::agent

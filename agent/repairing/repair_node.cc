@@ -3,6 +3,7 @@
 #include "agent/host/identity.h"
 #include "agent/inspect/existing_toolkit.h"
 #include "agent/planning/planner.h"
+#include "agent/planning/request_intent.h"
 #include "agent/verifying/gate.h"
 #include "agent/verifying/rehearsal.h"
 #include "common/folder.h"
@@ -28,10 +29,8 @@ StatusOr<v1::Report> LocalRepairNode::DiagnoseLiveStack() const {
 }
 
 StatusOr<StackPreview> LocalRepairNode::Preview(const v1::Stack& stack) const {
-  v1::PlanRequest request;
-  *request.mutable_stack() = stack;
-  *request.mutable_accept() = records_.node.accept();
-  ASSIGN_OR_RETURN(NodePlan plan, PlanChange(layout_, gpus_, records_, request));
+  ASSIGN_OR_RETURN(NodePlan plan,
+                   PlanChange(layout_, gpus_, records_, RepairRequest(stack, records_)));
   const auto is_about_files = [](const v1::Change& line) {
     return line.resource() != kStackResource;
   };

@@ -24,8 +24,7 @@ v1::Report RestoreActiveStack(const Layout& layout, bool may_restart, const Stri
     RETURN_IF_ERROR(Reservation::Admit(layout.ReservationFile(), ""));
     v1::ApplyRequest request;
     v1::PlanRequest& wanted = *request.mutable_request();
-    *wanted.mutable_stack() = records.LiveStack();
-    *wanted.mutable_accept() = records.node.accept();
+    wanted = RepairRequest(records.LiveStack(), records);
     for (const v1::Service& service : wanted.stack().services()) {
       if (Contains(affected, service.unit())) wanted.add_restart(service.unit());
     }

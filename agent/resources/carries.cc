@@ -162,7 +162,7 @@ Resource CarriesResource() {
   return {
       .plan_effects = PlanCarries,
       // The rehearsal shows the carried files, so they are listed as soon as the trees are there.
-      .build_late = [](NodePlan& plan, const Progress&) { return ListCarries(plan); },
+      .build_late = [](NodePlan& plan, const ProgressCallback&) { return ListCarries(plan); },
       .add_steps = AddCarrySteps,
       .step = kCarryStep.Kind()};
 }

@@ -19,7 +19,7 @@
 namespace gpuform::agent {
 
 // Tells the caller what a change is doing, one line at a time.
-using Progress = std::function<void(const std::string&)>;
+using ProgressCallback = std::function<void(const std::string&)>;
 
 // The names under which users see a line of a plan. The node's records hold them too.
 inline constexpr std::string_view kStackResource = "stack";

@@ -4,6 +4,7 @@
 
 #include "agent/host/alternatives.h"
 #include "agent/host/machine.h"
+#include "agent/host/systemd_reload.h"
 
 namespace gpuform::agent {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 constexpr std::chrono::milliseconds kLockPoll{200};
 
 Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds lock_timeout,
-                        const Progress& progress) {
+                        const ProgressCallback& progress) {
   const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
   int announced = 0;
   while (const int holder = manager.LockHolder()) {
@@ -48,6 +49,9 @@ Status RunPackageManager(const StepContext& context, const stored::PackageRun& r
   if (run.verb() == stored::PackageRun::REMOVE) order.verb = PackageOrder::Verb::kRemove;
   const auto manager = PackageManager::Detect(context.layout);
   if (!manager) return Failed("the node no longer has apt or dnf");
+  // No package tells beforehand whether its scripts, or a trigger, will reload systemd.
+  if (const Status safe = MakeReloadSafe(); !safe.ok())
+    return Error(safe).In("packages' scripts may reload systemd");
   if (run.pins_toolkit_links()) RETURN_IF_ERROR(PinToolkitLinks(context.layout));
   context.progress(Format("{} {} with {}",
                           run.verb() == stored::PackageRun::REMOVE ? "removing" : "installing",
@@ -56,9 +60,9 @@ Status RunPackageManager(const StepContext& context, const stored::PackageRun& r
 }
 
 Status FinishInterruptedRun(const StepContext& context, const stored::PackageRun& /*run*/) {
-  // If this fails, the next plan gets the package manager's own error.
-  if (const auto manager = PackageManager::Detect(context.layout))
-    manager->FinishInterrupted().IgnoreError();
+  // If this cannot be done, the next plan gets the package manager's own error.
+  const auto manager = PackageManager::Detect(context.layout);
+  if (manager && MakeReloadSafe().ok()) manager->FinishInterrupted().IgnoreError();
   return OkStatus();
 }
 
@@ -77,7 +81,7 @@ StepKind PackageStepKind() { return kPackageStep.Kind(); }
 StatusOr<std::vector<stored::Action>> PreparePackageSteps(const PackageManager& manager,
                                                           const std::vector<SimulatedOrder>& orders,
                                                           std::chrono::seconds lock_timeout,
-                                                          const Progress& progress) {
+                                                          const ProgressCallback& progress) {
   RETURN_IF_ERROR(AwaitPackageLock(manager, lock_timeout, progress));
   std::vector<stored::Action> steps;
   for (const SimulatedOrder& planned : orders) {

@@ -15,6 +15,6 @@ StepKind PackageStepKind();
 StatusOr<std::vector<stored::Action>> PreparePackageSteps(const PackageManager& manager,
                                                           const std::vector<SimulatedOrder>& orders,
                                                           std::chrono::seconds lock_timeout,
-                                                          const Progress& progress);
+                                                          const ProgressCallback& progress);
 
 }  // namespace gpuform::agent

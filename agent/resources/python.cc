@@ -187,7 +187,7 @@ Status PlanEnvironments(NodePlan& plan) {
   return is_rollback ? ListLossesOfRollback(plan) : OkStatus();
 }
 
-Status BuildEnvironments(NodePlan& plan, const Progress& progress) {
+Status BuildEnvironments(NodePlan& plan, const ProgressCallback& progress) {
   for (EnvironmentState& environment : plan.state.environments) {
     if (!environment.to_build) continue;
     RETURN_IF_ERROR(BuildEnvironment(plan, environment, progress));

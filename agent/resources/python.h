@@ -17,7 +17,7 @@ StatusOr<std::string> FindInterpreter(const NodePlan& plan, const v1::Python& sp
 
 // Fills `environment.tree.folder()`, and records its files. The wheels must be among the blobs.
 Status BuildEnvironment(const NodePlan& plan, EnvironmentState& environment,
-                        const Progress& progress);
+                        const ProgressCallback& progress);
 
 // Fills in how the packages of an environment that is as found differ from the stack's.
 void CompareWithPins(EnvironmentState& environment);

@@ -27,7 +27,7 @@ Status LinkOrCopy(const std::string& blob, const std::string& path) {
 }  // namespace
 
 Status BuildEnvironment(const NodePlan& plan, EnvironmentState& environment,
-                        const Progress& progress) {
+                        const ProgressCallback& progress) {
   const v1::Python& spec = environment.spec;
   const std::string& root = environment.tree.folder();
   const std::string build_folder = BuildFolderOf(root);

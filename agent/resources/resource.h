@@ -24,8 +24,8 @@ struct Resource {
 
   // Builds its trees beside the live stack. The checks of VerifyPhase::kStaged come next, and
   // `build_late` runs only if those pass.
-  Status (*build)(NodePlan&, const Progress&) = nullptr;
-  Status (*build_late)(NodePlan&, const Progress&) = nullptr;
+  Status (*build)(NodePlan&, const ProgressCallback&) = nullptr;
+  Status (*build_late)(NodePlan&, const ProgressCallback&) = nullptr;
 
   // Reads the node again just before the switch, since building takes minutes. An error stops the
   // change with nothing live touched.

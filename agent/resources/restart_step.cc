@@ -35,7 +35,7 @@ Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds d
 }
 
 Status AwaitServing(const stored::Restart& restart, const v1::Service::Request& ready,
-                    const Progress& progress) {
+                    const ProgressCallback& progress) {
   const auto test = [&](std::chrono::seconds deadline, UnitSecrets& secrets) {
     return ready.url().empty() ? TestWithoutRequest(restart, deadline)
                                : SendServiceRequest(ready, deadline, secrets).status();
@@ -91,7 +91,7 @@ Status AddRestartStep(NodePlan& plan) {
 }
 
 std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restarts,
-                                     const Progress& progress) {
+                                     const ProgressCallback& progress) {
   std::map<const stored::Restart*, Status> started;
   for (const stored::Restart* restart : InStartingOrder(restarts))
     started[restart] = StartService(restart->service().unit());
@@ -107,7 +107,7 @@ std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restart
 }
 
 std::vector<v1::Finding> AwaitResumedServices(const std::vector<stored::Restart>& restarts,
-                                              const Progress& progress) {
+                                              const ProgressCallback& progress) {
   std::vector<v1::Finding> findings;
   for (const stored::Restart& restart : restarts) {
     if (!restart.was_running()) continue;

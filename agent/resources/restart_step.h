@@ -15,11 +15,11 @@ Status AddRestartStep(NodePlan& plan);
 // Starts all of the units, and then waits for each. Returns a failed check for the first that does
 // not come up, or nothing if all do.
 std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restarts,
-                                     const Progress& progress);
+                                     const ProgressCallback& progress);
 
 // After an undo: waits for the units that it has started again, and says of each whether it came
 // back.
 std::vector<v1::Finding> AwaitResumedServices(const std::vector<stored::Restart>& restarts,
-                                              const Progress& progress);
+                                              const ProgressCallback& progress);
 
 }  // namespace gpuform::agent

@@ -27,7 +27,7 @@ enum class StepOrder {
 
 struct StepContext {
   const Layout& layout;
-  const Progress& progress;
+  const ProgressCallback& progress;
 };
 
 // A kind of step as the journal's runner sees it, with the record still serialized.

@@ -92,7 +92,7 @@ Status AddToolkitPaths(NodePlan& plan, Status (*choose_tree)(NodePlan&, ToolkitS
   return chosen == nullptr ? OkStatus() : PlanDefaultToolkit(plan, *chosen);
 }
 
-Status BuildToolkits(NodePlan& plan, const Progress& progress) {
+Status BuildToolkits(NodePlan& plan, const ProgressCallback& progress) {
   for (ToolkitState& toolkit : plan.state.toolkits) {
     if (!toolkit.to_build) continue;
     RETURN_IF_ERROR(BuildToolkit(plan, toolkit, progress));

@@ -142,7 +142,8 @@ uint64_t FirstStampOf(const v1::File& file, const std::string& root, const Stamp
   return shared != linked.end() ? shared->second : StampOf(root + "/" + file.path());
 }
 
-Status UnpackParts(const NodePlan& plan, const ToolkitState& toolkit, const Progress& progress) {
+Status UnpackParts(const NodePlan& plan, const ToolkitState& toolkit,
+                   const ProgressCallback& progress) {
   const std::string& root = toolkit.tree.folder();
   // An archive that repeats another's file must find that file complete, so it is unpacked
   // afterwards.
@@ -223,7 +224,7 @@ Strings GeneratedFiles(const ToolkitState& toolkit) {
   return paths;
 }
 
-Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const Progress& progress) {
+Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const ProgressCallback& progress) {
   const std::string root = toolkit.tree.folder();
   RETURN_IF_ERROR(MakeFolders(root));
   ASSIGN_OR_RETURN(const Stamps linked, LinkIntactParts(plan, toolkit));

@@ -28,7 +28,7 @@ StatusOr<std::map<std::string, std::string>> LayoutLinks(const NodePlan& plan,
 Strings GeneratedFiles(const ToolkitState& toolkit);
 
 // Builds `toolkit.tree` and completes its record. After a failure the folder may hold some files.
-Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const Progress& progress);
+Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const ProgressCallback& progress);
 
 // Picks a folder that no tree has had, and lists it among those that an undo deletes.
 std::string ReserveTreeFolder(NodePlan& plan, const std::string& name);

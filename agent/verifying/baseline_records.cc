@@ -122,7 +122,7 @@ Status RecordPackageChanges(const Layout& layout, const probe::Gpus& gpus,
 
 }  // namespace
 
-Status PrepareBaselines(const NodePlan& plan, const Progress& progress) {
+Status PrepareBaselines(const NodePlan& plan, const ProgressCallback& progress) {
   const BaselineStore store(plan.layout());
   const uint32_t changes = plan.next_node.changes();
   std::vector<NewBaseline> baselines;

@@ -9,7 +9,7 @@ namespace gpuform::agent {
 // Writes the baselines that come into force if the plan's change commits. The apply of a playbook
 // records what is there now, and any other change keeps the old ones. The caller holds the node's
 // lock.
-Status PrepareBaselines(const NodePlan& plan, const Progress& progress);
+Status PrepareBaselines(const NodePlan& plan, const ProgressCallback& progress);
 
 // Calls `run_packages`, and returns its result. What the packages change in toolkits, environments
 // and units goes into the baselines at once, since no undo takes it back. What differed from a

@@ -171,7 +171,7 @@ const char* ProgressLineOf(VerifyPhase phase) {
 
 Verdict RunChecks(const NodePlan& plan, const std::vector<VerifyPhase>& phases,
                   const std::vector<stored::Evidence>& earlier, Probing probing,
-                  const Progress& progress = nullptr) {
+                  const ProgressCallback& progress = nullptr) {
   Checklist list = ListChecks(plan, phases);
   Verdict verdict = {.checks = list.settled};
   const LoaderCache cache = ReadLoaderCache(kLoaderCache).value_or(LoaderCache());
@@ -213,12 +213,12 @@ bool Verdict::Passed(const Waivers& waivers) const {
 }
 
 Verdict Verify(const NodePlan& plan, VerifyPhase phase,
-               const std::vector<stored::Evidence>& earlier, const Progress& progress) {
+               const std::vector<stored::Evidence>& earlier, const ProgressCallback& progress) {
   return RunChecks(plan, {phase}, earlier, Probing::kAll, progress);
 }
 
 Verdict VerifyAll(const NodePlan& plan, const std::vector<stored::Evidence>& earlier,
-                  const Progress& progress) {
+                  const ProgressCallback& progress) {
   return RunChecks(plan, {VerifyPhase::kLive, VerifyPhase::kServices}, earlier, Probing::kAll,
                    progress);
 }

@@ -26,11 +26,11 @@ struct Verdict {
 // Runs the checks of one phase of a change. `progress` may be null, and gets a line only if some
 // probe has to run.
 Verdict Verify(const NodePlan& plan, VerifyPhase phase,
-               const std::vector<stored::Evidence>& earlier, const Progress& progress);
+               const std::vector<stored::Evidence>& earlier, const ProgressCallback& progress);
 
 // Runs the checks of the live stack and its services.
 Verdict VerifyAll(const NodePlan& plan, const std::vector<stored::Evidence>& earlier,
-                  const Progress& progress);
+                  const ProgressCallback& progress);
 
 // Like VerifyAll, but a smoke request that would have to be sent is reported as skipped.
 Verdict VerifyUnattended(const NodePlan& plan, const std::vector<stored::Evidence>& earlier);

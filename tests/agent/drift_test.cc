@@ -42,6 +42,23 @@ TEST(DriftHistory, ADriftIsOneEventUntilItChanges) {
   EXPECT_THAT(Kinds(history), ElementsAre("DRIFTED", "DRIFTED", "CLEARED"));
 }
 
+TEST(DriftHistory, AReleaseThatRewordsADriftDoesNotTellItAgain) {
+  DriftHistory history;
+  RecordDrifts(history, Found("removed"), 1, 2);
+  history.set_worded_by("0.0.1");
+  DriftHistory changed_further = history;
+  RecordDrifts(history, Found("deleted"), 3, 4);
+  EXPECT_THAT(Kinds(history), ElementsAre("DRIFTED"));
+  EXPECT_EQ(history.drifts(0).summary(), "deleted");
+  RecordDrifts(history, Found("edited"), 5, 6);
+  EXPECT_THAT(Kinds(history), ElementsAre("DRIFTED", "DRIFTED"));
+
+  Drifts more_files = Found("deleted");
+  more_files[0].add_paths("/etc/ld.so.cache");
+  RecordDrifts(changed_further, more_files, 3, 4);
+  EXPECT_THAT(Kinds(changed_further), ElementsAre("DRIFTED", "DRIFTED"));
+}
+
 TEST(DriftHistory, ThePauseDoublesAndIsForgottenAfterTwoQuietDays) {
   DriftHistory history;
   std::vector<int64_t> pauses;
