@@ -73,25 +73,24 @@ AgentClient::~AgentClient() {
 StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
                                                             const Credentials& credentials) {
   RETURN_IF_ERROR(host.CheckTlsVariables());
-  const auto bracketed = [](const std::string& name) {
-    return StrContains(name, ":") ? "[" + name + "]" : name;
-  };
   std::unique_ptr<AgentClient> client(new AgentClient);
-  client->connection_->own_certificate_expires = credentials.certificate.expires();
-  grpc::ChannelArguments arguments = ChannelLimits(client->connection_->buffers);
-  // The node must prove its name in the inventory, at whatever address it is dialled.
-  arguments.SetSslTargetNameOverride(bracketed(host.name));
-  client->channel_ = grpc::CreateCustomChannel(
-      Format("dns:///{}:{}", bracketed(host.ConnectAddress()), host.port),
-      grpc::SslCredentials(
-          {credentials.authority.Pem(), credentials.key_pem, credentials.certificate.Pem()}),
-      arguments);
+  client->UseTls(host, credentials);
   const Status answered = client->Hello();
   if (answered.ok()) return client;
   if (!absl::IsUnavailable(answered)) return answered;
+  const bool failed_to_connect =
+      client->channel_->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
   // gRPC does not say why a connection failed, so find that out with a handshake of our own.
   const Status cause = DiagnoseConnection(host, credentials);
-  if (cause.ok()) return answered;
+  if (cause.ok() && !failed_to_connect) return answered;
+  if (cause.ok()) {
+    // Nothing is wrong with the host, so try once more. Debian 12's gRPC now and then abandons a
+    // good connection, because it reads errno too late (github.com/grpc/grpc/pull/35064).
+    client.reset(new AgentClient);
+    client->UseTls(host, credentials);
+    RETURN_IF_ERROR(client->Hello());
+    return client;
+  }
   return Unavailable("{}", MessageOf(cause))
       .ReceivedId(IdOf(cause))
       .OrId(FindingId::kNodeUnreachable)
@@ -132,6 +131,21 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverSsh(std::unique_ptr<Root
   client->UseSocket(client->connection_->ssh->fd());
   RETURN_IF_ERROR(client->Hello());
   return client;
+}
+
+void AgentClient::UseTls(const Host& host, const Credentials& credentials) {
+  const auto bracketed = [](const std::string& name) {
+    return StrContains(name, ":") ? "[" + name + "]" : name;
+  };
+  connection_->own_certificate_expires = credentials.certificate.expires();
+  grpc::ChannelArguments arguments = ChannelLimits(connection_->buffers);
+  // The node must prove its name in the inventory, at whatever address it is dialled.
+  arguments.SetSslTargetNameOverride(bracketed(host.name));
+  channel_ = grpc::CreateCustomChannel(
+      Format("dns:///{}:{}", bracketed(host.ConnectAddress()), host.port),
+      grpc::SslCredentials(
+          {credentials.authority.Pem(), credentials.key_pem, credentials.certificate.Pem()}),
+      arguments);
 }
 
 void AgentClient::UseSocket(int socket) {

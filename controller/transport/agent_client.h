@@ -74,6 +74,8 @@ class AgentClient {
   struct Connection;
 
   AgentClient();
+  // Makes a new channel, which connects at its first call.
+  void UseTls(const Host& host, const Credentials& credentials);
   // Makes the channel on a socket that already leads to the agent.
   void UseSocket(int socket);
   Status Hello();

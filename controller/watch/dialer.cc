@@ -6,9 +6,10 @@
 namespace gpuform::controller {
 namespace {
 
-// An attempt that takes longer is waiting for the network, so it no longer counts against
-// `at_once`.
+// An attempt that takes longer is probably waiting for a dead host.
 constexpr std::chrono::seconds kSlowAttempt{1};
+// For this long, a successful attempt shows how fast live hosts can be connected.
+constexpr std::chrono::minutes kPaceHolds{1};
 constexpr size_t kMaxThreadsPerQueue = 400;
 
 }  // namespace
@@ -45,26 +46,36 @@ void Dialer::Schedule(size_t host, Clock::time_point when, std::unique_ptr<Agent
   queues_[slow_[host] ? 1 : 0].waiting.emplace(when, host);
 }
 
-std::vector<Dialer::Attempt> Dialer::Advance() {
+std::vector<Dialer::Attempt> Dialer::Advance(Clock::time_point now) {
   std::vector<Attempt> ended;
   {
     const std::lock_guard lock(shared_->mutex);
     ended.swap(shared_->ended);
   }
-  const Clock::time_point now = Clock::now();
   for (const Attempt& attempt : ended) {
     const auto began = queues_[slow_[attempt.host] ? 1 : 0].running.extract(attempt.host).mapped();
     slow_[attempt.host] = !attempt.agent.ok() && now - began > kSlowAttempt;
+    if (!attempt.agent.ok()) continue;
+    connected_at_ = now;
+    connecting_took_ = now - began;
   }
   for (Queue& queue : queues_) BeginDueAttempts(queue, now);
   return ended;
 }
 
+// If live hosts are slow too, the processor or the link is the limit. More attempts at once would
+// then only make all of them miss their deadline.
+Dialer::Clock::duration Dialer::Patience(Clock::time_point now) const {
+  if (now - connected_at_ > kPaceHolds) return kSlowAttempt;
+  return std::max<Clock::duration>(kSlowAttempt, 4 * connecting_took_);
+}
+
 void Dialer::BeginDueAttempts(Queue& queue, Clock::time_point now) {
   const auto is_due = [&] { return !queue.waiting.empty() && queue.waiting.begin()->first <= now; };
   if (!is_due()) return;
+  const Clock::duration patience = Patience(now);
   size_t working = std::count_if(queue.running.begin(), queue.running.end(),
-                                 [&](const auto& one) { return now - one.second <= kSlowAttempt; });
+                                 [&](const auto& one) { return now - one.second <= patience; });
   for (; is_due() && working < at_once_ && queue.running.size() < kMaxThreadsPerQueue; ++working) {
     const size_t host = queue.waiting.extract(queue.waiting.begin()).value().second;
     queue.running[host] = now;

@@ -30,7 +30,8 @@ class Dialer {
   // attempt's thread, since closing can block too.
   void Schedule(size_t host, Clock::time_point when, std::unique_ptr<AgentClient> old = nullptr);
   // Begins the attempts that are due and have room, and returns those that have ended.
-  std::vector<Attempt> Advance();
+  std::vector<Attempt> Advance(Clock::time_point now);
+  size_t CountRunning() const { return queues_[0].running.size() + queues_[1].running.size(); }
 
  private:
   // What the attempts' threads use. They keep it alive after the dialer has gone.
@@ -40,6 +41,8 @@ class Dialer {
     // When each host's attempt began.
     std::map<size_t, Clock::time_point> running;
   };
+  // How long an attempt counts against `at_once`.
+  Clock::duration Patience(Clock::time_point now) const;
   void BeginDueAttempts(Queue& queue, Clock::time_point now);
   void BeginAttempt(size_t host);
 
@@ -48,6 +51,9 @@ class Dialer {
   // Indexed by whether the host is slow.
   std::array<Queue, 2> queues_;
   std::vector<bool> slow_;
+  // When the latest successful attempt ended, and how long it took.
+  Clock::time_point connected_at_;
+  Clock::duration connecting_took_{};
   std::vector<std::unique_ptr<AgentClient>> old_;
 };
 

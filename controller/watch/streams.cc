@@ -79,7 +79,7 @@ class StreamLoop final : public Streams {
     Clock::time_point counted_at = Clock::now();
     for (size_t host = 0; host < streams_.size(); ++host) dialer_.Schedule(host, counted_at);
     while (!stopping_) {
-      for (Dialer::Attempt& attempt : dialer_.Advance()) OnDialed(attempt);
+      for (Dialer::Attempt& attempt : dialer_.Advance(Clock::now())) OnDialed(attempt);
       if (const auto event = calls_.Next(kTick)) OnCallEvent(*event);
       if (const Clock::time_point now = Clock::now(); now - counted_at >= std::chrono::seconds(1)) {
         counted_at = now;

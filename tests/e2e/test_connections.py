@@ -1,13 +1,15 @@
 """Who gets to talk to an agent, and what the user is told when someone does not."""
 
+import json
 import shutil
 import socket
 import ssl
+import subprocess
 
 import pytest
 
 from lab.controller import Controller
-from lab.programs import run
+from lab.programs import run, wait_until
 from lab.reports import finding
 
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -148,3 +150,17 @@ def test_other_nodes_report_when_some_do_not_answer(gpuform, boot, toolkit):
     assert "systemctl start gpuform-agent" in finding(reports[1], "node.unreachable")["fix"]
     assert "hung" in finding(reports[2], "node.unreachable")["fix"]
     assert gpuform.host("apply", playbook, "--limit", "node1")["outcome"] == "unchanged"
+
+
+def test_one_lost_connection_does_not_make_a_healthy_host_unreachable(gpuform, node):
+    relay = f"mkdir dropped 2>/dev/null || exec socat - TCP:{node.address}:7447\n"
+    gpuform.write("relay", relay)
+    gpuform.write("inventory.yaml", json.dumps({"hosts": {"node1": {"address": "127.0.0.1"}}}))
+    listen = ["socat", "TCP-LISTEN:7447,bind=127.0.0.1,fork,reuseaddr", "EXEC:sh relay"]
+    with subprocess.Popen(listen, cwd=gpuform.folder) as relaying:
+        try:
+            wait_until(lambda: run("ss", "-Hltn", "src", "127.0.0.1:7447").stdout)
+            assert gpuform.host("status")["state"] == "unmanaged"
+        finally:
+            relaying.terminate()
+    assert (gpuform.folder / "dropped").exists()

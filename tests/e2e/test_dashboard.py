@@ -273,8 +273,7 @@ def test_a_browser_gives_the_token_over_tls_and_never_in_a_url(browser, gpuform,
 def test_a_thousand_hosts_fit_on_a_screen_and_stay_live(browser, gpuform):
     with (
         Simulated(gpuform, 1000) as fleet,
-        # On a busy machine, more handshakes at once would all miss their deadline.
-        Serving(gpuform, "--parallel", "4") as serve,
+        Serving(gpuform) as serve,
         tab(browser, serve.url) as page,
     ):
         expect(count(page, "verified")).to_contain_text("1,000", timeout=300_000)

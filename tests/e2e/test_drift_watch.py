@@ -16,15 +16,23 @@ from lab.wheels import Index, build_wheel
 HEADER = "/usr/local/cuda-13.0/include/cuda.h"
 AGENT = "$(systemctl show -P MainPID gpuform-agent)"
 
-# Its second write goes into a page that is dirty already, and so changes none of the file's times.
+# A write into a page that is dirty already changes none of the file's times. The kernel may write
+# the page back at any moment, and then the write is not silent: it says so, and takes it back.
 SILENT_WRITER = """
-import mmap, sys
+import mmap, os, sys
 with open(sys.argv[1], "r+b") as file:
     pages = mmap.mmap(file.fileno(), 0)
-    pages[0] = pages[0]
-    print(flush=True)
-    input()
-    pages[0] ^= 1
+    while True:
+        pages[0] = pages[0]
+        before = os.stat(file.fileno()).st_ctime_ns
+        print(flush=True)
+        input()
+        pages[0] ^= 1
+        is_silent = os.stat(file.fileno()).st_ctime_ns == before
+        print(is_silent, flush=True)
+        if is_silent:
+            break
+        pages[0] ^= 1
     input()
 """
 
@@ -68,15 +76,19 @@ def test_nothing_is_missed(gpuform, node, toolkit):
         assert "--max-watches" in gpuform.host("drift", expect=1)["watch_trouble"]
         node.sh(back)
 
-    tune_agent(node, HASH_EVERY=1, HASH_RATE=100)
+    # A hash scan leaves a file to the ordinary scans until one of those has recorded its times.
+    tune_agent(node, HASH_EVERY=1, HASH_RATE=100, SCAN_EVERY=5)
     with Watch(gpuform) as watch:
         assert watch.verified()["watch_trouble"] is None
         command = node.command("python3", "-c", SILENT_WRITER, HEADER)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
-            writer.stdout.readline()
-            assert gpuform.host("status")["state"] == "verified"
-            writer.stdin.write(b"\n")
-            writer.stdin.flush()
+            is_silent = False
+            while not is_silent:
+                writer.stdout.readline()
+                assert gpuform.host("status")["state"] == "verified"
+                writer.stdin.write(b"\n")
+                writer.stdin.flush()
+                is_silent = writer.stdout.readline() == b"True\n"
             assert "cuda.h has other content" in watch.diagnosed()["drifts"][0]["summary"]
             writer.communicate(b"\n")
         assert gpuform.host("status", expect=1)["state"] == "drifted"

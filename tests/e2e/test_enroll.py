@@ -1,10 +1,12 @@
 """Installing, upgrading and removing agents, and the life of certificates."""
 
+import json
 import shutil
 
 from lab.controller import Controller
 from lab.programs import BIN, run
 from lab.reports import finding, summaries
+from lab.simulated import Simulated
 
 PROGRAM = "/usr/local/bin/gpuform-agent"
 
@@ -215,6 +217,22 @@ def test_a_revoked_person_is_refused_by_each_node_that_has_heard(gpuform, boot):
         gpuform.folder / "certs/alice", gpuform.folder / "alice/tls", dirs_exist_ok=True
     )
     gpuform("status", env=alice)
+
+
+def test_an_agent_that_is_too_old_hears_of_a_revocation_over_ssh(gpuform, ssh, node):
+    """A simulated agent gives the old one's answer over TLS, and SSH leads to a real node."""
+    gpuform("cert", "issue", "alice", "--role", "operator")
+    with Simulated(gpuform, 1) as old:
+        old.mode("gpu01", "old")
+        hosts = {"gpu01": old.hosts["gpu01"] | {"user": "root"}}
+        gpuform.write("inventory.yaml", json.dumps({"hosts": hosts}))
+        ssh.config(f"Host *\n  ProxyCommand socat - TCP:{node.address}:22\n")
+        ssh.know(node, "127.0.0.1")
+        unheard = gpuform("cert", "revoke", "alice", "--yes", expect=3)
+        assert "gpuform enroll" in unheard.stdout + unheard.stderr
+        ssh.admit(node)
+        assert gpuform.host("cert", "revoke", "alice", "--yes")["heard"]
+    assert "alice" in node.sh("cat /etc/gpuform/tls/revoked")
 
 
 def test_a_revoked_node_is_refused_until_it_is_enrolled_again(gpuform, ssh, node):

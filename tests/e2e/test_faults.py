@@ -39,15 +39,21 @@ def faults(*arguments, **options):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_node_ends_wholly_old_or_wholly_new(scenario, heavy):
-    options = [] if heavy else [f"sample={RECOVERY_SAMPLE}"]
     is_sampled = scenario in COSTLY and not heavy
-    options += [f"first-sample={FIRST_SAMPLE}"] if is_sampled else []
+    # Without --heavy, a call fails with EIO or with ENOSPC, and not with each in turn.
+    error_sample = 1 if heavy else 2
+    options = [] if heavy else [f"sample={RECOVERY_SAMPLE}"]
+    if is_sampled:
+        error_sample *= FIRST_SAMPLE
+        options.append(f"first-sample={FIRST_SAMPLE}")
+    options.append(f"error-sample={error_sample}")
     options += ["copied-agent"] if scenario == "install" else []
     output = faults(scenario, *options, "crashes=2", "EIO", "ENOSPC").stdout
     counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
     print(scenario, counts)
-    least = counts["points"] // (2 * FIRST_SAMPLE) if is_sampled else counts["points"]
-    assert min(counts["EIO"], counts["ENOSPC"]) >= least > 0
+    failures = counts["points"] * 2 // error_sample
+    assert min(counts["EIO"], counts["ENOSPC"]) > 0
+    assert counts["EIO"] + counts["ENOSPC"] >= (failures // 2 if is_sampled else failures)
     assert counts["points_in_recovery"] > 0
     assert scenario in ONE_SIDED or min(counts["old"], counts["new"]) > 0
 

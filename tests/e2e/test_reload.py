@@ -6,8 +6,11 @@ import pytest
 
 from lab.containers import Container
 from lab.dist import dist, running_program, send, shown
+from lab.fixtures import HUB
+from lab.packages import Repository
 from lab.programs import wait_until
 from lab.reports import finding, says
+from lab.server import Server
 from lab.stacks import doctor, unit
 
 UNMARKED = {"services": [{"unit": "model"}]}
@@ -68,6 +71,22 @@ def test_an_undo_spares_a_container_that_started_during_the_change(gpuform, node
     # Nodes that a container has made for itself win it no GPU, so systemd is not reloaded.
     assert container.has_gpus() == (given == "hook")
     assert shown(node, "NeedDaemonReload", "model") == ("no" if given == "hook" else "yes")
+
+
+def test_a_package_whose_script_reloads_spares_a_container(gpuform, node, tmp_path):
+    repository = Repository(tmp_path / "repository")
+    repository.pack("reloads", scripts={"postinst": "#!/bin/sh\nsystemctl daemon-reload\n"})
+    hooked, self_made = Container(node), Container(node, "mknod")
+    with Server(repository.folder, address=HUB) as server:
+        server.pages["/Packages"] = repository.stanzas["reloads"].encode()
+        node.write("/etc/apt/sources.list", f"deb [trusted=yes] {server.url} ./\n")
+        node.sh("apt-get update")
+        refused = gpuform.apply({"packages": ["reloads"]}, expect=1)
+        assert self_made.scope in says(refused, "service.reload")
+        assert refused["outcome"] == "refused" and "reloads" not in node.packages()
+        self_made.stop()
+        assert gpuform.apply({"packages": ["reloads"]})["outcome"] == "changed"
+    assert "reloads" in node.packages() and hooked.has_gpus()
 
 
 def test_enrolling_and_unenrolling_spare_a_container(gpuform, ssh, bare):

@@ -88,7 +88,7 @@ Side Explorer::RecoverWithAndWithoutPower(const Wreck& wreck) {
   return side;
 }
 
-void Explorer::Crash(int crashes, size_t one_in) {
+void Explorer::Crash(int crashes, size_t first_one_in, size_t later_one_in) {
   std::vector<Wreck> wrecks;
   std::set<size_t> bytes;
   drive_.Restore(judge_.start());
@@ -101,21 +101,25 @@ void Explorer::Crash(int crashes, size_t one_in) {
   for (const Wreck& wreck : wrecks) met_.insert(MeaningOf(wreck.disk));
 
   std::set<size_t> traced;
-  wrecks = Sample(wrecks, first_one_in_);
+  // Tracing a recovery costs more than following a crash in it, so the recoveries are sampled too.
+  const size_t traced_one_in = std::min<size_t>(later_one_in, 4);
+  wrecks = Sample(wrecks, first_one_in);
   for (int crash = 1; !wrecks.empty(); ++crash) {
     counts_[crash == 1 ? "disks" : "disks_in_recovery"] += wrecks.size();
     std::vector<Wreck> next;
     for (const Wreck& wreck : wrecks) {
       if (HasSeenEnough()) return;
-      const bool goes_on = crash < crashes && traced.insert(MeaningOf(wreck.disk)).second;
+      const bool goes_on = crash < crashes && traced.insert(MeaningOf(wreck.disk)).second &&
+                           (next.empty() || traced.size() % traced_one_in == 0);
       const Side side = Recover(wreck, goes_on ? &next : nullptr);
       if (crash == 1 && side != Side::kEither) ++counts_[side == Side::kOld ? "old" : "new"];
     }
-    wrecks = Sample(next, one_in);
+    wrecks = Sample(next, later_one_in / traced_one_in);
   }
 }
 
-void Explorer::Fail(int error) {
+void Explorer::Fail(int error, size_t one_in) {
+  const size_t chosen = (error == EIO ? 0 : 1) % one_in;
   // Each run fails the first point that no run has, until there is none.
   for (std::set<std::string> done; !HasSeenEnough();) {
     drive_.Restore(judge_.start());
@@ -126,7 +130,7 @@ void Explorer::Fail(int error) {
     const auto decide = [&](const Call& call) {
       if (!Drive::Holds(call.path)) return 0;
       if (const std::string point = points.Next(call);
-          failed.empty() && std::hash<std::string>()(point) % first_one_in_ == 0 &&
+          failed.empty() && std::hash<std::string>()(point) % one_in == chosen &&
           done.insert(point).second) {
         failed = point;
         is_full = error == ENOSPC;

@@ -10,20 +10,17 @@ namespace gpuform::agent::faults {
 
 class Explorer {
  public:
-  // Of the first faults it follows a seeded one in `first_one_in`.
-  Explorer(const Scenario& scenario, bool disk_lies, size_t first_one_in)
-      : scenario_(scenario),
-        first_one_in_(first_one_in),
-        drive_(!disk_lies),
-        judge_(scenario, drive_) {}
+  Explorer(const Scenario& scenario, bool disk_lies)
+      : scenario_(scenario), drive_(!disk_lies), judge_(scenario, drive_) {}
 
   // A kill and a power cut before each point of the command, and before each point of the
-  // recoveries from those, until the node has gone down `crashes` times. Of the crashes
-  // during a recovery, it follows a seeded one in `one_in`, and at least one.
-  void Crash(int crashes, size_t one_in);
-  // A run for each point, in which that call fails. After ENOSPC the disk stays full until an
-  // archive is deleted. Each run is followed by a power cut, and by none.
-  void Fail(int error);
+  // recoveries from those, until the node has gone down `crashes` times. It follows a seeded one
+  // in `first_one_in` of the first crashes, and about one in `later_one_in` of those in a recovery.
+  void Crash(int crashes, size_t first_one_in, size_t later_one_in);
+  // A run for a seeded one in `one_in` of the points, in which that call fails. EIO and ENOSPC
+  // choose different points, so with 2 each point fails in one way. After ENOSPC the disk stays
+  // full until an archive is deleted. Each run is followed by a power cut, and by none.
+  void Fail(int error, size_t one_in);
 
   const std::map<std::string, uint64_t>& counts() const { return counts_; }
   // Each complaint, with the first way to get it.
@@ -48,7 +45,7 @@ class Explorer {
   bool HasSeenEnough() const;
 
   const Scenario& scenario_;
-  const size_t first_one_in_;
+
   Drive drive_;
   Judge judge_;
   // By MeaningOf.

@@ -1,5 +1,5 @@
-// faults SCENARIO [crashes=N] [sample=N] [first-sample=N] [EIO] [ENOSPC] [copied-agent]
-// [lying-disk]
+// faults SCENARIO [crashes=N] [sample=N] [first-sample=N] [EIO] [ENOSPC] [error-sample=N]
+// [copied-agent] [lying-disk]
 //
 // Breaks the agent's real engine at every point of one scenario, in a root of its own. It prints a
 // line `NAME COUNT` for each thing that it counted, and exits with 1 if it found a fault.
@@ -30,15 +30,17 @@ uint64_t OneIn(std::string_view prefix, const Strings& options) {
 }
 
 int Explore(const Scenario& scenario, const Strings& options) {
-  Explorer explorer(scenario, Contains(options, "lying-disk"), OneIn("first-sample=", options));
+  Explorer explorer(scenario, Contains(options, "lying-disk"));
 
   for (const std::string& option : options) {
     if (const auto crashes = NumberAfter("crashes=", {option})) {
-      explorer.Crash(static_cast<int>(*crashes), OneIn("sample=", options));
+      explorer.Crash(static_cast<int>(*crashes), OneIn("first-sample=", options),
+                     OneIn("sample=", options));
     } else if (option == "EIO" || option == "ENOSPC") {
-      explorer.Fail(option == "EIO" ? EIO : ENOSPC);
+      explorer.Fail(option == "EIO" ? EIO : ENOSPC, OneIn("error-sample=", options));
     } else if (option != "lying-disk" && option != "copied-agent" &&
-               !NumberAfter("sample=", {option}) && !NumberAfter("first-sample=", {option})) {
+               !NumberAfter("sample=", {option}) && !NumberAfter("first-sample=", {option}) &&
+               !NumberAfter("error-sample=", {option})) {
       Must(Invalid("there is no option '{}'", option));
     }
   }
