@@ -123,10 +123,10 @@ bool ShowsSameChange(const v1::Drift& a, const v1::Drift& b) { return a.summary(
 const v1::Drift* FindRecorded(const DriftHistory& history, const v1::Drift& drift) {
   const v1::Drift* old = FindDrift(history.drifts(), drift);
   if (old == nullptr) return nullptr;
-  // Another release may have worded the same change differently, so its files must tell.
+  // Another release may have worded the same change differently, so its value and files must tell.
   const bool is_same = history.worded_by() == ProgramVersion()
                            ? ShowsSameChange(*old, drift)
-                           : old->path_count() == drift.path_count() &&
+                           : old->to() == drift.to() && old->path_count() == drift.path_count() &&
                                  std::ranges::equal(old->paths(), drift.paths());
   return is_same ? old : nullptr;
 }

@@ -169,22 +169,8 @@ std::string AllowCommand(const ScopeAtRisk& scope) {
   return command;
 }
 
-Status Reload() { return Systemctl({"daemon-reload"}, std::chrono::minutes(5)).status(); }
-
-}  // namespace
-
-std::string CharDevice::Path() const { return Format("/dev/char/{}:{}", major, minor); }
-
-bool DeviceAllowCovers(const Strings& entries, CharDevice device, const std::string& proc_devices) {
-  return Any(entries, [&](const std::string& entry) {
-    const Strings words = Split(entry, " ");
-    return words.size() == 2 && StrContains(words[1], "r") && StrContains(words[1], "w") &&
-           NamesDevice(words[0], device, proc_devices);
-  });
-}
-
-Status CheckReloadIsSafe() {
-  ASSIGN_OR_RETURN(const std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
+// OK if there are none.
+Status RefuseReloadFor(const std::vector<ScopeAtRisk>& scopes) {
   if (scopes.empty()) return OkStatus();
   Strings losses;
   Strings commands;
@@ -201,6 +187,36 @@ Status CheckReloadIsSafe() {
           Join(commands, "\n"));
 }
 
+// Setting DeviceAllow also rebuilds the filter, so adding only some devices would cut off the rest.
+bool HasOnlyHostNodes(const ScopeAtRisk& scope) {
+  return !Any(scope.nodes, [](const auto& entry) { return !entry.second.is_from_host; });
+}
+
+Status Reload() { return Systemctl({"daemon-reload"}, std::chrono::minutes(5)).status(); }
+
+}  // namespace
+
+std::string CharDevice::Path() const { return Format("/dev/char/{}:{}", major, minor); }
+
+bool DeviceAllowCovers(const Strings& entries, CharDevice device, const std::string& proc_devices) {
+  return Any(entries, [&](const std::string& entry) {
+    const Strings words = Split(entry, " ");
+    return words.size() == 2 && StrContains(words[1], "r") && StrContains(words[1], "w") &&
+           NamesDevice(words[0], device, proc_devices);
+  });
+}
+
+Status CheckReloadIsSafe() {
+  ASSIGN_OR_RETURN(const std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
+  return RefuseReloadFor(scopes);
+}
+
+Status CheckReloadCanBeMadeSafe() {
+  ASSIGN_OR_RETURN(std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
+  std::erase_if(scopes, HasOnlyHostNodes);
+  return RefuseReloadFor(scopes);
+}
+
 Status ReloadSystemd() {
   RETURN_IF_ERROR(CheckReloadIsSafe());
   return Reload();
@@ -209,9 +225,7 @@ Status ReloadSystemd() {
 Status MakeReloadSafe() {
   ASSIGN_OR_RETURN(const std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
   for (const ScopeAtRisk& scope : scopes) {
-    // Setting the property also rebuilds the filter, so adding only some devices would cut off the
-    // rest.
-    if (Any(scope.nodes, [](const auto& entry) { return !entry.second.is_from_host; })) continue;
+    if (!HasOnlyHostNodes(scope)) continue;
     // If this fails, the scope has ended or the check below finds it again.
     if (Systemctl(AllowArguments(scope)).ok())
       LogInfo(Format("added the GPUs of {} to its DeviceAllow, before a reload", scope.unit));

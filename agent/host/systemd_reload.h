@@ -28,6 +28,9 @@ Status ReloadSystemd();
 // this can still refuse as CheckReloadIsSafe does.
 Status MakeReloadSafe();
 
+// Refuses if MakeReloadSafe would. Only reads.
+Status CheckReloadCanBeMadeSafe();
+
 // MakeReloadSafe, and then `systemctl daemon-reload`.
 Status ReloadSystemdKeepingGpus();
 

@@ -40,6 +40,10 @@ Status CheckOtherGpuUsers(const NodePlan& plan, const probe::Gpus& gpus) {
     }
   }
   if (ReloadsSystemd(plan)) RETURN_IF_ERROR(CheckReloadIsSafe());
+  if (!plan.state.packages.installs.empty() || !plan.state.packages.removals.empty()) {
+    if (const Status safe = CheckReloadCanBeMadeSafe(); !safe.ok())
+      return Error(safe).In("packages' scripts may reload systemd");
+  }
   if (others.empty() || plan.intent().IsRollback()) return OkStatus();
   return Refused("the GPUs are in use by {}, which the playbook does not manage", JoinSome(others))
       .Id(FindingId::kGpuBusy)

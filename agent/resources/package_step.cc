@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "agent/host/alternatives.h"
+#include "agent/host/log.h"
 #include "agent/host/machine.h"
 #include "agent/host/systemd_reload.h"
 
@@ -50,8 +51,7 @@ Status RunPackageManager(const StepContext& context, const stored::PackageRun& r
   const auto manager = PackageManager::Detect(context.layout);
   if (!manager) return Failed("the node no longer has apt or dnf");
   // No package tells beforehand whether its scripts, or a trigger, will reload systemd.
-  if (const Status safe = MakeReloadSafe(); !safe.ok())
-    return Error(safe).In("packages' scripts may reload systemd");
+  RETURN_IF_ERROR(MakeReloadSafe());
   if (run.pins_toolkit_links()) RETURN_IF_ERROR(PinToolkitLinks(context.layout));
   context.progress(Format("{} {} with {}",
                           run.verb() == stored::PackageRun::REMOVE ? "removing" : "installing",
@@ -60,9 +60,13 @@ Status RunPackageManager(const StepContext& context, const stored::PackageRun& r
 }
 
 Status FinishInterruptedRun(const StepContext& context, const stored::PackageRun& /*run*/) {
-  // If this cannot be done, the next plan gets the package manager's own error.
-  const auto manager = PackageManager::Detect(context.layout);
-  if (manager && MakeReloadSafe().ok()) manager->FinishInterrupted().IgnoreError();
+  if (const Status safe = MakeReloadSafe(); !safe.ok()) {
+    LogWarning("the package manager's run is left unfinished: " + MessageOf(safe));
+    return OkStatus();
+  }
+  // If this fails, the next plan gets the package manager's own error.
+  if (const auto manager = PackageManager::Detect(context.layout))
+    manager->FinishInterrupted().IgnoreError();
   return OkStatus();
 }
 

@@ -39,13 +39,17 @@ StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const O
   if (on_tls_failure == TlsFailure::kFail && !std::ranges::all_of(hosts, by_ssh)) {
     RETURN_IF_ERROR(connections.trust().status());
   }
-  return Fleet::Connector([&connections, by_ssh, on_tls_failure](const Host& host) {
+  return Fleet::Connector([&connections, &user, by_ssh, on_tls_failure](const Host& host) {
     if (by_ssh(host)) return connections.OverSsh(host);
     auto agent = connections.OverTls(host);
     if (agent.ok() || on_tls_failure == TlsFailure::kFail) return agent;
     auto over_ssh = connections.OverSsh(host);
+    if (IdOf(agent.status()) != FindingId::kAgentVersion) return over_ssh;
     // The daemon did answer, so its refusal says more than a failed login does.
-    if (!over_ssh.ok() && IdOf(agent.status()) == FindingId::kAgentVersion) return agent;
+    if (!over_ssh.ok()) return agent;
+    user.progress().PrintLine(Format(
+        "warning: {0} is reached over SSH, since its agent is too old; run `gpuform enroll {0}`",
+        host.name));
     return over_ssh;
   });
 }

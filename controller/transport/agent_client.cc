@@ -73,24 +73,21 @@ AgentClient::~AgentClient() {
 StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,
                                                             const Credentials& credentials) {
   RETURN_IF_ERROR(host.CheckTlsVariables());
-  std::unique_ptr<AgentClient> client(new AgentClient);
-  client->UseTls(host, credentials);
-  const Status answered = client->Hello();
-  if (answered.ok()) return client;
-  if (!absl::IsUnavailable(answered)) return answered;
-  const bool failed_to_connect =
-      client->channel_->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
+  Status answered;
+  // Debian 12's gRPC now and then abandons a good connection, because it reads errno too late
+  // (github.com/grpc/grpc/pull/35064). So a connection that failed, and did not time out, gets a
+  // second try.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    std::unique_ptr<AgentClient> client(new AgentClient);
+    client->UseTls(host, credentials);
+    answered = client->Hello();
+    if (answered.ok()) return client;
+    if (!absl::IsUnavailable(answered)) return answered;
+    if (client->channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) break;
+  }
   // gRPC does not say why a connection failed, so find that out with a handshake of our own.
   const Status cause = DiagnoseConnection(host, credentials);
-  if (cause.ok() && !failed_to_connect) return answered;
-  if (cause.ok()) {
-    // Nothing is wrong with the host, so try once more. Debian 12's gRPC now and then abandons a
-    // good connection, because it reads errno too late (github.com/grpc/grpc/pull/35064).
-    client.reset(new AgentClient);
-    client->UseTls(host, credentials);
-    RETURN_IF_ERROR(client->Hello());
-    return client;
-  }
+  if (cause.ok()) return answered;
   return Unavailable("{}", MessageOf(cause))
       .ReceivedId(IdOf(cause))
       .OrId(FindingId::kNodeUnreachable)

@@ -46,7 +46,7 @@ TEST(DriftHistory, AReleaseThatRewordsADriftDoesNotTellItAgain) {
   DriftHistory history;
   RecordDrifts(history, Found("removed"), 1, 2);
   history.set_worded_by("0.0.1");
-  DriftHistory changed_further = history;
+  const DriftHistory upgraded = history;
   RecordDrifts(history, Found("deleted"), 3, 4);
   EXPECT_THAT(Kinds(history), ElementsAre("DRIFTED"));
   EXPECT_EQ(history.drifts(0).summary(), "deleted");
@@ -55,8 +55,13 @@ TEST(DriftHistory, AReleaseThatRewordsADriftDoesNotTellItAgain) {
 
   Drifts more_files = Found("deleted");
   more_files[0].add_paths("/etc/ld.so.cache");
-  RecordDrifts(changed_further, more_files, 3, 4);
-  EXPECT_THAT(Kinds(changed_further), ElementsAre("DRIFTED", "DRIFTED"));
+  Drifts other_value = Found("deleted");
+  other_value[0].set_to("/srv/lib");
+  for (const Drifts& changed_further : {more_files, other_value}) {
+    history = upgraded;
+    RecordDrifts(history, changed_further, 3, 4);
+    EXPECT_THAT(Kinds(history), ElementsAre("DRIFTED", "DRIFTED"));
+  }
 }
 
 TEST(DriftHistory, ThePauseDoublesAndIsForgottenAfterTwoQuietDays) {

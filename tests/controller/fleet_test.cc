@@ -20,6 +20,8 @@ namespace {
 struct Downtime {
   std::atomic<int> now = 0;
   std::atomic<int> peak = 0;
+  // A restart lasts until `peak` is this high, however late the other hosts' threads run.
+  std::atomic<int> awaited_peak = 0;
 };
 
 class ScriptedAgent final : public GreetingAgent {
@@ -67,7 +69,10 @@ class ScriptedAgent final : public GreetingAgent {
     applied = *request;
     if (!plan.restarts().empty()) {
       if (const int down = ++downtime_.now; down > downtime_.peak) downtime_.peak = down;
-      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      int naps = 0;
+      do {
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      } while (downtime_.peak < downtime_.awaited_peak && ++naps < 150);
       --downtime_.now;
     }
     v1::ApplyEvent event;
@@ -151,6 +156,7 @@ class FleetTest : public ::testing::Test {
 TEST_F(FleetTest, ServicesRestartOneHostAtATimeUnlessMoreAreAllowed) {
   RollOutPlans(Planned());
   EXPECT_EQ(downtime_.peak, 1);
+  downtime_.awaited_peak = 2;
   RollOutPlans(Planned(), {.yes = true, .rollout = {.max_unavailable = "2"}});
   EXPECT_EQ(downtime_.peak, 2);
 }

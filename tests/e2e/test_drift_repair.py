@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from lab.drift import Watch, kinds, pip_command, playbook
+from lab.drift import Watch, as_one_change, kinds, pip_command, playbook
 from lab.programs import wait_until
 from lab.reports import finding
 from lab.stacks import CHECK, unit
@@ -79,14 +79,14 @@ def test_nine_changes_are_reported_and_repaired(gpuform, node, toolkit, index):
             return drifted
 
         def left(command):
-            node.sh(command)
+            node.sh(as_one_change(command))
             drift = only(watch.diagnosed())
             assert not drift["repairable"] and drift["breaks"]
             status = gpuform.host("status", expect=1)
             assert status["state"] == "drifted" and finding(status, drift["id"])
             return drift
 
-        drift = only(repaired(f"rm {CONF}; ldconfig"))
+        drift = only(repaired(as_one_change(f"rm {CONF}; ldconfig")))
         assert (drift["id"], drift["summary"]) == ("drift.loader", f"{CONF} was removed")
         assert (
             drift["consequence"].startswith(SURVIVES) and "libcudart.so.13" in drift["consequence"]
@@ -98,9 +98,9 @@ def test_nine_changes_are_reported_and_repaired(gpuform, node, toolkit, index):
         assert drift["id"] == "drift.headers" and "curand.h is missing" in drift["summary"]
         assert drift["breaks"] and node.has("/usr/local/cuda/include/curand.h")
 
-        donor, bridge = repaired("rm -r $(readlink /usr/local/cuda-12.8) /usr/local/cuda-12.8")[
-            "drifts"
-        ][-2:]
+        donor, bridge = repaired(
+            as_one_change("rm -r $(readlink /usr/local/cuda-12.8) /usr/local/cuda-12.8")
+        )["drifts"][-2:]
         assert "/usr/local/cuda-12.8 w" in donor["summary"] and "nowhere" in bridge["summary"]
         assert "curandGenerate" in node.sh("cat /usr/local/cuda/include/curand.h")
 

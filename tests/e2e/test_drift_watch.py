@@ -7,14 +7,14 @@ from pathlib import Path
 
 from lab.caches import cached
 from lab.controller import Controller
-from lab.drift import Watch, kinds, pip_command, playbook, tune_agent
+from lab.drift import AGENT, Watch, kinds, pip_command, playbook, tune_agent
 from lab.packages import build_rpm_repository
 from lab.programs import wait_until
 from lab.stacks import Venv, unit
 from lab.wheels import Index, build_wheel
 
 HEADER = "/usr/local/cuda-13.0/include/cuda.h"
-AGENT = "$(systemctl show -P MainPID gpuform-agent)"
+
 
 # A write into a page that is dirty already changes none of the file's times. The kernel may write
 # the page back at any moment, and then the write is not silent: it says so, and takes it back.
@@ -91,7 +91,7 @@ def test_nothing_is_missed(gpuform, node, toolkit):
                 is_silent = writer.stdout.readline() == b"True\n"
             assert "cuda.h has other content" in watch.diagnosed()["drifts"][0]["summary"]
             writer.communicate(b"\n")
-        assert gpuform.host("status", expect=1)["state"] == "drifted"
+        wait_until(lambda: gpuform.host("status", expect=None)["state"] == "drifted")
 
 
 def test_own_and_harmless_writes_are_no_drift(gpuform, node, toolkit, apt):

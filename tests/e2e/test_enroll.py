@@ -219,7 +219,7 @@ def test_a_revoked_person_is_refused_by_each_node_that_has_heard(gpuform, boot):
     gpuform("status", env=alice)
 
 
-def test_an_agent_that_is_too_old_hears_of_a_revocation_over_ssh(gpuform, ssh, node):
+def test_an_agent_that_is_too_old_is_told_and_diagnosed_over_ssh(gpuform, ssh, node):
     """A simulated agent gives the old one's answer over TLS, and SSH leads to a real node."""
     gpuform("cert", "issue", "alice", "--role", "operator")
     with Simulated(gpuform, 1) as old:
@@ -232,6 +232,8 @@ def test_an_agent_that_is_too_old_hears_of_a_revocation_over_ssh(gpuform, ssh, n
         assert "gpuform enroll" in unheard.stdout + unheard.stderr
         ssh.admit(node)
         assert gpuform.host("cert", "revoke", "alice", "--yes")["heard"]
+        diagnosed = gpuform("repair", "gpu01", "--dry-run", expect=None)
+        assert "its agent is too old; run `gpuform enroll gpu01`" in diagnosed.stderr
     assert "alice" in node.sh("cat /etc/gpuform/tls/revoked")
 
 

@@ -81,6 +81,10 @@ def test_a_package_whose_script_reloads_spares_a_container(gpuform, node, tmp_pa
         server.pages["/Packages"] = repository.stanzas["reloads"].encode()
         node.write("/etc/apt/sources.list", f"deb [trusted=yes] {server.url} ./\n")
         node.sh("apt-get update")
+        finding(
+            gpuform.host("plan", gpuform.playbook({"packages": ["reloads"]}), expect=1),
+            "service.reload",
+        )
         refused = gpuform.apply({"packages": ["reloads"]}, expect=1)
         assert self_made.scope in says(refused, "service.reload")
         assert refused["outcome"] == "refused" and "reloads" not in node.packages()

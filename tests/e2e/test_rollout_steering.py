@@ -161,7 +161,7 @@ def test_a_job_on_the_gpus_is_drained_and_not_a_reason_to_refuse(fleet, gpuform)
 
 
 def test_a_canary_that_someone_rolls_back_proves_nothing(fleet, gpuform):
-    playbook = fleet.playbook("undone", hosts="node[1-2]", soak="4s")
+    playbook = fleet.playbook("undone", hosts="node[1-2]", soak="8s")
     applying = gpuform.start("apply", playbook, "-y")
     read_until(applying, "node1: soaking")
     kill(applying)

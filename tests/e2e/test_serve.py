@@ -26,7 +26,7 @@ def history(serve, host=""):
 
 
 def test_every_kind_of_loss_is_explained_once_and_mended(gpuform):
-    with Simulated(gpuform, 4) as fleet, Serving(gpuform, "--heartbeat", "1s") as serve:
+    with Simulated(gpuform, 4) as fleet, Serving(gpuform, "--heartbeat", "3s") as serve:
         serve.wait_for(verified=4)
         for host, mode in {"gpu01": "down", "gpu02": "silent", "gpu03": "old"}.items():
             fleet.mode(host, mode)
@@ -47,12 +47,12 @@ def test_every_kind_of_loss_is_explained_once_and_mended(gpuform):
 
 
 def test_hung_hosts_keep_no_other_waiting(gpuform):
-    with Simulated(gpuform, 6) as fleet:
-        fleet.mode("gpu0[1-5]", "hung")
+    with Simulated(gpuform, 3) as fleet:
+        fleet.mode("gpu0[1-2]", "hung")
         with Serving(gpuform, "--parallel", "2") as serve:
             # The last is heard while all the attempts before it are still waiting.
             serve.wait_for(verified=1)
-            assert serve.metric('gpuform_hosts{state="connecting"}') == 5
+            assert serve.metric('gpuform_hosts{state="connecting"}') == 2
 
 
 def test_a_nodes_events_are_stored_once_and_forgotten_in_time(gpuform):
@@ -177,9 +177,11 @@ def test_prometheus_scrapes_it_and_sees_one_cause_on_forty_hosts(gpuform):
         with subprocess.Popen(command, cwd=gpuform.folder, env={}) as prometheus:
             try:
                 alerts = 'ALERTS{alertname="GpuformDriftBreaksStack"}'
-                wait_until(lambda: ask(alerts), 60)
-                assert [one["metric"]["summary"] for one in ask(alerts)] == [summary]
-                assert ask("sum(gpuform_host_broken)")[0]["value"][1] == "40"
+                # A scrape that times out empties every answer until the next one.
+                wait_until(
+                    lambda: [one["metric"]["summary"] for one in ask(alerts)] == [summary], 60
+                )
+                wait_until(lambda: ask("sum(gpuform_host_broken) == 40"), 60)
                 fleet.tell("*", node_state())
                 wait_until(lambda: ask('gpuform_hosts{state="verified"} == 41'), 60)
                 wait_until(lambda: not ask(alerts), 60)

@@ -10,7 +10,7 @@ from lab.serve import Serving
 from lab.simulated import Simulated, drift, node_state, now
 from lab.webhook import Webhook
 
-QUICK = ["--alert-wait", "1s", "--alert-interval", "1s", "--heartbeat", "1s"]
+QUICK = ["--alert-wait", "1s", "--alert-interval", "1s", "--heartbeat", "5s"]
 QUICK += ["--silent-after", "1s"]
 TORCH = ("drift.python", "/opt/venvs/sglang", "torch 2.9.1+cu130 became 2.10.0")
 BREAKS = "sglang.service still serves but will not survive a restart"
@@ -34,14 +34,14 @@ def block(journal):
 
 
 def test_one_cause_on_forty_hosts_is_one_alert(gpuform, hook):
-    flags = ["--webhook-file", gpuform.write("hook", hook.url + "\n"), "--alert-wait", "2s"]
+    flags = ["--webhook-file", gpuform.write("hook", hook.url + "\n"), "--alert-wait", "5s"]
     with Simulated(gpuform, 41) as fleet, Serving(gpuform, *flags) as serve:
         forty = fleet.names[:40]
         serve.wait_for(verified=41)
         fleet.tell(forty, node_state(drift(*TORCH[:2], "files are changing", diagnosed=False)))
         serve.wait_for(drifted=40)
-        for host in forty:
-            fleet.tell(host, node_state(drift(*TORCH)))
+        for some in (forty[:20], forty[20:]):
+            fleet.tell(some, node_state(drift(*TORCH)))
         first = hook.next()
         assert gist(first) == ("firing", "drift", forty) and first["severity"] == "warning"
 
@@ -65,7 +65,7 @@ def test_one_cause_on_forty_hosts_is_one_alert(gpuform, hook):
 
 
 def test_silence_and_a_backed_off_repair_are_alerts(gpuform, hook):
-    flags = [*QUICK[:-1], "5s"]
+    flags = [*QUICK[:-1], "20s"]
     with Simulated(gpuform, 3) as fleet, Serving(gpuform, *flags, env=hook.env) as serve:
         serve.wait_for(verified=3)
         fleet.tell("gpu01", node_state(drift(*TORCH)))

@@ -6,7 +6,7 @@ from lab.programs import TOP, wait_until
 from lab.serve import Serving
 from lab.webhook import Webhook
 
-QUICK = ["--alert-wait", "2s", "--alert-interval", "1s", "--heartbeat", "1s"]
+QUICK = ["--alert-wait", "2s", "--alert-interval", "1s", "--heartbeat", "3s"]
 QUICK += ["--silent-after", "1s"]
 
 

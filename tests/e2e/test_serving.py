@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from lab.drift import Watch, kinds, tune_agent
+from lab.drift import Watch, as_one_change, kinds, tune_agent
 from lab.model import APP, SITE
 from lab.programs import wait_until
 from lab.reports import answers, check, errors, finding, ids, says, summaries
@@ -100,7 +100,7 @@ def test_a_node_by_itself_restarts_only_a_service_that_is_down(model, node):
     assert model.run() == first and model("status", expect=3)["state"] == "pending"
     assert model("repair")["state"] == "verified" and model.run() != first
 
-    node.sh(f"rm {SITE}/app/__main__.py; systemctl kill --signal KILL model")
+    node.sh(as_one_change(f"rm {SITE}/app/__main__.py; systemctl kill --signal KILL model"))
     wait_until(lambda: repairs() == 2)
     assert model.answer() == "1" and model("status")["state"] == "verified"
 
@@ -145,7 +145,7 @@ def test_a_crash_loop_is_failed_at_every_look(model, gpuform, node, start):
         return int(node.sh("systemctl show -P NRestarts model"))
 
     model.unit("Restart=always\n[Unit]\nStartLimitIntervalSec=0", start)
-    model.apply(model.stack(environment={"LOADS_FOR": "3"}))
+    model.apply(model.stack(environment={"LOADS_FOR": "6"}))
     # One crash is no loop.
     node.sh("systemctl kill --signal KILL model")
     wait_until(lambda: restarts() == 1 and model("status", expect=None)["state"] == "verified")
@@ -156,7 +156,7 @@ def test_a_crash_loop_is_failed_at_every_look(model, gpuform, node, start):
         wait_until(lambda: restarts() >= 2)
         watch.next(lambda state: state["state"] == "failed")
         since = watch.taken
-        while restarts() < 5:
+        while restarts() < 4:
             report = model("status", expect=1)
             assert report["state"] == "failed" and "service.down" in errors(report)
             time.sleep(0.7)

@@ -3,7 +3,8 @@
 from lab.dist import UNIT, add_libraries, dist, send, shown
 from lab.programs import wait_until
 
-SECONDS = 5
+# The agent allows itself a sixth of this to take a connection, even on a busy machine.
+SECONDS = 18
 # Stops every thread of the agent but the first, which is the one that talks to systemd.
 FREEZE = """
 import ctypes, os, sys

@@ -9,6 +9,13 @@ from pathlib import Path
 from lab.caches import cached
 from lab.programs import run, wait_until
 
+AGENT = "$(systemctl show -P MainPID gpuform-agent)"
+
+
+def as_one_change(commands):
+    """A script during which the agent stands still, so that it cannot diagnose half of it."""
+    return f"agent={AGENT}; kill -STOP $agent; {commands}; kill -CONT $agent"
+
 
 class Watch:
     """Keeps every state that the watch prints for its one host, each with the time it was `heard`."""
