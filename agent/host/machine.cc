@@ -1,8 +1,10 @@
 #include "agent/host/machine.h"
 
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "agent/host/file_system.h"
+#include "agent/host/sandbox.h"
 #include "common/file.h"
 #include "common/folder.h"
 
@@ -17,6 +19,15 @@ std::string HostName() {
 std::string ProcessName(uint64_t pid) {
   return Format("process {} ({})", pid,
                 Trim(ReadFile(Format("/proc/{}/comm", pid)).value_or("unknown")));
+}
+
+bool BelongsToProbe(uint64_t pid) {
+  // A probe leads a session of its own, and its tools stay in it.
+  const std::string leader = Format("/proc/{}/cmdline", getsid(static_cast<pid_t>(pid)));
+  const Strings command = Split(ReadFile(leader).value_or(""), {"\0", 1});
+  // sandbox.cc starts it under the first name, and may start it again under the second.
+  return command == Strings{"/proc/self/exe", kProbeCommand} ||
+         command == Strings{"gpuform-agent", kProbeCommand};
 }
 
 namespace {
@@ -44,7 +55,9 @@ Strings UsedBy(const std::string& process) {
 std::map<std::string, std::string> PathsOfAllProcesses(Strings (*paths_of)(const std::string&)) {
   std::map<std::string, std::string> users;
   for (const std::string& process : Glob("/proc/[0-9]*")) {
-    const std::string process_name = ProcessName(ParseNumber(BaseName(process)).value_or(0));
+    const uint64_t pid = ParseNumber(BaseName(process)).value_or(0);
+    if (BelongsToProbe(pid)) continue;
+    const std::string process_name = ProcessName(pid);
     const bool is_in_container = ReadLink(process + "/ns/mnt") != ReadLink("/proc/self/ns/mnt");
     for (const std::string& path : paths_of(process)) {
       if (!path.starts_with('/') || users.contains(path)) continue;

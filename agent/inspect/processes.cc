@@ -96,6 +96,7 @@ std::vector<RunningProcess> ListProcesses() {
     // Kernel threads and zombies have no memory.
     if (!StrContains(status, "\nVmSize:") && ReadFile(folder + "/maps").value_or("").empty())
       continue;
+    if (BelongsToProbe(process.pid)) continue;
     if (const auto parent = StatusNumbers(status, "PPid"); !parent.empty())
       process.parent = parent[0];
     process.program = WithoutDeleted(ReadLink(folder + "/exe").value_or(""));

@@ -22,7 +22,7 @@ struct RunningProcess {
   bool hidden = false;
 };
 
-// Every process but kernel threads and zombies, sorted by pid.
+// Every process but kernel threads, zombies and gpuform's own probes, sorted by pid.
 std::vector<RunningProcess> ListProcesses();
 // The system service that `pid` belongs to, or "".
 std::string UnitOfProcess(uint32_t pid);

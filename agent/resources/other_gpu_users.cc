@@ -27,6 +27,7 @@ Status CheckOtherGpuUsers(const NodePlan& plan, const probe::Gpus& gpus) {
   Strings others;
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     for (const uint32_t pid : gpu.processes()) {
+      if (BelongsToProbe(pid)) continue;
       const std::string unit = UnitOfProcess(pid);
       if (Any(plan.state.services, [&](auto& one) { return one.spec.unit() == unit; }) ||
           Contains(plan.intent().must_restart, unit)) {

@@ -121,6 +121,11 @@ def test_retirement_lists_every_user_and_can_be_rolled_back_until_gc(
         f"cc -shared -xc /dev/null -Wl,-rpath,{lib} -o /opt/ops.so; ln -s {lib}/libcudart.so /srv/link"
     )
     node.sh("systemd-run --unit old -E LD_PRELOAD=libcudart.so.12 sleep 600")
+    # The drift watch's probes load libraries at any moment. This one waits for its request for ever.
+    probe = "LD_PRELOAD=libcudart.so.12 exec -a /proc/self/exe gpuform-agent probe <>/run/request"
+    node.sh(f"mkfifo /run/request; systemd-run --unit probe bash -c '{probe}'")
+    maps = "cat /proc/$(systemctl show -P MainPID probe)/maps"
+    wait_until(lambda: "libcudart" in node.sh(maps))
 
     retired = {"toolkits": [{"version": "12.8", "state": "absent"}]}
     users = finding(gpuform.apply(retired, expect=1), "toolkit.in_use")["summary"]
@@ -133,6 +138,7 @@ def test_retirement_lists_every_user_and_can_be_rolled_back_until_gc(
         "/usr/local/cuda leads to it",
     ]:
         assert user in users
+    # Each file is listed with only one process, so the retirement below shows that the probe is none.
     node.sh(
         "systemctl stop old; rm /srv/serve.sh /srv/link /opt/ops.so /etc/ld.so.conf.d/mine.conf"
     )
