@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lab.caches import cached
 from lab.controller import Controller
-from lab.drift import AGENT, Watch, kinds, pip_command, playbook, tune_agent
+from lab.drift import Watch, as_one_change, kinds, pip_command, playbook, tune_agent
 from lab.packages import build_rpm_repository
 from lab.programs import wait_until
 from lab.stacks import Venv, unit
@@ -57,8 +57,7 @@ def test_nothing_is_missed(gpuform, node, toolkit):
         # The flood is of names that do not count, so only the overflow can tell of the change.
         room = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
         flood = f"import os\nfor n in range({room} + 1): os.utime('/opt/' + 'ab'[n % 2])"
-        stop = f"touch /opt/a /opt/b; kill -STOP {AGENT}"
-        node.sh(f"{stop}; python3 -; {away}; kill -CONT {AGENT}", input=flood)
+        node.sh("touch /opt/a /opt/b; " + as_one_change(f"python3 -; {away}"), input=flood)
         is_seen(watch)
         assert "queue overflowed" in node.sh("journalctl -u gpuform-agent")
         node.sh("timeout 60 systemctl stop gpuform-agent")
@@ -92,6 +91,7 @@ def test_nothing_is_missed(gpuform, node, toolkit):
             assert "cuda.h has other content" in watch.diagnosed()["drifts"][0]["summary"]
             writer.communicate(b"\n")
         wait_until(lambda: gpuform.host("status", expect=None)["state"] == "drifted")
+        assert gpuform.host("status", expect=1)["state"] == "drifted"
 
 
 def test_own_and_harmless_writes_are_no_drift(gpuform, node, toolkit, apt):

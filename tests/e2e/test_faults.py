@@ -52,7 +52,7 @@ def test_the_node_ends_wholly_old_or_wholly_new(scenario, heavy):
     counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
     print(scenario, counts)
     failures = counts["points"] * 2 // error_sample
-    assert min(counts["EIO"], counts["ENOSPC"]) > 0
+    assert min(counts["EIO"], counts["ENOSPC"]) >= (counts["points"] if heavy else 1) > 0
     assert counts["EIO"] + counts["ENOSPC"] >= (failures // 2 if is_sampled else failures)
     assert counts["points_in_recovery"] > 0
     assert scenario in ONE_SIDED or min(counts["old"], counts["new"]) > 0
