@@ -108,8 +108,10 @@ void FindServiceFaults(const facts::Subject& subject, const facts::Workload& wor
 
 // Says whether a service serves, and whether it would survive a restart and a reboot. `host` has
 // the machine's findings. `own` has the service's, and gains service.down if it does not serve.
-v1::ServiceHealth AssessService(const facts::Subject& subject, const facts::Machine& machine,
-                                const ServiceReply& reply, const FindingSet& host, FindingSet& own);
+// Waivers must have been applied to both.
+v1::ServiceHealth AssessService(const facts::Subject& subject, const facts::Workload& workload,
+                                const facts::Machine& machine, const ServiceReply& reply,
+                                const FindingSet& host, FindingSet& own);
 
 // Adds a finding for each unknown check, applies the waivers, puts root causes first, and sets the
 // report's state.

@@ -5,7 +5,7 @@ namespace gpuform::agent {
 v1::Finding& FindingSet::Add(Severity severity, FindingId id, std::string_view subject,
                              std::string_view summary, std::string_view cause,
                              std::string_view fix) {
-  return Add(MakeFinding(severity, id, subject, summary, cause, fix));
+  return Add(MakeFinding(std::max(severity, worst_), id, subject, summary, cause, fix));
 }
 
 v1::Finding& FindingSet::Add(const v1::Finding& finding) {

@@ -22,6 +22,9 @@ class FindingSet {
                    std::string_view summary, std::string_view cause, std::string_view fix);
   v1::Finding& Add(const v1::Finding& finding);
 
+  // Until the next call, no finding is added as worse than `worst`.
+  void LimitSeverity(Severity worst) { worst_ = worst; }
+
   void AddCheck(CheckId id, std::string_view subject, v1::Check::Result result,
                 std::string_view evidence,
                 v1::Check::Reason reason = v1::Check::REASON_UNSPECIFIED);
@@ -47,6 +50,7 @@ class FindingSet {
   void AddCheck(const v1::Check& check);
 
   v1::Report report_;
+  Severity worst_ = kError;
 };
 
 // Says how `repair` can mend the finding. report.proto explains the arguments for each kind.

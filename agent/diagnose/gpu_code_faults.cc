@@ -47,8 +47,12 @@ void ReportUnfitGpuCode(SubjectContext& context, const std::string& owner, const
       needed_driver = DriverForPtx(code.ptx_major, code.ptx_minor);
   }
   const Version toolkit = FirstToolkitFor(gpu);
+  // A server depends on packages of kernels for many kinds of GPU, and calls those for its own.
+  const Distribution* package = context.python.OwnerOf(file);
+  const bool is_called =
+      package == nullptr || package->IsLibraryOnlyWheel() || context.IsWanted(*package);
   v1::Finding& finding = context.findings.Add(
-      ErrorIf(!context.sources.ToleratesFailure(file)), FindingId::kGpuCode, file,
+      ErrorIf(is_called && !context.sources.ToleratesFailure(file)), FindingId::kGpuCode, file,
       Format("{} has no code that these GPUs (SM {}) can run", owner, CapabilityText(gpu)),
       needed_driver != 0 ? Format("Only its PTX would fit, and that is too new for driver {} to "
                                   "compile: a launch gives CUDA error 222.",

@@ -43,13 +43,15 @@ std::string OriginOf(const Distribution& distribution) {
   return ReadDirectUrl(distribution.folder).url;
 }
 
-// Every file that a RECORD names, and the folders above each.
+// Every file that a RECORD or conda names, and the folders above each.
 std::unordered_set<std::string> RecordedPaths(const PythonEnvironment& python) {
   std::unordered_set<std::string> paths;
-  for (const Distribution& one : python.distributions) {
-    for (const Distribution::File& file : one.files) {
-      std::string path = one.site + "/" + file.path;
-      while (path.size() > one.site.size() && paths.insert(path).second) path = Parent(path);
+  for (const auto* packages : {&python.distributions, &python.conda_packages}) {
+    for (const Distribution& one : *packages) {
+      for (const Distribution::File& file : one.files) {
+        std::string path = one.site + "/" + file.path;
+        while (path.size() > one.site.size() && paths.insert(path).second) path = Parent(path);
+      }
     }
   }
   return paths;

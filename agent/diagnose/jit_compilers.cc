@@ -78,6 +78,24 @@ void AddFlashInfer(SubjectContext& context, const Distribution& flashinfer) {
                                   !StrContains(list, "12.0a"));
 }
 
+// Finds the compilers that come under several projects' names, or inside a server, by their
+// folders.
+void AddShippedCompiler(SubjectContext& context, const Distribution& package) {
+  const auto has_folder = [&](std::string_view folder) {
+    return Any(package.files, [&](auto& file) { return file.path.starts_with(folder); });
+  };
+  if (package.name == "deep-gemm" || has_folder("deep_gemm/")) {
+    AddCompiler(context, package.Label(), "for each new matrix shape", true, {});
+  } else if (package.name == "vllm" && has_folder("vllm/third_party/deep_gemm/")) {
+    AddCompiler(context, package.Label(), "for each new matrix shape, with its own DeepGEMM", true,
+                {});
+  } else if (package.name == "sglang" &&
+             (has_folder("sglang/jit_kernel/") || has_folder("sglang/kernels/jit/"))) {
+    AddCompiler(context, package.Label(), "when it first uses one of its own kernels", true, {})
+        .set_needs_ninja(true);
+  }
+}
+
 // Finds any other package that ships CUDA sources and has torch.utils.cpp_extension build them.
 void AddTorchExtensions(SubjectContext& context) {
   for (const Distribution& one : context.python.distributions) {
@@ -96,11 +114,15 @@ void AddTorchExtensions(SubjectContext& context) {
       loads |= calls;
       at_import |= calls && name == "__init__.py";
     });
-    if (!loads) continue;
+    const bool is_known = Any(context.workload.compilers(),
+                              [&](auto& known) { return known.package() == one.Label(); });
+    if (!loads || is_known) continue;
     Compiler& compiler = AddCompiler(context, one.Label(), "when it builds its torch extensions",
                                      at_import, LibraryHeadersIn(folder));
     compiler.set_needs_ninja(true);
     compiler.set_nvcc_variable("PYTORCH_NVCC");
+    compiler.set_extends_torch(true);
+    compiler.set_is_wanted(context.IsWanted(one));
   }
 }
 
@@ -217,8 +239,7 @@ void FindJitCompilers(SubjectContext& context) {
   }
   for (const Distribution& one : python.distributions) {
     if (one.name == "flashinfer-python" || one.name == "flashinfer") AddFlashInfer(context, one);
-    if (one.name == "deep-gemm")
-      AddCompiler(context, one.Label(), "for each new matrix shape", true, {});
+    AddShippedCompiler(context, one);
     if (one.name == "triton" || one.name == "pytorch-triton") CheckTriton(context, one);
   }
   AddTorchExtensions(context);

@@ -152,6 +152,30 @@ void CheckRuntimeIsReachable(const std::string& package, const facts::Workload& 
   if (is_sure) OfferRemedy(finding, v1::Remedy::REGISTER, probed.name, {runtime});
 }
 
+// Returns true if the toolkit can serve none of the packages. Another minor release of CUDA does no
+// harm.
+bool ReportOtherMajorThanTorch(const facts::Workload& workload, const ProbedToolkit& probed,
+                               FindingSet& findings) {
+  const uint32_t own = Version::Of(workload.cuda())[0];
+  const uint32_t major = Version::Of(probed.toolkit.version())[0];
+  bool is_error = false;
+  for (const JitCompiler& compiler : workload.compilers()) {
+    if (!compiler.extends_torch() || own == 0 || major == 0 || own == major) continue;
+    is_error |= compiler.essential() || compiler.is_wanted();
+    v1::Finding& finding = findings.Add(
+        ErrorIf(compiler.essential() || compiler.is_wanted()), FindingId::kToolkitMismatch,
+        probed.name,
+        Format("{} would compile with CUDA {}, and {} is for CUDA {}", compiler.package(),
+               probed.toolkit.version(), workload.cuda_user(), workload.cuda()),
+        "What is built on torch must use torch's CUDA major, and DeepSpeed refuses any other.",
+        Format("Set CUDA_HOME to a toolkit of CUDA {}, or install a torch for CUDA {}.", own,
+               major));
+    AddDetail(finding, "picked", workload.toolkit_rule());
+    AddInvolved(finding, probed.Paths());
+  }
+  return is_error && std::ranges::all_of(workload.compilers(), &JitCompiler::extends_torch);
+}
+
 }  // namespace
 
 bool ArchNeed::IsMetBy(const std::string& version) const {
@@ -225,6 +249,8 @@ void ReportMissingNvcc(const facts::Workload& workload, const ProbedToolkit& pic
 void FindUnmetNeeds(const facts::Workload& workload, const ProbedToolkit& probed,
                     const std::vector<ProbedToolkit>& others, const facts::Machine& machine,
                     FindingSet& findings) {
+  // Nothing that could be added to such a toolkit would make it fit.
+  if (ReportOtherMajorThanTorch(workload, probed, findings)) return;
   const int mark = findings.Mark();
   FindMissingHeaders(workload, probed, others, machine, findings);
   // The findings below name the package that cannot do without a compiler, or else the first.

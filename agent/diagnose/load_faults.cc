@@ -1,6 +1,7 @@
-// LoadSimulation each of a subject's binaries in the loader's model, as the subject would, and has
+// Loads each of a subject's binaries in the loader's model, as the subject would, and has
 // the faults explained.
 #include "agent/diagnose/load_filter.h"
+#include "agent/diagnose/observed_loads.h"
 #include "agent/diagnose/subject_faults.h"
 #include "agent/inspect/runtime_loads.h"
 #include "common/components.h"
@@ -49,8 +50,7 @@ class LoadSimulation {
     // A finding names the first faulty file of a package, and sgl_kernel loads common_ops first.
     std::stable_partition(attempts_.begin(), attempts_.end(),
                           [](auto& one) { return StrContains(one.root, "/common_ops."); });
-    ExplainMissingLibraries(context_, attempts_);
-    ExplainMissingSymbols(context_, attempts_);
+    ExplainFaults();
     RecordLoadedFiles();
     if (attempt_count_ == 0) return;
     context_.findings.AddSummaryCheck(
@@ -63,6 +63,30 @@ class LoadSimulation {
   }
 
  private:
+  // Adds the loads that were seen to fail to those that the model predicts, and explains them all.
+  void ExplainFaults() {
+    std::vector<LoadAttempt> all;
+    if (!python_.location.prefix.empty()) {
+      all = ReplayFailedLoads(context_, bare_process_);
+    } else if (context_.subject.elves().empty()) {
+      all = TryNativeBackends(context_, bare_process_);
+    }
+    for (LoadAttempt& attempt : attempts_) {
+      if (attempt.load.faults.empty()) continue;
+      attempt.worst = WorstSeverityOf(context_, attempt);
+      const auto tried = std::ranges::find(context_.steps, attempt.root,
+                                           [](auto& one) { return one.step->name(); });
+      if (tried != context_.steps.end() && tried->HasFailed()) attempt.seen_in = &*tried;
+      all.push_back(std::move(attempt));
+    }
+    // The first attempt that has a fault decides how its finding reads.
+    std::ranges::stable_sort(all, {}, &LoadAttempt::worst);
+    const int mark = context_.findings.Mark();
+    ExplainMissingLibraries(context_, all);
+    ExplainMissingSymbols(context_, all);
+    AddWhatWasSeen(context_, all, mark);
+  }
+
   std::string CheckSubject() const {
     if (!context_.subject.elves().empty()) return Join(context_.subject.elves());
     return python_.location.prefix.empty() ? context_.subject.program() : python_.location.prefix;
@@ -124,7 +148,7 @@ class LoadSimulation {
     }
   }
 
-  // LoadSimulation the extension modules, and then each library that none of them has brought in.
+  // Loads the extension modules, and then each library that none of them has brought in.
   void LoadEnvironment() {
     const std::string own_tag = ".cpython-" + Join(Split(python_.location.version, "."), "") + "-";
     Strings others;
@@ -200,6 +224,8 @@ class LoadSimulation {
           Any(attempt.load.closure,
               [&](int one) { return IsTorchLibrary(BaseName(attempt.File(one).path)); }) ||
           Any(elf.needed(), IsTorchLibrary);
+      if (attempt.load.faults.empty() && state == &bare_process_ && role == Role::kExtension)
+        CheckOrderWithTorch(context_, attempt, torch_process_);
       // A file that fails in the bare process gets a second try, since torch may be imported first.
       if (attempt.load.faults.empty() || state == &torch_process_)
         return RecordAttempt(std::move(attempt), state->files().size());
@@ -211,8 +237,13 @@ class LoadSimulation {
     ++attempt_count_;
     for (const LoadFault& fault : OpenRuntimeDependencies(first, attempt.image))
       attempt.load.faults.push_back(fault);
-    if (attempt.role != Role::kPlugIn || attempt.load.faults.empty())
+    if (attempt.role != Role::kPlugIn || attempt.load.faults.empty()) {
+      const bool is_unused = attempt.role != Role::kRequired && !context_.WasLoaded(attempt.root) &&
+                             context_.TrialCovers(python_.OwnerOf(attempt.root));
+      context_.findings.LimitSeverity(ErrorIf(!is_unused));
       FindWrongCopies(context_, attempt.image, first);
+      context_.findings.LimitSeverity(kError);
+    }
     for (const LoadedFile& file : attempt.image.files()) {
       if (file.binary != nullptr && file.route != Route::kSubstitute) reached_.insert(file.binary);
     }

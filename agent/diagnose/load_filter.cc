@@ -49,6 +49,15 @@ bool IsToolkitLibrary(const std::string& soname) {
   return ComponentWithLibrary(soname) != nullptr || soname.starts_with("libnvrtc");
 }
 
+// One module of many that is named after its library is a binding for those who have the library.
+bool IsBindingFor(const SubjectContext& context, const LoadAttempt& attempt,
+                  const std::string& soname) {
+  const std::string module = Lower(Join(Split(Split(BaseName(attempt.root), ".").at(0), "_"), ""));
+  const auto is_beside = [&](auto& one) { return Parent(one.first) == Parent(attempt.root); };
+  return Lower(soname).starts_with("lib" + module) &&
+         std::ranges::count_if(context.python.libraries, is_beside) > 3;
+}
+
 // Whether a package works although this extension module of it cannot find `soname`.
 bool IsOptionalForExtension(SubjectContext& context, const LoadAttempt& attempt,
                             const std::string& soname) {
@@ -56,12 +65,7 @@ bool IsOptionalForExtension(SubjectContext& context, const LoadAttempt& attempt,
   // The OS's package manager sees to its own modules, and nothing serves from a package's tests.
   if (IsWithin(attempt.root, "/usr/lib") || GlobMatches("*-packages/*/test*/*", attempt.root))
     return true;
-  // One module of many that is named after its library is a binding for those who have the library.
-  const std::string module = Lower(Join(Split(Split(BaseName(attempt.root), ".").at(0), "_"), ""));
-  const auto is_beside = [&](auto& one) { return Parent(one.first) == Parent(attempt.root); };
-  const bool is_binding = Lower(soname).starts_with("lib" + module) &&
-                          std::ranges::count_if(context.python.libraries, is_beside) > 3;
-  return is_binding || context.sources.ImportsOnDemand(attempt.root);
+  return IsBindingFor(context, attempt, soname) || context.sources.ImportsOnDemand(attempt.root);
 }
 
 bool IsOptionalForPlugIn(const SubjectContext& context, const LoadAttempt& attempt,
@@ -97,7 +101,28 @@ bool IsSurelyLoaded(const SubjectContext& context, const LoadAttempt& attempt) {
          PackageSources::LoadsAtImport(attempt.root);
 }
 
+// A program starts although it lacks a function, and dies when it calls that.
+bool IsLazyCall(const LoadAttempt& attempt, const LoadFault& fault) {
+  return fault.kind == LoadFault::Kind::kSymbol && fault.symbol.lazy &&
+         attempt.root == attempt.File(0).path;
+}
+
 }  // namespace
+
+Severity WorstSeverityOf(SubjectContext& context, const LoadAttempt& attempt) {
+  if (attempt.role == Role::kRequired || context.WasLoaded(attempt.root)) return kError;
+  const Distribution* owner = context.python.OwnerOf(attempt.root);
+  if (context.TrialCovers(owner)) return kWarning;
+  if (attempt.load.faults.empty()) return kError;
+  if (owner != nullptr && !context.IsWanted(*owner))
+    return ErrorIf(context.steps.empty() && IsSurelyLoaded(context, attempt));
+  // sgl_kernel opens its modules by their paths, which no import statement shows.
+  if (IsSurelyLoaded(context, attempt) || StrContains(attempt.root, "/sgl_kernel/")) return kError;
+  const bool is_binding = Any(attempt.load.faults, [&](const LoadFault& fault) {
+    return IsBindingFor(context, attempt, fault.library);
+  });
+  return ErrorIf(!is_binding && !context.sources.ImportsOnDemand(attempt.root));
+}
 
 Strings DropHarmlessFaults(SubjectContext& context, const LoadsSeen& seen,
                            std::vector<LoadAttempt>& attempts) {
@@ -114,6 +139,12 @@ Strings DropHarmlessFaults(SubjectContext& context, const LoadsSeen& seen,
     const std::string family = BuildFamilyOf(attempt.root);
     bool is_unused = false;
     std::erase_if(attempt.load.faults, [&](const LoadFault& fault) {
+      // What has really loaded needs no model, but for what it opens later.
+      if (context.WasLoaded(attempt.File(fault.requester).path)) {
+        if (!fault.is_late) return !IsLazyCall(attempt, fault);
+        return Any(context.job.trial().loaded(),
+                   [&](auto& path) { return BaseName(path).starts_with(fault.library); });
+      }
       const bool is_avoidable =
           !IsSurelyLoaded(context, attempt) &&
           files_with_fault[family + LoadFaultKey(fault)].size() < family_sizes[family];

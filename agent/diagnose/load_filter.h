@@ -19,4 +19,8 @@ struct LoadsSeen {
 Strings DropHarmlessFaults(SubjectContext& context, const LoadsSeen& seen,
                            std::vector<LoadAttempt>& attempts);
 
+// How bad a fault of `attempt` can be, which only the model has found. It is an error only if the
+// file is sure to be loaded, and the trial does not show otherwise.
+Severity WorstSeverityOf(SubjectContext& context, const LoadAttempt& attempt);
+
 }  // namespace gpuform::agent

@@ -18,6 +18,10 @@ struct LibraryDemand {
   // The files that ask for it, and their packages.
   Strings files;
   Strings owners;
+  // The CUDA major that the first of them is built for, or 0.
+  uint32_t cuda_major = 0;
+  // Other parts of the same library that are missing in the same way.
+  Strings siblings;
 };
 
 struct CauseAndFix {
@@ -77,7 +81,26 @@ CauseAndFix ExplainUnreachable(const SubjectContext& context, const std::string&
   return advice;
 }
 
-CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname) {
+// Unset unless a package's list of files has the library.
+std::optional<CauseAndFix> ExplainRemoved(const SubjectContext& context,
+                                          const std::string& soname) {
+  for (const auto* packages : {&context.python.distributions, &context.python.conda_packages}) {
+    for (const Distribution& package : *packages) {
+      for (const Distribution::File& file : package.files) {
+        const std::string path =
+            file.path.ends_with("/" + soname) ? package.site + "/" + file.path : "";
+        if (path.empty() || FileSize(path)) continue;
+        return CauseAndFix{
+            Format("{} installed it as {}, and that file is gone.", package.Label(), path),
+            Format("Reinstall {}.", package.Label())};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname, uint32_t cuda_major) {
+  if (auto removed = ExplainRemoved(context, soname)) return *removed;
   if (IsDriverLibrary(soname)) {
     return {"It comes with NVIDIA's driver, not with a toolkit or a wheel.",
             context.machine.container().empty()
@@ -95,7 +118,7 @@ CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname) {
             "Install a CUDA build of torch."};
   }
   CauseAndFix advice = {"No copy is in this environment, in a toolkit or in the usual folders.",
-                        HowToGetLibrary(soname, context.machine)};
+                        HowToGetLibrary(soname, cuda_major, context.machine)};
   if (const auto cached = context.model.cache().find(soname);
       cached != context.model.cache().end()) {
     advice.cause =
@@ -107,6 +130,8 @@ CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname) {
         "The host has only {}. That is another ABI: no path change can help, and a link between "
         "the two would only hide the fault.",
         JoinSome(others, 2));
+    if (const Distribution* owner = context.python.OwnerOf(others.back()))
+      advice.cause += Format(" It came with {}.", owner->Label());
     if (const uint32_t major = CudaMajorOf(BaseName(others.back())); major != 0) {
       advice.fix = Format("Install that package's build for CUDA {}. Or: {}", major, advice.fix);
     }
@@ -163,16 +188,21 @@ void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
   }
   const bool exists =
       !copies.empty() && (is_denied || !absl::IsNotFound(context.model.Read(copies[0]).status()));
-  CauseAndFix advice =
-      exists ? ExplainUnreachable(context, soname, copies[0]) : ExplainAbsent(context, soname);
+  CauseAndFix advice = exists ? ExplainUnreachable(context, soname, copies[0])
+                              : ExplainAbsent(context, soname, need.cuda_major);
   if (is_denied) AddDeniedAccess(context, exists, advice);
-  const std::string summary = Format(
-      "{} {} {}, which is {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need",
-      soname, exists ? "on this host but out of the loader's reach" : "not on this host");
+  const std::string what = need.siblings.empty()
+                               ? soname + ", which is"
+                               : Format("{} and {}, which are", soname,
+                                        Count(need.siblings.size(), "other part") + " of it");
+  const std::string summary =
+      Format("{} {} {} {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need", what,
+             exists ? "on this host but out of the loader's reach" : "not on this host");
   v1::Finding& finding = context.findings.Add(
       need.severity, exists ? FindingId::kLoaderUnreachable : FindingId::kLoaderMissing, soname,
       summary, advice.cause, advice.fix);
   AddDetail(finding, "file", JoinSome(need.files, 1));
+  for (const std::string& sibling : need.siblings) AddFileDetail(finding, "also", sibling);
   AddInvolved(finding, need.files);
   if (is_denied) AddInvolved(finding, denied);
   AddInvolved(finding, copies);
@@ -189,6 +219,51 @@ void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
     finding.add_caused_by(Name(FindingId::kPythonCuda));
 }
 
+// Attempts come with the worst first, and those that are less sure add nothing to such a demand.
+void AddDemand(SubjectContext& context, const LoadAttempt& attempt, const LoadedFile& requester,
+               LibraryDemand& need) {
+  const bool is_used = attempt.role != LoadAttempt::Role::kPlugIn || attempt.links_torch;
+  const Severity severity = std::max(ErrorIf(is_used), attempt.worst);
+  if (severity > need.severity) return;
+  need.severity = severity;
+  const Distribution* owner = context.python.OwnerOf(requester.path);
+  std::string label = context.Owner(requester.path);
+  std::string file = requester.path;
+  // ctypes opens a library on behalf of the Python code that calls it.
+  if (attempt.seen_in != nullptr && StrContains(BaseName(file), "ctypes")) {
+    const facts::Trial::Step& step = *attempt.seen_in->step;
+    owner = context.python.Find(step.package());
+    label = owner != nullptr ? owner->Label() : context.subject.name();
+    if (!step.frames().empty()) file = *step.frames().rbegin();
+  }
+  AddOnce(need.files, file);
+  AddOnce(need.owners, label);
+  const auto build = context.builds.find(owner);
+  if (need.cuda_major == 0 && build != context.builds.end() && build->second.majors.size() == 1)
+    need.cuda_major = *build->second.majors.begin();
+}
+
+// A library such as Abseil comes in dozens of parts, and the lack of it is one cause.
+void MergeSiblings(SubjectContext& context, std::map<std::string, LibraryDemand>& needs) {
+  std::map<std::tuple<std::string, Severity>, LibraryDemand*> firsts;
+  for (auto entry = needs.begin(); entry != needs.end();) {
+    auto& [soname, need] = *entry;
+    const size_t underscore = soname.find('_');
+    // A copy that is only out of reach has a remedy of its own.
+    const bool is_part = underscore != std::string::npos && context.copies.Of(soname).empty();
+    LibraryDemand*& first =
+        firsts[{is_part ? soname.substr(0, underscore) : soname, need.severity}];
+    if (first == nullptr) {
+      first = &need;
+      ++entry;
+      continue;
+    }
+    first->siblings.push_back(soname);
+    for (const std::string& owner : need.owners) AddOnce(first->owners, owner);
+    entry = needs.erase(entry);
+  }
+}
+
 }  // namespace
 
 void ExplainMissingLibraries(SubjectContext& context, const std::vector<LoadAttempt>& attempts) {
@@ -202,11 +277,10 @@ void ExplainMissingLibraries(SubjectContext& context, const std::vector<LoadAtte
                                          Exists(Parent(requester.path) + "/" + fault.library);
       if (fault.kind != LoadFault::Kind::kNotFound || is_reached_with_asker) continue;
       LibraryDemand& need = needs[fault.library];
-      if (attempt.role != LoadAttempt::Role::kPlugIn || attempt.links_torch) need.severity = kError;
-      AddOnce(need.files, requester.path);
-      AddOnce(need.owners, context.Owner(requester.path));
+      AddDemand(context, attempt, requester, need);
     }
   }
+  MergeSiblings(context, needs);
   for (const auto& [soname, need] : needs) ReportMissingLibrary(context, soname, need);
 }
 

@@ -233,7 +233,13 @@ class SymbolExplainer {
       relative = other;
       shown = faults[i];
     }
-    ReportSymbol(File(requester).path, *shown, relative, faults.size() - 1);
+    v1::Finding& finding = ReportSymbol(File(requester).path, *shown, relative, faults.size() - 1);
+    std::set<std::string> listed = {DescribeMissing(*shown)};
+    for (const v1::Finding::Detail& detail : finding.details()) listed.insert(detail.text());
+    for (const LoadFault* fault : faults) {
+      const std::string name = DescribeMissing(*fault);
+      if (listed.insert(name).second) AddDetail(finding, "lacks", name);
+    }
   }
 
   // The index of the library that should have the symbol, or -1 if that is not known.
@@ -241,20 +247,46 @@ class SymbolExplainer {
                          const std::optional<SimilarSymbol>& relative) const {
     if (relative) return static_cast<int>(relative->provider);
     if (IsTorchSymbol(fault.symbol.name)) return attempt_.image.Find("libc10.so");
-    return fault.symbol.library.empty() ? -1 : attempt_.image.Find(fault.symbol.library);
+    if (!fault.symbol.library.empty()) return attempt_.image.Find(fault.symbol.library);
+    // A C library's functions begin with its name, as ncclCommRegister does. MKL had Intel's
+    // iJIT_* functions until 2024.1.
+    const std::string name =
+        "lib" + Lower(fault.symbol.name.substr(
+                    std::min(fault.symbol.name.find_first_not_of('_'), fault.symbol.name.size())));
+    int best = -1;
+    size_t longest = std::string_view("libxx").size();
+    for (const int index : attempt_.load.closure) {
+      const std::string stem = Lower(Split(BaseName(File(index).path) + "?", "._-").at(0));
+      const bool fits =
+          name.starts_with(stem) || (stem == "libmkl" && name.starts_with("libijit_"));
+      if (!fits || index == fault.requester || stem.size() <= longest) continue;
+      best = index;
+      longest = stem.size();
+    }
+    return best;
+  }
+
+  // The packages of the libraries that the requester links, one of which must have had the symbol.
+  Strings LinkedPackagesOf(const LoadFault& fault) const {
+    Strings labels;
+    const Distribution* own = context_.python.OwnerOf(File(fault.requester).path);
+    for (const int index : File(fault.requester).needs) {
+      const Distribution* owner = context_.python.OwnerOf(File(index).path);
+      if (owner != nullptr && owner != own) AddOnce(labels, owner->Label());
+    }
+    return labels;
   }
 
   // The other files of a package that fail in the same way are listed under the first one's
-  // finding. False if there is no such finding yet.
-  bool AddToKnownFinding(const std::string& summary, const std::string& file) {
-    constexpr int kMaxDetails = 6;
+  // finding. Null if there is no such finding yet.
+  v1::Finding* AddToKnownFinding(const std::string& summary, const std::string& file) {
     for (v1::Finding& known : *context_.findings.report().mutable_findings()) {
       if (known.id() != FindingId::kAbiSymbol || known.summary() != Printable(summary)) continue;
-      if (known.subject() != Printable(file) && known.details_size() < kMaxDetails)
-        AddFileDetail(known, "also", file);
-      return true;
+      if (RealPath(known.subject()) != RealPath(file)) AddDetail(known, "also", file);
+      AddInvolved(known, {file});
+      return &known;
     }
-    return false;
+    return nullptr;
   }
 
   // `provider` names the package or library that should have the symbol.
@@ -271,8 +303,8 @@ class SymbolExplainer {
   }
 
   // `more` is the number of other symbols that `file` misses.
-  void ReportSymbol(const std::string& file, const LoadFault& fault,
-                    const std::optional<SimilarSymbol>& relative, size_t more) {
+  v1::Finding& ReportSymbol(const std::string& file, const LoadFault& fault,
+                            const std::optional<SimilarSymbol>& relative, size_t more) {
     std::string summary = context_.Owner(file) + " cannot load: a symbol is missing";
     std::string provider_file;
     std::string provider_name = "library";
@@ -284,7 +316,7 @@ class SymbolExplainer {
       summary =
           Format("{} cannot load with {}", context_.Owner(file), context_.Owner(provider_file));
     }
-    if (AddToKnownFinding(summary, file)) return;
+    if (v1::Finding* known = AddToKnownFinding(summary, file)) return *known;
 
     std::string cause = WhySymbolIsMissing(fault, relative, provider_name);
     if (more > 0) cause += Format("\nIt lacks {} too.", Count(more, "other symbol"));
@@ -299,7 +331,11 @@ class SymbolExplainer {
 
     std::string fix =
         Format("Use the {} that it was built against, or build it again.", provider_name);
-    if (owner != nullptr && provider != nullptr && owner != provider)
+    if (fault.symbol.name.starts_with("iJIT_"))
+      fix = "Install mkl<2024.1, which still has it, or a later build of torch.";
+    const bool are_wheels = owner != nullptr && provider != nullptr && owner->has_accurate_record &&
+                            provider->has_accurate_record;
+    if (are_wheels && owner != provider && !fault.symbol.name.starts_with("iJIT_"))
       fix = Format("gpuform match {}=={} --with {}", owner->name, owner->version, provider->name);
     const std::optional<bool> is_intact =
         owner == nullptr ? std::optional<bool>() : MatchesRecord(*owner, file);
@@ -317,6 +353,9 @@ class SymbolExplainer {
     if (fault.symbol.name.starts_with("_Z")) AddDetail(finding, "symbol", fault.symbol.name);
     AddDetail(finding, "file", file);
     AddInvolved(finding, {provider_file});
+    if (const Strings linked = LinkedPackagesOf(fault); provider_file.empty() && !linked.empty())
+      AddDetail(finding, "links", Join(linked));
+    return finding;
   }
 
   SubjectContext& context_;
@@ -328,7 +367,11 @@ class SymbolExplainer {
 }  // namespace
 
 void ExplainMissingSymbols(SubjectContext& context, const std::vector<LoadAttempt>& attempts) {
-  for (const LoadAttempt& attempt : attempts) SymbolExplainer(context, attempt).Run();
+  for (const LoadAttempt& attempt : attempts) {
+    context.findings.LimitSeverity(attempt.worst);
+    SymbolExplainer(context, attempt).Run();
+  }
+  context.findings.LimitSeverity(kError);
 }
 
 }  // namespace gpuform::agent

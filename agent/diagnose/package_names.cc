@@ -73,7 +73,8 @@ std::string DevelopmentPackage(const Component& component, const std::string& ve
   return development == names.end() ? names.front() : *development;
 }
 
-std::string HowToGetLibrary(const std::string& soname, const facts::Machine& machine) {
+std::string HowToGetLibrary(const std::string& soname, uint32_t cuda_major,
+                            const facts::Machine& machine) {
   for (const SystemLibrary& library : kSystemLibraries) {
     if (soname == library.soname)
       return InstallCommand({PackageFor(library.deb, library.rpm, machine)}, machine);
@@ -81,7 +82,9 @@ std::string HowToGetLibrary(const std::string& soname, const facts::Machine& mac
   const Component* component =
       soname.starts_with("libnvrtc") ? FindComponent("nvrtc") : ComponentWithLibrary(soname);
   if (component != nullptr) {
-    const uint32_t major = CudaMajorOf(soname);
+    uint32_t major = CudaMajorOf(soname) != 0 ? CudaMajorOf(soname) : cuda_major;
+    // cuFFT's soname has been one behind CUDA's major since CUDA 11.
+    if (soname.starts_with("libcufft.so.")) major = Version::Of(Split(soname, ".").back())[0] + 1;
     return Format(
         "Install the component {} of {}: the wheel {}{}, the package {}-{}-Y, or a playbook's "
         "toolkit with it under `libraries`.",

@@ -4,7 +4,7 @@
 #include "common/components.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
-#include "common/optional_cuda.h"
+#include "common/gpu_packages.h"
 #include "common/wheel_labels.h"
 
 namespace gpuform::agent {
@@ -20,6 +20,7 @@ void ReadBuildFromBinary(const Distribution& package, const std::string& path, c
                          InstalledBuild& build) {
   // A package's private copy of a CUDA library, as Triton has, is not what it is built for.
   if (IsCudaLibrary(elf.soname()) && !package.name.starts_with("nvidia-")) return;
+  build.has_gpu_code = build.has_gpu_code || !elf.Section(".nv_fatbin").empty();
   Strings names = elf.needed();
   names.push_back(elf.soname());
   for (const std::string& name : names) {
@@ -41,28 +42,6 @@ std::string StatedCudaOf(const Distribution& package, const PythonEnvironment& p
   if (cuda.empty() && !folder.empty())
     cuda = CudaInVersion(TorchVersionField(folder, "__version__"));
   return cuda;
-}
-
-void ReadBuilds(SubjectContext& context) {
-  const PythonEnvironment& python = context.python;
-  for (const auto& [path, index] : python.libraries) {
-    const Binary* binary = index < 0 ? nullptr : context.model.Read(path).value_or(nullptr);
-    if (binary == nullptr) continue;
-    const Distribution& package = python.distributions[index];
-    ReadBuildFromBinary(package, path, binary->elf, context.builds[&package]);
-  }
-  for (const Distribution& package : python.distributions) {
-    InstalledBuild& build = context.builds[&package];
-    const std::string stated = StatedCudaOf(package, python);
-    const uint32_t stated_major =
-        Version::Of(stated.empty() ? CudaInName(package.name) : stated)[0];
-    // A label can be wrong, so it counts only where the binaries show nothing.
-    if (build.majors.empty() && stated_major != 0) {
-      build.majors = {stated_major};
-      build.evidence = "by its name or version";
-    }
-    if (build.majors == std::set{Version::Of(stated)[0]}) build.exact = stated;
-  }
 }
 
 // Lists the environment in the report, and takes the workload's CUDA from torch or else from the
@@ -112,11 +91,21 @@ struct CudaConflict {
   bool needs_torch = false;
 };
 
+// Some of these declare no requirement on torch, and load it only through Python.
+bool IsKnownTorchExtension(const std::string& name) {
+  const GpuPackage* known = FindGpuPackage(name);
+  return known != nullptr && !known->is_framework && !name.starts_with("jax");
+}
+
+// Whether the trial has imported it, with no failure.
+bool HasImported(const SubjectContext& context, const Distribution* package) {
+  return context.TrialCovers(package) &&
+         Any(context.steps, [&](auto& one) { return one.step->package() == package->name; });
+}
+
 // `major` is torch's, or 0 for a CPU build.
 CudaConflict FindCudaConflict(const SubjectContext& context, const Distribution& torch,
                               uint32_t major) {
-  static const Strings kBuiltOnTorch = {"torchaudio", "torchvision", "sgl-kernel",
-                                        "flashinfer-jit-cache"};
   CudaConflict on_torch = {.needs_torch = true};
   CudaConflict independent;
   for (const auto& [package, build] : context.builds) {
@@ -124,11 +113,11 @@ CudaConflict FindCudaConflict(const SubjectContext& context, const Distribution&
     if (!has_other_cuda || package == &torch || package->name.starts_with("nvidia-")) continue;
     // A torch for the CPU loads no CUDA, so it clashes only with what links it.
     if (major == 0 && !build.links_torch) continue;
-    const bool needs_torch =
-        build.links_torch || package->Requires("torch") || Contains(kBuiltOnTorch, package->name);
+    const bool needs_torch = build.links_torch || package->AlwaysRequires("torch") ||
+                             IsKnownTorchExtension(package->name);
     if (!needs_torch) {
-      independent.packages.push_back(package);
-    } else if (!HasOptionalCuda(package->name)) {
+      if (context.IsWanted(*package)) independent.packages.push_back(package);
+    } else if (context.IsWanted(*package) || package->AlwaysRequires("torch")) {
       on_torch.packages.push_back(package);
     }
   }
@@ -169,8 +158,10 @@ void CheckCudaAgainstTorch(SubjectContext& context, const Distribution& torch) {
   const Distribution* first = conflict.packages[0];
   const std::string other_cuda = context.builds[first].Text();
   const bool is_one = labels.size() == 1;
+  const bool all_import =
+      std::ranges::all_of(conflict.packages, [&](auto* one) { return HasImported(context, one); });
   v1::Finding& finding = context.findings.Add(
-      ErrorIf(conflict.needs_torch), FindingId::kPythonCuda, prefix,
+      ErrorIf(conflict.needs_torch && !all_import), FindingId::kPythonCuda, prefix,
       Format("{}, but {} {} for CUDA {}", torch_is, JoinSome(labels), is_one ? "is" : "are",
              other_cuda),
       Trim((conflict.needs_torch ? "A package that is built on torch must use torch's CUDA major. "
@@ -191,10 +182,12 @@ void CheckCudaAgainstTorch(SubjectContext& context, const Distribution& torch) {
 void ReportCompanion(SubjectContext& context, Severity severity, const Distribution& part,
                      const Distribution& main, const std::string& wanted,
                      const std::string& cause) {
-  context.findings.Add(severity, FindingId::kPythonCompanion, part.name,
-                       Format("{} does not go with {}", part.Label(), main.Label()), cause,
-                       Format("Install {}=={}, or the {} that goes with {}.", part.name, wanted,
-                              main.name, part.Label()));
+  v1::Finding& finding =
+      context.findings.Add(severity, FindingId::kPythonCompanion, part.name,
+                           Format("{} does not go with {}", part.Label(), main.Label()), cause,
+                           Format("Install {}=={}, or the {} that goes with {}.", part.name, wanted,
+                                  main.name, part.Label()));
+  AddInvolved(finding, {part.Label(), main.Label()});
 }
 
 // FlashInfer's kernel packages and JAX's plug-ins must have their main package's version.
@@ -206,36 +199,18 @@ void CheckEqualVersions(SubjectContext& context, const Distribution& part) {
   const std::string wanted = WithoutLocalLabel(main->version);
   if (wanted == WithoutLocalLabel(part.version)) return;
   if (!is_flashinfer) {
-    ReportCompanion(context, kWarning, part, *main, wanted,
+    ReportCompanion(context, kError, part, *main, wanted,
                     "JAX passes over a plug-in that does not fit, and runs on the CPU.");
   } else if (!context.Variable("FLASHINFER_DISABLE_VERSION_CHECK").empty()) {
     ReportCompanion(
         context, kWarning, part, *main, wanted,
         "Their versions must be equal. FLASHINFER_DISABLE_VERSION_CHECK only hides that.");
+  } else if (HasImported(context, main)) {
+    ReportCompanion(context, kWarning, part, *main, wanted,
+                    "Their versions must be equal, or FlashInfer does without those kernels.");
   } else {
     ReportCompanion(context, kError, part, *main, wanted,
                     "Their versions must be equal, and FlashInfer refuses to import otherwise.");
-  }
-}
-
-// A pin on torch, Triton or one of torch's extensions stands for an ABI. Other pins are not
-// checked: images override those of NVIDIA's own libraries on purpose.
-void CheckPins(SubjectContext& context, const Distribution& package) {
-  for (const Distribution::Requirement& requirement : package.requirements) {
-    if (requirement.pin.empty() || requirement.is_extra) continue;
-    const Distribution* pinned = context.python.Find(requirement.name);
-    if (pinned == nullptr || pinned->IsLibraryOnlyWheel()) continue;
-    const bool has_abi =
-        pinned->name == "torch" || pinned->name == "triton" || context.builds[pinned].links_torch;
-    // A package can list one requirement several times, for different platforms.
-    const auto allows_it = [&](const Distribution::Requirement& any) {
-      return any.name == pinned->name &&
-             (any.pin.empty() || WithoutLocalLabel(any.pin) == WithoutLocalLabel(pinned->version));
-    };
-    if (!has_abi || Any(package.requirements, allows_it)) continue;
-    ReportCompanion(
-        context, kWarning, *pinned, package, requirement.pin,
-        Format("{} was built for {} {}.", package.Label(), pinned->name, requirement.pin));
   }
 }
 
@@ -247,6 +222,28 @@ std::string InstalledBuild::Text() const {
   return exact.empty() ? Join(numbers) : exact;
 }
 
+void ReadBuilds(SubjectContext& context) {
+  const PythonEnvironment& python = context.python;
+  for (const auto& [path, index] : python.libraries) {
+    const Binary* binary = index < 0 ? nullptr : context.model.Read(path).value_or(nullptr);
+    if (binary == nullptr) continue;
+    const Distribution& package = python.distributions[index];
+    ReadBuildFromBinary(package, path, binary->elf, context.builds[&package]);
+  }
+  for (const Distribution& package : python.distributions) {
+    InstalledBuild& build = context.builds[&package];
+    const std::string stated = StatedCudaOf(package, python);
+    const uint32_t stated_major =
+        Version::Of(stated.empty() ? CudaInName(package.name) : stated)[0];
+    // A label can be wrong, so it counts only where the binaries show nothing.
+    if (build.majors.empty() && stated_major != 0) {
+      build.majors = {stated_major};
+      build.evidence = "by its name or version";
+    }
+    if (build.majors == std::set{Version::Of(stated)[0]}) build.exact = stated;
+  }
+}
+
 void FindPythonFaults(SubjectContext& context) {
   const PythonLocation& location = context.python.location;
   if (location.prefix.empty()) return;
@@ -256,10 +253,8 @@ void FindPythonFaults(SubjectContext& context) {
   const int mark = context.findings.Mark();
   if (const Distribution* torch = context.python.Find("torch"))
     CheckCudaAgainstTorch(context, *torch);
-  for (const Distribution& package : context.python.distributions) {
+  for (const Distribution& package : context.python.distributions)
     CheckEqualVersions(context, package);
-    CheckPins(context, package);
-  }
   context.findings.AddSummaryCheck(mark, CheckId::kPythonBuilds, location.prefix,
                                    Format("compared the CUDA and the versions of {}",
                                           Count(context.python.distributions.size(), "package")));

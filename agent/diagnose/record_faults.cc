@@ -51,6 +51,11 @@ bool IsSharedLibraryName(const std::string& path) {
   return GlobMatches("*.so", path) || GlobMatches("*.so.[0-9]*", path);
 }
 
+// A stray README or tests/__init__.py harms nothing.
+bool IsImportedSource(const std::string& path) {
+  return path.ends_with(".py") && StrContains(path, "/") && !GlobMatches("*test*/*", path);
+}
+
 bool IsCutShort(const std::string& path) {
   return IsSharedLibraryName(path) && absl::IsDataLoss(ElfFile::Open(path).status());
 }
@@ -120,6 +125,8 @@ class RecordComparison {
     const Distribution* present = nullptr;
     // The two RECORDs have different hashes for some of them.
     bool differs = false;
+    // Of the code among those, how many files have each package's bytes.
+    std::map<const Distribution*, size_t> files_of;
   };
 
   void CollectEntries(const std::string& site) {
@@ -145,9 +152,9 @@ class RecordComparison {
     context_.findings.Add(
         kError, FindingId::kPythonFiles, location.interpreter,
         Format("the interpreter of {} is {}", location.prefix, is_gone ? "gone" : "another Python"),
-        is_gone ? Format("It is a link that comes_first nowhere: to {}.",
+        is_gone ? Format("It is a link that leads nowhere: to {}.",
                          ReadLink(location.interpreter).value_or("?"))
-                : Format("It comes_first to {}, and the packages are for Python {}.", *real,
+                : Format("It leads to {}, and the packages are for Python {}.", *real,
                          location.version),
         Format("Install Python {} where it was, or make the environment again.", location.version));
   }
@@ -200,7 +207,35 @@ class RecordComparison {
     overlap.paths.insert(comes_first ? overlap.paths.begin() : overlap.paths.end(),
                          entries[0].file->path);
     if (comes_first) overlap.present = present;
-    overlap.differs |= entries[0].file->hash != entries.back().file->hash;
+    const std::string& path = entries[0].file->path;
+    const bool differs = entries[0].file->hash != entries.back().file->hash;
+    overlap.differs |= differs;
+    if (differs && present != nullptr && (IsSharedLibraryName(path) || IsImportedSource(path)))
+      ++overlap.files_of[present];
+  }
+
+  std::vector<v1::Finding*> LoaderErrorsAbout(const DamagedFile& file) {
+    std::vector<v1::Finding*> errors;
+    const std::string name = Printable(BaseName(file.path));
+    for (v1::Finding& one : *context_.findings.report().mutable_findings()) {
+      const bool is_about_it = one.subject() == name || Contains(one.involves(), name);
+      if (one.id() == FindingId::kLoaderMissing && Blocks(one) && is_about_it)
+        errors.push_back(&one);
+    }
+    return errors;
+  }
+
+  // A file that nothing has asked for is not missed, unless it is known to be opened later.
+  bool Breaks(const Distribution& owner, const DamagedFile& file) {
+    if (!file.IsFatal()) return false;
+    if (!context_.TrialCovers(&owner) || !LoaderErrorsAbout(file).empty()) return true;
+    const std::string name = BaseName(file.path);
+    const bool comes_later = name.starts_with("libcudnn") ||
+                             (name.starts_with("libnvrtc") && !StrContains(name, ".alt."));
+    return comes_later || context_.IsInFailure(owner) ||
+           Any(context_.steps, [&](const JudgedStep& one) {
+             return one.HasFailed() && StrContains(one.step->error(), LibraryStem(name));
+           });
   }
 
   void ReportDamage(const Distribution& one, std::vector<DamagedFile>& damage) {
@@ -217,13 +252,20 @@ class RecordComparison {
     }
     std::string subject = common == "." ? one.folder : one.site + "/" + common;
     if (common != "." && damage.size() > 1) subject += "/";
+    const bool is_error = Any(damage, [&](auto& file) { return Breaks(one, file); });
     v1::Finding& finding = context_.findings.Add(
-        ErrorIf(damage[0].IsFatal()), FindingId::kPythonFiles, subject,
+        ErrorIf(is_error), FindingId::kPythonFiles, subject,
         Format("{} of {} {} not as installed", Count(damage.size(), "file"), one.Label(),
                damage.size() == 1 ? "is" : "are"),
         "It differs from the package's RECORD: edited by hand, overwritten, or "
         "removed with another package.",
         HowToRestore(context_.python.location, one));
+    AddInvolved(finding, {one.Label()});
+    for (const DamagedFile& file : damage) {
+      for (v1::Finding* effect : LoaderErrorsAbout(file)) {
+        if (effect->caused_by().empty()) effect->add_caused_by(Name(FindingId::kPythonFiles));
+      }
+    }
     constexpr size_t kMaxListed = 5;
     for (size_t i = 0; i < std::min(damage.size(), kMaxListed); ++i) {
       AddDetail(finding, "file", damage[i].path + " " + damage[i].description);
@@ -233,27 +275,37 @@ class RecordComparison {
 
   void ReportOverlap(const Distribution* a, const Distribution* b, const Overlap& overlap) {
     const bool is_binary = IsSharedLibraryName(overlap.paths[0]);
-    // A stray README or tests/__init__.py harms nothing.
-    const auto matters = [](const std::string& path) {
-      return path.ends_with(".py") && StrContains(path, "/") && !GlobMatches("*test*/*", path);
-    };
-    if (a == b || (!is_binary && !Any(overlap.paths, matters))) return;
+    if (a == b || (!is_binary && !Any(overlap.paths, IsImportedSource))) return;
     const std::set<uint32_t>& present = context_.builds[overlap.present].majors;
     const uint32_t wanted = Version::Of(context_.workload.cuda())[0];
     const bool has_wrong_cuda = is_binary && overlap.differs && wanted != 0 && !present.empty() &&
                                 !present.contains(wanted);
+    const bool is_mix = overlap.files_of.contains(a) && overlap.files_of.contains(b);
+    const Distribution* loser = overlap.present == a ? b : a;
+    const bool has_lost_cuda =
+        is_binary && overlap.differs && present.empty() && !context_.builds[loser].majors.empty();
+    std::string whose =
+        overlap.present == nullptr ? "neither's" : "those of " + overlap.present->name;
+    if (is_mix)
+      whose = Format("a mix: {} of {} and {} of {}", Count(overlap.files_of.at(a), "file"), a->name,
+                     overlap.files_of.at(b), b->name);
+    if (has_wrong_cuda)
+      whose +=
+          Format(", and {} needs the build for CUDA {}", context_.workload.cuda_user(), wanted);
+    if (has_lost_cuda) whose += Format(", which has no CUDA, beside the rest of {}", loser->name);
+    const bool has_failed =
+        overlap.differs && (context_.IsInFailure(*a) || context_.IsInFailure(*b));
     v1::Finding& finding = context_.findings.Add(
-        ErrorIf(has_wrong_cuda), FindingId::kPythonOverlap, a->site + "/" + overlap.paths[0],
+        ErrorIf(has_wrong_cuda || has_lost_cuda || is_mix || has_failed), FindingId::kPythonOverlap,
+        a->site + "/" + overlap.paths[0],
         Format("{} and {} both own {}", a->Label(), b->Label(),
                Count(overlap.paths.size(), "file")),
-        Format("The bytes there are {}{}. Uninstalling either package deletes the files for both.",
-               overlap.present == nullptr ? "neither's" : "those of " + overlap.present->name,
-               has_wrong_cuda ? Format(", and {} needs the build for CUDA {}",
-                                       context_.workload.cuda_user(), wanted)
-                              : ""),
+        Format("The bytes there are {}. Uninstalling either package deletes the files for both.",
+               whose),
         Format("Uninstall both {} and {}, then install only the one that you need.", a->name,
                b->name));
     AddDetail(finding, "file", JoinSome(overlap.paths, 2));
+    AddInvolved(finding, {a->Label(), b->Label()});
   }
 
   SubjectContext& context_;

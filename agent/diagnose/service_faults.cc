@@ -72,11 +72,15 @@ Strings FoldersOnlyInProfile(const facts::Setting& line, const Settings& environ
 }
 
 // Finds what works in the user's shell and not as a service.
-void CheckProfile(const Subject& subject, FindingSet& findings) {
+void CheckProfile(const Subject& subject, const facts::Workload& workload, FindingSet& findings) {
   Strings lines;
   Strings names;
   for (const facts::Setting& setting : subject.profile()) {
     const std::string& name = setting.name();
+    // A library path matters to any service that was not seen to load without it. The other
+    // variables matter only to one that compiles.
+    const bool has_loaded = workload.was_tried() && !findings.HasError();
+    if (name == "LD_LIBRARY_PATH" ? has_loaded : workload.compilers().empty()) continue;
     for (const std::string& folder : FoldersOnlyInProfile(setting, subject.environment())) {
       AddOnce(names, name);
       lines.push_back(Format("{} {} {}, at {}", name, IsSearchPath(name) ? "gets" : "is", folder,
@@ -213,7 +217,7 @@ void FindServiceFaults(const Subject& subject, const facts::Workload& workload,
   // The other checks are for services and processes, and the caller has no name.
   if (subject.name().empty()) return;
   CheckUnit(subject, findings);
-  if (subject.has_unit() && subject.opaque().empty()) CheckProfile(subject, findings);
+  if (subject.has_unit() && subject.opaque().empty()) CheckProfile(subject, workload, findings);
   CheckProxy(subject, workload, findings);
   CheckVisibleGpus(subject, machine, findings);
   if (subject.has_running()) CheckStale(subject, workload, findings);

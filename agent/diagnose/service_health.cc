@@ -35,7 +35,7 @@ template <typename Predicate>
 Strings ErrorIdsIn(const FindingSet& findings, Predicate counts) {
   Strings ids;
   for (const v1::Finding& finding : findings.all()) {
-    if (finding.severity() == kError && counts(finding)) AddOnce(ids, finding.id());
+    if (Blocks(finding) && counts(finding)) AddOnce(ids, finding.id());
   }
   return ids;
 }
@@ -66,9 +66,13 @@ Answer AnswerIfItStarts(const FindingSet& own, const Strings& host_errors,
   return MakeAnswer(Answer::YES, why_yes);
 }
 
-Answer AnswerForRestart(const Subject& subject, const FindingSet& host, const FindingSet& own) {
-  Answer answer =
-      AnswerIfItStarts(own, ErrorIdsIn(host, StopsRestart), "nothing was found in the way");
+Answer AnswerForRestart(const Subject& subject, const facts::Workload& workload,
+                        const FindingSet& host, const FindingSet& own) {
+  std::string why_yes = workload.was_tried()
+                            ? "what it starts was loaded, and nothing is in the way"
+                            : "nothing was found in the way";
+  if (!workload.was_tried() && !workload.basis().empty()) why_yes += ", but " + workload.basis();
+  Answer answer = AnswerIfItStarts(own, ErrorIdsIn(host, StopsRestart), why_yes);
   const bool has_failed = !subject.has_running() && !ErrorIdsIn(own, IsServiceDown).empty();
   if (answer.word() == Answer::YES && has_failed)
     return MakeAnswer(Answer::UNKNOWN, "its last start failed, and not for a fault that was found");
@@ -94,9 +98,9 @@ Answer AnswerForReboot(const Subject& subject, const facts::Machine& machine,
 
 }  // namespace
 
-v1::ServiceHealth AssessService(const Subject& subject, const facts::Machine& machine,
-                                const ServiceReply& reply, const FindingSet& host,
-                                FindingSet& own) {
+v1::ServiceHealth AssessService(const Subject& subject, const facts::Workload& workload,
+                                const facts::Machine& machine, const ServiceReply& reply,
+                                const FindingSet& host, FindingSet& own) {
   v1::ServiceHealth service;
   service.set_name(Printable(subject.name()));
   service.set_user(Printable(subject.user().name()));
@@ -105,9 +109,12 @@ v1::ServiceHealth AssessService(const Subject& subject, const facts::Machine& ma
   for (v1::Finding& finding : *own.report().mutable_findings()) {
     if (IsServiceDown(finding)) finding.mutable_caused_by()->Assign(causes.begin(), causes.end());
   }
-  *service.mutable_survives_restart() = AnswerForRestart(subject, host, own);
+  *service.mutable_survives_restart() = AnswerForRestart(subject, workload, host, own);
   *service.mutable_survives_reboot() =
       AnswerForReboot(subject, machine, host, own, service.survives_restart());
+  service.mutable_serving()->set_tried(reply.has_value());
+  service.mutable_survives_restart()->set_tried(workload.was_tried());
+  service.mutable_survives_reboot()->set_tried(workload.was_tried());
   return service;
 }
 

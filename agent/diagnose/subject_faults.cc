@@ -2,6 +2,7 @@
 
 #include "agent/inspect/toolkit_survey.h"
 #include "common/folder.h"
+#include "common/gpu_packages.h"
 
 namespace gpuform::agent {
 namespace {
@@ -30,7 +31,58 @@ SubjectContext::SubjectContext(const facts::Job& given_job, PythonEnvironment en
       machine(given_job.machine()),
       python(std::move(environment)),
       model(LoaderSettingsOf(subject.environment(), subject.working_directory())),
-      copies(python, ToolkitsFor(given_job)) {}
+      copies(python, ToolkitsFor(given_job)),
+      steps(JudgeTrial(job.trial(), subject, HasGpu())),
+      unmet(FindUnmetRequirements(python)) {}
+
+bool SubjectContext::WasLoaded(const std::string& path) const {
+  return !job.trial().loaded().empty() &&
+         std::ranges::binary_search(job.trial().loaded(), RealPath(path).value_or(path));
+}
+
+bool SubjectContext::TrialCovers(const Distribution* package) const {
+  const std::string name = package == nullptr ? "" : package->name;
+  return Any(steps, [](auto& one) { return one.HasLoaded() || one.HasFailed(); }) &&
+         !Any(steps, [&](auto& one) { return one.step->package() == name && !one.HasLoaded(); });
+}
+
+bool SubjectContext::IsWanted(const Distribution& package) const {
+  return IsAlwaysLoaded(package.name) || !python.IsDependency(package);
+}
+
+std::vector<const Distribution*> SubjectContext::PackagesInFailure(
+    const facts::Trial::Step& step) const {
+  std::vector<const Distribution*> packages;
+  const auto add = [&](const Distribution* package) {
+    if (package != nullptr && !Contains(packages, package)) packages.push_back(package);
+  };
+  if (!step.lacking_file().empty()) add(python.OwnerOfFile(step.lacking_file()));
+  add(python.OwnerOfModule(step.missing_module()));
+  std::set<std::string> folders;
+  for (auto frame = step.frames().rbegin(); frame != step.frames().rend(); ++frame) {
+    const std::string file = frame->substr(0, frame->rfind(':'));
+    if (folders.insert(Parent(file)).second) add(python.OwnerOfFile(file));
+  }
+  add(python.Find(step.package()));
+  // Only a short name is likely to be an ordinary word too.
+  for (const std::string& word : Split(step.error(), " \n'\"`.,:;()[]<>=!~")) {
+    if (word.size() > 3) add(python.Find(ProjectName(word)));
+  }
+  return packages;
+}
+
+bool SubjectContext::IsInFailure(const Distribution& package) const {
+  return Any(steps, [&](const JudgedStep& one) {
+    return one.HasFailed() && one.is_needed && Contains(PackagesInFailure(*one.step), &package);
+  });
+}
+
+StatusOr<PythonLocation> LocateSubjectPython(const facts::Subject& subject) {
+  if (subject.python().empty()) return PythonLocation();
+  const bool has_user_site = ValueOf(subject.environment(), "PYTHONNOUSERSITE").empty();
+  return LocatePython(subject.python(), has_user_site ? subject.user().home() : "",
+                      ValueOf(subject.environment(), "PYTHONPATH"));
+}
 
 std::string SubjectContext::Owner(const std::string& path) const {
   const Distribution* owner = python.OwnerOf(path);
@@ -39,12 +91,7 @@ std::string SubjectContext::Owner(const std::string& path) const {
 
 facts::Answer FindSubjectFaults(const facts::Job& job) {
   const facts::Subject& subject = job.subject();
-  StatusOr<PythonLocation> location = PythonLocation();
-  if (!subject.python().empty()) {
-    const bool has_user_site = ValueOf(subject.environment(), "PYTHONNOUSERSITE").empty();
-    location = LocatePython(subject.python(), has_user_site ? subject.user().home() : "",
-                            ValueOf(subject.environment(), "PYTHONPATH"));
-  }
+  const StatusOr<PythonLocation> location = LocateSubjectPython(subject);
   SubjectContext context(job, PythonEnvironment::Read(location.value_or(PythonLocation())));
   if (!location.ok())
     context.findings.AddUnknownCheck(CheckId::kPythonRead, subject.python(), location.status());
@@ -56,10 +103,13 @@ facts::Answer FindSubjectFaults(const facts::Job& job) {
   // With --elf, only those files are diagnosed.
   const bool is_whole_environment =
       !context.python.location.prefix.empty() && subject.elves().empty();
-  if (is_whole_environment) FindRecordFaults(context);
   FindLoadFaults(context);
+  if (is_whole_environment) FindRecordFaults(context);
+  FindTrialFaults(context);
+  if (is_whole_environment) FindRequirementFaults(context);
   FindGpuCodeFaults(context);
   FindJitCompilers(context);
+  FindHostFaults(context);
 
   facts::Answer answer;
   *answer.mutable_report() = std::move(context.findings.report());

@@ -1,6 +1,7 @@
 #include "agent/doctor/description.h"
 
 #include "agent/doctor/jobs.h"
+#include "agent/doctor/trials.h"
 #include "agent/host/layout.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/settings.h"
@@ -59,6 +60,7 @@ class NodeDescriber {
     for (const std::string& path : FindUsualEnvironments(options_.root))
       AddEnvironment(path, false);
     for (const v1::ServiceHealth& service : seen.services()) AddService(service);
+    for (v1::Python& python : *stack().mutable_python()) AddImports(python);
     return std::move(report_);
   }
 
@@ -223,6 +225,27 @@ class NodeDescriber {
     if (!edits.empty()) {
       Warn(path, Format("{} was changed by hand", path), "A new build would not have that.",
            JoinSome(edits, 5));
+    }
+  }
+
+  // Lists the packages that really import, as the first service that uses the environment.
+  void AddImports(v1::Python& python) {
+    const auto user = std::ranges::find(stack().services(), python.name(), &v1::Service::python);
+    facts::Subject subject;
+    if (user != stack().services().end()) subject = SurveyUnit(user->unit(), {}).value_or(subject);
+    subject.set_python(python.path());
+    subject.clear_arguments();
+    DoctorOptions options = options_;
+    options.managed_units = {subject.name()};
+    options.tries_managed = true;
+    const facts::Trial trial = TrySubject({options}, subject);
+    for (const facts::Trial::Step& step : trial.steps()) {
+      const bool has_imported =
+          step.kind() == facts::Trial::Step::MODULE && step.outcome() == facts::Trial::Step::WORKED;
+      // A package's inner modules are renamed from one release to the next.
+      if (has_imported && step.is_needed() && IsWord(step.name(), "_") &&
+          !Contains(python.imports(), step.name()))
+        python.add_imports(step.name());
     }
   }
 

@@ -5,6 +5,7 @@
 #include "agent/doctor/gpu_probes.h"
 #include "agent/doctor/readiness.h"
 #include "agent/doctor/toolkit_diagnosis.h"
+#include "agent/doctor/trials.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/inspect/survey.h"
@@ -75,8 +76,8 @@ class HostDiagnosis {
   struct DiagnosedSubject {
     const Subject* subject;
     FindingSet findings;
-    // Its environment, and the toolkit that it compiles with. Empty where it has none.
-    std::string python;
+    facts::Workload workload;
+    // The toolkit that it compiles with, if any.
     std::string toolkit;
   };
 
@@ -111,7 +112,13 @@ class HostDiagnosis {
     FindingSet& findings = diagnosed.findings;
     Strings paths(subject.elves().begin(), subject.elves().end());
     paths.insert(paths.end(), {subject.python(), subject.program()});
-    const auto answer = runner_.RunJob(runner_.NewJob(Job::SUBJECT, subject), paths);
+    Job job = runner_.NewJob(Job::SUBJECT, subject);
+    *job.mutable_trial() = TrySubject(runner_, subject);
+    for (facts::Trial::Step& step : *job.mutable_trial()->mutable_steps()) {
+      if (options_.excuses_slow_trials && step.outcome() == facts::Trial::Step::UNFINISHED)
+        step.set_outcome(facts::Trial::Step::NOT_ASKED);
+    }
+    const auto answer = runner_.RunJob(job, paths);
     if (!answer.ok()) {
       const std::string& name = subject.name().empty() ? paths[0] : subject.name();
       findings.AddUnknownCheck(CheckId::kLoaderResolve, name.empty() ? "the caller" : name,
@@ -119,12 +126,12 @@ class HostDiagnosis {
       return diagnosed;
     }
     findings.Merge(answer->report());
-    const facts::Workload& workload = answer->workload();
+    const facts::Workload& workload = diagnosed.workload = answer->workload();
     nvrtcs_.emplace_back(workload.nvrtc().begin(), workload.nvrtc().end());
     FindOldDriver(runner_.machine, workload.cuda_user(), workload.cuda(), workload.compat_driver(),
                   kError, findings);
     const facts::Toolkit toolkit = toolkits_.ForSubject(subject, workload, findings);
-    diagnosed.python = workload.python_prefix();
+
     if (!workload.compilers().empty()) diagnosed.toolkit = toolkit.path();
     FindServiceFaults(subject, workload, runner_.machine, findings);
     if (!workload.python_prefix().empty() && subject.elves().empty())
@@ -187,9 +194,13 @@ class HostDiagnosis {
                    Format("{} is not running what is on disk", name),
                    options_.stale_units.at(name) + ".", "Restart it when the host can be spared.");
     }
+    for (FindingSet* set : {&findings, &host_}) {
+      for (v1::Finding& finding : *set->report().mutable_findings())
+        ApplyWaivers(options_.waivers, finding);
+    }
     v1::ServiceHealth& service = *all_.report().add_services() =
-        AssessService(subject, runner_.machine, reply, host_, findings);
-    service.set_python(Printable(diagnosed.python));
+        AssessService(subject, diagnosed.workload, runner_.machine, reply, host_, findings);
+    service.set_python(Printable(diagnosed.workload.python_prefix()));
     service.set_toolkit(Printable(diagnosed.toolkit));
     all_.Merge(findings.report(), subject.name());
   }

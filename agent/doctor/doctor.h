@@ -38,6 +38,14 @@ struct DoctorOptions {
   std::map<std::string, std::string> stale_units;
   // Compilers are run for the managed units even in a diagnosis that only reads.
   bool proves_managed_units = false;
+  // So are the trials of those units, and of an environment that the request names.
+  bool tries_managed = false;
+  // A trial is recalled while its inputs are unchanged.
+  bool reuses_trials = false;
+  // A trial that runs out of time counts as not run, so that the rest still gives an answer.
+  bool excuses_slow_trials = false;
+  // For each environment that gpuform has built, "name version" of its packages.
+  std::map<std::string, Strings> locked_packages;
 };
 
 // Diagnoses this host. A fault is a finding in the report, and what cannot be read is an unknown

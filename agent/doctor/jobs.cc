@@ -32,6 +32,8 @@ StatusOr<facts::Answer> AnswerJob(const Job& job) {
       break;
     case Job::SUBJECT:
       return FindSubjectFaults(job);
+    case Job::TRIAL:
+      return PlanAndRunTrial(job);
     case Job::INVENTORY:
       return ListInventory(job);
     case Job::TOOLKIT: {
@@ -53,18 +55,19 @@ StatusOr<facts::Answer> AnswerJob(const Job& job) {
   return answer;
 }
 
+}  // namespace
+
 probe::Sandbox SandboxFor(const facts::Subject& subject, const Strings& paths) {
   probe::Sandbox sandbox;
   sandbox.set_uid(subject.user().uid());
   sandbox.set_gid(subject.user().gid());
   *sandbox.mutable_groups() = subject.user().groups();
+  *sandbox.mutable_private_folders() = subject.unit().private_folders();
   for (const std::string& path : paths) {
     if (path.starts_with('/')) sandbox.add_paths(path);
   }
   return sandbox;
 }
-
-}  // namespace
 
 probe::Result RunJobOrProbe(const probe::Request& request) {
   Job job;
@@ -112,6 +115,14 @@ Job JobRunner::NewJob(Job::Kind kind, const facts::Subject& subject) const {
   *job.mutable_request() = options.request;
   *job.mutable_machine() = machine;
   *job.mutable_subject() = subject;
+  // Only a trial needs the variables that may be secret.
+  if (kind != Job::TRIAL) job.mutable_subject()->clear_all_variables();
+  const std::string prefix =
+      IsFolder(subject.python()) ? subject.python() : Parent(Parent(subject.python()));
+  for (const auto& [path, packages] : options.locked_packages) {
+    if (!subject.python().empty() && RealPath(path) == RealPath(prefix))
+      job.mutable_locked_packages()->Assign(packages.begin(), packages.end());
+  }
   job.set_foreign_root(!options.root.empty());
   // The host's toolkits and driver libraries are not a container's.
   if (!subject.root().empty()) {
@@ -127,9 +138,7 @@ uint32_t JobRunner::DeadlineSeconds(uint32_t default_seconds) const {
 }
 
 StatusOr<facts::Answer> JobRunner::RunJob(const Job& job, const Strings& paths) const {
-  probe::Request request;
-  request.set_job(job.SerializeAsString());
-  probe::Sandbox& sandbox = *request.mutable_sandbox() = SandboxFor(job.subject(), paths);
+  probe::Sandbox sandbox = SandboxFor(job.subject(), paths);
   sandbox.set_parses_only(true);
   // These read /proc and the units' files, which no single user may.
   sandbox.set_reads_everything(job.kind() == Job::SURVEY || job.kind() == Job::UNIT ||
@@ -139,6 +148,13 @@ StatusOr<facts::Answer> JobRunner::RunJob(const Job& job, const Strings& paths) 
                                                                     : options.root);
   sandbox.set_deadline_seconds(DeadlineSeconds(
       job.request().deep() && job.kind() == Job::SUBJECT ? kHashingSeconds : kReadingSeconds));
+  return RunJobIn(sandbox, job);
+}
+
+StatusOr<facts::Answer> JobRunner::RunJobIn(const probe::Sandbox& sandbox, const Job& job) const {
+  probe::Request request;
+  request.set_job(job.SerializeAsString());
+  *request.mutable_sandbox() = sandbox;
   const probe::Result result = run_in_sandbox(request);
   facts::Answer answer;
   if (result.result() != v1::Check::PASS || !answer.ParseFromString(result.answer()))

@@ -11,6 +11,9 @@ namespace gpuform::agent {
 // The child's side: does the job or the probe that `request` holds.
 probe::Result RunJobOrProbe(const probe::Request& request);
 
+// A sandbox with the subject's user. `paths` are as for JobRunner::RunJob.
+probe::Sandbox SandboxFor(const facts::Subject& subject, const Strings& paths);
+
 // The parent's side. Safe to use from several threads once `machine` is set.
 struct JobRunner {
   // A job with the request and the machine filled in.
@@ -18,6 +21,7 @@ struct JobRunner {
   // Fails if the child gives no answer. `paths` are what the job is about: when the subject's user
   // is root, their owner decides whom the child runs as.
   StatusOr<facts::Answer> RunJob(const facts::Job& job, const Strings& paths) const;
+  StatusOr<facts::Answer> RunJobIn(const probe::Sandbox& sandbox, const facts::Job& job) const;
   // Runs a probe as the subject would, with those of its variables that compilers and loaders read.
   probe::Result RunProbeAs(probe::Request request, const facts::Subject& subject,
                            Strings paths) const;

@@ -34,6 +34,8 @@ class ImpactAssessor {
     DoctorOptions options;
     options.request.set_read_only(true);
     options.proves_managed_units = true;
+    options.tries_managed = true;
+    options.reuses_trials = true;
     AddRecordsToDoctorOptions(records.node, stack_, records.trees, options);
     if (const auto diagnosis = RunDoctor(options); diagnosis.ok()) {
       diagnosis_ = *diagnosis;
@@ -66,6 +68,7 @@ class ImpactAssessor {
     }
     Strings sentences;
     bool is_certain = is_diagnosis_complete_;
+    Strings untried;
     for (const v1::ServiceHealth& service : diagnosis_.services()) {
       if (const v1::Finding* fault = FindStartFault(detail, service)) {
         drift.add_affects(service.name());
@@ -73,13 +76,19 @@ class ImpactAssessor {
       } else if (DependsOn(service, drift) &&
                  service.survives_restart().word() == Answer::UNKNOWN) {
         is_certain = false;
+      } else if (DependsOn(service, drift) && !service.survives_restart().tried()) {
+        untried.push_back(service.name());
       }
     }
     if (sentences.empty()) sentences = FaultsOutsideServices(drift);
     drift.set_breaks(!sentences.empty());
-    drift.set_consequence(sentences.empty() && !is_certain
-                              ? "the doctor could not tell what it breaks"
-                              : JoinSome(sentences, 2));
+    if (HasUntriedEnvironment(drift)) untried.push_back(drift.subject());
+    // An empty consequence reads as "it breaks nothing", which only a trial can show.
+    if (sentences.empty() && !is_certain) sentences = {"the doctor could not tell what it breaks"};
+    if (sentences.empty() && !untried.empty())
+      sentences = {
+          Format("no fault was found by reading, but {} could not be tried", JoinSome(untried))};
+    drift.set_consequence(JoinSome(sentences, 2));
   }
 
  private:
@@ -91,6 +100,23 @@ class ImpactAssessor {
     // For the driver, the finding would only repeat the drift's own summary.
     if (drift.id() == FindingId::kDriftDriver) return Format("{} {}", service.name(), outlook);
     return Format("{} {}: {}", service.name(), outlook, fault.summary());
+  }
+
+  // For an environment that no service uses. Its `imports` count as a trial.
+  bool HasUntriedEnvironment(const v1::Drift& drift) const {
+    const auto own = environment_diagnoses_.find(drift.subject());
+    if (own == environment_diagnoses_.end()) return false;
+    const auto has_passed = [&](const v1::Report& report, CheckId id) {
+      return Any(report.checks(), [&](const v1::Check& check) {
+        return check.id() == id && check.subject() == drift.subject() &&
+               check.result() == v1::Check::PASS;
+      });
+    };
+    const bool has_imports = Any(stack_.python(), [&](auto& one) {
+      return one.path() == drift.subject() && !one.imports().empty();
+    });
+    return !has_passed(own->second, CheckId::kStackTrial) &&
+           !(has_imports && has_passed(status_, CheckId::kPythonImport));
   }
 
   bool IsAboutBoot(const v1::Drift& drift) const {
@@ -140,7 +166,7 @@ class ImpactAssessor {
         return &finding;
     }
     if (!depends) return nullptr;
-    // The status really imports the environment's modules, which this run of the doctor does not.
+    // The status imports the modules that the playbook names, which the doctor may not have tried.
     for (const v1::Finding& finding : status_.findings()) {
       if (finding.id() == FindingId::kPythonImport && CanCause(drift, finding) &&
           finding.subject() == EnvironmentOf(service))

@@ -161,6 +161,9 @@ class AdoptedStackBuilder {
       return area == Area::kHeaders && subject == name_of(one.toolkit()) + "/" + one.need(0);
     });
     EraseIf(*stack_.mutable_libraries(), [&](auto& soname) { return soname == subject; });
+    for (v1::Python& python : *stack_.mutable_python()) {
+      if (python.path() == subject && id == CheckId::kPythonImport) python.clear_imports();
+    }
     for (v1::Service& service : *stack_.mutable_services()) {
       if (service.unit() == subject && id == CheckId::kServiceReady) service.clear_ready();
       if (service.unit() == subject && id == CheckId::kServiceEnvironment) service.clear_python();

@@ -116,6 +116,10 @@ StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox) {
   PathAudit audit;
   for (const std::string& path : sandbox.paths()) audit.Follow(path);
   const Identity nobody = {kNobody, kNobody};
+  // Isolated code can change nothing, so it may have uid 0 where it needs that to read as it does
+  // in earnest.
+  const bool needs_root = audit.is_private || sandbox.isolation().belongs_to_root();
+  if (sandbox.has_isolation() && needs_root && audit.writable.empty()) return Identity();
   // Files that only root can write are safe to parse as uid 0.
   const bool trusted = sandbox.parses_only() && audit.writable.empty();
   if (!audit.is_private && !trusted) return audit.owner.value_or(nobody);

@@ -2,6 +2,8 @@
 //
 // A job for a user's service or process runs as that user. For root's, it depends on the files:
 //   - If another user owns one of them or a folder above it, the child runs as that user.
+//   - If it is isolated, and they are a service's of root or only root can reach them, it runs as
+//     uid 0 with no capabilities.
 //   - If it must execute them and the user `nobody` can reach them, it runs as `nobody`.
 //   - Otherwise it runs as uid 0 with no capabilities. It then executes them only if no other user
 //     can write any file below them, or any file that a link there leads to.

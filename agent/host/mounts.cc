@@ -7,27 +7,10 @@
 namespace gpuform::agent {
 namespace {
 
-struct MountPoint {
-  std::string path;
-  std::string type;
-};
-
 // The kernel and exportfs write a space as \040.
 std::string Unescaped(const std::string& field) {
   std::string text;
   return absl::CUnescape(field, &text) ? text : field;
-}
-
-std::vector<MountPoint> ListMounts() {
-  std::vector<MountPoint> mounts;
-  for (const std::string& line :
-       Split(ReadFile("/proc/thread-self/mountinfo").value_or(""), "\n")) {
-    const Strings fields = Split(line, " ");
-    const auto dash = std::ranges::find(fields, "-");
-    if (fields.size() > 4 && fields.end() - dash > 1)
-      mounts.push_back({Unescaped(fields[4]), dash[1]});
-  }
-  return mounts;
 }
 
 std::string NearestRealPath(std::string path) {
@@ -46,6 +29,18 @@ MountPoint MountOf(const std::vector<MountPoint>& mounts, const std::string& rea
 }
 
 }  // namespace
+
+std::vector<MountPoint> ListMounts() {
+  std::vector<MountPoint> mounts;
+  for (const std::string& line :
+       Split(ReadFile("/proc/thread-self/mountinfo").value_or(""), "\n")) {
+    const Strings fields = Split(line, " ");
+    const auto dash = std::ranges::find(fields, "-");
+    if (fields.size() > 5 && fields.end() - dash > 1)
+      mounts.push_back({Unescaped(fields[4]), dash[1], fields[5].starts_with("ro")});
+  }
+  return mounts;
+}
 
 Strings MountsWithin(const std::string& folder) {
   Strings paths;

@@ -8,6 +8,15 @@
 
 namespace gpuform::agent {
 
+struct MountPoint {
+  std::string path;
+  std::string type;
+  bool is_read_only = false;
+};
+
+// The calling thread's mounts, parents first.
+std::vector<MountPoint> ListMounts();
+
 // Mount points at or below `folder`, bind mounts included.
 Strings MountsWithin(const std::string& folder);
 

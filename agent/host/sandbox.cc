@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "agent/host/identity.h"
+#include "agent/host/isolation.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/process.h"
@@ -17,8 +18,6 @@ namespace gpuform::agent {
 namespace {
 
 constexpr std::chrono::minutes kDefaultProbeDeadline{5};
-// Set once the child has dropped its privileges and started itself again.
-constexpr char kEnteredVariable[] = "GPUFORM_PROBE_ENTERED";
 
 probe::Result UnknownResult(const std::string& evidence, v1::Check::Reason reason) {
   probe::Result result = ProbeResult(v1::Check::UNKNOWN, evidence);
@@ -90,7 +89,12 @@ Status EnterSandbox(const probe::Request& request) {
   if (!Environment(kEnteredVariable).empty()) return OkStatus();
   const probe::Sandbox& sandbox = request.sandbox();
   if (!sandbox.root().empty()) RETURN_IF_ERROR(ChangeRoot(sandbox.root()));
+  // If this fails, the checks that need those folders say that they cannot be read.
+  if (!sandbox.private_folders().empty() && geteuid() == 0)
+    ExposePrivateFolders(sandbox.private_folders()).IgnoreError();
   ASSIGN_OR_RETURN(const Identity identity, ChooseIdentity(sandbox));
+  if (sandbox.has_isolation())
+    RETURN_IF_ERROR(Isolate(sandbox.isolation(), identity.uid, identity.gid));
   const std::string home = Environment("HOME");
   if (home != "/" && geteuid() == 0 && chown(home.c_str(), identity.uid, identity.gid) != 0) {
     return SystemError("cannot change the owner of {} to the user {}", home, identity.uid);
@@ -121,7 +125,8 @@ probe::Result ProbeResult(v1::Check::Result result, const std::string& evidence)
 
 probe::Result RunInSandbox(const probe::Request& request) {
   // A plan also queries NVML, and a plan must write nothing, not even a scratch folder.
-  const bool writes = !request.nvml() && !request.sandbox().parses_only();
+  const bool writes =
+      !request.nvml() && !request.sandbox().parses_only() && !request.sandbox().has_isolation();
   const auto result = writes ? RunInScratchFolder(request) : RunChild(request, "/");
   if (result.ok()) return *result;
   return UnknownResult("the probe gave no answer: " + MessageOf(result.status()),

@@ -11,6 +11,8 @@ namespace gpuform::agent {
 
 // The agent's hidden subcommand, which must call ServeProbe.
 inline constexpr char kProbeCommand[] = "probe";
+// Set for that subcommand when it is started from inside a sandbox, so that it makes no second one.
+inline constexpr char kEnteredVariable[] = "GPUFORM_PROBE_ENTERED";
 
 // Runs the probe and waits for it. A probe that crashes gives FAIL. One that cannot start or runs
 // out of time gives UNKNOWN, with the reason NO_ANSWER.

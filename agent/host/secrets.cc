@@ -174,7 +174,7 @@ void UnitSecrets::AddCommand(const std::string& command) {
 
 std::string UnitSecrets::Hide(const std::string& text) {
   if (text.empty()) return text;
-  if (!std::exchange(has_read_unit_, true)) ReadUnit();
+  if (!unit_.empty() && !std::exchange(has_read_unit_, true)) ReadUnit();
   // The placeholder is one word, so that HideSecrets takes it for the value that it replaces.
   constexpr char kPlaceholder[] = "-hidden-";
   std::vector<std::pair<absl::string_view, absl::string_view>> replacements;

@@ -17,6 +17,7 @@ std::string HideSecrets(const std::string& text);
 // at all, so they are found by their own text. Use it from one thread.
 class UnitSecrets {
  public:
+  // With no unit, only the values that are added are known.
   explicit UnitSecrets(std::string unit) : unit_(std::move(unit)) {}
 
   const std::string& unit() const { return unit_; }

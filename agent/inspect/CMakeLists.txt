@@ -6,6 +6,14 @@ add_library(agent_inspect STATIC
   probes.cc process_image.cc processes.cc python_environment.cc python_location.cc releases.cc
   settings.cc shell_script.cc survey_machine.cc survey_subjects.cc toolkit_survey.cc
   toolkit_users.cc tree_scan.cc unit_file.cc unit_subject.cc unit_syntax.cc users.cc
-  dropped_variables.cc)
+  dropped_variables.cc conda_records.cc loader_trace.cc native_backends.cc python_requirement.cc
+  trial.cc unit_confinement.cc)
+
+# The agent is one file, so it carries the Python side of a trial as text.
+file(READ trial.py trial_script)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS trial.py)
+configure_file(trial_script.h.in generated/agent/inspect/trial_script.h @ONLY)
+target_include_directories(agent_inspect PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 target_link_libraries(agent_inspect PUBLIC agent_host proto_baseline proto_facts
   nlohmann_json::nlohmann_json)

@@ -34,6 +34,17 @@ uint32_t CudaMajorIn(const std::string& module) {
   return 0;
 }
 
+// Recent releases of SGLang move the others' caches below their own, from inside the process. A
+// change may swap one release for another, so any SGLang is taken to use both places.
+bool MovesCachesLikeSglang(const facts::Subject& subject) {
+  const std::string& python = subject.python();
+  const std::string prefix = IsFolder(python) ? python : Parent(Parent(python));
+  return !ValueOf(subject.environment(), "SGLANG_CACHE_DIR").empty() ||
+         Any(subject.arguments(),
+             [](auto& word) { return BaseName(word).starts_with("sglang"); }) ||
+         (!python.empty() && !Glob(prefix + "/lib/python3*/site-packages/sglang").empty());
+}
+
 // By the cache's folder, the toolkit and the CUDA major.
 using CachesByBuild = std::map<std::tuple<std::string, std::string, uint32_t>, facts::Cache>;
 
@@ -99,6 +110,17 @@ std::vector<facts::Cache> CacheFolders(const facts::Subject& subject) {
     if (folder.empty()) continue;
     caches.emplace_back().set_owner(owner);
     caches.back().set_folder("/" + Join(Split(folder, "/"), "/"));
+  }
+  if (!MovesCachesLikeSglang(subject)) return caches;
+  const std::string base = path_from("SGLANG_CACHE_DIR", home + "/.cache/sglang");
+  for (const auto& [owner, variable, name] :
+       {std::tuple(+kFlashInfer, "FLASHINFER_WORKSPACE_BASE", "/.cache/flashinfer"),
+        {"Triton", "TRITON_CACHE_DIR", "/triton"},
+        {"inductor", "TORCHINDUCTOR_CACHE_DIR", "/inductor"},
+        {"DeepGEMM", "SGLANG_DG_CACHE_DIR", "/deep_gemm"}}) {
+    if (!ValueOf(subject.environment(), variable).empty()) continue;
+    caches.emplace_back().set_owner(owner);
+    caches.back().set_folder("/" + Join(Split(base + name, "/"), "/"));
   }
   return caches;
 }

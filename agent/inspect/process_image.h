@@ -22,6 +22,8 @@ struct LoadFault {
   std::string library;
   // For kSymbol, the symbol. For kVersion, only its version is set.
   ElfSymbol symbol;
+  // The requester loads without it, and opens it only when it is first called.
+  bool is_late = false;
 };
 
 // The result of starting a program, or of one dlopen.

@@ -136,7 +136,9 @@ facts::Subject ReadProcess(uint32_t pid, const std::vector<uint32_t>& pids, Name
   *running.mutable_environment() = subject.environment();
   ReadMaps(pids, running);
   if (!subject.program().empty()) ReadPorts(pids, expected, running);
-  subject.set_python(FindPython(subject, ReadNulSeparated(pid, "cmdline")));
+  const Strings arguments = ReadNulSeparated(pid, "cmdline");
+  subject.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+  subject.set_python(FindPython(subject, arguments));
   return subject;
 }
 

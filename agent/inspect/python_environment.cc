@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "agent/inspect/conda_records.h"
 #include "agent/inspect/direct_url.h"
 #include "common/folder.h"
 #include "common/wheel_labels.h"
@@ -26,18 +27,6 @@ bool HoldsNoLibraries(std::string_view name) {
          name == "include" || name.ends_with("-info");
 }
 
-Distribution::Requirement ParseRequirement(std::string_view text) {
-  const std::string_view wanted = text.substr(0, text.find(';'));
-  Distribution::Requirement requirement = {
-      ProjectName(wanted.substr(0, wanted.find_first_of(" <>=!~([@")))};
-  requirement.is_extra = StrContains(text.substr(wanted.size()), "extra");
-  const size_t equals = wanted.find("==");
-  if (equals != std::string_view::npos && wanted.find_first_of(",*") == std::string_view::npos) {
-    requirement.pin = Join(Split(wanted.substr(equals), "=) \r"), "");
-  }
-  return requirement;
-}
-
 Status ReadMetadata(const std::string& file, Distribution& distribution) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(file));
   for (const std::string& line :
@@ -45,7 +34,7 @@ Status ReadMetadata(const std::string& file, Distribution& distribution) {
     if (line.starts_with("Name:")) distribution.name = ProjectName(Trim(line.substr(5)));
     if (line.starts_with("Version:")) distribution.version = Trim(line.substr(8));
     if (line.starts_with("Requires-Dist:")) {
-      distribution.requirements.push_back(ParseRequirement(Trim(line.substr(14))));
+      distribution.requirements.push_back(Requirement::FromMetadata(Trim(line.substr(14))));
     }
   }
   return OkStatus();
@@ -91,6 +80,22 @@ Status ReadRecord(Distribution& distribution) {
   return OkStatus();
 }
 
+const Distribution* FindOwnerAmong(const std::vector<Distribution>& packages,
+                                   const std::string& path) {
+  if (packages.empty()) return nullptr;
+  // The file itself may be gone, or be a link that another package owns.
+  const std::string real = RealPath(Parent(path)).value_or(Parent(path)) + "/" + BaseName(path);
+  std::map<std::string, std::string> real_sites;
+  for (const Distribution& package : packages) {
+    std::string& site = real_sites[package.site];
+    if (site.empty()) site = RealPath(package.site).value_or(package.site);
+    if (real.size() <= site.size() || !IsWithin(real, site)) continue;
+    const std::string name = real.substr(site.size() + 1);
+    if (Any(package.files, [&](auto& file) { return file.path == name; })) return &package;
+  }
+  return nullptr;
+}
+
 // Reads one environment. Read may be called once.
 class EnvironmentReader {
  public:
@@ -110,6 +115,7 @@ class EnvironmentReader {
     for (auto& [path, owner] : environment_.libraries) {
       if (owner < 0) owner = GuessOwner(path);
     }
+    if (environment_.location.kind == "conda") ReadCondaRecords(environment_);
     return std::move(environment_);
   }
 
@@ -206,6 +212,10 @@ bool Distribution::Requires(const std::string& other) const {
   return Any(requirements, [&](const Requirement& one) { return one.name == other; });
 }
 
+bool Distribution::AlwaysRequires(const std::string& other) const {
+  return Any(requirements, [&](auto& one) { return one.name == other && one.extra.empty(); });
+}
+
 bool Distribution::IsLibraryOnlyWheel() const {
   return name.starts_with("nvidia-") &&
          !Any(files, [](const File& file) { return file.path.ends_with(".py") && file.size > 64; });
@@ -230,8 +240,27 @@ const Distribution* PythonEnvironment::OwnerOf(const std::string& path) const {
     const std::string real_site = RealPath(site).value_or(site);
     if (IsWithin(real, real_site)) library = libraries.find(site + real.substr(real_site.size()));
   }
-  return library == libraries.end() || library->second < 0 ? nullptr
-                                                           : &distributions[library->second];
+  if (library != libraries.end() && library->second >= 0) return &distributions[library->second];
+  return FindOwnerAmong(conda_packages, path);
+}
+
+const Distribution* PythonEnvironment::OwnerOfFile(const std::string& path) const {
+  const Distribution* owner = FindOwnerAmong(distributions, path);
+  return owner != nullptr ? owner : OwnerOf(path);
+}
+
+const Distribution* PythonEnvironment::OwnerOfModule(const std::string& module) const {
+  const std::string top = module.substr(0, module.find('.'));
+  const std::string folder = top.empty() ? "" : PackageFolder(top);
+  return folder.empty() ? Find(ProjectName(top)) : OwnerOfFile(folder + "/__init__.py");
+}
+
+bool PythonEnvironment::IsDependency(const Distribution& package) const {
+  return Any(distributions, [&](const Distribution& other) {
+    return &other != &package && Any(other.requirements, [&](const Requirement& one) {
+      return one.name == package.name && one.extra.empty() && one.AppliesTo(location.version);
+    });
+  });
 }
 
 std::string PythonEnvironment::PackageFolder(const std::string& name) const {

@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "agent/inspect/python_requirement.h"
 #include "common/status.h"
 #include "common/text.h"
 
 namespace gpuform::agent {
 
-// An installed package, as its .dist-info or .egg-info describes it.
+// An installed package, as its .dist-info, its .egg-info or conda's record describes it.
 struct Distribution {
   // A line of its RECORD.
   struct File {
@@ -20,17 +21,11 @@ struct Distribution {
     std::string hash;
     std::optional<uint64_t> size;
   };
-  // A Requires-Dist line of its METADATA.
-  struct Requirement {
-    std::string name;
-    // The version, if it is required as "name==version".
-    std::string pin;
-    // Required only by an optional feature.
-    bool is_extra = false;
-  };
 
   std::string Label() const { return name + " " + version; }
+  // The first counts a requirement under an extra too.
   bool Requires(const std::string& other) const;
+  bool AlwaysRequires(const std::string& other) const;
   // Whether it is one of NVIDIA's wheels that hold libraries and no real Python code.
   bool IsLibraryOnlyWheel() const;
 
@@ -47,6 +42,8 @@ struct Distribution {
   bool has_accurate_record = false;
   // For an editable install, as DirectUrl::checkout.
   std::string checkout;
+  // It is one of conda's records. `site` is then the environment's prefix, and `folder` the record.
+  bool is_conda = false;
 };
 
 // Where an environment is, without its contents.
@@ -80,11 +77,19 @@ struct PythonEnvironment {
   // none.
   const Distribution* Find(const std::string& name) const;
   const Distribution* OwnerOf(const std::string& path) const;
+  // The same for any file. It searches every package's list, so it is slower.
+  const Distribution* OwnerOfFile(const std::string& path) const;
+  // The distribution that has the top-level package of a module such as "triton.ops". Null if none.
+  const Distribution* OwnerOfModule(const std::string& module) const;
+  // Whether another distribution requires it, other than under an extra.
+  bool IsDependency(const Distribution& package) const;
   // The first folder of that name on sys.path, or "".
   std::string PackageFolder(const std::string& name) const;
 
   PythonLocation location;
   std::vector<Distribution> distributions;
+  // In a conda environment. Those that hold Python code are among `distributions` too.
+  std::vector<Distribution> conda_packages;
   // Every file that is named like a shared library, with its owner's index or -1.
   std::map<std::string, int> libraries;
   // The reason for each path that could not be read.

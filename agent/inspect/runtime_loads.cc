@@ -59,6 +59,21 @@ std::string BuiltinsOf(const LoadedFile& nvrtc) {
   return fields.empty() ? "" : start + Join(fields, ".");
 }
 
+// The parts without which cuDNN cannot run a convolution, and that are neither beside it nor found.
+Strings MissingCudnnParts(const Binary& cudnn, int caller, const ProcessImage& image) {
+  const std::string suffix = cudnn.elf.soname().substr(std::strlen("libcudnn"));
+  Strings missing;
+  if (!cudnn.elf.Defines({"cudnnCreate"})) return missing;
+  for (const std::string& part :
+       suffix == ".so.8" ? Strings{"ops_infer", "cnn_infer"} : Strings{"graph", "ops", "cnn"}) {
+    const std::string name = Format("libcudnn_{}{}", part, suffix);
+    if (!Exists(Parent(cudnn.real) + "/" + name) &&
+        ProcessImage(image).Open(name, false, caller).closure.empty())
+      missing.push_back(name);
+  }
+  return missing;
+}
+
 // Follows torch/__init__.py, whose way of loading CUDA's libraries has changed between releases.
 class TorchImport {
  public:
@@ -163,8 +178,11 @@ std::vector<LoadFault> OpenRuntimeDependencies(size_t first, ProcessImage& image
         ProcessImage trial = image;
         if (!trial.Open(BaseName(part), false, caller).has_missing_library) image = trial;
       }
+      for (const std::string& part : MissingCudnnParts(*binary, caller, image))
+        faults.push_back({.requester = caller, .library = part});
     }
   }
+  for (LoadFault& fault : faults) fault.is_late = true;
   return faults;
 }
 

@@ -12,7 +12,7 @@ std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
                               ProcessImage& image);
 
 // For each NVRTC or cuDNN among the image's files from index `first` on, opens the libraries that
-// it would. Returns only NVRTC's faults, since cuDNN works without most of its sub-libraries.
+// it would. Returns the faults of NVRTC's builtins, and of the parts that cuDNN cannot do without.
 std::vector<LoadFault> OpenRuntimeDependencies(size_t first, ProcessImage& image);
 
 }  // namespace gpuform::agent

@@ -51,7 +51,8 @@ bool IsRelevantVariable(const std::string& name) {
   static const Strings kPatterns = Split(
       "PATH HOME TMPDIR XDG_CACHE_HOME LD_* LIBRARY_PATH CPATH C*_INCLUDE_PATH CC CXX CUDA* NVCC_* "
       "PYTHONPATH PYTHONNOUSERSITE VIRTUAL_ENV CONDA_PREFIX FLASHINFER_* TORCH* PYTORCH_NVCC "
-      "TRITON_* DG_JIT_* SGLANG_DG_CACHE_DIR VLLM_CACHE_ROOT TVM_FFI_CACHE_DIR *_proxy *_PROXY",
+      "TRITON_* DG_JIT_* SGLANG_DG_CACHE_DIR VLLM_CACHE_ROOT TVM_FFI_CACHE_DIR *_proxy *_PROXY "
+      "SGLANG_CACHE_DIR JAX_PLATFORM* HF_HOME HF_HUB_CACHE HF_HUB_OFFLINE NCCL_*_DISABLE",
       " ");
   return Any(kPatterns, [&](const std::string& pattern) { return GlobMatches(pattern, name); });
 }

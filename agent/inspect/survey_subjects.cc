@@ -59,6 +59,8 @@ class SubjectFinder {
 
  private:
   void AddSubject(Subject subject) {
+    for (const facts::Setting& setting : subject.environment())
+      subject.add_all_variables(setting.name() + "=" + setting.value());
     DropIrrelevantVariables(job_, *subject.mutable_environment());
     if (subject.has_running())
       DropIrrelevantVariables(job_, *subject.mutable_running()->mutable_environment());
@@ -207,14 +209,17 @@ class SubjectFinder {
     answer_.clear_subjects();
     for (Subject subject : bases) {
       *subject.mutable_elves() = request_.elves();
-      if (request_.toolkits_size() == 1)
+      if (request_.toolkits_size() == 1) {
         Set(*subject.mutable_environment(), "CUDA_HOME", request_.toolkits(0), "--toolkit");
+        subject.add_all_variables("CUDA_HOME=" + request_.toolkits(0));
+      }
       if (subject.python().empty() && !request_.elves().empty())
         subject.set_python(SitePackagesOf(request_.elves(0)));
       if (request_.pythons().empty()) *answer_.add_subjects() = subject;
       for (const std::string& python : request_.pythons()) {
         subject.set_python(python);
         subject.clear_program();
+        subject.clear_arguments();
         *answer_.add_subjects() = subject;
       }
     }

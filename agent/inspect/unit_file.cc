@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "agent/inspect/unit_confinement.h"
 #include "agent/inspect/unit_syntax.h"
 #include "common/folder.h"
 #include "common/process.h"
@@ -91,6 +92,7 @@ class UnitReader {
     for (const Assignment& line : ParseSection(unit_.unit.file(), text, "Service")) ApplyLine(line);
     RETURN_IF_ERROR(ApplyDropIns());
     SetDefaultEnvironment();
+    ReadConfinement(lists_, unit_);
     RETURN_IF_ERROR(SetOwnEnvironment());
     for (const Assignment& line : lists_["SupplementaryGroups"]) {
       for (const std::string& group : SplitWords(line.value))
@@ -124,6 +126,7 @@ class UnitReader {
     for (const std::string& file : files) {
       for (const Assignment& line : ParseSection(file, ReadFile(file).value_or(""), "Manager")) {
         if (line.key == "DefaultEnvironment") SetVariables(line);
+        if (line.key == "DefaultLimitMEMLOCK") lists_[line.key] = {line};
       }
     }
   }
@@ -190,14 +193,10 @@ class UnitReader {
     if (line.key == "User") unit_.user = value;
     if (line.key == "Group") unit_.group = value;
     if (line.key == "RootDirectory" || line.key == "RootImage") unit_.has_own_root = !value.empty();
-    if (line.key == "PrivateTmp")
-      unit_.unit.set_private_tmp(!Contains(Strings{"no", "false", "0", "off", ""}, value));
     if (line.key == "WorkingDirectory") {
       unit_.working_directory_is_optional = value.starts_with('-');
       unit_.working_directory = value.substr(value.starts_with('-') ? 1 : 0);
     }
-    if (line.key == "DynamicUser" && Contains(Strings{"yes", "true", "1", "on"}, value))
-      unit_.user = "nobody";
     // An empty assignment resets the list.
     if (value.empty()) lists_[line.key].clear();
     if (!value.empty()) lists_[line.key].push_back(line);
@@ -299,8 +298,7 @@ class UnitReader {
   const std::string own_drop_in_name_ = BaseName(DropInOf("", ""));
   // The drop-ins that sort after gpuform's.
   Strings later_drop_ins_;
-  // The lines of [Service] that are in effect, by key.
-  std::map<std::string, std::vector<Assignment>> lists_;
+  UnitLines lists_;
 };
 
 }  // namespace

@@ -13,6 +13,8 @@ struct UnitFile {
   // Its file, whether it is enabled, and what is wrong with it.
   facts::Subject::Unit unit;
   std::string user;
+  // systemd picks the user's id at each start, and `user` need not exist.
+  bool has_dynamic_user = false;
   std::string group;
   Strings supplementary_groups;
   std::string working_directory;

@@ -1,9 +1,11 @@
 #include "agent/inspect/unit_subject.h"
 
 #include <grp.h>
+#include <sys/stat.h>
 
 #include "agent/host/systemd.h"
 #include "agent/inspect/launch.h"
+#include "agent/inspect/native_backends.h"
 #include "agent/inspect/python_environment.h"
 #include "agent/inspect/users.h"
 #include "common/components.h"
@@ -23,6 +25,28 @@ bool LinksCuda(const std::string& program) {
   return elf.ok() && (!elf->Section(".nv_fatbin").empty() || Any(elf->needed(), IsCudaLibrary));
 }
 
+// A DynamicUser exists only while its unit runs, but its folders keep its id.
+Subject::User DynamicUserOf(const UnitFile& file) {
+  Subject::User user;
+  user.set_name(file.user.empty() ? file.name.substr(0, file.name.rfind('.')) : file.user);
+  user.set_uid(kNobody);
+  user.set_home("/");
+  for (const std::string& folder : file.unit.private_folders()) {
+    struct stat info{};
+    if (stat(folder.c_str(), &info) == 0 && info.st_uid != 0) user.set_uid(info.st_uid);
+  }
+  user.set_gid(user.uid());
+  return user;
+}
+
+// Unset if the unit names a user who does not exist.
+std::optional<Subject::User> UserOf(const UnitFile& file, bool foreign_root) {
+  if (file.user.empty())
+    return file.has_dynamic_user ? DynamicUserOf(file) : UserWithId(0, foreign_root);
+  auto user = FindUser(file.user, foreign_root);
+  return !user && file.has_dynamic_user ? DynamicUserOf(file) : user;
+}
+
 bool LooksLikeGpuService(const Subject& subject) {
   for (const facts::Setting& setting : subject.environment()) {
     const bool is_set_by_unit = !StrContains(setting.origin(), "system.conf");
@@ -31,7 +55,8 @@ bool LooksLikeGpuService(const Subject& subject) {
          (setting.name().starts_with("LD_") && StrContains(setting.value(), "cuda"))))
       return true;
   }
-  if (subject.python().empty()) return LinksCuda(subject.program());
+  if (subject.python().empty())
+    return LinksCuda(subject.program()) || !FindNativeBackends(subject.program()).empty();
   const auto python = LocatePython(subject.python(), subject.user().home(),
                                    ValueOf(subject.environment(), "PYTHONPATH"));
   // The distribution's own Python services do not use what pip put beside them.
@@ -46,7 +71,7 @@ Subject SubjectAtNextStart(const UnitFile& file, bool foreign_root) {
   Subject subject;
   subject.set_name(file.name);
   Subject::Unit& unit = *subject.mutable_unit() = file.unit;
-  const auto user = FindUser(file.user.empty() ? "root" : file.user, foreign_root);
+  const auto user = UserOf(file, foreign_root);
   if (!user)
     Set(*unit.mutable_faults(), "User", Format("there is no user {}", file.user), unit.file());
   *subject.mutable_user() = user.value_or(UserWithId(kNobody, foreign_root));
@@ -60,8 +85,15 @@ Subject SubjectAtNextStart(const UnitFile& file, bool foreign_root) {
   const std::string home = subject.user().home();
   if (FindSetting(start.environment, "HOME") == nullptr)
     Set(start.environment, "HOME", home, "the user's entry");
+  for (const char* name : {"USER", "LOGNAME"}) {
+    if (FindSetting(start.environment, name) == nullptr)
+      Set(start.environment, name, subject.user().name(), "the user's entry");
+  }
   const std::string folder = file.working_directory == "~" ? home : file.working_directory;
-  if (IsFolder(folder)) {
+  const bool is_made_by_systemd = Any(unit.isolation().made(), [&](const std::string& made) {
+    return !folder.empty() && IsWithin(made, "/" + Join(Split(folder, "/"), "/"));
+  });
+  if (is_made_by_systemd || IsFolder(folder)) {
     start.working_directory = folder;
   } else if (!folder.empty() && errno == ENOENT && !file.working_directory_is_optional &&
              !file.has_own_root) {
@@ -73,6 +105,8 @@ Subject SubjectAtNextStart(const UnitFile& file, bool foreign_root) {
   *subject.mutable_environment() = launch.environment;
   subject.set_working_directory(launch.working_directory);
   subject.set_program(launch.program);
+  subject.mutable_arguments()->Assign(launch.arguments.begin(), launch.arguments.end());
+  if (launch.scripts != file.exec_lines) unit.set_has_preparation(true);
   if (launch.is_python) subject.set_python(launch.program);
   subject.set_opaque(launch.opaque);
   if (!launch.opaque.empty()) *unit.mutable_cut_off() = launch.dropped_variables;
@@ -139,6 +173,8 @@ void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& m
   subject.clear_opaque();
   subject.set_program(now.program());
   subject.set_python(now.python());
+  *subject.mutable_arguments() = now.arguments();
+  subject.set_working_directory(now.working_directory());
   *subject.mutable_environment() = now.environment();
 }
 

@@ -20,7 +20,7 @@ print("a fresh Python " + sys.version.split()[0] + " imported " + (", ".join(sys
 )";
 
 // A sandbox with the user and the variables of the first service that uses the environment.
-probe::Sandbox SandboxFor(const NodePlan& plan, const v1::Python& spec) {
+probe::Sandbox ImportSandboxFor(const NodePlan& plan, const v1::Python& spec) {
   probe::Sandbox sandbox;
   sandbox.add_paths(spec.path());
   for (const std::string& checkout : spec.editable()) sandbox.add_paths(checkout);
@@ -33,6 +33,7 @@ probe::Sandbox SandboxFor(const NodePlan& plan, const v1::Python& spec) {
   sandbox.set_uid(subject.user().uid());
   sandbox.set_gid(subject.user().gid());
   *sandbox.mutable_groups() = subject.user().groups();
+  *sandbox.mutable_private_folders() = subject.unit().private_folders();
   for (const char* name : {"CUDA_HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"}) {
     const std::string value = ValueOf(subject.environment(), name);
     if (!value.empty()) sandbox.add_environment(Format("{}={}", name, value));
@@ -79,7 +80,7 @@ Probe ImportProbe(const NodePlan& plan, const EnvironmentState& environment) {
   for (const ToolkitState& toolkit : plan.state.toolkits)
     probe.fingerprint += toolkit.Fingerprint();
   for (const std::string& checkout : spec.editable()) probe.fingerprint += FingerprintOf(checkout);
-  *probe.request.mutable_sandbox() = SandboxFor(plan, spec);
+  *probe.request.mutable_sandbox() = ImportSandboxFor(plan, spec);
   for (const std::string& word : Strings{spec.path() + "/bin/python", "-B", "-c", kImporter})
     probe.request.mutable_program()->add_arguments(word);
   for (const std::string& module : spec.imports())

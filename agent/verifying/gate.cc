@@ -92,6 +92,12 @@ void AddRecordsToDoctorOptions(const stored::Node& node, const v1::Stack& stack,
     options.stale_units[run.unit()] = DescribeStaleRun(run);
   for (const v1::Service& service : stack.services())
     options.managed_units.push_back(service.unit());
+  for (const v1::Python& python : stack.python()) {
+    for (const v1::Wheel& wheel : python.wheels()) {
+      if (!python.as_found())
+        options.locked_packages[python.path()].push_back(wheel.name() + " " + wheel.version());
+    }
+  }
   for (const stored::Owned& owned : node.owned()) {
     if (owned.entry().has_link())
       options.own_links.insert(RealPath(Parent(owned.path())).value_or("") + "/" +
@@ -130,8 +136,11 @@ ChangeFacts FactsOfChange(const NodePlan& plan) {
 
 Gate::Gate(const NodePlan& plan, const std::vector<stored::Tree>& trees)
     : plan_(plan), moved_links_(ListMovedLinks(plan)) {
-  // The verifier runs what the playbook names. The rest of the host is only read.
+  // What the playbook names is tried, and the rest of the host is only read. A service that loads
+  // its model as it is imported may outlast a trial, and the change then judges its real start.
   old_options_.request.set_read_only(true);
+  old_options_.tries_managed = true;
+  old_options_.excuses_slow_trials = true;
   for (const uint32_t capability : TargetCapabilities(plan))
     old_options_.request.add_capabilities(capability);
   new_options_ = old_options_;

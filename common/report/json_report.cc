@@ -24,7 +24,9 @@ Json PlanJson(const v1::Plan& plan) {
 Json ServiceJson(const v1::ServiceHealth& service) {
   using Answer = v1::ServiceHealth::Answer;
   const auto answer = [](const Answer& one) -> Json {
-    return {{"answer", Lower(Answer::Word_Name(one.word()))}, {"why", one.why()}};
+    return {{"answer", Lower(Answer::Word_Name(one.word()))},
+            {"why", one.why()},
+            {"tried", one.tried()}};
   };
   return {{"name", service.name()},
           {"user", service.user()},

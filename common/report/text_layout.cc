@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <map>
+
 #include "common/findings.h"
 
 namespace gpuform {
@@ -12,6 +14,29 @@ constexpr size_t kTextColumn = 11;
 std::string LabelledLine(const std::string& label, const std::string& text) {
   return text.empty() ? ""
                       : Format("    {:6} {}\n", Printable(label), HangingIndent(text, kTextColumn));
+}
+
+// A finding can list hundreds of symbols, which only --json gives in full.
+std::string DetailLines(const v1::Finding& finding) {
+  constexpr size_t kMaxPerLabel = 5;
+  std::map<std::string, size_t> counts;
+  std::string text;
+  for (const v1::Finding::Detail& detail : finding.details()) {
+    if (++counts[detail.label()] <= kMaxPerLabel)
+      text += LabelledLine(detail.label(), detail.text());
+  }
+  for (const auto& [label, count] : counts) {
+    if (count > kMaxPerLabel)
+      text += LabelledLine(label, Format("{} more, which --json lists", count - kMaxPerLabel));
+  }
+  return text;
+}
+
+// What a playbook's `accept` must name to waive the finding.
+std::string WaiverLine(const v1::Finding& finding) {
+  if (!InfoOf(finding).is_waivable || finding.subject().empty() || IsCausedByDrift(finding))
+    return "";
+  return LabelledLine("waiver", Format("id: {}, subject: {}", finding.id(), finding.subject()));
 }
 
 Tone ToneOf(const v1::Finding& finding) {
@@ -91,7 +116,7 @@ Strings FindingBlocks(const v1::Report& report, bool color) {
       text += LabelledLine("reason", root.waived());
       continue;
     }
-    for (const auto& detail : root.details()) text += LabelledLine(detail.label(), detail.text());
+    text += DetailLines(root);
     text += LabelledLine("cause", root.cause());
     for (const auto& [cause, effect] : effects) {
       if (cause == &root) text += LabelledLine("so", effect->summary());
@@ -100,6 +125,10 @@ Strings FindingBlocks(const v1::Report& report, bool color) {
     // One command repairs many kinds of drift, so show it only after the last of them.
     const bool repeats = IsDrift(root) && i + 1 < roots.size() && roots[i + 1]->fix() == root.fix();
     if (!repeats) text += LabelledLine("fix", root.fix());
+    text += WaiverLine(root);
+    for (const auto& [cause, effect] : effects) {
+      if (cause == &root && Blocks(*effect)) text += WaiverLine(*effect);
+    }
   }
   return blocks;
 }
@@ -109,9 +138,9 @@ std::string ServicesText(const v1::Report& report, bool color) {
   std::string text;
   const auto add = [&](const char* question, const Answer& answer) {
     const Tone tone = ToneOf(answer);
-    text += Format("    {:20}{}  {}\n", question,
+    text += Format("    {:20}{}  {:5}  {}\n", question,
                    Colorize(color, tone, Format("{:7}", Lower(Answer::Word_Name(answer.word())))),
-                   HangingIndent(answer.why(), 33));
+                   answer.tried() ? "tried" : "read", HangingIndent(answer.why(), 40));
   };
   for (const v1::ServiceHealth& service : report.services()) {
     text += Printable(Format("  {}, as {}{}{}\n", service.name(), service.user(),

@@ -1,9 +1,9 @@
 // Turns what was found in an image into a stack that can be built on hosts.
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/python_version.h"
 #include "common/version.h"
 #include "controller/adopt/image.h"
-#include "controller/playbook/python_version.h"
 
 namespace gpuform::controller {
 namespace {

@@ -1,7 +1,7 @@
 #include "controller/match/search.h"
 
 #include "common/catalogue.h"
-#include "controller/playbook/python_version.h"
+#include "common/python_version.h"
 
 namespace gpuform::controller {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "common/folder.h"
 #include "common/percent_decode.h"
+#include "common/python_version.h"
 #include "common/sha256.h"
 #include "common/url.h"
 #include "controller/playbook/limits.h"
-#include "controller/playbook/python_version.h"
 #include "controller/playbook/text_file.h"
 
 namespace gpuform::controller {

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "common/optional_cuda.h"
-#include "controller/playbook/python_version.h"
+#include "common/gpu_packages.h"
+#include "common/python_version.h"
 #include "controller/sources/wheel_cuda.h"
 
 namespace gpuform::controller {
@@ -31,6 +31,13 @@ std::string DescribeBuild(const lock::Wheel& wheel, const lock::PythonPlatform& 
   return Format("{} {}{} is built {}", wheel.name(), wheel.version(),
                 chain.empty() ? "" : Format(" (pulled in by {})", Join(chain, ", for ")),
                 wheel.cpu_only() ? "without CUDA" : "for CUDA " + wheel.cuda());
+}
+
+// Nothing can be run while locking, so a build for another CUDA is refused only if it is sure to be
+// loaded: the playbook asks for it, it is known to be, or it is built on torch.
+bool IsSureToLoad(const lock::Wheel& wheel, const lock::Wheel* torch) {
+  return wheel.asked() || IsAlwaysLoaded(wheel.name()) ||
+         (torch != nullptr && Contains(torch->via(), wheel.name()));
 }
 
 bool IsWaived(const lock::Wheel& wheel, const std::vector<v1::Waiver>& accept) {
@@ -67,8 +74,8 @@ StatusOr<Strings> CheckCuda(const PythonSpec& spec, const lock::PythonPlatform& 
     }
     if (IsWaived(wheel, accept)) {
       notes.push_back(DescribeBuild(wheel, platform) + ", which is waived");
-    } else if (!wheel.asked() && HasOptionalCuda(wheel.name())) {
-      notes.push_back(DescribeBuild(wheel, platform) + "; only optional features use it");
+    } else if (!IsSureToLoad(wheel, torch)) {
+      notes.push_back(DescribeBuild(wheel, platform) + "; each host will try whether that matters");
     } else {
       mismatched.push_back(&wheel);
     }

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "common/parallel.h"
+#include "common/python_version.h"
 #include "common/version.h"
-#include "controller/playbook/python_version.h"
 #include "controller/sources/source_build.h"
 
 namespace gpuform::controller {

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "common/process.h"
+#include "common/python_version.h"
 #include "common/url.h"
-#include "controller/playbook/python_version.h"
 #include "controller/playbook/yaml.h"
 #include "controller/sources/wheel_archive.h"
 #include "controller/sources/wheel_tags.h"

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "common/cuda_releases.h"
+#include "common/python_version.h"
 #include "common/wheel_labels.h"
-#include "controller/playbook/python_version.h"
 
 namespace gpuform::controller {
 namespace {

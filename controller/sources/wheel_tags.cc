@@ -3,8 +3,8 @@
 #include <map>
 
 #include "common/protocol.h"
+#include "common/python_version.h"
 #include "common/version.h"
-#include "controller/playbook/python_version.h"
 
 namespace gpuform::controller {
 namespace {

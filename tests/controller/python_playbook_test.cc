@@ -1,5 +1,5 @@
+#include "common/python_version.h"
 #include "controller/playbook/playbook.h"
-#include "controller/playbook/python_version.h"
 #include "controller/playbook/rollout_section.h"
 #include "controller/sources/wheel_tags.h"
 #include "tests/support.h"

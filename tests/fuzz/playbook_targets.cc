@@ -1,9 +1,9 @@
 // What people write.
 #include "common/cuda_releases.h"
+#include "common/python_version.h"
 #include "common/url.h"
 #include "controller/playbook/duration.h"
 #include "controller/playbook/playbook.h"
-#include "controller/playbook/python_version.h"
 #include "controller/playbook/rollout_section.h"
 #include "tests/fuzz/targets.h"
 

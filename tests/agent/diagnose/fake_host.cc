@@ -245,6 +245,14 @@ StatusOr<v1::Report> FakeHost::TryDoctor(const DoctorCall& call) {
   request.set_deep(call.is_deep);
   probes.clear();
   return DiagnoseHost(options, gpus, [&](const probe::Request& asked) {
+    // This host's Python runs no code, so the test says what a trial has shown.
+    if (asked.sandbox().has_isolation()) {
+      facts::Answer answer;
+      *answer.mutable_trial() = trial;
+      probe::Result result = ProbeResult(v1::Check::PASS, "");
+      result.set_answer(answer.SerializeAsString());
+      return result;
+    }
     if (!asked.has_job()) {
       const std::lock_guard lock(probes_mutex_);
       probes.push_back(asked);

@@ -83,6 +83,8 @@ class FakeHost {
   probe::Gpus gpus;
   // Answers each probe. By default they all pass.
   std::function<probe::Result(const probe::Request&)> answer_probe;
+  // The result of every trial. By default it has no steps, so that everything is only read.
+  facts::Trial trial;
   // The probes of the last diagnosis.
   std::vector<probe::Request> probes;
 

@@ -44,8 +44,9 @@ TEST(DoctorServiceFacts, WhatSurvivesARestartAndAReboot) {
     facts::Subject subject;
     ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(one.subject, &subject));
     FindingSet own = findings_with(one.of_service);
-    EXPECT_EQ(AnswersOf(AssessService(subject, {}, std::nullopt, findings_with(one.of_host), own)),
-              one.answers)
+    EXPECT_EQ(
+        AnswersOf(AssessService(subject, {}, {}, std::nullopt, findings_with(one.of_host), own)),
+        one.answers)
         << "row " << &one - cases.data();
   }
 }

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gpuform::controller {
+namespace gpuform {
 
 class PythonVersion {
  public:
@@ -44,4 +44,4 @@ class PythonVersion {
   std::string local_;
 };
 
-}  // namespace gpuform::controller
+}  // namespace gpuform

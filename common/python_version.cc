@@ -1,8 +1,8 @@
-#include "controller/playbook/python_version.h"
+#include "common/python_version.h"
 
 #include "common/text.h"
 
-namespace gpuform::controller {
+namespace gpuform {
 namespace {
 
 std::optional<int64_t> TakeNumber(std::string_view& rest) {
@@ -125,4 +125,4 @@ std::optional<bool> PythonVersion::Meets(std::string_view specifier) const {
   return all;
 }
 
-}  // namespace gpuform::controller
+}  // namespace gpuform

@@ -1,0 +1,430 @@
+"""The Python side of a trial. The agent runs it with the subject's own interpreter, in isolation.
+
+It reads a request from standard input, and takes its steps until one fails. For each step it adds a
+line of JSON to the file `results`, whose keys are fields of facts.Trial.Step, with two more:
+`traced`, the length of the loader's trace so far, and `inputs`, the paths that were read.
+
+It must run on every Python 3 from 3.8, and import nothing that a user installs unless a step asks.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import faulthandler
+import glob
+import importlib
+import importlib.util
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+import types
+from typing import Any, Callable
+
+# A module that loads a model as it is imported must not take a serving host's memory.
+MAX_MEMORY_KIB = 6 << 20
+MAX_ERROR_LENGTH = 1200
+# JAX and TensorFlow use a GPU only if all of these load.
+MATH_LIBRARIES = ("libcudart", "libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse")
+# Programs that import a module or run a script which is named further on in their command line.
+APP_SERVERS = {"uvicorn", "gunicorn", "hypercorn", "granian", "daphne"}
+LAUNCHERS = {"torchrun", "torch.distributed.run", "accelerate", "deepspeed", "fastapi", "streamlit"}
+
+
+class Verdict(BaseException):
+    """Ends a step with an outcome of facts.Trial.Step. A module's `except Exception` lets it by."""
+
+    def __init__(self, outcome: str, why: str = "") -> None:
+        super().__init__(why)
+        self.outcome = outcome
+
+
+class Observer:
+    """Notes what a step reads and whom it tries to reach, and keeps it from serving."""
+
+    def __init__(self) -> None:
+        self.inputs: set[str] = set()
+        self.hosts: set[str] = set()
+        self.uses: set[str] = set()
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "os.listdir", "os.scandir") and isinstance(arguments[0], str):
+            self.inputs.add(arguments[0])
+        elif event in ("socket.getaddrinfo", "socket.gethostbyname") and arguments[0]:
+            self.hosts.add(str(arguments[0]))
+        elif event == "socket.connect":
+            address = arguments[1]
+            self.hosts.add(str(address[0] if isinstance(address, tuple) else address))
+        elif event == "socket.bind" and isinstance(arguments[1], tuple) and arguments[1][1]:
+            # All that comes before the server's start has worked.
+            raise Verdict("WORKED")
+
+
+observer = Observer()
+
+
+def parse_command(arguments: list[str]) -> tuple[str, str, list[str]]:
+    """Splits Python's command line into "-m", "-c" or "", what that runs, and the rest."""
+    words = arguments[1:]
+    while words and words[0].startswith("-"):
+        flag = words.pop(0)
+        letters = "" if flag.startswith("--") else flag[1:].lstrip("bBdEiIOPqsSuv")
+        if letters[:1] in ("m", "c"):
+            return "-" + letters[0], letters[1:] or "".join(words[:1]), words[len(letters) == 1 :]
+        if letters in ("W", "X"):
+            del words[:1]
+    return "", "".join(words[:1]), words[1:]
+
+
+def is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "'__main__'" in ast.dump(node.test)
+
+
+def is_import(node: ast.AST) -> bool:
+    if isinstance(node, ast.Try):
+        return is_import(node.body[0])
+    return isinstance(node, (ast.Import, ast.ImportFrom))
+
+
+def note_imports(node: ast.AST) -> None:
+    """Notes the modules that the code imports anywhere, except where it allows for a failure."""
+    if isinstance(node, ast.Import):
+        observer.uses.update(alias.name.partition(".")[0] for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        observer.uses.add(node.module.partition(".")[0])
+    elif not isinstance(node, ast.Try):
+        for child in ast.iter_child_nodes(node):
+            note_imports(child)
+
+
+def import_main(source: str | bytes, path: str, package: str = "") -> None:
+    """Runs a program's top level without its `__main__` block.
+
+    A program that has no such block starts as it is run, so it is run only up to its last import.
+    """
+    tree = ast.parse(source, path)
+    note_imports(tree)
+    if not any(map(is_main_guard, tree.body)):
+        while tree.body and not is_import(tree.body[-1]):
+            tree.body.pop()
+    module = sys.modules["__trial__"] = types.ModuleType("__trial__")
+    module.__file__, module.__package__ = path, package
+    exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
+
+
+def import_script(path: str) -> None:
+    sys.path[0] = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path):
+        sys.path[0], path = path, os.path.join(path, "__main__.py")
+    with open(path, "rb") as file:
+        source = file.read()
+    if source.startswith(b"PK") or b"\nPK\3\4" in source[:200]:
+        raise Verdict("NOT_ASKED", "it is a zip archive")
+    import_main(source, os.path.abspath(path))
+
+
+def import_runnable_module(name: str) -> None:
+    spec = importlib.util.find_spec(name)
+    if spec and spec.submodule_search_locations is not None:
+        spec = importlib.util.find_spec(name + ".__main__")
+    if spec is None:
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+    if spec.origin and spec.origin.endswith(".py"):
+        with open(spec.origin, "rb") as file:
+            import_main(file.read(), spec.origin, spec.parent or "")
+
+
+def import_application(words: list[str]) -> None:
+    """Imports the `module:attribute` that a server such as uvicorn is given."""
+    words = [part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    sys.path.insert(0, os.getcwd())
+    for flag, value in zip(words, words[1:]):  # noqa: B905 - `strict` came with Python 3.10
+        if flag in ("--app-dir", "--chdir", "--pythonpath", "--working-dir"):
+            sys.path.insert(0, os.path.abspath(value))
+        if flag in ("--chdir", "--working-dir"):
+            os.chdir(value)
+    for before, word in zip(["", *words], words):  # noqa: B905
+        module, _, attribute = word.partition(":")
+        is_name = all(part.isidentifier() for part in module.split("."))
+        if is_name and attribute.partition("(")[0].isidentifier() and before not in ("-b", "--bind"):
+            importlib.import_module(module)
+            return
+
+
+def import_entry(arguments: list[str]) -> None:
+    flag, target, rest = parse_command(arguments)
+    if not target:
+        raise Verdict("NOT_ASKED", "its command names no module or script")
+    sys.argv = [target, *rest]
+    if flag == "-m":
+        import_runnable_module(target)
+    elif flag == "-c":
+        import_main(target, "<string>")
+    else:
+        import_script(target)
+    program = os.path.basename(target)
+    scripts = [word for word in rest if word.endswith(".py")]
+    if program in APP_SERVERS:
+        import_application(rest)
+    elif program in LAUNCHERS and scripts:
+        sys.argv = rest[rest.index(scripts[0]) :]
+        # The launcher would give the script variables and a group of processes that it lacks here.
+        with open(scripts[0], "rb") as file:
+            tree = ast.parse(file.read(), scripts[0])
+        sys.path[0] = os.path.dirname(os.path.realpath(scripts[0]))
+        note_imports(tree)
+        tree.body = [node for node in tree.body if is_import(node)]
+        with contextlib.suppress(ModuleNotFoundError):
+            exec(compile(tree, scripts[0], "exec", dont_inherit=True), {"__name__": "__trial__"})
+
+
+def is_mapped(library: str) -> bool:
+    with open("/proc/self/maps", errors="replace") as maps:
+        return f"/{library}.so" in maps.read()
+
+
+def require_mapped(*libraries: str) -> None:
+    missing = [library for library in libraries if not is_mapped(library)]
+    if missing:
+        raise RuntimeError("it cannot load " + ", ".join(missing))
+
+
+def driver_has_gpu() -> bool:
+    """Whether the driver itself offers a GPU here. Only then must a framework see one."""
+    import ctypes
+
+    count = ctypes.c_int()
+    with contextlib.suppress(OSError, AttributeError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        if driver.cuInit(0) == 0:
+            driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value > 0
+
+
+# Each of these raises if the framework would not run on a GPU. With no GPU at hand, it has the
+# framework load the libraries that it would load for one.
+
+
+def ask_torch(torch: Any, has_gpu: bool) -> None:
+    if not torch.backends.cuda.is_built():
+        raise Verdict("CPU_ONLY")
+    if has_gpu:
+        torch.cuda.init()
+
+
+def ask_jax(jax: Any, has_gpu: bool) -> None:
+    import ctypes
+
+    folders = [glob.escape(os.path.join(folder, "jax_plugins")) for folder in sys.path]
+    plugins = [path for folder in folders for path in sorted(glob.glob(folder + "/xla_cuda*"))]
+    if not plugins:
+        is_in_jaxlib = importlib.util.find_spec("jaxlib.cuda") is not None
+        raise Verdict("NOT_ASKED" if is_in_jaxlib else "CPU_ONLY")
+    name = os.path.basename(plugins[-1])
+    # It preloads its libraries, and then fails for want of a GPU.
+    with contextlib.suppress(Exception):
+        if not has_gpu:
+            importlib.import_module("jax_plugins." + name).initialize()
+    if has_gpu:
+        jax.devices("cuda")
+    plugin = importlib.import_module(name.replace("xla", "jax") + "_plugin._versions")
+    ctypes.CDLL(plugins[-1] + "/xla_cuda_plugin.so")
+    for library in ("cuda_runtime", "cublas", "cudnn", "cufft", "cusolver", "cusparse", "cupti"):
+        with contextlib.suppress(Exception):
+            getattr(plugin, library + "_get_version")()
+    require_mapped(*MATH_LIBRARIES)
+    found, built = plugin.cudnn_get_version(), plugin.cudnn_build_version()
+    if found // 100 < built // 100:
+        raise RuntimeError(f"it gets libcudnn {found}, and was built for {built} or later")
+
+
+def ask_tensorflow(tensorflow: Any, has_gpu: bool) -> None:
+    import ctypes
+
+    if not tensorflow.test.is_built_with_cuda():
+        raise Verdict("CPU_ONLY")
+    # TensorFlow calls this function only once it has seen a GPU, and has no public way to.
+    folder = glob.escape(tensorflow.sysconfig.get_lib())
+    library = ctypes.CDLL(glob.glob(folder + "/libtensorflow_framework.so.*")[0])
+    names = [
+        f"_ZN{scope}8internal9DsoLoader22TryDlopenCUDALibrariesEv"
+        for scope in ("3tsl", "15stream_executor")
+    ]
+    functions = [getattr(library, name) for name in names if hasattr(library, name)]
+    if not functions:
+        raise Verdict("NOT_ASKED", "this release has no known way to load its CUDA libraries")
+    # The argument is room for the status, where the compiler returns that through memory.
+    functions[0](ctypes.create_string_buffer(64))
+    require_mapped(*MATH_LIBRARIES)
+    if has_gpu and not tensorflow.config.list_physical_devices("GPU"):
+        raise RuntimeError("it lists no GPU, though the driver offers one")
+
+
+def ask_onnxruntime(onnxruntime: Any, has_gpu: bool) -> None:
+    import ctypes
+
+    provider = "CUDAExecutionProvider"
+    if provider not in onnxruntime.get_available_providers():
+        raise Verdict("CPU_ONLY")
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()
+    model = importlib.import_module("onnxruntime.datasets").get_example("mul_1.onnx")
+    # It loads the provider before it looks for a GPU.
+    with contextlib.suppress(*([] if has_gpu else [Exception])):
+        session = onnxruntime.InferenceSession(model, providers=[provider])
+        if provider not in session.get_providers():
+            raise RuntimeError("it runs the session on the CPU")
+    if not is_mapped("libonnxruntime_providers_cuda"):
+        # It only logs the loader's error, which this raises.
+        ctypes.CDLL(onnxruntime.__path__[0] + "/capi/libonnxruntime_providers_cuda.so")
+        raise RuntimeError("it does not load its CUDA provider")
+
+
+def ask_cupy(cupy: Any, has_gpu: bool) -> None:
+    # CuPy compiles every kernel with NVRTC.
+    importlib.import_module("cupy_backends.cuda.libs.nvrtc").getVersion()
+    if has_gpu:
+        cupy.cuda.runtime.getDeviceCount()
+
+
+def ask_back_end(name: str, has_gpu: bool) -> None:
+    ask: Callable[[Any, bool], None] = globals()["ask_" + name]
+    try:
+        ask(importlib.import_module(name), has_gpu and driver_has_gpu())
+    except AttributeError as error:
+        raise Verdict("NOT_ASKED", f"this release is not as gpuform knows it: {error}") from error
+
+
+def describe(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")
+    half = MAX_ERROR_LENGTH // 2
+    return text if len(text) <= MAX_ERROR_LENGTH else f"{text[:half]} ... {text[-half:]}"
+
+
+def chain_of(error: BaseException) -> list[BaseException]:
+    """The exception, and those that it was raised from."""
+    chain = [error]
+    while True:
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        if cause is None or cause in chain:
+            return chain
+        chain.append(error := cause)
+
+
+def frames_of(error: BaseException) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [one for one in frames if one.filename != __file__ and "<frozen" not in one.filename]
+
+
+def is_installed(path: str) -> bool:
+    return "-packages/" in path or path.startswith(os.path.dirname(os.__file__))
+
+
+def failed_in_import(error: BaseException) -> bool:
+    """False if the subject's own code raised it, or made the call that did."""
+    if isinstance(error, (ImportError, SyntaxError)):
+        return True
+    frames = frames_of(error)
+    own = [index for index, frame in enumerate(frames) if not is_installed(frame.filename)]
+    return not own or any(frame.name == "<module>" for frame in frames[own[-1] + 1 :])
+
+
+def describe_failure(error: BaseException) -> dict[str, Any]:
+    chain = chain_of(error)
+    root = chain[-1]
+    record: dict[str, Any] = {
+        "outcome": "FAILED",
+        "error": "\nfrom ".join(dict.fromkeys([describe(error), describe(root)])),
+        "frames": [f"{one.filename}:{one.lineno}" for link in chain for one in frames_of(link)],
+        "failed_in_import": int(failed_in_import(error)),
+    }
+    for link in chain:
+        if isinstance(link, ModuleNotFoundError):
+            record["missing_module"] = link.name
+        elif isinstance(link, ImportError):
+            record["lacking_file"] = link.path
+        elif isinstance(getattr(link, "obj", None), types.ModuleType):
+            record["lacking_file"] = vars(link.obj).get("__file__")  # type: ignore[attr-defined]
+        elif isinstance(link, OSError) and link.errno:
+            record.update(error_number=link.errno, error_path=str(link.filename or ""))
+    return record
+
+
+def take_step(step: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        if step["after_torch"]:
+            importlib.import_module("torch")
+        if step["kind"] == "ENTRY":
+            import_entry(request["arguments"])
+            observer.uses.update(name.partition(".")[0] for name in list(sys.modules))
+        elif step["kind"] == "BACK_END":
+            ask_back_end(step["name"], request["has_gpu"])
+        else:
+            importlib.import_module(step["name"])
+    except Verdict as verdict:
+        return {"outcome": verdict.outcome, "error": str(verdict)}
+    except BaseException as error:
+        return describe_failure(error)
+    return {"outcome": "WORKED"}
+
+
+def inputs_behind(path: str) -> list[str]:
+    """Python reads a module's bytecode in place of its source, after a look at the source's time."""
+    paths = [os.path.abspath(path)]
+    with contextlib.suppress(ValueError):
+        paths.append(importlib.util.source_from_cache(paths[0]))
+    return paths
+
+
+def limit_memory() -> None:
+    with open("/proc/self/status") as status:
+        while True:
+            status.seek(0)
+            if int(status.read().partition("RssAnon:")[2].split()[0]) > MAX_MEMORY_KIB:
+                os.kill(os.getpid(), signal.SIGKILL)
+            time.sleep(0.2)
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    folder, pid = request["folder"], os.getpid()
+    # A program that a module starts must not be traced as part of it.
+    del os.environ["LD_DEBUG"], os.environ["LD_DEBUG_OUTPUT"]
+    results, output, stack = (
+        os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        for name in ("results", "output", "stack")
+    )
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    faulthandler.enable(stack, all_threads=False)
+    threading.Thread(target=limit_memory, daemon=True).start()
+    flag, target, _ = parse_command(request["arguments"])
+    if target:
+        sys.path[0] = os.getcwd() if flag else os.path.dirname(os.path.realpath(target))
+    sys.addaudithook(observer.audit)
+    for step in request["steps"]:
+        faulthandler.dump_traceback_later(request["seconds"], exit=True, file=stack)
+        os.ftruncate(output, 0)
+        record = take_step(step, request)
+        # A module that forks returns here twice.
+        if os.getpid() != pid:
+            os._exit(0)
+        trace = f"{folder}/trace.{pid}"
+        record["traced"] = os.path.getsize(trace) if os.path.exists(trace) else 0
+        for name in ("inputs", "hosts", "uses"):
+            record[name] = sorted(getattr(observer, name).copy())
+            getattr(observer, name).clear()
+        record["inputs"] = [path for read in record["inputs"] for path in inputs_behind(read)]
+        os.write(results, json.dumps(record).encode(errors="replace") + b"\n")
+        if record["outcome"] == "FAILED":
+            break
+    # Nothing that a module has registered to run at exit is wanted.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

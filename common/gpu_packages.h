@@ -1,0 +1,25 @@
+// The Python packages that gpuform knows by name. All others are judged by their files and their
+// metadata. A heavy test holds each row to the newest release on the index.
+#pragma once
+
+#include "common/text.h"
+
+namespace gpuform {
+
+struct GpuPackage {
+  // Its projects, as shell patterns.
+  Strings projects;
+  // What a program that uses it imports sooner or later. Each is a shell pattern, and those that a
+  // release does not have are passed over.
+  Strings modules;
+  // It can be asked for its CUDA back end: agent/inspect/trial.py has a function for modules[0].
+  bool is_framework = false;
+  // It is loaded wherever it is installed, even if only as another package's dependency.
+  bool is_always_loaded = true;
+};
+
+// `project` is a name as ProjectName returns it. Null if it has no row.
+const GpuPackage* FindGpuPackage(const std::string& project);
+bool IsAlwaysLoaded(const std::string& project);
+
+}  // namespace gpuform
