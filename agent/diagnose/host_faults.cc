@@ -5,6 +5,7 @@
 
 #include "agent/diagnose/subject_faults.h"
 #include "agent/inspect/jit_caches.h"
+#include "agent/inspect/shell_script.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
 
@@ -71,7 +72,7 @@ void CheckLockedMemory(SubjectContext& context) {
   if (!uses_rdma && !Contains(subject.arguments(), "--mlock")) return;
   if (subject.unit().locked_memory() >= kRecommendedSharedMemory) return;
   context.findings.Add(
-      ErrorIf(uses_rdma), FindingId::kServiceHost, "LimitMEMLOCK",
+      kWarning, FindingId::kServiceHost, "LimitMEMLOCK",
       Format("{} may lock only {} of memory", subject.name(),
              HumanBytes(subject.unit().locked_memory())),
       uses_rdma ? "NCCL locks its buffers to reach the other hosts over RDMA, and ibv_reg_mr fails "
@@ -86,11 +87,18 @@ std::string NearestExisting(std::string path) {
   return path;
 }
 
+std::string ThroughLinks(const std::string& path) {
+  const std::string existing = NearestExisting(path);
+  return existing == "/" ? path
+                         : RealPath(existing).value_or(existing) + path.substr(existing.size());
+}
+
 bool CannotWrite(const facts::Subject& subject, const std::string& folder) {
-  if (IsReadOnlyForUnit(subject, folder)) return true;
-  if (Any(subject.unit().isolation().made(), [&](auto& made) { return IsWithin(folder, made); }) ||
-      access(NearestExisting(folder).c_str(), W_OK) == 0)
-    return false;
+  const bool is_made_for_it =
+      Any(subject.unit().isolation().made(), [&](auto& made) { return IsWithin(folder, made); });
+  if (is_made_for_it || StrContains(folder, kUnknownText)) return false;
+  if (IsReadOnlyForUnit(subject, ThroughLinks(folder))) return true;
+  if (access(NearestExisting(folder).c_str(), W_OK) == 0) return false;
   // Only the subject's own user can tell, and root needs no permission.
   return errno == EROFS || (geteuid() != 0 && geteuid() == subject.user().uid());
 }
@@ -165,11 +173,12 @@ std::string HubModelOf(const facts::Subject& subject) {
 bool IsInHubCache(const SubjectContext& context, const std::string& model) {
   const std::string home = context.Variable("HOME");
   const std::string name = "/models--" + Join(Split(model, "/"), "--");
-  return Any(Strings{FlagValue(context.subject, "--download-dir"), context.Variable("HF_HUB_CACHE"),
-                     context.Variable("HF_HOME") + "/hub",
-                     context.Variable("XDG_CACHE_HOME") + "/huggingface/hub",
-                     home + "/.cache/huggingface/hub"},
-             [&](const std::string& cache) { return IsFolder(cache + name) || errno == EACCES; });
+  return Any(
+      Strings{FlagValue(context.subject, "--download-dir"), context.Variable("HF_HUB_CACHE"),
+              context.Variable("HUGGINGFACE_HUB_CACHE"), context.Variable("HF_HOME") + "/hub",
+              context.Variable("XDG_CACHE_HOME") + "/huggingface/hub",
+              home + "/.cache/huggingface/hub"},
+      [&](const std::string& cache) { return IsFolder(cache + name) || errno == EACCES; });
 }
 
 void CheckDownloads(SubjectContext& context) {
@@ -209,7 +218,9 @@ void CheckDownloads(SubjectContext& context) {
 v1::Finding& ReportUnwritable(SubjectContext& context, const std::string& folder,
                               const std::string& writer, Severity severity) {
   const facts::Subject& subject = context.subject;
-  const bool is_confined = IsReadOnlyForUnit(subject, folder);
+  const bool is_confined = IsReadOnlyForUnit(subject, ThroughLinks(folder));
+  // What runs before the service may make the folder, or mount something there.
+  if (subject.unit().has_preparation()) severity = kWarning;
   return context.findings.Add(
       severity, FindingId::kServiceHost, folder,
       Format("{} must write {}, and cannot", writer, folder),

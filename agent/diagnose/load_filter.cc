@@ -92,12 +92,15 @@ bool IsOptional(SubjectContext& context, const LoadAttempt& attempt, const std::
                                           : IsOptionalForPlugIn(context, attempt, soname);
 }
 
-bool IsSurelyLoaded(const SubjectContext& context, const LoadAttempt& attempt) {
-  // sgl_kernel takes sm90/ on SM 9.0, and sm100/ on anything else.
-  const bool is_picked = Any(context.machine.capabilities(), [&](uint32_t gpu) {
+// sgl_kernel takes sm90/ on SM 9.0, and sm100/ on anything else.
+bool IsPickedForGpus(const SubjectContext& context, const LoadAttempt& attempt) {
+  return Any(context.machine.capabilities(), [&](uint32_t gpu) {
     return StrContains(attempt.root, gpu == 90 ? "/sgl_kernel/sm90/" : "/sgl_kernel/sm100/");
   });
-  return attempt.role == Role::kRequired || is_picked ||
+}
+
+bool IsSurelyLoaded(const SubjectContext& context, const LoadAttempt& attempt) {
+  return attempt.role == Role::kRequired || IsPickedForGpus(context, attempt) ||
          PackageSources::LoadsAtImport(attempt.root);
 }
 
@@ -112,7 +115,8 @@ bool IsLazyCall(const LoadAttempt& attempt, const LoadFault& fault) {
 Severity WorstSeverityOf(SubjectContext& context, const LoadAttempt& attempt) {
   if (attempt.role == Role::kRequired || context.WasLoaded(attempt.root)) return kError;
   const Distribution* owner = context.python.OwnerOf(attempt.root);
-  if (context.TrialCovers(owner)) return kWarning;
+  // A trial sees no GPU, so it may load another build than the service would.
+  if (context.TrialCovers(owner)) return ErrorIf(IsPickedForGpus(context, attempt));
   if (attempt.load.faults.empty()) return kError;
   if (owner != nullptr && !context.IsWanted(*owner))
     return ErrorIf(context.steps.empty() && IsSurelyLoaded(context, attempt));

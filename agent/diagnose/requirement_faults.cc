@@ -6,7 +6,7 @@ namespace {
 
 // A lock meets every requirement but those that its playbook overrides.
 bool IsOverriddenByLock(const SubjectContext& context, const UnmetRequirement& unmet) {
-  const auto& locked = context.job.locked_packages();
+  const Strings& locked = context.locked;
   if (!Contains(locked, unmet.requirer->Label())) return false;
   if (unmet.installed != nullptr) return Contains(locked, unmet.installed->Label());
   return !Any(locked, [&](auto& one) { return one.starts_with(unmet.requirement->name + " "); });

@@ -33,7 +33,27 @@ SubjectContext::SubjectContext(const facts::Job& given_job, PythonEnvironment en
       model(LoaderSettingsOf(subject.environment(), subject.working_directory())),
       copies(python, ToolkitsFor(given_job)),
       steps(JudgeTrial(job.trial(), subject, HasGpu())),
-      unmet(FindUnmetRequirements(python)) {}
+      unmet(FindUnmetRequirements(python)) {
+  for (const facts::Job::LockedEnvironment& one : job.locked_environments()) {
+    if (Exists(one.path()) && RealPath(one.path()) == RealPath(python.location.prefix))
+      locked.assign(one.packages().begin(), one.packages().end());
+  }
+  // A back end is not missed where there is no GPU, nor if its framework only came along with a
+  // package that uses another one.
+  const bool has_working_back_end = Any(steps, [](const JudgedStep& one) {
+    return one.step->kind() == facts::Trial::Step::BACK_END &&
+           one.verdict == JudgedStep::Verdict::kWorked;
+  });
+  for (JudgedStep& judged : steps) {
+    const Distribution* framework = python.Find(judged.step->package());
+    if (judged.step->kind() != facts::Trial::Step::BACK_END || !judged.HasFailed() ||
+        framework == nullptr)
+      continue;
+    const bool is_bystander = has_working_back_end && python.IsDependency(*framework) &&
+                              !Contains(steps[0].step->uses(), judged.step->name());
+    if (is_bystander || (!HasGpu() && machine.capabilities().empty())) judged.is_needed = false;
+  }
+}
 
 bool SubjectContext::WasLoaded(const std::string& path) const {
   return !job.trial().loaded().empty() &&

@@ -69,6 +69,8 @@ struct SubjectContext {
   // Empty if there was no trial.
   std::vector<JudgedStep> steps;
   std::vector<UnmetRequirement> unmet;
+  // "name version" of each package that a playbook's lock has put in the environment.
+  Strings locked;
   // Filled by ReadBuilds.
   std::map<const Distribution*, InstalledBuild> builds;
   // A line for each file whose content differs from its RECORD. Filled by FindRecordFaults.

@@ -108,9 +108,9 @@ void ReportTraceback(SubjectContext& context, JudgedStep& failed) {
 void ReportOfflineDownload(SubjectContext& context, JudgedStep& failed) {
   const facts::Setting& setting = context.subject.unit().no_network();
   v1::Finding& finding = context.findings.Add(
-      ErrorIf(failed.is_needed), FindingId::kServiceHost, failed.step->hosts(0),
+      ErrorIf(failed.is_needed), FindingId::kServiceHost, RemoteHostOf(*failed.step),
       Format("{} asks for {} as it starts, and has no network", context.subject.name(),
-             failed.step->hosts(0)),
+             RemoteHostOf(*failed.step)),
       Format("{} ({}) takes the network from it.", setting.name(), setting.origin()),
       "Put what it downloads on the host beforehand, or give the unit a network.");
   AddFailedStep(finding, failed);
@@ -126,7 +126,7 @@ void ReportFailure(SubjectContext& context, JudgedStep& failed) {
     return AddFailedStep(
         ReportUnwritable(context, step.error_path(), writer, ErrorIf(failed.is_needed)), failed);
   }
-  if (context.subject.unit().has_no_network() && !step.hosts().empty() &&
+  if (context.subject.unit().has_no_network() && !RemoteHostOf(step).empty() &&
       step.missing_module().empty())
     return ReportOfflineDownload(context, failed);
   const std::vector<UnmetRequirement*> causes = RequirementsBehind(context, step);
@@ -223,9 +223,14 @@ void SummarizeTrial(SubjectContext& context) {
 
 void AddFailedStep(v1::Finding& finding, JudgedStep& failed) {
   failed.is_explained = true;
-  const bool has_error = Any(finding.details(), [](auto& one) { return one.label() == "error"; });
-  AddDetail(finding, "tried", failed.Action());
-  if (!has_error) AddDetail(finding, "error", JoinSome(Split(failed.step->error(), "\n"), 2));
+  auto& details = *finding.mutable_details();
+  const auto tried = std::ranges::find(details, "tried", &v1::Finding::Detail::label);
+  if (tried == details.end()) {
+    AddDetail(finding, "tried", failed.Action());
+    AddDetail(finding, "error", JoinSome(Split(failed.step->error(), "\n"), 2));
+  } else if (!StrContains(tried->text(), Printable(failed.Action()))) {
+    tried->mutable_text()->append("; " + Printable(failed.Action()));
+  }
 }
 
 void FindTrialFaults(SubjectContext& context) {

@@ -72,7 +72,7 @@ class TrialPlanner {
     for (const Distribution& package : python_.distributions) {
       if (IsGpuPackage(package) && context_.IsWanted(package)) AddPackage(package, true);
     }
-    AddPackagesInDoubt();
+    AddPackagesInDoubt(!has_entry);
     AddOtherPackages(!has_entry);
     return std::move(trial_);
   }
@@ -93,6 +93,17 @@ class TrialPlanner {
       Add(PlannedStep::PROGRAM, program, true);
     for (const std::string& backend : FindNativeBackends(program))
       Add(PlannedStep::LIBRARY, backend, true);
+  }
+
+  // The module that the subject runs may start the server if it is simply imported.
+  bool IsEntry(const std::string& module) const {
+    const auto& arguments = context_.subject.arguments();
+    const auto flag = std::ranges::find_if(
+        arguments, [](auto& word) { return GlobMatches("-*m", word) && !word.starts_with("--"); });
+    const bool is_run =
+        (arguments.end() - flag > 1 && flag[1] == module) ||
+        Any(arguments, [&](auto& word) { return BaseName(word) == module + ".py"; });
+    return is_run && python_.PackageFolder(module).empty();
   }
 
   bool IsGpuPackage(const Distribution& package) const {
@@ -117,18 +128,18 @@ class TrialPlanner {
     for (const std::string& pattern :
          known != nullptr ? known->modules : Strings{MainModuleOf(package, python_)}) {
       for (const std::string& module : ModulesMatching(pattern, python_)) {
-        if (!module.empty()) add(PlannedStep::MODULE, module);
+        if (!module.empty() && !IsEntry(module)) add(PlannedStep::MODULE, module);
       }
     }
     if (known != nullptr && known->is_framework) add(PlannedStep::BACK_END, known->modules[0]);
   }
 
   // Only an import can tell whether a package minds that its requirement is not met.
-  void AddPackagesInDoubt() {
+  void AddPackagesInDoubt(bool are_needed) {
     const size_t limit = planned_.size() + kMaxOtherPackages;
     for (const UnmetRequirement& unmet : context_.unmet) {
-      const bool is_locked = Contains(context_.job.locked_packages(), unmet.requirer->Label());
-      if (planned_.size() < limit && !is_locked) AddPackage(*unmet.requirer, true);
+      const bool is_locked = Contains(context_.locked, unmet.requirer->Label());
+      if (planned_.size() < limit && !is_locked) AddPackage(*unmet.requirer, are_needed);
     }
   }
 
@@ -162,6 +173,12 @@ StatusOr<facts::Answer> PlanAndRunTrial(const facts::Job& job) {
   SubjectContext context(job, PythonEnvironment::Read(location));
   facts::Answer answer;
   facts::Trial& trial = *answer.mutable_trial() = TrialPlanner(context).Plan();
+  // With a GPU, none of the subject's own code runs: it could fill that GPU with a model.
+  auto& steps = *trial.mutable_steps();
+  if (job.has_gpu())
+    steps.erase(std::remove_if(steps.begin(), steps.end(),
+                               [](auto& one) { return one.kind() != PlannedStep::BACK_END; }),
+                steps.end());
   if (trial.steps().empty())
     return Refused("it has nothing that could be loaded without starting it");
   if (!location.prefix.empty() && location.interpreter.empty())

@@ -26,6 +26,24 @@ constexpr char kNoGpuPhrases[] =
 constexpr char kGpuWords[] = "cuda|gpu|device|nccl|assertionerror";
 constexpr char kNetworkPhrases[] = "connect|network|resolve|name resolution|timed out|address";
 
+// An application that is installed as a package reads its settings as it is imported.
+constexpr char kSettingPhrases[] =
+    "keyerror|validationerror|filenotfounderror|environment variable";
+
+// Empty if all that the trial goes by is known.
+std::string DoubtAboutLaunch(const TriedStep& step, const facts::Subject& subject) {
+  const auto is_computed = [](const std::string& text) { return StrContains(text, kUnknownText); };
+  for (const char* name : {"LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"}) {
+    if (is_computed(ValueOf(subject.environment(), name)))
+      return Format("its script computes {}", name);
+  }
+  if (step.kind() != TriedStep::ENTRY) return "";
+  if (is_computed(subject.working_directory()) || Any(subject.arguments(), is_computed))
+    return "its script computes its command or its folder";
+  // A process may have changed its folder since it started.
+  return !subject.has_unit() && step.frames().empty() ? "what it has started was not found" : "";
+}
+
 // Empty if the isolation cannot have caused the OSError.
 std::string DoubtAboutFileError(const TriedStep& step, const facts::Trial& trial,
                                 const facts::Subject& subject) {
@@ -34,31 +52,35 @@ std::string DoubtAboutFileError(const TriedStep& step, const facts::Trial& trial
       number == EACCES || number == EPERM || SaysAnyOf(step, "permission denied");
   if (is_denied && (!trial.ran_as_subject() || subject.user().uid() == 0))
     return "it needs rights that the sandbox does not have";
-  const bool is_sandbox_limit =
-      (number == EROFS && !IsReadOnlyForUnit(subject, step.error_path())) ||
-      Contains(std::vector{ENOSPC, ENOMEM, EOVERFLOW, EXDEV}, number) ||
-      IsWithin(step.error_path(), "/dev") || IsWithin(step.error_path(), "/run");
+  const bool is_sandbox_limit = (SaysAnyOf(step, "read-only file system|readonly database") &&
+                                 !IsReadOnlyForUnit(subject, step.error_path())) ||
+                                Contains(std::vector{ENOSPC, ENOMEM, EOVERFLOW, EXDEV}, number) ||
+                                IsWithin(step.error_path(), "/dev") ||
+                                IsWithin(step.error_path(), "/run");
   return is_sandbox_limit ? "it uses a file as the sandbox does not allow" : "";
 }
 
 // Why the failure may not happen outside the isolation. Empty if it would.
 std::string DoubtAbout(const TriedStep& step, const facts::Trial& trial,
                        const facts::Subject& subject, bool host_has_gpu) {
-  for (const char* name : {"LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"}) {
-    if (StrContains(ValueOf(subject.environment(), name), kUnknownText))
-      return Format("its script computes {}", name);
-  }
+  if (std::string doubt = DoubtAboutLaunch(step, subject); !doubt.empty()) return doubt;
   if (!host_has_gpu && SaysAnyOf(step, kDriverPhrases))
     return "it needs the driver, and this host has none";
   if (std::string doubt = DoubtAboutFileError(step, trial, subject); !doubt.empty()) return doubt;
-  if (SaysAnyOf(step, kLoaderPhrases) || !step.missing_module().empty()) return "";
+  if (step.kind() == TriedStep::BACK_END && AsksForCpu(subject)) return "it is meant for the CPU";
+  if (SaysAnyOf(step, kLoaderPhrases) || !step.missing_module().empty() ||
+      !step.lacking_file().empty())
+    return "";
   // A framework is asked in a way that needs a GPU only if it has one.
   if (step.kind() == TriedStep::BACK_END) return "";
   if (SaysAnyOf(step, kNoGpuPhrases)) return "it needs a GPU";
-  const bool is_offline_anyway = subject.unit().has_no_network() && !step.hosts().empty();
+  const bool is_offline_anyway = subject.unit().has_no_network() && !RemoteHostOf(step).empty();
   if (is_offline_anyway) return "";
   if (!step.hosts().empty() && SaysAnyOf(step, kNetworkPhrases)) return "it needs the network";
-  if (step.failed_in_import() || step.kind() != TriedStep::ENTRY) return "";
+  const bool is_library_fault = step.failed_in_import() || step.kind() != TriedStep::ENTRY;
+  if (is_library_fault && !SaysAnyOf(step, kSettingPhrases) &&
+      !SaysAnyOf(step, "could not connect|connection refused|failed to connect"))
+    return "";
 
   // The subject's own code has failed, and may need anything.
   if (SaysAnyOf(step, kGpuWords)) return "it may need a GPU";
@@ -116,7 +138,18 @@ std::vector<JudgedStep> JudgeTrial(const facts::Trial& trial, const facts::Subje
   return steps;
 }
 
+std::string RemoteHostOf(const TriedStep& step) {
+  for (const std::string& host : step.hosts()) {
+    // A name with no dot is localhost or the host's own, and a path is a Unix socket.
+    const bool is_local = !StrContains(host, ".") || StrContains(host, "/") ||
+                          host.starts_with("127.") || host == "0.0.0.0";
+    if (!is_local) return host;
+  }
+  return "";
+}
+
 bool IsReadOnlyForUnit(const facts::Subject& subject, const std::string& path) {
+  if (!path.starts_with('/')) return false;
   const probe::Isolation& isolation = subject.unit().isolation();
   const bool is_own_tmp =
       isolation.has_private_tmp() && (IsWithin(path, "/tmp") || IsWithin(path, "/var/tmp"));

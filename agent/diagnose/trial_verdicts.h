@@ -31,6 +31,8 @@ struct JudgedStep {
 std::vector<JudgedStep> JudgeTrial(const facts::Trial& trial, const facts::Subject& subject,
                                    bool host_has_gpu);
 
+// The first other host that the step tried to reach, or "".
+std::string RemoteHostOf(const facts::Trial::Step& step);
 // Whether the unit's ProtectSystem, ReadOnlyPaths or the like keep it from writing at `path`.
 bool IsReadOnlyForUnit(const facts::Subject& subject, const std::string& path);
 // Whether its variables say that it is meant to run on the CPU.

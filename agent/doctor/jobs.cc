@@ -117,11 +117,10 @@ Job JobRunner::NewJob(Job::Kind kind, const facts::Subject& subject) const {
   *job.mutable_subject() = subject;
   // Only a trial needs the variables that may be secret.
   if (kind != Job::TRIAL) job.mutable_subject()->clear_all_variables();
-  const std::string prefix =
-      IsFolder(subject.python()) ? subject.python() : Parent(Parent(subject.python()));
   for (const auto& [path, packages] : options.locked_packages) {
-    if (!subject.python().empty() && RealPath(path) == RealPath(prefix))
-      job.mutable_locked_packages()->Assign(packages.begin(), packages.end());
+    Job::LockedEnvironment& locked = *job.add_locked_environments();
+    locked.set_path(path);
+    locked.mutable_packages()->Assign(packages.begin(), packages.end());
   }
   job.set_foreign_root(!options.root.empty());
   // The host's toolkits and driver libraries are not a container's.

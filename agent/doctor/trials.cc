@@ -3,6 +3,7 @@
 #include "agent/diagnose/trial_verdicts.h"
 #include "agent/doctor/trial_cache.h"
 #include "agent/host/secrets.h"
+#include "agent/inspect/gpus.h"
 #include "agent/inspect/settings.h"
 #include "agent/inspect/trial.h"
 #include "common/folder.h"
@@ -26,11 +27,9 @@ std::string WhyNotTried(const JobRunner& runner, const facts::Subject& subject) 
   return options.tries_managed ? "only the playbook's services are tried" : "--static runs nothing";
 }
 
-// The device file of a GPU that nothing uses, or "". Only a user who asks for a diagnosis gets one:
-// during a change or a scan, a service may want it at any moment.
-std::string IdleGpuFor(const JobRunner& runner, const facts::Subject& subject) {
-  if (runner.options.request.read_only() || AsksForCpu(subject)) return "";
-  for (const probe::Gpus::Gpu& gpu : runner.machine.gpus().gpus()) {
+// The device file of a GPU that nothing uses, or "".
+std::string IdleGpuAmong(const probe::Gpus& gpus) {
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     const std::string text =
         ReadTrimmed(Format("/proc/driver/nvidia/gpus/{}/information", gpu.bus_id()));
     const Strings words =
@@ -42,17 +41,26 @@ std::string IdleGpuFor(const JobRunner& runner, const facts::Subject& subject) {
 }
 
 // An error can quote any variable or argument.
-void HideSecretsIn(const facts::Subject& subject, facts::Trial& trial) {
+UnitSecrets SecretsOf(const facts::Subject& subject) {
   UnitSecrets secrets(subject.has_unit() ? subject.name() : "");
   for (const facts::Setting& one :
        ParseSettings({subject.all_variables().begin(), subject.all_variables().end()}, ""))
     secrets.AddVariable(one.name(), one.value());
-  for (facts::Trial::Step& step : *trial.mutable_steps()) {
-    step.set_error(secrets.Hide(step.error()));
-  }
+  secrets.AddArguments({subject.arguments().begin(), subject.arguments().end()});
+  return secrets;
 }
 
-StatusOr<facts::Trial> RunTrialJob(const JobRunner& runner, facts::Job job) {
+// Keeps both ends, since some libraries give the cause first and others last.
+std::string Abridged(const std::string& error) {
+  constexpr size_t kEnd = 700;
+  return error.size() <= 2 * kEnd
+             ? error
+             : error.substr(0, kEnd) + " ... " + error.substr(error.size() - kEnd);
+}
+
+// `gpu` is the device file of the GPU that it may use, or "".
+StatusOr<facts::Trial> RunTrialJob(const JobRunner& runner, facts::Job job,
+                                   const std::string& gpu) {
   const facts::Subject& subject = job.subject();
   Strings paths = {subject.python(), subject.program()};
   for (const char* name : {"LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"}) {
@@ -61,14 +69,41 @@ StatusOr<facts::Trial> RunTrialJob(const JobRunner& runner, facts::Job job) {
   }
   probe::Sandbox sandbox = SandboxFor(subject, paths);
   probe::Isolation& isolation = *sandbox.mutable_isolation() = subject.unit().isolation();
-  isolation.set_gpu(IdleGpuFor(runner, subject));
+  isolation.set_gpu(gpu);
   isolation.set_belongs_to_root(!subject.name().empty() &&
                                 runner.options.request.pythons().empty());
-  job.set_has_gpu(!isolation.gpu().empty());
+  job.set_has_gpu(!gpu.empty());
   sandbox.set_deadline_seconds(kStepDeadlinesPerTrial * job.step_seconds() + kTrialOverheadSeconds);
-  ASSIGN_OR_RETURN(facts::Answer answer, runner.RunJobIn(sandbox, job));
-  HideSecretsIn(subject, *answer.mutable_trial());
-  return std::move(*answer.mutable_trial());
+  auto answer = runner.RunJobIn(sandbox, job);
+  UnitSecrets secrets = SecretsOf(subject);
+  if (!answer.ok()) return Failed("{}", Abridged(secrets.Hide(MessageOf(answer.status()))));
+  for (facts::Trial::Step& step : *answer->mutable_trial()->mutable_steps())
+    step.set_error(Abridged(secrets.Hide(step.error())));
+  return std::move(*answer->mutable_trial());
+}
+
+// Asks the frameworks again, with a GPU if one is idle. Only a user's own diagnosis does: during a
+// change or a scan, a service may want that GPU at any moment.
+void AskBackEndsOnGpu(const JobRunner& runner, const facts::Job& job, facts::Trial& trial) {
+  using Step = facts::Trial::Step;
+  const auto has_loaded = [](const Step& step) {
+    return step.kind() == Step::BACK_END && step.outcome() == Step::WORKED;
+  };
+  if (runner.options.request.read_only() || AsksForCpu(job.subject()) ||
+      !Any(trial.steps(), has_loaded) || IdleGpuAmong(runner.machine.gpus()).empty())
+    return;
+  // The survey may be minutes old by now.
+  const std::string gpu = IdleGpuAmong(FindGpus(Layout()));
+  if (gpu.empty()) return;
+  const facts::Trial on_gpu = RunTrialJob(runner, job, gpu).value_or(facts::Trial());
+  for (const Step& asked : on_gpu.steps()) {
+    for (Step& step : *trial.mutable_steps()) {
+      if (!has_loaded(step) || step.name() != asked.name() || asked.outcome() == Step::NOT_RUN)
+        continue;
+      step.set_outcome(asked.outcome());
+      step.set_error(asked.error());
+    }
+  }
 }
 
 }  // namespace
@@ -86,11 +121,12 @@ facts::Trial TrySubject(const JobRunner& runner, const facts::Subject& subject) 
   std::optional<facts::Trial> trial = uses_cache ? RecallTrial(job) : std::nullopt;
   if (!trial) {
     const std::time_t began = std::time(nullptr);
-    auto ran = RunTrialJob(runner, job);
+    auto ran = RunTrialJob(runner, job, "");
     if (!ran.ok()) {
       not_run.set_why_not_run("it cannot be tried: " + MessageOf(ran.status()));
       return not_run;
     }
+    AskBackEndsOnGpu(runner, job, *ran);
     trial = *std::move(ran);
     if (uses_cache) KeepTrial(job, *trial, began);
   }

@@ -11,7 +11,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <map>
+#include <thread>
 
 #include "agent/host/mounts.h"
 #include "agent/host/overlays.h"
@@ -124,6 +126,29 @@ Status MountDevices(const std::string& gpu) {
   return MountMemory(kIsolatedScratch, kScratchOptions);
 }
 
+// The paths of the sockets that processes of this network namespace have bound.
+std::set<std::string> BoundSockets() {
+  std::set<std::string> paths;
+  for (const std::string& line : Split(ReadFile("/proc/net/unix").value_or(""), "\n")) {
+    if (const size_t start = line.find(" /"); start != std::string::npos)
+      paths.insert(line.substr(start + 1));
+  }
+  return paths;
+}
+
+// A socket can be reached on a read-only mount, though not through an overlay.
+Status CoverSockets(const std::set<std::string>& sockets, const OverlayNamespace& overlays) {
+  if (!overlays.Covers("/run") && IsFolder("/run"))
+    RETURN_IF_ERROR(MountMemory("/run", "mode=755"));
+  ASSIGN_OR_RETURN(const Fd nothing, OpenFile("/dev/null", O_PATH));
+  for (const std::string& path : sockets) {
+    struct stat info{};
+    if (!overlays.Covers(Parent(path)) && stat(path.c_str(), &info) == 0 && S_ISSOCK(info.st_mode))
+      RETURN_IF_ERROR(BindMount(nothing.get(), path));
+  }
+  return OkStatus();
+}
+
 // Does to the overlays what systemd would do to the host's files for the service.
 Status ConfineLikeUnit(const probe::Isolation& isolation, const OverlayNamespace& overlays,
                        uid_t uid, gid_t gid) {
@@ -151,7 +176,8 @@ Status ConfineLikeUnit(const probe::Isolation& isolation, const OverlayNamespace
   return OkStatus();
 }
 
-Status IsolateFiles(const probe::Isolation& isolation, uid_t uid, gid_t gid) {
+Status IsolateFiles(const probe::Isolation& isolation, const std::set<std::string>& sockets,
+                    uid_t uid, gid_t gid) {
   const Strings folders = FoldersToOverlay();
   OverlayNamespace overlays(kIsolatedScratch);
   RETURN_IF_ERROR(overlays.Enter("mode=700,size=1g"));
@@ -159,9 +185,7 @@ Status IsolateFiles(const probe::Isolation& isolation, uid_t uid, gid_t gid) {
   RETURN_IF_ERROR(SetReadOnly(kIsolatedScratch, false));
   // A folder that takes no overlay stays read-only.
   for (const std::string& folder : folders) overlays.AddOverlay(folder).IgnoreError();
-  // A socket can be reached on a read-only mount, though not through an overlay.
-  if (!overlays.Covers("/run") && IsFolder("/run"))
-    RETURN_IF_ERROR(MountMemory("/run", "mode=755"));
+  RETURN_IF_ERROR(CoverSockets(sockets, overlays));
   RETURN_IF_ERROR(ConfineLikeUnit(isolation, overlays, uid, gid));
   RETURN_IF_ERROR(MountDevices(isolation.gpu()));
   return MountProc();
@@ -176,6 +200,7 @@ Status Isolate(const probe::Isolation& isolation, uid_t uid, gid_t gid) {
   // A core dump would be handed to the host's collector.
   const rlimit no_core = {1, 1};
   setrlimit(RLIMIT_CORE, &no_core);
+  const std::set<std::string> sockets = BoundSockets();
   if (geteuid() != 0) RETURN_IF_ERROR(EnterUserNamespace());
   if (unshare(CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC) != 0)
     return SystemError("cannot make namespaces");
@@ -183,7 +208,31 @@ Status Isolate(const probe::Isolation& isolation, uid_t uid, gid_t gid) {
   if (child < 0) return SystemError("cannot start a process");
   if (child > 0) _exit(Wait(child));
   RETURN_IF_ERROR(StartLoopback());
-  return IsolateFiles(isolation, uid, gid);
+  return IsolateFiles(isolation, sockets, uid, gid);
+}
+
+void EndIsolatedProcesses() {
+  // For any other process than the isolation's first, this would signal the whole host.
+  if (getpid() == 1) kill(-1, SIGKILL);
+}
+
+void LimitIsolatedProcesses() {
+  constexpr uint64_t kMaxMemoryKib = 6 << 20;
+  constexpr size_t kMaxProcesses = 256;
+  std::thread([] {
+    while (true) {
+      const Strings processes = Glob("/proc/[0-9]*/status");
+      uint64_t memory = 0;
+      for (const std::string& file : processes) {
+        const std::string status = ReadFile(file).value_or("");
+        const Strings words =
+            Split(status.substr(std::min(status.find("RssAnon:"), status.size()), 32), " \t");
+        if (words.size() > 1) memory += ParseNumber(words[1]).value_or(0);
+      }
+      if (memory > kMaxMemoryKib || processes.size() > kMaxProcesses) EndIsolatedProcesses();
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
+  }).detach();
 }
 
 Status ExposePrivateFolders(const google::protobuf::RepeatedPtrField<std::string>& folders) {

@@ -23,6 +23,11 @@ inline constexpr char kIsolatedScratch[] = "/dev/shm";
 // namespaces are not allowed, as in most containers; the process must then run nothing.
 Status Isolate(const probe::Isolation& isolation, uid_t uid, gid_t gid);
 
+// These are for that process 1. The first kills all the others. The second does so from now on,
+// whenever they are too many or take too much memory, as a module does that loads a model.
+void EndIsolatedProcesses();
+void LimitIsolatedProcesses();
+
 // Lets this process reach `folders`, and none of their siblings, though their parents are root's
 // alone. systemd does the same for a DynamicUser. It needs root.
 Status ExposePrivateFolders(const google::protobuf::RepeatedPtrField<std::string>& folders);

@@ -164,10 +164,15 @@ void UnitSecrets::ReadUnit() {
 }
 
 void UnitSecrets::AddCommand(const std::string& command) {
-  const Strings words = Split(command, " =");
+  for (const std::string& word : Split(command, " =")) {
+    if (word.starts_with('/')) AddFile(word, true);
+  }
+  AddArguments({command});
+}
+
+void UnitSecrets::AddArguments(const Strings& arguments) {
+  const Strings words = Split(Join(arguments, " "), " =");
   for (size_t i = 1; i < words.size(); ++i) {
-    if (words[i].starts_with('/')) AddFile(words[i], true);
-    // As in --api-key VALUE.
     if (SuggestsSecret(words[i - 1])) AddVariable(words[i - 1], words[i]);
   }
 }

@@ -25,6 +25,8 @@ class UnitSecrets {
   // Takes the value for a secret if the name suggests one, or if it is one long word and not a
   // path. Of a URL it takes the password and the query's values.
   void AddVariable(const std::string& name, const std::string& value);
+  // Adds the values of flags such as --api-key.
+  void AddArguments(const Strings& arguments);
   // Adds the process's variables. Those that a start script computed can be read only while it
   // runs.
   void AddProcess(uint32_t pid);

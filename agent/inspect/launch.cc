@@ -176,9 +176,17 @@ class LaunchFollower {
     }
     const auto prefix = std::find_if(found.begin(), found.end(),
                                      [](auto& one) { return IsFolder(one + "/conda-meta"); });
-    if (prefix != found.end()) return Activate(*prefix, "CONDA_PREFIX", origin);
-    current_.opaque =
-        Format("{} activates the conda environment {}, which was not found", origin, name);
+    if (prefix == found.end()) {
+      current_.opaque =
+          Format("{} activates the conda environment {}, which was not found", origin, name);
+      return;
+    }
+    Activate(*prefix, "CONDA_PREFIX", origin);
+    // Users put a library path here. The compilers' scripts have too many branches to follow.
+    for (const std::string& script : Glob(*prefix + "/etc/conda/activate.d/*.sh")) {
+      if (StrContains(ReadFile(script, kMaxScriptBytes).value_or(""), "LD_LIBRARY_PATH"))
+        Source(script, {}, kMaxScriptDepth - 1);
+    }
   }
 
   // Follows `uv run` or `conda run`.

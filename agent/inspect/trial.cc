@@ -28,7 +28,8 @@ using TrialStep = facts::Trial::Step;
 // Python's exit status when faulthandler's deadline ends it is 1, like many a program's own. So the
 // deadline is told by this file, in which faulthandler writes the stack.
 constexpr char kStackFile[] = "/stack";
-constexpr size_t kMaxErrorBytes = 1500;
+// An error is shortened for people later, once its secrets are hidden.
+constexpr size_t kMaxErrorBytes = 64 << 10;
 
 std::string TextAt(const nlohmann::json& record, const char* key) {
   return record.contains(key) && record[key].is_string() ? record[key].get<std::string>() : "";
@@ -57,7 +58,7 @@ void SetOutcome(TrialStep& step, TrialStep::Outcome outcome, const std::string& 
 
 // trial.py describes the record.
 void ReadStepRecord(const nlohmann::json& record, TrialStep& step, facts::Trial& trial) {
-  TrialStep::Outcome outcome = TrialStep::FAILED;
+  TrialStep::Outcome outcome = TrialStep::NOT_ASKED;
   TrialStep::Outcome_Parse(TextAt(record, "outcome"), &outcome);
   SetOutcome(step, outcome, TextAt(record, "error"));
   step.set_missing_module(TextAt(record, "missing_module"));
@@ -92,6 +93,7 @@ class TrialRunner {
         end_(Clock::now() + std::chrono::seconds(kStepDeadlinesPerTrial * job.step_seconds())) {}
 
   Status RunAll() {
+    LimitIsolatedProcesses();
     trial_.set_ran_as_subject(geteuid() == subject_.user().uid());
     std::ignore = chdir(subject_.working_directory().c_str());
     for (int next = 0; next < trial_.steps_size() && Clock::now() < end_;) {
@@ -104,8 +106,7 @@ class TrialRunner {
       } else {
         ASSIGN_OR_RETURN(next, RunPythonSteps(next));
       }
-      // Process 1 of the isolation can end whatever the step has left running, and nothing else.
-      if (getpid() == 1) kill(-1, SIGKILL);
+      EndIsolatedProcesses();
     }
     trial_.mutable_loaded()->Assign(loaded_.begin(), loaded_.end());
     return OkStatus();
@@ -135,6 +136,8 @@ class TrialRunner {
     // Its only GPU is the first that it sees, and JAX would take most of that one's memory.
     if (job_.has_gpu()) Set(variables, "CUDA_VISIBLE_DEVICES", "0", "");
     Set(variables, "XLA_PYTHON_CLIENT_PREALLOCATE", "false", "");
+    // A module may compile as it is imported.
+    Set(variables, "MAX_JOBS", "1", "");
     Set(variables, "PYTHONDONTWRITEBYTECODE", "1", "");
     Set(variables, "LD_DEBUG", "files,libs", "");
     Set(variables, "LD_DEBUG_OUTPUT", folder_ + "/trace", "");
@@ -237,7 +240,8 @@ class TrialRunner {
     if (!done.ok() || stack.starts_with("Timeout") || done->exit_status == 128 + SIGKILL) {
       const bool was_killed = done.ok() && stack.empty();
       return SetOutcome(step, TrialStep::UNFINISHED,
-                        was_killed ? "it took too much memory" : DescribeDeadline());
+                        was_killed ? "it took too much memory, or started too many processes"
+                                   : DescribeDeadline());
     }
     const std::string output = EndOfText(done->errors + ReadFile(folder_ + "/output").value_or(""));
     SetOutcome(step, TrialStep::CRASHED,

@@ -17,19 +17,15 @@ import importlib
 import importlib.util
 import json
 import os
-import signal
 import sys
-import threading
-import time
 import traceback
 import types
 from typing import Any, Callable
 
-# A module that loads a model as it is imported must not take a serving host's memory.
-MAX_MEMORY_KIB = 6 << 20
-MAX_ERROR_LENGTH = 1200
 # JAX and TensorFlow use a GPU only if all of these load.
 MATH_LIBRARIES = ("libcudart", "libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse")
+# Functions whose call is as good as an import.
+LOADERS = {"CDLL", "LoadLibrary", "load_library", "import_module"}
 # Programs that import a module or run a script which is named further on in their command line.
 APP_SERVERS = {"uvicorn", "gunicorn", "hypercorn", "granian", "daphne"}
 LAUNCHERS = {"torchrun", "torch.distributed.run", "accelerate", "deepspeed", "fastapi", "streamlit"}
@@ -50,6 +46,8 @@ class Observer:
         self.inputs: set[str] = set()
         self.hosts: set[str] = set()
         self.uses: set[str] = set()
+        # The script that the subject starts, if any.
+        self.script = ""
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "os.listdir", "os.scandir") and isinstance(arguments[0], str):
@@ -60,8 +58,7 @@ class Observer:
             address = arguments[1]
             self.hosts.add(str(address[0] if isinstance(address, tuple) else address))
         elif event == "socket.bind" and isinstance(arguments[1], tuple) and arguments[1][1]:
-            # All that comes before the server's start has worked.
-            raise Verdict("WORKED")
+            raise Verdict("NOT_ASKED", "it starts to listen as it is imported")
 
 
 observer = Observer()
@@ -87,6 +84,8 @@ def is_main_guard(node: ast.stmt) -> bool:
 def is_import(node: ast.AST) -> bool:
     if isinstance(node, ast.Try):
         return is_import(node.body[0])
+    if isinstance(node, (ast.Expr, ast.Assign)) and isinstance(node.value, ast.Call):
+        return getattr(node.value.func, "attr", getattr(node.value.func, "id", "")) in LOADERS
     return isinstance(node, (ast.Import, ast.ImportFrom))
 
 
@@ -111,7 +110,9 @@ def import_main(source: str | bytes, path: str, package: str = "") -> None:
     if not any(map(is_main_guard, tree.body)):
         while tree.body and not is_import(tree.body[-1]):
             tree.body.pop()
-    module = sys.modules["__trial__"] = types.ModuleType("__trial__")
+    module = types.ModuleType("__trial__")
+    # pickle looks for a script's classes in __main__.
+    sys.modules.update(__trial__=module, __main__=module, __runner__=sys.modules[__name__])
     module.__file__, module.__package__ = path, package
     exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
 
@@ -150,9 +151,11 @@ def import_application(words: list[str]) -> None:
     for before, word in zip(["", *words], words):  # noqa: B905
         module, _, attribute = word.partition(":")
         is_name = all(part.isidentifier() for part in module.split("."))
-        if is_name and attribute.partition("(")[0].isidentifier() and before not in ("-b", "--bind"):
+        if is_name and attribute.partition("(")[0].isidentifier() and before not in ("-b", "--bind", "-c", "--config"):
             importlib.import_module(module)
             return
+    raise Verdict("NOT_ASKED", "its command names no application")
+
 
 
 def import_entry(arguments: list[str]) -> None:
@@ -168,18 +171,20 @@ def import_entry(arguments: list[str]) -> None:
         import_script(target)
     program = os.path.basename(target)
     scripts = [word for word in rest if word.endswith(".py")]
-    if program in APP_SERVERS:
-        import_application(rest)
-    elif program in LAUNCHERS and scripts:
-        sys.argv = rest[rest.index(scripts[0]) :]
-        # The launcher would give the script variables and a group of processes that it lacks here.
-        with open(scripts[0], "rb") as file:
-            tree = ast.parse(file.read(), scripts[0])
-        sys.path[0] = os.path.dirname(os.path.realpath(scripts[0]))
-        note_imports(tree)
-        tree.body = [node for node in tree.body if is_import(node)]
-        with contextlib.suppress(ModuleNotFoundError):
-            exec(compile(tree, scripts[0], "exec", dont_inherit=True), {"__name__": "__trial__"})
+    # Such a file or flag may set the application's path and variables.
+    is_configured = os.path.exists("gunicorn.conf.py") or any(
+        word.partition("=")[0] in ("-c", "--config", "-e", "--env", "--env-file") for word in rest
+    )
+    try:
+        if program in APP_SERVERS:
+            import_application(rest)
+        elif program in LAUNCHERS and scripts:
+            sys.argv = rest[rest.index(scripts[0]) :]
+            import_script(scripts[0])
+    except Exception as error:
+        if is_configured or (program in LAUNCHERS and not isinstance(error, ImportError)):
+            raise Verdict("NOT_ASKED", f"it may need what {program} sets up for it") from error
+        raise
 
 
 def is_mapped(library: str) -> bool:
@@ -264,13 +269,21 @@ def ask_tensorflow(tensorflow: Any, has_gpu: bool) -> None:
         raise RuntimeError("it lists no GPU, though the driver offers one")
 
 
+def leaves_libraries_to_loader() -> bool:
+    """Whether the subject's script uses ONNX Runtime, and has nothing preload NVIDIA's wheels."""
+    with contextlib.suppress(OSError), open(observer.script, "rb") as file:
+        source = file.read()
+        return b"import onnxruntime" in source and not (b"preload" in source or b"torch" in source)
+    return False
+
+
 def ask_onnxruntime(onnxruntime: Any, has_gpu: bool) -> None:
     import ctypes
 
     provider = "CUDAExecutionProvider"
     if provider not in onnxruntime.get_available_providers():
         raise Verdict("CPU_ONLY")
-    if hasattr(onnxruntime, "preload_dlls"):
+    if hasattr(onnxruntime, "preload_dlls") and not leaves_libraries_to_loader():
         onnxruntime.preload_dlls()
     model = importlib.import_module("onnxruntime.datasets").get_example("mul_1.onnx")
     # It loads the provider before it looks for a GPU.
@@ -300,9 +313,7 @@ def ask_back_end(name: str, has_gpu: bool) -> None:
 
 
 def describe(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")
-    half = MAX_ERROR_LENGTH // 2
-    return text if len(text) <= MAX_ERROR_LENGTH else f"{text[:half]} ... {text[-half:]}"
+    return f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")
 
 
 def chain_of(error: BaseException) -> list[BaseException]:
@@ -380,15 +391,6 @@ def inputs_behind(path: str) -> list[str]:
     return paths
 
 
-def limit_memory() -> None:
-    with open("/proc/self/status") as status:
-        while True:
-            status.seek(0)
-            if int(status.read().partition("RssAnon:")[2].split()[0]) > MAX_MEMORY_KIB:
-                os.kill(os.getpid(), signal.SIGKILL)
-            time.sleep(0.2)
-
-
 def main() -> None:
     request = json.load(sys.stdin)
     folder, pid = request["folder"], os.getpid()
@@ -401,10 +403,10 @@ def main() -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     faulthandler.enable(stack, all_threads=False)
-    threading.Thread(target=limit_memory, daemon=True).start()
     flag, target, _ = parse_command(request["arguments"])
     if target:
         sys.path[0] = os.getcwd() if flag else os.path.dirname(os.path.realpath(target))
+    observer.script = "" if flag else target
     sys.addaudithook(observer.audit)
     for step in request["steps"]:
         faulthandler.dump_traceback_later(request["seconds"], exit=True, file=stack)
@@ -419,7 +421,7 @@ def main() -> None:
             record[name] = sorted(getattr(observer, name).copy())
             getattr(observer, name).clear()
         record["inputs"] = [path for read in record["inputs"] for path in inputs_behind(read)]
-        os.write(results, json.dumps(record).encode(errors="replace") + b"\n")
+        os.write(results, json.dumps(record, ensure_ascii=False).encode(errors="replace") + b"\n")
         if record["outcome"] == "FAILED":
             break
     # Nothing that a module has registered to run at exit is wanted.

@@ -95,7 +95,12 @@ class ConfinementReader {
     if (system == "full" || IsOn("ProtectSystem")) isolation_.add_read_only("/usr");
     for (const char* home : {"/home", "/root"}) {
       if (IsOn("ProtectHome")) isolation_.add_hidden(home);
-      if (!IsOff("ProtectHome")) isolation_.add_read_only(home);
+      // ProtectSystem=strict leaves the homes to ProtectHome.
+      if (!IsOff("ProtectHome") || file_.has_dynamic_user) {
+        isolation_.add_read_only(home);
+      } else if (system == "strict") {
+        isolation_.add_writable(home);
+      }
     }
     for (const auto& [key, paths] : {std::pair("ReadOnlyPaths", isolation_.mutable_read_only()),
                                      {"ReadWritePaths", isolation_.mutable_writable()},

@@ -127,7 +127,8 @@ Strings FindingBlocks(const v1::Report& report, bool color) {
     if (!repeats) text += LabelledLine("fix", root.fix());
     text += WaiverLine(root);
     for (const auto& [cause, effect] : effects) {
-      if (cause == &root && Blocks(*effect)) text += WaiverLine(*effect);
+      if (cause == &root && Blocks(*effect) && !InfoOf(*effect).is_transient)
+        text += WaiverLine(*effect);
     }
   }
   return blocks;

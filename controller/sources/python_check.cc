@@ -34,9 +34,9 @@ std::string DescribeBuild(const lock::Wheel& wheel, const lock::PythonPlatform& 
 }
 
 // Nothing can be run while locking, so a build for another CUDA is refused only if it is sure to be
-// loaded: the playbook asks for it, it is known to be, or it is built on torch.
+// loaded: the playbook asks for it, it is known to be, it is built on torch, or torch needs it.
 bool IsSureToLoad(const lock::Wheel& wheel, const lock::Wheel* torch) {
-  return wheel.asked() || IsAlwaysLoaded(wheel.name()) ||
+  return wheel.asked() || IsAlwaysLoaded(wheel.name()) || Contains(wheel.via(), "torch") ||
          (torch != nullptr && Contains(torch->via(), wheel.name()));
 }
 

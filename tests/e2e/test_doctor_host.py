@@ -75,7 +75,7 @@ def test_one_cause_on_many_hosts_is_shown_once(gpuform, boot):
     for node in nodes[:2]:
         node.sh("ln -s /usr/local/cuda-12.4 /usr/local/cuda")
     text = gpuform("doctor", expect=1).stdout
-    assert text.count("toolkit.link") == 1 and "on     node1, node2" in text
+    assert text.count("error  toolkit.link") == 1 and "on     node1, node2" in text
     assert [host["state"] for host in gpuform.hosts("doctor", expect=1)] == [
         "failed",
         "failed",

@@ -40,7 +40,7 @@ def test_without_root_it_says_what_it_could_not_see(node):
         env.torch("2.10.0")
         env.kernel()
     node.sh("chmod 700 /root /opt/env/lib/python3.11/site-packages/nvidia")
-    unit(node, "ExecStart=/root/env/bin/python -m server")
+    unit(node, "ExecStart=/root/env/bin/python -c 'import torch, sgl_kernel'")
     assert errors(doctor(node)) == ["abi.symbol"]
     report = doctor(node, "--unit server", AS_NOBODY, expect=3)
     assert "Permission denied" in says(report, "check.unknown")

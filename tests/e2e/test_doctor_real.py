@@ -5,14 +5,12 @@ import os
 import pytest
 
 from lab.programs import DEV_CACHE, TOP, run
-from lab.real import ENVIRONMENTS, boot_with, environment, from_conda_forge
+from lab.real import COMPILER, ENVIRONMENTS, SITE, boot_with, environment, equip, from_conda_forge
 from lab.reports import answers, errors, ids, says
 from lab.stacks import Venv, doctor, link_stub, unit
 
 pytestmark = pytest.mark.heavy
 
-COMPILER = ("cuda_nvcc", "cuda_crt", "libnvvm", "cuda_cudart", "cuda_cccl")
-SITE = "lib/python3.11/site-packages"
 WORKING = {
     "sgl-fit": "torch",
     "torch13": "torch, torchvision, torchaudio",
@@ -21,14 +19,6 @@ WORKING = {
     "vllm": "vllm",
     "sglang": "sglang, torchao",
 }
-
-
-def equip(node):
-    """Gives it what a server's image has from its distribution."""
-    node.copy_in("/usr/include/python3.11", "/usr/include/python3.11")
-    node.copy_in(
-        os.path.realpath("/usr/lib/x86_64-linux-gnu/libnuma.so.1"), "/usr/lib/libnuma.so.1"
-    )
 
 
 def test_sgl_kernel_fits_one_torch_and_not_the_next(boot):
@@ -86,7 +76,8 @@ def test_all_five_faults_in_one_run(boot, runfile):
     # The index has no CUDA 13 build of sgl-kernel, so this module stands in for it.
     Venv(node, "/root/spare").module("cu130_ops", flags="/usr/local/cuda-13.0/lib64/libnvrtc.so")
     node.sh(f"mv /root/spare/{SITE}/cu130_ops.abi3.so /opt/env/{SITE}")
-    unit(node, "Environment=PATH=/opt/env/bin:/usr/bin\nExecStart=/opt/env/bin/python -m server")
+    node.write("/srv/server.py", "import cu130_ops")
+    unit(node, "Environment=PATH=/opt/env/bin:/usr/bin\nExecStart=/opt/env/bin/python /srv/server.py")
 
     report = doctor(node)
     print(node.sh("gpuform-agent doctor || true"))

@@ -118,7 +118,7 @@ def test_an_apply_that_would_break_a_service_is_refused_before_the_switch(gpufor
     env.torch(cuda="12.8")
     env.module("old/ops", flags="/usr/local/cuda/lib64/libcudart.so")
     node.sh(f"rm -r {env.site}/nvidia*")
-    unit(node, "ExecStart=/opt/env/bin/python -m server")
+    unit(node, "ExecStart=/opt/env/bin/python -c 'import old.ops'")
     unit(node, "ExecStart=/opt/gone/bin/vllm serve", name="broken")
     before, cache = node.stack(), node.sh("stat -c %i /etc/ld.so.cache")
 

@@ -194,7 +194,8 @@ def test_accepted_edits_end_the_drift(gpuform, node, toolkit, tmp_path):
         node.sh(pip_command(node, "/opt/found", build_wheel(tmp_path, "numpy", "2.0")))
         (drift,) = watch.diagnosed()["drifts"]
         assert (drift["summary"], drift["by"]) == ("numpy 1.20 became 2.0", "pip")
-        assert not drift["breaks"] and not drift["consequence"] and not drift["repairable"]
+        assert not drift["breaks"] and not drift["repairable"]
+        assert "/opt/found could not be tried" in drift["consequence"]
         node.sh(pip_command(node, "/opt/built", index.add("dep", "1.1")))
         node.sh("""
             ln -sfn cuda-12.8 /usr/local/cuda

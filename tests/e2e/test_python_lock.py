@@ -145,7 +145,7 @@ def test_what_works_with_either_major_is_no_alarm(gpuform, index):
     index.add("app", "1", requires=["both", "triton", "torchao", "sgl-kernel; extra == 'old'"])
     locked = lock(gpuform, packages=["app", "torch"])[X86]
     assert locked["cuda"] == {"both": "12, 13", "torch": "13.0", "torchao": "12"}
-    assert len(locked["notes"]) == 1 and "only optional features" in locked["notes"][0]
+    assert len(locked["notes"]) == 1 and "each host will try" in locked["notes"][0]
 
 
 def test_the_torch_that_was_asked_for_is_not_replaced(gpuform, index):

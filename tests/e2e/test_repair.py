@@ -7,7 +7,7 @@ from test_connections import expired_copy
 
 from lab.programs import wait_until
 from lab.reports import errors, finding, ids, summaries
-from lab.stacks import Venv, link_stub, unit
+from lab.stacks import LOADS,  Venv, link_stub, unit
 
 pytestmark = pytest.mark.memoized_nvcc
 
@@ -105,7 +105,7 @@ def test_a_users_toolkit_is_not_made_to_load_for_root(gpuform, host):
     env = server(host, f"CUDA_HOME={ROOT}")
     host.sh("rm /etc/ld.so.conf.d/cuda-13-0.conf; ldconfig")
     env.module("kernels/ops", flags=f"{ROOT}/lib64/libnvrtc.so.13")
-    env.package("kernels", "1.0")
+    env.package("kernels", "1.0", code=LOADS.format("ops.abi3.so"))
     host.sh(f"chown serve {ROOT}/targets/x86_64-linux/lib")
     untouched = host.stack()
     report = gpuform.host("repair", "node1", "--yes", expect=1)
@@ -181,7 +181,7 @@ def test_a_hand_built_host_is_repaired_with_one_command_and_rolled_back(gpuform,
     node.sh("update-alternatives --set cuda /usr/local/cuda-12.8; ldconfig")
     env = server(node, "CUDA_HOME=/usr/local/cuda-12.8", "--compile")
     env.module("kernels/ops", flags=f"{ROOT}/lib64/libnvrtc.so.13")
-    env.package("kernels", "1.0")
+    env.package("kernels", "1.0", code=LOADS.format("ops.abi3.so"))
     node.sh("systemctl start server")
     wait_until(lambda: node.sh("systemctl show -P ActiveState server") == "failed")
     as_found = node.stack()

@@ -18,11 +18,11 @@ MACHINE_NETWORK = os.open("/proc/self/ns/net", os.O_RDONLY)
 KEEP_UNUSED_SECONDS = 7 * 24 * 3600
 
 
-def online(*command):
+def online(*command, **options):
     """Runs a command that needs the user's package index."""
     network = f"/proc/{os.getpid()}/fd/{MACHINE_NETWORK}"
     env = os.environ | {"XDG_CACHE_HOME": str(DOWNLOADS)}
-    return run("nsenter", f"--net={network}", *command, env=env)
+    return run("nsenter", f"--net={network}", *command, env=env, **options)
 
 
 def fetch(playbook):

@@ -113,16 +113,18 @@ class Node:
         ).split()
 
     def simulate_gpus(
-        self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0, **faulty_gpus
+        self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0, more_source=None, **faulty_gpus
     ):
         """The GPUs are the one thing in the lab that is not real: the driver, /proc and sysfs.
 
         `faulty_gpus` gives the index of a GPU that is LOST, BUSY, has ECC errors or computes WRONG.
+        `more_source` is a C file that is added to both libraries.
         """
         values = dict.fromkeys(["LOST", "BUSY", "ECC", "WRONG"], -1) | faulty_gpus
         values |= {"COUNT": count, "INIT_ERROR": nvml_error, "DRIVER": f'"{driver}"'}
         values |= {"MAJOR": capability[0], "MINOR": capability[1]}
         macros = tuple(f"-D{name}={value}" for name, value in values.items())
+        macros += (more_source,) if more_source else ()
         self.sh("rm -f /usr/lib/libnvidia-ml.so* /usr/lib/libcuda.so*")
         for source, stem in (("nvml.c", "libnvidia-ml"), ("driver.c", "libcuda")):
             library = fake_driver_library(source, f"{stem}.so.1", macros)

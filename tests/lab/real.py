@@ -1,5 +1,7 @@
 """Real software that takes gigabytes, kept between runs."""
 
+import functools
+import re
 import tempfile
 import zipfile
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 from lab.caches import fill_once, locked, online
 from lab.nodes import Node
 from lab.programs import DEV_CACHE, run
+from lab.stacks import link_stub
 from lab.wheels import UV_VERSION, uv_wheel
 
 ENVIRONMENTS = {
@@ -18,6 +21,19 @@ ENVIRONMENTS = {
     "vllm": "vllm==0.17.1",
     "sglang": "--prerelease=allow sglang==0.5.9",
 }
+# No version is pinned here, so that a release which the doctor misjudges fails a test.
+NEWEST = {
+    "torch": "torch numpy",
+    "vllm": "vllm",
+    "sglang": "--prerelease=allow sglang",
+    "jax": "jax[cuda13]",
+    "tensorflow": "tensorflow[and-cuda]",
+    "onnxruntime": "onnxruntime-gpu[cuda,cudnn]",
+    "cupy": "cupy-cuda13x[ctk]",
+}
+UV_IN_WHEEL = f"uv-{UV_VERSION}.data/scripts/uv"
+COMPILER = ("cuda_nvcc", "cuda_crt", "libnvvm", "cuda_cudart", "cuda_cccl")
+SITE = "lib/python3.11/site-packages"
 
 
 def from_conda_forge(package):
@@ -30,13 +46,40 @@ def from_conda_forge(package):
     return folder
 
 
-def build_environment(folder, packages):
-    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(uv_wheel()) as wheel:
-        uv = Path(wheel.extract(f"uv-{UV_VERSION}.data/scripts/uv", scratch))
-        uv.chmod(0o755)
-        command = [uv, "--quiet", "--cache-dir", DEV_CACHE / "uv"]
-        online(*command, "venv", "--python", "/usr/bin/python3", folder)
-        online(*command, "pip", "install", "--python", folder, *packages.split())
+@functools.cache
+def uv_program():
+    def unpack(folder):
+        with zipfile.ZipFile(uv_wheel()) as wheel:
+            Path(wheel.extract(UV_IN_WHEEL, folder)).chmod(0o755)
+
+    return fill_once(DEV_CACHE / f"uv-program-{UV_VERSION}", unpack) / UV_IN_WHEEL
+
+
+def uv(*arguments, **options):
+    return online(uv_program(), "--quiet", "--cache-dir", DEV_CACHE / "uv", *arguments, **options)
+
+
+def build_environment(folder, *installs):
+    """Each of `installs` is the arguments of one `uv pip install`."""
+    uv("venv", "--python", "/usr/bin/python3", folder)
+    for packages in installs:
+        uv("pip", "install", "--python", folder, *packages.split())
+
+
+@functools.cache
+def newest(name):
+    """An environment of NEWEST, or conda's torch, as the index has it today. Do not change it."""
+    folder = DEV_CACHE / "newest" / name
+    with locked(folder):
+        if name == "conda":
+            verb = "update" if folder.exists() else "create"
+            packages = ["python=3.11", "pytorch=*=cpu_mkl*", "numpy"]
+            online("micromamba", verb, "--yes", "--prefix", folder, "-c", "conda-forge", *packages)
+            return folder
+        if not folder.exists():
+            build_environment(folder)
+        uv("pip", "install", "--upgrade", "--exact", "--python", folder, *NEWEST[name].split())
+    return folder
 
 
 def environment(name):
@@ -51,3 +94,30 @@ def boot_with(boot, folders):
         target.parent.mkdir(parents=True, exist_ok=True)
         run("cp", "-alT", folder, target)
     return boot(1)[0]
+
+
+def equip(node):
+    """Gives it what a server's image has from its distribution."""
+    node.copy_in("/usr/include/python3.11", "/usr/include/python3.11")
+    node.copy_in(Path("/usr/lib/x86_64-linux-gnu/libnuma.so.1").resolve(), "/usr/lib/libnuma.so.1")
+
+
+def simulate_whole_driver(node, **options):
+    """Real wheels link much more of the driver than the lab simulates. The rest finds no device."""
+    include = newest("cupy") / SITE / "nvidia/cu13/include"
+    names = set(re.findall(r"\bcu[A-Z]\w+", (include / "cuda.h").read_text()))
+    names |= {name + suffix for name in names for suffix in ("_v2", "_v3", "_ptsz", "_v2_ptsz")}
+    returns = dict.fromkeys(sorted(names), 100) | {"nvmlInitWithFlags": 0, "nvmlShutdown": 0}
+    with tempfile.NamedTemporaryFile("w", suffix=".c") as source:
+        for name, code in returns.items():
+            source.write(f"__attribute__((weak)) int {name}() {{ return {code}; }}\n")
+        source.flush()
+        node.simulate_gpus(more_source=source.name, **options)
+
+
+def equip_as_gpu_host(node, runfile):
+    """Gives it simulated GPUs, and CUDA 13.0 with what FlashInfer compiles against."""
+    equip(node)
+    simulate_whole_driver(node)
+    runfile(node, "13.0.1", *COMPILER, "libcurand")
+    link_stub(node, "/usr/local/cuda-13.0")

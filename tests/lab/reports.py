@@ -47,3 +47,15 @@ def answers(report, name="server.service"):
     """Whether the service is serving, survives a restart, and survives a reboot."""
     (service,) = [one for one in report["services"] if one["name"] == name]
     return [service[key]["answer"] for key in ("serving", "survives_restart", "survives_reboot")]
+
+
+def error_text(report):
+    """All the text of the errors that are not waived."""
+    blocking = [f for f in report["findings"] if f["severity"] == "error" and not f["waived"]]
+    return "\n".join(says({"findings": [one]}, one["id"]) for one in blocking)
+
+
+def was_tried(report, name="server.service"):
+    """Whether the answer for a restart rests on a trial, and not only on reading."""
+    (service,) = [one for one in report["services"] if one["name"] == name]
+    return service["survives_restart"]["tried"]

@@ -10,6 +10,21 @@ from lab.reports import errors, unknowns
 CHECK = "namespace c10::cuda {{ void c10_cuda_check_implementation(int, const char*, const char*, {}, bool)"
 
 
+
+# An __init__.py that loads a file of its package.
+LOADS = "import ctypes\nctypes.CDLL(__path__[0] + '/{}')\n"
+# As the real one, it preloads NVIDIA's wheels.
+TORCH = """
+import ctypes, glob
+for file in glob.glob(__path__[0] + "/../nvidia/*/lib/*.so.*"):
+    ctypes.CDLL(file)
+""" + LOADS.format("_C.abi3.so") + """
+class backends:
+    class cuda:
+        is_built = lambda: True
+"""
+
+
 def library(node, path, source="", flags="", language="c"):
     """Its soname is its file's name, unless `flags` gives another."""
     node.sh(
@@ -72,9 +87,9 @@ class Venv:
     def write(self, name, text=""):
         self.node.write(f"{self.site}/{name}", text)
 
-    def package(self, name, version, folder=None, requires=()):
+    def package(self, name, version, folder=None, requires=(), code=""):
         folder = folder or name.replace("-", "_")
-        self.write(f"{folder}/__init__.py")
+        self.write(f"{folder}/__init__.py", code)
         self.record(name, version, folder, requires=requires)
 
     def module(self, name, source="", flags="", language="c"):
@@ -108,14 +123,14 @@ class Venv:
         self.write(
             "torch/version.py", f"__version__ = '{version}'\ncuda: Optional[str] = '{cuda}'\n"
         )
-        self.package("torch", version, requires=requires)
+        self.package("torch", version, requires=requires, code=TORCH)
 
     def kernel(self, flags=""):
         """sgl-kernel, as built against torch 2.9.1."""
         source = CHECK.format("int") + "; } auto use = c10::cuda::c10_cuda_check_implementation;"
         links = f"-L{self.site}/torch/lib -lc10 -lc10_cuda {flags}"
         path = self.module("sgl_kernel/sm100/common_ops", source, links, "c++")
-        self.package("sgl-kernel", "0.3.21")
+        self.package("sgl-kernel", "0.3.21", code="import torch\n" + LOADS.format("sm100/common_ops.abi3.so"))
         return path
 
     def flashinfer(self, version="0.6.7"):

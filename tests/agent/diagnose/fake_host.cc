@@ -234,6 +234,8 @@ StatusOr<v1::Report> FakeHost::TryDoctor(const DoctorCall& call) {
   DoctorOptions options = {.environment = {"PATH=/usr/bin:/bin", "HOME=/root"}};
   options.environment.insert(options.environment.end(), call.environment.begin(),
                              call.environment.end());
+  options.waivers = waivers;
+  options.locked_packages = locked_packages;
   v1::DoctorRequest& request = options.request;
   if (!call.unit.empty()) request.add_units(call.unit);
   if (!call.python.empty()) request.add_pythons(call.python);
@@ -245,14 +247,9 @@ StatusOr<v1::Report> FakeHost::TryDoctor(const DoctorCall& call) {
   request.set_deep(call.is_deep);
   probes.clear();
   return DiagnoseHost(options, gpus, [&](const probe::Request& asked) {
-    // This host's Python runs no code, so the test says what a trial has shown.
-    if (asked.sandbox().has_isolation()) {
-      facts::Answer answer;
-      *answer.mutable_trial() = trial;
-      probe::Result result = ProbeResult(v1::Check::PASS, "");
-      result.set_answer(answer.SerializeAsString());
-      return result;
-    }
+    // This host's Python runs no code, so tests/e2e/test_doctor_trials.py has the trials.
+    if (asked.sandbox().has_isolation())
+      return ProbeResult(v1::Check::UNKNOWN, "this host has no sandbox");
     if (!asked.has_job()) {
       const std::lock_guard lock(probes_mutex_);
       probes.push_back(asked);

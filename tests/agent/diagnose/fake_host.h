@@ -8,6 +8,7 @@
 #include <functional>
 #include <mutex>
 
+#include "agent/diagnose/failed_checks.h"
 #include "agent/doctor/doctor.h"
 #include "tests/support.h"
 
@@ -83,8 +84,9 @@ class FakeHost {
   probe::Gpus gpus;
   // Answers each probe. By default they all pass.
   std::function<probe::Result(const probe::Request&)> answer_probe;
-  // The result of every trial. By default it has no steps, so that everything is only read.
-  facts::Trial trial;
+  // As from a node's records.
+  Waivers waivers;
+  std::map<std::string, Strings> locked_packages;
   // The probes of the last diagnosis.
   std::vector<probe::Request> probes;
 
