@@ -244,6 +244,7 @@ void FindHostFaults(SubjectContext& context) {
   CheckCacheFolders(context);
   CheckCubinFolder(context);
   CheckDownloads(context);
+  FindUnitFaults(context);
   context.findings.AddSummaryCheck(
       mark, CheckId::kServiceHost, subject.name(),
       "looked at its shared and locked memory, its caches and its downloads");

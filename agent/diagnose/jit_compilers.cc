@@ -195,8 +195,10 @@ void CheckTriton(SubjectContext& context, const Distribution& triton) {
   const PythonEnvironment& python = context.python;
   // If Triton is only there as a dependency of torch, it runs only under torch.compile.
   const Distribution* torch = python.Find("torch");
-  const bool is_used =
-      !context.workload.server().empty() || torch == nullptr || !torch->Requires(triton.name);
+  const bool is_named =
+      !context.steps.empty() && Contains(context.steps[0].step->names(), "triton");
+  const bool is_used = is_named || !context.workload.server().empty() || torch == nullptr ||
+                       !torch->Requires(triton.name);
   const Severity severity = ErrorIf(is_used);
   for (const uint32_t gpu : context.machine.capabilities())
     CheckTritonPtxas(context, triton, gpu, severity);

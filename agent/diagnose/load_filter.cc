@@ -143,6 +143,10 @@ Strings DropHarmlessFaults(SubjectContext& context, const LoadsSeen& seen,
     const std::string family = BuildFamilyOf(attempt.root);
     bool is_unused = false;
     std::erase_if(attempt.load.faults, [&](const LoadFault& fault) {
+      // A wheel that brings its own cuDNN also runs on the CPU, and then never calls that.
+      const bool is_for_gpu_only =
+          fault.is_late && BaseName(attempt.File(fault.requester).path).starts_with("libcudnn-");
+      if (is_for_gpu_only && (!context.HasGpu() || AsksForCpu(context.subject))) return true;
       // What has really loaded needs no model, but for what it opens later.
       if (context.WasLoaded(attempt.File(fault.requester).path)) {
         if (!fault.is_late) return !IsLazyCall(attempt, fault);

@@ -248,11 +248,9 @@ void MergeSiblings(SubjectContext& context, std::map<std::string, LibraryDemand>
   std::map<std::tuple<std::string, Severity>, LibraryDemand*> firsts;
   for (auto entry = needs.begin(); entry != needs.end();) {
     auto& [soname, need] = *entry;
-    const size_t underscore = soname.find('_');
     // A copy that is only out of reach has a remedy of its own.
-    const bool is_part = underscore != std::string::npos && context.copies.Of(soname).empty();
-    LibraryDemand*& first =
-        firsts[{is_part ? soname.substr(0, underscore) : soname, need.severity}];
+    const bool is_absent = context.copies.Of(soname).empty();
+    LibraryDemand*& first = firsts[{is_absent ? ProjectOfLibrary(soname) : soname, need.severity}];
     if (first == nullptr) {
       first = &need;
       ++entry;

@@ -37,6 +37,13 @@ constexpr auto kSystemLibraries = std::to_array<SystemLibrary>({
     {"libnccl.so.2", "libnccl2", "libnccl"},
 });
 
+bool IsOfFfmpeg(const std::string& soname) {
+  return Contains(
+      Split("libavcodec libavdevice libavfilter libavformat libavutil libswresample libswscale",
+            " "),
+      LibraryStem(soname));
+}
+
 bool UsesRpm(const facts::Machine& machine) { return machine.package_manager() == "dnf"; }
 
 }  // namespace
@@ -73,8 +80,14 @@ std::string DevelopmentPackage(const Component& component, const std::string& ve
   return development == names.end() ? names.front() : *development;
 }
 
+std::string ProjectOfLibrary(const std::string& soname) {
+  return IsOfFfmpeg(soname) ? "FFmpeg" : soname.substr(0, soname.find('_'));
+}
+
 std::string HowToGetLibrary(const std::string& soname, uint32_t cuda_major,
                             const facts::Machine& machine) {
+  if (IsOfFfmpeg(soname))
+    return "Install FFmpeg's shared libraries: " + InstallCommand({"ffmpeg"}, machine);
   for (const SystemLibrary& library : kSystemLibraries) {
     if (soname == library.soname)
       return InstallCommand({PackageFor(library.deb, library.rpm, machine)}, machine);

@@ -17,6 +17,9 @@ Strings ToolkitPackages(const Component& component, const std::string& version, 
 std::string DevelopmentPackage(const Component& component, const std::string& version,
                                const facts::Machine& machine);
 
+// The same text for libraries that are installed together, such as Abseil's or FFmpeg's.
+std::string ProjectOfLibrary(const std::string& soname);
+
 // A command or a sentence that says how to install the library. `cuda_major` is that of whatever
 // needs it, or 0: the sonames of cuFFT and others do not show which CUDA they belong to.
 std::string HowToGetLibrary(const std::string& soname, uint32_t cuda_major,

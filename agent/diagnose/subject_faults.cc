@@ -125,6 +125,7 @@ facts::Answer FindSubjectFaults(const facts::Job& job) {
       !context.python.location.prefix.empty() && subject.elves().empty();
   FindLoadFaults(context);
   if (is_whole_environment) FindRecordFaults(context);
+  if (is_whole_environment) FindHiddenModules(context);
   FindTrialFaults(context);
   if (is_whole_environment) FindRequirementFaults(context);
   FindGpuCodeFaults(context);

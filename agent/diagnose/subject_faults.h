@@ -113,11 +113,14 @@ bool IsTorchLibrary(const std::string& soname);
 void FindPythonFaults(SubjectContext& context);
 void FindLoadFaults(SubjectContext& context);
 void FindRecordFaults(SubjectContext& context);
+void FindHiddenModules(SubjectContext& context);
 void FindTrialFaults(SubjectContext& context);
 void FindRequirementFaults(SubjectContext& context);
 void FindGpuCodeFaults(SubjectContext& context);
 void FindJitCompilers(SubjectContext& context);
 void FindHostFaults(SubjectContext& context);
+// The part of that which is about its hardening and the devices that its variables name.
+void FindUnitFaults(SubjectContext& context);
 
 // Adds python.companion for `causes`, which are all about one package, and marks them as reported.
 v1::Finding& ReportRequirements(SubjectContext& context,

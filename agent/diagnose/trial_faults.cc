@@ -59,9 +59,8 @@ std::string FixForTraceback(const std::vector<const Distribution*>& packages, co
   if (packages.size() == 1)
     return Format("Correct what the error names, or install another release of {}.",
                   packages[0]->name);
-  return Format(
-      "Install the release of {} that {} was made for, or a release of {} that is made for {}.",
-      packages[0]->name, packages[1]->Label(), packages[1]->name, packages[0]->Label());
+  return Format("Install releases of {} and {} that are made for each other.", packages[0]->name,
+                packages[1]->name);
 }
 
 void ReportTraceback(SubjectContext& context, JudgedStep& failed) {
@@ -134,11 +133,25 @@ void ReportFailure(SubjectContext& context, JudgedStep& failed) {
   AddFailedStep(ReportRequirements(context, causes, ErrorIf(failed.is_needed)), failed);
 }
 
+// For a package whose import has stopped early, for a reason that lies in the sandbox.
+void ReportAbsentModules(SubjectContext& context, const RunStep& step) {
+  for (const std::string& module : step.absent_modules()) {
+    const Distribution* owner = context.python.OwnerOfModule(module);
+    if (owner == nullptr) continue;
+    context.findings.Add(kWarning, FindingId::kPythonImport, TrialSubjectOf(context),
+                         Format("{} imports {}, which {} does not have", LabelOf(context, step),
+                                module, owner->Label()),
+                         "Its import stops before that line in the sandbox, so this was only read.",
+                         Format("Install releases of {} and {} that are made for each other.",
+                                step.package(), owner->name));
+  }
+}
+
 // Whether something besides `framework` would put the subject's work on a GPU.
 bool HasOtherGpuUser(SubjectContext& context, const RunStep& framework) {
   const bool has_other_framework = Any(context.steps, [&](const JudgedStep& one) {
     return one.step->kind() == RunStep::BACK_END && one.step->name() != framework.name() &&
-           one.verdict != StepVerdict::kCpuOnly;
+           one.verdict != StepVerdict::kCpuOnly && !one.step->comes_after_torch();
   });
   return has_other_framework || Any(context.builds, [&](const auto& entry) {
            const auto& [package, build] = entry;
@@ -227,7 +240,8 @@ void AddFailedStep(v1::Finding& finding, JudgedStep& failed) {
   const auto tried = std::ranges::find(details, "tried", &v1::Finding::Detail::label);
   if (tried == details.end()) {
     AddDetail(finding, "tried", failed.Action());
-    AddDetail(finding, "error", JoinSome(Split(failed.step->error(), "\n"), 2));
+    const std::string& error = failed.step->error();
+    AddDetail(finding, "error", error.substr(0, error.find('\n', error.find('\n') + 1)));
   } else if (!StrContains(tried->text(), Printable(failed.Action()))) {
     tried->mutable_text()->append("; " + Printable(failed.Action()));
   }
@@ -239,6 +253,7 @@ void FindTrialFaults(SubjectContext& context) {
   std::vector<JudgedStep*> failures;
   for (JudgedStep& judged : context.steps) {
     if (judged.verdict == StepVerdict::kCpuOnly) ReportCpuBuild(context, judged);
+    if (judged.needs_gpu && judged.is_needed) ReportAbsentModules(context, *judged.step);
     if (judged.HasFailed()) failures.push_back(&judged);
   }
   std::ranges::stable_sort(failures, {}, [](const JudgedStep* one) {

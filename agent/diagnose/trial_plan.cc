@@ -124,6 +124,7 @@ class TrialPlanner {
       PlannedStep& step = Add(kind, module, is_needed);
       step.set_package(package.name);
       step.set_comes_after_torch(is_on_torch);
+      step.set_has_gpu_code(IsGpuPackage(package));
     };
     for (const std::string& pattern :
          known != nullptr ? known->modules : Strings{MainModuleOf(package, python_)}) {
@@ -172,13 +173,8 @@ StatusOr<facts::Answer> PlanAndRunTrial(const facts::Job& job) {
   ASSIGN_OR_RETURN(const PythonLocation location, LocateSubjectPython(job.subject()));
   SubjectContext context(job, PythonEnvironment::Read(location));
   facts::Answer answer;
-  facts::Trial& trial = *answer.mutable_trial() = TrialPlanner(context).Plan();
-  // With a GPU, none of the subject's own code runs: it could fill that GPU with a model.
-  auto& steps = *trial.mutable_steps();
-  if (job.has_gpu())
-    steps.erase(std::remove_if(steps.begin(), steps.end(),
-                               [](auto& one) { return one.kind() != PlannedStep::BACK_END; }),
-                steps.end());
+  facts::Trial& trial = *answer.mutable_trial() =
+      job.has_gpu() ? job.trial() : TrialPlanner(context).Plan();
   if (trial.steps().empty())
     return Refused("it has nothing that could be loaded without starting it");
   if (!location.prefix.empty() && location.interpreter.empty())

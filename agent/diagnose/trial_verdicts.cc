@@ -134,6 +134,7 @@ std::vector<JudgedStep> JudgeTrial(const facts::Trial& trial, const facts::Subje
     if (step.outcome() != TriedStep::FAILED && step.outcome() != TriedStep::CRASHED) continue;
     judged.why = DoubtAbout(step, trial, subject, host_has_gpu);
     if (judged.why.empty()) judged.verdict = kFailed;
+    judged.needs_gpu = !judged.HasFailed() && SaysAnyOf(step, kNoGpuPhrases);
   }
   return steps;
 }

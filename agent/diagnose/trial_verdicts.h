@@ -23,6 +23,8 @@ struct JudgedStep {
   std::string why;
   // The subject depends on it: the plan said so, or its entry uses that module.
   bool is_needed = false;
+  // It is inconclusive because it failed for want of a GPU.
+  bool needs_gpu = false;
   // Some finding accounts for its failure.
   bool is_explained = false;
 };

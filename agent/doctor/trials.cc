@@ -82,26 +82,39 @@ StatusOr<facts::Trial> RunTrialJob(const JobRunner& runner, facts::Job job,
   return std::move(*answer->mutable_trial());
 }
 
-// Asks the frameworks again, with a GPU if one is idle. Only a user's own diagnosis does: during a
-// change or a scan, a service may want that GPU at any moment.
-void AskBackEndsOnGpu(const JobRunner& runner, const facts::Job& job, facts::Trial& trial) {
+// Asks the frameworks again with an idle GPU, and imports the packages that insist on one. The
+// subject's own code never gets a GPU, which it could fill with a model. Nor does a change or a
+// scan, during which a service may want that GPU at any moment.
+void RetryOnIdleGpu(const JobRunner& runner, facts::Job job, facts::Trial& trial) {
   using Step = facts::Trial::Step;
-  const auto has_loaded = [](const Step& step) {
-    return step.kind() == Step::BACK_END && step.outcome() == Step::WORKED;
-  };
   if (runner.options.request.read_only() || AsksForCpu(job.subject()) ||
-      !Any(trial.steps(), has_loaded) || IdleGpuAmong(runner.machine.gpus()).empty())
+      IdleGpuAmong(runner.machine.gpus()).empty())
     return;
+  for (const JudgedStep& judged : JudgeTrial(trial, job.subject(), /*host_has_gpu=*/true)) {
+    const Step& step = *judged.step;
+    const bool is_back_end = step.kind() == Step::BACK_END && step.outcome() == Step::WORKED;
+    const bool insists = step.kind() == Step::MODULE && judged.needs_gpu && step.has_gpu_code();
+    if (!is_back_end && !insists) continue;
+    Step& again = *job.mutable_trial()->add_steps();
+    again.set_kind(step.kind());
+    again.set_name(step.name());
+    again.set_comes_after_torch(step.comes_after_torch());
+  }
   // The survey may be minutes old by now.
-  const std::string gpu = IdleGpuAmong(FindGpus(Layout()));
+  const std::string gpu = job.has_trial() ? IdleGpuAmong(FindGpus(Layout())) : "";
   if (gpu.empty()) return;
   const facts::Trial on_gpu = RunTrialJob(runner, job, gpu).value_or(facts::Trial());
-  for (const Step& asked : on_gpu.steps()) {
+  for (Step again : on_gpu.steps()) {
     for (Step& step : *trial.mutable_steps()) {
-      if (!has_loaded(step) || step.name() != asked.name() || asked.outcome() == Step::NOT_RUN)
+      if (step.kind() != again.kind() || step.name() != again.name() ||
+          again.outcome() == Step::NOT_RUN)
         continue;
-      step.set_outcome(asked.outcome());
-      step.set_error(asked.error());
+      again.set_package(step.package());
+      again.set_is_needed(step.is_needed());
+      // What was loaded is told by the first try.
+      again.set_began_process(step.began_process());
+      *again.mutable_opens() = step.opens();
+      step = again;
     }
   }
 }
@@ -126,7 +139,7 @@ facts::Trial TrySubject(const JobRunner& runner, const facts::Subject& subject) 
       not_run.set_why_not_run("it cannot be tried: " + MessageOf(ran.status()));
       return not_run;
     }
-    AskBackEndsOnGpu(runner, job, *ran);
+    RetryOnIdleGpu(runner, job, *ran);
     trial = *std::move(ran);
     if (uses_cache) KeepTrial(job, *trial, began);
   }

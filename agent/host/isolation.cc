@@ -76,7 +76,7 @@ Status RemountPath(const std::string& path, bool is_read_only) {
 }
 
 // The folders that together cover the local file systems which the host can write.
-Strings FoldersToOverlay() {
+Strings FoldersToOverlay(const probe::Isolation& isolation) {
   static const Strings kLocalTypes = Split("ext4 ext3 xfs btrfs zfs f2fs tmpfs overlay", " ");
   std::map<std::string, bool> is_writable;
   for (const MountPoint& mount : ListMounts())
@@ -84,10 +84,12 @@ Strings FoldersToOverlay() {
   // The root folder takes no overlay, so each folder in it gets its own.
   for (const std::string& name : ListFolder("/").value_or(Strings()))
     is_writable.try_emplace("/" + name, is_writable["/"] && !ReadLink("/" + name));
+  Strings own;
+  for (const std::string& path : isolation.writable()) own.push_back(RealPath(path).value_or(path));
   Strings folders;
   for (const auto& [path, writable] : is_writable) {
     const Strings parts = Split(path, "/");
-    if (writable && !parts.empty() && parts.size() <= kMaxOverlayDepth &&
+    if (writable && !parts.empty() && (parts.size() <= kMaxOverlayDepth || Contains(own, path)) &&
         !Contains(Strings{"proc", "sys", "dev"}, parts[0]) && IsFolder(path))
       folders.push_back(path);
   }
@@ -178,7 +180,7 @@ Status ConfineLikeUnit(const probe::Isolation& isolation, const OverlayNamespace
 
 Status IsolateFiles(const probe::Isolation& isolation, const std::set<std::string>& sockets,
                     uid_t uid, gid_t gid) {
-  const Strings folders = FoldersToOverlay();
+  const Strings folders = FoldersToOverlay(isolation);
   OverlayNamespace overlays(kIsolatedScratch);
   RETURN_IF_ERROR(overlays.Enter("mode=700,size=1g"));
   RETURN_IF_ERROR(SetReadOnly("/", true));

@@ -61,9 +61,12 @@ std::string BuiltinsOf(const LoadedFile& nvrtc) {
 
 // The parts without which cuDNN cannot run a convolution, and that are neither beside it nor found.
 Strings MissingCudnnParts(const Binary& cudnn, int caller, const ProcessImage& image) {
-  const std::string suffix = cudnn.elf.soname().substr(std::strlen("libcudnn"));
+  // A wheel's own copy has a name such as libcudnn-463fd6d5.so.8.9.7, and opens the same parts.
+  const Strings fields = Split(cudnn.elf.soname(), ".");
   Strings missing;
-  if (!cudnn.elf.Defines({"cudnnCreate"})) return missing;
+  if (fields.size() < 3 || !cudnn.elf.Defines({"cudnnCreate"}) || Version::Of(fields[2])[0] < 8)
+    return missing;
+  const std::string suffix = ".so." + fields[2];
   for (const std::string& part :
        suffix == ".so.8" ? Strings{"ops_infer", "cnn_infer"} : Strings{"graph", "ops", "cnn"}) {
     const std::string name = Format("libcudnn_{}{}", part, suffix);
@@ -178,6 +181,8 @@ std::vector<LoadFault> OpenRuntimeDependencies(size_t first, ProcessImage& image
         ProcessImage trial = image;
         if (!trial.Open(BaseName(part), false, caller).has_missing_library) image = trial;
       }
+    }
+    if (GlobMatches("libcudnn[.-]*", soname)) {
       for (const std::string& part : MissingCudnnParts(*binary, caller, image))
         faults.push_back({.requester = caller, .library = part});
     }

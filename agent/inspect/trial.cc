@@ -68,6 +68,8 @@ void ReadStepRecord(const nlohmann::json& record, TrialStep& step, facts::Trial&
   step.set_error_path(TextAt(record, "error_path"));
   AppendTexts(record, "frames", *step.mutable_frames());
   AppendTexts(record, "hosts", *step.mutable_hosts());
+  AppendTexts(record, "names", *step.mutable_names());
+  AppendTexts(record, "absent_modules", *step.mutable_absent_modules());
   AppendTexts(record, "uses", *step.mutable_uses());
   AppendTexts(record, "inputs", *trial.mutable_inputs());
 }

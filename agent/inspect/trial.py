@@ -24,6 +24,8 @@ from typing import Any, Callable
 
 # JAX and TensorFlow use a GPU only if all of these load.
 MATH_LIBRARIES = ("libcudart", "libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse")
+# A larger package has too many optional parts for its imports to say anything.
+MAX_SCANNED_FILES = 200
 # Functions whose call is as good as an import.
 LOADERS = {"CDLL", "LoadLibrary", "load_library", "import_module"}
 # Programs that import a module or run a script which is named further on in their command line.
@@ -45,6 +47,7 @@ class Observer:
     def __init__(self) -> None:
         self.inputs: set[str] = set()
         self.hosts: set[str] = set()
+        self.names: set[str] = set()
         self.uses: set[str] = set()
         # The script that the subject starts, if any.
         self.script = ""
@@ -92,9 +95,12 @@ def is_import(node: ast.AST) -> bool:
 def note_imports(node: ast.AST) -> None:
     """Notes the modules that the code imports anywhere, except where it allows for a failure."""
     if isinstance(node, ast.Import):
-        observer.uses.update(alias.name.partition(".")[0] for alias in node.names)
+        observer.names.update(alias.name.partition(".")[0] for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-        observer.uses.add(node.module.partition(".")[0])
+        observer.names.add(node.module.partition(".")[0])
+    elif isinstance(node, ast.Attribute) and (getattr(node.value, "id", ""), node.attr) == ("torch", "compile"):
+        # On a GPU, it generates Triton's kernels.
+        observer.names.add("triton")
     elif not isinstance(node, ast.Try):
         for child in ast.iter_child_nodes(node):
             note_imports(child)
@@ -304,6 +310,25 @@ def ask_cupy(cupy: Any, has_gpu: bool) -> None:
         cupy.cuda.runtime.getDeviceCount()
 
 
+def ask_vllm(vllm: Any, has_gpu: bool) -> None:
+    import ctypes
+
+    # vLLM picks its platform by whether NVML lists a GPU.
+    count = ctypes.c_uint()
+    with contextlib.suppress(OSError, AttributeError):
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        if nvml.nvmlInitWithFlags(0) == 0:
+            nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+            nvml.nvmlShutdown()
+    if count.value == 0 or not importlib.util.find_spec("vllm.platforms"):
+        return
+    platform = importlib.import_module("vllm.platforms").current_platform
+    if platform.is_cpu():
+        raise Verdict("CPU_ONLY")
+    if not platform.is_cuda():
+        raise RuntimeError("it detects no CUDA platform, though NVML lists a GPU")
+
+
 def ask_back_end(name: str, has_gpu: bool) -> None:
     ask: Callable[[Any, bool], None] = globals()["ask_" + name]
     try:
@@ -365,6 +390,35 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     return record
 
 
+def sure_imports(body: list[ast.stmt]) -> list[str]:
+    """The modules that a file imports as it is itself imported, without allowing for a failure."""
+    names = []
+    for node in body:
+        if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+        elif isinstance(node, ast.If) and "TYPE_CHECKING" not in ast.dump(node.test):
+            names += sure_imports(node.body + node.orelse)
+    return names
+
+
+def absent_modules_of(package: str) -> list[str]:
+    """An import that stops for want of a GPU never reaches these, which would stop it with one."""
+
+    def sources(name: str) -> list[str]:
+        return [path for folder in sys.path for path in glob.glob(f"{glob.escape(folder)}/{name}", recursive=True)]
+
+    absent = set()
+    files = sources(package + "/**/*.py")
+    for path in files if len(files) <= MAX_SCANNED_FILES else []:
+        with contextlib.suppress(OSError, SyntaxError, ValueError), open(path, "rb") as file:
+            for name in sure_imports(ast.parse(file.read()).body):
+                top, inner = (name.split(".") + [""])[:2]
+                is_installed_package = top != package and top in sys.modules and sources(top + "/__init__.py")
+                if inner and is_installed_package and f"{top}.{inner}" not in sys.modules and not sources(f"{top}/{inner}*"):
+                    absent.add(f"{top}.{inner}")
+    return sorted(absent)
+
+
 def take_step(step: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
     try:
         if step["after_torch"]:
@@ -379,7 +433,15 @@ def take_step(step: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
     except Verdict as verdict:
         return {"outcome": verdict.outcome, "error": str(verdict)}
     except BaseException as error:
-        return describe_failure(error)
+        record = describe_failure(error)
+        if not str(error):
+            # An extension that is built for another NumPy prints why, and raises nothing more.
+            sys.stderr.flush()
+            with open(request["folder"] + "/output", errors="replace") as output:
+                record["error"] += "\n" + output.read().strip().partition("\n\n")[0]
+        if step["kind"] == "MODULE":
+            record["absent_modules"] = absent_modules_of(step["name"])
+        return record
     return {"outcome": "WORKED"}
 
 
@@ -417,7 +479,8 @@ def main() -> None:
             os._exit(0)
         trace = f"{folder}/trace.{pid}"
         record["traced"] = os.path.getsize(trace) if os.path.exists(trace) else 0
-        for name in ("inputs", "hosts", "uses"):
+        observer.uses |= observer.names
+        for name in ("inputs", "hosts", "names", "uses"):
             record[name] = sorted(getattr(observer, name).copy())
             getattr(observer, name).clear()
         record["inputs"] = [path for read in record["inputs"] for path in inputs_behind(read)]

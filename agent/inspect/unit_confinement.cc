@@ -46,6 +46,9 @@ class ConfinementReader {
     ReadProtections();
     for (const ManagedFolderKind& kind : kManagedFolders) ReadManagedFolders(kind);
     ReadNetwork();
+    ReadDevices();
+    if (IsOn("MemoryDenyWriteExecute"))
+      Note("MemoryDenyWriteExecute", *file_.unit.mutable_no_generated_code());
     const Strings limits = Split(Value("LimitMEMLOCK"), ":");
     if (const auto bytes = limits.empty() ? DefaultLockedMemory() : ParseUnitSize(limits[0]))
       file_.unit.set_locked_memory(*bytes);
@@ -133,9 +136,25 @@ class ConfinementReader {
     const bool denies_all = Contains(Words("IPAddressDeny"), "any") &&
                             std::ranges::all_of(Words("IPAddressAllow"), is_local);
     if (!IsOn("PrivateNetwork") && !denies_all) return;
-    const Assignment& line = *Last(denies_all ? "IPAddressDeny" : "PrivateNetwork");
-    file_.unit.mutable_no_network()->set_name(line.key);
-    file_.unit.mutable_no_network()->set_origin(line.origin);
+    Note(denies_all ? "IPAddressDeny" : "PrivateNetwork", *file_.unit.mutable_no_network());
+  }
+
+  void ReadDevices() {
+    const auto is_gpu = [](const std::string& word) {
+      return StrContains(word, "nvidia") || word == "char-*";
+    };
+    const bool is_closed = Contains(Strings{"closed", "strict"}, Value("DevicePolicy"));
+    if (IsOn("PrivateDevices") && !Any(Words("BindPaths"), is_gpu)) {
+      Note("PrivateDevices", *file_.unit.mutable_no_gpus());
+    } else if (is_closed && !Any(Words("DeviceAllow"), is_gpu)) {
+      Note("DevicePolicy", *file_.unit.mutable_no_gpus());
+    }
+  }
+
+  // Records where `key`, which must have a line, is set.
+  void Note(const std::string& key, facts::Setting& setting) const {
+    setting.set_name(key);
+    setting.set_origin(lines_.at(key).back().origin);
   }
 
   const UnitLines& lines_;

@@ -91,6 +91,25 @@ def test_a_silent_fall_to_the_cpu(node):
     assert ids(serve(node, "import quantize", "Environment=LD_LIBRARY_PATH=/root")) == []
 
 
+def test_only_a_gpu_package_gets_a_gpu_and_only_an_idle_one(node):
+    env = Venv(node)
+    library(node, f"{env.site}/quantize/libkernels.so", flags=env.runtime(13))
+    code = """import glob
+gpus = glob.glob("/dev/nvidia[0-9]")
+raise ImportError(f"it sees {gpus}") if gpus else RuntimeError("0 active drivers")"""
+    env.package("quantize", "1.0", code=code)
+
+    def doctor_with(**state):
+        node.simulate_gpus(count=len(state) + 1, **state)
+        node.sh("""touch /dev/nvidia0 /dev/nvidia1; cd /proc/driver/nvidia/gpus
+            for gpu in *; do echo "Device Minor: ${minor:=0}" >> $gpu/information; minor=1; done""")
+        return doctor(node, "--python /opt/env")
+
+    assert "it sees ['/dev/nvidia1']" in says(doctor_with(BUSY=0), "python.import")
+    node.sh("echo 1 > /run/gpu-pid")
+    assert errors(doctor_with()) == []
+
+
 def test_the_back_ends_of_a_native_server(node):
     node.simulate_gpus()
     folder = "/usr/local/lib/ollama"
@@ -225,8 +244,9 @@ def test_without_a_sandbox_or_a_python_it_still_reads(node):
     assert errors(report) == ["abi.symbol"] and not was_tried(report) and not node.has("/srv/ran")
     assert "cannot make namespaces" in check(report, "stack.trial")["evidence"]
 
-    # An ordinary user gets a sandbox through a user namespace.
-    report = doctor(node, "--python /opt/env", "HOME=/ setpriv --reuid=65534 --regid=65534 --clear-groups")
+    # An ordinary user gets a sandbox through a user namespace, where all of /proc is in sight.
+    as_nobody = "umount /proc/sys; exec setpriv --reuid=65534 --regid=65534 --clear-groups"
+    report = doctor(node, "--python /opt/env", f"HOME=/ unshare --mount sh -c '{as_nobody} \"$@\"' sh")
     assert "import sgl_kernel" in says(report, "abi.symbol")
 
     node.sh("rm /opt/env/bin/python*; printf '#!/bin/sh\\nexit 1' > /opt/env/bin/python3.11")
@@ -281,9 +301,16 @@ def test_what_a_server_needs_of_its_host(node):
     node.sh("mount -o remount,size=8g /dev/shm")
     assert needs("/srv/model --tensor-parallel-size 8") == []
 
-    node.sh("mount -t tmpfs tmpfs /sys/class; mkdir -p /sys/class/infiniband/mlx5_0")
+    node.sh("mount -t tmpfs tmpfs /sys/class; mkdir -p /sys/class/infiniband/mlx5_0 /sys/class/net/eth0")
     assert needs("/srv/model --nnodes 2") == [("warning", "LimitMEMLOCK")]
     assert needs("/srv/model --nnodes 2", "User=ml\nLimitMEMLOCK=infinity") == []
+
+    assert needs("/srv/model", "Environment=NCCL_SOCKET_IFNAME=eth") == []
+    assert needs("/srv/model", "Environment=NCCL_SOCKET_IFNAME==eth") == [("error", "NCCL_SOCKET_IFNAME")]
+    assert needs("/srv/model", "MemoryDenyWriteExecute=yes") == [("warning", "MemoryDenyWriteExecute")]
+    node.simulate_gpus(count=1)
+    assert needs("/srv/model", "PrivateDevices=yes") == [("error", "PrivateDevices")]
+    assert needs("/srv/model", "DevicePolicy=closed\nDeviceAllow=char-nvidia rw") == []
 
     cache = "/home/homeless/.cache/vllm/torch_compile_cache"
     assert needs("/srv/model", "User=homeless") == [("error", cache)]
@@ -323,5 +350,5 @@ def test_the_gate_and_drift_go_by_a_trial(model):
     node.sh(f"echo 'del load' >> {site}/helper/__init__.py")
     (drift,) = model("drift", expect=1)["drifts"]
     assert drift["breaks"] and "will not survive a restart" in drift["consequence"]
-    model("repair")
+    model("repair", "--discard-local")
     assert ids(doctor(node, "--unit model")) == []
