@@ -98,6 +98,7 @@ void AddShippedCompiler(SubjectContext& context, const Distribution& package) {
 
 // Finds any other package that ships CUDA sources and has torch.utils.cpp_extension build them.
 void AddTorchExtensions(SubjectContext& context) {
+  if (context.python.Find("torch") == nullptr) return;
   for (const Distribution& one : context.python.distributions) {
     const auto source = std::find_if(one.files.begin(), one.files.end(), [](auto& file) {
       return file.path.ends_with(".cu") && !StrContains(file.path, "test");
@@ -122,7 +123,7 @@ void AddTorchExtensions(SubjectContext& context) {
     compiler.set_needs_ninja(true);
     compiler.set_nvcc_variable("PYTORCH_NVCC");
     compiler.set_extends_torch(true);
-    compiler.set_is_wanted(context.IsWanted(one));
+    compiler.set_refuses_other_major(one.name == "deepspeed");
   }
 }
 

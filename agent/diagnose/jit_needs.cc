@@ -161,10 +161,10 @@ bool ReportOtherMajorThanTorch(const facts::Workload& workload, const ProbedTool
   bool is_error = false;
   for (const JitCompiler& compiler : workload.compilers()) {
     if (!compiler.extends_torch() || own == 0 || major == 0 || own == major) continue;
-    is_error |= compiler.essential() || compiler.is_wanted();
+    is_error |= compiler.essential() || compiler.refuses_other_major();
     v1::Finding& finding = findings.Add(
-        ErrorIf(compiler.essential() || compiler.is_wanted()), FindingId::kToolkitMismatch,
-        probed.name,
+        ErrorIf(compiler.essential() || compiler.refuses_other_major()),
+        FindingId::kToolkitMismatch, probed.name,
         Format("{} would compile with CUDA {}, and {} is for CUDA {}", compiler.package(),
                probed.toolkit.version(), workload.cuda_user(), workload.cuda()),
         "What is built on torch must use torch's CUDA major, and DeepSpeed refuses any other.",

@@ -193,8 +193,7 @@ void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
   if (is_denied) AddDeniedAccess(context, exists, advice);
   const std::string what = need.siblings.empty()
                                ? soname + ", which is"
-                               : Format("{} and {}, which are", soname,
-                                        Count(need.siblings.size(), "other part") + " of it");
+                               : Format("{} and {} more, which are", soname, need.siblings.size());
   const std::string summary =
       Format("{} {} {} {}", JoinSome(need.owners), need.owners.size() == 1 ? "needs" : "need", what,
              exists ? "on this host but out of the loader's reach" : "not on this host");
@@ -248,9 +247,11 @@ void MergeSiblings(SubjectContext& context, std::map<std::string, LibraryDemand>
   std::map<std::tuple<std::string, Severity>, LibraryDemand*> firsts;
   for (auto entry = needs.begin(); entry != needs.end();) {
     auto& [soname, need] = *entry;
-    // A copy that is only out of reach has a remedy of its own.
-    const bool is_absent = context.copies.Of(soname).empty();
-    LibraryDemand*& first = firsts[{is_absent ? ProjectOfLibrary(soname) : soname, need.severity}];
+    // So is a folder of the environment that is out of reach. A copy elsewhere has its own remedy.
+    const Strings copies = context.copies.Of(soname);
+    std::string cause = copies.empty() ? ProjectOfLibrary(soname) : soname;
+    if (!copies.empty() && context.python.libraries.contains(copies[0])) cause = Parent(copies[0]);
+    LibraryDemand*& first = firsts[{cause, need.severity}];
     if (first == nullptr) {
       first = &need;
       ++entry;

@@ -68,8 +68,10 @@ class LoadReplay {
     std::vector<LoadAttempt> attempts;
     for (const TracedOpen& open : judged.step->opens()) {
       if (open.succeeded()) {
-        // The trace does not show RTLD_GLOBAL. Python passes it only through ctypes, as a rule.
-        image_.Open(open.name(), StrContains(open.caller(), "ctypes"), IndexOfCaller(open));
+        // The trace does not show RTLD_GLOBAL. An import does not pass it, and any other caller
+        // may.
+        const int caller = IndexOfCaller(open);
+        image_.Open(open.name(), caller != 0, caller);
       } else if (IsSuspect(judged, open)) {
         // Only the last try of a file counts, since its package may have preloaded more meanwhile.
         std::erase_if(attempts, [&](auto& earlier) { return earlier.root == open.name(); });

@@ -15,7 +15,7 @@ bool IsOverriddenByLock(const SubjectContext& context, const UnmetRequirement& u
 // A CUDA library that is too old loads, and fails only when it is called. A newer one of the same
 // soname keeps its interface, and images install one on purpose.
 bool IsCudaLibraryTooOld(const UnmetRequirement* unmet) {
-  return unmet->installed != nullptr && unmet->installed->IsLibraryOnlyWheel() &&
+  return unmet->installed != nullptr && unmet->installed->IsCudaLibraryWheel() &&
          unmet->requirement->NeedsNewerThan(unmet->installed->version);
 }
 

@@ -47,7 +47,7 @@ void AddUnmetOfWheel(const Distribution& package, const PackagesByName& index,
       counts &= package.has_accurate_record;
     } else if (one.IsMetBy(installed->version)) {
       counts = false;
-    } else if (!counts && extras.empty() && installed->IsLibraryOnlyWheel()) {
+    } else if (!counts && extras.empty() && installed->IsCudaLibraryWheel()) {
       counts =
           one.NeedsNewerThan(installed->version) && !IsMetUnderAnotherExtra(package, *installed);
     }

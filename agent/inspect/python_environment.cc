@@ -6,6 +6,7 @@
 
 #include "agent/inspect/conda_records.h"
 #include "agent/inspect/direct_url.h"
+#include "common/components.h"
 #include "common/folder.h"
 #include "common/wheel_labels.h"
 
@@ -219,6 +220,12 @@ bool Distribution::AlwaysRequires(const std::string& other) const {
 bool Distribution::IsLibraryOnlyWheel() const {
   return name.starts_with("nvidia-") &&
          !Any(files, [](const File& file) { return file.path.ends_with(".py") && file.size > 64; });
+}
+
+bool Distribution::IsCudaLibraryWheel() const {
+  return IsLibraryOnlyWheel() && Any(files, [](const File& file) {
+           return StrContains(file.path, ".so.") && IsCudaLibrary(BaseName(file.path));
+         });
 }
 
 PythonEnvironment PythonEnvironment::Read(const PythonLocation& location) {

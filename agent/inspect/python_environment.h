@@ -28,6 +28,8 @@ struct Distribution {
   bool AlwaysRequires(const std::string& other) const;
   // Whether it is one of NVIDIA's wheels that hold libraries and no real Python code.
   bool IsLibraryOnlyWheel() const;
+  // Whether it is such a wheel with one of CUDA's libraries, as opposed to tools or headers.
+  bool IsCudaLibraryWheel() const;
 
   // As ProjectName gives it.
   std::string name;

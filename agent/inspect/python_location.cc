@@ -145,10 +145,10 @@ StatusOr<PythonLocation> LocatePython(const std::string& path, const std::string
 }
 
 bool HasGpuPackages(const PythonLocation& location) {
-  constexpr std::array kSigns = {"torch",       "nvidia",   "cupy",   "cuda",        "jax_plugins",
-                                 "flashinfer",  "triton",   "sglang", "vllm",        "sgl_kernel",
-                                 "tensorflow",  "tensorrt", "pycuda", "onnxruntime", "jax",
-                                 "ctranslate2", "llama_cpp"};
+  constexpr std::array kSigns = {
+      "torch",  "nvidia",      "cupy", "cuda",        "jax_plugins", "flashinfer",
+      "triton", "sglang",      "vllm", "sgl_kernel",  "tensorflow",  "tensorrt",
+      "pycuda", "onnxruntime", "jax",  "ctranslate2", "llama_cpp",   "transformers"};
   return Any(location.sites, [&](const std::string& site) {
     return Any(kSigns, [&](const char* name) { return IsFolder(Format("{}/{}", site, name)); });
   });

@@ -100,7 +100,10 @@ CASES = {
         ["transformers 4.57.1", "tokenizers 0.20.3"],
     ),
     "cpu-wheel-over-gpu-wheel": Case(
-        "import onnxruntime", [ONNXRUNTIME, "onnxruntime==1.32.0"], [ONNXRUNTIME], "python.overlap", ["onnxruntime 1.32.0", "onnxruntime-gpu 1.32.0"]
+        "import onnxruntime\nonnxruntime.preload_dlls()", [ONNXRUNTIME, "onnxruntime==1.32.0"], [ONNXRUNTIME], "python.overlap", ["onnxruntime 1.32.0", "onnxruntime-gpu 1.32.0"]
+    ),
+    "wheels-that-nothing-preloads": Case(
+        "import onnxruntime", [ONNXRUNTIME], None, "loader.unreachable", ["onnxruntime-gpu 1.32.0", "libcudart.so.13"]
     ),
     "cudnn-below-an-extra": Case(
         "", [JAX, "--no-deps nvidia-cudnn-cu12==9.1.0.70"], None, "python.companion", ["jax-cuda12-plugin 0.6.2", ">=9.8"]

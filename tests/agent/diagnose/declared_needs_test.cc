@@ -67,6 +67,10 @@ TEST_F(DoctorDeclarations, ACudaLibraryBelowWhatAnExtraAsksIsAnError) {
   Require("jax_cuda12_plugin-0.6.2", "nvidia-cudnn-cu12<10.0,>=9.8; extra == \"with-cuda\"");
   Require("jax_cuda12_plugin-0.6.2", "pytest>=8; extra == \"test\"");
   EXPECT_EQ(Ids(Read()), "");
+  // A tool is no library, and an extra may want a newer one for a feature of its own.
+  env_.Write("nvidia/cu13/bin/nvcc");
+  env_.Record("nvidia-cuda-nvcc", "13.0.88", "nvidia/cu13");
+  Require("jax_cuda12_plugin-0.6.2", "nvidia-cuda-nvcc>=13.2; extra == \"ptx\"");
   Cudnn("9.10.2.21");
   EXPECT_EQ(Ids(Read()), "");
   Cudnn("9.5.1.17");
@@ -185,6 +189,12 @@ TEST_F(DoctorDeclarations, ATorchExtensionNeedsTorchsCudaMajor) {
   EXPECT_EQ(Errors(Read()), "toolkit.mismatch");
   EXPECT_TRUE(Says(Read(), "toolkit.mismatch", {"CUDA 13.0, and torch 2.9.1 is for CUDA 12.4"}));
   host_.InstallCompiler("12.8.1");
+  EXPECT_EQ(Errors(Read()), "");
+
+  // Transformers ships such sources too, which only a few of its models build.
+  host_.InstallCompiler("13.0.1");
+  host_.Remove(env_.Site("deepspeed-*"));
+  env_.Record("transformers", "4.57.1", "deepspeed");
   EXPECT_EQ(Errors(Read()), "");
 }
 
