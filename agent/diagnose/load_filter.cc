@@ -110,6 +110,20 @@ bool IsLazyCall(const LoadAttempt& attempt, const LoadFault& fault) {
          attempt.root == attempt.File(0).path;
 }
 
+// Unset if it takes a guess to tell.
+std::optional<bool> IsKnownToBeHarmless(const SubjectContext& context, const LoadAttempt& attempt,
+                                        const LoadFault& fault) {
+  const std::string& requester = attempt.File(fault.requester).path;
+  // A wheel that brings its own cuDNN also runs on the CPU, and then never calls that.
+  const bool is_for_gpu_only = fault.is_late && BaseName(requester).starts_with("libcudnn-");
+  if (is_for_gpu_only && (!context.HasGpu() || AsksForCpu(context.subject))) return true;
+  // What has really loaded needs no model, but for what it opens later.
+  if (!context.WasLoaded(requester)) return std::nullopt;
+  if (!fault.is_late) return !IsLazyCall(attempt, fault);
+  return Any(context.job.trial().loaded(),
+             [&](auto& path) { return BaseName(path).starts_with(fault.library); });
+}
+
 }  // namespace
 
 Severity WorstSeverityOf(SubjectContext& context, const LoadAttempt& attempt) {
@@ -143,16 +157,7 @@ Strings DropHarmlessFaults(SubjectContext& context, const LoadsSeen& seen,
     const std::string family = BuildFamilyOf(attempt.root);
     bool is_unused = false;
     std::erase_if(attempt.load.faults, [&](const LoadFault& fault) {
-      // A wheel that brings its own cuDNN also runs on the CPU, and then never calls that.
-      const bool is_for_gpu_only =
-          fault.is_late && BaseName(attempt.File(fault.requester).path).starts_with("libcudnn-");
-      if (is_for_gpu_only && (!context.HasGpu() || AsksForCpu(context.subject))) return true;
-      // What has really loaded needs no model, but for what it opens later.
-      if (context.WasLoaded(attempt.File(fault.requester).path)) {
-        if (!fault.is_late) return !IsLazyCall(attempt, fault);
-        return Any(context.job.trial().loaded(),
-                   [&](auto& path) { return BaseName(path).starts_with(fault.library); });
-      }
+      if (const auto harmless = IsKnownToBeHarmless(context, attempt, fault)) return *harmless;
       const bool is_avoidable =
           !IsSurelyLoaded(context, attempt) &&
           files_with_fault[family + LoadFaultKey(fault)].size() < family_sizes[family];

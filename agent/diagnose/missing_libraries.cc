@@ -100,7 +100,6 @@ std::optional<CauseAndFix> ExplainRemoved(const SubjectContext& context,
 }
 
 CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname, uint32_t cuda_major) {
-  if (auto removed = ExplainRemoved(context, soname)) return *removed;
   if (IsDriverLibrary(soname)) {
     return {"It comes with NVIDIA's driver, not with a toolkit or a wheel.",
             context.machine.container().empty()
@@ -190,6 +189,8 @@ void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
       !copies.empty() && (is_denied || !absl::IsNotFound(context.model.Read(copies[0]).status()));
   CauseAndFix advice = exists ? ExplainUnreachable(context, soname, copies[0])
                               : ExplainAbsent(context, soname, need.cuda_major);
+  // A copy elsewhere is no cure for a file that the environment has lost.
+  advice = ExplainRemoved(context, soname).value_or(advice);
   if (is_denied) AddDeniedAccess(context, exists, advice);
   const std::string what = need.siblings.empty()
                                ? soname + ", which is"

@@ -98,7 +98,10 @@ def note_imports(node: ast.AST) -> None:
         observer.names.update(alias.name.partition(".")[0] for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
         observer.names.add(node.module.partition(".")[0])
-    elif isinstance(node, ast.Attribute) and (getattr(node.value, "id", ""), node.attr) == ("torch", "compile"):
+    elif isinstance(node, ast.Attribute) and (getattr(node.value, "id", ""), node.attr) == (
+        "torch",
+        "compile",
+    ):
         # On a GPU, it generates Triton's kernels.
         observer.names.add("triton")
     elif not isinstance(node, ast.Try):
@@ -147,21 +150,26 @@ def import_runnable_module(name: str) -> None:
 
 def import_application(words: list[str]) -> None:
     """Imports the `module:attribute` that a server such as uvicorn is given."""
-    words = [part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    words = [
+        part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
+    ]
     sys.path.insert(0, os.getcwd())
-    for flag, value in zip(words, words[1:]):  # noqa: B905 - `strict` came with Python 3.10
+    for flag, value in zip(words, words[1:]):
         if flag in ("--app-dir", "--chdir", "--pythonpath", "--working-dir"):
             sys.path.insert(0, os.path.abspath(value))
         if flag in ("--chdir", "--working-dir"):
             os.chdir(value)
-    for before, word in zip(["", *words], words):  # noqa: B905
+    for before, word in zip(["", *words], words):
         module, _, attribute = word.partition(":")
         is_name = all(part.isidentifier() for part in module.split("."))
-        if is_name and attribute.partition("(")[0].isidentifier() and before not in ("-b", "--bind", "-c", "--config"):
+        if (
+            is_name
+            and attribute.partition("(")[0].isidentifier()
+            and before not in ("-b", "--bind", "-c", "--config")
+        ):
             importlib.import_module(module)
             return
     raise Verdict("NOT_ASKED", "its command names no application")
-
 
 
 def import_entry(arguments: list[str]) -> None:
@@ -405,7 +413,11 @@ def absent_modules_of(package: str) -> list[str]:
     """An import that stops for want of a GPU never reaches these, which would stop it with one."""
 
     def sources(name: str) -> list[str]:
-        return [path for folder in sys.path for path in glob.glob(f"{glob.escape(folder)}/{name}", recursive=True)]
+        return [
+            path
+            for folder in sys.path
+            for path in glob.glob(f"{glob.escape(folder)}/{name}", recursive=True)
+        ]
 
     absent = set()
     files = sources(package + "/**/*.py")
@@ -413,8 +425,15 @@ def absent_modules_of(package: str) -> list[str]:
         with contextlib.suppress(OSError, SyntaxError, ValueError), open(path, "rb") as file:
             for name in sure_imports(ast.parse(file.read()).body):
                 top, inner = (name.split(".") + [""])[:2]
-                is_installed_package = top != package and top in sys.modules and sources(top + "/__init__.py")
-                if inner and is_installed_package and f"{top}.{inner}" not in sys.modules and not sources(f"{top}/{inner}*"):
+                is_installed_package = (
+                    top != package and top in sys.modules and sources(top + "/__init__.py")
+                )
+                if (
+                    inner
+                    and is_installed_package
+                    and f"{top}.{inner}" not in sys.modules
+                    and not sources(f"{top}/{inner}*")
+                ):
                     absent.add(f"{top}.{inner}")
     return sorted(absent)
 

@@ -45,6 +45,7 @@ def test_a_hand_built_host_is_adopted_as_it_is(gpuform, node, runfile):
     ]
     assert stack["headers"][0]["from"] == "12.8" and "curand.h" in stack["headers"][0]["need"]
     assert stack["python"][0]["packages"]["numpy"] == "1.20"
+    assert "imports: [torch]" in text
     assert [one["unit"] for one in stack["services"]] == ["server.service"]
 
     assert gpuform.host("plan", "adopted.yaml", "--check")["changes"] == []
@@ -57,6 +58,19 @@ def test_a_hand_built_host_is_adopted_as_it_is(gpuform, node, runfile):
     env.package("numpy", "2.0")
     report = gpuform.host("status", expect=1)
     assert report["state"] == "drifted" and "numpy" in json.dumps(report["findings"])
+
+
+def test_a_file_that_conda_has_recorded_is_no_edit(gpuform, node):
+    env = Venv(node)
+    env.torch()
+    env.write("README.txt")
+    record = {"name": "python", "version": "3.11", "files": ["lib/python3.11/site-packages/README.txt"]}
+    node.write("/opt/env/conda-meta/python-3.11-0.json", json.dumps(record))
+    node.sh("rm /opt/env/pyvenv.cfg")
+    text = gpuform("adopt", "node1", "-o", "-").stdout
+    assert "/opt/env" in text and "changed by hand" not in text
+    env.write("notes.txt")
+    assert "changed by hand" in gpuform("adopt", "node1", "-o", "-").stdout
 
 
 def test_look_alikes_share_a_playbook(gpuform, boot):

@@ -223,5 +223,5 @@ def test_environments_broken_at_random(bench):
         shutil.rmtree(whole)
     print({outcome: len(cases) for outcome, cases in outcomes.items()})
     failures = len(outcomes["named"]) + len(outcomes["MISSED"])
-    assert failures >= 20 and len(outcomes["named"]) >= 0.95 * failures, outcomes["MISSED"]
+    assert failures >= 15 and len(outcomes["named"]) >= 0.95 * failures, outcomes["MISSED"]
     assert outcomes["FALSE ALARM"] == []

@@ -77,7 +77,9 @@ def test_all_five_faults_in_one_run(boot, runfile):
     Venv(node, "/root/spare").module("cu130_ops", flags="/usr/local/cuda-13.0/lib64/libnvrtc.so")
     node.sh(f"mv /root/spare/{SITE}/cu130_ops.abi3.so /opt/env/{SITE}")
     node.write("/srv/server.py", "import cu130_ops")
-    unit(node, "Environment=PATH=/opt/env/bin:/usr/bin\nExecStart=/opt/env/bin/python /srv/server.py")
+    unit(
+        node, "Environment=PATH=/opt/env/bin:/usr/bin\nExecStart=/opt/env/bin/python /srv/server.py"
+    )
 
     report = doctor(node)
     print(node.sh("gpuform-agent doctor || true"))

@@ -12,7 +12,9 @@ from lab.stacks import doctor, link_stub, unit
 pytestmark = pytest.mark.heavy
 
 TORCH = "torch==2.9.1 numpy"
-WHISPER = "faster-whisper==1.0.2 onnxruntime==1.18.0 numpy==1.26.4 requests nvidia-cudnn-cu12==9.2.0.82"
+WHISPER = (
+    "faster-whisper==1.0.2 onnxruntime==1.18.0 numpy==1.26.4 requests nvidia-cudnn-cu12==9.2.0.82"
+)
 VLLM = "vllm==0.7.2 transformers==4.48.2 nvidia-ml-py==12.570.86 setuptools==75.8.0"
 JAX = "jax==0.6.2 jax-cuda12-plugin==0.6.2"
 ONNXRUNTIME = "onnxruntime-gpu[cuda,cudnn]==1.32.0"
@@ -34,8 +36,14 @@ CASES = {
     # https://github.com/SYSTRAN/faster-whisper/issues/885
     "cudnn-of-another-major": Case(
         "import faster_whisper",
-        [f"{WHISPER} ctranslate2==4.3.1", f"Environment=LD_LIBRARY_PATH=/opt/env/{SITE}/nvidia/cudnn/lib"],
-        [f"{WHISPER} ctranslate2==4.5.0", f"Environment=LD_LIBRARY_PATH=/opt/env/{SITE}/nvidia/cudnn/lib"],
+        [
+            f"{WHISPER} ctranslate2==4.3.1",
+            f"Environment=LD_LIBRARY_PATH=/opt/env/{SITE}/nvidia/cudnn/lib",
+        ],
+        [
+            f"{WHISPER} ctranslate2==4.5.0",
+            f"Environment=LD_LIBRARY_PATH=/opt/env/{SITE}/nvidia/cudnn/lib",
+        ],
         "loader.missing",
         ["ctranslate2 4.3.1", "libcudnn_ops_infer.so.8"],
     ),
@@ -58,11 +66,20 @@ CASES = {
     ),
     # https://github.com/jamiepine/voicebox/issues/877
     "no-c-compiler": Case(
-        "import torch, triton", [TORCH, "Environment=PATH=/opt/env/bin"], [TORCH], "toolkit.host", ["C compiler"]
+        "import torch, triton",
+        [TORCH, "Environment=PATH=/opt/env/bin"],
+        [TORCH],
+        "toolkit.host",
+        ["C compiler"],
     ),
     # https://github.com/pytorch/pytorch/issues/143651
     "no-generated-code": Case(
-        "import torch", [TORCH, "MemoryDenyWriteExecute=true"], [TORCH], "service.host", ["MemoryDenyWriteExecute"], is_error=False
+        "import torch",
+        [TORCH, "MemoryDenyWriteExecute=true"],
+        [TORCH],
+        "service.host",
+        ["MemoryDenyWriteExecute"],
+        is_error=False,
     ),
     # https://github.com/NVIDIA/nccl/issues/1837
     "no-such-interface": Case(
@@ -74,15 +91,27 @@ CASES = {
     ),
     # https://github.com/JeffSHF/ColabDock/issues/28
     "jax-for-the-cpu": Case(
-        "import jax", ["jax==0.5.3"], ["jax==0.5.3", "Environment=JAX_PLATFORMS=cpu"], "python.backend", ["jax 0.5.3", "runs on the CPU"]
+        "import jax",
+        ["jax==0.5.3"],
+        ["jax==0.5.3", "Environment=JAX_PLATFORMS=cpu"],
+        "python.backend",
+        ["jax 0.5.3", "runs on the CPU"],
     ),
     # https://github.com/vllm-project/vllm/issues/12847
     "hidden-module": Case(
-        "import vllm", [VLLM, "pynvml==11.5.3"], [VLLM], "python.overlap", ["pynvml 11.5.3 hides", "nvidia-ml-py"]
+        "import vllm",
+        [VLLM, "pynvml==11.5.3"],
+        [VLLM],
+        "python.overlap",
+        ["pynvml 11.5.3 hides", "nvidia-ml-py"],
     ),
     # https://github.com/BasedHardware/omi/issues/7181
     "no-ffmpeg": Case(
-        "import torchcodec", [f"{TORCH} torchcodec==0.9.1"], None, "loader.missing", ["torchcodec 0.9.1", "FFmpeg"]
+        "import torchcodec",
+        [f"{TORCH} torchcodec==0.9.1"],
+        None,
+        "loader.missing",
+        ["torchcodec 0.9.1", "FFmpeg"],
     ),
     # https://github.com/vllm-project/vllm-ascend/issues/477
     "torchvision-of-another-torch": Case(
@@ -100,13 +129,25 @@ CASES = {
         ["transformers 4.57.1", "tokenizers 0.20.3"],
     ),
     "cpu-wheel-over-gpu-wheel": Case(
-        "import onnxruntime\nonnxruntime.preload_dlls()", [ONNXRUNTIME, "onnxruntime==1.32.0"], [ONNXRUNTIME], "python.overlap", ["onnxruntime 1.32.0", "onnxruntime-gpu 1.32.0"]
+        "import onnxruntime\nonnxruntime.preload_dlls()",
+        [ONNXRUNTIME, "onnxruntime==1.32.0"],
+        [ONNXRUNTIME],
+        "python.overlap",
+        ["onnxruntime 1.32.0", "onnxruntime-gpu 1.32.0"],
     ),
     "wheels-that-nothing-preloads": Case(
-        "import onnxruntime", [ONNXRUNTIME], None, "loader.unreachable", ["onnxruntime-gpu 1.32.0", "libcudart.so.13"]
+        "import onnxruntime",
+        [ONNXRUNTIME],
+        None,
+        "loader.unreachable",
+        ["onnxruntime-gpu 1.32.0", "libcudart.so.13"],
     ),
     "cudnn-below-an-extra": Case(
-        "", [JAX, "--no-deps nvidia-cudnn-cu12==9.1.0.70"], None, "python.companion", ["jax-cuda12-plugin 0.6.2", ">=9.8"]
+        "",
+        [JAX, "--no-deps nvidia-cudnn-cu12==9.1.0.70"],
+        None,
+        "python.companion",
+        ["jax-cuda12-plugin 0.6.2", ">=9.8"],
     ),
     "cupy-with-few-libraries": Case(
         "import cupy",
@@ -155,7 +196,11 @@ def test_deepspeed_with_a_compiler_of_another_major(boot, runfile):
         runfile(node, "13.0.1", *COMPILER)
         link_stub(node, "/usr/local/cuda-13.0")
 
-    parts = ["torch==2.6.0 numpy==1.26.4 setuptools", "deepspeed==0.16.4", "Environment=PATH=/opt/env/bin:/usr/bin"]
+    parts = [
+        "torch==2.6.0 numpy==1.26.4 setuptools",
+        "deepspeed==0.16.4",
+        "Environment=PATH=/opt/env/bin:/usr/bin",
+    ]
     report = diagnose(boot, "import deepspeed", parts, add_compiler)
     assert "toolkit.mismatch" in errors(report), report["findings"]
     assert "CUDA 13.0, and torch 2.6.0 is for CUDA 12.4" in says(report, "toolkit.mismatch")
@@ -164,6 +209,10 @@ def test_deepspeed_with_a_compiler_of_another_major(boot, runfile):
 
 def test_flashinfer_writes_among_its_cubins(boot):
     parts = ["--no-deps flashinfer-python==0.6.8 flashinfer-cubin==0.6.8", "User=ml"]
-    report = diagnose(boot, "", parts, lambda node: node.sh("useradd -m ml"), "--static --gpu-arch 10.0")
+    report = diagnose(
+        boot, "", parts, lambda node: node.sh("useradd -m ml"), "--static --gpu-arch 10.0"
+    )
     assert "service.host" in errors(report)
-    assert "must write /opt/env/" + SITE + "/flashinfer_cubin/cubins" in says(report, "service.host")
+    assert "must write /opt/env/" + SITE + "/flashinfer_cubin/cubins" in says(
+        report, "service.host"
+    )

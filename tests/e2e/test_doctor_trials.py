@@ -25,7 +25,9 @@ def serve(node, source, settings=""):
 
 def test_an_import_that_fails_with_no_library_involved(node):
     env = Venv(node)
-    env.package("transformers", "4.57.1", requires=["tokenizers<=0.23.0,>=0.22.0"], code=TRANSFORMERS)
+    env.package(
+        "transformers", "4.57.1", requires=["tokenizers<=0.23.0,>=0.22.0"], code=TRANSFORMERS
+    )
     env.package("tokenizers", "0.22.1")
     report = serve(node, "import transformers")
     assert ids(report) == [] and answers(report)[1] == "yes" and was_tried(report)
@@ -33,7 +35,9 @@ def test_an_import_that_fails_with_no_library_involved(node):
     env.package("tokenizers", "0.20.3")
     for report in doctor(node, "--unit server"), doctor(node, "--python /opt/env"):
         assert ids(report) == errors(report) == ["python.companion"]
-        assert "tokenizers 0.20.3 does not go with transformers 4.57.1" in says(report, "python.companion")
+        assert "tokenizers 0.20.3 does not go with transformers 4.57.1" in says(
+            report, "python.companion"
+        )
     text = node.run("gpuform-agent", "doctor", "--unit", "server", expect=1).stdout
     assert "waiver id: python.companion, subject: tokenizers" in text
     report = doctor(node, "--unit server --static")
@@ -62,11 +66,15 @@ def test_a_fault_counts_only_if_something_loads_the_file(node):
 
     report = serve(node, "import torch._nccl_ep")
     assert ids(report) == errors(report) == ["loader.missing"]
-    assert module in says(report, "loader.missing") and "import what it starts" in says(report, "loader.missing")
+    assert module in says(report, "loader.missing") and "import what it starts" in says(
+        report, "loader.missing"
+    )
 
     # A library that is asked for by name is in no file's tags.
     report = serve(node, "import ctypes\nctypes.CDLL('libcufft.so.11')" + GUARD)
-    assert errors(report) == ["loader.missing"] and "nvidia-cufft-cu12" in says(report, "loader.missing")
+    assert errors(report) == ["loader.missing"] and "nvidia-cufft-cu12" in says(
+        report, "loader.missing"
+    )
     probing = "import ctypes\ntry: ctypes.CDLL('libcufft.so.11')\nexcept OSError: pass"
     assert errors(serve(node, probing + GUARD)) == []
 
@@ -133,7 +141,7 @@ def test_the_back_ends_of_a_native_server(node):
 def test_it_runs_as_the_service_and_never_starts_it(node):
     env = Venv(node)
     node.sh("useradd -m -u 1234 ml")
-    tell = "import os\nraise ImportError(f'{os.getuid()} {os.getcwd()} {os.environ[\"MODE\"]} {os.environ[\"HF_TOKEN\"]}')"
+    tell = 'import os\nraise ImportError(f\'{os.getuid()} {os.getcwd()} {os.environ["MODE"]} {os.environ["HF_TOKEN"]}\')'
     env.package("tell", "1", code=tell)
     settings = "User=ml\nWorkingDirectory=/srv\nEnvironment=MODE=fast HF_TOKEN=hf_abcdefghijkl"
     report = serve(node, "import tell", settings)
@@ -220,7 +228,9 @@ def test_a_module_that_misbehaves_costs_one_check_and_leaves_nothing(node):
     assert node.sh("ls /run /dev/shm; ps -eo args; cat /proc/mounts").count("left-behind") == 0
 
     report = serve(node, "import ctypes\nctypes.string_at(0)" + GUARD)
-    assert errors(report) == ["python.import"] and "Segmentation fault" in says(report, "python.import")
+    assert errors(report) == ["python.import"] and "Segmentation fault" in says(
+        report, "python.import"
+    )
     assert "/srv/app.py:2" in says(report, "python.import")
 
     forks = "import os, time\nfor _ in range(300):\n    os.posix_spawn('/bin/sleep', ['sleep', '600'], {})\ntime.sleep(1e6)"
@@ -246,7 +256,9 @@ def test_without_a_sandbox_or_a_python_it_still_reads(node):
 
     # An ordinary user gets a sandbox through a user namespace, where all of /proc is in sight.
     as_nobody = "umount /proc/sys; exec setpriv --reuid=65534 --regid=65534 --clear-groups"
-    report = doctor(node, "--python /opt/env", f"HOME=/ unshare --mount sh -c '{as_nobody} \"$@\"' sh")
+    report = doctor(
+        node, "--python /opt/env", f"HOME=/ unshare --mount sh -c '{as_nobody} \"$@\"' sh"
+    )
     assert "import sgl_kernel" in says(report, "abi.symbol")
 
     node.sh("rm /opt/env/bin/python*; printf '#!/bin/sh\\nexit 1' > /opt/env/bin/python3.11")
@@ -271,14 +283,21 @@ def test_units_as_systemd_confines_them(node):
 
     writes = "open('/srv/log', 'w')" + GUARD
     report = serve(node, writes, "ProtectSystem=strict")
-    assert errors(report) == ["service.host"] and finding(report, "service.host")["subject"] == "/srv/log"
+    assert (
+        errors(report) == ["service.host"]
+        and finding(report, "service.host")["subject"] == "/srv/log"
+    )
     assert ids(serve(node, writes, "ProtectSystem=strict\nReadWritePaths=/srv")) == []
     assert not node.has("/srv/log")
 
     # systemd itself is the judge of what such a unit may write.
     for settings in ("ProtectSystem=strict", "ProtectSystem=full\nProtectHome=read-only"):
         for path in ("/home/log", "/etc/log", "/var/log/app"):
-            report = serve(node, f"open('{path}', 'w')\nif __name__ == '__main__': pass", f"Type=oneshot\n{settings}")
+            report = serve(
+                node,
+                f"open('{path}', 'w')\nif __name__ == '__main__': pass",
+                f"Type=oneshot\n{settings}",
+            )
             really = node.run("systemctl", "start", "server", expect=None)
             node.sh("systemctl reset-failed")
             assert bool(errors(report)) == bool(really.returncode), (settings, path)
@@ -301,13 +320,19 @@ def test_what_a_server_needs_of_its_host(node):
     node.sh("mount -o remount,size=8g /dev/shm")
     assert needs("/srv/model --tensor-parallel-size 8") == []
 
-    node.sh("mount -t tmpfs tmpfs /sys/class; mkdir -p /sys/class/infiniband/mlx5_0 /sys/class/net/eth0")
+    node.sh(
+        "mount -t tmpfs tmpfs /sys/class; mkdir -p /sys/class/infiniband/mlx5_0 /sys/class/net/eth0"
+    )
     assert needs("/srv/model --nnodes 2") == [("warning", "LimitMEMLOCK")]
     assert needs("/srv/model --nnodes 2", "User=ml\nLimitMEMLOCK=infinity") == []
 
     assert needs("/srv/model", "Environment=NCCL_SOCKET_IFNAME=eth") == []
-    assert needs("/srv/model", "Environment=NCCL_SOCKET_IFNAME==eth") == [("error", "NCCL_SOCKET_IFNAME")]
-    assert needs("/srv/model", "MemoryDenyWriteExecute=yes") == [("warning", "MemoryDenyWriteExecute")]
+    assert needs("/srv/model", "Environment=NCCL_SOCKET_IFNAME==eth") == [
+        ("error", "NCCL_SOCKET_IFNAME")
+    ]
+    assert needs("/srv/model", "MemoryDenyWriteExecute=yes") == [
+        ("warning", "MemoryDenyWriteExecute")
+    ]
     node.simulate_gpus(count=1)
     assert needs("/srv/model", "PrivateDevices=yes") == [("error", "PrivateDevices")]
     assert needs("/srv/model", "DevicePolicy=closed\nDeviceAllow=char-nvidia rw") == []
@@ -325,7 +350,10 @@ def test_the_gate_and_drift_go_by_a_trial(model):
     node = model.node
     model.index.add("helper", "1", {"helper/__init__.py": "def load(): pass"})
     model.index.add("helper", "2")
-    files = {"app/__init__.py": "", "app/__main__.py": "from helper import load\nimport time\ntime.sleep(1e6)"}
+    files = {
+        "app/__init__.py": "",
+        "app/__main__.py": "from helper import load\nimport time\ntime.sleep(1e6)",
+    }
     model.index.add("app", "6", files, requires=["helper==1"])
     model.unit(start="/opt/venvs/app/bin/python -m app")
     stack = model.stack(6)

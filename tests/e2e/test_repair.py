@@ -7,7 +7,7 @@ from test_connections import expired_copy
 
 from lab.programs import wait_until
 from lab.reports import errors, finding, ids, summaries
-from lab.stacks import LOADS,  Venv, link_stub, unit
+from lab.stacks import LOADS, Venv, link_stub, unit
 
 pytestmark = pytest.mark.memoized_nvcc
 

@@ -185,7 +185,9 @@ def test_only_a_host_that_gpuform_drained_and_that_verifies_is_returned(fleet, g
     fleet[2].write("/run/faults/dies", "drained")
     fleet[2].sh("sed -i.whole 's/^mark = .*/sys.exit(1)/' /opt/server.py")
     finding(gpuform.hosts("apply", playbook, "-y", expect=1)[1], "drain.kept")
-    fleet[2].sh("mv /opt/server.py.whole /opt/server.py; rm /run/faults/dies; systemctl reset-failed")
+    fleet[2].sh(
+        "mv /opt/server.py.whole /opt/server.py; rm /run/faults/dies; systemctl reset-failed"
+    )
     assert fleet.hosts_with("return") == []
     gpuform("apply", playbook, "-y")
     assert fleet.hosts_with("return") == ["node2"]

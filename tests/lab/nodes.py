@@ -113,7 +113,13 @@ class Node:
         ).split()
 
     def simulate_gpus(
-        self, driver="580.105.08", count=8, capability=(12, 0), nvml_error=0, more_source=None, **faulty_gpus
+        self,
+        driver="580.105.08",
+        count=8,
+        capability=(12, 0),
+        nvml_error=0,
+        more_source=None,
+        **faulty_gpus,
     ):
         """The GPUs are the one thing in the lab that is not real: the driver, /proc and sysfs.
 

@@ -10,19 +10,22 @@ from lab.reports import errors, unknowns
 CHECK = "namespace c10::cuda {{ void c10_cuda_check_implementation(int, const char*, const char*, {}, bool)"
 
 
-
 # An __init__.py that loads a file of its package.
 LOADS = "import ctypes\nctypes.CDLL(__path__[0] + '/{}')\n"
 # As the real one, it preloads NVIDIA's wheels.
-TORCH = """
+TORCH = (
+    """
 import ctypes, glob
 for file in glob.glob(__path__[0] + "/../nvidia/*/lib/*.so.*"):
     ctypes.CDLL(file)
-""" + LOADS.format("_C.abi3.so") + """
+"""
+    + LOADS.format("_C.abi3.so")
+    + """
 class backends:
     class cuda:
         is_built = lambda: True
 """
+)
 
 
 def library(node, path, source="", flags="", language="c"):
@@ -130,7 +133,9 @@ class Venv:
         source = CHECK.format("int") + "; } auto use = c10::cuda::c10_cuda_check_implementation;"
         links = f"-L{self.site}/torch/lib -lc10 -lc10_cuda {flags}"
         path = self.module("sgl_kernel/sm100/common_ops", source, links, "c++")
-        self.package("sgl-kernel", "0.3.21", code="import torch\n" + LOADS.format("sm100/common_ops.abi3.so"))
+        self.package(
+            "sgl-kernel", "0.3.21", code="import torch\n" + LOADS.format("sm100/common_ops.abi3.so")
+        )
         return path
 
     def flashinfer(self, version="0.6.7"):

@@ -136,6 +136,10 @@ TEST_F(DoctorDeclarations, ALibraryOfManyPartsIsOneFinding) {
   CondaRecord("libabseil", "20250512.1", "lib/libabsl_base.so.2505");
   EXPECT_EQ(Ids(ReadConda()), "");
 
+  host_.Move(parts[0], "/opt/other/lib/libabsl_base.so.2505");
+  EXPECT_TRUE(Says(ReadConda(), "loader.unreachable", {"Reinstall libabseil 20250512.1"}));
+
+  host_.Remove("/opt/other");
   host_.Remove("/opt/env/lib/libabsl*");
   host_.Remove("/opt/env/conda-meta/libabseil*");
   EXPECT_EQ(Errors(ReadConda()), "loader.missing");
