@@ -28,6 +28,7 @@ MATH_LIBRARIES = ("libcudart", "libcublas", "libcudnn", "libcufft", "libcusolver
 MAX_SCANNED_FILES = 200
 # Functions whose call is as good as an import.
 LOADERS = {"CDLL", "LoadLibrary", "load_library", "import_module"}
+ARGUMENT_PARSING = {"ArgumentParser", "add_argument", "parse_args"}
 # Programs that import a module or run a script which is named further on in their command line.
 APP_SERVERS = {"uvicorn", "gunicorn", "hypercorn", "granian", "daphne"}
 LAUNCHERS = {"torchrun", "torch.distributed.run", "accelerate", "deepspeed", "fastapi", "streamlit"}
@@ -109,14 +110,51 @@ def note_imports(node: ast.AST) -> None:
             note_imports(child)
 
 
+def first_imports(tree: ast.Module) -> list[ast.stmt]:
+    """The imports with which the `__main__` block begins, and the functions that it calls.
+
+    They end at the first statement that could prepare or skip a later import. Reading the command
+    line is not taken for one.
+    """
+    functions = {
+        node.name: node.body
+        for node in tree.body
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
+    }
+    imports: list[ast.stmt] = []
+
+    def follow(body: list[ast.stmt]) -> None:
+        for node in body:
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                imports.append(node)
+                continue
+            if not isinstance(node, (ast.Expr, ast.Assign, ast.Raise)):
+                return
+            calls = [one.func for one in ast.walk(node) if isinstance(one, ast.Call)]
+            names = [getattr(one, "id", getattr(one, "attr", "")) for one in calls]
+            own = [name for name in names if name in functions and name not in ARGUMENT_PARSING]
+            if len(own) == 1:
+                follow(functions.pop(own[0]))
+            is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+            if own or not (is_text or ARGUMENT_PARSING.intersection(names)):
+                return
+
+    for node in tree.body:
+        if isinstance(node, ast.If) and is_main_guard(node) and "NotEq" not in ast.dump(node.test):
+            follow(node.body)
+    return imports
+
+
 def import_main(source: str | bytes, path: str, package: str = "") -> None:
-    """Runs a program's top level without its `__main__` block.
+    """Runs a program's top level, and of its `__main__` block only the first imports.
 
     A program that has no such block starts as it is run, so it is run only up to its last import.
     """
     tree = ast.parse(source, path)
     note_imports(tree)
-    if not any(map(is_main_guard, tree.body)):
+    if any(map(is_main_guard, tree.body)):
+        tree.body += first_imports(tree)
+    else:
         while tree.body and not is_import(tree.body[-1]):
             tree.body.pop()
     module = types.ModuleType("__trial__")

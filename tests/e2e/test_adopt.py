@@ -64,7 +64,11 @@ def test_a_file_that_conda_has_recorded_is_no_edit(gpuform, node):
     env = Venv(node)
     env.torch()
     env.write("README.txt")
-    record = {"name": "python", "version": "3.11", "files": ["lib/python3.11/site-packages/README.txt"]}
+    record = {
+        "name": "python",
+        "version": "3.11",
+        "files": ["lib/python3.11/site-packages/README.txt"],
+    }
     node.write("/opt/env/conda-meta/python-3.11-0.json", json.dumps(record))
     node.sh("rm /opt/env/pyvenv.cfg")
     text = gpuform("adopt", "node1", "-o", "-").stdout

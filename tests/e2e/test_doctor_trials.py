@@ -163,6 +163,19 @@ def test_it_runs_as_the_service_and_never_starts_it(node):
     assert "No module named 'absent'" in says(doctor(node, "--unit server"), "python.import")
 
 
+def test_the_imports_with_which_a_program_starts(node):
+    Venv(node)
+
+    def starts_with(*lines):
+        body = "".join(f"    {line}\n" for line in (*lines, "import absent", "raise SystemExit(1)"))
+        return serve(node, f"def main():\n{body}if __name__ == '__main__':\n    exit(main())")
+
+    report = starts_with("'Serves.'", "import argparse", "argparse.ArgumentParser().parse_args()")
+    assert errors(report) == ["python.import"] and "'absent'" in says(report, "python.import")
+    for line in "import sys; sys.path.append('/srv/lib')", "if len(__file__) > 1: return":
+        assert ids(starts_with(line)) == [], line
+
+
 def test_what_the_sandbox_withholds_is_no_fault(node):
     env = Venv(node)
     for source, why in (

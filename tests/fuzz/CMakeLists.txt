@@ -17,7 +17,9 @@ list(APPEND parsers
   agent/inspect/loader_config.cc agent/inspect/package_sources.cc agent/inspect/processes.cc
   agent/inspect/python_environment.cc agent/inspect/python_location.cc agent/inspect/releases.cc
   agent/inspect/shell_script.cc agent/inspect/unit_file.cc agent/inspect/unit_syntax.cc
-  agent/inspect/ports.cc agent/inspect/dropped_variables.cc
+  agent/inspect/ports.cc agent/inspect/dropped_variables.cc agent/inspect/conda_records.cc
+  agent/inspect/loader_trace.cc agent/inspect/python_requirement.cc
+  agent/inspect/unit_confinement.cc common/python_version.cc
   agent/resources/link_stub.cc common/abi.cc common/cuda_releases.cc common/elf.cc
   common/elf_symbols.cc common/json_limits.cc common/percent_decode.cc common/revocations.cc
   common/text.cc common/unpack.cc common/url.cc common/version.cc common/wheel_labels.cc

@@ -11,15 +11,18 @@
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
 #include "agent/host/secrets.h"
+#include "agent/inspect/conda_records.h"
 #include "agent/inspect/existing_toolkit.h"
 #include "agent/inspect/gpu_code.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/inspect/launch.h"
 #include "agent/inspect/loader_config.h"
+#include "agent/inspect/loader_trace.h"
 #include "agent/inspect/package_sources.h"
 #include "agent/inspect/processes.h"
 #include "agent/inspect/python_environment.h"
+#include "agent/inspect/python_requirement.h"
 #include "agent/inspect/releases.h"
 #include "agent/inspect/unit_file.h"
 #include "agent/planning/node_policy.h"
@@ -100,6 +103,24 @@ void PythonFiles(const std::string& input) {
   if (const auto location = LocatePython("/v"); location.ok()) PythonEnvironment::Read(*location);
   TorchVersionField(site + "torch", "cuda");
 }
+
+void PythonRequirement(const std::string& input) {
+  for (const auto& one : {Requirement::FromMetadata(input), Requirement::FromConda(input)}) {
+    one.AppliesTo("3.12");
+    one.IsMetBy("2.9.1+cu130");
+    one.NeedsNewerThan("1!2.0rc1");
+  }
+}
+
+void CondaRecord(const std::string& input) {
+  Put("/v/conda-meta/mkl-2024.1-0.json", input);
+  PythonEnvironment environment;
+  environment.location.prefix = "/v";
+  ReadCondaRecords(environment);
+  Require(environment.conda_packages.size() + environment.unreadable.size() == 1);
+}
+
+void LoaderTraceText(const std::string& input) { ParseLoaderTrace(input); }
 
 void PythonSources(const std::string& input) {
   const std::string package = "/v/lib/python3.12/site-packages/a/";
@@ -214,6 +235,7 @@ void ComponentArchive(const std::string& input) {
 
 Targets AgentTargets() {
   return {{"component_archive", ComponentArchive},
+          {"conda_record", CondaRecord},
           {"dnf_transaction", DnfTransaction},
           {"driver_text", DriverText},
           {"elf", Elf},
@@ -221,11 +243,13 @@ Targets AgentTargets() {
           {"jit_build_file", JitBuildFile},
           {"loader_cache", LoaderCacheFile},
           {"loader_conf", LoaderConf},
+          {"loader_trace", LoaderTraceText},
           {"mangled_names", MangledNames},
           {"node_policy", PolicyFile},
           {"package_records", PackageRecords},
           {"process_files", ProcessFiles},
           {"python_files", PythonFiles},
+          {"python_requirement", PythonRequirement},
           {"python_sources", PythonSources},
           {"revocations", RevocationList},
           {"service_output", ServiceOutput},
