@@ -35,13 +35,28 @@ bool IsMetUnderAnotherExtra(const Distribution& package, const Distribution& ins
   });
 }
 
+// cuDNN and NCCL have one soname for every CUDA major, so nvidia-cudnn-cu13 is loaded in the place
+// of nvidia-cudnn-cu12 with no complaint. Null if `package` has no such wheel in the place of
+// `name`.
+const Distribution* SubstituteFor(const std::string& name, const Distribution& package,
+                                  const PackagesByName& index) {
+  if (!GlobMatches("nvidia-*-cu[0-9][0-9]", name)) return nullptr;
+  const std::string pattern = name.substr(0, name.size() - 2) + "[0-9][0-9]";
+  for (const auto& [other, installed] : index) {
+    if (GlobMatches(pattern, other) && !package.Requires(other)) return installed;
+  }
+  return nullptr;
+}
+
 void AddUnmetOfWheel(const Distribution& package, const PackagesByName& index,
                      const std::set<std::string>& extras, const std::string& python,
                      std::vector<UnmetRequirement>& unmet) {
   for (const Requirement& one : package.requirements) {
     const auto found = index.find(one.name);
     const Distribution* installed = found == index.end() ? nullptr : found->second;
-    bool counts = one.extra.empty() || extras.contains(one.extra);
+    const Distribution* substitute =
+        installed == nullptr ? SubstituteFor(one.name, package, index) : nullptr;
+    bool counts = one.extra.empty() || extras.contains(one.extra) || substitute != nullptr;
     if (installed == nullptr) {
       // conda and the distributions name and split packages in their own ways.
       counts &= package.has_accurate_record;
@@ -51,17 +66,19 @@ void AddUnmetOfWheel(const Distribution& package, const PackagesByName& index,
       counts =
           one.NeedsNewerThan(installed->version) && !IsMetUnderAnotherExtra(package, *installed);
     }
-    if (counts && one.AppliesTo(python)) unmet.push_back({&package, &one, installed});
+    if (counts && one.AppliesTo(python)) unmet.push_back({&package, &one, installed, substitute});
   }
 }
 
 }  // namespace
 
 std::string UnmetRequirement::Text() const {
-  return Format(
-      "{} requires {}{}, and {}", requirer->Label(), Wanted(),
-      requirement->extra.empty() ? "" : Format(" (for its extra {})", requirement->extra),
-      installed == nullptr ? "that is not installed" : installed->Label() + " is installed");
+  std::string state = "that is not installed";
+  if (installed != nullptr) state = installed->Label() + " is installed";
+  if (substitute != nullptr) state = substitute->Label() + ", for another CUDA, is in its place";
+  return Format("{} requires {}{}, and {}", requirer->Label(), Wanted(),
+                requirement->extra.empty() ? "" : Format(" (for its extra {})", requirement->extra),
+                state);
 }
 
 std::vector<UnmetRequirement> FindUnmetRequirements(const PythonEnvironment& python) {

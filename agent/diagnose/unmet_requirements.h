@@ -16,12 +16,15 @@ struct UnmetRequirement {
   const Requirement* requirement;
   // Null if it is not installed.
   const Distribution* installed;
+  // If it is not, the same library's wheel for another CUDA major, or null.
+  const Distribution* substitute = nullptr;
   // A finding about a failure names it as the cause, so it needs none of its own.
   bool is_reported = false;
 };
 
 // No installer records which extras were asked for. So a requirement under an extra counts if
-// another package asks for that extra, or if it is of a CUDA library that is installed and too old.
+// another package asks for that extra, or if it is of a CUDA library that is installed, but too old
+// or for another CUDA major.
 std::vector<UnmetRequirement> FindUnmetRequirements(const PythonEnvironment& python);
 
 }  // namespace gpuform::agent

@@ -84,6 +84,17 @@ TEST_F(DoctorDeclarations, ACudaLibraryBelowWhatAnExtraAsksIsAnError) {
   EXPECT_EQ(Errors(Read()), "python.companion");
 }
 
+TEST_F(DoctorDeclarations, ALibraryForAnotherCudaWithTheSameSoname) {
+  env_.Package("tool", "1.0");
+  Require("tool-1.0", "nvidia-cudnn-cu13>=9.3; extra == \"cu13\"");
+  EXPECT_EQ(Ids(Read()), "");
+  Cudnn("9.10.2.21");
+  EXPECT_TRUE(Says(Read(), "python.companion", {"tool 1.0", "nvidia-cudnn-cu12 9.10.2.21"}));
+  EXPECT_EQ(Errors(Read()), "");
+  Require("tool-1.0", "nvidia-cudnn-cu12>=9.3; extra == \"cu12\"");
+  EXPECT_EQ(Ids(Read()), "");
+}
+
 TEST_F(DoctorDeclarations, OtherRequirementsAreWarnings) {
   env_.Package("tool", "1.0");
   for (const char* line : {"nvidia-cudnn-cu12==9.10.2.21", "one", "two"}) Require("tool-1.0", line);
