@@ -8,6 +8,7 @@
 #include "common/cuda_releases.h"
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/wheel_labels.h"
 
 namespace gpuform::agent {
 namespace {
@@ -219,6 +220,20 @@ void ReportMissingLibrary(SubjectContext& context, const std::string& soname,
     finding.add_caused_by(Name(FindingId::kPythonCuda));
 }
 
+// The one CUDA major that a package is built for, or 0. TensorFlow links no CUDA library, and shows
+// its major only in the names of the wheels that it requires.
+uint32_t CudaMajorFor(SubjectContext& context, const Distribution& package) {
+  std::set<uint32_t> majors;
+  if (const auto build = context.builds.find(&package); build != context.builds.end())
+    majors = build->second.majors;
+  if (majors.empty()) {
+    for (const Requirement& one : package.requirements)
+      majors.insert(Version::Of(CudaInName(one.name))[0]);
+    majors.erase(0);
+  }
+  return majors.size() == 1 ? *majors.begin() : 0;
+}
+
 // Attempts come with the worst first, and those that are less sure add nothing to such a demand.
 void AddDemand(SubjectContext& context, const LoadAttempt& attempt, const LoadedFile& requester,
                LibraryDemand& need) {
@@ -238,9 +253,7 @@ void AddDemand(SubjectContext& context, const LoadAttempt& attempt, const Loaded
   }
   AddOnce(need.files, file);
   AddOnce(need.owners, label);
-  const auto build = context.builds.find(owner);
-  if (need.cuda_major == 0 && build != context.builds.end() && build->second.majors.size() == 1)
-    need.cuda_major = *build->second.majors.begin();
+  if (need.cuda_major == 0 && owner != nullptr) need.cuda_major = CudaMajorFor(context, *owner);
 }
 
 // A library such as Abseil comes in dozens of parts, and the lack of it is one cause.

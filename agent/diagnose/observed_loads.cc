@@ -19,6 +19,13 @@ bool IsQuotedBy(const facts::Trial::Step& step, const LoadAttempt& attempt) {
     return !name.empty() && StrContains(step.error(), name);
   };
   const std::string name = BaseName(attempt.root);
+  // A framework may hide the loader's error, and name only NVIDIA's product or one of its
+  // functions.
+  if (step.kind() == facts::Trial::Step::BACK_END && IsCudaLibrary(name)) {
+    const std::string product = LibraryStem(name).substr(3);
+    if (StrContains(Lower(step.error()), product == "cudart" ? "cudaruntime" : product))
+      return true;
+  }
   return is_quoted(name.starts_with("lib") ? LibraryStem(name) : name) ||
          Any(attempt.load.faults, [&](const LoadFault& fault) {
            return is_quoted(LibraryStem(fault.library)) || is_quoted(fault.symbol.name);

@@ -22,7 +22,8 @@ constexpr char kDriverPhrases[] = "libcuda.so|libnvidia-|libnvcuvid";
 constexpr char kNoGpuPhrases[] =
     "no cuda gpus|no nvidia driver|cuda device|no device|nodevice|no_device|active drivers|nvml|"
     "driver version is insufficient|insufficientdriver|device type|invalid device|accelerator|"
-    "cudagetdevicecount|cuda is not available|cuda error|cuinit|no gpu|nvidia-smi";
+    "cudagetdevicecount|cuda is not available|cuda error|cuinit|no gpu|nvidia-smi|"
+    "cuda-capable device";
 constexpr char kGpuWords[] = "cuda|gpu|device|nccl|assertionerror";
 constexpr char kNetworkPhrases[] = "connect|network|resolve|name resolution|timed out|address";
 

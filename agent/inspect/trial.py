@@ -22,7 +22,7 @@ import traceback
 import types
 from typing import Any, Callable
 
-# JAX and TensorFlow use a GPU only if all of these load.
+# TensorFlow uses a GPU only if all of these load.
 MATH_LIBRARIES = ("libcudart", "libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse")
 # A larger package has too many optional parts for its imports to say anything.
 MAX_SCANNED_FILES = 200
@@ -239,9 +239,9 @@ def import_entry(arguments: list[str]) -> None:
         raise
 
 
-def is_mapped(library: str) -> bool:
+def is_mapped(library: str, suffix: str = "") -> bool:
     with open("/proc/self/maps", errors="replace") as maps:
-        return f"/{library}.so" in maps.read()
+        return f"/{library}.so{suffix}" in maps.read()
 
 
 def require_mapped(*libraries: str) -> None:
@@ -282,21 +282,29 @@ def ask_jax(jax: Any, has_gpu: bool) -> None:
         is_in_jaxlib = importlib.util.find_spec("jaxlib.cuda") is not None
         raise Verdict("NOT_ASKED" if is_in_jaxlib else "CPU_ONLY")
     name = os.path.basename(plugins[-1])
-    # It preloads its libraries, and then fails for want of a GPU.
-    with contextlib.suppress(Exception):
-        if not has_gpu:
-            importlib.import_module("jax_plugins." + name).initialize()
+    plugin = importlib.import_module("jax_plugins." + name)
     if has_gpu:
         jax.devices("cuda")
-    plugin = importlib.import_module(name.replace("xla", "jax") + "_plugin._versions")
+        return
+    # It preloads its libraries, and then fails for want of a GPU.
+    with contextlib.suppress(Exception):
+        plugin.initialize()
+    package = name.replace("xla", "jax") + "_plugin"
+    importlib.import_module(package + ".cuda_plugin_extension")
+    versions: Any = importlib.import_module(package + "._versions")
     ctypes.CDLL(plugins[-1] + "/xla_cuda_plugin.so")
-    for library in ("cuda_runtime", "cublas", "cudnn", "cufft", "cusolver", "cusparse", "cupti"):
-        with contextlib.suppress(Exception):
-            getattr(plugin, library + "_get_version")()
-    require_mapped(*MATH_LIBRARIES)
-    found, built = plugin.cudnn_get_version(), plugin.cudnn_build_version()
-    if found // 100 < built // 100:
-        raise RuntimeError(f"it gets libcudnn {found}, and was built for {built} or later")
+    # JAX's own check decides whether it falls to the CPU. Two of its calls need a GPU.
+    versions.cuda_device_count = lambda: 0
+    with contextlib.suppress(Exception):
+        versions.cupti_get_version()
+    if is_mapped("libcupti", "." + name[len("xla_cuda") :]):
+        versions.cupti_get_version = versions.cupti_build_version
+    checker = plugin if hasattr(plugin, "_check_cuda_versions") else jax._src.xla_bridge
+    if not os.environ.get("JAX_SKIP_CUDA_CONSTRAINTS_CHECK"):
+        checker._check_cuda_versions()
+    # That leaves out cuSOLVER, which can be found from here only if it was preloaded.
+    if hasattr(plugin, "_load_nvidia_libraries"):
+        versions.cusolver_get_version()
 
 
 def ask_tensorflow(tensorflow: Any, has_gpu: bool) -> None:

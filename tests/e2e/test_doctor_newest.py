@@ -31,11 +31,13 @@ REAL_USE = {
     "sglang": TORCH + "import sglang.srt.entrypoints.http_server, sgl_kernel\n"
     "import flashinfer, torchaudio, torchvision\n",
     "jax": """
-import jax, jax_plugins.xla_cuda13 as plugin, jax_cuda13_plugin._versions as versions, ctypes
+import jax, jax_plugins.xla_cuda13 as plugin
 plugin._load_nvidia_libraries()
-ctypes.CDLL(plugin._get_library_path())
-for name in "cublas cudnn cufft cusolver cusparse cuda_runtime".split():
-    assert getattr(versions, name + "_get_version")() > 0
+import jax_cuda13_plugin._versions as versions
+assert "/libcupti.so.13" in open("/proc/self/maps").read()
+versions.cuda_device_count, versions.cupti_get_version = lambda: 0, versions.cupti_build_version
+plugin.initialize()
+versions.cusolver_get_version()
 """,
     "tensorflow": """
 import ctypes, glob, tensorflow
@@ -189,6 +191,23 @@ def is_needed_later(name, what):
     if what.startswith("removed"):
         return what.startswith(("removed libcudnn", "removed libnvrtc"))
     return name.startswith("nvidia-")
+
+
+@pytest.mark.parametrize(
+    "name, wheel, other",
+    [
+        ("jax", "nvidia-cufft", "nvidia-cufft-cu12"),
+        ("jax", "nvidia-cusolver", "nvidia-cusolver-cu12"),
+        ("jax", "nvidia-cuda-cupti", "nvidia-cuda-cupti-cu12"),
+        ("tensorflow", "nvidia-cusolver-cu12", "nvidia-cusolver"),
+    ],
+)
+def test_a_library_of_another_cuda_does_not_pass_for_the_right_one(bench, name, wheel, other):
+    bench.place(newest(name))
+    uv("pip", "uninstall", "--python", bench.env, wheel)
+    uv("pip", "install", "--python", bench.env, "--no-deps", other)
+    assert bench.use(name) is None
+    assert f"the wheel {wheel}," in error_text(bench.doctor(name))
 
 
 def test_environments_broken_at_random(bench):
