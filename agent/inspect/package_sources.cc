@@ -1,5 +1,7 @@
 #include "agent/inspect/package_sources.h"
 
+#include <cstring>
+
 #include "agent/host/file_system.h"
 #include "agent/inspect/python_environment.h"
 #include "common/folder.h"
@@ -61,6 +63,8 @@ void ForEachSource(const std::string& folder, const Strings& endings,
         Any(endings, [&](auto& ending) { return name.ends_with(ending); })) {
       visit(name, ReadFile(folder + "/" + name, 1 << 20).value_or(""));
     }
+    // torch has ten thousand headers, with no Python among them.
+    if (name == "include" && endings == Strings{".py"}) return false;
     // Stay out of vendored projects and tests.
     return !Contains(
         Strings{"__pycache__", "cutlass", "cccl", "3rdparty", "third_party", "test", "tests"},
@@ -117,17 +121,21 @@ bool PackageSources::ToleratesFailure(const std::string& file) {
 }
 
 bool PackageSources::ImportsOnDemand(const std::string& extension) {
+  if (on_demand_.contains(extension)) return on_demand_[extension];
   const std::string module = Split(BaseName(extension), ".").at(0);
   const std::string top = TopPackageOf(extension);
   ModuleUse use;
   size_t sources = 0;
   ForEachSource(top, {".py"}, [&](const std::string&, const std::string& text) {
     ++sources;
-    if (StrContains(text, module)) FindModuleUse(text, module, use);
+    // Several times faster than find() for a name that starts with an underscore.
+    if (memmem(text.data(), text.size(), module.data(), module.size()) != nullptr)
+      FindModuleUse(text, module, use);
   });
   // A large package that never names the module leaves importing it to its users.
   constexpr size_t kLargePackage = 20;
-  return !use.is_required && (use.is_optional || (!use.is_named && sources > kLargePackage));
+  return on_demand_[extension] =
+             !use.is_required && (use.is_optional || (!use.is_named && sources > kLargePackage));
 }
 
 }  // namespace gpuform::agent

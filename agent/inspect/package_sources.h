@@ -34,6 +34,8 @@ class PackageSources {
 
   // For each package, the text of the files that open libraries.
   std::map<std::string, Strings> loading_;
+  // The answers of ImportsOnDemand, each of which reads a whole package.
+  std::map<std::string, bool> on_demand_;
 };
 
 // Calls `visit` with the relative path and the text of each file below `folder` whose name has one
