@@ -82,22 +82,24 @@ CauseAndFix ExplainUnreachable(const SubjectContext& context, const std::string&
   return advice;
 }
 
-// Unset unless a package's list of files has the library.
+// Unset unless a package's list of files has the library, which may be given by its path.
 std::optional<CauseAndFix> ExplainRemoved(const SubjectContext& context,
-                                          const std::string& soname) {
+                                          const std::string& library) {
+  const std::string ending = "/" + std::string(BaseName(library));
+  std::optional<CauseAndFix> advice;
   for (const auto* packages : {&context.python.distributions, &context.python.conda_packages}) {
     for (const Distribution& package : *packages) {
       for (const Distribution::File& file : package.files) {
-        const std::string path =
-            file.path.ends_with("/" + soname) ? package.site + "/" + file.path : "";
+        const std::string path = file.path.ends_with(ending) ? package.site + "/" + file.path : "";
         if (path.empty() || FileSize(path)) continue;
-        return CauseAndFix{
-            Format("{} installed it as {}, and that file is gone.", package.Label(), path),
-            Format("Reinstall {}.", package.Label())};
+        advice = {Format("{} installed it as {}, and that file is gone.", package.Label(), path),
+                  Format("Reinstall {}.", package.Label())};
+        // A dangling link may lead to the file of another package.
+        if (!Exists(path)) return advice;
       }
     }
   }
-  return std::nullopt;
+  return advice;
 }
 
 CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname, uint32_t cuda_major) {
@@ -118,7 +120,7 @@ CauseAndFix ExplainAbsent(SubjectContext& context, const std::string& soname, ui
             "Install a CUDA build of torch."};
   }
   CauseAndFix advice = {"No copy is in this environment, in a toolkit or in the usual folders.",
-                        HowToGetLibrary(soname, cuda_major, context.machine)};
+                        HowToGetLibrary(BaseName(soname), cuda_major, context.machine)};
   if (const auto cached = context.model.cache().find(soname);
       cached != context.model.cache().end()) {
     advice.cause =
@@ -241,6 +243,9 @@ void AddDemand(SubjectContext& context, const LoadAttempt& attempt, const Loaded
   const Severity severity = std::max(ErrorIf(is_used), attempt.worst);
   if (severity > need.severity) return;
   need.severity = severity;
+  // Python itself opens a file only for a package, which a trial has named already.
+  const bool is_python = !context.python.location.prefix.empty() && &requester == &attempt.File(0);
+  if (is_python && !need.owners.empty()) return;
   const Distribution* owner = context.python.OwnerOf(requester.path);
   std::string label = context.Owner(requester.path);
   std::string file = requester.path;

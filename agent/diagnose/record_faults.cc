@@ -218,7 +218,7 @@ class RecordComparison {
     std::vector<v1::Finding*> errors;
     const std::string name = Printable(BaseName(file.path));
     for (v1::Finding& one : *context_.findings.report().mutable_findings()) {
-      const bool is_about_it = one.subject() == name || Contains(one.involves(), name);
+      const bool is_about_it = BaseName(one.subject()) == name || Contains(one.involves(), name);
       if (one.id() == FindingId::kLoaderMissing && Blocks(one) && is_about_it)
         errors.push_back(&one);
     }

@@ -84,6 +84,9 @@ std::vector<const Distribution*> SubjectContext::PackagesInFailure(
     if (folders.insert(Parent(file)).second) add(python.OwnerOfFile(file));
   }
   add(python.Find(step.package()));
+  for (const std::string& word : Split(step.error(), " \n'\"`,:;()")) {
+    if (word.starts_with("/")) add(python.OwnerOfFile(word));
+  }
   // Only a short name is likely to be an ordinary word too.
   for (const std::string& word : Split(step.error(), " \n'\"`.,:;()[]<>=!~")) {
     if (word.size() > 3) add(python.Find(ProjectName(word)));

@@ -257,6 +257,17 @@ const Distribution* PythonEnvironment::OwnerOfFile(const std::string& path) cons
 }
 
 const Distribution* PythonEnvironment::OwnerOfModule(const std::string& module) const {
+  // Several distributions share a namespace such as `cuda`, so the longest match decides.
+  for (Strings parts = Split(module, "."); parts.size() > 1; parts.pop_back()) {
+    const std::string stem = Join(parts, "/");
+    const auto is_of_module = [&](const Distribution::File& file) {
+      return file.path.starts_with(stem) &&
+             file.path.find_first_of("/.", stem.size()) == stem.size();
+    };
+    for (const Distribution& package : distributions) {
+      if (Any(package.files, is_of_module)) return &package;
+    }
+  }
   const std::string top = module.substr(0, module.find('.'));
   const std::string folder = top.empty() ? "" : PackageFolder(top);
   return folder.empty() ? Find(ProjectName(top)) : OwnerOfFile(folder + "/__init__.py");

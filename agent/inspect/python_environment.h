@@ -81,7 +81,8 @@ struct PythonEnvironment {
   const Distribution* OwnerOf(const std::string& path) const;
   // The same for any file. It searches every package's list, so it is slower.
   const Distribution* OwnerOfFile(const std::string& path) const;
-  // The distribution that has the top-level package of a module such as "triton.ops". Null if none.
+  // The distribution that has a module such as "triton.ops", or the nearest package above it. Null
+  // if none.
   const Distribution* OwnerOfModule(const std::string& module) const;
   // Whether another distribution requires it, other than under an extra.
   bool IsDependency(const Distribution& package) const;

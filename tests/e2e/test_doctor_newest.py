@@ -210,6 +210,13 @@ def test_a_library_of_another_cuda_does_not_pass_for_the_right_one(bench, name, 
     assert f"the wheel {wheel}," in error_text(bench.doctor(name))
 
 
+def test_a_link_into_another_conda_package(bench):
+    bench.place(newest("conda"))
+    (bench.env / "lib/libtorch_global_deps.so").unlink()
+    text = error_text(bench.doctor("conda"))
+    assert "Reinstall libtorch " in text and "python 3." not in text
+
+
 def test_environments_broken_at_random(bench):
     outcomes = collections.defaultdict(list)
     for name, count in BREAKS.items():

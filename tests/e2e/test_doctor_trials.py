@@ -79,6 +79,23 @@ def test_a_fault_counts_only_if_something_loads_the_file(node):
     assert errors(serve(node, probing + GUARD)) == []
 
 
+def test_a_file_that_is_gone_is_traced_to_its_package(node):
+    env = Venv(node)
+    env.write("cuda/bindings/utils.py", "")
+    env.record("cuda-bindings", "13.0", "cuda")
+    kernels = library(node, f"{env.site}/kernels/libkernels.so")
+    env.record("kernels", "2.0", "kernels")
+    source = f"import ctypes, cuda.bindings.utils\nctypes.CDLL('{kernels}')" + GUARD
+    assert ids(serve(node, source)) == []
+
+    node.sh(f"rm {kernels}")
+    report = serve(node, source)
+    assert "1 file of kernels 2.0" in says(report, "python.files")
+    assert finding(report, "python.import")["caused_by"] == ["python.files"]
+    node.sh(f"rm {env.site}/cuda/bindings/utils.py")
+    assert "it fails in cuda-bindings 13.0" in says(serve(node, source), "python.import")
+
+
 def test_a_silent_fall_to_the_cpu(node):
     env = Venv(node)
     env.package("onnxruntime", "1.22.0", code=ONNXRUNTIME)
