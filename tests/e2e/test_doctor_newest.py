@@ -90,6 +90,13 @@ class Bench:
         self.last_error = done.stderr.strip()[-300:]
         return done.stdout.split() if done.returncode == 0 else None
 
+    def breaks_linear_algebra(self):
+        """torch opens this library, and cuSOLVER with it, at the first such call on a GPU."""
+        library = f"/opt/env/{SITE}/torch/lib/libtorch_cuda_linalg.so"
+        script = f"import ctypes, torch; ctypes.CDLL({library!r})"
+        done = self.node.run("/opt/env/bin/python", "-c", script, expect=None)
+        return self.node.has(library) and done.returncode != 0
+
     def doctor(self, name):
         return doctor(self.node, "--python /opt/env", VARIABLES[name])
 
@@ -239,7 +246,8 @@ def test_environments_broken_at_random(bench):
             if fails:
                 outcome = "named" if is_named else "MISSED"
             elif text:
-                outcome = "needed later" if is_needed_later(touched, what) else "FALSE ALARM"
+                is_needed = is_needed_later(touched, what) or bench.breaks_linear_algebra()
+                outcome = "needed later" if is_needed else "FALSE ALARM"
             else:
                 outcome = "harmless"
             outcomes[outcome].append(f"{name}: {touched} {what}")

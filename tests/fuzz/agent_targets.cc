@@ -104,7 +104,7 @@ void PythonFiles(const std::string& input) {
   TorchVersionField(site + "torch", "cuda");
 }
 
-void PythonRequirement(const std::string& input) {
+void RequirementLine(const std::string& input) {
   for (const auto& one : {Requirement::FromMetadata(input), Requirement::FromConda(input)}) {
     one.AppliesTo("3.12");
     one.IsMetBy("2.9.1+cu130");
@@ -249,7 +249,7 @@ Targets AgentTargets() {
           {"package_records", PackageRecords},
           {"process_files", ProcessFiles},
           {"python_files", PythonFiles},
-          {"python_requirement", PythonRequirement},
+          {"python_requirement", RequirementLine},
           {"python_sources", PythonSources},
           {"revocations", RevocationList},
           {"service_output", ServiceOutput},
