@@ -33,8 +33,6 @@ constexpr auto kSystemLibraries = std::to_array<SystemLibrary>({
     {"libmpi.so.40", "libopenmpi3", "openmpi"},
     {"libtbb.so.12", "libtbb12", "tbb"},
     {"libsndfile.so.1", "libsndfile1", "libsndfile"},
-    {"libcudnn.so.9", "libcudnn9-cuda-12 or -13", "libcudnn9-cuda-12 or -13"},
-    {"libnccl.so.2", "libnccl2", "libnccl"},
 });
 
 bool IsOfFfmpeg(const std::string& soname) {
@@ -88,6 +86,14 @@ std::string HowToGetLibrary(const std::string& soname, uint32_t cuda_major,
                             const facts::Machine& machine) {
   if (IsOfFfmpeg(soname))
     return "Install FFmpeg's shared libraries: " + InstallCommand({"ffmpeg"}, machine);
+  if (soname == "libcudnn.so.9" || soname == "libnccl.so.2") {
+    const std::string major = cuda_major == 0 ? "X" : std::to_string(cuda_major);
+    const std::string package = soname == "libnccl.so.2"
+                                    ? PackageFor("libnccl2", "libnccl", machine)
+                                    : "libcudnn9-cuda-" + major;
+    return Format("Install the wheel nvidia-{}-cu{}{}, or: {}", LibraryStem(soname).substr(3),
+                  major, cuda_major == 0 ? " for CUDA X" : "", InstallCommand({package}, machine));
+  }
   for (const SystemLibrary& library : kSystemLibraries) {
     if (soname == library.soname)
       return InstallCommand({PackageFor(library.deb, library.rpm, machine)}, machine);

@@ -225,8 +225,20 @@ class RecordComparison {
     return errors;
   }
 
+  // A failed step before which Python has looked for that file as a module, or null.
+  const JudgedStep* FailureAfterImportOf(const DamagedFile& file) {
+    Strings parts = Split(file.path.substr(0, file.path.find('.')), "/");
+    if (!parts.empty() && parts.back() == "__init__") parts.pop_back();
+    const std::string module = Join(parts, ".");
+    const auto failed = std::ranges::find_if(context_.steps, [&](const JudgedStep& one) {
+      return one.HasFailed() && one.is_needed && Contains(one.step->unfound_modules(), module);
+    });
+    return failed == context_.steps.end() ? nullptr : &*failed;
+  }
+
   // A file that nothing has asked for is not missed, unless it is known to be opened later.
   bool Breaks(const Distribution& owner, const DamagedFile& file) {
+    if (FailureAfterImportOf(file) != nullptr) return true;
     if (!file.IsFatal()) return false;
     if (!context_.TrialCovers(&owner) || !LoaderErrorsAbout(file).empty()) return true;
     const std::string name = BaseName(file.path);
@@ -262,6 +274,11 @@ class RecordComparison {
         HowToRestore(context_.python.location, one));
     AddInvolved(finding, {one.Label()});
     for (const DamagedFile& file : damage) {
+      if (const JudgedStep* failed = FailureAfterImportOf(file)) {
+        // The failure is then shown as an effect of this finding.
+        for (const Distribution* package : context_.PackagesInFailure(*failed->step))
+          AddInvolved(finding, {package->Label()});
+      }
       for (v1::Finding* effect : LoaderErrorsAbout(file)) {
         if (effect->caused_by().empty()) effect->add_caused_by(Name(FindingId::kPythonFiles));
       }

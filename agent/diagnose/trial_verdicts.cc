@@ -12,9 +12,13 @@ namespace {
 using TriedStep = facts::Trial::Step;
 
 // These are the words of the loader, the driver and the frameworks, in lower case.
-bool SaysAnyOf(const TriedStep& step, std::string_view phrases) {
-  const std::string error = Lower(step.error());
+bool SaysAnyOf(const std::string& text, std::string_view phrases) {
+  const std::string error = Lower(text);
   return Any(Split(phrases, "|"), [&](auto& phrase) { return StrContains(error, phrase); });
+}
+
+bool SaysAnyOf(const TriedStep& step, std::string_view phrases) {
+  return SaysAnyOf(step.error(), phrases);
 }
 
 constexpr char kLoaderPhrases[] = "cannot open shared object|undefined symbol|version `";
@@ -79,7 +83,7 @@ std::string DoubtAbout(const TriedStep& step, const facts::Trial& trial,
   if (is_offline_anyway) return "";
   if (!step.hosts().empty() && SaysAnyOf(step, kNetworkPhrases)) return "it needs the network";
   const bool is_library_fault = step.failed_in_import() || step.kind() != TriedStep::ENTRY;
-  if (is_library_fault && !SaysAnyOf(step, kSettingPhrases) &&
+  if (is_library_fault && !SaysAnyOf(step.root_error(), kSettingPhrases) &&
       !SaysAnyOf(step, "could not connect|connection refused|failed to connect"))
     return "";
 

@@ -35,6 +35,11 @@ bool IsMetUnderAnotherExtra(const Distribution& package, const Distribution& ins
   });
 }
 
+// NVIDIA holds a project's name with an empty release 0.0.x, which an installer falls back on.
+bool IsPlaceholder(const Distribution& package) {
+  return package.name.starts_with("nvidia-") && package.version.starts_with("0.0.");
+}
+
 // cuDNN and NCCL have one soname for every CUDA major, so nvidia-cudnn-cu13 is loaded in the place
 // of nvidia-cudnn-cu12 with no complaint. Null if `package` has no such wheel in the place of
 // `name`.
@@ -62,7 +67,8 @@ void AddUnmetOfWheel(const Distribution& package, const PackagesByName& index,
       counts &= package.has_accurate_record;
     } else if (one.IsMetBy(installed->version)) {
       counts = false;
-    } else if (!counts && extras.empty() && installed->IsCudaLibraryWheel()) {
+    } else if (!counts && extras.empty() &&
+               (installed->IsCudaLibraryWheel() || IsPlaceholder(*installed))) {
       counts =
           one.NeedsNewerThan(installed->version) && !IsMetUnderAnotherExtra(package, *installed);
     }

@@ -77,8 +77,10 @@ StatusOr<facts::Trial> RunTrialJob(const JobRunner& runner, facts::Job job,
   auto answer = runner.RunJobIn(sandbox, job);
   UnitSecrets secrets = SecretsOf(subject);
   if (!answer.ok()) return Failed("{}", Abridged(secrets.Hide(MessageOf(answer.status()))));
-  for (facts::Trial::Step& step : *answer->mutable_trial()->mutable_steps())
+  for (facts::Trial::Step& step : *answer->mutable_trial()->mutable_steps()) {
     step.set_error(Abridged(secrets.Hide(step.error())));
+    step.set_root_error(Abridged(secrets.Hide(step.root_error())));
+  }
   return std::move(*answer->mutable_trial());
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "common/text.h"
 #include "gpuform/v1/stack.pb.h"
 
 namespace gpuform::agent {

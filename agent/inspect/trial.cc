@@ -62,6 +62,7 @@ void ReadStepRecord(const nlohmann::json& record, TrialStep& step, facts::Trial&
   TrialStep::Outcome_Parse(TextAt(record, "outcome"), &outcome);
   SetOutcome(step, outcome, TextAt(record, "error"));
   step.set_missing_module(TextAt(record, "missing_module"));
+  step.set_root_error(TextAt(record, "root_error"));
   step.set_lacking_file(TextAt(record, "lacking_file"));
   step.set_failed_in_import(NumberAt(record, "failed_in_import") != 0);
   step.set_error_number(static_cast<int32_t>(NumberAt(record, "error_number")));
@@ -70,6 +71,7 @@ void ReadStepRecord(const nlohmann::json& record, TrialStep& step, facts::Trial&
   AppendTexts(record, "hosts", *step.mutable_hosts());
   AppendTexts(record, "names", *step.mutable_names());
   AppendTexts(record, "absent_modules", *step.mutable_absent_modules());
+  AppendTexts(record, "unfound_modules", *step.mutable_unfound_modules());
   AppendTexts(record, "uses", *step.mutable_uses());
   AppendTexts(record, "inputs", *trial.mutable_inputs());
 }

@@ -50,8 +50,13 @@ class Observer:
         self.hosts: set[str] = set()
         self.names: set[str] = set()
         self.uses: set[str] = set()
+        self.unfound: set[str] = set()
         # The script that the subject starts, if any.
         self.script = ""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """As the last of sys.meta_path, it is asked only for what the others have not found."""
+        self.unfound.add(name)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "os.listdir", "os.scandir") and isinstance(arguments[0], str):
@@ -431,6 +436,8 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
         "error": "\nfrom ".join(dict.fromkeys([describe(error), describe(root)])),
         "frames": [f"{one.filename}:{one.lineno}" for link in chain for one in frames_of(link)],
         "failed_in_import": int(failed_in_import(error)),
+        "root_error": describe(root),
+        "unfound_modules": sorted(observer.unfound - set(sys.modules)),
     }
     for link in chain:
         if isinstance(link, ModuleNotFoundError):
@@ -535,6 +542,7 @@ def main() -> None:
         sys.path[0] = os.getcwd() if flag else os.path.dirname(os.path.realpath(target))
     observer.script = "" if flag else target
     sys.addaudithook(observer.audit)
+    sys.meta_path.append(observer)
     for step in request["steps"]:
         faulthandler.dump_traceback_later(request["seconds"], exit=True, file=stack)
         os.ftruncate(output, 0)

@@ -217,6 +217,16 @@ def test_a_library_of_another_cuda_does_not_pass_for_the_right_one(bench, name, 
     assert f"the wheel {wheel}," in error_text(bench.doctor(name))
 
 
+@pytest.mark.parametrize(
+    "name, package, bound", [("jax", "nvidia-cudnn-cu13", 9), ("cupy", "numpy", 2)]
+)
+def test_a_dependency_of_an_older_major(bench, name, package, bound):
+    bench.place(newest(name))
+    uv("pip", "install", "--python", bench.env, "--no-deps", f"{package}<{bound}")
+    assert bench.use(name) is None
+    assert f"Install {package}" in error_text(bench.doctor(name))
+
+
 def test_a_link_into_another_conda_package(bench):
     bench.place(newest("conda"))
     (bench.env / "lib/libtorch_global_deps.so").unlink()

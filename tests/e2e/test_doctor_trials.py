@@ -96,6 +96,27 @@ def test_a_file_that_is_gone_is_traced_to_its_package(node):
     assert "it fails in cuda-bindings 13.0" in says(serve(node, source), "python.import")
 
 
+def test_a_failure_that_hides_its_cause(node):
+    env = Venv(node)
+    env.write("arrays/random.py", "")
+    env.package("arrays", "1.0")
+    catches = "try: import arrays.random; READY = True\nexcept ImportError: pass"
+    env.package("compiler", "1.0", code=catches)
+    assert ids(serve(node, "from compiler import READY")) == []
+    node.sh(f"rm {env.site}/arrays/random.py")
+    assert errors(serve(node, "import compiler")) == []
+    report = serve(node, "from compiler import READY")
+    assert "python.files" in errors(report) and "random.py" in says(report, "python.files")
+    assert finding(report, "python.import")["caused_by"] == ["python.files"]
+
+    # CuPy wraps every failure in advice, which must not pass for a missing setting.
+    wraps = (
+        "raise ImportError('For CUDA, set an environment variable') from ImportError('old numpy')"
+    )
+    env.package("wrapper", "1.0", code=wraps)
+    assert errors(serve(node, "import wrapper")) == ["python.import"]
+
+
 def test_a_silent_fall_to_the_cpu(node):
     env = Venv(node)
     env.package("onnxruntime", "1.22.0", code=ONNXRUNTIME)
