@@ -158,21 +158,24 @@ bool ReportOtherMajorThanTorch(const facts::Workload& workload, const ProbedTool
                                FindingSet& findings) {
   const uint32_t own = Version::Of(workload.cuda())[0];
   const uint32_t major = Version::Of(probed.toolkit.version())[0];
+  if (own == 0 || major == 0 || own == major) return false;
   bool is_error = false;
+  Strings packages;
   for (const JitCompiler& compiler : workload.compilers()) {
-    if (!compiler.extends_torch() || own == 0 || major == 0 || own == major) continue;
-    is_error |= compiler.essential() || compiler.refuses_other_major();
-    v1::Finding& finding = findings.Add(
-        ErrorIf(compiler.essential() || compiler.refuses_other_major()),
-        FindingId::kToolkitMismatch, probed.name,
-        Format("{} would compile with CUDA {}, and {} is for CUDA {}", compiler.package(),
-               probed.toolkit.version(), workload.cuda_user(), workload.cuda()),
-        "What is built on torch must use torch's CUDA major, and DeepSpeed refuses any other.",
-        Format("Set CUDA_HOME to a toolkit of CUDA {}, or install a torch for CUDA {}.", own,
-               major));
-    AddDetail(finding, "picked", workload.toolkit_rule());
-    AddInvolved(finding, probed.Paths());
+    if (!compiler.extends_torch()) continue;
+    const bool fails = compiler.essential() || compiler.refuses_other_major();
+    is_error |= fails;
+    packages.insert(fails ? packages.begin() : packages.end(), compiler.package());
   }
+  if (packages.empty()) return false;
+  v1::Finding& finding = findings.Add(
+      ErrorIf(is_error), FindingId::kToolkitMismatch, probed.name,
+      Format("{} would compile with CUDA {}, and {} is for CUDA {}", JoinSome(packages),
+             probed.toolkit.version(), workload.cuda_user(), workload.cuda()),
+      "What is built on torch must use torch's CUDA major, and DeepSpeed refuses any other.",
+      Format("Set CUDA_HOME to a toolkit of CUDA {}, or install a torch for CUDA {}.", own, major));
+  AddDetail(finding, "picked", workload.toolkit_rule());
+  AddInvolved(finding, probed.Paths());
   return is_error && std::ranges::all_of(workload.compilers(), &JitCompiler::extends_torch);
 }
 

@@ -44,6 +44,16 @@ bool IsOfFfmpeg(const std::string& soname) {
 
 bool UsesRpm(const facts::Machine& machine) { return machine.package_manager() == "dnf"; }
 
+// These two are in no toolkit, and have a build for each CUDA major under one soname.
+std::string HowToGetCudnnOrNccl(const std::string& soname, uint32_t cuda_major,
+                                const facts::Machine& machine) {
+  const std::string major = cuda_major == 0 ? "X" : std::to_string(cuda_major);
+  const std::string package = soname == "libnccl.so.2" ? PackageFor("libnccl2", "libnccl", machine)
+                                                       : "libcudnn9-cuda-" + major;
+  return Format("Install the wheel nvidia-{}-cu{}{}, or: {}", LibraryStem(soname).substr(3), major,
+                cuda_major == 0 ? " for CUDA X" : "", InstallCommand({package}, machine));
+}
+
 }  // namespace
 
 std::string InstallCommand(const Strings& packages, const facts::Machine& machine) {
@@ -86,14 +96,8 @@ std::string HowToGetLibrary(const std::string& soname, uint32_t cuda_major,
                             const facts::Machine& machine) {
   if (IsOfFfmpeg(soname))
     return "Install FFmpeg's shared libraries: " + InstallCommand({"ffmpeg"}, machine);
-  if (soname == "libcudnn.so.9" || soname == "libnccl.so.2") {
-    const std::string major = cuda_major == 0 ? "X" : std::to_string(cuda_major);
-    const std::string package = soname == "libnccl.so.2"
-                                    ? PackageFor("libnccl2", "libnccl", machine)
-                                    : "libcudnn9-cuda-" + major;
-    return Format("Install the wheel nvidia-{}-cu{}{}, or: {}", LibraryStem(soname).substr(3),
-                  major, cuda_major == 0 ? " for CUDA X" : "", InstallCommand({package}, machine));
-  }
+  if (soname == "libcudnn.so.9" || soname == "libnccl.so.2")
+    return HowToGetCudnnOrNccl(soname, cuda_major, machine);
   for (const SystemLibrary& library : kSystemLibraries) {
     if (soname == library.soname)
       return InstallCommand({PackageFor(library.deb, library.rpm, machine)}, machine);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "common/format.h"
+#include "common/gpu_packages.h"
 
 namespace gpuform::agent {
 namespace {
@@ -67,7 +68,7 @@ void AddUnmetOfWheel(const Distribution& package, const PackagesByName& index,
       counts &= package.has_accurate_record;
     } else if (one.IsMetBy(installed->version)) {
       counts = false;
-    } else if (!counts && extras.empty() &&
+    } else if (!counts && extras.empty() && FindGpuPackage(package.name) != nullptr &&
                (installed->IsCudaLibraryWheel() || IsPlaceholder(*installed))) {
       counts =
           one.NeedsNewerThan(installed->version) && !IsMetUnderAnotherExtra(package, *installed);

@@ -23,8 +23,9 @@ struct UnmetRequirement {
 };
 
 // No installer records which extras were asked for. So a requirement under an extra counts if
-// another package asks for that extra, or if it is of a CUDA library that is installed, but too old
-// or for another CUDA major.
+// another package asks for that extra, or if it is of a CUDA library that is installed for another
+// CUDA major. One that is too old counts for a framework or a server, whose extra only says where
+// its CUDA comes from. Other packages' extras are features, which may be unused.
 std::vector<UnmetRequirement> FindUnmetRequirements(const PythonEnvironment& python);
 
 }  // namespace gpuform::agent

@@ -55,7 +55,9 @@ def test_environments_that_work_give_no_error(boot, runfile):
         node.sh(f"/opt/{name}/bin/python -B -c 'import {modules}'")
         report = doctor(node, f"--python /opt/{name} --gpu-arch 12.0")
         print(name, [one["summary"] for one in report["findings"]])
-        assert errors(report) == [] and len(ids(report)) <= 3, report["findings"]
+        # Some warnings are true: the node has no FFmpeg, and a toolkit of another CUDA than torch.
+        assert errors(report) == [] and len(ids(report)) <= 5, report["findings"]
+        assert ids(report).count("toolkit.mismatch") <= 1
         assert "check.unknown" not in ids(report)
 
 

@@ -71,6 +71,8 @@ TEST_F(DoctorDeclarations, ACudaLibraryBelowWhatAnExtraAsksIsAnError) {
   env_.Write("nvidia/cu13/bin/nvcc");
   env_.Record("nvidia-cuda-nvcc", "13.0.88", "nvidia/cu13");
   Require("jax_cuda12_plugin-0.6.2", "nvidia-cuda-nvcc>=13.2; extra == \"ptx\"");
+  env_.Package("nvmath-python", "1.1.0");
+  Require("nvmath_python-1.1.0", "nvidia-cudnn-cu12>=9.20; extra == \"distributed\"");
   Cudnn("9.10.2.21");
   EXPECT_EQ(Ids(Read()), "");
   Cudnn("9.5.1.17");
