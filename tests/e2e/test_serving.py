@@ -154,6 +154,8 @@ def test_a_crash_loop_is_failed_at_every_look(model, gpuform, node, start):
     with Watch(gpuform) as watch, Webhook() as hook, Serving(gpuform, *quick, env=hook.env):
         node.sh("rmdir /srv/model; systemctl restart model")
         wait_until(lambda: restarts() >= 2)
+        # A scan during the restart by hand can say "failed" before there is any loop.
+        watch.taken = max(len(watch.states) - 1, 0)
         watch.next(lambda state: state["state"] == "failed")
         since = watch.taken
         while restarts() < 4:
