@@ -131,7 +131,6 @@ Severity WorstSeverityOf(SubjectContext& context, const LoadAttempt& attempt) {
   const Distribution* owner = context.python.OwnerOf(attempt.root);
   // A trial sees no GPU, so it may load another build than the service would.
   if (context.TrialCovers(owner)) return ErrorIf(IsPickedForGpus(context, attempt));
-  if (attempt.load.faults.empty()) return kError;
   if (owner != nullptr && !context.IsWanted(*owner))
     return ErrorIf(context.steps.empty() && IsSurelyLoaded(context, attempt));
   // sgl_kernel opens its modules by their paths, which no import statement shows.

@@ -127,8 +127,10 @@ facts::Answer FindSubjectFaults(const facts::Job& job) {
   const bool is_whole_environment =
       !context.python.location.prefix.empty() && subject.elves().empty();
   FindLoadFaults(context);
-  if (is_whole_environment) FindRecordFaults(context);
-  if (is_whole_environment) FindHiddenModules(context);
+  if (is_whole_environment) {
+    FindRecordFaults(context);
+    FindHiddenModules(context);
+  }
   FindTrialFaults(context);
   if (is_whole_environment) FindRequirementFaults(context);
   FindGpuCodeFaults(context);

@@ -49,6 +49,10 @@ std::vector<UnmetRequirement*> RequirementsBehind(SubjectContext& context, const
   return causes;
 }
 
+std::string FixForMisfit(const std::string& one, const std::string& other) {
+  return Format("Install releases of {} and {} that are made for each other.", one, other);
+}
+
 // Names the packages that the failure lies between.
 std::string FixForTraceback(const std::vector<const Distribution*>& packages, const RunStep& step,
                             const PythonEnvironment& python) {
@@ -59,8 +63,7 @@ std::string FixForTraceback(const std::vector<const Distribution*>& packages, co
   if (packages.size() == 1)
     return Format("Correct what the error names, or install another release of {}.",
                   packages[0]->name);
-  return Format("Install releases of {} and {} that are made for each other.", packages[0]->name,
-                packages[1]->name);
+  return FixForMisfit(packages[0]->name, packages[1]->name);
 }
 
 void ReportTraceback(SubjectContext& context, JudgedStep& failed) {
@@ -142,8 +145,7 @@ void ReportAbsentModules(SubjectContext& context, const RunStep& step) {
                          Format("{} imports {}, which {} does not have", LabelOf(context, step),
                                 module, owner->Label()),
                          "Its import stops before that line in the sandbox, so this was only read.",
-                         Format("Install releases of {} and {} that are made for each other.",
-                                step.package(), owner->name));
+                         FixForMisfit(step.package(), owner->name));
   }
 }
 
