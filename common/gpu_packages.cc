@@ -41,4 +41,14 @@ bool IsAlwaysLoaded(const std::string& project) {
   return package != nullptr && package->is_always_loaded;
 }
 
+bool CompilesAtRunTime(const std::string& project) {
+  return Contains(Strings{"triton", "pytorch-triton", "flashinfer-python", "deepspeed"}, project);
+}
+
+bool IsModelServer(const std::string& project) { return project == "vllm" || project == "sglang"; }
+
+std::string FolderWrittenBy(const std::string& project) {
+  return project == "flashinfer-cubin" ? "flashinfer_cubin/cubins" : "";
+}
+
 }  // namespace gpuform

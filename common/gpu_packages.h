@@ -22,4 +22,11 @@ struct GpuPackage {
 const GpuPackage* FindGpuPackage(const std::string& project);
 bool IsAlwaysLoaded(const std::string& project);
 
+// Whether it compiles C or C++ on the host while it runs, against Python.h.
+bool CompilesAtRunTime(const std::string& project);
+// Whether it is a model server, which cannot answer a request unless such a compiler works.
+bool IsModelServer(const std::string& project);
+// The folder below site-packages in which it writes while it runs, or "".
+std::string FolderWrittenBy(const std::string& project);
+
 }  // namespace gpuform

@@ -14,6 +14,7 @@
 #include "common/file.h"
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/python_blobs.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
@@ -193,8 +194,7 @@ class GcPlanner {
         for (const v1::Artifact& artifact : toolkit.artifacts()) needed.insert(artifact.sha256());
       }
       for (const v1::Python& python : one->stack().python()) {
-        needed.insert(python.installer().sha256());
-        for (const v1::Wheel& wheel : python.wheels()) needed.insert(wheel.sha256());
+        for (const PythonBlob& blob : BlobsOf(python)) needed.insert(blob.sha256);
       }
     }
     Strings unused;

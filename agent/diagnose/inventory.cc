@@ -4,8 +4,10 @@
 #include "agent/diagnose/subject_faults.h"
 #include "agent/host/file_classifier.h"
 #include "agent/host/file_system.h"
+#include "agent/inspect/asked_packages.h"
 #include "agent/inspect/direct_url.h"
 #include "agent/inspect/environment_scan.h"
+#include "agent/inspect/writable_folders.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -67,10 +69,11 @@ bool IsUnrecordedByDesign(const std::string& name) {
 Status ListEdits(const SubjectContext& context, facts::Inventory& inventory) {
   inventory.mutable_edits()->Assign(context.edits.begin(), context.edits.end());
   const std::unordered_set<std::string> recorded = RecordedPaths(context.python);
+  const WritableFolders writable(context.python.location.prefix);
   for (const std::string& site : context.python.location.sites) {
     // The walk enters only recorded folders, so an added folder takes one line.
     RETURN_IF_ERROR(Walk(site, [&](const std::string& name, const struct stat&) {
-      if (IsUnrecordedByDesign(name)) return false;
+      if (IsUnrecordedByDesign(name) || writable.Holds(site, name)) return false;
       if (recorded.contains(site + "/" + name)) return true;
       inventory.add_edits(name + ", which belongs to no package");
       return false;
@@ -97,11 +100,13 @@ StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
   facts::Inventory& inventory = *answer.mutable_inventory();
   inventory.set_python(location.version);
   inventory.mutable_sites()->Assign(location.sites.begin(), location.sites.end());
+  const auto asked = job.names_only() ? std::set<std::string>() : FindAskedPackages(context.python);
   for (const Distribution& one : context.python.distributions) {
     facts::Inventory::Package& package = *inventory.add_packages();
     package.set_name(one.name);
     package.set_version(one.version);
     package.set_checkout(one.checkout);
+    package.set_asked(asked.contains(one.name));
     if (job.names_only()) continue;
     package.set_origin(OriginOf(one));
     if (!context.builds[&one].majors.empty()) package.set_cuda(context.builds[&one].Text());

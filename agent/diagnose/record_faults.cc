@@ -7,6 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "agent/diagnose/subject_faults.h"
+#include "agent/inspect/writable_folders.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 #include "common/version.h"
@@ -131,12 +132,14 @@ class RecordComparison {
 
   void CollectEntries(const std::string& site) {
     entries_.clear();
+    const WritableFolders writable(context_.python.location.prefix);
     for (const Distribution& one : context_.python.distributions) {
       if (one.site != site || !one.has_accurate_record || !one.checkout.empty()) continue;
       for (const Distribution::File& file : one.files) {
         // Scripts, which lie outside site-packages, are rewritten when an environment is moved.
         const bool is_outside = file.path.starts_with("../") || file.path.starts_with('/');
-        if (!file.hash.empty() && !is_outside) entries_[file.path].push_back({&one, &file});
+        if (!file.hash.empty() && !is_outside && !writable.Holds(site, file.path))
+          entries_[file.path].push_back({&one, &file});
       }
     }
   }

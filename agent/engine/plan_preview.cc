@@ -47,10 +47,21 @@ void SetStateFromEvidence(const NodePlan& plan, const Records& records, v1::Repo
     report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
 }
 
+// Lists all that blocks the change, with what the node's policy has against the part that is
+// planned.
+v1::Report RenderRefusals(NodePlan& plan) {
+  plan.Require(EnforcePolicy(plan));
+  v1::Report report;
+  for (const Status& refusal : plan.summary.refusals)
+    AddFailure(report, refusal, FindingId::kNodeError);
+  return report;
+}
+
 StatusOr<v1::Report> PreviewStack(const Layout& layout, const probe::Gpus& gpus,
                                   const Records& records, const v1::PlanRequest& request) {
   ASSIGN_OR_RETURN(Intent intent, IntentOf(request, records));
-  ASSIGN_OR_RETURN(NodePlan plan, BuildPlan(layout, gpus, records, std::move(intent)));
+  NodePlan plan = PlanWithRefusals(layout, gpus, records, std::move(intent));
+  if (!plan.summary.refusals.empty()) return RenderRefusals(plan);
   v1::Report report = RenderPlan(plan);
   SetStateFromEvidence(plan, records, report);
   // The plan keeps its token, since a drain may yet free the GPUs.

@@ -1,5 +1,6 @@
 // The PackageManager of Debian and Ubuntu.
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "agent/host/package_manager.h"
 #include "common/folder.h"
@@ -57,7 +58,8 @@ Strings AptGetArguments(const PackageOrder& order) {
 
 class AptManager final : public PackageManager {
  public:
-  explicit AptManager(const Layout& layout) : dpkg_(layout.root + "/var/lib/dpkg") {}
+  explicit AptManager(const Layout& layout)
+      : dpkg_(layout.root + "/var/lib/dpkg"), lists_(layout.root + "/var/lib/apt/lists") {}
 
   std::string name() const override { return "apt"; }
 
@@ -77,8 +79,7 @@ class AptManager final : public PackageManager {
   }
 
   StatusOr<std::map<std::string, Strings>> Available(const Strings& names) const override {
-    Strings arguments =
-        WithReadOnlyOptions({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
+    Strings arguments = QueryArguments({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
     arguments.insert(arguments.end(), names.begin(), names.end());
     ASSIGN_OR_RETURN(const std::string table, CallApt(arguments));
     std::map<std::string, Strings> versions;
@@ -90,7 +91,8 @@ class AptManager final : public PackageManager {
   }
 
   StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {
-    Strings arguments = WithReadOnlyOptions(AptGetArguments(order));
+    Strings arguments = order.verb == Verb::kRemove ? WithReadOnlyOptions(AptGetArguments(order))
+                                                    : QueryArguments(AptGetArguments(order));
     arguments.emplace_back("--simulate");
     ASSIGN_OR_RETURN(const std::string script, CallApt(arguments));
     PackageEffects effects;
@@ -128,6 +130,9 @@ class AptManager final : public PackageManager {
       mark.insert(mark.end(), order.keeps.begin(), order.keeps.end());
       RETURN_IF_ERROR(CallApt(mark).status());
     }
+    // One repository that fails need not stop an install from another.
+    if (order.verb != Verb::kRemove && !HasLists())
+      CallApt({"apt-get", "update", "--quiet"}).IgnoreError();
     Strings arguments = AptGetArguments(order);
     arguments.insert(arguments.end(),
                      {"--yes", "-oDPkg::Lock::Timeout=60", "-oDpkg::Use-Pty=0",
@@ -144,7 +149,41 @@ class AptManager final : public PackageManager {
   }
 
  private:
+  // Cloud and container images come without the repositories' lists of packages.
+  bool HasLists() const { return !Glob(lists_ + "/*_Packages*").empty(); }
+
+  // Fetches the lists into a temporary folder, without the hooks that would tell others of an
+  // update.
+  void FetchOwnLists() const {
+    auto scratch = ScratchFolder::Create("/tmp");
+    if (!scratch.ok()) return;
+    const std::string& folder = own_lists_.emplace(*std::move(scratch)).path();
+    // apt downloads as a user of its own.
+    chmod(folder.c_str(), 0755);
+    Status ready = MakeFolders(folder + "/lists/partial");
+    ready.Update(
+        WriteFileAtomically(folder + "/no-hooks.conf",
+                            "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
+                            "#clear APT::Update::Post-Invoke-Success;\n"));
+    if (!ready.ok()) return;
+    CallApt(WithReadOnlyOptions({"apt-get", "update", "--quiet", "--config-file",
+                                 folder + "/no-hooks.conf",
+                                 "-oDir::State::Lists=" + folder + "/lists"}))
+        .IgnoreError();
+  }
+
+  // Arguments that let apt look packages up without changing the node.
+  Strings QueryArguments(Strings arguments) const {
+    if (!HasLists()) {
+      if (!own_lists_) FetchOwnLists();
+      if (own_lists_) arguments.push_back("-oDir::State::Lists=" + own_lists_->path() + "/lists");
+    }
+    return WithReadOnlyOptions(std::move(arguments));
+  }
+
   std::string dpkg_;
+  std::string lists_;
+  mutable std::optional<ScratchFolder> own_lists_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "agent/host/file_system.h"
 #include "agent/inspect/bytecode.h"
+#include "agent/inspect/writable_folders.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 
@@ -24,7 +25,12 @@ nanoseconds TimeOf(const timespec& time) {
 // Digests the inodes below `folder`. What is in __pycache__ goes to `bytecode` instead.
 std::string Fingerprint(const std::string& folder, const Visitor& bytecode) {
   Sha256 digest;
+  const WritableFolders writable(folder);
   const Status walked = Walk(folder, [&](const std::string& path, const struct stat& info) {
+    if (writable.Holds(path)) {
+      digest.AddField(path);
+      return false;
+    }
     if (IsLeftOut(path)) return StrContains(path, "__pycache__") && bytecode(path, info);
     // A folder's times change when bytecode is written.
     digest.AddField(path + std::to_string(S_ISDIR(info.st_mode) ? info.st_mode : Stamp(info)));
@@ -44,8 +50,11 @@ Status CompareWithList(const stored::Tree& tree, bool hash_all, TreeScan& scan) 
   }
   ASSIGN_OR_RETURN(TreeScan whole, ScanTree(*listed, hash_all));
   const std::set<std::string> installed = FilesOfAddedPackages(tree.folder(), whole.extras);
+  const WritableFolders writable(tree.folder());
+  std::erase_if(whole.damage, [&](const Damage& one) { return writable.Holds(one.path); });
   std::erase_if(whole.extras, [&](const std::string& path) {
-    return IsLeftOut(path) || (!IsInSitePackages(path) && !installed.contains(path));
+    return IsLeftOut(path) || writable.Holds(path) ||
+           (!IsInSitePackages(path) && !installed.contains(path));
   });
   scan.damage = std::move(whole.damage);
   scan.extras = std::move(whole.extras);
@@ -73,7 +82,7 @@ bool IsCreatedByVenv(const std::string& path) {
   static const Strings kPatterns = Split(
       "lib64 pyvenv.cfg CACHEDIR.TAG .gitignore bin/python* bin/pydoc* bin/*ctivate* "
       "bin/__pycache__ "
-      "bin/*thon share/python-wheels",
+      "bin/*thon share/python-wheels .python .gpuform-writable",
       " ");
   return Any(kPatterns, [&](auto& pattern) { return GlobMatches(pattern, path); });
 }

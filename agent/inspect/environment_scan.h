@@ -18,7 +18,8 @@ namespace gpuform::agent {
 Status RecordEnvironment(stored::Tree& tree);
 
 // Reports damaged files, and as extras only files added to packages: a user's other files in the
-// environment are not drift. With `hash_all` it hashes even files whose inode has not changed.
+// environment are not drift, and nor is anything in a writable folder. With `hash_all` it hashes
+// even files whose inode has not changed.
 StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all);
 // Reads the list of files, and returns it as a Tree with one part, ready for ScanTree. Returns
 // nothing if the list is missing or does not match the record's hash.
@@ -28,7 +29,7 @@ std::optional<stored::Tree> LoadFileList(const stored::Tree& tree);
 bool IsInSitePackages(const std::string& path);
 // Whether `path` is the list of files, bytecode, or the lock file of pip and uv.
 bool IsByProduct(const std::string& path);
-// Whether venv, virtualenv or uv creates `path`. No package's RECORD lists such files.
+// Whether venv, virtualenv, uv or gpuform creates `path`. No package's RECORD lists such files.
 bool IsCreatedByVenv(const std::string& path);
 // For each package whose RECORD is among `extras`, returns its scripts and data outside
 // site-packages.

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/inspect/python_requirement.h"
+#include "common/python_requirement.h"
 #include "common/status.h"
 #include "common/text.h"
 

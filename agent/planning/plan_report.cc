@@ -34,11 +34,13 @@ v1::Report RenderStack(const NodePlan& plan) {
 
 v1::Report RenderPlan(const NodePlan& plan) {
   v1::Report report = RenderStack(plan);
-  Fill(report.mutable_changes(), plan.summary.changes);
   v1::Plan& shown = *report.mutable_plan();
-  shown.set_token(plan.summary.token);
   Fill(shown.mutable_needs_contents(), plan.needs.contents);
   Fill(shown.mutable_needs_release(), plan.needs.releases);
+  Fill(shown.mutable_needs_interpreter(), plan.needs.interpreters);
+  if (plan.needs.HasQuestions()) return report;
+  Fill(report.mutable_changes(), plan.summary.changes);
+  shown.set_token(plan.summary.token);
   Fill(shown.mutable_needs_blobs(), plan.needs.blobs);
   shown.set_transfer_bytes(plan.needs.transfer_bytes);
   shown.set_disk_bytes(plan.needs.disk_bytes);

@@ -1,5 +1,6 @@
 #include "agent/planning/planner.h"
 
+#include "agent/planning/node_policy.h"
 #include "agent/planning/permission.h"
 #include "agent/planning/preflight.h"
 #include "agent/planning/request_intent.h"
@@ -11,13 +12,29 @@
 namespace gpuform::agent {
 namespace {
 
-// Calls one hook of each resource, and stops at the first that has a question for the controller.
+// Calls one hook of each resource.
 Status CallResources(Status (*Resource::*hook)(NodePlan&), NodePlan& plan) {
   for (const Resource& resource : Resources()) {
     if (resource.*hook != nullptr) RETURN_IF_ERROR((resource.*hook)(plan));
-    if (plan.needs.HasQuestions()) break;
   }
   return OkStatus();
+}
+
+// After a resource has failed, or asked the controller a question, only those that plan alone go
+// on.
+void PlanResources(NodePlan& plan) {
+  bool is_incomplete = false;
+  for (const Resource& resource : Resources()) {
+    if (resource.plan == nullptr || (is_incomplete && !resource.plans_alone)) continue;
+    const bool has_planned = plan.Require(resource.plan(plan)) && !plan.needs.HasQuestions();
+    is_incomplete |= !has_planned && !resource.plans_alone;
+  }
+}
+
+// Whether the node's policy leaves the choice of OS packages open.
+bool MayInstallAnyPackage(const Layout& layout) {
+  const auto policy = NodePolicy::Load(layout);
+  return policy.ok() && policy->CheckPackage("", "").ok();
 }
 
 void AddRollbackLine(const Records& records, NodePlan& plan) {
@@ -91,23 +108,34 @@ std::string PlanToken(const NodePlan& plan) {
 
 }  // namespace
 
-StatusOr<NodePlan> BuildPlan(const Layout& layout, const probe::Gpus& gpus, const Records& records,
-                             Intent intent) {
+NodePlan PlanWithRefusals(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                          Intent intent) {
+  intent.wants_useful_packages = intent.kind == Intent::Kind::kPlaybook && intent.new_generation &&
+                                 MayInstallAnyPackage(layout);
   NodePlan plan(std::make_shared<NodeSnapshot>(layout, gpus, records), std::move(intent),
                 records.trees);
   if (plan.intent().IsRollback()) AddRollbackLine(records, plan);
-  RETURN_IF_ERROR(CallResources(&Resource::plan, plan));
-  if (plan.needs.HasQuestions()) {
-    if (!plan.intent().IsRollback()) return plan;
-    return Refused("that generation's toolkits can no longer be completed from what the node has")
-        .Id(FindingId::kArtifactMissing)
-        .Fix("Apply its playbook again, with `source: apt` for a toolkit that was packaged.");
+  PlanResources(plan);
+  if (plan.needs.HasQuestions() && plan.intent().IsRollback()) {
+    plan.Require(
+        Refused("that generation's toolkits can no longer be completed from what the node has")
+            .Id(FindingId::kArtifactMissing)
+            .Fix("Apply its playbook again, with `source: apt` for a toolkit that was packaged."));
   }
-  RETURN_IF_ERROR(ComparePaths(plan));
-  RETURN_IF_ERROR(CallResources(&Resource::plan_effects, plan));
-  AddRecordLines(plan);
-  RETURN_IF_ERROR(CheckDisks(plan));
-  plan.summary.token = PlanToken(plan);
+  const auto is_whole = [&] { return plan.summary.refusals.empty() && !plan.needs.HasQuestions(); };
+  if (is_whole()) plan.Require(ComparePaths(plan));
+  if (is_whole()) plan.Require(CallResources(&Resource::plan_effects, plan));
+  if (is_whole()) AddRecordLines(plan);
+  // What an incomplete plan needs of the disks is a lower bound.
+  if (is_whole() || !plan.summary.refusals.empty()) plan.Require(CheckDisks(plan));
+  if (is_whole()) plan.summary.token = PlanToken(plan);
+  return plan;
+}
+
+StatusOr<NodePlan> BuildPlan(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                             Intent intent) {
+  NodePlan plan = PlanWithRefusals(layout, gpus, records, std::move(intent));
+  if (!plan.summary.refusals.empty()) return plan.summary.refusals.front();
   return plan;
 }
 

@@ -6,8 +6,13 @@
 
 namespace gpuform::agent {
 
-// The plan for `intent`. An error is a refusal. A plan that has questions for the controller stops
-// at those, and has no token. It must still pass EnforcePolicy before it is applied.
+// The plan for `intent`, with all its refusals. A plan that has refusals, or questions for the
+// controller, has no token.
+NodePlan PlanWithRefusals(const Layout& layout, const probe::Gpus& gpus, const Records& records,
+                          Intent intent);
+
+// The same, but its first refusal is an error. It must still pass EnforcePolicy before it is
+// applied.
 StatusOr<NodePlan> BuildPlan(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                              Intent intent);
 

@@ -61,6 +61,8 @@ struct Intent {
   // Units to restart even if nothing of theirs changes.
   Strings must_restart;
   RestartLimit may_restart = RestartLimit::kAllAffected;
+  // Whether OS packages may be installed that would only be of use, and are not sure to be needed.
+  bool wants_useful_packages = false;
   // Hash every file, even those whose inodes are unchanged.
   bool hash_all = false;
 };

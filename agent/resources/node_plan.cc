@@ -52,6 +52,11 @@ void NodePlan::AddChange(std::string_view resource, const std::string& line, con
   for (const std::string& path : paths) change.add_paths(Printable(path));
 }
 
+bool NodePlan::Require(const Status& outcome) {
+  if (!outcome.ok() && !Contains(summary.refusals, outcome)) summary.refusals.push_back(outcome);
+  return outcome.ok();
+}
+
 void NodePlan::AddFinding(v1::Finding::Severity severity, FindingId id, const std::string& subject,
                           const std::string& what, const std::string& fix) {
   summary.findings.push_back(MakeFinding(severity, id, subject, what, "", fix));

@@ -73,12 +73,16 @@ struct TreeInventory {
 // What the node needs from the controller, and on its disk.
 struct PlanNeeds {
   // Planning cannot go on until the controller has answered.
-  bool HasQuestions() const { return !contents.empty() || !releases.empty(); }
+  bool HasQuestions() const {
+    return !contents.empty() || !releases.empty() || !interpreters.empty();
+  }
 
   // The archives, by SHA-256, whose lists of files the node lacks.
   Strings contents;
   // Existing toolkits that must be completed from archives of their own release.
   std::vector<v1::FoundRelease> releases;
+  // The environments, by name, that need a standalone Python.
+  Strings interpreters;
   // The archives that must be sent before the change.
   Strings blobs;
   uint64_t transfer_bytes = 0;
@@ -95,7 +99,9 @@ struct PlanSummary {
   // hand.
   Strings losses;
   std::vector<v1::Finding> findings;
-  // A digest of the whole plan. Empty while the plan has questions.
+  // All that stands in the way of the change. With any, the rest of the plan may be incomplete.
+  std::vector<Status> refusals;
+  // A digest of the whole plan. Empty while the plan has questions or refusals.
   std::string token;
 };
 
@@ -124,6 +130,9 @@ class NodePlan {
 
   // Adds a line to the plan, with its text made printable.
   void AddChange(std::string_view resource, const std::string& line, const Strings& paths = {});
+  // Refuses the change unless `outcome` is OK, and says whether it is. Planning goes on either way,
+  // so that the user hears of all that is wrong at once.
+  bool Require(const Status& outcome);
   // Adds a finding that does not stop the change, such as a warning.
   void AddFinding(v1::Finding::Severity severity, FindingId id, const std::string& subject,
                   const std::string& what, const std::string& fix);

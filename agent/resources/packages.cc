@@ -63,10 +63,7 @@ Status RequireManager(const NodePlan& plan) {
 Error NotInRepositories(const NodePlan& plan, const Strings& names) {
   return Refused("the node's repositories have no {}", Join(names))
       .Id(FindingId::kPackagesMissing)
-      .Fix(
-          "Check the name, that the node has a repository with it (for CUDA, NVIDIA's), and that "
-          "its lists are fresh ({}).",
-          plan.snapshot().package_manager->name() == "apt" ? "apt-get update" : "dnf makecache");
+      .Fix("{}", HowToFindPackages(plan));
 }
 
 std::string ListWithVersions(const std::map<std::string, std::string>& packages) {
@@ -154,9 +151,29 @@ Status ObservePackages(NodePlan& plan) {
   return OkStatus();
 }
 
-// Plans the installs: the stack's own packages, and those that its toolkits have asked for.
+void AddInstallLine(NodePlan& plan, const SimulatedOrder& step,
+                    const std::map<std::string, std::string>& installed) {
+  Strings what;
+  if (!step.effects.installs.empty())
+    what.push_back("install " + ListWithVersions(step.effects.installs));
+  for (const auto& [name, version] : step.effects.replaces) {
+    const std::string was = installed.contains(name) ? installed.at(name) : version;
+    what.push_back(was == version ? "reinstall " + name
+                                  : Format("replace {} {} by {}", name, was, version));
+  }
+  for (const auto& [name, user] : plan.state.packages.for_compiling) {
+    if (step.order.packages.contains(name)) what.push_back(Format("{} is for {}", name, user));
+  }
+  plan.AddChange(kPackagesResource,
+                 Format("first, with {}, and not undone by a failure or a rollback: {}",
+                        plan.snapshot().package_manager->name(), Join(what, "; ")));
+}
+
+// Plans the installs: the stack's own packages, and those that its toolkits and compilers need.
 Status PlanPackages(NodePlan& plan) {
-  if (plan.stack().packages().empty() && plan.state.packages.for_toolkits.empty())
+  const PackagesState& wanted = plan.state.packages;
+  if (plan.stack().packages().empty() && wanted.for_toolkits.empty() &&
+      wanted.for_compiling.empty())
     return OkStatus();
   RETURN_IF_ERROR(ObservePackages(plan));
   ASSIGN_OR_RETURN(const auto* installed, plan.snapshot().InstalledPackages());
@@ -175,21 +192,12 @@ Status PlanPackages(NodePlan& plan) {
   for (const auto& [name, version] : plan.state.packages.for_toolkits) {
     (installed->contains(name) ? reinstall : install).packages[name] = version;
   }
+  for (const std::string& name : KeysOf(wanted.for_compiling)) install.packages.emplace(name, "");
   for (const PackageOrder& order : {install, reinstall}) {
     if (order.packages.empty()) continue;
     ASSIGN_OR_RETURN(const SimulatedOrder step, SimulateAndCheck(plan, order));
     plan.state.packages.installs.push_back(step);
-    Strings what;
-    if (!step.effects.installs.empty())
-      what.push_back("install " + ListWithVersions(step.effects.installs));
-    for (const auto& [name, version] : step.effects.replaces) {
-      const std::string was = installed->contains(name) ? installed->at(name) : version;
-      what.push_back(was == version ? "reinstall " + name
-                                    : Format("replace {} {} by {}", name, was, version));
-    }
-    plan.AddChange(kPackagesResource,
-                   Format("first, with {}, and not undone by a failure or a rollback: {}",
-                          plan.snapshot().package_manager->name(), Join(what, "; ")));
+    AddInstallLine(plan, step, *installed);
   }
   return OkStatus();
 }
@@ -203,6 +211,13 @@ void CheckPackages(const NodePlan& plan, Checklist& list) {
 }
 
 }  // namespace
+
+std::string HowToFindPackages(const NodePlan& plan) {
+  return Format(
+      "Check the name, that the node has a repository with it (for CUDA, NVIDIA's), and that its "
+      "lists are fresh ({}).",
+      plan.snapshot().UsesRpm() ? "dnf makecache" : "apt-get update");
+}
 
 StatusOr<Strings> InstalledToolkitPackages(NodePlan& plan, const std::string& version) {
   ASSIGN_OR_RETURN(const auto* installed, plan.snapshot().InstalledPackages());
@@ -270,6 +285,7 @@ Status PlanRemoval(NodePlan& plan, const std::string& version, const Strings& pa
 Resource PackagesResource() {
   return {.observe = ObservePackages,
           .plan = PlanPackages,
+          .plans_alone = true,
           .step = PackageStepKind(),
           .check = InAnyPhase<CheckPackages>,
           .phases = {VerifyPhase::kLive}};

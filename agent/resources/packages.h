@@ -18,4 +18,7 @@ Status CompleteFromPackages(NodePlan& plan, ToolkitState& toolkit, const Strings
 // Plans to remove the packages of a retired toolkit, after the change has committed.
 Status PlanRemoval(NodePlan& plan, const std::string& version, const Strings& packages);
 
+// The fix for a package that the node's package manager cannot find. The node must have one.
+std::string HowToFindPackages(const NodePlan& plan);
+
 }  // namespace gpuform::agent

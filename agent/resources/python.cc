@@ -1,11 +1,14 @@
 #include "agent/resources/python.h"
 
+#include <set>
+
 #include "agent/host/entry.h"
 #include "agent/host/mounts.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/trees.h"
 #include "common/folder.h"
+#include "common/python_blobs.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
@@ -14,12 +17,63 @@ namespace {
 // The environment's key in stored::Node::trees.
 std::string TreeKeyOf(const v1::Python& spec) { return "python " + spec.name(); }
 
+// Ends the recipe of a tree that has the stack's `pip`.
+constexpr std::string_view kWithPip = "+pip";
+
+// The recipe of a tree that has no pip added. Trees of the same recipe are interchangeable.
+std::string RecipeOnNode(const EnvironmentState& environment, const v1::Python& spec) {
+  std::string recipe = RecipeOf(spec);
+  if (spec.writable().empty()) return recipe;
+  for (const std::string& folder : spec.writable()) recipe += "\n" + folder;
+  for (const uint32_t uid : environment.writers) recipe += Format("\n{}", uid);
+  return Sha256Of(recipe);
+}
+
+std::string RecipeWithPip(const std::string& recipe, const v1::Python& spec) {
+  return Format("{}{}", Sha256Of(recipe + spec.pip().sha256()), kWithPip);
+}
+
+// An environment that was built by hand with pip keeps it, in each tree that follows.
+bool KeepsPip(NodePlan& plan, const v1::Python& spec, const std::string& recipe) {
+  if (!spec.has_pip()) return false;
+  if (plan.intent().IsRollback()) {
+    return Any(plan.trees.all,
+               [&](auto& tree) { return tree.recipe() == RecipeWithPip(recipe, spec); });
+  }
+  const stored::Tree* live = LiveTree(plan, TreeKeyOf(spec));
+  if (live != nullptr && live->recipe().ends_with(kWithPip)) return true;
+  const bool may_add = !plan.intent().Restores() && !plan.intent().OnlyObserves();
+  return may_add && !plan.snapshot().IsAsWritten(spec.path()) && Exists(spec.path() + "/bin/pip");
+}
+
+// Adds the state of an environment that gpuform builds, with what depends on this node.
+EnvironmentState& AddBuiltEnvironment(NodePlan& plan, const v1::Python& spec) {
+  EnvironmentState& environment =
+      plan.state.environments.emplace_back(EnvironmentState{.spec = spec});
+  std::set<uint32_t> writers;
+  for (const ServiceState& service : plan.state.services) {
+    if (service.stays && service.spec.python() == spec.name())
+      writers.insert(service.subject.user().uid());
+  }
+  writers.erase(0);
+  environment.writers.assign(writers.begin(), writers.end());
+  std::string recipe = RecipeOnNode(environment, spec);
+  if (KeepsPip(plan, spec, recipe)) {
+    *environment.spec.add_wheels() = spec.pip();
+    recipe = RecipeWithPip(recipe, spec);
+  }
+  environment.spec.clear_pip();
+  environment.tree.set_recipe(recipe);
+  return environment;
+}
+
 // The wheels that are new or have another version than in the live stack, each in words.
 Strings DescribeWheelChanges(const NodePlan& plan, const v1::Python& spec) {
   const auto& live = plan.snapshot().live_stack.python();
   std::map<std::string, std::string> old_versions;
   if (const auto old = std::ranges::find(live, spec.name(), &v1::Python::name); old != live.end()) {
     for (const v1::Wheel& wheel : old->wheels()) old_versions[wheel.name()] = wheel.version();
+    if (old->has_pip()) old_versions["pip"] = old->pip().version();
   }
   Strings changes;
   for (const v1::Wheel& wheel : spec.wheels()) {
@@ -40,10 +94,12 @@ std::string EnvironmentSummary(const NodePlan& plan, const EnvironmentState& env
   const Strings changes = DescribeWheelChanges(plan, spec);
   std::string verb = plan.intent().IsRollback() ? "return to" : "switch to";
   if (environment.to_build) verb = environment.repairs.empty() ? "build" : "rebuild";
-  return Format("{} the environment '{}' at {}: Python {}, {}{}{}", verb, spec.name(), spec.path(),
-                spec.version(), Count(spec.wheels_size(), "wheel"),
-                changes.empty() ? "" : Format(" ({})", JoinSome(changes, 5)),
-                environment.repairs.empty() ? "" : "; " + environment.repairs);
+  return Format(
+      "{} the environment '{}' at {}: Python {}, {}{}{}", verb, spec.name(), spec.path(),
+      spec.has_standalone() ? spec.standalone().version() + " (standalone)" : spec.version(),
+      Count(spec.wheels_size(), "wheel"),
+      changes.empty() ? "" : Format(" ({})", JoinSome(changes, 5)),
+      environment.repairs.empty() ? "" : "; " + environment.repairs);
 }
 
 // Refuses a path that cannot safely be replaced by the environment's link.
@@ -72,32 +128,34 @@ Status CheckEnvironmentPath(const NodePlan& plan, const v1::Python& spec) {
   return OkStatus();
 }
 
-Status PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment) {
+void PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment) {
   const v1::Python& spec = environment.spec;
-  // The packages that are yet to be installed may bring the interpreter.
-  if (plan.state.packages.installs.empty()) RETURN_IF_ERROR(FindInterpreter(plan, spec).status());
+  if (!plan.intent().Restores()) CheckPlatform(plan, spec);
+  if (!spec.has_standalone() && !Contains(plan.needs.interpreters, spec.name())) {
+    const Status found = FindInterpreter(plan, spec).status();
+    // The packages that are yet to be installed may bring the interpreter.
+    const bool may_come = !plan.state.packages.installs.empty() && !plan.stack().packages().empty();
+    if (!absl::IsNotFound(found) || !may_come) plan.Require(found);
+  }
   for (const std::string& checkout : spec.editable()) {
     if (IsFolder(checkout)) continue;
-    return Refused("the editable checkout {} is not on this node", checkout)
-        .Id(FindingId::kPythonPath)
-        .Fix("Put it there, or take it out of `editable`.");
+    plan.Require(Refused("the editable checkout {} is not on this node", checkout)
+                     .Id(FindingId::kPythonPath)
+                     .Fix("Put it there, or take it out of `editable`."));
   }
   environment.to_build = true;
   environment.tree.set_folder(ReserveTreeFolder(plan, "python-" + spec.name()));
   plan.trees.new_folders.push_back(BuildFolderOf(environment.tree.folder()));
-  std::vector<v1::Wheel> wheels(spec.wheels().begin(), spec.wheels().end());
-  wheels.push_back(spec.installer());
-  for (const v1::Wheel& wheel : wheels) {
+  for (const PythonBlob& blob : BlobsOf(spec)) {
     // A tenth more, for bytecode and partly filled blocks.
-    plan.needs.disk_bytes += wheel.unpacked_size() + wheel.unpacked_size() / 10;
-    NeedBlob(plan, wheel.sha256(), wheel.size());
+    plan.needs.disk_bytes += blob.unpacked_size + blob.unpacked_size / 10;
+    NeedBlob(plan, blob.sha256, blob.size);
   }
-  return OkStatus();
 }
 
 // Picks an intact tree of the environment's recipe, the live one first, or plans a new one.
 Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment) {
-  const std::string recipe = RecipeOf(environment.spec);
+  const std::string recipe = environment.tree.recipe();
   std::vector<const stored::Tree*> candidates;
   const stored::Tree* live = LiveTree(plan, TreeKeyOf(environment.spec));
   if (live != nullptr) candidates.push_back(live);
@@ -115,8 +173,8 @@ Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment) {
     }
     if (tree == live) environment.repairs = drift;
   }
-  environment.tree.set_recipe(recipe);
-  return PlanEnvironmentBuild(plan, environment);
+  PlanEnvironmentBuild(plan, environment);
+  return OkStatus();
 }
 
 // Asks for the link from the environment's path to its tree.
@@ -151,12 +209,11 @@ Status ListLossesOfRollback(NodePlan& plan) {
 
 Status ObserveEnvironments(NodePlan& plan) {
   for (const v1::Python& spec : plan.stack().python()) {
-    EnvironmentState& environment =
-        plan.state.environments.emplace_back(EnvironmentState{.spec = spec});
     if (spec.as_found()) {
-      CompareWithPins(environment);
+      CompareWithPins(plan.state.environments.emplace_back(EnvironmentState{.spec = spec}));
       continue;
     }
+    EnvironmentState& environment = AddBuiltEnvironment(plan, spec);
     const stored::Tree* live = LiveTree(plan, TreeKeyOf(spec));
     if (live == nullptr)
       return Corrupt("the node has no record of the environment '{}'", spec.name())
@@ -168,23 +225,29 @@ Status ObserveEnvironments(NodePlan& plan) {
   return OkStatus();
 }
 
-Status PlanEnvironments(NodePlan& plan) {
+Status PlanEnvironment(NodePlan& plan, const v1::Python& spec) {
   const bool is_rollback = plan.intent().IsRollback();
-  for (const v1::Python& spec : plan.stack().python()) {
+  if (spec.as_found()) {
     EnvironmentState& environment =
         plan.state.environments.emplace_back(EnvironmentState{.spec = spec});
-    if (spec.as_found()) {
-      CompareWithPins(environment);
-      if (!is_rollback) RETURN_IF_ERROR(RequireAsFound(plan, environment));
-      continue;
-    }
-    RETURN_IF_ERROR(CheckEnvironmentPath(plan, spec));
-    RETURN_IF_ERROR(PlanEnvironmentTree(plan, environment));
-    if (!is_rollback && ReadLink(spec.path()) != environment.tree.folder())
-      RETURN_IF_ERROR(ListLosses(plan, spec));
-    AddEnvironmentLink(plan, environment);
+    CompareWithPins(environment);
+    return is_rollback ? OkStatus() : RequireAsFound(plan, environment);
   }
-  return is_rollback ? ListLossesOfRollback(plan) : OkStatus();
+  plan.Require(CheckEnvironmentPath(plan, spec));
+  if (WantsStandalonePython(plan, spec)) plan.needs.interpreters.push_back(spec.name());
+  EnvironmentState& environment = AddBuiltEnvironment(plan, spec);
+  RETURN_IF_ERROR(PlanEnvironmentTree(plan, environment));
+  // Listing the losses reads the whole of the old environment, which only a whole plan is worth.
+  const bool is_whole = plan.summary.refusals.empty() && !plan.needs.HasQuestions();
+  if (is_whole && !is_rollback && ReadLink(spec.path()) != environment.tree.folder())
+    RETURN_IF_ERROR(ListLosses(plan, environment.spec));
+  AddEnvironmentLink(plan, environment);
+  return OkStatus();
+}
+
+Status PlanEnvironments(NodePlan& plan) {
+  for (const v1::Python& spec : plan.stack().python()) plan.Require(PlanEnvironment(plan, spec));
+  return plan.intent().IsRollback() ? ListLossesOfRollback(plan) : OkStatus();
 }
 
 Status BuildEnvironments(NodePlan& plan, const ProgressCallback& progress) {
@@ -204,12 +267,17 @@ std::string RecipeOf(v1::Python spec) {
   spec.clear_imports();
   spec.clear_installer();
   spec.clear_cuda();
+  spec.clear_glibc();
+  // What these two add depends on the node.
+  spec.clear_pip();
+  spec.clear_writable();
   return Sha256Of(spec.SerializeAsString());
 }
 
 Resource EnvironmentsResource() {
   return {.observe = ObserveEnvironments,
           .plan = PlanEnvironments,
+          .plans_alone = true,
           // An environment takes minutes to build, which a broken toolkit would waste.
           .build_late = BuildEnvironments,
           .check = CheckEnvironments,

@@ -7,17 +7,28 @@
 
 namespace gpuform::agent {
 
-// A digest of all that decides an environment's files. Trees of the same recipe are
-// interchangeable.
+// A digest of all in a stack that decides an environment's packages and its interpreter.
 std::string RecipeOf(v1::Python spec);
 
-// The interpreter that the environment is made from. If it is missing, the error names its package.
-// Refuses one that a user other than root can change.
+// The node's own interpreter for the environment: `interpreter`, or else pythonX.Y on the system's
+// PATH. Empty if that has none.
+std::string HostInterpreterOf(const v1::Python& spec);
+// The same, for a build. Refuses one that is missing, that a user other than root can change, or
+// that the change itself would take away.
 StatusOr<std::string> FindInterpreter(const NodePlan& plan, const v1::Python& spec);
+// Whether the node must ask the controller for a standalone Python.
+bool WantsStandalonePython(const NodePlan& plan, const v1::Python& spec);
+
+// Refuses wheels for a newer glibc than the node's, and warns of those for a later CUDA.
+void CheckPlatform(NodePlan& plan, const v1::Python& spec);
 
 // Fills `environment.tree.folder()`, and records its files. The wheels must be among the blobs.
 Status BuildEnvironment(const NodePlan& plan, EnvironmentState& environment,
                         const ProgressCallback& progress);
+
+// The wheels that have installed different bytes at one path of `site`, in the order in which to
+// install them: by name, but with those for the environment's own CUDA last, so that theirs stay.
+std::vector<const v1::Wheel*> WheelsThatClash(const v1::Python& spec, const std::string& site);
 
 // Fills in how the packages of an environment that is as found differ from the stack's.
 void CompareWithPins(EnvironmentState& environment);

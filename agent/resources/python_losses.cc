@@ -13,6 +13,7 @@ bool IsInstalledByAny(const std::vector<const v1::Python*>& specs,
                       const InstalledPackage& package) {
   return Any(specs, [&](const v1::Python* spec) {
     if (!package.checkout().empty()) return Contains(spec->editable(), package.checkout());
+    if (package.name() == "pip" && spec->pip().version() == package.version()) return true;
     return Any(spec->wheels(), [&](const v1::Wheel& wheel) {
       return wheel.name() == package.name() && wheel.version() == package.version();
     });
@@ -45,6 +46,7 @@ Status ListLosses(NodePlan& plan, const v1::Python& spec) {
   }
   const std::vector<const v1::Python*> specs = SpecsAtPath(plan, spec);
   Strings replaced;
+  Strings unneeded;
   for (const InstalledPackage& package : found->packages()) {
     if (IsInstalledByAny(specs, package)) continue;
     const std::string label = package.name() + " " + package.version();
@@ -52,13 +54,24 @@ Status ListLosses(NodePlan& plan, const v1::Python& spec) {
       add_loss(Format("{}, an editable install of {}", label, package.checkout()));
     } else if (Any(spec.wheels(), [&](auto& wheel) { return wheel.name() == package.name(); })) {
       replaced.push_back(label);
-    } else if (!Contains(Strings{"pip", "setuptools", "wheel"}, package.name())) {
+    } else if (package.name() == "pip") {
+      plan.AddFinding(
+          v1::Finding::WARNING, FindingId::kPythonLosses, spec.path(),
+          Format("{} has pip, and the new environment will not: the lock has none", spec.path()),
+          "If anything there runs pip, add it to `packages`.");
+    } else if (package.asked() && package.name() != "setuptools" && package.name() != "wheel") {
       add_loss(label + ", which the playbook does not have");
+    } else if (!package.asked()) {
+      unneeded.push_back(package.name());
     }
   }
   for (const std::string& edit : found->edits()) add_loss(edit);
   // The files that users add to one of gpuform's own trees are carried to the next.
   if (!plan.snapshot().IsAsWritten(spec.path())) std::ranges::for_each(found->strays(), add_loss);
+  if (!unneeded.empty()) {
+    plan.AddChange(kPythonResource, Format("in {}, leave out what only other packages needed: {}",
+                                           spec.path(), JoinSome(unneeded, 5)));
+  }
   if (!replaced.empty())
     plan.AddChange(kPythonResource, Format("in {}, other versions take the place of {}",
                                            spec.path(), Join(replaced)));

@@ -79,10 +79,11 @@ Status RequireHardware(NodePlan& plan) {
   // A rollback or a repair brings nothing that the node has not run before.
   if (plan.intent().IsRollback() || plan.stack().from_repair()) return OkStatus();
   if (const DriverFault fault = FindDriverFault(plan); !fault.what.empty()) {
-    return Refused("{}", fault.what)
-        .Id(FindingId::kDriverOld)
-        .Fix("{}", DriverUpgradeSteps(ReadFile(plan.layout().etc + "/os-release").value_or(""),
-                                      fault.branch));
+    plan.Require(
+        Refused("{}", fault.what)
+            .Id(FindingId::kDriverOld)
+            .Fix("{}", DriverUpgradeSteps(ReadFile(plan.layout().etc + "/os-release").value_or(""),
+                                          fault.branch)));
   }
   Checklist list;
   CheckGpus(plan, list);
@@ -124,6 +125,7 @@ std::vector<uint32_t> TargetCapabilities(const NodePlan& plan) {
 
 Resource RequirementsResource() {
   return {.plan = RequireHardware,
+          .plans_alone = true,
           .check = InAnyPhase<CheckRequirements>,
           .phases = {VerifyPhase::kLive}};
 }

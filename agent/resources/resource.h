@@ -19,6 +19,9 @@ struct Resource {
   // Reads the node, and adds the desired paths, trees or steps that the stack calls for. An error
   // refuses the change.
   Status (*plan)(NodePlan&) = nullptr;
+  // `plan` does not rely on those above it in the table having finished, nor do those below rely on
+  // it. So it is called even after a refusal or a question, and its own refusal stops no other.
+  bool plans_alone = false;
   // Plans what follows from NodePlan::path_steps, which are known by now.
   Status (*plan_effects)(NodePlan&) = nullptr;
 

@@ -15,7 +15,10 @@ namespace gpuform::agent {
 
 // One Python environment of the stack.
 struct EnvironmentState {
+  // The stack's entry. Its `pip` is among the wheels if this node keeps it, and is otherwise unset.
   v1::Python spec;
+  // The users other than root who may write in `spec.writable`, sorted.
+  std::vector<uint32_t> writers;
   // The tree that its path will lead to. Empty for an environment that is as found.
   stored::Tree tree;
   // How `tree` compares with its record. Empty while the tree is still to be built.
@@ -47,6 +50,8 @@ struct SimulatedOrder {
 struct PackagesState {
   // The packages that toolkits need, each with a version or "".
   std::map<std::string, std::string> for_toolkits;
+  // The packages that compiling needs, each with what needs it.
+  std::map<std::string, std::string> for_compiling;
   // Packages are installed before the transaction and removed after it, since it cannot undo them.
   std::vector<SimulatedOrder> installs;
   std::vector<SimulatedOrder> removals;

@@ -10,6 +10,7 @@ namespace gpuform::agent {
   ROW(LivePaths)        /* links and files at live paths, for all the others */ \
   ROW(Requirements)     /* the GPUs and the driver that the stack needs */ \
   ROW(ToolkitContents)  /* what each toolkit holds and lacks */ \
+  ROW(Compilers)        /* g++ and Python.h, for what compiles on the node */ \
   ROW(Packages)         /* apt and dnf */ \
   ROW(Headers)          /* needed headers, and bridges */ \
   ROW(Retirements)      /* toolkits with `state: absent` */ \

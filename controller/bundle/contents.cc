@@ -1,6 +1,7 @@
 // Decides what goes into a bundle.
 #include <sys/stat.h>
 
+#include "common/python_blobs.h"
 #include "common/sha256.h"
 #include "controller/bundle/bundle.h"
 #include "controller/sources/python_request.h"
@@ -21,12 +22,10 @@ void AddArchives(const v1::Stack& stack, Artifacts& artifacts) {
 // with another update of a toolkit.
 Status AddStack(const StackSpec& spec, const std::string& platform, ArtifactProvider& provider,
                 Artifacts& artifacts) {
-  ASSIGN_OR_RETURN(v1::Stack stack, provider.StackFor(spec, platform));
+  ASSIGN_OR_RETURN(v1::Stack stack, provider.FullStackFor(spec, platform));
   AddArchives(stack, artifacts);
   for (const v1::Python& python : stack.python()) {
-    if (python.as_found()) continue;
-    artifacts[python.installer().sha256()] = python.installer().file_name();
-    for (const v1::Wheel& wheel : python.wheels()) artifacts[wheel.sha256()] = wheel.file_name();
+    for (const PythonBlob& blob : BlobsOf(python)) artifacts[blob.sha256] = blob.file_name;
   }
   for (const lock::Toolkit& lock_entry : provider.lock().toolkits()) {
     const bool offered = Any(lock_entry.platforms(), [&](const lock::Platform& one) {
@@ -52,12 +51,11 @@ Status AddLocalWheels(const PythonSpec& spec, const lock::File& lock, Sources& s
   ASSIGN_OR_RETURN(const lock::Python* lock_entry, FindLockEntry(lock, spec, sources.cache()));
   if (lock_entry == nullptr) return OkStatus();
   for (const lock::PythonPlatform& platform : lock_entry->platforms()) {
+    LockedWheels files(spec, *lock_entry, platform.name(), sources.Finder(spec.places),
+                       sources.cache());
     for (const lock::Wheel& wheel : platform.wheels()) {
       if (!wheel.local() || !artifacts.emplace(wheel.sha256(), wheel.file()).second) continue;
-      WheelFinder& finder = sources.Finder(spec.places);
-      RETURN_IF_ERROR(
-          FetchLocked(wheel, spec, ControllerInstaller(lock_entry), finder, sources.cache())
-              .status());
+      RETURN_IF_ERROR(files.Fetch(wheel).status());
     }
   }
   return OkStatus();
@@ -112,7 +110,11 @@ struct LocalInputs {
   std::string referring_text;
 };
 
-void AddLocalInputs(const PythonSpec& spec, LocalInputs& inputs) {
+void AddLocalInputs(const PythonSpec& spec, const lock::File& lock, LocalInputs& inputs) {
+  for (const lock::Python& entry : lock.python()) {
+    if (entry.request().name() != spec.name) continue;
+    for (const std::string& path : ProjectSources(entry, spec)) AddOnce(inputs.paths, path);
+  }
   for (const std::string& file : spec.requirement_files) {
     if (!Contains(inputs.paths, file)) inputs.referring_text += ReadFile(file).value_or("");
     AddOnce(inputs.paths, file);
@@ -153,11 +155,11 @@ Status AddFileOrFolder(const std::string& path, const std::string& name, Manifes
 
 // The files keep their places beside the playbook, so that relative paths still lead to them.
 Status AddFiles(const std::string& playbook, const std::string& lock_path,
-                const std::vector<StackSpec>& stacks, Manifest& manifest) {
+                const std::vector<StackSpec>& stacks, const lock::File& lock, Manifest& manifest) {
   LocalInputs inputs;
   ASSIGN_OR_RETURN(inputs.referring_text, ReadFile(playbook));
   for (const StackSpec& stack : stacks) {
-    for (const PythonSpec& spec : stack.python) AddLocalInputs(spec, inputs);
+    for (const PythonSpec& spec : stack.python) AddLocalInputs(spec, lock, inputs);
   }
   std::string playbook_folder = ResolveLocation(".", RealPath(Parent(playbook)).value_or("/"));
   if (playbook_folder != "/") playbook_folder += '/';
@@ -208,7 +210,7 @@ StatusOr<Manifest> GatherBundle(const std::string& playbook, const std::string& 
                                 const std::vector<StackSpec>& stacks, const Platforms& platforms,
                                 ArtifactProvider& provider, Sources& sources) {
   Manifest manifest = {.platforms = {platforms.begin(), platforms.end()}};
-  RETURN_IF_ERROR(AddFiles(playbook, lock_path, stacks, manifest));
+  RETURN_IF_ERROR(AddFiles(playbook, lock_path, stacks, provider.lock(), manifest));
   RETURN_IF_ERROR(AddArtifacts(stacks, provider, sources, manifest));
   for (const StackSpec& spec : stacks) NoteWhatHostsNeed(spec.stack, manifest.notes);
   return manifest;

@@ -22,6 +22,16 @@ add_library(controller_commands STATIC
 target_link_libraries(controller_commands PUBLIC controller_operations controller_match common_report
                       PRIVATE controller_adopt controller_drift_json)
 
+# `init` must work from the one file, so the program carries the playbooks that it can start from.
+foreach(name sglang-blackwell vllm-blackwell transformers-cpu)
+  file(READ ${PROJECT_SOURCE_DIR}/playbooks/${name}.yaml ${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/playbooks/${name}.yaml)
+endforeach()
+configure_file(starter_playbooks.h.in generated/controller/cli/starter_playbooks.h @ONLY)
+# Alone, so that editing a playbook compiles little.
+set_source_files_properties(setup_commands.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 # Apart, since CLI11 takes long to compile.
 add_library(controller_cli STATIC
   command_line.cc file_flags.cc fleet_flags.cc match_flags.cc serve_flags.cc setup_flags.cc)

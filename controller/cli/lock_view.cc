@@ -26,12 +26,26 @@ Json SummarizeWheels(const lock::PythonPlatform& platform, const Strings& notes,
   }
   text += Format("  {:14}{} ({}){}{}\n", platform.name(), Count(platform.wheels_size(), "wheel"),
                  HumanBytes(bytes), named.empty() ? "" : ", with ", JoinSome(named, 5));
-  for (const std::string& note : notes) text += Format("  {:14}{}\n", "", note);
-  return {{"wheels", wheels},
-          {"cuda", builds},
-          {"bytes", bytes},
-          {"installer", platform.installer().version()},
-          {"notes", notes}};
+  Strings lines = notes;
+  for (const lock::Wheel& wheel : platform.wheels()) {
+    if (!wheel.commit().empty())
+      lines.push_back(Format("{} is built from commit {}", wheel.name(), wheel.commit()));
+  }
+  if (platform.has_interpreter()) {
+    lines.push_back(Format("hosts that lack its Python get {} ({})",
+                           platform.interpreter().version(),
+                           HumanBytes(platform.interpreter().size())));
+  }
+  for (const std::string& broken : platform.broken()) lines.push_back("warning: " + broken);
+  for (const std::string& line : lines) text += Format("  {:14}{}\n", "", line);
+  return {
+      {"wheels", wheels},
+      {"cuda", builds},
+      {"bytes", bytes},
+      {"installer", platform.installer().version()},
+      {"interpreter", platform.has_interpreter() ? Json(platform.interpreter().version()) : Json()},
+      {"broken", Strings(platform.broken().begin(), platform.broken().end())},
+      {"notes", notes}};
 }
 
 // A resolver's explanation can run to pages.

@@ -54,10 +54,13 @@ StatusOr<int> RunLock(const Options& options, Console& console) {
   const Json toolkits = SummarizeToolkits(locked.lock, text);
   const std::string path = locked.loaded.playbook.LockPath();
   text += python_text;
+  for (const std::string& note : locked.notes) text += note + "\n";
   text += locked.written ? Format("wrote {}\n", path) : Format("{} is up to date\n", path);
-  console.Print(
-      Printable(text),
-      {{"lock", path}, {"changed", locked.written}, {"toolkits", toolkits}, {"python", python}});
+  console.Print(Printable(text), {{"lock", path},
+                                  {"changed", locked.written},
+                                  {"toolkits", toolkits},
+                                  {"python", python},
+                                  {"notes", locked.notes}});
   return 0;
 }
 

@@ -4,6 +4,7 @@
 #include "common/folder.h"
 #include "controller/cli/commands.h"
 #include "controller/operations/workspace.h"
+#include "controller/cli/starter_playbooks.h"
 
 namespace gpuform::controller {
 namespace {
@@ -32,7 +33,7 @@ stack:
 
 }  // namespace
 
-StatusOr<int> RunInit(const Options& /*options*/, Console& console) {
+StatusOr<int> RunInit(const Options& options, Console& console) {
   const Authority authority(StateFolder());
   std::string text;
   Strings created;
@@ -50,9 +51,16 @@ StatusOr<int> RunInit(const Options& /*options*/, Console& console) {
     RETURN_IF_ERROR(authority.Issue({Actor(), kOperatorRole}, authority.OwnFolder()).status());
   note(renew, "this controller's certificate", authority.OwnFolder());
 
-  for (const auto& [path, what, content] :
-       {std::tuple(kDefaultInventory, "the inventory", kStarterInventory),
-        std::tuple("playbook.yaml", "a playbook", kStarterPlaybook)}) {
+  std::string playbook_file = "playbook.yaml";
+  std::string_view playbook = kStarterPlaybook;
+  for (const auto& [server, serving] : kServingPlaybooks) {
+    if (server != options.playbook) continue;
+    playbook_file = options.playbook + ".yaml";
+    playbook = serving;
+  }
+  using Starter = std::tuple<std::string, const char*, std::string_view>;
+  for (const auto& [path, what, content] : {Starter(kDefaultInventory, "the inventory", kStarterInventory),
+                                            Starter(playbook_file, "a playbook", playbook)}) {
     const bool missing = !Exists(path);
     if (missing) RETURN_IF_ERROR(WriteFileAtomically(path, content));
     note(missing, what, path);

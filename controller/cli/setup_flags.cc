@@ -5,9 +5,12 @@
 namespace gpuform::controller {
 
 void CommandLine::DeclareSetup() {
-  AddYesFlag(AddCommand(app_, "init",
-                        "Start a new fleet: its authority, a starter inventory and a playbook",
-                        RunInit));
+  CLI::App& init = AddCommand(
+      app_, "init", "Start a new fleet: its authority, a starter inventory and a playbook", RunInit);
+  AddYesFlag(init);
+  init.add_option("--from", options_.playbook, "Write the playbook of a model server, as SERVER.yaml")
+      ->type_name("SERVER")
+      ->transform(CLI::IsMember({"sglang", "vllm", "transformers"}, CLI::ignore_case));
   CLI::App& cert = *app_.add_subcommand("cert", "Manage certificates")->require_subcommand(1);
   CLI::App& issue =
       AddCommand(cert, "issue", "Make a key and a certificate for each name", RunCertIssue);

@@ -116,7 +116,7 @@ class Fleet {
   // Gets the node's plan for `member.request` into `member.report`.
   Status AskForPlan(Member& member, Progress::Task& task) const;
   Status AskForPlanWhenIdle(Member& member, Progress::Task& task) const;
-  void ReplanForFoundReleases(const std::vector<StackSpec>& stacks);
+  void ReplanForWhatNodesHave(const std::vector<StackSpec>& stacks);
   void ReplanWithFileLists();
   Status ApplyPlan(Member& member, Progress::Task& task) const;
 

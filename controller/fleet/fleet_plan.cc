@@ -1,5 +1,6 @@
 // Getting a plan from each host. A node may answer that it needs more to plan with: the components
-// of a toolkit that it already has, or an archive's list of files. Then it is asked again.
+// of a toolkit that it already has, a Python, or an archive's list of files. Then it is asked
+// again.
 #include "common/protocol.h"
 #include "common/sha256.h"
 #include "controller/fleet/fleet.h"
@@ -133,21 +134,24 @@ void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& a
     }
   }
   ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, task); });
-  ReplanForFoundReleases(stacks);
+  ReplanForWhatNodesHave(stacks);
   ReplanWithFileLists();
 
   for (Member& member : members_) {
     if (!member.active()) continue;
     v1::Plan& plan = *member.report.mutable_plan();
+    Status available;
     for (const std::string& sha256 : plan.needs_blobs()) {
+      available.Update(artifacts.CheckCommit(sha256));
       plan.set_download_bytes(plan.download_bytes() + artifacts.DownloadBytes(sha256));
     }
+    if (!available.ok()) Drop(member, available);
   }
 }
 
 // Components that are added to an existing toolkit must be of its release, which only the node
-// knows.
-void Fleet::ReplanForFoundReleases(const std::vector<StackSpec>& stacks) {
+// knows. And only a node that lacks an environment's Python gets a standalone one.
+void Fleet::ReplanForWhatNodesHave(const std::vector<StackSpec>& stacks) {
   bool any_found = false;
   for (Member& member : members_) {
     Status completed;
@@ -156,11 +160,23 @@ void Fleet::ReplanForFoundReleases(const std::vector<StackSpec>& stacks) {
                                                        *member.request.mutable_stack()));
       any_found = true;
     }
+    for (const std::string& name : member.report.plan().needs_interpreter()) {
+      const Status pinned = artifacts_->UseStandalonePython(stacks[IndexOf(member)], name, true,
+                                                            *member.request.mutable_stack());
+      if (!pinned.ok()) {
+        completed.Update(Error(pinned)
+                             .In(Format("the node lacks the Python of '{}'", Printable(name)))
+                             .Id(FindingId::kPythonInterpreter));
+      }
+      any_found = true;
+    }
     if (!completed.ok()) Drop(member, completed);
   }
   if (!any_found) return;
   ForEach([&](Member& member, Progress::Task& task) {
-    return member.report.plan().needs_release().empty() ? OkStatus() : AskForPlan(member, task);
+    const v1::Plan& plan = member.report.plan();
+    const bool has_asked = !plan.needs_release().empty() || !plan.needs_interpreter().empty();
+    return has_asked ? AskForPlan(member, task) : OkStatus();
   });
 }
 

@@ -1,6 +1,8 @@
 #include "controller/operations/lock.h"
 
+#include "common/python_blobs.h"
 #include "controller/sources/lock_file.h"
+#include "controller/sources/python_request.h"
 #include "controller/sources/wheel_tags.h"
 
 namespace gpuform::controller {
@@ -12,14 +14,12 @@ Status FetchAll(const std::vector<StackSpec>& stacks, const std::string& platfor
   std::set<std::string> archives;
   std::set<std::string> wheels;
   for (const StackSpec& spec : stacks) {
-    ASSIGN_OR_RETURN(const v1::Stack stack, artifacts.StackFor(spec, platform));
+    ASSIGN_OR_RETURN(const v1::Stack stack, artifacts.FullStackFor(spec, platform));
     for (const v1::Toolkit& toolkit : stack.toolkits()) {
       for (const v1::Artifact& artifact : toolkit.artifacts()) archives.insert(artifact.sha256());
     }
     for (const v1::Python& python : stack.python()) {
-      if (python.as_found()) continue;
-      wheels.insert(python.installer().sha256());
-      for (const v1::Wheel& wheel : python.wheels()) wheels.insert(wheel.sha256());
+      for (const PythonBlob& blob : BlobsOf(python)) wheels.insert(blob.sha256);
     }
   }
   // Fetch and ReadContents keep their errors for PathOf and ContentsOf to give.
@@ -34,6 +34,28 @@ Status FetchAll(const std::vector<StackSpec>& stacks, const std::string& platfor
   return OkStatus();
 }
 
+// No host is at hand to say whether it has an environment's Python, so this pins a standalone one
+// where it can. Returns a sentence for each that it cannot.
+Strings PinInterpreters(const std::vector<StackSpec>& stacks, const Platforms& platforms,
+                        ArtifactProvider& artifacts) {
+  Strings notes;
+  for (const std::string& platform : platforms) {
+    for (const StackSpec& spec : stacks) {
+      v1::Stack stack = spec.stack;
+      stack.set_platform(platform);
+      if (!artifacts.StackFor(spec, platform).ok()) continue;
+      for (const v1::Python& python : spec.stack.python()) {
+        if (python.as_found() || !python.interpreter().empty()) continue;
+        const Status pinned = artifacts.UseStandalonePython(spec, python.name(), false, stack);
+        if (pinned.ok()) continue;
+        AddOnce(notes, Format("No Python {} is pinned for hosts that lack their own: {}",
+                              python.version(), MessageOf(pinned)));
+      }
+    }
+  }
+  return notes;
+}
+
 }  // namespace
 
 StatusOr<LockedPlaybook> LockPlaybook(const Options& options, const Cache& cache,
@@ -44,11 +66,19 @@ StatusOr<LockedPlaybook> LockPlaybook(const Options& options, const Cache& cache
   Sources sources(cache);
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(locked.loaded.playbook.LockPath()));
   ASSIGN_OR_RETURN(locked.lock, UpdatedLock(locked.loaded, old, options, locked.needed, sources));
-  RETURN_IF_ERROR(review(locked));
-  if (!options.fetch.empty()) {
-    ArtifactProvider artifacts(locked.lock, options.locked, sources, cache);
-    RETURN_IF_ERROR(FetchAll(locked.loaded.stacks, options.fetch, artifacts));
+  ArtifactProvider artifacts(locked.lock, options.locked, sources, cache);
+  // A lock that is up to date needs no network.
+  const bool is_stale =
+      locked.lock.SerializeAsString() != old.SerializeAsString() || options.upgrade;
+  if (!options.locked && (is_stale || !options.fetch.empty())) {
+    locked.notes =
+        PinInterpreters(locked.loaded.stacks,
+                        {options.fetch.empty() ? ControllerPlatform() : options.fetch}, artifacts);
+    locked.lock = artifacts.lock();
   }
+  RETURN_IF_ERROR(review(locked));
+  if (!options.fetch.empty())
+    RETURN_IF_ERROR(FetchAll(locked.loaded.stacks, options.fetch, artifacts));
   ASSIGN_OR_RETURN(locked.written, SaveLock(locked.loaded, old, locked.lock));
   return locked;
 }
@@ -91,11 +121,14 @@ StatusOr<WrittenBundle> BundlePlaybook(const Options& options, const Cache& cach
   const std::string lock_path = loaded.playbook.LockPath();
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(lock_path));
   ASSIGN_OR_RETURN(const lock::File lock, UpdatedLock(loaded, old, options, platforms, sources));
-  ASSIGN_OR_RETURN(const bool written, SaveLock(loaded, old, lock));
+  ArtifactProvider pinning(lock, options.locked, sources, cache);
+  const Strings notes = PinInterpreters(loaded.stacks, platforms, pinning);
+  ASSIGN_OR_RETURN(const bool written, SaveLock(loaded, old, pinning.lock()));
   if (written) progress.PrintLine("wrote " + lock_path);
-  ArtifactProvider artifacts(lock, true, sources, cache);
+  ArtifactProvider artifacts(pinning.lock(), true, sources, cache);
   ASSIGN_OR_RETURN(bundle.manifest, GatherBundle(options.playbook, lock_path, loaded.stacks,
                                                  platforms, artifacts, sources));
+  bundle.manifest.notes.insert(bundle.manifest.notes.end(), notes.begin(), notes.end());
   ASSIGN_OR_RETURN(bundle.fingerprint, WriteBundle(bundle.manifest, bundle.path, progress));
   return bundle;
 }

@@ -1,6 +1,7 @@
 // Reads the `python` section of a stack.
 #include <set>
 
+#include "absl/time/time.h"
 #include "common/folder.h"
 #include "common/url.h"
 #include "common/version.h"
@@ -98,7 +99,7 @@ void ReadImports(const Yaml& list, v1::Python& python) {
 // exact version.
 void ReadAsFoundPackages(const Fields& fields, v1::Python& python) {
   for (const char* key : {"interpreter", "glibc", "requirements", "no_deps", "find_links",
-                          "overrides", "indexes", "index"}) {
+                          "overrides", "indexes", "index", "extras", "exclude_newer", "writable"}) {
     if (fields[key].present())
       fields[key].AddError(Format("`{}` is for building, and this environment is as found.", key));
   }
@@ -123,15 +124,56 @@ void ReadAsFoundPackages(const Fields& fields, v1::Python& python) {
   }
 }
 
+// Reads a day or a time as RFC 3339 in UTC. A day counts to its end, in UTC, so that every
+// controller means the same by it.
+std::string ReadExcludeNewer(const Yaml& value) {
+  const std::string text(Trim(value.Text().value_or("")));
+  if (text.empty() || Lower(text) == "none") return "";
+  absl::Time time;
+  const std::string full = text.size() > 10 ? text : text + "T23:59:59Z";
+  if (GlobMatches("2[0-9][0-9][0-9]-*", text) &&
+      absl::ParseTime(absl::RFC3339_full, full, &time, nullptr))
+    return Timestamp(absl::ToTimeT(time));
+  value.AddError(
+      Format("expected a day such as 2026-12-01, or 2026-12-01T08:00:00Z, not '{}'.", text));
+  return "";
+}
+
+void ReadExtras(const Yaml& list, PythonSpec& spec) {
+  for (const Yaml& item : list.List()) {
+    const std::string extra = item.Text().value_or("");
+    if (!IsWord(extra, "._-")) item.AddError("expected the name of an extra.");
+    AddOnce(spec.extras, ProjectName(extra));
+  }
+  std::ranges::sort(spec.extras);
+  if (!spec.extras.empty() && spec.projects.empty()) {
+    list.AddError(
+        "`extras` is for a pyproject.toml, uv.lock or pylock.toml under `requirements`. A "
+        "package's own are written as in 'sglang[all]'.");
+  }
+}
+
+void ReadWritable(const Yaml& list, v1::Python& python) {
+  std::set<std::string> folders;
+  for (const Yaml& item : list.List()) {
+    const std::string text = item.Text().value_or("");
+    const std::string folder = Join(Split(text, "/"), "/");
+    if (text.starts_with('/') || !IsSafeRelativePath(folder) || Printable(folder) != folder)
+      item.AddError("expected a folder below site-packages, such as flashinfer_cubin/cubins.");
+    folders.insert(folder);
+  }
+  python.mutable_writable()->Assign(folders.begin(), folders.end());
+}
+
 void ReadPackagesToBuild(const Fields& fields, const std::string& folder,
                          const Variables* variables, PythonSpec& spec) {
   for (const Yaml& item : ListOfAtMost(fields["requirements"], limits::kRequirementFiles)) {
     const auto file = item.Text();
     if (!file) continue;
-    const size_t before = spec.packages.size();
+    const size_t before = spec.packages.size() + spec.projects.size();
     const Strings problems = ReadRequirementsFile(ResolveLocation(*file, folder), spec);
     for (const std::string& problem : problems) item.AddError(problem);
-    if (problems.empty() && spec.packages.size() == before) {
+    if (problems.empty() && spec.packages.size() + spec.projects.size() == before) {
       item.AddError(Format("{} names no package. Fill it in, or take it out of `requirements`.",
                            RedactUrl(*file)));
     }
@@ -140,6 +182,8 @@ void ReadPackagesToBuild(const Fields& fields, const std::string& folder,
   ReadRequirementList(fields["no_deps"], folder, spec.no_deps);
   ReadRequirementList(fields["overrides"], folder, spec.overrides);
   ReadPackageLocations(fields, folder, variables, spec.places);
+  ReadExtras(fields["extras"], spec);
+  spec.exclude_newer = ReadExcludeNewer(fields["exclude_newer"]);
 }
 
 // Reports a name or a path that clashes with an environment that is in `stack` already.
@@ -181,9 +225,10 @@ void ReadEditable(const Yaml& list, v1::Python& python) {
 }
 
 void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) {
-  const Fields fields = entry.Keys({"name", "path", "version", "interpreter", "cuda", "glibc",
-                                    "packages", "requirements", "no_deps", "editable", "find_links",
-                                    "overrides", "indexes", "index", "imports", "as_found"});
+  const Fields fields =
+      entry.Keys({"name", "path", "version", "interpreter", "cuda", "glibc", "packages",
+                  "requirements", "no_deps", "editable", "find_links", "overrides", "indexes",
+                  "index", "imports", "as_found", "extras", "exclude_newer", "writable"});
   v1::Python python;
   PythonSpec spec = {.where = entry.Where()};
   python.set_path(ReadNodePath(fields.Required("path")));
@@ -223,6 +268,8 @@ void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) 
     ReadAsFoundPackages(fields, python);
   } else {
     ReadPackagesToBuild(fields, folder, entry.variables(), spec);
+    ReadWritable(fields["writable"], python);
+    if (spec.glibc != kOldestGlibc) python.set_glibc(spec.glibc);
     const Strings sources = {"packages", "requirements", "no_deps", "editable"};
     if (!Any(sources, [&](const std::string& key) { return !fields[key].List().empty(); })) {
       entry.AddError(

@@ -27,16 +27,42 @@ std::string TakeExtras(std::string& text) {
   return extras;
 }
 
+// Parses git+URL[@revision][#egg=NAME&subdirectory=FOLDER].
+Status ParseRepository(const std::string& text, PythonRequirement& requirement) {
+  const std::string scheme = text.substr(0, text.find("://"));
+  if (!Contains(Strings{"git+https", "git+http", "git+ssh", "git+git", "git+file"}, scheme)) {
+    return Invalid(
+        "'{}' is not a git repository. Name a checkout's folder, or the URL of an archive.",
+        RedactUrl(text));
+  }
+  const size_t fragment = std::min(text.find('#'), text.size());
+  std::string& url = requirement.location = text.substr(0, fragment);
+  const size_t at_sign = url.rfind('@');
+  if (at_sign != std::string::npos && at_sign > url.find('/', scheme.size() + 3)) {
+    requirement.revision = PercentDecode(url.substr(at_sign + 1));
+    url.erase(at_sign);
+    if (!IsWord(requirement.revision, "._-+/") || requirement.revision.starts_with('-'))
+      return Invalid("'{}' does not end in a branch, a tag or a commit.", RedactUrl(text));
+  }
+  for (const std::string& option : Split(text.substr(fragment), "#&")) {
+    std::string value = PercentDecode(option.substr(option.find('=') + 1));
+    if (option.starts_with("subdirectory=")) {
+      requirement.subdirectory = Join(Split(value, "/"), "/");
+      if (!IsSafeRelativePath(requirement.subdirectory))
+        return Invalid("'{}' is not a folder in a repository.", Printable(value));
+    } else if (option.starts_with("egg=") && requirement.name.empty()) {
+      requirement.extras += TakeExtras(value);
+    }
+  }
+  return OkStatus();
+}
+
 // Sets the location of a requirement that is a URL or a path, and its name if it is a wheel.
 Status ParseLocation(const std::string& text, const std::string& folder,
                      PythonRequirement& requirement) {
   const std::string shown = RedactUrl(text);
-  if (GlobMatches("*+*://*", text.substr(0, text.find('/') + 2))) {
-    return Invalid(
-        "'{}' is a repository, which cannot be pinned by hash. Name a checkout's folder, or the "
-        "URL of an archive of one commit.",
-        shown);
-  }
+  if (GlobMatches("*+*://*", text.substr(0, text.find('/') + 2)))
+    return ParseRepository(text, requirement);
   std::string location = text;
   if (StrContains(text, "://")) {
     location = text.substr(0, text.find('#'));
@@ -136,7 +162,7 @@ class RequirementsReader {
     if (is_option("-r", "--requirement")) return Read(place, list, depth + 1);
     if (is_option("-c", "--constraint")) return Read(place, spec_.constraints, depth + 1);
     if (is_option("-e", "--editable")) {
-      return Invalid("a checkout on the node belongs under the playbook's `editable`.");
+      return ReadEditableLine(value, folder, list);
     }
     if (is_option("-i", "--index-url")) {
       spec_.places.index = place;
@@ -152,14 +178,42 @@ class RequirementsReader {
     return OkStatus();
   }
 
+  // `uv export` writes "-e ." for the project itself. Hosts get a wheel that is built from it.
+  static Status ReadEditableLine(const std::string& value, const std::string& folder,
+                                 std::vector<PythonRequirement>& list) {
+    const auto one = ParseRequirement(StrContains(value, "/") ? value : "./" + value, folder);
+    if (!one.ok()) {
+      return Invalid("{} A checkout on the node belongs under the playbook's `editable`.",
+                     MessageOf(one.status()));
+    }
+    list.push_back(*one);
+    return OkStatus();
+  }
+
   PythonSpec& spec_;
   size_t files_ = 0;
   size_t bytes_ = 0;
 };
 
+Status AddProjectFile(const std::string& path, PythonSpec& spec) {
+  RETURN_IF_ERROR(ReadTextFile(path).status());
+  AddOnce(spec.projects, path);
+  AddOnce(spec.requirement_files, path);
+  if (BaseName(path) != "uv.lock") return OkStatus();
+  const std::string project = Parent(path) + "/pyproject.toml";
+  if (!Exists(project)) return Invalid("uv reads {} only with its pyproject.toml beside it", path);
+  AddOnce(spec.requirement_files, project);
+  return OkStatus();
+}
+
 }  // namespace
 
 std::string PythonRequirement::FileName() const {
+  if (is_git()) {
+    return Format("{}@{}{}{}", BaseName(UrlWithoutSecrets(location)),
+                  revision.empty() ? "HEAD" : revision, subdirectory.empty() ? "" : ":",
+                  subdirectory);
+  }
   if (is_local()) return BaseName(location);
   return PercentDecode(BaseName(location.substr(0, location.find('?'))));
 }
@@ -219,8 +273,12 @@ StatusOr<PythonRequirement> ParseRequirement(std::string_view line, const std::s
 }
 
 Strings ReadRequirementsFile(const std::string& path, PythonSpec& spec) {
+  const std::string name = BaseName(path);
+  if (Contains(Strings{"poetry.lock", "pdm.lock", "Pipfile.lock"}, name))
+    return {Format("gpuform cannot read {}. Export it as pylock.toml or requirements.txt.", name)};
   RequirementsReader file(spec);
-  const Status read = file.Read(path, spec.packages, 0);
+  const bool is_project = (name == "uv.lock" || name.ends_with(".toml")) && path.starts_with('/');
+  const Status read = is_project ? AddProjectFile(path, spec) : file.Read(path, spec.packages, 0);
   return read.ok() ? file.problems : Strings{MessageOf(read) + "."};
 }
 

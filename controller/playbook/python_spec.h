@@ -10,10 +10,12 @@
 
 namespace gpuform::controller {
 
-// A requirement as pip takes it: a name with versions, or the URL or path of a wheel or a source.
+// A requirement as pip takes it: a name with versions, the URL or path of a wheel or a source, or a
+// git repository.
 struct PythonRequirement {
   bool is_local() const { return location.starts_with('/'); }
-  // The last part of the location.
+  bool is_git() const { return location.starts_with("git+"); }
+  // The last part of the location. For a repository, its revision and subdirectory follow.
   std::string FileName() const;
   // The requirement as a PEP 508 line, with `place` in place of its location.
   std::string Line(const std::string& place) const;
@@ -28,6 +30,9 @@ struct PythonRequirement {
   std::string location;
   // SHA-256 hashes. If there are any, the file must have one of them.
   Strings hashes;
+  // For a repository: the branch, tag or commit, and the package's folder. Either may be empty.
+  std::string revision;
+  std::string subdirectory;
 };
 
 // Parses one requirement. A relative path starts at `folder`. No error shows a URL's credentials.
@@ -62,6 +67,11 @@ struct PythonSpec {
   std::vector<PythonRequirement> overrides;
   std::vector<PythonRequirement> constraints;
   PackageLocations places;
+  // The absolute path of each pylock.toml, uv.lock and pyproject.toml, and the extras to take.
+  Strings projects;
+  Strings extras;
+  // RFC 3339, in UTC. Empty for no limit.
+  std::string exclude_newer;
   // The absolute paths of the requirements files that it was read from.
   Strings requirement_files;
   // "file:line:column", for errors that only the resolver can find.
@@ -69,6 +79,7 @@ struct PythonSpec {
 };
 
 // Adds what a pip requirements file says to `spec`. Returns its problems, each with file and line.
+// A project's file is only noted, since it takes uv or a platform to read it.
 Strings ReadRequirementsFile(const std::string& path, PythonSpec& spec);
 
 }  // namespace gpuform::controller

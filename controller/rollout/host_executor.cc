@@ -3,6 +3,7 @@
 
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/python_blobs.h"
 #include "common/sha256.h"
 
 namespace gpuform::controller {
@@ -19,11 +20,9 @@ std::string NameOfBlob(const v1::Stack& stack, const std::string& sha256) {
     }
   }
   for (const v1::Python& python : stack.python()) {
-    for (const v1::Wheel& wheel : python.wheels()) {
-      if (wheel.sha256() == sha256) return wheel.name() + " " + wheel.version();
+    for (const PythonBlob& blob : BlobsOf(python)) {
+      if (blob.sha256 == sha256) return blob.label;
     }
-    const v1::Wheel& installer = python.installer();
-    if (installer.sha256() == sha256) return installer.name() + " " + installer.version();
   }
   return sha256;
 }

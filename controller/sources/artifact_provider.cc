@@ -1,6 +1,7 @@
 #include "controller/sources/artifact_provider.h"
 
 #include "common/folder.h"
+#include "common/gpu_packages.h"
 #include "common/parallel.h"
 #include "controller/sources/python_check.h"
 #include "controller/sources/python_request.h"
@@ -10,7 +11,30 @@ namespace {
 
 constexpr size_t kDownloadsAtOnce = 4;
 
+// Adds the folders in which the environment's packages are known to write.
+void AddDefaultWritable(v1::Python& python) {
+  std::set<std::string> folders(python.writable().begin(), python.writable().end());
+  for (const v1::Wheel& wheel : python.wheels()) {
+    if (const std::string folder = FolderWrittenBy(wheel.name()); !folder.empty())
+      folders.insert(folder);
+  }
+  python.mutable_writable()->Assign(folders.begin(), folders.end());
+}
+
 }  // namespace
+
+template <typename Pin>
+ArtifactProvider::Item& ArtifactProvider::AddPythonItem(const std::string& name, const Pin& pin,
+                                                        std::shared_ptr<LockedWheels> files) {
+  if (items_.contains(pin.sha256())) return items_[pin.sha256()];
+  Item& item = items_[pin.sha256()];
+  item.artifact.set_component(name);
+  item.artifact.set_version(pin.version());
+  item.artifact.set_file_name(pin.file());
+  item.size = pin.size();
+  item.fetch = [pin, files = std::move(files)] { return files->Fetch(pin); };
+  return item;
+}
 
 Status ArtifactProvider::FillToolkit(const ToolkitSpec& wanted, const lock::Toolkit& entry,
                                      const std::string& platform, v1::Toolkit& toolkit) {
@@ -64,9 +88,8 @@ Status ArtifactProvider::FillEnvironment(const StackSpec& spec, const PythonSpec
             "run `gpuform lock --upgrade`.");
   }
   RETURN_IF_ERROR(CheckCuda(wanted, *locked, spec.accept).status());
-  WheelFinder& finder = sources_.Finder(wanted.places);
-  const auto shared = std::make_shared<const std::pair<PythonSpec, lock::Wheel>>(
-      wanted, ControllerInstaller(entry));
+  const auto files = std::make_shared<LockedWheels>(wanted, *entry, platform,
+                                                    sources_.Finder(wanted.places), cache_);
   const auto fill = [&](const lock::Wheel& pin, v1::Wheel& wheel) {
     wheel.set_name(pin.name());
     wheel.set_version(pin.version());
@@ -75,20 +98,67 @@ Status ArtifactProvider::FillEnvironment(const StackSpec& spec, const PythonSpec
     wheel.set_size(pin.size());
     wheel.set_unpacked_size(pin.unpacked_size());
     wheel.set_cuda(pin.cuda());
-    // A toolkit's entry for the same wheel serves both.
-    if (items_.contains(pin.sha256())) return;
-    Item& item = items_[pin.sha256()];
-    item.artifact.set_component(pin.name());
-    item.artifact.set_version(pin.version());
-    item.artifact.set_file_name(pin.file());
-    item.size = pin.size();
-    item.fetch = [this, pin, shared, &finder] {
-      return FetchLocked(pin, shared->first, shared->second, finder, cache_);
-    };
+    AddPythonItem(pin.name(), pin, files).from_git = !pin.commit().empty();
   };
   for (const lock::Wheel& pin : locked->wheels()) fill(pin, *python.add_wheels());
   fill(locked->installer(), *python.mutable_installer());
+  if (locked->has_pip()) fill(locked->pip(), *python.mutable_pip());
+  AddDefaultWritable(python);
   return OkStatus();
+}
+
+Status ArtifactProvider::UseStandalonePython(const StackSpec& spec, const std::string& name,
+                                             bool needed, v1::Stack& stack) {
+  const auto python = std::ranges::find(*stack.mutable_python(), name, &v1::Python::name);
+  if (python == stack.mutable_python()->end() || python->as_found())
+    return Failed("the node asked for the Python of an environment that is not in its stack");
+  const PythonSpec& wanted = *std::ranges::find(spec.python, name, &PythonSpec::name);
+  ASSIGN_OR_RETURN(const lock::Python* entry, FindLockEntry(lock_, wanted, cache_));
+  // `lock_` is this object's own, and the lookups give only constant pointers into it.
+  auto* locked = const_cast<lock::PythonPlatform*>(FindPlatform(entry, stack.platform()));
+  if (locked == nullptr) return Refused("the packages of '{}' changed while it was planned", name);
+  const auto files = std::make_shared<LockedWheels>(wanted, *entry, stack.platform(),
+                                                    sources_.Finder(wanted.places), cache_);
+  if (!locked->has_interpreter()) {
+    if (frozen_) {
+      return Refused("the lock pins no Python {}, and --locked forbids adding one", wanted.version)
+          .Fix("Run `gpuform lock --fetch {}`.", stack.platform());
+    }
+    // Many hosts may ask, and a download that has failed once would fail as slowly for each.
+    Status& failure = interpreter_failures_[locked];
+    RETURN_IF_ERROR(failure);
+    const auto pin = files->PinInterpreter(needed);
+    RETURN_IF_ERROR(failure = pin.status());
+    *locked->mutable_interpreter() = *pin;
+  }
+  const lock::Interpreter& pin = locked->interpreter();
+  v1::StandalonePython& standalone = *python->mutable_standalone();
+  standalone.set_version(pin.version());
+  standalone.set_file_name(pin.file());
+  standalone.set_sha256(pin.sha256());
+  standalone.set_size(pin.size());
+  standalone.set_unpacked_size(pin.unpacked_size());
+  AddPythonItem("Python", pin, files);
+  return OkStatus();
+}
+
+StatusOr<v1::Stack> ArtifactProvider::FullStackFor(const StackSpec& spec,
+                                                   const std::string& platform) {
+  ASSIGN_OR_RETURN(v1::Stack stack, StackFor(spec, platform));
+  for (const PythonSpec& wanted : EnvironmentsToLock(spec)) {
+    ASSIGN_OR_RETURN(const lock::Python* entry, FindLockEntry(lock_, wanted, cache_));
+    const lock::PythonPlatform* locked = FindPlatform(entry, platform);
+    if (locked != nullptr && locked->has_interpreter())
+      RETURN_IF_ERROR(UseStandalonePython(spec, wanted.name, true, stack));
+  }
+  return stack;
+}
+
+Status ArtifactProvider::CheckCommit(const std::string& sha256) {
+  const auto item = items_.find(sha256);
+  if (item == items_.end() || !item->second.from_git || Exists(cache_.Path(sha256)))
+    return OkStatus();
+  return FetchOnce(item->second);
 }
 
 StatusOr<v1::Stack> ArtifactProvider::StackFor(const StackSpec& spec, const std::string& platform) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "controller/sources/locked_wheels.h"
 #include "controller/sources/locker.h"
 #include "controller/sources/python_locker.h"
 
@@ -13,7 +14,7 @@ namespace gpuform::controller {
 class ArtifactProvider {
  public:
   // `lock` must have entries for every stack that is passed in later. Unless it is `frozen`,
-  // UseInstalledRelease may add entries to it.
+  // UseInstalledRelease and UseStandalonePython may add to it.
   ArtifactProvider(lock::File lock, bool frozen, Sources& sources, const Cache& cache)
       : lock_(std::move(lock)), frozen_(frozen), sources_(sources), cache_(cache) {}
 
@@ -24,6 +25,16 @@ class ArtifactProvider {
   // Switches a toolkit of `stack` to the archives of the update that its host has already.
   Status UseInstalledRelease(const StackSpec& spec, const v1::FoundRelease& found,
                              v1::Stack& stack);
+
+  // Gives the environment `name` of `stack` a standalone Python, which it pins if the lock has
+  // none. Unless it is `needed`, a download that fails is not tried again.
+  Status UseStandalonePython(const StackSpec& spec, const std::string& name, bool needed,
+                             v1::Stack& stack);
+  // As StackFor, with the standalone Python of each environment for which the lock has one.
+  StatusOr<v1::Stack> FullStackFor(const StackSpec& spec, const std::string& platform);
+  // Builds the wheel if it comes from a repository and is not in the cache, since the commit may be
+  // gone by now. Does nothing for another artifact.
+  Status CheckCommit(const std::string& sha256);
 
   // These take hashes from the stacks that StackFor returned, and work in parallel. The first lists
   // each archive's files, downloading it if need be; the second only downloads. A failure is kept
@@ -51,11 +62,15 @@ class ArtifactProvider {
     std::optional<Status> fetched;
     uint64_t downloaded = 0;
     StatusOr<v1::Contents> contents = absl::UnknownError("its contents were not read");
+    bool from_git = false;
   };
   Status FillToolkit(const ToolkitSpec& wanted, const lock::Toolkit& entry,
                      const std::string& platform, v1::Toolkit& toolkit);
   Status FillEnvironment(const StackSpec& spec, const PythonSpec& wanted,
                          const std::string& platform, v1::Python& python);
+  // Registers a wheel or a Python, unless a toolkit's entry for the same file serves both.
+  template <typename Pin>
+  Item& AddPythonItem(const std::string& name, const Pin& pin, std::shared_ptr<LockedWheels> files);
   Status FetchOnce(Item& item) const;
   void ForEach(const std::set<std::string>& hashes, const std::function<void(Item&)>& work);
   StatusOr<const Item*> Find(const std::string& sha256) const;
@@ -65,6 +80,7 @@ class ArtifactProvider {
   Sources& sources_;
   const Cache& cache_;
   std::map<std::string, Item> items_;
+  std::map<const lock::PythonPlatform*, Status> interpreter_failures_;
 };
 
 }  // namespace gpuform::controller

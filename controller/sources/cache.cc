@@ -28,12 +28,20 @@ std::string ShortName(const std::string& name) {
   return parts[0] + " " + (name.ends_with(".whl") ? parts[1] : parts[parts.size() - 2]);
 }
 
+// Whether gpuform wrote the file. A playbook often lies in the project that it installs, whose hash
+// must not change with the lock that holds it.
+bool IsLockOrBundle(const std::string& path) {
+  return path.ends_with(".bundle") ||
+         (path.ends_with(".lock") && StrContains(ReadFile(path).value_or(""), "\"lock_version\""));
+}
+
 Status AddSourceFiles(const std::string& folder, const std::string& below, Strings& files) {
   ASSIGN_OR_RETURN(const Strings names, ListFolder(folder + "/" + below));
   for (const std::string& name : names) {
     const std::string path = Format("{}/{}{}", folder, below, name);
     if (name == ".git" || name == "__pycache__" || name.ends_with(".egg-info") ||
-        (below.empty() && (name == "build" || name == "dist")) || Exists(path + "/pyvenv.cfg")) {
+        (below.empty() && (name == "build" || name == "dist")) || Exists(path + "/pyvenv.cfg") ||
+        Exists(path + "/CACHEDIR.TAG") || IsLockOrBundle(path)) {
       continue;
     }
     if (ReadLink(path) || !IsFolder(path)) {

@@ -4,6 +4,8 @@
 
 #include "common/parallel.h"
 #include "common/protocol.h"
+#include "common/python_version.h"
+#include "controller/sources/broken_requirements.h"
 #include "controller/sources/python_check.h"
 #include "controller/sources/python_request.h"
 #include "controller/sources/python_resolver.h"
@@ -190,6 +192,29 @@ class EnvironmentLocker {
     return OkStatus();
   }
 
+  // Pins pip, for hosts whose environment has had it. Those that get none are told so in their
+  // plan.
+  void PinPip(const lock::PythonPlatform& old, lock::PythonPlatform& platform) {
+    if (FindWheel(platform, "pip") != nullptr) return;
+    const bool is_same_python = old_ != nullptr && old_->request().version() == spec_.version;
+    for (const auto* earlier : {is_same_python ? &old : nullptr, LockedPlatform()}) {
+      if (earlier == nullptr || !earlier->has_pip()) continue;
+      *platform.mutable_pip() = earlier->pip();
+      return;
+    }
+    const WheelTarget target = {platform.name(), spec_.version, spec_.glibc};
+    const auto files = finder_.Find("pip", [&](const Wheel& one) {
+      return IsCompatible(one, target) && !PythonVersion::Of(one.version).is_prerelease() &&
+             PythonVersion::Of(spec_.version + ".99").Meets(one.requires_python).value_or(true);
+    });
+    const std::vector<Wheel> newest = NewestFirst(files.value_or(std::vector<Wheel>()), target);
+    if (newest.empty()) return;
+    ResolvedPackage pip = {.file = newest.front()};
+    pip.pin.set_name("pip");
+    pip.pin.set_version(pip.file.version);
+    if (InspectWheel(pip, old, 0, true).ok()) *platform.mutable_pip() = pip.pin;
+  }
+
   StatusOr<lock::PythonPlatform> LockPlatform(const std::string& name, bool required) {
     const lock::PythonPlatform* previous = FindPlatform(old_, name);
     const lock::PythonPlatform& old =
@@ -222,6 +247,13 @@ class EnvironmentLocker {
     });
     for (const Status& result : results) RETURN_IF_ERROR(result);
     for (const ResolvedPackage& package : packages) *platform.add_wheels() = package.pin;
+    PinPip(old, platform);
+    if (old.interpreter().version().starts_with(spec_.version + "."))
+      *platform.mutable_interpreter() = old.interpreter();
+    ASSIGN_OR_RETURN(const Strings broken,
+                     FindBrokenRequirements(packages, spec_, {name, spec_.version, spec_.glibc},
+                                            DownloadPolicyForLocking(required), cache_));
+    platform.mutable_broken()->Assign(broken.begin(), broken.end());
 
     const bool same_torch = old_ != nullptr &&
                             TorchLines(old_->request()) == TorchLines(entry_.request()) &&

@@ -5,6 +5,7 @@
 #include "common/folder.h"
 #include "common/sha256.h"
 #include "common/version.h"
+#include "controller/sources/git_checkout.h"
 
 namespace gpuform::controller {
 namespace {
@@ -13,7 +14,13 @@ bool IsWellFormed(const lock::Wheel& wheel) {
   return IsSha256(wheel.sha256()) && IsWord(wheel.name(), "-") &&
          IsWord(wheel.version(), "._+-!") && IsWord(wheel.file(), "._+-!") &&
          wheel.file().ends_with(".whl") &&
-         (wheel.source().empty() || IsSha256(wheel.source_sha256()));
+         (wheel.source().empty() || IsSha256(wheel.source_sha256())) &&
+         (wheel.commit().empty() || IsCommit(wheel.commit()));
+}
+
+bool IsWellFormed(const lock::Interpreter& python) {
+  return IsSha256(python.sha256()) && IsWord(python.version(), ".") &&
+         IsWord(python.file(), "._+-");
 }
 
 // Each of these returns the first thing that is wrong with a part of a lock, or "". Names and
@@ -42,6 +49,9 @@ std::string EnvironmentDefect(const lock::Python& python) {
     for (const lock::Wheel& wheel : platform.wheels()) {
       if (!IsWellFormed(wheel)) return Format("the entry of '{}' is malformed", wheel.name());
     }
+    if ((platform.has_pip() && !IsWellFormed(platform.pip())) ||
+        (platform.has_interpreter() && !IsWellFormed(platform.interpreter())))
+      return Format("the pip or the interpreter of '{}' is malformed", python.request().name());
     const bool is_locked = platform.unavailable().empty() && !platform.deferred();
     if (is_locked && !IsWellFormed(platform.installer())) {
       return Format("the installer of '{}' is malformed", python.request().name());

@@ -107,8 +107,8 @@ StatusOr<Strings> CheckCuda(const PythonSpec& spec, const lock::PythonPlatform& 
                  Join(causes, "; "))
       .Id(FindingId::kPythonCuda)
       .Fix(
-          "Give {} a build for CUDA {}: name its index under `indexes`, and its version under "
-          "`overrides`. If it is never loaded, waive python.cuda for it under `accept`.",
+          "Give {} a build for CUDA {}: name its index under `indexes`. "
+          "If it is never loaded, waive python.cuda for it under `accept`.",
           ordered.begin()->second->name(), expected);
 }
 

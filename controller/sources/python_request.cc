@@ -4,31 +4,32 @@
 
 #include "common/sha256.h"
 #include "common/url.h"
-#include "controller/sources/source_build.h"
 #include "controller/sources/wheel_tags.h"
 
 namespace gpuform::controller {
 namespace {
 
-// Finds a locked file by its name: among the requirements that are URLs or paths, else in the
-// indexes.
-StatusOr<Wheel> LocateFile(const std::string& project, const std::string& file,
-                           const PythonSpec& spec, WheelFinder& finder) {
-  for (const auto* list : {&spec.overrides, &spec.no_deps, &spec.packages, &spec.constraints}) {
-    for (const PythonRequirement& one : *list) {
-      if (!one.location.empty() && one.FileName() == file) return WheelFinder::Direct(one);
-    }
+// Where the source of a project's own wheel is. Empty if it is gone, or the wheel is not such a
+// one.
+Strings SourcesInProjects(const lock::Wheel& wheel, const PythonSpec& spec) {
+  Strings paths;
+  if (!wheel.source().starts_with("./")) return paths;
+  for (const std::string& project : spec.projects) {
+    const std::string folder = RealPath(Parent(project)).value_or(Parent(project));
+    if (const std::string path = ResolveLocation(wheel.source(), folder); Exists(path))
+      paths.push_back(path);
   }
-  ASSIGN_OR_RETURN(const std::vector<Wheel> files,
-                   finder.Find(project, [&](const Wheel& wheel) { return wheel.file == file; }));
-  if (!files.empty()) return files.front();
-  return Refused("no index and no `find_links` of '{}' has {}", spec.name, file)
-      .Id(FindingId::kArtifactDownload)
-      .Fix("Use an index that has it, or run `gpuform lock --upgrade`.");
+  return paths;
 }
 
 // Whether the file that a local wheel came from, or was built from, still has its locked hash.
-bool IsUnchanged(const lock::Wheel& wheel, const PackageLocations& places, const Cache& cache) {
+bool IsUnchanged(const lock::Wheel& wheel, const PythonSpec& spec, const Cache& cache) {
+  if (wheel.source().starts_with("./")) {
+    return Any(SourcesInProjects(wheel, spec), [&](const std::string& path) {
+      return cache.HashOfLocal(path).value_or("") == wheel.source_sha256();
+    });
+  }
+  const PackageLocations& places = spec.places;
   const bool built = !wheel.source().empty();
   const std::string& file = built ? wheel.source() : wheel.file();
   Strings folders = places.find_links;
@@ -55,6 +56,7 @@ StatusOr<lock::PythonRequest> PythonRequestOf(const PythonSpec& spec, const Cach
   request.set_version(spec.version);
   request.set_cuda(spec.cuda);
   request.set_glibc(spec.glibc);
+  request.set_exclude_newer(spec.exclude_newer);
   std::set<std::string> places;
   for (const auto& [project, index] : spec.places.index_by_project)
     places.insert(project + " " + UrlWithoutSecrets(index));
@@ -76,6 +78,11 @@ StatusOr<lock::PythonRequest> PythonRequestOf(const PythonSpec& spec, const Cach
     }
     field->Assign(lines.begin(), lines.end());
   }
+  for (const std::string& project : spec.projects) {
+    ASSIGN_OR_RETURN(const std::string sha256, cache.HashOfLocal(project));
+    request.add_packages(
+        Printable(Format("{}[{}] sha256:{}", BaseName(project), Join(spec.extras, ","), sha256)));
+  }
   if (!places.empty()) request.set_places(Sha256Of(Join(places, "\n")).substr(0, 16));
   return request;
 }
@@ -96,30 +103,20 @@ lock::Wheel ControllerInstaller(const lock::Python* entry) {
 bool LocalWheelsUnchanged(const lock::Python& entry, const PythonSpec& spec, const Cache& cache) {
   for (const lock::PythonPlatform& platform : entry.platforms()) {
     for (const lock::Wheel& wheel : platform.wheels()) {
-      if (wheel.local() && !IsUnchanged(wheel, spec.places, cache)) return false;
+      if (wheel.local() && !IsUnchanged(wheel, spec, cache)) return false;
     }
   }
   return true;
 }
 
-StatusOr<uint64_t> FetchLocked(const lock::Wheel& pin, const PythonSpec& spec,
-                               const lock::Wheel& uv, WheelFinder& finder, const Cache& cache) {
-  return cache.Fetch(pin.sha256(), pin.file(), [&]() -> StatusOr<Address> {
-    const bool built = !pin.source().empty();
-    ASSIGN_OR_RETURN(Wheel file,
-                     LocateFile(pin.name(), built ? pin.source() : pin.file(), spec, finder));
-    if (!built) return file.address;
-    file.sha256 = pin.source_sha256();
-    ASSIGN_OR_RETURN(const auto builder, Uv::Prepare(uv, finder, cache));
-    ASSIGN_OR_RETURN(const Wheel wheel, BuildWheel(file, spec.version, *builder, cache));
-    if (wheel.sha256 == pin.sha256()) return wheel.address;
-    return Refused("{} was built from {} for the lock, and a new build gives other bytes",
-                   pin.file(), pin.source())
-        .Id(FindingId::kArtifactHash)
-        .Fix(
-            "Apply from the controller that locked it, or run `gpuform lock --upgrade`. To share "
-            "one build, put its wheel under `find_links`.");
-  });
+Strings ProjectSources(const lock::Python& entry, const PythonSpec& spec) {
+  Strings paths;
+  for (const lock::PythonPlatform& platform : entry.platforms()) {
+    for (const lock::Wheel& wheel : platform.wheels()) {
+      for (const std::string& path : SourcesInProjects(wheel, spec)) AddOnce(paths, path);
+    }
+  }
+  return paths;
 }
 
 }  // namespace gpuform::controller

@@ -1,5 +1,4 @@
-// Connects an environment in a playbook with its entry in the lock. The lock holds no addresses, so
-// a locked wheel is looked up again by its file name.
+// Connects an environment in a playbook with its entry in the lock.
 #pragma once
 
 #include "controller/sources/cache.h"
@@ -20,9 +19,8 @@ lock::Wheel ControllerInstaller(const lock::Python* entry);
 // Whether the wheels that came from the controller's folders still have their locked hashes.
 bool LocalWheelsUnchanged(const lock::Python& entry, const PythonSpec& spec, const Cache& cache);
 
-// Gets a locked wheel into the cache, and returns how many bytes that downloaded. One that the
-// controller built is built again with `uv`, and must come out the same.
-StatusOr<uint64_t> FetchLocked(const lock::Wheel& pin, const PythonSpec& spec,
-                               const lock::Wheel& uv, WheelFinder& finder, const Cache& cache);
+// The absolute paths of the folders and files on the controller that the environment's projects
+// install, as far as they are there.
+Strings ProjectSources(const lock::Python& entry, const PythonSpec& spec);
 
 }  // namespace gpuform::controller

@@ -2,9 +2,14 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "common/parallel.h"
+#include "common/python_requirement.h"
 #include "common/python_version.h"
+#include "common/url.h"
 #include "common/version.h"
+#include "controller/sources/python_project.h"
 #include "controller/sources/source_build.h"
 
 namespace gpuform::controller {
@@ -23,6 +28,16 @@ std::string PinnedHash(const lock::PythonPlatform& old, const std::string& file)
   return "";
 }
 
+// The commit that `old` has for a repository, or "". A branch keeps its commit until an upgrade.
+std::string PinnedCommit(const lock::PythonPlatform& old, const PythonRequirement& repository) {
+  const auto pin = std::ranges::find(old.wheels(), repository.FileName(), &lock::Wheel::source);
+  return pin == old.wheels().end() ? "" : pin->commit();
+}
+
+bool NamesPackage(const std::vector<PythonRequirement>& requirements, const std::string& name) {
+  return !name.empty() && Any(requirements, [&](auto& one) { return one.name == name; });
+}
+
 }  // namespace
 
 WheelArchive::Policy DownloadPolicyForLocking(bool needed) {
@@ -35,13 +50,45 @@ Status PythonResolver::BuildFromSource(ResolvedPackage& package) {
   ASSIGN_OR_RETURN(package.file, BuildWheel(source, spec_.version, uv_, cache_));
   package.pin.set_source(source.file);
   package.pin.set_source_sha256(source.sha256);
+  return RequireFittingBuild(package);
+}
+
+Status PythonResolver::RequireFittingBuild(const ResolvedPackage& package) const {
   if (IsCompatible(package.file, target_)) return OkStatus();
   return Invalid(
              "{} is a source package, and the controller builds {} from it, which is not for "
              "Python {} on {}",
-             source.file, package.file.file, spec_.version, target_.machine())
+             package.pin.source(), package.file.file, spec_.version, target_.machine())
       .Fix("Lock on such a machine with python{} installed, or put a wheel under `find_links`.",
            spec_.version);
+}
+
+StatusOr<ResolvedPackage> PythonResolver::ResolveDirect(const PythonRequirement& requirement,
+                                                        std::string commit) {
+  ResolvedPackage package;
+  if (requirement.is_git()) {
+    if (const std::string pinned = PinnedCommit(old_, requirement); !pinned.empty())
+      commit = pinned;
+    ASSIGN_OR_RETURN(package.file,
+                     BuildWheelFromGit(requirement, commit, spec_.version, uv_, cache_));
+    package.pin.set_source(requirement.FileName());
+    package.pin.set_source_sha256(HashOfCommit(requirement, commit));
+    package.pin.set_commit(commit);
+    RETURN_IF_ERROR(RequireFittingBuild(package));
+    return package;
+  }
+  package.file = WheelFinder::Direct(requirement);
+  if (!requirement.is_local() && package.file.sha256.empty()) {
+    package.file.sha256 = PinnedHash(old_, package.file.file);
+  }
+  if (package.file.is_source()) {
+    RETURN_IF_ERROR(BuildFromSource(package));
+  } else if (!IsCompatible(package.file, target_)) {
+    return Invalid("{} is not for Python {} on {} with glibc {}", package.file.file, spec_.version,
+                   target_.machine(), spec_.glibc)
+        .Fix("Name the right wheel, or set the environment's `version` or `glibc`.");
+  }
+  return package;
 }
 
 StatusOr<Strings> PythonResolver::PrepareLines(const std::vector<PythonRequirement>& requirements) {
@@ -51,19 +98,11 @@ StatusOr<Strings> PythonResolver::PrepareLines(const std::vector<PythonRequireme
       lines.push_back(requirement.Line(""));
       continue;
     }
-    ResolvedPackage package = {.file = WheelFinder::Direct(requirement)};
-    if (!requirement.is_local() && package.file.sha256.empty()) {
-      package.file.sha256 = PinnedHash(old_, package.file.file);
-    }
-    if (package.file.is_source()) {
-      RETURN_IF_ERROR(BuildFromSource(package));
-    } else if (!IsCompatible(package.file, target_)) {
-      // An incompatible wheel with a marker is meant for another kind of host.
-      if (!requirement.marker.empty()) continue;
-      return Invalid("{} is not for Python {} on {} with glibc {}", package.file.file,
-                     spec_.version, target_.machine(), spec_.glibc)
-          .Fix("Name the right wheel, or set the environment's `version` or `glibc`.");
-    }
+    // An incompatible wheel with a marker is meant for another kind of host.
+    if (const Wheel named = WheelFinder::Direct(requirement);
+        !named.is_source() && !IsCompatible(named, target_) && !requirement.marker.empty())
+      continue;
+    ASSIGN_OR_RETURN(ResolvedPackage package, ResolveDirect(requirement));
     // Opening the wheel here gives a clearer error than uv's if it is damaged.
     RETURN_IF_ERROR(
         WheelArchive::Open(package.file, DownloadPolicyForLocking(needed_), cache_).status());
@@ -120,6 +159,34 @@ Status PythonResolver::AddPinnedPackage(const std::string& line) {
   return OkStatus();
 }
 
+Strings PythonResolver::TargetOptions() const {
+  Strings options = {"--python-version=" + spec_.version,
+                     Format("--python-platform={}-manylinux_2_{}", target_.machine(),
+                            std::min(Version::Of(spec_.glibc)[1], kNewestGlibc))};
+  if (!spec_.exclude_newer.empty()) options.push_back("--exclude-newer=" + spec_.exclude_newer);
+  return options;
+}
+
+Status PythonResolver::ExplainMissingUploadTimes(const Status& failure) {
+  if (spec_.exclude_newer.empty() || !absl::IsInvalidArgument(failure)) return failure;
+  for (const PythonRequirement& asked : spec_.packages) {
+    if (!asked.location.empty() || spec_.places.index_by_project.contains(asked.name)) continue;
+    const auto files = finder_.Find(asked.name, [](const Wheel&) { return true; });
+    if (!files.ok() || files->empty() || !LocalPath(files->front().address.url).empty() ||
+        Any(*files, [](const Wheel& file) { return !file.uploaded.empty(); }))
+      continue;
+    return Invalid(
+               "`exclude_newer` leaves no {}, since its index does not say when files were "
+               "uploaded",
+               asked.name)
+        .Id(FindingId::kPythonResolve)
+        .Fix(
+            "Lock with an index that does: the lock then works with any mirror. Or set "
+            "`exclude_newer: none`.");
+  }
+  return failure;
+}
+
 Status PythonResolver::Compile(const Strings& lines, const Strings& options) {
   if (lines.empty()) return OkStatus();
   // uv prefers the versions that it finds in its output file.
@@ -128,20 +195,86 @@ Status PythonResolver::Compile(const Strings& lines, const Strings& options) {
     pins += Format("{}=={}\n", old_pin.name(), old_pin.version());
   RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/pins.txt", pins));
   RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/packages", Join(lines, "\n")));
-  Strings arguments = {"pip",
-                       "compile",
-                       "packages",
-                       "--output-file=pins.txt",
-                       "--no-header",
-                       "--annotation-style=line",
-                       "--python-version=" + spec_.version,
-                       Format("--python-platform={}-manylinux_2_{}", target_.machine(),
-                              std::min(Version::Of(spec_.glibc)[1], kNewestGlibc))};
+  Strings arguments = {"pip",         "compile",
+                       "packages",    "--output-file=pins.txt",
+                       "--no-header", "--annotation-style=line"};
   arguments.insert(arguments.end(), options.begin(), options.end());
-  ASSIGN_OR_RETURN(const std::string output,
-                   uv_.Run(arguments, std::chrono::minutes(needed_ ? 60 : 1)));
-  for (const std::string& line : Split(output, "\n")) RETURN_IF_ERROR(AddPinnedPackage(line));
+  const auto output = uv_.Run(arguments, std::chrono::minutes(needed_ ? 60 : 1));
+  if (!output.ok()) return ExplainMissingUploadTimes(output.status());
+  for (const std::string& line : Split(*output, "\n")) RETURN_IF_ERROR(AddPinnedPackage(line));
   return OkStatus();
+}
+
+StatusOr<ResolvedPackage> PythonResolver::ResolveProjectPackage(const std::string& path,
+                                                                const ProjectPackage& listed) {
+  ResolvedPackage package;
+  if (!listed.source) {
+    package.pin.set_name(listed.name);
+    package.pin.set_version(listed.version);
+    const Wheel* chosen = BestWheelFor(listed.files, target_);
+    if (chosen == nullptr) {
+      ASSIGN_OR_RETURN(chosen, SourceToBuild(package.pin, listed.files));
+    }
+    package.file = *chosen;
+    package.file.address = WheelFinder::At(chosen->address.url);
+    return package;
+  }
+  const PythonRequirement& source = *listed.source;
+  if (source.is_local() && !Exists(source.location))
+    return Invalid("{} needs {}, which is not on the controller", path, source.location);
+  ASSIGN_OR_RETURN(package, ResolveDirect(source, listed.commit));
+  package.pin.set_name(ReadFileName(package.file));
+  package.pin.set_version(package.file.version);
+  if (!source.is_local()) return package;
+  // The lock is out of date once this changes, though the project's own file has not.
+  std::error_code error;
+  const std::string relative = std::filesystem::proximate(source.location, Parent(path), error);
+  ASSIGN_OR_RETURN(const std::string sha256, cache_.HashOfLocal(source.location));
+  package.pin.set_source("./" + Printable(relative));
+  package.pin.set_source_sha256(sha256);
+  package.pin.set_local(true);
+  return package;
+}
+
+Status PythonResolver::AddProject(const std::string& path, const Strings& lines) {
+  RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/packages", Join(lines, "\n")));
+  Strings options = options_;
+  options.insert(options.begin(), "packages");
+  ASSIGN_OR_RETURN(const std::vector<ProjectPackage> listed,
+                   ReadProject(path, spec_, target_, options, old_, uv_));
+  for (const ProjectPackage& one : listed) {
+    const bool is_staged = one.source && Any(staged_, [&](const auto& staged) {
+                             return StrContains(one.source->location, staged.first);
+                           });
+    if (NamesPackage(spec_.overrides, one.name) && !packages_.contains(one.name)) {
+      RETURN_IF_ERROR(CompileAlone({one.name}));
+    }
+    if (is_staged || (packages_.contains(one.name) && !packages_[one.name].from_project)) continue;
+    ASSIGN_OR_RETURN(ResolvedPackage package, ResolveProjectPackage(path, one));
+    package.from_project = true;
+    package.pin.set_asked(one.source || NamesPackage(spec_.packages, one.name));
+    const auto [kept, is_new] = packages_.emplace(package.pin.name(), package);
+    if (is_new || kept->second.file.file == package.file.file) continue;
+    return Invalid("{} has {}, and another of `requirements` has {}", BaseName(path),
+                   package.file.file, kept->second.file.file)
+        .Fix("Make the projects agree, or list that package under `overrides`.");
+  }
+  return OkStatus();
+}
+
+void PythonResolver::PreferOwnLocation(ResolvedPackage& package) {
+  Wheel& listed = package.file;
+  if (!package.pin.source().empty()) return;
+  const auto files = finder_.Find(package.pin.name(), [&](const Wheel& file) {
+    // Without a hash, a file of the same name elsewhere could be another build.
+    if (listed.sha256.empty())
+      return UrlWithoutSecrets(file.address.url) == UrlWithoutSecrets(listed.address.url);
+    return file.file == listed.file && (file.sha256.empty() || file.sha256 == listed.sha256);
+  });
+  if (files.ok() && !files->empty()) listed.address = files->front().address;
+  if (listed.sha256.empty() && LocalPath(listed.address.url).empty())
+    listed.sha256 = PinnedHash(old_, listed.file);
+  package.pin.set_local(!LocalPath(listed.address.url).empty());
 }
 
 StatusOr<const Wheel*> PythonResolver::SourceToBuild(const lock::Wheel& pin,
@@ -173,7 +306,9 @@ Status PythonResolver::FindFile(ResolvedPackage& package) {
   const lock::Wheel& pin = package.pin;
   const PythonVersion version = PythonVersion::Of(pin.version());
   const auto of_version = [&](const Wheel& file) {
-    return PythonVersion::Of(file.version) == version;
+    // Both times are RFC 3339 in UTC, whose text sorts as the time does, to the second.
+    const bool is_too_new = !spec_.exclude_newer.empty() && file.uploaded > spec_.exclude_newer;
+    return PythonVersion::Of(file.version) == version && !is_too_new;
   };
   ASSIGN_OR_RETURN(std::vector<Wheel> files, finder_.Find(pin.name(), [&](const Wheel& file) {
     return of_version(file) && IsCompatible(file, target_);
@@ -198,30 +333,55 @@ Status PythonResolver::FindFile(ResolvedPackage& package) {
   return OkStatus();
 }
 
+Status PythonResolver::AddListOption(const char* name, const Strings& lines) {
+  if (lines.empty()) return OkStatus();
+  options_.push_back(Format("--{0}={0}", name));
+  return WriteFileAtomically(Format("{}/{}", uv_.folder(), name), Join(lines, "\n"));
+}
+
+Status PythonResolver::CompileAlone(const Strings& lines) {
+  Strings options = options_;
+  options.emplace_back("--no-deps");
+  return Compile(lines, options);
+}
+
+Status PythonResolver::RequireAgreementWithProjects() const {
+  for (const PythonRequirement& asked : spec_.packages) {
+    const auto taken = packages_.find(asked.name);
+    if (taken == packages_.end() || !taken->second.from_project ||
+        MarkerHolds(asked.marker, {spec_.version, target_.machine()}) == false)
+      continue;
+    const std::string& version = taken->second.pin.version();
+    if (asked.location.empty() && PythonVersion::Of(version).Meets(asked.specifier).value_or(true))
+      continue;
+    return Invalid("'{}' asks for {}, and its project has {} {}", spec_.name,
+                   asked.Line(asked.location.empty() ? "" : asked.FileName()), asked.name, version)
+        .Id(FindingId::kPythonResolve)
+        .Fix("Change the project, or list it under `overrides` to replace the project's pin.");
+  }
+  return OkStatus();
+}
+
 StatusOr<std::vector<ResolvedPackage>> PythonResolver::Resolve() {
   ASSIGN_OR_RETURN(const Strings packages, PrepareLines(spec_.packages));
   ASSIGN_OR_RETURN(const Strings no_deps_lines, PrepareLines(spec_.no_deps));
   ASSIGN_OR_RETURN(const Strings overrides, PrepareLines(spec_.overrides));
   ASSIGN_OR_RETURN(const Strings constraints, PrepareLines(spec_.constraints));
-  Strings options;
-  const auto add_option = [&](const char* name, const Strings& lines) {
-    if (lines.empty()) return OkStatus();
-    options.push_back(Format("--{0}={0}", name));
-    return WriteFileAtomically(Format("{}/{}", uv_.folder(), name), Join(lines, "\n"));
-  };
-  RETURN_IF_ERROR(add_option("overrides", overrides));
-  RETURN_IF_ERROR(add_option("constraints", constraints));
-  Strings without_deps = options;
-  without_deps.emplace_back("--no-deps");
-  RETURN_IF_ERROR(Compile(no_deps_lines, without_deps));
-  // The `no_deps` packages replace whatever other packages require under the same names.
-  RETURN_IF_ERROR(add_option("excludes", KeysOf(packages_)));
-  RETURN_IF_ERROR(Compile(packages, options));
+  options_ = TargetOptions();
+  RETURN_IF_ERROR(AddListOption("overrides", overrides));
+  RETURN_IF_ERROR(AddListOption("constraints", constraints));
+  RETURN_IF_ERROR(CompileAlone(no_deps_lines));
+  for (const std::string& path : spec_.projects) RETURN_IF_ERROR(AddProject(path, packages));
+  RETURN_IF_ERROR(RequireAgreementWithProjects());
+  // The packages so far replace whatever other packages require under the same names.
+  RETURN_IF_ERROR(AddListOption("excludes", KeysOf(packages_)));
+  RETURN_IF_ERROR(Compile(packages, options_));
 
   std::vector<ResolvedPackage> resolved;
   for (const auto& [name, package] : packages_) resolved.push_back(package);
   std::vector<Status> results(resolved.size());
   InParallel(resolved.size(), kPagesAtOnce, [&](size_t i) {
+    if (resolved[i].from_project) PreferOwnLocation(resolved[i]);
     if (resolved[i].file.file.empty()) results[i] = FindFile(resolved[i]);
   });
   for (const Status& result : results) RETURN_IF_ERROR(result);

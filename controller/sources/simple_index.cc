@@ -1,5 +1,6 @@
 #include "controller/sources/simple_index.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_replace.h"
@@ -21,13 +22,14 @@ struct IndexLink {
   uint64_t size = 0;
   bool yanked = false;
   std::string requires_python;
+  std::string uploaded;
 };
 
-std::string RequiresPython(const std::string& tag) {
-  constexpr std::string_view kAttribute = "data-requires-python=\"";
-  const size_t start = tag.find(kAttribute);
+std::string AttributeOf(const std::string& tag, const std::string& name) {
+  const std::string opening = name + "=\"";
+  const size_t start = tag.find(opening);
   if (start == std::string::npos) return "";
-  const std::string rest = tag.substr(start + kAttribute.size());
+  const std::string rest = tag.substr(start + opening.size());
   return absl::StrReplaceAll(rest.substr(0, rest.find('"')), {{"&gt;", ">"}, {"&lt;", "<"}});
 }
 
@@ -45,11 +47,13 @@ StatusOr<std::vector<IndexLink>> JsonLinks(const Page& page) {
       const auto yanked = file.value("yanked", nlohmann::json(false));
       const auto size = file.value("size", nlohmann::json());
       const auto python = file.value("requires-python", nlohmann::json());
+      const auto uploaded = file.value("upload-time", nlohmann::json());
       links.push_back({file.at("url"),
                        file.value("hashes", nlohmann::json::object()).value("sha256", ""),
                        size.is_number_unsigned() ? size.get<uint64_t>() : 0,
                        yanked.is_string() || yanked == true,
-                       python.is_string() ? python.get<std::string>() : ""});
+                       python.is_string() ? python.get<std::string>() : "",
+                       uploaded.is_string() ? uploaded.get<std::string>() : ""});
     }
   } catch (const nlohmann::json::exception& error) {
     return NotAnIndexPage(page, error.what());
@@ -69,7 +73,8 @@ std::vector<IndexLink> HtmlLinks(const Page& page) {
     const std::string url = absl::StrReplaceAll(rest[0], {{"&amp;", "&"}});
     const size_t hash = url.find("#sha256=");
     links.push_back({url, hash == std::string::npos ? "" : url.substr(hash + 8, 64), 0,
-                     StrContains(lower, "data-yanked"), RequiresPython(tag)});
+                     StrContains(lower, "data-yanked"), AttributeOf(tag, "data-requires-python"),
+                     AttributeOf(tag, "data-upload-time")});
   }
   return links;
 }
@@ -102,6 +107,7 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
   ASSIGN_OR_RETURN(const std::vector<IndexLink> links,
                    Trim(page->body).starts_with('{') ? JsonLinks(*page) : HtmlLinks(*page));
   size_t listed = 0;
+  std::map<std::string, size_t> position_of;
   for (const IndexLink& link : links) {
     const std::string url = link.url.substr(0, link.url.find('#'));
     Wheel wheel = {.file = PercentDecode(BaseName(url.substr(0, url.find('?')))),
@@ -109,13 +115,17 @@ StatusOr<std::vector<Wheel>> ListFiles(const Address& place, const std::string& 
                    .sha256 = IsSha256(Lower(link.sha256)) ? Lower(link.sha256) : "",
                    .size = link.size,
                    .yanked = link.yanked,
-                   .requires_python = link.requires_python};
+                   .requires_python = link.requires_python,
+                   .uploaded = link.uploaded};
     if (ReadFileName(wheel) != project) continue;
     if (++listed > kMaxProjectFiles)
       return NotAnIndexPage(*page,
                             Format("it lists over {} files of {}", kMaxProjectFiles, project));
     wheel.address.url = ResolveLink(page->url, url);
-    if (!wheel.address.url.empty()) wheels.push_back(wheel);
+    if (wheel.address.url.empty()) continue;
+    // Some indexes append a line each time that a file is replaced, so the last one is right.
+    const auto [position, is_new] = position_of.emplace(wheel.file, wheels.size());
+    (is_new ? wheels.emplace_back() : wheels[position->second]) = wheel;
   }
   return wheels;
 }

@@ -23,6 +23,8 @@ struct Wheel {
   bool yanked = false;
   // Such as ">=3.10". Empty where the index does not say.
   std::string requires_python;
+  // RFC 3339, in UTC. Empty where the index does not say.
+  std::string uploaded;
 };
 
 // Sets the version and platform tags from `wheel.file`, and returns the project's normalised name.

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "common/sha256.h"
+#include "controller/sources/git_checkout.h"
 #include "controller/sources/wheel_archive.h"
 #include "controller/sources/wheel_tags.h"
 
@@ -34,6 +35,54 @@ Status CopySource(const std::string& from, const std::string& to) {
   return OkStatus();
 }
 
+Wheel CachedWheel(const std::string& sha256, const std::string& file, const Cache& cache) {
+  Wheel wheel = {.file = file, .address = {ToUrl(cache.Path(sha256))}, .sha256 = sha256};
+  ReadFileName(wheel);
+  return wheel;
+}
+
+// The file that names the wheel which was built from a source.
+std::string BuildMemoOf(const std::string& source_sha256, const std::string& python,
+                        const Cache& cache) {
+  return Format("{}.built-{}", cache.Path(source_sha256), python);
+}
+
+std::optional<Wheel> EarlierBuild(const std::string& memo, const Cache& cache) {
+  const Strings known = Split(ReadFile(memo).value_or(""), " ");
+  if (known.size() != 2 || !IsSha256(known[0]) ||
+      Sha256OfFile(cache.Path(known[0])).value_or("") != known[0])
+    return std::nullopt;
+  return CachedWheel(known[0], known[1], cache);
+}
+
+// Builds the archive or folder at `path`, in which the build may leave files.
+StatusOr<Wheel> RunBuild(const std::string& path, const std::string& name, const std::string& memo,
+                         const std::string& python, const Uv& uv, const Cache& cache) {
+  Progress::Task task(cache.progress(), name);
+  task.SetStatus("building a wheel");
+  ASSIGN_OR_RETURN(const ScratchFolder out, cache.Scratch());
+  // Left to itself, uv would insist on the project's requires-python.
+  const Status result = uv.Run({"build", "--wheel", "--out-dir", out.path(), "--python",
+                                uv.HasPython(python) ? python : "3", path},
+                               kBuildDeadline)
+                            .status();
+  const Strings wheels = Glob(out.path() + "/*.whl");
+  if (!result.ok() || wheels.size() != 1) {
+    return Refused("cannot build a wheel from {}: {}", name,
+                   result.ok() ? "its build gave none" : MessageOf(result))
+        .Id(FindingId::kPythonBuild)
+        .Fix("Install what it needs on the controller, or put a wheel of it under `find_links`.");
+  }
+  ASSIGN_OR_RETURN(const std::string sha256, Sha256OfFile(wheels[0]));
+  RETURN_IF_ERROR(Rename(wheels[0], cache.Path(sha256)));
+  const Wheel wheel = CachedWheel(sha256, BaseName(wheels[0]), cache);
+  // A wheel for another Python is not reused, so that installing the right Python takes effect.
+  if (IsCompatible(wheel, {ControllerPlatform(), python, "2.999"})) {
+    RETURN_IF_ERROR(WriteFileAtomically(memo, sha256 + " " + wheel.file));
+  }
+  return wheel;
+}
+
 }  // namespace
 
 StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& uv,
@@ -44,44 +93,35 @@ StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& u
   } else {
     RETURN_IF_ERROR(FetchWhole(source, cache));
   }
-  const auto built = [&](const std::string& sha256, const std::string& file) {
-    Wheel wheel = {.file = file, .address = {ToUrl(cache.Path(sha256))}, .sha256 = sha256};
-    ReadFileName(wheel);
-    return wheel;
-  };
-  const std::string memo_path = Format("{}.built-{}", cache.Path(source.sha256), python);
-  const Strings known = Split(ReadFile(memo_path).value_or(""), " ");
-  if (known.size() == 2 && IsSha256(known[0]) &&
-      Sha256OfFile(cache.Path(known[0])).value_or("") == known[0]) {
-    return built(known[0], known[1]);
-  }
-
-  Progress::Task task(cache.progress(), source.file);
-  task.SetStatus("building a wheel");
+  const std::string memo = BuildMemoOf(source.sha256, python, cache);
+  if (const auto wheel = EarlierBuild(memo, cache)) return *wheel;
   ASSIGN_OR_RETURN(const ScratchFolder scratch, cache.Scratch());
   const std::string copy = scratch.path() + "/" + source.file;
-  const std::string out = scratch.path() + "/.out";
   RETURN_IF_ERROR(CopySource(IsFolder(folder) ? folder : cache.Path(source.sha256), copy));
-  Strings arguments = {"build", "--wheel", "--out-dir", out, copy};
-  if (uv.HasPython(python)) {
-    arguments.insert(arguments.end(), {"--python", python});
+  return RunBuild(copy, source.file, memo, python, uv, cache);
+}
+
+std::string HashOfCommit(const PythonRequirement& repository, const std::string& commit) {
+  return Sha256Of(Format("git {} {}", commit, repository.subdirectory));
+}
+
+StatusOr<Wheel> BuildWheelFromGit(const PythonRequirement& repository, std::string& commit,
+                                  const std::string& python, const Uv& uv, const Cache& cache) {
+  if (commit.empty() && IsCommit(repository.revision)) commit = repository.revision;
+  const auto memo = [&] { return BuildMemoOf(HashOfCommit(repository, commit), python, cache); };
+  if (const auto wheel = EarlierBuild(memo(), cache)) return *wheel;
+  ASSIGN_OR_RETURN(const ScratchFolder scratch, cache.Scratch());
+  const std::string checkout = scratch.path() + "/checkout";
+  {
+    Progress::Task task(cache.progress(), repository.FileName());
+    task.SetStatus("cloning");
+    ASSIGN_OR_RETURN(commit,
+                     CheckOut(repository, commit.empty() ? repository.revision : commit, checkout));
   }
-  const Status result = uv.Run(arguments, kBuildDeadline).status();
-  const Strings wheels = Glob(out + "/*.whl");
-  if (!result.ok() || wheels.size() != 1) {
-    return Refused("cannot build a wheel from {}: {}", source.file,
-                   result.ok() ? "its build gave none" : MessageOf(result))
-        .Id(FindingId::kPythonBuild)
-        .Fix("Install what it needs on the controller, or put a wheel of it under `find_links`.");
-  }
-  ASSIGN_OR_RETURN(const std::string sha256, Sha256OfFile(wheels[0]));
-  RETURN_IF_ERROR(Rename(wheels[0], cache.Path(sha256)));
-  const Wheel wheel = built(sha256, BaseName(wheels[0]));
-  // A wheel for another Python is not reused, so that installing the right Python takes effect.
-  if (IsCompatible(wheel, {ControllerPlatform(), python, "2.999"})) {
-    RETURN_IF_ERROR(WriteFileAtomically(memo_path, sha256 + " " + wheel.file));
-  }
-  return wheel;
+  // A branch may still be at a commit that has been built.
+  if (const auto wheel = EarlierBuild(memo(), cache)) return *wheel;
+  return RunBuild(checkout + "/" + repository.subdirectory, repository.FileName(), memo(), python,
+                  uv, cache);
 }
 
 }  // namespace gpuform::controller

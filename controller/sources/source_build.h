@@ -11,4 +11,11 @@ namespace gpuform::controller {
 StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& uv,
                            const Cache& cache);
 
+// The same for a git repository. `commit` is the one to build, or is empty for the requirement's
+// own revision; it is then filled in.
+StatusOr<Wheel> BuildWheelFromGit(const PythonRequirement& repository, std::string& commit,
+                                  const std::string& python, const Uv& uv, const Cache& cache);
+// Stands for a repository's source in the lock and in the cache.
+std::string HashOfCommit(const PythonRequirement& repository, const std::string& commit);
+
 }  // namespace gpuform::controller

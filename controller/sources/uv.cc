@@ -17,6 +17,8 @@ namespace {
 // These versions of uv are preferred, since a later series may change its options.
 constexpr char kKnownVersions[] = "<0.14";
 constexpr size_t kMaxErrorLength = 2000;
+// Under `exclude_newer`, uv drops a file that has no upload time. Few vendors' indexes give one.
+constexpr char kLongAgo[] = "1980-01-01T00:00:00Z";
 
 // Returns the path of the uv program in the cache, fetching its wheel if need be.
 StatusOr<std::string> UnpackUv(const lock::Wheel& pin, WheelFinder& finder, const Cache& cache) {
@@ -102,7 +104,9 @@ Status Uv::WritePinnedProjectsIndex(WheelFinder& finder) const {
     }
     std::string page;
     for (const Wheel& file : files) {
-      page += Format("<a href=\"{}\"{}{}>{}</a>\n", HtmlEscape(file.address.url),
+      page += Format("<a href=\"{}\" data-upload-time=\"{}\"{}{}>{}</a>\n",
+                     HtmlEscape(file.address.url),
+                     file.uploaded.empty() ? kLongAgo : HtmlEscape(file.uploaded),
                      file.requires_python.empty()
                          ? ""
                          : Format(" data-requires-python=\"{}\"", HtmlEscape(file.requires_python)),
@@ -156,19 +160,29 @@ Status Uv::SetEnvironment(WheelFinder& finder) {
     set["HTTPS_PROXY"] = set["HTTP_PROXY"] = network_settings.proxy;
   for (const std::string& variable : InheritedEnvironment()) {
     const std::string name = variable.substr(0, variable.find('='));
-    const bool configures_uv = name.starts_with("UV_") && !name.starts_with("UV_HTTP_");
+    const bool is_login =
+        GlobMatches("UV_INDEX_*_USERNAME", name) || GlobMatches("UV_INDEX_*_PASSWORD", name);
+    const bool configures_uv =
+        name.starts_with("UV_") && !name.starts_with("UV_HTTP_") && !is_login;
     if (!configures_uv && !set.contains(name)) environment_.push_back(variable);
   }
   for (const auto& [name, value] : set) environment_.push_back(Format("{}={}", name, value));
   return OkStatus();
 }
 
-StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds deadline) const {
+StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds deadline,
+                              const Variables& variables) const {
   Command command = {.arguments = {program_, "--directory", folder()},
                      .environment = environment_,
                      .deadline = deadline,
                      .own_session = false};
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
+  std::erase_if(command.environment, [&](const std::string& one) {
+    return variables.contains(one.substr(0, one.find('=')));
+  });
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) command.environment.push_back(Format("{}={}", name, value));
+  }
   auto ran = gpuform::Run(command);
   // exec fails with ETXTBSY while a process that has just unpacked uv still has it open for
   // writing.

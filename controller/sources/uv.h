@@ -1,11 +1,13 @@
 // Runs uv from its wheel in the download cache, pointed at one environment's package locations. It
-// keeps nothing between runs, downloads no interpreter, and ignores the user's settings for uv.
+// keeps nothing between runs. Unless a call says otherwise, it downloads no interpreter and ignores
+// the user's settings for uv.
 // Safe to share between threads.
 #pragma once
 
 #include <chrono>
 #include <memory>
 
+#include "controller/playbook/yaml.h"
 #include "controller/sources/cache.h"
 #include "controller/sources/wheel_finder.h"
 #include "gpuform/internal/lock.pb.h"
@@ -27,8 +29,9 @@ class Uv {
   const std::string& folder() const { return scratch_.path(); }
 
   // Returns uv's output. InvalidArgument if uv finds that the request cannot be met. No error shows
-  // a URL's credentials.
-  StatusOr<std::string> Run(const Strings& arguments, std::chrono::seconds deadline) const;
+  // a URL's credentials. `variables` replace those that uv would get, and an empty one is unset.
+  StatusOr<std::string> Run(const Strings& arguments, std::chrono::seconds deadline,
+                            const Variables& variables = {}) const;
   // Whether uv finds a Python of that X.Y on the controller.
   bool HasPython(const std::string& version) const {
     return Run({"python", "find", version}, std::chrono::minutes(1)).ok();

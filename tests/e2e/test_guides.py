@@ -22,8 +22,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(os.environ.get("CUDA_HOME", "").encode())
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
-        self.do_GET()
-        self.wfile.write(b" Thursday")
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"text": " Thursday"}')
 http.server.HTTPServer(("127.0.0.1", 30000), Handler).serve_forever()
 """
 ENV = "/opt/venvs/sglang"
@@ -70,12 +71,13 @@ def test_rolling_cuda_13_out(gpuform, ssh, bare, runfile, server, index):
     for starter in ("inventory.yaml", "playbook.yaml"):
         (gpuform.folder / starter).unlink()
     files = {"sglang/__init__.py": "", "sglang/launch_server.py": SERVER}
-    index.add("sglang", "0.5.9", files, requires=["torch", "sgl-kernel", "flashinfer-python"])
+    index.add("sglang", "0.5.9", files, requires=["torch==2.9.1", "sgl-kernel", "flashinfer-python"])
     gpuform.env["PIP_INDEX_URL"] = index.simple
     gpuform.env["no_proxy"] = "*"
     substitutes = {
         "source: nvidia": f"mirror: {server.url}",
         "version: 3.12": "version: 3.11",
+        "https://wheels.example.com/cu130": index.simple,
         "soak: 10m": "soak: 1s",
     }
     faults = Terminal(ssh, nodes).follow("rollouts.md", substitutes)

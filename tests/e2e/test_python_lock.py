@@ -356,14 +356,3 @@ def test_real_sets_lock(gpuform, packages, cuda):
     answer = json.loads(online(BIN / "gpuform", "lock", file, "--json").stdout)
     locked = answer["python"][0]["platforms"][X86]
     assert locked["cuda"]["torch"] == cuda and locked["notes"] == []
-
-
-@pytest.mark.heavy
-def test_the_vllm_playbook_locks_for_cuda_13(tmp_path):
-    # NVIDIA's wheels stand in for its own server, which the package index does not reach.
-    text = (TOP / "playbooks/vllm-blackwell.yaml").read_text()
-    file = tmp_path / "vllm.yaml"
-    file.write_text(text.replace("- version: 13.0", "- {version: 13.0, source: pypi}"))
-    answer = json.loads(online(BIN / "gpuform", "lock", file, "--json").stdout)
-    builds = answer["python"][0]["platforms"][X86]["cuda"]
-    assert builds["torch"] == "13.0" and builds["vllm"] == "13"

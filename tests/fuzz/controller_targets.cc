@@ -13,6 +13,7 @@
 #include "controller/sources/wheel_tags.h"
 #include "controller/ssh/known_hosts.h"
 #include "tests/fuzz/targets.h"
+#include "controller/sources/pylock.h"
 
 namespace gpuform::fuzz {
 
@@ -28,6 +29,15 @@ void Lock(const std::string& input) {
   Require(WriteLock("/b.lock", *lock).ok());
   const auto again = ReadLock("/b.lock");
   Require(again.ok() && again->SerializeAsString() == lock->SerializeAsString());
+}
+
+void Pylock(const std::string& input) {
+  ParsePyproject(input, "3.12").IgnoreError();
+  const auto packages = ParsePylock(input, "/app", {"linux-x86_64", "3.12", "2.34"}, {});
+  for (const ProjectPackage& one : packages.value_or(std::vector<ProjectPackage>())) {
+    Require(IsWord(one.name, "-"));
+    for (const Wheel& file : one.files) Require(IsSafeRelativePath(file.file));
+  }
 }
 
 void NvidiaManifest(const std::string& input) {
@@ -128,7 +138,7 @@ Targets ControllerTargets() {
           {"nvidia_manifest", NvidiaManifest},
           {"pins", Pins},
           {"pip_config", PipConfig},
-          {"ssh_config", SshConfig},
+          {"pylock", Pylock}, {"ssh_config", SshConfig},
           {"wheel", WheelZip}};
 }
 

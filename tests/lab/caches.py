@@ -21,7 +21,7 @@ KEEP_UNUSED_SECONDS = 7 * 24 * 3600
 def online(*command, **options):
     """Runs a command that needs the user's package index."""
     network = f"/proc/{os.getpid()}/fd/{MACHINE_NETWORK}"
-    env = os.environ | {"XDG_CACHE_HOME": str(DOWNLOADS)}
+    env = os.environ | {"XDG_CACHE_HOME": str(DOWNLOADS), "UV_PYTHON_DOWNLOADS": "never"}
     return run("nsenter", f"--net={network}", *command, env=env, **options)
 
 

@@ -17,6 +17,8 @@ class Controller:
             "GPUFORM_STATE": str(folder / "state"),
             "XDG_CACHE_HOME": str(cache),
             "PIP_CONFIG_FILE": "/dev/null",
+            # Only a test that has a mirror of standalone Pythons may look for one.
+            "UV_PYTHON_DOWNLOADS": "never",
         }
 
     def __call__(self, *arguments, env=None, **options):

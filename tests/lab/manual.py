@@ -112,16 +112,24 @@ class Terminal:
             return step.fault(process.returncode, *printed())
 
     def follow(self, page, substitutes=None):
-        """Returns what differs from the page's guide. `substitutes` replace words in its files."""
+        """Returns what differs from the page's guide.
+
+        `substitutes` replace words in its files, and in the playbooks that its commands write.
+        """
         (guide,) = GUIDE.findall((TOP / "docs" / page).read_text())
         faults, unused = [], set(substitutes or {})
+
+        def substituted(text):
+            for old, new in (substitutes or {}).items():
+                if old in text:
+                    unused.discard(old)
+                text = text.replace(old, new)
+            return text
+
         for language, text in blocks(guide):
             assert language in ("yaml", "console"), f"nothing would test this block:\n{text}"
             if language == "yaml":
-                for old, new in (substitutes or {}).items():
-                    unused -= {old} if old in text else set()
-                    text = text.replace(old, new)
-                self.controller.write(re.match(r"# (\S+)\n", text)[1], text)
+                self.controller.write(re.match(r"# (\S+)\n", text)[1], substituted(text))
                 continue
             for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
                 step = Step(command, shown)
@@ -129,6 +137,9 @@ class Terminal:
                     faults.append(persist(lambda step=step: self.attempt(step)))
                 else:
                     faults.append(self.attempt(step))
+                if written := re.search(r"^made +a playbook: (\S+)", shown, re.MULTILINE):
+                    file = self.controller.folder / written[1]
+                    file.write_text(substituted(file.read_text()))
         assert faults and not unused
         return "\n".join(filter(None, faults))
 

@@ -1,6 +1,6 @@
 // What packages declare and ship: their requirements, conda's records, their compilers and caches.
 #include "agent/inspect/jit_caches.h"
-#include "agent/inspect/python_requirement.h"
+#include "common/python_requirement.h"
 #include "tests/agent/diagnose/fake_host.h"
 
 namespace gpuform::agent::doctor_test {

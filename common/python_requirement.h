@@ -5,7 +5,23 @@
 
 #include "common/text.h"
 
-namespace gpuform::agent {
+namespace gpuform {
+
+// What a marker (PEP 508) can ask of a Linux host that runs CPython.
+struct MarkerEnvironment {
+  // X.Y.
+  std::string python;
+  // As `uname -m` prints it.
+  std::string machine;
+  // The extra under which a package's requirement is read.
+  std::string extra;
+  // The extras and the dependency groups that are taken from a pylock.toml.
+  Strings extras;
+  Strings groups;
+};
+
+// True for an empty marker. Unset for one that cannot be read.
+std::optional<bool> MarkerHolds(const std::string& marker, const MarkerEnvironment& environment);
 
 struct Requirement {
   // Parses a Requires-Dist line (PEP 508).
@@ -32,4 +48,4 @@ struct Requirement {
   std::string extra;
 };
 
-}  // namespace gpuform::agent
+}  // namespace gpuform

@@ -1,4 +1,4 @@
-#include "agent/inspect/python_requirement.h"
+#include "common/python_requirement.h"
 
 #include <sys/utsname.h>
 
@@ -6,7 +6,7 @@
 
 #include "common/python_version.h"
 
-namespace gpuform::agent {
+namespace gpuform {
 namespace {
 
 constexpr int kMaxMarkerDepth = 16;
@@ -38,23 +38,27 @@ bool IsQuotedToken(const std::string& token) {
 // Evaluates one marker by recursive descent. Holds may be called once.
 class MarkerEvaluator {
  public:
-  MarkerEvaluator(const Requirement& requirement, const std::string& python)
-      : tokens_(MarkerTokens(requirement.marker)) {
-    utsname names{};
-    uname(&names);
+  MarkerEvaluator(const std::string& marker, const MarkerEnvironment& environment)
+      : tokens_(MarkerTokens(marker)),
+        sets_({{"extras", environment.extras}, {"dependency_groups", environment.groups}}) {
+    const std::string& python = environment.python;
     // A requirement seldom turns on Python's patch level, which is taken to be a late one.
     values_ = {{"python_version", python},
                {"python_full_version", python + ".99"},
+               {"implementation_version", python + ".99"},
                {"sys_platform", "linux"},
                {"platform_system", "Linux"},
                {"os_name", "posix"},
-               {"platform_machine", names.machine},
+               {"platform_machine", environment.machine},
                {"implementation_name", "cpython"},
                {"platform_python_implementation", "CPython"},
-               {"extra", requirement.extra}};
+               {"extra", environment.extra}};
   }
 
-  bool Holds() { return tokens_.empty() || (Alternatives(0) && is_understood_); }
+  std::optional<bool> Holds() {
+    const bool holds = tokens_.empty() || Alternatives(0);
+    return is_understood_ ? std::optional(holds) : std::nullopt;
+  }
 
  private:
   std::string Next() { return next_ < tokens_.size() ? tokens_[next_++] : ""; }
@@ -92,7 +96,10 @@ class MarkerEvaluator {
     const std::string left = ValueOfToken(variable);
     const bool is_negated = Take("not");
     const std::string comparison = Next();
-    const std::string right = ValueOfToken(Next());
+    const std::string operand = Next();
+    if (comparison == "in" && sets_.contains(operand))
+      return Contains(sets_.at(operand), ProjectName(left)) != is_negated;
+    const std::string right = ValueOfToken(operand);
     if (comparison == "in") return StrContains(right, left) != is_negated;
     if (const auto version = PythonVersion::Parse(left)) {
       if (const auto met = version->Meets(comparison + right)) return *met;
@@ -103,6 +110,7 @@ class MarkerEvaluator {
   }
 
   const Strings tokens_;
+  const std::map<std::string, Strings> sets_;
   size_t next_ = 0;
   std::map<std::string, std::string> values_;
   bool is_understood_ = true;
@@ -116,6 +124,10 @@ std::string CondaClause(std::string clause) {
 }
 
 }  // namespace
+
+std::optional<bool> MarkerHolds(const std::string& marker, const MarkerEnvironment& environment) {
+  return MarkerEvaluator(marker, environment).Holds();
+}
 
 Requirement Requirement::FromMetadata(std::string_view line) {
   std::string_view wanted = line.substr(0, line.find(';'));
@@ -151,7 +163,9 @@ Requirement Requirement::FromConda(std::string_view line) {
 }
 
 bool Requirement::AppliesTo(const std::string& python) const {
-  return MarkerEvaluator(*this, python).Holds();
+  utsname names{};
+  uname(&names);
+  return MarkerHolds(marker, {python, names.machine, extra}).value_or(false);
 }
 
 bool Requirement::IsMetBy(const std::string& version) const {
@@ -171,4 +185,4 @@ bool Requirement::NeedsNewerThan(const std::string& version) const {
   });
 }
 
-}  // namespace gpuform::agent
+}  // namespace gpuform
