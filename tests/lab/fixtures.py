@@ -1,6 +1,7 @@
 """pytest's fixtures. Each process has a lab of its own, and its tests run in that lab's network."""
 
 import ctypes
+import itertools
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ import pytest
 from lab.caches import DOWNLOADS, cached, fetch
 from lab.controller import Controller
 from lab.mirror import build_redist
-from lab.nodes import Node, boot_with_agents, lab
+from lab.nodes import COMPILING, Node, StockNode, boot_with_agents, lab
 from lab.nvidia_wheels import fetch_wheels
 from lab.packages import build_apt_repository, build_runfile
 from lab.programs import TOP
@@ -163,6 +164,36 @@ def boot(gpuform):
 @pytest.fixture
 def node(boot):
     return boot(1)[0]
+
+
+@pytest.fixture
+def stock_node(gpuform, ssh):
+    """Boots a node of "debian12" or "debian13" as a cloud has it, and adds it to the inventory.
+
+    Its apt can install COMPILING and `packages`. With `agent=False` it has only sshd, which admits
+    the controller.
+    """
+    nodes = []
+
+    def start(system, *packages, agent=True):
+        number = next(one for one in itertools.count(1) if not Node(one).home.exists())
+        node = StockNode(number, system)
+        nodes.append(node)
+        if agent:
+            boot_with_agents(gpuform, [node])
+        else:
+            node.boot()
+            ssh.admit(node)
+        node.offer(*COMPILING)
+        if packages:
+            node.offer(*packages)
+        running = [Node(one) for one in range(1, number + 1)]
+        ssh.inventory(running)
+        return node
+
+    yield start
+    for node in nodes:
+        node.wipe()
 
 
 @pytest.fixture

@@ -6,7 +6,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from lab.caches import fill_once
 from lab.programs import BIN, TOP, run, wait_until
+from lab.stock import stock_repository, stock_root
+
+# What a stock node's apt can install from the start. python3-dev brings pythonX.Y-dev.
+COMPILING = ("g++", "libc6-dev", "python3-dev", "libnuma1")
 
 
 def lab(*arguments, **options):
@@ -196,6 +201,26 @@ class Node:
         for report in self.files.glob("var/tmp/gpuform-sanitizer.*"):
             shutil.copy(report, f"/var/tmp/{report.name}.{report.stat().st_mtime_ns}")
         lab("wipe", self.number)
+
+
+class StockNode(Node):
+    """A node of a stock system, "debian12" or "debian13". Creating it boots nothing."""
+
+    def __init__(self, number, system):
+        super().__init__(number)
+        self.system = system
+        base = stock_root(system)
+        self.home.mkdir()
+        (self.home / "base").symlink_to(base)
+
+    def offer(self, *packages):
+        """Lets the node's apt install those packages of Debian, with their dependencies."""
+        repository = stock_repository(self.system, packages)
+        shared = Path(os.environ["LAB_SHARED"], repository.name)
+        fill_once(shared, lambda folder: run("cp", "-alT", repository, folder))
+        source = f"deb [trusted=yes] file:/run/lab/{shared.name} ./\n"
+        self.write(f"/etc/apt/sources.list.d/{shared.name}.list", source)
+        self.sh("apt-get update")
 
 
 def boot_with_agents(controller, nodes):
