@@ -8,6 +8,7 @@
 
 #include "agent/drift/package_logs.h"
 #include "agent/host/alternatives.h"
+#include "agent/host/dnf_keys.h"
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
 #include "agent/host/secrets.h"
@@ -152,7 +153,13 @@ void ProcessFiles(const std::string& input) {
   Require(health.empty() || ParseLoopbackUrl(health).has_value());
 }
 
-void DnfTransaction(const std::string& input) { ReadDnfTransaction(input); }
+void DnfTransaction(const std::string& input) {
+  ReadDnfTransaction(input);
+  for (const SignatureFailure& failure : ReadSignatureFailures(input)) {
+    const std::string message = MessageOf(SignatureError(failure));
+    Require(Printable(message) == message);
+  }
+}
 
 void ToolkitFiles(const std::string& input) {
   PutParts({"/cuda/include/cuda.h", "/cuda/version.json"}, input);
