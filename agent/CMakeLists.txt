@@ -13,16 +13,7 @@ add_subdirectory(engine)
 add_subdirectory(drift)
 add_subdirectory(rpc)
 
-add_executable(gpuform-agent main.cc doctor_command.cc glibc_compat.cc)
-set_source_files_properties(glibc_compat.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_executable(gpuform-agent main.cc doctor_command.cc)
 target_link_libraries(gpuform-agent PRIVATE
   agent_rpc common_manual common_report CLI11::CLI11 static_openssl)
-# Not -static-libgcc: it needs glibc 2.35. Not -static: dlopen would crash.
-target_link_options(gpuform-agent PRIVATE -static-libstdc++
-                    LINKER:--wrap=arc4random LINKER:--wrap=arc4random_buf)
-if(NOT SANITIZE)
-  # This would also hide a sanitizer's malloc from the C library.
-  target_link_options(gpuform-agent PRIVATE LINKER:--exclude-libs,ALL)
-  add_custom_command(TARGET gpuform-agent POST_BUILD
-    COMMAND ${PROJECT_SOURCE_DIR}/tools/check-portable $<TARGET_FILE:gpuform-agent> 2.34)
-endif()
+link_portably(gpuform-agent agent)

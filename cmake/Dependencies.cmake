@@ -1,10 +1,9 @@
-# Third-party libraries. The agent must be one file, and the controller starts faster without
-# gRPC's hundred shared objects, so whatever both use is linked from static archives.
+# Third-party libraries. One build must run on many distributions, so all are linked from static
+# archives, but for those in shared-libraries.txt.
 find_package(Protobuf REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
-find_package(yaml-cpp CONFIG REQUIRED)
 find_path(RAPIDJSON_HEADERS rapidjson/encodedstream.h REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
@@ -31,9 +30,31 @@ static_group(static_grpc grpc++_reflection grpc++ grpc gpr upb address_sorting r
 static_group(static_archive archive nettle acl lzma zstd lz4 bz2)
 static_group(static_sqlite sqlite3)
 static_group(static_yaml yaml-cpp)
+static_group(static_microhttpd microhttpd)
+find_package(GnuTLS REQUIRED)
+target_link_libraries(static_microhttpd INTERFACE GnuTLS::GnuTLS)
 # Each program adds OpenSSL and zlib last: the controller shares them with libcurl.
 static_group(static_openssl ssl crypto z)
 target_link_libraries(static_grpc INTERFACE static_protobuf static_absl)
+
+# The programs load the host's libcurl, which knows the host's certificate authorities and gets its
+# security updates. They are linked against a stub of it, since Debian's would tie them to symbol
+# versions that RHEL's lacks. With no ".so" in its name, the stub stays out of their RUNPATH.
+set(curl_names ${CMAKE_CURRENT_LIST_DIR}/libcurl-7.76.txt)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${curl_names})
+file(STRINGS ${curl_names} curl_functions REGEX "^curl_")
+list(TRANSFORM curl_functions REPLACE ".+" "void \\0(void) {}\n")
+string(CONCAT curl_stub_source ${curl_functions})
+file(CONFIGURE OUTPUT curl_stub.c CONTENT "${curl_stub_source}")
+add_library(curl_stub SHARED ${PROJECT_BINARY_DIR}/curl_stub.c)
+set_target_properties(curl_stub PROPERTIES SUFFIX "" NO_SONAME ON)
+target_link_options(curl_stub PRIVATE LINKER:-soname,libcurl.so.4)
+add_library(libcurl INTERFACE)
+add_dependencies(libcurl curl_stub)
+target_link_libraries(libcurl INTERFACE $<TARGET_FILE:curl_stub>)
+target_include_directories(libcurl SYSTEM INTERFACE ${CURL_INCLUDE_DIRS})
+# What replaces the deprecated options is newer than 7.76.
+target_compile_definitions(libcurl INTERFACE CURL_DISABLE_DEPRECATION)
 
 # Debian 12's libssh2 1.10 cannot use RSA keys, so ./run builds 1.11 into its cache. The search is
 # not cached, so that a build folder moves to 1.11 once that is there.
@@ -58,3 +79,21 @@ target_include_directories(libssh2 SYSTEM INTERFACE ${ssh2_headers})
 target_link_libraries(libssh2 INTERFACE ${ssh2_library})
 # libcurl loads the system's libssh2. Hiding this copy's symbols keeps it from calling a mix of both.
 target_link_options(libssh2 INTERFACE LINKER:--exclude-libs,libssh2.a)
+
+# link_portably(PROGRAM agent|controller) makes a program start on every supported distribution, and
+# fails its build if it would not.
+function(link_portably program role)
+  target_sources(${program} PRIVATE ${PROJECT_SOURCE_DIR}/common/glibc_compat.cc)
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/common/glibc_compat.cc
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  # Not -static-libgcc: it needs glibc 2.35. Not -static: dlopen would crash.
+  target_link_options(${program} PRIVATE -static-libstdc++
+                      LINKER:--wrap=arc4random LINKER:--wrap=arc4random_buf)
+  if(NOT SANITIZE)
+    # A library that the program loads must call its own nettle or zstd, and not the copy that is
+    # linked in. This would also hide a sanitizer's malloc from the C library.
+    target_link_options(${program} PRIVATE LINKER:--exclude-libs,ALL)
+    add_custom_command(TARGET ${program} POST_BUILD
+      COMMAND ${PROJECT_SOURCE_DIR}/tools/check-portable ${role} $<TARGET_FILE:${program}>)
+  endif()
+endfunction()

@@ -20,3 +20,4 @@ add_subdirectory(cli)
 
 add_executable(gpuform main.cc)
 target_link_libraries(gpuform PRIVATE controller_cli OpenSSL::SSL ZLIB::ZLIB)
+link_portably(gpuform controller)

@@ -5,4 +5,4 @@ add_library(controller_sources STATIC
   wheel_cuda.cc wheel_finder.cc wheel_tags.cc broken_requirements.cc git_checkout.cc
   locked_wheels.cc pylock.cc python_project.cc standalone_python.cc)
 target_link_libraries(controller_sources PUBLIC controller_playbook controller_progress
-                      PRIVATE CURL::libcurl nlohmann_json::nlohmann_json ZLIB::ZLIB)
+                      PRIVATE libcurl nlohmann_json::nlohmann_json ZLIB::ZLIB)

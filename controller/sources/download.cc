@@ -19,6 +19,7 @@ namespace gpuform::controller {
 namespace {
 
 constexpr int kAttempts = 4;
+constexpr int64_t kWebProtocols = CURLPROTO_HTTP | CURLPROTO_HTTPS;
 constexpr size_t kMaxPageBytes = 64 << 20;
 // Every relative link on a page repeats the page's URL, which a server can choose by redirecting.
 constexpr size_t kMaxPageUrlLength = 8 << 10;
@@ -41,9 +42,10 @@ class CurlRequest {
         has_ambiguous_login_(HasAmbiguousLogin(address.url)),
         headers_(curl_slist_append(nullptr, ("Accept: " + accept).c_str()), curl_slist_free_all) {
     Set(CURLOPT_URL, address.url.c_str());
-    Set(CURLOPT_PROTOCOLS_STR, "http,https,file");
+    Set(CURLOPT_PROTOCOLS, kWebProtocols | CURLPROTO_FILE);
     // A redirect may not leave TLS, since the hashes of all archives come from such a page.
-    Set(CURLOPT_REDIR_PROTOCOLS_STR, address.url.starts_with("https:") ? "https" : "http,https");
+    Set(CURLOPT_REDIR_PROTOCOLS,
+        address.url.starts_with("https:") ? CURLPROTO_HTTPS : kWebProtocols);
     Set(CURLOPT_FOLLOWLOCATION, 1L);
     Set(CURLOPT_MAXREDIRS, 10L);
     Set(CURLOPT_FAILONERROR, 1L);
@@ -74,15 +76,7 @@ class CurlRequest {
   }
 
   // The whole file's size, from the answer to a request for a range. 0 for any other answer.
-  uint64_t RangeTotal() {
-    curl_header* header = nullptr;
-    if (Get<int64_t>(CURLINFO_RESPONSE_CODE) != 206 ||
-        curl_easy_header(curl_.get(), "Content-Range", 0, CURLH_HEADER, -1, &header) != CURLHE_OK) {
-      return 0;
-    }
-    const std::string_view range = header->value;
-    return ParseNumber(range.substr(range.rfind('/') + 1)).value_or(0);
-  }
+  uint64_t RangeTotal() { return Get<int64_t>(CURLINFO_RESPONSE_CODE) == 206 ? range_total_ : 0; }
 
   Status Run(const ChunkSink& sink) {
     ASSIGN_OR_RETURN(const auto timeout, TimeoutFromEnvironment(kTimeoutVariable, kDefaultTimeout));
@@ -94,6 +88,12 @@ class CurlRequest {
           auto& request = *static_cast<CurlRequest*>(self);
           request.sink_status_ = (*request.sink_)({data, size});
           return request.sink_status_.ok() ? size : 0;
+        });
+    Set(CURLOPT_HEADERDATA, this);
+    Set(
+        CURLOPT_HEADERFUNCTION, +[](char* data, size_t, size_t size, void* self) {
+          static_cast<CurlRequest*>(self)->ReadHeader({data, size});
+          return size;
         });
     const CURLcode code = curl_easy_perform(curl_.get());
     RETURN_IF_ERROR(sink_status_);
@@ -107,6 +107,13 @@ class CurlRequest {
   }
 
  private:
+  void ReadHeader(std::string_view line) {
+    // A status line begins the next answer, as after a redirect.
+    if (line.starts_with("HTTP/")) range_total_ = 0;
+    if (Lower(line).starts_with("content-range:"))
+      range_total_ = ParseNumber(Trim(line.substr(line.rfind('/') + 1))).value_or(0);
+  }
+
   Status TranslateError(CURLcode code, int64_t http) const {
     // curl's message quotes the proxy with its password, which cannot be redacted if it has no
     // scheme.
@@ -163,6 +170,7 @@ class CurlRequest {
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
   const ChunkSink* sink_ = nullptr;
   Status sink_status_;
+  uint64_t range_total_ = 0;
 };
 
 // Repeats `attempt`, with a growing pause, until it fails kAttempts times in a row. An attempt that

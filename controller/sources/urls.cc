@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "absl/strings/str_replace.h"
 #include "common/text.h"
 #include "controller/sources/download.h"
 
@@ -11,10 +12,16 @@ namespace {
 
 using Url = std::unique_ptr<CURLU, void (*)(CURLU*)>;
 
+// Sets a whole URL, or follows a link from the one that is set. Some versions of libcurl refuse a
+// space and others pass it on, so it is escaped here.
+bool SetUrl(const Url& url, const std::string& text) {
+  const std::string escaped = absl::StrReplaceAll(text, {{" ", "%20"}});
+  return curl_url_set(url.get(), CURLUPART_URL, escaped.c_str(), 0) == CURLUE_OK;
+}
+
 Url ParseUrl(const std::string& text) {
   Url url(curl_url(), curl_url_cleanup);
-  if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_ALLOW_SPACE) != CURLUE_OK)
-    url.reset();
+  if (!SetUrl(url, text)) url.reset();
   return url;
 }
 
@@ -43,9 +50,7 @@ std::string LocalPath(const std::string& url) {
 std::string ResolveLink(const std::string& base, const std::string& link) {
   const Url from = ParseUrl(base);
   const Url to = ParseUrl(base);
-  if (!to || curl_url_set(to.get(), CURLUPART_URL, link.c_str(), CURLU_ALLOW_SPACE) != CURLUE_OK) {
-    return "";
-  }
+  if (!to || !SetUrl(to, link)) return "";
   const auto same = [&](CURLUPart part) { return Part(from, part) == Part(to, part); };
   if (Part(to, CURLUPART_SCHEME) == "file" && !same(CURLUPART_SCHEME)) return "";
   if (same(CURLUPART_SCHEME) && same(CURLUPART_HOST) && same(CURLUPART_PORT)) {

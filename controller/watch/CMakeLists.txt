@@ -4,10 +4,7 @@ target_link_libraries(controller_drift_json PUBLIC common_report proto_drift)
 add_library(controller_watch STATIC dialer.cc streams.cc)
 target_link_libraries(controller_watch PUBLIC controller_fleet)
 
-# prometheus-cpp's core only formats the metrics. The dashboard's server serves them.
-find_library(PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
 add_library(controller_monitor STATIC
   alert_message.cc alerts.cc fleet_state.cc host_assessment.cc metrics.cc monitor.cc notifier.cc
   retention_clock.cc rollout_feed.cc serve_store.cc webhook.cc)
-target_link_libraries(controller_monitor PUBLIC controller_rollout
-                      PRIVATE CURL::libcurl ${PROMETHEUS_CORE})
+target_link_libraries(controller_monitor PUBLIC controller_rollout PRIVATE libcurl)

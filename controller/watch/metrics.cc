@@ -1,43 +1,39 @@
 #include "controller/watch/metrics.h"
 
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
-
-#include <sstream>
+#include "absl/strings/str_replace.h"
 
 namespace gpuform::controller {
 namespace {
 
-using Labels = std::vector<prometheus::ClientMetric::Label>;
-using prometheus::MetricType;
+using Labels = std::vector<std::pair<std::string, std::string>>;
 
-// Builds the text of one scrape. It is made anew each time, so that no series outlives its cause,
-// and one metric family at a time, so that a large fleet takes little memory.
+// Builds the text of one scrape. It is made anew each time, so that no series outlives its cause.
 class MetricsPage {
  public:
   void BeginFamily(const std::string& name, const char* help) {
-    Flush();
-    const MetricType type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge;
-    family_.push_back({"gpuform_" + name, help, type});
+    family_ = "gpuform_" + name;
+    const char* type = name.ends_with("_total") ? "counter" : "gauge";
+    text_ += Format("# HELP {0} {1}\n# TYPE {0} {2}\n", family_, help, type);
   }
-  void Add(Labels labels, double value) {
-    family_.back().metric.push_back(
-        {.label = std::move(labels), .counter = {value}, .gauge = {value}});
+  void Add(const Labels& labels, uint64_t value) {
+    Strings pairs;
+    for (const auto& [name, text] : labels) {
+      const std::string escaped =
+          absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}});
+      pairs.push_back(Format("{}=\"{}\"", name, escaped));
+    }
+    const std::string selector = pairs.empty() ? "" : "{" + Join(pairs, ",") + "}";
+    text_ += Format("{}{} {}\n", family_, selector, value);
   }
   void AddUnlabelled(const std::string& name, const char* help, uint64_t value) {
     BeginFamily(name, help);
-    Add({}, static_cast<double>(value));
+    Add({}, value);
   }
-  std::string Text() {
-    Flush();
-    return std::move(text_).str();
-  }
+  std::string Text() { return std::move(text_); }
 
  private:
-  void Flush() { prometheus::TextSerializer().Serialize(text_, std::exchange(family_, {})); }
-
-  std::vector<prometheus::MetricFamily> family_;
-  std::ostringstream text_;
+  std::string family_;
+  std::string text_;
 };
 
 std::string StateLabel(v1::Report::State state) {
@@ -46,8 +42,8 @@ std::string StateLabel(v1::Report::State state) {
 }
 
 void AddFleet(const FleetState& fleet, MetricsPage& page) {
-  std::vector<double> states(v1::Report::State_ARRAYSIZE);
-  std::map<Labels, double> drifts;
+  std::vector<uint64_t> states(v1::Report::State_ARRAYSIZE);
+  std::map<Labels, uint64_t> drifts;
   fleet.ForEach([&](const Host&, const HostAssessment& assessment) {
     ++states[assessment.overview.state];
     for (const AlertCondition& one : assessment.conditions) {
@@ -83,7 +79,7 @@ void AddHosts(const FleetState& fleet, const std::set<std::string>& moving, Metr
   const auto add_per_host = [&](const char* name, const char* help, auto value) {
     page.BeginFamily(name, help);
     fleet.ForEach([&](const Host& host, Assessment one) {
-      page.Add({{"host", host.name}}, static_cast<double>(value(one)));
+      page.Add({{"host", host.name}}, static_cast<uint64_t>(value(one)));
     });
   };
   add_per_host("host_last_heard_timestamp_seconds", "When the agent last spoke, or 0.",

@@ -1,6 +1,3 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
-
 file(GLOB assets CONFIGURE_DEPENDS assets/*)
 add_custom_command(OUTPUT assets.cc
   COMMAND ${CMAKE_COMMAND} "-DFILES=${assets}" -DOUTPUT=assets.cc
@@ -11,4 +8,4 @@ add_library(controller_web STATIC
   access.cc api.cc causes.cc dashboard.cc http_server.cc listener.cc
   ${CMAKE_CURRENT_BINARY_DIR}/assets.cc)
 target_link_libraries(controller_web PUBLIC controller_playbook proto_drift
-                      PRIVATE controller_drift_json common_report PkgConfig::microhttpd)
+                      PRIVATE controller_drift_json common_report static_microhttpd)

@@ -82,5 +82,12 @@ TEST(Links, CredentialsStayOnTheirServerAndNoServerNamesALocalFile) {
   EXPECT_EQ(ResolveLink(base, "file:///etc/passwd"), "");
 }
 
+TEST(Links, ASpaceIsEscapedWhateverLibcurlWouldDoWithIt) {
+  const std::string base = "https://example.com/my wheels/";
+  EXPECT_EQ(ResolveLink(base, "a b.whl"), "https://example.com/my%20wheels/a%20b.whl");
+  EXPECT_EQ(ResolveLink(base, "https://example.com/a b.whl"), "https://example.com/a%20b.whl");
+  EXPECT_EQ(LocalPath("file:///srv/my wheels"), "/srv/my wheels");
+}
+
 }  // namespace
 }  // namespace gpuform::controller

@@ -156,8 +156,8 @@ def test_a_package_and_enrolling_get_along(gpuform, host, tmp_path):
     assert running_program(host) == PACKAGED and shown(host, "UnitFileState") == "enabled"
 
 
-def test_the_rpm(gpuform, host, stack):
-    rpm = send(host, dist("*.rpm"))
+def test_the_rpms(gpuform, host, stack):
+    rpm = send(host, dist("gpuform-agent-*.rpm"))
     needs = {line.partition("(")[0] for line in host.sh(f"rpm -qp --requires {rpm}").splitlines()}
     system = {"/bin/bash", "ld-linux-x86-64.so.2", "libc.so.6", "libgcc_s.so.1", "libm.so.6"}
     assert "libc.so.6" in needs and needs <= system | {"rpmlib", "rtld"}
@@ -172,7 +172,17 @@ def test_the_rpm(gpuform, host, stack):
     applied = host.stack()
     restarts(host, f"rpm --nodeps --reinstall {rpm}")
     assert gpuform.host("status")["state"] == "verified"
-    host.sh("rpm --erase gpuform-agent")
+
+    controller = send(host, dist("gpuform-[0-9]*.rpm"))
+    needs = set(host.sh(f"rpm -qp --requires {controller}").splitlines())
+    agent = host.sh("rpm -q --qf '%{NAME} = %{VERSION}-%{RELEASE}' gpuform-agent")
+    # RHEL's libcurl provides no symbol version.
+    assert agent in needs and [one for one in needs if "curl" in one] == ["libcurl.so.4()(64bit)"]
+    add_libraries(host)
+    host.sh(f"rpm --nodeps --install {controller}; cd /usr/share/gpuform; ls {' '.join(SHARED)}")
+    assert "verified, generation 1" in host.sh("gpuform status --local")
+    assert shown(host, "UnitFileState", "gpuform-serve") == "disabled"
+    host.sh("rpm --erase gpuform gpuform-agent")
     assert not host.sh("pgrep gpuform; find /etc/systemd /usr -name '*gpuform*'", expect=None)
     assert not running_program(host) and host.stack() == applied
     host.sh(f"ldconfig; {LOADS}")

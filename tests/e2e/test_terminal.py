@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from lab.programs import BIN, TOP, run
+from lab.programs import BIN, TOP
 
 
 def on_a_terminal(gpuform, *arguments, **env):
@@ -90,11 +90,3 @@ def test_init_replaces_nothing(gpuform):
 def test_every_shipped_playbook_is_valid(gpuform):
     for playbook in ["playbook.yaml", *TOP.glob("playbooks/*.yaml")]:
         assert gpuform.json("validate", playbook)["valid"]
-
-
-def test_the_portability_check_can_fail():
-    assert (
-        "above the limit"
-        in run(TOP / "tools/check-portable", BIN / "gpuform-agent", "2.28", expect=1).stderr
-    )
-    assert "libcurl" in run(TOP / "tools/check-portable", BIN / "gpuform", "9.99", expect=1).stderr

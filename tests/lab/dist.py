@@ -46,12 +46,17 @@ def from_debian(name, relations):
     return cached(f"debian-{name}", download, os.environ["LAB_BASE"], relations)
 
 
-def add_libraries(node):
-    """Installs what the controller's package says that it needs of Debian, and nothing else."""
+def controller_libraries():
+    """What the controller's package says that it needs of Debian."""
     needs = run("dpkg-deb", "--field", dist("gpuform_*.deb"), "Depends").stdout.strip().split(", ")
-    libraries = ", ".join(one for one in needs if not one.startswith("gpuform"))
-    debs = send(node, *from_debian("libraries", libraries).glob("*.deb"))
-    node.sh(f"dpkg --force-unsafe-io --install {debs}")
+    return [one for one in needs if not one.startswith("gpuform")]
+
+
+def add_libraries(node):
+    """Installs those on a node of the lab's own base, and nothing else."""
+    debs = list(from_debian("libraries", ", ".join(controller_libraries())).glob("*.deb"))
+    if debs:
+        node.sh(f"dpkg --force-unsafe-io --install {send(node, *debs)}")
 
 
 def certify(gpuform, node):

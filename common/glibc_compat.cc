@@ -1,5 +1,5 @@
 // Debian's libstdc++.a and libarchive.a call arc4random, which came with glibc 2.36. The linker
-// sends those calls here, so that the agent starts on glibc 2.34.
+// sends those calls here, so that the programs start on glibc 2.34.
 #include <sys/random.h>
 #include <unistd.h>
 
