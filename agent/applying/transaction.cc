@@ -2,14 +2,15 @@
 
 #include <sys/stat.h>
 
+#include "agent/applying/service_startup.h"
 #include "agent/applying/step_runner.h"
 #include "agent/applying/undo.h"
 #include "agent/host/blobs.h"
 #include "agent/planning/plan_report.h"
 #include "agent/planning/planner.h"
+#include "agent/resources/instance_restarts.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/restart_step.h"
-#include "agent/resources/services.h"
 #include "agent/verifying/blocking.h"
 #include "agent/verifying/gate.h"
 #include "common/folder.h"
@@ -71,7 +72,7 @@ class Transaction {
     RETURN_IF_ERROR(Stage());
     if (!MayContinue()) return OkStatus();
     RETURN_IF_ERROR(Switch());
-    ASSIGN_OR_RETURN(NodePlan live, VerifySwitchedStack());
+    ASSIGN_OR_RETURN(const NodePlan live, VerifySwitchedStack());
     if (!MayContinue()) return OkStatus();
     StartAndVerifyServices(live);
     if (!MayContinue()) return OkStatus();
@@ -119,13 +120,22 @@ class Transaction {
     progress_("undoing the change");
     // A damaged archive may be why the change failed, so each is hashed again before its next use.
     ForgetBlobHashes();
-    if (const Status undone = Undo(store_, plan_.layout(), journal_); !undone.ok()) {
+    // The stored journal keeps the instances' steps, in case this undo is cut short.
+    stored::Journal journal = journal_;
+    const std::vector<stored::StaleRun> instances = TakeInstanceSteps(journal);
+    const Status undone = Undo(store_, plan_.layout(), journal, [&] {
+      for (const v1::Finding& finding : RestoreInstances(plan_, instances, progress_))
+        *report.add_findings() = finding;
+    });
+    if (!undone.ok()) {
       AddFailure(report, undone, FindingId::kChangeUndo);
       if (HasSwitched()) report.set_outcome(v1::Report::ROLLBACK_FAILED);
       return;
     }
     if (!HasSwitched()) return;
-    for (const v1::Finding& finding : AwaitResumedServices(plan_.state.restarts, progress_))
+    std::vector<stored::Restart> resumed = plan_.state.restarts;
+    std::erase_if(resumed, [&](auto& one) { return RestartsInTurn(plan_, one.service().unit()); });
+    for (const v1::Finding& finding : AwaitResumedServices(resumed, progress_))
       *report.add_findings() = finding;
   }
 
@@ -194,22 +204,8 @@ class Transaction {
   }
 
   // Starts the services that the change restarts, and checks that the stack's services serve.
-  void StartAndVerifyServices(NodePlan& live) {
-    const std::vector<v1::Check> failures = StartServices(plan_.state.restarts, progress_);
-    std::erase_if(live.state.services, [&](const ServiceState& service) {
-      return plan_.intent().SparesOtherServices() && !plan_.Restarts(service.spec.unit());
-    });
-    for (ServiceState& service : live.state.services)
-      service.subject = SurveyService(service.spec).value_or(facts::Subject());
-    AddToVerdict(failures.empty() ? Verify(live, VerifyPhase::kServices, next_.evidence, progress_)
-                                  : Verdict{.checks = failures});
-    // service.active undoes no change, since the unit may have been down before. For a unit that
-    // the change has started, a failure counts as service.start, which does.
-    for (v1::Check& check : verdict_.checks) {
-      if (plan_.Restarts(check.subject()) && check.id() == CheckId::kServiceActive &&
-          FailsUnwaived({}, check))
-        check.set_id(Name(CheckId::kServiceStart));
-    }
+  void StartAndVerifyServices(const NodePlan& live) {
+    AddToVerdict(BringUpServices(plan_, live, next_.evidence, progress_));
     // The doctor must look before the undo takes the new stack away.
     if (gate_ && !MayContinue()) gate_->ExplainServiceFailure();
   }

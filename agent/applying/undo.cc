@@ -6,12 +6,14 @@
 
 namespace gpuform::agent {
 
-Status Undo(Store& store, const Layout& layout, const stored::Journal& journal) {
+Status Undo(Store& store, const Layout& layout, const stored::Journal& journal,
+            const std::function<void()>& after_steps) {
   // The journal's writer may have died before syncing it, and a power cut in the middle of this
   // undo must not lose it.
   Status result = store.Sync();
   const ProgressCallback silent = [](const std::string&) {};
   result.Update(UndoSteps(journal, {layout, silent}));
+  if (after_steps) after_steps();
   const StatusOr<Strings> left = result.ok() ? DeleteJournalPaths(store, layout, journal) : result;
   // A journal from a newer agent has a fix of its own: this agent could never finish that undo.
   if (IdOf(left.status()) == FindingId::kStateNewer)

@@ -7,6 +7,7 @@
 #include "agent/host/entry.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/resources/baselines.h"
+#include "agent/resources/units.h"
 #include "agent/verifying/outside_drift.h"
 #include "common/findings.h"
 #include "common/folder.h"
@@ -153,6 +154,11 @@ class DriftExplainer {
       detail_.changed_paths.back() = Parent(path);
       return "the loader's configuration no longer names " + lines;
     }
+    if (desired.resource == kServiceResource && Parent(path).ends_with(".wants"))
+      return desired.subject + " is disabled, so it no longer starts at boot";
+    // A mask that was never written is wanted for a drop-in that has appeared in another folder.
+    if (desired.resource == kServiceResource && wanted.has_link())
+      return DescribeOverride(desired, path);
     // A service's files may hold secrets.
     if (desired.resource != "service") detail_.AddValues(LinkTargetOf(wanted) + lines, "");
     return path + " was removed";
@@ -162,6 +168,10 @@ class DriftExplainer {
                               const stored::Entry& wanted, const stored::Entry& current) {
     if (wanted.has_file() && current.has_file())
       return DescribeEdited(desired, path, wanted.file().content(), current.file().content());
+    if (desired.resource == kServiceResource && wanted.link() == "/dev/null")
+      return DescribeOverride(desired, path);
+    if (desired.resource == kServiceResource && current.link() == "/dev/null")
+      return path + " is masked";
     const std::string from = LinkTargetOf(wanted);
     const std::string to = LinkTargetOf(current);
     detail_.AddValues(from, to);
@@ -173,6 +183,10 @@ class DriftExplainer {
     return Format("{} leads to {}, not {}", path, to, from);
   }
 
+  static std::string DescribeOverride(const DesiredPaths& desired, const std::string& mask) {
+    return Format("the drop-in {} of {} is not set aside", BaseName(mask), desired.subject);
+  }
+
   std::string DescribeEdited(const DesiredPaths& desired, const std::string& path,
                              const std::string& wanted, const std::string& current) {
     if (wanted == current) return path + " has another mode or owner";
@@ -180,6 +194,8 @@ class DriftExplainer {
       detail_.AddValues(LinesOnlyIn(wanted, current), LinesOnlyIn(current, wanted));
       return path + " was edited";
     }
+    // The lines of a unit are not shown, since its command may hold a secret.
+    if (path == OwnUnitFileOf(plan_.layout(), desired.subject)) return path + " was edited";
     // The drop-in repeats the unit's own PATH, so it can go out of date without being touched.
     const stored::Owned* owned = plan_.snapshot().Owned(path);
     if (owned != nullptr && owned->entry().file().content() == current) {

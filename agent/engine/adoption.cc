@@ -183,7 +183,8 @@ StatusOr<v1::Report> Adopt(const Layout& layout, const Records& records,
                            const v1::DescribeRequest& request) {
   const v1::Stack& live = records.LiveStack();
   if (Any(live.toolkits(), [](auto& one) { return one.source() != "existing"; }) ||
-      Any(live.python(), [](auto& one) { return !one.as_found(); })) {
+      Any(live.python(), [](auto& one) { return !one.as_found(); }) ||
+      Any(live.services(), [](auto& one) { return !one.command().empty(); })) {
     return Refused("the node follows the playbook '{}', which installed its stack", live.name())
         .Id(FindingId::kPlaybookOther)
         .Fix("There is nothing to adopt: that playbook describes it.");

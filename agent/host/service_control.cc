@@ -3,6 +3,7 @@
 #include <optional>
 #include <thread>
 
+#include "agent/host/answer_fields.h"
 #include "agent/host/http.h"
 #include "agent/host/safe_path.h"
 #include "agent/host/sandbox.h"
@@ -53,6 +54,16 @@ std::string DescribeEnding(const UnitState& now, const std::string& invocation) 
     return "it ended, and systemd is restarting it";
   if (now.active == "failed") return Format("it failed ({})", now.result);
   return now.active == "inactive" && !now.has_job ? "it ended" : "";
+}
+
+// What an answer that passed was seen to hold, to follow its status.
+std::string DescribeExpectations(const v1::Service::Request& request) {
+  Strings seen;
+  if (!request.contains().empty()) seen.push_back(Format("'{}'", request.contains()));
+  Strings paths;
+  for (const v1::Service::Field& field : request.fields()) paths.push_back(field.path());
+  if (!paths.empty()) seen.push_back("the expected " + JoinSome(paths));
+  return seen.empty() ? "" : ", with " + Join(seen, " and ");
 }
 
 // Follows one start of a unit until it is ready, ends or runs out of time.
@@ -171,11 +182,12 @@ StatusOr<std::string> SendServiceRequest(const v1::Service::Request& request, se
   const auto response = SendHttpRequest(http);
   if (!response.ok()) return Error(response.status()).In(what);
   const uint32_t wanted = request.status() == 0 ? 200 : request.status();
-  if (response->status == wanted && StrContains(response->body, request.contains())) {
-    return Format("{} answered {}{}", what, wanted,
-                  request.contains().empty() ? "" : Format(", with '{}'", request.contains()));
-  }
   secrets.AddRequest(request);
+  if (response->status == wanted && StrContains(response->body, request.contains())) {
+    const std::string wrong = DescribeWrongFields(request, response->body, secrets);
+    if (!wrong.empty()) return Failed("the answer to {} {}", what, wrong);
+    return Format("{} answered {}{}", what, wanted, DescribeExpectations(request));
+  }
   // Hide secrets before cutting the text short, since half of a secret would not be recognised.
   const std::string start =
       Join(Split(secrets.Hide(response->body), " \t\r\n"), " ").substr(0, 300);

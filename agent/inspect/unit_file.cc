@@ -26,18 +26,9 @@ const Strings& UnitFolders() {
   return kFolders;
 }
 
-// "a@.service" for "a@1.service". Any other name is returned unchanged.
-std::string TemplateOf(const std::string& name) {
-  return StrContains(name, "@") ? name.substr(0, name.find('@')) + "@.service" : name;
-}
-
 std::string FindUnitFile(const std::string& name) {
-  for (const std::string& wanted : {name, TemplateOf(name)}) {
-    for (const std::string& folder : UnitFolders()) {
-      if (Exists(folder + "/" + wanted)) return folder + "/" + wanted;
-    }
-  }
-  return "";
+  const Strings files = UnitFilesOf(name);
+  return files.empty() ? "" : files[0];
 }
 
 // Adds the drop-ins in `folder` to `files`, by name, unless one of that name is there already.
@@ -46,24 +37,6 @@ void AddDropIns(const std::string& folder, std::map<std::string, std::string>& f
   for (const std::string& file : ListFolder(folder).value_or(Strings())) {
     if (file.ends_with(".conf") && !file.starts_with('.')) files.emplace(file, folder + "/" + file);
   }
-}
-
-// The unit's drop-ins in the order in which they apply: by file name, whatever their folder. Those
-// of its template, of its prefixes (a-.service for a-b.service) and of all services count too.
-Strings DropIns(const std::string& name) {
-  Strings owners = {name, TemplateOf(name)};
-  for (size_t dash = name.size(); dash > 0 && (dash = name.rfind('-', dash - 1)) != name.npos;) {
-    owners.push_back(name.substr(0, dash + 1) + ".service");
-  }
-  std::map<std::string, std::string> files;
-  for (const Strings& group : {owners, Strings{"service"}}) {
-    for (const std::string& folder : UnitFolders()) {
-      for (const std::string& owner : group) AddDropIns(folder + "/" + owner + ".d", files);
-    }
-  }
-  Strings paths;
-  for (const auto& [file, path] : files) paths.push_back(path);
-  return paths;
 }
 
 // The services that are enabled: those linked from a .wants or .requires folder that survives a
@@ -107,7 +80,7 @@ class UnitReader {
 
  private:
   Status ApplyDropIns() {
-    for (const std::string& file : DropIns(unit_.name)) {
+    for (const std::string& file : DropInsOf(unit_.name)) {
       if (BaseName(file) == own_drop_in_name_ && drop_in_ != nullptr) continue;
       if (BaseName(file) > own_drop_in_name_) later_drop_ins_.push_back(file);
       const auto text = ReadFile(file, kMaxUnitFileBytes);
@@ -302,6 +275,36 @@ class UnitReader {
 };
 
 }  // namespace
+
+std::string TemplateOf(const std::string& name) {
+  return StrContains(name, "@") ? name.substr(0, name.find('@')) + "@.service" : name;
+}
+
+Strings UnitFilesOf(const std::string& name) {
+  Strings files;
+  for (const std::string& wanted : {name, TemplateOf(name)}) {
+    for (const std::string& folder : UnitFolders()) {
+      if (Exists(folder + "/" + wanted)) AddOnce(files, folder + "/" + wanted);
+    }
+  }
+  return files;
+}
+
+Strings DropInsOf(const std::string& name) {
+  Strings owners = {name, TemplateOf(name)};
+  for (size_t dash = name.size(); dash > 0 && (dash = name.rfind('-', dash - 1)) != name.npos;) {
+    owners.push_back(name.substr(0, dash + 1) + ".service");
+  }
+  std::map<std::string, std::string> files;
+  for (const Strings& group : {owners, Strings{"service"}}) {
+    for (const std::string& folder : UnitFolders()) {
+      for (const std::string& owner : group) AddDropIns(folder + "/" + owner + ".d", files);
+    }
+  }
+  Strings paths;
+  for (const auto& [file, path] : files) paths.push_back(path);
+  return paths;
+}
 
 StatusOr<UnitFile> ReadUnitFile(const std::string& name, const Settings* drop_in) {
   std::string own_name = name;

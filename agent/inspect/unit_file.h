@@ -46,6 +46,16 @@ inline std::string VariablesFileOf(const std::string& etc, const std::string& un
   return etc + "/systemd/system/" + unit + ".d/90-gpuform.env";
 }
 
+// The files that could define the unit, its template's among them. systemd reads the first.
+Strings UnitFilesOf(const std::string& name);
+
+// The unit's drop-ins in the order in which they apply: by file name, whatever their folder. Those
+// of its template, of its prefixes (a-.service for a-b.service) and of all services count too.
+Strings DropInsOf(const std::string& name);
+
+// "a@.service" for "a@1.service". Any other name is returned unchanged.
+std::string TemplateOf(const std::string& name);
+
 // Every service that has a file, and every enabled instance of a template.
 Strings ListServices();
 

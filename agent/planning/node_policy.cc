@@ -94,11 +94,11 @@ class NodePolicy::Reader {
     if (name == "units") return ReadRule(key, value, policy_.units_);
     if (name == "folders") return ReadRule(key, value, policy_.folders_);
     if (name == "packages") return ReadRule(key, value, policy_.packages_);
+    if (name == "command_users") return ReadRule(key, value, policy_.command_users_);
     if (name != "read_only") {
-      return ErrorAt(
-          key,
-          Format("there is no key `{}`. {}", name,
-                 SpellingHint(name, {"version", "read_only", "units", "folders", "packages"})));
+      return ErrorAt(key, Format("there is no key `{}`. {}", name,
+                                 SpellingHint(name, {"version", "read_only", "units", "folders",
+                                                     "packages", "command_users"})));
     }
     bool read_only = false;
     if (!YAML::convert<bool>::decode(value, read_only))
@@ -174,6 +174,24 @@ Status NodePolicy::CheckWritable(const std::string& doing) const {
 Status NodePolicy::CheckUnit(const std::string& unit, const std::string& doing) const {
   if (!units_.line || AnyMatches(units_.patterns, unit)) return OkStatus();
   return Deny(units_, "units", doing);
+}
+
+Status NodePolicy::CheckCommand(const Strings& accounts, const std::string& place,
+                                const std::string& doing) const {
+  if (command_users_.line) {
+    const auto is_allowed = [&](auto& name) { return AnyMatches(command_users_.patterns, name); };
+    if (std::ranges::all_of(accounts, is_allowed)) return OkStatus();
+    return Deny(command_users_, "command_users", doing);
+  }
+  if (!units_.line && CheckPlace(place, doing).ok()) return OkStatus();
+  return Refused(
+             "the node's policy does not let gpuform {}: {}:{} limits `{}`, and has no "
+             "`command_users`",
+             Printable(doing), file_, units_.line.value_or(folders_.line.value_or(0)),
+             units_.line ? "units" : "folders")
+      .Id(FindingId::kPolicyDenied)
+      .Fix("Leave `command` out, or have root on the node add `command_users: [{}]` there.",
+           Join(accounts));
 }
 
 Status NodePolicy::CheckPackage(const std::string& name, const std::string& doing) const {

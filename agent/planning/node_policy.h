@@ -25,6 +25,11 @@ class NodePolicy {
 
   Status CheckWritable(const std::string& doing) const;
   Status CheckUnit(const std::string& unit, const std::string& doing) const;
+  // Checks a service's `command`. `accounts` are the names of its user, and of a group that the
+  // user is not in. `place` is the unit's file, with links resolved. Without `command_users`, a
+  // command is allowed only where neither `units` nor `folders` would have kept that file out.
+  Status CheckCommand(const Strings& accounts, const std::string& place,
+                      const std::string& doing) const;
   Status CheckPackage(const std::string& name, const std::string& doing) const;
   // Checks a path against `folders`. The caller must have resolved the symbolic links in its
   // parents.
@@ -45,6 +50,7 @@ class NodePolicy {
   Rule units_;
   Rule folders_;
   Rule packages_;
+  Rule command_users_;
 };
 
 }  // namespace gpuform::agent

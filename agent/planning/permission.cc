@@ -1,9 +1,13 @@
 #include "agent/planning/permission.h"
 
+#include <grp.h>
+
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/reserved_paths.h"
 #include "agent/host/safe_path.h"
+#include "agent/inspect/users.h"
 #include "agent/planning/node_policy.h"
+#include "agent/resources/units.h"
 #include "common/findings.h"
 #include "common/folder.h"
 
@@ -13,6 +17,23 @@ namespace {
 // "/a/b", or "/a/b, which is /c/b".
 std::string DescribeResolved(const std::string& path, const std::string& place) {
   return path == place ? path : Format("{}, which is {}", path, place);
+}
+
+// The names of the service's user, and of its group if the user is not in that. A number must not
+// get past a pattern that is meant for names.
+Strings AccountsOf(const v1::Service& service) {
+  const auto user = FindUser(service.user(), false);
+  Strings names = {user ? user->name() : service.user()};
+  if (service.group().empty()) return names;
+  const auto number = ParseNumber(service.group());
+  const group* entry =
+      number ? getgrgid(static_cast<gid_t>(*number)) : getgrnam(service.group().c_str());
+  if (entry == nullptr) {
+    AddOnce(names, service.group());
+  } else if (!user || !Contains(user->groups(), entry->gr_gid)) {
+    AddOnce(names, entry->gr_name);
+  }
+  return names;
 }
 
 // Checks each thing that one plan would do. Below, a `place` is a path with its links resolved.
@@ -30,7 +51,8 @@ class PolicyCheck {
     RETURN_IF_ERROR(CheckPackages());
     for (const stored::Restart& restart : plan_.state.restarts) {
       const std::string& unit = restart.service().unit();
-      RETURN_IF_ERROR(policy_.CheckUnit(unit, "restart " + unit));
+      RETURN_IF_ERROR(
+          policy_.CheckUnit(unit, (StopsForGood(plan_, unit) ? "stop " : "restart ") + unit));
     }
     for (const stored::Step& step : plan_.path_steps) RETURN_IF_ERROR(CheckStep(step));
     // An ldconfig that leaves the cache as it is needs no permission.
@@ -61,14 +83,23 @@ class PolicyCheck {
     const std::string& path = choice.has_alternative() ? choice.alternative().link() : step.path();
     ASSIGN_OR_RETURN(const std::string place, ResolveParentSafely(path));
     const std::string& resource = resources_[step.path()];
-    if (resource == kServiceResource) {
-      const std::string folder = BaseName(path.ends_with(".d") ? path : Parent(path));
-      const std::string unit = folder.substr(0, folder.rfind('.'));
-      return policy_.CheckUnit(unit, "change the drop-in of " + unit);
-    }
+    if (resource == kServiceResource) return CheckServiceFile(UnitOfPath(path));
     if (resource == kLoaderResource && IsWithin(path, layout_.LibraryLinks())) return CheckLoader();
     if (resource == kPythonResource) RETURN_IF_ERROR(CheckNotBelowALink(path, place));
     return CheckWrite(path, place);
+  }
+
+  Status CheckServiceFile(const std::string& unit) const {
+    const bool is_own = WritesUnit(plan_.stack(), unit) || GivesUpUnit(plan_, unit);
+    RETURN_IF_ERROR(
+        policy_.CheckUnit(unit, Format("change the {} {}", is_own ? "unit" : "drop-in of", unit)));
+    if (!WritesUnit(plan_.stack(), unit)) return OkStatus();
+    const Strings accounts =
+        AccountsOf(*std::ranges::find(plan_.stack().services(), unit, &v1::Service::unit));
+    ASSIGN_OR_RETURN(const std::string place, ResolveParentSafely(OwnUnitFileOf(layout_, unit)));
+    return policy_.CheckCommand(
+        accounts, place,
+        Format("write {} to run a command as {}", unit, Join(accounts, " with the group ")));
   }
 
   Status CheckWrite(const std::string& path, const std::string& place) const {
@@ -107,7 +138,8 @@ class PolicyCheck {
     std::vector<stored::CacheSwap> allowed;
     for (const stored::CacheSwap& swap : plan_.state.cache_swaps) {
       const std::string& folder = swap.folder();
-      Status permitted = CheckWrite(folder, folder);
+      // The homes that gpuform's units get are among its own folders.
+      Status permitted = IsWithin(folder, kServiceHomes) ? OkStatus() : CheckWrite(folder, folder);
       if (permitted.ok()) {
         allowed.push_back(swap);
       } else if (Exists(folder) || Exists(KeptCachePath(folder, swap.to()))) {

@@ -41,14 +41,14 @@ StatusOr<Intent> IntentOfRollback(const v1::Rollback& rollback, const Records& r
   return intent;
 }
 
-// The toolkits, environments and drop-ins of a stack, each in words.
+// The toolkits, environments, units and drop-ins of a stack, each in words.
 Strings DescribeParts(const v1::Stack& stack) {
   Strings parts;
   for (const v1::Toolkit& toolkit : stack.toolkits()) parts.push_back("CUDA " + toolkit.version());
   for (const v1::Python& python : stack.python())
     parts.push_back("the environment " + python.path());
   for (const v1::Service& service : stack.services())
-    parts.push_back("the drop-in of " + service.unit());
+    parts.push_back((service.command().empty() ? "the drop-in of " : "the unit ") + service.unit());
   return parts;
 }
 

@@ -1,10 +1,12 @@
 #include "agent/planning/request_validation.h"
 
+#include "agent/host/answer_fields.h"
 #include "agent/host/machine.h"
 #include "agent/host/systemd.h"
 #include "agent/inspect/unit_syntax.h"
 #include "common/components.h"
 #include "common/folder.h"
+#include "common/service_command.h"
 #include "common/sha256.h"
 #include "common/url.h"
 #include "common/version.h"
@@ -70,6 +72,34 @@ Status CheckUnit(const std::string& unit) {
                     "unit", unit);
 }
 
+Status CheckCommand(const v1::Service& service) {
+  const std::string& folder = service.working_directory();
+  if (service.command().empty()) {
+    return CheckValue((service.user() + service.group() + folder).empty(),
+                      "service with no command", service.unit());
+  }
+  const bool is_valid = ValidateCommand({service.command().begin(), service.command().end()}).ok();
+  RETURN_IF_ERROR(CheckValue(is_valid && !service.as_found(), "command for", service.unit()));
+  RETURN_IF_ERROR(CheckValue(!service.unit().ends_with("@.service"), "unit", service.unit()));
+  RETURN_IF_ERROR(CheckValue(IsAccountName(service.user()), "user", service.user()));
+  RETURN_IF_ERROR(CheckValue(service.group().empty() || IsAccountName(service.group()), "group",
+                             service.group()));
+  if (folder.empty() || folder == "/") return OkStatus();
+  RETURN_IF_ERROR(CheckPath(folder));
+  return CheckValue(IsPlainUnitPath(folder), "working directory", folder);
+}
+
+Status CheckServiceRequest(const v1::Service::Request& request) {
+  if (!request.headers_file().empty()) RETURN_IF_ERROR(CheckPath(request.headers_file()));
+  for (const v1::Service::Field& field : request.fields())
+    RETURN_IF_ERROR(CheckValue(IsValidField(field), "test of a field", field.path()));
+  if (request.url().empty()) return OkStatus();
+  RETURN_IF_ERROR(
+      CheckValue(ParseLoopbackUrl(request.url()).has_value(), "address", RedactUrl(request.url())));
+  return CheckValue(Contains(Strings{"", "GET", "POST"}, request.method()), "method",
+                    request.method());
+}
+
 Status CheckService(const v1::Stack& stack, const v1::Service& service) {
   RETURN_IF_ERROR(CheckUnit(service.unit()));
   RETURN_IF_ERROR(CheckValue(
@@ -84,15 +114,9 @@ Status CheckService(const v1::Stack& stack, const v1::Service& service) {
     RETURN_IF_ERROR(CheckValue(IsVariableName(variable.name()) && !Contains(variable.value(), '\0'),
                                "variable", variable.name()));
   }
-  for (const v1::Service::Request* request : {&service.ready(), &service.smoke()}) {
-    if (!request->headers_file().empty()) RETURN_IF_ERROR(CheckPath(request->headers_file()));
-    if (request->url().empty()) continue;
-    RETURN_IF_ERROR(CheckValue(ParseLoopbackUrl(request->url()).has_value(), "address",
-                               RedactUrl(request->url())));
-    RETURN_IF_ERROR(CheckValue(Contains(Strings{"", "GET", "POST"}, request->method()), "method",
-                               request->method()));
-  }
-  return OkStatus();
+  RETURN_IF_ERROR(CheckCommand(service));
+  RETURN_IF_ERROR(CheckServiceRequest(service.ready()));
+  return CheckServiceRequest(service.smoke());
 }
 
 Status CheckStack(const v1::Stack& stack) {

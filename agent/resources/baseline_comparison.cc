@@ -2,6 +2,7 @@
 #include "agent/host/sandbox.h"
 #include "agent/resources/baselines.h"
 #include "agent/resources/existing_toolkits.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -69,7 +70,9 @@ std::vector<ForeignPart> FindForeignParts(const NodePlan& plan) {
     parts.push_back(std::move(part));
   }
   for (const ServiceState& service : plan.state.services) {
-    if (service.stays) AddUnitParts(plan, service, parts);
+    // A unit that comes back in place of gpuform's is recorded when it is next verified.
+    if (service.stays && !HasCommand(service.spec) && !GivesUpUnit(plan, service.spec.unit()))
+      AddUnitParts(plan, service, parts);
   }
   return parts;
 }

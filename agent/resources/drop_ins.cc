@@ -3,29 +3,12 @@
 #include "agent/host/entry.h"
 #include "agent/inspect/unit_file.h"
 #include "agent/resources/toolkit.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 #include "common/process.h"
 
 namespace gpuform::agent {
 namespace {
-
-constexpr char kHeading[] = "# Written by gpuform. Change the playbook, not this file.\n";
-
-// Quotes a value for a unit file, where % starts a specifier.
-std::string QuoteForUnit(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < ' ' || byte == 0x7f) {
-      quoted += Format("\\x{:02x}", byte);
-      continue;
-    }
-    if (c == '%') quoted += '%';
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + "\"";
-}
 
 std::string EscapeWithBackslash(const std::string& text, std::string_view special) {
   std::string escaped;
@@ -34,6 +17,15 @@ std::string EscapeWithBackslash(const std::string& text, std::string_view specia
     escaped += c;
   }
   return escaped;
+}
+
+// The PATH of the unit that the service will have, without gpuform's drop-in. Empty means
+// systemd's default.
+std::string OwnPathOf(const NodePlan& plan, const ServiceState& service) {
+  const std::string& unit = service.spec.unit();
+  if (HasCommand(service.spec)) return "";
+  if (GivesUpUnit(plan, unit)) return ReplacedUnitOf(plan, unit).value_or(ReplacedUnit()).own_path;
+  return service.subject.unit().own_path();
 }
 
 // The variables that follow from the service's toolkit and environment. They hold no secret.
@@ -48,10 +40,11 @@ Variables StackVariables(const NodePlan& plan, const ServiceState& service) {
   }
   if (const v1::Python* python = EnvironmentOf(plan.stack(), spec))
     path.push_back(python->path() + "/bin");
+  if (HasCommand(spec) && spec.toolkit().empty() && !plan.stack().default_toolkit().empty())
+    path.push_back(plan.layout().DefaultToolkit() + "/bin");
   if (path.empty()) return variables;
   // systemd cannot add to a variable, so the unit's own folders are repeated.
-  const std::string own =
-      wanted.contains("PATH") ? wanted["PATH"] : service.subject.unit().own_path();
+  const std::string own = wanted.contains("PATH") ? wanted["PATH"] : OwnPathOf(plan, service);
   for (const std::string& folder : Split(own.empty() ? kSystemPath : own, ":"))
     AddOnce(path, folder);
   variables["PATH"] = Join(path, ":");
@@ -65,14 +58,14 @@ Variables AllVariables(const NodePlan& plan, const ServiceState& service) {
 }
 
 std::string DropInText(const Variables& variables) {
-  std::string text = Format("{}[Service]\n", kHeading);
+  std::string text = Format("{}[Service]\n", kServiceFileHeading);
   for (const auto& [name, value] : variables)
     text += Format("Environment={}\n", QuoteForUnit(name + "=" + value));
   return text;
 }
 
 std::string VariablesFileText(const Variables& variables) {
-  std::string text = kHeading;
+  std::string text = kServiceFileHeading;
   for (const auto& [name, value] : variables)
     text += Format("{}=\"{}\"\n", name, EscapeWithBackslash(value, "\"\\`$"));
   return text;
@@ -119,7 +112,7 @@ void AddDropIn(NodePlan& plan, ServiceState& service) {
   // The PATH of a unit that cannot be read, such as a masked one, is unknown, so its files stay as
   // they were written.
   if (!service.subject.has_unit() && plan.snapshot().Owned(drop_in) != nullptr &&
-      !plan.intent().IsRollback()) {
+      !plan.intent().IsRollback() && !HasCommand(service.spec) && !GivesUpUnit(plan, unit)) {
     for (const std::string& path : {file, drop_in}) {
       if (const stored::Owned* owned = plan.snapshot().Owned(path))
         desired.entries.emplace_back(path, owned->entry());

@@ -11,6 +11,7 @@
 #include "agent/resources/folder_sync.h"
 #include "agent/resources/python.h"
 #include "agent/resources/resource.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 
@@ -45,6 +46,8 @@ bool UserCouldCreate(uid_t uid, std::string folder) {
 // `why` ends the sentence "It ...".
 void WarnOfUnswappedCache(NodePlan& plan, const facts::Cache& cache, const std::string& folder,
                           const std::string& why) {
+  const auto is_same = [&](const v1::Finding& one) { return one.subject() == Printable(folder); };
+  if (Any(plan.summary.findings, is_same)) return;
   plan.AddFinding(
       v1::Finding::WARNING, FindingId::kCacheStale, folder,
       Format("the cache of {} at {} stays as it is", cache.owner(), folder),
@@ -94,6 +97,51 @@ void AddCacheChanges(NodePlan& plan, const std::string& unit, const Strings& mov
   }
 }
 
+// A service that joins or leaves the stack must leave alone the caches that it shares with those
+// that are in both stacks, as when a range of instances grows.
+Strings CachesOfLastingServices(const NodePlan& plan, const ServiceState& service) {
+  const auto lasts = [&](const ServiceState& one) {
+    return one.stays && Any(plan.snapshot().live_stack.services(),
+                            [&](auto& old) { return old.unit() == one.spec.unit(); });
+  };
+  Strings folders;
+  if (lasts(service)) return folders;
+  for (const ServiceState& other : plan.state.services) {
+    if (!lasts(other) || !other.subject.has_unit()) continue;
+    for (const facts::Cache& cache : CacheFolders(other.subject)) AddOnce(folders, cache.folder());
+  }
+  return folders;
+}
+
+// Adds the swaps for the caches of `subject`, which stands for `unit`, except those in `spared`.
+void PlanCachesOf(NodePlan& plan, const std::string& unit, const facts::Subject& subject,
+                  const Strings& spared) {
+  const std::string from = CacheKeyOf(plan.snapshot().live_stack, unit);
+  const std::string to = CacheKeyOf(plan.stack(), unit);
+  const uid_t uid = subject.user().uid();
+  Strings moved;
+  Strings restored;
+  for (const facts::Cache& cache : CacheFolders(subject)) {
+    if (Contains(spared, cache.folder())) continue;
+    const std::string folder = SwappableFolder(plan, subject, cache);
+    if (folder.empty()) continue;
+    const std::string kept = KeptCachePath(folder, to);
+    const bool has_kept = OwnerOfFolder(kept) == uid;
+    if (!has_kept && !UserCouldCreate(uid, folder)) continue;
+    // The kept cache is another user's. The swap tells that from the owner of the live cache, so
+    // without a live cache it must not be tried.
+    if (!has_kept && !Exists(folder) && Exists(kept)) continue;
+    stored::CacheSwap& swap = plan.state.cache_swaps.emplace_back();
+    swap.set_folder(folder);
+    swap.set_from(from);
+    swap.set_to(to);
+    if (!ClassifyJitCache(folder).value_or(ClassifiedFiles()).own.empty()) moved.push_back(folder);
+    if (has_kept && !ListFolder(kept).value_or(Strings()).empty()) restored.push_back(folder);
+    if (!Contains(plan.next_node.cache_folders(), folder)) plan.next_node.add_cache_folders(folder);
+  }
+  AddCacheChanges(plan, unit, moved, restored);
+}
+
 Strings FoldersOfSwap(const Layout& /*layout*/, const stored::CacheSwap& swap) {
   return {swap.folder(), Parent(swap.folder())};
 }
@@ -136,30 +184,13 @@ std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit) {
 }
 
 void PlanCaches(NodePlan& plan, const ServiceState& service) {
-  const std::string from = CacheKeyOf(plan.snapshot().live_stack, service.spec.unit());
-  const std::string to = CacheKeyOf(plan.stack(), service.spec.unit());
-  if (from == to) return;
-  const uid_t uid = service.subject.user().uid();
-  Strings moved;
-  Strings restored;
-  for (const facts::Cache& cache : CacheFolders(service.subject)) {
-    const std::string folder = SwappableFolder(plan, service.subject, cache);
-    if (folder.empty()) continue;
-    const std::string kept = KeptCachePath(folder, to);
-    const bool has_kept = OwnerOfFolder(kept) == uid;
-    if (!has_kept && !UserCouldCreate(uid, folder)) continue;
-    // The kept cache is another user's. The swap tells that from the owner of the live cache, so
-    // without a live cache it must not be tried.
-    if (!has_kept && !Exists(folder) && Exists(kept)) continue;
-    stored::CacheSwap& swap = plan.state.cache_swaps.emplace_back();
-    swap.set_folder(folder);
-    swap.set_from(from);
-    swap.set_to(to);
-    if (!ClassifyJitCache(folder).value_or(ClassifiedFiles()).own.empty()) moved.push_back(folder);
-    if (has_kept && !ListFolder(kept).value_or(Strings()).empty()) restored.push_back(folder);
-    if (!Contains(plan.next_node.cache_folders(), folder)) plan.next_node.add_cache_folders(folder);
-  }
-  AddCacheChanges(plan, service.spec.unit(), moved, restored);
+  const std::string& unit = service.spec.unit();
+  if (CacheKeyOf(plan.snapshot().live_stack, unit) == CacheKeyOf(plan.stack(), unit)) return;
+  const Strings spared = CachesOfLastingServices(plan, service);
+  if (service.subject.has_unit()) PlanCachesOf(plan, unit, service.subject, spared);
+  // The unit that gpuform is about to write may have another user, or other variables.
+  if (service.stays && HasCommand(service.spec))
+    PlanCachesOf(plan, unit, PlannedSubject(plan, service), spared);
 }
 
 // The swaps are planned with the restarts, since they follow from the same UnitImpact.

@@ -74,14 +74,26 @@ Status AddPathSteps(NodePlan& plan) {
 // The evidence for paths that are all as they should be.
 std::string DescribeIntactPaths(const DesiredPaths& desired) {
   const stored::Entry& last = desired.entries.back().second;
-  if (last.has_file()) return "it is as gpuform wrote it";
+  if (last.has_file() || desired.resource == kServiceResource) return "it is as gpuform wrote it";
   if (desired.entries.size() == 1) return DescribeEntry(last);
   return Format("its {} links and folders are in place", desired.entries.size());
 }
 
 void CheckDesiredPaths(const NodePlan& plan, Checklist& list) {
+  // A service's unit and its drop-in are two lines of a plan, but one check.
+  std::vector<DesiredPaths> checked;
   for (const DesiredPaths& desired : plan.desired_paths) {
     if (!desired.check) continue;
+    const bool is_same_service = !checked.empty() && desired.resource == kServiceResource &&
+                                 checked.back().subject == desired.subject;
+    if (is_same_service) {
+      std::ranges::copy(desired.differences, std::back_inserter(checked.back().differences));
+      std::ranges::copy(desired.entries, std::back_inserter(checked.back().entries));
+    } else {
+      checked.push_back(desired);
+    }
+  }
+  for (const DesiredPaths& desired : checked) {
     if (desired.differences.empty()) {
       list.Add(*desired.check, desired.subject, v1::Check::PASS, DescribeIntactPaths(desired));
     } else {

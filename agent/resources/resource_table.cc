@@ -16,12 +16,14 @@ namespace gpuform::agent {
   ROW(Retirements)      /* toolkits with `state: absent` */ \
   ROW(Toolkits)         /* their trees and links */ \
   ROW(Loader)           /* ld.so.conf.d and ldconfig */ \
-  ROW(Services)         /* drop-ins */ \
+  ROW(Services)         /* units and drop-ins */ \
   ROW(Environments)     /* Python */ \
   ROW(Baselines)        /* what others made, compared with its record */ \
   ROW(DriverLoads)      /* whether libcuda loads */ \
   ROW(Carries)          /* users' files, from tree to tree */ \
+  ROW(UnitPrograms)     /* whether each `command` will be there */ \
   ROW(Restarts)         /* units that are stopped and started */ \
+  ROW(InstanceRestarts) /* instances that restart one at a time */ \
   ROW(JitCaches)        /* the services' compiled kernels */ \
   ROW(SystemdReload)    /* daemon-reload */ \
   ROW(ServiceHealth)    /* whether each service serves */ \

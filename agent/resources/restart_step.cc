@@ -3,7 +3,9 @@
 #include "agent/doctor/readiness.h"
 #include "agent/host/service_control.h"
 #include "agent/host/systemd.h"
+#include "agent/resources/instance_restarts.h"
 #include "agent/resources/services.h"
+#include "agent/resources/units.h"
 #include "common/findings.h"
 
 namespace gpuform::agent {
@@ -60,6 +62,8 @@ Status StopServices(const StepContext& context, const stored::Restarts& units) {
       continue;
     context.progress("stopping " + restart.service().unit());
     RETURN_IF_ERROR(StopService(restart.service().unit()));
+    // systemd would go on listing a unit that ended badly, even once its file is gone.
+    Systemctl({"reset-failed", "--", restart.service().unit()}).IgnoreError();
   }
   return OkStatus();
 }
@@ -68,7 +72,14 @@ Status StopServices(const StepContext& context, const stored::Restarts& units) {
 Status ResumeServices(const StepContext& /*context*/, const stored::Restarts& units) {
   Status result;
   for (const stored::Restart* restart : InStartingOrder(units.restarts())) {
-    if (restart->was_running()) result.Update(StartService(restart->service().unit()));
+    const std::string& unit = restart->service().unit();
+    if (restart->was_running()) {
+      result.Update(StartService(unit));
+    } else if (HasCommand(restart->service()) && !Systemctl({"is-enabled", "--", unit}).ok()) {
+      // A boot has queued its start, for the link that the undo has just removed.
+      Systemctl({"stop", "--no-block", "--", unit}).IgnoreError();
+      Systemctl({"reset-failed", "--", unit}).IgnoreError();
+    }
   }
   return result;
 }
@@ -80,13 +91,29 @@ constexpr StepDefinition<stored::Restarts> kRestartStep = {.name = kRestartStepN
 
 }  // namespace
 
+std::vector<std::pair<std::string, std::string>> RunningDependentsOf(const std::string& unit) {
+  std::vector<std::pair<std::string, std::string>> running;
+  Strings reached = {unit};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (const std::string& other : UnitsStoppedWith(reached[i])) {
+      if (Contains(reached, other)) continue;
+      // systemd passes a stop on through units that do not run.
+      reached.push_back(other);
+      if (QueryUnitState(other).value_or(UnitState()).Runs())
+        running.emplace_back(other, reached[i]);
+    }
+  }
+  return running;
+}
+
 StepKind RestartStepKind() { return kRestartStep.Kind(); }
 
 Status AddRestartStep(NodePlan& plan) {
-  if (plan.state.restarts.empty()) return OkStatus();
   stored::Restarts units;
-  units.mutable_restarts()->Assign(plan.state.restarts.begin(), plan.state.restarts.end());
-  plan.steps.push_back(kRestartStep.With(units));
+  for (const stored::Restart& restart : plan.state.restarts) {
+    if (!RestartsInTurn(plan, restart.service().unit())) *units.add_restarts() = restart;
+  }
+  if (!units.restarts().empty()) plan.steps.push_back(kRestartStep.With(units));
   return OkStatus();
 }
 

@@ -8,8 +8,12 @@
 
 namespace gpuform::agent {
 
+// The running units that systemd stops together with `unit`, each paired with the unit whose stop
+// causes its own.
+std::vector<std::pair<std::string, std::string>> RunningDependentsOf(const std::string& unit);
+
 StepKind RestartStepKind();
-// Adds one step for all of the plan's restarts, if it has any.
+// Adds one step for all of the plan's restarts, except the instances that restart in turn.
 Status AddRestartStep(NodePlan& plan);
 
 // Starts all of the units, and then waits for each. Returns a failed check for the first that does

@@ -2,6 +2,7 @@
 #include "agent/doctor/readiness.h"
 #include "agent/host/systemd.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/ports.h"
 #include "agent/inspect/unit_file.h"
 #include "agent/resources/drop_ins.h"
 #include "agent/resources/jit_caches.h"
@@ -10,6 +11,7 @@
 #include "agent/resources/restart_step.h"
 #include "agent/resources/services.h"
 #include "agent/resources/stale_runs.h"
+#include "agent/resources/units.h"
 #include "common/url.h"
 
 namespace gpuform::agent {
@@ -30,21 +32,12 @@ std::string DescribeReadinessTest(const stored::Restart& restart, const facts::S
   return Format("it {}, since it has no `ready` and no port", watch);
 }
 
-// The running units that systemd stops together with `unit`, each paired with the unit whose stop
-// causes its own.
-std::vector<std::pair<std::string, std::string>> RunningDependentsOf(const std::string& unit) {
-  std::vector<std::pair<std::string, std::string>> running;
-  Strings reached = {unit};
-  for (size_t i = 0; i < reached.size(); ++i) {
-    for (const std::string& other : UnitsStoppedWith(reached[i])) {
-      if (Contains(reached, other)) continue;
-      // systemd passes a stop on through units that do not run.
-      reached.push_back(other);
-      if (QueryUnitState(other).value_or(UnitState()).Runs())
-        running.emplace_back(other, reached[i]);
-    }
-  }
-  return running;
+// A unit whose file is masked, deleted or not yet written has no subject, but may run.
+bool ServiceRuns(const ServiceState& service) {
+  if (!service.subject.has_unit() && HasCommand(service.spec))
+    return QueryUnitState(service.spec.unit()).value_or(UnitState()).Runs();
+  const std::string& state = service.subject.unit().active_state();
+  return state != "inactive" && state != "failed";
 }
 
 // Fills in the plan's restarts and cache swaps, and the stale runs of the next node. Use it once.
@@ -105,8 +98,9 @@ class RestartPlanner {
   void PlanService(const ServiceState& service) {
     const std::string& unit = service.spec.unit();
     UnitImpact impact = ImpactOn(plan_, service);
-    const std::string& state = service.subject.unit().active_state();
-    const bool runs = state != "inactive" && state != "failed";
+    const bool runs = ServiceRuns(service);
+    if (GivesUpUnit(plan_, unit) && (!service.stays || StopsForGood(plan_, unit)))
+      return PlanRemoval(service, runs);
     // Taking a service out of the playbook is no reason to restart it, but taking its stack away
     // is.
     if (!service.stays && !plan_.intent().IsRollback() && impact.ChangesOnlySettings()) {
@@ -120,13 +114,33 @@ class RestartPlanner {
     if (runs) TrackRun(plan_, unit, 0, impact, stale_);
     const auto stale = std::ranges::find(stale_, unit, &stored::StaleRun::unit);
     if (impact.reasons.empty() && (stale == stale_.end() || !service.stays)) return;
-    if ((!runs && !service.stays) || !MayRestart(service)) {
+    // `restart: never` protects a run, so it does not forbid the first start of a new unit.
+    const bool is_first_start = !runs && TakesOverUnit(plan_, unit);
+    if ((!runs && !service.stays) || (!is_first_start && !MayRestart(service))) {
       if (!impact.reasons.empty()) left_running_[unit] = impact.reasons;
       return;
     }
     if (impact.reasons.empty())
       impact.reasons.assign(stale->reasons().begin(), stale->reasons().end());
-    AddRestart(service.spec, runs, "for its new " + Join(impact.reasons));
+    AddRestart(service.spec, runs,
+               is_first_start ? "which is new" : "for its new " + Join(impact.reasons));
+  }
+
+  // Stops a unit that gpuform wrote and now removes. The one that it replaced is started if it ran.
+  void PlanRemoval(const ServiceState& service, bool runs) {
+    const std::string& unit = service.spec.unit();
+    PlanCaches(plan_, service);
+    // The entry's requests were for gpuform's unit, and say nothing of the one that comes back.
+    v1::Service spec;
+    spec.set_unit(unit);
+    spec.set_ignore_other_gpu_processes(true);
+    if (!StopsForGood(plan_, unit)) return AddRestart(spec, runs, "as it was before gpuform");
+    if (!runs) return;
+    stored::Restart& stop = plan_.state.restarts.emplace_back();
+    *stop.mutable_service() = spec;
+    *stop.mutable_old_ready() = service.spec.ready();
+    stop.set_was_running(true);
+    plan_.AddChange(kServiceResource, Format("stop {}, whose unit is removed", unit));
   }
 
   // Adds a unit of Intent::must_restart.
@@ -179,16 +193,25 @@ class RestartPlanner {
     std::string test;
     if (unit.ends_with(".service")) {
       const ServiceState* managed = ManagedService(unit);
-      const facts::Subject next =
+      facts::Subject next =
           SurveyService(spec, managed != nullptr ? std::optional(PlannedDropIn(plan_, *managed))
                                                  : std::nullopt)
               .value_or(facts::Subject());
-      *restart.mutable_old_ports() = next.running().ports();
+      // The ports of one unit say nothing of another that takes its name.
+      if (!TakesOverUnit(plan_, unit) && !GivesUpUnit(plan_, unit))
+        *restart.mutable_old_ports() = next.running().ports();
+      if (HasCommand(spec)) {
+        const NamedPort named = PortInCommand({spec.command().begin(), spec.command().end()});
+        next.mutable_unit()->set_port(named.number);
+        next.mutable_unit()->set_has_health_check(named.has_health_check);
+      }
       // An unmanaged unit whose command names a port that it does not listen on may be a client of
       // that port. It cannot be given a `ready`, so the port is ignored.
       restart.set_ignores_named_port(managed == nullptr && next.running().has_silent_port() &&
                                      !Contains(plan_.intent().must_restart, unit));
-      test = "; it is up once " + DescribeReadinessTest(restart, next);
+      // The command of a unit that comes back cannot be read yet.
+      if (!GivesUpUnit(plan_, unit) || spec.has_ready())
+        test = "; it is up once " + DescribeReadinessTest(restart, next);
     }
 
     plan_.AddChange(kServiceResource,

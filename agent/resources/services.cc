@@ -7,6 +7,7 @@
 #include "agent/resources/drop_ins.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/toolkit.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 #include "common/process.h"
 
@@ -60,7 +61,11 @@ Strings SettingFaults(const NodePlan& plan, const v1::Service& spec,
                       const facts::Subject& subject) {
   Strings faults = WrongVariables(plan, spec, subject);
   const v1::Python* python = EnvironmentOf(plan.stack(), spec);
-  if (python != nullptr && subject.opaque().empty() &&
+  // A `command` may name a compiled program that a wheel has installed.
+  const bool runs_installed_program = python != nullptr && HasCommand(spec) &&
+                                      subject.python().empty() &&
+                                      IsWithin(subject.program(), python->path());
+  if (python != nullptr && subject.opaque().empty() && !runs_installed_program &&
       (subject.python().empty() ||
        RealPath(Parent(Parent(subject.python()))) != RealPath(python->path()))) {
     faults.push_back(Format("it runs {}, and not the interpreter of {}",
@@ -74,6 +79,8 @@ Strings SettingFaults(const NodePlan& plan, const v1::Service& spec,
 bool NeedsNoDropIn(const NodePlan& plan, const ServiceState& service) {
   const v1::Service& spec = service.spec;
   if (!spec.as_found()) return false;
+  if (GivesUpUnit(plan, spec.unit()))
+    return !ReplacedUnitOf(plan, spec.unit()).value_or(ReplacedUnit()).had_drop_in;
   if (plan.snapshot().Owned(DropInOf(plan.layout().etc, spec.unit())) == nullptr)
     return WrongVariables(plan, spec, service.subject).empty();
   // The unit has a drop-in. Within one generation it stays. For another, it goes if the unit can do
@@ -83,31 +90,55 @@ bool NeedsNoDropIn(const NodePlan& plan, const ServiceState& service) {
   return alone.ok() && WrongVariables(plan, spec, *alone).empty();
 }
 
-// Refuses a unit that gpuform could not give a drop-in.
+// Refuses a unit that gpuform could not write, or give a drop-in.
 Status RequireUnit(const NodePlan& plan, const v1::Service& spec,
                    const StatusOr<facts::Subject>& subject) {
-  if (!SystemdIsRunning()) {
-    return Refused("`services` needs systemd, and this node does not run it")
+  const std::string& unit = spec.unit();
+  if (subject.ok() && subject->name() != unit) {
+    return Refused("{} is an alias of another unit", unit)
         .Id(FindingId::kServiceUnit)
-        .Fix("Leave `services` out for this node.");
+        .Fix("Write {}.", subject->name());
+  }
+  if (HasCommand(spec)) {
+    const std::string file = subject.ok() ? subject->unit().file() : "";
+    if (!GlobMatches("/run/systemd/transient/*", file) && !StrContains(file, "/generator.early/"))
+      return OkStatus();
+    return Refused("systemd would go on reading {} from {}", unit, file)
+        .Id(FindingId::kServiceUnit)
+        .Fix("Stop that unit, or give the service another name.");
+  }
+  if (GivesUpUnit(plan, unit)) {
+    if (HasOperatorsUnit(plan, unit)) return OkStatus();
+    return Refused("gpuform wrote {}, and without `command` there is no such unit", unit)
+        .Id(FindingId::kServiceUnit)
+        .Fix("Keep `command`. To remove the service, take out its whole entry.");
   }
   // A unit that has been masked since the apply is drift, which must not stop a repair of the rest.
-  if (!subject.ok() && plan.intent().Restores()) return OkStatus();
-  if (!subject.ok()) {
-    return Error(subject.status())
-        .Id(FindingId::kServiceUnit)
-        .Fix("Install the unit first: gpuform only adds a drop-in to it.");
-  }
-  if (subject->name() == spec.unit()) return OkStatus();
-  return Refused("{} is an alias of another unit", spec.unit())
+  if (subject.ok() || plan.intent().Restores()) return OkStatus();
+  return Error(subject.status())
       .Id(FindingId::kServiceUnit)
-      .Fix("Write {}.", subject->name());
+      .Fix("Give the service a `command` and a `user`, or install its unit first.");
+}
+
+// One error for all of `blockers`, with the id of the first.
+Status JoinServiceBlockers(const std::vector<Status>& blockers) {
+  if (blockers.size() <= 1) return blockers.empty() ? OkStatus() : blockers[0];
+  Strings messages;
+  Strings fixes;
+  for (const Status& blocker : blockers) {
+    messages.push_back(MessageOf(blocker));
+    AddOnce(fixes, FixOf(blocker));
+  }
+  return Refused("{}", Join(messages, "; "))
+      .ReceivedId(IdOf(blockers[0]))
+      .Fix("{}", Join(fixes, " "));
 }
 
 void AddService(NodePlan& plan, const v1::Service& spec, const StatusOr<facts::Subject>& subject) {
   ServiceState& service =
       plan.state.services.emplace_back(ServiceState{spec, subject.value_or(facts::Subject())});
   if (!NeedsNoDropIn(plan, service)) AddDropIn(plan, service);
+  if (HasCommand(spec)) AddOwnUnit(plan, service);
 }
 
 Status ObserveServices(NodePlan& plan) {
@@ -116,19 +147,29 @@ Status ObserveServices(NodePlan& plan) {
   return OkStatus();
 }
 
-// Asks for the drop-ins, and notes the services that leave the stack.
+// Asks for the units and the drop-ins, and notes the services that leave the stack.
 Status PlanServices(NodePlan& plan) {
+  const bool may_refuse = !plan.intent().IsRollback();
+  if (may_refuse && !plan.stack().services().empty() && !SystemdIsRunning()) {
+    return Refused("`services` needs systemd, and this node does not run it")
+        .Id(FindingId::kServiceUnit)
+        .Fix("Leave `services` out for this node.");
+  }
+  std::vector<Status> blockers;
+  if (!plan.intent().Restores()) blockers.push_back(RequireAccounts(plan.stack()));
   for (const v1::Service& spec : plan.stack().services()) {
     const auto subject = SurveyService(spec);
-    if (!plan.intent().IsRollback()) RETURN_IF_ERROR(RequireUnit(plan, spec, subject));
+    if (may_refuse) blockers.push_back(RequireUnit(plan, spec, subject));
     AddService(plan, spec, subject);
   }
   for (const v1::Service& old : plan.snapshot().live_stack.services()) {
     if (Any(plan.stack().services(), [&](auto& one) { return one.unit() == old.unit(); })) continue;
-    if (const auto subject = SurveyService(old); subject.ok())
-      plan.state.services.push_back({old, *subject, false});
+    // gpuform's own unit must be stopped even if someone has masked or deleted it.
+    if (const auto subject = SurveyService(old); subject.ok() || HasCommand(old))
+      plan.state.services.push_back({old, subject.value_or(facts::Subject()), false});
   }
-  return OkStatus();
+  std::erase_if(blockers, [](const Status& status) { return status.ok(); });
+  return JoinServiceBlockers(blockers);
 }
 
 // Whether each unit really gets what its drop-in sets, and runs its environment's interpreter.

@@ -2,8 +2,8 @@
 
 #include "agent/host/log.h"
 #include "agent/host/systemd_reload.h"
-#include "agent/inspect/unit_file.h"
 #include "agent/resources/resource.h"
+#include "agent/resources/units.h"
 
 namespace gpuform::agent {
 namespace {
@@ -33,8 +33,9 @@ Status AddReloadStep(NodePlan& plan) {
 // A file of variables needs no reload, since systemd reads it at each start.
 bool ReloadsSystemd(const NodePlan& plan) {
   return Any(plan.state.services, [&](const ServiceState& service) {
-    const std::string drop_in = DropInOf(plan.layout().etc, service.spec.unit());
-    return Any(plan.path_steps, [&](auto& step) { return step.path() == drop_in; });
+    return Any(plan.path_steps, [&](const stored::Step& step) {
+      return IsUnitDefinition(plan.layout(), service.spec.unit(), step.path());
+    });
   });
 }
 

@@ -1,11 +1,11 @@
-// Has systemd read the drop-ins that a change writes or removes.
+// Has systemd read the units and drop-ins that a change writes or removes.
 #pragma once
 
 #include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
 
-// Whether the change writes or removes a drop-in. The path steps must be known.
+// Whether the change writes or removes a unit or a drop-in. The path steps must be known.
 bool ReloadsSystemd(const NodePlan& plan);
 
 }  // namespace gpuform::agent

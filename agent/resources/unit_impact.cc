@@ -10,6 +10,7 @@
 #include "agent/resources/drop_ins.h"
 #include "agent/resources/services.h"
 #include "agent/resources/toolkit.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 
@@ -82,6 +83,8 @@ std::string ManagedUserOf(const NodePlan& plan, const std::string& path) {
   for (const ServiceState& service : plan.state.services) {
     const std::string& state = service.subject.unit().active_state();
     if (!service.stays && (state == "inactive" || state == "failed")) continue;
+    // Its files do not show its next program, since the change writes or removes them.
+    if (HasCommand(service.spec) || GivesUpUnit(plan, service.spec.unit())) continue;
     const auto next = SurveyService(service.spec, PlannedDropIn(plan, service));
     if (next.ok() && AnyIsWithin({next->program()}, path)) return service.spec.unit();
   }
@@ -109,7 +112,7 @@ ServiceToolkit ToolkitOfService(const NodePlan& plan, const ServiceState& servic
 bool ChangesSettings(const NodePlan& plan, const stored::Step& step, const ServiceState& service) {
   const std::string& path = LivePathOf(step);
   const std::string& unit = service.spec.unit();
-  return !service.only_migrates && (path == DropInOf(plan.layout().etc, unit) ||
+  return !service.only_migrates && (IsUnitDefinition(plan.layout(), unit, path) ||
                                     path == VariablesFileOf(plan.layout().etc, unit));
 }
 
@@ -163,7 +166,8 @@ UnitImpact ImpactOn(const NodePlan& plan, const ServiceState& service) {
     const std::string& path = LivePathOf(step);
     if (ChangesSettings(plan, step, service)) {
       AddOnce(impact.reasons, kNewSettings);
-      impact.outdates_caches |= !service.stays || toolkit.after != toolkit.before;
+      impact.outdates_caches |= !service.stays || toolkit.after != toolkit.before ||
+                                TakesOverUnit(plan, service.spec.unit());
     } else if (ChangesEnvironment(plan, step, service)) {
       AddOnce(impact.reasons, kNewEnvironment);
       impact.outdates_caches = true;

@@ -5,6 +5,7 @@
 #include "agent/host/log.h"
 #include "agent/resources/requirements.h"
 #include "agent/resources/stale_runs.h"
+#include "agent/resources/units.h"
 #include "agent/verifying/rehearsal.h"
 #include "common/folder.h"
 
@@ -51,7 +52,8 @@ Strings OtherRestartedServices(const NodePlan& plan) {
     const std::string& unit = restart.service().unit();
     const bool is_in_stack =
         Any(plan.stack().services(), [&](const v1::Service& one) { return one.unit() == unit; });
-    if (unit.ends_with(".service") && !is_in_stack) AddOnce(units, unit);
+    if (unit.ends_with(".service") && !is_in_stack && !StopsForGood(plan, unit))
+      AddOnce(units, unit);
   }
   return units;
 }

@@ -2,6 +2,7 @@
 
 #include "common/redaction.h"
 #include "common/report/json.h"
+#include "common/service_command.h"
 #include "common/url.h"
 
 namespace gpuform::controller {
@@ -60,6 +61,22 @@ Json PythonJson(const v1::Python& python) {
        {python.as_found() ? "packages" : "locked", wheels}});
 }
 
+Json CommandJson(const v1::Service& service) {
+  Strings words(service.command().begin(), service.command().end());
+  for (const size_t index : SecretWordsOf(words)) words[index] = "(hidden)";
+  return words;
+}
+
+Json ExpectedFieldsJson(const v1::Service::Request& request) {
+  Json fields = Json::object();
+  for (const v1::Service::Field& field : request.fields()) {
+    Json& tests = fields[field.path()] = Json::object();
+    if (!field.equals().empty()) tests["equals"] = Json::parse(field.equals(), nullptr, false);
+    if (!field.contains().empty()) tests["contains"] = field.contains();
+  }
+  return fields;
+}
+
 Json ServiceJson(const v1::Service& service) {
   Json environment = Json::object();
   for (const v1::Service::Variable& variable : service.environment())
@@ -69,6 +86,10 @@ Json ServiceJson(const v1::Service& service) {
        {"as_found", TrueOrNull(service.as_found())},
        {"toolkit", OrNull(service.toolkit())},
        {"python", OrNull(service.python())},
+       {"user", OrNull(service.user())},
+       {"group", OrNull(service.group())},
+       {"working_directory", OrNull(service.working_directory())},
+       {"command", CommandJson(service)},
        {"environment", environment},
        {"restart", service.never_restart() ? "never" : "auto"},
        {"other_gpu_processes", service.ignore_other_gpu_processes() ? "ignore" : "block"}});
@@ -87,6 +108,7 @@ Json ServiceJson(const v1::Service& service) {
          {"headers_file", OrNull(smoke.headers_file())},
          {"expect", WithoutEmpty({{"status", smoke.status()},
                                   {"contains", OrNull(smoke.contains())},
+                                  {"json", ExpectedFieldsJson(smoke)},
                                   {"within", Format("{}s", smoke.timeout_seconds())}})}});
   }
   return shown;

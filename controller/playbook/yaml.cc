@@ -151,12 +151,16 @@ void Yaml::ExpectVersion(uint64_t known, std::string_view files) const {
 }
 
 std::vector<Yaml> Yaml::List() const {
+  std::vector<Yaml> items = AllItems();
+  std::erase_if(items, [](const Yaml& item) { return !item.present(); });
+  return items;
+}
+
+std::vector<Yaml> Yaml::AllItems() const {
   if (!present()) return {};
   if (!node_->IsSequence()) return {*this};
   std::vector<Yaml> items;
-  for (const YAML::Node& item : *node_) {
-    if (!item.IsNull()) items.push_back(Child(item));
-  }
+  for (const YAML::Node& item : *node_) items.push_back(Child(item));
   return items;
 }
 

@@ -66,6 +66,8 @@ class Yaml {
   void ExpectVersion(uint64_t known, std::string_view files) const;
   // The items of a list, without empty ones. A single value counts as a list of one.
   std::vector<Yaml> List() const;
+  // The same with the empty ones, such as ~ and null, for a list in which each place counts.
+  std::vector<Yaml> AllItems() const;
   // Keys and values, with merge keys (<<) applied. Reports a key that is given twice.
   std::vector<std::pair<Yaml, Yaml>> Pairs() const;
   // A map of text to text.

@@ -21,6 +21,7 @@ list(APPEND parsers
   agent/inspect/ports.cc agent/inspect/dropped_variables.cc agent/inspect/conda_records.cc
   agent/inspect/loader_trace.cc common/python_requirement.cc
   agent/inspect/unit_confinement.cc common/python_version.cc
+  agent/host/answer_fields.cc common/field_path.cc
   agent/resources/link_stub.cc common/abi.cc common/cuda_releases.cc common/elf.cc
   common/elf_symbols.cc common/json_limits.cc common/percent_decode.cc common/revocations.cc
   common/text.cc common/unpack.cc common/url.cc common/version.cc common/wheel_labels.cc

@@ -9,6 +9,7 @@
 #include "agent/drift/package_logs.h"
 #include "agent/host/alternatives.h"
 #include "agent/host/dnf_keys.h"
+#include "agent/host/answer_fields.h"
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
 #include "agent/host/secrets.h"
@@ -229,6 +230,19 @@ void ServiceOutput(const std::string& input) {
   secrets.AddRequest(request);
 }
 
+// The first line is a field's path, and the rest an answer.
+void AnswerFields(const std::string& input) {
+  const size_t end = std::min(input.find('\n'), input.size());
+  v1::Service::Request request;
+  v1::Service::Field& field = *request.add_fields();
+  field.set_path(input.substr(0, end));
+  field.set_contains("a");
+  if (!IsValidField(field)) return;
+  UnitSecrets secrets("");
+  const std::string wrong = DescribeWrongFields(request, input.substr(end), secrets);
+  Require(Printable(wrong) == wrong);
+}
+
 void ComponentArchive(const std::string& input) {
   v1::Artifact artifact;
   artifact.set_component("curand");
@@ -241,7 +255,8 @@ void ComponentArchive(const std::string& input) {
 }  // namespace
 
 Targets AgentTargets() {
-  return {{"component_archive", ComponentArchive},
+  return {{"answer_fields", AnswerFields},
+          {"component_archive", ComponentArchive},
           {"conda_record", CondaRecord},
           {"dnf_transaction", DnfTransaction},
           {"driver_text", DriverText},
