@@ -4,9 +4,13 @@ namespace gpuform {
 namespace {
 
 template <typename Predicate>
-const Component* FindIf(Predicate matches) {
-  const auto found = std::find_if(Components().begin(), Components().end(), matches);
-  return found == Components().end() ? nullptr : &*found;
+const Component* FindIn(const std::vector<Component>& table, Predicate matches) {
+  const auto found = std::ranges::find_if(table, matches);
+  return found == table.end() ? nullptr : &*found;
+}
+
+bool ShipsHeader(const Component& component, const std::string& header) {
+  return Any(component.headers, [&](auto& pattern) { return GlobMatches(pattern, header); });
 }
 
 }  // namespace
@@ -118,31 +122,68 @@ const std::vector<Component>& Components() {
   return kComponents;
 }
 
+const std::vector<Component>& AddOns() {
+  // Their headers include the runtime's. cuDNN opens cuBLAS and NVRTC when it first needs them.
+  // clang-format off
+  static const std::vector<Component> kAddOns = {
+      {.name = "cudnn", .manifest_keys = {"cudnn", "libcudnn"}, .project = "nvidia-cudnn",
+       .needs = {"cudart", "crt", "cublas", "nvrtc"},
+       .headers = {"cudnn.h", "cudnn_v[0-9]*.h", "cudnn_version*.h", "cudnn_adv*.h",
+                   "cudnn_backend.h", "cudnn_backend_v[0-9]*.h", "cudnn_cnn*.h", "cudnn_graph*.h",
+                   "cudnn*_ops*.h"},
+       .libraries = {"libcudnn"}, .is_add_on = true},
+      {.name = "nccl", .manifest_keys = {"nccl", "libnccl"}, .project = "nvidia-nccl",
+       .needs = {"cudart", "crt", "cccl"}, .headers = {"nccl.h", "nccl_device*"},
+       .libraries = {"libnccl"}, .is_add_on = true},
+  };
+  // clang-format on
+  return kAddOns;
+}
+
 Strings ComponentNames() {
   Strings names;
   for (const Component& component : Components()) names.push_back(component.name);
+  for (const Component& add_on : AddOns()) names.push_back(add_on.name);
   return names;
 }
 
 const Component* FindComponent(std::string_view name) {
-  const std::string lower = Lower(name) == "runtime" ? "cudart" : Lower(name);
+  const bool has_version = VersionAskedOf(name).size() > 0;
+  std::string lower = Lower(has_version ? name.substr(0, name.find("==")) : name);
+  if (lower == "runtime") lower = "cudart";
   if (lower.empty()) return nullptr;
-  return FindIf([&](const Component& component) {
+  const auto is_named = [&](const Component& component) {
     return component.name == lower || component.project == lower ||
            Contains(component.manifest_keys, lower);
+  };
+  const Component* add_on = FindIn(AddOns(), is_named);
+  return add_on != nullptr || has_version ? add_on : FindIn(Components(), is_named);
+}
+
+bool IsAddOn(std::string_view name) {
+  const Component* component = FindComponent(name);
+  return component != nullptr && component->is_add_on;
+}
+
+Version VersionAskedOf(std::string_view name) {
+  const size_t sign = name.find("==");
+  return sign == std::string_view::npos ? Version() : Version::Of(name.substr(sign + 2));
+}
+
+const Component* AddOnWithFile(const std::string& path) {
+  return FindIn(AddOns(), [&](const Component& add_on) {
+    if (path.starts_with("include/")) return ShipsHeader(add_on, path.substr(8));
+    return GlobMatches("lib/" + add_on.libraries.front() + "[._]*", path);
   });
 }
 
 const Component* ComponentWithHeader(const std::string& header) {
-  return FindIf([&](const Component& component) {
-    return std::any_of(component.headers.begin(), component.headers.end(),
-                       [&](const std::string& pattern) { return GlobMatches(pattern, header); });
-  });
+  return FindIn(Components(), [&](const Component& one) { return ShipsHeader(one, header); });
 }
 
 const Component* ComponentWithLibrary(std::string_view soname) {
   const std::string stem = LibraryStem(soname);
-  return FindIf([&](const Component& component) { return Contains(component.libraries, stem); });
+  return FindIn(Components(), [&](const Component& one) { return Contains(one.libraries, stem); });
 }
 
 Strings WithDependencies(const Strings& names, uint32_t major) {
@@ -161,6 +202,13 @@ Strings WithDependencies(const Strings& names, uint32_t major) {
 const Component& ContainingComponent(const Component& component, uint32_t major) {
   const bool inside = major < 13 && !component.inside_before_13.empty();
   return *FindComponent(inside ? component.inside_before_13 : component.name);
+}
+
+std::optional<Version> ParseCudaVersion(std::string_view text) {
+  std::string dotted(text);
+  // 13.0.1-1 is a package's version with its revision, and no CUDA's.
+  if (!StrContains(text, ".")) std::ranges::replace(dotted, '-', '.');
+  return Version::Parse(dotted);
 }
 
 bool IsDriverPart(std::string_view name) {
@@ -210,12 +258,15 @@ std::string LibraryStem(std::string_view soname) {
 bool OpensWithDlopen(std::string_view soname, std::string_view other) {
   const std::pair<std::string, std::string> stems = {LibraryStem(soname), LibraryStem(other)};
   static const std::vector<std::pair<std::string, std::string>> kOpens = {
-      {"libnvrtc", "libnvrtc-builtins"},
-      {"libnvrtc.alt", "libnvrtc-builtins.alt"},
-      {"libcufft", "libnvJitLink"},
-      {"libcupti", "libnvperf_host"},
+      {"libnvrtc", "libnvrtc-builtins"}, {"libnvrtc.alt", "libnvrtc-builtins.alt"},
+      {"libcudnn", "libcublasLt"},       {"libcudnn", "libnvrtc"},
+      {"libcufft", "libnvJitLink"},      {"libcupti", "libnvperf_host"},
       {"libcupti", "libnvperf_target"}};
-  return Contains(kOpens, stems);
+  // Each release of cuDNN has other parts, which share the main library's ".so.N".
+  const bool is_part_of_cudnn =
+      stems.first == "libcudnn" && other.starts_with("libcudnn_") &&
+      other.substr(stems.second.size()) == soname.substr(stems.first.size());
+  return is_part_of_cudnn || Contains(kOpens, stems);
 }
 
 }  // namespace gpuform

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/text.h"
+#include "common/version.h"
 
 namespace gpuform {
 
@@ -34,16 +35,31 @@ struct Component {
   bool tied_to_compiler = false;
   // Installed when a playbook lists no components.
   bool standard = false;
+  // It is one of AddOns().
+  bool is_add_on = false;
 };
 
-// The table of all components.
+// The components of CUDA's own releases.
 const std::vector<Component>& Components();
+// cuDNN and NCCL, which NVIDIA releases apart from CUDA, with versions of their own and a build for
+// each CUDA major. A toolkit is whole without them, since most programs take them from elsewhere.
+const std::vector<Component>& AddOns();
+// The names in both tables.
 Strings ComponentNames();
 
-// Finds a component by its name, a manifest key or its project, ignoring case. Null if none
+// Finds a component or an add-on by its name, a manifest key or its project, ignoring case. An
+// add-on may have a version, as in cudnn==9.15, which is how stacks and locks list it. Null if none
 // matches.
 const Component* FindComponent(std::string_view name);
-// The component that ships a header (a path below include/) or a library. Null if none does.
+bool IsAddOn(std::string_view name);
+// The 9.15 of cudnn==9.15. Empty if `name` has no version, and every version starts with that.
+Version VersionAskedOf(std::string_view name);
+// The add-on that a file belongs to, by its path below a toolkit's root, such as include/cudnn.h or
+// lib/libcudnn_ops.so.9. Null for other files, among them NCCL's plug-ins and cuDNN's front end.
+const Component* AddOnWithFile(const std::string& path);
+
+// The one of Components() that ships a header (a path below include/) or a library. Null if none
+// does.
 const Component* ComponentWithHeader(const std::string& header);
 const Component* ComponentWithLibrary(std::string_view soname);
 
@@ -51,6 +67,9 @@ const Component* ComponentWithLibrary(std::string_view soname);
 Strings WithDependencies(const Strings& names, uint32_t major);
 // The component whose archive or package has `component`'s files in that major: usually itself.
 const Component& ContainingComponent(const Component& component, uint32_t major);
+
+// Reads a CUDA version, with dots or as NVIDIA's packages spell it: 13.0 or 13-0.
+std::optional<Version> ParseCudaVersion(std::string_view text);
 
 // Whether `name`, a key in NVIDIA's manifests, belongs to the driver and not to a toolkit.
 bool IsDriverPart(std::string_view name);

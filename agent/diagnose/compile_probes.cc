@@ -37,6 +37,25 @@ __global__ void fill(float* out) { out[threadIdx.x] = 1; }
 #endif
 )";
 
+// These are linked and never run. HAS_VERSION is defined before them.
+constexpr char kCudnnProgram[] = R"(
+#include <cudnn.h>
+HAS_VERSION(CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL);
+int main() {
+  cudnnHandle_t handle;
+  return cudnnCreate(&handle);
+}
+)";
+
+constexpr char kNcclProgram[] = R"(
+#include <nccl.h>
+HAS_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH);
+int main() {
+  ncclUniqueId id;
+  return ncclGetUniqueId(&id);
+}
+)";
+
 constexpr CompileFault kNoHostCompiler = {
     CompileFault::Kind::kNoHostCompiler, FindingId::kToolkitHost, "cannot be compiled without g++",
     "Install g++ on the node (gcc-c++ on RHEL), then apply again."};
@@ -87,6 +106,25 @@ probe::Compile HeaderCompileRequest(const std::string& root, const std::string& 
   const bool is_curand = component != nullptr && component->name == "curand";
   compile.set_source(Format("{}#include <{}>\nint main() {{}}\n",
                             is_curand ? kCurandKernel : kPlainKernel, header));
+  return compile;
+}
+
+probe::Compile AddOnCompileRequest(const std::string& root, const std::string& include_folder,
+                                   const std::string& library_folder, const std::string& library,
+                                   const std::string& add_on, const std::string& version) {
+  probe::Compile compile;
+  compile.set_toolkit(root);
+  compile.set_include_folder(include_folder);
+  const Version number = Version::Of(version);
+  compile.set_source(
+      Format("#define HAS_VERSION(x, y, z) static_assert(x == {} && y == {} && z == {}, "
+             "\"the headers are not those of {} {}\")\n{}",
+             number[0], number[1], number[2], add_on, number.Text(3),
+             add_on == "cudnn" ? kCudnnProgram : kNcclProgram));
+  const std::string libraries = root + "/" + library_folder;
+  compile.add_link_flags("-L" + libraries);
+  compile.add_link_flags("-Wl,-rpath-link," + libraries);
+  compile.add_link_flags("-l:" + library);
   return compile;
 }
 

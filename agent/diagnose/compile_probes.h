@@ -27,6 +27,12 @@ probe::Compile KernelCompileRequest(const std::string& root, const std::string& 
 probe::Compile HeaderCompileRequest(const std::string& root, const std::string& include_folder,
                                     bool has_nvcc, const std::string& header);
 
+// A probe that compiles and links a program with an add-on of the toolkit in `root`, whose headers
+// must be those of `version`, an X.Y.Z. It links `library`, a file in `library_folder`.
+probe::Compile AddOnCompileRequest(const std::string& root, const std::string& include_folder,
+                                   const std::string& library_folder, const std::string& library,
+                                   const std::string& add_on, const std::string& version);
+
 // A known way for a compile to fail, whatever was being compiled.
 struct CompileFault {
   enum class Kind { kNoHostCompiler, kGccTooNew, kGlibcTooNew, kNoTarget };

@@ -4,7 +4,9 @@
 
 #include "agent/diagnose/compile_probes.h"
 #include "agent/diagnose/driver_checks.h"
+#include "common/components.h"
 #include "common/findings.h"
+#include "common/folder.h"
 
 namespace gpuform::agent {
 namespace {
@@ -46,9 +48,18 @@ constexpr FailureMeaning kNvrtcIncomplete = {
     FindingId::kToolkitIncomplete, "cannot compile",
     "Install the whole nvrtc component, from a release that supports this node's GPUs."};
 
+constexpr FailureMeaning kAddOnBroken = {
+    FindingId::kToolkitIncomplete, "cannot be used",
+    "Its headers and libraries must all be of one release, built for the toolkit's CUDA major. "
+    "Move "
+    "a copy that was made by hand out of the toolkit, and gpuform installs the right one. A mirror "
+    "must hold NVIDIA's archives unchanged."};
+
 std::optional<FailureMeaning> MeaningOfCompileFailure(const v1::Check& check) {
   if (const CompileFault* fault = FindCompileFault(check.reason(), check.evidence()))
     return FailureMeaning{fault->finding, fault->summary, fault->fix};
+  if (check.id() == CheckId::kToolkitCompile && IsAddOn(BaseName(check.subject())))
+    return kAddOnBroken;
   // The compiler's words.
   if (check.id() == CheckId::kHeaderCompile && StrContains(check.evidence(), "No such file"))
     return kIncludedHeaderMissing;
@@ -60,6 +71,9 @@ std::optional<FailureMeaning> MeaningOfLoadFailure(const v1::Check& check) {
   // The loader's words.
   if (StrContains(check.evidence(), "version `GLIBC")) return kSystemLibraryTooOld;
   if (StrContains(check.evidence(), "undefined symbol")) return kSymbolMissing;
+  if (check.id() == CheckId::kToolkitLibrary &&
+      AddOnWithFile("lib/" + BaseName(check.subject())) != nullptr)
+    return kAddOnBroken;
   if (check.reason() != v1::Check::NVRTC_CANNOT_COMPILE) return std::nullopt;
   // toolkit.library loads the toolkit's files by their paths, so the loader's search is not at
   // fault.

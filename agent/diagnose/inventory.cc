@@ -105,6 +105,7 @@ StatusOr<facts::Answer> ListInventory(const facts::Job& job) {
     facts::Inventory::Package& package = *inventory.add_packages();
     package.set_name(one.name);
     package.set_version(one.version);
+    package.set_version_in_metadata(one.version_in_metadata);
     package.set_checkout(one.checkout);
     package.set_asked(asked.contains(one.name));
     if (job.names_only()) continue;

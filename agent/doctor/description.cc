@@ -10,6 +10,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 #include "common/version.h"
+#include "common/wheel_labels.h"
 
 namespace gpuform::agent {
 namespace {
@@ -301,6 +302,18 @@ class NodeDescriber {
 
 StatusOr<v1::Report> DescribeNode(const v1::DescribeRequest& request) {
   return NodeDescriber(request).Run();
+}
+
+std::string VersionToCompare(const v1::Python& spec, const facts::Inventory::Package& package) {
+  const std::string& stated = package.version_in_metadata();
+  if (!spec.as_found() || stated.empty()) return package.version();
+  const bool is_pinned_so = Any(spec.wheels(), [&](const v1::Wheel& pin) {
+    return pin.name() == package.name() && pin.version() == stated;
+  });
+  const uint32_t built_for = Version::Of(CudaInVersion(package.version()))[0];
+  const uint32_t wanted = Version::Of(spec.cuda())[0];
+  const bool is_for_other_cuda = built_for != 0 && wanted != 0 && built_for != wanted;
+  return is_pinned_so && !is_for_other_cuda ? stated : package.version();
 }
 
 void FlagUnrebuildable(v1::Report& report, const std::string& subject, const std::string& summary,

@@ -14,6 +14,11 @@ StatusOr<v1::Report> DescribeNode(const v1::DescribeRequest& request);
 void FlagUnrebuildable(v1::Report& report, const std::string& subject, const std::string& summary,
                        const std::string& cause, const std::string& fix);
 
+// The version of `package` to compare with the pins of `spec`. An environment that is as found may
+// be pinned as its metadata and `pip freeze` have it, without the wheel's label, if that label is
+// for the environment's own CUDA.
+std::string VersionToCompare(const v1::Python& spec, const facts::Inventory::Package& package);
+
 // Whether a playbook can say name==version.
 inline bool IsPinnable(const std::string& name, const std::string& version) {
   return IsWord(name, "._-") && IsWord(version, "._+!-~");

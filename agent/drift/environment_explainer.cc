@@ -25,7 +25,7 @@ std::vector<VersionChange> CompareWithPins(const v1::Python& spec,
   std::map<std::string, std::string> versions;
   for (const facts::Inventory::Package& package : installed.packages()) {
     if (package.checkout().empty() && IsPinnable(package.name(), package.version()))
-      versions.emplace(package.name(), package.version());
+      versions.emplace(package.name(), VersionToCompare(spec, package));
   }
   std::vector<VersionChange> changes;
   for (const v1::Wheel& pin : spec.wheels()) {
@@ -42,9 +42,11 @@ std::vector<VersionChange> CompareWithPins(const v1::Python& spec,
 
 // The .dist-info folder of the version that is installed now. Empty if there is none.
 std::string DistInfoOf(const facts::Inventory& installed, const VersionChange& change) {
+  const std::string unlabelled = change.to.substr(0, change.to.find('+'));
   for (const std::string& site : installed.sites()) {
     for (const std::string& name : ListFolder(site).value_or(Strings())) {
-      if (name.ends_with("-" + change.to + ".dist-info") &&
+      if ((name.ends_with("-" + change.to + ".dist-info") ||
+           name.ends_with("-" + unlabelled + ".dist-info")) &&
           ProjectName(name.substr(0, name.find('-'))) == change.name)
         return site + "/" + name;
     }

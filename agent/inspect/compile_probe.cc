@@ -113,8 +113,13 @@ StatusOr<probe::Result> Compile(const probe::Compile& request) {
     compilers = Format("{} with {}", name, compilers);
     action = "compiled and linked a kernel for " + Join(targets);
   } else {
-    arguments = {*host,           "-xc++",        "-std=c++17",
-                 "-fsyntax-only", "-I" + include, "-I" + include + "/cccl"};
+    arguments = {*host, "-xc++", "-std=c++17", "-I" + include, "-I" + include + "/cccl"};
+    if (request.link_flags().empty()) {
+      arguments.emplace_back("-fsyntax-only");
+    } else {
+      arguments.insert(arguments.end(), {"-o", "probe", "-Wl,--trace"});
+      action = "compiled and linked a program with it";
+    }
   }
   arguments.insert(arguments.begin() + 1, "-Ilent");
   arguments.insert(arguments.end(), {"-MD", "-MF", "probe.d", "probe.cu"});

@@ -68,6 +68,7 @@ class ExistingToolkitReader {
     for (const Component& component : Components()) {
       if (IsInstalled(component)) toolkit_.components.push_back(component.name);
     }
+    for (auto& [name, version] : toolkit_.add_ons) version = VersionOfAddOn(*FindComponent(name));
     ReadPackageRecords();
     ReadVersionJson();
     if (toolkit_.version.empty()) toolkit_.version = VersionFromFiles();
@@ -103,6 +104,10 @@ class ExistingToolkitReader {
           toolkit_.versions[component->name] = version;
       }
     }
+    if (const Component* add_on = AddOnWithFile(path)) {
+      toolkit_.add_ons.emplace(add_on->name, "");
+      libraries_.insert(LibraryStem(file.soname()));
+    }
     paths_.insert(path);
     list_bytes_ += file.ByteSizeLong();
     *parts_[owner].mutable_contents()->add_files() = std::move(file);
@@ -116,6 +121,22 @@ class ExistingToolkitReader {
     return (paths_.contains("include/" + header) || paths_.contains("include/cccl/" + header)) &&
            std::all_of(component.libraries.begin(), component.libraries.end(),
                        [&](const std::string& stem) { return libraries_.contains(stem); });
+  }
+
+  std::string VersionOfAddOn(const Component& add_on) const {
+    const bool is_cudnn = add_on.name == "cudnn";
+    const std::string header = is_cudnn ? "include/cudnn_version.h" : "include/nccl.h";
+    if (!paths_.contains(header) || !paths_.contains("include/" + add_on.headers.front()) ||
+        !libraries_.contains(add_on.libraries.front())) {
+      return "";
+    }
+    const auto number = [&](const char* field) {
+      return NumberAfter(toolkit_.PathOf(header),
+                         Format("#define {}_{} ", is_cudnn ? "CUDNN" : "NCCL", field));
+    };
+    if (number("MAJOR") == 0) return "";
+    return Format("{}.{}.{}", number("MAJOR"), number("MINOR"),
+                  number(is_cudnn ? "PATCHLEVEL" : "PATCH"));
   }
 
   // Takes components' versions from the names of conda's and pip's records, such as

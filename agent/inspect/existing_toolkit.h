@@ -39,6 +39,9 @@ struct ExistingToolkit {
   std::string lib = "lib64";
   // The components that are complete enough to use.
   Strings components;
+  // Each add-on of which it has any file, with its X.Y.Z. That is empty if the add-on lacks its
+  // main library or the header that states its version.
+  std::map<std::string, std::string> add_ons;
   // Its headers, libraries and programs by their flat paths, grouped by component. A header that
   // is a link into another toolkit is left out.
   std::vector<stored::Tree::Part> parts;

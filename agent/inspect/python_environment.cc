@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "agent/inspect/build_label.h"
 #include "agent/inspect/conda_records.h"
 #include "agent/inspect/direct_url.h"
 #include "common/components.h"
@@ -151,7 +152,9 @@ class EnvironmentReader {
       if (absl::IsNotFound(read)) read = OkStatus();
       read.Update(ReadRecord(distribution));
       RecordIfUnreadable(folder, read);
-      distribution.checkout = ReadDirectUrl(folder).checkout;
+      const DirectUrl origin = ReadDirectUrl(folder);
+      distribution.checkout = origin.checkout;
+      // REPRO AddBuildLabel(origin.url, distribution);
     } else {
       ReadMetadata(IsFolder(folder) ? folder + "/PKG-INFO" : folder, distribution).IgnoreError();
     }

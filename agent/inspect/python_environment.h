@@ -33,6 +33,7 @@ struct Distribution {
 
   // As ProjectName gives it.
   std::string name;
+  // With its wheel's label, such as +cu130, even where the metadata lacks that.
   std::string version;
   // The site-packages folder that it is in.
   std::string site;
@@ -46,6 +47,8 @@ struct Distribution {
   std::string checkout;
   // It is one of conda's records. `site` is then the environment's prefix, and `folder` the record.
   bool is_conda = false;
+  // Set only where it differs from `version`.
+  std::string version_in_metadata;
 };
 
 // Where an environment is, without its contents.

@@ -56,6 +56,7 @@ std::string LiveDonor(const NodePlan& plan, const v1::Headers& wanted, const std
 
 Error NoDonorError(const NodePlan& plan, const v1::Headers& wanted, const std::string& header) {
   const Component* component = ComponentWithHeader(header);
+  if (component == nullptr) component = AddOnWithFile("include/" + header);
   const std::string name = component == nullptr ? "its component" : component->name;
   if (const std::string was = LiveDonor(plan, wanted, header);
       !was.empty() && (wanted.from().empty() || wanted.from() == was) &&
@@ -85,6 +86,7 @@ std::string WhyNotInstalled(const NodePlan& plan, const ToolkitState& toolkit,
   const Component* component = FindComponent(name);
   if (toolkit.spec.source() == "existing") return "`source: existing` installs nothing";
   if (component == nullptr) return Format("{} is not a component that gpuform can install", name);
+  if (component->is_add_on) return Format("{} is not among its components", name);
   if (!IsPackaged(toolkit)) return Format("its source has no {} for this release", name);
   return "the node's repositories have no " +
          ToolkitPackages(*component, toolkit.spec.version(), plan.snapshot().UsesRpm()).back();

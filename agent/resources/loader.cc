@@ -41,6 +41,8 @@ Error NoProviderError(const NodePlan& plan, const std::string& soname) {
     return std::move(error).Fix("Add {} to a toolkit whose release has that soname.",
                                 component->name);
   }
+  if (const Component* add_on = AddOnWithFile("lib/" + soname))
+    return std::move(error).Fix("Add {} to the `components` of a toolkit.", add_on->name);
   return std::move(error).Fix("Check the name, or install the OS package that has it.");
 }
 
@@ -194,6 +196,31 @@ Status PlanLoader(NodePlan& plan) {
   return folders.empty() ? OkStatus() : AddLoaderConf(plan, folders);
 }
 
+// cuDNN and NCCL have one soname for every CUDA major, so only one major's build can load
+// host-wide. Warns of each build that the stack asks for and that loses.
+void WarnOfHiddenAddOns(NodePlan& plan) {
+  const std::vector<const ToolkitState*> toolkits = ByPrecedence(plan);
+  const auto major = [](const ToolkitState* one) { return Version::Of(one->spec.version())[0]; };
+  for (const std::string& soname : KeysOf(plan.state.loader.registered)) {
+    const Component* add_on = AddOnWithFile("lib/" + soname);
+    if (add_on == nullptr || LibraryStem(soname) != add_on->libraries.front()) continue;
+    std::vector<const ToolkitState*> holders = toolkits;
+    std::erase_if(holders, [&](auto* one) { return one->Library(soname) == nullptr; });
+    std::ranges::stable_partition(holders, [](auto* one) { return one->spec.ldconfig(); });
+    for (const ToolkitState* other : holders) {
+      const auto is_entry = [&](auto& entry) { return FindComponent(entry) == add_on; };
+      if (major(other) == major(holders[0]) || !Any(other->spec.components(), is_entry)) continue;
+      plan.AddFinding(
+          v1::Finding::WARNING, FindingId::kLoaderShadowed, other->Name() + "/" + soname,
+          Format("{} loads host-wide from CUDA {}, also in a program that is built for CUDA {}",
+                 soname, holders[0]->spec.version(), major(other)),
+          Format("Give such a program LD_LIBRARY_PATH={}, unless it brings its own copy, as "
+                 "torch's wheels do.",
+                 other->LibraryFolder()));
+    }
+  }
+}
+
 // Decides whether ldconfig must run, and lists the sonames that will lead to another file.
 Status PlanLoaderCache(NodePlan& plan) {
   if (plan.path_steps.empty() && plan.state.packages.removals.empty()) {
@@ -204,6 +231,7 @@ Status PlanLoaderCache(NodePlan& plan) {
     plan.AddChange(kLoaderResource, "refresh the loader's cache: " + plan.state.loader.stale_cache,
                    {plan.layout().LoaderCache()});
   }
+  WarnOfHiddenAddOns(plan);
   const auto& handovers = plan.state.loader.handovers = PredictHandovers(plan);
   for (const v1::Handover& handover : handovers) {
     if (handover.to().empty() && Contains(plan.stack().libraries(), handover.soname()) &&

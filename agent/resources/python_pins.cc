@@ -16,7 +16,7 @@ Strings DifferencesFromPins(const v1::Python& spec, const facts::Inventory& foun
     if (package.checkout().empty()) {
       // The first on the path is the one that Python takes.
       if (IsPinnable(package.name(), package.version()))
-        versions.emplace(package.name(), package.version());
+        versions.emplace(package.name(), VersionToCompare(spec, package));
     } else if (package.checkout().starts_with('/') &&
                !Contains(spec.editable(), package.checkout())) {
       differences.push_back(

@@ -4,6 +4,7 @@
 #include "agent/resources/existing_toolkits.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/trees.h"
+#include "common/components.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -20,6 +21,25 @@ Strings Except(Strings names, const Strings& others) {
   return names;
 }
 
+// Those components as a plan shows them: an add-on with its version, which is not the toolkit's.
+Strings WithVersions(Strings names, const v1::Toolkit& toolkit) {
+  for (const v1::Artifact& artifact : toolkit.artifacts()) {
+    const std::string& name = artifact.component();
+    if (IsAddOn(name)) std::ranges::replace(names, name, name + " " + artifact.version());
+  }
+  return names;
+}
+
+void AddVersionChanges(const v1::Toolkit& was, const v1::Toolkit& wanted, Strings& reasons) {
+  for (const v1::Artifact& next : wanted.artifacts()) {
+    const auto old = std::ranges::find(was.artifacts(), next.component(), &v1::Artifact::component);
+    if (IsAddOn(next.component()) && old != was.artifacts().end() &&
+        old->version() != next.version())
+      reasons.push_back(
+          Format("{} {} becomes {}", next.component(), old->version(), next.version()));
+  }
+}
+
 // The plan's line for a toolkit that is gpuform's own tree.
 std::string ToolkitSummary(NodePlan& plan, const ToolkitState& toolkit) {
   const v1::Toolkit& wanted = toolkit.spec;
@@ -29,7 +49,7 @@ std::string ToolkitSummary(NodePlan& plan, const ToolkitState& toolkit) {
   const stored::Tree* live = LiveTree(plan, wanted.version());
   if (live == nullptr || was == plan.snapshot().live_stack.toolkits().end()) {
     return Format("install CUDA {} at {}: {}", wanted.release(), toolkit.path,
-                  Join(ComponentsOf(wanted)));
+                  Join(WithVersions(ComponentsOf(wanted), wanted)));
   }
   if (live->folder() == toolkit.tree.folder()) return "restore the link " + toolkit.path;
   Strings reasons;
@@ -38,8 +58,9 @@ std::string ToolkitSummary(NodePlan& plan, const ToolkitState& toolkit) {
                              wanted.release(), wanted.source()));
   }
   if (const Strings added = Except(ComponentsOf(wanted), ComponentsOf(*was)); !added.empty()) {
-    reasons.push_back("add " + Join(added));
+    reasons.push_back("add " + Join(WithVersions(added, wanted)));
   }
+  AddVersionChanges(*was, wanted, reasons);
   if (const Strings gone = Except(ComponentsOf(*was), ComponentsOf(wanted)); !gone.empty()) {
     reasons.push_back("remove " + Join(gone));
   }

@@ -50,7 +50,7 @@ Status KeepExtras(const ToolkitState& toolkit) {
     for (std::string folder = Parent(path); !Exists(root + "/" + folder); folder = Parent(folder)) {
       new_folders.push_back(folder);
     }
-    RETURN_IF_ERROR(HardLinkOrCopyLink(toolkit.extras_from + "/" + old, root, path));
+    RETURN_IF_ERROR(HardLinkOrCopyLink(old, root, path));
     // A private folder stays private.
     for (const std::string& folder : new_folders) {
       struct stat was{};

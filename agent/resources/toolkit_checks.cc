@@ -1,5 +1,6 @@
 // Checks each toolkit's files, that its compiler works, and that its libraries load.
 #include "agent/diagnose/compile_probes.h"
+#include "agent/resources/add_ons.h"
 #include "agent/resources/existing_toolkits.h"
 #include "agent/resources/toolkit.h"
 #include "common/components.h"
@@ -79,6 +80,7 @@ void CheckToolkits(const NodePlan& plan, VerifyPhase phase, Checklist& list) {
       CheckToolkitFiles(plan, toolkit, list);
     CheckCompiler(toolkit, phase, list);
     CheckLibraries(toolkit, phase, list);
+    CheckAddOns(toolkit, phase, list);
   }
 }
 

@@ -1,4 +1,5 @@
 // Finds the components that an existing toolkit lacks, and decides where they come from.
+#include "agent/resources/add_ons.h"
 #include "agent/resources/existing_toolkits.h"
 #include "agent/resources/packages.h"
 #include "common/components.h"
@@ -19,6 +20,7 @@ Strings MissingComponents(const ToolkitState& toolkit, const Names& names) {
   std::erase_if(lacking, [&](const std::string& name) {
     const Component* component = FindComponent(name);
     if (component == nullptr || Contains(there, name)) return true;
+    if (component->is_add_on) return HasAddOn(toolkit, name);
     const std::string& holder = ContainingComponent(*component, MajorOf(toolkit)).name;
     return Contains(there, holder) && !Contains(toolkit.Existing().components, holder);
   });
@@ -51,7 +53,10 @@ std::string OtherRelease(const ToolkitState& toolkit) {
 // Whether the stack's archives are of the installed release, as far as the toolkit's files tell.
 bool ArchivesMatchInstalled(const ToolkitState& toolkit) {
   if (!toolkit.spec.wanted_release().empty()) return true;
-  if (toolkit.spec.artifacts().empty() || !OtherRelease(toolkit).empty()) return false;
+  // With apt, a stack has archives only of cuDNN and NCCL until the node asks for more.
+  const bool has_archives =
+      Any(toolkit.spec.artifacts(), [](auto& one) { return !IsAddOn(one.component()); });
+  if (!has_archives || !OtherRelease(toolkit).empty()) return false;
   const ExistingToolkit& found = toolkit.Existing();
   return !found.release.empty() || found.versions.empty() ||
          std::any_of(
@@ -80,6 +85,17 @@ void CompleteFromArchives(NodePlan& plan, ToolkitState& toolkit, const Strings& 
   }
 }
 
+// Takes the add-ons out of `lacking`, and adds their archives. Those fit any update of the toolkit.
+void AddMissingAddOns(NodePlan& plan, ToolkitState& toolkit, Strings& lacking) {
+  for (const v1::Artifact& artifact : toolkit.spec.artifacts()) {
+    const std::string& name = artifact.component();
+    const auto is_entry = [&](auto& entry) { return FindComponent(entry)->name == name; };
+    if (IsAddOn(name) && AddOnVersion(toolkit, name).empty() && Any(lacking, is_entry))
+      AddPart(plan, toolkit, artifact);
+  }
+  std::erase_if(lacking, IsAddOn);
+}
+
 }  // namespace
 
 Status PlanCompletion(NodePlan& plan, ToolkitState& toolkit) {
@@ -94,11 +110,12 @@ Status PlanCompletion(NodePlan& plan, ToolkitState& toolkit) {
             "To replace it, apply it with `state: absent`, run `gpuform gc`, and ask for {} again.",
             wanted));
   }
-  const Strings required = MissingComponents(toolkit, spec.components());
+  // What has happened to the live toolkit is drift, which must not stop a repair or a rollback.
+  const bool restores_live = plan.intent().Restores() && IsLiveToolkit(plan, spec);
+  if (!restores_live) RETURN_IF_ERROR(CheckOwnAddOns(toolkit));
+  Strings required = MissingComponents(toolkit, spec.components());
   if (spec.source() == "existing") {
-    // What the live toolkit has lost is drift, which must not stop a repair or a rollback.
-    if (required.empty() || (plan.intent().Restores() && IsLiveToolkit(plan, spec)))
-      return OkStatus();
+    if (required.empty() || restores_live) return OkStatus();
     return Refused("CUDA {} at {} lacks {}", spec.version(), toolkit.Existing().root,
                    Join(required))
         .Id(FindingId::kToolkitIncomplete)
@@ -106,6 +123,7 @@ Status PlanCompletion(NodePlan& plan, ToolkitState& toolkit) {
             "`source: existing` installs nothing. Any other source keeps this toolkit and "
             "completes it.");
   }
+  AddMissingAddOns(plan, toolkit, required);
   const Strings optional = MissingComponents(toolkit, spec.optional());
   if (required.empty() && optional.empty()) return OkStatus();
   if (IsPackaged(toolkit)) return CompleteFromPackages(plan, toolkit, required, optional);
@@ -125,8 +143,11 @@ void CheckExisting(const ToolkitState& toolkit, Checklist& list) {
   const ExistingToolkit& found = toolkit.Existing();
   std::string fault = lacking.empty() ? "" : "it lacks " + Join(lacking);
   if (!HasAnyPart(found)) fault = "there is no toolkit at " + toolkit.path;
-  const std::string has =
+  std::string has =
       found.components.empty() ? "only runtime libraries" : JoinSome(found.components, 8);
+  for (const auto& [name, version] : found.add_ons) {
+    if (!version.empty()) has += Format(", and {} {}", name, version);
+  }
   list.Add(CheckId::kToolkitComponents, toolkit.Name(),
            fault.empty() ? v1::Check::PASS : v1::Check::FAIL,
            fault.empty() ? Format("{} ({}) has {}", found.root, found.layout, has) : fault);

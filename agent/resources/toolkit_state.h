@@ -65,7 +65,7 @@ struct ToolkitState {
   // means that its blob is unpacked.
   Strings reuse;
   // Files that others added to the live tree, and that the new tree keeps. `extras` maps each one's
-  // new path to its path in the live tree, whose folder is `extras_from`.
+  // new path to its absolute path now. The live tree's folder is `extras_from`.
   std::string extras_from;
   std::map<std::string, std::string> extras;
 };

@@ -1,6 +1,7 @@
 #include "agent/resources/trees.h"
 
 #include "agent/host/blobs.h"
+#include "common/components.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 #include "common/unpack.h"
@@ -42,13 +43,64 @@ std::string ToolkitRecipe(const NodePlan& plan, const ToolkitState& toolkit) {
   return recipe.Finish();
 }
 
+// The flat path of a file that was added by hand. Unpacking an archive over a toolkit can turn its
+// links lib64 and targets/ into real folders.
+std::string FlatPath(const std::string& path) {
+  Strings parts = Split(path, "/");
+  if (parts.size() > 3 && parts[0] == "targets") parts.erase(parts.begin(), parts.begin() + 2);
+  if (parts.size() > 1 && parts[0] == "lib64") parts[0] = "lib";
+  return Join(parts, "/");
+}
+
+bool HasComponent(const stored::Tree& tree, const std::string& name) {
+  return Any(tree.parts(), [&](auto& part) { return part.artifact().component() == name; });
+}
+
+// The copies of add-ons that someone made by hand and that gpuform's own then displaced, if the
+// toolkit now gives those up: flat path to absolute path. They are in its last tree without them.
+StatusOr<std::map<std::string, std::string>> FindDisplacedFiles(NodePlan& plan,
+                                                                const ToolkitState& toolkit) {
+  std::map<std::string, std::string> files;
+  const stored::Tree* live = LiveTree(plan, toolkit.spec.version());
+  if (live == nullptr || toolkit.existing) return files;
+  const std::string stem = Format("{}/{}-", plan.layout().Trees(), toolkit.Name());
+  const auto number = [&](const stored::Tree& tree) {
+    return std::strtoull(tree.folder().c_str() + stem.size(), nullptr, 10);
+  };
+  for (const Component& add_on : AddOns()) {
+    if (!HasComponent(*live, add_on.name) || HasComponent(toolkit.tree, add_on.name)) continue;
+    stored::Tree* last = nullptr;
+    for (stored::Tree& tree : plan.trees.all) {
+      if (!tree.folder().starts_with(stem) || HasComponent(tree, add_on.name)) continue;
+      if (last == nullptr || number(tree) > number(*last)) last = &tree;
+    }
+    if (last == nullptr) continue;
+    ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*last));
+    for (const std::string& extra : scan->extras) {
+      if (AddOnWithFile(FlatPath(extra)) == &add_on)
+        files.emplace(FlatPath(extra), last->folder() + "/" + extra);
+    }
+  }
+  return files;
+}
+
+// Whether a file that was added by hand would mix with the toolkit's own copy of an add-on. A
+// library of another major, such as cuDNN 8 beside 9, would not.
+bool MixesWithAddOn(const ToolkitState& toolkit, const v1::File& file) {
+  const Component* add_on = AddOnWithFile(file.path());
+  if (add_on == nullptr || !HasComponent(toolkit.tree, add_on->name)) return false;
+  const std::string suffix = file.soname().substr(LibraryStem(file.soname()).size());
+  return file.soname().empty() || toolkit.Library(add_on->libraries.front() + suffix) != nullptr;
+}
+
 // An intact tree of the toolkit's recipe, the live one first. Null if there is none.
 StatusOr<stored::Tree*> FindUsableTree(NodePlan& plan, const ToolkitState& toolkit) {
   if (stored::Tree* live = LiveTree(plan, toolkit.spec.version())) {
     ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*live));
     if (live->recipe() == toolkit.tree.recipe() && scan->damage.empty()) return live;
     // Only a new tree can take over what was added by hand.
-    if (!scan->extras.empty()) return nullptr;
+    ASSIGN_OR_RETURN(const auto displaced, FindDisplacedFiles(plan, toolkit));
+    if (!scan->extras.empty() || !displaced.empty()) return nullptr;
   }
   for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     if (tree->recipe() != toolkit.tree.recipe()) continue;
@@ -71,15 +123,6 @@ StatusOr<std::string> FindIntactCopy(NodePlan& plan, const v1::Artifact& artifac
     }
   }
   return "";
-}
-
-// The flat path of a file that was added by hand. Unpacking an archive over a toolkit can turn its
-// links lib64 and targets/ into real folders.
-std::string FlatPath(const std::string& path) {
-  Strings parts = Split(path, "/");
-  if (parts.size() > 3 && parts[0] == "targets") parts.erase(parts.begin(), parts.begin() + 2);
-  if (parts.size() > 1 && parts[0] == "lib64") parts[0] = "lib";
-  return Join(parts, "/");
 }
 
 // Decides which of the files that were added to the live tree by hand go into the new one, and
@@ -111,8 +154,12 @@ Status PlanExtras(NodePlan& plan, ToolkitState& toolkit,
     }
     clashes |= Contains(GeneratedFiles(toolkit), file.path()) || !IsSafeRelativePath(file.path()) ||
                Contains(Strings{"bin", "include", "lib", "nvvm", "share", "targets"}, file.path());
-    if (clashes || !toolkit.extras.emplace(file.path(), extra).second) left_behind.push_back(extra);
+    clashes |= MixesWithAddOn(toolkit, file);
+    if (clashes || !toolkit.extras.emplace(file.path(), live->folder() + "/" + extra).second)
+      left_behind.push_back(extra);
   }
+  ASSIGN_OR_RETURN(auto displaced, FindDisplacedFiles(plan, toolkit));
+  toolkit.extras.merge(displaced);
   if (left_behind.empty()) return OkStatus();
   plan.AddFinding(v1::Finding::WARNING, FindingId::kToolkitExtras, toolkit.Name(),
                   Format("the toolkit's own files take the place of what was added by hand: {}",

@@ -1,6 +1,7 @@
 // `gpuform match`: finds the versions of a package whose symbols fit a wheel.
 #include <span>
 
+#include "common/components.h"
 #include "common/report/json.h"
 #include "common/url.h"
 #include "common/version.h"
@@ -29,7 +30,7 @@ StatusOr<MatchRequest> ReadQuestion(const MatchOptions& options, const std::stri
     return Invalid("'{}' is not a version of glibc, such as 2.35", options.glibc);
   question.target = {options.platform.empty() ? ControllerPlatform() : options.platform,
                      python.Text(2), options.glibc};
-  question.cuda_major = Version::Of(options.cuda)[0];
+  question.cuda_major = ParseCudaVersion(options.cuda).value_or(Version())[0];
   if (!options.cuda.empty() && (question.cuda_major < 10 || question.cuda_major > 99)) {
     return Invalid("'{}' is not a CUDA version, such as 13 or 13.0", options.cuda);
   }

@@ -18,26 +18,48 @@ Status SetAsideUnresolvedHosts(LoadedPlaybook& loaded) {
                                                          : OkStatus();
 }
 
+// The error for a playbook that takes the variable `name` from hosts, when there are none. `why` is
+// the inventory's own error, if it has one.
+Status NoHostsForVariable(const Options& options, const Status& why, const std::string& name) {
+  const std::string inventory = options.inventory.value_or(kDefaultInventory);
+  if (why.ok()) {
+    return Invalid("{} has no host for {}, which takes the variable '{}' from its hosts", inventory,
+                   options.playbook, Printable(name))
+        .Fix("Add a host, or give the variable a default under `vars`.");
+  }
+  if (options.inventory || Exists(inventory)) return why;
+  return Error(why).Fix(
+      "{} takes the variable '{}' from it. Name one with -i, or set that under `vars`.",
+      options.playbook, Printable(name));
+}
+
 }  // namespace
 
 StatusOr<LoadedPlaybook> LoadPlaybook(const Options& options, InventoryUse use) {
   const bool needs_hosts = use == InventoryUse::kRequired;
   LoadedPlaybook loaded;
   ASSIGN_OR_RETURN(loaded.playbook, Playbook::Load(options.playbook));
-  const std::vector<Host> anonymous = {{.name = "localhost"}};
-  // A fault in the playbook is reported before one in the inventory.
-  Status selected;
-  if (needs_hosts || options.inventory || Exists(kDefaultInventory)) {
-    auto inventory = LoadInventory(options);
-    if (inventory.ok()) loaded.inventory = *inventory;
-    auto hosts = inventory.ok()
-                     ? loaded.inventory.Select(options.local ? Strings() : loaded.playbook.hosts())
-                     : inventory.status();
-    // An inventory that merely lies in this folder need not have this playbook's hosts.
-    if (needs_hosts || options.inventory || !inventory.ok()) selected = hosts.status();
+  const bool has_inventory = options.inventory || Exists(kDefaultInventory);
+  const auto inventory = LoadInventory(options);
+  Status selected = inventory.status();
+  if (inventory.ok()) {
+    loaded.inventory = *inventory;
+    auto hosts = inventory->Select(options.local ? Strings() : loaded.playbook.hosts());
+    selected = hosts.status();
     loaded.hosts = std::move(hosts).value_or(std::vector<Host>());
   }
+  for (const std::string& name : loaded.playbook.UnsetVariables()) {
+    // With no inventory at all, a near miss of one of `vars` is the playbook's own fault.
+    const bool is_misspelt =
+        !needs_hosts && !has_inventory && ClosestMatch(name, KeysOf(loaded.playbook.variables()));
+    if (loaded.hosts.empty() && !is_misspelt) return NoHostsForVariable(options, selected, name);
+  }
+  // An inventory that merely lies in this folder need not have this playbook's hosts.
+  const bool is_optional = !needs_hosts && !options.inventory;
+  if (is_optional && (inventory.ok() || !has_inventory)) selected = OkStatus();
   if (needs_hosts) RETURN_IF_ERROR(SetAsideUnresolvedHosts(loaded));
+  const std::vector<Host> anonymous = {{.name = "localhost"}};
+  // Any other fault in the playbook is reported before one in the inventory.
   ASSIGN_OR_RETURN(loaded.stacks,
                    loaded.playbook.Stacks(loaded.hosts.empty() ? anonymous : loaded.hosts));
   RETURN_IF_ERROR(selected);

@@ -157,6 +157,12 @@ StatusOr<Playbook> Playbook::Load(const std::string& path) {
 
 std::string Playbook::LockPath() const { return WithoutExtension(problems_->file()) + ".lock"; }
 
+Strings Playbook::UnsetVariables() const {
+  Strings names = references_;
+  std::erase_if(names, [&](auto& name) { return ValueFor({}, variables_, name) != nullptr; });
+  return names;
+}
+
 Status Playbook::CheckVariables(const Host& host) const {
   if (host.unresolved.empty()) return OkStatus();
   RETURN_IF_ERROR(host.CheckVariables(references_));

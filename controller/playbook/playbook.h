@@ -20,8 +20,9 @@ namespace gpuform::controller {
 
 // What the controller needs to lock and fetch one toolkit.
 struct ToolkitSpec {
-  // Whether the controller sends archives. With apt and `existing`, the node finds the files.
-  bool HasArchives() const { return request.source() != "apt" && request.source() != "existing"; }
+  // Whether the controller sends archives. With `existing` the node finds the files, and so it does
+  // with apt, except for cuDNN and NCCL.
+  bool HasArchives() const;
 
   lock::Request request;
   // A URL or an absolute path. Empty for the source's default location.
@@ -59,6 +60,9 @@ class Playbook {
 
   // Whether the stack names a variable, so that another inventory could make it differ.
   bool uses_variables() const { return !references_.empty(); }
+  // The variables that it names and does not set, which an inventory must.
+  Strings UnsetVariables() const;
+  const Variables& variables() const { return variables_; }
   // Fails if the playbook uses a variable or a label that is unresolved for `host`.
   Status CheckVariables(const Host& host) const;
 

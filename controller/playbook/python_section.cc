@@ -2,6 +2,7 @@
 #include <set>
 
 #include "absl/time/time.h"
+#include "common/components.h"
 #include "common/folder.h"
 #include "common/url.h"
 #include "common/version.h"
@@ -18,10 +19,11 @@ void RemoveDuplicates(Strings& list) {
 
 // Reads a version as text, so that 3.10 does not become 3.1. Empty if it is absent or not allowed.
 std::string ReadDottedVersion(const Yaml& value, const std::function<bool(const Version&)>& allowed,
-                              const char* expected) {
+                              const char* expected,
+                              decltype(&Version::Parse) parse = Version::Parse) {
   const auto text = value.Text();
   if (!text) return "";
-  const auto version = Version::Parse(Trim(*text));
+  const auto version = parse(Trim(*text));
   if (version && allowed(*version)) return version->Text(version->size());
   value.AddError(Format("expected {}, not '{}'.", expected, *text));
   return "";
@@ -251,7 +253,7 @@ void ReadPython(const Yaml& entry, const std::string& folder, StackSpec& stack) 
   spec.cuda = ReadDottedVersion(
       fields["cuda"],
       [](const Version& one) { return one.size() <= 2 && one[0] >= 10 && one[0] < 100; },
-      "a CUDA version, such as 13 or 13.0");
+      "a CUDA version, such as 13 or 13.0", ParseCudaVersion);
   const std::string glibc = ReadDottedVersion(
       fields["glibc"],
       [](const Version& one) {

@@ -28,7 +28,7 @@ using Toolkits = std::map<Version, ToolkitEntry>;
 std::optional<Version> ReadVersion(const Yaml& value) {
   const auto text = value.Text();
   if (!text) return std::nullopt;
-  auto version = Version::Parse(Trim(*text));
+  auto version = ParseCudaVersion(Trim(*text));
   if (version && (version->size() == 2 || version->size() == 3)) return version;
   value.AddError(version && version->size() == 1
                      ? Format("'{0}' could be any CUDA {0}.x. Did you mean '{0}.0'?", (*version)[0])
@@ -65,6 +65,55 @@ ToolkitEntry* ReadToolkitReference(const Yaml& value, Toolkits& toolkits,
   return nullptr;
 }
 
+// The entry of `components` that is for the same component as `name`, or "".
+std::string EntryFor(const std::set<std::string>& components, const std::string& name) {
+  for (const std::string& entry : components) {
+    if (FindComponent(entry) == FindComponent(name)) return entry;
+  }
+  return "";
+}
+
+// Reads what follows a component's name, such as "==9.15", and returns the entry for the stack.
+// Unset after an error.
+std::optional<std::string> ReadComponentVersion(const Yaml& item, const Component& component,
+                                                std::string_view rest) {
+  if (rest.empty()) return component.name;
+  if (!component.is_add_on) {
+    item.AddError(
+        Format("{} has the version that the toolkit's release gives it. Only cudnn and "
+               "nccl take one of their own.",
+               component.name));
+    return std::nullopt;
+  }
+  if (rest.ends_with(".*")) rest.remove_suffix(2);
+  const auto version = Version::Parse(rest.starts_with("==") ? Trim(rest.substr(2)) : "");
+  if (version) return component.name + "==" + version->Text(version->size());
+  item.AddError(Format("write {0} for the newest, {0}==X.Y for the newest X.Y, or {0}==X.Y.Z.",
+                       component.name));
+  return std::nullopt;
+}
+
+void ReadComponent(const Yaml& item, std::string_view text, ToolkitEntry& toolkit) {
+  const size_t sign = std::min(text.find_first_of("=<>~!"), text.size());
+  const std::string_view name = Trim(text.substr(0, sign));
+  const Component* component = FindComponent(name);
+  if (component == nullptr) {
+    item.AddError(
+        IsDriverPart(name)
+            ? Format("'{}' belongs to the driver, which gpuform never installs.", name)
+            : Format("unknown component '{}'. {}", name, SpellingHint(name, ComponentNames())));
+    return;
+  }
+  const auto entry = ReadComponentVersion(item, *component, text.substr(sign));
+  if (!entry) return;
+  const std::string earlier = EntryFor(toolkit.components, *entry);
+  if (earlier.empty() || earlier == *entry) {
+    toolkit.components.insert(*entry);
+    return;
+  }
+  item.AddError(Format("{} is listed already, and a toolkit holds one version of it.", earlier));
+}
+
 void ReadComponents(const Yaml& list, ToolkitEntry& toolkit) {
   if (!list.present()) {
     if (toolkit.toolkit.source() == "existing") return;
@@ -78,16 +127,7 @@ void ReadComponents(const Yaml& list, ToolkitEntry& toolkit) {
         "the list is empty. Leave `components` out to get the compiler and all libraries.");
   }
   for (const Yaml& item : list.List()) {
-    const auto name = item.Text();
-    if (!name) continue;
-    if (const Component* component = FindComponent(Trim(*name))) {
-      toolkit.components.insert(component->name);
-    } else if (IsDriverPart(*name)) {
-      item.AddError(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
-    } else {
-      item.AddError(
-          Format("unknown component '{}'. {}", *name, SpellingHint(*name, ComponentNames())));
-    }
+    if (const auto text = item.Text()) ReadComponent(item, Trim(*text), toolkit);
   }
 }
 
@@ -137,6 +177,15 @@ bool RequestHeader(const Yaml& item, const std::string& header, v1::Headers::Via
   if (!IsWord(header, "._+-/") || !IsSafeRelativePath(header)) {
     item.AddError(Format("'{}' is not a path below include/, such as curand.h.", header));
     return false;
+  }
+  // An add-on is installed only where the playbook says so: it would take the place of a copy that
+  // someone put into the toolkit by hand.
+  if (const Component* add_on = AddOnWithFile("include/" + header)) {
+    if (toolkit != nullptr && via == v1::Headers::INSTALL &&
+        EntryFor(toolkit->components, add_on->name).empty()) {
+      toolkit->components.insert(add_on->name);
+    }
+    return true;
   }
   const Component* component = ComponentWithHeader(header);
   if (component == nullptr) {
@@ -217,6 +266,11 @@ void ReadPackages(const Yaml& list, v1::Stack& stack) {
 }
 
 }  // namespace
+
+bool ToolkitSpec::HasArchives() const {
+  if (request.source() == "apt") return Any(request.components(), IsAddOn);
+  return request.source() != "existing";
+}
 
 std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most) {
   std::vector<Yaml> items = list.List();

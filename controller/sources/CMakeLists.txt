@@ -1,4 +1,5 @@
 add_library(controller_sources STATIC
+  nvidia_add_ons.cc nvidia_manifest.cc
   cache.cc download.cc environment_locker.cc lock_file.cc locker.cc nvidia.cc pip_config.cc pypi.cc
   python_check.cc python_locker.cc python_request.cc python_resolver.cc simple_index.cc
   source_build.cc artifact_provider.cc tar_reader.cc toolkit_pins.cc urls.cc uv.cc wheel_archive.cc

@@ -189,7 +189,7 @@ Status ArtifactProvider::UseInstalledRelease(const StackSpec& spec, const v1::Fo
           frozen_ ? StatusOr<lock::Toolkit>(
                         Refused("the lock has no pins for that, and --locked forbids adding them"))
                   : LockInstalledRelease(wanted.request, found,
-                                         sources_.Get(toolkit.source(), wanted.mirror));
+                                         sources_.Get(toolkit.source(), wanted.mirror), lock_);
       if (!entry.ok()) {
         return Refused("the node has CUDA {}, which can only be completed from its own update: {}",
                        key, MessageOf(entry.status()))

@@ -30,7 +30,9 @@ std::string ToolkitDefect(const lock::Toolkit& toolkit) {
   const Version asked = Version::Of(toolkit.request().version());
   // An entry for a host's own update shares only X.Y with the request.
   const Version prefix = toolkit.found().empty() ? asked : Version::Of(asked.Text(2));
-  if (release.size() != 3 || !release.StartsWith(prefix)) {
+  // apt chooses the update, so its usual entry pins only cuDNN and NCCL.
+  const bool is_from_apt = toolkit.request().source() == "apt" && release.size() == 2;
+  if ((release.size() != 3 && !is_from_apt) || !release.StartsWith(prefix)) {
     return Format("'{}' is not a release of {}", toolkit.release(), toolkit.request().version());
   }
   for (const lock::Platform& platform : toolkit.platforms()) {

@@ -7,11 +7,52 @@
 namespace gpuform::controller {
 namespace {
 
+// The archives that `entry` pins for an add-on, if they are a version that `name` allows.
+ComponentOffer AddOnPinsOf(const lock::Toolkit& entry, const std::string& name) {
+  ComponentOffer offer;
+  for (const lock::Platform& platform : entry.platforms()) {
+    for (const lock::Artifact& artifact : platform.artifacts()) {
+      if (artifact.component() != FindComponent(name)->name) continue;
+      if (!Version::Of(artifact.version()).StartsWith(VersionAskedOf(name))) return {};
+      offer.artifacts[platform.name()] = artifact;
+    }
+  }
+  return offer;
+}
+
+// What `old` pins for the add-on `name` of `request`. A build serves a whole CUDA major, so it is
+// kept when the toolkit moves to another minor. Of several, the nearest request's is taken.
+ComponentOffer KeptAddOn(const lock::File& old, const lock::Request& request,
+                         const std::string& name) {
+  const Version cuda = Version::Of(request.version());
+  ComponentOffer kept;
+  std::tuple<bool, bool, bool> best;
+  for (const lock::Toolkit& entry : old.toolkits()) {
+    const Version release = Version::Of(entry.release());
+    if (entry.request().source() != request.source() || release[0] != cuda[0]) continue;
+    const std::tuple nearness = {entry.request().SerializeAsString() == request.SerializeAsString(),
+                                 release[1] == cuda[1],
+                                 Contains(entry.request().components(), name)};
+    ComponentOffer offer = AddOnPinsOf(entry, name);
+    if (offer.artifacts.empty() || (!kept.artifacts.empty() && nearness <= best)) continue;
+    kept = std::move(offer);
+    best = nearness;
+  }
+  return kept;
+}
+
 // Chooses the archives of one release that a request needs, with their dependencies.
 class ComponentResolver {
  public:
-  ComponentResolver(Source& source, const lock::Request& request, const std::string& release)
-      : source_(source), request_(request), release_(release), major_(Version::Of(release)[0]) {}
+  // With `only_add_ons`, CUDA's own components are left to the node's package manager.
+  ComponentResolver(Source& source, const lock::File& old, const lock::Request& request,
+                    const std::string& release, bool only_add_ons)
+      : source_(source),
+        old_(old),
+        request_(request),
+        release_(release),
+        major_(Version::Of(release)[0]),
+        only_add_ons_(only_add_ons) {}
 
   // If a required component is missing on `platform`, the result has `unavailable` set.
   StatusOr<lock::Platform> Resolve(std::string_view platform) {
@@ -37,12 +78,20 @@ class ComponentResolver {
  private:
   using Chosen = std::map<std::string, lock::Artifact>;
 
+  StatusOr<ComponentOffer> FindOffer(const std::string& name, const Component& component) {
+    if (!component.is_add_on) return source_.Find(release_, component);
+    ComponentOffer kept = KeptAddOn(old_, request_, name);
+    if (!kept.artifacts.empty()) return kept;
+    return source_.FindAddOn(component, VersionAskedOf(name), Version::Of(release_));
+  }
+
   // Adds a component to `chosen`. Returns a sentence on what the source lacks, or "" on success.
   StatusOr<std::string> AddWithDependencies(const std::string& name, const std::string& platform,
                                             Chosen& chosen) {
     const Component* component = &ContainingComponent(*FindComponent(name), major_);
+    if (only_add_ons_ && !component->is_add_on) return "";
     if (!offers_.contains(component)) {
-      ASSIGN_OR_RETURN(offers_[component], source_.Find(release_, *component));
+      ASSIGN_OR_RETURN(offers_[component], FindOffer(name, *component));
     }
     const ComponentOffer& offer = offers_[component];
     if (offer.lacks_compiler && name == "nvcc") {
@@ -71,30 +120,34 @@ class ComponentResolver {
   }
 
   Source& source_;
+  const lock::File& old_;
   const lock::Request& request_;
   const std::string& release_;
   const uint32_t major_;
+  const bool only_add_ons_;
   std::map<const Component*, ComponentOffer> offers_;
 };
 
-// Replaces newly resolved archives with those that `old` pinned for the same components.
+// Replaces newly resolved archives with those that `old` pinned for the same components of CUDA.
 void KeepPins(const lock::Toolkit& old, lock::Platform& platform) {
   for (const lock::Platform& old_entry : old.platforms()) {
     if (old_entry.name() != platform.name()) continue;
     for (const lock::Artifact& pinned : old_entry.artifacts()) {
       for (lock::Artifact& artifact : *platform.mutable_artifacts()) {
-        if (artifact.component() == pinned.component()) artifact = pinned;
+        if (artifact.component() == pinned.component() && !IsAddOn(pinned.component()))
+          artifact = pinned;
       }
     }
   }
 }
 
-StatusOr<lock::Toolkit> ResolveRelease(const lock::Request& request, const std::string& release,
-                                       Source& source) {
+StatusOr<lock::Toolkit> ResolveRelease(const lock::File& old, const lock::Request& request,
+                                       const std::string& release, Source& source,
+                                       bool only_add_ons = false) {
   lock::Toolkit entry;
   *entry.mutable_request() = request;
   entry.set_release(release);
-  ComponentResolver resolver(source, request, release);
+  ComponentResolver resolver(source, old, request, release, only_add_ons);
   bool available_somewhere = false;
   for (const std::string_view name : kPlatforms) {
     ASSIGN_OR_RETURN(*entry.add_platforms(), resolver.Resolve(name));
@@ -107,6 +160,10 @@ StatusOr<lock::Toolkit> ResolveRelease(const lock::Request& request, const std::
 
 StatusOr<lock::Toolkit> LockToolkit(const lock::File& old, const lock::Request& request,
                                     Source& source) {
+  // NVIDIA's packages of cuDNN and NCCL install outside any toolkit, and one CUDA major's replace
+  // another's. So those two come from archives even with apt.
+  if (request.source() == "apt")
+    return ResolveRelease(old, request, request.version(), source, /*only_add_ons=*/true);
   const Version wanted = Version::Of(request.version());
   // Keep a release that the old lock has. Of several, prefer the one pinned for the same version.
   const lock::Toolkit* pinned = nullptr;
@@ -119,7 +176,7 @@ StatusOr<lock::Toolkit> LockToolkit(const lock::File& old, const lock::Request& 
   }
   ASSIGN_OR_RETURN(const std::string release,
                    pinned != nullptr ? pinned->release() : source.FindRelease(wanted));
-  ASSIGN_OR_RETURN(lock::Toolkit entry, ResolveRelease(request, release, source));
+  ASSIGN_OR_RETURN(lock::Toolkit entry, ResolveRelease(old, request, release, source));
   for (lock::Platform& platform : *entry.mutable_platforms()) {
     if (pinned != nullptr) KeepPins(*pinned, platform);
   }
@@ -201,9 +258,10 @@ std::string InstalledReleaseKey(const v1::FoundRelease& found) {
 }
 
 StatusOr<lock::Toolkit> LockInstalledRelease(const lock::Request& request,
-                                             const v1::FoundRelease& found, Source& source) {
+                                             const v1::FoundRelease& found, Source& source,
+                                             const lock::File& lock) {
   ASSIGN_OR_RETURN(const std::string release, IdentifyRelease(found, source));
-  ASSIGN_OR_RETURN(lock::Toolkit entry, ResolveRelease(request, release, source));
+  ASSIGN_OR_RETURN(lock::Toolkit entry, ResolveRelease(lock, request, release, source));
   entry.set_found(InstalledReleaseKey(found));
   return entry;
 }

@@ -25,8 +25,9 @@ const lock::Toolkit* FindLockEntry(const lock::File& lock, const lock::Request& 
 // Identifies a release that a host has already, as lock::Toolkit's `found` holds it.
 std::string InstalledReleaseKey(const v1::FoundRelease& found);
 // Makes an entry for `request` from the update that a host has already, so that missing components
-// can be added to it without mixing updates.
+// can be added to it without mixing updates. Its cuDNN and NCCL are those that `lock` pins.
 StatusOr<lock::Toolkit> LockInstalledRelease(const lock::Request& request,
-                                             const v1::FoundRelease& found, Source& source);
+                                             const v1::FoundRelease& found, Source& source,
+                                             const lock::File& lock = {});
 
 }  // namespace gpuform::controller

@@ -87,16 +87,26 @@ class NvidiaWheels final : public Source {
       if (other.extra == component.name && needed != nullptr) offer.needs.push_back(needed->name);
     }
     ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels, WheelsOf(own->project));
-    for (const std::string_view platform : kPlatforms) {
-      const Wheel* wheel = NewestWheel(*wheels, own->version, platform);
-      if (wheel == nullptr) continue;
-      lock::Artifact& artifact = offer.artifacts[std::string(platform)];
-      artifact.set_version(wheel->version);
-      artifact.set_file(wheel->file);
-      artifact.set_size(wheel->size);
-      ASSIGN_OR_RETURN(*artifact.mutable_sha256(), HashOf(*wheel));
-    }
+    RETURN_IF_ERROR(OfferNewest(*wheels, own->version, offer));
     return offer;
+  }
+
+  StatusOr<ComponentOffer> FindAddOn(const Component& add_on, const Version& wanted,
+                                     const Version& cuda) override {
+    const std::lock_guard lock(mutex_);
+    // Unlike the toolkit's own wheels, these keep their suffix in CUDA 13.
+    ASSIGN_OR_RETURN(const std::vector<Wheel>* wheels,
+                     WheelsOf(Format("{}-cu{}", add_on.project, cuda[0])));
+    ComponentOffer offer;
+    RETURN_IF_ERROR(OfferNewest(*wheels, wanted, offer));
+    if (!offer.artifacts.empty()) return offer;
+    std::set<Version> offered;
+    for (const Wheel& wheel : *wheels) {
+      const auto version = Version::Parse(wheel.version);
+      const auto runs_on = [&](std::string_view platform) { return RunsOn(wheel, platform); };
+      if (version && !wheel.yanked && Any(kPlatforms, runs_on)) offered.insert(*version);
+    }
+    return NoSuchAddOn(IndexName(), add_on, wanted, cuda, offered);
   }
 
   StatusOr<Address> Locate(const lock::Artifact& artifact) override {
@@ -130,6 +140,21 @@ class NvidiaWheels final : public Source {
   StatusOr<std::string> HashOf(const Wheel& wheel) {
     if (!wheel.sha256.empty()) return wheel.sha256;
     return cache_.FetchUnpinned(wheel.address, wheel.file);
+  }
+
+  // Adds to `offer` each platform's newest wheel whose version starts with `prefix`.
+  Status OfferNewest(const std::vector<Wheel>& wheels, const Version& prefix,
+                     ComponentOffer& offer) {
+    for (const std::string_view platform : kPlatforms) {
+      const Wheel* wheel = NewestWheel(wheels, prefix, platform);
+      if (wheel == nullptr) continue;
+      lock::Artifact& artifact = offer.artifacts[std::string(platform)];
+      artifact.set_version(wheel->version);
+      artifact.set_file(wheel->file);
+      artifact.set_size(wheel->size);
+      ASSIGN_OR_RETURN(*artifact.mutable_sha256(), HashOf(*wheel));
+    }
+    return OkStatus();
   }
 
   StatusOr<const Wheel*> ToolkitWheel(const Version& version) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "common/components.h"
 #include "common/version.h"
@@ -31,12 +32,28 @@ class Source {
   virtual StatusOr<std::string> FindRelease(const Version& version) = 0;
   // Looks up one component. The result has no artifacts if the release lacks it.
   virtual StatusOr<ComponentOffer> Find(const std::string& release, const Component& component) = 0;
-  // Returns where to download an archive that Find listed, in this run or an earlier one.
+  // Looks up the newest version of an add-on that starts with `wanted`, for the major of `cuda`.
+  // InvalidArgument, with the versions that there are, if there is none.
+  virtual StatusOr<ComponentOffer> FindAddOn(const Component& add_on, const Version& wanted,
+                                             const Version& cuda) = 0;
+  // Returns where to download an archive that was listed, in this run or an earlier one.
   virtual StatusOr<Address> Locate(const lock::Artifact& artifact) = 0;
 };
 
+// The error of FindAddOn. `offered` are the versions that `place` has for that CUDA major.
+inline Error NoSuchAddOn(const std::string& place, const Component& add_on, const Version& wanted,
+                         const Version& cuda, const std::set<Version>& offered) {
+  Strings versions;
+  for (const Version& version : offered) versions.push_back(version.Text(version.size()));
+  const std::string version = wanted.size() == 0 ? "" : " " + wanted.Text(wanted.size());
+  return Invalid("{} has no {}{} for CUDA {}", place, add_on.name, version, cuda[0])
+      .Fix("{}", versions.empty()
+                     ? "It has no version of it for that CUDA. Use another `source` or `mirror`."
+                     : Format("For CUDA {} it has {}.", cuda[0], Join(versions)));
+}
+
 // `mirror` is a URL or an absolute path, or empty for the default. Neither function does any I/O.
-std::unique_ptr<Source> NvidiaSource(const std::string& mirror);
+std::unique_ptr<Source> NvidiaSource(const std::string& mirror, const Cache& cache);
 std::unique_ptr<Source> PypiSource(const std::string& mirror, const Cache& cache);
 
 // Keeps one Source for each mirror, so that no page is fetched twice. Use it from one thread.
@@ -46,7 +63,8 @@ class Sources {
 
   Source& Get(const std::string& kind, const std::string& mirror) {
     std::unique_ptr<Source>& source = sources_[{kind, mirror}];
-    if (!source) source = kind == "pypi" ? PypiSource(mirror, cache_) : NvidiaSource(mirror);
+    if (!source)
+      source = kind == "pypi" ? PypiSource(mirror, cache_) : NvidiaSource(mirror, cache_);
     return *source;
   }
 

@@ -61,8 +61,11 @@ TEST_F(InputLimitsOutsideDeathTest, Json) {
   RefusesPage(R"({"files": [{"url": "a", "yanked": )" + deep + "}]}", said);
   RefusesPage("{\"files\": [" + Repeated("{{}},", 5000000) + "1]}", "over 4000000 values");
   scratch_.Write("redistrib_13.0.1.json", "{\"a\": " + deep + "}");
+  const Cache cache(scratch_.Path("cache"), progress_);
   ExpectRefused(
-      [&] { return Said(NvidiaSource(scratch_.Path())->Find("13.0.1", *FindComponent("nvcc"))); },
+      [&] {
+        return Said(NvidiaSource(scratch_.Path(), cache)->Find("13.0.1", *FindComponent("nvcc")));
+      },
       said);
   scratch_.Write("image/manifest.json", deep);
   ExpectRefused([&] { return OfImage(); }, said);

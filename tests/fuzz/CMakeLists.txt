@@ -21,13 +21,14 @@ list(APPEND parsers
   agent/inspect/ports.cc agent/inspect/dropped_variables.cc agent/inspect/conda_records.cc
   agent/inspect/loader_trace.cc common/python_requirement.cc
   agent/inspect/unit_confinement.cc common/python_version.cc
-  agent/host/answer_fields.cc common/field_path.cc
+  agent/host/answer_fields.cc common/field_path.cc agent/inspect/build_label.cc
   agent/resources/link_stub.cc common/abi.cc common/cuda_releases.cc common/elf.cc
   common/elf_symbols.cc common/json_limits.cc common/percent_decode.cc common/revocations.cc
   common/text.cc common/unpack.cc common/url.cc common/version.cc common/wheel_labels.cc
   controller/adopt/image.cc controller/adopt/image_archive.cc controller/adopt/layers.cc
   controller/bundle/manifest.cc controller/match/symbol_tables.cc controller/sources/lock_file.cc
   controller/sources/nvidia.cc controller/sources/pip_config.cc controller/sources/pylock.cc
+  controller/sources/nvidia_add_ons.cc controller/sources/nvidia_manifest.cc
   controller/sources/python_resolver.cc controller/sources/simple_index.cc
   controller/sources/tar_reader.cc controller/sources/toolkit_pins.cc
   controller/sources/wheel_archive.cc controller/sources/wheel_tags.cc controller/ssh/config_file.cc

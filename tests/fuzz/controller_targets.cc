@@ -5,6 +5,7 @@
 #include "controller/adopt/layers.h"
 #include "controller/bundle/manifest.h"
 #include "controller/sources/lock_file.h"
+#include "controller/sources/nvidia_add_ons.h"
 #include "controller/sources/pip_config.h"
 #include "controller/sources/python_resolver.h"
 #include "controller/sources/source.h"
@@ -42,12 +43,22 @@ void Pylock(const std::string& input) {
 
 void NvidiaManifest(const std::string& input) {
   Put("/redist/redistrib_13.0.1.json", input);
-  const auto source = NvidiaSource("/redist");
+  Put("/redist/redistrib_9.14.0.json", input);
+  Progress progress(kNowhere);
+  const Cache cache("/cache", progress);
+  const auto source = NvidiaSource("/redist", cache);
+  source->FindAddOn(*FindComponent("cudnn"), {}, Version::Of("13.0")).IgnoreError();
   for (const char* name : {"nvcc", "curand"}) {
     const auto offer = source->Find("13.0.1", *FindComponent(name));
     if (!offer.ok()) return;
     for (const auto& [platform, artifact] : offer->artifacts)
       Require(IsSafeRelativePath(artifact.file()));
+  }
+}
+
+void NvidiaListing(const std::string& input) {
+  for (const std::string& name : NamesInListing(input)) {
+    if (ReadBuildName(name)) Require(IsSafeRelativePath(name) && BaseName(name) == name);
   }
 }
 
@@ -135,6 +146,7 @@ Targets ControllerTargets() {
           {"index_page", IndexPage},
           {"known_hosts", KnownHosts},
           {"lock", Lock},
+          {"nvidia_listing", NvidiaListing},
           {"nvidia_manifest", NvidiaManifest},
           {"pins", Pins},
           {"pip_config", PipConfig},
