@@ -47,6 +47,21 @@ Status CheckPath(const std::string& path) {
   return CheckValue(path.starts_with('/') && IsSafeRelativePath(path.substr(1)), "path", path);
 }
 
+Status CheckWheel(const v1::Wheel& wheel) {
+  RETURN_IF_ERROR(CheckValue(IsSha256(wheel.sha256()), "hash", wheel.sha256()));
+  return CheckValue(IsWord(wheel.file_name(), "._+!-") && wheel.file_name().ends_with(".whl"),
+                    "wheel", wheel.file_name());
+}
+
+Status CheckStandalonePython(const v1::StandalonePython& python, const std::string& series) {
+  RETURN_IF_ERROR(CheckValue(IsSha256(python.sha256()), "hash", python.sha256()));
+  RETURN_IF_ERROR(
+      CheckValue(IsWord(python.version(), ".") && python.version().starts_with(series + "."),
+                 "standalone Python", python.version()));
+  return CheckValue(IsWord(python.file_name(), "._+-") && StrContains(python.file_name(), ".tar."),
+                    "archive", python.file_name());
+}
+
 Status CheckPython(const v1::Python& python) {
   RETURN_IF_ERROR(CheckValue(IsWord(python.name(), "._-"), "environment", python.name()));
   RETURN_IF_ERROR(
@@ -57,11 +72,13 @@ Status CheckPython(const v1::Python& python) {
   if (python.as_found()) return OkStatus();
   RETURN_IF_ERROR(
       CheckValue(IsSha256(python.installer().sha256()), "hash", python.installer().sha256()));
-  for (const v1::Wheel& wheel : python.wheels()) {
-    RETURN_IF_ERROR(CheckValue(IsSha256(wheel.sha256()), "hash", wheel.sha256()));
-    RETURN_IF_ERROR(
-        CheckValue(IsWord(wheel.file_name(), "._+!-") && wheel.file_name().ends_with(".whl"),
-                   "wheel", wheel.file_name()));
+  for (const v1::Wheel& wheel : python.wheels()) RETURN_IF_ERROR(CheckWheel(wheel));
+  if (python.has_pip()) RETURN_IF_ERROR(CheckWheel(python.pip()));
+  if (python.has_standalone())
+    RETURN_IF_ERROR(CheckStandalonePython(python.standalone(), python.version()));
+  for (const std::string& folder : python.writable()) {
+    RETURN_IF_ERROR(CheckValue(IsSafeRelativePath(folder) && !StrContains(folder, "\n"),
+                               "writable folder", folder));
   }
   return OkStatus();
 }

@@ -9,6 +9,7 @@
 #include "agent/resources/trees.h"
 #include "common/folder.h"
 #include "common/python_blobs.h"
+#include "agent/resources/units.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
@@ -52,8 +53,9 @@ EnvironmentState& AddBuiltEnvironment(NodePlan& plan, const v1::Python& spec) {
       plan.state.environments.emplace_back(EnvironmentState{.spec = spec});
   std::set<uint32_t> writers;
   for (const ServiceState& service : plan.state.services) {
-    if (service.stays && service.spec.python() == spec.name())
-      writers.insert(service.subject.user().uid());
+    if (!service.stays || service.spec.python() != spec.name()) continue;
+    writers.insert(HasCommand(service.spec) ? PlannedSubject(plan, service).user().uid()
+                                            : service.subject.user().uid());
   }
   writers.erase(0);
   environment.writers.assign(writers.begin(), writers.end());

@@ -120,20 +120,6 @@ Status RequireUnit(const NodePlan& plan, const v1::Service& spec,
       .Fix("Give the service a `command` and a `user`, or install its unit first.");
 }
 
-// One error for all of `blockers`, with the id of the first.
-Status JoinServiceBlockers(const std::vector<Status>& blockers) {
-  if (blockers.size() <= 1) return blockers.empty() ? OkStatus() : blockers[0];
-  Strings messages;
-  Strings fixes;
-  for (const Status& blocker : blockers) {
-    messages.push_back(MessageOf(blocker));
-    AddOnce(fixes, FixOf(blocker));
-  }
-  return Refused("{}", Join(messages, "; "))
-      .ReceivedId(IdOf(blockers[0]))
-      .Fix("{}", Join(fixes, " "));
-}
-
 void AddService(NodePlan& plan, const v1::Service& spec, const StatusOr<facts::Subject>& subject) {
   ServiceState& service =
       plan.state.services.emplace_back(ServiceState{spec, subject.value_or(facts::Subject())});
@@ -155,11 +141,10 @@ Status PlanServices(NodePlan& plan) {
         .Id(FindingId::kServiceUnit)
         .Fix("Leave `services` out for this node.");
   }
-  std::vector<Status> blockers;
-  if (!plan.intent().Restores()) blockers.push_back(RequireAccounts(plan.stack()));
+  if (!plan.intent().Restores()) plan.Require(RequireAccounts(plan.stack()));
   for (const v1::Service& spec : plan.stack().services()) {
     const auto subject = SurveyService(spec);
-    if (may_refuse) blockers.push_back(RequireUnit(plan, spec, subject));
+    if (may_refuse) plan.Require(RequireUnit(plan, spec, subject));
     AddService(plan, spec, subject);
   }
   for (const v1::Service& old : plan.snapshot().live_stack.services()) {
@@ -168,8 +153,7 @@ Status PlanServices(NodePlan& plan) {
     if (const auto subject = SurveyService(old); subject.ok() || HasCommand(old))
       plan.state.services.push_back({old, subject.value_or(facts::Subject()), false});
   }
-  std::erase_if(blockers, [](const Status& status) { return status.ok(); });
-  return JoinServiceBlockers(blockers);
+  return OkStatus();
 }
 
 // Whether each unit really gets what its drop-in sets, and runs its environment's interpreter.
@@ -212,6 +196,7 @@ StatusOr<facts::Subject> CurrentUnit(const NodePlan& plan, const v1::Service& sp
 Resource ServicesResource() {
   return {.observe = ObserveServices,
           .plan = PlanServices,
+          .plans_alone = true,
           .check = InAnyPhase<CheckServiceSettings>,
           .phases = {VerifyPhase::kRehearsed, VerifyPhase::kLive}};
 }

@@ -12,6 +12,9 @@ KEPT = [
     "etc/ld.so.conf.d/00-gpuform.conf",
     "etc/systemd/system/model.service*",
     "etc/systemd/system/multi-user.target.wants/model*",
+    "etc/systemd/system/side.service*",
+    "etc/systemd/system/.side.service*",
+    "etc/systemd/system/multi-user.target.wants/side*",
     "opt/*",
     "root/.cache/gpuform",
     "root/.local/state/gpuform",
@@ -35,13 +38,15 @@ stack:
 """
 SERVICE = """  python:
     - {name: model, path: /opt/model, version: 3.11, index: none, find_links: [/srv/wheels],
-       packages: [model], imports: [model]}
+       packages: [model], imports: [model], writable: [kernels]}
   services:
     - {unit: model, python: model, environment: {MODE: "${mode}"}}
+    - {unit: side, user: nobody, command: [sleep, infinity]}
 rollout: {max_unavailable: 2}
 accept:
   - {id: python.files, reason: a local patch}
 """
+OPERATORS_UNIT = "[Service]\nExecStart=/bin/true\n"
 MATCH = "match wheels/ops-1.0-*.whl --with base --no-index --find-links wheels"
 
 
@@ -84,7 +89,7 @@ def offer_artifacts(root):
         entry = {"version": release, "linux-x86_64": manifest_entry(root / "srv/mirror", path)}
         manifest = {"release_label": release, "cuda_cudart": entry}
         (root / f"srv/mirror/redistrib_{release}.json").write_text(json.dumps(manifest))
-    build_wheel(root / "srv/wheels", "model", "1.0", {"model.py": "WEIGHTS = 42\n"})
+    build_wheel(root / "srv/wheels", "model", "1.0", {"model.py": "WEIGHTS = 42\n", "kernels/index": ""})
     (root / "srv/wheels" / uv_wheel().name).write_bytes(uv_wheel().read_bytes())
     for version, line in (("1.0", "int"), ("2.0", "unsigned")):
         base = library(CHECK.format(line) + " {} }", "libbase.so", flags=SMALL)
@@ -103,6 +108,7 @@ def record(machine):
         "ExecStart=/opt/model/bin/python -c 'import model, signal; signal.pause()'",
         "model",
     )
+    node.write("/etc/systemd/system/side.service", OPERATORS_UNIT)
     for name, text in {
         "hosts": INVENTORY,
         "first": TOOLKITS.format(default="12.8"),
@@ -118,6 +124,7 @@ def record(machine):
     machine(MATCH)
     machine.host("apply first.yaml --yes")
     machine.host("apply second.yaml --yes")
+    node.write("/opt/model/lib/python3.11/site-packages/kernels/new.cubin", "")
 
     machine.start("serve --local")
 

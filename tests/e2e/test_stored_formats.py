@@ -5,13 +5,16 @@ import json
 import pytest
 
 from compat import formats, snapshot
-from compat.machine import MATCH, Machine, record
+from compat.machine import MATCH, OPERATORS_UNIT, Machine, record
 from lab.drift import kinds
 from lab.programs import BUILD, TOP, run, wait_until
 from lab.reports import check, ids
 from lab.stacks import unit
 
 SAMPLES = sorted((TOP / "tests/compat/samples").glob("*.json"))
+# Only the later samples have the unit "side".
+SIDE = "/etc/systemd/system/side.service"
+RECOVER = f"gpuform-agent recover; systemctl start model; [ ! -e {SIDE} ] || systemctl start side"
 
 
 def sampled():
@@ -49,7 +52,7 @@ def upgraded(request, node):
 
 def test_variables_leave_an_old_drop_in_without_a_restart(upgraded):
     machine, node = upgraded, upgraded.node
-    node.sh("gpuform-agent recover; systemctl start model")
+    node.sh(RECOVER)
     first_run = node.sh("systemctl show -P InvocationID model")
     is_open = "MODE" in node.sh("systemctl show -P Environment model")
     assert ("service.exposed" in ids(machine.host("status"))) == is_open
@@ -67,9 +70,10 @@ def test_a_node_and_its_controller_go_on_from_a_sample(upgraded):
     def default():
         return node.sh("cat /usr/local/cuda/include/cuda_runtime.h").removeprefix("// CUDA ")
 
+    has_side = node.has(SIDE)
     # state.db's journal, last-change and .gpuform-files.
     assert default() == "12.8.1" and machine.host("status", expect=1)["state"] == "pending"
-    node.sh("gpuform-agent recover; systemctl start model")
+    node.sh(RECOVER)
     report = machine.host("status --verify")
     assert (report["state"], report["generation"], default()) == ("verified", 2, "13.0.1")
     assert report["last_change"]["outcome"] == "rolled_back"
@@ -83,9 +87,8 @@ def test_a_node_and_its_controller_go_on_from_a_sample(upgraded):
     # The playbook, the inventory and the lock, with the mirror gone.
     changes = machine.host("plan second.yaml --locked")["changes"]
     assert all("only root can read" in change["summary"] for change in changes)
-    (service,) = machine("plan second.yaml -i hosts.yaml --locked --explain gpu01.example.com")[
-        "stack"
-    ]["services"]
+    explained = machine("plan second.yaml -i hosts.yaml --locked --explain gpu01.example.com")
+    service = explained["stack"]["services"][0]
     assert service["environment"] == {"MODE": "fast"}
 
     # rollouts.db.
@@ -106,6 +109,8 @@ def test_a_node_and_its_controller_go_on_from_a_sample(upgraded):
     node.sh("rm /usr/local/cuda-12.8/include/cuda_runtime.h")
     assert machine.host("rollback --to 1 --yes")["state"] == "verified" and default() == "12.8.1"
     assert not node.has("/opt/model")
+    assert node.has(SIDE) == has_side
+    assert not has_side or node.sh(f"cat {SIDE}") == OPERATORS_UNIT.strip()
 
     # drift, and then serve.db, which by then is the only one to know of the hold.
     state = machine.host("drift")
