@@ -2,6 +2,7 @@
 #include "agent/host/alternatives.h"
 #include "agent/host/entry.h"
 #include "agent/host/file_system.h"
+#include "agent/host/mounts.h"
 #include "agent/resources/live_paths.h"
 #include "agent/resources/resource.h"
 #include "common/folder.h"

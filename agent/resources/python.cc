@@ -7,9 +7,9 @@
 #include "agent/inspect/environment_scan.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/trees.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 #include "common/python_blobs.h"
-#include "agent/resources/units.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {

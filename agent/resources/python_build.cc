@@ -101,7 +101,7 @@ class EnvironmentBuilder {
     const size_t suffix =
         std::min(python.version().find_first_not_of("0123456789."), python.version().size());
     const Version version = Version::Of(python.version().substr(0, suffix));
-    const char* machine = kPlatform == "linux-x86_64" ? "x86_64" : "aarch64";
+    const char* machine = std::string_view(kPlatform) == "linux-x86_64" ? "x86_64" : "aarch64";
     const std::string key = Format("cpython-{}-linux-{}-gnu", python.version(), machine);
     const nlohmann::json build = {{"name", "cpython"},
                                   {"arch", {{"family", machine}}},

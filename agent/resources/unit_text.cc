@@ -72,9 +72,11 @@ std::string UnitText(const v1::Service& spec, const std::string& home,
   text += Format("WorkingDirectory={}\n", WithoutSpecifiers(folder.empty() ? "-" + home : folder));
   text += HomeLines(home) + kServerSettings;
   if (!replaced) return text;
-  return text + Format("\n# The unit that was set aside for this one.\n[{}]\nFormat=1\n{}={}\n{}={}\n{}={}\n",
-                       kReplacedSection, kWasRunningKey, replaced->was_running, kHadDropInKey,
-                       replaced->had_drop_in, kOwnPathKey, QuoteForUnit(replaced->own_path));
+  return text +
+         Format(
+             "\n# The unit that was set aside for this one.\n[{}]\nFormat=1\n{}={}\n{}={}\n{}={}\n",
+             kReplacedSection, kWasRunningKey, replaced->was_running, kHadDropInKey,
+             replaced->had_drop_in, kOwnPathKey, QuoteForUnit(replaced->own_path));
 }
 
 std::optional<ReplacedUnit> ReplacedUnitIn(const std::string& text) {

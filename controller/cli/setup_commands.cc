@@ -3,8 +3,8 @@
 
 #include "common/folder.h"
 #include "controller/cli/commands.h"
-#include "controller/operations/workspace.h"
 #include "controller/cli/starter_playbooks.h"
+#include "controller/operations/workspace.h"
 
 namespace gpuform::controller {
 namespace {
@@ -59,8 +59,9 @@ StatusOr<int> RunInit(const Options& options, Console& console) {
     playbook = serving;
   }
   using Starter = std::tuple<std::string, const char*, std::string_view>;
-  for (const auto& [path, what, content] : {Starter(kDefaultInventory, "the inventory", kStarterInventory),
-                                            Starter(playbook_file, "a playbook", playbook)}) {
+  for (const auto& [path, what, content] :
+       {Starter(kDefaultInventory, "the inventory", kStarterInventory),
+        Starter(playbook_file, "a playbook", playbook)}) {
     const bool missing = !Exists(path);
     if (missing) RETURN_IF_ERROR(WriteFileAtomically(path, content));
     note(missing, what, path);

@@ -5,10 +5,12 @@
 namespace gpuform::controller {
 
 void CommandLine::DeclareSetup() {
-  CLI::App& init = AddCommand(
-      app_, "init", "Start a new fleet: its authority, a starter inventory and a playbook", RunInit);
+  CLI::App& init =
+      AddCommand(app_, "init",
+                 "Start a new fleet: its authority, a starter inventory and a playbook", RunInit);
   AddYesFlag(init);
-  init.add_option("--from", options_.playbook, "Write the playbook of a model server, as SERVER.yaml")
+  init.add_option("--from", options_.playbook,
+                  "Write the playbook of a model server, as SERVER.yaml")
       ->type_name("SERVER")
       ->transform(CLI::IsMember({"sglang", "vllm", "transformers"}, CLI::ignore_case));
   CLI::App& cert = *app_.add_subcommand("cert", "Manage certificates")->require_subcommand(1);

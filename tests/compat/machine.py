@@ -89,7 +89,9 @@ def offer_artifacts(root):
         entry = {"version": release, "linux-x86_64": manifest_entry(root / "srv/mirror", path)}
         manifest = {"release_label": release, "cuda_cudart": entry}
         (root / f"srv/mirror/redistrib_{release}.json").write_text(json.dumps(manifest))
-    build_wheel(root / "srv/wheels", "model", "1.0", {"model.py": "WEIGHTS = 42\n", "kernels/index": ""})
+    build_wheel(
+        root / "srv/wheels", "model", "1.0", {"model.py": "WEIGHTS = 42\n", "kernels/index": ""}
+    )
     (root / "srv/wheels" / uv_wheel().name).write_bytes(uv_wheel().read_bytes())
     for version, line in (("1.0", "int"), ("2.0", "unsigned")):
         base = library(CHECK.format(line) + " {} }", "libbase.so", flags=SMALL)

@@ -10,7 +10,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 // Each package as "name version", or the error.
-Strings ReadPylockFor(const std::string& platform, const std::string& body, const Strings& extras = {}) {
+Strings ReadPylockFor(const std::string& platform, const std::string& body,
+                      const Strings& extras = {}) {
   const auto packages =
       ParsePylock("lock-version = '1.0'\n" + body, "/srv/app", {platform, "3.12", "2.34"}, extras);
   if (!packages.ok()) return {MessageOf(packages.status())};
@@ -20,10 +21,12 @@ Strings ReadPylockFor(const std::string& platform, const std::string& body, cons
   return read;
 }
 
-std::string PylockEntry(const std::string& name, const std::string& version, const std::string& marker,
-                        const std::string& tag = "py3-none-any") {
-  return Format("[[packages]]\nname = '{0}'\nmarker = \"{2}\"\n"
-                "wheels = [{{url = 'https://example.com/{0}-{1}-{3}.whl'}}]\n", name, version, marker, tag);
+std::string PylockEntry(const std::string& name, const std::string& version,
+                        const std::string& marker, const std::string& tag = "py3-none-any") {
+  return Format(
+      "[[packages]]\nname = '{0}'\nmarker = \"{2}\"\n"
+      "wheels = [{{url = 'https://example.com/{0}-{1}-{3}.whl'}}]\n",
+      name, version, marker, tag);
 }
 
 TEST(Pylock, MarkersAreReadForTheHostAndNotForTheController) {
@@ -45,8 +48,9 @@ TEST(Pylock, TakesTheDefaultGroupsAndTheExtrasThatAreAskedFor) {
 }
 
 TEST(Pylock, PathsStartAtItsFolder) {
-  EXPECT_THAT(ReadPylockFor("linux-x86_64", "[[packages]]\nname = 'My_Lib'\ndirectory = {path = '../lib'}"),
-              ElementsAre("my-lib /srv/lib"));
+  EXPECT_THAT(
+      ReadPylockFor("linux-x86_64", "[[packages]]\nname = 'My_Lib'\ndirectory = {path = '../lib'}"),
+      ElementsAre("my-lib /srv/lib"));
 }
 
 TEST(Pylock, SaysWhatIsWrong) {
@@ -58,7 +62,8 @@ TEST(Pylock, SaysWhatIsWrong) {
       {PylockEntry("a", "1", "", "cp311-cp311-manylinux_2_28_x86_64"), "cp311"},
       {PylockEntry("a", "1", "platform_release > '5'"), "cannot tell whether"},
       {PylockEntry("a", "1", "") + PylockEntry("a", "2", ""), "it has a twice"},
-      {"[[packages]]\nname = 'a'\nvcs = {type = 'git', url = 'ssh://example.com/a', commit-id = '--x'}",
+      {"[[packages]]\nname = 'a'\nvcs = {type = 'git', url = 'ssh://example.com/a', commit-id = "
+       "'--x'}",
        "'a': it is not a commit"}};
   for (const auto& [body, error] : cases)
     EXPECT_THAT(ReadPylockFor("linux-x86_64", body), ElementsAre(HasSubstr(error)));
@@ -66,10 +71,13 @@ TEST(Pylock, SaysWhatIsWrong) {
 
 TEST(GitRequirement, HasItsRevisionAndFolderApartFromItsLogin) {
   const auto one = ParseRequirement(
-      "Kernels[fast] @ git+ssh://git@example.com/a/b.git@feature/x#subdirectory=python/ ; os_name == 'posix'", "/");
+      "Kernels[fast] @ git+ssh://git@example.com/a/b.git@feature/x#subdirectory=python/ ; os_name "
+      "== 'posix'",
+      "/");
   ASSERT_TRUE(one.ok()) << one.status();
   EXPECT_EQ(one->location, "git+ssh://git@example.com/a/b.git");
-  EXPECT_EQ(one->Line(one->FileName()), "kernels[fast] @ b.git@feature/x:python ; os_name == 'posix'");
+  EXPECT_EQ(one->Line(one->FileName()),
+            "kernels[fast] @ b.git@feature/x:python ; os_name == 'posix'");
   EXPECT_EQ(ParseRequirement("git+https://token@example.com/b", "/")->FileName(), "b@HEAD");
   for (const char* bad : {"git+https://example.com/b@--upload-pack=x", "hg+https://example.com/b",
                           "git+https://example.com/b#subdirectory=../x", "git+ext://x/y"})

@@ -71,7 +71,9 @@ def test_rolling_cuda_13_out(gpuform, ssh, bare, runfile, server, index):
     for starter in ("inventory.yaml", "playbook.yaml"):
         (gpuform.folder / starter).unlink()
     files = {"sglang/__init__.py": "", "sglang/launch_server.py": SERVER}
-    index.add("sglang", "0.5.9", files, requires=["torch==2.9.1", "sgl-kernel", "flashinfer-python"])
+    index.add(
+        "sglang", "0.5.9", files, requires=["torch==2.9.1", "sgl-kernel", "flashinfer-python"]
+    )
     gpuform.env["PIP_INDEX_URL"] = index.simple
     gpuform.env["no_proxy"] = "*"
     substitutes = {

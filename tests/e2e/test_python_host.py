@@ -25,7 +25,9 @@ def test_a_plan_lists_all_that_blocks_a_host(gpuform, node, index, toolkit, serv
     node.sh("python3 -m venv --without-pip /opt/ml")
     index.add("vllm", "1.0", requires=["triton"], tag="py3-none-manylinux_2_39_x86_64")
     index.add("triton", "1.0")
-    wanted = stack(index, "vllm", glibc="2.39", interpreter="/opt/ml/bin/python", editable=["/srv/x"])
+    wanted = stack(
+        index, "vllm", glibc="2.39", interpreter="/opt/ml/bin/python", editable=["/srv/x"]
+    )
     wanted |= {"requires": {"gpus": {"count": 8}}, "toolkits": [toolkit("13.0")]}
     wanted |= {"packages": ["no-such"], "services": [{"unit": "absent"}]}
     before = node.stack()
@@ -41,7 +43,9 @@ def test_a_plan_lists_all_that_blocks_a_host(gpuform, node, index, toolkit, serv
         "python.path",
     ]
     text = error_text(report)
-    assert "triton in 'ml' needs Python.h, and the node's repositories have no python3.11-dev" in text
+    assert (
+        "triton in 'ml' needs Python.h, and the node's repositories have no python3.11-dev" in text
+    )
     assert "the node has glibc 2.36, and in 'ml', vllm 1.0 needs 2.39" in text
     assert "the interpreter /opt/ml/bin/python is in /opt/ml, which gpuform replaces" in text
     assert node.stack() == before and not node.has("/var/lib/gpuform/blobs/*")
@@ -69,7 +73,9 @@ def test_only_what_was_asked_for_is_a_loss_and_pip_stays(gpuform, node, index):
     index.add("framework", "2.0")
     node.sh(f"python3 -m venv --without-pip /opt/ml; {pip_command(node, '/opt/ml', *old)}")
     # Only these three were named to pip.
-    node.sh(f"cd {SITE}; ls -d *-info/REQUESTED | grep -Ev '^(framework|shared|notebook)' | xargs rm")
+    node.sh(
+        f"cd {SITE}; ls -d *-info/REQUESTED | grep -Ev '^(framework|shared|notebook)' | xargs rm"
+    )
     node.write("/opt/ml/bin/pip", "#!/bin/sh\nsys.exit(\nsys.exit()", 0o755)
     wanted = stack(index, "framework==2.0")
     report = plan(gpuform, wanted)
@@ -93,13 +99,19 @@ def test_services_may_write_among_the_cubins(gpuform, node, index):
     index.add("flashinfer-cubin", "1.0", files)
     node.sh("useradd one; useradd two; useradd other")
     for user in ("one", "two"):
-        unit(node, f"User={user}\nExecStart=/opt/ml/bin/python -c 'import signal; signal.pause()'", user)
+        unit(
+            node,
+            f"User={user}\nExecStart=/opt/ml/bin/python -c 'import signal; signal.pause()'",
+            user,
+        )
     services = {"services": [{"unit": user, "python": "ml"} for user in ("one", "two")]}
     wanted = stack(index, "flashinfer-cubin", "tool", writable=["tool/cache"]) | services
     gpuform.apply(wanted)
 
     def writes(user, script):
-        return not node.run("runuser", "-u", user, "--", "sh", "-ec", f"cd {SITE}; {script}", expect=None).returncode
+        return not node.run(
+            "runuser", "-u", user, "--", "sh", "-ec", f"cd {SITE}; {script}", expect=None
+        ).returncode
 
     cubins = "flashinfer_cubin/cubins"
     assert writes("two", f"mkdir {cubins}/b tool/cache/c; echo 22 > {cubins}/a/one.cubin")

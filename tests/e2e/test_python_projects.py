@@ -174,7 +174,8 @@ def test_a_commit_that_is_gone_is_named_in_the_plan(gpuform, node, index, reposi
 def list_files(index, project, files):
     """Writes the project's page. Each of `files` is a wheel, with what else the page says of it."""
     entries = [
-        {"filename": wheel.name, "url": f"/{wheel.name}", "hashes": {"sha256": sha256(wheel)}} | more
+        {"filename": wheel.name, "url": f"/{wheel.name}", "hashes": {"sha256": sha256(wheel)}}
+        | more
         for wheel, more in files
     ]
     links = [
@@ -187,8 +188,14 @@ def list_files(index, project, files):
 
 
 def test_exclude_newer_keeps_a_set_resolvable(gpuform, index):
-    times = {"1.0": "2026-11-01T00:00:00Z", "1.1": "2026-12-01T22:00:00Z", "1.2": "2026-12-02T01:00:00Z"}
-    list_files(index, "tiny", [(index.add("tiny", v), {"upload-time": t}) for v, t in times.items()])
+    times = {
+        "1.0": "2026-11-01T00:00:00Z",
+        "1.1": "2026-12-01T22:00:00Z",
+        "1.2": "2026-12-02T01:00:00Z",
+    }
+    list_files(
+        index, "tiny", [(index.add("tiny", v), {"upload-time": t}) for v, t in times.items()]
+    )
     gpuform.env["TZ"] = "Asia/Tokyo"
     assert versions(gpuform, packages=["tiny"], exclude_newer="2026-12-01") == {"tiny": "1.1"}
     assert versions(gpuform, packages=["tiny"], exclude_newer="2026-11-30") == {"tiny": "1.0"}
@@ -216,7 +223,9 @@ def test_lock_names_what_an_override_breaks(gpuform, index):
 
 
 def test_a_standalone_python_is_pinned_checked_and_bundled(gpuform, index, cold_cache, tmp_path):
-    assert "No Python 3.11 is pinned" in gpuform("lock", playbook(gpuform, packages=["tiny"])).stdout
+    assert (
+        "No Python 3.11 is pinned" in gpuform("lock", playbook(gpuform, packages=["tiny"])).stdout
+    )
     with python_mirror(tmp_path) as mirror:
         gpuform.env |= mirror.env
         whole = mirror.pages[mirror.path]
@@ -224,7 +233,9 @@ def test_a_standalone_python_is_pinned_checked_and_bundled(gpuform, index, cold_
         mirror.pages[mirror.path] = whole[:4] + b"1234" + whole[8:]
         assert "Hash mismatch" in gpuform("lock", "play.yaml", "--fetch", X86).stdout
         mirror.pages[mirror.path] = whole
-        assert lock(gpuform, "--fetch", X86, packages=["tiny"])[X86]["interpreter"] == mirror.version
+        assert (
+            lock(gpuform, "--fetch", X86, packages=["tiny"])[X86]["interpreter"] == mirror.version
+        )
         assert sha256(mirror.archive) in (gpuform.folder / "play.lock").read_text()
         shutil.rmtree(cold_cache)
         gpuform("bundle", "play.yaml", "--locked")

@@ -56,7 +56,9 @@ def small_sources(gpuform, tmp_path_factory, server):
         add_small_vllm(index, "0.36.0", " Thursday")
         add_small_vllm(index, "0.37.0", " Wednesday")
         backends = "class backends:\n class cuda:\n  is_built = lambda: True"
-        index.add("torch", "2.14.0", torch_files("13.0") | {"torch/__init__.py": backends}, tag=NATIVE)
+        index.add(
+            "torch", "2.14.0", torch_files("13.0") | {"torch/__init__.py": backends}, tag=NATIVE
+        )
         index.add("triton", "3.8.0")
         index.add("flashinfer", "0.7")
         sources = {"index": index.simple, "exclude_newer": "none", "cuda_mirror": server.url}
@@ -122,7 +124,10 @@ def test_a_standalone_python_is_checked_and_kept(gpuform, stock_node, small_sour
     assert gpuform.apply(stack, "--locked")["outcome"] == "unchanged"
     gpuform("gc", "--yes")
     node.sh(f"rm {header}")
-    assert "Python.h is missing" in check(gpuform.host("status", expect=None), "python.files")["evidence"]
+    assert (
+        "Python.h is missing"
+        in check(gpuform.host("status", expect=None), "python.files")["evidence"]
+    )
     gpuform.env["XDG_CACHE_HOME"] = str(tmp_path / "empty")
     assert gpuform.host("repair", node.name, "--yes")["state"] == "verified"
 
@@ -181,7 +186,10 @@ def test_a_shipped_serving_playbook(gpuform, stock_node, python_3_12, system, na
     report = lock_and_apply(gpuform, playbook)
     print(json.dumps({key: report[key] for key in ("changes", "findings", "checks")}, indent=1))
     assert report["state"] == "verified" and not any(one["waived"] for one in report["findings"])
-    assert "api_server" in (text := check(report, "python.import")["evidence"]) or "http_server" in text
+    assert (
+        "api_server" in (text := check(report, "python.import")["evidence"])
+        or "http_server" in text
+    )
     assert request(node, port, "/", {})["python"].startswith(python_3_12.version)
 
 

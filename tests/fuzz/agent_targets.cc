@@ -8,8 +8,8 @@
 
 #include "agent/drift/package_logs.h"
 #include "agent/host/alternatives.h"
-#include "agent/host/dnf_keys.h"
 #include "agent/host/answer_fields.h"
+#include "agent/host/dnf_keys.h"
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
 #include "agent/host/secrets.h"

@@ -7,6 +7,7 @@
 #include "controller/sources/lock_file.h"
 #include "controller/sources/nvidia_add_ons.h"
 #include "controller/sources/pip_config.h"
+#include "controller/sources/pylock.h"
 #include "controller/sources/python_resolver.h"
 #include "controller/sources/source.h"
 #include "controller/sources/toolkit_pins.h"
@@ -14,7 +15,6 @@
 #include "controller/sources/wheel_tags.h"
 #include "controller/ssh/known_hosts.h"
 #include "tests/fuzz/targets.h"
-#include "controller/sources/pylock.h"
 
 namespace gpuform::fuzz {
 
@@ -150,7 +150,8 @@ Targets ControllerTargets() {
           {"nvidia_manifest", NvidiaManifest},
           {"pins", Pins},
           {"pip_config", PipConfig},
-          {"pylock", Pylock}, {"ssh_config", SshConfig},
+          {"pylock", Pylock},
+          {"ssh_config", SshConfig},
           {"wheel", WheelZip}};
 }
 

@@ -25,7 +25,9 @@ def copy_debian(prefix):
     ignore = shutil.ignore_patterns(*UNNEEDED, "config-*", "pydoc_data", "lib2to3")
     shutil.copytree("/usr/lib/python3.11", prefix / "lib/python3.11", ignore=ignore)
     shutil.copytree("/usr/include/python3.11", prefix / "include/python3.11")
-    shutil.copy("/usr/include/x86_64-linux-gnu/python3.11/pyconfig.h", prefix / "include/python3.11")
+    shutil.copy(
+        "/usr/include/x86_64-linux-gnu/python3.11/pyconfig.h", prefix / "include/python3.11"
+    )
     (prefix / "bin").mkdir()
     shutil.copy("/usr/bin/python3.11", prefix / "bin")
 

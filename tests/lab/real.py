@@ -103,12 +103,21 @@ def equip(node):
 
 
 def download_cuda_headers(folder):
-    uv("pip", "install", "--python=/usr/bin/python3", "--target", folder, "nvidia-cuda-runtime>=13,<14")
+    uv(
+        "pip",
+        "install",
+        "--python=/usr/bin/python3",
+        "--target",
+        folder,
+        "nvidia-cuda-runtime>=13,<14",
+    )
 
 
 def simulate_whole_driver(node, **options):
     """Real wheels link much more of the driver than the lab simulates. The rest finds no device."""
-    include = fill_once(DEV_CACHE / "cuda-13-headers", download_cuda_headers) / "nvidia/cu13/include"
+    include = (
+        fill_once(DEV_CACHE / "cuda-13-headers", download_cuda_headers) / "nvidia/cu13/include"
+    )
     names = set(re.findall(r"\bcu[A-Z]\w+", (include / "cuda.h").read_text()))
     names |= {name + suffix for name in names for suffix in ("_v2", "_v3", "_ptsz", "_v2_ptsz")}
     returns = dict.fromkeys(sorted(names), 100) | {"nvmlInitWithFlags": 0, "nvmlShutdown": 0}
