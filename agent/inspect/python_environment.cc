@@ -154,7 +154,7 @@ class EnvironmentReader {
       RecordIfUnreadable(folder, read);
       const DirectUrl origin = ReadDirectUrl(folder);
       distribution.checkout = origin.checkout;
-      // REPRO AddBuildLabel(origin.url, distribution);
+      AddBuildLabel(origin.url, distribution);
     } else {
       ReadMetadata(IsFolder(folder) ? folder + "/PKG-INFO" : folder, distribution).IgnoreError();
     }

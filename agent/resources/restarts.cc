@@ -188,8 +188,12 @@ class RestartPlanner {
     restart.set_was_running(runs);
     const auto old =
         std::ranges::find(plan_.snapshot().live_stack.services(), unit, &v1::Service::unit);
-    *restart.mutable_old_ready() =
-        (old == plan_.snapshot().live_stack.services().end() ? spec : *old).ready();
+    if (old != plan_.snapshot().live_stack.services().end()) {
+      *restart.mutable_old_ready() = old->ready();
+    } else if (!HasCommand(spec)) {
+      // With a `command`, the request is for gpuform's unit, and not for the one that it replaces.
+      *restart.mutable_old_ready() = spec.ready();
+    }
     std::string test;
     if (unit.ends_with(".service")) {
       const ServiceState* managed = ManagedService(unit);

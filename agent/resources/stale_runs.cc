@@ -54,7 +54,7 @@ std::vector<stored::StaleRun> StaleRunsOf(const NodePlan& plan) {
 }
 
 std::string DescribeStaleRun(const stored::StaleRun& run) {
-  return Format("It has not been restarted since it got a new {}", Join(run.reasons(), " and "));
+  return Format("It has not been restarted since its {} changed", Join(run.reasons(), " and "));
 }
 
 void TrackRun(const NodePlan& plan, const std::string& unit, uint32_t pid, const UnitImpact& impact,

@@ -40,12 +40,13 @@ void AddLibraryImpact(const NodePlan& plan, const Strings& mapped, UnitImpact& i
 // Whether the step only puts back what the unit started with, and what someone changed after that
 // start.
 bool RestoresStartingState(const NodePlan& plan, const stored::Step& step,
-                           const facts::Subject& subject) {
+                           const std::string& unit) {
   const stored::Owned* owned = plan.snapshot().Owned(step.path());
-  if (owned == nullptr || !SameEntry(owned->entry(), step.after())) return false;
+  const bool masks_drop_in = step.after().link() == "/dev/null" && !IsAbsent(step.before());
+  if (owned == nullptr ? !masks_drop_in : !SameEntry(owned->entry(), step.after())) return false;
   struct stat info{};
   for (std::string path = step.path(); lstat(path.c_str(), &info) != 0;) path = Parent(path);
-  const auto state = QueryUnitState(subject.name());
+  const auto state = QueryUnitState(unit);
   return state.ok() && !state->StartedAfter(info.st_ctim);
 }
 
@@ -178,7 +179,8 @@ UnitImpact ImpactOn(const NodePlan& plan, const ServiceState& service) {
       // A header or a library that is added to an existing toolkit changes nothing that runs.
       continue;
     }
-    if (!RestoresStartingState(plan, step, subject) && !KeepsMappedFiles(plan, step, mapped))
+    if (!RestoresStartingState(plan, step, service.spec.unit()) &&
+        !KeepsMappedFiles(plan, step, mapped))
       impact.replaced[step.path()] = DigestOfEntry(step.before());
   }
   AddLibraryImpact(plan, mapped, impact);

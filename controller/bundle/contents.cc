@@ -5,6 +5,7 @@
 #include "common/sha256.h"
 #include "controller/bundle/bundle.h"
 #include "controller/sources/python_request.h"
+#include "controller/sources/source_files.h"
 
 namespace gpuform::controller {
 namespace {

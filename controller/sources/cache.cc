@@ -13,6 +13,7 @@
 #include "common/sha256.h"
 #include "common/unpack.h"
 #include "common/url.h"
+#include "controller/sources/source_files.h"
 
 namespace gpuform::controller {
 namespace {
@@ -26,31 +27,6 @@ std::string ShortName(const std::string& name) {
   const Strings parts = Split(name, "-");
   if (parts.size() < 3) return name;
   return parts[0] + " " + (name.ends_with(".whl") ? parts[1] : parts[parts.size() - 2]);
-}
-
-// Whether gpuform wrote the file. A playbook often lies in the project that it installs, whose hash
-// must not change with the lock that holds it.
-bool IsLockOrBundle(const std::string& path) {
-  return path.ends_with(".bundle") ||
-         (path.ends_with(".lock") && StrContains(ReadFile(path).value_or(""), "\"lock_version\""));
-}
-
-Status AddSourceFiles(const std::string& folder, const std::string& below, Strings& files) {
-  ASSIGN_OR_RETURN(const Strings names, ListFolder(folder + "/" + below));
-  for (const std::string& name : names) {
-    const std::string path = Format("{}/{}{}", folder, below, name);
-    if (name == ".git" || name == "__pycache__" || name.ends_with(".egg-info") ||
-        (below.empty() && (name == "build" || name == "dist")) || Exists(path + "/pyvenv.cfg") ||
-        Exists(path + "/CACHEDIR.TAG") || IsLockOrBundle(path)) {
-      continue;
-    }
-    if (ReadLink(path) || !IsFolder(path)) {
-      files.push_back(below + name);
-    } else {
-      RETURN_IF_ERROR(AddSourceFiles(folder, below + name + "/", files));
-    }
-  }
-  return OkStatus();
 }
 
 // Takes `lock`, waiting while another process downloads to `partial`. Returns false, without the
@@ -84,12 +60,6 @@ Status RefuseWebPage(const std::string& path, const Address& address) {
 }
 
 }  // namespace
-
-StatusOr<Strings> SourceFiles(const std::string& folder) {
-  Strings files;
-  RETURN_IF_ERROR(AddSourceFiles(folder, "", files));
-  return files;
-}
 
 StatusOr<ScratchFolder> Cache::Scratch() const {
   RETURN_IF_ERROR(MakeFolders(folder_));

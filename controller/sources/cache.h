@@ -46,7 +46,4 @@ class Cache {
   Progress& progress_;
 };
 
-// Lists a source folder's files, relative and sorted, without build output and version control.
-StatusOr<Strings> SourceFiles(const std::string& folder);
-
 }  // namespace gpuform::controller

@@ -29,6 +29,7 @@ StatusOr<std::vector<ProjectPackage>> ResolvePyproject(
   ASSIGN_OR_RETURN(const PyprojectSettings settings, ParsePyproject(text, target.python));
   // uv prefers the versions that it finds in its output file.
   std::string pins = "lock-version = '1.0'\ncreated-by = 'gpuform'\n";
+  if (old.wheels().empty()) pins += "packages = []\n";
   for (const lock::Wheel& pin : old.wheels())
     pins += Format("[[packages]]\nname = '{}'\nversion = '{}'\n", pin.name(), pin.version());
   RETURN_IF_ERROR(WriteFileAtomically(uv.folder() + "/pylock.toml", pins));

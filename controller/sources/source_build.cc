@@ -4,6 +4,7 @@
 
 #include "common/sha256.h"
 #include "controller/sources/git_checkout.h"
+#include "controller/sources/source_files.h"
 #include "controller/sources/wheel_archive.h"
 #include "controller/sources/wheel_tags.h"
 

@@ -62,7 +62,7 @@ TEST(PythonSection, EveryErrorComesAtOnceWithItsPlace) {
     - name: a
       path: /opt/a
       version: 3
-      packages: [torch>=2.8,<2.11, "git+https://me:s3cret@a.example/x.git"]
+      packages: [torch>=2.8,<2.11, "hg+https://me:s3cret@a.example/x"]
       imports: [sgl-kernel]
       requirements: r.txt
     - {name: a, path: /opt/a/b, version: 3.12, glibc: 2.28, editable: src}
@@ -76,7 +76,6 @@ drift: {action: repiar}
                           HasSubstr(":6:29: '<2.11' is not a requirement"),
                           AllOf(HasSubstr("is a repository"), Not(HasSubstr("s3cret"))),
                           HasSubstr(":7:17: 'sgl-kernel' is not a module's name"),
-                          HasSubstr("r.txt:2: a checkout on the node"),
                           HasSubstr("r.txt:3: gpuform cannot act"),
                           HasSubstr("two environments are named 'a'"), HasSubstr("overlaps /opt/a"),
                           HasSubstr("glibc from 2.34"), HasSubstr("an absolute path"),

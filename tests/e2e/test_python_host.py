@@ -41,7 +41,7 @@ def test_a_plan_lists_all_that_blocks_a_host(gpuform, node, index, toolkit, serv
         "python.platform",
         "python.interpreter",
         "python.path",
-    ]
+    ], error_text(report)
     text = error_text(report)
     assert (
         "triton in 'ml' needs Python.h, and the node's repositories have no python3.11-dev" in text
@@ -87,7 +87,7 @@ def test_only_what_was_asked_for_is_a_loss_and_pip_stays(gpuform, node, index):
     assert gpuform.apply(wanted)["outcome"] == "unchanged"
     gpuform.apply(stack(index, "framework==2.0", "tool"))
     assert node.sh("/opt/ml/bin/python -m pip") == "pip runs"
-    assert "switch" not in summaries(gpuform.host("rollback", "--yes"))
+    assert "switch" not in summaries(gpuform.host("rollback", "node1", "--yes"))
     assert node.sh("/opt/ml/bin/python -m pip") == "pip runs"
     assert node.sh("ls /opt/gpuform/trees | wc -l") == "2"
     gpuform.apply(stack(index, name="new", path="/opt/new"), "--discard-local")
@@ -133,6 +133,7 @@ def test_wheels_that_share_paths_give_the_same_bytes(gpuform, node, index):
     for name, count in (("dsl-base", 400), ("dsl-cu12", 400), ("dsl-cu13", 0), ("dsl-extra", 400)):
         own = {f"dsl/{name}/{number}.txt": name for number in range(count)}
         index.add(name, "1.0", own | {f"dsl/shared{number}.txt": name for number in range(20)})
-    gpuform.apply(stack(index, "dsl-base", "dsl-cu12", "dsl-cu13", "dsl-extra", cuda="13"))
+    index.add("top", "1.0", requires=["dsl-base", "dsl-cu12", "dsl-cu13", "dsl-extra"])
+    gpuform.apply(stack(index, "top", cuda="13"))
     assert node.sh(f"cat {SITE}/dsl/shared*") == "dsl-cu13" * 20
     assert node.sh(f"find {SITE}/dsl -type f | wc -l") == "1220"

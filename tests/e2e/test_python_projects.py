@@ -86,6 +86,20 @@ def test_a_project_s_lock_is_taken_as_it_is(gpuform, index, project, cold_cache,
     assert "does not fit" in gpuform("lock", "play.yaml", "--locked", expect=2).stderr
 
 
+def test_a_bundle_of_a_project_has_no_secrets(gpuform, project, cold_cache):
+    gpuform.write(".env", "HF_TOKEN=hush\n")
+    gpuform.write("inventory.yaml", "hosts: {gpu01.example.com: {vars: {token: hush}}}\n")
+    gpuform("cert", "issue", "alice", "--role", "viewer")
+    gpuform("bundle", playbook(gpuform, requirements="uv.lock"))
+    members = run("tar", "-tf", gpuform.folder / "play.bundle").stdout.split()
+    assert any(name.endswith("/backend.py") for name in members)
+    assert not [name for name in members if name.endswith((".pem", ".env", "inventory.yaml"))]
+    shutil.rmtree(cold_cache)
+    gpuform("bundle", "--load", "play.bundle", "--into", "site")
+    (loaded,) = (gpuform.folder / "site").rglob("play.yaml")
+    gpuform("lock", loaded, "--locked")
+
+
 def test_a_project_s_lock_meets_the_playbook(gpuform, index, project):
     keys = {"requirements": "uv.lock"}
     assert "extra" in versions(gpuform, extras=["fast"], **keys)

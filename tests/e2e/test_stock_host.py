@@ -60,7 +60,8 @@ def small_sources(gpuform, tmp_path_factory, server):
             "torch", "2.14.0", torch_files("13.0") | {"torch/__init__.py": backends}, tag=NATIVE
         )
         index.add("triton", "3.8.0")
-        index.add("flashinfer", "0.7")
+        index.add("flashinfer", "0.7", requires=["ninja"])
+        index.add("ninja", "1.13", {"ninja-1.13.data/scripts/ninja": "#!/bin/sh\n"})
         sources = {"index": index.simple, "exclude_newer": "none", "cuda_mirror": server.url}
         yield sources | {"python": "3.11"}
 
@@ -110,7 +111,7 @@ def test_the_first_guide(gpuform, ssh, stock_node, small_sources, tmp_path_facto
 
 def test_a_standalone_python_is_checked_and_kept(gpuform, stock_node, small_sources, tmp_path):
     node = stock_node("debian13")
-    python = {"name": "ml", "path": "/opt/ml", "version": "3.11", "packages": ["flashinfer"]}
+    python = {"name": "ml", "path": "/opt/ml", "version": "3.11", "packages": ["ninja"]}
     stack = {"python": [python | {"index": small_sources["index"]}]}
     assert errors(gpuform.apply(stack, expect=1)) == ["python.interpreter"]
     with python_mirror(tmp_path) as mirror:
@@ -234,7 +235,9 @@ def test_a_real_model_keeps_answering(gpuform, stock_node, python_3_12, system):
     assert failed["outcome"] == "rolled_back" and "choices[0].message.content" in json.dumps(failed)
     assert serving_cuda() == {13}
 
-    assert gpuform.host("rollback", "--yes")["generation"] == 1 and serving_cuda() == {12}
+    assert gpuform.host("rollback", node.name, "--yes")["generation"] == 1 and serving_cuda() == {
+        12
+    }
     node.cut_power()
     node.boot()
     wait_until(answer, 600)

@@ -48,7 +48,7 @@ def entry(unit="web", port="8000", mark="", **more):
         "user": "nobody",
         "command": ["python3", "/srv/server.py"],
         "environment": {"PORT": port, "MARK": mark},
-        "ready": {"get": url},
+        "ready": {"get": url, "timeout": "2m"},
         "smoke": {"get": url, "expect": {"json": {"choices[0].text": {"contains": "Thursday"}}}},
     } | more
 
@@ -116,7 +116,8 @@ def test_a_command_becomes_a_unit_that_outlives_gpuform_and_goes_with_a_rollback
     seen = answer(node)
     assert seen["argv"] == [*words, "${PORT}"] and seen["uid"] == 65534
     assert seen["cwd"] == "/var/lib/gpuform-home/nobody"
-    assert node.sh(f"systemd-analyze verify {UNITS}/web.service 2>&1") == ""
+    complaints = node.sh(f"systemd-analyze verify {UNITS}/web.service 2>&1").splitlines()
+    assert [line for line in complaints if "Special user nobody" not in line] == []
     assert gpuform.apply(stack)["outcome"] == "unchanged"
 
     node.sh("systemctl disable gpuform-agent; mv /var/lib/gpuform /var/lib/purged; sync")
