@@ -17,6 +17,19 @@ bool ExceedsAgreedPlan(const NodePlan& now, const NodePlan& agreed) {
              [&](auto& loss) { return !Contains(agreed.summary.losses, loss); });
 }
 
+// A host that cannot reach its repositories still gets a stack that may never compile.
+void GoOnWithoutInstalls(const NodePlan& agreed, const Status& failure, NodePlan& rest) {
+  auto& changes = rest.summary.changes;
+  if (!std::exchange(rest.state.packages.installs, {}).empty())
+    changes.erase(std::ranges::find(changes, kPackagesResource, &v1::Change::resource));
+  const Strings names = KeysOf(agreed.state.packages.for_compiling);
+  rest.summary.findings.push_back(MakeFinding(
+      v1::Finding::WARNING, FindingId::kPackagesMissing, "",
+      Format("{} could not be installed, so the stack cannot compile kernels",
+             Join(names, " and ")),
+      MessageOf(failure), "If it must, make the repositories reachable, and install that."));
+}
+
 }  // namespace
 
 StatusOr<NodePlan> PackagePhases::InstallAndReplan(const NodePlan& agreed, const Records& records) {
@@ -26,9 +39,14 @@ StatusOr<NodePlan> PackagePhases::InstallAndReplan(const NodePlan& agreed, const
     if (change.resource() == kPackagesResource && lines_.size() < installs.size())
       lines_.push_back(change);
   }
-  RETURN_IF_ERROR(
-      RunPackagesAndUpdateBaselines(layout_, gpus_, [&] { return RunOrders(installs); }));
+  const Status installed =
+      RunPackagesAndUpdateBaselines(layout_, gpus_, [&] { return RunOrders(installs); });
+  if (!agreed.state.packages.installs_are_optional) RETURN_IF_ERROR(installed);
   ASSIGN_OR_RETURN(NodePlan rest, PlanChange(layout_, gpus_, records, request_.request()));
+  if (!installed.ok()) {
+    lines_.clear();
+    GoOnWithoutInstalls(agreed, installed, rest);
+  }
   if (ExceedsAgreedPlan(rest, agreed)) {
     return Refused(
                "with the packages installed, the change would restart or lose more than was "

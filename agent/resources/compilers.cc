@@ -83,6 +83,7 @@ Status PlanCompileNeed(NodePlan& plan, const CompileNeed& need) {
     for (const std::string& name : need.packages) {
       if (!available.contains(name)) continue;
       plan.state.packages.for_compiling.emplace(name, need.user);
+      plan.state.packages.must_compile |= need.is_required;
       return OkStatus();
     }
   }
@@ -106,8 +107,9 @@ Status PlanCompilers(NodePlan& plan) {
     return OkStatus();
   Strings refused;
   for (const CompileNeed& need : FindCompileNeeds(plan)) {
-    if (!Contains(refused, need.packages.front()) && !plan.Require(PlanCompileNeed(plan, need)))
-      refused.push_back(need.packages.front());
+    if (Contains(refused, need.packages.front())) continue;
+    const Status planned = PlanCompileNeed(plan, need);
+    if (need.is_required && !plan.Require(planned)) refused.push_back(need.packages.front());
   }
   return OkStatus();
 }

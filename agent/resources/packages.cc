@@ -192,12 +192,16 @@ Status PlanPackages(NodePlan& plan) {
   for (const auto& [name, version] : plan.state.packages.for_toolkits) {
     (installed->contains(name) ? reinstall : install).packages[name] = version;
   }
+  const bool is_optional =
+      install.packages.empty() && reinstall.packages.empty() && !wanted.must_compile;
+  plan.state.packages.installs_are_optional = is_optional;
   for (const std::string& name : KeysOf(wanted.for_compiling)) install.packages.emplace(name, "");
   for (const PackageOrder& order : {install, reinstall}) {
     if (order.packages.empty()) continue;
-    ASSIGN_OR_RETURN(const SimulatedOrder step, SimulateAndCheck(plan, order));
-    plan.state.packages.installs.push_back(step);
-    AddInstallLine(plan, step, *installed);
+    const auto step = SimulateAndCheck(plan, order);
+    if (!step.ok()) return is_optional ? OkStatus() : step.status();
+    plan.state.packages.installs.push_back(*step);
+    AddInstallLine(plan, *step, *installed);
   }
   return OkStatus();
 }

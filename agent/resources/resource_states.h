@@ -52,6 +52,10 @@ struct PackagesState {
   std::map<std::string, std::string> for_toolkits;
   // The packages that compiling needs, each with what needs it.
   std::map<std::string, std::string> for_compiling;
+  // Whether the stack cannot work without some of those.
+  bool must_compile = false;
+  // Whether the change can do without all of `installs`, so that their failure does not stop it.
+  bool installs_are_optional = false;
   // Packages are installed before the transaction and removed after it, since it cannot undo them.
   std::vector<SimulatedOrder> installs;
   std::vector<SimulatedOrder> removals;

@@ -22,7 +22,7 @@ def plan(gpuform, wanted, expect=0):
 
 def test_a_plan_lists_all_that_blocks_a_host(gpuform, node, index, toolkit, server):
     node.simulate_gpus(driver="570.86.10", count=2)
-    node.sh("python3 -m venv --without-pip /opt/ml")
+    node.sh("python3 -m venv --without-pip /opt/ml; : >/etc/apt/sources.list")
     index.add("vllm", "1.0", requires=["triton"], tag="py3-none-manylinux_2_39_x86_64")
     index.add("triton", "1.0")
     wanted = stack(
@@ -58,6 +58,18 @@ def test_a_plan_lists_all_that_blocks_a_host(gpuform, node, index, toolkit, serv
     assert "CUDA 13.2, which is later than driver 580.105.08" in text and "toolkit 13.0" in text
     unknown = plan(gpuform, stack(index, version="3.99"), expect=1)
     assert "uv knows of no Python 3.99" in says(unknown, "python.interpreter")
+
+
+def test_a_host_that_cannot_reach_its_repositories_does_without_headers(gpuform, node, index):
+    index.add("triton", "1.0")
+    index.add("torch", "2.12.0", torch_files("13.0"), ["triton"], tag=NATIVE)
+    node.write("/etc/apt/apt.conf", 'Acquire {http::Proxy "http://127.0.0.1:9"; Retries 0;};')
+    wanted = stack(index, "torch")
+    assert "python3.11-dev is for triton" in summaries(plan(gpuform, wanted))
+    report = gpuform.apply(wanted)
+    assert "python3.11-dev could not be installed" in says(report, "packages.missing")
+    assert [change["resource"] for change in report["changes"]] == ["python"]
+    assert gpuform.apply(wanted)["outcome"] == "unchanged"
 
 
 def test_only_what_was_asked_for_is_a_loss_and_pip_stays(gpuform, node, index):

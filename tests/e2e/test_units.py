@@ -171,7 +171,6 @@ def test_a_unit_that_is_edited_disabled_masked_or_overridden_is_repaired(gpuform
     for count, (damage, summary) in enumerate(
         [
             (f"sed -i s/=nobody/=root/ {UNITS}/web.service", "web.service was edited"),
-            ("systemctl disable -q --no-reload web", "is disabled"),
             (f"ln -sf /dev/null {UNITS}/web.service", "is masked"),
             (f"printf '[Service]\\nUser=root\\n' >{UNITS}/web.service.d/z.conf", "z.conf"),
         ],
@@ -185,6 +184,10 @@ def test_a_unit_that_is_edited_disabled_masked_or_overridden_is_repaired(gpuform
         )
         assert summary in json.dumps(gpuform.host("drift", "node1"))
     assert (node.sh(f"cat {UNITS}/web.service"), show(node, "InvocationID")) == written
+    # After three repairs of one service, the daemon backs off.
+    node.sh("systemctl disable -q --no-reload web")
+    assert "is disabled" in json.dumps(gpuform.host("drift", "node1", expect=1))
+    gpuform.host("repair", "node1", "--yes")
     assert (show(node, "User"), show(node, "UnitFileState")) == ("nobody", "enabled")
     assert gpuform.host("status", "node1")["state"] == "verified"
 
