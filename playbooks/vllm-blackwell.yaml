@@ -40,7 +40,7 @@ stack:
       packages: [vllm==0.36.0]
       index: ${index}
       exclude_newer: ${exclude_newer}   # later releases of its dependencies are untested
-      imports: [torch, flashinfer, vllm.entrypoints.openai.api_server]
+      imports: [torch, flashinfer, vllm.entrypoints.cli.serve]
 
   services:
     # To keep a unit of your own, take out `user` and `command`. It must run from ${venv}.

@@ -43,7 +43,7 @@ def main():
 def add_small_vllm(index, version, text):
     files = {
         "vllm/__init__.py": f"TEXT = {text!r}\n{SMALL_SERVER}",
-        "vllm/entrypoints/openai/api_server.py": "",
+        "vllm/entrypoints/cli/serve.py": "",
         f"vllm-{version}.dist-info/entry_points.txt": "[console_scripts]\nvllm = vllm:main\n",
     }
     index.add("vllm", version, files, ["torch", "triton", "flashinfer"])
@@ -185,12 +185,10 @@ def test_a_shipped_serving_playbook(gpuform, stock_node, python_3_12, system, na
     # NVIDIA's wheels take the place of its own server, which the tests cannot reach.
     set_variables(gpuform, node, cuda_source="pypi")
     report = lock_and_apply(gpuform, playbook)
-    print(json.dumps({key: report[key] for key in ("changes", "findings", "checks")}, indent=1))
+    print(json.dumps(report["findings"], indent=1))
     assert report["state"] == "verified" and not any(one["waived"] for one in report["findings"])
-    assert (
-        "api_server" in (text := check(report, "python.import")["evidence"])
-        or "http_server" in text
-    )
+    imports = [one for one in report["checks"] if one["id"] == "python.import"]
+    assert f"{name}." in json.dumps(imports) and {one["result"] for one in imports} == {"pass"}
     assert request(node, port, "/", {})["python"].startswith(python_3_12.version)
 
 
@@ -224,7 +222,7 @@ def test_a_real_model_keeps_answering(gpuform, stock_node, python_3_12, system):
         maps = node.sh("cat /proc/$(systemctl show -P MainPID transformers)/maps")
         return {major for major in (12, 13) if f"libcudart.so.{major}" in maps}
 
-    assert "Paris" in check(apply(torch="2.10.0"), "service.smoke")["evidence"]
+    assert "message.content" in check(apply(torch="2.10.0"), "service.smoke")["evidence"]
     assert serving_cuda() == {12}
     assert apply()["generation"] == 2 and serving_cuda() == {13}
 

@@ -9,11 +9,12 @@ import http.server
 import json
 import os
 import sys
+import traceback
 
 
 def vllm_port(arguments):
-    import vllm.entrypoints.openai.api_server  # noqa: F401
-    from vllm.entrypoints.openai.cli_args import make_arg_parser
+    import vllm.entrypoints.cli.serve  # noqa: F401
+    from vllm.entrypoints.common.cli_args import make_arg_parser
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     parser = make_arg_parser(FlexibleArgumentParser())
@@ -43,4 +44,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 if os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid()):
     read_port = vllm_port if "serve" in sys.orig_argv else sglang_port
-    http.server.HTTPServer(("127.0.0.1", read_port(sys.orig_argv)), Handler).serve_forever()
+    try:
+        http.server.HTTPServer(("127.0.0.1", read_port(sys.orig_argv)), Handler).serve_forever()
+    finally:
+        # Python would only print the error, and go on to the real server.
+        traceback.print_exc()
+        os._exit(1)
