@@ -38,8 +38,10 @@ bool IsQuotedToken(const std::string& token) {
 // Evaluates one marker by recursive descent. Holds may be called once.
 class MarkerEvaluator {
  public:
-  MarkerEvaluator(const std::string& marker, const MarkerEnvironment& environment)
-      : tokens_(MarkerTokens(marker)),
+  // `guess` is the answer to each comparison that cannot be made, such as of the kernel's release.
+  MarkerEvaluator(const std::string& marker, const MarkerEnvironment& environment, bool guess)
+      : guess_(guess),
+        tokens_(MarkerTokens(marker)),
         sets_({{"extras", environment.extras}, {"dependency_groups", environment.groups}}) {
     const std::string& python = environment.python;
     // A requirement seldom turns on Python's patch level, which is taken to be a late one.
@@ -80,10 +82,12 @@ class MarkerEvaluator {
     return all;
   }
 
-  std::string ValueOfToken(const std::string& token) {
+  bool IsKnown(const std::string& token) const {
+    return IsQuotedToken(token) || values_.contains(token);
+  }
+  std::string ValueOfToken(const std::string& token) const {
     if (IsQuotedToken(token)) return token.substr(1);
-    is_understood_ &= values_.contains(token);
-    return values_[token];
+    return values_.contains(token) ? values_.at(token) : "";
   }
 
   bool Comparison(int depth) {
@@ -99,16 +103,18 @@ class MarkerEvaluator {
     const std::string operand = Next();
     if (comparison == "in" && sets_.contains(operand))
       return Contains(sets_.at(operand), ProjectName(left)) != is_negated;
+    if (!IsKnown(variable) || !IsKnown(operand)) return guess_;
     const std::string right = ValueOfToken(operand);
     if (comparison == "in") return StrContains(right, left) != is_negated;
     if (const auto version = PythonVersion::Parse(left)) {
       if (const auto met = version->Meets(comparison + right)) return *met;
     }
-    is_understood_ &= comparison == "==" || comparison == "!=";
+    if (comparison != "==" && comparison != "!=") return guess_;
     const bool is_equal = left == (variable == "extra" ? ProjectName(right) : right);
     return is_equal == (comparison == "==");
   }
 
+  const bool guess_;
   const Strings tokens_;
   const std::map<std::string, Strings> sets_;
   size_t next_ = 0;
@@ -126,7 +132,8 @@ std::string CondaClause(std::string clause) {
 }  // namespace
 
 std::optional<bool> MarkerHolds(const std::string& marker, const MarkerEnvironment& environment) {
-  return MarkerEvaluator(marker, environment).Holds();
+  const std::optional<bool> at_least = MarkerEvaluator(marker, environment, false).Holds();
+  return at_least == MarkerEvaluator(marker, environment, true).Holds() ? at_least : std::nullopt;
 }
 
 Requirement Requirement::FromMetadata(std::string_view line) {

@@ -4,6 +4,7 @@
 #include "agent/diagnose/subject_faults.h"
 #include "agent/inspect/driver_library.h"
 #include "agent/inspect/releases.h"
+#include "agent/inspect/runtime_loads.h"
 #include "common/components.h"
 #include "common/folder.h"
 
@@ -44,14 +45,18 @@ void CheckSameRelease(SubjectContext& context, const LoadedFile& a, const Loaded
   const LoadedFile& stray = a_is_stray && b.route != Route::kLibraryPath ? a : b;
   const LoadedFile& other = &stray == &a ? b : a;
   const std::string suite = LibraryStem(SuiteOf(soname));
+  // cuDNN compares this part's release with its own, and then fails every convolution.
+  const bool is_sure = soname == kOptionalCudnnEngine;
   v1::Finding& finding = context.findings.Add(
-      kWarning, FindingId::kLoaderMixed, suite,
+      ErrorIf(is_sure), FindingId::kLoaderMixed, suite,
       Format("the parts of {} come from two releases", suite),
       Format("{}. The parts call each other through private interfaces, so a call can fail though "
              "every symbol resolves.",
              WhyPicked(context, stray)),
-      HowToAvoidCopy(context, stray,
-                     Parent(other.binary->real) + "/" + stray.binary->elf.soname()));
+      is_sure ? "Upgrade the program's own cuDNN to 9.21 or later, or take the other one off the "
+                "loader's path: for a playbook's toolkit, set `ldconfig: false`."
+              : HowToAvoidCopy(context, stray,
+                               Parent(other.binary->real) + "/" + stray.binary->elf.soname()));
   if (!finding.details().empty()) return;
   AddInvolved(finding, {a.path, a.binary->real, b.path, b.binary->real});
   for (const auto& [file, release] : {std::pair(&a, first), std::pair(&b, second)}) {

@@ -91,8 +91,7 @@ class DnfManager final : public PackageManager {
         versions[words[0]].push_back(words[1]);
     }
     // A package that seems missing may be in a repository that dnf skipped for its signature.
-    const bool lacks_some = Any(names, [&](auto& name) { return !versions.contains(name); });
-    if (lacks_some && !ReadSignatureFailures(done.errors).empty()) return DnfError(done);
+    if (versions.empty() && !ReadSignatureFailures(done.errors).empty()) return DnfError(done);
     return versions;
   }
 

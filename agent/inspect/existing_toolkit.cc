@@ -105,7 +105,8 @@ class ExistingToolkitReader {
       }
     }
     if (const Component* add_on = AddOnWithFile(path)) {
-      toolkit_.add_ons.emplace(add_on->name, "");
+      // A library of cuDNN 8 is often put beside cuDNN 9 for one program, and the two do not mix.
+      if (!GlobMatches("lib/libcudnn*.so.[5-8]*", path)) toolkit_.add_ons.emplace(add_on->name, "");
       libraries_.insert(LibraryStem(file.soname()));
     }
     paths_.insert(path);

@@ -155,6 +155,25 @@ class TorchImport {
   std::vector<Load> loads_;
 };
 
+// cuDNN opens this engine by its soname, and does without it if it cannot be loaded. The wheel of
+// 9.20 leaves it out, and so gets another release's wherever the loader finds one.
+void OpenCudnnEngineFromElsewhere(const std::string& folder, int caller, ProcessImage& image) {
+  const auto graph = ElfFile::Open(folder + "/libcudnn_graph.so.9");
+  if (Exists(Format("{}/{}", folder, kOptionalCudnnEngine)) || !graph.ok() ||
+      !StrContains(graph->Section(".rodata"), "engines_tensor_ir")) {
+    return;
+  }
+  ProcessImage trial = image;
+  const Load load = trial.Open(kOptionalCudnnEngine, false, caller);
+  if (load.closure.empty() || !load.faults.empty()) return;
+  const Binary* engine = trial.files()[load.closure.front()].binary;
+  const auto is_missing = [&](const ElfSymbol& symbol) {
+    return !symbol.weak && !symbol.lazy && StrContains(symbol.name, "cudnn") &&
+           !graph->Defines(symbol);
+  };
+  if (engine != nullptr && !Any(engine->elf.Imports(), is_missing)) image = trial;
+}
+
 }  // namespace
 
 std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,
@@ -181,6 +200,7 @@ std::vector<LoadFault> OpenRuntimeDependencies(size_t first, ProcessImage& image
         ProcessImage trial = image;
         if (!trial.Open(BaseName(part), false, caller).has_missing_library) image = trial;
       }
+      OpenCudnnEngineFromElsewhere(Parent(binary->real), caller, image);
     }
     if (GlobMatches("libcudnn[.-]*", soname)) {
       for (const std::string& part : MissingCudnnParts(*binary, caller, image))

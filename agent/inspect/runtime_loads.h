@@ -6,6 +6,8 @@
 
 namespace gpuform::agent {
 
+inline constexpr char kOptionalCudnnEngine[] = "libcudnn_engines_tensor_ir.so.9";
+
 // Loads into `image` what `import torch` would, and returns each dlopen's result. Empty if torch is
 // not installed. With `all_global`, torch's own libraries are opened with RTLD_GLOBAL.
 std::vector<Load> ImportTorch(const PythonEnvironment& python, bool all_global,

@@ -3,6 +3,7 @@
 #include "agent/resources/packages.h"
 #include "agent/resources/python.h"
 #include "agent/resources/resource.h"
+#include "common/components.h"
 #include "common/folder.h"
 #include "common/gpu_packages.h"
 #include "common/process.h"
@@ -48,8 +49,15 @@ std::vector<CompileNeed> FindCompileNeeds(const NodePlan& plan) {
     needs.push_back({"g++", {rpm ? "gcc-c++" : "g++"}, user, is_required, FindingId::kToolkitHost});
   };
   for (const v1::Toolkit& toolkit : plan.stack().toolkits()) {
-    if (!toolkit.as_found() && HasNvcc(plan, toolkit))
+    if (toolkit.as_found()) continue;
+    const auto is_for_it = [&](const v1::Headers& one) {
+      return one.toolkit() == toolkit.version();
+    };
+    if (HasNvcc(plan, toolkit)) {
       need_compiler("nvcc " + toolkit.version(), true);
+    } else if (Any(toolkit.components(), IsAddOn) || Any(plan.stack().headers(), is_for_it)) {
+      need_compiler("testing the headers of CUDA " + toolkit.version(), true);
+    }
   }
   for (const v1::Python& python : plan.stack().python()) {
     const auto compiler =

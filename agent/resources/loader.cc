@@ -221,6 +221,40 @@ void WarnOfHiddenAddOns(NodePlan& plan) {
   }
 }
 
+// Warns where the stack's cuDNN or NCCL takes the soname from a copy that is not of its CUDA major,
+// as far as gpuform can tell.
+void WarnOfReplacedAddOns(NodePlan& plan) {
+  const auto toolkit_of = [&](const std::string& file) -> const ToolkitState* {
+    const auto found = std::ranges::find_if(plan.state.toolkits, [&](const ToolkitState& one) {
+      return Parent(file) == one.LibraryFolder() ||
+             IsWithin(RealPath(file).value_or(file), RealPath(one.path).value_or(one.path));
+    });
+    return found == plan.state.toolkits.end() ? nullptr : &*found;
+  };
+  for (const v1::Handover& handover : plan.state.loader.handovers) {
+    const std::string& soname = handover.soname();
+    const Component* add_on = AddOnWithFile("lib/" + soname);
+    if (add_on == nullptr || LibraryStem(soname) != add_on->libraries.front() ||
+        handover.from().empty() || !plan.state.loader.registered.contains(soname) ||
+        IsWithin(RealPath(handover.from()).value_or(""), plan.layout().Trees())) {
+      continue;
+    }
+    const ToolkitState* from = toolkit_of(handover.from());
+    const ToolkitState* to = toolkit_of(handover.to());
+    if (from != nullptr && to != nullptr &&
+        Version::Of(from->spec.version())[0] == Version::Of(to->spec.version())[0]) {
+      continue;
+    }
+    plan.AddFinding(
+        v1::Finding::WARNING, FindingId::kLoaderShadowed, handover.from(),
+        Format("{} will load host-wide from {}, also in a program that is built for the one in {}",
+               soname, Parent(handover.to()), Parent(handover.from())),
+        Format("If that one is for another CUDA major, give such a program LD_LIBRARY_PATH={}, or "
+               "set `ldconfig: false` for the toolkit.",
+               Parent(handover.from())));
+  }
+}
+
 // Decides whether ldconfig must run, and lists the sonames that will lead to another file.
 Status PlanLoaderCache(NodePlan& plan) {
   if (plan.path_steps.empty() && plan.state.packages.removals.empty()) {
@@ -233,6 +267,7 @@ Status PlanLoaderCache(NodePlan& plan) {
   }
   WarnOfHiddenAddOns(plan);
   const auto& handovers = plan.state.loader.handovers = PredictHandovers(plan);
+  WarnOfReplacedAddOns(plan);
   for (const v1::Handover& handover : handovers) {
     if (handover.to().empty() && Contains(plan.stack().libraries(), handover.soname()) &&
         plan.state.packages.installs.empty()) {

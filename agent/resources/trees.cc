@@ -57,7 +57,8 @@ bool HasComponent(const stored::Tree& tree, const std::string& name) {
 }
 
 // The copies of add-ons that someone made by hand and that gpuform's own then displaced, if the
-// toolkit now gives those up: flat path to absolute path. They are in its last tree without them.
+// toolkit now gives those up: flat path to absolute path. They are in the last tree that has
+// such files.
 StatusOr<std::map<std::string, std::string>> FindDisplacedFiles(NodePlan& plan,
                                                                 const ToolkitState& toolkit) {
   std::map<std::string, std::string> files;
@@ -69,17 +70,16 @@ StatusOr<std::map<std::string, std::string>> FindDisplacedFiles(NodePlan& plan,
   };
   for (const Component& add_on : AddOns()) {
     if (!HasComponent(*live, add_on.name) || HasComponent(toolkit.tree, add_on.name)) continue;
-    stored::Tree* last = nullptr;
+    std::map<uint64_t, std::map<std::string, std::string>> by_tree;
     for (stored::Tree& tree : plan.trees.all) {
       if (!tree.folder().starts_with(stem) || HasComponent(tree, add_on.name)) continue;
-      if (last == nullptr || number(tree) > number(*last)) last = &tree;
+      ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(tree));
+      for (const std::string& extra : scan->extras) {
+        if (AddOnWithFile(FlatPath(extra)) == &add_on)
+          by_tree[number(tree)].emplace(FlatPath(extra), tree.folder() + "/" + extra);
+      }
     }
-    if (last == nullptr) continue;
-    ASSIGN_OR_RETURN(const TreeScan* scan, plan.trees.Scan(*last));
-    for (const std::string& extra : scan->extras) {
-      if (AddOnWithFile(FlatPath(extra)) == &add_on)
-        files.emplace(FlatPath(extra), last->folder() + "/" + extra);
-    }
+    if (!by_tree.empty()) files.merge(by_tree.rbegin()->second);
   }
   return files;
 }

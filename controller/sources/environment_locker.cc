@@ -124,7 +124,7 @@ class EnvironmentLocker {
     if (old_ != nullptr && old_->request().places() != entry_.request().places()) {
       for (lock::Wheel& wheel : *pins.mutable_wheels()) {
         wheel.clear_file();
-        wheel.clear_source();
+        if (wheel.commit().empty()) wheel.clear_source();
       }
     }
     return pins;

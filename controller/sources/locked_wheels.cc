@@ -35,6 +35,16 @@ LockedWheels::LockedWheels(PythonSpec spec, const lock::Python& entry, const std
       cache_(cache) {}
 
 StatusOr<Wheel> LockedWheels::FindInProjects(const lock::Wheel& pin) {
+  if (const Strings sources = SourcesInProjects(pin, spec_); !sources.empty()) {
+    Wheel source = WheelFinder::Direct({.location = sources.front()});
+    if (!source.is_source()) return source;
+    ASSIGN_OR_RETURN(const auto uv, Uv::Prepare(uv_pin_, finder_, cache_));
+    return BuildWheel(source, spec_.version, *uv, cache_, pin.version());
+  }
+  const auto indexed = finder_.Find(pin.name(), [&](const Wheel& one) {
+    return one.file == pin.file() && one.sha256 == pin.sha256();
+  });
+  if (indexed.ok() && !indexed->empty()) return indexed->front();
   const std::lock_guard lock(mutex_);
   if (!resolved_again_) {
     ASSIGN_OR_RETURN(const auto uv, Uv::Prepare(uv_pin_, finder_, cache_));
@@ -69,7 +79,7 @@ StatusOr<Wheel> LockedWheels::FindOrBuild(const lock::Wheel& pin) {
   if (std::string commit = pin.commit(); direct != nullptr && direct->is_git())
     return BuildWheelFromGit(*direct, commit, spec_.version, *uv, cache_);
   file.sha256 = pin.source_sha256();
-  return BuildWheel(file, spec_.version, *uv, cache_);
+  return BuildWheel(file, spec_.version, *uv, cache_, pin.version());
 }
 
 StatusOr<uint64_t> LockedWheels::Fetch(const lock::Wheel& pin) {

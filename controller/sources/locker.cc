@@ -34,6 +34,9 @@ ComponentOffer KeptAddOn(const lock::File& old, const lock::Request& request,
                                  release[1] == cuda[1],
                                  Contains(entry.request().components(), name)};
     ComponentOffer offer = AddOnPinsOf(entry, name);
+    // NCCL's archives are built for each minor, and an earlier one's lack code for later GPUs.
+    const auto names_minor = [](auto& one) { return StrContains(one.second.file(), "+cuda"); };
+    if (release[1] < cuda[1] && Any(offer.artifacts, names_minor)) continue;
     if (offer.artifacts.empty() || (!kept.artifacts.empty() && nearness <= best)) continue;
     kept = std::move(offer);
     best = nearness;

@@ -144,12 +144,42 @@ Status RequireEnvironment(TomlValue environments, const MarkerEnvironment& host,
   return markers.empty() ? OkStatus() : Status(LockForOtherHosts(Join(markers, ", or "), target));
 }
 
+std::vector<std::pair<std::string, TomlValue>> EntriesOf(TomlValue value) {
+  std::vector<std::pair<std::string, TomlValue>> entries;
+  if (const toml::table* table = value.as_table()) {
+    for (const auto& [key, item] : *table) entries.emplace_back(key.str(), TomlValue(item));
+  }
+  return entries;
+}
+
+void ReadOwnIndexes(TomlValue uv, PyprojectSettings& settings) {
+  settings.has_default_index = static_cast<bool>(uv["index-url"]);
+  for (const TomlValue index : ItemsOf(uv["index"])) {
+    settings.has_default_index |= index["default"].value_or(false);
+    const std::string name = TextOf(index["name"]);
+    settings.indexes[name.empty() ? TextOf(index["url"]) : name] = TextOf(index["url"]);
+  }
+  const auto names_index = [](TomlValue source) { return static_cast<bool>(source["index"]); };
+  for (const auto& [name, source] : EntriesOf(uv["sources"])) {
+    if (names_index(source) || Any(ItemsOf(source), names_index))
+      settings.from_own_index.push_back(ProjectName(name));
+  }
+}
+
+void ReadAskedExtras(TomlValue lines, PyprojectSettings& settings) {
+  for (const TomlValue line : ItemsOf(lines)) {
+    const Requirement requirement = Requirement::FromMetadata(TextOf(line));
+    for (const std::string& extra : requirement.extras)
+      AddOnce(settings.extras_of[requirement.name], extra);
+  }
+}
+
 }  // namespace
 
 StatusOr<std::vector<ProjectPackage>> ParsePylock(const std::string& text,
                                                   const std::string& folder,
-                                                  const WheelTarget& target,
-                                                  const Strings& extras) {
+                                                  const WheelTarget& target, const Strings& extras,
+                                                  bool is_for_target) {
   ASSIGN_OR_RETURN(const toml::table lock, ParseToml(text));
   if (!TextOf(lock["lock-version"]).starts_with("1."))
     return Invalid("it is not a pylock.toml with lock-version 1");
@@ -175,7 +205,7 @@ StatusOr<std::vector<ProjectPackage>> ParsePylock(const std::string& text,
       return Invalid("it has {} twice for one platform", package->name);
     packages.push_back(*std::move(package));
   }
-  RETURN_IF_ERROR(RequireSomeNativeWheel(packages, target));
+  if (!is_for_target) RETURN_IF_ERROR(RequireSomeNativeWheel(packages, target));
   return packages;
 }
 
@@ -183,11 +213,15 @@ StatusOr<PyprojectSettings> ParsePyproject(const std::string& text, const std::s
   ASSIGN_OR_RETURN(const toml::table project, ParseToml(text));
   RETURN_IF_ERROR(RequirePython(project["project"]["requires-python"], python));
   const TomlValue uv = project["tool"]["uv"];
-  return PyprojectSettings{
+  PyprojectSettings settings = {
       .is_package = uv["package"].value_or(project.contains("build-system")),
-      .has_default_index = uv["index-url"] || Any(ItemsOf(uv["index"]), [](TomlValue index) {
-                             return index["default"].value_or(false);
-                           })};
+      .uv_specifier = Join(Split(TextOf(uv["required-version"]), " "), "")};
+  if (GlobMatches("[0-9]*", settings.uv_specifier)) settings.uv_specifier.insert(0, "==");
+  ReadOwnIndexes(uv, settings);
+  ReadAskedExtras(project["project"]["dependencies"], settings);
+  for (const auto& [extra, lines] : EntriesOf(project["project"]["optional-dependencies"]))
+    ReadAskedExtras(lines, settings);
+  return settings;
 }
 
 }  // namespace gpuform::controller

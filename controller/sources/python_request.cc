@@ -9,19 +9,6 @@
 namespace gpuform::controller {
 namespace {
 
-// Where the source of a project's own wheel is. Empty if it is gone, or the wheel is not such a
-// one.
-Strings SourcesInProjects(const lock::Wheel& wheel, const PythonSpec& spec) {
-  Strings paths;
-  if (!wheel.source().starts_with("./")) return paths;
-  for (const std::string& project : spec.projects) {
-    const std::string folder = RealPath(Parent(project)).value_or(Parent(project));
-    if (const std::string path = ResolveLocation(wheel.source(), folder); Exists(path))
-      paths.push_back(path);
-  }
-  return paths;
-}
-
 // Whether the file that a local wheel came from, or was built from, still has its locked hash.
 bool IsUnchanged(const lock::Wheel& wheel, const PythonSpec& spec, const Cache& cache) {
   if (wheel.source().starts_with("./")) {
@@ -107,6 +94,17 @@ bool LocalWheelsUnchanged(const lock::Python& entry, const PythonSpec& spec, con
     }
   }
   return true;
+}
+
+Strings SourcesInProjects(const lock::Wheel& wheel, const PythonSpec& spec) {
+  Strings paths;
+  if (!wheel.source().starts_with("./")) return paths;
+  for (const std::string& project : spec.projects) {
+    const std::string folder = RealPath(Parent(project)).value_or(Parent(project));
+    if (const std::string path = ResolveLocation(wheel.source(), folder); Exists(path))
+      paths.push_back(path);
+  }
+  return paths;
 }
 
 Strings ProjectSources(const lock::Python& entry, const PythonSpec& spec) {

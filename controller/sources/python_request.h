@@ -23,4 +23,7 @@ bool LocalWheelsUnchanged(const lock::Python& entry, const PythonSpec& spec, con
 // install, as far as they are there.
 Strings ProjectSources(const lock::Python& entry, const PythonSpec& spec);
 
+// The same for one wheel. Empty if its source is gone, or it is not a project's own.
+Strings SourcesInProjects(const lock::Wheel& wheel, const PythonSpec& spec);
+
 }  // namespace gpuform::controller

@@ -28,12 +28,6 @@ std::string PinnedHash(const lock::PythonPlatform& old, const std::string& file)
   return "";
 }
 
-// The commit that `old` has for a repository, or "". A branch keeps its commit until an upgrade.
-std::string PinnedCommit(const lock::PythonPlatform& old, const PythonRequirement& repository) {
-  const auto pin = std::ranges::find(old.wheels(), repository.FileName(), &lock::Wheel::source);
-  return pin == old.wheels().end() ? "" : pin->commit();
-}
-
 bool NamesPackage(const std::vector<PythonRequirement>& requirements, const std::string& name) {
   return !name.empty() && Any(requirements, [&](auto& one) { return one.name == name; });
 }
@@ -98,6 +92,7 @@ StatusOr<Strings> PythonResolver::PrepareLines(const std::vector<PythonRequireme
       lines.push_back(requirement.Line(""));
       continue;
     }
+    if (MarkerHolds(requirement.marker, {spec_.version, target_.machine()}) == false) continue;
     // An incompatible wheel with a marker is meant for another kind of host.
     if (const Wheel named = WheelFinder::Direct(requirement);
         !named.is_source() && !IsCompatible(named, target_) && !requirement.marker.empty())
@@ -143,6 +138,7 @@ std::optional<lock::Wheel> ReadUvPin(const std::string& line) {
 Status PythonResolver::AddPinnedPackage(const std::string& line) {
   const std::optional<lock::Wheel> pin = ReadUvPin(line);
   if (!pin) return OkStatus();
+  if (packages_.contains(pin->name()) && packages_[pin->name()].from_project) return OkStatus();
   ResolvedPackage package;
   if (pin->version().empty()) {
     const auto staged = std::ranges::find_if(
@@ -236,23 +232,43 @@ StatusOr<ResolvedPackage> PythonResolver::ResolveProjectPackage(const std::strin
   return package;
 }
 
+Status PythonResolver::AddExtrasOf(const ResolvedPackage& package) {
+  const lock::Wheel& pin = package.pin;
+  for (const PythonRequirement& asked : spec_.packages) {
+    if (asked.name != pin.name() || asked.extras.empty()) continue;
+    if (!pin.source().empty()) {
+      return Invalid("`packages` cannot add {} to {}, which the project builds", asked.extras,
+                     pin.name())
+          .Id(FindingId::kPythonResolve)
+          .Fix("Name the project's own under `extras`. For any other, change the project.");
+    }
+    PythonRequirement pinned = asked;
+    pinned.specifier = "==" + pin.version();
+    lines_by_name_[pin.name()] += pinned.Line("") + "\n";
+  }
+  return OkStatus();
+}
+
 Status PythonResolver::AddProject(const std::string& path, const Strings& lines) {
   RETURN_IF_ERROR(WriteFileAtomically(uv_.folder() + "/packages", Join(lines, "\n")));
   Strings options = options_;
   options.insert(options.begin(), "packages");
   ASSIGN_OR_RETURN(const std::vector<ProjectPackage> listed,
-                   ReadProject(path, spec_, target_, options, old_, uv_));
+                   ReadProject(path, spec_, target_, options, old_, uv_, finder_, cache_));
   for (const ProjectPackage& one : listed) {
     const bool is_staged = one.source && Any(staged_, [&](const auto& staged) {
                              return StrContains(one.source->location, staged.first);
                            });
     if (NamesPackage(spec_.overrides, one.name) && !packages_.contains(one.name)) {
-      RETURN_IF_ERROR(CompileAlone({one.name}));
+      // Its replacement may need packages that the project lacks.
+      lines_by_name_[one.name] = one.name;
+      continue;
     }
     if (is_staged || (packages_.contains(one.name) && !packages_[one.name].from_project)) continue;
     ASSIGN_OR_RETURN(ResolvedPackage package, ResolveProjectPackage(path, one));
     package.from_project = true;
     package.pin.set_asked(one.source || NamesPackage(spec_.packages, one.name));
+    if (BaseName(path) != "pyproject.toml") RETURN_IF_ERROR(AddExtrasOf(package));
     const auto [kept, is_new] = packages_.emplace(package.pin.name(), package);
     if (is_new || kept->second.file.file == package.file.file) continue;
     return Invalid("{} has {}, and another of `requirements` has {}", BaseName(path),
@@ -363,7 +379,7 @@ Status PythonResolver::RequireAgreementWithProjects() const {
 }
 
 StatusOr<std::vector<ResolvedPackage>> PythonResolver::Resolve() {
-  ASSIGN_OR_RETURN(const Strings packages, PrepareLines(spec_.packages));
+  ASSIGN_OR_RETURN(Strings packages, PrepareLines(spec_.packages));
   ASSIGN_OR_RETURN(const Strings no_deps_lines, PrepareLines(spec_.no_deps));
   ASSIGN_OR_RETURN(const Strings overrides, PrepareLines(spec_.overrides));
   ASSIGN_OR_RETURN(const Strings constraints, PrepareLines(spec_.constraints));
@@ -374,7 +390,12 @@ StatusOr<std::vector<ResolvedPackage>> PythonResolver::Resolve() {
   for (const std::string& path : spec_.projects) RETURN_IF_ERROR(AddProject(path, packages));
   RETURN_IF_ERROR(RequireAgreementWithProjects());
   // The packages so far replace whatever other packages require under the same names.
-  RETURN_IF_ERROR(AddListOption("excludes", KeysOf(packages_)));
+  Strings excluded = KeysOf(packages_);
+  for (const auto& [name, line] : lines_by_name_) {
+    std::erase(excluded, name);
+    packages.push_back(line);
+  }
+  RETURN_IF_ERROR(AddListOption("excludes", excluded));
   RETURN_IF_ERROR(Compile(packages, options_));
 
   std::vector<ResolvedPackage> resolved;

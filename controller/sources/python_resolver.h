@@ -56,6 +56,8 @@ class PythonResolver {
   Status AddPinnedPackage(const std::string& line);
   // Adds the packages of the project at `path` to `packages_`. `lines` are resolved with them.
   Status AddProject(const std::string& path, const Strings& lines);
+  // Has the last resolution bring what the extras need that `packages` asks of a lock's package.
+  Status AddExtrasOf(const ResolvedPackage& package);
   // Refuses a line of `packages` that a project's pin does not meet.
   Status RequireAgreementWithProjects() const;
   StatusOr<ResolvedPackage> ResolveProjectPackage(const std::string& path,
@@ -85,6 +87,8 @@ class PythonResolver {
   // The packages given by URL or path, by their hash, which is part of the path that uv prints.
   std::map<std::string, ResolvedPackage> staged_;
   std::map<std::string, ResolvedPackage> packages_;
+  // Requirements that follow from the projects, and are resolved with `packages`.
+  std::map<std::string, std::string> lines_by_name_;
 };
 
 // Parses a line of uv's output, such as "torch==2.9.1  # via -r packages, sglang". For "torch @

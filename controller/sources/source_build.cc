@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "common/sha256.h"
+#include "common/url.h"
 #include "controller/sources/git_checkout.h"
 #include "controller/sources/source_files.h"
 #include "controller/sources/wheel_archive.h"
@@ -22,7 +23,7 @@ Status CopySource(const std::string& from, const std::string& to) {
     fs::copy_file(from, to, error);
     return error ? Status(Failed("cannot copy {}: {}", from, error.message())) : OkStatus();
   }
-  ASSIGN_OR_RETURN(const Strings files, SourceFiles(from));
+  ASSIGN_OR_RETURN(const Strings files, FilesToBuild(from));
   for (const std::string& file : files) {
     const std::string path = Format("{}/{}", from, file);
     const std::string copy = Format("{}/{}", to, file);
@@ -58,14 +59,15 @@ std::optional<Wheel> EarlierBuild(const std::string& memo, const Cache& cache) {
 
 // Builds the archive or folder at `path`, in which the build may leave files.
 StatusOr<Wheel> RunBuild(const std::string& path, const std::string& name, const std::string& memo,
-                         const std::string& python, const Uv& uv, const Cache& cache) {
+                         const std::string& python, const Uv& uv, const Cache& cache,
+                         const Variables& variables = {}) {
   Progress::Task task(cache.progress(), name);
   task.SetStatus("building a wheel");
   ASSIGN_OR_RETURN(const ScratchFolder out, cache.Scratch());
   // Left to itself, uv would insist on the project's requires-python.
   const Status result = uv.Run({"build", "--wheel", "--out-dir", out.path(), "--python",
                                 uv.HasPython(python) ? python : "3", path},
-                               kBuildDeadline)
+                               kBuildDeadline, variables)
                             .status();
   const Strings wheels = Glob(out.path() + "/*.whl");
   if (!result.ok() || wheels.size() != 1) {
@@ -87,7 +89,7 @@ StatusOr<Wheel> RunBuild(const std::string& path, const std::string& name, const
 }  // namespace
 
 StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& uv,
-                           const Cache& cache) {
+                           const Cache& cache, const std::string& locked_version) {
   const std::string folder = LocalPath(source.address.url);
   if (IsFolder(folder)) {
     ASSIGN_OR_RETURN(source.sha256, cache.HashOfLocal(folder));
@@ -99,11 +101,24 @@ StatusOr<Wheel> BuildWheel(Wheel& source, const std::string& python, const Uv& u
   ASSIGN_OR_RETURN(const ScratchFolder scratch, cache.Scratch());
   const std::string copy = scratch.path() + "/" + source.file;
   RETURN_IF_ERROR(CopySource(IsFolder(folder) ? folder : cache.Path(source.sha256), copy));
-  return RunBuild(copy, source.file, memo, python, uv, cache);
+  Variables variables;
+  // Committing the lock is enough to change a version that is taken from git.
+  if (!locked_version.empty()) variables["SETUPTOOLS_SCM_PRETEND_VERSION"] = locked_version;
+  return RunBuild(copy, source.file, memo, python, uv, cache, variables);
 }
 
 std::string HashOfCommit(const PythonRequirement& repository, const std::string& commit) {
-  return Sha256Of(Format("git {} {}", commit, repository.subdirectory));
+  return Sha256Of(Format("git {} {} {}", UrlWithoutSecrets(repository.location), commit,
+                         repository.subdirectory));
+}
+
+std::string PinnedCommit(const lock::PythonPlatform& old, const PythonRequirement& repository) {
+  // A fork has the same name, but another hash.
+  const auto pin = std::ranges::find_if(old.wheels(), [&](const lock::Wheel& one) {
+    return one.source() == repository.FileName() &&
+           one.source_sha256() == HashOfCommit(repository, one.commit());
+  });
+  return pin == old.wheels().end() ? "" : pin->commit();
 }
 
 StatusOr<Wheel> BuildWheelFromGit(const PythonRequirement& repository, std::string& commit,

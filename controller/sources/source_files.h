@@ -7,8 +7,12 @@
 
 namespace gpuform::controller {
 
-// Lists a source folder's files, relative and sorted. It leaves out build output, version control,
-// caches, credentials and what gpuform writes.
+// Lists a source folder's files, relative and sorted, without build output, caches and version
+// control.
+StatusOr<Strings> FilesToBuild(const std::string& folder);
+
+// Those of them that are hashed and bundled: not what git ignores, credentials, or what gpuform
+// writes.
 StatusOr<Strings> SourceFiles(const std::string& folder);
 
 }  // namespace gpuform::controller

@@ -75,6 +75,24 @@ StatusOr<Wheel> FindUv(WheelFinder& finder, const std::string& platform,
       .Fix("Nodes install with uv. Put its wheel there: `pip download uv` gets it.");
 }
 
+StatusOr<std::string> FetchUvProgram(const std::string& specifier, WheelFinder& finder,
+                                     const Cache& cache) {
+  const WheelTarget target = {ControllerPlatform(), "3.12", kOldestGlibc};
+  ASSIGN_OR_RETURN(const std::vector<Wheel> wheels, finder.Find("uv", [&](const Wheel& wheel) {
+    return IsCompatible(wheel, target) &&
+           PythonVersion::Of(wheel.version).Meets(specifier).value_or(false);
+  }));
+  const std::vector<Wheel> newest = NewestFirst(wheels, target);
+  if (newest.empty()) {
+    return Invalid("it requires uv {}, and no index has that", Printable(specifier))
+        .Id(FindingId::kPythonResolve)
+        .Fix("Change the project's required-version, or give its lock as a pylock.toml.");
+  }
+  lock::Wheel pin;
+  pin.set_version(newest.front().version);
+  return UnpackUv(pin, finder, cache);
+}
+
 StatusOr<std::unique_ptr<Uv>> Uv::Prepare(const lock::Wheel& pin, WheelFinder& finder,
                                           const Cache& cache) {
   ASSIGN_OR_RETURN(ScratchFolder scratch, cache.Scratch());
@@ -171,8 +189,8 @@ Status Uv::SetEnvironment(WheelFinder& finder) {
 }
 
 StatusOr<std::string> Uv::Run(const Strings& arguments, std::chrono::seconds deadline,
-                              const Variables& variables) const {
-  Command command = {.arguments = {program_, "--directory", folder()},
+                              const Variables& variables, const std::string& program) const {
+  Command command = {.arguments = {program.empty() ? program_ : program, "--directory", folder()},
                      .environment = environment_,
                      .deadline = deadline,
                      .own_session = false};

@@ -19,6 +19,10 @@ namespace gpuform::controller {
 StatusOr<Wheel> FindUv(WheelFinder& finder, const std::string& platform,
                        const std::string& version);
 
+// Fetches the newest uv that meets `specifier`, and returns its path.
+StatusOr<std::string> FetchUvProgram(const std::string& specifier, WheelFinder& finder,
+                                     const Cache& cache);
+
 class Uv {
  public:
   // Fetches and unpacks uv. `pin` is the wheel to run, or is empty for the newest known version.
@@ -30,8 +34,9 @@ class Uv {
 
   // Returns uv's output. InvalidArgument if uv finds that the request cannot be met. No error shows
   // a URL's credentials. `variables` replace those that uv would get, and an empty one is unset.
+  // `program` is another uv to run in place of its own.
   StatusOr<std::string> Run(const Strings& arguments, std::chrono::seconds deadline,
-                            const Variables& variables = {}) const;
+                            const Variables& variables = {}, const std::string& program = "") const;
   // Whether uv finds a Python of that X.Y on the controller.
   bool HasPython(const std::string& version) const {
     return Run({"python", "find", version}, std::chrono::minutes(1)).ok();

@@ -168,6 +168,8 @@ TEST_F(AddOnLocks, NcclComesFromItsTarballsOrItsManifests) {
   Cuda("13.0.1");
   for (const char* cuda : {"12.2", "12.4", "12.9"}) Tarball("2.26.5", cuda);
   for (const char* cuda : {"12.9", "13.0"}) Tarball("2.28.9", cuda);
+  Cuda("12.2.2");
+  EXPECT_THAT(Pinned("version: 12.2, components: nccl==2.26", "nccl"), HasSubstr("+cuda12.2"));
   EXPECT_EQ(Pinned("version: 12.8, components: nccl==2.26", "nccl"),
             "v2.26.5/nccl_2.26.5-1+cuda12.9_x86_64.txz");
   EXPECT_THAT(Pinned("version: 13.0, components: nccl==2.26", "nccl"),

@@ -65,6 +65,9 @@ def test_each_cuda_major_gets_its_own_build(gpuform, node, from_wheels):
 
 def test_a_copy_made_by_hand_is_not_mixed_in_and_comes_back(gpuform, node, from_wheels):
     gpuform.apply({"toolkits": [from_wheels("13.0", "cudart")]})
+    # After this, the tree that is live is not the newest.
+    gpuform.apply({"toolkits": [from_wheels("13.0", "cudart", "nvrtc")]})
+    gpuform("rollback", "node1", "--yes")
     copy_cudnn(node, ROOT, "9.29.0")
     library(node, f"{ROOT}/lib64/libcudnn_ops_infer.so.8")
     node.sh(f"touch {ROOT}/include/cudnn_frontend.h")
@@ -83,6 +86,24 @@ def test_a_copy_made_by_hand_is_not_mixed_in_and_comes_back(gpuform, node, from_
     gpuform.apply(stack)
     gpuform("gc", "--keep", "0", "--yes")
     assert node.sh("find /opt/gpuform -name libcudnn_ext.so.9")
+
+
+def test_the_plan_names_a_copy_that_is_hidden_and_a_missing_compiler(gpuform, node, from_wheels):
+    library(node, "/usr/lib/libnccl.so.2")
+    node.sh("ldconfig")
+    stack = {"toolkits": [from_wheels("13.0", "nccl")], "default_toolkit": "13.0"}
+    report = gpuform.host("plan", gpuform.playbook(stack))
+    assert "libnccl.so.2 will load host-wide from" in says(report, "loader.shadowed")
+    node.sh("dpkg --remove --force-depends g++")
+    report = gpuform.host("plan", gpuform.playbook(stack))
+    assert "g++ is for testing the headers of CUDA 13.0" in summaries(report)
+
+
+def test_a_library_of_cudnn_8_may_lie_beside_9(gpuform, node, runfile, compute):
+    runfile(node, "13.0.1", "cuda_cudart")
+    library(node, f"{ROOT}/lib64/libcudnn_ops_infer.so.8")
+    toolkit = {"version": "13.0", "mirror": f"{compute}/cuda/redist", "components": ["cudnn"]}
+    assert gpuform.apply({"toolkits": [toolkit]})["state"] == "verified"
 
 
 def test_a_toolkit_of_someone_elses_keeps_its_own_copy(gpuform, node, runfile, compute):

@@ -1,5 +1,6 @@
 """Locking the user's own project, with the real uv and git, against an index on loopback."""
 
+import base64
 import json
 import shutil
 
@@ -9,7 +10,7 @@ from test_python_lock import X86, lock, pins, playbook, sha256, source_folder, v
 from lab.cpython import python_mirror
 from lab.programs import run
 from lab.real import uv_program
-from lab.wheels import NATIVE, Index
+from lab.wheels import NATIVE, Index, build_wheel
 
 PROJECT = """
 [project]
@@ -89,11 +90,16 @@ def test_a_project_s_lock_is_taken_as_it_is(gpuform, index, project, cold_cache,
 def test_a_bundle_of_a_project_has_no_secrets(gpuform, project, cold_cache):
     gpuform.write(".env", "HF_TOKEN=hush\n")
     gpuform.write("inventory.yaml", "hosts: {gpu01.example.com: {vars: {token: hush}}}\n")
+    git(gpuform.folder, "init", "--quiet")
+    gpuform.write(".gitignore", "*.env\n")
+    gpuform.write("prod.env", "HF_TOKEN=hush\n")
     gpuform("cert", "issue", "alice", "--role", "viewer")
     gpuform("bundle", playbook(gpuform, requirements="uv.lock"))
     members = run("tar", "-tf", gpuform.folder / "play.bundle").stdout.split()
     assert any(name.endswith("/backend.py") for name in members)
     assert not [name for name in members if name.endswith((".pem", ".env", "inventory.yaml"))]
+    gpuform.write("later.env", "")
+    gpuform("lock", "play.yaml", "--locked")
     shutil.rmtree(cold_cache)
     gpuform("bundle", "--load", "play.bundle", "--into", "site")
     (loaded,) = (gpuform.folder / "site").rglob("play.yaml")
@@ -109,7 +115,72 @@ def test_a_project_s_lock_meets_the_playbook(gpuform, index, project):
     assert locked["broken"] == ["addon 1.0 requires tiny>=1.5, and the project makes it 1.0"]
     refusal = lock(gpuform, packages=["tiny==1.5"], expect=2, **keys)
     assert "asks for tiny==1.5, and its project has tiny 1.0" in json.dumps(refusal)
-    assert versions(gpuform, overrides=["tiny==1.5"], **keys)["tiny"] == "1.5"
+    index.add("tiny", "1.6", requires=["linter"])
+    replaced = versions(gpuform, overrides=["tiny==1.6"], **keys)
+    assert (replaced["tiny"], replaced["linter"]) == ("1.6", "1.0")
+
+
+def write_project(gpuform, needs, settings=""):
+    gpuform.write("pyproject.toml", PROJECT.format(json.dumps(needs)) + settings)
+
+
+def test_packages_adds_an_extra_to_a_lock_s_package(gpuform, index):
+    index.add("web", "1.0", requires=["tiny; extra == 'standard'"])
+    mac = "winonly; sys_platform == 'darwin' and platform_release >= '20.0'"
+    write_project(gpuform, ["web", mac])
+    uv(gpuform, index, "lock")
+    index.add("web", "2.0")
+    more = ["web[standard]", "gone @ git+file:///absent ; sys_platform == 'darwin'"]
+    assert versions(gpuform, requirements="uv.lock", packages=more) == {"web": "1.0", "tiny": "1.0"}
+
+
+def test_a_pyproject_s_commit_keeps_its_own_needs(gpuform, index, repository, cold_cache, tmp_path):
+    source = '[tool.uv.sources]\nkernels = {{git = "file://{}", subdirectory = "sub"}}\n'
+    commit(repository, "1.0")
+    write_project(gpuform, ["kernels"], source.format(repository))
+    keys, first = {"requirements": "pyproject.toml"}, {"kernels": "1.0", "tiny": "1.0"}
+    assert versions(gpuform, **keys) == first
+    commit(repository, "2.0")
+    build_wheel(repository / "sub", "kernels", "2.0", {"kernels.py": ""}, ["linter"])
+    git(repository, "commit", "--quiet", "--all", "--message", "other needs")
+    shutil.rmtree(cold_cache)
+    assert versions(gpuform, "--locked", "--fetch", X86, **keys) == first
+    wheel = f"{index.url}/extra-1.0-py3-none-any.whl"
+    assert versions(gpuform, packages=[wheel], **keys) == first | {"extra": "1.0"}
+
+    fork = tmp_path.with_suffix(".fork") / repository.name
+    shutil.copytree(repository, fork)
+    write_project(gpuform, ["kernels"], source.format(fork))
+    assert versions(gpuform, **keys) == {"kernels": "2.0", "linter": "1.0"}
+
+
+def test_a_project_s_private_index_keeps_its_login(gpuform, index, tmp_path):
+    with Index(tmp_path.with_suffix(".own"), uv=False) as own:
+        own.add("private", "1.0")
+        own.authorization = "Basic " + base64.b64encode(b"me:hu/sh").decode()
+        settings = f"""[[tool.uv.index]]
+            name = "our-own"
+            url = "{own.simple}"
+            explicit = true
+            [tool.uv.sources]
+            private = {{index = "our-own"}}"""
+        write_project(gpuform, ["private"], settings)
+        gpuform.env |= {"UV_INDEX_OUR_OWN_USERNAME": "me", "UV_INDEX_OUR_OWN_PASSWORD": "hu/sh"}
+        uv(gpuform, index, "lock")
+        assert versions(gpuform, requirements="uv.lock") == {"private": "1.0"}
+        keys = {"requirements": "pyproject.toml", "exclude_newer": "2026-12-01"}
+        assert versions(gpuform, **keys) == {"private": "1.0"}
+        refusal = lock(gpuform, overrides=["private>=1"], expect=2, **keys)
+        assert "`overrides` does not use" in refusal["error"]
+
+
+def test_a_project_that_gives_nothing_or_needs_another_uv_says_so(gpuform, index):
+    write_project(gpuform, [])
+    assert lock(gpuform, requirements="pyproject.toml", expect=2)["id"] == "python.empty"
+    write_project(gpuform, ["tiny"], '[tool.uv]\nrequired-version = ">=0.9"')
+    assert versions(gpuform, requirements="pyproject.toml") == {"tiny": "1.0"}
+    write_project(gpuform, ["tiny"], '[tool.uv]\nrequired-version = "0.9.1"')
+    assert "requires uv ==0.9.1" in lock(gpuform, requirements="pyproject.toml", expect=2)["error"]
 
 
 def test_a_lock_s_files_come_from_its_own_index_or_from_a_mirror(gpuform, index, project, tmp_path):

@@ -118,6 +118,22 @@ TEST_F(DoctorDeclarations, CudnnNeedsItsParts) {
   EXPECT_EQ(Errors(Read()), "loader.missing");
 }
 
+TEST_F(DoctorDeclarations, AWheelsCudnnTakesTheEngineThatItLacksFromTheHost) {
+  const std::string folder = env_.Site("nvidia/cudnn/lib");
+  const std::string cudnn = host_.Library(folder + "/libcudnn.so.9", {.rpath = "$ORIGIN"});
+  host_.Library(folder + "/libcudnn_graph.so.9",
+                {.source = R"(const char* name = "libcudnn_engines_tensor_ir.so.9";)"});
+  env_.Record("nvidia-cudnn-cu13", "9.20.0.48", "nvidia/cudnn");
+  env_.Module("net", {.needs = {cudnn}, .rpath = folder});
+  EXPECT_EQ(Ids(Read()), "");
+  const std::string engine = "/usr/lib/libcudnn_engines_tensor_ir.so.9";
+  host_.Library(engine);
+  EXPECT_EQ(Errors(Read()), "loader.mixed");
+  // One that does not load is passed over.
+  host_.Library(engine, {.source = "void cudnnLater(); void* use = cudnnLater;"});
+  EXPECT_EQ(Ids(Read()), "");
+}
+
 TEST_F(DoctorDeclarations, CondaNamesThePackageThatDroppedASymbol) {
   const std::string mkl = "/opt/env/lib/libmkl_intel_lp64.so.2";
   host_.Library(mkl, {.source = "void iJIT_NotifyEvent() {} void iJIT_GetNewMethodID() {}"});
