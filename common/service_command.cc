@@ -15,6 +15,21 @@ bool IsSecretFlag(const std::string& word) {
   return flag.starts_with('-') && Any(endings, [&](auto& one) { return flag.ends_with(one); });
 }
 
+// Whether the word is FLAG=VALUE or VARIABLE=VALUE, with a secret for its value.
+bool AssignsSecret(const std::string& word) {
+  if (!StrContains(word, "=")) return false;
+  const std::string name = word.substr(0, word.find('='));
+  if (name.starts_with('-')) return IsSecretFlag(name);
+  return IsSecretFlag("--" + name) || name.ends_with("_TOKEN") || name.ends_with("_KEY");
+}
+
+// A word may be a whole command line, as it is after `sh -c`.
+bool HoldsSecret(const std::string& word) {
+  const Strings parts = Split(word, " \t\n'\"");
+  return GlobMatches("*://*:*@*", word) || Any(parts, AssignsSecret) ||
+         (parts.size() > 1 && Any(parts, IsSecretFlag));
+}
+
 }  // namespace
 
 Status ValidateCommand(const Strings& command) {
@@ -54,12 +69,14 @@ bool IsPlainUnitPath(const std::string& path) {
 
 std::vector<size_t> SecretWordsOf(const Strings& command) {
   std::vector<size_t> indexes;
+  // A flag may take several values, as vLLM's --api-key does.
+  bool is_value_of_secret = false;
   for (size_t i = 1; i < command.size(); ++i) {
     const std::string& word = command[i];
-    const bool follows_flag = IsSecretFlag(command[i - 1]) && !StrContains(command[i - 1], "=") &&
-                              !word.starts_with("--");
-    const bool has_flag = StrContains(word, "=") && IsSecretFlag(word.substr(0, word.find('=')));
-    if (follows_flag || has_flag || GlobMatches("*://*:*@*", word)) indexes.push_back(i);
+    const bool is_first_value = IsSecretFlag(command[i - 1]) && !StrContains(command[i - 1], "=");
+    is_value_of_secret =
+        is_first_value ? !word.starts_with("--") : is_value_of_secret && !word.starts_with('-');
+    if (is_value_of_secret || HoldsSecret(word)) indexes.push_back(i);
   }
   return indexes;
 }

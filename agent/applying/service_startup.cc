@@ -19,12 +19,11 @@ class ServiceStartup {
 
   Verdict Run() {
     std::vector<stored::Restart> together;
-    std::vector<stored::Restart> in_turn;
     for (const stored::Restart& restart : plan_.state.restarts) {
       const std::string& unit = restart.service().unit();
-      if (StopsForGood(plan_, unit)) continue;
-      (RestartsInTurn(plan_, unit) ? in_turn : together).push_back(restart);
+      if (!StopsForGood(plan_, unit) && !RestartsInTurn(plan_, unit)) together.push_back(restart);
     }
+    const std::vector<stored::Restart> in_turn = RestartsInTheirTurns(plan_);
     failures_.checks = StartServices(together, progress_);
     if (!in_turn.empty() && failures_.checks.empty()) VerifyStarted(together);
     for (const stored::Restart& restart : in_turn) {

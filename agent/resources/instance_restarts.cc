@@ -1,12 +1,13 @@
 #include "agent/resources/instance_restarts.h"
 
+#include "agent/doctor/doctor.h"
+#include "agent/doctor/readiness.h"
 #include "agent/host/jit_cache_layout.h"
 #include "agent/host/jit_cache_swap.h"
 #include "agent/host/service_control.h"
 #include "agent/host/systemd.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/inspect/local_files.h"
-#include "agent/inspect/ports.h"
 #include "agent/inspect/unit_file.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/restart_step.h"
@@ -19,6 +20,8 @@ namespace gpuform::agent {
 namespace {
 
 using Instances = std::vector<const ServiceState*>;
+
+constexpr char kVisibleGpus[] = "CUDA_VISIBLE_DEVICES";
 
 bool HasSameRun(const stored::StaleRun& run) {
   const UnitState now = QueryUnitState(run.unit()).value_or(UnitState());
@@ -49,11 +52,26 @@ std::string VariableOf(const v1::Service& spec, const std::string& name) {
   return found == spec.environment().end() ? "" : found->value();
 }
 
-// Where the entry says that the instance answers. Empty if it does not say.
-std::string AddressOf(const v1::Service& spec) {
-  const uint32_t port = PortInCommand({spec.command().begin(), spec.command().end()}).number;
-  if (spec.has_ready()) return spec.ready().url();
-  return port == 0 ? "" : std::to_string(port);
+// What `after`, which was `before`, takes of what `holder` has until it restarts. Empty if nothing.
+std::string DescribeTaking(const v1::Service& before, const v1::Service& after,
+                           const v1::Service& holder) {
+  const uint32_t port = PortOfService(after);
+  if (port != 0 && port != PortOfService(before) && port == PortOfService(holder))
+    return Format("{} takes the port of {}", after.unit(), holder.unit());
+  if (VariableOf(after, kVisibleGpus) == VariableOf(before, kVisibleGpus)) return "";
+  const Strings gpus = Split(VariableOf(after, kVisibleGpus), ", ");
+  const Strings held = Split(VariableOf(holder, kVisibleGpus), ", ");
+  const bool overlaps =
+      gpus.empty() || held.empty() || Any(gpus, [&](auto& gpu) { return Contains(held, gpu); });
+  return overlaps ? Format("{} takes a GPU of {}", after.unit(), holder.unit()) : "";
+}
+
+// The unit's entry in the live stack, or `otherwise`.
+v1::Service LiveEntryOf(const NodePlan& plan, const std::string& unit,
+                        const v1::Service& otherwise) {
+  const auto& live = plan.snapshot().live_stack.services();
+  const auto old = std::ranges::find(live, unit, &v1::Service::unit);
+  return old == live.end() ? otherwise : *old;
 }
 
 // One rank of a distributed server does not get ready until the others have started anew.
@@ -124,18 +142,34 @@ std::string WhyOtherUnitsForbidTurns(const NodePlan& plan, const Instances& inst
   return "";
 }
 
+// Why another unit, which starts before the instances' turns, needs them stopped. Empty if none
+// does.
+std::string WhyStartsForbidTurns(const NodePlan& plan, const Instances& instances) {
+  for (const stored::Restart& restart : plan.state.restarts) {
+    const v1::Service& starting = restart.service();
+    if (Any(instances, [&](auto* one) { return one->spec.unit() == starting.unit(); })) continue;
+    const v1::Service was = LiveEntryOf(plan, starting.unit(), {});
+    for (const ServiceState* instance : instances) {
+      const v1::Service holder = LiveEntryOf(plan, instance->spec.unit(), instance->spec);
+      std::string why = DescribeTaking(was, starting, holder);
+      // What the instance keeps, the two are meant to share.
+      if (!why.empty() && why != DescribeTaking(was, starting, instance->spec)) return why;
+    }
+  }
+  return "";
+}
+
 // Why the running instances of one template cannot take turns. Empty if they can.
 std::string WhyNoTurns(const NodePlan& plan, const Instances& instances) {
   std::vector<v1::Service> before;
   std::vector<v1::Service> after;
   for (const ServiceState* instance : instances) {
     if (std::string why = WhyItMustStopFirst(plan, *instance); !why.empty()) return why;
-    const auto& live = plan.snapshot().live_stack.services();
-    const auto old = std::ranges::find(live, instance->spec.unit(), &v1::Service::unit);
-    before.push_back(old == live.end() ? instance->spec : *old);
+    before.push_back(LiveEntryOf(plan, instance->spec.unit(), instance->spec));
     after.push_back(instance->spec);
   }
-  const std::string why = WhyEntriesForbidTurns(before, after);
+  std::string why = WhyEntriesForbidTurns(before, after);
+  if (why.empty()) why = WhyStartsForbidTurns(plan, instances);
   return why.empty() ? WhyOtherUnitsForbidTurns(plan, instances) : why;
 }
 
@@ -165,9 +199,19 @@ Status PlanInstanceRestarts(NodePlan& plan) {
   return OkStatus();
 }
 
+bool InstanceServes(const NodePlan& plan, const std::string& unit) {
+  constexpr std::chrono::seconds kDeadline{5};
+  const v1::Service spec = LiveEntryOf(plan, unit, {});
+  const facts::Subject subject = SurveyUnit(unit, {}, std::nullopt).value_or(facts::Subject());
+  return ServingStatusOf(subject, AskIfReady(subject, spec, kDeadline)).state ==
+         ServingStatus::State::kYes;
+}
+
 // Notes each instance's run just before the switch. One that has stopped since the plan was made
-// needs no turn.
+// needs no turn. Those that do not serve go first, or the last one that does might be stopped
+// before any other is up.
 Status RecordInstanceRuns(NodePlan& plan) {
+  std::vector<stored::Action> serving;
   for (const stored::Action& step : std::exchange(plan.steps, {})) {
     std::optional<stored::StaleRun> run = RunOfInstanceStep(step);
     if (!run) {
@@ -175,9 +219,11 @@ Status RecordInstanceRuns(NodePlan& plan) {
     } else if (plan.Interrupts(run->unit())) {
       ASSIGN_OR_RETURN(const UnitState state, QueryUnitState(run->unit()));
       run->set_invocation(state.invocation);
-      plan.steps.push_back(kInstanceStep.With(*run));
+      (InstanceServes(plan, run->unit()) ? serving : plan.steps)
+          .push_back(kInstanceStep.With(*run));
     }
   }
+  plan.steps.insert(plan.steps.end(), serving.begin(), serving.end());
   return OkStatus();
 }
 
@@ -188,6 +234,17 @@ bool RestartsInTurn(const NodePlan& plan, const std::string& unit) {
     const std::optional<stored::StaleRun> run = RunOfInstanceStep(step);
     return run && run->unit() == unit;
   });
+}
+
+std::vector<stored::Restart> RestartsInTheirTurns(const NodePlan& plan) {
+  std::vector<stored::Restart> restarts;
+  for (const stored::Action& step : plan.steps) {
+    const std::optional<stored::StaleRun> run = RunOfInstanceStep(step);
+    for (const stored::Restart& restart : plan.state.restarts) {
+      if (run && run->unit() == restart.service().unit()) restarts.push_back(restart);
+    }
+  }
+  return restarts;
 }
 
 std::vector<stored::StaleRun> TakeInstanceSteps(stored::Journal& journal) {
@@ -224,22 +281,13 @@ std::vector<v1::Finding> RestoreInstances(const NodePlan& plan,
 
 std::string WhyEntriesForbidTurns(const std::vector<v1::Service>& before,
                                   const std::vector<v1::Service>& after) {
-  constexpr char kGpus[] = "CUDA_VISIBLE_DEVICES";
   for (size_t i = 0; i < after.size(); ++i) {
-    const std::string address = AddressOf(after[i]);
-    const Strings gpus = Split(VariableOf(after[i], kGpus), ", ");
-    const bool has_other_gpus = VariableOf(after[i], kGpus) != VariableOf(before[i], kGpus);
     for (size_t other = 0; other < after.size(); ++other) {
       if (other == i) continue;
-      if (after[i].has_ready() && address == AddressOf(after[other]))
+      if (after[i].has_ready() && after[i].ready().url() == after[other].ready().url())
         return "their `ready` does not tell them apart";
-      if (!address.empty() && address != AddressOf(before[i]) &&
-          address == AddressOf(before[other]))
-        return Format("{} takes the port of {}", after[i].unit(), before[other].unit());
-      const Strings held = Split(VariableOf(before[other], kGpus), ", ");
-      if (has_other_gpus && (gpus.empty() || held.empty() ||
-                             Any(gpus, [&](auto& gpu) { return Contains(held, gpu); })))
-        return Format("{} takes a GPU of {}", after[i].unit(), before[other].unit());
+      if (std::string why = DescribeTaking(before[i], after[i], before[other]); !why.empty())
+        return why;
     }
   }
   return "";

@@ -12,6 +12,8 @@ namespace gpuform::agent {
 
 // Whether `unit` is one of the plan's restarts, and waits for its turn.
 bool RestartsInTurn(const NodePlan& plan, const std::string& unit);
+// Those restarts, in the order of their turns.
+std::vector<stored::Restart> RestartsInTheirTurns(const NodePlan& plan);
 
 // Takes the instances' steps out of `journal`, and returns their records. It is for a caller
 // that undoes them with RestoreInstances, since the steps' own undo cannot wait for a start.

@@ -8,6 +8,7 @@
 #include "agent/host/reserved_paths.h"
 #include "agent/host/safe_path.h"
 #include "agent/inspect/jit_caches.h"
+#include "agent/inspect/users.h"
 #include "agent/resources/folder_sync.h"
 #include "agent/resources/python.h"
 #include "agent/resources/resource.h"
@@ -113,15 +114,15 @@ Strings CachesOfLastingServices(const NodePlan& plan, const ServiceState& servic
   return folders;
 }
 
-// Adds the swaps for the caches of `subject`, which stands for `unit`, except those in `spared`.
+// Adds the swaps for `caches`, except those in `spared`. `subject` stands for `unit`.
 void PlanCachesOf(NodePlan& plan, const std::string& unit, const facts::Subject& subject,
-                  const Strings& spared) {
+                  const std::vector<facts::Cache>& caches, const Strings& spared) {
   const std::string from = CacheKeyOf(plan.snapshot().live_stack, unit);
   const std::string to = CacheKeyOf(plan.stack(), unit);
   const uid_t uid = subject.user().uid();
   Strings moved;
   Strings restored;
-  for (const facts::Cache& cache : CacheFolders(subject)) {
+  for (const facts::Cache& cache : caches) {
     if (Contains(spared, cache.folder())) continue;
     const std::string folder = SwappableFolder(plan, subject, cache);
     if (folder.empty()) continue;
@@ -140,6 +141,21 @@ void PlanCachesOf(NodePlan& plan, const std::string& unit, const facts::Subject&
     if (!Contains(plan.next_node.cache_folders(), folder)) plan.next_node.add_cache_folders(folder);
   }
   AddCacheChanges(plan, unit, moved, restored);
+}
+
+// The operator's unit cannot be read until it is back, so its record names its user and caches.
+void PlanCachesOfReturningUnit(NodePlan& plan, const std::string& unit, const Strings& spared) {
+  const std::optional<ReplacedUnit> replaced = ReplacedUnitOf(plan, unit);
+  if (!replaced) return;
+  facts::Subject subject;
+  *subject.mutable_user() = UserWithId(replaced->uid, false);
+  subject.set_program(replaced->program);
+  std::vector<facts::Cache> caches;
+  for (const auto& [folder, owner] : replaced->caches) {
+    caches.emplace_back().set_folder(folder);
+    caches.back().set_owner(owner);
+  }
+  PlanCachesOf(plan, unit, subject, caches, spared);
 }
 
 Strings FoldersOfSwap(const Layout& /*layout*/, const stored::CacheSwap& swap) {
@@ -187,10 +203,14 @@ void PlanCaches(NodePlan& plan, const ServiceState& service) {
   const std::string& unit = service.spec.unit();
   if (CacheKeyOf(plan.snapshot().live_stack, unit) == CacheKeyOf(plan.stack(), unit)) return;
   const Strings spared = CachesOfLastingServices(plan, service);
-  if (service.subject.has_unit()) PlanCachesOf(plan, unit, service.subject, spared);
+  if (service.subject.has_unit())
+    PlanCachesOf(plan, unit, service.subject, CacheFolders(service.subject), spared);
   // The unit that gpuform is about to write may have another user, or other variables.
-  if (service.stays && HasCommand(service.spec))
-    PlanCachesOf(plan, unit, PlannedSubject(plan, service), spared);
+  if (service.stays && HasCommand(service.spec)) {
+    const facts::Subject planned = PlannedSubject(plan, service);
+    PlanCachesOf(plan, unit, planned, CacheFolders(planned), spared);
+  }
+  if (GivesUpUnit(plan, unit)) PlanCachesOfReturningUnit(plan, unit, spared);
 }
 
 // The swaps are planned with the restarts, since they follow from the same UnitImpact.

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "agent/host/entry.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -83,7 +84,7 @@ Status CompareDesiredPaths(NodePlan& plan, DesiredPaths& desired, const OwnedByP
   Strings notes;
   for (const auto& [path, wanted] : desired.entries) {
     ASSIGN_OR_RETURN(Entry now, ReadEntry(path));
-    if (!SameEntry(now, wanted)) {
+    if (!SameEntry(now, wanted) && !Contains(desired.tolerated, path)) {
       desired.differences.push_back(path + " " + DescribeDifference(now, wanted));
       const auto was = owned.find(path);
       const bool is_foreign = was == owned.end() || !SameEntry(now, was->second->entry());
@@ -125,8 +126,10 @@ bool NeedsReleaseStep(const stored::Owned& owned, const Entry& now, const Entry&
   if (SameEntry(now, original)) return false;
   // An alternative has gone with its packages, and a path without a parent with its toolkit.
   if (IsAbsent(now)) return !owned.entry().has_alternative() && IsFolder(Parent(owned.path()));
-  // What someone else has put there is theirs, but an edited file of gpuform's is still gpuform's.
-  return SameEntry(now, owned.entry()) || (now.has_file() && owned.entry().has_file());
+  // What someone else has put there is theirs, but an edited file of gpuform's is still gpuform's,
+  // and a drop-in that was written over a mask goes with the unit that it was written for.
+  return SameEntry(now, owned.entry()) ||
+         (now.has_file() && (owned.entry().has_file() || IsMask(owned)));
 }
 
 // Restores the original of each owned path that the plan no longer asks for, newest first.
@@ -136,7 +139,7 @@ Status ReleaseUnwantedPaths(NodePlan& plan) {
   std::string last_what;
   for (auto owned = plan.snapshot().node.owned().rbegin();
        owned != plan.snapshot().node.owned().rend(); ++owned) {
-    if (wanted.contains(owned->path())) continue;
+    if (wanted.contains(owned->path()) || BelongsToRewrittenUnit(plan, *owned)) continue;
     if (StaysRetired(plan, *owned)) {
       *plan.next_node.add_owned() = *owned;
       continue;

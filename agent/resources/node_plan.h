@@ -45,6 +45,8 @@ struct DesiredPaths {
   std::string subject;
   // Each path with what must be there, in the order of writing. An empty entry means nothing.
   std::vector<std::pair<std::string, stored::Entry>> entries;
+  // Those of the entries at which someone else's file will do as well, and stays.
+  Strings tolerated;
   // The X.Y of the toolkit that these paths retire, if they do.
   std::string retires;
   // The node differs only because an earlier release wrote the same settings in another form.

@@ -4,6 +4,7 @@
 #include "agent/host/systemd_reload.h"
 #include "agent/inspect/processes.h"
 #include "agent/resources/systemd_reload.h"
+#include "agent/resources/units.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -19,6 +20,16 @@ bool LosesItsEnvironment(const NodePlan& plan, uint32_t pid) {
   });
 }
 
+// A unit that leaves the playbook goes on running, so it is in the way of one that is new.
+bool IsManaged(const NodePlan& plan, const std::string& unit) {
+  const bool starts_new_unit = Any(plan.state.restarts, [&](const stored::Restart& one) {
+    return !one.was_running() && TakesOverUnit(plan, one.service().unit());
+  });
+  return Any(plan.state.services, [&](const ServiceState& one) {
+    return one.spec.unit() == unit && (one.stays || !starts_new_unit || plan.Interrupts(unit));
+  });
+}
+
 }  // namespace
 
 Status CheckOtherGpuUsers(const NodePlan& plan, const probe::Gpus& gpus) {
@@ -29,10 +40,7 @@ Status CheckOtherGpuUsers(const NodePlan& plan, const probe::Gpus& gpus) {
     for (const uint32_t pid : gpu.processes()) {
       if (BelongsToProbe(pid)) continue;
       const std::string unit = UnitOfProcess(pid);
-      if (Any(plan.state.services, [&](auto& one) { return one.spec.unit() == unit; }) ||
-          Contains(plan.intent().must_restart, unit)) {
-        continue;
-      }
+      if (IsManaged(plan, unit) || Contains(plan.intent().must_restart, unit)) continue;
       // If every restarted service has `other_gpu_processes: ignore`, no other process counts.
       const bool is_disturbed =
           needs_free_gpus || (plan.state.restarts.empty() && LosesItsEnvironment(plan, pid));

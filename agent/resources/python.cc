@@ -54,8 +54,7 @@ EnvironmentState& AddBuiltEnvironment(NodePlan& plan, const v1::Python& spec) {
   std::set<uint32_t> writers;
   for (const ServiceState& service : plan.state.services) {
     if (!service.stays || service.spec.python() != spec.name()) continue;
-    writers.insert(HasCommand(service.spec) ? PlannedSubject(plan, service).user().uid()
-                                            : service.subject.user().uid());
+    writers.insert(PlannedUid(plan, service));
   }
   writers.erase(0);
   environment.writers.assign(writers.begin(), writers.end());

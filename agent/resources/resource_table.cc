@@ -23,6 +23,7 @@ namespace gpuform::agent {
   ROW(Carries)          /* users' files, from tree to tree */ \
   ROW(UnitPrograms)     /* whether each `command` will be there */ \
   ROW(Restarts)         /* units that are stopped and started */ \
+  ROW(ReadyRequests)    /* whether another server answers for a new unit */ \
   ROW(InstanceRestarts) /* instances that restart one at a time */ \
   ROW(JitCaches)        /* the services' compiled kernels */ \
   ROW(SystemdReload)    /* daemon-reload */ \

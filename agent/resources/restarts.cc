@@ -99,8 +99,7 @@ class RestartPlanner {
     const std::string& unit = service.spec.unit();
     UnitImpact impact = ImpactOn(plan_, service);
     const bool runs = ServiceRuns(service);
-    if (GivesUpUnit(plan_, unit) && (!service.stays || StopsForGood(plan_, unit)))
-      return PlanRemoval(service, runs);
+    if (IsRemoved(service, runs)) return PlanRemoval(service, runs);
     // Taking a service out of the playbook is no reason to restart it, but taking its stack away
     // is.
     if (!service.stays && !plan_.intent().IsRollback() && impact.ChangesOnlySettings()) {
@@ -126,6 +125,26 @@ class RestartPlanner {
                is_first_start ? "which is new" : "for its new " + Join(impact.reasons));
   }
 
+  // `restart: never` protects a run from being replaced by the operator's unit, but a unit that is
+  // deleted must stop.
+  bool IsRemoved(const ServiceState& service, bool runs) const {
+    const std::string& unit = service.spec.unit();
+    return StopsForGood(plan_, unit) ||
+           (GivesUpUnit(plan_, unit) && !service.stays && !(runs && service.spec.never_restart()));
+  }
+
+  // Someone who shrinks a range expects fewer servers, and not an old one beside the new.
+  void WarnOfOldInstance(const std::string& unit) {
+    const auto is_sibling = [&](const v1::Service& one) {
+      return HasCommand(one) && TemplateOf(one.unit()) == TemplateOf(unit);
+    };
+    if (!Any(plan_.stack().services(), is_sibling)) return;
+    plan_.AddFinding(
+        v1::Finding::WARNING, FindingId::kServiceUnit, unit,
+        Format("{} leaves the range, and runs from your own {} again", unit, TemplateOf(unit)),
+        Format("If it should not run, use `systemctl disable --now {}` afterwards.", unit));
+  }
+
   // Stops a unit that gpuform wrote and now removes. The one that it replaced is started if it ran.
   void PlanRemoval(const ServiceState& service, bool runs) {
     const std::string& unit = service.spec.unit();
@@ -134,7 +153,10 @@ class RestartPlanner {
     v1::Service spec;
     spec.set_unit(unit);
     spec.set_ignore_other_gpu_processes(true);
-    if (!StopsForGood(plan_, unit)) return AddRestart(spec, runs, "as it was before gpuform");
+    if (!StopsForGood(plan_, unit)) {
+      WarnOfOldInstance(unit);
+      return AddRestart(spec, runs, "as it was before gpuform");
+    }
     if (!runs) return;
     stored::Restart& stop = plan_.state.restarts.emplace_back();
     *stop.mutable_service() = spec;
@@ -165,6 +187,11 @@ class RestartPlanner {
       for (const auto& [other, cause] :
            RunningDependentsOf(plan_.state.restarts[i].service().unit())) {
         if (IsRestarted(other)) continue;
+        if (StopsForGood(plan_, cause)) {
+          return Refused("systemd would stop {} with {}, whose unit is removed", other, cause)
+              .Id(FindingId::kServiceUnit)
+              .Fix("Stop {} first, or take {} out of its dependencies.", other, cause);
+        }
         if (QueryUnitState(other).value_or(UnitState()).cannot_restart) {
           return Refused("systemd would stop {} with {}, and it cannot be started again", other,
                          cause)

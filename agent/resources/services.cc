@@ -111,7 +111,10 @@ Status RequireUnit(const NodePlan& plan, const v1::Service& spec,
     if (HasOperatorsUnit(plan, unit)) return OkStatus();
     return Refused("gpuform wrote {}, and without `command` there is no such unit", unit)
         .Id(FindingId::kServiceUnit)
-        .Fix("Keep `command`. To remove the service, take out its whole entry.");
+        .Fix(
+            "Keep `command`, or first write a unit of your own over {}, without gpuform's "
+            "first line. To remove the service, take out its whole entry.",
+            OwnUnitFileOf(plan.layout(), unit));
   }
   // A unit that has been masked since the apply is drift, which must not stop a repair of the rest.
   if (subject.ok() || plan.intent().Restores()) return OkStatus();

@@ -83,11 +83,16 @@ bool AnyIsWithin(const Strings& files, const std::string& folder) {
 std::string ManagedUserOf(const NodePlan& plan, const std::string& path) {
   for (const ServiceState& service : plan.state.services) {
     const std::string& state = service.subject.unit().active_state();
-    if (!service.stays && (state == "inactive" || state == "failed")) continue;
-    // Its files do not show its next program, since the change writes or removes them.
-    if (HasCommand(service.spec) || GivesUpUnit(plan, service.spec.unit())) continue;
-    const auto next = SurveyService(service.spec, PlannedDropIn(plan, service));
-    if (next.ok() && AnyIsWithin({next->program()}, path)) return service.spec.unit();
+    const std::string& unit = service.spec.unit();
+    // Its files do not show its next program if the change writes or removes them.
+    if (GivesUpUnit(plan, unit)) {
+      const std::string program = ReplacedUnitOf(plan, unit).value_or(ReplacedUnit()).program;
+      if (!StopsForGood(plan, unit) && AnyIsWithin({program}, path)) return unit;
+    } else if (service.stays ? !HasCommand(service.spec)
+                             : state != "inactive" && state != "failed") {
+      const auto next = SurveyService(service.spec, PlannedDropIn(plan, service));
+      if (next.ok() && AnyIsWithin({next->program()}, path)) return unit;
+    }
   }
   return "";
 }

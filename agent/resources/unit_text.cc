@@ -13,6 +13,9 @@ constexpr char kReplacedSection[] = "X-Gpuform-Replaced";
 constexpr char kWasRunningKey[] = "WasRunning";
 constexpr char kHadDropInKey[] = "HadDropIn";
 constexpr char kOwnPathKey[] = "Path";
+constexpr char kUidKey[] = "Uid";
+constexpr char kProgramKey[] = "Program";
+constexpr char kCacheKey[] = "Cache";
 
 constexpr char kUnitSection[] = R"([Unit]
 Description=%N, as gpuform's playbook runs it
@@ -60,6 +63,22 @@ std::string HomeLines(const std::string& home) {
                 BaseName(kServiceHomes), BaseName(home), QuoteForUnit("HOME=" + home));
 }
 
+std::string ReplacedSection(const ReplacedUnit& unit) {
+  std::string text =
+      Format("\n# The unit that was set aside for this one.\n[{}]\nFormat=1\n", kReplacedSection);
+  const auto add = [&](const char* key, const auto& value) {
+    text += Format("{}={}\n", key, value);
+  };
+  add(kWasRunningKey, unit.was_running);
+  add(kHadDropInKey, unit.had_drop_in);
+  add(kOwnPathKey, QuoteForUnit(unit.own_path));
+  add(kUidKey, unit.uid);
+  add(kProgramKey, QuoteForUnit(unit.program));
+  for (const auto& [folder, owner] : unit.caches)
+    add(kCacheKey, QuoteForUnit(folder) + " " + QuoteForUnit(owner));
+  return text;
+}
+
 }  // namespace
 
 std::string UnitText(const v1::Service& spec, const std::string& home,
@@ -71,12 +90,7 @@ std::string UnitText(const v1::Service& spec, const std::string& home,
   const std::string& folder = spec.working_directory();
   text += Format("WorkingDirectory={}\n", WithoutSpecifiers(folder.empty() ? "-" + home : folder));
   text += HomeLines(home) + kServerSettings;
-  if (!replaced) return text;
-  return text +
-         Format(
-             "\n# The unit that was set aside for this one.\n[{}]\nFormat=1\n{}={}\n{}={}\n{}={}\n",
-             kReplacedSection, kWasRunningKey, replaced->was_running, kHadDropInKey,
-             replaced->had_drop_in, kOwnPathKey, QuoteForUnit(replaced->own_path));
+  return replaced ? text + ReplacedSection(*replaced) : text;
 }
 
 std::optional<ReplacedUnit> ReplacedUnitIn(const std::string& text) {
@@ -86,8 +100,12 @@ std::optional<ReplacedUnit> ReplacedUnitIn(const std::string& text) {
   for (const Assignment& line : lines) {
     if (line.key == kWasRunningKey) replaced.was_running = line.value == "true";
     if (line.key == kHadDropInKey) replaced.had_drop_in = line.value == "true";
-    if (line.key == kOwnPathKey)
-      replaced.own_path = absl::StrReplaceAll(Join(SplitWords(line.value)), {{"%%", "%"}});
+    if (line.key == kUidKey)
+      replaced.uid = static_cast<uint32_t>(ParseNumber(line.value).value_or(0));
+    const Strings words = SplitWords(absl::StrReplaceAll(line.value, {{"%%", "%"}}));
+    if (line.key == kOwnPathKey) replaced.own_path = Join(words);
+    if (line.key == kProgramKey) replaced.program = Join(words);
+    if (line.key == kCacheKey && words.size() == 2) replaced.caches[words[0]] = words[1];
   }
   return replaced;
 }

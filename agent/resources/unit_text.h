@@ -1,6 +1,7 @@
 // The text of the unit that gpuform writes for a service with a `command`.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -24,6 +25,10 @@ struct ReplacedUnit {
   bool had_drop_in = false;
   // The PATH that its own files gave it.
   std::string own_path;
+  uint32_t uid = 0;
+  std::string program;
+  // The folders of its JIT caches, each with the name of the compiler that fills it.
+  std::map<std::string, std::string> caches;
 };
 
 // `home` is the user's own, or a folder directly in kServiceHomes.

@@ -6,11 +6,14 @@
 
 #include "agent/host/entry.h"
 #include "agent/host/systemd.h"
+#include "agent/inspect/jit_caches.h"
+#include "agent/inspect/ports.h"
 #include "agent/inspect/unit_file.h"
 #include "agent/inspect/users.h"
 #include "agent/resources/drop_ins.h"
 #include "common/folder.h"
 #include "common/service_command.h"
+#include "common/url.h"
 
 namespace gpuform::agent {
 namespace {
@@ -49,10 +52,25 @@ std::optional<ReplacedUnit> UnitToReplace(const NodePlan& plan, const ServiceSta
   // After state.db was lost, the unit may be gpuform's own.
   const std::string text = ReadFile(files[0], kMaxDropInBytes).value_or("");
   if (text.starts_with(kServiceFileHeading)) return ReplacedUnitIn(text);
-  return ReplacedUnit{
+  ReplacedUnit replaced = {
       .was_running = QueryUnitState(unit).value_or(UnitState()).Runs(),
       .had_drop_in = plan.snapshot().Owned(DropInOf(plan.layout().etc, unit)) != nullptr,
-      .own_path = service.subject.unit().own_path()};
+      .own_path = service.subject.unit().own_path(),
+      .uid = service.subject.user().uid(),
+      .program = service.subject.program()};
+  if (!service.subject.has_unit()) return replaced;
+  for (const facts::Cache& cache : CacheFolders(service.subject))
+    replaced.caches[cache.folder()] = cache.owner();
+  return replaced;
+}
+
+// Whether the operator has put a unit of their own in place of gpuform's file. After a switch the
+// same is true of a unit that has come back, but that one has a step.
+bool IsRewritten(const NodePlan& plan, const std::string& unit) {
+  const std::string file = OwnUnitFileOf(plan.layout(), unit);
+  const std::string text = ReadFile(file, kMaxDropInBytes).value_or("");
+  return !text.empty() && !StrContains(text, kServiceFileHeading) &&
+         !Any(plan.path_steps, [&](const stored::Step& step) { return step.path() == file; });
 }
 
 stored::Entry UnitEntry(const NodePlan& plan, const v1::Service& spec,
@@ -89,8 +107,7 @@ void AddMasks(NodePlan& plan, const std::string& unit, bool replaces_unit) {
   const std::string folder = Parent(DropInOf(plan.layout().etc, unit));
   Strings masks;
   for (const stored::Owned& owned : plan.snapshot().node.owned()) {
-    if (Parent(owned.path()) == folder && owned.entry().link() == kMask)
-      masks.push_back(owned.path());
+    if (Parent(owned.path()) == folder && IsMask(owned)) masks.push_back(owned.path());
   }
   const Strings files = DropInsToSetAside(plan, unit, replaces_unit);
   for (const std::string& file : files) AddOnce(masks, folder + "/" + BaseName(file));
@@ -106,7 +123,12 @@ void AddMasks(NodePlan& plan, const std::string& unit, bool replaces_unit) {
   });
   if (!has_folder && (!IsFolder(folder) || plan.snapshot().Owned(folder) != nullptr))
     desired.entries.emplace_back(folder, FolderEntry());
-  for (const std::string& mask : masks) desired.entries.emplace_back(mask, LinkEntry(kMask));
+  for (const std::string& mask : masks) {
+    desired.entries.emplace_back(mask, LinkEntry(kMask));
+    // `systemctl edit` writes over the mask on an old override.conf, and hides the old one as well.
+    if (!ReadLink(mask) && Exists(mask) && !Contains(files, mask))
+      desired.tolerated.push_back(mask);
+  }
   plan.desired_paths.push_back(std::move(desired));
 }
 
@@ -127,7 +149,17 @@ bool WritesUnit(const v1::Stack& stack, const std::string& unit) {
 }
 
 bool GivesUpUnit(const NodePlan& plan, const std::string& unit) {
-  return WritesUnit(plan.snapshot().live_stack, unit) && !WritesUnit(plan.stack(), unit);
+  return WritesUnit(plan.snapshot().live_stack, unit) && !WritesUnit(plan.stack(), unit) &&
+         !IsRewritten(plan, unit);
+}
+
+bool BelongsToRewrittenUnit(const NodePlan& plan, const stored::Owned& owned) {
+  return owned.resource() == kServiceResource && owned.path().ends_with(".service") &&
+         IsRewritten(plan, BaseName(owned.path()));
+}
+
+bool IsMask(const stored::Owned& owned) {
+  return owned.resource() == kServiceResource && owned.entry().link() == kMask;
 }
 
 bool TakesOverUnit(const NodePlan& plan, const std::string& unit) {
@@ -189,6 +221,19 @@ facts::Subject PlannedSubject(const NodePlan& plan, const ServiceState& service)
   if (const v1::Python* python = EnvironmentOf(plan.stack(), spec))
     subject.set_python(python->path() + "/bin/python");
   return subject;
+}
+
+uint32_t PortOfService(const v1::Service& spec) {
+  if (const auto url = ParseLoopbackUrl(spec.ready().url()))
+    return static_cast<uint32_t>(ParseNumber(url->port).value_or(0));
+  return PortInCommand({spec.command().begin(), spec.command().end()}).number;
+}
+
+uint32_t PlannedUid(const NodePlan& plan, const ServiceState& service) {
+  if (HasCommand(service.spec)) return PlannedSubject(plan, service).user().uid();
+  const std::string& unit = service.spec.unit();
+  const auto returning = GivesUpUnit(plan, unit) ? ReplacedUnitOf(plan, unit) : std::nullopt;
+  return returning ? returning->uid : service.subject.user().uid();
 }
 
 Status RequireAccounts(const v1::Stack& stack) {

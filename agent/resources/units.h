@@ -12,8 +12,14 @@ namespace gpuform::agent {
 inline bool HasCommand(const v1::Service& spec) { return !spec.command().empty(); }
 // Whether `stack` has gpuform write the unit.
 bool WritesUnit(const v1::Stack& stack, const std::string& unit);
-// Whether gpuform wrote the unit, and the plan takes that away.
+// Whether gpuform wrote the unit, and the plan takes that away. One that the operator has rewritten
+// stays, and counts as theirs.
 bool GivesUpUnit(const NodePlan& plan, const std::string& unit);
+// Whether `owned` is the file of a unit that the operator has rewritten, or the link that enables
+// it.
+bool BelongsToRewrittenUnit(const NodePlan& plan, const stored::Owned& owned);
+// Whether `owned` is a link by which gpuform masks a drop-in.
+bool IsMask(const stored::Owned& owned);
 // Whether the plan writes a unit that gpuform has not written so far.
 bool TakesOverUnit(const NodePlan& plan, const std::string& unit);
 
@@ -33,6 +39,12 @@ bool StopsForGood(const NodePlan& plan, const std::string& unit);
 // The user, variables and command that a service with a `command` will have. It stands in for a
 // unit that cannot be read yet.
 facts::Subject PlannedSubject(const NodePlan& plan, const ServiceState& service);
+
+// The port at which the entry says that the service answers, or 0.
+uint32_t PortOfService(const v1::Service& spec);
+
+// The user that a service which stays will run as.
+uint32_t PlannedUid(const NodePlan& plan, const ServiceState& service);
 
 // Refuses a stack that names users or groups which the node lacks, and names them all.
 Status RequireAccounts(const v1::Stack& stack);

@@ -36,12 +36,19 @@ TEST(OwnUnit, OnlyAUserWithoutAHomeGetsOne) {
 TEST(OwnUnit, RemembersTheUnitThatItReplaced) {
   const v1::Service service = ServiceRunning({"a"});
   EXPECT_FALSE(ReplacedUnitIn(UnitText(service, "/root", {})));
-  const ReplacedUnit old = {.was_running = true, .own_path = "/a b/5%:/\"c\""};
+  const ReplacedUnit old = {.was_running = true,
+                            .own_path = "/a b/5%:/\"c\"",
+                            .uid = 7,
+                            .program = "/p q",
+                            .caches = {{"/a 1%", "torch's extensions"}, {"/b", "Triton"}}};
   const ReplacedUnit read =
       ReplacedUnitIn(UnitText(service, "/root", old)).value_or(ReplacedUnit());
   EXPECT_TRUE(read.was_running);
   EXPECT_FALSE(read.had_drop_in);
   EXPECT_EQ(read.own_path, old.own_path);
+  EXPECT_EQ(read.uid, old.uid);
+  EXPECT_EQ(read.program, old.program);
+  EXPECT_EQ(read.caches, old.caches);
 }
 
 TEST(OwnUnit, ADropInMayTuneItButNotChangeWhatRuns) {

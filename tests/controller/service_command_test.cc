@@ -75,6 +75,12 @@ TEST(ServiceCommand, OnlyKeysAndLoginsCountAsSecrets) {
                                   "--hf_token=t https://u:p@example.com --ssl-keyfile /k",
                                   " ")),
               ElementsAre(2, 7, 8));
+  EXPECT_THAT(
+      SecretWordsOf({"env", "HF_TOKEN=t", "MAX_TOKENS=8", "a", "--api-key", "k", "l", "-tp", "8"}),
+      ElementsAre(1, 5, 6));
+  EXPECT_THAT(
+      SecretWordsOf({"sh", "-c", "exec a --api-key k", "export HF_TOKEN='t'; a", "a --port 1"}),
+      ElementsAre(2, 3));
 }
 
 }  // namespace
