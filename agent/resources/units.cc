@@ -44,6 +44,15 @@ bool HasGroupEntry(const std::string& name) {
   return (number ? getgrgid(static_cast<gid_t>(*number)) : getgrnam(name.c_str())) != nullptr;
 }
 
+// A script names its interpreter by the path in a tree, which a later environment will not have.
+std::string ByLivePath(const NodePlan& plan, const std::string& program) {
+  for (const v1::Python& python : plan.snapshot().live_stack.python()) {
+    const auto tree = RealPath(python.path());
+    if (tree && IsWithin(program, *tree)) return python.path() + program.substr(tree->size());
+  }
+  return program;
+}
+
 // The operator's unit whose place the plan takes. Unset if there is none.
 std::optional<ReplacedUnit> UnitToReplace(const NodePlan& plan, const ServiceState& service) {
   const std::string& unit = service.spec.unit();
@@ -57,7 +66,7 @@ std::optional<ReplacedUnit> UnitToReplace(const NodePlan& plan, const ServiceSta
       .had_drop_in = plan.snapshot().Owned(DropInOf(plan.layout().etc, unit)) != nullptr,
       .own_path = service.subject.unit().own_path(),
       .uid = service.subject.user().uid(),
-      .program = service.subject.program()};
+      .program = ByLivePath(plan, service.subject.program())};
   if (!service.subject.has_unit()) return replaced;
   for (const facts::Cache& cache : CacheFolders(service.subject))
     replaced.caches[cache.folder()] = cache.owner();

@@ -74,7 +74,7 @@ drift: {action: repiar}
                     "\n"),
               ElementsAre(HasSubstr(":5:16: expected a Python version"),
                           HasSubstr(":6:29: '<2.11' is not a requirement"),
-                          AllOf(HasSubstr("is a repository"), Not(HasSubstr("s3cret"))),
+                          AllOf(HasSubstr("is not a git repository"), Not(HasSubstr("s3cret"))),
                           HasSubstr(":7:17: 'sgl-kernel' is not a module's name"),
                           HasSubstr("r.txt:3: gpuform cannot act"),
                           HasSubstr("two environments are named 'a'"), HasSubstr("overlaps /opt/a"),
