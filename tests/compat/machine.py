@@ -126,7 +126,7 @@ def record(machine):
     machine(MATCH)
     machine.host("apply first.yaml --yes")
     machine.host("apply second.yaml --yes")
-    node.write("/opt/model/lib/python3.11/site-packages/kernels/new.cubin", "")
+    node.sh("touch /opt/model/lib/python3.11/site-packages/kernels/new.cubin")
 
     machine.start("serve --local")
 
