@@ -35,10 +35,11 @@ Status FetchAll(const std::vector<StackSpec>& stacks, const std::string& platfor
 }
 
 // No host is at hand to say whether it has an environment's Python, so this pins a standalone one
-// where it can. Returns a sentence for each that it cannot.
-Strings PinInterpreters(const std::vector<StackSpec>& stacks, const Platforms& platforms,
-                        ArtifactProvider& artifacts) {
-  Strings notes;
+// where it can. Returns each version that it cannot pin, with a sentence that says why.
+std::map<std::string, std::string> PinInterpreters(const std::vector<StackSpec>& stacks,
+                                                   const Platforms& platforms,
+                                                   ArtifactProvider& artifacts) {
+  std::map<std::string, std::string> unpinned;
   for (const std::string& platform : platforms) {
     for (const StackSpec& spec : stacks) {
       v1::Stack stack = spec.stack;
@@ -48,12 +49,13 @@ Strings PinInterpreters(const std::vector<StackSpec>& stacks, const Platforms& p
         if (python.as_found() || !python.interpreter().empty()) continue;
         const Status pinned = artifacts.UseStandalonePython(spec, python.name(), false, stack);
         if (pinned.ok()) continue;
-        AddOnce(notes, Format("No Python {} is pinned for hosts that lack their own: {}",
-                              python.version(), MessageOf(pinned)));
+        unpinned.emplace(python.version(),
+                         Format("No Python {} is pinned for hosts that lack their own: {}",
+                                python.version(), MessageOf(pinned)));
       }
     }
   }
-  return notes;
+  return unpinned;
 }
 
 }  // namespace
@@ -71,9 +73,9 @@ StatusOr<LockedPlaybook> LockPlaybook(const Options& options, const Cache& cache
   const bool is_stale =
       locked.lock.SerializeAsString() != old.SerializeAsString() || options.upgrade;
   if (!options.locked && (is_stale || !options.fetch.empty())) {
-    locked.notes =
-        PinInterpreters(locked.loaded.stacks,
-                        {options.fetch.empty() ? ControllerPlatform() : options.fetch}, artifacts);
+    const Platforms platform = {options.fetch.empty() ? ControllerPlatform() : options.fetch};
+    for (const auto& [version, why] : PinInterpreters(locked.loaded.stacks, platform, artifacts))
+      locked.notes.push_back(why);
     locked.lock = artifacts.lock();
   }
   RETURN_IF_ERROR(review(locked));
@@ -122,13 +124,18 @@ StatusOr<WrittenBundle> BundlePlaybook(const Options& options, const Cache& cach
   ASSIGN_OR_RETURN(const lock::File old, ReadLock(lock_path));
   ASSIGN_OR_RETURN(const lock::File lock, UpdatedLock(loaded, old, options, platforms, sources));
   ArtifactProvider pinning(lock, options.locked, sources, cache);
-  const Strings notes = PinInterpreters(loaded.stacks, platforms, pinning);
+  const auto unpinned = PinInterpreters(loaded.stacks, platforms, pinning);
   ASSIGN_OR_RETURN(const bool written, SaveLock(loaded, old, pinning.lock()));
   if (written) progress.PrintLine("wrote " + lock_path);
   ArtifactProvider artifacts(pinning.lock(), true, sources, cache);
   ASSIGN_OR_RETURN(bundle.manifest, GatherBundle(options.playbook, lock_path, loaded.stacks,
                                                  platforms, artifacts, sources));
-  bundle.manifest.notes.insert(bundle.manifest.notes.end(), notes.begin(), notes.end());
+  for (const auto& [version, why] : unpinned) {
+    // The reason differs from run to run, and the same lock must give the same bundle.
+    progress.PrintLine(why);
+    bundle.manifest.notes.push_back(
+        Format("Python {} is not in the bundle. Hosts need their own.", version));
+  }
   ASSIGN_OR_RETURN(bundle.fingerprint, WriteBundle(bundle.manifest, bundle.path, progress));
   return bundle;
 }

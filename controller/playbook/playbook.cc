@@ -160,6 +160,8 @@ std::string Playbook::LockPath() const { return WithoutExtension(problems_->file
 Strings Playbook::UnsetVariables() const {
   Strings names = references_;
   std::erase_if(names, [&](auto& name) { return ValueFor({}, variables_, name) != nullptr; });
+  // A template's instances give this one. Where there are none, reading the stack reports it.
+  std::erase(names, "instance");
   return names;
 }
 

@@ -178,7 +178,8 @@ def test_a_source_folder_and_a_wheel_named_by_its_full_path(gpuform, site, tmp_p
     assert (tmp_path / "p.bundle").stat().st_mode & 0o777 == 0o600
     for folder in ("repo", "elsewhere"):
         shutil.rmtree(tmp_path / folder)
-    (note,) = site.json("bundle", "--load", "../p.bundle")["notes"]
+    note, of_python = site.json("bundle", "--load", "../p.bundle")["notes"]
+    assert of_python == "Python 3.11 is not in the bundle. Hosts need their own."
     assert f"is loaded as outside{far}" in note
     site.write("p.yaml", (site.folder / "p.yaml").read_text().replace(str(far), f"./outside{far}"))
     site("lock", "p.yaml", "--locked", "--fetch", "linux-x86_64")

@@ -88,4 +88,6 @@ def test_a_shipped_smoke_request_tests_the_generated_text(page):
     blocks = [match[0] for match in re.finditer(r"^( +)smoke:.*\n(?:\1 .*\n)*", text, re.M)]
     for block in as_an_editor_reads(blocks):
         smoke = block["smoke"]
-        assert smoke["expect"]["contains"] not in json.dumps([SGLANG, VLLM, smoke["json"]])
+        ((path, test),) = smoke["expect"]["json"].items()
+        assert path.endswith(("text", "content"))
+        assert test["contains"] not in json.dumps([SGLANG, VLLM, smoke["json"]])

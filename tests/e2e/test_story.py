@@ -116,6 +116,8 @@ def add_gpu_wheels(index):
 
 def test_the_story(gpuform, node, runfile, toolkit, server, index, serving, cold_cache):
     node.simulate_gpus(count=1)
+    # The node reaches no repository, and SGLang's compilers need Python.h.
+    node.copy_in("/usr/include/python3.11", "/usr/include/python3.11")
     runfile(node, "12.8.1", "cuda_cudart", "libcurand")
     add_gpu_wheels(index)
     toolkits = [{"version": "12.8", "source": "existing"}, toolkit("13.0.1", "nvcc", "nvrtc")]

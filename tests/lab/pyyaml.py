@@ -4,8 +4,10 @@ import json
 
 from lab.programs import run
 
+# An editor follows YAML 1.2, in which a date is text.
 TO_JSON = (
-    "import json, sys, yaml; print(json.dumps(list(map(yaml.safe_load, json.load(sys.stdin)))))"
+    "import json, sys, yaml;"
+    "print(json.dumps(list(map(yaml.safe_load, json.load(sys.stdin))), default=str))"
 )
 
 
