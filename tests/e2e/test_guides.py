@@ -66,6 +66,8 @@ def test_rolling_cuda_13_out(gpuform, ssh, bare, runfile, server, index):
     for node in nodes:
         runfile(node, "12.8.1", "cuda_cudart")
         serve_by_hand(node, "12.8")
+        # The node reaches no repository, and SGLang's compilers need Python.h.
+        node.copy_in("/usr/include/python3.11", "/usr/include/python3.11")
         start(node)
     ssh.forget_fleet()
     for starter in ("inventory.yaml", "playbook.yaml"):
