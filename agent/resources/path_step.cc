@@ -82,23 +82,23 @@ std::string DescribeIntactPaths(const DesiredPaths& desired) {
 
 void CheckDesiredPaths(const NodePlan& plan, Checklist& list) {
   // A service's unit and its drop-in are two lines of a plan, but one check.
-  std::vector<DesiredPaths> checked;
+  std::vector<std::pair<CheckId, DesiredPaths>> checked;
   for (const DesiredPaths& desired : plan.desired_paths) {
     if (!desired.check) continue;
     const bool is_same_service = !checked.empty() && desired.resource == kServiceResource &&
-                                 checked.back().subject == desired.subject;
+                                 checked.back().second.subject == desired.subject;
     if (is_same_service) {
-      std::ranges::copy(desired.differences, std::back_inserter(checked.back().differences));
-      std::ranges::copy(desired.entries, std::back_inserter(checked.back().entries));
+      std::ranges::copy(desired.differences, std::back_inserter(checked.back().second.differences));
+      std::ranges::copy(desired.entries, std::back_inserter(checked.back().second.entries));
     } else {
-      checked.push_back(desired);
+      checked.emplace_back(*desired.check, desired);
     }
   }
-  for (const DesiredPaths& desired : checked) {
+  for (const auto& [id, desired] : checked) {
     if (desired.differences.empty()) {
-      list.Add(*desired.check, desired.subject, v1::Check::PASS, DescribeIntactPaths(desired));
+      list.Add(id, desired.subject, v1::Check::PASS, DescribeIntactPaths(desired));
     } else {
-      list.Add(*desired.check, desired.subject, v1::Check::FAIL, JoinSome(desired.differences));
+      list.Add(id, desired.subject, v1::Check::FAIL, JoinSome(desired.differences));
     }
   }
 }

@@ -208,8 +208,9 @@ StatusOr<std::vector<ProjectPackage>> ReadProject(const std::string& path, const
   }
   for (ProjectPackage& package : *packages) {
     // The project's lock decides the commit, whatever gpuform's lock had for the same branch.
-    if (BaseName(path) != "pyproject.toml" && package.source && package.source->is_git())
-      package.source->revision = package.commit;
+    auto& source = package.source;
+    if (BaseName(path) != "pyproject.toml" && source && source->is_git())
+      source->revision = package.commit;
   }
   return packages;
 }

@@ -16,8 +16,9 @@ from lab.real import simulate_whole_driver, uv
 from lab.reports import check, errors, summaries
 from lab.wheels import NATIVE, Index, torch_files
 
-# The lab's mirror has nvcc only in this update, and has no cuBLAS, which is 400 MB.
-SMALL_TOOLKIT = {"{version: 13.0,": "{version: 13.0.1,", "cublasLt.h, ": ""}
+# The lab's mirror has nvcc only in this update, and has no cuBLAS, which is 400 MB. Only the heavy
+# tests wait for the whole soak.
+SMALL_EDITS = {"{version: 13.0,": "{version: 13.0.1,", "cublasLt.h, ": "", "soak: 10m": "soak: 1s"}
 SYSTEMS = ["debian12", "debian13"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A vLLM in miniature. As Triton does, it compiles a module against Python.h before it can answer.
@@ -103,7 +104,7 @@ def test_the_first_guide(gpuform, ssh, stock_node, small_sources, tmp_path_facto
         (gpuform.folder / starter).unlink()
     with python_mirror(tmp_path_factory.mktemp("pythons")) as mirror:
         gpuform.env |= mirror.env | {"no_proxy": "*"}
-        substitutes = SMALL_TOOLKIT | {"python: 3.12}": json.dumps(small_sources)[1:]}
+        substitutes = SMALL_EDITS | {"python: 3.12}": json.dumps(small_sources)[1:]}
         faults = Terminal(ssh, [node]).follow("first-model.md", substitutes)
     assert not faults, faults
     assert not node.has("/etc/systemd/system/vllm.service") and not node.has("/opt/venvs/vllm")
@@ -142,7 +143,7 @@ def test_the_host_s_own_python_wins_and_gets_its_headers(gpuform, stock_node, sm
     node.sh("rm -r /var/lib/apt/lists/*")
     gpuform("init", "--from", "vllm")
     playbook = gpuform.folder / "vllm.yaml"
-    for old, new in SMALL_TOOLKIT.items():
+    for old, new in SMALL_EDITS.items():
         edit(playbook, old, new)
     set_variables(gpuform, node, user="serve", **small_sources)
     assert errors(gpuform.host("plan", playbook, expect=1)) == ["service.user"]
