@@ -10,16 +10,19 @@ namespace {
 
 constexpr std::chrono::seconds kOtherServerDeadline{5};
 
-// Whether the answers on `port` come from a unit that the change stops, directly or by a proxy.
-bool IsFreedByChange(const NodePlan& plan, uint32_t port) {
-  const auto listens = [&](const ServiceState& one) {
-    return plan.Interrupts(one.spec.unit()) && Contains(one.subject.running().ports(), port);
-  };
-  const auto was_asked_there = [&](const v1::Service& one) {
-    return plan.Interrupts(one.unit()) && PortOfService(one) == port;
-  };
-  return Any(plan.state.services, listens) ||
-         Any(plan.snapshot().live_stack.services(), was_asked_there);
+// Whether the answers on the port of `taker` come, directly or by a proxy, from a unit that the
+// change stops, and that will not be back on that port.
+bool IsFreedFor(const NodePlan& plan, const v1::Service& taker) {
+  const uint32_t port = PortOfService(taker);
+  return Any(plan.state.services, [&](const ServiceState& one) {
+    const std::string& unit = one.spec.unit();
+    const bool was_asked_there = Any(plan.snapshot().live_stack.services(), [&](auto& old) {
+      return old.unit() == unit && PortOfService(old) == port;
+    });
+    const bool keeps_port = unit != taker.unit() && one.stays && PortOfService(one.spec) == port;
+    return plan.Interrupts(unit) && !keeps_port &&
+           (was_asked_there || Contains(one.subject.running().ports(), port));
+  });
 }
 
 // The unit or the process that listens on `port`.
@@ -44,7 +47,7 @@ Status RequireOwnAnswers(NodePlan& plan) {
     if (restart.was_running() && restart.old_ready().url().empty()) continue;
     const uint32_t port = PortOfService(spec);
     UnitSecrets secrets(spec.unit());
-    if (IsFreedByChange(plan, port) ||
+    if (IsFreedFor(plan, spec) ||
         !SendServiceRequest(spec.ready(), kOtherServerDeadline, secrets).ok())
       continue;
     return Refused(

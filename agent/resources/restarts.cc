@@ -180,18 +180,29 @@ class RestartPlanner {
     return OkStatus();
   }
 
+  // `other` depends on `cause`, whose unit is removed. A rollback must be possible all the same.
+  Status ReportLostDependent(const std::string& other, const std::string& cause) {
+    const std::string loss =
+        Format("systemd would stop {} with {}, whose unit is removed", other, cause);
+    const std::string fix = Format("Take {} out of the dependencies of {}", cause, other);
+    if (!plan_.intent().IsRollback())
+      return Refused("{}", loss).Id(FindingId::kServiceUnit).Fix("{}, or stop that first.", fix);
+    plan_.AddFinding(v1::Finding::WARNING, FindingId::kServiceUnit, other, loss,
+                     fix + ", and start that again.");
+    return OkStatus();
+  }
+
   // Stopping a unit stops those that require it, and starting it does not bring them back.
   Status AddDependents() {
     const size_t planned = plan_.state.restarts.size();
     for (size_t i = 0; i < planned; ++i) {
       for (const auto& [other, cause] :
            RunningDependentsOf(plan_.state.restarts[i].service().unit())) {
-        if (IsRestarted(other)) continue;
-        if (StopsForGood(plan_, cause)) {
-          return Refused("systemd would stop {} with {}, whose unit is removed", other, cause)
-              .Id(FindingId::kServiceUnit)
-              .Fix("Stop {} first, or take {} out of its dependencies.", other, cause);
+        if (StopsForGood(plan_, cause) && !StopsForGood(plan_, other)) {
+          RETURN_IF_ERROR(ReportLostDependent(other, cause));
+          continue;
         }
+        if (IsRestarted(other)) continue;
         if (QueryUnitState(other).value_or(UnitState()).cannot_restart) {
           return Refused("systemd would stop {} with {}, and it cannot be started again", other,
                          cause)

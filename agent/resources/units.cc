@@ -163,8 +163,9 @@ bool GivesUpUnit(const NodePlan& plan, const std::string& unit) {
 }
 
 bool BelongsToRewrittenUnit(const NodePlan& plan, const stored::Owned& owned) {
-  return owned.resource() == kServiceResource && owned.path().ends_with(".service") &&
-         IsRewritten(plan, BaseName(owned.path()));
+  return owned.resource() == kServiceResource &&
+         (owned.path().ends_with(".service") || IsMask(owned)) &&
+         IsRewritten(plan, UnitOfPath(owned.path()));
 }
 
 bool IsMask(const stored::Owned& owned) {

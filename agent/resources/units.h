@@ -15,8 +15,8 @@ bool WritesUnit(const v1::Stack& stack, const std::string& unit);
 // Whether gpuform wrote the unit, and the plan takes that away. One that the operator has rewritten
 // stays, and counts as theirs.
 bool GivesUpUnit(const NodePlan& plan, const std::string& unit);
-// Whether `owned` is the file of a unit that the operator has rewritten, or the link that enables
-// it.
+// Whether `owned` belongs to a unit that the operator has rewritten: its file, the link that
+// enables it, or a mask that keeps the drop-ins of an earlier unit from it.
 bool BelongsToRewrittenUnit(const NodePlan& plan, const stored::Owned& owned);
 // Whether `owned` is a link by which gpuform masks a drop-in.
 bool IsMask(const stored::Owned& owned);

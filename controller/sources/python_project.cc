@@ -39,17 +39,28 @@ std::string StartWithLogin(const std::string& name, const std::string& url) {
                       Format("{}:{}@", PercentEncode(user), PercentEncode(password)));
 }
 
-// uv leaves an index's login out of the addresses that it writes.
-void AddIndexLogins(const PyprojectSettings& settings, ProjectPackages& packages) {
+// Puts the login of the file's index into its address, where uv has left it out. One host may have
+// several indexes, each with a login of its own, so the one with the closest path counts.
+void AddIndexLogin(const PyprojectSettings& settings, std::string& address) {
+  std::string start;
+  std::ptrdiff_t longest = 0;
   for (const auto& [name, url] : settings.indexes) {
     if (!url.starts_with("http") || !StrContains(url, "://")) continue;
-    const std::string start = StartWithLogin(name, url);
-    const std::string bare = StartOfUrl(UrlWithoutSecrets(url));
-    for (ProjectPackage& package : packages) {
-      for (Wheel& file : package.files) {
-        if (file.address.url.starts_with(bare)) file.address.url.replace(0, bare.size(), start);
-      }
-    }
+    const std::string bare = UrlWithoutSecrets(url);
+    const std::string with_login = StartWithLogin(name, url);
+    const auto shared = std::ranges::mismatch(bare, address).in1 - bare.begin();
+    if (!address.starts_with(StartOfUrl(bare)) || !StrContains(with_login, "@") ||
+        shared <= longest)
+      continue;
+    longest = shared;
+    start = with_login;
+  }
+  if (!start.empty()) address.replace(0, StartOfUrl(address).size(), start);
+}
+
+void AddIndexLogins(const PyprojectSettings& settings, ProjectPackages& packages) {
+  for (ProjectPackage& package : packages) {
+    for (Wheel& file : package.files) AddIndexLogin(settings, file.address.url);
   }
 }
 

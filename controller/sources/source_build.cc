@@ -23,7 +23,7 @@ Status CopySource(const std::string& from, const std::string& to) {
     fs::copy_file(from, to, error);
     return error ? Status(Failed("cannot copy {}: {}", from, error.message())) : OkStatus();
   }
-  ASSIGN_OR_RETURN(const Strings files, FilesToBuild(from));
+  ASSIGN_OR_RETURN(const Strings files, SourceFiles(from));
   for (const std::string& file : files) {
     const std::string path = Format("{}/{}", from, file);
     const std::string copy = Format("{}/{}", to, file);

@@ -7,12 +7,8 @@
 
 namespace gpuform::controller {
 
-// Lists a source folder's files, relative and sorted, without build output, caches and version
-// control.
-StatusOr<Strings> FilesToBuild(const std::string& folder);
-
-// Those of them that are hashed and bundled: not what git ignores, credentials, or what gpuform
-// writes.
+// Lists a source folder's files, relative and sorted. It leaves out build output, caches, version
+// control, credentials, what gpuform writes, and what git ignores outside the Python packages.
 StatusOr<Strings> SourceFiles(const std::string& folder);
 
 }  // namespace gpuform::controller

@@ -91,15 +91,25 @@ def test_a_bundle_of_a_project_has_no_secrets(gpuform, project, cold_cache):
     gpuform.write(".env", "HF_TOKEN=hush\n")
     gpuform.write("inventory.yaml", "hosts: {gpu01.example.com: {vars: {token: hush}}}\n")
     git(gpuform.folder, "init", "--quiet")
-    gpuform.write(".gitignore", "*.env\n")
-    gpuform.write("prod.env", "HF_TOKEN=hush\n")
+    gpuform.write(".gitignore", "*.token\n*_pb2.py\n")
+    gpuform.write("prod.token", "hush\n")
+    (gpuform.folder / "app").mkdir(exist_ok=True)
+    for name in ("__init__.py", "api_pb2.py", ".env"):
+        gpuform.write(f"app/{name}", "")
     gpuform("cert", "issue", "alice", "--role", "viewer")
     gpuform("bundle", playbook(gpuform, requirements="uv.lock"))
     members = run("tar", "-tf", gpuform.folder / "play.bundle").stdout.split()
-    assert any(name.endswith("/backend.py") for name in members)
-    assert not [name for name in members if name.endswith((".pem", ".env", "inventory.yaml"))]
-    gpuform.write("later.env", "")
+    assert {"backend.py", "api_pb2.py"} <= {name.rpartition("/")[2] for name in members}
+    assert not [
+        name for name in members if name.endswith((".pem", ".env", ".token", "inventory.yaml"))
+    ]
+    gpuform.write("later.token", "")
     gpuform("lock", "play.yaml", "--locked")
+    gpuform.write("app/api_pb2.py", "# Generated anew.\n")
+    assert "does not fit" in gpuform("lock", "play.yaml", "--locked", expect=2).stderr
+    gpuform.write(".git/config", "[")
+    assert "cannot tell what git ignores" in gpuform("bundle", "play.yaml", expect=None).stderr
+    shutil.rmtree(gpuform.folder / ".git")
     shutil.rmtree(cold_cache)
     gpuform("bundle", "--load", "play.bundle", "--into", "site")
     (loaded,) = (gpuform.folder / "site").rglob("play.yaml")

@@ -32,11 +32,15 @@ def test_another_servers_answers_do_not_verify_a_new_unit(gpuform, node):
     node.sh(f"rm {UNITS}/.old.service.kept-*")
     gpuform.apply({"services": [entry(mark="new")]})
     assert answer(node)["mark"] == "new"
+    copied = gpuform.apply({"services": [entry(mark="newer"), entry("copy")]}, expect=1)
+    assert "web.service already answers" in says(copied, "service.unit")
 
     start_unit(
         node, "[Unit]\nRequires=web.service\n" + OWN.format("ExecStart=/bin/sleep 999"), "proxy"
     )
     assert "would stop proxy.service" in says(gpuform.apply({}, expect=1), "service.unit")
+    back = gpuform.host("rollback", "node1", "--yes")
+    assert "would stop proxy.service" in says(back, "service.unit") and answer(node)["mark"] == "1"
 
 
 def test_a_unit_that_comes_back_has_its_folders_its_caches_and_its_program(gpuform, node, index):
@@ -79,7 +83,7 @@ def test_the_operator_may_tune_a_unit_that_was_taken_over_and_may_take_it_back(g
     node.write(f"{UNITS}/web.service", OLD_SERVER + "# Mine\n")
     node.sh("systemctl daemon-reload")
     assert gpuform.apply({"services": [own_entry(mark="mine")]})["state"] == "verified"
-    assert node.sh(f"tail -1 {UNITS}/web.service") == "# Mine"
+    assert node.sh(f"tail -1 {UNITS}/web.service") == "# Mine" and show(node, "Nice") == "0"
     assert (show(node, "UnitFileState"), answer(node)["uid"]) == ("enabled", 0)
 
 
