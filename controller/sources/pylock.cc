@@ -100,7 +100,8 @@ Status ReadLockedFiles(TomlValue entry, const std::string& folder, ProjectPackag
 
 StatusOr<ProjectPackage> ReadLockedPackage(TomlValue entry, const std::string& folder) {
   ProjectPackage package = {.name = ProjectName(TextOf(entry["name"])),
-                            .version = TextOf(entry["version"])};
+                            .version = TextOf(entry["version"]),
+                            .index = TextOf(entry["index"])};
   if (!IsWord(package.name, "-")) return Invalid("that is not a package's name");
   const TomlValue direct = entry["directory"] ? entry["directory"] : entry["archive"];
   if (entry["vcs"]) {

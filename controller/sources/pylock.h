@@ -12,6 +12,8 @@ struct ProjectPackage {
   std::string name;
   // May be empty if it has a `source`.
   std::string version;
+  // The URL of the index that it was found on. May be empty.
+  std::string index;
   // Its wheels for any platform, and its source archive.
   std::vector<Wheel> files;
   // A folder, an archive or a repository.

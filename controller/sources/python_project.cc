@@ -40,15 +40,16 @@ std::string StartWithLogin(const std::string& name, const std::string& url) {
 }
 
 // Puts the login of the file's index into its address, where uv has left it out. One host may have
-// several indexes, each with a login of its own, so the one with the closest path counts.
-void AddIndexLogin(const PyprojectSettings& settings, std::string& address) {
+// several indexes, each with a login of its own, so the one closest to `origin` counts.
+void AddIndexLogin(const PyprojectSettings& settings, const std::string& origin,
+                   std::string& address) {
   std::string start;
   std::ptrdiff_t longest = 0;
   for (const auto& [name, url] : settings.indexes) {
     if (!url.starts_with("http") || !StrContains(url, "://")) continue;
     const std::string bare = UrlWithoutSecrets(url);
     const std::string with_login = StartWithLogin(name, url);
-    const auto shared = std::ranges::mismatch(bare, address).in1 - bare.begin();
+    const auto shared = std::ranges::mismatch(bare, origin).in1 - bare.begin();
     if (!address.starts_with(StartOfUrl(bare)) || !StrContains(with_login, "@") ||
         shared <= longest)
       continue;
@@ -60,7 +61,10 @@ void AddIndexLogin(const PyprojectSettings& settings, std::string& address) {
 
 void AddIndexLogins(const PyprojectSettings& settings, ProjectPackages& packages) {
   for (ProjectPackage& package : packages) {
-    for (Wheel& file : package.files) AddIndexLogin(settings, file.address.url);
+    for (Wheel& file : package.files) {
+      const std::string origin = package.index.empty() ? file.address.url : package.index;
+      AddIndexLogin(settings, origin, file.address.url);
+    }
   }
 }
 

@@ -169,6 +169,10 @@ def test_a_project_s_private_index_keeps_its_login(gpuform, index, tmp_path):
         own.add("private", "1.0")
         own.authorization = "Basic " + base64.b64encode(b"me:hu/sh").decode()
         settings = f"""[[tool.uv.index]]
+            name = "another-team"
+            url = "{own.url}/theirs/simple"
+            explicit = true
+            [[tool.uv.index]]
             name = "our-own"
             url = "{own.simple}"
             explicit = true
@@ -176,6 +180,7 @@ def test_a_project_s_private_index_keeps_its_login(gpuform, index, tmp_path):
             private = {{index = "our-own"}}"""
         write_project(gpuform, ["private"], settings)
         gpuform.env |= {"UV_INDEX_OUR_OWN_USERNAME": "me", "UV_INDEX_OUR_OWN_PASSWORD": "hu/sh"}
+        gpuform.env["UV_INDEX_ANOTHER_TEAM_USERNAME"] = "them"
         uv(gpuform, index, "lock")
         assert versions(gpuform, requirements="uv.lock") == {"private": "1.0"}
         keys = {"requirements": "pyproject.toml", "exclude_newer": "2026-12-01"}
