@@ -223,9 +223,9 @@ StatusOr<std::vector<ProjectPackage>> ReadProject(const std::string& path, const
   }
   for (ProjectPackage& package : *packages) {
     // The project's lock decides the commit, whatever gpuform's lock had for the same branch.
-    auto& source = package.source;
-    if (BaseName(path) != "pyproject.toml" && source && source->is_git())
-      source->revision = package.commit;
+    if (!package.source) continue;
+    PythonRequirement& wanted = *package.source;
+    if (BaseName(path) != "pyproject.toml" && wanted.is_git()) wanted.revision = package.commit;
   }
   return packages;
 }
