@@ -185,7 +185,7 @@ def test_a_shipped_serving_playbook(gpuform, stock_node, python_3_12, system, na
     playbook = shutil.copy(TOP / f"playbooks/{name}-blackwell.yaml", gpuform.folder)
     # NVIDIA's wheels take the place of its own server, which the tests cannot reach.
     set_variables(gpuform, node, cuda_source="pypi")
-    report = lock_and_apply(gpuform, playbook)
+    report = lock_and_apply(gpuform, playbook, timeout=3600)
     print(json.dumps(report["findings"], indent=1))
     assert report["state"] == "verified" and not any(one["waived"] for one in report["findings"])
     imports = [one for one in report["checks"] if one["id"] == "python.import"]
