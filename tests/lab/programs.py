@@ -11,11 +11,11 @@ BIN = BUILD / "bin"
 DEV_CACHE = Path(os.environ["GPUFORM_DEV_CACHE"])
 
 
-def run(*command, expect=0, **options):
+def run(*command, expect=0, timeout=1200, **options):
     """Runs a command and requires its exit status. `expect=None` takes any."""
     if "input" not in options:
         options["stdin"] = subprocess.DEVNULL
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert expect in (None, done.returncode), (
         f"{command}: {done.returncode}\n{done.stdout}{done.stderr}"
     )
