@@ -12,4 +12,9 @@ bool KeepsAsFound(const v1::Stack& stack) {
          Any(stack.services(), as_found);
 }
 
+const v1::Service* FindService(const v1::Stack& stack, const std::string& unit) {
+  const auto found = std::ranges::find(stack.services(), unit, &v1::Service::unit);
+  return found == stack.services().end() ? nullptr : &*found;
+}
+
 }  // namespace gpuform

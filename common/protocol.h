@@ -41,6 +41,8 @@ std::string_view ProgramVersion();
 
 // Whether the stack has a toolkit, an environment or a service that is to be left as found.
 bool KeepsAsFound(const v1::Stack& stack);
+// The stack's entry for `unit`. Null if it has none.
+const v1::Service* FindService(const v1::Stack& stack, const std::string& unit);
 
 // A node's report, under the name that the inventory gives the node.
 struct HostReport {

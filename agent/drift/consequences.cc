@@ -5,6 +5,7 @@
 #include "agent/verifying/gate.h"
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 
 namespace gpuform::agent {
 namespace {
@@ -125,15 +126,9 @@ class ImpactAssessor {
     });
   }
 
-  // The service's entry in the stack. Null if the playbook does not name it.
-  const v1::Service* SpecOf(const v1::ServiceHealth& service) const {
-    const auto found = std::ranges::find(stack_.services(), service.name(), &v1::Service::unit);
-    return found == stack_.services().end() ? nullptr : &*found;
-  }
-
   // The environment that the playbook gives the service, or else the one that the doctor found.
   std::string EnvironmentOf(const v1::ServiceHealth& service) const {
-    const v1::Service* spec = SpecOf(service);
+    const v1::Service* spec = FindService(stack_, service.name());
     for (const v1::Python& python : stack_.python()) {
       if (spec != nullptr && python.name() == spec->python()) return python.path();
     }
@@ -148,7 +143,7 @@ class ImpactAssessor {
     if (drift.id() == FindingId::kDriftService) return IsWithin(drift.subject(), service.name());
     if (drift.id() == FindingId::kDriftPython)
       return IsSameFolder(EnvironmentOf(service), drift.subject());
-    const v1::Service* spec = SpecOf(service);
+    const v1::Service* spec = FindService(stack_, service.name());
     return spec != nullptr && !spec->as_found();
   }
 

@@ -10,6 +10,7 @@
 #include "agent/resources/units.h"
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 
 namespace gpuform::agent {
 namespace {
@@ -94,8 +95,7 @@ class PolicyCheck {
     RETURN_IF_ERROR(
         policy_.CheckUnit(unit, Format("change the {} {}", is_own ? "unit" : "drop-in of", unit)));
     if (!WritesUnit(plan_.stack(), unit)) return OkStatus();
-    const Strings accounts =
-        AccountsOf(*std::ranges::find(plan_.stack().services(), unit, &v1::Service::unit));
+    const Strings accounts = AccountsOf(*FindService(plan_.stack(), unit));
     ASSIGN_OR_RETURN(const std::string place, ResolveParentSafely(OwnUnitFileOf(layout_, unit)));
     return policy_.CheckCommand(
         accounts, place,

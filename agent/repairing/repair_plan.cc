@@ -175,8 +175,8 @@ class RemedyPlanner {
         continue;
       }
       has_dropped = true;
-      const auto old = std::ranges::find(live_.services(), unit, &v1::Service::unit);
-      if (old == live_.services().end()) {
+      const v1::Service* old = FindService(live_, unit);
+      if (old == nullptr) {
         service = services.erase(service);
       } else {
         *service++ = *old;

@@ -3,6 +3,7 @@
 #include "agent/diagnose/finding_set.h"
 #include "agent/repairing/repair_plan.h"
 #include "common/findings.h"
+#include "common/protocol.h"
 
 namespace gpuform::agent {
 namespace {
@@ -82,8 +83,8 @@ Status CheckShouldRestart(const RepairNode& node, const std::string& unit, const
     return Refused("it would not start before its other errors are fixed");
   if (restart_anyway) return OkStatus();
 
-  const auto entry = std::ranges::find(live.services(), unit, &v1::Service::unit);
-  const bool is_in_stack = entry != live.services().end();
+  const v1::Service* entry = FindService(live, unit);
+  const bool is_in_stack = entry != nullptr;
   if (repair.restores_playbook && is_in_stack && entry->never_restart())
     return Refused("its playbook has `restart: never`. Add --restart to restart it all the same");
   if (!FixesLikelyCause(unit, is_in_stack, repair, report))

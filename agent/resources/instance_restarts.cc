@@ -15,6 +15,7 @@
 #include "agent/resources/units.h"
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 
 namespace gpuform::agent {
 namespace {
@@ -52,26 +53,35 @@ std::string VariableOf(const v1::Service& spec, const std::string& name) {
   return found == spec.environment().end() ? "" : found->value();
 }
 
-// What `after`, which was `before`, takes of what `holder` has until it restarts. Empty if nothing.
-std::string DescribeTaking(const v1::Service& before, const v1::Service& after,
-                           const v1::Service& holder) {
+enum class Taken : uint8_t { kNothing, kPort, kGpu };
+
+// What `after`, which was `before`, takes of what `holder` has until it restarts.
+Taken TakenFrom(const v1::Service& holder, const v1::Service& before, const v1::Service& after) {
   const uint32_t port = PortOfService(after);
   if (port != 0 && port != PortOfService(before) && port == PortOfService(holder))
-    return Format("{} takes the port of {}", after.unit(), holder.unit());
-  if (VariableOf(after, kVisibleGpus) == VariableOf(before, kVisibleGpus)) return "";
+    return Taken::kPort;
+  if (VariableOf(after, kVisibleGpus) == VariableOf(before, kVisibleGpus)) return Taken::kNothing;
   const Strings gpus = Split(VariableOf(after, kVisibleGpus), ", ");
   const Strings held = Split(VariableOf(holder, kVisibleGpus), ", ");
   const bool overlaps =
       gpus.empty() || held.empty() || Any(gpus, [&](auto& gpu) { return Contains(held, gpu); });
-  return overlaps ? Format("{} takes a GPU of {}", after.unit(), holder.unit()) : "";
+  return overlaps ? Taken::kGpu : Taken::kNothing;
+}
+
+std::string DescribeTaking(const v1::Service& taker, Taken taken, const v1::Service& holder) {
+  return Format("{} takes {} of {}", taker.unit(), taken == Taken::kPort ? "the port" : "a GPU",
+                holder.unit());
+}
+
+bool HasInstance(const Instances& instances, const std::string& unit) {
+  return Any(instances, [&](const ServiceState* one) { return one->spec.unit() == unit; });
 }
 
 // The unit's entry in the live stack, or `otherwise`.
 v1::Service LiveEntryOf(const NodePlan& plan, const std::string& unit,
                         const v1::Service& otherwise) {
-  const auto& live = plan.snapshot().live_stack.services();
-  const auto old = std::ranges::find(live, unit, &v1::Service::unit);
-  return old == live.end() ? otherwise : *old;
+  const v1::Service* old = FindService(plan.snapshot().live_stack, unit);
+  return old == nullptr ? otherwise : *old;
 }
 
 // One rank of a distributed server does not get ready until the others have started anew.
@@ -129,13 +139,10 @@ std::string WhyItMustStopFirst(const NodePlan& plan, const ServiceState& instanc
 
 // Why systemd would not let the instances restart alone. Empty if it would.
 std::string WhyOtherUnitsForbidTurns(const NodePlan& plan, const Instances& instances) {
-  const auto is_instance = [&](const std::string& unit) {
-    return Any(instances, [&](const ServiceState* one) { return one->spec.unit() == unit; });
-  };
   for (const stored::Restart& restart : plan.state.restarts) {
     const std::string& unit = restart.service().unit();
     for (const auto& [other, cause] : RunningDependentsOf(unit)) {
-      if (is_instance(other) || is_instance(unit))
+      if (HasInstance(instances, other) || HasInstance(instances, unit))
         return Format("systemd stops {} with {}", other, cause);
     }
   }
@@ -147,13 +154,14 @@ std::string WhyOtherUnitsForbidTurns(const NodePlan& plan, const Instances& inst
 std::string WhyStartsForbidTurns(const NodePlan& plan, const Instances& instances) {
   for (const stored::Restart& restart : plan.state.restarts) {
     const v1::Service& starting = restart.service();
-    if (Any(instances, [&](auto* one) { return one->spec.unit() == starting.unit(); })) continue;
+    if (HasInstance(instances, starting.unit())) continue;
     const v1::Service was = LiveEntryOf(plan, starting.unit(), {});
     for (const ServiceState* instance : instances) {
       const v1::Service holder = LiveEntryOf(plan, instance->spec.unit(), instance->spec);
-      std::string why = DescribeTaking(was, starting, holder);
+      const Taken taken = TakenFrom(holder, was, starting);
       // What the instance keeps, the two are meant to share.
-      if (!why.empty() && why != DescribeTaking(was, starting, instance->spec)) return why;
+      if (taken != Taken::kNothing && taken != TakenFrom(instance->spec, was, starting))
+        return DescribeTaking(starting, taken, holder);
     }
   }
   return "";
@@ -286,8 +294,8 @@ std::string WhyEntriesForbidTurns(const std::vector<v1::Service>& before,
       if (other == i) continue;
       if (after[i].has_ready() && after[i].ready().url() == after[other].ready().url())
         return "their `ready` does not tell them apart";
-      if (std::string why = DescribeTaking(before[i], after[i], before[other]); !why.empty())
-        return why;
+      const Taken taken = TakenFrom(before[other], before[i], after[i]);
+      if (taken != Taken::kNothing) return DescribeTaking(after[i], taken, before[other]);
     }
   }
   return "";

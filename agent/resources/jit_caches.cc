@@ -14,6 +14,7 @@
 #include "agent/resources/resource.h"
 #include "agent/resources/units.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
@@ -102,8 +103,7 @@ void AddCacheChanges(NodePlan& plan, const std::string& unit, const Strings& mov
 // that are in both stacks, as when a range of instances grows.
 Strings CachesOfLastingServices(const NodePlan& plan, const ServiceState& service) {
   const auto lasts = [&](const ServiceState& one) {
-    return one.stays && Any(plan.snapshot().live_stack.services(),
-                            [&](auto& old) { return old.unit() == one.spec.unit(); });
+    return one.stays && FindService(plan.snapshot().live_stack, one.spec.unit()) != nullptr;
   };
   Strings folders;
   if (lasts(service)) return folders;
@@ -182,9 +182,8 @@ Status AddCacheSwapSteps(NodePlan& plan) {
 }  // namespace
 
 std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit) {
-  const auto service = std::find_if(stack.services().begin(), stack.services().end(),
-                                    [&](auto& one) { return one.unit() == unit; });
-  if (service == stack.services().end()) return "0";
+  const v1::Service* service = FindService(stack, unit);
+  if (service == nullptr) return "0";
   const std::string& version =
       service->toolkit().empty() ? stack.default_toolkit() : service->toolkit();
   Sha256 key;

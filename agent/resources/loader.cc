@@ -196,24 +196,32 @@ Status PlanLoader(NodePlan& plan) {
   return folders.empty() ? OkStatus() : AddLoaderConf(plan, folders);
 }
 
+// cuDNN or NCCL, if `soname` is the library that programs link. Null for its parts and all others.
+const Component* AddOnLinkedAs(const std::string& soname) {
+  const Component* add_on = AddOnWithFile("lib/" + soname);
+  return add_on != nullptr && LibraryStem(soname) == add_on->libraries.front() ? add_on : nullptr;
+}
+
+auto CudaMajorOf(const ToolkitState* toolkit) { return Version::Of(toolkit->spec.version())[0]; }
+
 // cuDNN and NCCL have one soname for every CUDA major, so only one major's build can load
 // host-wide. Warns of each build that the stack asks for and that loses.
 void WarnOfHiddenAddOns(NodePlan& plan) {
   const std::vector<const ToolkitState*> toolkits = ByPrecedence(plan);
-  const auto major = [](const ToolkitState* one) { return Version::Of(one->spec.version())[0]; };
   for (const std::string& soname : KeysOf(plan.state.loader.registered)) {
-    const Component* add_on = AddOnWithFile("lib/" + soname);
-    if (add_on == nullptr || LibraryStem(soname) != add_on->libraries.front()) continue;
+    const Component* add_on = AddOnLinkedAs(soname);
+    if (add_on == nullptr) continue;
     std::vector<const ToolkitState*> holders = toolkits;
     std::erase_if(holders, [&](auto* one) { return one->Library(soname) == nullptr; });
     std::ranges::stable_partition(holders, [](auto* one) { return one->spec.ldconfig(); });
     for (const ToolkitState* other : holders) {
       const auto is_entry = [&](auto& entry) { return FindComponent(entry) == add_on; };
-      if (major(other) == major(holders[0]) || !Any(other->spec.components(), is_entry)) continue;
+      if (CudaMajorOf(other) == CudaMajorOf(holders[0]) || !Any(other->spec.components(), is_entry))
+        continue;
       plan.AddFinding(
           v1::Finding::WARNING, FindingId::kLoaderShadowed, other->Name() + "/" + soname,
           Format("{} loads host-wide from CUDA {}, also in a program that is built for CUDA {}",
-                 soname, holders[0]->spec.version(), major(other)),
+                 soname, holders[0]->spec.version(), CudaMajorOf(other)),
           Format("Give such a program LD_LIBRARY_PATH={}, unless it brings its own copy, as "
                  "torch's wheels do.",
                  other->LibraryFolder()));
@@ -233,18 +241,14 @@ void WarnOfReplacedAddOns(NodePlan& plan) {
   };
   for (const v1::Handover& handover : plan.state.loader.handovers) {
     const std::string& soname = handover.soname();
-    const Component* add_on = AddOnWithFile("lib/" + soname);
-    if (add_on == nullptr || LibraryStem(soname) != add_on->libraries.front() ||
-        handover.from().empty() || !plan.state.loader.registered.contains(soname) ||
+    if (AddOnLinkedAs(soname) == nullptr || handover.from().empty() ||
+        !plan.state.loader.registered.contains(soname) ||
         IsWithin(RealPath(handover.from()).value_or(""), plan.layout().Trees())) {
       continue;
     }
     const ToolkitState* from = toolkit_of(handover.from());
     const ToolkitState* to = toolkit_of(handover.to());
-    if (from != nullptr && to != nullptr &&
-        Version::Of(from->spec.version())[0] == Version::Of(to->spec.version())[0]) {
-      continue;
-    }
+    if (from != nullptr && to != nullptr && CudaMajorOf(from) == CudaMajorOf(to)) continue;
     plan.AddFinding(
         v1::Finding::WARNING, FindingId::kLoaderShadowed, handover.from(),
         Format("{} will load host-wide from {}, also in a program that is built for the one in {}",

@@ -12,6 +12,7 @@
 #include "agent/resources/services.h"
 #include "agent/resources/stale_runs.h"
 #include "agent/resources/units.h"
+#include "common/protocol.h"
 #include "common/url.h"
 
 namespace gpuform::agent {
@@ -224,9 +225,7 @@ class RestartPlanner {
     stored::Restart& restart = plan_.state.restarts.emplace_back();
     *restart.mutable_service() = spec;
     restart.set_was_running(runs);
-    const auto old =
-        std::ranges::find(plan_.snapshot().live_stack.services(), unit, &v1::Service::unit);
-    if (old != plan_.snapshot().live_stack.services().end()) {
+    if (const v1::Service* old = FindService(plan_.snapshot().live_stack, unit)) {
       *restart.mutable_old_ready() = old->ready();
     } else if (!HasCommand(spec)) {
       // With a `command`, the request is for gpuform's unit, and not for the one that it replaces.

@@ -10,6 +10,7 @@
 #include "agent/resources/units.h"
 #include "common/folder.h"
 #include "common/process.h"
+#include "common/protocol.h"
 
 namespace gpuform::agent {
 namespace {
@@ -151,7 +152,7 @@ Status PlanServices(NodePlan& plan) {
     AddService(plan, spec, subject);
   }
   for (const v1::Service& old : plan.snapshot().live_stack.services()) {
-    if (Any(plan.stack().services(), [&](auto& one) { return one.unit() == old.unit(); })) continue;
+    if (FindService(plan.stack(), old.unit()) != nullptr) continue;
     // gpuform's own unit must be stopped even if someone has masked or deleted it.
     if (const auto subject = SurveyService(old); subject.ok() || HasCommand(old))
       plan.state.services.push_back({old, subject.value_or(facts::Subject()), false});

@@ -12,14 +12,15 @@
 #include "agent/resources/toolkit.h"
 #include "agent/resources/units.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
 namespace {
 
 uint32_t CacheEpochOf(const v1::Stack& stack, const std::string& unit) {
-  const auto service = std::ranges::find(stack.services(), unit, &v1::Service::unit);
-  return service == stack.services().end() ? 0 : service->cache_epoch();
+  const v1::Service* service = FindService(stack, unit);
+  return service == nullptr ? 0 : service->cache_epoch();
 }
 
 // The path that programs use. For update-alternatives the step's own path is only its record.
@@ -42,7 +43,7 @@ void AddLibraryImpact(const NodePlan& plan, const Strings& mapped, UnitImpact& i
 bool RestoresStartingState(const NodePlan& plan, const stored::Step& step,
                            const std::string& unit) {
   const stored::Owned* owned = plan.snapshot().Owned(step.path());
-  const bool masks_drop_in = step.after().link() == "/dev/null" && !IsAbsent(step.before());
+  const bool masks_drop_in = step.after().link() == kMask && !IsAbsent(step.before());
   if (owned == nullptr ? !masks_drop_in : !SameEntry(owned->entry(), step.after())) return false;
   struct stat info{};
   for (std::string path = step.path(); lstat(path.c_str(), &info) != 0;) path = Parent(path);

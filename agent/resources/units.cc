@@ -12,14 +12,13 @@
 #include "agent/inspect/users.h"
 #include "agent/resources/drop_ins.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 #include "common/service_command.h"
 #include "common/url.h"
 
 namespace gpuform::agent {
 namespace {
 
-// A link to this hides the unit or the drop-in of its name, in whichever folder that is.
-constexpr char kMask[] = "/dev/null";
 constexpr size_t kMaxDropInBytes = 1 << 20;
 
 // The user's own home if the user can write there, since it may hold models and logins.
@@ -212,7 +211,7 @@ bool HasOperatorsUnit(const NodePlan& plan, const std::string& unit) {
 
 bool StopsForGood(const NodePlan& plan, const std::string& unit) {
   if (!GivesUpUnit(plan, unit)) return false;
-  const bool stays = Any(plan.stack().services(), [&](auto& one) { return one.unit() == unit; });
+  const bool stays = FindService(plan.stack(), unit) != nullptr;
   const bool ran = ReplacedUnitOf(plan, unit).value_or(ReplacedUnit()).was_running;
   return !HasOperatorsUnit(plan, unit) || (!stays && !ran);
 }

@@ -9,6 +9,9 @@
 
 namespace gpuform::agent {
 
+// A link to this hides the unit or the drop-in of its name, in whichever folder that is.
+inline constexpr char kMask[] = "/dev/null";
+
 inline bool HasCommand(const v1::Service& spec) { return !spec.command().empty(); }
 // Whether `stack` has gpuform write the unit.
 bool WritesUnit(const v1::Stack& stack, const std::string& unit);

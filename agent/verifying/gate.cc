@@ -8,6 +8,7 @@
 #include "agent/resources/units.h"
 #include "agent/verifying/rehearsal.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 
 namespace gpuform::agent {
 namespace {
@@ -50,8 +51,7 @@ Strings OtherRestartedServices(const NodePlan& plan) {
   Strings units;
   for (const stored::Restart& restart : plan.state.restarts) {
     const std::string& unit = restart.service().unit();
-    const bool is_in_stack =
-        Any(plan.stack().services(), [&](const v1::Service& one) { return one.unit() == unit; });
+    const bool is_in_stack = FindService(plan.stack(), unit) != nullptr;
     if (unit.ends_with(".service") && !is_in_stack && !StopsForGood(plan, unit))
       AddOnce(units, unit);
   }

@@ -234,9 +234,8 @@ def test_a_real_model_keeps_answering(gpuform, stock_node, python_3_12, system):
     assert failed["outcome"] == "rolled_back" and "choices[0].message.content" in json.dumps(failed)
     assert serving_cuda() == {13}
 
-    assert gpuform.host("rollback", node.name, "--yes")["generation"] == 1 and serving_cuda() == {
-        12
-    }
+    assert gpuform.host("rollback", node.name, "--yes")["generation"] == 1
+    assert serving_cuda() == {12}
     node.cut_power()
     node.boot()
     wait_until(answer, 600)
