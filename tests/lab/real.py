@@ -36,14 +36,12 @@ COMPILER = ("cuda_nvcc", "cuda_crt", "libnvvm", "cuda_cudart", "cuda_cccl")
 SITE = "lib/python3.11/site-packages"
 
 
+def create_conda_environment(folder, package):
+    online("micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", package)
+
+
 def from_conda_forge(package):
-    folder = DEV_CACHE / f"conda-{package}"
-    with locked(folder):
-        if not (folder / "conda-meta").exists():
-            online(
-                "micromamba", "create", "--yes", "--prefix", folder, "-c", "conda-forge", package
-            )
-    return folder
+    return fill_once(DEV_CACHE / f"conda-{package}", create_conda_environment, package)
 
 
 @functools.cache
