@@ -168,10 +168,9 @@ class DriftExplainer {
                               const stored::Entry& wanted, const stored::Entry& current) {
     if (wanted.has_file() && current.has_file())
       return DescribeEdited(desired, path, wanted.file().content(), current.file().content());
-    if (desired.resource == kServiceResource && wanted.link() == "/dev/null")
+    if (desired.resource == kServiceResource && wanted.link() == kMask)
       return DescribeOverride(desired, path);
-    if (desired.resource == kServiceResource && current.link() == "/dev/null")
-      return path + " is masked";
+    if (desired.resource == kServiceResource && current.link() == kMask) return path + " is masked";
     const std::string from = LinkTargetOf(wanted);
     const std::string to = LinkTargetOf(current);
     detail_.AddValues(from, to);

@@ -38,7 +38,7 @@ void AddUnitParts(const NodePlan& plan, const ServiceState& service,
   boot.now.set_starts_at_boot(found.enabled());
   for (const std::string& folder : {plan.layout().etc, plan.layout().root + "/run"}) {
     const std::string link = Format("{}/systemd/system/{}", folder, unit);
-    if (is_readable || ReadLink(link) != "/dev/null") continue;
+    if (is_readable || ReadLink(link) != kMask) continue;
     boot.is_masked = true;
     boot.path = link;
   }
