@@ -6,5 +6,6 @@ add_library(agent_diagnose STATIC
   service_faults.cc service_health.cc serving.cc subject_faults.cc toolkit_faults.cc
   wrong_copies.cc host_faults.cc observed_loads.cc requirement_faults.cc trial_faults.cc
   trial_plan.cc trial_verdicts.cc unmet_requirements.cc native_faults.cc load_order.cc
-  hidden_modules.cc unit_faults.cc)
+  hidden_modules.cc unit_faults.cc
+  driver_faults.cc gpu_losses.cc gpu_setting_faults.cc xid_faults.cc)
 target_link_libraries(agent_diagnose PUBLIC agent_inspect)

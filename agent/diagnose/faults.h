@@ -15,7 +15,8 @@ namespace gpuform::agent {
 // The subject of the driver.mismatch that is about Fabric Manager. A reboot does not cure that one.
 inline constexpr char kFabricManagerSubject[] = "Fabric Manager";
 
-// Finds gpu.health, driver.mismatch, driver.reboot, and driver.old for the kernel modules.
+// Finds the faults of the GPUs and their settings (see gpu_health.h), driver.mismatch,
+// driver.reboot, and driver.old for the kernel modules.
 // `required_gpus` is the playbook's constraint on their number, or "".
 void FindGpuFaults(const facts::Machine& machine, const std::string& required_gpus,
                    FindingSet& findings);

@@ -96,12 +96,12 @@ void FindUnopenableGpus(const Machine& machine, FindingSet& findings) {
 
 void FindEccErrors(const Machine& machine, FindingSet& findings) {
   for (const probe::Gpus::Gpu& gpu : machine.gpus().gpus()) {
-    if (gpu.uncorrected_errors() == 0) continue;
+    if (gpu.health().uncorrected_errors() == 0) continue;
     findings.Add(
         kError, FindingId::kGpuHealth, gpu.bus_id(),
         Format("the GPU at {} has uncorrected ECC errors", gpu.bus_id()),
         Format("{} since the driver was loaded. Its results cannot be trusted.",
-               gpu.uncorrected_errors()),
+               gpu.health().uncorrected_errors()),
         FixOnHost(
             machine,
             Format(

@@ -75,8 +75,8 @@ void ProbeGpus(const JobRunner& runner, const std::vector<Strings>& nvrtcs, Find
     // A kernel on a busy GPU could take memory that a service needs.
     if (!gpu.idle() || gpu.uuid().empty()) {
       findings.AddCheck(CheckId::kGpuKernel, name, v1::Check::SKIPPED,
-                        gpu.processes().empty() ? "it is not known to be idle"
-                                                : Format("process {} uses it", gpu.processes(0)));
+                        gpu.jobs().empty() ? "it is not known to be idle"
+                                                : Format("process {} uses it", gpu.jobs(0)));
       continue;
     }
     const probe::Request request = GpuKernelRequest(gpu, gpus.driver(), nvrtcs);

@@ -7,7 +7,9 @@ add_library(agent_inspect STATIC
   settings.cc shell_script.cc survey_machine.cc survey_subjects.cc toolkit_survey.cc
   toolkit_users.cc tree_scan.cc unit_file.cc unit_subject.cc unit_syntax.cc users.cc
   dropped_variables.cc conda_records.cc loader_trace.cc native_backends.cc
-  trial.cc unit_confinement.cc asked_packages.cc writable_folders.cc build_label.cc)
+  trial.cc unit_confinement.cc asked_packages.cc writable_folders.cc build_label.cc
+  cuda_driver.cc gpu_jobs.cc host_settings.cc initramfs.cc kernel_log.cc nvml_health.cc
+  nvml_library.cc peer_probe.cc)
 
 # The agent is one file, so it carries the Python side of a trial as text.
 file(READ trial.py trial_script)

@@ -71,7 +71,7 @@ Status CallNvml(void* nvml, const char* name, Args... arguments) {
 void ReadUsage(void* nvml, void* device, probe::Gpus::Gpu& gpu) {
   uint64_t errors = 0;
   CallNvml(nvml, "nvmlDeviceGetTotalEccErrors", device, 1, 0, &errors).IgnoreError();
-  gpu.set_uncorrected_errors(errors);
+  gpu.mutable_health()->set_uncorrected_errors(errors);
   bool listed = true;
   for (const char* list :
        {"nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v3"}) {
@@ -80,14 +80,14 @@ void ReadUsage(void* nvml, void* device, probe::Gpus::Gpu& gpu) {
     const bool answered = CallNvml(nvml, list, device, &count, records.data()).ok();
     listed &= answered || StrContains(list, "Graphics");
     for (unsigned i = 0; answered && i < count && i < records.size(); ++i)
-      gpu.add_processes(records[i].pid);
+      gpu.add_jobs(records[i].pid);
   }
   // A container does not see other containers' processes, but it sees their memory.
   std::array<uint64_t, 3> memory{};
   std::array<unsigned, 2> partitioned{};
   CallNvml(nvml, "nvmlDeviceGetMemoryInfo", device, memory.data()).IgnoreError();
   CallNvml(nvml, "nvmlDeviceGetMigMode", device, &partitioned[0], &partitioned[1]).IgnoreError();
-  gpu.set_idle(listed && gpu.processes().empty() && memory[2] < kIdleBytes && partitioned[0] == 0);
+  gpu.set_idle(listed && gpu.jobs().empty() && memory[2] < kIdleBytes && partitioned[0] == 0);
 }
 
 Status ReadGpu(void* nvml, unsigned index, probe::Gpus::Gpu& gpu) {

@@ -49,6 +49,7 @@ probe::Result RunProbe(const probe::Request& request) {
       return ProbeKernel(request.kernel());
     case probe::Request::kProgram:
       return ProbeProgram(request.program());
+    case probe::Request::kPeerCopies:
     case probe::Request::kJob:
     case probe::Request::KIND_NOT_SET:
       break;

@@ -34,10 +34,10 @@ bool IsManaged(const NodePlan& plan, const std::string& unit) {
 
 Status CheckOtherGpuUsers(const NodePlan& plan, const probe::Gpus& gpus) {
   const bool needs_free_gpus = Any(
-      plan.state.restarts, [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
+      plan.state.restarts, [](auto& one) { return !one.service().ignore_other_gpu.jobs(); });
   Strings others;
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
-    for (const uint32_t pid : gpu.processes()) {
+    for (const uint32_t pid : gpu.jobs()) {
       if (BelongsToProbe(pid)) continue;
       const std::string unit = UnitOfProcess(pid);
       if (IsManaged(plan, unit) || Contains(plan.intent().must_restart, unit)) continue;

@@ -51,7 +51,7 @@ TEST(DoctorMachineFacts, ASickGpuIsNamedByItsBusId) {
            "gpu.health",
            {"0000:05:00.0 cannot be opened", "NVML says: gone."}},
           {"ECC",
-           R"(gpus { gpus { bus_id: "0000:05:00.0" uncorrected_errors: 2 } })",
+           R"(gpus { gpus { bus_id: "0000:05:00.0" health { uncorrected_errors: 2 } } })",
            "gpu.health",
            {"0000:05:00.0 has uncorrected"}},
           {"off the bus",
