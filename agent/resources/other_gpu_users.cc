@@ -34,7 +34,7 @@ bool IsManaged(const NodePlan& plan, const std::string& unit) {
 
 Status CheckOtherGpuUsers(const NodePlan& plan, const probe::Gpus& gpus) {
   const bool needs_free_gpus = Any(
-      plan.state.restarts, [](auto& one) { return !one.service().ignore_other_gpu.jobs(); });
+      plan.state.restarts, [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
   Strings others;
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     for (const uint32_t pid : gpu.jobs()) {
