@@ -16,6 +16,7 @@
 #include "agent/state/spare_records.h"
 #include "agent/verifying/baseline_records.h"
 #include "agent/verifying/evidence.h"
+#include "agent/verifying/gpu_report.h"
 
 namespace gpuform::agent {
 namespace {
@@ -64,6 +65,9 @@ v1::Report VerifyUnchanged(const NodePlan& plan, const Records& records, const C
   const Verdict verdict = VerifyAll(plan, records.evidence, caller.progress);
   if (records.node.generation() != 0) SaveEvidence(plan, verdict);
   v1::Report report = RenderVerdict(plan, verdict);
+  // As in a change, a fault that the GPUs have already is shown, and fails nothing.
+  if (records.node.generation() != 0)
+    AddGpuHealth(plan.snapshot().gpus, plan.snapshot().gpus, plan.intent().waivers, report);
   report.set_outcome(v1::Report::UNCHANGED);
   return report;
 }
@@ -73,7 +77,7 @@ StatusOr<v1::Report> ApplyStack(const Layout& layout, Records& records,
   ASSIGN_OR_RETURN(NodePlan plan, ReplanAgreedChange(layout, records, request));
   if (plan.IsEmpty()) return VerifyUnchanged(plan, records, caller);
   RETURN_IF_ERROR(CheckLossesAreAccepted(request, plan.summary.losses));
-  RETURN_IF_ERROR(CheckOtherGpuUsers(plan, plan.snapshot().gpus));
+  RETURN_IF_ERROR(CheckOtherGpuUsers(plan));
   return ApplyPlan(records, std::move(plan), request, caller);
 }
 
@@ -104,15 +108,16 @@ StatusOr<v1::Report> ApplyGc(const Layout& layout, Records& records,
 // Runs the transaction, with any packages installed before it and removed after it. `report`
 // becomes that of the last transaction that ran.
 Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan plan,
-                                 const std::string& actor, PackagePhases& packages,
-                                 const ProgressCallback& progress, v1::Report& report) {
+                                 const std::string& actor, const std::string& reservation,
+                                 PackagePhases& packages, const ProgressCallback& progress,
+                                 v1::Report& report) {
   RETURN_IF_ERROR(ArmBootRecovery(plan.layout()));
   if (!plan.state.packages.installs.empty()) {
     ASSIGN_OR_RETURN(plan, packages.InstallAndReplan(plan, records));
   }
   const std::vector<SimulatedOrder> removals = plan.state.packages.removals;
   RETURN_IF_ERROR(PrepareBaselines(plan, progress));
-  report = RunTransaction(store, records, std::move(plan), actor, progress);
+  report = RunTransaction(store, records, std::move(plan), actor, reservation, progress);
   if (removals.empty() || report.outcome() != v1::Report::CHANGED) return OkStatus();
 
   // A second transaction sets aside what the removed packages have left in their folder, and
@@ -121,7 +126,7 @@ Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan 
   ASSIGN_OR_RETURN(NodePlan rest, packages.RemoveAndReplan(removals, now));
   RETURN_IF_ERROR(PrepareBaselines(rest, progress));
   const auto first_changes = report.changes();
-  report = RunTransaction(store, now, std::move(rest), actor, progress);
+  report = RunTransaction(store, now, std::move(rest), actor, reservation, progress);
   PrependChanges({first_changes.begin(), first_changes.end()}, report);
   // The first transaction stands, whatever became of this one.
   report.set_outcome(v1::Report::CHANGED);
@@ -134,8 +139,9 @@ v1::Report RunAndReportChange(Store& store, const Records& records, NodePlan pla
                               const ProgressCallback& progress) {
   PackagePhases packages(store, plan.layout(), plan.snapshot().gpus, request, actor, progress);
   v1::Report report;
-  if (const Status done = RunPackagesAndTransaction(store, records, std::move(plan), actor,
-                                                    packages, progress, report);
+  if (const Status done =
+          RunPackagesAndTransaction(store, records, std::move(plan), actor, request.reservation(),
+                                    packages, progress, report);
       !done.ok()) {
     AddFailure(report, done, FindingId::kChangeFailed);
     if (report.outcome() != v1::Report::CHANGED) report.set_outcome(v1::Report::REFUSED);

@@ -6,6 +6,7 @@
 #include "agent/applying/step_runner.h"
 #include "agent/applying/undo.h"
 #include "agent/host/blobs.h"
+#include "agent/inspect/gpus.h"
 #include "agent/planning/plan_report.h"
 #include "agent/planning/planner.h"
 #include "agent/resources/instance_restarts.h"
@@ -13,6 +14,7 @@
 #include "agent/resources/restart_step.h"
 #include "agent/verifying/blocking.h"
 #include "agent/verifying/gate.h"
+#include "agent/verifying/gpu_report.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -53,7 +55,7 @@ class Transaction {
         progress_(progress),
         journal_(StartJournal(actor, stored::Journal::STAGING)) {}
 
-  v1::Report Run() { return ReportOrUndo(RunPhases()); }
+  v1::Report Run(const std::string& reservation) { return ReportOrUndo(RunPhases(reservation)); }
 
   v1::Report StageOnly() {
     Status done = Stage();
@@ -68,13 +70,17 @@ class Transaction {
 
  private:
   // Stops at the first error, and as soon as a check or the gate forbids the change.
-  Status RunPhases() {
+  Status RunPhases(const std::string& reservation) {
     RETURN_IF_ERROR(Stage());
     if (!MayContinue()) return OkStatus();
+    gpus_before_ = ReadGpus();
+    RememberGpusBefore(plan_.layout(), reservation, gpus_before_);
     RETURN_IF_ERROR(Switch());
     ASSIGN_OR_RETURN(const NodePlan live, VerifySwitchedStack());
     if (!MayContinue()) return OkStatus();
     StartAndVerifyServices(live);
+    // A GPU's fault may also be why a service has failed.
+    gpus_after_ = ReadGpus();
     if (!MayContinue()) return OkStatus();
     RETURN_IF_ERROR(Commit(live));
     RestrictKeptDropIns();
@@ -88,6 +94,7 @@ class Transaction {
     if (!done.ok()) AddFailure(report, done, FindingId::kChangeFailed);
     ExplainFailedChecks(plan_.intent().waivers, report);
     if (gate_) report.mutable_findings()->Add(gate_->findings().begin(), gate_->findings().end());
+    if (gpus_after_) AddGpuHealth(*gpus_after_, gpus_before_, plan_.intent().waivers, report);
     // A commit that reported an error may still have reached the disk. If so, the journal is gone.
     const StatusOr<bool> has_journal = done.ok() && MayContinue() ? false : store_.HasJournal();
     if (commit_was_sent_ && !has_journal.value_or(true)) {
@@ -139,8 +146,23 @@ class Transaction {
       *report.add_findings() = finding;
   }
 
-  // Whether the checks so far and the gate allow the change.
-  bool MayContinue() const { return AllowsChange(verdict_, plan_) && (!gate_ || gate_->is_open()); }
+  // Only a change that starts services can harm a GPU, so no other is worth starting GPUs for.
+  probe::Gpus ReadGpus() const {
+    return FindGpus(plan_.layout(), {.may_start = !plan_.state.restarts.empty()});
+  }
+
+  // Undoing a rollback would not mend a GPU, and could leave the node between two bad stacks.
+  bool HasHarmedGpus() const {
+    if (!gpus_after_ || plan_.intent().IsRollback()) return false;
+    v1::Report report;
+    AddGpuHealth(*gpus_after_, gpus_before_, plan_.intent().waivers, report);
+    return Any(report.findings(), Blocks);
+  }
+
+  // Whether the checks so far, the gate and the GPUs allow the change.
+  bool MayContinue() const {
+    return AllowsChange(verdict_, plan_) && (!gate_ || gate_->is_open()) && !HasHarmedGpus();
+  }
   bool HasSwitched() const { return journal_.phase() == stored::Journal::SWITCHING; }
 
   // Calls one hook of each resource.
@@ -284,6 +306,9 @@ class Transaction {
   Verdict verdict_;
   // Set once the trees are built.
   std::optional<Gate> gate_;
+  // The GPUs just before the switch, and once the services have started.
+  probe::Gpus gpus_before_;
+  std::optional<probe::Gpus> gpus_after_;
   // The commit was sent to SQLite, whatever it answered.
   bool commit_was_sent_ = false;
 };
@@ -291,8 +316,9 @@ class Transaction {
 }  // namespace
 
 v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
-                          const std::string& actor, const ProgressCallback& progress) {
-  return Transaction(store, records, std::move(plan), actor, progress).Run();
+                          const std::string& actor, const std::string& reservation,
+                          const ProgressCallback& progress) {
+  return Transaction(store, records, std::move(plan), actor, progress).Run(reservation);
 }
 
 v1::Report StageAhead(Store& store, const Records& records, NodePlan plan, const std::string& actor,

@@ -12,9 +12,10 @@
 namespace gpuform::agent {
 
 // Makes the change, or undoes it. The report has the outcome, the checks of the last phase that
-// ran, and why the change stopped.
+// ran, and why the change stopped. A status can later compare the GPUs by `reservation`.
 v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
-                          const std::string& actor, const ProgressCallback& progress);
+                          const std::string& actor, const std::string& reservation,
+                          const ProgressCallback& progress);
 
 // Only builds and verifies the new trees, and records them, so that the change finds them built.
 // The outcome is UNCHANGED or REFUSED.

@@ -147,12 +147,25 @@ v1::Report::State StateOfChecks(const Waivers& waivers, const v1::Report& report
 }
 
 std::string_view FixForUnknownCheck(const v1::Check& check) {
+  const bool is_about_gpus = InfoOf(check).area == Area::kGpu;
+  if (is_about_gpus && check.reason() == v1::Check::ACCESS_DENIED) {
+    return "Run the command as root. The agent's unit must leave it CAP_SYSLOG, CAP_SYS_ADMIN and "
+           "the GPUs' device files.";
+  }
   if (IsAccessDenied(check.reason(), check.evidence()))
     return "Run the command as root. If it ran as root, let the service's user read that path.";
   if (check.reason() == v1::Check::NO_ANSWER) {
     return "Try again when the host is less busy; the doctor takes a longer --timeout. If it "
            "still gives no answer, look for a hung mount or driver in dmesg.";
   }
+  if (check.reason() == v1::Check::NO_DEVICE_FILE) {
+    return "That is no fault: the first CUDA program makes the driver's device files, which "
+           "gpuform leaves alone. To make them now, run `nvidia-smi` and `nvidia-modprobe -u -c "
+           "0`.";
+  }
+  if (check.id() == CheckId::kGpuNvml)
+    return "See whether `nvidia-smi` works, and install the driver's libnvidia-ml if it is "
+           "missing.";
   if (check.id() == CheckId::kElfRead || check.id() == CheckId::kPythonRead)
     return "Reinstall the package that has this file, or remove the file if nothing uses it.";
   if (check.id() == CheckId::kLoaderCache) return "Run ldconfig, which writes the cache again.";

@@ -60,6 +60,8 @@ void FindingSet::Merge(const v1::Report& other, const std::string& affected) {
     if (!affected.empty() && !Contains(kept.affects(), Printable(affected)))
       kept.add_affects(Printable(affected));
   }
+  if (!other.gpus().empty()) *report_.mutable_gpus() = other.gpus();
+  if (!other.xids().empty()) *report_.mutable_xids() = other.xids();
   for (const v1::FoundEnvironment& environment : other.environments()) {
     const auto same = [&](const auto& one) { return one.path() == environment.path(); };
     if (!Any(report_.environments(), same)) *report_.add_environments() = environment;

@@ -33,7 +33,7 @@ class FindingSet {
   // Records that something was looked at. The check fails if an error was added since `mark`.
   void AddSummaryCheck(int mark, CheckId id, std::string_view subject, std::string_view evidence);
 
-  // Adds the checks, findings and environments of `other`. Unless `affected` is empty, those
+  // Adds the checks, findings, environments and GPUs of `other`. Unless `affected` is empty, those
   // findings are marked as affecting that service.
   void Merge(const v1::Report& other, const std::string& affected = "");
 

@@ -1,47 +1,28 @@
-// Faults of the GPUs and of the driver.
+// Faults of the GPUs: what NVML says of each, and those that the bus has and the driver lacks.
 #include "agent/diagnose/faults.h"
+#include "agent/diagnose/gpu_health.h"
 #include "agent/diagnose/kernel_modules.h"
-#include "agent/diagnose/package_names.h"
+#include "agent/inspect/gpu_jobs.h"
 #include "agent/inspect/gpus.h"
-#include "agent/inspect/releases.h"
-#include "common/cuda_releases.h"
+#include "common/version.h"
 
 namespace gpuform::agent {
 namespace {
 
 using facts::Machine;
 
-// Returns `fix`. In a container, whose driver is its host's, it also says where to apply it.
-std::string FixOnHost(const Machine& machine, const std::string& fix) {
-  return machine.container().empty()
-             ? fix
-             : Format("This is a {} container, so the fix belongs on its host.\n{}",
-                      machine.container(), fix);
-}
-
-// The version of the cuda-compat that the loader gives host-wide, or "".
-std::string HostWideCompatDriver(const Machine& machine) {
-  for (const std::string& library : machine.driver_libraries()) {
-    if (StrContains(library, "/compat") && StrContains(library, "libcuda."))
-      return ReleaseInName(library, 2);
-  }
-  return "";
-}
-
-std::string HowToRecoverGpu(const Machine& machine) {
-  return FixOnHost(
-      machine,
-      "Look for Xid errors in dmesg. Drain the host and power-cycle it; if that recurs, "
-      "have the GPU replaced.");
-}
+constexpr char kHowToRecoverGpu[] =
+    "Look for Xid errors in dmesg. Drain the host and power-cycle it; if that recurs, have the GPU "
+    "replaced.";
 
 bool IsPassedToVirtualMachine(const Machine::PciDevice& device) {
   return device.driver().starts_with("vfio");
 }
 
-// A container may simply be denied some of its host's GPUs. There, only a lost one is a fault.
-bool IsFaultToBeUnopenable(const probe::Gpus::Gpu& gpu, const Machine& machine) {
-  return machine.container().empty() || gpu.trouble_reason() == v1::Check::GPU_LOST;
+// A user or a container may simply be denied some of the GPUs.
+bool IsFaultToBeUnopenable(const probe::Gpus::Gpu& gpu, const probe::Gpus& gpus) {
+  if (gpus.in_container()) return gpu.trouble_reason() == v1::Check::GPU_LOST;
+  return gpu.trouble_reason() != v1::Check::ACCESS_DENIED;
 }
 
 // Whether the bus has the GPU, and the driver neither offers it nor lists it as lost.
@@ -60,119 +41,149 @@ bool IsMissingFromDriver(const Machine::PciDevice& device, const Machine& machin
   return device.fallen() || is_undriven || (all_have_bus_ids && !Any(gpus.gpus(), is_device));
 }
 
-// Reports each GPU that cannot be opened, by its bus id where NVML or the bus tells it.
-void FindUnopenableGpus(const Machine& machine, FindingSet& findings) {
+// Reports the GPUs that only the bus shows. Returns whether there are any.
+bool FindGpusMissingFromDriver(const Machine& machine, FindingSet& findings) {
   const probe::Gpus& gpus = machine.gpus();
-  const probe::Gpus::Gpu* without_bus_id = nullptr;
+  std::string nvml_says;
   for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
-    if (gpu.bus_id().empty()) {
-      if (without_bus_id == nullptr) without_bus_id = &gpu;
-    } else if (IsFaultToBeUnopenable(gpu, machine)) {
-      findings.Add(kError, FindingId::kGpuHealth, gpu.bus_id(),
-                   Format("the GPU at {} cannot be opened", gpu.bus_id()),
-                   Format("The reason given: {}.", gpu.trouble()), HowToRecoverGpu(machine));
-    }
+    if (gpu.bus_id().empty()) nvml_says = Format("NVML says: {}.", gpu.trouble());
   }
-  const std::string nvml_says =
-      without_bus_id == nullptr ? "" : Format("NVML says: {}.", without_bus_id->trouble());
-  bool is_found_on_bus = false;
+  bool found = false;
   for (const Machine::PciDevice& device : machine.pci_gpus()) {
     if (!IsMissingFromDriver(device, machine)) continue;
-    is_found_on_bus = true;
+    found = true;
     findings.Add(kError, FindingId::kGpuHealth, device.bus_id(),
                  Format("the GPU at {} {}", device.bus_id(),
                         device.fallen() ? "has fallen off the bus" : "cannot be opened"),
                  Trim(Format("The bus has {}, and the driver offers {}. {}",
                              Count(machine.pci_gpus_size(), "GPU"), gpus.gpus_size(), nvml_says)),
-                 HowToRecoverGpu(machine));
+                 kHowToRecoverGpu);
   }
-  if (without_bus_id == nullptr || is_found_on_bus ||
-      !IsFaultToBeUnopenable(*without_bus_id, machine))
-    return;
-  findings.Add(kError, FindingId::kGpuHealth, without_bus_id->name(),
-               Format("{} cannot be opened", without_bus_id->name()), nvml_says,
-               HowToRecoverGpu(machine));
+  return found;
 }
 
-void FindEccErrors(const Machine& machine, FindingSet& findings) {
-  for (const probe::Gpus::Gpu& gpu : machine.gpus().gpus()) {
-    if (gpu.health().uncorrected_errors() == 0) continue;
-    findings.Add(
-        kError, FindingId::kGpuHealth, gpu.bus_id(),
-        Format("the GPU at {} has uncorrected ECC errors", gpu.bus_id()),
+void FindLostGpus(const probe::Gpus& gpus, FindingSet& findings) {
+  for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
+    if (!IsFaultToBeUnopenable(gpu, gpus)) continue;
+    const bool has_bus_id = !gpu.bus_id().empty();
+    findings.Add(kError, FindingId::kGpuHealth, has_bus_id ? gpu.bus_id() : gpu.name(),
+                 (has_bus_id ? "the GPU at " + gpu.bus_id() : gpu.name()) + " cannot be opened",
+                 Format("The reason given: {}.", gpu.trouble()),
+                 FixOnHost(gpus.in_container(), kHowToRecoverGpu));
+  }
+}
+
+// No summary here has a count in it, so that a fault is the same finding before and after a change.
+void FindFaultsOfGpu(const probe::Gpus::Gpu& gpu, bool is_in_container, FindingSet& findings) {
+  const v1::GpuHealth& health = gpu.health();
+  const auto add = [&](Severity severity, const char* what, const std::string& cause,
+                       const std::string& fix) {
+    findings.Add(severity, FindingId::kGpuHealth, gpu.bus_id(),
+                 Format("the GPU at {} {}", gpu.bus_id(), what), cause,
+                 FixOnHost(is_in_container, fix));
+  };
+  const std::string reset = Format("Drain it and reset it (nvidia-smi -r -i {}).", gpu.bus_id());
+  if (health.recovery() == v1::GpuHealth::REBOOT) {
+    add(kError, "needs a reboot of its host", "The driver asks for that after a fault.",
+        "Drain the host and reboot it.");
+  } else if (health.recovery() == v1::GpuHealth::OTHER) {
+    add(kError, "awaits a recovery action", "The driver asks for one after a fault.",
+        "Drain the host, and do what `nvidia-smi -q` gives as the GPU Recovery Action.");
+  } else if (AwaitsRecovery(health)) {
+    add(kError, "must be reset", "The driver asks for that after a fault.", reset);
+  }
+  if (health.uncorrected_errors() > 0) {
+    add(kError, "has uncorrected ECC errors",
         Format("{} since the driver was loaded. Its results cannot be trusted.",
-               gpu.health().uncorrected_errors()),
-        FixOnHost(
-            machine,
-            Format(
-                "Drain it and reset it (nvidia-smi -r -i {}). If they come back, have it replaced.",
-                gpu.bus_id())));
+               health.uncorrected_errors()),
+        reset + " If they come back, have it replaced.");
+  }
+  if (health.remap_failed()) {
+    add(kError, "could not remap a bad row of its memory",
+        Format("It has remapped {} before.", Count(health.remapped_rows(), "row")),
+        "Drain the host, and have the GPU replaced.");
+  } else if (health.remap_pending()) {
+    add(kWarning, "has a bad row of memory to remap", "It does that at its next reset.", reset);
   }
 }
 
-// The driver's libraries and Fabric Manager must have exactly the loaded kernel module's version.
-void CheckDriverVersions(const Machine& machine, FindingSet& findings) {
-  const std::string& module = machine.gpus().driver();
-  const std::string consequence =
-      "What runs now goes on, but a restarted service will not come back.";
-  // The libraries' version, if it is not the module's.
-  std::string other =
-      machine.gpus().nvml_reason() == v1::Check::DRIVER_VERSIONS_DIFFER ? "another version" : "";
-  for (const std::string& library : machine.driver_libraries()) {
-    const std::string version = ReleaseInName(library, 2);
-    if (!version.empty() && version != module && !StrContains(library, "/compat")) other = version;
+// Behind NVSwitches, all GPUs have the same number of links.
+void FindLinksThatAreDown(const probe::Gpus& gpus, FindingSet& findings) {
+  uint32_t most = 0;
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) most = std::max(most, gpu.health().nvlinks());
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
+    const v1::GpuHealth& health = gpu.health();
+    if (health.fabric() != v1::GpuHealth::READY || health.mig_mode() || !health.has_nvlinks() ||
+        health.nvlinks() == most)
+      continue;
+    findings.Add(kWarning, FindingId::kGpuHealth, gpu.bus_id(),
+                 Format("the GPU at {} has NVLinks that are down", gpu.bus_id()),
+                 Format("{} are up, and other GPUs have {}. Work across the GPUs is slower for it.",
+                        health.nvlinks(), most),
+                 FixOnHost(gpus.in_container(),
+                           "See `nvidia-smi nvlink -s`. Drain the host and power-cycle it."));
   }
-  if (!other.empty()) {
-    findings.Add(
-        kError, FindingId::kDriverMismatch, "the driver",
-        Format("the loaded kernel module is {}, and the driver's libraries are {}", module, other),
-        "The libraries were changed under the running module. " + consequence,
-        FixOnHost(
-            machine,
-            "Drain the host and reboot it. Then hold the driver's packages, so that unattended "
-            "upgrades leave them alone."));
-  }
-  const std::string& manager = machine.fabric_manager();
-  // If Fabric Manager was upgraded with the libraries, the same reboot cures both.
-  const bool fits = manager == module || (manager == other && !other.empty());
-  if (!machine.nvswitch() || !machine.container().empty() || fits) return;
-  const std::string version = manager == "?" ? "another version" : manager;
-  findings.Add(kError, FindingId::kDriverMismatch, kFabricManagerSubject,
-               manager.empty()
-                   ? "this NVSwitch host has no Fabric Manager"
-                   : Format("Fabric Manager is {}, and the driver is {}", version, module),
-               "Without one of the driver's exact version, CUDA gives error 802. " + consequence,
-               Format("Drain the host, install exactly nvidia-fabricmanager {}, and start "
-                      "nvidia-fabricmanager.service.",
-                      module));
 }
 
-// The next boot starts the newest kernel, which must have an NVIDIA module.
-void CheckNewestKernel(const Machine& machine, FindingSet& findings) {
-  if (!machine.container().empty())
-    return findings.AddCheck(CheckId::kDriverReboot, "the next boot", v1::Check::SKIPPED,
-                             "a container has no kernel of its own");
-  if (machine.kernels().empty()) return;
-  const Machine::Kernel& newest = *machine.kernels().rbegin();
-  // If no kernel has a module, the driver may be loaded from elsewhere, as by a driver container.
-  const bool any_has_module =
-      Any(machine.kernels(), [](auto& kernel) { return kernel.has_module(); });
-  const int mark = findings.Mark();
-  if (!newest.has_module()) {
-    const std::string headers =
-        PackageFor("linux-headers-", "kernel-devel-", machine) + newest.release();
-    findings.Add(
-        ErrorIf(any_has_module), FindingId::kDriverReboot, newest.release(),
-        Format("the newest kernel, {}, has no NVIDIA module", newest.release()),
-        any_has_module
-            ? "The next boot starts that kernel, and loses the GPUs."
-            : "No installed kernel has one. Unless something else loads the driver, the next boot "
-              "loses the GPUs.",
-        Format("Before any reboot: {} && dkms autoinstall -k {}",
-               InstallCommand({headers}, machine), newest.release()));
+// Empty if the GPU has joined the fabric, or needs none.
+std::string FabricTroubleOf(const probe::Gpus::Gpu& gpu) {
+  const v1::GpuHealth::Fabric state = gpu.health().fabric();
+  if (gpu.health().mig_mode()) return "";
+  if (state == v1::GpuHealth::NOT_STARTED) return "has not started";
+  if (state == v1::GpuHealth::IN_PROGRESS) return "is still in progress";
+  return state == v1::GpuHealth::FAILED ? Format("failed with error {}", gpu.fabric_status()) : "";
+}
+
+void FindGpusOutsideFabric(const probe::Gpus& gpus, FindingSet& findings) {
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
+    const std::string trouble = FabricTroubleOf(gpu);
+    if (trouble.empty()) continue;
+    v1::Finding& finding = findings.Add(
+        kError, FindingId::kGpuFabric, kAllGpus, "GPUs have not joined the NVSwitch fabric",
+        Format("NVML says that their registration {}. Until it is complete, CUDA gives error 802.",
+               trouble),
+        FixOnHost(
+            gpus.in_container(),
+            "Fabric Manager must run, in the driver's exact version: see `systemctl status "
+            "nvidia-fabricmanager`. From B200 on, it also needs nvlsm and the module ib_umad. "
+            "Just after a boot, give it a few minutes."));
+    AddDetail(finding, "gpu", gpu.bus_id());
   }
-  findings.AddSummaryCheck(mark, CheckId::kDriverReboot, "the next boot",
-                           "looked for the module of kernel " + newest.release());
+}
+
+// Adds the unknown check gpu.nvml if NVML has left anything open. Returns whether it has.
+bool ReportUnansweredNvml(const probe::Gpus& gpus, FindingSet& findings) {
+  Strings unanswered(gpus.unanswered().begin(), gpus.unanswered().end());
+  for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
+    if (!gpus.in_container() && !IsFaultToBeUnopenable(gpu, gpus))
+      unanswered.push_back(Format("{}: {}", gpu.name(), gpu.trouble()));
+  }
+  // Without a driver that fits it, NVML cannot work, and another finding says so.
+  const bool is_explained = gpus.nvml_reason() == v1::Check::DRIVER_VERSIONS_DIFFER ||
+                            (gpus.driver().empty() && gpus.nvml_reason() != v1::Check::NO_ANSWER);
+  if (!gpus.nvml_error().empty() && !is_explained) unanswered.push_back(gpus.nvml_error());
+  if (unanswered.empty()) return false;
+  findings.AddCheck(CheckId::kGpuNvml, kAllGpus, v1::Check::UNKNOWN, JoinSome(unanswered),
+                    gpus.was_denied() ? v1::Check::ACCESS_DENIED : gpus.nvml_reason());
+  return true;
+}
+
+void ListGpusInReport(const probe::Gpus& gpus, v1::Report& report) {
+  const auto add = [&](const probe::Gpus::Gpu& gpu) -> v1::GpuHealth& {
+    v1::GpuHealth& health = *report.add_gpus() = gpu.health();
+    health.set_bus_id(gpu.bus_id());
+    health.set_model(gpu.name());
+    return health;
+  };
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
+    v1::GpuHealth& health = add(gpu);
+    if (IsFromNvml(gpus)) health.set_lost(false);
+  }
+  for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
+    if (IsFaultToBeUnopenable(gpu, gpus)) add(gpu).set_lost(true);
+  }
+  std::ranges::stable_sort(*report.mutable_gpus(), {}, &v1::GpuHealth::bus_id);
+  *report.mutable_xids() = gpus.log().xids();
 }
 
 void CheckGpuCount(const Machine& machine, const std::string& required, FindingSet& findings) {
@@ -182,11 +193,11 @@ void CheckGpuCount(const Machine& machine, const std::string& required, FindingS
   Strings bus_ids;
   for (const probe::Gpus::Gpu& gpu : gpus) bus_ids.push_back(gpu.bus_id());
   findings.Add(
-      kError, FindingId::kGpuHealth, "the GPUs",
+      kError, FindingId::kGpuHealth, kAllGpus,
       Format("the playbook requires {} GPUs, and the host has {}", required, gpus.size()),
       gpus.empty() ? "" : "Those that are there: " + Join(bus_ids),
       FixOnHost(
-          machine,
+          !machine.container().empty(),
           "Compare with lspci on a host of the same kind, and look for Xid errors in dmesg."));
 }
 
@@ -197,85 +208,62 @@ std::vector<uint32_t> CapabilitiesBesideNvml(const Machine& machine) {
   return known;
 }
 
-void CheckDriver(const Machine& machine, const std::optional<std::string>& module_fault,
-                 FindingSet& findings) {
-  const std::string& driver = machine.gpus().driver();
-  const int mark = findings.Mark();
-  const uint32_t branch = std::max(MinimumDriverFor(13), Version::Of(driver)[0]);
-  const std::string steps = FixOnHost(machine, DriverUpgradeSteps(machine.os_release(), branch));
-  if (driver.empty()) {
-    const bool has_module = Any(machine.kernels(), [](auto& one) { return one.has_module(); });
-    findings.Add(kError, FindingId::kDriverOld, "the driver",
-                 "the host has NVIDIA GPUs, and no driver is loaded",
-                 has_module ? "A module is installed, but perhaps not for the running kernel, or "
-                              "Secure Boot refuses it: see dmesg."
-                            : "",
-                 steps);
-  } else {
-    if (module_fault) {
-      findings.Add(kError, FindingId::kDriverOld, "the driver", *module_fault,
-                   "With these modules, nvidia-smi finds no device.", steps);
-    }
-    CheckDriverVersions(machine, findings);
-  }
-  findings.AddSummaryCheck(mark, CheckId::kDriverState, "the driver",
-                           "compared the kernel module with the driver's libraries");
-}
-
 }  // namespace
 
+std::string FixOnHost(bool is_in_container, const std::string& fix) {
+  return is_in_container ? "This is a container, so the fix belongs on its host.\n" + fix : fix;
+}
+
+bool NvmlKnowsFabric(const probe::Gpus& gpus) {
+  return Any(gpus.gpus(), [](const probe::Gpus::Gpu& gpu) {
+    return gpu.health().fabric() != v1::GpuHealth::FABRIC_UNSPECIFIED;
+  });
+}
+
+void FindHealthFaults(const probe::Gpus& gpus, int mark, FindingSet& findings) {
+  FindLostGpus(gpus, findings);
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus())
+    FindFaultsOfGpu(gpu, gpus.in_container(), findings);
+  FindLinksThatAreDown(gpus, findings);
+  FindGpusOutsideFabric(gpus, findings);
+  const bool has_gaps = ReportUnansweredNvml(gpus, findings);
+  v1::Check::Result result = IsFromNvml(gpus) && !has_gaps ? v1::Check::PASS : v1::Check::SKIPPED;
+  if (findings.HasError(mark)) result = v1::Check::FAIL;
+  findings.AddCheck(CheckId::kGpuHealth, kAllGpus, result,
+                    Format("{}{}; {}", has_gaps ? "not all is known of " : "", DescribeGpus(gpus),
+                           gpus.driver().empty() ? "no driver" : "driver " + gpus.driver()));
+  FindXids(gpus, findings);
+  ListGpusInReport(gpus, findings.report());
+}
+
 void FindGpuFaults(const Machine& machine, const std::string& required_gpus, FindingSet& findings) {
-  const probe::Gpus& gpus = machine.gpus();
+  probe::Gpus gpus = machine.gpus();
+  gpus.set_in_container(!machine.container().empty());
   const int mark = findings.Mark();
   CheckGpuCount(machine, required_gpus, findings);
   const bool has_gpu_on_bus = machine.container().empty() &&
                               !std::ranges::all_of(machine.pci_gpus(), IsPassedToVirtualMachine);
   if (!has_gpu_on_bus && gpus.driver().empty() && gpus.lost().empty()) {
-    findings.AddCheck(CheckId::kGpuHealth, "the GPUs",
+    findings.AddCheck(CheckId::kGpuHealth, kAllGpus,
                       findings.HasError(mark) ? v1::Check::FAIL : v1::Check::SKIPPED,
                       "no NVIDIA device");
     return;
   }
   const std::optional<std::string> module_fault =
       FindKernelModuleFault(gpus, CapabilitiesBesideNvml(machine));
-  // With the wrong modules no GPU can be opened, and that is not the hardware's fault.
-  if (!module_fault) {
-    FindUnopenableGpus(machine, findings);
-    FindEccErrors(machine, findings);
+  auto& lost = *gpus.mutable_lost();
+  if (module_fault) {
+    // With the wrong modules no GPU can be opened, and that is not the hardware's fault.
+    lost.Clear();
+  } else if (FindGpusMissingFromDriver(machine, findings)) {
+    // The bus has named these.
+    lost.erase(
+        std::remove_if(lost.begin(), lost.end(), [](auto& gpu) { return gpu.bus_id().empty(); }),
+        lost.end());
   }
-  findings.AddSummaryCheck(mark, CheckId::kGpuHealth, "the GPUs",
-                           Format("{}; {}", DescribeGpus(gpus),
-                                  gpus.driver().empty() ? "no driver" : "driver " + gpus.driver()));
-  if (gpus.nvml_reason() == v1::Check::NO_ANSWER)
-    findings.AddCheck(CheckId::kGpuNvml, "the GPUs", v1::Check::UNKNOWN, gpus.nvml_error(),
-                      gpus.nvml_reason());
-  CheckDriver(machine, module_fault, findings);
-  CheckNewestKernel(machine, findings);
-}
-
-void FindOldDriver(const Machine& machine, const std::string& user, const std::string& cuda,
-                   const std::string& compat_driver, Severity severity, FindingSet& findings) {
-  const Version version = Version::Of(cuda);
-  const std::string& module = machine.gpus().driver();
-  // A forward-compatibility driver stands in for an older kernel module.
-  const uint32_t branch = std::max({Version::Of(module)[0], Version::Of(compat_driver)[0],
-                                    Version::Of(HostWideCompatDriver(machine))[0]});
-  if (module.empty() || version.size() == 0) return;
-  if (const uint32_t lowest = MinimumDriverFor(version[0]); branch < lowest) {
-    v1::Finding& finding =
-        findings.Add(severity, FindingId::kDriverOld, "the driver",
-                     Format("driver {} is too old for CUDA {}", module, version[0]),
-                     Format("It needs {} or later. CUDA says \"driver version is insufficient for "
-                            "CUDA runtime version\".",
-                            lowest),
-                     FixOnHost(machine, DriverUpgradeSteps(machine.os_release(), lowest)));
-    AddDetail(finding, "for", user);
-  } else if (branch < DriverReleasedWith(version) && severity == kError) {
-    findings.Add(kInfo, FindingId::kDriverOld, "the driver",
-                 Format("driver {} is older than CUDA {}", module, version.Text(2)),
-                 "That works, but for loading that release's PTX and for its newest calls.",
-                 Format("For those, upgrade to {} or later.", DriverReleasedWith(version)));
-  }
+  FindHealthFaults(gpus, mark, findings);
+  FindSettingFaults(gpus, findings);
+  FindDriverFaults(machine, module_fault, findings);
 }
 
 }  // namespace gpuform::agent

@@ -51,7 +51,8 @@ bool StopsRestart(const v1::Finding& fault) {
 // Whether a fault of the host would still be there after a reboot. A boot loads the kernel module
 // that goes with the driver's libraries, but does not replace Fabric Manager.
 bool OutlastsReboot(const v1::Finding& fault) {
-  if (fault.id() == FindingId::kDriverMismatch) return fault.subject() == kFabricManagerSubject;
+  if (fault.id() == FindingId::kDriverMismatch || fault.id() == FindingId::kGpuFabric)
+    return fault.subject() == kFabricManagerSubject;
   return InfoOf(fault).area == Area::kDriver;
 }
 

@@ -4,7 +4,9 @@
 
 #include "agent/diagnose/driver_checks.h"
 #include "agent/diagnose/faults.h"
+#include "agent/diagnose/gpu_health.h"
 #include "agent/inspect/driver_library.h"
+#include "agent/inspect/gpus.h"
 #include "common/cuda_releases.h"
 #include "common/findings.h"
 #include "common/folder.h"
@@ -12,13 +14,15 @@
 namespace gpuform::agent {
 namespace {
 
+// A copy of a few MiB takes milliseconds.
+constexpr uint32_t kCopySeconds = 15;
+
 // Returns false if it has reported that a new process does not get the driver's library.
 bool ProbeDriverLibrary(const JobRunner& runner, FindingSet& findings) {
   const probe::Gpus& gpus = runner.machine.gpus();
   // A container may name the driver's folder only in its variables, which the probe does not get.
-  // An idle GPU shows that NVML was found without them.
-  const bool can_tell =
-      runner.machine.container().empty() || Any(gpus.gpus(), [](auto& gpu) { return gpu.idle(); });
+  // NVML's answer shows that it was found without them.
+  const bool can_tell = runner.machine.container().empty() || IsFromNvml(gpus);
   if (gpus.gpus().empty() || gpus.driver().empty() || !can_tell) return true;
   const probe::Result result = runner.RunProbeAs(DriverProbeFor(gpus), {}, {});
   const CheckId id = ParseCheckId(result.check_id()).value_or(CheckId::kDriverLoad);
@@ -47,7 +51,8 @@ probe::Request GpuKernelRequest(const probe::Gpus::Gpu& gpu, const std::string& 
 }
 
 void ReportKernelResult(const std::string& gpu, const probe::Result& result, FindingSet& findings) {
-  AddProbeCheck(CheckId::kGpuKernel, gpu, result, findings);
+  const bool concerns_all = result.reason() == v1::Check::NO_DEVICE_FILE;
+  AddProbeCheck(CheckId::kGpuKernel, concerns_all ? kAllGpus : gpu, result, findings);
   if (result.result() != v1::Check::FAIL) return;
   if (result.reason() == v1::Check::WRONG_RESULTS) {
     findings.Add(kError, FindingId::kGpuHealth, gpu,
@@ -57,34 +62,68 @@ void ReportKernelResult(const std::string& gpu, const probe::Result& result, Fin
   }
   // Such a failure usually hits every GPU, so they share one finding.
   v1::Finding& finding = findings.Add(
-      kError, FindingId::kGpuHealth, "the GPUs", "a test kernel does not run", result.evidence(),
+      kError, FindingId::kGpuHealth, kAllGpus, "a test kernel does not run", result.evidence(),
       "Look for Xid errors in dmesg, and check the driver's libraries.");
   AddDetail(finding, "gpu", gpu);
+}
+
+// `copies` has the GPUs on which the kernel has run.
+void ProbePeers(const JobRunner& runner, probe::PeerCopies copies, FindingSet& findings) {
+  const probe::Gpus& gpus = runner.machine.gpus();
+  if (gpus.gpus_size() < 2) return;
+  if (copies.gpus_size() < 2) {
+    return findings.AddCheck(CheckId::kGpuPeers, kAllGpus, v1::Check::SKIPPED,
+                             "the test kernel has run on fewer than two of them");
+  }
+  // The copy must give up before the sandbox does, so that it can name the pair.
+  copies.set_deadline_seconds(std::max(1U, runner.DeadlineSeconds(4 * kCopySeconds) / 4));
+  probe::Request request;
+  *request.mutable_peer_copies() = std::move(copies);
+  const probe::Result result = runner.RunProbeAs(request, {}, {});
+  AddProbeCheck(CheckId::kGpuPeers, kAllGpus, result, findings);
+  if (result.result() != v1::Check::FAIL) return;
+  const char* summary = "a copy between two GPUs fails";
+  if (result.reason() == v1::Check::COPY_HANGS) summary = "a copy between two GPUs hangs";
+  if (result.reason() == v1::Check::WRONG_RESULTS) summary = "a copy between two GPUs loses data";
+  v1::Finding& finding = findings.Add(
+      kError, FindingId::kGpuHealth, kAllGpus, summary, result.evidence(),
+      FixOnHost(gpus.in_container(),
+                "Turn ACS off and set iommu=pt, or else look for Xid errors in dmesg. Until then, "
+                "NCCL_P2P_DISABLE=1 keeps NCCL off that path."));
+  if (const std::string settings = SettingsAgainstPeers(gpus); !settings.empty())
+    AddDetail(finding, "host", settings);
 }
 
 }  // namespace
 
 void ProbeGpus(const JobRunner& runner, const std::vector<Strings>& nvrtcs, FindingSet& findings) {
   if (!runner.MayRunProbes({}) || findings.Has(FindingId::kDriverMismatch) ||
-      !ProbeDriverLibrary(runner, findings))
+      findings.Has(FindingId::kGpuFabric) || !ProbeDriverLibrary(runner, findings))
     return;
   const probe::Gpus& gpus = runner.machine.gpus();
-  std::vector<std::pair<std::string, std::future<probe::Result>>> runs;
+  std::vector<std::pair<probe::PeerCopies::Gpu, std::future<probe::Result>>> runs;
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
-    const std::string name = gpu.bus_id().empty() ? gpu.name() : gpu.bus_id();
+    probe::PeerCopies::Gpu named;
+    named.set_uuid(gpu.uuid());
+    named.set_name(gpu.bus_id().empty() ? gpu.name() : gpu.bus_id());
     // A kernel on a busy GPU could take memory that a service needs.
     if (!gpu.idle() || gpu.uuid().empty()) {
-      findings.AddCheck(CheckId::kGpuKernel, name, v1::Check::SKIPPED,
-                        gpu.jobs().empty() ? "it is not known to be idle"
-                                                : Format("process {} uses it", gpu.jobs(0)));
+      findings.AddCheck(CheckId::kGpuKernel, named.name(), v1::Check::SKIPPED,
+                        gpu.idle() ? "it has no UUID" : gpu.why_not_idle());
       continue;
     }
     const probe::Request request = GpuKernelRequest(gpu, gpus.driver(), nvrtcs);
-    runs.emplace_back(name, std::async(std::launch::async, [&runner, request] {
+    runs.emplace_back(named, std::async(std::launch::async, [&runner, request] {
                         return runner.RunProbeAs(request, {}, {});
                       }));
   }
-  for (auto& [name, run] : runs) ReportKernelResult(name, run.get(), findings);
+  probe::PeerCopies copies;
+  for (auto& [gpu, run] : runs) {
+    const probe::Result result = run.get();
+    ReportKernelResult(gpu.name(), result, findings);
+    if (result.result() == v1::Check::PASS) *copies.add_gpus() = gpu;
+  }
+  ProbePeers(runner, std::move(copies), findings);
 }
 
 }  // namespace gpuform::agent

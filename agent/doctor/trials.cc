@@ -29,6 +29,8 @@ std::string WhyNotTried(const JobRunner& runner, const facts::Subject& subject) 
 
 // The device file of a GPU that nothing uses, or "".
 std::string IdleGpuAmong(const probe::Gpus& gpus) {
+  // CUDA cannot start without this file, and a trial may not make it.
+  if (!Exists("/dev/nvidia-uvm")) return "";
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     const std::string text =
         ReadTrimmed(Format("/proc/driver/nvidia/gpus/{}/information", gpu.bus_id()));
@@ -103,7 +105,8 @@ void RetryOnIdleGpu(const JobRunner& runner, facts::Job job, facts::Trial& trial
     again.set_comes_after_torch(step.comes_after_torch());
   }
   // The survey may be minutes old by now.
-  const std::string gpu = job.has_trial() ? IdleGpuAmong(FindGpus(Layout())) : "";
+  const std::string gpu =
+      job.has_trial() ? IdleGpuAmong(FindGpus(Layout(), {.may_start = true})) : "";
   if (gpu.empty()) return;
   const facts::Trial on_gpu = RunTrialJob(runner, job, gpu).value_or(facts::Trial());
   for (Step again : on_gpu.steps()) {

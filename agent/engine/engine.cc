@@ -133,8 +133,8 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
     change.set_summary(plan);
     return report;
   }
-  // The doctor reports the faults of the driver, the loader and the units in its own way.
-  v1::Report status = CheckNode(layout_, {.smoke = true, .outside = false});
+  // The doctor reports the faults of the GPUs, the driver, the loader and the units in its own way.
+  v1::Report status = CheckNode(layout_, {.smoke = true, .outside = false, .gpus = false});
   if (status.plan().busy() || status.plan().needs_recovery()) {
     status.mutable_plan()->set_unattended(ChangeLog::IsUnattended(layout_));
     return status;
@@ -147,8 +147,9 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
   return ReportOnNode(layout_, propose);
 }
 
-v1::Report Engine::Check(bool anew, bool smoke) const {
-  v1::Report report = CheckNode(layout_, {.anew = anew, .smoke = smoke});
+v1::Report Engine::Check(bool anew, bool smoke, const std::string& since_reservation) const {
+  v1::Report report =
+      CheckNode(layout_, {.anew = anew, .smoke = smoke, .since_reservation = since_reservation});
   WarnOfBrokenPolicy(layout_, report);
   return report;
 }

@@ -38,8 +38,9 @@ class Engine {
   // Restores lost or damaged records from their spare copy. Changes nothing if they are in order.
   v1::Report MendRecords(const std::string& actor) const;
   // The node's status. With `anew` it hashes every file and reuses no evidence, and with `smoke` it
-  // sends the smoke requests again. Writes only the evidence that it gathers.
-  v1::Report Check(bool anew, bool smoke = false) const;
+  // sends the smoke requests again. For `since_reservation`, see v1::StatusRequest. Writes only the
+  // evidence that it gathers.
+  v1::Report Check(bool anew, bool smoke = false, const std::string& since_reservation = "") const;
   // Works out a repair: see agent/repairing/repair_proposal.h. Writes only evidence, as Check does.
   v1::Report Prescribe(const v1::PrescribeRequest& request) const;
   // Describes the node as a stack, for `gpuform adopt`. Writes nothing.

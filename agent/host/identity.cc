@@ -120,6 +120,7 @@ StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox) {
   // in earnest.
   const bool needs_root = audit.is_private || sandbox.isolation().belongs_to_root();
   if (sandbox.has_isolation() && needs_root && audit.writable.empty()) return Identity();
+  if (sandbox.prefers_root() && audit.writable.empty()) return Identity();
   // Files that only root can write are safe to parse as uid 0.
   const bool trusted = sandbox.parses_only() && audit.writable.empty();
   if (!audit.is_private && !trusted) return audit.owner.value_or(nobody);
@@ -135,6 +136,16 @@ StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox) {
   return Refused(
       "only root can reach it, and it is not run as root since another user can write {}",
       audit.writable);
+}
+
+std::vector<gid_t> GpuDeviceGroups() {
+  std::set<gid_t> groups;
+  for (const std::string& path : Glob("/dev/nvidia*")) {
+    struct stat info{};
+    if (stat(path.c_str(), &info) != 0 || S_ISDIR(info.st_mode)) continue;
+    if ((info.st_mode & S_IWOTH) == 0 && info.st_gid != 0) groups.insert(info.st_gid);
+  }
+  return {groups.begin(), groups.end()};
 }
 
 std::string WritableByOthers(const std::string& path) {

@@ -7,6 +7,7 @@
 //   - If it must execute them and the user `nobody` can reach them, it runs as `nobody`.
 //   - Otherwise it runs as uid 0 with no capabilities. It then executes them only if no other user
 //     can write any file below them, or any file that a link there leads to.
+//   - If NVML has denied `nobody` something, it is asked again as uid 0 with no capabilities.
 // An agent that is not root stays the user that it is.
 #pragma once
 
@@ -31,6 +32,9 @@ inline constexpr uid_t kNobody = 65534;
 
 // Fails if no user can run the files safely. The error names the file at fault.
 StatusOr<Identity> ChooseIdentity(const probe::Sandbox& sandbox);
+
+// The groups, other than root's, that a user must be in to open the GPUs' device files.
+std::vector<gid_t> GpuDeviceGroups();
 
 // Returns a file or folder on the way to `path` that a user other than root can write, or "".
 std::string WritableByOthers(const std::string& path);

@@ -92,7 +92,10 @@ Status EnterSandbox(const probe::Request& request) {
   // If this fails, the checks that need those folders say that they cannot be read.
   if (!sandbox.private_folders().empty() && geteuid() == 0)
     ExposePrivateFolders(sandbox.private_folders()).IgnoreError();
-  ASSIGN_OR_RETURN(const Identity identity, ChooseIdentity(sandbox));
+  ASSIGN_OR_RETURN(Identity identity, ChooseIdentity(sandbox));
+  // These probes run only the driver's code and gpuform's own kernel.
+  const bool opens_gpus = request.has_nvml() || request.has_kernel() || request.has_peer_copies();
+  if (opens_gpus && identity.groups.empty()) identity.groups = GpuDeviceGroups();
   if (sandbox.has_isolation())
     RETURN_IF_ERROR(Isolate(sandbox.isolation(), identity.uid, identity.gid));
   const std::string home = Environment("HOME");

@@ -1,8 +1,13 @@
 #include "agent/inspect/gpus.h"
 
+#include <unistd.h>
+
 #include <array>
 
 #include "agent/host/sandbox.h"
+#include "agent/inspect/gpu_jobs.h"
+#include "agent/inspect/host_settings.h"
+#include "agent/inspect/kernel_log.h"
 #include "agent/inspect/loader_config.h"
 #include "common/cuda_releases.h"
 #include "common/folder.h"
@@ -10,6 +15,8 @@
 
 namespace gpuform::agent {
 namespace {
+
+constexpr char kControlDevice[] = "/dev/nvidiactl";
 
 struct Chip {
   uint32_t first_device;
@@ -41,9 +48,10 @@ constexpr auto kModels = std::to_array<std::pair<const char*, uint32_t>>({{"B200
                                                                           {"H200", 90},
                                                                           {"A100", 80}});
 
-std::string ModelOf(const std::string& information) {
-  for (const std::string& line : Split(ReadFile(information).value_or(""), "\n")) {
-    if (line.starts_with("Model:")) return Printable(Trim(line.substr(6)));
+// The value of a line such as "Model: ..." in a GPU's `information` file, or "".
+std::string InformationField(const std::string& information, std::string_view name) {
+  for (const std::string& line : Split(information, "\n")) {
+    if (line.starts_with(name)) return Printable(Trim(line.substr(name.size())));
   }
   return "";
 }
@@ -60,13 +68,15 @@ Strings GpusOnBus(const std::string& bus) {
   return addresses;
 }
 
-// `banner` is the first line of /proc/driver/nvidia/version.
-probe::Gpus ReadGpusFromKernel(const Layout& layout, const std::string& banner) {
+// The first line of /proc/driver/nvidia/version.
+std::string DriverBanner(const Layout& layout) {
+  const std::string version = ReadTrimmed(layout.root + "/proc/driver/nvidia/version");
+  return version.substr(0, version.find('\n'));
+}
+
+probe::Gpus ReadGpusFromKernel(const Layout& layout) {
   probe::Gpus found;
-  for (const std::string& word :
-       Split(banner + " " + ReadTrimmed(layout.root + "/sys/module/nvidia/version"), " ")) {
-    if (found.driver().empty() && Version::Of(word).size() > 1) found.set_driver(word);
-  }
+  found.set_driver(LoadedDriver(layout));
   const std::string proc_folder = layout.root + "/proc/driver/nvidia/gpus/";
   const std::string bus = layout.root + "/sys/bus/pci/devices/";
   Strings addresses = ListFolder(proc_folder).value_or(Strings());
@@ -74,22 +84,96 @@ probe::Gpus ReadGpusFromKernel(const Layout& layout, const std::string& banner) 
   if (addresses.empty()) addresses = GpusOnBus(bus);
   for (const std::string& address : addresses) {
     const std::string device = ReadTrimmed(bus + address + "/device");
-    const std::string model = ModelOf(proc_folder + address + "/information");
-    probe::Gpus::Gpu& gpu = *found.add_gpus();
+    const std::string information = ReadTrimmed(proc_folder + address + "/information");
+    const std::string model = InformationField(information, "Model:");
+    probe::Gpus::Gpu gpu;
     gpu.set_name(model.empty() ? "NVIDIA device " + Printable(device) : model);
     gpu.set_capability(CapabilityOfDevice(device));
     gpu.set_bus_id(Printable(address));
+    gpu.set_why_not_idle("it is not known to be idle");
     for (const auto& [word, capability] : kModels) {
       if (gpu.capability() == 0 && StrContains(model, word)) gpu.set_capability(capability);
     }
-    const Strings words = Split(ReadTrimmed(proc_folder + address + "/information"), " \t\n");
-    if (StrContains(Join(words, " "), "GPU Excluded: Yes")) {
-      gpu.set_trouble("the driver has excluded it");
-      *found.add_lost() = gpu;
-      found.mutable_gpus()->RemoveLast();
-    }
+    // The driver takes a GPU's interrupts as it starts it, and gives them back as it stops it.
+    gpu.set_is_started(!ListFolder(bus + address + "/msi_irqs").value_or(Strings()).empty());
+    const bool is_excluded = InformationField(information, "GPU Excluded:") == "Yes";
+    if (is_excluded) gpu.set_trouble("the driver has excluded it");
+    *(is_excluded ? found.add_lost() : found.add_gpus()) = gpu;
   }
   return found;
+}
+
+// Why there is no NVML to ask, or "". `kernel` has the GPUs as the kernel shows them.
+std::string WhyNvmlDoesNotApply(const Layout& layout, const probe::Gpus& kernel) {
+  if (!layout.root.empty()) return "this is another root folder";
+  const bool is_installed =
+      ReadLoaderCache(layout.LoaderCache()).value_or(LoaderCache()).contains("libnvidia-ml.so.1");
+  if (kernel.driver().empty() && !is_installed) return "no driver is loaded";
+  const bool has_no_gpu = kernel.in_container() && !is_installed && !Exists(kControlDevice);
+  return has_no_gpu ? "this container was given no GPU" : "";
+}
+
+// Whether NVML would start GPUs only to tell which they are, which the kernel has told already.
+bool WouldStartGpusNeedlessly(const probe::Gpus& kernel) {
+  // A container's /proc shows all of its host's GPUs, and only NVML knows which it was given.
+  if (kernel.in_container() || kernel.driver().empty()) return false;
+  const bool all_are_known = !Any(kernel.gpus(), [](const probe::Gpus::Gpu& gpu) {
+    return gpu.capability() == 0 || gpu.name() == "Unknown";
+  });
+  return all_are_known && Any(kernel.gpus(), [](auto& gpu) { return !gpu.is_started(); });
+}
+
+probe::Result AskNvml(const Layout& layout, const GpuQuery& query) {
+  probe::Request request;
+  request.set_nvml(true);
+  probe::Sandbox& sandbox = *request.mutable_sandbox();
+  sandbox.set_deadline_seconds(query.deadline_seconds);
+  probe::Result result = RunInSandbox(request);
+  if (result.reason() != v1::Check::ACCESS_DENIED && !result.gpus().was_denied()) return result;
+  // Some hosts let only root open the GPUs, or list the processes of a GPU in MIG mode.
+  const LoaderCache cache = ReadLoaderCache(layout.LoaderCache()).value_or(LoaderCache());
+  if (geteuid() != 0 || !cache.contains("libnvidia-ml.so.1")) return result;
+  sandbox.add_paths(cache.at("libnvidia-ml.so.1"));
+  sandbox.set_prefers_root(true);
+  return RunInSandbox(request);
+}
+
+// NVML cannot give the bus id of a GPU that it cannot open, but /proc still lists that GPU.
+void NameLostGpus(const probe::Gpus& kernel, probe::Gpus& found) {
+  std::vector<const probe::Gpus::Gpu*> unclaimed;
+  for (const probe::Gpus::Gpu& gpu : kernel.gpus()) {
+    const auto is_same = [&](auto& one) { return one.bus_id() == gpu.bus_id(); };
+    if (!Any(found.gpus(), is_same) && !Any(found.lost(), is_same)) unclaimed.push_back(&gpu);
+  }
+  std::vector<probe::Gpus::Gpu*> nameless;
+  for (probe::Gpus::Gpu& gpu : *found.mutable_lost()) {
+    if (gpu.bus_id().empty()) nameless.push_back(&gpu);
+  }
+  // Both lists are in the order of the bus.
+  for (size_t i = 0; i < nameless.size() && nameless.size() == unclaimed.size(); ++i) {
+    nameless[i]->set_bus_id(unclaimed[i]->bus_id());
+    nameless[i]->set_name(unclaimed[i]->name());
+  }
+}
+
+// `found` has the GPUs as the kernel shows them, and is replaced if NVML answers.
+void AddNvmlAnswer(const probe::Result& nvml, probe::Gpus& found) {
+  if (nvml.result() == v1::Check::PASS) {
+    const probe::Gpus kernel = std::exchange(found, nvml.gpus());
+    found.set_in_container(kernel.in_container());
+    NameLostGpus(kernel, found);
+    const auto command_of = [](uint32_t pid) { return ReadTrimmed(Format("/proc/{}/comm", pid)); };
+    for (probe::Gpus::Gpu& gpu : *found.mutable_gpus()) FindJobs(command_of, gpu);
+    return;
+  }
+  found.set_nvml_error(nvml.evidence());
+  found.set_nvml_reason(nvml.reason());
+  const bool is_explained = nvml.reason() != v1::Check::REASON_UNSPECIFIED;
+  if (!is_explained && !found.driver().empty() && !Exists(kControlDevice)) {
+    found.set_nvml_error(Format("{} does not exist yet", kControlDevice));
+    found.set_nvml_reason(v1::Check::NO_DEVICE_FILE);
+  }
+  found.set_source(Format("/proc and sysfs, since NVML failed: {}", found.nvml_error()));
 }
 
 }  // namespace
@@ -102,26 +186,37 @@ uint32_t CapabilityOfDevice(const std::string& device_id) {
   return 0;
 }
 
-probe::Gpus FindGpus(const Layout& layout, uint32_t deadline_seconds) {
-  const std::string version = ReadTrimmed(layout.root + "/proc/driver/nvidia/version");
-  const std::string banner = version.substr(0, version.find('\n'));
-  probe::Result nvml = ProbeResult(v1::Check::FAIL, "it is not installed");
-  const bool cached =
-      ReadLoaderCache(layout.LoaderCache()).value_or(LoaderCache()).contains("libnvidia-ml.so.1");
-  if (layout.root.empty() && (cached || !banner.empty())) {
-    probe::Request request;
-    request.set_nvml(true);
-    request.mutable_sandbox()->set_deadline_seconds(deadline_seconds);
-    nvml = RunInSandbox(request);
+std::string LoadedDriver(const Layout& layout) {
+  const std::string module = ReadTrimmed(layout.root + "/sys/module/nvidia/version");
+  for (const std::string& word : Split(DriverBanner(layout) + " " + module, " ")) {
+    if (Version::Of(word).size() > 1) return word;
   }
-  probe::Gpus found = nvml.gpus();
-  if (nvml.result() != v1::Check::PASS) {
-    found = ReadGpusFromKernel(layout, banner);
-    found.set_source(Format("/proc and sysfs, since NVML failed: {}", nvml.evidence()));
-    found.set_nvml_error(nvml.evidence());
-    found.set_nvml_reason(nvml.reason());
+  return "";
+}
+
+probe::Gpus FindGpus(const Layout& layout, const GpuQuery& query) {
+  probe::Gpus found = ReadGpusFromKernel(layout);
+  found.set_in_container(layout.root.empty() && !ContainerKind().empty());
+  std::string why = WhyNvmlDoesNotApply(layout, found);
+  if (why.empty() && !query.may_start && WouldStartGpusNeedlessly(found)) {
+    found.set_would_start_gpus(true);
+    why = "NVML would start GPUs that are stopped, as they are without persistence mode";
   }
+  if (why.empty()) {
+    AddNvmlAnswer(AskNvml(layout, query), found);
+  } else {
+    found.set_nvml_not_asked(true);
+    found.set_source("/proc and sysfs, since " + why);
+  }
+  const std::string banner = DriverBanner(layout);
   found.set_proprietary_modules(!banner.empty() && !StrContains(banner, "Open Kernel Module"));
+  if (layout.root.empty() && !found.driver().empty()) *found.mutable_log() = ReadKernelLog();
+  return found;
+}
+
+probe::Gpus FindGpusAndSettings(const Layout& layout, const GpuQuery& query) {
+  probe::Gpus found = FindGpus(layout, query);
+  if (layout.root.empty()) *found.mutable_settings() = ReadHostSettings(found);
   return found;
 }
 

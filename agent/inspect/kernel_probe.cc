@@ -3,8 +3,7 @@
 
 #include <array>
 
-#include "agent/host/sandbox.h"
-#include "agent/inspect/probes.h"
+#include "agent/inspect/cuda_driver.h"
 #include "common/findings.h"
 
 namespace gpuform::agent {
@@ -38,36 +37,8 @@ constexpr char kPtx[] = R"(.version 6.0
   ret;
 })";
 
-// Explains a CUresult.
-const char* DescribeCudaError(int code) {
-  switch (code) {
-    case 2:
-      return "out of memory";
-    case 34:
-      return "libcuda.so.1 is a stub";
-    case 46:
-      return "the GPU is busy or unavailable";
-    case 100:
-      return "no device can be opened";
-    case 209:
-      return "no code for this GPU";
-    case 214:
-      return "an uncorrectable ECC error";
-    case 222:
-      return "the PTX is newer than the driver";
-    case 802:
-      return "the system is not ready: is Fabric Manager running?";
-    case 803:
-      return "libcuda.so.1 and the kernel module differ in version";
-    case 804:
-      return "forward compatibility does not work on this GPU";
-    default:
-      return "see CUresult in cuda.h";
-  }
-}
-
-// Returns the evidence. After a failure, `inconclusive` says that it is no fault of the GPU.
-StatusOr<std::string> RunTestKernel(const probe::Kernel& request, bool& inconclusive) {
+// Returns the evidence.
+StatusOr<std::string> RunTestKernel(const probe::Kernel& request) {
   std::string code = kPtx;
   std::string compiler = "the driver";
   void* nvrtc = nullptr;
@@ -79,19 +50,7 @@ StatusOr<std::string> RunTestKernel(const probe::Kernel& request, bool& inconclu
     code = *cubin;
     compiler = "NVRTC";
   }
-  setenv("CUDA_VISIBLE_DEVICES", request.uuid().c_str(), 1);
-  setenv("CUDA_CACHE_DISABLE", "1", 1);
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
-  if (driver == nullptr) return Refused("{}", dlerror());
-  const auto call = [&](const char* name, auto... arguments) -> Status {
-    ASSIGN_OR_RETURN(const int result, CallByName(driver, name, arguments...));
-    // Something else took the GPU meanwhile, or this user may not open it.
-    inconclusive = result == 2 || result == 46 || result == 100;
-    if (result != 0) return Refused("{} returned {}: {}", name, result, DescribeCudaError(result));
-    return OkStatus();
-  };
-  int device = 0;
-  void* context = nullptr;
+  ASSIGN_OR_RETURN(const CudaDriver driver, CudaDriver::Start({request.uuid()}));
   void* module = nullptr;
   void* function = nullptr;
   void* const none = nullptr;
@@ -99,17 +58,14 @@ StatusOr<std::string> RunTestKernel(const probe::Kernel& request, bool& inconclu
   std::vector<uint32_t> numbers(size_t{kBlocks} * kThreads);
   const size_t bytes = numbers.size() * sizeof(uint32_t);
   std::array<void*, 1> parameters = {&memory};
-  RETURN_IF_ERROR(call("cuInit", 0U));
-  RETURN_IF_ERROR(call("cuDeviceGet", &device, 0));
-  RETURN_IF_ERROR(call("cuDevicePrimaryCtxRetain", &context, device));
-  RETURN_IF_ERROR(call("cuCtxSetCurrent", context));
-  RETURN_IF_ERROR(call("cuModuleLoadData", &module, code.c_str()));
-  RETURN_IF_ERROR(call("cuModuleGetFunction", &function, module, "square"));
-  RETURN_IF_ERROR(call("cuMemAlloc_v2", &memory, bytes));
-  RETURN_IF_ERROR(call("cuLaunchKernel", function, kBlocks, 1U, 1U, kThreads, 1U, 1U, 0U, none,
-                       parameters.data(), none));
-  RETURN_IF_ERROR(call("cuCtxSynchronize"));
-  RETURN_IF_ERROR(call("cuMemcpyDtoH_v2", numbers.data(), memory, bytes));
+  RETURN_IF_ERROR(driver.Enter(0).status());
+  RETURN_IF_ERROR(driver.Call("cuModuleLoadData", &module, code.c_str()));
+  RETURN_IF_ERROR(driver.Call("cuModuleGetFunction", &function, module, "square"));
+  RETURN_IF_ERROR(driver.Call("cuMemAlloc_v2", &memory, bytes));
+  RETURN_IF_ERROR(driver.Call("cuLaunchKernel", function, kBlocks, 1U, 1U, kThreads, 1U, 1U, 0U,
+                              none, parameters.data(), none));
+  RETURN_IF_ERROR(driver.Call("cuCtxSynchronize"));
+  RETURN_IF_ERROR(driver.Call("cuMemcpyDtoH_v2", numbers.data(), memory, bytes));
   for (uint32_t i = 0; i < numbers.size(); ++i) {
     if (numbers[i] != i * i + 7) {
       return WithReason(Refused("result {} is {}, and should be {}", i, numbers[i], i * i + 7),
@@ -123,10 +79,7 @@ StatusOr<std::string> RunTestKernel(const probe::Kernel& request, bool& inconclu
 }  // namespace
 
 probe::Result ProbeKernel(const probe::Kernel& request) {
-  bool inconclusive = false;
-  const auto evidence = RunTestKernel(request, inconclusive);
-  if (evidence.ok()) return ProbeResult(v1::Check::PASS, *evidence);
-  return ResultFromError(inconclusive ? v1::Check::UNKNOWN : v1::Check::FAIL, evidence.status());
+  return ResultOfGpuTest(RunTestKernel(request));
 }
 
 }  // namespace gpuform::agent

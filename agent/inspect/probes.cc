@@ -50,6 +50,7 @@ probe::Result RunProbe(const probe::Request& request) {
     case probe::Request::kProgram:
       return ProbeProgram(request.program());
     case probe::Request::kPeerCopies:
+      return ProbePeerCopies(request.peer_copies());
     case probe::Request::kJob:
     case probe::Request::KIND_NOT_SET:
       break;

@@ -22,6 +22,7 @@ probe::Result ProbeDriver(const probe::Driver& request);
 probe::Result ProbeBaseline(const std::string& serialized_job);
 probe::Result ProbeNvml();
 probe::Result ProbeKernel(const probe::Kernel& request);
+probe::Result ProbePeerCopies(const probe::PeerCopies& request);
 
 // A result that is not PASS, with the message and the reason of `error`.
 probe::Result ResultFromError(v1::Check::Result outcome, const Status& error);

@@ -7,6 +7,8 @@
 #include "agent/host/machine.h"
 #include "agent/host/package_manager.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/host_settings.h"
+#include "agent/inspect/initramfs.h"
 #include "agent/inspect/loader_model.h"
 #include "agent/inspect/survey.h"
 #include "agent/inspect/toolkit_survey.h"
@@ -14,22 +16,6 @@
 
 namespace gpuform::agent {
 namespace {
-
-// The kind of container that this runs in, or "".
-std::string ContainerKind() {
-  if (Exists("/.dockerenv")) return "docker";
-  if (Exists("/run/.containerenv")) return "podman";
-  std::string named = ReadTrimmed("/run/systemd/container");
-  for (const std::string& entry :
-       Split(ReadTrimmed("/proc/1/environ"), std::string_view("\0", 1))) {
-    if (entry.starts_with("container=")) named = entry.substr(10);
-    if (entry.starts_with("KUBERNETES_SERVICE_HOST=")) named = "kubernetes";
-  }
-  return Contains(Split("docker podman lxc lxc-libvirt oci systemd-nspawn wsl kubernetes", " "),
-                  named)
-             ? named
-             : "";
-}
 
 // Finds NVIDIA's devices on the PCI bus. Class 0x03 is a GPU, and 0x0680 an NVSwitch.
 void ReadPciBus(facts::Machine& machine) {
@@ -53,21 +39,44 @@ void ReadPciBus(facts::Machine& machine) {
   if (!Glob("/proc/driver/nvidia-nvswitch/devices/*").empty()) machine.set_nvswitch(true);
 }
 
-bool HasNvidiaModule(const std::string& folder) {
+// The path of NVIDIA's module in a kernel's folder of modules, or "".
+std::string FindNvidiaModule(const std::string& folder) {
   // modprobe loads only what this index lists.
   if (const auto index = ReadFile(folder + "/modules.dep"); index.ok() && !index->empty()) {
-    return Any(Split(*index, "\n"), [](const std::string& line) {
-      const std::string name = BaseName(line.substr(0, line.find(':')));
-      return name.starts_with("nvidia.ko") || name.starts_with("nvidia-current.ko") ||
-             name.starts_with("nvidia-current-open.ko");
-    });
+    for (const std::string& line : Split(*index, "\n")) {
+      const std::string path = line.substr(0, line.find(':'));
+      if (IsNvidiaModule(path)) return folder + "/" + path;
+    }
+    return "";
   }
-  bool found = false;
+  std::string found;
   Walk(folder, [&](const std::string& path, const struct stat&) {
-    found |= BaseName(path).starts_with("nvidia.ko");
-    return !found;
+    if (IsNvidiaModule(path)) found = folder + "/" + path;
+    return found.empty();
   }).IgnoreError();
   return found;
+}
+
+// Unpacking an initramfs takes a second or so. So that is done only if the module on the disk is
+// newer than it, or if the loaded module is not that of the driver's libraries.
+void ReadInitramfs(const std::string& module, const facts::Machine& machine,
+                   facts::Machine::Kernel& kernel) {
+  const bool is_mismatched = Any(machine.driver_libraries(), [&](const std::string& library) {
+    return !library.ends_with(machine.gpus().driver()) && !StrContains(library, "/compat");
+  });
+  for (const std::string& path :
+       {"/boot/initrd.img-" + kernel.release(), "/boot/initramfs-" + kernel.release() + ".img",
+        "/boot/initrd-" + kernel.release()}) {
+    struct stat of_image{};
+    struct stat of_module{};
+    if (stat(path.c_str(), &of_image) != 0 || stat(module.c_str(), &of_module) != 0) continue;
+    if (!is_mismatched && of_image.st_mtime > of_module.st_ctime) continue;
+    const auto image = MappedFile::Open(path);
+    const std::string version = image.ok() ? NvidiaModuleInInitramfs(image->bytes()) : "";
+    if (version.empty()) continue;
+    kernel.set_initramfs(path);
+    kernel.set_initramfs_module(version);
+  }
 }
 
 // Lists the installed kernels, oldest first, and whether each has NVIDIA's module.
@@ -84,8 +93,11 @@ void ReadKernels(facts::Machine& machine) {
   for (const std::string& release : releases) {
     facts::Machine::Kernel& kernel = *machine.add_kernels();
     kernel.set_release(release);
-    kernel.set_has_module(HasNvidiaModule(
-        (IsFolder("/lib/modules") ? "/lib/modules/" : "/usr/lib/modules/") + release));
+    const std::string module = FindNvidiaModule(
+        (IsFolder("/lib/modules") ? "/lib/modules/" : "/usr/lib/modules/") + release);
+    kernel.set_has_module(!module.empty());
+    // The next boot starts the newest kernel.
+    if (release == releases.back()) ReadInitramfs(module, machine, kernel);
   }
 }
 
@@ -133,9 +145,6 @@ void SurveyMachine(facts::Machine& machine) {
   machine.set_container(ContainerKind());
   machine.set_os_release(ReadTrimmed("/etc/os-release"));
   ReadPciBus(machine);
-  if (machine.container().empty() &&
-      machine.pci_gpus_size() + machine.gpus().gpus_size() + machine.gpus().driver().size() > 0)
-    ReadKernels(machine);
   ReadPackages(machine);
   LoaderModel model({});
   machine.set_glibc(model.glibc());
@@ -144,6 +153,9 @@ void SurveyMachine(facts::Machine& machine) {
       machine.add_driver_libraries(RealPath(file.path).value_or(file.path));
     }
   }
+  if (machine.container().empty() &&
+      machine.pci_gpus_size() + machine.gpus().gpus_size() + machine.gpus().driver().size() > 0)
+    ReadKernels(machine);
   const Strings toolkits = FindToolkits();
   for (const std::string& folder : toolkits) {
     machine.add_toolkits(folder);

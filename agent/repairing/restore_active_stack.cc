@@ -42,7 +42,7 @@ v1::Report RestoreActiveStack(const Layout& layout, bool may_restart, const Stri
     report.set_outcome(v1::Report::UNCHANGED);
     if (plan.summary.changes.empty()) return report;
     RETURN_IF_ERROR(EnforcePolicy(plan));
-    RETURN_IF_ERROR(CheckOtherGpuUsers(plan, plan.snapshot().gpus));
+    RETURN_IF_ERROR(CheckOtherGpuUsers(plan));
     ASSIGN_OR_RETURN(report, ApplyPlan(records, std::move(plan), request, caller));
     KeepSpareRecords(layout);
     // No controller waits for this report. The drift events tell of the change instead.

@@ -2,6 +2,7 @@
 
 #include "agent/host/machine.h"
 #include "agent/host/systemd_reload.h"
+#include "agent/inspect/gpus.h"
 #include "agent/inspect/processes.h"
 #include "agent/resources/systemd_reload.h"
 #include "agent/resources/units.h"
@@ -10,13 +11,17 @@
 namespace gpuform::agent {
 namespace {
 
+bool IsReplacedEnvironment(const EnvironmentState& one) {
+  return !one.spec.as_found() && Exists(one.spec.path()) &&
+         ReadLink(one.spec.path()) != one.tree.folder();
+}
+
 // Whether the process has loaded files of an environment that the plan replaces.
 bool LosesItsEnvironment(const NodePlan& plan, uint32_t pid) {
   const std::string maps = ReadFile(Format("/proc/{}/maps", pid)).value_or("");
   return Any(plan.state.environments, [&](const EnvironmentState& one) {
     const auto real = RealPath(one.spec.path());
-    return real && !one.spec.as_found() && ReadLink(one.spec.path()) != one.tree.folder() &&
-           StrContains(maps, " " + *real + "/");
+    return real && IsReplacedEnvironment(one) && StrContains(maps, " " + *real + "/");
   });
 }
 
@@ -30,34 +35,81 @@ bool IsManaged(const NodePlan& plan, const std::string& unit) {
   });
 }
 
-}  // namespace
+bool NeedsFreeGpus(const NodePlan& plan) {
+  // If every restarted service has `other_gpu_processes: ignore`, no other process counts.
+  return Any(plan.state.restarts,
+             [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
+}
 
-Status CheckOtherGpuUsers(const NodePlan& plan, const probe::Gpus& gpus) {
-  const bool needs_free_gpus = Any(
-      plan.state.restarts, [](auto& one) { return !one.service().ignore_other_gpu_processes(); });
+// The jobs that the plan would disturb, by name.
+Strings DisturbedJobs(const NodePlan& plan, const probe::Gpus& gpus) {
   Strings others;
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     for (const uint32_t pid : gpu.jobs()) {
       if (BelongsToProbe(pid)) continue;
       const std::string unit = UnitOfProcess(pid);
       if (IsManaged(plan, unit) || Contains(plan.intent().must_restart, unit)) continue;
-      // If every restarted service has `other_gpu_processes: ignore`, no other process counts.
-      const bool is_disturbed =
-          needs_free_gpus || (plan.state.restarts.empty() && LosesItsEnvironment(plan, pid));
-      if (!is_disturbed) continue;
-      AddOnce(others, ProcessName(pid) + (unit.empty() ? "" : " of " + unit));
+      if (NeedsFreeGpus(plan) || LosesItsEnvironment(plan, pid))
+        AddOnce(others, ProcessName(pid) + (unit.empty() ? "" : " of " + unit));
     }
   }
+  return others;
+}
+
+// Why it is not known what uses the GPUs, or "".
+std::string WhyJobsAreUnknown(const probe::Gpus& gpus) {
+  // With no driver, or before it has its device files, nothing can use a GPU.
+  if (gpus.driver().empty() || gpus.nvml_not_asked() ||
+      gpus.nvml_reason() == v1::Check::NO_DEVICE_FILE)
+    return "";
+  if (!gpus.nvml_error().empty()) return gpus.nvml_error();
+  for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
+    if (gpu.trouble_reason() == v1::Check::ACCESS_DENIED && !gpus.in_container())
+      return Format("{}: {}", gpu.name(), gpu.trouble());
+  }
+  for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
+    if (gpu.lists_processes()) continue;
+    return Format("NVML does not list the processes of {}{}{}", gpu.bus_id(),
+                  gpus.unanswered().empty() ? "" : ": ", Join(gpus.unanswered()));
+  }
+  return "";
+}
+
+Status CheckGpusAreFree(const NodePlan& plan, bool is_last_look) {
+  const bool replaces_environment =
+      plan.state.restarts.empty() && Any(plan.state.environments, IsReplacedEnvironment);
+  if (plan.intent().IsRollback() || (!NeedsFreeGpus(plan) && !replaces_environment))
+    return OkStatus();
+  const bool some_run =
+      Any(plan.snapshot().gpus.gpus(), [](auto& gpu) { return gpu.is_started(); });
+  const probe::Gpus gpus = FindGpus(plan.layout(), {.may_start = is_last_look || some_run});
+  if (const Strings jobs = DisturbedJobs(plan, gpus); !jobs.empty()) {
+    return Refused("the GPUs are in use by {}, which the playbook does not manage", JoinSome(jobs))
+        .Id(FindingId::kGpuBusy)
+        .Fix(
+            "It was left alone. Let it finish, or set `other_gpu_processes: ignore` on the "
+            "service.");
+  }
+  // The gate refuses to stop a service under a driver that does not fit, and names that fault.
+  const bool is_left_to_gate = gpus.nvml_reason() == v1::Check::DRIVER_VERSIONS_DIFFER;
+  const std::string why = WhyJobsAreUnknown(gpus);
+  if (why.empty() || !NeedsFreeGpus(plan) || is_left_to_gate) return OkStatus();
+  return Refused("cannot tell whether other jobs use the GPUs: {}", why)
+      .Id(FindingId::kGpuBusy)
+      .Fix(
+          "See what `nvidia-smi` says. If no other job matters, set `other_gpu_processes: ignore` "
+          "on the service.");
+}
+
+}  // namespace
+
+Status CheckOtherGpuUsers(const NodePlan& plan, bool is_last_look) {
   if (ReloadsSystemd(plan)) RETURN_IF_ERROR(CheckReloadIsSafe());
   if (!plan.state.packages.installs.empty() || !plan.state.packages.removals.empty()) {
     if (const Status safe = CheckReloadCanBeMadeSafe(); !safe.ok())
       return Error(safe).In("packages' scripts may reload systemd");
   }
-  if (others.empty() || plan.intent().IsRollback()) return OkStatus();
-  return Refused("the GPUs are in use by {}, which the playbook does not manage", JoinSome(others))
-      .Id(FindingId::kGpuBusy)
-      .Fix(
-          "It was left alone. Let it finish, or set `other_gpu_processes: ignore` on the service.");
+  return CheckGpusAreFree(plan, is_last_look);
 }
 
 }  // namespace gpuform::agent

@@ -175,7 +175,7 @@ grpc::Status AgentService::Recover(grpc::ServerContext* context, const v1::Recov
 grpc::Status AgentService::Status(grpc::ServerContext* context, const v1::StatusRequest* request,
                                   v1::Report* report) {
   return guard_.Run(context, Access::kRead, [&](const std::string&) {
-    *report = engine_.Check(request->verify(), request->smoke());
+    *report = engine_.Check(request->verify(), request->smoke(), request->since_reservation());
     return OkStatus();
   });
 }

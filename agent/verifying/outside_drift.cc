@@ -52,9 +52,8 @@ void AddDriftAsCause(const v1::Check& check, FindingId fault_id, FindingId drift
 std::optional<DriverChange> FindDriverChange(const Layout& layout, const Records& records) {
   const stored::Generation* live = records.Generation(records.node.generation());
   if (live == nullptr || live->stack().from_repair()) return std::nullopt;
-  // NVML is one of the libraries in question. With a layout that has a root, FindGpus asks only the
-  // kernel.
-  DriverChange change = {.module = FindGpus(Layout::Below(layout.root + "/")).driver()};
+  // NVML is one of the libraries in question, so only the kernel is asked.
+  DriverChange change = {.module = LoadedDriver(layout)};
   if (change.module.empty()) return std::nullopt;
   const LoaderCache cache = ReadLoaderCache(layout.LoaderCache()).value_or(LoaderCache());
   for (const std::string soname : {"libcuda.so.1", "libnvidia-ml.so.1"}) {

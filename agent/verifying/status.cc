@@ -1,11 +1,11 @@
 #include "agent/verifying/status.h"
 
 #include "agent/inspect/environment_scan.h"
-#include "agent/inspect/gpus.h"
 #include "agent/planning/planner.h"
 #include "agent/state/last_change.h"
 #include "agent/state/node_access.h"
 #include "agent/verifying/evidence.h"
+#include "agent/verifying/gpu_report.h"
 #include "agent/verifying/outside_drift.h"
 #include "common/file.h"
 
@@ -44,6 +44,19 @@ Verdict VerifyAsFarAs(Reach reach, const NodePlan& plan, const Records& records)
   return VerifyAll(plan, records.evidence, nullptr);
 }
 
+// A node with no playbook has no state to lose, so its GPUs are only listed.
+void AddGpusToStatus(const NodePlan& plan, const std::optional<probe::Gpus>& before,
+                     v1::Report& report) {
+  v1::Report judged = report;
+  AddGpuHealth(plan.snapshot().gpus, before, plan.intent().waivers, judged);
+  if (report.state() != v1::Report::UNMANAGED) {
+    report = std::move(judged);
+    return;
+  }
+  *report.mutable_gpus() = judged.gpus();
+  *report.mutable_xids() = judged.xids();
+}
+
 v1::Report SaveAndRenderStatus(const NodePlan& plan, const Verdict& verdict, const Records& records,
                                const StatusOptions& options) {
   if (records.node.generation() != 0 && options.reach != Reach::kFiles) SaveEvidence(plan, verdict);
@@ -59,8 +72,9 @@ v1::Report SaveAndRenderStatus(const NodePlan& plan, const Verdict& verdict, con
 
 v1::Report ReportOnNode(
     const Layout& layout,
-    const std::function<StatusOr<v1::Report>(Records&, const probe::Gpus&)>& body) {
-  const probe::Gpus gpus = FindGpus(layout);
+    const std::function<StatusOr<v1::Report>(Records&, const probe::Gpus&)>& body,
+    const GpuQuery& query) {
+  const probe::Gpus gpus = FindGpus(layout, query);
   std::optional<v1::LastChange> last;
   v1::Report report = ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED, [&](Records& records) {
     StatusOr<v1::Report> result = body(records, gpus);
@@ -75,6 +89,7 @@ v1::Report ReportOnNode(
 v1::Report CheckNode(
     const Layout& layout, const StatusOptions& options,
     const std::function<void(const Records&, const NodePlan&, const v1::Report&)>& on_checked) {
+  const std::optional<probe::Gpus> before = RecallGpusBefore(layout, options.since_reservation);
   const auto body = [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
     while (true) {
       RETURN_IF_ERROR(ReadRecordsWhenIdle(layout, records));
@@ -85,12 +100,16 @@ v1::Report CheckNode(
       if (verdict.had_gaps || !verdict.Passed(records.node.accept()))
         RETURN_IF_ERROR(ReadRecordsWhenIdle(layout, records));
       if (records.node.changes() != plan.snapshot().node.changes()) continue;
-      const v1::Report report = SaveAndRenderStatus(plan, verdict, records, options);
+      v1::Report report = SaveAndRenderStatus(plan, verdict, records, options);
+      if (options.gpus) AddGpusToStatus(plan, before, report);
       if (on_checked) on_checked(records, plan, report);
       return report;
     }
   };
-  if (options.reach != Reach::kFiles) return ReportOnNode(layout, body);
+  // Stopped GPUs are started for `status --verify`, and to be compared with an answer of NVML's.
+  const bool may_start =
+      options.reach == Reach::kAll && (options.anew || (before && IsFromNvml(*before)));
+  if (options.reach != Reach::kFiles) return ReportOnNode(layout, body, {.may_start = may_start});
   // Comparing files needs no GPUs, and finding them would run a probe.
   return ReportOrFailure(v1::Report::OUTCOME_UNSPECIFIED,
                          [&](Records& records) { return body(records, probe::Gpus()); });

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "agent/inspect/gpus.h"
 #include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
@@ -23,6 +24,9 @@ struct StatusOptions {
   bool smoke = false;
   // Also count as drift what others have done to the driver, the loader and the units.
   bool outside = true;
+  // Also judge the GPUs' health, and do so by how they were before this reservation's change.
+  bool gpus = true;
+  std::string since_reservation;
 };
 
 // Checks the node, and saves the evidence. It takes no lock, and reports the node as busy while a
@@ -35,6 +39,7 @@ v1::Report CheckNode(const Layout& layout, const StatusOptions& options,
 // report what kind of node this is and how its last change ended.
 v1::Report ReportOnNode(
     const Layout& layout,
-    const std::function<StatusOr<v1::Report>(Records&, const probe::Gpus&)>& body);
+    const std::function<StatusOr<v1::Report>(Records&, const probe::Gpus&)>& body,
+    const GpuQuery& query = {});
 
 }  // namespace gpuform::agent

@@ -66,6 +66,8 @@ class HostExecutor {
 
   // Makes `request` once any running change has ended, and any interrupted one has been undone.
   StatusOr<v1::Report> AskWhenIdle(const NodeSession::Request& request);
+  // Asks for the node's status, with its GPUs judged by how they were before this rollout's change.
+  NodeSession::Request StatusRequest(bool smoke = false) const;
 
   // Leaves in `plan_` a current plan that goes no further than the one the user agreed to. False
   // means that the node has refused, and the member's report says why.

@@ -5,17 +5,17 @@
 namespace gpuform::controller {
 namespace {
 
-StatusOr<v1::Report> CheckNode(AgentClient& agent) { return agent.Check(/*anew=*/false); }
-
-StatusOr<v1::Report> CheckNodeWithSmokeRequests(AgentClient& agent) {
-  return agent.Check(/*anew=*/false, /*smoke=*/true);
-}
-
 bool IsAboutFailedReturn(const v1::Finding& finding) {
   return finding.id() == FindingId::kDrainKept || finding.id() == FindingId::kDrainReturn;
 }
 
 }  // namespace
+
+NodeSession::Request HostExecutor::StatusRequest(bool smoke) const {
+  return [smoke, reservation = order_.token()](AgentClient& agent) {
+    return agent.Check(/*verify=*/false, smoke, reservation);
+  };
+}
 
 std::optional<std::string> HostExecutor::WhyUnfit(const v1::Report& status) {
   if (HasBlockingFinding(status)) return FirstError(status);
@@ -36,7 +36,7 @@ std::optional<std::string> HostExecutor::WhyUnfit(const v1::Report& status) {
 }
 
 HostHealth HostExecutor::AskHealth() {
-  const auto status = session_.Ask(CheckNode);
+  const auto status = session_.Ask(StatusRequest());
   if (!status.ok()) return HealthFromError(status.status());
   HostHealth health = HealthFromStatus(*status, member_, session_.client());
   if (health.state == Health::kServing && drained_by_another_) {
@@ -55,7 +55,7 @@ StatusOr<StepResult> HostExecutor::Return() {
   StepResult result;
   if (host.must_verify) {
     ShowActivity("verifying that it can serve");
-    const auto status = AskWhenIdle(CheckNode);
+    const auto status = AskWhenIdle(StatusRequest());
     const std::optional<std::string> unfit =
         status.ok() ? WhyUnfit(*status) : MessageOf(status.status());
     if (unfit) {
@@ -81,7 +81,7 @@ StatusOr<StepResult> HostExecutor::Return() {
 }
 
 StatusOr<StepResult> HostExecutor::Probe() {
-  const auto status = AskWhenIdle(CheckNodeWithSmokeRequests);
+  const auto status = AskWhenIdle(StatusRequest(/*smoke=*/true));
   if (!status.ok()) {
     // Silence does not show that the new stack is bad, so the canary is not rolled back for it.
     StepResult result = EndWithError(status.status());

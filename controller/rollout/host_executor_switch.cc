@@ -55,8 +55,7 @@ v1::Report WithLastChange(v1::Report status) {
 StatusOr<std::optional<v1::Report>> HostExecutor::AskSwitchOutcome() {
   ShowActivity("asking how its change ended");
   attached_report_.Clear();
-  ASSIGN_OR_RETURN(v1::Report status,
-                   AskWhenIdle([](AgentClient& agent) { return agent.Check(/*anew=*/false); }));
+  ASSIGN_OR_RETURN(v1::Report status, AskWhenIdle(StatusRequest()));
   // Check gives no outcome, so this is the report of a recovery that has failed.
   if (status.outcome() != v1::Report::OUTCOME_UNSPECIFIED) return status;
 

@@ -95,10 +95,12 @@ StatusOr<v1::Report> AgentClient::Plan(const v1::PlanRequest& request) {
   return CallWithDeadline(&v1::Agent::Stub::Plan, request);
 }
 
-StatusOr<v1::Report> AgentClient::Check(bool verify, bool smoke) {
+StatusOr<v1::Report> AgentClient::Check(bool verify, bool smoke,
+                                        const std::string& since_reservation) {
   v1::StatusRequest request;
   request.set_verify(verify);
   request.set_smoke(smoke);
+  request.set_since_reservation(since_reservation);
   return CallWithDeadline(&v1::Agent::Stub::Status, request);
 }
 

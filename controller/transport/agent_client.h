@@ -45,7 +45,8 @@ class AgentClient {
   // These change nothing on the node.
   StatusOr<v1::Report> Plan(const v1::PlanRequest& request);
   // The Status RPC, whose name is taken by the type.
-  StatusOr<v1::Report> Check(bool verify, bool smoke = false);
+  StatusOr<v1::Report> Check(bool verify, bool smoke = false,
+                             const std::string& since_reservation = "");
   StatusOr<v1::Report> Generations();
   StatusOr<v1::Report> Doctor(const v1::DoctorRequest& request);
   StatusOr<v1::Report> Describe(const v1::DescribeRequest& request);

@@ -27,12 +27,12 @@ def test_a_host_with_no_gpu_is_fine_and_is_left_as_it_was(node):
 
 
 def test_a_kernel_runs_on_each_idle_gpu(node, runfile):
-    node.simulate_gpus(count=3, BUSY=1)
+    node.simulate_gpus(count=3).set(1, computing=1)
     report = doctor(node)
     assert ids(report) == [] and sorted(kernels(report)) == ["pass", "pass", "skipped"]
     assert "the driver compiled" in check(report, "gpu.kernel", "0000:01:00.0")["evidence"]
     runfile(node, "13.0.1", "cuda_nvrtc")
-    node.simulate_gpus(count=3, WRONG=2)
+    node.simulate_gpus(count=3).set(2, computes_wrongly=1)
     report = doctor(node)
     assert "NVRTC compiled" in check(report, "gpu.kernel", "0000:01:00.0")["evidence"]
     assert errors(report) == ["gpu.health"] and "0000:03:00.0 computes wrong" in says(
@@ -43,10 +43,10 @@ def test_a_kernel_runs_on_each_idle_gpu(node, runfile):
 
 def test_what_nvml_and_the_kernel_say_of_the_gpus_and_the_driver(node):
     for fault, words in (
-        ("LOST", "0000:05:00.0 cannot be opened"),
-        ("ECC", "0000:05:00.0 has uncorrected"),
+        ("lost", "0000:05:00.0 cannot be opened"),
+        ("ecc_errors", "0000:05:00.0 has uncorrected"),
     ):
-        node.simulate_gpus(**{fault: 4})
+        node.simulate_gpus().set(4, **{fault: 1})
         report = doctor(node, "--static")
         assert errors(report) == ["gpu.health"] and words in says(report, "gpu.health")
 
@@ -59,7 +59,7 @@ def test_what_nvml_and_the_kernel_say_of_the_gpus_and_the_driver(node):
     assert "proprietary" in says(doctor(node), "driver.old")
 
     # NVML's error 18 alone shows that the libraries are not the module's.
-    node.simulate_gpus(count=1, nvml_error=18)
+    node.simulate_gpus(count=1, nvmlInit_v2=18)
     assert "another version" in says(doctor(node), "driver.mismatch")
     node.sh("rm /usr/lib/libcuda.so*")
     library(node, "/usr/lib/libcuda.so.580.126.09", flags="-Wl,-soname,libcuda.so.1")

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from lab.caches import cached
-from lab.real import COMPILER, SITE, boot_with, build_environment, equip, simulate_whole_driver
+from lab.real import COMPILER, SITE, boot_with, build_environment, equip
 from lab.reports import errors, says
 from lab.stacks import doctor, link_stub, unit
 
@@ -164,7 +164,7 @@ def diagnose(boot, app, parts, equip_more=None, arguments=""):
     installs = [part for part in parts if not part[0].isupper()]
     node = boot_with(boot, {"/opt/env": cached("wheels", build_environment, *installs)})
     equip(node)
-    simulate_whole_driver(node, count=1, capability=(8, 0))
+    node.simulate_gpus(whole=True, count=1, capability=80)
     if equip_more:
         equip_more(node)
     node.write("/srv/app.py", app)

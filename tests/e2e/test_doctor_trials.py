@@ -145,15 +145,15 @@ gpus = glob.glob("/dev/nvidia[0-9]")
 raise ImportError(f"it sees {gpus}") if gpus else RuntimeError("0 active drivers")"""
     env.package("quantize", "1.0", code=code)
 
-    def doctor_with(**state):
-        node.simulate_gpus(count=len(state) + 1, **state)
-        node.sh("""touch /dev/nvidia0 /dev/nvidia1; cd /proc/driver/nvidia/gpus
-            for gpu in *; do echo "Device Minor: ${minor:=0}" >> $gpu/information; minor=1; done""")
-        return doctor(node, "--python /opt/env")
-
-    assert "it sees ['/dev/nvidia1']" in says(doctor_with(BUSY=0), "python.import")
-    node.sh("echo 1 > /run/gpu-pid")
-    assert errors(doctor_with()) == []
+    gpus = node.simulate_gpus(count=2)
+    gpus.set(0, computing=1)
+    assert "it sees ['/dev/nvidia1']" in says(doctor(node, "--python /opt/env"), "python.import")
+    # Without this file CUDA could not start there, and the package would be blamed.
+    node.sh("mv /dev/nvidia-uvm /dev/moved")
+    assert errors(doctor(node, "--python /opt/env")) == []
+    node.sh("mv /dev/moved /dev/nvidia-uvm")
+    gpus.set(1, computing=1)
+    assert errors(doctor(node, "--python /opt/env")) == []
 
 
 def test_the_back_ends_of_a_native_server(node):

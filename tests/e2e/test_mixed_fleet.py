@@ -86,7 +86,7 @@ def test_requirements_and_probes_follow_the_gpus_that_are_there(gpuform, node, t
         in finding(apply({"driver": ">=580"}, expect=1), "driver.old")["summary"]
     )
 
-    node.simulate_gpus(count=7, capability=(9, 0))
+    node.simulate_gpus(count=7, capability=90)
     assert (
         "8 GPUs are required, and the node has 7 x"
         in finding(apply({"gpus": 8}, expect=1), "gpu.health")["summary"]
@@ -94,7 +94,7 @@ def test_requirements_and_probes_follow_the_gpus_that_are_there(gpuform, node, t
     assert check(gpuform.host("status", expect=1), "requires.gpus")["result"] == "fail"
     assert "sm_90 code" in check(apply({}), "toolkit.library")["evidence"]
 
-    node.simulate_gpus(nvml_error=18)
+    node.simulate_gpus(nvmlInit_v2=18)
     evidence = check(apply({"gpus": {"count": 8, "compute_capability": 12}}), "requires.gpus")[
         "evidence"
     ]

@@ -167,7 +167,7 @@ def test_a_repair_neither_runs_a_job_again_nor_restarts_onto_a_broken_driver(
     assert node.has(f"{ROOT}/include/cuda.h") and node.sh("cat /run/trained") == "x"
 
     running = start(node)
-    node.simulate_gpus(count=1, nvml_error=18)
+    node.simulate_gpus(count=1, nvmlInit_v2=18)
     node.sh("rm -r /etc/systemd/system/server.service.d")
     assert "driver.mismatch" in errors(gpuform.host("repair", "node1", "--yes", expect=1))
     assert run_of(node) == running

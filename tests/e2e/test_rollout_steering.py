@@ -6,7 +6,7 @@ import pytest
 from test_terminal import on_a_terminal
 
 from lab.programs import run, wait_until
-from lab.reports import finding
+from lab.reports import finding, says
 from lab.rollouts import kill, names, outcomes, read_until, result_of
 from lab.serving import serving_fleet
 
@@ -51,6 +51,36 @@ def test_a_canary_that_sickens_in_its_soak_is_rolled_back(fleet, gpuform):
     assert finding(result["hosts"][1], "rollout.soak") and fleet.answers()[1:] == before[1:]
     assert gpuform.json("rollout", "status", "1")["rollout"]["state"] == "superseded"
     assert fleet.outages()[-1] == set()
+
+
+@pytest.fixture
+def canary_gpus(fleet):
+    """The other tests need its GPUs healthy, however this one ends."""
+    yield fleet[1].gpus
+    fleet[1].simulate_gpus()
+
+
+def test_a_soak_fails_for_a_new_xid_that_is_not_the_applications(fleet, gpuform, canary_gpus):
+    def soak(mark, code, text, status):
+        # The canary is held between its change and its soak, so the soak cannot miss the Xid.
+        fleet.hold("after", 1)
+        (gpuform.folder / "held-after-node1").unlink(missing_ok=True)
+        playbook = fleet.playbook(mark, hosts="node[1-2]", soak="2s")
+        applying = gpuform.start("apply", playbook, "-y", "--json")
+        fleet.wait_for_hold("after", 1)
+        canary_gpus.log_xid(4, code, text)
+        fleet.release("after", 1)
+        return result_of(applying, status)
+
+    canary_gpus.log_xid(2, 119, "Timeout after 6s of waiting for RPC response from GPU2 GSP!")
+    result = soak("xid13", 13, "pid=71, name=python3, Graphics Exception: ESR 0x504648=0x1", 0)
+    assert outcomes(result) == ["changed", "changed"]
+
+    before = fleet.answers()
+    result = soak("xid79", 79, "GPU has fallen off the bus.", 1)
+    assert outcomes(result) == ["rolled_back", "refused"] and fleet.answers() == before
+    assert "0000:05:00.0 has logged Xid 79" in says(result["hosts"][0], "rollout.soak")
+    assert fleet.turn(1)["drained"] and "node2" not in fleet.hosts_with("start:xid79")
 
 
 def test_a_node_cut_off_in_mid_wave(fleet, gpuform):

@@ -12,7 +12,7 @@ from lab.caches import fill_once, online
 from lab.cpython import python_mirror
 from lab.manual import Terminal
 from lab.programs import BIN, DEV_CACHE, TOP, wait_until
-from lab.real import simulate_whole_driver, uv
+from lab.real import uv
 from lab.reports import check, errors, summaries
 from lab.wheels import NATIVE, Index, torch_files
 
@@ -179,7 +179,7 @@ def test_a_shipped_serving_playbook(gpuform, stock_node, python_3_12, system, na
     """Neither server starts without a GPU, so lab/server_stand_in.py answers in its process."""
     node = stock_node(system)
     require_stock(node)
-    simulate_whole_driver(node)
+    node.simulate_gpus(whole=True)
     node.write("/srv/stand-in/sitecustomize.py", (TOP / "tests/lab/server_stand_in.py").read_text())
     node.sh("systemctl set-environment PYTHONPATH=/srv/stand-in")
     playbook = shutil.copy(TOP / f"playbooks/{name}-blackwell.yaml", gpuform.folder)

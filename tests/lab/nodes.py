@@ -3,10 +3,10 @@
 import functools
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 from lab.caches import fill_once
+from lab.gpus import SimulatedGpus
 from lab.programs import BIN, TOP, run, wait_until
 from lab.stock import stock_repository, stock_root
 
@@ -23,15 +23,6 @@ def lab(*arguments, **options):
 def lab_cgroup():
     """The cgroup that holds this process's nodes. It exists once the first node has booted."""
     return Path(lab("cgroup").stdout.strip())
-
-
-@functools.cache
-def fake_driver_library(source, soname, macros):
-    """A library compiled from a file of this folder. Many tests ask for the same one."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["cc", "-shared", "-fPIC", TOP / "tests/lab" / source, f"-Wl,-soname,{soname}"]
-        run(*command, *macros, "-o", f"{folder}/library")
-        return Path(folder, "library").read_bytes()
 
 
 class Node:
@@ -117,41 +108,10 @@ class Node:
             "dpkg-query -W -f '${db:Status-Abbrev}${Package}\\n' | sed -n 's/^ii //p'"
         ).split()
 
-    def simulate_gpus(
-        self,
-        driver="580.105.08",
-        count=8,
-        capability=(12, 0),
-        nvml_error=0,
-        more_source=None,
-        **faulty_gpus,
-    ):
-        """The GPUs are the one thing in the lab that is not real: the driver, /proc and sysfs.
-
-        `faulty_gpus` gives the index of a GPU that is LOST, BUSY, has ECC errors or computes WRONG.
-        `more_source` is a C file that is added to both libraries.
-        """
-        values = dict.fromkeys(["LOST", "BUSY", "ECC", "WRONG"], -1) | faulty_gpus
-        values |= {"COUNT": count, "INIT_ERROR": nvml_error, "DRIVER": f'"{driver}"'}
-        values |= {"MAJOR": capability[0], "MINOR": capability[1]}
-        macros = tuple(f"-D{name}={value}" for name, value in values.items())
-        macros += (more_source,) if more_source else ()
-        self.sh("rm -f /usr/lib/libnvidia-ml.so* /usr/lib/libcuda.so*")
-        for source, stem in (("nvml.c", "libnvidia-ml"), ("driver.c", "libcuda")):
-            library = fake_driver_library(source, f"{stem}.so.1", macros)
-            self.write(f"/usr/lib/{stem}.so.{driver}", library, 0o755)
-        self.sh(f"""
-            ldconfig
-            mount -t tmpfs -o mode=755 tmpfs /proc/driver
-            mount -t tmpfs -o mode=755 tmpfs /sys/bus
-            for n in $(seq {count}); do
-              gpu=/proc/driver/nvidia/gpus/0000:0$n:00.0 pci=/sys/bus/pci/devices/0000:0$n:00.0
-              mkdir -p $gpu $pci
-              printf 'Model: \\t\\t NVIDIA RTX PRO 6000 Blackwell Server Edition\\n' > $gpu/information
-              echo 0x10de > $pci/vendor; echo 0x2bb5 > $pci/device; echo 0x030200 > $pci/class
-            done
-            echo 'NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {driver}  Release Build' \\
-              > /proc/driver/nvidia/version""")
+    def simulate_gpus(self, *arguments, **options):
+        """Gives the node GPUs, which `gpus` can then change. SimulatedGpus has the arguments."""
+        self.gpus = SimulatedGpus(self, *arguments, **options)
+        return self.gpus
 
     def preinstall_agent(self, certificates):
         """Before the first boot, adds an agent that starts with the node."""

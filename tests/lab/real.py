@@ -1,8 +1,6 @@
 """Real software that takes gigabytes, kept between runs."""
 
 import functools
-import re
-import tempfile
 import zipfile
 from pathlib import Path
 
@@ -100,35 +98,9 @@ def equip(node):
     node.copy_in(Path("/usr/lib/x86_64-linux-gnu/libnuma.so.1").resolve(), "/usr/lib/libnuma.so.1")
 
 
-def download_cuda_headers(folder):
-    uv(
-        "pip",
-        "install",
-        "--python=/usr/bin/python3",
-        "--target",
-        folder,
-        "nvidia-cuda-runtime>=13,<14",
-    )
-
-
-def simulate_whole_driver(node, **options):
-    """Real wheels link much more of the driver than the lab simulates. The rest finds no device."""
-    include = (
-        fill_once(DEV_CACHE / "cuda-13-headers", download_cuda_headers) / "nvidia/cu13/include"
-    )
-    names = set(re.findall(r"\bcu[A-Z]\w+", (include / "cuda.h").read_text()))
-    names |= {name + suffix for name in names for suffix in ("_v2", "_v3", "_ptsz", "_v2_ptsz")}
-    returns = dict.fromkeys(sorted(names), 100) | {"nvmlInitWithFlags": 0, "nvmlShutdown": 0}
-    with tempfile.NamedTemporaryFile("w", suffix=".c") as source:
-        for name, code in returns.items():
-            source.write(f"__attribute__((weak)) int {name}() {{ return {code}; }}\n")
-        source.flush()
-        node.simulate_gpus(more_source=source.name, **options)
-
-
 def equip_as_gpu_host(node, runfile):
     """Gives it simulated GPUs, and CUDA 13.0 with what FlashInfer compiles against."""
     equip(node)
-    simulate_whole_driver(node)
+    node.simulate_gpus(whole=True)
     runfile(node, "13.0.1", *COMPILER, "libcurand")
     link_stub(node, "/usr/local/cuda-13.0")

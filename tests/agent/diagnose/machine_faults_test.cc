@@ -1,4 +1,6 @@
 // gpu.health, driver.* and packages.state: tables of facts, and the files that facts are read from.
+#include <archive.h>
+#include <archive_entry.h>
 #include <google/protobuf/text_format.h>
 
 #include "agent/diagnose/faults.h"
@@ -11,7 +13,7 @@ namespace {
 struct MachineCase {
   const char* name;
   // Text of a facts::Machine, which is merged into the healthy one.
-  const char* facts;
+  std::string facts;
   const char* ids;
   // What the first finding says.
   Strings text;
@@ -111,6 +113,68 @@ TEST(DoctorMachineFacts, TheDriversPartsMustFit) {
                         });
 }
 
+TEST(DoctorMachineFacts, WhatAGpuSaysOfItself) {
+  const auto second = [](const char* health) {
+    return Format(R"(gpus {{ gpus {{ bus_id: "b" health {{ {} }} }} }})", health);
+  };
+  ExpectMachineFindings(
+      R"(gpus { driver: "580.105.08" gpus { bus_id: "a" health { fabric: READY nvlinks: 18 } } })",
+      {
+          {"healthy", second("fabric: READY nvlinks: 18 recovery: NONE remapped_rows: 3"), ""},
+          {"reset", second("recovery: RESET"), "gpu.health", {"nvidia-smi -r -i b"}},
+          {"reboot", second("recovery: REBOOT"), "gpu.health", {"needs a reboot"}},
+          {"remap pending", second("remap_pending: true"), "gpu.health", {"next reset"}},
+          {"remap failed", second("remap_failed: true"), "gpu.health", {"replaced"}},
+          {"links down", second("fabric: READY nvlinks: 16"), "gpu.health", {"16 are up"}},
+          {"MIG", second("fabric: IN_PROGRESS nvlinks: 0 mig_mode: true"), ""},
+          {"denied to this user",
+           R"(gpus { lost { name: "GPU 1" trouble_reason: ACCESS_DENIED } })",
+           "check.unknown",
+           {"GPU 1"}},
+      });
+}
+
+// Before Hopper, NVML does not know the fabric.
+TEST(DoctorMachineFacts, FabricManagerOfAnOlderNvswitchHost) {
+  ExpectMachineFindings(
+      std::string(kOneHealthyGpu) + "nvswitch: true ",
+      {
+          {"runs",
+           R"(fabric_manager: "580.105.08" gpus { settings { fabric_manager_runs: true } })", ""},
+          {"stopped",
+           R"(fabric_manager: "580.105.08" gpus { settings {} })",
+           "gpu.fabric",
+           {"does not run"}},
+          {"in a container, with an old package on the host",
+           R"(fabric_manager: "570.86.10"
+              gpus { settings { fabric_manager_runs: true fabric_manager_in_container: true } })",
+           ""},
+      });
+}
+
+TEST(DoctorMachineFacts, SettingsMatterWhereGpusArePeersOnPcie) {
+  const auto pair = [](const char* health, const char* settings) {
+    return Format(
+        R"(gpus {{ gpus {{ capability: 120 health {{ {0} }} }} gpus {{ capability: 120 health {{ {0} }} }}
+                   settings {{ {1} }} }})",
+        health, settings);
+  };
+  constexpr char kAcs[] = R"(gpus { redirecting_bridges: "0000:00:01.1" })";
+  ExpectMachineFindings(
+      R"(gpus { driver: "580.105.08" })",
+      {
+          {"healthy", pair("peers: 1 bar1_bytes: 137438953472", R"(gpus { iommu: "identity" })"),
+           ""},
+          {"ACS", pair("peers: 1", kAcs), "gpu.settings", {"0000:00:01.1", "To confirm"}},
+          {"IOMMU", pair("peers: 1", R"(gpus { iommu: "DMA" })"), "gpu.settings", {"iommu=pt"}},
+          {"BAR1", pair("peers: 1 bar1_bytes: 268435456", ""), "gpu.settings", {"256.0 MiB"}},
+          {"no peer access", pair("peers: 0 bar1_bytes: 268435456", kAcs), ""},
+          {"an NVLink bridge", pair("peers: 1 nvlinks: 12", kAcs), ""},
+          {"NVSwitches", pair("peers: 1 fabric: READY", kAcs), ""},
+          {"not root", pair("peers: 1", "acs_unreadable: true"), "check.unknown", {"as root"}},
+      });
+}
+
 TEST(DoctorMachineFacts, ThePackageManager) {
   ExpectMachineFindings(
       R"(package_manager: "apt")",
@@ -198,6 +262,59 @@ TEST(DoctorMachine, OnlyAKernelThatCanBootNeedsTheModule) {
   host.Write("/boot/vmlinuz-6.1.0-30-amd64");
   EXPECT_EQ(Errors(host.Doctor()), "driver.reboot");
   EXPECT_TRUE(Says(host.Doctor(), "driver.reboot", {"6.1.0-30-amd64"}));
+}
+
+// As Debian and Ubuntu make it: a plain archive of microcode, and then a compressed one.
+std::string InitramfsWith(const std::string& version) {
+  const auto pack = [](int (*add_filter)(archive*), int (*set_format)(archive*), const char* name,
+                       const std::string& content) {
+    std::string packed(1 << 16, '\0');
+    size_t size = 0;
+    const std::unique_ptr<archive, decltype(&archive_write_free)> writer(archive_write_new(),
+                                                                         archive_write_free);
+    add_filter(writer.get());
+    set_format(writer.get());
+    archive_write_open_memory(writer.get(), packed.data(), packed.size(), &size);
+    const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> entry(archive_entry_new(),
+                                                                              archive_entry_free);
+    archive_entry_set_pathname(entry.get(), name);
+    archive_entry_set_mode(entry.get(), AE_IFREG | 0644);
+    archive_entry_set_size(entry.get(), static_cast<int64_t>(content.size()));
+    EXPECT_EQ(archive_write_header(writer.get(), entry.get()), ARCHIVE_OK);
+    archive_write_data(writer.get(), content.data(), content.size());
+    archive_write_close(writer.get());
+    return packed.substr(0, size);
+  };
+  const std::string modinfo = Format("ELF{0}srcversion=1.2{0}version={1}{0}", '\0', version);
+  const std::string module =
+      pack(archive_write_add_filter_xz, archive_write_set_format_raw, "module", modinfo);
+  return pack(archive_write_add_filter_none, archive_write_set_format_cpio_newc, "ucode.bin", "x") +
+         std::string(512, '\0') +
+         pack(archive_write_add_filter_zstd, archive_write_set_format_cpio_newc,
+              "usr/lib/modules/6.1.0-9/updates/dkms/nvidia.ko.xz", module);
+}
+
+TEST(DoctorMachine, AnOldModuleInTheInitramfsIsNamed) {
+  FakeHost host;
+  host.SimulateGpus(1, "570.124.06");
+  host.Write("/boot/vmlinuz-6.1.0-9");
+  host.Write("/boot/initrd.img-6.1.0-9", InitramfsWith("570.124.06"));
+  host.Write("/lib/modules/6.1.0-9/updates/dkms/nvidia.ko");
+  EXPECT_EQ(Ids(host.Doctor()), "");
+
+  host.Remove("/usr/lib/libcuda.so*");
+  host.Link("/usr/lib/libcuda.so.1",
+            host.Library("/usr/lib/libcuda.so.580.105.08", {.soname = "libcuda.so.1"}));
+  v1::Report report = host.Doctor();
+  EXPECT_EQ(Errors(report), "driver.mismatch driver.reboot");
+  EXPECT_TRUE(Says(
+      report, "driver.mismatch",
+      {"/boot/initrd.img-6.1.0-9 holds the module 570.124.06", "update-initramfs -u -k 6.1.0-9"}));
+
+  host.Write("/boot/initrd.img-6.1.0-9", InitramfsWith("580.105.08"));
+  report = host.Doctor();
+  EXPECT_EQ(Errors(report), "driver.mismatch");
+  EXPECT_TRUE(Says(report, "driver.mismatch", {"Drain the host and reboot it"}));
 }
 
 std::string DpkgStanza(const std::string& name, const std::string& state,
