@@ -1,5 +1,7 @@
 #include "agent/planning/plan_report.h"
 
+#include "agent/planning/installed_versions.h"
+
 namespace gpuform::agent {
 namespace {
 
@@ -29,6 +31,10 @@ v1::Report RenderStack(const NodePlan& plan) {
   for (const ToolkitState& toolkit : plan.state.toolkits)
     *report.add_toolkits() = RenderToolkit(plan, toolkit);
   Fill(report.mutable_bridges(), plan.state.headers.bridges);
+  if (!plan.intent().OnlyObserves()) return report;
+  AddInstalledToolkits(plan.layout(), report);
+  for (const v1::Python& python : plan.stack().python())
+    *report.add_environments() = ReadInstalledTorch(python.path());
   return report;
 }
 

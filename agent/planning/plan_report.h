@@ -5,7 +5,8 @@
 
 namespace gpuform::agent {
 
-// The stack's toolkits and bridges, and the findings that planning made.
+// The stack's toolkits and bridges, and the findings that planning made. For a plan that only
+// observes, it adds what the node really has: see agent/planning/installed_versions.h.
 v1::Report RenderStack(const NodePlan& plan);
 
 // The same, with all that the change would do and all that it needs from the controller.

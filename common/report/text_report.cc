@@ -146,6 +146,8 @@ class HostText {
 
   void AddToolkits(const v1::Report& report) {
     for (const v1::InstalledToolkit& one : report.toolkits()) {
+      // No check covers a toolkit outside the stack, so only --table and --json show those.
+      if (one.layout().empty()) continue;
       text_ += Printable(Format("  CUDA {} at {}{}, from {}: {}\n", one.release(), one.path(),
                                 one.is_default() ? " (default)" : "",
                                 one.layout() == "gpuform" ? one.source() : one.layout(),
