@@ -51,7 +51,11 @@ bool DriftTracker::AddQuickScan(const Drifts& drifts, TimePoint began) {
 
 void DriftTracker::AddFullScan(const StatusOr<v1::NodeState>& state, TimePoint began) {
   last_scan_began_ = began;
-  if (!state.ok()) return SetError(Error(state.status()).In("the node cannot be examined"));
+  if (!state.ok()) {
+    // A GPU that hangs can be why the scan failed, so its earlier health must not stand.
+    last_scan_.mutable_report()->clear_gpus();
+    return SetError(Error(state.status()).In("the node cannot be examined"));
+  }
   last_scan_ = *state;
   // If a change is running, the writes that were seen are gpuform's own.
   const bool is_busy = last_scan_.report().plan().busy();

@@ -3,6 +3,7 @@
 #include "agent/drift/drift_history.h"
 #include "agent/drift/job_process.h"
 #include "agent/host/node_lock.h"
+#include "common/sha256.h"
 #include "common/text.h"
 
 namespace gpuform::agent {
@@ -17,6 +18,15 @@ void AddDriftHistory(const StatusOr<DriftHistory>& history, v1::NodeState& state
   if (IsHeld(*history, WallClock())) *state.mutable_hold() = history->hold();
   if (state.policy().repair() && !history->trouble().empty())
     state.set_repair_trouble(history->trouble());
+}
+
+std::string DigestOfState(v1::NodeState state) {
+  for (v1::Check& check : *state.mutable_report()->mutable_checks()) {
+    check.clear_checked_at();
+    check.clear_cached();
+    if (check.result() == v1::Check::PASS) check.clear_evidence();
+  }
+  return Sha256Of(state.SerializeAsString());
 }
 
 std::string DaemonLockFile(const Layout& layout) { return layout.root + "/run/gpuform-agent.lock"; }

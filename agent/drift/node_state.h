@@ -13,6 +13,10 @@ namespace gpuform::agent {
 // trouble.
 void AddDriftHistory(const StatusOr<DriftHistory>& history, v1::NodeState& state);
 
+// A state is sent to those who watch the node when this changes. It leaves out only what differs
+// from scan to scan on a node that has not changed, so a GPU's new counter or Xid is sent too.
+std::string DigestOfState(v1::NodeState state);
+
 // The file that the daemon keeps locked, so that other processes can tell that it runs.
 std::string DaemonLockFile(const Layout& layout);
 // The `watch_trouble` for a process other than the daemon to report. Empty if a daemon runs, or if

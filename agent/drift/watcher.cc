@@ -1,22 +1,9 @@
 #include "agent/drift/watcher.h"
 
+#include "agent/drift/node_state.h"
 #include "agent/drift/watch_loop.h"
-#include "common/sha256.h"
 
 namespace gpuform::agent {
-namespace {
-
-// Leaves out what differs from scan to scan on a node that has not changed.
-std::string DigestOfState(v1::NodeState state) {
-  for (v1::Check& check : *state.mutable_report()->mutable_checks()) {
-    check.clear_checked_at();
-    check.clear_cached();
-    if (check.result() == v1::Check::PASS) check.clear_evidence();
-  }
-  return Sha256Of(state.SerializeAsString());
-}
-
-}  // namespace
 
 void Watcher::Start() {
   thread_ = std::jthread([this](const std::stop_token& stop) {
