@@ -46,6 +46,40 @@ Json EnvironmentJson(const v1::FoundEnvironment& environment) {
            })}};
 }
 
+template <typename Value>
+Json IfSet(bool is_set, const Value& value) {
+  return is_set ? Json(value) : Json();
+}
+
+// A newer agent may send a value whose name is empty here.
+std::string NameOrOther(const std::string& name) { return name.empty() ? "other" : Lower(name); }
+
+Json GpuHealthJson(const v1::GpuHealth& gpu) {
+  using v1::GpuHealth;
+  return {{"bus_id", gpu.bus_id()},
+          {"model", gpu.model()},
+          {"lost", IfSet(gpu.has_lost(), gpu.lost())},
+          {"fabric", IfSet(gpu.fabric() != GpuHealth::FABRIC_UNSPECIFIED,
+                           NameOrOther(GpuHealth::Fabric_Name(gpu.fabric())))},
+          {"recovery", IfSet(gpu.recovery() != GpuHealth::RECOVERY_UNSPECIFIED,
+                             NameOrOther(GpuHealth::Recovery_Name(gpu.recovery())))},
+          {"uncorrected_errors", IfSet(gpu.has_uncorrected_errors(), gpu.uncorrected_errors())},
+          {"remapped_rows", IfSet(gpu.has_remapped_rows(), gpu.remapped_rows())},
+          {"remap_pending", IfSet(gpu.has_remap_pending(), gpu.remap_pending())},
+          {"remap_failed", IfSet(gpu.has_remap_failed(), gpu.remap_failed())},
+          {"nvlinks", IfSet(gpu.has_nvlinks(), gpu.nvlinks())},
+          {"peers", IfSet(gpu.has_peers(), gpu.peers())},
+          {"persistence_mode", IfSet(gpu.has_persistence_mode(), gpu.persistence_mode())},
+          {"mig_mode", IfSet(gpu.has_mig_mode(), gpu.mig_mode())},
+          {"bar1_bytes", IfSet(gpu.has_bar1_bytes(), gpu.bar1_bytes())}};
+}
+
+Json XidJson(const v1::Xid& xid) {
+  return {{"bus_id", xid.bus_id()}, {"device", xid.from_switch() ? "switch" : "gpu"},
+          {"code", xid.code()},     {"class", NameOrOther(v1::Xid::Class_Name(xid.error_class()))},
+          {"count", xid.count()},   {"text", xid.text()}};
+}
+
 Json FindingJson(const v1::Finding& finding) {
   return {{"id", finding.id()},
           {"severity", Lower(v1::Finding::Severity_Name(finding.severity()))},
@@ -124,6 +158,8 @@ Json HostJson(const HostReport& host) {
   });
   json["services"] = ListOf(report.services(), ServiceJson);
   json["environments"] = ListOf(report.environments(), EnvironmentJson);
+  json["gpus"] = ListOf(report.gpus(), GpuHealthJson);
+  json["xids"] = ListOf(report.xids(), XidJson);
   json["findings"] = ListOf(report.findings(), FindingJson);
   return json;
 }

@@ -61,6 +61,8 @@ void CommandLine::DeclareHostCommands() {
     AddConnectionFlags(*command);
   }
   status.add_flag("--verify", options_.verify, "Hash every file and run every probe again");
+  status.add_flag("--table", options_.table,
+                  "Show which hosts have which GPUs, driver, toolkit and torch, and mark odd ones");
   rollback.add_option_function<uint32_t>(
       "--to", [this](uint32_t number) { options_.to = number; },
       "Return to this generation; 0 is the host as gpuform found it");

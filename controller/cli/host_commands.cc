@@ -1,4 +1,9 @@
 // The commands that need hosts but no playbook.
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/report/version_table.h"
 #include "controller/cli/commands.h"
 #include "controller/cli/rollout_view.h"
 #include "controller/operations/apply.h"
@@ -9,7 +14,13 @@ namespace gpuform::controller {
 StatusOr<int> RunStatus(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(FleetAccess::kRead, options, console));
   fleet->CheckStatus(options.verify);
-  return console.Print(fleet->Reports(), View::kStatus);
+  const std::vector<HostReport> reports = fleet->Reports();
+  if (!options.table) return console.Print(reports, View::kStatus);
+  const VersionTable table = GroupByVersions(reports);
+  Json json = RenderJson(reports);
+  json["table"] = VersionTableJson(table);
+  console.Print(VersionTableText(table, reports, UsesColor(STDOUT_FILENO)), json);
+  return ExitStatus(reports, View::kStatus);
 }
 
 StatusOr<int> RunDoctor(const Options& options, Console& console) {

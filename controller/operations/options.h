@@ -124,6 +124,7 @@ struct Options {
 
   // For `status`.
   bool verify = false;
+  bool table = false;
   // For `rollback`: a generation. Unset means the previous one.
   std::optional<uint32_t> to;
   // For `gc`: how many generations.

@@ -57,6 +57,10 @@ Json DriftJson(const std::string& host, const v1::NodeState& state) {
   json["hold"] = state.has_hold() ? HoldJson(state.hold()) : Json();
   json["repair_trouble"] = OrNull(state.repair_trouble());
   json["watch_trouble"] = OrNull(state.watch_trouble());
+  // Here `gpus` was released as the GPUs that work. Scripts may count it, so the report's list,
+  // which has the lost ones too, gets another key.
+  Json health = std::move(json["gpus"]);
+  json["gpu_health"] = std::move(health);
   json["gpus"] = ListOf(state.gpus(), GpuJson);
   return json;
 }

@@ -5,7 +5,7 @@
 //
 // It prints its port, then answers each line of its input with "ok" or an error:
 //
-//   state GLOB,... JSON    the NodeState that those hosts tell
+//   state GLOB,... JSON    the NodeState that those hosts tell; its report is also their status
 //   mode GLOB,... MODE     up; silent (tells nothing); down (ends every call); hung (answers no
 //                          call); or old (speaks too old a protocol)
 #include <google/protobuf/util/json_util.h>
@@ -114,7 +114,14 @@ grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext& context, const grp
   return reactor;
 }
 
-class AgentService final : public v1::Agent::WithCallbackMethod_Hello<v1::Agent::Service> {
+class AgentService final : public v1::Agent::WithCallbackMethod_Hello<
+                               v1::Agent::WithCallbackMethod_Status<v1::Agent::Service>> {
+  grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context, const v1::StatusRequest*,
+                                   v1::Report* report) override {
+    const std::lock_guard lock(mutex);
+    *report = NodeOf(*context).state->state().report();
+    return Answer(*context, NodeOf(*context).Refusal());
+  }
   grpc::ServerUnaryReactor* Hello(grpc::CallbackServerContext* context, const v1::HelloRequest*,
                                   v1::HelloResponse* response) override {
     const std::lock_guard lock(mutex);

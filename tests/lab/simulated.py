@@ -14,6 +14,7 @@ from lab.programs import BUILD
 
 COMPONENTS = ["cudart", "nvrtc", "nvJitLink", "cublas", "cublasLt", "cufft", "curand", "cusolver"]
 COMPONENTS += ["cusparse", "cufile", "nvjpeg", "nppc", "nvfatbin", "cupti"]
+MODEL = "NVIDIA RTX PRO 6000 Blackwell Server Edition"
 
 
 def now():
@@ -24,6 +25,23 @@ def drift(drift_id, subject, summary, **more):
     """A diagnosed Drift. A `consequence` makes it one that breaks something."""
     known = {"diagnosed": True, "breaks": "consequence" in more, "noticed_at": now()}
     return {"id": drift_id, "subject": subject, "summary": summary} | known | more
+
+
+def hardware(model=MODEL, driver="580.105.08", count=8, first=None, **every):
+    """A Report's `kind` and healthy `gpus`. `every` adds to each GPU, and `first` to one."""
+    healthy = {"model": model, "lost": False, "recovery": "NONE", "uncorrected_errors": 0}
+    healthy |= {"remapped_rows": 0, "remap_pending": False, "remap_failed": False}
+    healthy |= {"peers": count - 1, "persistence_mode": True}
+    gpus = [{"bus_id": f"0000:0{n}:00.0"} | healthy | every for n in range(count)]
+    gpus[0] |= first or {}
+    return {"kind": {"gpu_model": model, "driver": driver, "os": "Ubuntu 24.04"}, "gpus": gpus}
+
+
+def with_torch(version="2.9.1+cu130", cuda="13.0"):
+    """A Report's `environments`."""
+    environment = {"path": "/opt/venvs/sglang", "kind": "uv", "python": "3.12"}
+    torch = {"name": "torch", "version": version, "cuda": cuda}
+    return {"environments": [environment | {"packages": [torch]}]}
 
 
 def node_state(*drifts, report=None, **more):
@@ -39,7 +57,6 @@ def node_state(*drifts, report=None, **more):
         for soname in (f"lib{name}.so.{version[:2]}" for name in COMPONENTS):
             checks.append(("library.load", soname, f"a new process loaded {path}/lib64/{soname}"))
     passed = {"result": "PASS", "cached": True, "checked_at": "2026-01-01T00:00:00Z"}
-    model = "NVIDIA RTX PRO 6000 Blackwell Server Edition"
     return {
         "report": {
             "generation": 4,
@@ -47,12 +64,13 @@ def node_state(*drifts, report=None, **more):
             "state": "DRIFTED" if drifts else "VERIFIED",
             "checks": [{"id": i, "subject": s, "evidence": e} | passed for i, s, e in checks],
             "toolkits": toolkits,
-            "kind": {"gpu_model": model, "driver": "580.105.08", "os": "Ubuntu 24.04"},
         }
+        | hardware()
+        | with_torch()
         | (report or {}),
         "drifts": drifts,
         "gpus": [
-            {"model": model, "capability": "12.0", "bus_id": f"0000:0{n}:00.0"} for n in range(8)
+            {"model": MODEL, "capability": "12.0", "bus_id": f"0000:0{n}:00.0"} for n in range(8)
         ],
     } | more
 
