@@ -90,3 +90,85 @@ groups:
         annotations:
           summary: gpuform serve does not answer
           description: No drift and no silent agent is being reported.
+
+  # The metrics count each host's GPUs. `gpuform doctor` and the dashboard name the GPU.
+  - name: gpuform-gpus
+    rules:
+      - alert: GpuformGpuIsLost
+        expr: count by (job, instance) (gpuform_host_gpus_lost > 0)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} host(s) have a GPU that cannot be opened"
+          description: "`gpuform doctor` says which GPU, and what to do."
+
+      - alert: GpuformGpuIsGone
+        expr: count by (job, instance) (gpuform_host_gpus < max_over_time(gpuform_host_gpus[1d]))
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} host(s) have fewer GPUs than they had in the last day"
+          description: "`gpuform status --table` shows the hosts."
+
+      - alert: GpuformFabricIsNotReady
+        expr: |
+          count by (job, instance) (
+            max by (job, instance, host) (gpuform_host_gpus_fabric{state!="ready"})
+          )
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} host(s) have GPUs that have not joined the NVSwitch fabric"
+          description: CUDA does not start on those GPUs. `gpuform doctor` says why.
+
+      - alert: GpuformGpuNeedsRecovery
+        expr: count by (job, instance, action) (gpuform_host_gpus_recovery{action!="none"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The driver asks for a recovery ({{ $labels.action }}) on {{ $value }} host(s)"
+          description: "`gpuform doctor` says which GPU, and what to do."
+
+      - alert: GpuformGpuRemapFailed
+        expr: count by (job, instance) (gpuform_host_gpus_remap_failed > 0)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} host(s) have a GPU that could not replace a bad row of memory"
+          description: A reset does not mend that. Have the GPU examined.
+
+      - alert: GpuformGpuMemoryErrors
+        expr: |
+          count by (job, instance) (
+            gpuform_host_gpu_uncorrected_errors > 0 or gpuform_host_gpus_remap_pending > 0
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} host(s) have uncorrected GPU memory errors, or a row to replace"
+          description: Drain the host and reset the GPU. `gpuform doctor` says which.
+
+      - alert: GpuformGpuLinksAreDown
+        expr: |
+          count by (job, instance) (
+            gpuform_host_gpu_fewest_nvlinks < max_over_time(gpuform_host_gpu_fewest_nvlinks[1d])
+            or gpuform_host_gpu_fewest_peers < max_over_time(gpuform_host_gpu_fewest_peers[1d])
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} host(s) have fewer NVLinks or peers than they had in the last day"
+          description: Work that spans GPUs is slower there, or fails.
+
+      # An Xid stays in the log after a reset has dealt with it, so only a new one counts.
+      - alert: GpuformGraveXid
+        expr: |
+          count by (job, instance, device, class, code) (
+            gpuform_host_xids{class=~"reset|reboot"}
+            unless gpuform_host_xids <= gpuform_host_xids offset 1h
+          )
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Xid {{ $labels.code }}, which calls for a {{ $labels.class }}, on {{ $value }} host(s)"
+          description: "`gpuform doctor` says which GPU, and what to do."

@@ -5,6 +5,6 @@ add_library(controller_watch STATIC dialer.cc streams.cc)
 target_link_libraries(controller_watch PUBLIC controller_fleet)
 
 add_library(controller_monitor STATIC
-  alert_message.cc alerts.cc fleet_state.cc host_assessment.cc metrics.cc monitor.cc notifier.cc
-  retention_clock.cc rollout_feed.cc serve_store.cc webhook.cc)
-target_link_libraries(controller_monitor PUBLIC controller_rollout PRIVATE libcurl)
+  alert_message.cc alerts.cc fleet_state.cc gpu_summary.cc host_assessment.cc metrics.cc monitor.cc
+  notifier.cc retention_clock.cc rollout_feed.cc serve_store.cc webhook.cc)
+target_link_libraries(controller_monitor PUBLIC controller_rollout PRIVATE common_report libcurl)

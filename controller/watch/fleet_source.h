@@ -6,12 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "common/report/host_versions.h"
 #include "controller/playbook/inventory.h"
 #include "gpuform/v1/drift.pb.h"
 
 namespace gpuform::controller {
 
-// What the dashboard's grid shows of one host. Times are in milliseconds since 1970.
+// What the dashboard's grid and table show of one host. Times are in milliseconds since 1970.
 struct HostOverview {
   // UNREACHABLE while it does not answer, and STATE_UNSPECIFIED before the first try has ended.
   v1::Report::State state = v1::Report::STATE_UNSPECIFIED;
@@ -29,6 +30,7 @@ struct HostOverview {
   bool breaks = false;
   // A hold suspends automatic repair.
   bool held = false;
+  HostVersions versions;
 };
 
 // One line of history.

@@ -115,6 +115,8 @@ void HostAssessment::Update(const v1::NodeState& state) {
   overview.drifts = state.drifts_size();
   overview.breaks = Any(state.drifts(), [](const v1::Drift& drift) { return drift.breaks(); });
   overview.held = state.has_hold();
+  overview.versions = VersionsOf(report);
+  gpus = SummarizeGpus(report);
   watches_late = !state.watch_trouble().empty();
   settled = IsFullyExamined(state);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "controller/watch/fleet_source.h"
+#include "controller/watch/gpu_summary.h"
 
 namespace gpuform::controller {
 
@@ -44,6 +45,7 @@ struct HostAssessment {
   bool settled = false;
   // The node's watch is impaired, so it may notice drift late.
   bool watches_late = false;
+  GpuSummary gpus;
 };
 
 }  // namespace gpuform::controller

@@ -100,6 +100,64 @@ void AddHosts(const FleetState& fleet, const std::set<std::string>& moving, Metr
                [](Assessment one) { return one.watches_late; });
 }
 
+struct GpuGauge {
+  const char* name;
+  const char* help;
+  std::optional<uint64_t> GpuSummary::* value;
+};
+
+constexpr auto kGpuGauges = std::to_array<GpuGauge>({
+    {"host_gpus", "The host's GPUs, with those that are lost.", &GpuSummary::gpus},
+    {"host_gpus_lost", "GPUs that cannot be opened.", &GpuSummary::lost},
+    {"host_gpus_remap_pending", "GPUs with a row of memory that a reset will replace.",
+     &GpuSummary::remap_pending},
+    {"host_gpus_remap_failed", "GPUs that have failed to replace a row of memory.",
+     &GpuSummary::remap_failed},
+    {"host_gpus_persistence_off", "GPUs that are not in persistence mode.",
+     &GpuSummary::persistence_off},
+    {"host_gpu_uncorrected_errors", "Uncorrected memory errors since the driver was loaded.",
+     &GpuSummary::uncorrected_errors},
+    {"host_gpu_remapped_rows", "Rows of GPU memory that spare ones have replaced.",
+     &GpuSummary::remapped_rows},
+    {"host_gpu_fewest_nvlinks", "NVLinks that are up, on the GPU that has the fewest.",
+     &GpuSummary::fewest_nvlinks},
+    {"host_gpu_fewest_peers", "GPUs that one can read directly, for the GPU that has the fewest.",
+     &GpuSummary::fewest_peers},
+});
+
+void AddGpuHealth(const FleetState& fleet, MetricsPage& page) {
+  using Assessment = const HostAssessment&;
+  for (const GpuGauge& gauge : kGpuGauges) {
+    page.BeginFamily(gauge.name, gauge.help);
+    fleet.ForEach([&](const Host& host, Assessment one) {
+      if (const auto value = one.gpus.*gauge.value) page.Add({{"host", host.name}}, *value);
+    });
+  }
+  page.BeginFamily("host_gpus_fabric", "GPUs in each state of joining the NVSwitch fabric.");
+  fleet.ForEach([&](const Host& host, Assessment one) {
+    for (const auto& [state, gpus] : one.gpus.by_fabric)
+      page.Add({{"host", host.name}, {"state", Lower(v1::GpuHealth::Fabric_Name(state))}}, gpus);
+  });
+  page.BeginFamily("host_gpus_recovery", "GPUs for which the driver asks for each action.");
+  fleet.ForEach([&](const Host& host, Assessment one) {
+    for (const auto& [action, gpus] : one.gpus.by_recovery) {
+      page.Add({{"host", host.name}, {"action", Lower(v1::GpuHealth::Recovery_Name(action))}},
+               gpus);
+    }
+  });
+  // Not a counter, since it also falls when the kernel's log drops its oldest lines.
+  page.BeginFamily("host_xids", "Xids in the kernel's log since the driver was loaded.");
+  fleet.ForEach([&](const Host& host, Assessment one) {
+    for (const GpuSummary::XidCount& xid : one.gpus.xids) {
+      page.Add({{"host", host.name},
+                {"device", xid.from_switch ? "switch" : "gpu"},
+                {"class", Lower(v1::Xid::Class_Name(xid.error_class))},
+                {"code", std::to_string(xid.code)}},
+               xid.count);
+    }
+  });
+}
+
 }  // namespace
 
 std::string MetricsText(const FleetState& fleet, const std::set<std::string>& moving,
@@ -118,6 +176,7 @@ std::string MetricsText(const FleetState& fleet, const std::set<std::string>& mo
   }
   AddFleet(fleet, page);
   AddHosts(fleet, moving, page);
+  AddGpuHealth(fleet, page);
   return page.Text();
 }
 

@@ -78,3 +78,81 @@ tests:
           - {labels: '{alertname="GpuformWebhookFails"}', value: 1}
           - {labels: '{alertname="GpuformHistoryIsNotStored"}', value: 1}
           - {labels: '{alertname="GpuformServeIsDown"}', value: 1}
+
+  - name: healthy GPUs are quiet, and each fault has its rule
+    interval: 1m
+    input_series:
+      - {series: 'gpuform_host_gpus{host="a"}', values: 8x20 7x30}
+      - {series: 'gpuform_host_gpus_lost{host="a"}', values: 0x20 1x30}
+      - {series: 'gpuform_host_gpus_fabric{host="a",state="ready"}', values: 8x20 6x30}
+      - {series: 'gpuform_host_gpus_fabric{host="a",state="failed"}', values: _x21 1x30}
+      - {series: 'gpuform_host_gpus_recovery{host="a",action="none"}', values: 8x20 6x30}
+      - {series: 'gpuform_host_gpus_recovery{host="a",action="reset"}', values: _x21 1x30}
+      - {series: 'gpuform_host_gpus_remap_failed{host="a"}', values: 0x20 1x30}
+      - {series: 'gpuform_host_gpu_uncorrected_errors{host="a"}', values: 0x20 3x30}
+      - {series: 'gpuform_host_gpu_fewest_nvlinks{host="a"}', values: 18x20 17x30}
+      - {series: 'up{job="gpuform"}', values: 1x50}
+    promql_expr_test:
+      - {eval_time: 20m, expr: ALERTS, exp_samples: []}
+      - eval_time: 40m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="GpuformGpuIsLost"}', value: 1}
+          - {labels: '{alertname="GpuformGpuIsGone"}', value: 1}
+          - {labels: '{alertname="GpuformFabricIsNotReady"}', value: 1}
+          - {labels: '{alertname="GpuformGpuNeedsRecovery"}', value: 1}
+          - {labels: '{alertname="GpuformGpuRemapFailed"}', value: 1}
+          - {labels: '{alertname="GpuformGpuMemoryErrors"}', value: 1}
+          - {labels: '{alertname="GpuformGpuLinksAreDown"}', value: 1}
+
+  - name: a host with two signs of one fault counts once, and a fabric may take a scan to start
+    interval: 1m
+    input_series:
+      - {series: 'gpuform_host_gpu_uncorrected_errors{host="a"}', values: 2x30}
+      - {series: 'gpuform_host_gpus_remap_pending{host="a"}', values: 1x30}
+      - {series: 'gpuform_host_gpus_remap_pending{host="b"}', values: 1x30}
+      - {series: 'gpuform_host_gpu_fewest_peers{host="a"}', values: 7 0x30}
+      - {series: 'gpuform_host_gpu_fewest_peers{host="b"}', values: 0x30}
+      - {series: 'gpuform_host_gpus_fabric{host="a",state="in_progress"}', values: 8x11 stale}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: GpuformFabricIsNotReady, exp_alerts: []}
+      - eval_time: 20m
+        alertname: GpuformGpuMemoryErrors
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 2 host(s) have uncorrected GPU memory errors, or a row to replace
+              description: Drain the host and reset the GPU. `gpuform doctor` says which.
+      - eval_time: 20m
+        alertname: GpuformGpuLinksAreDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 1 host(s) have fewer NVLinks or peers than they had in the last day
+              description: Work that spans GPUs is slower there, or fails.
+
+  - name: a grave Xid fires for an hour and again when it recurs, and a program's own never does
+    interval: 1m
+    input_series:
+      - {series: 'gpuform_host_xids{host="a",class="application",code="13"}', values: 1+5x130}
+      - {series: 'gpuform_host_xids{host="a",class="reset",code="48"}', values: _x10 1x100 2x20}
+      - {series: 'gpuform_host_xids{host="b",class="reset",code="48"}', values: _x10 1x121}
+      - {series: 'up{job="gpuform"}', values: 1x130}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: GpuformGraveXid
+        exp_alerts:
+          - exp_labels: &xid {severity: critical, class: reset, code: "48"}
+            exp_annotations:
+              summary: Xid 48, which calls for a reset, on 2 host(s)
+              description: &doctor "`gpuform doctor` says which GPU, and what to do."
+      - eval_time: 115m
+        alertname: GpuformGraveXid
+        exp_alerts:
+          - exp_labels: *xid
+            exp_annotations:
+              summary: Xid 48, which calls for a reset, on 1 host(s)
+              description: *doctor
+    promql_expr_test:
+      - {eval_time: 9m, expr: ALERTS, exp_samples: []}
+      - {eval_time: 90m, expr: ALERTS, exp_samples: []}

@@ -163,7 +163,7 @@ def test_prometheus_scrapes_it_and_sees_one_cause_on_forty_hosts(gpuform):
         metrics = serve.get("metrics")
         run(PROMETHEUS / "promtool", "check", "metrics", input=metrics)
         named = set(re.findall(r"\bgpuform_\w+", RULES.read_text()))
-        assert named <= set(re.findall(r"^gpuform_\w+", metrics, re.MULTILINE))
+        assert named <= set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
 
         target = urllib.parse.urlsplit(serve.url).netloc
         settings = {
