@@ -2,6 +2,7 @@
 
 #include "common/redaction.h"
 #include "common/report/json.h"
+#include "common/report/version_table.h"
 #include "common/sha256.h"
 #include "controller/watch/drift_json.h"
 #include "controller/web/causes.h"
@@ -51,6 +52,13 @@ Json OverviewJson(const Host& host, const HostOverview& overview) {
           {"drifts", overview.drifts},
           {"breaks", overview.breaks},
           {"held", overview.held}};
+}
+
+// A host's last report may be months old, so it counts only while the host answers.
+HostVersions CurrentVersions(const HostOverview& overview) {
+  const bool answers =
+      overview.state != v1::Report::UNREACHABLE && overview.state != v1::Report::STATE_UNSPECIFIED;
+  return answers ? overview.versions : HostVersions();
 }
 
 Json CauseJson(const Cause& cause) {
@@ -127,11 +135,14 @@ WebResponse Api::FleetResponse() {
   if (!cached_fleet_.body.empty() && (version == cached_version_ || began < reuse_until_))
     return cached_fleet_;
   Json hosts = Json::array();
+  std::vector<NamedVersions> versions;
   fleet_.ForEachHost([&](const Host& host, const HostOverview& overview) {
     hosts.push_back(OverviewJson(host, overview));
+    versions.push_back({host.name, CurrentVersions(overview)});
   });
-  cached_fleet_ =
-      JsonResponse({{"hosts", std::move(hosts)}, {"causes", ListOf(CausesOf(fleet_), CauseJson)}});
+  cached_fleet_ = JsonResponse({{"hosts", std::move(hosts)},
+                                {"causes", ListOf(CausesOf(fleet_), CauseJson)},
+                                {"table", VersionTableJson(GroupByVersions(versions))}});
   cached_version_ = version;
   const auto ended = std::chrono::steady_clock::now();
   reuse_until_ = ended + kReuseFactor * (ended - began);

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from lab.browser import certificate, chromium, count, expect_counts, part, tab, tile
 from lab.fixtures import HUB
 from lab.serve import Serving
-from lab.simulated import Simulated, drift, node_state, now
+from lab.simulated import Simulated, drift, hardware, node_state, now, with_torch
 
 # On one worker, so that Chromium starts once.
 pytestmark = pytest.mark.xdist_group("dashboard")
@@ -179,6 +179,36 @@ def test_a_host_is_opened_by_keyboard_and_updates_in_place(page, fleet):
     assert panel.bounding_box()["width"] == 360
 
 
+def test_odd_versions_lead_to_their_hosts_and_a_host_shows_its_gpus_health(page, fleet):
+    rows = page.locator("#versions tbody tr")
+    expect(rows).to_have_text([re.compile(r"^408 x RTX PRO 6000.*2\.9\.1\+cu130")])
+    xid = {"bus_id": "0000:00:00.0", "code": 79, "error_class": "REBOOT", "count": 1}
+    faulty = hardware(first={"lost": True}, nvlinks=18) | {"xids": [xid]}
+    fleet.tell("gpu07", node_state(report=faulty))
+    fleet.tell("gpu1[12]", node_state(report=with_torch("2.10.0", "12.8")))
+    fleet.mode("gpu40", "down")
+    expect(page.locator("#versions .odd")).to_have_text(
+        ["2.10.0+cu128 odd", re.compile(r"^7 x RTX PRO 6000.*, 1 lost odd$")]
+    )
+    expect(rows.last).to_have_text("1" + "unknown" * 5 + "gpu40")
+    expect(page.locator("#versions h2")).to_contain_text("3 odd hosts")
+
+    rows.nth(1).get_by_role("link", name="2", exact=True).click()
+    expect_hosts(page, 11, 12)
+    expect(rows).to_have_text([re.compile("cu128 odd")])
+    page.go_back()
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.locator("#versions").evaluate("card => card.scrollWidth == card.clientWidth")
+    rows.get_by_role("link", name="gpu07").click()
+    expect(part(page, "GPUs").locator("li")).to_have_text(
+        [re.compile("^lost1 × "), re.compile("^no fault reported7 × .*18 NVLinks up, 7 peers")]
+    )
+    expect(part(page, "Xids")).to_contain_text("calls for a reboot1 timeXid 79 on 0000:00:00.0")
+
+    fleet.tell("gpu07", node_state(report={"gpus": []}))
+    expect(part(page, "GPUs").locator("li")).to_have_text([re.compile("^health unknown8 × ")])
+
+
 def test_markup_from_nodes_and_urls_stays_text(page, fleet, serve):
     def marked(*fields):
         return {field: f'"><img src=x><b id=made>{field}</b></script>&amp;' for field in fields}
@@ -188,11 +218,13 @@ def test_markup_from_nodes_and_urls_stays_text(page, fleet, serve):
         "findings": [marked("cause", "fix", "summary") | {"details": [marked("label", "text")]}],
         "toolkits": [marked("release", "path", "source")],
         "bridges": [marked("toolkit", "component", "donor", "reason")],
+        "gpus": [marked("model")],
+        "xids": [marked("bus_id", "text")],
     }
     changed = torch() | marked("summary", "consequence", "from", "to", "by")
     events = [{"number": 1, "at": now(), "kind": "DRIFTED"} | marked("summary")]
     more = marked("repair_trouble", "watch_trouble") | {"hold": marked("actor"), "events": events}
-    fleet.tell("gpu01", node_state(changed, report=report, gpus=[marked("model")], **more))
+    fleet.tell("gpu01", node_state(changed, report=report, **more))
     tile(page, "gpu01").click()
     for text in marked(
         *[
@@ -225,6 +257,7 @@ def test_markup_from_nodes_and_urls_stays_text(page, fleet, serve):
         expect(page.locator("#host")).to_contain_text(text)
     for place in ("#causes", "#events"):
         expect(page.locator(place)).to_contain_text(changed["summary"])
+    expect(page.locator("#versions")).to_contain_text(report["gpus"][0]["model"])
     expect(page.locator("#made, main img")).to_have_count(0)
 
     page.goto(serve.url + "?host=<b id=made>x&cause=<b id=made>&group=<b id=made>")

@@ -8,6 +8,7 @@ import { drawHost } from "./host.js";
 import { learnDomain } from "./names.js";
 import { route, readRoute, select, states, urlWith } from "./route.js";
 import { drawRollout } from "./rollout.js";
+import { drawVersions } from "./versions.js";
 import { ago, clock, tickAges } from "./format.js";
 
 const INTERVAL = 1000;
@@ -34,6 +35,7 @@ function drawFleet() {
   drawFilters(fleet.hosts);
   drawRollout(rollout);
   drawGrid(fleet.hosts.length, shown, rollout);
+  drawVersions(fleet.table, names);
   drawCauses(fleet.causes, names);
   drawEvents(history, names);
 }

@@ -58,6 +58,12 @@ export function draw(parent, ...children) {
   if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
+// Pairs of a name and a value. Those with no value are left out.
+export function facts(...pairs) {
+  const pair = ([name, value]) => [h("dt", { key: name }, name), h("dd", { key: name }, value)];
+  return h("dl", {}, pairs.filter(([, value]) => value).map(pair));
+}
+
 // The items under each name that `namesOf` gives them, in the order of first appearance.
 export function groupBy(items, namesOf) {
   const groups = new Map();

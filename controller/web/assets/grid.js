@@ -89,7 +89,7 @@ function summaryLine(total, shown, named) {
     h("a", { key: value, href: urlWith({ view: value }), "aria-current": current && "true" }, text);
   return [
     h("h2", {}, isFiltered() ? `${number(shown)} of ${count(total, "host")}` : count(total, "host")),
-    route.cause && h("span", { class: "with", title: route.cause }, `with: ${route.cause}`),
+    [route.cause, route.versions].map((what) => what && h("span", { class: "with", title: what }, `with: ${what}`)),
     isFiltered() && h("a", { href: urlWith(NO_FILTERS) }, "Clear filters"),
     h("span", { key: "view", class: "switch" }, view("names", "Names", named), view("dense", "Dense", !named)),
   ];

@@ -1,7 +1,8 @@
 // One host: what is wrong with it first, then what it has, then what has happened to it.
 
 import { eventItem } from "./causes.js";
-import { byId, draw, groupBy, h } from "./dom.js";
+import { byId, draw, facts, h } from "./dom.js";
+import { gpuItems, gpusOf, xidItems } from "./gpus.js";
 import { labelsOf, route, urlWith } from "./route.js";
 import { KINDS, ago, badge, clock, count, kindOf, number, since, spaced } from "./format.js";
 
@@ -13,12 +14,6 @@ const code = (text) => text && h("code", {}, text);
 const item = (key, ...children) => h("li", { key }, children);
 const line = (...children) => h("div", { class: "line" }, children);
 const notice = (key, ...children) => h("p", { key, class: "notice" }, children);
-
-// Pairs of a name and a value. Those with no value are left out.
-function facts(...pairs) {
-  const pair = ([name, value]) => [h("dt", { key: name }, name), h("dd", { key: name }, value)];
-  return h("dl", {}, pairs.filter(([, value]) => value).map(pair));
-}
 
 function part(title, items, amount = items.length) {
   if (!items.length) return null;
@@ -109,21 +104,11 @@ function serviceItem(service) {
   );
 }
 
-function gpuItems(gpus) {
-  return [...groupBy(gpus, (gpu) => [`${gpu.model} ${gpu.capability}`])].map(([key, same]) =>
-    item(
-      key,
-      h("p", { class: "summary" }, `${same.length} × ${same[0].model}`),
-      facts(["Capability", same[0].capability], ["Bus", code(same.map((gpu) => gpu.bus_id).join(" ").trim())]),
-    ),
-  );
-}
-
 function toolkitItem(toolkit) {
   return item(
     toolkit.path,
     h("p", { class: "summary" }, `CUDA ${toolkit.release || toolkit.version} `, toolkit.default && h("span", { class: "tag" }, "default")),
-    facts(["Path", code(toolkit.path)], ["Source", toolkit.source], ["Components", toolkit.components.join(", ")]),
+    facts(["Path", code(toolkit.path)], ["Source", toolkit.source || (!toolkit.layout && "no playbook has it")], ["Components", toolkit.components.join(", ")]),
   );
 }
 
@@ -140,7 +125,7 @@ function environmentItem(environment) {
   return item(
     environment.path,
     h("p", { class: "summary" }, environment.path),
-    facts(["Python", `${environment.python}, ${environment.kind}`], ["Packages", packages.join(", ")]),
+    facts(["Python", [environment.python, environment.kind].filter(Boolean).join(", ")], ["Packages", packages.join(", ")]),
   );
 }
 
@@ -178,7 +163,8 @@ function details(host) {
       part("Drifts", report.drifts.map(driftItem)),
       part("Findings", findingItems(report.findings)),
       part("Services", report.services.map(serviceItem)),
-      part("GPUs", gpuItems(report.gpus), report.gpus.length),
+      part("GPUs", gpuItems(gpusOf(report)), gpusOf(report).length),
+      part("Xids", xidItems(report.xids)),
       part("Toolkits", report.toolkits.map(toolkitItem)),
       part("Bridges", report.bridges.map(bridgeItem)),
       part("Environments", report.environments.map(environmentItem)),

@@ -20,8 +20,8 @@ export const hostLink = (name) =>
   h("a", { key: name, class: "name", href: urlWith({ host: name }), title: name }, shortName(name));
 
 // Links to the first few hosts. The rest are behind `href`, or else in a <details>.
-export function hostLinks(names, href) {
-  const most = names.length <= 6 ? 6 : 4;
+export function hostLinks(names, href, first = 4) {
+  const most = names.length <= first * 1.5 ? names.length : first;
   const rest = names.slice(most);
   const more = `and ${number(rest.length)} more`;
   const others = () =>

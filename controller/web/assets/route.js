@@ -2,7 +2,7 @@
 
 import { kindOf } from "./format.js";
 
-const FILTERS = ["state", "name", "group", "label", "playbook", "cause"];
+const FILTERS = ["state", "name", "group", "label", "playbook", "cause", "versions"];
 const KEYS = [...FILTERS, "by", "view", "host"];
 
 export const NO_FILTERS = Object.fromEntries(FILTERS.map((key) => [key, ""]));
@@ -22,6 +22,10 @@ export const isFiltered = () => FILTERS.some((key) => route[key]);
 export const states = () => route.state.split(",").filter(Boolean);
 export const labelsOf = (host) => Object.entries(host.labels).map(([key, value]) => `${key}=${value}`);
 
+export const VERSION_COLUMNS = { gpus: "GPUs", driver: "Driver", toolkit: "Toolkit", other_toolkits: "Other toolkits", torch: "torch" };
+// Names a row of the table of versions by its values.
+export const versionsOf = (row) => Object.keys(VERSION_COLUMNS).map((column) => row[column] ?? "?").join(" / ");
+
 // A word with * or ? must match the whole name, and any other a part of it.
 function namePattern(word) {
   const source = word.replace(/[.+^${}()|[\]\\]/g, "\\$&").replace(/\*+/g, ".*").replaceAll("?", ".");
@@ -32,13 +36,15 @@ function namePattern(word) {
 export function select(fleet) {
   const patterns = route.name.split(/[\s,]+/).filter(Boolean).map(namePattern);
   const caused = new Set(fleet.causes.filter((one) => one.summary === route.cause).flatMap((one) => one.hosts));
+  const inRow = new Set(fleet.table.filter((row) => versionsOf(row) === route.versions).flatMap((row) => row.hosts));
   const counted = fleet.hosts.filter(
     (host) =>
       (!patterns.length || patterns.some((pattern) => pattern.test(host.host))) &&
       (!route.group || host.groups.includes(route.group)) &&
       (!route.label || labelsOf(host).includes(route.label)) &&
       (!route.playbook || host.playbook === route.playbook) &&
-      (!route.cause || caused.has(host.host)),
+      (!route.cause || caused.has(host.host)) &&
+      (!route.versions || inRow.has(host.host)),
   );
   const kinds = states();
   return { counted, shown: counted.filter((host) => !kinds.length || kinds.includes(kindOf(host))) };
