@@ -54,15 +54,18 @@ bool Blocks(const v1::Finding& finding) {
          !finding.preexisting();
 }
 
+bool IsOpenQuestion(const v1::Finding& finding) {
+  return finding.id() == FindingId::kCheckUnknown && finding.waived().empty() &&
+         !finding.preexisting();
+}
+
 bool Involves(const v1::Finding& finding, std::string_view name) {
   return StrContains(finding.subject(), name) ||
          Any(finding.involves(), [&](const std::string& one) { return StrContains(one, name); });
 }
 
 bool OnlyAwaitsRestart(const v1::Report& report) {
-  const auto is_open = [](const v1::Finding& one) {
-    return Blocks(one) || (one.id() == FindingId::kCheckUnknown && one.waived().empty());
-  };
+  const auto is_open = [](const v1::Finding& one) { return Blocks(one) || IsOpenQuestion(one); };
   const auto is_stale = [](const v1::Check& one) {
     return one.id() == CheckId::kServiceCurrent && one.result() == v1::Check::UNKNOWN;
   };

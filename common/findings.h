@@ -32,6 +32,8 @@ inline bool IsDrift(const v1::Finding& finding) { return InfoOf(finding).is_drif
 bool IsCausedByDrift(const v1::Finding& finding);
 // Whether it is an error that is neither waived nor older than the change that reports it.
 bool Blocks(const v1::Finding& finding);
+// The same for a finding that says that a check could not tell.
+bool IsOpenQuestion(const v1::Finding& finding);
 // Whether `name`, such as a folder, a soname or a header, is part of its subject or of an entry of
 // `involves`.
 bool Involves(const v1::Finding& finding, std::string_view name);

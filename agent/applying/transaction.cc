@@ -74,7 +74,7 @@ class Transaction {
     RETURN_IF_ERROR(Stage());
     if (!MayContinue()) return OkStatus();
     gpus_before_ = ReadGpus();
-    RememberGpusBefore(plan_.layout(), reservation, gpus_before_);
+    RememberGpusBefore(plan_.layout(), reservation, plan_.intent().IsRollback(), gpus_before_);
     RETURN_IF_ERROR(Switch());
     ASSIGN_OR_RETURN(const NodePlan live, VerifySwitchedStack());
     if (!MayContinue()) return OkStatus();

@@ -12,10 +12,7 @@ auto ReadingOrderOf(const v1::Finding& finding) {
 
 v1::Report::State StateOfFindings(const v1::Report& report) {
   if (Any(report.findings(), Blocks)) return v1::Report::FAILED;
-  const bool has_unknown = Any(report.findings(), [](const v1::Finding& one) {
-    return one.id() == FindingId::kCheckUnknown && one.waived().empty();
-  });
-  return has_unknown ? v1::Report::PENDING : v1::Report::VERIFIED;
+  return Any(report.findings(), IsOpenQuestion) ? v1::Report::PENDING : v1::Report::VERIFIED;
 }
 
 }  // namespace

@@ -20,8 +20,8 @@ void MarkOldGpuErrors(const probe::Gpus& before, FindingSet& findings) {
 }
 
 void FindLossesOfGpu(const probe::Gpus::Gpu& before, const probe::Gpus& now, FindingSet& findings) {
-  const auto add = [&](const char* what, const std::string& cause) {
-    findings.Add(kError, FindingId::kGpuHealth, before.bus_id(),
+  const auto add = [&](const char* what, const std::string& cause, Severity severity = kError) {
+    findings.Add(severity, FindingId::kGpuHealth, before.bus_id(),
                  Format("the GPU at {} {}", before.bus_id(), what), cause,
                  FixOnHost(now.in_container(),
                            "Read dmesg and `nvidia-smi -q`. Drain the host and power-cycle it."));
@@ -41,6 +41,15 @@ void FindLossesOfGpu(const probe::Gpus::Gpu& before, const probe::Gpus& now, Fin
   if (was.uncorrected_errors() > 0 && is.uncorrected_errors() > was.uncorrected_errors())
     add("has new uncorrected ECC errors",
         from_to(was.uncorrected_errors(), is.uncorrected_errors()));
+  // A spare row cures the fault that it is for.
+  if (was.has_remapped_rows() && is.remapped_rows() > was.remapped_rows())
+    add("has remapped more rows of its memory", from_to(was.remapped_rows(), is.remapped_rows()),
+        kWarning);
+  // The finding for the fabric covers all GPUs, and another may have been outside it already.
+  const bool is_in_fabric =
+      is.fabric() == v1::GpuHealth::READY || is.fabric() == v1::GpuHealth::FABRIC_UNSPECIFIED;
+  if (was.fabric() == v1::GpuHealth::READY && !is_in_fabric)
+    add("has left the NVSwitch fabric", "It had joined it before the change.");
   // A GPU that is gone takes a peer from each of the others, which is not their fault.
   if (!now.lost().empty()) return;
   if (is.has_nvlinks() && is.nvlinks() < was.nvlinks())
@@ -72,7 +81,10 @@ FindingSet CompareGpus(const probe::Gpus& before, const probe::Gpus& now) {
   FindHealthFaults(now, 0, faults);
   MarkOldGpuErrors(before, faults);
   for (v1::Check& check : *faults.report().mutable_checks()) {
-    if (check.result() == v1::Check::PASS && findings.Has(InfoOf(check).finding))
+    const auto is_its_error = [&](auto& one) {
+      return Blocks(one) && one.id() == InfoOf(check).finding;
+    };
+    if (check.result() == v1::Check::PASS && Any(findings.all(), is_its_error))
       check.set_result(v1::Check::FAIL);
   }
   findings.Merge(faults.report());

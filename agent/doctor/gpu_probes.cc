@@ -5,6 +5,7 @@
 #include "agent/diagnose/driver_checks.h"
 #include "agent/diagnose/faults.h"
 #include "agent/diagnose/gpu_health.h"
+#include "agent/host/identity.h"
 #include "agent/inspect/driver_library.h"
 #include "agent/inspect/gpus.h"
 #include "common/cuda_releases.h"
@@ -46,7 +47,9 @@ probe::Request GpuKernelRequest(const probe::Gpus::Gpu& gpu, const std::string& 
     return major != 0 && MinimumDriverFor(major) <= Version::Of(driver)[0] &&
            FirstToolkitFor(gpu.capability())[0] <= major;
   });
-  if (nvrtc != nvrtcs.end()) kernel.mutable_nvrtc()->Assign(nvrtc->begin(), nvrtc->end());
+  // An NVRTC may be a user's file, which must not run in a group that the probe gets for the GPUs.
+  if (nvrtc != nvrtcs.end() && GpuDeviceGroups().empty())
+    kernel.mutable_nvrtc()->Assign(nvrtc->begin(), nvrtc->end());
   return request;
 }
 

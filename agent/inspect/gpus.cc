@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "agent/host/deadline.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/gpu_jobs.h"
 #include "agent/inspect/host_settings.h"
@@ -17,6 +18,8 @@ namespace gpuform::agent {
 namespace {
 
 constexpr char kControlDevice[] = "/dev/nvidiactl";
+constexpr std::chrono::seconds kInformationDeadline{10};
+constexpr uint32_t kFabricWaitSeconds = 30;
 
 struct Chip {
   uint32_t first_device;
@@ -48,7 +51,7 @@ constexpr auto kModels = std::to_array<std::pair<const char*, uint32_t>>({{"B200
                                                                           {"H200", 90},
                                                                           {"A100", 80}});
 
-// The value of a line such as "Model: ..." in a GPU's `information` file, or "".
+// The value of a line such as "Model: ..." in one of the driver's files in /proc, or "".
 std::string InformationField(const std::string& information, std::string_view name) {
   for (const std::string& line : Split(information, "\n")) {
     if (line.starts_with(name)) return Printable(Trim(line.substr(name.size())));
@@ -74,17 +77,35 @@ std::string DriverBanner(const Layout& layout) {
   return version.substr(0, version.find('\n'));
 }
 
+// Each GPU's `information` file, by its address. Reading one takes the driver's locks, so a driver
+// that hangs gives none.
+std::map<std::string, std::string> ReadInformationFiles(const std::string& proc_folder,
+                                                        const Strings& addresses) {
+  using Files = std::map<std::string, std::string>;
+  if (addresses.empty()) return {};
+  const auto read = [proc_folder, addresses] {
+    Files files;
+    for (const std::string& address : addresses)
+      files[address] = ReadTrimmed(proc_folder + address + "/information");
+    return files;
+  };
+  return WithinDeadline(kInformationDeadline, read).value_or(Files());
+}
+
 probe::Gpus ReadGpusFromKernel(const Layout& layout) {
   probe::Gpus found;
   found.set_driver(LoadedDriver(layout));
   const std::string proc_folder = layout.root + "/proc/driver/nvidia/gpus/";
   const std::string bus = layout.root + "/sys/bus/pci/devices/";
   Strings addresses = ListFolder(proc_folder).value_or(Strings());
+  std::map<std::string, std::string> files = ReadInformationFiles(proc_folder, addresses);
+  const bool uses_msi = InformationField(ReadTrimmed(layout.root + "/proc/driver/nvidia/params"),
+                                         "EnableMSI:") != "0";
   // With no driver, the bus still shows what is plugged in.
   if (addresses.empty()) addresses = GpusOnBus(bus);
   for (const std::string& address : addresses) {
     const std::string device = ReadTrimmed(bus + address + "/device");
-    const std::string information = ReadTrimmed(proc_folder + address + "/information");
+    const std::string& information = files[address];
     const std::string model = InformationField(information, "Model:");
     probe::Gpus::Gpu gpu;
     gpu.set_name(model.empty() ? "NVIDIA device " + Printable(device) : model);
@@ -95,7 +116,9 @@ probe::Gpus ReadGpusFromKernel(const Layout& layout) {
       if (gpu.capability() == 0 && StrContains(model, word)) gpu.set_capability(capability);
     }
     // The driver takes a GPU's interrupts as it starts it, and gives them back as it stops it.
-    gpu.set_is_started(!ListFolder(bus + address + "/msi_irqs").value_or(Strings()).empty());
+    // Where sysfs does not show those, the GPU may be started.
+    gpu.set_is_started(!uses_msi ||
+                       !ListFolder(bus + address + "/msi_irqs").value_or(Strings()).empty());
     const bool is_excluded = InformationField(information, "GPU Excluded:") == "Yes";
     if (is_excluded) gpu.set_trouble("the driver has excluded it");
     *(is_excluded ? found.add_lost() : found.add_gpus()) = gpu;
@@ -113,19 +136,31 @@ std::string WhyNvmlDoesNotApply(const Layout& layout, const probe::Gpus& kernel)
   return has_no_gpu ? "this container was given no GPU" : "";
 }
 
+bool HasFailedToStart(const probe::Gpus::Gpu& gpu, const probe::Gpus& kernel) {
+  return !gpu.is_started() && Contains(kernel.log().failed_starts(), gpu.bus_id());
+}
+
+bool HasStoppedGpu(const probe::Gpus& kernel) {
+  return Any(kernel.gpus(), [](auto& gpu) { return !gpu.is_started(); });
+}
+
 // Whether NVML would start GPUs only to tell which they are, which the kernel has told already.
 bool WouldStartGpusNeedlessly(const probe::Gpus& kernel) {
   // A container's /proc shows all of its host's GPUs, and only NVML knows which it was given.
   if (kernel.in_container() || kernel.driver().empty()) return false;
+  // A GPU that the driver cannot start looks stopped too.
+  if (Any(kernel.gpus(), [&](auto& gpu) { return HasFailedToStart(gpu, kernel); })) return false;
   const bool all_are_known = !Any(kernel.gpus(), [](const probe::Gpus::Gpu& gpu) {
     return gpu.capability() == 0 || gpu.name() == "Unknown";
   });
-  return all_are_known && Any(kernel.gpus(), [](auto& gpu) { return !gpu.is_started(); });
+  return all_are_known && HasStoppedGpu(kernel);
 }
 
-probe::Result AskNvml(const Layout& layout, const GpuQuery& query) {
+probe::Result AskNvml(const Layout& layout, const probe::Gpus& kernel, const GpuQuery& query) {
   probe::Request request;
   request.set_nvml(true);
+  if (HasStoppedGpu(kernel))
+    request.set_fabric_wait_seconds(std::min(kFabricWaitSeconds, query.deadline_seconds / 2));
   probe::Sandbox& sandbox = *request.mutable_sandbox();
   sandbox.set_deadline_seconds(query.deadline_seconds);
   probe::Result result = RunInSandbox(request);
@@ -154,6 +189,12 @@ void NameLostGpus(const probe::Gpus& kernel, probe::Gpus& found) {
     nameless[i]->set_bus_id(unclaimed[i]->bus_id());
     nameless[i]->set_name(unclaimed[i]->name());
   }
+  // NVML may also leave such a GPU out altogether.
+  for (const probe::Gpus::Gpu* gpu : unclaimed) {
+    if (!nameless.empty() || !HasFailedToStart(*gpu, kernel)) continue;
+    probe::Gpus::Gpu& lost = *found.add_lost() = *gpu;
+    lost.set_trouble("the driver cannot start it (RmInitAdapter failed)");
+  }
 }
 
 // `found` has the GPUs as the kernel shows them, and is replaced if NVML answers.
@@ -161,6 +202,7 @@ void AddNvmlAnswer(const probe::Result& nvml, probe::Gpus& found) {
   if (nvml.result() == v1::Check::PASS) {
     const probe::Gpus kernel = std::exchange(found, nvml.gpus());
     found.set_in_container(kernel.in_container());
+    if (kernel.has_log()) *found.mutable_log() = kernel.log();
     NameLostGpus(kernel, found);
     const auto command_of = [](uint32_t pid) { return ReadTrimmed(Format("/proc/{}/comm", pid)); };
     for (probe::Gpus::Gpu& gpu : *found.mutable_gpus()) FindJobs(command_of, gpu);
@@ -169,7 +211,9 @@ void AddNvmlAnswer(const probe::Result& nvml, probe::Gpus& found) {
   found.set_nvml_error(nvml.evidence());
   found.set_nvml_reason(nvml.reason());
   const bool is_explained = nvml.reason() != v1::Check::REASON_UNSPECIFIED;
-  if (!is_explained && !found.driver().empty() && !Exists(kControlDevice)) {
+  // A driver that runs in a container has its device files there, and its GPUs may be in use.
+  const bool is_unused = !Any(found.gpus(), [](auto& gpu) { return gpu.is_started(); });
+  if (!is_explained && is_unused && !found.driver().empty() && !Exists(kControlDevice)) {
     found.set_nvml_error(Format("{} does not exist yet", kControlDevice));
     found.set_nvml_reason(v1::Check::NO_DEVICE_FILE);
   }
@@ -197,20 +241,20 @@ std::string LoadedDriver(const Layout& layout) {
 probe::Gpus FindGpus(const Layout& layout, const GpuQuery& query) {
   probe::Gpus found = ReadGpusFromKernel(layout);
   found.set_in_container(layout.root.empty() && !ContainerKind().empty());
+  if (layout.root.empty() && !found.driver().empty()) *found.mutable_log() = ReadKernelLog();
   std::string why = WhyNvmlDoesNotApply(layout, found);
   if (why.empty() && !query.may_start && WouldStartGpusNeedlessly(found)) {
     found.set_would_start_gpus(true);
     why = "NVML would start GPUs that are stopped, as they are without persistence mode";
   }
   if (why.empty()) {
-    AddNvmlAnswer(AskNvml(layout, query), found);
+    AddNvmlAnswer(AskNvml(layout, found, query), found);
   } else {
     found.set_nvml_not_asked(true);
     found.set_source("/proc and sysfs, since " + why);
   }
   const std::string banner = DriverBanner(layout);
   found.set_proprietary_modules(!banner.empty() && !StrContains(banner, "Open Kernel Module"));
-  if (layout.root.empty() && !found.driver().empty()) *found.mutable_log() = ReadKernelLog();
   return found;
 }
 

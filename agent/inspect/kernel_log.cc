@@ -136,7 +136,15 @@ probe::KernelLog ParseKernelLog(std::string_view records) {
     if (!sequence || record.starts_with(' ')) continue;
     log.set_last_sequence(*sequence);
     const std::string_view message = TextAfter(record, ";").value_or("");
-    if (message.starts_with("NVRM: loading NVIDIA")) log.clear_xids();
+    // The driver's first words as it is loaded. Its banner comes only after it has probed the GPUs.
+    if (StrContains(message, "Nvlink Core is being initialized")) {
+      log.clear_xids();
+      log.clear_failed_starts();
+    }
+    if (message.starts_with("NVRM: ") && StrContains(message, "RmInitAdapter failed")) {
+      const std::string bus_id = LeadingBusId(TextAfter(message, " GPU ").value_or(""));
+      if (!Contains(log.failed_starts(), bus_id)) log.add_failed_starts(bus_id);
+    }
     if (std::optional<v1::Xid> xid = XidInMessage(message)) {
       xid->set_sequence(*sequence);
       CountXid(*std::move(xid), log);

@@ -1,4 +1,6 @@
 // Asks NVML how one GPU stands: its fabric, its memory's errors, its links and its modes.
+#include <thread>
+
 #include "agent/inspect/nvml_library.h"
 
 namespace gpuform::agent {
@@ -40,6 +42,11 @@ void ReadFabric(NvmlLibrary& library, nvml::Device device, probe::Gpus::Gpu& gpu
   health.set_fabric(record.info.status == nvml::kSuccess ? v1::GpuHealth::READY
                                                          : v1::GpuHealth::FAILED);
   gpu.set_fabric_status(record.info.status);
+}
+
+bool IsJoiningFabric(const v1::GpuHealth& health) {
+  return !health.mig_mode() && (health.fabric() == v1::GpuHealth::NOT_STARTED ||
+                                health.fabric() == v1::GpuHealth::IN_PROGRESS);
 }
 
 void ReadMemoryErrors(NvmlLibrary& library, nvml::Device device, probe::Gpus::Gpu& gpu) {
@@ -111,10 +118,15 @@ void ReadModes(NvmlLibrary& library, nvml::Device device, probe::Gpus::Gpu& gpu)
 }  // namespace
 
 void ReadGpuHealth(NvmlLibrary& library, nvml::Device device, const std::vector<nvml::Device>& all,
-                   probe::Gpus::Gpu& gpu) {
+                   std::chrono::steady_clock::time_point fabric_deadline, probe::Gpus::Gpu& gpu) {
   ReadRecoveryAction(library, device, gpu);
   ReadModes(library, device, gpu);
   ReadFabric(library, device, gpu);
+  while (IsJoiningFabric(gpu.health()) && std::chrono::steady_clock::now() < fabric_deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    gpu.mutable_health()->clear_fabric();
+    ReadFabric(library, device, gpu);
+  }
   ReadMemoryErrors(library, device, gpu);
   ReadNvLinks(library, device, gpu);
   ReadPeers(library, device, all, gpu);

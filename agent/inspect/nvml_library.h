@@ -1,8 +1,11 @@
 // Calls into a loaded NVML, and keeps account of the questions that it did not answer.
 #pragma once
 
+#include <chrono>
+
 #include "agent/inspect/nvml_abi.h"
 #include "agent/inspect/probes.h"
+#include "common/version.h"
 
 namespace gpuform::agent {
 
@@ -35,6 +38,9 @@ class NvmlLibrary {
   // noted as unanswered.
   bool Note(probe::Gpus::Gpu& gpu, const char* name, int code);
 
+  // Such as 580, once `found` has the driver's version.
+  uint32_t DriverBranch() const { return Version::Of(found_.driver())[0]; }
+
  private:
   static Status StatusOf(int code);
 
@@ -42,8 +48,9 @@ class NvmlLibrary {
   probe::Gpus& found_;
 };
 
-// Reads the GPU's `health`. `all` are the handles of all GPUs that could be opened.
+// Reads the GPU's `health`. `all` are the handles of all GPUs that could be opened. A GPU that is
+// joining its fabric is waited for until `fabric_deadline`.
 void ReadGpuHealth(NvmlLibrary& library, nvml::Device device, const std::vector<nvml::Device>& all,
-                   probe::Gpus::Gpu& gpu);
+                   std::chrono::steady_clock::time_point fabric_deadline, probe::Gpus::Gpu& gpu);
 
 }  // namespace gpuform::agent

@@ -28,18 +28,21 @@ int AddListedProcesses(const NvmlLibrary& library, const char* list, nvml::Devic
 
 // `device` is the GPU or one of its MIG instances. Returns whether the list is whole.
 bool ListProcesses(NvmlLibrary& library, nvml::Device device, probe::Gpus::Gpu& gpu) {
-  const auto add = [&](const char* list, bool only_draws) {
-    const int code = AddListedProcesses(library, list, device, only_draws, gpu);
-    library.Note(gpu, list, code);
+  // Some releases of driver 535 gave the third version of these calls a longer record, or lack it.
+  const int version = library.DriverBranch() <= 535 ? 2 : 3;
+  const auto add = [&](const char* kind, bool only_draws) {
+    const std::string list = Format("nvmlDeviceGet{}RunningProcesses_v{}", kind, version);
+    const int code = AddListedProcesses(library, list.c_str(), device, only_draws, gpu);
+    library.Note(gpu, list.c_str(), code);
     return code;
   };
   const auto is_whole = [](int code) {
     return code == nvml::kSuccess || code == nvml::kNotSupported;
   };
-  const int computing = add("nvmlDeviceGetComputeRunningProcesses_v3", false);
+  const int computing = add("Compute", false);
   // The clients of an MPS server are in a list of their own.
-  const int through_mps = add("nvmlDeviceGetMPSComputeRunningProcesses_v3", false);
-  const int drawing = add("nvmlDeviceGetGraphicsRunningProcesses_v3", true);
+  const int through_mps = add("MPSCompute", false);
+  const int drawing = add("Graphics", true);
   return computing == nvml::kSuccess && is_whole(through_mps) && is_whole(drawing);
 }
 
@@ -89,7 +92,7 @@ StatusOr<nvml::Device> OpenGpu(const NvmlLibrary& library, unsigned index, probe
   return device;
 }
 
-Status QueryNvml(probe::Gpus& found) {
+Status QueryNvml(std::chrono::seconds fabric_wait, probe::Gpus& found) {
   // The unversioned name may be a stub.
   void* handle = dlopen("libnvidia-ml.so.1", RTLD_NOW);
   if (handle == nullptr) return Refused("{}", dlerror());
@@ -119,8 +122,9 @@ Status QueryNvml(probe::Gpus& found) {
     if (gpu.trouble_reason() == v1::Check::ACCESS_DENIED) found.set_was_denied(true);
     *found.add_lost() = gpu;
   }
+  const auto fabric_deadline = std::chrono::steady_clock::now() + fabric_wait;
   for (size_t i = 0; i < opened.size(); ++i) {
-    ReadGpuHealth(library, devices[i], devices, opened[i]);
+    ReadGpuHealth(library, devices[i], devices, fabric_deadline, opened[i]);
     ReadUsage(library, devices[i], opened[i]);
     *(opened[i].trouble().empty() ? found.add_gpus() : found.add_lost()) = opened[i];
   }
@@ -129,9 +133,9 @@ Status QueryNvml(probe::Gpus& found) {
 
 }  // namespace
 
-probe::Result ProbeNvml() {
+probe::Result ProbeNvml(uint32_t fabric_wait_seconds) {
   probe::Result result = ProbeResult(v1::Check::PASS, "");
-  const Status asked = QueryNvml(*result.mutable_gpus());
+  const Status asked = QueryNvml(std::chrono::seconds(fabric_wait_seconds), *result.mutable_gpus());
   return asked.ok() ? result : ResultFromError(v1::Check::FAIL, asked);
 }
 

@@ -1,8 +1,6 @@
 // Copies from each GPU to each other one, directly where the driver offers that, and checks every
 // number. A bridge or an IOMMU that mishandles peer traffic makes such a copy hang or lose data.
-#include <future>
-#include <thread>
-
+#include "agent/host/deadline.h"
 #include "agent/inspect/cuda_driver.h"
 #include "common/findings.h"
 
@@ -64,14 +62,11 @@ StatusOr<bool> CopyAndCompare(const CudaDriver& driver, const CopyingGpu& from,
       v1::Check::WRONG_RESULTS);
 }
 
-// A call that hangs cannot be cancelled, so the copy has a thread of its own, which is then left
-// behind. The probe's process ends without waiting for it.
 StatusOr<bool> CopyWithDeadline(const CudaDriver& driver, const CopyingGpu& from,
                                 const CopyingGpu& to, std::chrono::seconds deadline) {
-  std::packaged_task<StatusOr<bool>()> copy([=] { return CopyAndCompare(driver, from, to); });
-  std::future<StatusOr<bool>> copied = copy.get_future();
-  std::thread(std::move(copy)).detach();
-  if (copied.wait_for(deadline) == std::future_status::ready) return copied.get();
+  if (const auto copied =
+          WithinDeadline(deadline, [=] { return CopyAndCompare(driver, from, to); }))
+    return *copied;
   return WithReason(Refused("it did not finish within {} s", deadline.count()),
                     v1::Check::COPY_HANGS);
 }

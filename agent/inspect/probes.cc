@@ -44,7 +44,7 @@ probe::Result RunProbe(const probe::Request& request) {
     case probe::Request::kBaselineJob:
       return ProbeBaseline(request.baseline_job());
     case probe::Request::kNvml:
-      return ProbeNvml();
+      return ProbeNvml(request.fabric_wait_seconds());
     case probe::Request::kKernel:
       return ProbeKernel(request.kernel());
     case probe::Request::kProgram:

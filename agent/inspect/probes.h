@@ -20,7 +20,7 @@ probe::Result ProbeCompiler(const probe::Compile& request);
 probe::Result ProbeLibrary(const probe::Load& request);
 probe::Result ProbeDriver(const probe::Driver& request);
 probe::Result ProbeBaseline(const std::string& serialized_job);
-probe::Result ProbeNvml();
+probe::Result ProbeNvml(uint32_t fabric_wait_seconds);
 probe::Result ProbeKernel(const probe::Kernel& request);
 probe::Result ProbePeerCopies(const probe::PeerCopies& request);
 

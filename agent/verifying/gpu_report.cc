@@ -2,6 +2,7 @@
 
 #include "agent/diagnose/gpu_health.h"
 #include "agent/host/log.h"
+#include "agent/inspect/gpus.h"
 #include "common/file.h"
 #include "common/protocol.h"
 
@@ -17,10 +18,11 @@ FindingSet JudgeGpus(const probe::Gpus& now, const std::optional<probe::Gpus>& b
   return findings;
 }
 
-bool CouldNotTellBefore(const v1::Check& check, const std::optional<probe::Gpus>& before) {
-  return before && Any(JudgeGpus(*before, std::nullopt).report().checks(), [&](auto& old) {
-           return old.id() == check.id() && old.result() == v1::Check::UNKNOWN;
-         });
+// Whether the source of the unknown `check` had answered in full before the change.
+bool CouldTellBefore(const v1::Check& check, const probe::Gpus& before) {
+  if (check.id() == CheckId::kGpuXid) return before.log().result() == v1::Check::PASS;
+  return IsFromNvml(before) && !Any(JudgeGpus(before, std::nullopt).report().checks(),
+                                    [&](auto& old) { return old.id() == check.id(); });
 }
 
 // A finding that the report has already, as from the gate, gives way to `finding`.
@@ -47,7 +49,10 @@ void AddGpuHealth(const probe::Gpus& now, const std::optional<probe::Gpus>& befo
     *report.add_checks() = check;
     if (check.result() != v1::Check::UNKNOWN) continue;
     v1::Finding& finding = *health.add_findings() = ExplainUnknownCheck(check);
-    finding.set_preexisting(CouldNotTellBefore(check, before));
+    if (!before) continue;
+    // A driver that has stopped answering is worse than it was.
+    finding.set_preexisting(!CouldTellBefore(check, *before));
+    if (!finding.preexisting()) finding.set_severity(kError);
   }
   std::ranges::stable_sort(*report.mutable_checks(), {},
                            [](const v1::Check& check) { return InfoOf(check).area > Area::kGpu; });
@@ -57,9 +62,7 @@ void AddGpuHealth(const probe::Gpus& now, const std::optional<probe::Gpus>& befo
     if (finding.severity() == kInfo) continue;
     ApplyWaivers(waivers, finding);
     PutFinding(finding, report);
-    const bool is_open_question = finding.id() == FindingId::kCheckUnknown &&
-                                  finding.waived().empty() && !finding.preexisting();
-    if (is_open_question && state == v1::Report::VERIFIED) state = v1::Report::PENDING;
+    if (IsOpenQuestion(finding) && state == v1::Report::VERIFIED) state = v1::Report::PENDING;
     if (Blocks(finding)) state = v1::Report::FAILED;
   }
   const bool is_worse = report.state() == v1::Report::VERIFIED ||
@@ -67,13 +70,17 @@ void AddGpuHealth(const probe::Gpus& now, const std::optional<probe::Gpus>& befo
   if (is_worse) report.set_state(state);
 }
 
-void RememberGpusBefore(const Layout& layout, const std::string& reservation,
+void RememberGpusBefore(const Layout& layout, const std::string& reservation, bool is_rollback,
                         const probe::Gpus& gpus) {
-  if (gpus.driver().empty() || reservation.empty() || RecallGpusBefore(layout, reservation)) return;
+  if (gpus.driver().empty() || reservation.empty()) return;
+  const std::optional<probe::Gpus> first = RecallGpusBefore(layout, reservation);
+  if (first && is_rollback) return;
   probe::GpusBefore record;
   record.set_release(std::string(ProgramVersion()));
   record.set_reservation(reservation);
-  *record.mutable_gpus() = gpus;
+  *record.mutable_gpus() = first.value_or(gpus);
+  // An Xid stays in the log after the GPU has been reset, and must not fail the next try too.
+  record.mutable_gpus()->mutable_log()->set_last_sequence(gpus.log().last_sequence());
   const Status kept = WriteFileAtomically(GpusBeforeFile(layout), record.SerializeAsString(), 0600);
   if (!kept.ok()) LogWarning("a soak will not be able to compare the GPUs: " + MessageOf(kept));
 }

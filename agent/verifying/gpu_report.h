@@ -17,7 +17,7 @@ void AddGpuHealth(const probe::Gpus& now, const std::optional<probe::Gpus>& befo
 
 // Keeps `gpus` until the next boot, unless an earlier change with the same reservation has: a
 // rollout that undoes its change must not take the harm of that change for the host's usual state.
-void RememberGpusBefore(const Layout& layout, const std::string& reservation,
+void RememberGpusBefore(const Layout& layout, const std::string& reservation, bool is_rollback,
                         const probe::Gpus& gpus);
 // Unset unless the last change of this boot had that reservation.
 std::optional<probe::Gpus> RecallGpusBefore(const Layout& layout, const std::string& reservation);

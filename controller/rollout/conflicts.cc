@@ -91,6 +91,7 @@ void TransferDrain(Rollout& old, Rollout& rollout, const SharedHost& shared) {
   from.drain = DrainState::kNotDrained;
   to.drain = DrainState::kDrained;
   to.must_verify = true;
+  rollout.members[shared.new_index].set_was_left_drained(true);
   if (to.has_drain_commands) return;
   // The new command has no `after` of its own, so it uses the one that goes with the old drain.
   *rollout.members[shared.new_index].mutable_address()->mutable_after() =

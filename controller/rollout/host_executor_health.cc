@@ -12,7 +12,9 @@ bool IsAboutFailedReturn(const v1::Finding& finding) {
 }  // namespace
 
 NodeSession::Request HostExecutor::StatusRequest(bool smoke) const {
-  return [smoke, reservation = order_.token()](AgentClient& agent) {
+  // The fault for which a host was left drained is older than this rollout, and must still count.
+  const std::string reservation = member_.was_left_drained() ? "" : order_.token();
+  return [smoke, reservation](AgentClient& agent) {
     return agent.Check(/*verify=*/false, smoke, reservation);
   };
 }

@@ -48,7 +48,8 @@ TEST(KernelLog, TheOtherFormsOfAReport) {
   EXPECT_EQ(XidsIn({"NVRM: GPU 0000:01:00.0: GPU has fallen off the bus."}),
             "0000:01:00.0 79 REBOOT x1");
   EXPECT_EQ(XidsIn({"NVRM: The NVIDIA GPU 0000:18:00.0\\x0aNVRM: (PCI ID: 10de:2901) installed in "
-                    "this system has\\x0aNVRM: fallen off the bus and is not responding"}),
+                    "this system has\\x0aNVRM: fallen off the bus and is not responding",
+                    "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64"}),
             "0000:18:00.0 79 REBOOT x1");
   EXPECT_EQ(
       XidsIn({"nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 32 egress",
@@ -63,7 +64,7 @@ TEST(KernelLog, TheOtherFormsOfAReport) {
 TEST(KernelLog, RepeatsAreCountedUntilTheDriverIsLoadedAgain) {
   const std::string xid = "NVRM: Xid (PCI:0000:01:00): 13, Graphics Exception";
   EXPECT_EQ(XidsIn({xid, "eth0: up", xid}), "0000:01:00.0 13 APPLICATION x2");
-  EXPECT_EQ(XidsIn({xid, xid, "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64", xid}),
+  EXPECT_EQ(XidsIn({xid, xid, "nvidia-nvlink: Nvlink Core is being initialized", xid}),
             "0000:01:00.0 13 APPLICATION x1");
 }
 

@@ -75,7 +75,7 @@ def test_healthy_hosts_of_each_kind(node):
 
 
 def test_a_host_that_has_run_no_cuda_since_its_boot(node, restart):
-    gpus = node.simulate_gpus(count=2, needs_device_files=1)
+    node.simulate_gpus(count=2, needs_device_files=1, persistence=0)
     node.sh("rm /dev/nvidia-uvm")
     report = doctor(node, expect=3)
     assert [one["id"] for one in unknowns(report)] == ["gpu.kernel"]
@@ -84,7 +84,30 @@ def test_a_host_that_has_run_no_cuda_since_its_boot(node, restart):
 
     node.sh("rm /dev/nvidia*")
     assert "/dev/nvidiactl does not exist" in says(doctor(node, expect=3), "check.unknown")
-    assert restart()["outcome"] == "changed" and gpus.starts() == 0
+    assert restart()["outcome"] == "changed"
+
+    # With the driver in a container, the host has no device files while its GPUs are in use.
+    node.write(f"/sys/bus/pci/devices/{bus_id(0)}/msi_irqs/100", "msix")
+    assert "cannot tell whether other jobs" in says(restart(expect=1), "gpu.busy")
+
+
+def test_a_gpu_that_cannot_start_is_not_taken_for_a_stopped_one(gpuform, node):
+    gpus = node.simulate_gpus(count=3)
+    assert gpuform.apply({"requires": {"driver": ">=580"}})["state"] == "verified"
+    # NVML leaves it out.
+    gpus.set(count=2)
+    node.sh(f"rm -r /sys/bus/pci/devices/{bus_id(2)}/msi_irqs")
+    gpus.log(f"NVRM: GPU {bus_id(2)}: RmInitAdapter failed! (0x62:0x40:1860)")
+    report = gpuform.host("status", expect=1)
+    assert "RmInitAdapter" in says(report, "gpu.health")
+    assert [gpu["lost"] for gpu in report["gpus"]] == [False, False, True]
+
+
+def test_gpus_that_were_stopped_get_time_to_join_the_fabric(node, restart):
+    gpus = node.simulate_gpus(host="hgx-b200", count=2, persistence=0)
+    assert errors(doctor(node)) == [] and restart()["state"] == "verified"
+    gpus.set(fabric_status=999)
+    assert finding(restart(expect=1), "gpu.fabric") and node.sh("systemctl is-active server")
 
 
 def test_the_fabric_is_nvmls_to_judge(gpuform, node, restart):
@@ -251,6 +274,9 @@ def test_nvidias_own_libraries_with_no_module_behind_them(node):
         w
         for w in sources.split('"')
         if w.isidentifier() and w.startswith(("nvmlD", "nvmlI", "cuCtx", "cuMem", "cuDev"))
+    }
+    called |= {
+        f"nvmlDeviceGet{kind}RunningProcesses_v2" for kind in ("Compute", "MPSCompute", "Graphics")
     }
     # The agent falls back on this function's first version.
     assert len(called) > 25 and called - set(exported) == {"nvmlDeviceGetGpuFabricInfoV"}

@@ -82,6 +82,10 @@ def test_a_soak_fails_for_a_new_xid_that_is_not_the_applications(fleet, gpuform,
     assert "0000:05:00.0 has logged Xid 79" in says(result["hosts"][0], "rollout.soak")
     assert fleet.turn(1)["drained"] and "node2" not in fleet.hosts_with("start:xid79")
 
+    # The next command must not take that fault for the host's usual state.
+    again = gpuform.hosts("apply", fleet.playbook("again", hosts="node1"), "-y", expect=1)
+    assert "Xid 79" in says(again[0], "drain.kept")
+
 
 def test_a_node_cut_off_in_mid_wave(fleet, gpuform):
     fleet[3].write("/run/faults/slow", "cut")

@@ -132,6 +132,7 @@ class SimulatedGpus:
         banner = f"NVIDIA UNIX Open Kernel Module for x86_64  {driver}  Release Build"
         node.write("/proc/driver/nvidia/version", f"NVRM version: {banner}\n")
         node.write("/dev/kmsg", "")
+        self.log("nvidia-nvlink: Nvlink Core is being initialized, major device number 511")
         self.log(f"NVRM: loading {banner}")
         for gpu in range(count):
             self.plug_in_gpu(gpu, state)

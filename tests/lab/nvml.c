@@ -1,5 +1,6 @@
 /* A simulated NVML. It is compiled against NVIDIA's nvml.h, so its records, constants and
  * signatures are NVIDIA's and not the agent's. With DRIVER_535 it lacks what that driver lacks. */
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <errno.h>
 #include <nvml.h>
 #include <stdint.h>
@@ -113,6 +114,12 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned s
   return NVML_SUCCESS;
 }
 
+#ifdef DRIVER_535
+#define LIST(kind) nvmlDeviceGet##kind##RunningProcesses_v2
+#else
+#define LIST(kind) nvmlDeviceGet##kind##RunningProcesses_v3
+#endif
+
 /* A list has one process at most. /run/gpu-pid names a job on GPU 0. */
 static nvmlReturn_t List(const char* kind, nvmlDevice_t device, unsigned* count,
                          nvmlProcessInfo_t* records) {
@@ -130,20 +137,17 @@ static nvmlReturn_t List(const char* kind, nvmlDevice_t device, unsigned* count,
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
-                                                     nvmlProcessInfo_t* records) {
+nvmlReturn_t LIST(Compute)(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t* records) {
   BEGIN(IndexOf(device));
   return List("computing", device, count, records);
 }
 
-nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
-                                                        nvmlProcessInfo_t* records) {
+nvmlReturn_t LIST(MPSCompute)(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t* records) {
   BEGIN(IndexOf(device));
   return List("mps_client", device, count, records);
 }
 
-nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
-                                                      nvmlProcessInfo_t* records) {
+nvmlReturn_t LIST(Graphics)(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t* records) {
   BEGIN(IndexOf(device));
   return List("drawing", device, count, records);
 }
@@ -233,10 +237,13 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t* record) {
   BEGIN(IndexOf(device));
   if (record->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-  *(nvmlGpuFabricInfo_v2_t*)record =
-      (nvmlGpuFabricInfo_v2_t){.version = nvmlGpuFabricInfo_v2,
-                               .state = Number("fabric", gpu),
-                               .status = (nvmlReturn_t)Number("fabric_status", gpu)};
+  /* GPUs that this process has started take a moment to join. */
+  static int asked;
+  const int is_joining = !Number("persistence", gpu) && Number("fabric", gpu) && ++asked < 3;
+  *(nvmlGpuFabricInfo_v2_t*)record = (nvmlGpuFabricInfo_v2_t){
+      .version = nvmlGpuFabricInfo_v2,
+      .state = is_joining ? NVML_GPU_FABRIC_STATE_IN_PROGRESS : Number("fabric", gpu),
+      .status = (nvmlReturn_t)Number("fabric_status", gpu)};
   return NVML_SUCCESS;
 }
 #endif

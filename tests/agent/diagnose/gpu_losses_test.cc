@@ -49,7 +49,11 @@ TEST(GpuLosses, WhatIsWorseThanBeforeFails) {
             "FAILED: the GPU at b has new uncorrected ECC errors");
   EXPECT_EQ(Judged(TwoGpus(), TwoGpus("fabric: IN_PROGRESS")),
             "FAILED: GPUs have not joined the NVSwitch fabric");
-  EXPECT_EQ(Judged(TwoGpus(), TwoGpus("remapped_rows: 1 remap_pending: true")), "VERIFIED");
+  EXPECT_EQ(Judged(TwoGpus("fabric: READY", "gpus { health { fabric: FAILED } }"),
+                   TwoGpus("fabric: FAILED", "gpus { health { fabric: FAILED } }")),
+            "FAILED: the GPU at b has left the NVSwitch fabric");
+  EXPECT_EQ(Judged(TwoGpus("remapped_rows: 0"), TwoGpus("remapped_rows: 1 remap_pending: true")),
+            "VERIFIED");
 
   probe::Gpus one_left = TwoGpus();
   one_left.mutable_gpus()->RemoveLast();
@@ -82,7 +86,8 @@ TEST(GpuLosses, OnlyANewXidThatIsNotHarmlessFails) {
 
 TEST(GpuLosses, NvmlThatStopsAnsweringIsNotHealthy) {
   const probe::Gpus silent = TwoGpus("", R"(nvml_error: "any words" nvml_reason: NO_ANSWER)");
-  EXPECT_EQ(Judged(TwoGpus(), silent), "PENDING");
+  EXPECT_EQ(Judged(TwoGpus(), silent), "FAILED: gpu.nvml could not tell for the GPUs");
+  EXPECT_EQ(Judged(silent, silent), "VERIFIED");
   EXPECT_EQ(Judged(std::nullopt, silent), "PENDING");
   EXPECT_EQ(Judged(std::nullopt, TwoGpus("", "log { result: UNKNOWN }")), "PENDING");
 }
@@ -91,12 +96,21 @@ TEST(GpuLosses, ARolloutKeepsWhatItSawBeforeItsFirstChange) {
   const Scratch scratch;
   const Layout layout = Layout::Below(scratch.Path());
   ASSERT_TRUE(MakeFolders(scratch.Path() + "/run").ok());
-  RememberGpusBefore(layout, "first", TwoGpus());
-  RememberGpusBefore(layout, "first", TwoGpus("nvlinks: 0"));
-  EXPECT_EQ(RecallGpusBefore(layout, "first").value_or(probe::Gpus()).DebugString(),
-            TwoGpus().DebugString());
+  const auto judged = [&](const probe::Gpus& now) {
+    return Judged(RecallGpusBefore(layout, "first"), now);
+  };
+  const std::string xid = LoggedXid(119, "RESET", 101) + "log { last_sequence: 101 }";
+  RememberGpusBefore(layout, "first", /*is_rollback=*/false, TwoGpus());
+  RememberGpusBefore(layout, "first", /*is_rollback=*/true, TwoGpus("", xid));
+  EXPECT_EQ(judged(TwoGpus("", xid)), "FAILED: the GPU at b has logged Xid 119");
+
+  // The rollout is resumed. The Xid is no longer new, but what the GPU has lost still counts.
+  RememberGpusBefore(layout, "first", /*is_rollback=*/false, TwoGpus("nvlinks: 0", xid));
+  EXPECT_EQ(judged(TwoGpus("", xid)), "VERIFIED");
+  EXPECT_EQ(judged(TwoGpus("nvlinks: 0", xid)), "FAILED: the GPU at b has lost NVLinks");
+
   EXPECT_FALSE(RecallGpusBefore(layout, "second"));
-  RememberGpusBefore(layout, "second", TwoGpus());
+  RememberGpusBefore(layout, "second", /*is_rollback=*/false, TwoGpus());
   EXPECT_FALSE(RecallGpusBefore(layout, "first"));
 }
 
