@@ -65,9 +65,8 @@ v1::Report VerifyUnchanged(const NodePlan& plan, const Records& records, const C
   const Verdict verdict = VerifyAll(plan, records.evidence, caller.progress);
   if (records.node.generation() != 0) SaveEvidence(plan, verdict);
   v1::Report report = RenderVerdict(plan, verdict);
-  // As in a change, a fault that the GPUs have already is shown, and fails nothing.
   if (records.node.generation() != 0)
-    AddGpuHealth(plan.snapshot().gpus, plan.snapshot().gpus, plan.intent().waivers, report);
+    AddGpuHealth(plan.snapshot().gpus, std::nullopt, plan.intent().waivers, report);
   report.set_outcome(v1::Report::UNCHANGED);
   return report;
 }

@@ -9,6 +9,7 @@
 #include "agent/resources/other_gpu_users.h"
 #include "agent/state/change_log.h"
 #include "agent/state/node_access.h"
+#include "agent/verifying/gpu_report.h"
 #include "agent/verifying/status.h"
 #include "agent/verifying/verifier.h"
 
@@ -38,13 +39,18 @@ void SetStateFromEvidence(const NodePlan& plan, const Records& records, v1::Repo
   if (RestoresFiles(plan)) report.set_state(v1::Report::DRIFTED);
   if (!plan.summary.changes.empty()) return;
   const Verdict verdict = RecallEvidence(plan, records.evidence);
-  const bool is_proved = verdict.Passed(records.node.accept()) && !verdict.had_gaps;
-  report.set_state(is_proved ? v1::Report::VERIFIED : v1::Report::PENDING);
+  if (!verdict.Passed(records.node.accept()) || verdict.had_gaps) return;
+  v1::Report proved = report;
+  proved.set_state(v1::Report::VERIFIED);
+  proved.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
+  if (records.node.generation() != 0)
+    AddGpuHealth(plan.snapshot().gpus, std::nullopt, records.node.accept(), proved);
+  if (proved.state() != v1::Report::VERIFIED) return;
+  report.set_state(v1::Report::VERIFIED);
   // With the checks in hand a controller need not call Apply, unless there is something to save.
   const bool has_unsaved = BaselinesNeedSaving(plan) ||
                            Any(plan.trees.scans, [](auto& one) { return one.second.restamped; });
-  if (is_proved && !has_unsaved)
-    report.mutable_checks()->Assign(verdict.checks.begin(), verdict.checks.end());
+  if (!has_unsaved) report = std::move(proved);
 }
 
 // Lists all that blocks the change, with what the node's policy has against the part that is

@@ -101,6 +101,8 @@ def test_a_gpu_that_cannot_start_is_not_taken_for_a_stopped_one(gpuform, node):
     report = gpuform.host("status", expect=1)
     assert "RmInitAdapter" in says(report, "gpu.health")
     assert [gpu["lost"] for gpu in report["gpus"]] == [False, False, True]
+    again = gpuform.apply({"requires": {"driver": ">=580"}}, expect=1)
+    assert (again["outcome"], again["state"]) == ("unchanged", "failed")
 
 
 def test_gpus_that_were_stopped_get_time_to_join_the_fabric(node, restart):
