@@ -220,8 +220,10 @@ class HostDiagnosis {
 }  // namespace
 
 StatusOr<v1::Report> RunDoctor(const DoctorOptions& options) {
-  const uint32_t nvml_seconds = JobRunner{options}.DeadlineSeconds(kNvmlSeconds);
-  return DiagnoseHost(options, FindGpus(Layout::Below(options.root), nvml_seconds), RunInSandbox);
+  const GpuQuery query = {.may_start = !options.request.read_only() || options.starts_gpus,
+                          .deadline_seconds = JobRunner{options}.DeadlineSeconds(kNvmlSeconds)};
+  return DiagnoseHost(options, FindGpusAndSettings(Layout::Below(options.root), query),
+                      RunInSandbox);
 }
 
 StatusOr<v1::Report> DiagnoseHost(const DoctorOptions& options, const probe::Gpus& gpus,

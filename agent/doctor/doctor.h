@@ -40,6 +40,8 @@ struct DoctorOptions {
   bool proves_managed_units = false;
   // So are the trials of those units, and of an environment that the request names.
   bool tries_managed = false;
+  // NVML is asked even in such a diagnosis, and even if that starts GPUs.
+  bool starts_gpus = false;
   // A trial is recalled while its inputs are unchanged.
   bool reuses_trials = false;
   // A trial that runs out of time counts as not run, so that the rest still gives an answer.

@@ -143,6 +143,8 @@ Gate::Gate(const NodePlan& plan, const std::vector<stored::Tree>& trees)
   old_options_.request.set_read_only(true);
   old_options_.tries_managed = true;
   old_options_.excuses_slow_trials = true;
+  // Only NVML can tell whether a service that is stopped would get into the fabric again.
+  old_options_.starts_gpus = !plan.state.restarts.empty();
   for (const uint32_t capability : TargetCapabilities(plan))
     old_options_.request.add_capabilities(capability);
   new_options_ = old_options_;

@@ -84,8 +84,11 @@ ErrorOrigin OriginOf(const v1::Finding& error, const v1::Report& before,
 bool IsToleratedAsPreexisting(const v1::Finding& error, const v1::Report& before,
                               const ChangeFacts& change) {
   if (OriginOf(error, before, change) == ErrorOrigin::kNew) return false;
-  // A running service has the old driver's library loaded, and could not start again.
-  if (error.id() == FindingId::kDriverMismatch && !change.interrupted_units.empty()) return false;
+  // A running service has the old driver's library loaded, or is in the fabric already. It could
+  // not start again.
+  const bool stops_new_processes =
+      error.id() == FindingId::kDriverMismatch || error.id() == FindingId::kGpuFabric;
+  if (stops_new_processes && !change.interrupted_units.empty()) return false;
   return !Any(error.affects(), [&](const std::string& name) { return MustWork(name, change); });
 }
 
