@@ -193,6 +193,7 @@ class LoaderModel::Searcher {
     TryLibraryPath();
     TryTag(requester, Route::kRunpath);
     TryCacheAndSystem(binary != nullptr && binary->elf.skips_default_folders());
+    if (found_.empty()) TryInterpreter();
     return std::move(found_);
   }
 
@@ -238,6 +239,17 @@ class LoaderModel::Searcher {
                                 ? model_.SplitSearchPath(list, ":;", OriginOf(0))
                                 : model_.library_path_;
     for (const std::string& folder : folders) TryFolder(folder, Route::kLibraryPath, folder);
+  }
+
+  // libc names the loader as a library. The kernel has mapped that by the program's PT_INTERP, so
+  // it need not be in any folder that is searched, and in a minimal container it is not.
+  void TryInterpreter() {
+    const Binary* program = files_[0].binary;
+    if (program != nullptr && BaseName(program->elf.interpreter()) == name_) {
+      TryFile(program->elf.interpreter(), Route::kSystem, "");
+    } else if (name_.starts_with("ld-linux-")) {
+      TryFile("/lib64/" + name_, Route::kSystem, "");
+    }
   }
 
   // -z nodefaultlib rules out the system's folders, even when the cache leads there.
