@@ -7,5 +7,6 @@ add_library(agent_diagnose STATIC
   wrong_copies.cc host_faults.cc observed_loads.cc requirement_faults.cc trial_faults.cc
   trial_plan.cc trial_verdicts.cc unmet_requirements.cc native_faults.cc load_order.cc
   hidden_modules.cc unit_faults.cc
-  driver_faults.cc gpu_losses.cc gpu_setting_faults.cc xid_faults.cc)
+  driver_faults.cc gpu_losses.cc gpu_setting_faults.cc xid_faults.cc
+  cdi_faults.cc container_faults.cc)
 target_link_libraries(agent_diagnose PUBLIC agent_inspect)

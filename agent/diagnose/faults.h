@@ -106,6 +106,8 @@ void FindCacheFaults(const std::vector<facts::Cache>& caches, const Strings& hel
 // Finds service.environment and service.stale.
 void FindServiceFaults(const facts::Subject& subject, const facts::Workload& workload,
                        const facts::Machine& machine, FindingSet& findings);
+// The part of that which needs only the unit's own files.
+void FindUnitFileFaults(const facts::Subject& subject, FindingSet& findings);
 
 // Says whether a service serves, and whether it would survive a restart and a reboot. `host` has
 // the machine's findings. `own` has the service's, and gains service.down if it does not serve.

@@ -20,33 +20,6 @@ std::string WhereToSet(const Subject& subject) {
                             : "before it starts";
 }
 
-void CheckUnit(const Subject& subject, FindingSet& findings) {
-  for (const facts::Setting& fault : subject.unit().faults()) {
-    v1::Finding& finding =
-        findings.Add(kError, FindingId::kServiceEnvironment, subject.name(),
-                     Format("{} cannot start: its {} is wrong", subject.name(), fault.name()),
-                     (fault.origin().empty() ? "" : fault.origin() + ": ") + fault.value() + ".",
-                     "Put it back, or correct that line.");
-    // A path that is missing is named only in the fault itself.
-    AddInvolved(finding, {fault.origin(), fault.value(), subject.program(), subject.python()});
-  }
-  // These lines do not stop the unit, but systemd does not read them as they were meant.
-  for (const facts::Setting& slip : subject.unit().slips()) {
-    findings.Add(kWarning, FindingId::kServiceEnvironment, subject.name(),
-                 Format("{} does not get the {} that was meant", subject.name(), slip.name()),
-                 Format("{}: {}.", slip.origin(), slip.value()),
-                 Format("Write it as {}=VALUE, with the whole value spelled out.", slip.name()));
-  }
-  if (subject.unit().needs_reload()) {
-    findings.Add(
-        kWarning, FindingId::kServiceEnvironment, subject.name(),
-        Format("the files of {} have changed since systemd read them", subject.name()),
-        "They are judged here as they are on disk. A restart would still use the old settings.",
-        "Run `gpuform-agent reload-systemd`. Where containers use the GPUs, a plain reload can "
-        "take those from them, and this command checks first.");
-  }
-}
-
 bool IsSearchPath(const std::string& variable) {
   return variable == "PATH" || variable == "LD_LIBRARY_PATH";
 }
@@ -211,12 +184,39 @@ void CheckStale(const Subject& subject, const facts::Workload& workload, Finding
 
 }  // namespace
 
+void FindUnitFileFaults(const Subject& subject, FindingSet& findings) {
+  for (const facts::Setting& fault : subject.unit().faults()) {
+    v1::Finding& finding =
+        findings.Add(kError, FindingId::kServiceEnvironment, subject.name(),
+                     Format("{} cannot start: its {} is wrong", subject.name(), fault.name()),
+                     (fault.origin().empty() ? "" : fault.origin() + ": ") + fault.value() + ".",
+                     "Put it back, or correct that line.");
+    // A path that is missing is named only in the fault itself.
+    AddInvolved(finding, {fault.origin(), fault.value(), subject.program(), subject.python()});
+  }
+  // These lines do not stop the unit, but systemd does not read them as they were meant.
+  for (const facts::Setting& slip : subject.unit().slips()) {
+    findings.Add(kWarning, FindingId::kServiceEnvironment, subject.name(),
+                 Format("{} does not get the {} that was meant", subject.name(), slip.name()),
+                 Format("{}: {}.", slip.origin(), slip.value()),
+                 Format("Write it as {}=VALUE, with the whole value spelled out.", slip.name()));
+  }
+  if (subject.unit().needs_reload()) {
+    findings.Add(
+        kWarning, FindingId::kServiceEnvironment, subject.name(),
+        Format("the files of {} have changed since systemd read them", subject.name()),
+        "They are judged here as they are on disk. A restart would still use the old settings.",
+        "Run `gpuform-agent reload-systemd`. Where containers use the GPUs, a plain reload can "
+        "take those from them, and this command checks first.");
+  }
+}
+
 void FindServiceFaults(const Subject& subject, const facts::Workload& workload,
                        const facts::Machine& machine, FindingSet& findings) {
   CheckNinja(subject, workload, findings);
   // The other checks are for services and processes, and the caller has no name.
   if (subject.name().empty()) return;
-  CheckUnit(subject, findings);
+  FindUnitFileFaults(subject, findings);
   if (subject.has_unit() && subject.opaque().empty()) CheckProfile(subject, workload, findings);
   CheckProxy(subject, workload, findings);
   CheckVisibleGpus(subject, machine, findings);

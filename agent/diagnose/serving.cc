@@ -40,6 +40,14 @@ ServingStatus ServingByUnitState(const facts::Subject& subject, bool is_ready) {
   if (state == "inactive")
     return {kStopped, unit.on_demand() ? "it runs only on demand" : "it is stopped"};
   if (state != "active" && state != "reloading") return {kSilent, "it is " + state};
+  // A unit that leaves its container to the engine stays active when that ends. One that has no
+  // name cannot be looked for.
+  for (const facts::Container& container : subject.containers()) {
+    const bool is_gone = container.is_detached() && container.gets_gpus() && !container.has_pid() &&
+                         !container.name().empty() && !container.has_why_unknown();
+    if (is_gone && !is_ready)
+      return {kDown, Format("its container {} does not run", container.name())};
+  }
   if (IsInRestartLoop(unit, is_ready))
     return {kDown, "it keeps ending, and systemd starts it again"};
   if (unit.restarts() > 0 && !is_ready && unit.age_seconds() < MinimumUptime().count())

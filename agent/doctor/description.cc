@@ -61,6 +61,10 @@ class NodeDescriber {
     for (const std::string& path : FindUsualEnvironments(options_.root))
       AddEnvironment(path, false);
     for (const v1::ServiceHealth& service : seen.services()) AddService(service);
+    for (const v1::Finding& finding : seen.findings()) {
+      if (finding.id() == FindingId::kContainerLoose)
+        Warn(finding.subject(), finding.summary() + ", so it is left out", finding.fix());
+    }
     for (v1::Python& python : *stack().mutable_python()) AddImports(python);
     return std::move(report_);
   }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "agent/diagnose/container_faults.h"
 #include "agent/doctor/gpu_probes.h"
 #include "agent/doctor/readiness.h"
 #include "agent/doctor/toolkit_diagnosis.h"
@@ -46,12 +47,17 @@ class HostDiagnosis {
     if (is_whole_host || NamesServices(request_))
       FindGpuFaults(runner_.machine, options_.required_gpus, host_);
     if (is_whole_host) FindPackageFaults(runner_.machine, host_);
+    // These are not in `host_`, since a service that has no container does not depend on them.
+    if (is_whole_host) FindCdiFaults(runner_.machine, all_);
+    for (const facts::Container& loose : survey->loose_containers())
+      ReportLooseContainer(loose, all_);
     all_.Merge(survey->report());
 
     Subject caller = Caller();
     std::vector<DiagnosedSubject> services;
     for (const Subject& subject : survey->subjects()) {
-      DiagnosedSubject diagnosed = DiagnoseSubject(subject);
+      DiagnosedSubject diagnosed =
+          subject.containers().empty() ? DiagnoseSubject(subject) : DiagnoseContainers(subject);
       all_.Merge(diagnosed.findings.report(), subject.name());
       if (subject.name().empty()) {
         caller = subject;
@@ -107,7 +113,8 @@ class HostDiagnosis {
     return runner_.RunJob(job, {});
   }
 
-  DiagnosedSubject DiagnoseSubject(const Subject& subject) {
+  // FindContainerFaults compares the driver with the CUDA of a subject that `is_in_unit_container`.
+  DiagnosedSubject DiagnoseSubject(const Subject& subject, bool is_in_unit_container = false) {
     DiagnosedSubject diagnosed = {&subject};
     FindingSet& findings = diagnosed.findings;
     Strings paths(subject.elves().begin(), subject.elves().end());
@@ -127,15 +134,40 @@ class HostDiagnosis {
     }
     findings.Merge(answer->report());
     const facts::Workload& workload = diagnosed.workload = answer->workload();
-    nvrtcs_.emplace_back(workload.nvrtc().begin(), workload.nvrtc().end());
-    FindOldDriver(runner_.machine, workload.cuda_user(), workload.cuda(), workload.compat_driver(),
-                  kError, findings);
+    // A container's NVRTC is not at that path on the host.
+    if (subject.root().empty())
+      nvrtcs_.emplace_back(workload.nvrtc().begin(), workload.nvrtc().end());
+    if (!is_in_unit_container) {
+      FindOldDriver(runner_.machine, workload.cuda_user(), workload.cuda(),
+                    workload.compat_driver(), kError, findings);
+    }
     const facts::Toolkit toolkit = toolkits_.ForSubject(subject, workload, findings);
 
     if (!workload.compilers().empty()) diagnosed.toolkit = toolkit.path();
     FindServiceFaults(subject, workload, runner_.machine, findings);
     if (!workload.python_prefix().empty() && subject.elves().empty())
       DiagnoseCaches(subject, workload, toolkit, findings);
+    return diagnosed;
+  }
+
+  // Diagnoses a unit by its containers' images, and by each server that runs, in its own root.
+  DiagnosedSubject DiagnoseContainers(const Subject& unit) {
+    DiagnosedSubject diagnosed = {&unit};
+    FindUnitFileFaults(unit, diagnosed.findings);
+    diagnosed.workload.set_basis("only its image's variables were read");
+    for (const facts::Container& container : unit.containers()) {
+      DiagnosedSubject inside = {};
+      if (container.has_inside()) {
+        inside = DiagnoseSubject(container.inside(), /*is_in_unit_container=*/true);
+        // Its paths are not the host's.
+        inside.findings.report().clear_environments();
+        if (container.has_new_settings()) TreatAsGuesses(inside.findings);
+        diagnosed.workload.set_basis("its container's files were only read");
+      }
+      FindContainerFaults(unit, container, inside.workload, runner_.machine.gpus(),
+                          Contains(options_.managed_units, unit.name()), inside.findings);
+      diagnosed.findings.Merge(inside.findings.report());
+    }
     return diagnosed;
   }
 

@@ -76,7 +76,7 @@ void ProbeGpus(const JobRunner& runner, const std::vector<Strings>& nvrtcs, Find
     if (!gpu.idle() || gpu.uuid().empty()) {
       findings.AddCheck(CheckId::kGpuKernel, name, v1::Check::SKIPPED,
                         gpu.jobs().empty() ? "it is not known to be idle"
-                                                : Format("process {} uses it", gpu.jobs(0)));
+                                           : Format("process {} uses it", gpu.jobs(0)));
       continue;
     }
     const probe::Request request = GpuKernelRequest(gpu, gpus.driver(), nvrtcs);

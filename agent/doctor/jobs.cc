@@ -3,6 +3,7 @@
 #include "agent/diagnose/failed_checks.h"
 #include "agent/diagnose/subject_faults.h"
 #include "agent/host/sandbox.h"
+#include "agent/inspect/cdi_specs.h"
 #include "agent/inspect/jit_caches.h"
 #include "agent/inspect/probes.h"
 #include "agent/inspect/processes.h"
@@ -25,6 +26,9 @@ StatusOr<facts::Answer> AnswerJob(const Job& job) {
   switch (job.kind()) {
     case Job::SURVEY:
       SurveyMachine(*answer.mutable_machine() = job.machine());
+      for (const facts::CdiSpec& spec :
+           job.foreign_root() ? CdiSpecs() : ReadCdiSpecs(DefaultCdiFolders()))
+        *answer.mutable_machine()->add_cdi_specs() = spec;
       [[fallthrough]];
     case Job::UNIT:
       if (const Status found = SurveySubjects(job, answer); !found.ok())

@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <array>
 #include <memory>
@@ -44,6 +45,16 @@ StatusOr<Fd> Connect(const LoopbackUrl& address, Clock::time_point end) {
   return Unavailable("nothing listens at {}", address.authority);
 }
 
+StatusOr<Fd> ConnectToSocketFile(const std::string& path) {
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  if (path.size() >= sizeof address.sun_path) return Invalid("{} is too long for a socket", path);
+  path.copy(address.sun_path, path.size());
+  Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+    return SystemError("cannot connect to {}", path);
+  return fd;
+}
+
 // Returns nothing while the response is incomplete. `ended` says that no more will be read.
 std::optional<HttpResponse> ParseHttpResponse(const std::string& text, bool ended) {
   const size_t header_end = text.find("\r\n\r\n");
@@ -66,7 +77,8 @@ StatusOr<HttpResponse> SendHttpRequest(const HttpRequest& request) {
   const Clock::time_point end = Clock::now() + request.deadline;
   const std::optional<LoopbackUrl> address = ParseLoopbackUrl(request.url);
   if (!address) return Invalid("{} is not an http:// address on loopback", RedactUrl(request.url));
-  ASSIGN_OR_RETURN(const Fd fd, Connect(*address, end));
+  ASSIGN_OR_RETURN(const Fd fd, request.socket.empty() ? Connect(*address, end)
+                                                       : ConnectToSocketFile(request.socket));
   // HTTP/1.0, so that the answer does not come in chunks.
   std::string out =
       Format("{} {} HTTP/1.0\r\nHost: {}\r\n", request.method, address->path, address->authority);

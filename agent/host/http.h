@@ -17,6 +17,8 @@ struct HttpRequest {
   Strings headers;
   std::string body;
   std::chrono::seconds deadline{30};
+  // If set, the Unix socket that it goes to in place of the URL's port.
+  std::string socket;
 };
 
 struct HttpResponse {

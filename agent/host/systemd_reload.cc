@@ -206,8 +206,15 @@ bool DeviceAllowCovers(const Strings& entries, CharDevice device, const std::str
   });
 }
 
-Status CheckReloadIsSafe() {
-  ASSIGN_OR_RETURN(const std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
+Status CheckReloadIsSafe() { return CheckReloadIsSafeBesides({}, {}); }
+
+Status CheckReloadIsSafeBesides(const Strings& stopped, const Strings& waiting) {
+  ASSIGN_OR_RETURN(std::vector<ScopeAtRisk> scopes, FindScopesAtRisk());
+  std::erase_if(scopes, [&](const ScopeAtRisk& scope) {
+    // As in docker-ID.scope and libpod-ID.scope.
+    const auto is_its_id = [&](auto& id) { return scope.unit.ends_with("-" + id + ".scope"); };
+    return Any(stopped, is_its_id) || (Any(waiting, is_its_id) && HasOnlyHostNodes(scope));
+  });
   return RefuseReloadFor(scopes);
 }
 

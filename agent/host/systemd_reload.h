@@ -19,6 +19,10 @@ namespace gpuform::agent {
 // the id service.reload. Only reads.
 Status CheckReloadIsSafe();
 
+// The same for a change that restarts the containers with these ids. It stops `stopped` before its
+// reload, and calls MakeReloadSafe for `waiting`, which run until their turn.
+Status CheckReloadIsSafeBesides(const Strings& stopped, const Strings& waiting);
+
 // `systemctl daemon-reload`, unless CheckReloadIsSafe refuses.
 Status ReloadSystemd();
 

@@ -9,7 +9,9 @@ add_library(agent_inspect STATIC
   dropped_variables.cc conda_records.cc loader_trace.cc native_backends.cc
   trial.cc unit_confinement.cc asked_packages.cc writable_folders.cc build_label.cc
   cuda_driver.cc gpu_jobs.cc host_settings.cc initramfs.cc kernel_log.cc nvml_health.cc
-  nvml_library.cc peer_probe.cc)
+  nvml_library.cc peer_probe.cc
+  cdi_specs.cc compose_file.cc container_command.cc container_gpus.cc container_survey.cc
+  docker_daemon.cc document.cc podman_store.cc)
 
 # The agent is one file, so it carries the Python side of a trial as text.
 file(READ trial.py trial_script)
@@ -18,4 +20,4 @@ configure_file(trial_script.h.in generated/agent/inspect/trial_script.h @ONLY)
 target_include_directories(agent_inspect PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 target_link_libraries(agent_inspect PUBLIC agent_host proto_baseline proto_facts
-  nlohmann_json::nlohmann_json)
+  nlohmann_json::nlohmann_json PRIVATE static_yaml)

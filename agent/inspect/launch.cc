@@ -1,5 +1,6 @@
 #include "agent/inspect/launch.h"
 
+#include "agent/inspect/container_command.h"
 #include "agent/inspect/dropped_variables.h"
 #include "agent/inspect/shell_script.h"
 #include "agent/inspect/unit_syntax.h"
@@ -68,7 +69,11 @@ class LaunchFollower {
     if (IsOneOf(name, "uv conda mamba micromamba") && words.size() > 2 && words[1] == "run") {
       return FollowRunInEnvironment(words, origin, is_last, depth);
     }
-    if (IsOneOf(name, kOpaqueLaunchers)) {
+    if (MayStartContainers(words)) {
+      current_.engine_command = words;
+      current_.engine_command[0] = program;
+    }
+    if (IsOneOf(name, kOpaqueLaunchers) || IsDockerOrPodman(name)) {
       // An earlier sudo in a script only prepares something.
       if (is_last || IsContainerEngine(name)) {
         current_.dropped_variables = DroppedVariables(words, current_);

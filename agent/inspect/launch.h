@@ -23,6 +23,8 @@ struct Launch {
   // The variables that sudo or a container engine does not pass on. Each value is that program's
   // name.
   Settings dropped_variables;
+  // The last command of Docker or Podman that starts containers, with its program's path.
+  Strings engine_command;
 };
 
 // Follows `command` from the environment and working directory in `start`. `origin` is the place

@@ -86,15 +86,6 @@ uint32_t DefaultPort(const Strings& words) {
   return 0;
 }
 
-NamedPort PortInProcesses(const std::vector<uint32_t>& pids) {
-  for (const uint32_t pid : pids) {
-    const std::string command = ReadFile(Format("/proc/{}/cmdline", pid)).value_or("");
-    const NamedPort named = PortInCommand(Split(command, {"\0", 1}));
-    if (named.number != 0) return named;
-  }
-  return {};
-}
-
 }  // namespace
 
 NamedPort PortInCommand(const Strings& arguments) {
@@ -116,6 +107,15 @@ NamedPort PortInCommand(const Strings& arguments) {
       named.number = static_cast<uint32_t>(ParseNumber(words[i]).value_or(0));
   }
   return named;
+}
+
+NamedPort PortInProcesses(const std::vector<uint32_t>& pids) {
+  for (const uint32_t pid : pids) {
+    const std::string command = ReadFile(Format("/proc/{}/cmdline", pid)).value_or("");
+    const NamedPort named = PortInCommand(Split(command, {"\0", 1}));
+    if (named.number != 0) return named;
+  }
+  return {};
 }
 
 void ReadPorts(const std::vector<uint32_t>& pids, NamedPort expected,

@@ -19,6 +19,8 @@ struct NamedPort {
 
 // Reads --port, or else assumes SGLang's or vLLM's default.
 NamedPort PortInCommand(const Strings& arguments);
+// The same for the first of these processes whose command line names a port.
+NamedPort PortInProcesses(const std::vector<uint32_t>& pids);
 
 // Fills in `running` with the ports and the health URL of the processes `pids`. `expected` is used
 // if none of their command lines names a port, as while a start script is still running.

@@ -76,16 +76,41 @@ std::string FindPython(const facts::Subject& subject, const Strings& words) {
   return subject.program();
 }
 
-}  // namespace
-
-std::string UnitOfProcess(uint32_t pid) {
+// The innermost system service in the process's cgroup. A container's own systemd does not count.
+std::string UnitInCgroup(const std::string& cgroups) {
   std::string unit;
-  for (const std::string& line : Split(ReadFile(ProcPath(pid, "cgroup")).value_or(""), "\n")) {
+  for (const std::string& line : Split(cgroups, "\n")) {
     for (const std::string& part : StrContains(line, "user.slice") ? Strings() : Split(line, "/")) {
+      if (GlobMatches("libpod-*.scope", part) || part.starts_with("libpod-payload-") ||
+          part == "libpod_parent" || GlobMatches("docker-*.scope", part) || part == "docker")
+        break;
       if (part.ends_with(".service")) unit = part;
     }
   }
   return unit;
+}
+
+}  // namespace
+
+std::string UnitOfProcess(uint32_t pid) {
+  constexpr int kMaxAncestors = 64;
+  const std::string cgroups = ReadFile(ProcPath(pid, "cgroup")).value_or("");
+  std::string unit = UnitInCgroup(cgroups);
+  if (!unit.empty() || !StrContains(cgroups, "libpod")) return unit;
+  for (int i = 0; i < kMaxAncestors; ++i) {
+    const auto parent = StatusNumbers(ReadFile(ProcPath(pid, "status")).value_or(""), "PPid");
+    if (parent.empty()) break;
+    pid = parent[0];
+    if (ReadTrimmed(ProcPath(pid, "comm")) == "conmon")
+      return UnitInCgroup(ReadFile(ProcPath(pid, "cgroup")).value_or(""));
+  }
+  return "";
+}
+
+Strings CommandLineOf(uint32_t pid) { return ReadNulSeparated(pid, "cmdline"); }
+
+std::string MountNamespaceOf(uint32_t pid) {
+  return ReadLink(ProcPath(pid, "ns/mnt")).value_or("");
 }
 
 std::vector<RunningProcess> ListProcesses() {
@@ -100,6 +125,8 @@ std::vector<RunningProcess> ListProcesses() {
     if (const auto parent = StatusNumbers(status, "PPid"); !parent.empty())
       process.parent = parent[0];
     process.program = WithoutDeleted(ReadLink(folder + "/exe").value_or(""));
+    const Strings heading = Split(status.substr(0, status.find('\n')), "\t");
+    if (heading.size() > 1) process.name = heading[1];
     process.unit = UnitOfProcess(process.pid);
     const auto maps = ReadFile(folder + "/maps");
     process.hidden = absl::IsPermissionDenied(maps.status());

@@ -14,6 +14,8 @@ struct RunningProcess {
   uint32_t pid = 0;
   uint32_t parent = 0;
   std::string program;
+  // The kernel's short name for it, which any user may read.
+  std::string name;
   // The system service that it belongs to, if any.
   std::string unit;
   // It has the driver loaded, or one of CUDA's libraries.
@@ -24,8 +26,12 @@ struct RunningProcess {
 
 // Every process but kernel threads, zombies and gpuform's own probes, sorted by pid.
 std::vector<RunningProcess> ListProcesses();
-// The system service that `pid` belongs to, or "".
+// The system service that `pid` belongs to, or "". A process in a container of Podman belongs to
+// the service that has its conmon. One of Docker's belongs to none: see container_survey.h.
 std::string UnitOfProcess(uint32_t pid);
+Strings CommandLineOf(uint32_t pid);
+// Such as "mnt:[4026531841]". Empty if it may not be read.
+std::string MountNamespaceOf(uint32_t pid);
 
 // Describes a process for the doctor: its user, variables, Python environment and libraries. The
 // libraries and ports of all of `pids`, which includes `pid`, count as its own.

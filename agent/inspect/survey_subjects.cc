@@ -4,6 +4,7 @@
 #include <set>
 
 #include "agent/host/systemd.h"
+#include "agent/inspect/container_survey.h"
 #include "agent/inspect/launch.h"
 #include "agent/inspect/processes.h"
 #include "agent/inspect/python_environment.h"
@@ -33,12 +34,17 @@ void DropIrrelevantVariables(const facts::Job& job, Settings& settings) {
 class SubjectFinder {
  public:
   SubjectFinder(const facts::Job& job, facts::Answer& answer)
-      : job_(job), request_(job.request()), answer_(answer) {}
+      : job_(job),
+        request_(job.request()),
+        answer_(answer),
+        processes_(NamesServices(request_) || !NamesFiles(request_)
+                       ? ListProcesses()
+                       : std::vector<RunningProcess>()),
+        containers_(job, processes_) {}
 
   Status Run() {
     const bool names_files = NamesFiles(request_);
     const bool names_services = NamesServices(request_);
-    if (names_services || !names_files) processes_ = ListProcesses();
     for (const std::string& name : request_.units()) {
       const std::string unit = name.ends_with(".service") ? name : name + ".service";
       if (!IsUnitName(unit) || unit.ends_with("@.service"))
@@ -100,6 +106,17 @@ class SubjectFinder {
     return subject;
   }
 
+  // The server in a container of `unit` is diagnosed under that unit's name.
+  void PrepareInside(const Subject& unit, Subject& inside) const {
+    inside.set_name(unit.name());
+    // The host's accounts are not the container's.
+    inside.mutable_user()->set_name(Format("uid {}", inside.user().uid()));
+    const std::string home = ValueOf(inside.environment(), "HOME");
+    inside.mutable_user()->set_home(home.empty() ? "/root" : home);
+    DropIrrelevantVariables(job_, *inside.mutable_environment());
+    DropIrrelevantVariables(job_, *inside.mutable_running()->mutable_environment());
+  }
+
   // A unit that the user has not `named` is added only if it seems to use GPUs.
   Status AddUnit(const std::string& name, bool named) {
     const auto file =
@@ -111,11 +128,17 @@ class SubjectFinder {
     Subject subject = SubjectAtNextStart(*file, job_.foreign_root());
     std::vector<RunningProcess> members = processes_;
     std::erase_if(members, [&](auto& one) { return one.unit != file->name; });
+    containers_.AddContainers(*file, members, subject);
     if (!named && !Contains(job_.also_units(), name) && !UsesGpus(*file, subject, members))
       return OkStatus();
     AddRunningState(job_, members, subject);
-    if (subject.opaque().empty())
-      std::erase_if(processes_, [&](auto& one) { return one.unit == file->name; });
+    const std::vector<uint32_t> contained = containers_.AddRunningState(subject);
+    std::erase_if(processes_, [&](const RunningProcess& one) {
+      return Contains(contained, one.pid) || (subject.opaque().empty() && one.unit == file->name);
+    });
+    for (facts::Container& container : *subject.mutable_containers()) {
+      if (container.has_inside()) PrepareInside(subject, *container.mutable_inside());
+    }
     AddSubject(std::move(subject));
     return OkStatus();
   }
@@ -141,6 +164,9 @@ class SubjectFinder {
       if (!process.unit.empty()) AddOnce(names, process.unit);
     }
     for (const std::string& name : names) AddUnit(name, false).IgnoreError();
+    for (const facts::Container& loose :
+         job_.foreign_root() ? std::vector<facts::Container>() : containers_.ListLoose())
+      *answer_.add_loose_containers() = loose;
     std::set<std::string> kinds;
     size_t hidden = 0;
     for (const RunningProcess& process : processes_) {
@@ -230,6 +256,7 @@ class SubjectFinder {
   facts::Answer& answer_;
   // The processes that belong to no subject yet.
   std::vector<RunningProcess> processes_;
+  ContainerSurvey containers_;
   std::set<std::string> units_;
 };
 

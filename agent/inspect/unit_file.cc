@@ -63,6 +63,9 @@ class UnitReader {
   StatusOr<UnitFile> Read() {
     ASSIGN_OR_RETURN(const std::string text, ReadFile(unit_.unit.file(), kMaxUnitFileBytes));
     for (const Assignment& line : ParseSection(unit_.unit.file(), text, "Service")) ApplyLine(line);
+    for (const Assignment& line : ParseSection(unit_.unit.file(), text, "Unit")) {
+      if (line.key == "SourcePath") unit_.unit.set_source(line.value);
+    }
     RETURN_IF_ERROR(ApplyDropIns());
     SetDefaultEnvironment();
     ReadConfinement(lists_, unit_);
@@ -165,6 +168,7 @@ class UnitReader {
     if (line.key.starts_with("Exec")) unit_.exec_lines += value + "\n";
     if (line.key == "User") unit_.user = value;
     if (line.key == "Group") unit_.group = value;
+    if (line.key == "KillMode") unit_.stops_all_at_once = value.empty() || value == "control-group";
     if (line.key == "RootDirectory" || line.key == "RootImage") unit_.has_own_root = !value.empty();
     if (line.key == "WorkingDirectory") {
       unit_.working_directory_is_optional = value.starts_with('-');

@@ -21,6 +21,8 @@ struct UnitFile {
   bool working_directory_is_optional = false;
   // It has RootDirectory or RootImage, so its paths are not the host's.
   bool has_own_root = false;
+  // Its KillMode has a stop signal all of its processes at once, as the default does.
+  bool stops_all_at_once = true;
   Settings environment;
   // Its last ExecStart with variables expanded, and the file and line of that.
   Strings command;

@@ -109,7 +109,11 @@ Subject SubjectAtNextStart(const UnitFile& file, bool foreign_root) {
   if (launch.scripts != file.exec_lines) unit.set_has_preparation(true);
   if (launch.is_python) subject.set_python(launch.program);
   subject.set_opaque(launch.opaque);
-  if (!launch.opaque.empty()) *unit.mutable_cut_off() = launch.dropped_variables;
+  if (!launch.opaque.empty()) {
+    *unit.mutable_cut_off() = launch.dropped_variables;
+    subject.mutable_engine_command()->Assign(launch.engine_command.begin(),
+                                             launch.engine_command.end());
+  }
   const NamedPort named = PortInCommand(launch.opaque.empty() ? launch.arguments : Strings());
   unit.set_port(named.number);
   unit.set_has_health_check(named.has_health_check);
@@ -129,7 +133,9 @@ bool UsesGpus(const UnitFile& file, const Subject& subject,
       subject.unit().faults().empty() ? "" : Lower(file.name + Join(file.command));
   const bool names_gpu_server = StrContains(command, "sglang") || StrContains(command, "vllm") ||
                                 StrContains(command, "torchrun");
-  return runs_cuda || names_gpu_server || LooksLikeGpuService(subject);
+  const bool has_gpu_container =
+      Any(subject.containers(), [](auto& one) { return one.gets_gpus(); });
+  return runs_cuda || names_gpu_server || has_gpu_container || LooksLikeGpuService(subject);
 }
 
 void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& members,
@@ -154,7 +160,8 @@ void AddRunningState(const facts::Job& job, const std::vector<RunningProcess>& m
           static_cast<uint32_t>(RestartInterval(subject.name()).count()));
     }
   }
-  if (members.empty()) return;
+  // The engine's client and conmon are not the server of a unit that has containers.
+  if (members.empty() || !subject.containers().empty()) return;
   std::vector<uint32_t> pids;
   for (const RunningProcess& member : members) pids.push_back(member.pid);
   // Prefer the server to the shell of its wrapper script.

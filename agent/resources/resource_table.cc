@@ -17,6 +17,7 @@ namespace gpuform::agent {
   ROW(Toolkits)         /* their trees and links */ \
   ROW(Loader)           /* ld.so.conf.d and ldconfig */ \
   ROW(Services)         /* units and drop-ins */ \
+  ROW(Containers)       /* images and CDI specs of the services' containers */ \
   ROW(Environments)     /* Python */ \
   ROW(Baselines)        /* what others made, compared with its record */ \
   ROW(DriverLoads)      /* whether libcuda loads */ \

@@ -22,7 +22,11 @@ Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds d
   const ServingStatus serving = ServingStatusOf(subject, reply);
   if (serving.state != ServingStatus::State::kYes) return Unavailable("{}", serving.why);
   // A health check has answered, or a one-shot job has succeeded, so there is nothing to wait for.
-  if (reply || subject.unit().sub_state() == "exited") return OkStatus();
+  const bool is_detached = Any(subject.containers(), [](auto& one) { return one.is_detached(); });
+  if (reply || (subject.unit().sub_state() == "exited" && !is_detached)) return OkStatus();
+  // The engine's client is up before the container is.
+  if (subject.unit().port() != 0 && !subject.containers().empty() && !subject.has_running())
+    return Unavailable("its container does not run yet");
   // Ports are counted, since their numbers may change with the stack. A server that had several
   // must open two, since the first may be only the rendezvous of its workers.
   if (!subject.running().has_port() &&

@@ -289,6 +289,9 @@ Status ReplanRestarts(NodePlan& plan) {
         .Fix("Run the command again.");
   }
   plan.state.restarts = now.state.restarts;
+  for (size_t i = 0; i < now.state.services.size(); ++i)
+    *plan.state.services[i].subject.mutable_containers() =
+        now.state.services[i].subject.containers();
   *plan.next_node.mutable_stale_runs() = now.next_node.stale_runs();
   if (plan.state.services.empty() && plan.state.environments.empty()) return OkStatus();
   return CheckOtherGpuUsers(plan, FindGpus(plan.layout()));

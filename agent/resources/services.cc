@@ -2,6 +2,7 @@
 
 #include "agent/doctor/doctor.h"
 #include "agent/host/systemd.h"
+#include "agent/inspect/processes.h"
 #include "agent/inspect/settings.h"
 #include "agent/inspect/unit_file.h"
 #include "agent/resources/drop_ins.h"
@@ -186,6 +187,17 @@ StatusOr<facts::Subject> SurveyService(const v1::Service& spec,
   Strings names;
   for (const v1::Service::Variable& variable : spec.environment()) names.push_back(variable.name());
   return SurveyUnit(spec.unit(), names, drop_in);
+}
+
+std::string UnitOfJob(const std::vector<ServiceState>& services, uint32_t pid) {
+  const std::string mounts = MountNamespaceOf(pid);
+  for (const ServiceState& service : services) {
+    const bool has_it = Any(service.subject.containers(), [&](const facts::Container& one) {
+      return !mounts.empty() && one.mount_namespace() == mounts;
+    });
+    if (has_it) return service.spec.unit();
+  }
+  return UnitOfProcess(pid);
 }
 
 StatusOr<facts::Subject> CurrentUnit(const NodePlan& plan, const v1::Service& spec) {

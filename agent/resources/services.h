@@ -11,6 +11,10 @@ namespace gpuform::agent {
 StatusOr<facts::Subject> SurveyService(const v1::Service& spec,
                                        const std::optional<facts::Job::DropIn>& drop_in = {});
 
+// The unit that a process works for, or "". Unlike UnitOfProcess, it knows the containers of
+// `services`, which Docker keeps outside their units' cgroups.
+std::string UnitOfJob(const std::vector<ServiceState>& services, uint32_t pid);
+
 // The unit as systemd would start it now. It is read again only if the plan changes something.
 StatusOr<facts::Subject> CurrentUnit(const NodePlan& plan, const v1::Service& spec);
 

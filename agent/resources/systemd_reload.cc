@@ -2,6 +2,7 @@
 
 #include "agent/host/log.h"
 #include "agent/host/systemd_reload.h"
+#include "agent/resources/instance_restarts.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/units.h"
 
@@ -37,6 +38,19 @@ bool ReloadsSystemd(const NodePlan& plan) {
       return IsUnitDefinition(plan.layout(), service.spec.unit(), step.path());
     });
   });
+}
+
+Status CheckPlannedReload(const NodePlan& plan) {
+  if (!ReloadsSystemd(plan)) return OkStatus();
+  Strings stopped;
+  Strings waiting;
+  for (const ServiceState& service : plan.state.services) {
+    const std::string& unit = service.spec.unit();
+    if (!plan.Interrupts(unit)) continue;
+    for (const facts::Container& container : service.subject.containers())
+      (RestartsInTurn(plan, unit) ? waiting : stopped).push_back(container.id());
+  }
+  return CheckReloadIsSafeBesides(stopped, waiting);
 }
 
 Resource SystemdReloadResource() {

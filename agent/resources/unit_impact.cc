@@ -116,6 +116,21 @@ ServiceToolkit ToolkitOfService(const NodePlan& plan, const ServiceState& servic
           after == default_link ? ToolkitPath(plan, plan.stack().default_toolkit()) : after};
 }
 
+bool IsMountedInContainer(const facts::Subject& subject, const std::string& path) {
+  return Any(subject.containers(), [&](const facts::Container& container) {
+    return AnyIsWithin({container.volumes().begin(), container.volumes().end()}, path);
+  });
+}
+
+// A container has a toolkit of its own, unless the playbook names one or the host's is mounted.
+bool ChangesToolkit(const NodePlan& plan, const std::string& path, const ServiceToolkit& toolkit,
+                    const ServiceState& service) {
+  if (service.subject.containers().empty() || !service.spec.toolkit().empty())
+    return path == toolkit.after || path == toolkit.resolved;
+  return path.starts_with(plan.layout().DefaultToolkit()) && Parent(path) == plan.layout().prefix &&
+         IsMountedInContainer(service.subject, path);
+}
+
 bool ChangesSettings(const NodePlan& plan, const stored::Step& step, const ServiceState& service) {
   const std::string& path = LivePathOf(step);
   const std::string& unit = service.spec.unit();
@@ -130,7 +145,8 @@ bool ChangesEnvironment(const NodePlan& plan, const stored::Step& step,
   const v1::Python* python = EnvironmentOf(plan.stack(), service.spec);
   return (python != nullptr && python->path() == path) ||
          (IsOfResource(plan, step, kPythonResource) &&
-          AnyIsWithin({service.subject.python()}, path));
+          (AnyIsWithin({service.subject.python()}, path) ||
+           IsMountedInContainer(service.subject, path)));
 }
 
 // A repair raises a service's cache epoch to discard its JIT caches. Only a rollback goes back to
@@ -178,7 +194,7 @@ UnitImpact ImpactOn(const NodePlan& plan, const ServiceState& service) {
     } else if (ChangesEnvironment(plan, step, service)) {
       AddOnce(impact.reasons, kNewEnvironment);
       impact.outdates_caches = true;
-    } else if (path == toolkit.after || path == toolkit.resolved) {
+    } else if (ChangesToolkit(plan, path, toolkit, service)) {
       AddOnce(impact.reasons, kNewToolkit);
       impact.outdates_caches = true;
     } else {

@@ -1,0 +1,387 @@
+#include "agent/inspect/container_survey.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/inspect/container_gpus.h"
+#include "agent/inspect/podman_store.h"
+#include "common/elf.h"
+#include "common/folder.h"
+
+namespace gpuform::agent {
+namespace {
+
+using facts::Container;
+
+// In seconds since 1970. 0 if there is no such file.
+double ModificationTimeOf(const std::string& path) {
+  struct stat info{};
+  if (stat(path.c_str(), &info) != 0) return 0;
+  return static_cast<double>(info.st_mtim.tv_sec) + static_cast<double>(info.st_mtim.tv_nsec) / 1e9;
+}
+
+double WallTimeOfStart(uint32_t pid) {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  timespec uptime{};
+  clock_gettime(CLOCK_BOOTTIME, &uptime);
+  return now.count() - static_cast<double>(uptime.tv_sec) -
+         static_cast<double>(uptime.tv_nsec) / 1e9 +
+         static_cast<double>(StartTimeOf(pid)) / static_cast<double>(sysconf(_SC_CLK_TCK));
+}
+
+// The first releases of Compose, and podman-compose, put underscores where it now has dashes.
+bool HaveSameName(const Container& a, const Container& b) {
+  const auto parts = [](const Container& one) { return Split(one.name(), "-_"); };
+  return !a.name().empty() && parts(a) == parts(b);
+}
+
+// The package podman-docker has a script named docker that runs Podman.
+bool IsPodmanInDisguise(const std::string& program) {
+  return BaseName(program) == "docker" &&
+         (BaseName(RealPath(program).value_or("")) == "podman" ||
+          (!ElfFile::HasMagic(program) &&
+           StrContains(ReadFile(program, 4096).value_or(""), "podman")));
+}
+
+// Fills in `containers` for every kind of command, and adds the compose files to `files`.
+StatusOr<ContainerCommand> ReadEngineCommand(const facts::Subject& subject, Strings& files) {
+  if (subject.engine_command().empty()) return NotFound("it has no such command");
+  Strings words(subject.engine_command().begin(), subject.engine_command().end());
+  if (IsPodmanInDisguise(words[0])) words[0] = "podman";
+  const std::string& folder = subject.working_directory();
+  ASSIGN_OR_RETURN(ContainerCommand command,
+                   ParseContainerCommand(words, subject.environment(), folder));
+  if (command.engine == Container::DOCKER && command.socket.empty()) {
+    const auto config = ReadDocument(subject.user().home() + "/.docker/config.json");
+    const std::string context = config.ok() ? TextAt(*config, "currentContext") : "";
+    if (!context.empty() && context != "default")
+      return Refused("its user has chosen Docker's context {}", context);
+  }
+  if (command.action != ContainerCommand::Action::kCompose) return command;
+  ASSIGN_OR_RETURN(ComposeProject project,
+                   ReadComposeProject(command.compose, subject.environment(), folder));
+  command.containers = std::move(project.containers);
+  files.insert(files.end(), project.files.begin(), project.files.end());
+  return command;
+}
+
+void ApplyImage(const ContainerImage& image, Container& container) {
+  container.set_image_id(image.id);
+  Settings variables = ParseSettings(image.variables, "its image");
+  for (const facts::Setting& own : container.variables())
+    Set(variables, own.name(), own.value(), "its command");
+  *container.mutable_variables() = variables;
+  if (container.has_entrypoint()) return;
+  container.set_entrypoint(Join(image.entrypoint, " "));
+  if (container.arguments().empty())
+    container.mutable_arguments()->Assign(image.arguments.begin(), image.arguments.end());
+}
+
+// `Engine` is a PodmanStore or a DockerDaemon. What it lacks is no error, and leaves image_id
+// empty.
+template <typename Engine>
+Status LookUpImage(const Engine& engine, Container& container) {
+  if (container.must_exist()) {
+    const StatusOr<Container> made = engine.FindContainer(container.name());
+    if (!made.ok()) return absl::IsNotFound(made.status()) ? OkStatus() : made.status();
+    container.MergeFrom(*made);
+    container.clear_id();
+    container.clear_pid();
+  }
+  if (!container.must_exist() && !container.name().empty())
+    container.set_name_is_taken(engine.FindContainer(container.name()).ok());
+  const auto image =
+      engine.FindImage(container.must_exist() ? container.image_id() : container.image());
+  if (image.ok()) ApplyImage(*image, container);
+  return absl::IsNotFound(image.status()) ? OkStatus() : image.status();
+}
+
+// The port of the host's loopback that leads to the container's `port`. 0 if none does.
+uint32_t PortOnHost(const Container& container, uint32_t port) {
+  if (container.shares_network()) return port;
+  const auto found =
+      std::ranges::find(container.published_ports(), port, &Container::PublishedPort::inside);
+  return found == container.published_ports().end() ? 0 : found->outside();
+}
+
+// Gives the unit the ports of `container`, as the host sees them. `pids` run in it.
+void AddContainerPorts(const Container& container, const std::vector<uint32_t>& pids,
+                       facts::Subject& subject) {
+  Strings words = {container.entrypoint()};
+  words.insert(words.end(), container.arguments().begin(), container.arguments().end());
+  NamedPort named = PortInProcesses(pids);
+  if (named.number == 0) named = PortInCommand(words);
+  const uint32_t on_host = PortOnHost(container, named.number);
+  subject.mutable_unit()->set_port(on_host != 0 ? on_host : named.number);
+  subject.mutable_unit()->set_has_health_check(named.has_health_check && on_host != 0);
+  if (pids.empty()) return;
+  facts::Subject::Running inside;
+  ReadPorts(pids, named, inside);
+  facts::Subject::Running& running = *subject.mutable_running() = inside;
+  running.set_pid(pids[0]);
+  if (container.shares_network()) return;
+  running.clear_ports();
+  for (const uint32_t port : inside.ports()) {
+    if (PortOnHost(container, port) != 0) running.add_ports(PortOnHost(container, port));
+  }
+  if (!inside.has_port() || on_host == 0) return;
+  running.set_port(on_host);
+  if (named.has_health_check) running.set_health_url(Format("http://127.0.0.1:{}/health", on_host));
+}
+
+// Leaves only what a finding may rest on.
+void DropSecrets(Container& container) {
+  container.clear_entrypoint();
+  container.clear_arguments();
+  Settings kept;
+  for (const facts::Setting& variable : container.variables()) {
+    const std::string& name = variable.name();
+    if (StrContains(name, "CUDA") || name == "LD_LIBRARY_PATH" || name == "NVIDIA_DISABLE_REQUIRE")
+      *kept.Add() = variable;
+  }
+  *container.mutable_variables() = kept;
+}
+
+}  // namespace
+
+bool WasMadeFor(const Container& container, const Container& wanted) {
+  const auto has_variable = [&](const facts::Setting& one) {
+    return ValueOf(container.variables(), one.name()) == one.value();
+  };
+  const auto has_port = [&](const Container::PublishedPort& one) {
+    return Any(container.published_ports(),
+               [&](auto& own) { return own.outside() == one.outside(); });
+  };
+  const auto devices_of = [](const Container& one) {
+    Strings devices;
+    for (const auto& device : one.cdi_devices()) devices.push_back(device.name());
+    if (StrContains(one.gpus(), "device=")) devices.push_back(Join(Split(one.gpus(), "\""), ""));
+    return devices;
+  };
+  return container.image() == wanted.image() && devices_of(container) == devices_of(wanted) &&
+         (wanted.arguments().empty() ||
+          std::ranges::equal(container.arguments(), wanted.arguments())) &&
+         std::ranges::all_of(wanted.variables(), has_variable) &&
+         std::ranges::all_of(wanted.published_ports(), has_port);
+}
+
+ContainerSurvey::ContainerSurvey(const facts::Job& job, std::vector<RunningProcess> processes)
+    : job_(job),
+      processes_(std::move(processes)),
+      docker_runs_(Any(processes_, [](auto& one) { return one.name == "dockerd"; })) {
+  for (const RunningProcess& process : processes_) {
+    if (auto container = ContainerOfConmon(process, processes_)) podman_[process.pid] = *container;
+  }
+}
+
+const std::vector<Container>& ContainerSurvey::RunningInDocker(const std::string& socket) {
+  const auto [entry, is_new] = docker_.try_emplace(socket);
+  if (is_new && docker_runs_)
+    entry->second = DockerDaemon(socket).ListRunning().value_or(std::vector<Container>());
+  return entry->second;
+}
+
+std::vector<Container> ContainerSurvey::RunningForUnit(const ContainerCommand& command,
+                                                       const std::vector<RunningProcess>& members) {
+  std::vector<Container> all;
+  if (command.engine == Container::DOCKER) all = RunningInDocker(command.socket);
+  std::set<std::string> ids;
+  for (const auto& [conmon, container] : podman_) {
+    if (command.engine == Container::PODMAN) all.push_back(container);
+    if (Any(members, [pid = conmon](auto& one) { return one.pid == pid; }))
+      ids.insert(container.id());
+  }
+  // Compose reaches Podman through its socket, and conmon is then not in the unit.
+  const bool goes_by_name =
+      command.engine == Container::DOCKER || command.action == ContainerCommand::Action::kCompose;
+  for (const Container& container : goes_by_name ? all : std::vector<Container>()) {
+    if (Any(command.containers, [&](auto& one) { return HaveSameName(one, container); }))
+      ids.insert(container.id());
+  }
+  // The client that runs now may have another command than the unit's files have.
+  for (const RunningProcess& client : members) {
+    if (client.name != "docker") continue;
+    const facts::Subject process = ReadProcess(client.pid, {});
+    const auto asked =
+        ParseContainerCommand({process.arguments().begin(), process.arguments().end()},
+                              process.environment(), process.working_directory());
+    if (!asked.ok() || asked->containers.empty()) continue;
+    const Container& wanted = asked->containers[0];
+    const Container* oldest = nullptr;
+    for (const Container& container : all) {
+      const bool fits = wanted.name().empty()
+                            ? WasMadeFor(container, wanted) &&
+                                  StartTimeOf(container.pid()) >= StartTimeOf(client.pid)
+                            : wanted.name() == container.name();
+      if (fits && (oldest == nullptr || StartTimeOf(container.pid()) < StartTimeOf(oldest->pid())))
+        oldest = &container;
+    }
+    if (oldest != nullptr) ids.insert(oldest->id());
+  }
+  std::erase_if(all, [&](const Container& one) { return !ids.contains(one.id()); });
+  return all;
+}
+
+void ContainerSurvey::AskEngine(const ContainerCommand& command, const facts::Subject& subject,
+                                Container& container) const {
+  Status asked = Unavailable("Docker's daemon does not run");
+  if (command.engine == Container::PODMAN) {
+    const auto store = PodmanStore::Locate(subject.user(), subject.environment(), command.store);
+    asked = store.ok() ? LookUpImage(*store, container) : store.status();
+    const std::string folder = Parent(subject.engine_command(0));
+    ResolvePodmanGpus(folder + "/podman", command.cdi_folders, container);
+  } else if (docker_runs_) {
+    const DockerDaemon daemon(command.socket);
+    const StatusOr<DockerDaemon::Info> info = daemon.ReadInfo();
+    asked = info.ok() ? LookUpImage(daemon, container) : info.status();
+    if (asked.ok()) ResolveDockerGpus(*info, container);
+  }
+  if (asked.ok()) return;
+  container.set_why_unknown(MessageOf(asked));
+  container.set_gets_gpus(AsksForGpus(container));
+}
+
+void ContainerSurvey::AddAsked(const ContainerCommand& command, const UnitFile& file,
+                               facts::Subject& subject) const {
+  for (Container container : command.containers) {
+    container.set_engine(command.engine);
+    container.set_is_detached(command.detaches);
+    AskEngine(command, subject, container);
+    // Any other command of the unit may be the one that removes the last container.
+    const bool keeps_name = command.action == ContainerCommand::Action::kRun && !command.replaces &&
+                            !container.name().empty() && !subject.unit().has_preparation() &&
+                            Split(file.exec_lines, "\n").size() == 1;
+    if (!keeps_name || command.removes) container.clear_name_is_taken();
+    // Podman's --rm is the work of a process in the unit, which such a stop can end too early.
+    const bool is_removed =
+        command.removes && (command.engine == Container::DOCKER || !file.stops_all_at_once);
+    container.set_name_may_stay(keeps_name && !is_removed);
+    // The unit writes the spec anew before each start, so the present one says nothing.
+    if (StrContains(file.exec_lines, "cdi generate")) container.clear_cdi_devices();
+    *subject.add_containers() = container;
+  }
+}
+
+void ContainerSurvey::AddContainers(const UnitFile& file,
+                                    const std::vector<RunningProcess>& members,
+                                    facts::Subject& subject) {
+  if (subject.opaque().empty() || job_.foreign_root()) return;
+  UnitContainers& unit = units_[file.name];
+  // The next reload of systemd will make another unit, and a change may well reload it.
+  if (ModificationTimeOf(file.unit.source()) > ModificationTimeOf(file.unit.file())) {
+    subject.set_opaque(Format(
+        "{} has changed since systemd made a unit of it. Run `gpuform-agent reload-systemd` first",
+        file.unit.source()));
+    unit.running = RunningForUnit({}, members);
+    return;
+  }
+  unit.files = DropInsOf(file.name);
+  unit.files.push_back(file.unit.has_source() ? file.unit.source() : file.unit.file());
+  unit.files.push_back(VariablesFileOf("/etc", file.name));
+  if (const auto command = ReadEngineCommand(subject, unit.files); command.ok()) {
+    AddAsked(*command, file, subject);
+    unit.running = RunningForUnit(*command, members);
+  } else {
+    if (!subject.engine_command().empty())
+      subject.set_opaque(Format("{}, and {}", subject.opaque(), MessageOf(command.status())));
+    // The next start is then taken to be like the run that its conmon or its client shows.
+    const bool has_client = Any(members, [](auto& one) { return one.name == "docker"; });
+    unit.running =
+        RunningForUnit({.engine = has_client ? Container::DOCKER : Container::PODMAN}, members);
+    for (Container container : unit.running) {
+      if (container.image_id().empty()) continue;
+      if (!has_client) ResolvePodmanGpus("/usr/bin/podman", {}, container);
+      *subject.add_containers() = container;
+    }
+  }
+  // A privileged container has the GPUs without asking.
+  for (Container& container : *subject.mutable_containers()) {
+    const Container* run = RunOf(container, subject);
+    if (run != nullptr && UsesCuda(*run)) container.set_gets_gpus(true);
+  }
+  std::stable_partition(subject.mutable_containers()->begin(), subject.mutable_containers()->end(),
+                        [](const Container& one) { return one.gets_gpus(); });
+}
+
+const Container* ContainerSurvey::RunOf(const Container& container, const facts::Subject& unit) {
+  const std::vector<Container>& running = units_[unit.name()].running;
+  const auto run =
+      std::ranges::find_if(running, [&](auto& one) { return HaveSameName(container, one); });
+  if (run != running.end()) return &*run;
+  return unit.containers_size() == 1 && !running.empty() ? running.data() : nullptr;
+}
+
+bool ContainerSurvey::UsesCuda(const Container& run) const {
+  const std::vector<uint32_t> pids = ProcessesOf(run);
+  return Any(processes_, [&](auto& one) { return one.uses_cuda && Contains(pids, one.pid); });
+}
+
+std::vector<uint32_t> ContainerSurvey::ProcessesOf(const Container& container) const {
+  if (!container.has_pid()) return {};
+  std::vector<uint32_t> pids = {container.pid()};
+  // What `exec` starts in a container is no child of its first process.
+  const std::string mounts = MountNamespaceOf(container.pid());
+  const bool has_own_mounts = !mounts.empty() && mounts != MountNamespaceOf(1);
+  for (const RunningProcess& other : has_own_mounts ? processes_ : std::vector<RunningProcess>()) {
+    if (other.pid != pids[0] && MountNamespaceOf(other.pid) == mounts) pids.push_back(other.pid);
+  }
+  for (size_t i = 0; i < pids.size(); ++i) {
+    for (const RunningProcess& other : processes_) {
+      if (other.parent == pids[i] && !Contains(pids, other.pid)) pids.push_back(other.pid);
+    }
+  }
+  return pids;
+}
+
+void ContainerSurvey::AddRun(const Container& run, const Strings& files,
+                             Container& container) const {
+  container.set_id(run.id());
+  container.set_pid(run.pid());
+  if (const std::string mounts = MountNamespaceOf(run.pid()); mounts != MountNamespaceOf(1))
+    container.set_mount_namespace(mounts);
+  if (run.shares_network()) container.set_shares_network(true);
+  if (!run.published_ports().empty()) *container.mutable_published_ports() = run.published_ports();
+  const double started = WallTimeOfStart(run.pid());
+  container.set_has_new_settings(
+      Any(files, [&](const std::string& file) { return ModificationTimeOf(file) > started; }));
+  if (job_.kind() != facts::Job::SURVEY || !container.gets_gpus() ||
+      run.image_id() != container.image_id())
+    return;
+  // Prefer the server to an init or the shell of an entry script.
+  const std::vector<uint32_t> pids = ProcessesOf(container);
+  const auto server = std::ranges::find_if(processes_, [&](const RunningProcess& one) {
+    return Contains(pids, one.pid) &&
+           (one.uses_cuda || BaseName(one.program).starts_with("python"));
+  });
+  if (server != processes_.end()) *container.mutable_inside() = ReadProcess(server->pid, pids);
+}
+
+std::vector<uint32_t> ContainerSurvey::AddRunningState(facts::Subject& subject) {
+  subject.clear_engine_command();
+  UnitContainers& unit = units_[subject.name()];
+  // A container of the same name that outlives its unit's run is someone else's.
+  const std::string& state = subject.unit().active_state();
+  if (state == "inactive" || state == "failed") unit.running.clear();
+  for (const Container& run : unit.running) claimed_.insert(run.id());
+  std::vector<uint32_t> all;
+  for (Container& container : *subject.mutable_containers()) {
+    if (const Container* run = RunOf(container, subject)) AddRun(*run, unit.files, container);
+    const std::vector<uint32_t> pids = ProcessesOf(container);
+    all.insert(all.end(), pids.begin(), pids.end());
+    if (&container == &subject.containers(0)) AddContainerPorts(container, pids, subject);
+    DropSecrets(container);
+  }
+  return all;
+}
+
+std::vector<Container> ContainerSurvey::ListLoose() {
+  std::vector<Container> all = RunningInDocker("");
+  for (const auto& [conmon, container] : podman_) all.push_back(container);
+  std::erase_if(all, [&](const Container& container) {
+    return claimed_.contains(container.id()) || (!AsksForGpus(container) && !UsesCuda(container));
+  });
+  for (Container& container : all) DropSecrets(container);
+  return all;
+}
+
+}  // namespace gpuform::agent
