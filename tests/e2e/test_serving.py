@@ -259,7 +259,7 @@ def test_a_variable_that_cannot_reach_a_container_is_refused(model, node):
     # Only its name matters: the engine's manual says what it passes on.
     node.write("/usr/bin/podman", "#!/bin/sh\nexec sleep infinity\n", 0o755)
     stack = {"services": [{"unit": "model", "environment": {"NCCL_DEBUG": "INFO"}}]}
-    accept = [{"id": "check.unknown", "reason": "a container"}]
+    accept = [{"id": "container.image", "reason": "this podman has no store"}]
     model.unit(start="/usr/bin/podman run --rm example.com/server --port 8000")
     report = model.apply(stack, accept=accept, expect=1)
     assert "NCCL_DEBUG cannot reach" in says(report, "service.environment") and model.run() == ""

@@ -13,7 +13,10 @@
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
 #include "agent/host/secrets.h"
+#include "agent/inspect/cdi_specs.h"
+#include "agent/inspect/compose_file.h"
 #include "agent/inspect/conda_records.h"
+#include "agent/inspect/docker_daemon.h"
 #include "agent/inspect/existing_toolkit.h"
 #include "agent/inspect/gpu_code.h"
 #include "agent/inspect/gpus.h"
@@ -22,6 +25,7 @@
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/loader_trace.h"
 #include "agent/inspect/package_sources.h"
+#include "agent/inspect/podman_store.h"
 #include "agent/inspect/processes.h"
 #include "agent/inspect/python_environment.h"
 #include "agent/inspect/releases.h"
@@ -154,6 +158,39 @@ void ProcessFiles(const std::string& input) {
   Require(health.empty() || ParseLoopbackUrl(health).has_value());
 }
 
+void CdiSpecFiles(const std::string& input) {
+  PutParts({"/etc/cdi/nvidia.yaml", "/run/cdi/nvidia.json"}, input);
+  const auto device =
+      ResolveCdiDevice("nvidia.com/gpu=all", ReadCdiSpecs(DefaultCdiFolders()), Version::Of("4.9"));
+  Require(device.has_spec() == device.why_unresolved().empty());
+}
+
+void ContainerCommandLine(const std::string& input) {
+  PutParts({"/command", "/srv/compose.yaml", "/srv/.env"}, input);
+  const auto command = ParseContainerCommand(Split(ReadTrimmed("/command"), " "), {}, "/srv");
+  if (!command.ok() || command->action != ContainerCommand::Action::kCompose) return;
+  const auto project = ReadComposeProject(command->compose, {}, "/srv");
+  Require(!project.ok() || !project->containers.empty());
+}
+
+void DockerAnswer(const std::string& input) {
+  const auto answer = ParseJsonDocument(input);
+  if (!answer.ok()) return;
+  const facts::Container container = ContainerInAnswer(*answer);
+  for (const auto& port : container.published_ports()) Require(port.outside() <= UINT16_MAX);
+}
+
+void PodmanFiles(const std::string& input) {
+  PutParts({"/etc/containers/storage.conf", "/s/vfs-images/images.json",
+            "/s/vfs-images/abc/=c2hhMjU2OmFiYw==", "/s/vfs-containers/containers.json",
+            "/s/vfs-containers/c1/userdata/config.json"},
+           input);
+  const auto store = PodmanStore::Locate({}, {}, "");
+  if (!store.ok()) return;
+  store->FindImage("server:1").IgnoreError();
+  store->FindContainer("model").IgnoreError();
+}
+
 void DnfTransaction(const std::string& input) {
   ReadDnfTransaction(input);
   for (const SignatureFailure& failure : ReadSignatureFailures(input)) {
@@ -256,9 +293,12 @@ void ComponentArchive(const std::string& input) {
 
 Targets AgentTargets() {
   return {{"answer_fields", AnswerFields},
+          {"cdi_spec", CdiSpecFiles},
           {"component_archive", ComponentArchive},
           {"conda_record", CondaRecord},
+          {"container_command", ContainerCommandLine},
           {"dnf_transaction", DnfTransaction},
+          {"docker_answer", DockerAnswer},
           {"driver_text", DriverText},
           {"elf", Elf},
           {"http_answer", HttpAnswer},
@@ -269,6 +309,7 @@ Targets AgentTargets() {
           {"mangled_names", MangledNames},
           {"node_policy", PolicyFile},
           {"package_records", PackageRecords},
+          {"podman_files", PodmanFiles},
           {"process_files", ProcessFiles},
           {"python_files", PythonFiles},
           {"python_requirement", RequirementLine},

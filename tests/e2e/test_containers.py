@@ -1,0 +1,171 @@
+"""Units that run containers: with the real Podman, and with a stand-in for Docker."""
+
+import json
+
+import pytest
+
+from lab.docker import install_docker_stand_in
+from lab.podman import PACKAGES, import_image, install_podman, write_spec
+from lab.programs import wait_until
+from lab.reports import answers, check, errors, finding, ids, says, summaries
+from lab.units import answer, entry, show
+
+DRIVER = "580.105.08"
+GPUS = "--device nvidia.com/gpu=all"
+QUADLET = """[Container]
+Image=example.com/server:one
+AddDevice=nvidia.com/gpu=all
+Exec=--port 8000
+Environment=MARK=${MARK}
+PodmanArgs=--cgroups=disabled
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+@pytest.fixture
+def podman_node(stock_node):
+    def start(system):
+        node = stock_node(system, *PACKAGES)
+        node.simulate_gpus(driver=DRIVER, count=1)
+        install_podman(node)
+        write_spec(node, DRIVER)
+        import_image(node, "example.com/server:one", CUDA_VERSION="13.0.1", RELEASE="one")
+        return node
+
+    return start
+
+
+def model(**environment):
+    url = "http://127.0.0.1:8000/"
+    service = {
+        "unit": "model",
+        "environment": environment,
+        "ready": {"get": url, "timeout": "2m"},
+        "smoke": {"get": url, "expect": {"contains": "good"}},
+    }
+    return {"services": [service]}
+
+
+def use_gpu(node):
+    node.sh("pgrep -f '^/server --port 8000' > /run/gpu-pid")
+
+
+def test_podman_serves_through_a_rollout_and_a_rollback(gpuform, podman_node):
+    nodes = [podman_node("debian12"), podman_node("debian12")]
+    options = f"--rm --replace --name model -e MARK {GPUS}"
+    command = f"podman run {options} example.com/server:${{TAG}} --port 8000"
+    for node in nodes:
+        import_image(node, "example.com/server:two", CUDA_VERSION="13.0.1", RELEASE="two")
+        node.write("/etc/systemd/system/model.service", f"[Service]\nExecStart={command}\n")
+
+    def apply(expect=0, **environment):
+        return gpuform.hosts("apply", gpuform.playbook(model(**environment)), "-y", expect=expect)
+
+    def served():
+        return [node.get(8000) for node in nodes]
+
+    assert [one["state"] for one in apply(TAG="one", MARK="good")] == ["verified"] * 2
+    assert served() == ["one good"] * 2
+    for node in nodes:
+        use_gpu(node)
+    report = apply(TAG="two", MARK="good")[0]
+    assert served() == ["two good"] * 2
+    assert "server:two has CUDA 13.0" in check(report, "container.cuda")["evidence"]
+
+    runs = [show(node, "InvocationID", "model") for node in nodes]
+    refused = apply(TAG="absent", MARK="good", expect=1)[0]
+    assert "podman pull example.com/server:absent" in says(refused, "container.image")
+    assert [show(node, "InvocationID", "model") for node in nodes] == runs
+
+    canary, other = apply(TAG="one", MARK="wrong", expect=1)
+    assert canary["outcome"] == "rolled_back" and "service.restored" in ids(canary)
+    assert "change.halted" in ids(other) and show(nodes[1], "InvocationID", "model") == runs[1]
+    assert served() == ["two good"] * 2
+
+    gpuform("rollback", "all", "-y")
+    assert served() == ["one good"] * 2
+
+
+def test_a_restart_is_refused_for_what_would_keep_the_container_from_its_gpus(gpuform, podman_node):
+    node = podman_node("debian12")
+    words = f"podman run --rm -e MARK {GPUS} example.com/server:one --port 8000".split()
+
+    def apply(mark, **options):
+        stack = model(MARK=mark)
+        stack["services"][0] |= {"command": words, "user": "root"}
+        return gpuform.apply(stack, **options)
+
+    assert apply("good")["state"] == "verified"
+    run = show(node, "InvocationID", "model")
+    report = gpuform.host("doctor")
+    assert [one["name"] for one in report["services"]] == ["model.service"]
+    assert report["findings"] == [] and answers(report, "model.service") == ["yes"] * 3
+    assert "/server" in json.dumps(check(report, "loader.resolve"))
+
+    # Podman does start with this spec, since the old library is still there.
+    node.sh(f"mkdir /srv/old; cp /usr/lib/libcuda.so.{DRIVER} /srv/old/libcuda.so.570.133.07")
+    write_spec(node, "570.133.07", "/run/cdi", libraries="/srv/old")
+    stale = "/run/cdi/nvidia.yaml names the libraries of driver 570.133.07"
+    assert stale in says(gpuform.host("doctor", expect=1), "container.cdi")
+    assert stale in says(gpuform.host("status", expect=1), "container.cdi")
+    assert stale in says(apply("good too", expect=1), "container.cdi")
+
+    node.sh("rm -r /run/cdi")
+    write_spec(node, DRIVER, version="0.7.0")
+    assert "unresolvable CDI devices" in node.run(*words, expect=None).stderr
+    assert "Podman 4.3.1 ignores" in says(apply("good too", expect=1), "container.cdi")
+
+    node.simulate_gpus(driver="570.133.07", count=1)
+    write_spec(node, "570.133.07")
+    refused = apply("good too", expect=1)
+    assert "too old for CUDA 13.0 of the image" in says(refused, "driver.old")
+    assert show(node, "InvocationID", "model") == run and node.get(8000) == "one good"
+
+
+def test_a_quadlet_is_adopted_and_restarted_and_a_loose_container_is_left(gpuform, podman_node):
+    node = podman_node("debian13")
+    node.write("/etc/containers/systemd/model.container", QUADLET)
+    node.sh("systemctl daemon-reload; systemctl start model")
+    node.sh(f"podman run -d --name notebook {GPUS} example.com/server:one --port 9000")
+    wait_until(lambda: node.get(8000) and node.get(9000))
+
+    report = gpuform.host("doctor")
+    assert ids(report) == ["container.loose"] and "notebook" in says(report, "container.loose")
+    unit, process = [one["name"] for one in report["services"]]
+    assert unit == "model.service" and process.startswith("process ")
+
+    run = show(node, "InvocationID", "model")
+    assert "podman start -a notebook" in says(gpuform.host("adopt"), "adopt.unrebuildable")
+    assert "unit: model" in (gpuform.folder / "adopted.yaml").read_text()
+    assert gpuform.host("apply", "adopted.yaml", "-y")["state"] == "verified"
+    assert show(node, "InvocationID", "model") == run
+
+    change = ["apply", gpuform.playbook(model(MARK="good"), name="adopted"), "-y"]
+    node.sh("pgrep -f '^/server --port 9000' > /run/gpu-pid")
+    assert errors(gpuform.host(*change, expect=1)) == ["gpu.busy"]
+    use_gpu(node)
+    # The change would reload systemd, and so bring in an image that nothing has looked at.
+    node.sh("sed -i s/:one/:two/ /etc/containers/systemd/model.container")
+    assert "model.container has changed" in says(gpuform.host(*change, expect=1), "check.unknown")
+    node.write("/etc/containers/systemd/model.container", QUADLET)
+    node.sh("systemctl daemon-reload")
+    assert "restart model.service" in summaries(gpuform.host(*change))
+    assert node.get(8000) == "one good"
+    gpuform("rollback", "node1", "-y")
+    assert node.get(8000) == "one " and node.get(9000) == "one "
+
+
+def test_a_container_of_docker_does_not_keep_its_own_unit_from_restarting(gpuform, node):
+    node.simulate_gpus(count=1)
+    install_docker_stand_in(node)
+    words = "docker run --rm --name model --gpus all -e PORT -e MARK server:1".split()
+    gpuform.apply({"services": [entry(command=words, user="root")]})
+    assert "docker-c1.scope" in node.run("gpuform-agent", "reload-systemd", expect=4).stderr
+    # A new command needs a reload of systemd, and the container is on a GPU.
+    second = entry(command=[*words, "--verbose"], user="root", mark="second")
+    assert gpuform.apply({"services": [second]})["state"] == "verified"
+    assert answer(node)["mark"] == "second"
+
+    node.sh("systemctl stop docker")
+    assert "does not run" in finding(gpuform.host("status", expect=1), "check.unknown")["cause"]
