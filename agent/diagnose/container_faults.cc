@@ -137,6 +137,12 @@ void FindContainerFaults(const facts::Subject& unit, const Container& container,
     return;
   }
   CheckContainerName(unit, container, findings);
+  if (container.runs_other_image()) {
+    findings.Add(kWarning, FindingId::kServiceStale, unit.name(),
+                 Format("{} runs another image than its next start would", unit.name()),
+                 Format("A restart would take what is now {}.", container.image()),
+                 "Restart it when the host can be spared.");
+  }
   int mark = findings.Mark();
   if (container.image_id().empty()) ReportAbsentImage(unit, container, is_managed, findings);
   AddContainerCheck(CheckId::kContainerImage, mark, unit.name(),

@@ -253,7 +253,10 @@ class HostDiagnosis {
 
 StatusOr<v1::Report> RunDoctor(const DoctorOptions& options) {
   const uint32_t nvml_seconds = JobRunner{options}.DeadlineSeconds(kNvmlSeconds);
-  return DiagnoseHost(options, FindGpus(Layout::Below(options.root), nvml_seconds), RunInSandbox);
+  const GpuQuery query = {.may_start = !options.request.read_only(),
+                          .deadline_seconds = nvml_seconds};
+  return DiagnoseHost(options, FindGpusAndSettings(Layout::Below(options.root), query),
+                      RunInSandbox);
 }
 
 StatusOr<v1::Report> DiagnoseHost(const DoctorOptions& options, const probe::Gpus& gpus,

@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include "agent/inspect/container_gpus.h"
+#include "agent/inspect/container_ports.h"
+#include "agent/inspect/container_start.h"
 #include "agent/inspect/podman_store.h"
-#include "common/elf.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -33,100 +34,6 @@ double WallTimeOfStart(uint32_t pid) {
 bool HaveSameName(const Container& a, const Container& b) {
   const auto parts = [](const Container& one) { return Split(one.name(), "-_"); };
   return !a.name().empty() && parts(a) == parts(b);
-}
-
-// The package podman-docker has a script named docker that runs Podman.
-bool IsPodmanInDisguise(const std::string& program) {
-  return BaseName(program) == "docker" &&
-         (BaseName(RealPath(program).value_or("")) == "podman" ||
-          (!ElfFile::HasMagic(program) &&
-           StrContains(ReadFile(program, 4096).value_or(""), "podman")));
-}
-
-// Fills in `containers` for every kind of command, and adds the compose files to `files`.
-StatusOr<ContainerCommand> ReadEngineCommand(const facts::Subject& subject, Strings& files) {
-  if (subject.engine_command().empty()) return NotFound("it has no such command");
-  Strings words(subject.engine_command().begin(), subject.engine_command().end());
-  if (IsPodmanInDisguise(words[0])) words[0] = "podman";
-  const std::string& folder = subject.working_directory();
-  ASSIGN_OR_RETURN(ContainerCommand command,
-                   ParseContainerCommand(words, subject.environment(), folder));
-  if (command.engine == Container::DOCKER && command.socket.empty()) {
-    const auto config = ReadDocument(subject.user().home() + "/.docker/config.json");
-    const std::string context = config.ok() ? TextAt(*config, "currentContext") : "";
-    if (!context.empty() && context != "default")
-      return Refused("its user has chosen Docker's context {}", context);
-  }
-  if (command.action != ContainerCommand::Action::kCompose) return command;
-  ASSIGN_OR_RETURN(ComposeProject project,
-                   ReadComposeProject(command.compose, subject.environment(), folder));
-  command.containers = std::move(project.containers);
-  files.insert(files.end(), project.files.begin(), project.files.end());
-  return command;
-}
-
-void ApplyImage(const ContainerImage& image, Container& container) {
-  container.set_image_id(image.id);
-  Settings variables = ParseSettings(image.variables, "its image");
-  for (const facts::Setting& own : container.variables())
-    Set(variables, own.name(), own.value(), "its command");
-  *container.mutable_variables() = variables;
-  if (container.has_entrypoint()) return;
-  container.set_entrypoint(Join(image.entrypoint, " "));
-  if (container.arguments().empty())
-    container.mutable_arguments()->Assign(image.arguments.begin(), image.arguments.end());
-}
-
-// `Engine` is a PodmanStore or a DockerDaemon. What it lacks is no error, and leaves image_id
-// empty.
-template <typename Engine>
-Status LookUpImage(const Engine& engine, Container& container) {
-  if (container.must_exist()) {
-    const StatusOr<Container> made = engine.FindContainer(container.name());
-    if (!made.ok()) return absl::IsNotFound(made.status()) ? OkStatus() : made.status();
-    container.MergeFrom(*made);
-    container.clear_id();
-    container.clear_pid();
-  }
-  if (!container.must_exist() && !container.name().empty())
-    container.set_name_is_taken(engine.FindContainer(container.name()).ok());
-  const auto image =
-      engine.FindImage(container.must_exist() ? container.image_id() : container.image());
-  if (image.ok()) ApplyImage(*image, container);
-  return absl::IsNotFound(image.status()) ? OkStatus() : image.status();
-}
-
-// The port of the host's loopback that leads to the container's `port`. 0 if none does.
-uint32_t PortOnHost(const Container& container, uint32_t port) {
-  if (container.shares_network()) return port;
-  const auto found =
-      std::ranges::find(container.published_ports(), port, &Container::PublishedPort::inside);
-  return found == container.published_ports().end() ? 0 : found->outside();
-}
-
-// Gives the unit the ports of `container`, as the host sees them. `pids` run in it.
-void AddContainerPorts(const Container& container, const std::vector<uint32_t>& pids,
-                       facts::Subject& subject) {
-  Strings words = {container.entrypoint()};
-  words.insert(words.end(), container.arguments().begin(), container.arguments().end());
-  NamedPort named = PortInProcesses(pids);
-  if (named.number == 0) named = PortInCommand(words);
-  const uint32_t on_host = PortOnHost(container, named.number);
-  subject.mutable_unit()->set_port(on_host != 0 ? on_host : named.number);
-  subject.mutable_unit()->set_has_health_check(named.has_health_check && on_host != 0);
-  if (pids.empty()) return;
-  facts::Subject::Running inside;
-  ReadPorts(pids, named, inside);
-  facts::Subject::Running& running = *subject.mutable_running() = inside;
-  running.set_pid(pids[0]);
-  if (container.shares_network()) return;
-  running.clear_ports();
-  for (const uint32_t port : inside.ports()) {
-    if (PortOnHost(container, port) != 0) running.add_ports(PortOnHost(container, port));
-  }
-  if (!inside.has_port() || on_host == 0) return;
-  running.set_port(on_host);
-  if (named.has_health_check) running.set_health_url(Format("http://127.0.0.1:{}/health", on_host));
 }
 
 // Leaves only what a finding may rest on.
@@ -222,46 +129,6 @@ std::vector<Container> ContainerSurvey::RunningForUnit(const ContainerCommand& c
   return all;
 }
 
-void ContainerSurvey::AskEngine(const ContainerCommand& command, const facts::Subject& subject,
-                                Container& container) const {
-  Status asked = Unavailable("Docker's daemon does not run");
-  if (command.engine == Container::PODMAN) {
-    const auto store = PodmanStore::Locate(subject.user(), subject.environment(), command.store);
-    asked = store.ok() ? LookUpImage(*store, container) : store.status();
-    const std::string folder = Parent(subject.engine_command(0));
-    ResolvePodmanGpus(folder + "/podman", command.cdi_folders, container);
-  } else if (docker_runs_) {
-    const DockerDaemon daemon(command.socket);
-    const StatusOr<DockerDaemon::Info> info = daemon.ReadInfo();
-    asked = info.ok() ? LookUpImage(daemon, container) : info.status();
-    if (asked.ok()) ResolveDockerGpus(*info, container);
-  }
-  if (asked.ok()) return;
-  container.set_why_unknown(MessageOf(asked));
-  container.set_gets_gpus(AsksForGpus(container));
-}
-
-void ContainerSurvey::AddAsked(const ContainerCommand& command, const UnitFile& file,
-                               facts::Subject& subject) const {
-  for (Container container : command.containers) {
-    container.set_engine(command.engine);
-    container.set_is_detached(command.detaches);
-    AskEngine(command, subject, container);
-    // Any other command of the unit may be the one that removes the last container.
-    const bool keeps_name = command.action == ContainerCommand::Action::kRun && !command.replaces &&
-                            !container.name().empty() && !subject.unit().has_preparation() &&
-                            Split(file.exec_lines, "\n").size() == 1;
-    if (!keeps_name || command.removes) container.clear_name_is_taken();
-    // Podman's --rm is the work of a process in the unit, which such a stop can end too early.
-    const bool is_removed =
-        command.removes && (command.engine == Container::DOCKER || !file.stops_all_at_once);
-    container.set_name_may_stay(keeps_name && !is_removed);
-    // The unit writes the spec anew before each start, so the present one says nothing.
-    if (StrContains(file.exec_lines, "cdi generate")) container.clear_cdi_devices();
-    *subject.add_containers() = container;
-  }
-}
-
 void ContainerSurvey::AddContainers(const UnitFile& file,
                                     const std::vector<RunningProcess>& members,
                                     facts::Subject& subject) {
@@ -279,7 +146,7 @@ void ContainerSurvey::AddContainers(const UnitFile& file,
   unit.files.push_back(file.unit.has_source() ? file.unit.source() : file.unit.file());
   unit.files.push_back(VariablesFileOf("/etc", file.name));
   if (const auto command = ReadEngineCommand(subject, unit.files); command.ok()) {
-    AddAsked(*command, file, subject);
+    AddAskedContainers(*command, file, docker_runs_, subject);
     unit.running = RunningForUnit(*command, members);
   } else {
     if (!subject.engine_command().empty())
@@ -337,6 +204,8 @@ void ContainerSurvey::AddRun(const Container& run, const Strings& files,
                              Container& container) const {
   container.set_id(run.id());
   container.set_pid(run.pid());
+  container.set_runs_other_image(!run.image_id().empty() && !container.image_id().empty() &&
+                                 run.image_id() != container.image_id());
   if (const std::string mounts = MountNamespaceOf(run.pid()); mounts != MountNamespaceOf(1))
     container.set_mount_namespace(mounts);
   if (run.shares_network()) container.set_shares_network(true);

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "agent/inspect/compose_file.h"
+#include "agent/inspect/container_command.h"
 #include "agent/inspect/processes.h"
 #include "agent/inspect/unit_file.h"
 
@@ -45,10 +45,6 @@ class ContainerSurvey {
   const std::vector<facts::Container>& RunningInDocker(const std::string& socket);
   std::vector<facts::Container> RunningForUnit(const ContainerCommand& command,
                                                const std::vector<RunningProcess>& members);
-  void AskEngine(const ContainerCommand& command, const facts::Subject& subject,
-                 facts::Container& container) const;
-  void AddAsked(const ContainerCommand& command, const UnitFile& file,
-                facts::Subject& subject) const;
   // The running container that stands where `container` will, or null.
   const facts::Container* RunOf(const facts::Container& container, const facts::Subject& unit);
   bool UsesCuda(const facts::Container& run) const;

@@ -294,7 +294,7 @@ Status ReplanRestarts(NodePlan& plan) {
         now.state.services[i].subject.containers();
   *plan.next_node.mutable_stale_runs() = now.next_node.stale_runs();
   if (plan.state.services.empty() && plan.state.environments.empty()) return OkStatus();
-  return CheckOtherGpuUsers(plan, FindGpus(plan.layout()));
+  return CheckOtherGpuUsers(plan, /*is_last_look=*/true);
 }
 
 }  // namespace

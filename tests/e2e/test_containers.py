@@ -47,8 +47,9 @@ def model(**environment):
     return {"services": [service]}
 
 
-def use_gpu(node):
-    node.sh("pgrep -f '^/server --port 8000' > /run/gpu-pid")
+def use_gpu(node, port=8000):
+    """Has NVML list the server on that port, if there is one."""
+    node.sh(f"pgrep -f '^/server --port {port}' > /run/gpu-pid || rm /run/gpu-pid")
 
 
 def test_podman_serves_through_a_rollout_and_a_rollback(gpuform, podman_node):
@@ -60,6 +61,8 @@ def test_podman_serves_through_a_rollout_and_a_rollback(gpuform, podman_node):
         node.write("/etc/systemd/system/model.service", f"[Service]\nExecStart={command}\n")
 
     def apply(expect=0, **environment):
+        for node in nodes:
+            use_gpu(node)
         return gpuform.hosts("apply", gpuform.playbook(model(**environment)), "-y", expect=expect)
 
     def served():
@@ -67,8 +70,6 @@ def test_podman_serves_through_a_rollout_and_a_rollback(gpuform, podman_node):
 
     assert [one["state"] for one in apply(TAG="one", MARK="good")] == ["verified"] * 2
     assert served() == ["one good"] * 2
-    for node in nodes:
-        use_gpu(node)
     report = apply(TAG="two", MARK="good")[0]
     assert served() == ["two good"] * 2
     assert "server:two has CUDA 13.0" in check(report, "container.cuda")["evidence"]
@@ -142,7 +143,7 @@ def test_a_quadlet_is_adopted_and_restarted_and_a_loose_container_is_left(gpufor
     assert show(node, "InvocationID", "model") == run
 
     change = ["apply", gpuform.playbook(model(MARK="good"), name="adopted"), "-y"]
-    node.sh("pgrep -f '^/server --port 9000' > /run/gpu-pid")
+    use_gpu(node, 9000)
     assert errors(gpuform.host(*change, expect=1)) == ["gpu.busy"]
     use_gpu(node)
     # The change would reload systemd, and so bring in an image that nothing has looked at.
@@ -150,6 +151,10 @@ def test_a_quadlet_is_adopted_and_restarted_and_a_loose_container_is_left(gpufor
     assert "model.container has changed" in says(gpuform.host(*change, expect=1), "check.unknown")
     node.write("/etc/containers/systemd/model.container", QUADLET)
     node.sh("systemctl daemon-reload")
+    # A fault in the container's own root is found, and does not bar the restart that cures it.
+    node.sh("find /proc/$(cat /run/gpu-pid)/root/lib -name libc.so.6 -delete")
+    broken = gpuform.host("doctor", "--unit", "model", expect=1)
+    assert finding(broken, "loader.missing")["affects"] == ["model.service"]
     assert "restart model.service" in summaries(gpuform.host(*change))
     assert node.get(8000) == "one good"
     gpuform("rollback", "node1", "-y")
@@ -168,4 +173,4 @@ def test_a_container_of_docker_does_not_keep_its_own_unit_from_restarting(gpufor
     assert answer(node)["mark"] == "second"
 
     node.sh("systemctl stop docker")
-    assert "does not run" in finding(gpuform.host("status", expect=1), "check.unknown")["cause"]
+    assert "does not run" in finding(gpuform.host("status", expect=3), "check.unknown")["cause"]

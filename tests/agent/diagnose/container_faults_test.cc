@@ -238,8 +238,9 @@ TEST_F(DoctorContainers, ANameThatNothingFreesKeepsTheNextStartFromWorking) {
 }
 
 TEST_F(DoctorContainers, AScriptIsFollowedToItsEngine) {
-  host_.WriteProgram("/usr/bin/start",
-                     "#!/usr/bin/sh\nTAG=2\npodman rm -f a\npodman run --gpus all \\\n server:$TAG\n");
+  host_.WriteProgram(
+      "/usr/bin/start",
+      "#!/usr/bin/sh\nTAG=2\npodman rm -f a\npodman run --gpus all \\\n server:$TAG\n");
   EXPECT_TRUE(Says(Starting("start"), "container.image", {"server:2"}));
 }
 
@@ -263,6 +264,17 @@ TEST_F(DoctorContainers, AContainerBelongsToTheUnitOfItsConmon) {
   report = Starting(Format("{}server:1", kRunWithCdi));
   EXPECT_TRUE(Says(report, "container.loose", {"Podman's container happy_bell"}));
   EXPECT_EQ(Errors(report), "");
+}
+
+TEST_F(DoctorContainers, AProcessInPodmansCgroupCountsForTheUnitOfItsConmon) {
+  AddProcess(20, "conmon", "/system.slice/server.service");
+  AddProcess(21, "init", "/machine.slice/libpod-c1.scope/container/init.scope", "", 20);
+  AddProcess(22, "server", "/machine.slice/libpod-c1.scope/container/system.slice/a.service", "",
+             21);
+  host_.Write("/proc/22/maps", "0-1 r-xp 0 0:0 1 /usr/lib/libcuda.so.1\n");
+  EXPECT_EQ(Starting("podman kube play pod.yaml").services(0).name(), "server.service");
+  AddProcess(20, "conmon", "/machine.slice/libpod-conmon-c1.scope");
+  EXPECT_EQ(host_.Doctor().services(0).name(), "process 22 (server)");
 }
 
 // Answers GET requests at the host's /run/docker.sock, from `pages_`.
@@ -370,6 +382,20 @@ TEST_F(DoctorDocker, AContainerBelongsToTheUnitThatNamesIt) {
   host_.Unit("ExecStart=/usr/bin/docker start -a other");
   EXPECT_TRUE(
       Says(host_.Doctor({.unit = "server"}), "container.image", {"has no container other"}));
+}
+
+TEST_F(DoctorDocker, APublishedPortIsOpenOnceTheContainerListens) {
+  RunContainer("model");
+  const std::string command =
+      "docker run --rm --name model --gpus all -p 81:8000 a/server:1 --port 8000";
+  EXPECT_TRUE(Says(Starting(command), "service.down", {"nothing of it listens"}));
+  host_.Link("/proc/31/ns/net", "net:[2]");
+  host_.Link("/proc/31/fd/3", "socket:[9]");
+  host_.Write("/proc/31/net/tcp", "0: 00000000:1F40 00000000:0000 0A 0:0 0:0 0 0 0 9\n");
+  EXPECT_THAT(host_.Doctor().services(0).serving().why(), HasSubstr("it listens on port 81;"));
+
+  Answer("/images/a/server:1/json", R"({"Id": "sha256:2"})");
+  EXPECT_TRUE(Says(host_.Doctor(), "service.stale", {"another image", "a/server:1"}));
 }
 
 TEST(ContainerServing, AnActiveUnitWhoseDetachedContainerHasEndedIsDown) {
