@@ -36,6 +36,23 @@ bool HaveSameName(const Container& a, const Container& b) {
   return !a.name().empty() && parts(a) == parts(b);
 }
 
+// The id of the one among `running` that Docker's client `pid` has started, or "".
+std::string ContainerOfClient(uint32_t pid, const std::vector<Container>& running) {
+  const facts::Subject client = ReadProcess(pid, {});
+  const auto asked =
+      ParseContainerCommand(CommandLineOf(pid), client.environment(), client.working_directory());
+  if (!asked.ok() || asked->containers.empty()) return "";
+  const Container& wanted = asked->containers[0];
+  std::map<uint64_t, std::string> by_start;
+  for (const Container& container : running) {
+    if (container.name() == wanted.name()) return container.id();
+    const uint64_t start = StartTimeOf(container.pid());
+    if (wanted.name().empty() && start >= StartTimeOf(pid) && WasMadeFor(container, wanted))
+      by_start.emplace(start, container.id());
+  }
+  return by_start.empty() ? "" : by_start.begin()->second;
+}
+
 // Leaves only what a finding may rest on.
 void DropSecrets(Container& container) {
   container.clear_entrypoint();
@@ -98,32 +115,15 @@ std::vector<Container> ContainerSurvey::RunningForUnit(const ContainerCommand& c
     if (Any(members, [pid = conmon](auto& one) { return one.pid == pid; }))
       ids.insert(container.id());
   }
-  // Compose reaches Podman through its socket, and conmon is then not in the unit.
-  const bool goes_by_name =
-      command.engine == Container::DOCKER || command.action == ContainerCommand::Action::kCompose;
-  for (const Container& container : goes_by_name ? all : std::vector<Container>()) {
+  // conmon is not in the unit if Compose has reached Podman through its socket, or if a rootless
+  // Podman has moved to its user's slice. So Podman's containers go by their names too.
+  for (const Container& container : all) {
     if (Any(command.containers, [&](auto& one) { return HaveSameName(one, container); }))
       ids.insert(container.id());
   }
   // The client that runs now may have another command than the unit's files have.
   for (const RunningProcess& client : members) {
-    if (client.name != "docker") continue;
-    const facts::Subject process = ReadProcess(client.pid, {});
-    const auto asked =
-        ParseContainerCommand({process.arguments().begin(), process.arguments().end()},
-                              process.environment(), process.working_directory());
-    if (!asked.ok() || asked->containers.empty()) continue;
-    const Container& wanted = asked->containers[0];
-    const Container* oldest = nullptr;
-    for (const Container& container : all) {
-      const bool fits = wanted.name().empty()
-                            ? WasMadeFor(container, wanted) &&
-                                  StartTimeOf(container.pid()) >= StartTimeOf(client.pid)
-                            : wanted.name() == container.name();
-      if (fits && (oldest == nullptr || StartTimeOf(container.pid()) < StartTimeOf(oldest->pid())))
-        oldest = &container;
-    }
-    if (oldest != nullptr) ids.insert(oldest->id());
+    if (client.name == "docker") ids.insert(ContainerOfClient(client.pid, all));
   }
   std::erase_if(all, [&](const Container& one) { return !ids.contains(one.id()); });
   return all;

@@ -24,8 +24,10 @@ Status TestWithoutRequest(const stored::Restart& restart, std::chrono::seconds d
   // A health check has answered, or a one-shot job has succeeded, so there is nothing to wait for.
   const bool is_detached = Any(subject.containers(), [](auto& one) { return one.is_detached(); });
   if (reply || (subject.unit().sub_state() == "exited" && !is_detached)) return OkStatus();
-  // The engine's client is up before the container is.
-  if (subject.unit().port() != 0 && !subject.containers().empty() && !subject.has_running())
+  // The engine's client is up before the container is. Only one with a name is sure to be found.
+  const bool awaits_container =
+      !subject.containers().empty() && !subject.containers(0).name().empty();
+  if (awaits_container && subject.unit().port() != 0 && !subject.has_running())
     return Unavailable("its container does not run yet");
   // Ports are counted, since their numbers may change with the stack. A server that had several
   // must open two, since the first may be only the rendezvous of its workers.

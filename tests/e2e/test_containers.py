@@ -146,15 +146,15 @@ def test_a_quadlet_is_adopted_and_restarted_and_a_loose_container_is_left(gpufor
     use_gpu(node, 9000)
     assert errors(gpuform.host(*change, expect=1)) == ["gpu.busy"]
     use_gpu(node)
+    # A fault in the container's own root is found, and does not bar the restart that cures it.
+    node.sh("find /proc/$(cat /run/gpu-pid)/root/lib -name libc.so.6 -delete")
+    broken = gpuform.host("doctor", "--unit", "model", expect=1)
+    assert finding(broken, "loader.missing")["affects"] == ["model.service"]
     # The change would reload systemd, and so bring in an image that nothing has looked at.
     node.sh("sed -i s/:one/:two/ /etc/containers/systemd/model.container")
     assert "model.container has changed" in says(gpuform.host(*change, expect=1), "check.unknown")
     node.write("/etc/containers/systemd/model.container", QUADLET)
     node.sh("systemctl daemon-reload")
-    # A fault in the container's own root is found, and does not bar the restart that cures it.
-    node.sh("find /proc/$(cat /run/gpu-pid)/root/lib -name libc.so.6 -delete")
-    broken = gpuform.host("doctor", "--unit", "model", expect=1)
-    assert finding(broken, "loader.missing")["affects"] == ["model.service"]
     assert "restart model.service" in summaries(gpuform.host(*change))
     assert node.get(8000) == "one good"
     gpuform("rollback", "node1", "-y")
@@ -164,7 +164,7 @@ def test_a_quadlet_is_adopted_and_restarted_and_a_loose_container_is_left(gpufor
 def test_a_container_of_docker_does_not_keep_its_own_unit_from_restarting(gpuform, node):
     node.simulate_gpus(count=1)
     install_docker_stand_in(node)
-    words = "docker run --rm --name model --gpus all -e PORT -e MARK server:1".split()
+    words = ["docker", "run", "--rm", "--name=model", "--gpus=all", "-ePORT", "-eMARK", "server:1"]
     gpuform.apply({"services": [entry(command=words, user="root")]})
     assert "docker-c1.scope" in node.run("gpuform-agent", "reload-systemd", expect=4).stderr
     # A new command needs a reload of systemd, and the container is on a GPU.

@@ -271,6 +271,7 @@ TEST_F(DoctorContainers, AProcessInPodmansCgroupCountsForTheUnitOfItsConmon) {
   AddProcess(21, "init", "/machine.slice/libpod-c1.scope/container/init.scope", "", 20);
   AddProcess(22, "server", "/machine.slice/libpod-c1.scope/container/system.slice/a.service", "",
              21);
+  host_.Link("/proc/22/exe", "/usr/bin/python3.11");
   host_.Write("/proc/22/maps", "0-1 r-xp 0 0:0 1 /usr/lib/libcuda.so.1\n");
   EXPECT_EQ(Starting("podman kube play pod.yaml").services(0).name(), "server.service");
   AddProcess(20, "conmon", "/machine.slice/libpod-conmon-c1.scope");
