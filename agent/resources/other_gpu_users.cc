@@ -3,7 +3,7 @@
 #include "agent/host/machine.h"
 #include "agent/host/systemd_reload.h"
 #include "agent/inspect/gpus.h"
-#include "agent/inspect/processes.h"
+#include "agent/resources/services.h"
 #include "agent/resources/systemd_reload.h"
 #include "agent/resources/units.h"
 #include "common/folder.h"
@@ -47,7 +47,7 @@ Strings DisturbedJobs(const NodePlan& plan, const probe::Gpus& gpus) {
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     for (const uint32_t pid : gpu.jobs()) {
       if (BelongsToProbe(pid)) continue;
-      const std::string unit = UnitOfProcess(pid);
+      const std::string unit = UnitOfJob(plan.state.services, pid);
       if (IsManaged(plan, unit) || Contains(plan.intent().must_restart, unit)) continue;
       if (NeedsFreeGpus(plan) || LosesItsEnvironment(plan, pid))
         AddOnce(others, ProcessName(pid) + (unit.empty() ? "" : " of " + unit));
@@ -104,7 +104,7 @@ Status CheckGpusAreFree(const NodePlan& plan, bool is_last_look) {
 }  // namespace
 
 Status CheckOtherGpuUsers(const NodePlan& plan, bool is_last_look) {
-  if (ReloadsSystemd(plan)) RETURN_IF_ERROR(CheckReloadIsSafe());
+  RETURN_IF_ERROR(CheckPlannedReload(plan));
   if (!plan.state.packages.installs.empty() || !plan.state.packages.removals.empty()) {
     if (const Status safe = CheckReloadCanBeMadeSafe(); !safe.ok())
       return Error(safe).In("packages' scripts may reload systemd");
