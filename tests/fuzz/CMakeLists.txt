@@ -21,6 +21,7 @@ list(APPEND parsers
   agent/inspect/ports.cc agent/inspect/dropped_variables.cc agent/inspect/conda_records.cc
   agent/inspect/cdi_specs.cc agent/inspect/compose_file.cc agent/inspect/container_command.cc
   agent/inspect/docker_daemon.cc agent/inspect/document.cc agent/inspect/podman_store.cc
+  agent/inspect/host_settings.cc agent/inspect/initramfs.cc agent/inspect/kernel_log.cc
   agent/inspect/loader_trace.cc common/python_requirement.cc
   agent/inspect/unit_confinement.cc common/python_version.cc
   agent/host/answer_fields.cc common/field_path.cc agent/inspect/build_label.cc

@@ -20,7 +20,10 @@
 #include "agent/inspect/existing_toolkit.h"
 #include "agent/inspect/gpu_code.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/host_settings.h"
+#include "agent/inspect/initramfs.h"
 #include "agent/inspect/jit_caches.h"
+#include "agent/inspect/kernel_log.h"
 #include "agent/inspect/launch.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/loader_trace.h"
@@ -212,6 +215,17 @@ void DriverText(const std::string& input) {
   Require(!DescribeGpus(FindGpus(Layout::Below("/n"))).empty());
 }
 
+void KernelLogRecords(const std::string& input) {
+  Require(ParseKernelLog(input).SerializeAsString().size() <= 64 * input.size() + 64);
+}
+
+void InitramfsImage(const std::string& input) {
+  const std::string version = NvidiaModuleInInitramfs(input);
+  Require(Printable(version) == version);
+}
+
+void PciConfiguration(const std::string& input) { RedirectsPeerTraffic(input); }
+
 void PackageRecords(const std::string& input) {
   PutParts({"/var/log/apt/history.log", "/var/log/dnf.log", "/var/log/dpkg.log",
             "/var/lib/dpkg/status", "/var/lib/dpkg/alternatives/cuda"},
@@ -302,13 +316,16 @@ Targets AgentTargets() {
           {"driver_text", DriverText},
           {"elf", Elf},
           {"http_answer", HttpAnswer},
+          {"initramfs", InitramfsImage},
           {"jit_build_file", JitBuildFile},
+          {"kernel_log", KernelLogRecords},
           {"loader_cache", LoaderCacheFile},
           {"loader_conf", LoaderConf},
           {"loader_trace", LoaderTraceText},
           {"mangled_names", MangledNames},
           {"node_policy", PolicyFile},
           {"package_records", PackageRecords},
+          {"pci_configuration", PciConfiguration},
           {"podman_files", PodmanFiles},
           {"process_files", ProcessFiles},
           {"python_files", PythonFiles},
