@@ -42,7 +42,9 @@ void CheckContainerName(const facts::Subject& unit, const Container& container,
                                        : "A stop may leave the last container behind."),
       container.engine() == Container::PODMAN
           ? "Add --replace to `podman run`."
-          : Format("Add --rm, and ExecStartPre=-docker rm -f {}.", container.name()));
+          : Format("Add --rm, and ExecStartPre=-docker rm -f {0}. For a playbook's `command`, stop "
+                   "the unit and run `docker rm {0}` once.",
+                   container.name()));
 }
 
 // Whether the image may run on its own forward-compatibility driver. NVIDIA's images list the
@@ -137,6 +139,12 @@ void FindContainerFaults(const facts::Subject& unit, const Container& container,
     return;
   }
   CheckContainerName(unit, container, findings);
+  for (const std::string& path : container.missing_paths()) {
+    findings.Add(kError, FindingId::kServiceEnvironment, unit.name(),
+                 Format("the container of {} needs {}, which does not exist", unit.name(), path),
+                 Format("{} then refuses to start it.", EngineOf(container)),
+                 "Put it back, or take it out of the unit's command.");
+  }
   if (container.runs_other_image()) {
     findings.Add(kWarning, FindingId::kServiceStale, unit.name(),
                  Format("{} runs another image than its next start would", unit.name()),

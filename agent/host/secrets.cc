@@ -144,11 +144,40 @@ void UnitSecrets::AddFile(const std::string& path, bool only_if_script) {
     if (!only_if_script) AddAssignment(line);
     for (const std::string& word : QuotedWords(line)) AddAssignment(word);
   }
+  if (only_if_script) AddContainerFiles(text);
+}
+
+// A container's variables are not those of the unit's process, which is only the engine's client.
+void UnitSecrets::AddContainerFiles(const std::string& command) {
+  const Strings words = Split(command, " =\"'\t\n");
+  const bool runs_compose = Any(words, [](auto& word) { return word.ends_with("compose"); });
+  Strings compose_files = runs_compose ? Glob(folder_ + "/*compose*.y*ml") : Strings();
+  for (size_t i = 1; i < words.size(); ++i) {
+    const std::string path = words[i].starts_with('/') ? words[i] : folder_ + "/" + words[i];
+    if (words[i - 1] == "--env-file") AddFile(path, false);
+    if (runs_compose && (words[i - 1] == "-f" || words[i - 1] == "--file"))
+      compose_files.push_back(path);
+  }
+  for (const std::string& file : compose_files) {
+    for (const char* pattern : {"/.env", "/*.env"}) {
+      for (const std::string& variables : Glob(Parent(file) + pattern)) AddFile(variables, false);
+    }
+    // A variable there is `- NAME=value` or `NAME: value`. YAML's own keys are in lower case.
+    for (const std::string& line :
+         Split(ReadFileSafely(file, kMaxSecretsFileBytes).value_or(""), "\r\n")) {
+      Strings parts = Split(line, " \"'=");
+      std::erase(parts, "-");
+      if (parts.size() > 1 && Lower(parts[0]) != parts[0])
+        AddVariable(parts[0].substr(0, parts[0].find(':')), parts[1]);
+    }
+  }
 }
 
 void UnitSecrets::ReadUnit() {
   const auto shown =
-      Systemctl({"show", "-p", "Environment,EnvironmentFiles,ExecStart,MainPID", "--", unit_});
+      Systemctl({"show", "-p", "Environment,EnvironmentFiles,ExecStart,MainPID,WorkingDirectory",
+                 "--", unit_});
+  Strings commands;
   for (const std::string& line : Split(shown.value_or(""), "\n")) {
     const std::string key = line.substr(0, line.find('='));
     const std::string value = line.substr(line.find('=') + 1);
@@ -159,14 +188,17 @@ void UnitSecrets::ReadUnit() {
     if (key == "Environment") {
       for (const std::string& word : QuotedWords(value)) AddAssignment(word);
     }
-    if (key == "ExecStart") AddCommand(value);
+    if (key == "WorkingDirectory") folder_ = value.substr(std::min(value.find('/'), value.size()));
+    if (key == "ExecStart") commands.push_back(value);
   }
+  for (const std::string& command : commands) AddCommand(command);
 }
 
 void UnitSecrets::AddCommand(const std::string& command) {
   for (const std::string& word : Split(command, " =")) {
     if (word.starts_with('/')) AddFile(word, true);
   }
+  AddContainerFiles(command);
   AddArguments({command});
 }
 

@@ -35,7 +35,7 @@ class UnitSecrets {
   void AddRequest(const v1::Service::Request& request);
 
   // Applies HideSecrets, and hides the added values too. The first call also reads the unit's
-  // variables, its environment files and its start script.
+  // variables, its environment files, its start script, and the files of its containers.
   std::string Hide(const std::string& text);
 
  private:
@@ -44,9 +44,12 @@ class UnitSecrets {
   void AddAssignment(std::string_view line);
   void AddFile(const std::string& path, bool only_if_script);
   void AddCommand(const std::string& command);
+  void AddContainerFiles(const std::string& command);
   void ReadUnit();
 
   std::string unit_;
+  // Its working directory.
+  std::string folder_;
   bool has_read_unit_ = false;
   std::set<std::string> values_;
 };

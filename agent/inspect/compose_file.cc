@@ -8,6 +8,8 @@
 namespace gpuform::agent {
 namespace {
 
+constexpr uint64_t kMaxReplicas = 64;
+
 // The value of NAME, NAME:-default or NAME-default. Any other form gives kUnknownText.
 std::string ValueOfReference(const std::string& reference, const Settings& variables) {
   const size_t end = std::min(reference.find_first_of(":-?+"), reference.size());
@@ -73,15 +75,10 @@ class ComposeReader {
     ReadVariableFiles(command_.variable_files.empty() ? Strings{folder_ + "/.env"}
                                                       : command_.variable_files);
     for (const std::string& file : files) RETURN_IF_ERROR(AddFile(file));
+    const Strings named = NamedServices();
     for (const auto& [name, parts] : services_) {
-      if (!IsStarted(name, parts)) continue;
-      facts::Container& container = project_.containers.emplace_back();
-      container.set_name(Format("{}-{}-1", ProjectOfFiles(), name));
-      // The name that Compose gives to an image that it builds.
-      container.set_image(Format("{}-{}", ProjectOfFiles(), name));
-      for (const Document& part : parts) ApplyService(part, container);
-      if (!IsWord(container.image(), "._-/:@"))
-        return Invalid("the image of its service {} cannot be worked out", name);
+      if (named.empty() ? IsInActiveProfile(parts) : Contains(named, name))
+        RETURN_IF_ERROR(AddContainersOf(name, parts));
     }
     if (project_.containers.empty()) return Invalid("{} has no service to start", files[0]);
     return std::move(project_);
@@ -143,8 +140,52 @@ class ComposeReader {
     return name.erase(0, name.find_first_not_of("_-"));
   }
 
-  bool IsStarted(const std::string& name, const std::vector<Document>& parts) const {
-    if (!command_.services.empty()) return Contains(command_.services, name);
+  // The services that the command names, and those that they depend on.
+  Strings NamedServices() const {
+    Strings names = command_.services;
+    for (size_t i = 0; i < names.size() && command_.starts_dependencies; ++i) {
+      const auto service = services_.find(names[i]);
+      if (service == services_.end()) continue;
+      for (const Document& part : service->second) {
+        const Document& needs = ValueAt(part, "depends_on");
+        for (const auto& need : needs.items())
+          AddOnce(names, needs.is_object() ? need.key() : Text(need.value(), ""));
+      }
+    }
+    return names;
+  }
+
+  uint64_t ReplicasOf(const std::string& name, const std::vector<Document>& parts) const {
+    uint64_t count = 1;
+    for (const Document& part : parts) {
+      for (const char* keys : {"deploy.replicas", "scale"})
+        count = ParseNumber(Text(part, keys)).value_or(count);
+    }
+    for (const std::string& scale : command_.scales) {
+      if (scale.starts_with(name + "="))
+        count = ParseNumber(scale.substr(name.size() + 1)).value_or(count);
+    }
+    return std::min(count, kMaxReplicas);
+  }
+
+  Status AddContainersOf(const std::string& name, const std::vector<Document>& parts) {
+    facts::Container container;
+    for (const Document& part : parts) ApplyService(part, container);
+    if (!container.has_image()) {
+      // The names that Compose gives to an image that it builds.
+      container.set_image(Format("{}-{}", ProjectOfFiles(), name));
+      container.set_other_image_name(Format("{}_{}", ProjectOfFiles(), name));
+    }
+    if (!IsWord(container.image(), "._-/:@"))
+      return Invalid("the image of its service {} cannot be worked out", name);
+    for (uint64_t number = 1; number <= ReplicasOf(name, parts); ++number) {
+      facts::Container& replica = project_.containers.emplace_back(container);
+      if (!replica.has_name()) replica.set_name(Format("{}-{}-{}", ProjectOfFiles(), name, number));
+    }
+    return OkStatus();
+  }
+
+  bool IsInActiveProfile(const std::vector<Document>& parts) const {
     const Strings active = command_.profiles.empty()
                                ? Split(ValueOf(variables_, "COMPOSE_PROFILES"), ",")
                                : command_.profiles;

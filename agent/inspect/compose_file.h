@@ -6,7 +6,7 @@
 namespace gpuform::agent {
 
 struct ComposeProject {
-  // Each has its container_name, or else the name PROJECT-SERVICE-1 that Compose gives it.
+  // Each has its container_name, or else the name PROJECT-SERVICE-N that Compose gives it.
   std::vector<facts::Container> containers;
   // The files that were read.
   Strings files;

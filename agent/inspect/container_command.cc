@@ -197,21 +197,37 @@ class CommandParser {
     if (option.IsOn("--replace")) command_.replaces = true;
     if (option.Is("--device")) AddDevice(value, container);
     if (option.Is("-p --publish")) AddPublishedPort(value, container);
-    if (option.Is("-v --volume")) AddVolume(value, folder_, container);
+    // Docker makes the folder that a -v names.
+    if (option.Is("-v --volume")) AddMount(value, command_.engine == Container::PODMAN, container);
     if (option.Is("-e --env")) AddVariable(value, container);
-    for (const std::string& part : option.Is("--mount") ? Split(value, ",") : Strings()) {
+    const Strings parts = option.Is("--mount") ? Split(value, ",") : Strings();
+    for (const std::string& part : parts) {
       if (part.starts_with("source=") || part.starts_with("src="))
-        AddVolume(part.substr(part.find('=') + 1) + ":", folder_, container);
+        AddMount(part.substr(part.find('=') + 1) + ":", Contains(parts, "type=bind"), container);
     }
-    if (!option.Is("--env-file")) return;
-    const std::string text = ReadFile(PathFrom(folder_, value), kMaxScriptBytes).value_or("");
-    for (const std::string& line : Split(text, "\r\n"))
-      AddVariable(std::string(Trim(line)), container);
+  }
+
+  void AddMount(const std::string& value, bool must_exist, Container& container) {
+    const int before = container.volumes_size();
+    AddVolume(value, folder_, container);
+    if (must_exist && container.volumes_size() > before)
+      command_.needed_paths.push_back(container.volumes(before));
+  }
+
+  void AddVariablesFile(const std::string& path, Container& container) {
+    command_.needed_paths.push_back(path);
+    for (const std::string& line : Split(ReadFile(path, kMaxScriptBytes).value_or(""), "\r\n")) {
+      if (!Trim(line).starts_with('#')) AddVariable(std::string(Trim(line)), container);
+    }
   }
 
   Status ReadRun() {
     ASSIGN_OR_RETURN(const std::vector<Option> options, reader_.TakeOptions(kRunOptions));
     Container& container = command_.containers.emplace_back();
+    // -e beats a file, in whichever order they are given.
+    for (const Option& option : options) {
+      if (option.Is("--env-file")) AddVariablesFile(PathFrom(folder_, option.value), container);
+    }
     for (const Option& option : options) {
       if (option.IsOn("--rootfs")) return Invalid("it runs a folder, and no image");
       ApplyRunOption(option, container);
@@ -259,8 +275,11 @@ class CommandParser {
     if (reader_.TakeWord() != "up") return Invalid("of compose's verbs, gpuform follows only `up`");
     for (;;) {
       ASSIGN_OR_RETURN(const std::vector<Option> more, reader_.TakeOptions(kUpOptions));
-      if (Any(more, [](auto& one) { return one.IsOn("-d --detach --wait"); }))
-        command_.detaches = true;
+      for (const Option& option : more) {
+        if (option.IsOn("-d --detach --wait")) command_.detaches = true;
+        if (option.IsOn("--no-deps")) compose.starts_dependencies = false;
+        if (option.Is("--scale")) compose.scales.push_back(option.value);
+      }
       const std::string service = reader_.TakeWord();
       if (service.empty()) return OkStatus();
       compose.services.push_back(service);

@@ -19,6 +19,9 @@ struct ContainerCommand {
     std::string folder;
     // Empty for all.
     Strings services;
+    bool starts_dependencies = true;
+    // The values of --scale, each SERVICE=COUNT.
+    Strings scales;
   };
 
   facts::Container::Engine engine = facts::Container::PODMAN;
@@ -30,6 +33,8 @@ struct ContainerCommand {
   // For kRun its one container, and for kStart each by its name alone.
   std::vector<facts::Container> containers;
   Compose compose;
+  // The paths on the host without which kRun fails.
+  Strings needed_paths;
   bool detaches = false;
   // --rm and --replace.
   bool removes = false;

@@ -46,6 +46,33 @@ void SetToolkitFault(const std::string& fault, const std::string& fix,
   container.set_toolkit_fix(fix);
 }
 
+// The CDI devices for a value of Docker's --gpus, such as all, 2 or "device=0,1". For a count, the
+// first GPU stands for the others.
+Strings CdiDevicesOfGpusOption(const std::string& gpus) {
+  constexpr std::string_view kList = "device=";
+  const size_t list = gpus.find(kList);
+  if (list == std::string::npos)
+    return {StrContains(gpus, "all") ? "nvidia.com/gpu=all" : "nvidia.com/gpu=0"};
+  Strings names;
+  for (const std::string& id : Split(gpus.substr(list + kList.size()), "\",")) {
+    if (StrContains(id, "=")) break;
+    names.push_back("nvidia.com/gpu=" + id);
+  }
+  return names;
+}
+
+// From 29.2, Docker takes --gpus from the CDI specs if they have those devices, and else from
+// NVIDIA's hook. In the first case this adds the devices, and returns true.
+bool TakeGpusOptionFromCdi(const DockerDaemon::Info& daemon, facts::Container& container) {
+  if (daemon.version < Version::Of("29.2") || !FindProgram("nvidia-cdi-hook").ok()) return false;
+  const CdiSpecs specs = ReadCdiSpecs(daemon.cdi_folders);
+  const Strings names = CdiDevicesOfGpusOption(container.gpus());
+  if (Any(names, [&](auto& name) { return !ResolveCdiDevice(name, specs, {}).has_spec(); }))
+    return false;
+  for (const std::string& name : names) container.add_cdi_devices()->set_name(name);
+  return true;
+}
+
 }  // namespace
 
 bool AsksForGpus(const facts::Container& container) {
@@ -95,11 +122,11 @@ void ResolveDockerGpus(const DockerDaemon::Info& daemon, facts::Container& conta
     SetToolkitFault(Format("Docker has no runtime {}.", container.runtime()),
                     "Run `nvidia-ctk runtime configure --runtime=docker`, and restart Docker.",
                     container);
-  } else if (!container.gpus().empty() && !is_installed("nvidia-container-runtime-hook") &&
-             !is_installed("nvidia-cdi-hook")) {
+  } else if (!container.gpus().empty() && !TakeGpusOptionFromCdi(daemon, container) &&
+             !is_installed("nvidia-container-runtime-hook")) {
     SetToolkitFault(
-        "--gpus needs NVIDIA's container toolkit, which is not installed. Docker says \"could not "
-        "select device driver\".",
+        "--gpus needs nvidia-container-runtime-hook, which is not installed, or else Docker 29.2 "
+        "with a CDI spec. Docker says \"could not select device driver\".",
         kInstallContainerToolkit, container);
   } else if (!container.cdi_devices().empty() && daemon.cdi_folders.empty()) {
     SetToolkitFault(

@@ -3,6 +3,7 @@
 #include "agent/inspect/compose_file.h"
 #include "agent/inspect/container_gpus.h"
 #include "agent/inspect/podman_store.h"
+#include "agent/inspect/shell_script.h"
 #include "common/elf.h"
 #include "common/folder.h"
 
@@ -42,10 +43,13 @@ Status LookUpImage(const Engine& engine, Container& container) {
     container.clear_id();
     container.clear_pid();
   }
-  if (!container.must_exist() && !container.name().empty())
-    container.set_name_is_taken(engine.FindContainer(container.name()).ok());
-  const auto image =
-      engine.FindImage(container.must_exist() ? container.image_id() : container.image());
+  if (!container.must_exist() && !container.name().empty()) {
+    const StatusOr<Container> holder = engine.FindContainer(container.name());
+    container.set_name_is_taken(holder.ok() && !holder->removes_itself());
+  }
+  auto image = engine.FindImage(container.must_exist() ? container.image_id() : container.image());
+  if (absl::IsNotFound(image.status()) && container.has_other_image_name())
+    image = engine.FindImage(container.other_image_name());
   if (image.ok()) ApplyImage(*image, container);
   return absl::IsNotFound(image.status()) ? OkStatus() : image.status();
 }
@@ -67,6 +71,15 @@ void AskEngine(const ContainerCommand& command, const facts::Subject& subject, b
   if (asked.ok()) return;
   container.set_why_unknown(MessageOf(asked));
   container.set_gets_gpus(AsksForGpus(container));
+}
+
+// systemd makes a unit's RuntimeDirectory, StateDirectory and the like as it starts the unit.
+bool IsSureToBeMissing(const std::string& path) {
+  const bool systemd_may_make_it =
+      Any(Strings{"/run", "/var/run", "/var/lib", "/var/cache", "/var/log"},
+          [&](auto& folder) { return IsWithin(path, folder); });
+  return !systemd_may_make_it && !StrContains(path, kUnknownText) && !RealPath(path) &&
+         errno == ENOENT;
 }
 
 }  // namespace
@@ -99,10 +112,15 @@ void AddAskedContainers(const ContainerCommand& command, const UnitFile& file, b
     container.set_is_detached(command.detaches);
     AskEngine(command, subject, docker_runs, container);
     // Any other command of the unit may be the one that removes the last container.
+    const bool is_only_command =
+        !subject.unit().has_preparation() && Split(file.exec_lines, "\n").size() == 1;
+    for (const std::string& path : command.needed_paths) {
+      if (!subject.unit().has_preparation() && IsSureToBeMissing(path))
+        container.add_missing_paths(path);
+    }
     const bool keeps_name = command.action == ContainerCommand::Action::kRun && !command.replaces &&
-                            !container.name().empty() && !subject.unit().has_preparation() &&
-                            Split(file.exec_lines, "\n").size() == 1;
-    if (!keeps_name || command.removes) container.clear_name_is_taken();
+                            !container.name().empty() && is_only_command;
+    if (!keeps_name) container.clear_name_is_taken();
     // Podman's --rm is the work of a process in the unit, which such a stop can end too early.
     const bool is_removed =
         command.removes && (command.engine == Container::DOCKER || !file.stops_all_at_once);

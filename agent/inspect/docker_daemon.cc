@@ -40,6 +40,7 @@ facts::Container ContainerInAnswer(const Document& answer) {
   const Document& settings = ValueAt(answer, "HostConfig");
   container.set_runtime(TextAt(settings, "Runtime"));
   container.set_shares_network(TextAt(settings, "NetworkMode") == "host");
+  container.set_removes_itself(ValueAt(settings, "AutoRemove") == true);
   ReadDeviceRequests(settings, container);
   for (const Document& mount : ValueAt(answer, "Mounts"))
     AddVolume(TextAt(mount, "Source") + ":", "/", container);
@@ -73,7 +74,9 @@ StatusOr<Document> DockerDaemon::Get(const std::string& path) const {
 
 StatusOr<DockerDaemon::Info> DockerDaemon::ReadInfo() const {
   ASSIGN_OR_RETURN(const Document answer, Get("/info"));
-  Info info = {.default_runtime = TextAt(answer, "DefaultRuntime"),
+  const std::string version = TextAt(answer, "ServerVersion");
+  Info info = {.version = Version::Of(version.substr(0, version.find_first_of("-+"))),
+               .default_runtime = TextAt(answer, "DefaultRuntime"),
                .cdi_folders = TextsAt(answer, "CDISpecDirs")};
   for (const auto& runtime : ValueAt(answer, "Runtimes").items())
     info.runtimes.push_back(runtime.key());

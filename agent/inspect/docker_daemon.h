@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/inspect/container_image.h"
+#include "common/version.h"
 #include "gpuform/internal/facts.pb.h"
 
 namespace gpuform::agent {
@@ -10,6 +11,7 @@ namespace gpuform::agent {
 class DockerDaemon {
  public:
   struct Info {
+    Version version;
     Strings runtimes;
     std::string default_runtime;
     // Empty if it does not use CDI.

@@ -1,6 +1,7 @@
 #include "agent/inspect/launch.h"
 
 #include "agent/inspect/container_command.h"
+#include "agent/inspect/container_gpus.h"
 #include "agent/inspect/dropped_variables.h"
 #include "agent/inspect/shell_script.h"
 #include "agent/inspect/unit_syntax.h"
@@ -69,7 +70,8 @@ class LaunchFollower {
     if (IsOneOf(name, "uv conda mamba micromamba") && words.size() > 2 && words[1] == "run") {
       return FollowRunInEnvironment(words, origin, is_last, depth);
     }
-    if (MayStartContainers(words)) {
+    const bool may_be_server = MayStartContainers(words) && (is_last || !IsSidecar(words));
+    if (may_be_server) {
       current_.engine_command = words;
       current_.engine_command[0] = program;
     }
@@ -78,7 +80,10 @@ class LaunchFollower {
       if (is_last || IsContainerEngine(name)) {
         current_.dropped_variables = DroppedVariables(words, current_);
       }
-      return EndAsUnknown(is_last, Format("{} starts it through {}", origin, name));
+      const std::string reason = Format("{} starts it through {}", origin, name);
+      // What a script ran before its container only prepared that.
+      if (may_be_server) server_.emplace(current_).opaque = reason;
+      return EndAsUnknown(is_last, reason);
     }
     if (ElfFile::HasMagic(program) || GlobMatches("python*", name)) {
       return ConsiderAsServer(program, words, is_last);
@@ -108,6 +113,14 @@ class LaunchFollower {
       return FindProgram(word, ValueOf(current_.environment, "PATH")).value_or("");
     // A file that this user may not see is assumed to exist.
     return FileSize(Absolute(word)) || errno == EACCES ? Absolute(word) : "";
+  }
+
+  // Whether a script, which has started its server, runs a container with no GPU beside it.
+  bool IsSidecar(const Strings& words) const {
+    const auto command =
+        ParseContainerCommand(words, current_.environment, current_.working_directory);
+    return server_ && command.ok() && command->action == ContainerCommand::Action::kRun &&
+           command->detaches && !AsksForGpus(command->containers[0]);
   }
 
   // These two record why no server was reached. Only the last command can decide that.

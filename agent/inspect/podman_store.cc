@@ -139,6 +139,9 @@ StatusOr<facts::Container> FindContainerIn(const std::string& folder, const std:
       container.set_id(id);
       container.set_name(names.empty() ? id : names[0]);
       container.set_image_id(TextAt(entry, "image"));
+      // Before 4.4, Podman marks them in the one list.
+      container.set_removes_itself(BaseName(file).starts_with("volatile-") ||
+                                   ValueAt(entry, "flags.Volatile") == true);
       const StatusOr<Document> metadata = ParseJsonDocument(TextAt(entry, "metadata"));
       if (metadata.ok()) container.set_image(TextAt(*metadata, "image-name"));
       ReadBundle(Format("{}/{}/userdata", folder, id), container);

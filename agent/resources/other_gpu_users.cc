@@ -87,8 +87,8 @@ Status CheckGpusAreFree(const NodePlan& plan, bool is_last_look) {
     return Refused("the GPUs are in use by {}, which the playbook does not manage", JoinSome(jobs))
         .Id(FindingId::kGpuBusy)
         .Fix(
-            "It was left alone. Let it finish, or set `other_gpu_processes: ignore` on the "
-            "service.");
+            "It was left alone. Let it finish, or set `other_gpu_processes: ignore` "
+            "on the service.");
   }
   // The gate refuses to stop a service under a driver that does not fit, and names that fault.
   const bool is_left_to_gate = gpus.nvml_reason() == v1::Check::DRIVER_VERSIONS_DIFFER;

@@ -73,6 +73,13 @@ TEST(ContainerCommand, KnowsWhichCommandsLeaveTheirContainer) {
     EXPECT_FALSE(Must(ParseLine(line)).detaches) << line;
 }
 
+TEST(ContainerCommand, AFileOfVariablesHasCommentsAndGivesWayToOptions) {
+  const Scratch scratch;
+  scratch.Write("env", "#OLD=1\n  # B=1\nA=1\r\nC=3\n");
+  const auto command = ParseLine(Format("docker run -e A=2 --env-file {} a", scratch.Path("env")));
+  EXPECT_EQ(Sketch(Must(command).containers), "<a> A=2 C=3");
+}
+
 TEST(ContainerCommand, DoesNotGuess) {
   EXPECT_THAT(Said(ParseLine("docker run --newer a serve")), HasSubstr("whether --newer takes"));
   EXPECT_EQ(Sketch(Must(ParseLine("docker run --newer=1 a")).containers), "<a>");
@@ -143,6 +150,18 @@ services:
   Write("compose.override.yaml", "services: {llm: {container_name: llm, image: mine}}");
   EXPECT_THAT(Up("docker compose up"), HasSubstr("llm<mine> gpus:all"));
   EXPECT_THAT(Up("docker compose -f compose.yaml up"), HasSubstr("mymodel-llm-1<vllm/"));
+}
+
+TEST_F(ComposeFiles, StartDependenciesAndReplicas) {
+  Write("compose.yaml", R"(
+services:
+  web: {image: a, depends_on: [proxy]}
+  proxy: {image: b, depends_on: {llm: {condition: service_healthy}}}
+  llm: {image: c, deploy: {replicas: 2}}
+  other: {image: d}
+)");
+  EXPECT_EQ(Up("docker compose -p x up web"), "x-llm-1<c>; x-llm-2<c>; x-proxy-1<b>; x-web-1<a>");
+  EXPECT_EQ(Up("docker compose -p x up --no-deps --scale web=2 web"), "x-web-1<a>; x-web-2<a>");
 }
 
 TEST_F(ComposeFiles, ThatCannotBeFollowedSaySo) {

@@ -174,3 +174,33 @@ def test_a_container_of_docker_does_not_keep_its_own_unit_from_restarting(gpufor
 
     node.sh("systemctl stop docker")
     assert "does not run" in finding(gpuform.host("status", expect=3), "check.unknown")["cause"]
+
+
+@pytest.mark.parametrize("system", ["debian12", "debian13"])
+def test_a_name_is_taken_unless_its_container_removes_itself(gpuform, podman_node, system):
+    node = podman_node(system)
+    command = f"podman run --rm --name model {GPUS} example.com/server:one --port 8000"
+    unit = f"[Service]\nKillMode=mixed\nExecStart={command}\n"
+    node.write("/etc/systemd/system/model.service", unit)
+    node.sh("systemctl start model")
+    wait_until(lambda: node.get(8000))
+    assert gpuform.host("doctor", "--unit", "model")["findings"] == []
+
+    node.sh(f"systemctl stop model; {command.replace('run --rm', 'create --replace')}")
+    assert "already in use" in node.run(*command.split(), expect=None).stderr
+    taken = gpuform.host("doctor", "--unit", "model", expect=1)
+    assert "does not free the name model" in says(taken, "service.environment")
+
+
+@pytest.mark.parametrize("options", ["run --env-file a.env", "compose -f /srv/app/compose.yml up"])
+def test_a_containers_secrets_are_hidden_in_its_journal(gpuform, node, options):
+    node.write("/srv/app/a.env", "HF_TOKEN=first-secret\nAPI_KEY=other-secret\n")
+    if "compose" in options:
+        node.write("/srv/app/a.env", "HF_TOKEN=first-secret\n")
+        node.write("/srv/app/compose.yml", "environment:\n  API_KEY: 'other-secret'\n")
+    node.write("/srv/engine.py", 'raise SystemExit("no use: first-secret and other-secret")')
+    command = f"/usr/bin/python3 /srv/engine.py {options}"
+    unit = f"[Service]\nWorkingDirectory=/srv/app\nExecStart={command}\n"
+    node.write("/etc/systemd/system/model.service", unit)
+    report = json.dumps(gpuform.apply(model(MARK="good"), expect=1))
+    assert "no use: (hidden) and (hidden)" in report and "-secret" not in report

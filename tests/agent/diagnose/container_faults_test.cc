@@ -233,6 +233,8 @@ TEST_F(DoctorContainers, ANameThatNothingFreesKeepsTheNextStartFromWorking) {
   host_.Write("/var/lib/containers/storage/overlay-containers/containers.json",
               R"([{"id": "c1", "names": ["model"]}])");
   EXPECT_EQ(Errors(Starting(named + "server:1")), "service.environment");
+  // --rm is only about the next container.
+  EXPECT_EQ(Errors(Starting(named + "--rm server:1")), "service.environment");
   EXPECT_EQ(Ids(Starting(named + "--replace server:1")), "");
   EXPECT_EQ(Ids(Starting(named + "server:1", "ExecStopPost=podman rm -f model")), "");
 }
@@ -242,6 +244,34 @@ TEST_F(DoctorContainers, AScriptIsFollowedToItsEngine) {
       "/usr/bin/start",
       "#!/usr/bin/sh\nTAG=2\npodman rm -f a\npodman run --gpus all \\\n server:$TAG\n");
   EXPECT_TRUE(Says(Starting("start"), "container.image", {"server:2"}));
+}
+
+TEST_F(DoctorContainers, AScriptsHelpersAndSidecarsAreNotItsServer) {
+  host_.WriteProgram("/usr/local/bin/fetch");
+  host_.WriteProgram("/usr/bin/start",
+                     "#!/usr/bin/sh\n/usr/local/bin/fetch\npodman run -d --gpus all server:2\n"
+                     "podman run -d exporter\n");
+  EXPECT_TRUE(Says(Starting("start"), "container.image", {"server:2"}));
+}
+
+TEST_F(DoctorContainers, APathThatTheCommandNeedsMustExist) {
+  for (const char* option : {"--env-file /srv/a", "-v /srv/a:/a", "--mount type=bind,src=/srv/a"}) {
+    const std::string command = Format("{}{} server:1", kRunWithCdi, option);
+    EXPECT_TRUE(Says(Starting(command), "service.environment", {"needs /srv/a"})) << option;
+    EXPECT_EQ(Errors(Starting(command, "ExecStartPre=touch /srv/a")), "") << option;
+    host_.Write("/srv/a");
+    EXPECT_EQ(Ids(Starting(command)), "") << option;
+    host_.Remove("/srv/a");
+  }
+  EXPECT_EQ(Ids(Starting(Format("{}-v /run/model:/a server:1", kRunWithCdi))), "");
+}
+
+TEST_F(DoctorContainers, AnImageThatComposeBuiltIsFoundByItsOlderName) {
+  host_.WriteProgram("/usr/bin/podman-compose");
+  host_.Write("/srv/compose.yml", "services: {llm: {build: ., devices: [nvidia.com/gpu=0]}}");
+  EXPECT_EQ(Ids(Starting("podman-compose -f /srv/compose.yml up")), "container.image");
+  StoreImage("localhost/srv_llm:latest", {});
+  EXPECT_EQ(Ids(host_.Doctor()), "");
 }
 
 TEST_F(DoctorContainers, AContainerBelongsToTheUnitOfItsConmon) {
@@ -284,6 +314,7 @@ class DoctorDocker : public DoctorContainers {
   DoctorDocker() {
     AddProcess(10, "dockerd", "/system.slice/docker.service");
     host_.Write("/run/docker.pid");
+    host_.WriteProgram("/usr/bin/nvidia-container-runtime-hook");
     sockaddr_un address = {.sun_family = AF_UNIX};
     host_.Outside("/run/docker.sock").copy(address.sun_path, sizeof address.sun_path - 1);
     EXPECT_EQ(bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
@@ -303,7 +334,7 @@ class DoctorDocker : public DoctorContainers {
 
   void RunContainer(const std::string& name) {
     const std::string answer = R"({"Id": "c1", "Image": "sha256:1", "State": {"Pid": 31},
-      "Config": {"Image": "a/server:1"}, "HostConfig": {"Runtime": "runc", "DeviceRequests":
+      "Config": {"Image": "a/server:1"}, "HostConfig": {"AutoRemove": true, "DeviceRequests":
       [{"Driver": "", "Count": -1, "DeviceIDs": null, "Capabilities": [["gpu"]]}]}, "Name": "/)" +
                                name + "\"}";
     Answer("/containers/json", R"([{"Id": "c1"}])");
@@ -342,9 +373,23 @@ TEST_F(DoctorDocker, NeedsTheToolkitForEachWayToTheGpus) {
   EXPECT_TRUE(Says(Starting(with_cdi), "container.toolkit", {"does not use CDI"}));
   Answer("/info", R"({"CDISpecDirs": ["/etc/cdi", "/var/run/cdi"]})");
   EXPECT_EQ(Ids(Starting(with_cdi)), "");
-  host_.Remove("/etc/cdi");
-  host_.Remove("/usr/bin/nvidia-cdi-hook");
+  host_.Remove("/usr/bin/nvidia-container-runtime-hook");
   EXPECT_EQ(Errors(Starting("docker run --gpus all a/server:1")), "container.toolkit");
+}
+
+TEST_F(DoctorDocker, ANewDockerTakesItsGpusOptionFromCdi) {
+  host_.Write("/etc/cdi/nvidia.yaml", CdiYaml("570.133.07"));
+  Answer("/info", R"({"ServerVersion": "29.1.5", "CDISpecDirs": ["/etc/cdi"]})");
+  EXPECT_EQ(AnswersOf(Starting("docker run --gpus all a/server:1").services(0)), "UNKNOWN YES YES");
+  Answer("/info", R"({"ServerVersion": "29.2.0+dfsg1", "CDISpecDirs": ["/etc/cdi"]})");
+  EXPECT_EQ(AnswersOf(host_.Doctor().services(0)), "UNKNOWN NO NO");
+
+  UseDriver(kLoadedDriver);
+  // The hook serves what the spec lacks.
+  EXPECT_EQ(Ids(Starting("docker run --gpus device=7 a/server:1")), "");
+  host_.Remove("/usr/bin/nvidia-container-runtime-hook");
+  EXPECT_EQ(Ids(host_.Doctor()), "container.toolkit");
+  EXPECT_EQ(Ids(Starting("docker run --gpus device=0 a/server:1")), "");
 }
 
 TEST_F(DoctorDocker, AnAbsentImageIsToldFromADaemonThatDoesNotRun) {
