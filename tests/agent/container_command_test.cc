@@ -77,7 +77,7 @@ TEST(ContainerCommand, AFileOfVariablesHasCommentsAndGivesWayToOptions) {
   const Scratch scratch;
   scratch.Write("env", "#OLD=1\n  # B=1\nA=1\r\nC=3\n");
   const auto command = ParseLine(Format("docker run -e A=2 --env-file {} a", scratch.Path("env")));
-  EXPECT_EQ(Sketch(Must(command).containers), "<a> A=2 C=3");
+  EXPECT_EQ(Sketch(Must(command).containers), "<a> C=3 A=2");
 }
 
 TEST(ContainerCommand, DoesNotGuess) {
