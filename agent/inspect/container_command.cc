@@ -273,6 +273,10 @@ class CommandParser {
       if (option.Is("--profile")) compose.profiles.push_back(option.value);
     }
     if (reader_.TakeWord() != "up") return Invalid("of compose's verbs, gpuform follows only `up`");
+    return ReadUp(compose);
+  }
+
+  Status ReadUp(ContainerCommand::Compose& compose) {
     for (;;) {
       ASSIGN_OR_RETURN(const std::vector<Option> more, reader_.TakeOptions(kUpOptions));
       for (const Option& option : more) {

@@ -463,7 +463,7 @@ TEST(DoctorLoader, TheLoaderNeedNotBeInAFolderThatItSearches) {
   const Strings links = Glob(host.Outside("/lib64/ld-linux-*"));
   if (links.empty()) GTEST_SKIP() << "this processor's loader is in a folder that it searches";
   const std::string path = "/lib64/" + BaseName(links[0]);
-  const std::string real = *ReadLink(links[0]);
+  const std::string real = ReadLink(links[0]).value_or("");
   host.Remove(path);
   host.Move(real, path);
   host.Remove("/etc/ld.so.cache");
