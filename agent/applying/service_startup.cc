@@ -1,8 +1,8 @@
 #include "agent/applying/service_startup.h"
 
-#include "agent/host/service_control.h"
 #include "agent/resources/instance_restarts.h"
 #include "agent/resources/restart_step.h"
+#include "agent/resources/service_stop.h"
 #include "agent/resources/services.h"
 #include "agent/resources/units.h"
 #include "agent/verifying/blocking.h"
@@ -40,7 +40,7 @@ class ServiceStartup {
   void RestartInstance(const stored::Restart& restart) {
     const std::string& unit = restart.service().unit();
     progress_("stopping " + unit);
-    const Status stopped = StopService(unit);
+    const Status stopped = StopServiceAndContainers(unit);
     const std::vector<v1::Check> failed =
         stopped.ok() ? StartServices({restart}, progress_)
                      : std::vector{MakeCheck(CheckId::kServiceStart, unit, v1::Check::FAIL,

@@ -92,8 +92,8 @@ void FindCdiFaultsOf(const facts::Subject& unit, const facts::Container& contain
           Format("{} cannot resolve the CDI device {}", EngineOf(container), device.name()),
           device.why_unresolved(),
           "Keep one spec that the engine can read, as `nvidia-ctk cdi generate "
-          "--output=/etc/cdi/nvidia.yaml` writes it, and name one of its devices. A spec "
-          "of version 0.7 needs Podman 5.1.");
+          "--output=/etc/cdi/nvidia.yaml` writes it, and name one of its devices. Podman 4 "
+          "cannot read a spec of version 0.7.");
     }
   }
 }

@@ -74,6 +74,30 @@ void CheckDriverLibraries(const Machine& machine, FindingSet& findings) {
                cause + " " + kNoRestart, FixOnHost(IsInContainer(machine), fix));
 }
 
+// The NVSwitches of an HGX B200 or B300 are not on the PCI bus. A virtual machine may have its GPUs
+// without them.
+bool HasOwnNvswitches(const Machine& machine) {
+  const probe::Gpus& gpus = machine.gpus();
+  const auto is_hgx_blackwell = [](auto& gpu) { return GlobMatches("NVIDIA B[23]00*", gpu.name()); };
+  return machine.nvswitch() || (gpus.has_settings() && !gpus.settings().is_virtual_machine() &&
+                                gpus.gpus_size() > 1 && Any(gpus.gpus(), is_hgx_blackwell));
+}
+
+// GPUs that have joined the fabric stay in it without Fabric Manager, until the driver stops them.
+void ReportStoppedFabricManager(const probe::Gpus& gpus, bool is_ready, const std::string& cause,
+                                FindingSet& findings) {
+  const bool gpus_stay_started =
+      !Any(gpus.gpus(), [](auto& gpu) { return !gpu.health().persistence_mode(); });
+  const bool is_harmless_now = is_ready && gpus_stay_started;
+  findings.Add(ErrorIf(!is_harmless_now), FindingId::kGpuFabric, kFabricManagerSubject,
+               "Fabric Manager is installed, and does not run",
+               is_harmless_now ? "The GPUs are in the fabric still. One that is reset cannot join "
+                                 "it again, and CUDA then gives error 802."
+                               : cause,
+               "Run `systemctl enable --now nvidia-fabricmanager`. If it stops again, read "
+               "/var/log/fabricmanager.log.");
+}
+
 // Fabric Manager must run, and have exactly the driver's version. Where NVML knows the fabric, its
 // word counts: Fabric Manager may be in a container, or outside a virtual machine.
 void CheckFabricManager(const Machine& machine, FindingSet& findings) {
@@ -84,7 +108,8 @@ void CheckFabricManager(const Machine& machine, FindingSet& findings) {
   // With MIG on, a GPU's NVLinks are off.
   const bool needs_none =
       !gpus.gpus().empty() && !Any(gpus.gpus(), [](auto& gpu) { return !gpu.health().mig_mode(); });
-  if ((!machine.nvswitch() && !nvml_knows) || is_elsewhere || needs_none) return;
+  const bool has_own_switches = HasOwnNvswitches(machine);
+  if ((!has_own_switches && !nvml_knows) || is_elsewhere || needs_none) return;
 
   const std::string& module = gpus.driver();
   const std::string& manager = machine.fabric_manager();
@@ -105,11 +130,8 @@ void CheckFabricManager(const Machine& machine, FindingSet& findings) {
                  Format("Fabric Manager is {}, and the driver is {}",
                         manager == "?" ? "another version" : manager, module),
                  cause, install);
-  } else if (gpus.has_settings() && !runs && !is_ready) {
-    findings.Add(kError, FindingId::kGpuFabric, kFabricManagerSubject,
-                 "Fabric Manager is installed, and does not run", cause,
-                 "Run `systemctl enable --now nvidia-fabricmanager`. If it stops again, read "
-                 "/var/log/fabricmanager.log.");
+  } else if (gpus.has_settings() && !runs && !manager.empty() && (!is_ready || has_own_switches)) {
+    ReportStoppedFabricManager(gpus, is_ready, cause, findings);
   }
   for (v1::Finding& finding : *findings.report().mutable_findings()) {
     const bool follows = finding.id() == FindingId::kGpuFabric && finding.subject() == kAllGpus;

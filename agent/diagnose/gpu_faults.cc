@@ -19,10 +19,11 @@ bool IsPassedToVirtualMachine(const Machine::PciDevice& device) {
   return device.driver().starts_with("vfio");
 }
 
-// A user or a container may simply be denied some of the GPUs.
+// A user or a container may simply be denied some of the GPUs, and a time-out proves nothing.
 bool IsFaultToBeUnopenable(const probe::Gpus::Gpu& gpu, const probe::Gpus& gpus) {
   if (gpus.in_container()) return gpu.trouble_reason() == v1::Check::GPU_LOST;
-  return gpu.trouble_reason() != v1::Check::ACCESS_DENIED;
+  return gpu.trouble_reason() != v1::Check::ACCESS_DENIED &&
+         gpu.trouble_reason() != v1::Check::NO_ANSWER;
 }
 
 // Whether the bus has the GPU, and the driver neither offers it nor lists it as lost.
@@ -155,7 +156,8 @@ void FindGpusOutsideFabric(const probe::Gpus& gpus, FindingSet& findings) {
 bool ReportUnansweredNvml(const probe::Gpus& gpus, FindingSet& findings) {
   Strings unanswered(gpus.unanswered().begin(), gpus.unanswered().end());
   for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
-    if (!gpus.in_container() && !IsFaultToBeUnopenable(gpu, gpus))
+    const bool is_silent = gpu.trouble_reason() == v1::Check::NO_ANSWER;
+    if (is_silent || (!gpus.in_container() && !IsFaultToBeUnopenable(gpu, gpus)))
       unanswered.push_back(Format("{}: {}", gpu.name(), gpu.trouble()));
   }
   // Without a driver that fits it, NVML cannot work, and another finding says so.

@@ -18,6 +18,19 @@ bool IsInRestartLoop(const facts::Subject::Unit& unit, bool is_ready) {
   return interval <= kMaxLoopIntervalSeconds && unit.age_seconds() <= 2 * interval;
 }
 
+// A unit that leaves its container to the engine stays active when that ends. One that has no name
+// cannot be looked for, and a job beside a server that runs is expected to end.
+const facts::Container* ContainerThatIsGone(const facts::Subject& subject) {
+  const bool some_run =
+      Any(subject.containers(), [](auto& one) { return one.gets_gpus() && one.has_pid(); });
+  for (const facts::Container& container : subject.containers()) {
+    const bool is_gone = container.is_detached() && container.gets_gpus() && !container.has_pid() &&
+                         !container.name().empty() && !container.has_why_unknown();
+    if (is_gone && !(container.may_end() && some_run)) return &container;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 std::chrono::seconds MinimumUptime() {
@@ -40,14 +53,8 @@ ServingStatus ServingByUnitState(const facts::Subject& subject, bool is_ready) {
   if (state == "inactive")
     return {kStopped, unit.on_demand() ? "it runs only on demand" : "it is stopped"};
   if (state != "active" && state != "reloading") return {kSilent, "it is " + state};
-  // A unit that leaves its container to the engine stays active when that ends. One that has no
-  // name cannot be looked for.
-  for (const facts::Container& container : subject.containers()) {
-    const bool is_gone = container.is_detached() && container.gets_gpus() && !container.has_pid() &&
-                         !container.name().empty() && !container.has_why_unknown();
-    if (is_gone && !is_ready)
-      return {kDown, Format("its container {} does not run", container.name())};
-  }
+  if (const facts::Container* gone = ContainerThatIsGone(subject); gone != nullptr && !is_ready)
+    return {kDown, Format("its container {} does not run", gone->name())};
   if (IsInRestartLoop(unit, is_ready))
     return {kDown, "it keeps ending, and systemd starts it again"};
   if (unit.restarts() > 0 && !is_ready && unit.age_seconds() < MinimumUptime().count())

@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 
+#include "agent/host/secrets.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "gpuform/internal/facts.pb.h"
@@ -67,6 +68,10 @@ StatusOr<v1::Report> DiagnoseHost(const DoctorOptions& options, const probe::Gpu
 // it cannot be read.
 StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables,
                                     const std::optional<facts::Job::DropIn>& drop_in = {});
+
+// The unit's secrets, with the variables and arguments of its containers. Those may be known only
+// to their engine, as with `docker start`.
+UnitSecrets SecretsOfUnit(const std::string& unit);
 
 // Lists the packages of the environment at `python`, below `root`. With `names_only` it reads no
 // package's files, and so lists no edits. Fails if the path is no Python environment.

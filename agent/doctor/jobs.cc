@@ -59,6 +59,31 @@ StatusOr<facts::Answer> AnswerJob(const Job& job) {
   return answer;
 }
 
+// `job` has the options of the survey.
+StatusOr<facts::Subject> RunUnitJob(const std::string& unit, const Job& job) {
+  DoctorOptions options;
+  options.request.add_units(unit);
+  const JobRunner runner = {options};
+  Job whole = runner.NewJob(Job::UNIT, {});
+  whole.MergeFrom(job);
+  ASSIGN_OR_RETURN(const facts::Answer answer, runner.RunJob(whole, {}));
+  if (!answer.subjects().empty()) return answer.subjects(0);
+  return NotFound("{}", answer.report().checks().empty() ? answer.error()
+                                                         : answer.report().checks(0).evidence());
+}
+
+void AddSecretsOfContainers(UnitSecrets& secrets) {
+  Job job;
+  job.set_keeps_secrets(true);
+  const facts::Subject unit = RunUnitJob(secrets.unit(), job).value_or(facts::Subject());
+  for (const facts::Container& container : unit.containers()) {
+    for (const facts::Setting& one : container.variables())
+      secrets.AddVariable(one.name(), one.value());
+    secrets.AddArguments({container.arguments().begin(), container.arguments().end()});
+    if (container.has_pid()) secrets.AddProcess(container.pid());
+  }
+}
+
 }  // namespace
 
 probe::Sandbox SandboxFor(const facts::Subject& subject, const Strings& paths) {
@@ -89,16 +114,14 @@ probe::Result RunJobOrProbe(const probe::Request& request) {
 
 StatusOr<facts::Subject> SurveyUnit(const std::string& unit, const Strings& variables,
                                     const std::optional<facts::Job::DropIn>& drop_in) {
-  DoctorOptions options;
-  options.request.add_units(unit);
-  const JobRunner runner = {options};
-  Job job = runner.NewJob(Job::UNIT, {});
+  Job job;
   job.mutable_also_variables()->Assign(variables.begin(), variables.end());
   if (drop_in) *job.mutable_drop_in() = *drop_in;
-  ASSIGN_OR_RETURN(const facts::Answer answer, runner.RunJob(job, {}));
-  if (!answer.subjects().empty()) return answer.subjects(0);
-  return NotFound("{}", answer.report().checks().empty() ? answer.error()
-                                                         : answer.report().checks(0).evidence());
+  return RunUnitJob(unit, job);
+}
+
+UnitSecrets SecretsOfUnit(const std::string& unit) {
+  return UnitSecrets(unit, AddSecretsOfContainers);
 }
 
 StatusOr<facts::Inventory> ListPythonPackages(const std::string& python, bool names_only,

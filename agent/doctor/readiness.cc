@@ -1,5 +1,6 @@
 #include "agent/doctor/readiness.h"
 
+#include "agent/doctor/doctor.h"
 #include "agent/host/http.h"
 #include "agent/host/service_control.h"
 
@@ -9,7 +10,7 @@ ServiceReply AskIfReady(const facts::Subject& subject, const v1::Service& spec,
                         std::chrono::seconds deadline) {
   using Reply = StatusOr<std::string>;
   if (spec.has_ready() && subject.unit().active_state() == "active") {
-    UnitSecrets secrets(spec.unit());
+    UnitSecrets secrets = SecretsOfUnit(spec.unit());
     // The reply is quoted in reports, and could repeat a secret of either request.
     secrets.AddRequest(spec.smoke());
     return SendServiceRequest(spec.ready(), deadline, secrets);

@@ -192,6 +192,7 @@ void UnitSecrets::ReadUnit() {
     if (key == "ExecStart") commands.push_back(value);
   }
   for (const std::string& command : commands) AddCommand(command);
+  if (read_more_) read_more_(*this);
 }
 
 void UnitSecrets::AddCommand(const std::string& command) {

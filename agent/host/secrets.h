@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <set>
 #include <string>
 
@@ -18,8 +19,12 @@ std::string HideSecrets(const std::string& text);
 // at all, so they are found by their own text. Use it from one thread.
 class UnitSecrets {
  public:
+  // Adds what only a survey of the unit can find.
+  using Reader = std::function<void(UnitSecrets&)>;
+
   // With no unit, only the values that are added are known.
-  explicit UnitSecrets(std::string unit) : unit_(std::move(unit)) {}
+  explicit UnitSecrets(std::string unit, Reader read_more = {})
+      : unit_(std::move(unit)), read_more_(std::move(read_more)) {}
 
   const std::string& unit() const { return unit_; }
 
@@ -35,7 +40,8 @@ class UnitSecrets {
   void AddRequest(const v1::Service::Request& request);
 
   // Applies HideSecrets, and hides the added values too. The first call also reads the unit's
-  // variables, its environment files, its start script, and the files of its containers.
+  // variables, its environment files, its start script and the files of its containers, and calls
+  // `read_more`.
   std::string Hide(const std::string& text);
 
  private:
@@ -48,6 +54,7 @@ class UnitSecrets {
   void ReadUnit();
 
   std::string unit_;
+  Reader read_more_;
   // Its working directory.
   std::string folder_;
   bool has_read_unit_ = false;

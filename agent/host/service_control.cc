@@ -69,12 +69,12 @@ std::string DescribeExpectations(const v1::Service::Request& request) {
 // Follows one start of a unit until it is ready, ends or runs out of time.
 class StartupWait {
  public:
-  StartupWait(const std::string& unit, const v1::Service::Request& ready)
-      : unit_(unit),
+  StartupWait(UnitSecrets secrets, const v1::Service::Request& ready)
+      : unit_(secrets.unit()),
         has_ready_url_(!ready.url().empty()),
         timeout_(ready.timeout_seconds() == 0 ? kDefaultReadyTimeout
                                               : seconds(ready.timeout_seconds())),
-        secrets_(unit) {
+        secrets_(std::move(secrets)) {
     secrets_.AddRequest(ready);
   }
 
@@ -154,10 +154,10 @@ Status StartService(const std::string& unit) {
   return Systemctl({"start", "--no-block", "--", unit}).status();
 }
 
-Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
+Status AwaitService(UnitSecrets secrets, const v1::Service::Request& ready,
                     const ReadinessTest& test,
                     const std::function<void(const std::string&)>& progress) {
-  return StartupWait(unit, ready).Run(test, progress);
+  return StartupWait(std::move(secrets), ready).Run(test, progress);
 }
 
 StatusOr<std::string> SendServiceRequest(const v1::Service::Request& request, seconds deadline,
@@ -197,10 +197,9 @@ StatusOr<std::string> SendServiceRequest(const v1::Service::Request& request, se
                 start.empty() ? "" : ": " + start);
 }
 
-probe::Result SendSmokeRequest(const v1::Service& service) {
+probe::Result SendSmokeRequest(const v1::Service& service, UnitSecrets secrets) {
   const UnitState before = QueryUnitState(service.unit()).value_or(UnitState());
   const std::string& invocation = before.invocation;
-  UnitSecrets secrets(service.unit());
   secrets.AddProcess(before.main_pid);
   secrets.AddRequest(service.ready());
   secrets.AddRequest(service.smoke());

@@ -21,9 +21,9 @@ Status StartService(const std::string& unit);
 // means that it can never pass, so that waiting is pointless.
 using ReadinessTest = std::function<Status(std::chrono::seconds, UnitSecrets&)>;
 
-// Waits until the unit is active and `test` passes, for at most `ready`'s time-out or else 20
+// Waits until the unit of `secrets` is active and `test` passes, for at most `ready`'s time-out or else 20
 // minutes. It fails as soon as the unit ends or restarts, and then quotes the journal's last lines.
-Status AwaitService(const std::string& unit, const v1::Service::Request& ready,
+Status AwaitService(UnitSecrets secrets, const v1::Service::Request& ready,
                     const ReadinessTest& test,
                     const std::function<void(const std::string&)>& progress);
 
@@ -34,6 +34,6 @@ StatusOr<std::string> SendServiceRequest(const v1::Service::Request& request,
 
 // Sends the smoke request. It passes if the answer is right and the same run of the unit is still
 // up a moment later.
-probe::Result SendSmokeRequest(const v1::Service& service);
+probe::Result SendSmokeRequest(const v1::Service& service, UnitSecrets secrets);
 
 }  // namespace gpuform::agent

@@ -1,6 +1,7 @@
 #include "agent/inspect/compose_file.h"
 
 #include "agent/inspect/document.h"
+#include "agent/inspect/ports.h"
 #include "agent/inspect/shell_script.h"
 #include "agent/inspect/unit_syntax.h"
 #include "common/folder.h"
@@ -58,6 +59,24 @@ Strings DefaultComposeFiles(std::string folder) {
   }
 }
 
+// The variables of a .env file or an env_file, with their references unresolved.
+Settings VariablesOfComposeFile(const std::string& file) {
+  Settings variables;
+  for (const Assignment& line :
+       ParseVariableFile(file, ReadFile(file, kMaxScriptBytes).value_or(""))) {
+    Set(variables, line.key.substr(line.key.starts_with("export ") ? 7 : 0),
+        std::string(Trim(line.value.substr(0, line.value.find(" #")))), "");
+  }
+  return variables;
+}
+
+// Whether a service with these entries is meant to stay up, and is not a job such as a download.
+bool IsMarkedAsServer(const std::string& restart, const facts::Container& container) {
+  const Strings arguments = Split(Join(container.arguments(), " "), " ");
+  return restart == "always" || restart == "unless-stopped" ||
+         !container.published_ports().empty() || PortInCommand(arguments).number != 0;
+}
+
 // Merges a project's files. Read may be called once.
 class ComposeReader {
  public:
@@ -104,12 +123,9 @@ class ComposeReader {
     const Settings own = variables_;
     for (const std::string& file : files) {
       project_.files.push_back(file);
-      for (const Assignment& line :
-           ParseVariableFile(file, ReadFile(file, kMaxScriptBytes).value_or(""))) {
-        const std::string name = line.key.substr(line.key.starts_with("export ") ? 7 : 0);
-        const std::string value(Trim(line.value.substr(0, line.value.find(" #"))));
-        if (FindSetting(own, name) == nullptr)
-          Set(variables_, name, Interpolate(value, variables_), "");
+      for (const facts::Setting& one : VariablesOfComposeFile(file)) {
+        if (FindSetting(own, one.name()) == nullptr)
+          Set(variables_, one.name(), Interpolate(one.value(), variables_), "");
       }
     }
   }
@@ -170,7 +186,14 @@ class ComposeReader {
 
   Status AddContainersOf(const std::string& name, const std::vector<Document>& parts) {
     facts::Container container;
-    for (const Document& part : parts) ApplyService(part, container);
+    // `environment` beats `env_file`, in whichever file each is.
+    for (const Document& part : parts) ApplyVariableFiles(part, container);
+    std::string restart;
+    for (const Document& part : parts) {
+      ApplyService(part, container);
+      if (part.contains("restart")) restart = Text(part, "restart");
+    }
+    container.set_may_end(!IsMarkedAsServer(restart, container));
     if (!container.has_image()) {
       // The names that Compose gives to an image that it builds.
       container.set_image(Format("{}-{}", ProjectOfFiles(), name));
@@ -195,6 +218,16 @@ class ComposeReader {
     }
     return profiles.empty() || Contains(active, "*") ||
            Any(profiles, [&](auto& one) { return Contains(active, one); });
+  }
+
+  // `env_file` is one path, or a list of paths or of entries with a `path`.
+  void ApplyVariableFiles(const Document& service, facts::Container& container) {
+    for (const Document& entry : ValueAt(service, "env_file")) {
+      const std::string file = PathFrom(folder_, Text(entry, entry.is_object() ? "path" : ""));
+      AddOnce(project_.files, file);
+      for (const facts::Setting& one : VariablesOfComposeFile(file))
+        Set(*container.mutable_variables(), one.name(), Interpolate(one.value(), variables_), "");
+    }
   }
 
   void ApplyVariables(const Document& list, facts::Container& container) const {

@@ -62,6 +62,11 @@ void AskEngine(const ContainerCommand& command, const facts::Subject& subject, b
     asked = store.ok() ? LookUpImage(*store, container) : store.status();
     const std::string folder = Parent(subject.engine_command(0));
     ResolvePodmanGpus(folder + "/podman", command.cdi_folders, container);
+    // podman-compose turns a service's reservation of GPUs into CDI devices, and not into --gpus.
+    if (command.action == ContainerCommand::Action::kCompose) {
+      container.clear_toolkit_fault();
+      container.clear_toolkit_fix();
+    }
   } else if (docker_runs) {
     const DockerDaemon daemon(command.socket);
     const StatusOr<DockerDaemon::Info> info = daemon.ReadInfo();

@@ -106,20 +106,27 @@ const std::vector<Container>& ContainerSurvey::RunningInDocker(const std::string
 }
 
 std::vector<Container> ContainerSurvey::RunningForUnit(const ContainerCommand& command,
+                                                       uint32_t uid,
                                                        const std::vector<RunningProcess>& members) {
   std::vector<Container> all;
   if (command.engine == Container::DOCKER) all = RunningInDocker(command.socket);
   std::set<std::string> ids;
   for (const auto& [conmon, container] : podman_) {
-    if (command.engine == Container::PODMAN) all.push_back(container);
-    if (Any(members, [pid = conmon](auto& one) { return one.pid == pid; }))
-      ids.insert(container.id());
+    const auto process = std::ranges::find(processes_, conmon, &RunningProcess::pid);
+    const bool is_member = Any(members, [&](auto& one) { return one.pid == process->pid; });
+    // Each user has a store of its own, with names of its own.
+    if (command.engine == Container::PODMAN && (is_member || process->uid == uid))
+      all.push_back(container);
+    if (is_member) ids.insert(container.id());
   }
   // conmon is not in the unit if Compose has reached Podman through its socket, or if a rootless
   // Podman has moved to its user's slice. So Podman's containers go by their names too.
+  const bool is_compose = command.action == ContainerCommand::Action::kCompose;
   for (const Container& container : all) {
-    if (Any(command.containers, [&](auto& one) { return HaveSameName(one, container); }))
-      ids.insert(container.id());
+    const auto names_it = [&](const Container& one) {
+      return HaveSameName(one, container) && (is_compose || one.name() == container.name());
+    };
+    if (Any(command.containers, names_it)) ids.insert(container.id());
   }
   // The client that runs now may have another command than the unit's files have.
   for (const RunningProcess& client : members) {
@@ -134,12 +141,13 @@ void ContainerSurvey::AddContainers(const UnitFile& file,
                                     facts::Subject& subject) {
   if (subject.opaque().empty() || job_.foreign_root()) return;
   UnitContainers& unit = units_[file.name];
+  const uint32_t uid = subject.user().uid();
   // The next reload of systemd will make another unit, and a change may well reload it.
   if (ModificationTimeOf(file.unit.source()) > ModificationTimeOf(file.unit.file())) {
     subject.set_opaque(Format(
         "{} has changed since systemd made a unit of it. Run `gpuform-agent reload-systemd` first",
         file.unit.source()));
-    unit.running = RunningForUnit({}, members);
+    unit.running = RunningForUnit({}, uid, members);
     return;
   }
   unit.files = DropInsOf(file.name);
@@ -147,14 +155,14 @@ void ContainerSurvey::AddContainers(const UnitFile& file,
   unit.files.push_back(VariablesFileOf("/etc", file.name));
   if (const auto command = ReadEngineCommand(subject, unit.files); command.ok()) {
     AddAskedContainers(*command, file, docker_runs_, subject);
-    unit.running = RunningForUnit(*command, members);
+    unit.running = RunningForUnit(*command, uid, members);
   } else {
     if (!subject.engine_command().empty())
       subject.set_opaque(Format("{}, and {}", subject.opaque(), MessageOf(command.status())));
     // The next start is then taken to be like the run that its conmon or its client shows.
     const bool has_client = Any(members, [](auto& one) { return one.name == "docker"; });
     unit.running =
-        RunningForUnit({.engine = has_client ? Container::DOCKER : Container::PODMAN}, members);
+        RunningForUnit({.engine = has_client ? Container::DOCKER : Container::PODMAN}, uid, members);
     for (Container container : unit.running) {
       if (container.image_id().empty()) continue;
       if (!has_client) ResolvePodmanGpus("/usr/bin/podman", {}, container);
@@ -166,8 +174,13 @@ void ContainerSurvey::AddContainers(const UnitFile& file,
     const Container* run = RunOf(container, subject);
     if (run != nullptr && UsesCuda(*run)) container.set_gets_gpus(true);
   }
-  std::stable_partition(subject.mutable_containers()->begin(), subject.mutable_containers()->end(),
-                        [](const Container& one) { return one.gets_gpus(); });
+  // The first one stands for the unit's server.
+  const auto rank = [&](const Container& one) {
+    const bool runs = Any(unit.running, [&](auto& run) { return HaveSameName(one, run); });
+    return std::tuple(!one.gets_gpus(), one.may_end(), one.may_end() && !runs);
+  };
+  std::stable_sort(subject.mutable_containers()->begin(), subject.mutable_containers()->end(),
+                   [&](const Container& a, const Container& b) { return rank(a) < rank(b); });
 }
 
 const Container* ContainerSurvey::RunOf(const Container& container, const facts::Subject& unit) {
@@ -238,7 +251,7 @@ std::vector<uint32_t> ContainerSurvey::AddRunningState(facts::Subject& subject) 
     const std::vector<uint32_t> pids = ProcessesOf(container);
     all.insert(all.end(), pids.begin(), pids.end());
     if (&container == &subject.containers(0)) AddContainerPorts(container, pids, subject);
-    DropSecrets(container);
+    if (!job_.keeps_secrets()) DropSecrets(container);
   }
   return all;
 }

@@ -43,7 +43,8 @@ class ContainerSurvey {
 
   // Empty if the daemon cannot be asked.
   const std::vector<facts::Container>& RunningInDocker(const std::string& socket);
-  std::vector<facts::Container> RunningForUnit(const ContainerCommand& command,
+  // `uid` is the unit's user.
+  std::vector<facts::Container> RunningForUnit(const ContainerCommand& command, uint32_t uid,
                                                const std::vector<RunningProcess>& members);
   // The running container that stands where `container` will, or null.
   const facts::Container* RunOf(const facts::Container& container, const facts::Subject& unit);

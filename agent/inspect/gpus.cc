@@ -189,6 +189,11 @@ void NameLostGpus(const probe::Gpus& kernel, probe::Gpus& found) {
     nameless[i]->set_bus_id(unclaimed[i]->bus_id());
     nameless[i]->set_name(unclaimed[i]->name());
   }
+  for (probe::Gpus::Gpu& gpu : *found.mutable_lost()) {
+    gpu.set_is_started(!Any(kernel.gpus(), [&](auto& one) {
+      return one.bus_id() == gpu.bus_id() && !one.is_started();
+    }));
+  }
   // NVML may also leave such a GPU out altogether.
   for (const probe::Gpus::Gpu* gpu : unclaimed) {
     if (!nameless.empty() || !HasFailedToStart(*gpu, kernel)) continue;

@@ -35,7 +35,10 @@ Status NvmlLibrary::StatusOf(int code) {
   if (code == nvml::kSuccess) return OkStatus();
   const Status error = Refused("{}", DescribeNvmlError(code));
   if (code == nvml::kGpuIsLost) return WithReason(error, v1::Check::GPU_LOST);
-  if (code == nvml::kNoPermission) return WithReason(error, v1::Check::ACCESS_DENIED);
+  if (code == nvml::kTimeout) return WithReason(error, v1::Check::NO_ANSWER);
+  // A cgroup that forbids the device gives the second of these.
+  if (code == nvml::kNoPermission || code == nvml::kOperatingSystem)
+    return WithReason(error, v1::Check::ACCESS_DENIED);
   if (code == nvml::kLibRmVersionMismatch)
     return WithReason(error, v1::Check::DRIVER_VERSIONS_DIFFER);
   return error;

@@ -124,6 +124,7 @@ std::vector<RunningProcess> ListProcesses() {
     if (BelongsToProbe(process.pid)) continue;
     if (const auto parent = StatusNumbers(status, "PPid"); !parent.empty())
       process.parent = parent[0];
+    if (const auto uids = StatusNumbers(status, "Uid"); !uids.empty()) process.uid = uids[0];
     process.program = WithoutDeleted(ReadLink(folder + "/exe").value_or(""));
     const Strings heading = Split(status.substr(0, status.find('\n')), "\t");
     if (heading.size() > 1) process.name = heading[1];

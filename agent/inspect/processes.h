@@ -22,6 +22,7 @@ struct RunningProcess {
   bool uses_cuda = false;
   // This user may not read its memory map, so `uses_cuda` is unknown.
   bool hidden = false;
+  uint32_t uid = 0;
 };
 
 // Every process but kernel threads, zombies and gpuform's own probes, sorted by pid.

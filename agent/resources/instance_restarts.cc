@@ -11,6 +11,7 @@
 #include "agent/inspect/unit_file.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/restart_step.h"
+#include "agent/resources/service_stop.h"
 #include "agent/resources/unit_impact.h"
 #include "agent/resources/units.h"
 #include "common/findings.h"
@@ -276,7 +277,7 @@ std::vector<v1::Finding> RestoreInstances(const NodePlan& plan,
     if (HasSameRun(*run)) continue;
     const auto restart = std::ranges::find_if(
         plan.state.restarts, [&](auto& one) { return one.service().unit() == run->unit(); });
-    Status started = StopService(run->unit());
+    Status started = StopServiceAndContainers(run->unit());
     if (started.ok()) started = StartService(run->unit());
     if (started.ok()) {
       std::ranges::move(AwaitResumedServices({*restart}, progress), std::back_inserter(findings));

@@ -64,8 +64,11 @@ std::string WhyJobsAreUnknown(const probe::Gpus& gpus) {
     return "";
   if (!gpus.nvml_error().empty()) return gpus.nvml_error();
   for (const probe::Gpus::Gpu& gpu : gpus.lost()) {
-    if (gpu.trouble_reason() == v1::Check::ACCESS_DENIED && !gpus.in_container())
-      return Format("{}: {}", gpu.name(), gpu.trouble());
+    // A container is denied the GPUs that are not its own. Nothing runs on one that is gone.
+    const bool may_have_jobs =
+        gpus.in_container() ? gpu.trouble_reason() == v1::Check::NO_ANSWER
+                            : gpu.is_started() && gpu.trouble_reason() != v1::Check::GPU_LOST;
+    if (may_have_jobs) return Format("{}: {}", gpu.name(), gpu.trouble());
   }
   for (const probe::Gpus::Gpu& gpu : gpus.gpus()) {
     if (gpu.lists_processes()) continue;

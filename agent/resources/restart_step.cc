@@ -1,9 +1,11 @@
 #include "agent/resources/restart_step.h"
 
+#include "agent/doctor/doctor.h"
 #include "agent/doctor/readiness.h"
 #include "agent/host/service_control.h"
 #include "agent/host/systemd.h"
 #include "agent/resources/instance_restarts.h"
+#include "agent/resources/service_stop.h"
 #include "agent/resources/services.h"
 #include "agent/resources/units.h"
 #include "common/findings.h"
@@ -48,7 +50,7 @@ Status AwaitServing(const stored::Restart& restart, const v1::Service::Request& 
     return ready.url().empty() ? TestWithoutRequest(restart, deadline)
                                : SendServiceRequest(ready, deadline, secrets).status();
   };
-  return AwaitService(restart.service().unit(), ready, test, progress);
+  return AwaitService(SecretsOfUnit(restart.service().unit()), ready, test, progress);
 }
 
 // systemd does not start a socket whose service runs already.
@@ -67,7 +69,7 @@ Status StopServices(const StepContext& context, const stored::Restarts& units) {
     if (const auto state = QueryUnitState(restart.service().unit()); state.ok() && !state->Runs())
       continue;
     context.progress("stopping " + restart.service().unit());
-    RETURN_IF_ERROR(StopService(restart.service().unit()));
+    RETURN_IF_ERROR(StopServiceAndContainers(restart.service().unit()));
     // systemd would go on listing a unit that ended badly, even once its file is gone.
     Systemctl({"reset-failed", "--", restart.service().unit()}).IgnoreError();
   }

@@ -1,4 +1,5 @@
 // Whether each service of the stack runs, is ready, and answers its smoke request.
+#include "agent/doctor/doctor.h"
 #include "agent/doctor/readiness.h"
 #include "agent/host/service_control.h"
 #include "agent/resources/resource.h"
@@ -40,7 +41,7 @@ void CheckOneService(const NodePlan& plan, const v1::Service& spec, Checklist& l
       {.id = CheckId::kServiceSmoke,
        .subject = spec.unit(),
        .fingerprint = subject->unit().invocation() + spec.smoke().SerializeAsString(),
-       .run = [spec] { return SendSmokeRequest(spec); }});
+       .run = [spec] { return SendSmokeRequest(spec, SecretsOfUnit(spec.unit())); }});
 }
 
 void CheckServiceHealth(const NodePlan& plan, Checklist& list) {

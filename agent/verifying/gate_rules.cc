@@ -56,6 +56,19 @@ bool MustWork(const std::string& name, const ChangeFacts& change) {
   return !change.restores_playbook || Contains(change.interrupted_units, name);
 }
 
+// Whether a service that runs through this error could not start again. It has the old driver's
+// library loaded, is in the fabric already, or has started CUDA before one of the GPUs was lost.
+bool StopsNewProcesses(const v1::Finding& error, const v1::Report& before) {
+  if (error.id() == FindingId::kGpuHealth) {
+    return Any(before.gpus(), [&](const v1::GpuHealth& gpu) {
+      return gpu.bus_id() == error.subject() &&
+             (gpu.lost() || gpu.recovery() == v1::GpuHealth::REBOOT);
+    });
+  }
+  return error.id() == FindingId::kDriverMismatch || error.id() == FindingId::kGpuFabric ||
+         error.id() == FindingId::kGpuXid;
+}
+
 }  // namespace
 
 std::vector<v1::Finding> ErrorsToJudge(const v1::Report& after, const ChangeFacts& change) {
@@ -84,11 +97,7 @@ ErrorOrigin OriginOf(const v1::Finding& error, const v1::Report& before,
 bool IsToleratedAsPreexisting(const v1::Finding& error, const v1::Report& before,
                               const ChangeFacts& change) {
   if (OriginOf(error, before, change) == ErrorOrigin::kNew) return false;
-  // A running service has the old driver's library loaded, or is in the fabric already. It could
-  // not start again.
-  const bool stops_new_processes =
-      error.id() == FindingId::kDriverMismatch || error.id() == FindingId::kGpuFabric;
-  if (stops_new_processes && !change.interrupted_units.empty()) return false;
+  if (StopsNewProcesses(error, before) && !change.interrupted_units.empty()) return false;
   return !Any(error.affects(), [&](const std::string& name) { return MustWork(name, change); });
 }
 

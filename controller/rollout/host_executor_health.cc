@@ -12,10 +12,14 @@ bool IsAboutFailedReturn(const v1::Finding& finding) {
 }  // namespace
 
 NodeSession::Request HostExecutor::StatusRequest(bool smoke) const {
-  // The fault for which a host was left drained is older than this rollout, and must still count.
-  const std::string reservation = member_.was_left_drained() ? "" : order_.token();
-  return [smoke, reservation](AgentClient& agent) {
-    return agent.Check(/*verify=*/false, smoke, reservation);
+  return [smoke, reservation = order_.token(),
+          was_left_drained = member_.was_left_drained()](AgentClient& agent) {
+    if (!was_left_drained) return agent.Check(/*verify=*/false, smoke, reservation);
+    // The fault for which a host was left drained is older than this rollout, and must still count.
+    // So the GPUs are first judged as they are, and only then by how they were before the change.
+    auto status = agent.Check(/*verify=*/false, smoke, "");
+    if (!status.ok() || !IsFitToServe(*status)) return status;
+    return agent.Check(/*verify=*/false, /*smoke=*/false, reservation);
   };
 }
 

@@ -107,10 +107,13 @@ TEST(ContainerCommand, TellsTheNamelessContainersOfTwoInstancesApart) {
 
 class ComposeFiles : public ::testing::Test {
  protected:
-  std::string Up(const std::string& line, const Strings& variables = {}) const {
+  StatusOr<ComposeProject> Read(const std::string& line, const Strings& variables = {}) const {
     const std::string folder = scratch_.Path("My.Model");
-    const auto project = ReadComposeProject(Must(ParseLine(line, variables, folder)).compose,
-                                            ParseSettings(variables, ""), folder);
+    return ReadComposeProject(Must(ParseLine(line, variables, folder)).compose,
+                              ParseSettings(variables, ""), folder);
+  }
+  std::string Up(const std::string& line, const Strings& variables = {}) const {
+    const auto project = Read(line, variables);
     return project.ok() ? Sketch(project->containers) : Said(project);
   }
   void Write(const std::string& name, const std::string& text) const {
@@ -162,6 +165,31 @@ services:
 )");
   EXPECT_EQ(Up("docker compose -p x up web"), "x-llm-1<c>; x-llm-2<c>; x-proxy-1<b>; x-web-1<a>");
   EXPECT_EQ(Up("docker compose -p x up --no-deps --scale web=2 web"), "x-web-1<a>; x-web-2<a>");
+}
+
+TEST_F(ComposeFiles, TakeVariablesFromFilesOfEachForm) {
+  Write("compose.yaml", R"(
+services:
+  a: {image: a, env_file: one, environment: {B: own}}
+  b: {image: b, env_file: [one, {path: two}]}
+)");
+  Write("one", "A=1\nB=1\n");
+  Write("two", "B='2'\n");
+  EXPECT_EQ(Up("docker compose -p x up"), "x-a-1<a> A=1 B=own; x-b-1<b> A=1 B=2");
+}
+
+TEST_F(ComposeFiles, TellServersFromJobs) {
+  Write("compose.yaml", R"(
+services:
+  job: {image: a, restart: on-failure}
+  kept: {image: a, restart: always}
+  named: {image: a, command: vllm serve m}
+  published: {image: a, ports: ["80:80"]}
+)");
+  const ComposeProject project = Must(Read("docker compose -p x up"));
+  ASSERT_EQ(project.containers.size(), 4);
+  for (const facts::Container& one : project.containers)
+    EXPECT_EQ(one.may_end(), one.name() == "x-job-1") << one.name();
 }
 
 TEST_F(ComposeFiles, ThatCannotBeFollowedSaySo) {

@@ -151,6 +151,22 @@ TEST_F(GateTest, NoRunningServiceIsStoppedWhileTheDriverIsMismatched) {
   EXPECT_TRUE(Stops(before_[0]));
 }
 
+TEST_F(GateTest, NoRunningServiceIsStoppedWhileAGpuNeedsAReboot) {
+  const v1::Finding sick = ErrorOf(kGpuHealth, "a");
+  const v1::Finding fallen = ErrorOf(kGpuXid, "a");
+  v1::Report before = ReportOf({sick, fallen});
+  v1::GpuHealth& gpu = *before.add_gpus();
+  gpu.set_bus_id("a");
+  EXPECT_TRUE(IsToleratedAsPreexisting(fallen, before, change_));
+  change_.interrupted_units = {kServer};
+  EXPECT_FALSE(IsToleratedAsPreexisting(fallen, before, change_));
+
+  gpu.set_recovery(v1::GpuHealth::RESET);
+  EXPECT_TRUE(IsToleratedAsPreexisting(sick, before, change_));
+  gpu.set_recovery(v1::GpuHealth::REBOOT);
+  EXPECT_FALSE(IsToleratedAsPreexisting(sick, before, change_));
+}
+
 TEST_F(GateTest, ARemedyMayUncoverTheNextFaultOfAServiceThatWasBrokenAlready) {
   before_ = {missing_};
   before_[0].mutable_remedy()->set_kind(v1::Remedy::REGISTER);

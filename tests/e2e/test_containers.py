@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lab import programs
 from lab.docker import install_docker_stand_in
 from lab.podman import PACKAGES, import_image, install_podman, write_spec
 from lab.programs import wait_until
@@ -176,6 +177,21 @@ def test_a_container_of_docker_does_not_keep_its_own_unit_from_restarting(gpufor
     assert "does not run" in finding(gpuform.host("status", expect=3), "check.unknown")["cause"]
 
 
+def test_a_container_that_outlives_its_client_is_ended_before_the_next_start(gpuform, node):
+    node.simulate_gpus(count=1)
+    install_docker_stand_in(node)
+    # A first process with no handler does not get the SIGTERM that the client passes on.
+    node.sh("sed -i /^trap/d /usr/bin/docker; sed -i \"1i trap '' TERM\" /srv/hook.sh")
+    words = ["docker", "run", "--rm", "--name=model", "--gpus=all", "-ePORT", "-eMARK", "server:1"]
+    gpuform.apply({"services": [entry(command=words, user="root")]})
+    old = int(node.sh("cat /run/gpu-pid"))
+    second = entry(command=words, user="root", mark="second")
+    assert gpuform.apply({"services": [second]})["state"] == "verified"
+    assert answer(node)["mark"] == "second"
+    assert node.run("kill", "-0", str(old), expect=None).returncode != 0
+    node.sh("kill -9 $(cat /run/gpu-pid)")
+
+
 @pytest.mark.parametrize("system", ["debian12", "debian13"])
 def test_a_name_is_taken_unless_its_container_removes_itself(gpuform, podman_node, system):
     node = podman_node(system)
@@ -204,3 +220,30 @@ def test_a_containers_secrets_are_hidden_in_its_journal(gpuform, node, options):
     node.write("/etc/systemd/system/model.service", unit)
     report = json.dumps(gpuform.apply(model(MARK="good"), expect=1))
     assert "no use: (hidden) and (hidden)" in report and "-secret" not in report
+
+
+@pytest.mark.parametrize("options", ["start -a made", "compose -f /srv/app/compose.yml up"])
+def test_secrets_that_only_the_engine_is_told_of_are_hidden_too(gpuform, node, options):
+    node.simulate_gpus(count=1)
+    install_docker_stand_in(node)
+    node.write("/etc/model/keys", "HF_TOKEN=first-secret\nAPI_KEY='other-secret'\n")
+    service = {"image": "server:1", "env_file": "/etc/model/keys"}
+    node.write("/srv/app/compose.yml", json.dumps({"services": {"llm": service}}))
+    node.write("/srv/said", "no use: first-secret and other-secret\n")
+    node.sh("cp /bin/false /usr/bin/docker")
+    unit = f"[Service]\nExecStartPre=cat /srv/said\nExecStart=/usr/bin/docker {options}\n"
+    node.write("/etc/systemd/system/model.service", unit)
+    report = json.dumps(gpuform.apply(model(), expect=1))
+    assert "no use: (hidden) and (hidden)" in report and "-secret" not in report
+
+
+def test_another_users_container_of_the_same_name_is_not_the_units(gpuform, podman_node):
+    node = podman_node("debian12")
+    command = f"podman run --rm --name model {GPUS} example.com/server:one --port 9000"
+    node.sh(f"useradd -m serving; {command.replace('run', 'run -d')}")
+    wait_until(lambda: node.get(9000))
+    node.write("/srv/wait.c", "int pause(void);\nint main(void) { return pause(); }\n")
+    programs.run("cc", node.root / "srv/wait.c", "-o", node.root / "srv/podman")
+    node.write("/etc/systemd/system/model.service", f"[Service]\nUser=serving\nExecStart=/srv/{command}")
+    node.sh("systemctl start model")
+    assert "model" in says(gpuform.host("doctor", expect=None), "container.loose")

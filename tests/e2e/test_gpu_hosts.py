@@ -107,6 +107,7 @@ def test_a_gpu_that_cannot_start_is_not_taken_for_a_stopped_one(gpuform, node):
 
 def test_gpus_that_were_stopped_get_time_to_join_the_fabric(node, restart):
     gpus = node.simulate_gpus(host="hgx-b200", count=2, persistence=0)
+    gpus.run_fabric_manager()
     assert errors(doctor(node)) == [] and restart()["state"] == "verified"
     gpus.set(fabric_status=999)
     assert finding(restart(expect=1), "gpu.fabric") and node.sh("systemctl is-active server")
@@ -158,6 +159,27 @@ def test_unknown_is_not_free(node, restart):
     assert "cannot tell whether other jobs" in says(restart(expect=1), "gpu.busy")
     assert kernels(doctor(node, expect=3)) == ["skipped", "pass"]
     assert restart(other_gpu_processes="ignore")["outcome"] == "changed"
+
+
+@pytest.mark.parametrize("error", [10, 17])
+def test_a_gpu_that_nvml_is_kept_from_opening_is_neither_free_nor_broken(
+    gpuform, node, restart, error
+):
+    gpus = node.simulate_gpus(count=2)
+    restart()
+    gpus.set(1, nvmlDeviceGetHandleByIndex_v2=error)
+    assert [one["id"] for one in unknowns(gpuform.host("status", expect=3))] == ["gpu.nvml"]
+    assert "cannot tell whether other jobs" in says(restart(expect=1), "gpu.busy")
+
+
+def test_a_service_that_runs_on_through_a_lost_gpu_is_not_stopped(node, restart):
+    gpus = node.simulate_gpus(count=2)
+    restart()
+    run = node.sh("systemctl show -p InvocationID server")
+    gpus.set(1, nvmlDeviceGetHandleByIndex_v2=15)
+    report = restart(expect=1)
+    assert report["outcome"] == "refused" and "cannot be opened" in says(report, "gpu.health")
+    assert node.sh("systemctl show -p InvocationID server") == run
 
 
 def test_a_call_that_fails_costs_one_unknown_check(gpuform, node, restart):

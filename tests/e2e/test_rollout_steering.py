@@ -1,5 +1,6 @@
 """Soaks, drains and steering in a rollout. The tests share 4 nodes with 8 simulated GPUs each."""
 
+import json
 import signal
 
 import pytest
@@ -84,7 +85,15 @@ def test_a_soak_fails_for_a_new_xid_that_is_not_the_applications(fleet, gpuform,
 
     # The next command must not take that fault for the host's usual state.
     again = gpuform.hosts("apply", fleet.playbook("again", hosts="node1"), "-y", expect=1)
-    assert "Xid 79" in says(again[0], "drain.kept")
+    assert "Xid 79" in says(again[0], "gpu.xid") and fleet.answers() == before
+    same = gpuform.hosts("apply", fleet.playbook("xid13", hosts="node1"), "-y", expect=1)
+    assert "Xid 79" in json.dumps(same) and fleet.turn(1)["drained"]
+
+    # Once it is mended, its next soak is compared like any other.
+    canary_gpus.node.write("/dev/kmsg", "")
+    result = soak("xid119", 119, "Timeout after 6s of waiting for RPC response from GPU4 GSP!", 1)
+    assert outcomes(result) == ["rolled_back", "refused"]
+    assert "has logged Xid 119" in says(result["hosts"][0], "rollout.soak")
 
 
 def test_a_node_cut_off_in_mid_wave(fleet, gpuform):

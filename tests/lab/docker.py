@@ -33,7 +33,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 "Id": "c1", "Name": "/model", "Image": "sha256:1", "State": {"Pid": pid * runs},
                 "HostConfig": {"NetworkMode": "host", "DeviceRequests": [{"Driver": "nvidia"}]},
             },
+            "/containers/made/json": {
+                "Id": "c2", "Name": "/made", "Image": "sha256:1", "State": {"Pid": 0},
+                "Config": {"Env": ["HF_TOKEN=first-secret"], "Cmd": ["--api-key", "other-secret"]},
+            },
         }
+        pages["/images/sha256:1/json"] = pages["/images/server:1/json"]
         self.send_response_only(200 if self.path in pages else 404)
         self.end_headers()
         self.wfile.write(json.dumps(pages.get(self.path)).encode())

@@ -456,6 +456,23 @@ TEST(ContainerServing, AnActiveUnitWhoseDetachedContainerHasEndedIsDown) {
   EXPECT_EQ(ServingStatusOf(subject, std::nullopt).state, ServingStatus::State::kYes);
 }
 
+TEST(ContainerServing, AJobBesideAServerMayHaveEnded) {
+  facts::Subject subject;
+  subject.mutable_unit()->set_active_state("active");
+  for (const char* name : {"model", "warm-up"}) {
+    facts::Container& container = *subject.add_containers();
+    container.set_name(name);
+    container.set_gets_gpus(true);
+    container.set_is_detached(true);
+    container.set_may_end(true);
+  }
+  EXPECT_EQ(ServingStatusOf(subject, std::nullopt).state, ServingStatus::State::kDown);
+  subject.mutable_containers(0)->set_pid(7);
+  EXPECT_EQ(ServingStatusOf(subject, std::nullopt).state, ServingStatus::State::kYes);
+  subject.mutable_containers(1)->set_may_end(false);
+  EXPECT_EQ(ServingStatusOf(subject, std::nullopt).state, ServingStatus::State::kDown);
+}
+
 TEST(DoctorLoader, TheLoaderNeedNotBeInAFolderThatItSearches) {
   FakeHost host;
   const std::string library = host.Library("/opt/libserver.so");

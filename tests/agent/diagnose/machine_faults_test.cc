@@ -152,6 +152,30 @@ TEST(DoctorMachineFacts, FabricManagerOfAnOlderNvswitchHost) {
       });
 }
 
+TEST(DoctorMachineFacts, GpusStayInTheFabricForAWhileAfterFabricManagerHasStopped) {
+  const auto severity = [](bool is_persistent, const char* settings) {
+    const std::string gpu =
+        Format(R"(gpus {{ name: "NVIDIA B200" health {{ fabric: READY persistence_mode: {} }} }})",
+               is_persistent);
+    facts::Machine machine;
+    EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(
+        Format(R"(fabric_manager: "580.105.08"
+                  gpus {{ driver: "580.105.08" {0} {0} settings {{ {1} }} }})",
+               gpu, settings),
+        &machine));
+    FindingSet findings;
+    FindGpuFaults(machine, "", findings);
+    for (const v1::Finding& finding : findings.all()) {
+      if (finding.id() == FindingId::kGpuFabric) return v1::Finding::Severity_Name(finding.severity());
+    }
+    return std::string();
+  };
+  EXPECT_EQ(severity(false, ""), "ERROR");
+  EXPECT_EQ(severity(true, ""), "WARNING");
+  EXPECT_EQ(severity(false, "fabric_manager_runs: true"), "");
+  EXPECT_EQ(severity(false, "is_virtual_machine: true"), "");
+}
+
 TEST(DoctorMachineFacts, SettingsMatterWhereGpusArePeersOnPcie) {
   const auto pair = [](const char* health, const char* settings) {
     return Format(
