@@ -78,7 +78,9 @@ void CheckDriverLibraries(const Machine& machine, FindingSet& findings) {
 // without them.
 bool HasOwnNvswitches(const Machine& machine) {
   const probe::Gpus& gpus = machine.gpus();
-  const auto is_hgx_blackwell = [](auto& gpu) { return GlobMatches("NVIDIA B[23]00*", gpu.name()); };
+  const auto is_hgx_blackwell = [](auto& gpu) {
+    return GlobMatches("NVIDIA B[23]00*", gpu.name());
+  };
   return machine.nvswitch() || (gpus.has_settings() && !gpus.settings().is_virtual_machine() &&
                                 gpus.gpus_size() > 1 && Any(gpus.gpus(), is_hgx_blackwell));
 }

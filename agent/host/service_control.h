@@ -21,8 +21,9 @@ Status StartService(const std::string& unit);
 // means that it can never pass, so that waiting is pointless.
 using ReadinessTest = std::function<Status(std::chrono::seconds, UnitSecrets&)>;
 
-// Waits until the unit of `secrets` is active and `test` passes, for at most `ready`'s time-out or else 20
-// minutes. It fails as soon as the unit ends or restarts, and then quotes the journal's last lines.
+// Waits until the unit of `secrets` is active and `test` passes, for at most `ready`'s time-out or
+// else 20 minutes. It fails as soon as the unit ends or restarts, and then quotes the journal's
+// last lines.
 Status AwaitService(UnitSecrets secrets, const v1::Service::Request& ready,
                     const ReadinessTest& test,
                     const std::function<void(const std::string&)>& progress);

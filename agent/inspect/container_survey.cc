@@ -161,8 +161,8 @@ void ContainerSurvey::AddContainers(const UnitFile& file,
       subject.set_opaque(Format("{}, and {}", subject.opaque(), MessageOf(command.status())));
     // The next start is then taken to be like the run that its conmon or its client shows.
     const bool has_client = Any(members, [](auto& one) { return one.name == "docker"; });
-    unit.running =
-        RunningForUnit({.engine = has_client ? Container::DOCKER : Container::PODMAN}, uid, members);
+    unit.running = RunningForUnit({.engine = has_client ? Container::DOCKER : Container::PODMAN},
+                                  uid, members);
     for (Container container : unit.running) {
       if (container.image_id().empty()) continue;
       if (!has_client) ResolvePodmanGpus("/usr/bin/podman", {}, container);

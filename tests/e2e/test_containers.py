@@ -244,6 +244,8 @@ def test_another_users_container_of_the_same_name_is_not_the_units(gpuform, podm
     wait_until(lambda: node.get(9000))
     node.write("/srv/wait.c", "int pause(void);\nint main(void) { return pause(); }\n")
     programs.run("cc", node.root / "srv/wait.c", "-o", node.root / "srv/podman")
-    node.write("/etc/systemd/system/model.service", f"[Service]\nUser=serving\nExecStart=/srv/{command}")
+    node.write(
+        "/etc/systemd/system/model.service", f"[Service]\nUser=serving\nExecStart=/srv/{command}"
+    )
     node.sh("systemctl start model")
     assert "model" in says(gpuform.host("doctor", expect=None), "container.loose")

@@ -158,15 +158,15 @@ TEST(DoctorMachineFacts, GpusStayInTheFabricForAWhileAfterFabricManagerHasStoppe
         Format(R"(gpus {{ name: "NVIDIA B200" health {{ fabric: READY persistence_mode: {} }} }})",
                is_persistent);
     facts::Machine machine;
-    EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(
-        Format(R"(fabric_manager: "580.105.08"
+    EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(Format(R"(fabric_manager: "580.105.08"
                   gpus {{ driver: "580.105.08" {0} {0} settings {{ {1} }} }})",
-               gpu, settings),
-        &machine));
+                                                                     gpu, settings),
+                                                              &machine));
     FindingSet findings;
     FindGpuFaults(machine, "", findings);
     for (const v1::Finding& finding : findings.all()) {
-      if (finding.id() == FindingId::kGpuFabric) return v1::Finding::Severity_Name(finding.severity());
+      if (finding.id() == FindingId::kGpuFabric)
+        return v1::Finding::Severity_Name(finding.severity());
     }
     return std::string();
   };
