@@ -229,10 +229,12 @@ def test_secrets_that_only_the_engine_is_told_of_are_hidden_too(gpuform, node, o
     node.write("/etc/model/keys", "HF_TOKEN=first-secret\nAPI_KEY='other-secret'\n")
     service = {"image": "server:1", "env_file": "/etc/model/keys"}
     node.write("/srv/app/compose.yml", json.dumps({"services": {"llm": service}}))
-    node.write("/srv/said", "no use: first-secret and other-secret\n")
-    node.sh("cp /bin/false /usr/bin/docker")
-    unit = f"[Service]\nExecStartPre=cat /srv/said\nExecStart=/usr/bin/docker {options}\n"
+    node.write("/srv/www/index.html", "no use: first-secret and other-secret\n")
+    node.write("/usr/bin/docker", "#!/bin/sh\nexec python3 -m http.server -d /srv/www\n", 0o755)
+    unit = f"[Service]\nExecStart=/usr/bin/docker {options}\n"
     node.write("/etc/systemd/system/model.service", unit)
+    node.sh("systemctl start model")
+    wait_until(lambda: node.get(8000))
     report = json.dumps(gpuform.apply(model(), expect=1))
     assert "no use: (hidden) and (hidden)" in report and "-secret" not in report
 

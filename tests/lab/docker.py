@@ -35,7 +35,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             },
             "/containers/made/json": {
                 "Id": "c2", "Name": "/made", "Image": "sha256:1", "State": {"Pid": 0},
-                "Config": {"Env": ["HF_TOKEN=first-secret"], "Cmd": ["--api-key", "other-secret"]},
+                "Config": {
+                    "Image": "server:1",
+                    "Env": ["HF_TOKEN=first-secret"], "Cmd": ["--api-key", "other-secret"],
+                },
             },
         }
         pages["/images/sha256:1/json"] = pages["/images/server:1/json"]
