@@ -59,15 +59,16 @@ Strings DefaultComposeFiles(std::string folder) {
   }
 }
 
-// The variables of a .env file or an env_file, with their references unresolved.
-Settings VariablesOfComposeFile(const std::string& file) {
-  Settings variables;
-  for (const Assignment& line :
-       ParseVariableFile(file, ReadFile(file, kMaxScriptBytes).value_or(""))) {
-    Set(variables, line.key.substr(line.key.starts_with("export ") ? 7 : 0),
-        std::string(Trim(line.value.substr(0, line.value.find(" #")))), "");
+// The lines of a .env file or an env_file, with their references unresolved. A name may come twice,
+// and its second value may refer to its first.
+std::vector<Assignment> AssignmentsOfComposeFile(const std::string& file) {
+  std::vector<Assignment> lines =
+      ParseVariableFile(file, ReadFile(file, kMaxScriptBytes).value_or(""));
+  for (Assignment& line : lines) {
+    line.key = line.key.substr(line.key.starts_with("export ") ? 7 : 0);
+    line.value = std::string(Trim(line.value.substr(0, line.value.find(" #"))));
   }
-  return variables;
+  return lines;
 }
 
 // Whether a service with these entries is meant to stay up, and is not a job such as a download.
@@ -123,9 +124,9 @@ class ComposeReader {
     const Settings own = variables_;
     for (const std::string& file : files) {
       project_.files.push_back(file);
-      for (const facts::Setting& one : VariablesOfComposeFile(file)) {
-        if (FindSetting(own, one.name()) == nullptr)
-          Set(variables_, one.name(), Interpolate(one.value(), variables_), "");
+      for (const Assignment& line : AssignmentsOfComposeFile(file)) {
+        if (FindSetting(own, line.key) == nullptr)
+          Set(variables_, line.key, Interpolate(line.value, variables_), "");
       }
     }
   }
@@ -225,8 +226,8 @@ class ComposeReader {
     for (const Document& entry : ValueAt(service, "env_file")) {
       const std::string file = PathFrom(folder_, Text(entry, entry.is_object() ? "path" : ""));
       AddOnce(project_.files, file);
-      for (const facts::Setting& one : VariablesOfComposeFile(file))
-        Set(*container.mutable_variables(), one.name(), Interpolate(one.value(), variables_), "");
+      for (const Assignment& line : AssignmentsOfComposeFile(file))
+        Set(*container.mutable_variables(), line.key, Interpolate(line.value, variables_), "");
     }
   }
 

@@ -178,6 +178,12 @@ services:
   EXPECT_EQ(Up("docker compose -p x up"), "x-a-1<a> A=1 B=own; x-b-1<b> A=1 B=2");
 }
 
+TEST_F(ComposeFiles, ResolveTheLinesOfAVariableFileInOrder) {
+  Write("compose.yaml", "services: {a: {image: '${IMAGE}'}}");
+  Write(".env", "IMAGE=server\nIMAGE=${IMAGE}:2\n");
+  EXPECT_EQ(Up("docker compose -p x up"), "x-a-1<server:2>");
+}
+
 TEST_F(ComposeFiles, TellServersFromJobs) {
   Write("compose.yaml", R"(
 services:
