@@ -30,12 +30,12 @@ struct ContainerRun {
 // The containers that the unit's present run has started, and is attached to.
 std::vector<ContainerRun> AttachedContainersOf(const std::string& unit) {
   const uint32_t client = QueryUnitState(unit).value_or(UnitState()).main_pid;
-  if (client == 0) return {};
-  const uint64_t client_start = StartTimeOf(client);
+  const uint64_t client_start = client == 0 ? 0 : StartTimeOf(client);
+  if (client_start == 0) return {};
   const facts::Subject subject = SurveyUnit(unit, {}).value_or(facts::Subject());
   std::vector<ContainerRun> runs;
   for (const facts::Container& container : subject.containers()) {
-    if (container.is_detached() || !container.has_pid() || client_start == 0) continue;
+    if (container.is_detached() || !container.has_pid()) continue;
     const uint64_t start = StartTimeOf(container.pid());
     if (start < client_start) continue;
     runs.push_back(
