@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include "gpu_state.h"
+#ifdef DRIVER_VERSION
+#include "loaded_module.h"
+#endif
 
 struct CUctx_st {
   int gpu;
@@ -21,6 +24,11 @@ static _Thread_local CUcontext current;
 CUresult cuInit(unsigned flags) {
   const char* uuid = getenv("CUDA_VISIBLE_DEVICES");
   if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+#ifdef DRIVER_VERSION
+  if (FindLoadedModule() == kOtherVersion) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
+  if (FindLoadedModule() == kNoModule || !HoldModule()) return CUDA_ERROR_NO_DEVICE;
+  if (Number("switches", -1) && access(FABRIC_MARK, F_OK) != 0) return CUDA_ERROR_SYSTEM_NOT_READY;
+#endif
   if (uuid == NULL || access("/dev/nvidiactl", R_OK | W_OK) != 0) return CUDA_ERROR_NO_DEVICE;
   if (access("/dev/nvidia-uvm", F_OK) != 0) return CUDA_ERROR_UNKNOWN;
   if (Number("fabric", 0) == 1 || Number("fabric", 0) == 2) return CUDA_ERROR_SYSTEM_NOT_READY;

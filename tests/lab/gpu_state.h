@@ -1,5 +1,6 @@
 /* What the simulated NVML and libcuda know of their host. tests/lab/gpus.py writes it, as lines of
- * "NAME VALUE" for the host or for all GPUs, and "NAME.INDEX VALUE" for one. The last line wins. */
+ * "NAME VALUE" for the host or for all GPUs, and "NAME.INDEX VALUE" for one. "NAME@VERSION VALUE"
+ * holds only for the packaged driver of that version. The last line wins. */
 #pragma once
 
 #include <stdio.h>
@@ -18,6 +19,10 @@ static inline Value Text(const char* name, int gpu) {
   snprintf(own_key, sizeof own_key, "%s.%d", name, gpu);
   FILE* file = fopen("/var/lib/gpu-simulation", "r");
   while (file != NULL && fscanf(file, "%95s %95[^\n]", key, read.text) == 2) {
+#ifdef DRIVER_VERSION
+    char* version = strchr(key, '@');
+    if (version != NULL && strcmp(version + 1, DRIVER_VERSION) == 0) *version = '\0';
+#endif
     if (strcmp(key, name) == 0 || strcmp(key, own_key) == 0) value = read;
   }
   if (file != NULL) fclose(file);

@@ -101,6 +101,12 @@ def bridge_config(redirects):
     return bytes(config)
 
 
+def state_text(count=8, host="pcie", **state):
+    """The text of STATE for healthy GPUs under a driver of lab.driver_packages."""
+    values = HEALTHY | HOSTS[host] | {"count": count} | state
+    return "".join(f"{name} {value}\n" for name, value in values.items())
+
+
 def bus_id(gpu):
     return f"0000:{gpu + 1:02x}:00.0"
 

@@ -8,6 +8,21 @@
 
 #include "gpu_state.h"
 
+#ifdef DRIVER_VERSION
+#include "loaded_module.h"
+
+static Value DriverVersion(void) { return (Value){DRIVER_VERSION}; }
+static int IsPersistent(int gpu) { return gpu >= 0 && access(PersistenceMark().text, F_OK) == 0; }
+static long long FabricState(int gpu) {
+  const int lacks_manager = Number("switches", -1) != 0 && access(FABRIC_MARK, F_OK) != 0;
+  return lacks_manager ? NVML_GPU_FABRIC_STATE_NOT_STARTED : Number("fabric", gpu);
+}
+#else
+static Value DriverVersion(void) { return Text("driver", -1); }
+static int IsPersistent(int gpu) { return Number("persistence", gpu) != 0; }
+static long long FabricState(int gpu) { return Number("fabric", gpu); }
+#endif
+
 /* A handle is the GPU's index plus one. That of a MIG instance has this bit too. */
 enum { kInstance = 0x100 };
 static int IndexOf(nvmlDevice_t device) { return (int)((uintptr_t)device & ~kInstance) - 1; }
@@ -28,18 +43,22 @@ static nvmlReturn_t Failure(const char* function, int gpu) {
 
 nvmlReturn_t nvmlInit_v2(void) {
   BEGIN(-1);
+#ifdef DRIVER_VERSION
+  if (FindLoadedModule() == kOtherVersion) return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+  if (FindLoadedModule() == kNoModule || !HoldModule()) return NVML_ERROR_DRIVER_NOT_LOADED;
+#endif
   if (access("/dev/nvidiactl", R_OK | W_OK) != 0) {
     if (errno == EACCES) return NVML_ERROR_NO_PERMISSION;
     if (Number("needs_device_files", gpu)) return NVML_ERROR_DRIVER_NOT_LOADED;
   }
-  FILE* starts = Number("persistence", 0) ? NULL : fopen("/run/gpu-starts", "a");
+  FILE* starts = IsPersistent(0) ? NULL : fopen("/run/gpu-starts", "a");
   if (starts != NULL) fputs("started\n", starts), fclose(starts);
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char* text, unsigned room) {
   BEGIN(-1);
-  snprintf(text, room, "%s", Text("driver", gpu).text);
+  snprintf(text, room, "%s", DriverVersion().text);
   return NVML_SUCCESS;
 }
 
@@ -83,7 +102,7 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major,
 
 nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t* mode) {
   BEGIN(IndexOf(device));
-  *mode = Number("persistence", gpu) ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
+  *mode = IsPersistent(gpu) ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
   return NVML_SUCCESS;
 }
 
@@ -228,7 +247,7 @@ nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t other,
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t* fabric) {
   BEGIN(IndexOf(device));
-  *fabric = (nvmlGpuFabricInfo_t){.state = Number("fabric", gpu),
+  *fabric = (nvmlGpuFabricInfo_t){.state = FabricState(gpu),
                                   .status = (nvmlReturn_t)Number("fabric_status", gpu)};
   return NVML_SUCCESS;
 }
@@ -239,10 +258,10 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
   if (record->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   /* GPUs that this process has started take a moment to join. */
   static int asked;
-  const int is_joining = !Number("persistence", gpu) && Number("fabric", gpu) && ++asked < 3;
+  const int is_joining = !IsPersistent(gpu) && FabricState(gpu) && ++asked < 3;
   *(nvmlGpuFabricInfo_v2_t*)record = (nvmlGpuFabricInfo_v2_t){
       .version = nvmlGpuFabricInfo_v2,
-      .state = is_joining ? NVML_GPU_FABRIC_STATE_IN_PROGRESS : Number("fabric", gpu),
+      .state = is_joining ? NVML_GPU_FABRIC_STATE_IN_PROGRESS : FabricState(gpu),
       .status = (nvmlReturn_t)Number("fabric_status", gpu)};
   return NVML_SUCCESS;
 }
