@@ -242,8 +242,9 @@ def build_rpm_repository(folder, drivers, _contents):
     for driver in drivers:
         for package in rpm_packages(driver):
             build_rpm(folder, package, driver.version)
-    # A node's real DKMS is Debian's, of which rpm knows nothing.
+    # A node's real DKMS and shell are Debian's, of which rpm knows nothing.
     build_rpm(folder, Package("dkms"), "3.0.10")
+    build_rpm(folder, Package("bash", role="/bin/sh"), "5.2")
     run("createrepo_c", folder)
 
 
