@@ -2,8 +2,8 @@
 
 from lab.driver_layers import layers
 from lab.gpus import STATE, state_text
-from lab.nodes import Node
-from lab.programs import wait_until
+from lab.nodes import Node, lab_cgroup
+from lab.programs import TOP, wait_until
 
 
 class DriverNode(Node):
@@ -44,6 +44,18 @@ class DriverNode(Node):
     def stay_down(self):
         """After its next shutdown the node does not come back, until `boot`."""
         (self.home / "stays-down").touch()
+
+    def wait_until_down(self, is_still_expected=lambda: True):
+        def is_down():
+            assert is_still_expected()
+            return not (lab_cgroup() / str(self.number)).exists()
+
+        wait_until(is_down)
+
+    def write_cdi_spec(self, path):
+        """Installs nvidia-ctk, and has it describe the present driver."""
+        self.write("/usr/bin/nvidia-ctk", (TOP / "tests/lab/nvidia-ctk").read_text(), 0o755)
+        self.sh(f"nvidia-ctk cdi generate --output={path}")
 
     def give_console_to_driver(self):
         """From now until the next boot, the driver can be seen not to unload."""

@@ -12,7 +12,7 @@ from lab.server import Server
 from lab.stacks import unit
 
 # A stand-in that loads its toolkit's real runtime. Files in /run/faults make it misbehave when their
-# text is the MARK of its stack.
+# text is the MARK of its stack. With --gpu it holds the GPUs open, and answers with their driver too.
 SERVER = """
 import ctypes, glob, http.server, os, pathlib, signal, sys, time
 mark = os.environ.get("MARK", "")
@@ -35,13 +35,19 @@ major = 0
 for runtime in glob.glob(os.environ.get("CUDA_HOME", "/none") + "/lib64/libcudart.so.??"):
     ctypes.CDLL(runtime)
     major = runtime[-2:]
+answer = f"CUDA {major} {mark}"
+if "--gpu" in sys.argv:
+    nvml, driver = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.create_string_buffer(80)
+    if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(driver, 80):
+        sys.exit("no driver")
+    answer += " on " + driver.value.decode()
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/generate":
             note("smoke")
         self.send_response(500 if self.path == "/generate" and has_fault("sick") else 200)
         self.end_headers()
-        self.wfile.write(f"CUDA {major} {mark}".encode())
+        self.wfile.write(answer.encode())
 server = http.server.HTTPServer(("127.0.0.1", 30000), Handler)
 note("serve")
 server.serve_forever()
@@ -64,11 +70,14 @@ class ServingFleet:
         self.began = 0
         boot_with_agents(gpuform, self.nodes)
         for node in self.nodes:
-            node.simulate_gpus()
             node.write("/opt/server.py", SERVER)
-            unit(node, "ExecStart=/usr/bin/python3 /opt/server.py", "model", start=True)
+            self.start_server(node)
         gpuform.write("hook", HOOK)
         (gpuform.folder / "hook").chmod(0o755)
+
+    def start_server(self, node):
+        node.simulate_gpus()
+        unit(node, "ExecStart=/usr/bin/python3 /opt/server.py", "model", start=True)
 
     def __getitem__(self, number):
         return self.nodes[number - 1]
@@ -97,7 +106,8 @@ class ServingFleet:
         defaults = {"drain": drain} if drains else {}
         self.gpuform.write("inventory.yaml", json.dumps({"defaults": defaults, "hosts": hosts}))
 
-    def playbook(self, mark, cuda="13.0.1", hosts="all", **rollout):
+    def playbook(self, mark, cuda="13.0.1", hosts="all", more=None, **rollout):
+        """`more` adds to the stack, or replaces parts of it."""
         service = {
             "unit": "model",
             "toolkit": cuda[:4],
@@ -110,7 +120,7 @@ class ServingFleet:
             "toolkits": [{"version": cuda, "mirror": self.mirror, "components": ["cudart"]}],
             "default_toolkit": cuda[:4],
             "services": [service],
-        }
+        } | (more or {})
         playbook = {"name": "serve", "hosts": hosts, "stack": stack, "rollout": rollout}
         return self.gpuform.write("play.yaml", json.dumps(playbook))
 
@@ -126,7 +136,7 @@ class ServingFleet:
         hooks = self.gpuform.folder / "hooks"
         lines = hooks.read_text().splitlines() if hooks.exists() else []
         for node in self.nodes:
-            log = (node.root / "var/log/server").read_text()
+            log = (node.files / "var/log/server").read_text()
             lines += [f"{line} {node.name}" for line in log.splitlines()]
         events = [(float(at), event, host) for at, event, host in map(str.split, lines)]
         return sorted(event for event in events if event[0] > self.began)
