@@ -53,21 +53,6 @@ constexpr auto kFirstToolkits = std::to_array<std::pair<uint32_t, const char*>>(
 
 constexpr uint32_t kOldestInCuda13 = 75;
 
-std::string DriverInstallCommand(const std::string& os_release, uint32_t branch) {
-  const std::string system = Lower(os_release);
-  const std::string from_nvidia = Format("from NVIDIA's repository, branch {} or later", branch);
-  if (StrContains(system, "ubuntu")) {
-    return Format("apt-get install nvidia-driver-{}-open (or a later branch)", branch);
-  }
-  if (StrContains(system, "debian")) {
-    return Format("apt-get install linux-headers-$(uname -r) nvidia-open ({})", from_nvidia);
-  }
-  if (StrContains(system, "fedora") || StrContains(system, "rhel")) {
-    return Format("dnf install nvidia-open ({})", from_nvidia);
-  }
-  return Format("install NVIDIA's driver {} or later, with the open kernel modules", branch);
-}
-
 }  // namespace
 
 std::string CapabilityText(uint32_t capability) {
@@ -137,13 +122,13 @@ uint32_t CudaMajorOf(std::string_view soname) {
   return Version::Of(soname.substr(suffix + 4))[0];
 }
 
-std::string DriverUpgradeSteps(const std::string& os_release, uint32_t branch) {
+std::string DriverUpgradeSteps(uint32_t branch) {
   return Format(
-      "gpuform does not install drivers. On the node:\n1. Drain it, and stop what uses the "
-      "GPUs.\n2. {}\n"
-      "3. On NVSwitch systems, install the same version of Fabric Manager.\n4. Reboot, and check "
-      "nvidia-smi.",
-      DriverInstallCommand(os_release, branch));
+      "Add `driver: {{version: {}}}` to the playbook's stack, and apply it: gpuform then installs "
+      "that driver, and can roll it back.\n"
+      "Or, to keep an older driver on data-centre GPUs, also give `driver` the key `source: "
+      "compat`, for only CUDA's forward-compatibility libraries.",
+      branch);
 }
 
 }  // namespace gpuform

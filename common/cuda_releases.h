@@ -34,8 +34,7 @@ Version FirstToolkitForGlibc(const Version& glibc);
 // libcudart-1a2b3c4d.so.12.8.90. 0 if the name does not imply one.
 uint32_t CudaMajorOf(std::string_view soname);
 
-// Numbered instructions for upgrading the driver to `branch`. `os_release` is the text of the
-// host's /etc/os-release, which selects the package manager's command.
-std::string DriverUpgradeSteps(const std::string& os_release, uint32_t branch);
+// The two ways in which a playbook gets a host the driver `branch`, as a finding's fix.
+std::string DriverUpgradeSteps(uint32_t branch);
 
 }  // namespace gpuform

@@ -183,8 +183,7 @@ void CheckDriver(const Machine& machine, const std::optional<std::string>& modul
   const std::string& driver = machine.gpus().driver();
   const int mark = findings.Mark();
   const uint32_t branch = std::max(MinimumDriverFor(13), Version::Of(driver)[0]);
-  const std::string steps =
-      FixOnHost(IsInContainer(machine), DriverUpgradeSteps(machine.os_release(), branch));
+  const std::string steps = FixOnHost(IsInContainer(machine), DriverUpgradeSteps(branch));
   if (driver.empty()) {
     const bool has_module = Any(machine.kernels(), [](auto& one) { return one.has_module(); });
     findings.Add(kError, FindingId::kDriverOld, "the driver",
@@ -222,13 +221,13 @@ void FindOldDriver(const Machine& machine, const std::string& user, const std::s
                                     Version::Of(HostWideCompatDriver(machine))[0]});
   if (module.empty() || version.size() == 0) return;
   if (const uint32_t lowest = MinimumDriverFor(version[0]); branch < lowest) {
-    v1::Finding& finding = findings.Add(
-        severity, FindingId::kDriverOld, "the driver",
-        Format("driver {} is too old for CUDA {}", module, version[0]),
-        Format("It needs {} or later. CUDA says \"driver version is insufficient for "
-               "CUDA runtime version\".",
-               lowest),
-        FixOnHost(IsInContainer(machine), DriverUpgradeSteps(machine.os_release(), lowest)));
+    v1::Finding& finding =
+        findings.Add(severity, FindingId::kDriverOld, "the driver",
+                     Format("driver {} is too old for CUDA {}", module, version[0]),
+                     Format("It needs {} or later. CUDA says \"driver version is insufficient for "
+                            "CUDA runtime version\".",
+                            lowest),
+                     FixOnHost(IsInContainer(machine), DriverUpgradeSteps(lowest)));
     AddDetail(finding, "for", user);
   } else if (branch < DriverReleasedWith(version) && severity == kError) {
     findings.Add(kInfo, FindingId::kDriverOld, "the driver",

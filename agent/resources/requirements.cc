@@ -6,7 +6,6 @@
 #include "agent/inspect/gpus.h"
 #include "agent/resources/resource.h"
 #include "common/cuda_releases.h"
-#include "common/file.h"
 #include "common/version.h"
 
 namespace gpuform::agent {
@@ -42,49 +41,76 @@ void CheckGpus(const NodePlan& plan, Checklist& list) {
   list.Add(CheckId::kRequiresGpus, "the GPUs", result, wanted + DescribeGpus(plan.snapshot().gpus));
 }
 
-struct DriverFault {
-  // The fault in words. Empty if there is none.
-  std::string what;
-  // The oldest driver branch that meets the stack's needs, such as 580.
-  uint32_t branch = 0;
+// The driver that a stack's needs are judged by.
+struct JudgedDriver {
+  // Its kernel module's version. Empty if there is none.
+  std::string module;
+  // The playbook's `driver` installs it, so the loaded one does not count.
+  bool is_planned = false;
 };
 
-DriverFault FindDriverFault(const NodePlan& plan) {
+bool InstallsDriver(const v1::Stack& stack) {
+  return stack.has_driver() && stack.driver().source() == v1::Driver::PACKAGES;
+}
+
+// The driver's fault in words. Empty if there is none.
+std::string FindDriverFault(const NodePlan& plan, const JudgedDriver& driver) {
   const std::string& required = plan.stack().requirements().driver();
-  const std::string& loaded = plan.snapshot().gpus.driver();
-  const Version driver = Version::Of(loaded);
-  DriverFault fault = {.branch = required.starts_with('<') ? 0 : FirstBound(required)[0]};
+  const Version module = Version::Of(driver.module);
+  // Forward-compatibility libraries run the toolkits of their own branch.
+  const bool has_compat = plan.stack().driver().source() == v1::Driver::COMPAT;
+  const std::string& library = has_compat ? plan.stack().driver().version() : driver.module;
+  const char* whose = driver.is_planned || has_compat ? "the playbook's " : "";
+  std::string fault;
   for (const v1::Toolkit& toolkit : plan.stack().toolkits()) {
-    if (toolkit.as_found()) continue;
     const uint32_t lowest = MinimumDriverFor(Version::Of(toolkit.version())[0]);
-    fault.branch = std::max(fault.branch, lowest);
-    if (!loaded.empty() && driver[0] < lowest) {
-      fault.what = Format("driver {} is too old: CUDA {} needs {} or later", loaded,
-                          toolkit.version(), lowest);
-    }
+    if (toolkit.as_found() || library.empty() || Version::Of(library)[0] >= lowest) continue;
+    fault = Format("{}driver {} is too old: CUDA {} needs {} or later", whose, library,
+                   toolkit.version(), lowest);
   }
-  if (!fault.what.empty()) return fault;
-  if (!required.empty() && loaded.empty()) {
-    fault.what = Format("no driver is loaded, and the playbook requires {}", required);
-  } else if (!required.empty() && Satisfies(driver, required) != true) {
-    fault.what = Format("the driver is {}, and the playbook requires {}", loaded, required);
-  } else if (!plan.stack().toolkits().empty()) {
-    fault.what = FindKernelModuleFault(plan.snapshot().gpus).value_or("");
+  if (!fault.empty()) return fault;
+  if (!required.empty() && driver.module.empty()) {
+    return Format("no driver is loaded, and the playbook requires {}", required);
   }
-  return fault;
+  if (!required.empty() && Satisfies(module, required) != true) {
+    return Format("the driver {} {}, and the playbook requires {}",
+                  driver.is_planned ? "would be" : "is", driver.module, required);
+  }
+  if (driver.is_planned || plan.stack().toolkits().empty()) return "";
+  return FindKernelModuleFault(plan.snapshot().gpus).value_or("");
+}
+
+// What to do about a fault that FindDriverFault has found.
+std::string DriverFaultFix(const NodePlan& plan) {
+  if (plan.stack().has_driver()) {
+    return "Give `driver` a version and a source that meet the toolkits' needs and `requires`. "
+           "`requires` is about the kernel's module, which `source: compat` does not change.";
+  }
+  // The oldest branch that meets the stack's needs.
+  const std::string& required = plan.stack().requirements().driver();
+  uint32_t branch = required.starts_with('<') ? 0 : FirstBound(required)[0];
+  if (required.empty()) branch = Version::Of(plan.snapshot().gpus.driver())[0];
+  for (const v1::Toolkit& toolkit : plan.stack().toolkits()) {
+    if (!toolkit.as_found())
+      branch = std::max(branch, MinimumDriverFor(Version::Of(toolkit.version())[0]));
+  }
+  if (branch == 0) return "Give the playbook's stack a `driver` that meets `requires`.";
+  return DriverUpgradeSteps(branch);
 }
 
 // Refuses a node that does not meet the requirements, with the steps to fix it.
 Status RequireHardware(NodePlan& plan) {
   // A rollback or a repair brings nothing that the node has not run before.
   if (plan.intent().IsRollback() || plan.stack().from_repair()) return OkStatus();
-  if (const DriverFault fault = FindDriverFault(plan); !fault.what.empty()) {
-    plan.Require(
-        Refused("{}", fault.what)
-            .Id(FindingId::kDriverOld)
-            .Fix("{}", DriverUpgradeSteps(ReadFile(plan.layout().etc + "/os-release").value_or(""),
-                                          fault.branch)));
+  JudgedDriver driver = {plan.snapshot().gpus.driver()};
+  if (InstallsDriver(plan.stack())) driver = {plan.stack().driver().version(), true};
+  // A branch is judged once the controller has pinned its full version, and asks again.
+  const bool awaits_pin = driver.is_planned && driver.module.empty();
+  if (const std::string fault = awaits_pin ? "" : FindDriverFault(plan, driver); !fault.empty()) {
+    plan.Require(Refused("{}", fault).Id(FindingId::kDriverOld).Fix("{}", DriverFaultFix(plan)));
   }
+  // Without a driver the GPUs cannot be asked, so they are checked once the planned one is loaded.
+  if (driver.is_planned && plan.snapshot().gpus.driver().empty()) return OkStatus();
   Checklist list;
   CheckGpus(plan, list);
   for (const v1::Check& check : list.settled) {
@@ -100,7 +126,7 @@ Status RequireHardware(NodePlan& plan) {
 
 void CheckRequirements(const NodePlan& plan, Checklist& list) {
   CheckGpus(plan, list);
-  const std::string fault = FindDriverFault(plan).what;
+  const std::string fault = FindDriverFault(plan, {plan.snapshot().gpus.driver()});
   if (fault.empty() && (plan.snapshot().gpus.driver().empty() || plan.stack().name().empty()))
     return;
   list.Add(CheckId::kRequiresDriver, "the driver",

@@ -1,5 +1,5 @@
 // What a stack needs of the GPUs and the driver: its `requires`, and the lowest driver that its
-// toolkits run on. gpuform checks these and never changes them.
+// toolkits run on. These are only checked. A stack's `driver` is judged in place of the loaded one.
 #pragma once
 
 #include "agent/resources/node_plan.h"

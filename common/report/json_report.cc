@@ -4,6 +4,9 @@
 namespace gpuform {
 namespace {
 
+// A newer agent may send a value whose name is empty here.
+std::string NameOrOther(const std::string& name) { return name.empty() ? "other" : Lower(name); }
+
 Json PlanJson(const v1::Plan& plan) {
   return {
       {"files", plan.files()},
@@ -11,6 +14,7 @@ Json PlanJson(const v1::Plan& plan) {
       {"transfer_bytes", plan.transfer_bytes()},
       {"disk_bytes", plan.disk_bytes()},
       {"restarts", StringList(plan.restarts())},
+      {"reboot", NameOrOther(v1::Plan::Reboot_Name(plan.reboot()))},
       {"losses", StringList(plan.losses())},
       {"kept", ListOf(plan.kept(),
                       [](const v1::Kept& one) -> Json {
@@ -50,9 +54,6 @@ template <typename Value>
 Json IfSet(bool is_set, const Value& value) {
   return is_set ? Json(value) : Json();
 }
-
-// A newer agent may send a value whose name is empty here.
-std::string NameOrOther(const std::string& name) { return name.empty() ? "other" : Lower(name); }
 
 Json GpuHealthJson(const v1::GpuHealth& gpu) {
   using v1::GpuHealth;
@@ -133,6 +134,7 @@ Json HostJson(const HostReport& host) {
             {"paths", StringList(one.paths())}};
   });
   if (!report.plan().token().empty()) json["plan"] = PlanJson(report.plan());
+  if (report.plan().rebooting()) json["rebooting"] = true;
   if (report.has_last_change()) json["last_change"] = LastChangeJson(report.last_change());
   json["toolkits"] = ListOf(report.toolkits(), [](const v1::InstalledToolkit& one) -> Json {
     return {{"version", one.version()},

@@ -129,6 +129,12 @@ class HostText {
       text_ +=
           Format("  {}{}\n", Colorize(color_, Tone::kUnsure, "loses    "), HangingIndent(loss, 11));
     }
+    if (plan.reboot() != v1::Plan::NEVER) {
+      text_ += Format("  {}{}\n", Colorize(color_, Tone::kUnsure, "reboot   "),
+                      plan.reboot() == v1::Plan::POSSIBLE
+                          ? "the host may reboot: only if the driver cannot be reloaded, or to undo"
+                          : "the host will reboot");
+    }
     if (plan.disk_bytes() == 0) return;
     text_ += Format("  {:9}{}{} to download, {} to send, {} on disk\n", "size",
                     plan.files() == 0 ? "" : Count(plan.files(), "file") + "; ",

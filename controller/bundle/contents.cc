@@ -187,6 +187,11 @@ Status AddFiles(const std::string& playbook, const std::string& lock_path,
 }
 
 void NoteWhatHostsNeed(const v1::Stack& stack, Strings& notes) {
+  if (stack.has_driver() && stack.driver().source() == v1::Driver::PACKAGES) {
+    AddOnce(notes, Format("Driver {} comes from packages, so it is not in the bundle. Hosts need a "
+                          "package repository that has it, with DKMS and their kernel's headers.",
+                          stack.driver().wanted()));
+  }
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     if (toolkit.source() != "apt") continue;
     AddOnce(notes, Format("CUDA {} has `source: apt`, so it is not in the bundle. Hosts need a "
@@ -214,6 +219,12 @@ StatusOr<Manifest> GatherBundle(const std::string& playbook, const std::string& 
   RETURN_IF_ERROR(AddFiles(playbook, lock_path, stacks, provider.lock(), manifest));
   RETURN_IF_ERROR(AddArtifacts(stacks, provider, sources, manifest));
   for (const StackSpec& spec : stacks) NoteWhatHostsNeed(spec.stack, manifest.notes);
+  if (const std::string branch = UnpinnedBranch(provider.lock(), stacks); !branch.empty()) {
+    manifest.notes.push_back(
+        Format("The lock pins no full version of driver {}, so leave --locked out of the first "
+               "apply, which pins one.",
+               branch));
+  }
   return manifest;
 }
 

@@ -48,6 +48,23 @@ Json SummarizeWheels(const lock::PythonPlatform& platform, const Strings& notes,
       {"notes", notes}};
 }
 
+Json SummarizeArchives(const google::protobuf::RepeatedPtrField<lock::Platform>& locked,
+                       std::string& text) {
+  Json platforms = Json::object();
+  for (const lock::Platform& platform : locked) {
+    Strings names;
+    uint64_t bytes = 0;
+    for (const lock::Artifact& artifact : platform.artifacts()) {
+      names.push_back(artifact.component() + " " + artifact.version());
+      bytes += artifact.size();
+      platforms[platform.name()][artifact.component()] = artifact.version();
+    }
+    text += Format("  {:14}{}{}{}\n", platform.name(), Join(names), platform.unavailable(),
+                   bytes == 0 ? "" : Format(" ({})", HumanBytes(bytes)));
+  }
+  return platforms;
+}
+
 // A resolver's explanation can run to pages.
 std::string Shortened(const std::string& text) {
   constexpr size_t kMaxLength = 300;
@@ -82,28 +99,32 @@ StatusOr<Json> SummarizeEnvironment(const lock::Python& locked, const PythonSpec
 
 }  // namespace
 
+Json SummarizeDrivers(const lock::File& lock, std::string& text) {
+  Json drivers = Json::array();
+  for (const lock::Driver& driver : lock.drivers()) {
+    if (driver.version().empty()) continue;
+    const Strings hosts(driver.hosts().begin(), driver.hosts().end());
+    text += Format("driver {} is {}{}, from {}\n", driver.request().version(), driver.version(),
+                   hosts.empty() ? "" : " for " + JoinSome(hosts), driver.request().source());
+    drivers.push_back({{"version", driver.request().version()},
+                       {"release", driver.version()},
+                       {"source", driver.request().source()},
+                       {"hosts", hosts},
+                       {"platforms", SummarizeArchives(driver.platforms(), text)}});
+  }
+  return drivers;
+}
+
 Json SummarizeToolkits(const lock::File& lock, std::string& text) {
   Json toolkits = Json::array();
   for (const lock::Toolkit& toolkit : lock.toolkits()) {
     text += Format("CUDA {} is {}{}, from {}\n", toolkit.request().version(), toolkit.release(),
                    toolkit.found().empty() ? "" : " for hosts that have " + toolkit.found(),
                    toolkit.request().source());
-    Json platforms = Json::object();
-    for (const lock::Platform& platform : toolkit.platforms()) {
-      Strings names;
-      uint64_t bytes = 0;
-      for (const lock::Artifact& artifact : platform.artifacts()) {
-        names.push_back(artifact.component() + " " + artifact.version());
-        bytes += artifact.size();
-        platforms[platform.name()][artifact.component()] = artifact.version();
-      }
-      text += Format("  {:14}{}{}{}\n", platform.name(), Join(names), platform.unavailable(),
-                     bytes == 0 ? "" : Format(" ({})", HumanBytes(bytes)));
-    }
     toolkits.push_back({{"version", toolkit.request().version()},
                         {"release", toolkit.release()},
                         {"source", toolkit.request().source()},
-                        {"platforms", platforms}});
+                        {"platforms", SummarizeArchives(toolkit.platforms(), text)}});
   }
   return toolkits;
 }

@@ -6,6 +6,7 @@
 
 namespace gpuform::controller {
 
+Json SummarizeDrivers(const lock::File& lock, std::string& text);
 Json SummarizeToolkits(const lock::File& lock, std::string& text);
 
 // Fails if an environment mixes CUDA majors on a platform that is `needed`. With none needed, that

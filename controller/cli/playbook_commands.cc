@@ -51,6 +51,7 @@ StatusOr<int> RunLock(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const LockedPlaybook locked, LockPlaybook(options, cache, summarize_python));
 
   std::string text;
+  const Json drivers = SummarizeDrivers(locked.lock, text);
   const Json toolkits = SummarizeToolkits(locked.lock, text);
   const std::string path = locked.loaded.playbook.LockPath();
   text += python_text;
@@ -58,6 +59,7 @@ StatusOr<int> RunLock(const Options& options, Console& console) {
   text += locked.written ? Format("wrote {}\n", path) : Format("{} is up to date\n", path);
   console.Print(Printable(text), {{"lock", path},
                                   {"changed", locked.written},
+                                  {"drivers", drivers},
                                   {"toolkits", toolkits},
                                   {"python", python},
                                   {"notes", locked.notes}});

@@ -42,6 +42,19 @@ bool LooksSecret(const v1::Service::Variable& variable) {
   return SuggestsSecret(variable.name()) || Any(Split(variable.value(), " \t\n"), has_login);
 }
 
+Json DriverJson(const v1::Driver& driver) {
+  Json shown = WithoutEmpty({{"version", driver.wanted()},
+                             {"source", Lower(v1::Driver::Source_Name(driver.source()))},
+                             {"locked", OrNull(driver.version())}});
+  if (driver.source() == v1::Driver::COMPAT) return shown;
+  shown["modules"] = driver.proprietary() ? "proprietary" : "open";
+  for (const v1::Driver::Parameter& parameter : driver.parameters())
+    shown["parameters"][parameter.module()][parameter.name()] = parameter.value();
+  shown["persistence"] = !driver.no_persistence();
+  shown["reboot"] = driver.never_reboot() ? "never" : "auto";
+  return shown;
+}
+
 Json PythonJson(const v1::Python& python) {
   Json wheels = Json::object();
   for (const v1::Wheel& wheel : python.wheels()) {
@@ -137,6 +150,7 @@ Json StackJson(const v1::Stack& stack) {
     toolkits.push_back({{"version", version}, {"state", "absent"}});
   return WithoutEmpty(
       {{"requires", WithoutEmpty({{"gpus", gpus}, {"driver", OrNull(wanted.driver())}})},
+       {"driver", stack.has_driver() ? DriverJson(stack.driver()) : Json()},
        {"toolkits", toolkits},
        {"default_toolkit", OrNull(stack.default_toolkit())},
        {"libraries", StringList(stack.libraries())},

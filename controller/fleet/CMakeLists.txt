@@ -1,2 +1,3 @@
-add_library(controller_fleet STATIC fleet.cc fleet_apply.cc fleet_plan.cc node_session.cc)
+add_library(controller_fleet STATIC
+  fleet.cc fleet_apply.cc fleet_plan.cc node_session.cc reboot_timer.cc)
 target_link_libraries(controller_fleet PUBLIC controller_sources controller_transport)

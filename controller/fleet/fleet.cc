@@ -36,6 +36,11 @@ void Fleet::Reconnect(Member& member) const {
   if (agent.ok()) member.session = NodeSession(options_.actor, *std::move(agent));
 }
 
+NodeSession::WaitOptions Fleet::WaitOptionsFor(const Member& member) const {
+  return {.if_busy = options_.wait ? NodeSession::IfBusy::kAttach : NodeSession::IfBusy::kGiveUp,
+          .reconnect_after_reboot = [this, &member] { return connect_(member.host); }};
+}
+
 void Fleet::Drop(Member& member, const Status& error) const {
   member.session.Disconnect();
   v1::Report& report = member.report;

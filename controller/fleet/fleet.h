@@ -64,6 +64,8 @@ class Fleet {
   void Drop(Member& member, const Status& error) const;
   // Replaces the member's connection. It keeps the old one if no new one can be made.
   void Reconnect(Member& member) const;
+  // How this command waits for a change that is running on the member's node, or is rebooting it.
+  NodeSession::WaitOptions WaitOptionsFor(const Member& member) const;
 
   // Each of these leaves the nodes' answers in the members' reports.
   // With `verify`, the nodes hash every file and run every probe, reusing no evidence.
@@ -116,6 +118,7 @@ class Fleet {
   // Gets the node's plan for `member.request` into `member.report`.
   Status AskForPlan(Member& member, Progress::Task& task) const;
   Status AskForPlanWhenIdle(Member& member, Progress::Task& task) const;
+  void ReplanWithPinnedDrivers();
   void ReplanForWhatNodesHave(const std::vector<StackSpec>& stacks);
   void ReplanWithFileLists();
   Status ApplyPlan(Member& member, Progress::Task& task) const;

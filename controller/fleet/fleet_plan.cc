@@ -1,6 +1,6 @@
-// Getting a plan from each host. A node may answer that it needs more to plan with: the components
-// of a toolkit that it already has, a Python, or an archive's list of files. Then it is asked
-// again.
+// Getting a plan from each host. A node may answer that it needs more to plan with: the full
+// version of a driver, the components of a toolkit that it already has, a Python, or an archive's
+// list of files. Then it is asked again.
 #include "common/protocol.h"
 #include "common/sha256.h"
 #include "controller/fleet/fleet.h"
@@ -20,11 +20,12 @@ Status CheckNoEnvironmentIsEmpty(const v1::Stack& stack) {
   return OkStatus();
 }
 
-// Resolves the playbook's stack to locked artifacts for a node of `platform`.
-StatusOr<v1::PlanRequest> PlanRequestFor(const StackSpec& spec, const std::string& platform,
+// Resolves the playbook's stack to locked artifacts for the member's node.
+StatusOr<v1::PlanRequest> PlanRequestFor(const StackSpec& spec, const Fleet::Member& member,
                                          ArtifactProvider& artifacts, bool replace) {
   v1::PlanRequest request;
-  ASSIGN_OR_RETURN(*request.mutable_stack(), artifacts.StackFor(spec, platform));
+  ASSIGN_OR_RETURN(*request.mutable_stack(),
+                   artifacts.StackFor(spec, member.client().hello().platform(), member.host.name));
   RETURN_IF_ERROR(CheckNoEnvironmentIsEmpty(request.stack()));
   request.set_replace(replace);
   request.set_origin(spec.origin);
@@ -89,10 +90,9 @@ Status Fleet::AskForPlanWhenIdle(Member& member, Progress::Task& task) const {
     already_rolled_back = goes_back_one && ended.rollback();
     return already_rolled_back;
   };
-  const NodeSession::WaitOptions wait = {
-      .if_busy = options_.wait ? NodeSession::IfBusy::kAttach : NodeSession::IfBusy::kGiveUp,
-      .recover = true,
-      .on_change_ended = on_change_ended};
+  NodeSession::WaitOptions wait = WaitOptionsFor(member);
+  wait.recover = true;
+  wait.on_change_ended = on_change_ended;
   ASSIGN_OR_RETURN(member.report, member.session.AskWhenIdle(plan, wait, ShowOn(task)));
   if (already_rolled_back) member.session.Disconnect();
   return OkStatus();
@@ -125,8 +125,7 @@ void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& a
   artifacts_ = &artifacts;
   for (Member& member : members_) {
     if (!member.active()) continue;
-    auto request = PlanRequestFor(stacks[IndexOf(member)], member.client().hello().platform(),
-                                  artifacts, replace);
+    auto request = PlanRequestFor(stacks[IndexOf(member)], member, artifacts, replace);
     if (request.ok()) {
       member.request = *std::move(request);
     } else {
@@ -134,6 +133,7 @@ void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& a
     }
   }
   ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, task); });
+  ReplanWithPinnedDrivers();
   ReplanForWhatNodesHave(stacks);
   ReplanWithFileLists();
 
@@ -147,6 +147,33 @@ void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& a
     }
     if (!available.ok()) Drop(member, available);
   }
+}
+
+// All the offers are gathered before any is taken, so that the hosts get one version if they can.
+void Fleet::ReplanWithPinnedDrivers() {
+  const auto has_asked = [](const Member& member) {
+    return NamesPackagedBranch(member.request.stack()) &&
+           !member.report.plan().needs_driver().empty();
+  };
+  // By the serialised request, since variables may give hosts different branches.
+  std::map<std::string, std::pair<lock::DriverRequest, std::vector<DriverOffer>>> offers;
+  for (const Member& member : members_) {
+    if (!has_asked(member)) continue;
+    const lock::DriverRequest request = DriverRequestOf(member.request.stack().driver());
+    const auto& versions = member.report.plan().needs_driver();
+    auto& group = offers[request.SerializeAsString()];
+    group.first = request;
+    group.second.push_back({member.host.name, {versions.begin(), versions.end()}});
+  }
+  if (offers.empty()) return;
+  for (const auto& [unused, group] : offers) artifacts_->PinDriver(group.first, group.second);
+  ForEach([&](Member& member, Progress::Task& task) -> Status {
+    if (!has_asked(member)) return OkStatus();
+    v1::Stack& stack = *member.request.mutable_stack();
+    artifacts_->UsePinnedDriver(member.host.name, stack);
+    if (!NamesPackagedBranch(stack)) return AskForPlan(member, task);
+    return Failed("the node has offered no full version of driver {}", stack.driver().wanted());
+  });
 }
 
 // Components that are added to an existing toolkit must be of its release, which only the node

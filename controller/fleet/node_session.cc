@@ -9,6 +9,13 @@ namespace {
 
 constexpr std::chrono::milliseconds kBusyPollInterval{200};
 
+std::chrono::seconds PauseAfterSilence(const Status& error) {
+  // Servers lock an account or ban an address that keeps failing to log in.
+  const bool login_refused =
+      IdOf(error) == FindingId::kSshLogin || IdOf(error) == FindingId::kSshSudo;
+  return std::chrono::seconds(login_refused ? 60 : 2);
+}
+
 // The node's account of who is changing it.
 std::string BusyReason(const v1::Report& report) {
   const auto busy = std::ranges::find_if(report.findings(), Blocks);
@@ -30,27 +37,78 @@ StatusOr<v1::Report> NodeSession::Ask(const Request& request) {
   return request(*client_);
 }
 
+struct NodeSession::IdleWait {
+  const Request& request;
+  const WaitOptions& options;
+  const ProgressCallback& progress;
+  RebootTimer reboot = options.reboot;
+  bool has_said_why = false;
+  bool has_recovered = false;
+};
+
+bool NodeSession::NoteReboot(IdleWait& wait, const v1::Report& report) const {
+  if (report.outcome() != v1::Report::REBOOTING) return false;
+  wait.reboot.OnAnnounced(client_->hello().boot_id());
+  wait.progress("rebooting");
+  return true;
+}
+
+StatusOr<std::optional<v1::Report>> NodeSession::AwaitRunningChange(IdleWait& wait,
+                                                                    const v1::Report& busy) {
+  const WaitOptions& options = wait.options;
+  const bool attach = busy.plan().unattended() || options.if_busy == IfBusy::kAttach;
+  if (!attach && options.if_busy == IfBusy::kGiveUp && !wait.reboot.running()) return busy;
+  if (!std::exchange(wait.has_said_why, true)) wait.progress("waiting, since " + BusyReason(busy));
+  if (options.stop.stop_requested()) return absl::CancelledError("it was stopped");
+
+  const std::string boot_id = client_->hello().boot_id();
+  if (busy.plan().rebooting() || wait.reboot.running()) wait.reboot.OnAnswer(boot_id);
+  // A node that is about to reboot has nothing more to show in this boot.
+  if (attach && !wait.reboot.IsLeaving(boot_id)) {
+    const StatusOr<v1::Report> ended = client_->Attach(wait.progress);
+    // Attach lasts for as long as the node works, which is no part of its silence.
+    if (wait.reboot.running()) wait.reboot.OnAnswer(boot_id);
+    RETURN_IF_ERROR(ended.status());
+    if (!NoteReboot(wait, *ended) && options.on_change_ended && options.on_change_ended(*ended))
+      return *ended;
+  }
+  std::this_thread::sleep_for(kBusyPollInterval);
+  return std::nullopt;
+}
+
+StatusOr<std::optional<v1::Report>> NodeSession::AskOrAdvance(IdleWait& wait) {
+  if (!connected() && wait.reboot.running() && wait.options.reconnect_after_reboot) {
+    ASSIGN_OR_RETURN(client_, wait.options.reconnect_after_reboot());
+  }
+  ASSIGN_OR_RETURN(const v1::Report report, Ask(wait.request));
+  if (report.plan().busy()) return AwaitRunningChange(wait, report);
+  if (!wait.options.recover || !report.plan().needs_recovery() || wait.has_recovered) return report;
+
+  wait.has_recovered = true;
+  wait.progress("undoing a change that was interrupted");
+  ASSIGN_OR_RETURN(const v1::Report recovered, Recover(/*restore_records=*/false));
+  if (!NoteReboot(wait, recovered) && HasBlockingFinding(recovered)) return recovered;
+  return std::nullopt;
+}
+
 StatusOr<v1::Report> NodeSession::AskWhenIdle(const Request& request, const WaitOptions& options,
                                               const ProgressCallback& progress) {
-  ASSIGN_OR_RETURN(v1::Report report, Ask(request));
-  for (bool announced = false; report.plan().busy(); announced = true) {
-    const bool attach = report.plan().unattended() || options.if_busy == IfBusy::kAttach;
-    if (!attach && options.if_busy == IfBusy::kGiveUp) return report;
-    if (!announced) progress("waiting, since " + BusyReason(report));
+  IdleWait wait = {request, options, progress};
+  while (true) {
+    const StatusOr<std::optional<v1::Report>> answer = AskOrAdvance(wait);
+    if (answer.ok() && answer->has_value()) return **answer;
+    const Status& error = answer.status();
+    // A host that boots may refuse a connection in any way: it keeps users out for a while, for
+    // example.
+    const bool is_silent = !error.ok() && (absl::IsUnavailable(error) || !connected());
+    if (!error.ok() && !(is_silent && wait.reboot.running())) return error;
+    RETURN_IF_ERROR(wait.reboot.Check(error));
+    if (!is_silent) continue;
+    Disconnect();
+    progress("waiting for it to come back from its reboot");
     if (options.stop.stop_requested()) return absl::CancelledError("it was stopped");
-    if (attach) {
-      ASSIGN_OR_RETURN(v1::Report ended, client_->Attach(progress));
-      if (options.on_change_ended && options.on_change_ended(ended)) return ended;
-    }
-    std::this_thread::sleep_for(kBusyPollInterval);
-    ASSIGN_OR_RETURN(report, Ask(request));
+    std::this_thread::sleep_for(PauseAfterSilence(error));
   }
-  if (!options.recover || !report.plan().needs_recovery()) return report;
-
-  progress("undoing a change that was interrupted");
-  ASSIGN_OR_RETURN(report, Recover(/*restore_records=*/false));
-  if (HasBlockingFinding(report)) return report;
-  return Ask(request);
 }
 
 StatusOr<v1::Report> NodeSession::Reserve(const std::string& reservation_id) {

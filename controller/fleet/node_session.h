@@ -1,12 +1,14 @@
 // A conversation with one node's agent. It is the one place that knows how to reconnect, to wait
-// for a change that is running, to have an interrupted change undone, and to reserve the node.
-// Use it from one thread at a time.
+// for a change that is running or rebooting the node, to have an interrupted change undone, and to
+// reserve the node. Use it from one thread at a time.
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
 
+#include "controller/fleet/reboot_timer.h"
 #include "controller/transport/agent_client.h"
 
 namespace gpuform::controller {
@@ -34,6 +36,11 @@ class NodeSession {
     // Gets the final report of each change that was attached to. If it returns true, that report
     // is the answer, and the request is not made again.
     std::function<bool(const v1::Report&)> on_change_ended;
+    // Give it running if the caller's own change may be rebooting the node. Otherwise it starts
+    // when the node says that a change reboots it. While it runs, silence is no error.
+    RebootTimer reboot;
+    // For a session that does not reconnect otherwise.
+    Reconnect reconnect_after_reboot;
   };
 
   // A session with no connection.
@@ -55,7 +62,8 @@ class NodeSession {
   StatusOr<v1::Report> Ask(const Request& request);
 
   // Makes `request` until the node answers it with no change running, as far as `options` allow.
-  // If a recovery fails, the answer is that recovery's report.
+  // If a recovery fails, the answer is that recovery's report. A node that does not come back from
+  // a reboot gives reboot.lost. One that does has forgotten its reservation.
   StatusOr<v1::Report> AskWhenIdle(const Request& request, const WaitOptions& options,
                                    const ProgressCallback& progress);
 
@@ -72,6 +80,14 @@ class NodeSession {
   StatusOr<v1::Report> Recover(bool restore_records);
 
  private:
+  struct IdleWait;
+
+  // One round of AskWhenIdle. Unset if the node is to be asked again.
+  StatusOr<std::optional<v1::Report>> AskOrAdvance(IdleWait& wait);
+  StatusOr<std::optional<v1::Report>> AwaitRunningChange(IdleWait& wait, const v1::Report& busy);
+  // If `report` says that the node is about to reboot, starts the timer and returns true.
+  bool NoteReboot(IdleWait& wait, const v1::Report& report) const;
+
   std::string actor_;
   std::unique_ptr<AgentClient> client_;
   Reconnect reconnect_;

@@ -62,7 +62,7 @@ class PlannedPlaybook {
     return stacks;
   }
 
-  // Planning may have added pins, for the releases that nodes already have.
+  // Planning may have added pins, for the driver and for the releases that nodes already have.
   Status WriteLockIfChanged() {
     ASSIGN_OR_RETURN(const bool written, SaveLock(loaded_, old_lock_, artifacts_->lock()));
     if (written) user_.progress().PrintLine("wrote " + loaded_.playbook.LockPath());

@@ -69,6 +69,14 @@ StatusOr<LoadedPlaybook> LoadPlaybook(const Options& options, InventoryUse use) 
 StatusOr<lock::File> UpdatedLock(const LoadedPlaybook& loaded, const lock::File& old,
                                  const Options& options, const Platforms& needed,
                                  Sources& sources) {
+  if (const std::string branch = UnpinnedBranch(old, loaded.stacks);
+      options.locked && !branch.empty()) {
+    return Invalid("{} pins no full version of driver {}, and --locked forbids adding one",
+                   loaded.playbook.LockPath(), branch)
+        .Fix(
+            "Only the hosts know what their repositories have. Apply once without --locked, or "
+            "write a full version in the playbook.");
+  }
   ASSIGN_OR_RETURN(
       const bool python_fits,
       options.locked ? LockCoversEnvironments(old, loaded.stacks, needed, sources.cache()) : true);
@@ -83,6 +91,8 @@ StatusOr<lock::File> UpdatedLock(const LoadedPlaybook& loaded, const lock::File&
   const lock::File& pins = options.upgrade ? lock::File::default_instance() : old;
   ASSIGN_OR_RETURN(lock::File lock, UpdateLock(pins, loaded.stacks, sources, keep_unused));
   RETURN_IF_ERROR(LockPython(pins, loaded.stacks, needed, keep_unused, sources, lock));
+  KeepDriverPins(pins, loaded.stacks, keep_unused, lock);
+  if (options.upgrade) AskForNewestDrivers(loaded.stacks, lock);
   return lock;
 }
 

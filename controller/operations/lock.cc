@@ -78,6 +78,12 @@ StatusOr<LockedPlaybook> LockPlaybook(const Options& options, const Cache& cache
       locked.notes.push_back(why);
     locked.lock = artifacts.lock();
   }
+  if (const std::string branch = UnpinnedBranch(locked.lock, locked.loaded.stacks);
+      !branch.empty()) {
+    locked.notes.push_back(Format(
+        "The next apply pins driver {}, since only the hosts know what their repositories have.",
+        branch));
+  }
   RETURN_IF_ERROR(review(locked));
   if (!options.fetch.empty())
     RETURN_IF_ERROR(FetchAll(locked.loaded.stacks, options.fetch, artifacts));
@@ -101,9 +107,9 @@ StatusOr<HostStack> ResolveStack(const Options& options, const Cache& cache) {
   ArtifactProvider artifacts(lock, true, sources, cache);
   const StackSpec& spec = loaded.stacks[host - loaded.hosts.begin()];
   // The node is not asked for its platform, so take the first for which the lock has artifacts.
-  auto stack = artifacts.StackFor(spec, std::string(kPlatforms[0]));
+  auto stack = artifacts.StackFor(spec, std::string(kPlatforms[0]), host->name);
   if (IdOf(stack.status()) == FindingId::kArtifactMissing) {
-    stack = artifacts.StackFor(spec, std::string(kPlatforms[1]));
+    stack = artifacts.StackFor(spec, std::string(kPlatforms[1]), host->name);
   }
   RETURN_IF_ERROR(stack.status());
   return HostStack{*host, loaded.playbook.name(), *std::move(stack)};

@@ -12,7 +12,7 @@ struct LockedPlaybook {
   lock::File lock;
   // The platform of --fetch, or none.
   Platforms needed;
-  // Why a standalone Python could not be pinned.
+  // Why a standalone Python or a driver could not be pinned.
   Strings notes;
   // False if the lock's file was up to date.
   bool written = false;

@@ -66,6 +66,13 @@ StatusOr<RolloutSpec> SpecOf(const Fleet& fleet, const RolloutCommand& command,
   return spec;
 }
 
+// What a plan is sure to take out of service, as the start of a sentence. Empty if there is
+// nothing.
+std::string OutageOf(const v1::Plan& plan) {
+  if (plan.reboot() == v1::Plan::EXPECTED) return "the host will reboot";
+  return plan.restarts().empty() ? "" : Join(plan.restarts()) + " will restart";
+}
+
 // Finds the programs of each host's drain commands, declines a host whose program is missing, and
 // warns where a restart has no drain.
 void CheckDrains(Fleet& fleet, const Options& options) {
@@ -75,15 +82,15 @@ void CheckDrains(Fleet& fleet, const Options& options) {
     if (options.rollout.no_drain) drain = {};
     const Status found = FindDrainPrograms(drain, folder);
     if (!member.Changes()) continue;
-    const auto& restarts = member.report.plan().restarts();
+    const std::string outage = OutageOf(member.report.plan());
     if (!found.ok()) {
       fleet.Decline(member, found);
-    } else if (!restarts.empty() && drain.before.empty() && !options.local &&
+    } else if (!outage.empty() && drain.before.empty() && !options.local &&
                !options.rollout.no_drain) {
-      *member.report.add_findings() = MakeFinding(
-          v1::Finding::WARNING, FindingId::kDrainNone, "",
-          Format("{} will restart with no drain, so requests under way will fail", Join(restarts)),
-          "", "Give the host `drain` commands in the inventory.");
+      *member.report.add_findings() =
+          MakeFinding(v1::Finding::WARNING, FindingId::kDrainNone, "",
+                      Format("{} with no drain, so requests under way will fail", outage), "",
+                      "Give the host `drain` commands in the inventory.");
     }
   }
 }

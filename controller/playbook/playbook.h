@@ -31,10 +31,19 @@ struct ToolkitSpec {
   std::string where;
 };
 
+// What the controller needs to lock and fetch the driver's forward-compatibility libraries.
+struct DriverSpec {
+  // As in ToolkitSpec.
+  std::string mirror;
+  std::string where;
+};
+
 // What a playbook asks of one host, before the lock is applied.
 struct StackSpec {
-  // Lacks what comes from the lock: the platform, each toolkit's release and artifacts, and wheels.
+  // Lacks what comes from the lock: the platform, the full version of a driver's branch, each
+  // toolkit's release, artifacts and wheels.
   v1::Stack stack;
+  DriverSpec driver;
   // One for each toolkit of `stack`, in its order.
   std::vector<ToolkitSpec> toolkits;
   // One for each environment of `stack`, in its order.

@@ -54,8 +54,9 @@ uint32_t ShareOf(const rollout::Share& share, size_t hosts) {
 }
 
 rollout::Policy ReadRollout(const Yaml& section) {
-  const Fields fields = section.Keys({"canary", "soak", "wave", "max_unavailable",
-                                      "max_unavailable_per", "replica_label", "max_failures"});
+  const Fields fields =
+      section.Keys({"canary", "soak", "wave", "max_unavailable", "max_unavailable_per",
+                    "replica_label", "max_failures", "reboot_timeout"});
   rollout::Policy policy;
   policy.set_canary(static_cast<uint32_t>(fields["canary"].Number(0, kMaxHosts).value_or(1)));
   const std::string soak = Lower(Trim(fields["soak"].Text().value_or("0")));
@@ -71,6 +72,7 @@ rollout::Policy ReadRollout(const Yaml& section) {
   policy.set_replica_label(Printable(fields["replica_label"].Text().value_or("")));
   policy.set_max_failures(
       static_cast<uint32_t>(fields["max_failures"].Number(0, kMaxHosts).value_or(0)));
+  policy.set_reboot_timeout_seconds(ReadSeconds(fields["reboot_timeout"], 0));
   return policy;
 }
 

@@ -15,7 +15,11 @@ std::string ReadNodePath(const Yaml& value);
 // Returns the items of a list. If there are more than `most`, reports that and returns none.
 std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most);
 
+// Reads a URL, or a path that may be relative to `folder`, the playbook's. Empty if it is absent.
+std::string ReadMirror(const Yaml& value, const std::string& folder);
+
 void ReadRequirements(const Yaml& section, v1::Stack& stack);
+void ReadDriver(const Yaml& section, const std::string& folder, StackSpec& spec);
 
 // `folder` is where the playbook is.
 void ReadPythons(const Yaml& list, const std::string& folder, StackSpec& spec);

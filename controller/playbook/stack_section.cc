@@ -100,7 +100,7 @@ void ReadComponent(const Yaml& item, std::string_view text, ToolkitEntry& toolki
   if (component == nullptr) {
     item.AddError(
         IsDriverPart(name)
-            ? Format("'{}' belongs to the driver, which gpuform never installs.", name)
+            ? Format("'{}' belongs to the driver. Ask for that with `driver`.", name)
             : Format("unknown component '{}'. {}", name, SpellingHint(name, ComponentNames())));
     return;
   }
@@ -156,10 +156,7 @@ void ReadToolkit(const Yaml& entry, const std::string& folder, Toolkits& toolkit
       fields["path"].AddError("expected the absolute path of a folder on the node, with no '..'.");
     }
   }
-  if (const auto mirror = fields["mirror"].Text(); mirror && !mirror->empty()) {
-    const bool absolute = StrContains(*mirror, "://") || mirror->starts_with('/');
-    parsed.spec.mirror = absolute ? *mirror : folder + "/" + *mirror;
-  }
+  parsed.spec.mirror = ReadMirror(fields["mirror"], folder);
   const auto version = ReadVersion(fields.Required("version"));
   if (!version) return;
   parsed.toolkit.set_version(version->Text(2));
@@ -259,7 +256,7 @@ void ReadPackages(const Yaml& list, v1::Stack& stack) {
     if (!name) continue;
     if (!IsPackageName(*name)) item.AddError(Format("'{}' is not a package's name.", *name));
     if (IsDriverPackage(*name))
-      item.AddError(Format("'{}' belongs to the driver, which gpuform never installs.", *name));
+      item.AddError(Format("'{}' belongs to the driver. Ask for that with `driver`.", *name));
     names.insert(*name);
   }
   stack.mutable_packages()->Assign(names.begin(), names.end());
@@ -272,6 +269,12 @@ bool ToolkitSpec::HasArchives() const {
   return request.source() != "existing";
 }
 
+std::string ReadMirror(const Yaml& value, const std::string& folder) {
+  const std::string mirror = value.Text().value_or("");
+  const bool is_relative = !StrContains(mirror, "://") && !mirror.starts_with('/');
+  return is_relative && !mirror.empty() ? folder + "/" + mirror : mirror;
+}
+
 std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most) {
   std::vector<Yaml> items = list.List();
   if (items.size() <= most) return items;
@@ -280,8 +283,8 @@ std::vector<Yaml> ListOfAtMost(const Yaml& list, size_t most) {
 }
 
 StackSpec ReadStack(const Yaml& section, const std::string& folder) {
-  const Fields fields = section.Keys({"requires", "toolkits", "default_toolkit", "libraries",
-                                      "headers", "packages", "python", "services"});
+  const Fields fields = section.Keys({"requires", "driver", "toolkits", "default_toolkit",
+                                      "libraries", "headers", "packages", "python", "services"});
   StackSpec spec;
   Toolkits toolkits;
   for (const Yaml& entry : ListOfAtMost(fields["toolkits"], limits::kToolkits)) {
@@ -291,6 +294,7 @@ StackSpec ReadStack(const Yaml& section, const std::string& folder) {
   if (chosen != nullptr) spec.stack.set_default_toolkit(chosen->toolkit.version());
   ReadLibraries(fields["libraries"], spec.stack);
   ReadRequirements(fields["requires"], spec.stack);
+  ReadDriver(fields["driver"], folder, spec);
   ReadPackages(fields["packages"], spec.stack);
   for (const Yaml& entry : fields["headers"].List()) ReadHeaders(entry, toolkits, spec.stack);
   ReadPythons(fields["python"], folder, spec);

@@ -58,9 +58,10 @@ Status RepairSession::DiagnoseStack(Fleet::Member& member, Progress::Task& task)
     return agent.Prescribe(request_);
   };
   // An interrupted change is not undone here, since the user has not agreed to anything yet.
-  const NodeSession::WaitOptions wait = {.if_busy = fleet_.options().wait
-                                                        ? NodeSession::IfBusy::kAttach
-                                                        : NodeSession::IfBusy::kGiveUp};
+  NodeSession::WaitOptions wait = fleet_.WaitOptionsFor(member);
+  // The recovery that came before may need a reboot to bring the old driver back.
+  if (member.report.outcome() == v1::Report::REBOOTING)
+    wait.reboot.OnAnnounced(member.client().hello().boot_id());
   HostRepair& host = RepairOf(member);
   ASSIGN_OR_RETURN(host.diagnosis, member.session.AskWhenIdle(prescribe, wait, ShowOn(task)));
   host.daemon_fault = TakeDaemonFault(host.diagnosis);
@@ -104,7 +105,7 @@ void RepairSession::RecoverState() {
     if (step.empty()) return OkStatus();
     task.SetStatus(step);
     ASSIGN_OR_RETURN(member.report, member.session.Recover(/*restore_records=*/true));
-    if (HasBlockingFinding(member.report)) {
+    if (HasBlockingFinding(member.report) && member.report.outcome() != v1::Report::REBOOTING) {
       fleet_.Drop(member, OkStatus());
       return OkStatus();
     }

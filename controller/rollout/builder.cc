@@ -45,7 +45,8 @@ std::string ReplicaNameOf(const Host& host, const Policy& policy) {
 }
 
 Impact ImpactOf(const v1::Report& planned, bool has_drain_commands) {
-  if (!planned.plan().restarts().empty()) return Impact::kDisruptive;
+  const v1::Plan& plan = planned.plan();
+  if (!plan.restarts().empty() || plan.reboot() != v1::Plan::NEVER) return Impact::kDisruptive;
   // The resource "stack" is the node's record of its playbook.
   const auto touches_files = [](const v1::Change& change) { return change.resource() != "stack"; };
   if (!Any(planned.changes(), touches_files)) return Impact::kRecordsOnly;
@@ -169,6 +170,7 @@ class RolloutBuilder {
     for (const size_t index : hosts) {
       const std::string replica = ReplicaNameOf(*inventory_hosts_[index], policy);
       if (!replica.empty()) schedule_.hosts[index].replica = replica;
+      rollout_.members[index].set_reboot_timeout_seconds(policy.reboot_timeout_seconds());
     }
     for (const auto& budget : policy.max_unavailable_per()) AddLabelBudgets(budget, hosts);
     if (policy.max_unavailable().number() == 0) {

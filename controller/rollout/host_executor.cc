@@ -33,8 +33,9 @@ Error StalePlanError(const std::string& why) {
       .Fix("Run the command again to see the new plan.");
 }
 
-// Whether `plan` restarts a service, or loses a file, that the user did not agree to.
+// Whether `plan` restarts a service, loses a file or may reboot, and the user did not agree to it.
 bool GoesFurther(const v1::Plan& plan, const v1::Plan& agreed) {
+  if (plan.reboot() != v1::Plan::NEVER && agreed.reboot() == v1::Plan::NEVER) return true;
   return Any(plan.restarts(), [&](auto& unit) { return !Contains(agreed.restarts(), unit); }) ||
          Any(plan.losses(), [&](auto& loss) { return !Contains(agreed.losses(), loss); });
 }
@@ -102,7 +103,17 @@ std::function<void(const std::string&)> HostExecutor::ActivityCallback() const {
   return [this](const std::string& note) { ShowActivity(note); };
 }
 
+RebootTimer HostExecutor::MakeRebootTimer() const {
+  const uint32_t seconds = member_.reboot_timeout_seconds();
+  return RebootTimer(seconds == 0 ? kDefaultRebootTimeout : std::chrono::seconds(seconds));
+}
+
 StatusOr<v1::Report> HostExecutor::AskWhenIdle(const NodeSession::Request& request) {
+  return AskWhenIdle(request, MakeRebootTimer());
+}
+
+StatusOr<v1::Report> HostExecutor::AskWhenIdle(const NodeSession::Request& request,
+                                               const RebootTimer& reboot) {
   using IfBusy = NodeSession::IfBusy;
   // During a switch, the running change may be this rollout's own, from before a lost connection.
   const IfBusy if_busy = job_->host.step == Step::kSwitch ? IfBusy::kAttach : IfBusy::kPoll;
@@ -110,10 +121,13 @@ StatusOr<v1::Report> HostExecutor::AskWhenIdle(const NodeSession::Request& reque
     attached_report_ = ended;
     return false;
   };
-  return session_.AskWhenIdle(
-      request,
-      {.if_busy = if_busy, .recover = true, .stop = job_->stop, .on_change_ended = keep_report},
-      ActivityCallback());
+  return session_.AskWhenIdle(request,
+                              {.if_busy = if_busy,
+                               .recover = true,
+                               .stop = job_->stop,
+                               .on_change_ended = keep_report,
+                               .reboot = reboot},
+                              ActivityCallback());
 }
 
 Status HostExecutor::Reserve() {
@@ -175,7 +189,7 @@ StatusOr<bool> HostExecutor::RefreshPlan() {
   plan_ = report.plan();
   if (rolls_back) return true;
   if (GoesFurther(plan_, member_.agreed())) {
-    return StalePlanError("the change would now restart or lose more than was agreed");
+    return StalePlanError("the change would now restart, reboot or lose more than was agreed");
   }
   member_.set_from_generation(report.generation());
   *report.mutable_plan() = member_.agreed();

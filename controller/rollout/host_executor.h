@@ -66,6 +66,9 @@ class HostExecutor {
 
   // Makes `request` once any running change has ended, and any interrupted one has been undone.
   StatusOr<v1::Report> AskWhenIdle(const NodeSession::Request& request);
+  StatusOr<v1::Report> AskWhenIdle(const NodeSession::Request& request, const RebootTimer& reboot);
+  // A timer with the host's `reboot_timeout`, which is not running.
+  RebootTimer MakeRebootTimer() const;
   // Asks for the node's status, with its GPUs judged by how they were before this rollout's change.
   NodeSession::Request StatusRequest(bool smoke = false) const;
 
@@ -80,9 +83,13 @@ class HostExecutor {
   Status SendBlobs();
 
   // Asks the node how the job's switch ended. Unset if the switch never began there.
-  StatusOr<std::optional<v1::Report>> AskSwitchOutcome();
+  StatusOr<std::optional<v1::Report>> AskSwitchOutcome(const RebootTimer& reboot);
   // The same, but it keeps trying to connect for a few seconds.
   StatusOr<std::optional<v1::Report>> AskSwitchOutcomeWithRetries();
+  // A timer for a switch whose end was not heard. It runs if the plan allows a reboot.
+  RebootTimer RebootTimerAfterSilence() const;
+  // Waits through the reboots of a switch that has ended with REBOOTING.
+  StepResult FinishAfterReboot(v1::Report announced);
 
   // Why the node, which has answered Check with `status`, must not be given work. Unset if it may.
   std::optional<std::string> WhyUnfit(const v1::Report& status);
@@ -92,6 +99,7 @@ class HostExecutor {
   StepResult EndWithRefusal(v1::Report report);
   StepResult EndWithError(const Status& error);
   StepResult EndWithUnknownOutcome(const Status& error);
+  StepResult EndWithOwnReboot(v1::Report announced);
 
   void ShowActivity(const std::string& note) const { task_->SetStatus(note); }
   // ShowActivity, for calls that report their progress.

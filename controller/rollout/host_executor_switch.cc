@@ -1,4 +1,5 @@
-// The switch, and finding out how a switch ended when the connection was lost during it.
+// The switch, and finding out how a switch ended when the node rebooted, or the connection was
+// lost, during it.
 #include <thread>
 
 #include "common/findings.h"
@@ -7,7 +8,8 @@
 namespace gpuform::controller {
 namespace {
 
-// Long enough for an agent to restart. A node that reboots is left to `rollout resume`.
+// Long enough for an agent to restart. A node that reboots against its plan is left to `rollout
+// resume`.
 constexpr std::chrono::seconds kReconnectTimeout{10};
 constexpr std::chrono::seconds kReconnectInterval{2};
 
@@ -52,10 +54,13 @@ v1::Report WithLastChange(v1::Report status) {
   return status;
 }
 
-StatusOr<std::optional<v1::Report>> HostExecutor::AskSwitchOutcome() {
+StatusOr<std::optional<v1::Report>> HostExecutor::AskSwitchOutcome(const RebootTimer& reboot) {
   ShowActivity("asking how its change ended");
   attached_report_.Clear();
-  ASSIGN_OR_RETURN(v1::Report status, AskWhenIdle(StatusRequest()));
+  ASSIGN_OR_RETURN(v1::Report status, AskWhenIdle(StatusRequest(), reboot));
+  // The reservation ended with the old connection. If another rollout has the node by now, the
+  // outcome still counts, and any later switch is refused.
+  Reserve().IgnoreError();
   // Check gives no outcome, so this is the report of a recovery that has failed.
   if (status.outcome() != v1::Report::OUTCOME_UNSPECIFIED) return status;
 
@@ -80,12 +85,21 @@ StatusOr<std::optional<v1::Report>> HostExecutor::AskSwitchOutcome() {
   return status;
 }
 
+RebootTimer HostExecutor::RebootTimerAfterSilence() const {
+  RebootTimer reboot = MakeRebootTimer();
+  // A resumed rollout has only the agreed plan. If that may reboot, so may its rollback.
+  if (plan_.reboot() != v1::Plan::NEVER) reboot.Start();
+  return reboot;
+}
+
 StatusOr<std::optional<v1::Report>> HostExecutor::AskSwitchOutcomeWithRetries() {
   const auto deadline = std::chrono::steady_clock::now() + kReconnectTimeout;
   while (true) {
     session_.Disconnect();
-    auto outcome = AskSwitchOutcome();
-    if (!absl::IsUnavailable(outcome.status()) || std::chrono::steady_clock::now() >= deadline) {
+    auto outcome = AskSwitchOutcome(RebootTimerAfterSilence());
+    const bool has_waited = IdOf(outcome.status()) == "reboot.lost";
+    if (!absl::IsUnavailable(outcome.status()) || has_waited ||
+        std::chrono::steady_clock::now() >= deadline) {
       return outcome;
     }
     std::this_thread::sleep_for(kReconnectInterval);
@@ -125,10 +139,44 @@ StepResult HostExecutor::EndWithUnknownOutcome(const Status& error) {
   return result;
 }
 
+// Under --local the reboot ends this controller too, so the rollout pauses with the outcome
+// pending.
+StepResult HostExecutor::EndWithOwnReboot(v1::Report announced) {
+  const std::string why = "this machine is about to reboot, and the change goes on after that";
+  announced.set_state(v1::Report::PENDING);
+  *announced.add_findings() = MakeFinding(
+      v1::Finding::WARNING, FindingId::kRolloutPaused, "", why,
+      "The machine finishes or undoes the change by itself as it boots.",
+      Format("Once it is back, `gpuform rollout resume {}` waits for the result and records it. "
+             "`gpuform status --local` shows it too.",
+             rollout_id_));
+  if (announced.changes().empty()) *announced.mutable_changes() = member_.report().changes();
+  *member_.mutable_report() = std::move(announced);
+  member_.set_plan_again(true);
+  return {.verdict = StepResult::kLost, .why = why, .pauses = true};
+}
+
+StepResult HostExecutor::FinishAfterReboot(v1::Report announced) {
+  if (order_.local()) return EndWithOwnReboot(std::move(announced));
+  context_.progress.PrintLine(target_.name + ": rebooting");
+  RebootTimer reboot = MakeRebootTimer();
+  reboot.OnAnnounced(session_.client().hello().boot_id());
+  const auto outcome = AskSwitchOutcome(reboot);
+  if (!outcome.ok()) return EndWithUnknownOutcome(outcome.status());
+  if (const std::optional<v1::Report>& report = *outcome) return EndWithSwitchReport(*report);
+  StepResult result =
+      EndWithError(Failed("it came back from its reboot on the old stack, with no record of the "
+                          "change")
+                       .Id(FindingId::kChangeFailed)
+                       .Fix("Run `gpuform doctor {}`.", target_.name));
+  result.untouched = false;
+  return result;
+}
+
 StatusOr<StepResult> HostExecutor::Switch() {
   // A switch is never made twice, since that would restart the host's services twice.
   if (job_->switch_was_begun) {
-    const auto earlier = AskSwitchOutcome();
+    const auto earlier = AskSwitchOutcome(RebootTimerAfterSilence());
     if (!earlier.ok()) return EndWithUnknownOutcome(earlier.status());
     if (const std::optional<v1::Report>& report = *earlier) return EndWithSwitchReport(*report);
     if (!job_->switch_is_wanted) return StepResult{.verdict = StepResult::kCancelled};
@@ -140,10 +188,14 @@ StatusOr<StepResult> HostExecutor::Switch() {
   v1::ApplyRequest request = MakeApplyRequest();
   request.set_change_id(job_->change_id);
   const auto applied = session_.client().Apply(request, ActivityCallback());
+  if (applied.ok() && applied->outcome() == v1::Report::REBOOTING)
+    return FinishAfterReboot(*applied);
   if (applied.ok()) return EndWithSwitchReport(*applied);
 
   // Whatever broke the call, the node may have gone on with the change.
   const auto outcome = AskSwitchOutcomeWithRetries();
+  if (IdOf(outcome.status()) == "reboot.lost")
+    return EndWithUnknownOutcome(outcome.status());
   if (!outcome.ok()) return EndWithUnknownOutcome(applied.status());
   if (const std::optional<v1::Report>& report = *outcome) return EndWithSwitchReport(*report);
   if (!absl::IsUnavailable(applied.status())) return applied.status();

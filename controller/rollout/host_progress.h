@@ -4,7 +4,7 @@
 // drained, does it serve, has it failed? The answers to one question exclude each other, so they
 // are one enum, and no two members repeat each other.
 //
-// To add a phase, such as a reboot:
+// A reboot is part of the switch, and has no phase of its own. To add a phase:
 //  1. Add it to Phase, and to Turn.Phase in rollout.proto with the same number. Do the same for the
 //     Step that does its work. The compiler then names each switch that must handle them.
 //  2. Enter it from the step before it (EndStep), and start its step in Scheduler::Advance.
@@ -59,7 +59,7 @@ enum class Impact {
   // Only the node's records change, so the host needs no canary and proves nothing as one.
   kRecordsOnly,
   kStaysInService,
-  // A service restarts, or the host is drained.
+  // A service restarts, the host may reboot, or it is drained.
   kDisruptive,
 };
 

@@ -133,6 +133,7 @@ void EndStep(Schedule& schedule, size_t index, const StepResult& result, int64_t
   const Step step = std::exchange(host.step, Step::kIdle);
   host.health = result.health.value_or(host.health);
   if (result.not_drained) host.drain = DrainState::kNotDrained;
+  if (result.pauses) Pause(schedule, result.why, /*hold_hosts=*/false);
   if (result.verdict == StepResult::kCancelled) {
     host.switches.outcome_pending = false;
     return;

@@ -27,6 +27,8 @@ struct StepResult {
   bool untouched = false;
   // The drain never ran, or someone else had drained the host. So this rollout must not return it.
   bool not_drained = false;
+  // With kLost: the controller cannot follow the step, and the rollout pauses instead of failing.
+  bool pauses = false;
   // Set if the step has shown whether the host serves.
   std::optional<Health> health;
 };

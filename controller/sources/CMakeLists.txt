@@ -4,6 +4,7 @@ add_library(controller_sources STATIC
   python_check.cc python_locker.cc python_request.cc python_resolver.cc simple_index.cc
   source_build.cc source_files.cc artifact_provider.cc tar_reader.cc toolkit_pins.cc urls.cc uv.cc
   wheel_archive.cc wheel_cuda.cc wheel_finder.cc wheel_tags.cc broken_requirements.cc
-  git_checkout.cc locked_wheels.cc pylock.cc python_project.cc standalone_python.cc)
+  git_checkout.cc locked_wheels.cc pylock.cc python_project.cc standalone_python.cc
+  driver_pins.cc)
 target_link_libraries(controller_sources PUBLIC controller_playbook controller_progress
                       PRIVATE libcurl nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -161,9 +161,22 @@ Status ArtifactProvider::CheckCommit(const std::string& sha256) {
   return FetchOnce(item->second);
 }
 
-StatusOr<v1::Stack> ArtifactProvider::StackFor(const StackSpec& spec, const std::string& platform) {
+void ArtifactProvider::PinDriver(const lock::DriverRequest& request,
+                                 const std::vector<DriverOffer>& offers) {
+  if (!frozen_) PinOfferedDrivers(request, offers, lock_);
+}
+
+void ArtifactProvider::UsePinnedDriver(const std::string& host, v1::Stack& stack) const {
+  if (!NamesPackagedBranch(stack)) return;
+  if (const lock::Driver* pin = FindDriverPin(lock_, DriverRequestOf(stack.driver()), host))
+    stack.mutable_driver()->set_version(pin->version());
+}
+
+StatusOr<v1::Stack> ArtifactProvider::StackFor(const StackSpec& spec, const std::string& platform,
+                                               const std::string& host) {
   v1::Stack stack = spec.stack;
   stack.set_platform(platform);
+  UsePinnedDriver(host, stack);
   for (int i = 0; i < stack.toolkits_size(); ++i) {
     const ToolkitSpec& wanted = spec.toolkits[i];
     if (!wanted.HasArchives()) continue;

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "controller/sources/driver_pins.h"
 #include "controller/sources/locked_wheels.h"
 #include "controller/sources/locker.h"
 #include "controller/sources/python_locker.h"
@@ -14,14 +15,20 @@ namespace gpuform::controller {
 class ArtifactProvider {
  public:
   // `lock` must have entries for every stack that is passed in later. Unless it is `frozen`,
-  // UseInstalledRelease and UseStandalonePython may add to it.
+  // PinDriver, UseInstalledRelease and UseStandalonePython may add to it.
   ArtifactProvider(lock::File lock, bool frozen, Sources& sources, const Cache& cache)
       : lock_(std::move(lock)), frozen_(frozen), sources_(sources), cache_(cache) {}
 
   const lock::File& lock() const { return lock_; }
 
   // Returns the stack with the releases, archives and wheels that the lock has for `platform`.
-  StatusOr<v1::Stack> StackFor(const StackSpec& spec, const std::string& platform);
+  // The version of a driver's branch is the one for `host`, and stays empty if none is pinned.
+  StatusOr<v1::Stack> StackFor(const StackSpec& spec, const std::string& platform,
+                               const std::string& host = "");
+  // Pins a driver's branch from the versions that nodes have offered. Does nothing if it is frozen.
+  void PinDriver(const lock::DriverRequest& request, const std::vector<DriverOffer>& offers);
+  // Gives the driver of `stack` the version that the lock has for `host`, if it has one.
+  void UsePinnedDriver(const std::string& host, v1::Stack& stack) const;
   // Switches a toolkit of `stack` to the archives of the update that its host has already.
   Status UseInstalledRelease(const StackSpec& spec, const v1::FoundRelease& found,
                              v1::Stack& stack);

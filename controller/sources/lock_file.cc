@@ -25,6 +25,18 @@ bool IsWellFormed(const lock::Interpreter& python) {
 
 // Each of these returns the first thing that is wrong with a part of a lock, or "". Names and
 // hashes become paths in the cache, so none may go unchecked.
+std::string ArchiveDefect(const google::protobuf::RepeatedPtrField<lock::Platform>& platforms) {
+  for (const lock::Platform& platform : platforms) {
+    for (const lock::Artifact& artifact : platform.artifacts()) {
+      if (!IsSha256(artifact.sha256()) || !IsSafeRelativePath(artifact.file()) ||
+          !IsWord(artifact.component(), "_")) {
+        return Format("the entry of '{}' is malformed", artifact.component());
+      }
+    }
+  }
+  return "";
+}
+
 std::string ToolkitDefect(const lock::Toolkit& toolkit) {
   const Version release = Version::Of(toolkit.release());
   const Version asked = Version::Of(toolkit.request().version());
@@ -35,15 +47,20 @@ std::string ToolkitDefect(const lock::Toolkit& toolkit) {
   if ((release.size() != 3 && !is_from_apt) || !release.StartsWith(prefix)) {
     return Format("'{}' is not a release of {}", toolkit.release(), toolkit.request().version());
   }
-  for (const lock::Platform& platform : toolkit.platforms()) {
-    for (const lock::Artifact& artifact : platform.artifacts()) {
-      if (!IsSha256(artifact.sha256()) || !IsSafeRelativePath(artifact.file()) ||
-          !IsWord(artifact.component(), "_")) {
-        return Format("the entry of '{}' is malformed", artifact.component());
-      }
-    }
+  return ArchiveDefect(toolkit.platforms());
+}
+
+std::string DriverDefect(const lock::Driver& driver) {
+  const Version version = Version::Of(driver.version());
+  const bool awaits_upgrade =
+      driver.version().empty() && driver.request().source() == "packages" && driver.hosts().empty();
+  const bool fits =
+      version.size() > 1 && version.StartsWith(Version::Of(driver.request().version()));
+  if (!fits && !awaits_upgrade) {
+    return Format("'{}' is not a full version of driver {}", driver.version(),
+                  driver.request().version());
   }
-  return "";
+  return ArchiveDefect(driver.platforms());
 }
 
 std::string EnvironmentDefect(const lock::Python& python) {
@@ -66,6 +83,9 @@ std::string LockDefect(const lock::File& lock) {
   if (lock.lock_version() == 0) return "it has no lock_version";
   for (const lock::Toolkit& toolkit : lock.toolkits()) {
     if (std::string defect = ToolkitDefect(toolkit); !defect.empty()) return defect;
+  }
+  for (const lock::Driver& driver : lock.drivers()) {
+    if (std::string defect = DriverDefect(driver); !defect.empty()) return defect;
   }
   for (const lock::Python& python : lock.python()) {
     if (std::string defect = EnvironmentDefect(python); !defect.empty()) return defect;

@@ -1,5 +1,7 @@
 #include "controller/watch/fleet_state.h"
 
+#include "controller/fleet/reboot_timer.h"
+
 namespace gpuform::controller {
 
 FleetState::FleetState(const std::vector<Host>& hosts,
@@ -27,20 +29,49 @@ void FleetState::OnState(size_t host, const StatusOr<v1::NodeState>& state, int6
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_[host];
   HostOverview& overview = entry.assessment.overview;
-  const bool was_unreachable = entry.last_state == v1::Report::UNREACHABLE;
   if (state.ok()) {
-    if (was_unreachable)
+    if (entry.last_state == v1::Report::UNREACHABLE)
       events_.push_back({{now, hosts_[host].name, "reachable", "it answers again"}});
     AddNewEvents(host, *state);
     entry.last_message = state->SerializeAsString();
     entry.assessment.Update(*state);
+    entry.reboots = state->report().plan().rebooting();
+    entry.silence.clear();
     overview.heard_at = now;
-  } else {
-    overview.state = v1::Report::UNREACHABLE;
-    overview.why = Join(Split(Printable(MessageOf(state.status())), "\n"), " ");
-    if (!was_unreachable)
-      events_.push_back({{now, hosts_[host].name, "unreachable", overview.why}});
+    return Touch(entry, now);
   }
+  const std::string why = Join(Split(Printable(MessageOf(state.status())), "\n"), " ");
+  if (!entry.reboots) return MarkUnreachable(host, why, now);
+  entry.silence = why;
+  overview.state = v1::Report::PENDING;
+  overview.why = "a change is rebooting it";
+  Touch(entry, now);
+}
+
+void FleetState::GiveUpOnReboots(int64_t now) {
+  const std::lock_guard lock(mutex_);
+  for (size_t host = 0; host < entries_.size(); ++host) {
+    Entry& entry = entries_[host];
+    // The distance is absolute, since the clock may have been set back.
+    const std::chrono::milliseconds silent_for(std::abs(now - entry.assessment.overview.heard_at));
+    if (entry.silence.empty() || silent_for < kDefaultRebootTimeout) continue;
+    entry.reboots = false;
+    const std::string why = std::exchange(entry.silence, "");
+    MarkUnreachable(host, "it has not come back from its reboot: " + why, now);
+  }
+}
+
+void FleetState::MarkUnreachable(size_t host, const std::string& why, int64_t now) {
+  Entry& entry = entries_[host];
+  entry.assessment.overview.state = v1::Report::UNREACHABLE;
+  entry.assessment.overview.why = why;
+  if (entry.last_state != v1::Report::UNREACHABLE)
+    events_.push_back({{now, hosts_[host].name, "unreachable", why}});
+  Touch(entry, now);
+}
+
+void FleetState::Touch(Entry& entry, int64_t now) {
+  HostOverview& overview = entry.assessment.overview;
   if (std::exchange(entry.last_state, overview.state) != overview.state) overview.since = now;
   entry.unsaved = true;
   ++version_;

@@ -16,9 +16,11 @@ class FleetState {
   FleetState(const std::vector<Host>& hosts, std::map<std::string, ServeStore::KnownHost> known);
 
   // Takes a message from the agent of the host at that index. An error means that the host has
-  // become unreachable.
+  // become unreachable, unless it had said that a change reboots it: it then stays pending.
   void OnState(size_t host, const StatusOr<v1::NodeState>& state, int64_t now);
   void OnHeartbeat(size_t host, int64_t now);
+  // Makes unreachable the hosts that have been silent for longer than a reboot takes.
+  void GiveUpOnReboots(int64_t now);
 
   // Grows with each OnState.
   uint64_t version() const { return version_; }
@@ -51,7 +53,14 @@ class FleetState {
     // neither resets `since` nor repeats an event.
     v1::Report::State last_state = v1::Report::STATE_UNSPECIFIED;
     bool unsaved = false;
+    // Its last message said that a change reboots it.
+    bool reboots = false;
+    // Why such a host does not answer. Empty while it does.
+    std::string silence;
   };
+  void MarkUnreachable(size_t host, const std::string& why, int64_t now);
+  // Notes that the host's assessment has changed.
+  void Touch(Entry& entry, int64_t now);
   // Each message repeats the node's recent events. This queues those that the last one lacked.
   void AddNewEvents(size_t host, const v1::NodeState& state);
 

@@ -50,6 +50,7 @@ Status Monitor::StartAlerts() {
 
 void Monitor::RunPeriodicTasks() {
   const int64_t now = Now();
+  fleet_state_.GiveUpOnReboots(now);
   // The distance is absolute, since the clock may have been set back.
   const auto is_due = [&](int64_t done_at, int64_t every) {
     return std::abs(now - done_at) >= every;

@@ -108,7 +108,7 @@ TEST(Playbook, APackageIsOnlyANameAndNeverTheDriver) {
     EXPECT_THAT(Said(Read("stack: {packages: ['" + name + "']}")),
                 HasSubstr("not a package's name"));
   }
-  EXPECT_THAT(Said(Read("stack: {packages: nvidia-driver-580-open}")), HasSubstr("never installs"));
+  EXPECT_THAT(Said(Read("stack: {packages: nvidia-driver-580-open}")), HasSubstr("with `driver`"));
   EXPECT_EQ(Said(Read("stack: {packages: [g++, nvidia-container-toolkit]}")), "ok");
 }
 

@@ -40,7 +40,8 @@ def test_four_kinds_of_host_and_then_12_8_is_retired(gpuform, boot, toolkit, apt
 
     too_old = finding(refused, "driver.old")
     assert refused["outcome"] == "refused" and "570.124.06" in too_old["summary"]
-    assert "apt-get install" in too_old["fix"] and outdated.every_inode() == untouched
+    assert "`driver: {version: 580}`" in too_old["fix"] and "`source: compat`" in too_old["fix"]
+    assert outdated.every_inode() == untouched
 
     three = ["--limit", "!node4"]
     assert [one["outcome"] for one in gpuform.hosts("apply", "play.yaml", *three)] == [

@@ -14,6 +14,7 @@ FLAG = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
 PLAYBOOK_KEYS = {"stack", "rollout", "drift", "accept"}
 STACK_KEYS = {
     "requires",
+    "driver",
     "toolkits",
     "default_toolkit",
     "libraries",

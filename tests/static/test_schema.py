@@ -91,6 +91,9 @@ def test_good_playbooks_pass_both(complaints):
         "stack: {requires: {gpus: 8}, toolkits: {version: '13.0', ldconfig: 'Yes', components: libcurand}}",
         "x-a: &a {source: '${s}'}\nvars: {s: apt}\nstack: {toolkits: [{<<: *a, version: 13.0}]}",
         "rollout: {soak: 1h30m, wave: 25%, max_unavailable_per: {rack: 1}}",
+        "stack: {driver: 580}\nrollout: {reboot_timeout: 45m}",
+        "stack: {driver: {version: 580.95.05, parameters: {nvidia-uvm: {uvm_disable_hmm: true}}}}",
+        "stack: {driver: {version: 590, source: compat, mirror: /srv/redist}}",
     ]
     for text, data in zip(texts, as_an_editor_reads(texts), strict=True):
         assert complaints(text) == "", text
@@ -111,6 +114,10 @@ def test_bad_playbooks_fail_both(complaints):
         "stack: {toolkits: [{version: 13.0, components: []}]}",
         "stack: {toolkits: [{version: 13.0, ldconfig: maybe}]}",
         "stack: {requires: {driver: 580+}}",
+        "stack: {driver: 13.0}",
+        "stack: {driver: {source: compat}}",
+        "stack: {driver: {version: 580, parameters: {nouveau: {modeset: 0}}}}",
+        "stack: {driver: {version: 580, parameters: {nvidia: {NVreg_RegistryDwords: a b}}}}",
         "stack: {libraries: [nvrtc]}",
         "stack: {python: {name: a, path: venv, version: 3.12, packages: tqdm}}",
         "stack: {python: {name: a, path: /opt/a, version: 3.12}}",

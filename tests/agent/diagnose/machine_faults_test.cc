@@ -264,8 +264,8 @@ TEST(DoctorMachine, ADriverThatIsTooOld) {
     host.SimulateGpus(1, driver);
     EXPECT_EQ(Errors(host.Doctor({.python = "/opt/env"})), errors) << driver << " " << cuda;
   }
-  EXPECT_TRUE(
-      Says(host.Doctor({.python = "/opt/env"}), "driver.old", {"580 or later", "nvidia-open"}));
+  EXPECT_TRUE(Says(host.Doctor({.python = "/opt/env"}), "driver.old",
+                   {"580 or later", "`driver: {version: 580}`", "`source: compat`"}));
 
   // Native code shows its CUDA by what it links, and cuda-compat can make up for the driver.
   const std::string user =
