@@ -8,9 +8,11 @@
 #include <csignal>
 #include <iostream>
 
+#include "agent/applying/resume.h"
 #include "agent/doctor/jobs.h"
 #include "agent/doctor_command.h"
 #include "agent/drift/watch_job.h"
+#include "agent/driver/install_rehearsal.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/sandbox.h"
@@ -44,6 +46,8 @@ int RunReloadCommand(bool only_check) {
 
 // The boot unit runs this.
 int RunRecoverCommand(const Engine& engine) {
+  // The second boot unit sees to a change of the driver.
+  if (PrepareResumeAtBoot(engine.layout())) return 0;
   const v1::Report report = engine.Recover("gpuform-agent recover", /*at_boot=*/true);
   for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
   if (!report.findings().empty()) return 1;
@@ -103,9 +107,11 @@ int Main(int argc, char** argv) {
   doctor->footer(
       "It changes nothing. Exit status: 0 no error, 1 an error, 2 bad usage, 3 a check could not "
       "tell.");
-  // The agent starts these two as its own children, so the help hides them.
+  // Only the agent starts these, as its children or through a unit, so the help hides them.
   CLI::App* probe = app.add_subcommand(kProbeCommand)->group("");
   CLI::App* watch_job = app.add_subcommand(kWatchJobCommand)->group("");
+  CLI::App* rehearse_driver = app.add_subcommand(kRehearseDriverCommand)->group("");
+  CLI::App* resume = app.add_subcommand(kResumeCommand)->group("");
   DeclareGenerate(app);
   try {
     app.parse(argc, argv);
@@ -121,7 +127,9 @@ int Main(int argc, char** argv) {
   if (*probe) _exit(ServeProbe(RunJobOrProbe));
   if (*watch_job) return ServeWatchJob(Layout());
   if (*reload) return RunReloadCommand(only_check);
-  if (*serve || *recover) StartLogging();
+  if (*rehearse_driver) return ServeDriverRehearsal(Layout());
+  if (*serve || *recover || *resume) StartLogging();
+  if (*resume) return ExitStatusOf(WatchDriverChange(Layout()));
   const Engine engine{Layout()};
   if (*doctor) return doctor_command.Run(engine);
   if (*recover) return RunRecoverCommand(engine);

@@ -17,7 +17,9 @@ namespace rows {
 
 using enum FindingId;
 
-constexpr char kNeedsHardware[] = "gpuform changes no driver and no hardware";
+constexpr char kNeedsHardware[] = "gpuform changes no hardware";
+constexpr char kNeedsDriver[] =
+    "that takes another driver, which only a playbook's `driver` brings";
 constexpr char kNeedsChoice[] = "other packages must be chosen, and a repair replaces none";
 constexpr char kNeedsSetting[] =
     "someone's setting must be changed, and other things may depend on it";
@@ -30,6 +32,8 @@ constexpr char kPutBackOrAccept[] =
     "apply the playbook.";
 constexpr char kInstallLibrary[] =
     "Install the component or the OS package that has the missing library.";
+constexpr char kRepairDriver[] =
+    "Run `gpuform repair`, or apply the playbook again. Its plan says whether services must stop.";
 constexpr char kReinstallDriver[] =
     "`gpuform doctor` shows what is loaded. If that is the driver's own file, install the driver's "
     "libraries again.";

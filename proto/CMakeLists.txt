@@ -19,6 +19,10 @@ add_library(proto_baseline STATIC gpuform/internal/baseline.proto)
 protobuf_generate(TARGET proto_baseline LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(proto_baseline PUBLIC proto)
 
+add_library(proto_rehearsal STATIC gpuform/internal/driver_rehearsal.proto)
+protobuf_generate(TARGET proto_rehearsal LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(proto_rehearsal PUBLIC proto)
+
 add_library(proto_rollout STATIC gpuform/internal/rollout.proto)
 protobuf_generate(TARGET proto_rollout LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(proto_rollout PUBLIC proto)

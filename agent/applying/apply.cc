@@ -10,6 +10,7 @@
 #include "agent/host/reservation.h"
 #include "agent/inspect/gpus.h"
 #include "agent/planning/planner.h"
+#include "agent/planning/request_intent.h"
 #include "agent/resources/other_gpu_users.h"
 #include "agent/state/last_change.h"
 #include "agent/state/node_access.h"
@@ -104,6 +105,23 @@ StatusOr<v1::Report> ApplyGc(const Layout& layout, Records& records,
   return report;
 }
 
+// A second transaction sets aside what the removed packages have left in their folder, and verifies
+// the node without them.
+Status RemoveRetiredPackages(Store& store, const std::vector<SimulatedOrder>& removals,
+                             const std::string& actor, const std::string& reservation,
+                             PackagePhases& packages, const ProgressCallback& progress,
+                             v1::Report& report) {
+  Records now;
+  ASSIGN_OR_RETURN(NodePlan rest, packages.RemoveAndReplan(removals, now));
+  RETURN_IF_ERROR(PrepareBaselines(rest, progress));
+  const auto first_changes = report.changes();
+  report = RunTransaction(store, now, std::move(rest), actor, reservation, progress);
+  PrependChanges({first_changes.begin(), first_changes.end()}, report);
+  // The first transaction stands, whatever became of this one.
+  report.set_outcome(v1::Report::CHANGED);
+  return OkStatus();
+}
+
 // Runs the transaction, with any packages installed before it and removed after it. `report`
 // becomes that of the last transaction that ran.
 Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan plan,
@@ -118,18 +136,7 @@ Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan 
   RETURN_IF_ERROR(PrepareBaselines(plan, progress));
   report = RunTransaction(store, records, std::move(plan), actor, reservation, progress);
   if (removals.empty() || report.outcome() != v1::Report::CHANGED) return OkStatus();
-
-  // A second transaction sets aside what the removed packages have left in their folder, and
-  // verifies the node without them.
-  Records now;
-  ASSIGN_OR_RETURN(NodePlan rest, packages.RemoveAndReplan(removals, now));
-  RETURN_IF_ERROR(PrepareBaselines(rest, progress));
-  const auto first_changes = report.changes();
-  report = RunTransaction(store, now, std::move(rest), actor, reservation, progress);
-  PrependChanges({first_changes.begin(), first_changes.end()}, report);
-  // The first transaction stands, whatever became of this one.
-  report.set_outcome(v1::Report::CHANGED);
-  return OkStatus();
+  return RemoveRetiredPackages(store, removals, actor, reservation, packages, progress, report);
 }
 
 // Runs the change, and reports its errors and the packages that it leaves behind.
@@ -172,7 +179,8 @@ v1::Report ApplyRequest(const Layout& layout, const v1::ApplyRequest& request,
     ASSIGN_OR_RETURN(v1::Report report, apply(layout, records, request, caller));
     AddLastChange(previous_change, report);
     // If the caller has gone, the next one is told how this change ended.
-    if (!caller.has_gone()) MarkOutcomeReceived(layout);
+    if (!caller.has_gone() && report.outcome() != v1::Report::REBOOTING)
+      MarkOutcomeReceived(layout);
     if (const auto now = ReadLastChange(layout, records, true))
       *report.mutable_last_change() = *now;
     return report;
@@ -198,6 +206,37 @@ v1::Report StageRequest(const Layout& layout, const v1::ApplyRequest& request,
   });
 }
 
+Status RemovePackagesAfterResume(Store& store, const Layout& layout, const std::string& actor,
+                                 const ProgressCallback& progress, v1::Report& report) {
+  ASSIGN_OR_RETURN(const Records records, Store::Read(layout.Database()));
+  v1::ApplyRequest request;
+  *request.mutable_request() = RepairRequest(records.LiveStack(), records);
+  const probe::Gpus gpus = FindGpus(layout);
+  ASSIGN_OR_RETURN(const NodePlan plan, PlanChange(layout, gpus, records, request.request()));
+  PackagePhases packages(store, layout, gpus, request, actor, progress);
+  return RemoveRetiredPackages(store, plan.state.packages.removals, actor, "", packages, progress,
+                               report);
+}
+
+void ConcludeChange(Store& store, const Layout& layout, const ChangeLog& log, bool is_unheard,
+                    v1::LastChange last, Records& records, v1::Report& report) {
+  if (!store.HasJournal().value_or(true)) DeleteLeftovers(layout);
+  LogOutcome(report);
+  // A change that goes on after a reboot has not ended.
+  if (report.outcome() != v1::Report::REBOOTING) {
+    for (const v1::Finding& finding : report.findings()) {
+      if (Blocks(finding)) *last.add_findings() = finding;
+    }
+    last.set_ended_at(Timestamp());
+    last.set_outcome(report.outcome());
+    last.set_unheard(is_unheard);
+    WriteLastChange(layout, records, last);
+  }
+  records = Store::Read(layout.Database()).value_or(records);
+  SetGenerationAndPlaybook(records, report);
+  log.Finish(report);
+}
+
 StatusOr<v1::Report> ApplyPlan(Records& records, NodePlan plan, const v1::ApplyRequest& request,
                                const Caller& caller) {
   const Layout layout = plan.layout();
@@ -216,19 +255,7 @@ StatusOr<v1::Report> ApplyPlan(Records& records, NodePlan plan, const v1::ApplyR
   const ChangeLog log(layout, caller);
   v1::Report report = RunAndReportChange(store, records, std::move(plan), request, caller.actor,
                                          [&](const std::string& line) { log.Add(line); });
-  if (!store.HasJournal().value_or(true)) DeleteLeftovers(layout);
-  LogOutcome(report);
-
-  for (const v1::Finding& finding : report.findings()) {
-    if (Blocks(finding)) *last.add_findings() = finding;
-  }
-  last.set_ended_at(Timestamp());
-  last.set_outcome(report.outcome());
-  last.set_unheard(caller.has_gone());
-  WriteLastChange(layout, records, last);
-  records = Store::Read(layout.Database()).value_or(records);
-  SetGenerationAndPlaybook(records, report);
-  log.Finish(report);
+  ConcludeChange(store, layout, log, caller.has_gone(), last, records, report);
   return report;
 }
 

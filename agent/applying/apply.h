@@ -26,4 +26,15 @@ v1::Report StageRequest(const Layout& layout, const v1::ApplyRequest& request,
 StatusOr<v1::Report> ApplyPlan(Records& records, NodePlan plan, const v1::ApplyRequest& request,
                                const Caller& caller);
 
+// The next two are for a change that has gone on after a reboot.
+
+// Removes the packages of the toolkits that the committed change has retired.
+Status RemovePackagesAfterResume(Store& store, const Layout& layout, const std::string& actor,
+                                 const ProgressCallback& progress, v1::Report& report);
+
+// Tidies up, and tells the log and the next caller how the change `last` has ended. `records` are
+// those from before the change, and are then read again.
+void ConcludeChange(Store& store, const Layout& layout, const ChangeLog& log, bool is_unheard,
+                    v1::LastChange last, Records& records, v1::Report& report);
+
 }  // namespace gpuform::agent

@@ -9,6 +9,7 @@
 #include "agent/host/mounts.h"
 #include "agent/host/safe_path.h"
 #include "agent/inspect/local_files.h"
+#include "agent/resources/driver_sets.h"
 #include "agent/resources/jit_caches.h"
 #include "agent/resources/stale_runs.h"
 #include "common/file.h"
@@ -187,6 +188,25 @@ class GcPlanner {
     }
   }
 
+  // Generation 0 is always kept.
+  Strings BlobsOfKeptDrivers() const {
+    Strings blobs = BlobsOfDriver(records_.node.driver());
+    for (const stored::EarlierDriver& earlier : records_.node.earlier_drivers()) {
+      const bool is_kept =
+          Contains(earlier.generations(), 0U) || Any(kept_generations_, [&](auto* one) {
+            return Contains(earlier.generations(), one->number());
+          });
+      if (!is_kept) continue;
+      std::ranges::move(BlobsOfDriver(earlier.set()), std::back_inserter(blobs));
+      // A package that outlived this set was saved with a later one.
+      for (DriverPackage package : earlier.set().packages()) {
+        FindKeptBlob(layout_, records_.node, package);
+        blobs.push_back(package.sha256());
+      }
+    }
+    return blobs;
+  }
+
   void PlanArchives() {
     std::set<std::string> needed;
     for (const stored::Generation* one : kept_generations_) {
@@ -197,6 +217,7 @@ class GcPlanner {
         for (const PythonBlob& blob : BlobsOf(python)) needed.insert(blob.sha256);
       }
     }
+    for (const std::string& blob : BlobsOfKeptDrivers()) needed.insert(blob);
     Strings unused;
     uint64_t freed = 0;
     uint64_t kept = 0;

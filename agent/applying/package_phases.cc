@@ -72,7 +72,9 @@ StatusOr<NodePlan> PackagePhases::RemoveAndReplan(const std::vector<SimulatedOrd
 
 void PackagePhases::AddToReport(v1::Report& report) const {
   PrependChanges(lines_, report);
-  if (report.outcome() == v1::Report::CHANGED || installed_.empty()) return;
+  if (report.outcome() == v1::Report::CHANGED || report.outcome() == v1::Report::REBOOTING ||
+      installed_.empty())
+    return;
   *report.add_findings() = MakeFinding(v1::Finding::WARNING, FindingId::kPackagesLeft, "",
                                        "packages are left behind: " + Join(installed_), "",
                                        "They do no harm, and the next apply uses them.");

@@ -1,7 +1,10 @@
 #include "agent/applying/recovery.h"
 
+#include "agent/applying/reboot.h"
 #include "agent/applying/step_runner.h"
 #include "agent/applying/undo.h"
+#include "agent/driver/file_archive.h"
+#include "agent/driver/load_guard.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
@@ -28,6 +31,27 @@ bool IsTidy(const Layout& layout, const Records& records) {
          (records.node.changes() == 0 || Exists(layout.SpareDatabase()));
 }
 
+// Sets the report's outcome, and adds the undo's errors.
+Status UndoInterrupted(const Layout& layout, const stored::Journal& journal, v1::Report& report) {
+  const Error unfinished = UnfinishedChangeError(layout, journal);
+  // It may have asked for its reboot while this call waited for the lock.
+  if (AwaitsBoot(layout, journal)) return unfinished;
+  LogWarning(MessageOf(unfinished) + "; undoing it");
+  ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
+  Status undone = Undo(store, layout, journal);
+  if (NeedsReboot(undone)) {
+    undone = AwaitBootToUndo(store, layout, journal, InterruptedReport(journal));
+    if (undone.ok()) undone = StartResumeUnit(layout);
+    if (undone.ok()) {
+      report.set_outcome(v1::Report::REBOOTING);
+      return OkStatus();
+    }
+  }
+  report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
+  if (!undone.ok()) AddFailure(report, undone, FindingId::kChangeUndo);
+  return OkStatus();
+}
+
 }  // namespace
 
 void DeleteLeftovers(const Layout& layout) {
@@ -36,6 +60,8 @@ void DeleteLeftovers(const Layout& layout) {
   // it.
   if (!SyncFolder(layout.state).ok()) return;
   DeleteUnusedBaselines(layout);
+  RemoveTree(DriverScratchParent(layout)).IgnoreError();
+  EndDriverTrial(layout);
   DisarmBootRecovery(layout);
 }
 
@@ -45,6 +71,8 @@ v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_b
     ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
     if (!records.journal && IsTidy(layout, records)) return report;
     if (records.journal && at_boot && MustWaitForBoot(*records.journal)) return report;
+    if (records.journal && AwaitsBoot(layout, *records.journal))
+      return UnfinishedChangeError(layout, *records.journal);
     // gpuform was purged, and only its boot unit is left.
     if (at_boot && !IsFolder(layout.state)) {
       DisarmBootRecovery(layout);
@@ -58,14 +86,8 @@ v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_b
     RETURN_IF_ERROR(lock.status());
     ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
     if (records.journal) {
-      LogWarning(MessageOf(InterruptedChangeError(*records.journal)) + "; undoing it");
-      ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
-      const Status undone = Undo(store, layout, *records.journal);
-      report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
-      if (!undone.ok()) {
-        AddFailure(report, undone, FindingId::kChangeUndo);
-        return report;
-      }
+      RETURN_IF_ERROR(UndoInterrupted(layout, *records.journal, report));
+      if (report.outcome() != v1::Report::ROLLED_BACK) return report;
     }
     DeleteLeftovers(layout);
     KeepSpareRecords(layout);

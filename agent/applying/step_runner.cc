@@ -39,7 +39,7 @@ StatusOr<StepGroups> GroupSteps(const stored::Journal& journal) {
     ASSIGN_OR_RETURN(const BoundStep step, FindKindOf(action));
     if (step.kind->order == StepOrder::kStop) {
       groups.stops.push_back(step);
-    } else if (step.kind->order == StepOrder::kRefresh) {
+    } else if (step.kind->order >= StepOrder::kRefresh) {
       groups.refreshes.push_back(step);
     } else {
       groups.changes.push_back(step);
@@ -81,9 +81,20 @@ Status TakeSteps(const stored::Journal& journal, const StepContext& context,
   RETURN_IF_ERROR(TakeEach(groups.stops, context));
   if (!activity.empty()) context.progress(activity);
   RETURN_IF_ERROR(TakeEach(groups.changes, context));
-  RETURN_IF_ERROR(TakeEach(groups.refreshes, context));
+  const Status refreshed = TakeEach(groups.refreshes, context);
+  if (!NeedsReboot(refreshed)) RETURN_IF_ERROR(refreshed);
   RETURN_IF_ERROR(SyncStepFolders(groups, context.layout));
+  RETURN_IF_ERROR(refreshed);
   // A socket or a timer may have started a service on half of the switch.
+  return TakeEach(groups.stops, context);
+}
+
+Status FinishStepsAfterBoot(const stored::Journal& journal, const StepContext& context) {
+  ASSIGN_OR_RETURN(StepGroups groups, GroupSteps(journal));
+  std::erase_if(groups.refreshes, [](auto& step) { return step.kind->order != StepOrder::kLoad; });
+  // The boot has started the services, before anything was verified.
+  RETURN_IF_ERROR(TakeEach(groups.stops, context));
+  RETURN_IF_ERROR(TakeEach(groups.refreshes, context));
   return TakeEach(groups.stops, context);
 }
 
@@ -95,7 +106,10 @@ Status UndoSteps(const stored::Journal& journal, const StepContext& context) {
     result.Update(step->Undo(context));
   for (const BoundStep& step : groups.refreshes) result.Update(step.Undo(context));
   // Steps that were undone already are synced too: an earlier undo may have died before its sync.
-  result.Update(SyncStepFolders(groups, context.layout));
+  const Status synced = SyncStepFolders(groups, context.layout);
+  if (NeedsReboot(result)) return synced.ok() ? result : synced;
+  if (IdOf(result) == FindingId::kDriverLost && !synced.ok()) return synced;
+  result.Update(synced);
   // The services are started even after a failed undo, since they may still be able to serve.
   for (const BoundStep& step : groups.stops) result.Update(step.Undo(context));
   return result;

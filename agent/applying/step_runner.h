@@ -21,4 +21,7 @@ Status UndoSteps(const stored::Journal& journal, const StepContext& context);
 // Whether some step cannot be undone until the boot has ended.
 bool MustWaitForBoot(const stored::Journal& journal);
 
+// Goes on after TakeSteps has asked for a reboot, and the host has had it.
+Status FinishStepsAfterBoot(const stored::Journal& journal, const StepContext& context);
+
 }  // namespace gpuform::agent

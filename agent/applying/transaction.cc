@@ -2,13 +2,16 @@
 
 #include <sys/stat.h>
 
+#include "agent/applying/reboot.h"
 #include "agent/applying/service_startup.h"
 #include "agent/applying/step_runner.h"
 #include "agent/applying/undo.h"
 #include "agent/host/blobs.h"
+#include "agent/host/boot_recovery.h"
 #include "agent/inspect/gpus.h"
 #include "agent/planning/plan_report.h"
 #include "agent/planning/planner.h"
+#include "agent/resources/driver_steps.h"
 #include "agent/resources/instance_restarts.h"
 #include "agent/resources/resource.h"
 #include "agent/resources/restart_step.h"
@@ -57,6 +60,22 @@ class Transaction {
 
   v1::Report Run(const std::string& reservation) { return ReportOrUndo(RunPhases(reservation)); }
 
+  // For a plan that was made from the continuation of `journal`.
+  v1::Report Resume(const stored::Journal& journal) {
+    journal_ = journal;
+    const stored::Continuation& saved = journal_.continuation();
+    planned_ = saved.report();
+    next_.trees.insert(next_.trees.end(), journal.records().begin(), journal.records().end());
+    gate_.emplace(plan_, next_.trees).Restore(saved.gate());
+    gpus_before_.ParseFromString(saved.gpus_before());
+    // The kernel's log has begun anew, and so has /run.
+    gpus_before_.mutable_log()->set_last_sequence(0);
+    RememberGpusBefore(plan_.layout(), saved.reservation(), false, gpus_before_);
+    Status done = FinishStepsAfterBoot(journal_, {plan_.layout(), progress_, /*may_reboot=*/false});
+    if (done.ok()) done = VerifyAndCommit();
+    return ReportOrUndo(done);
+  }
+
   v1::Report StageOnly() {
     Status done = Stage();
     if (done.ok() && MayContinue()) done = CommitStagedTrees();
@@ -75,13 +94,34 @@ class Transaction {
     if (!MayContinue()) return OkStatus();
     gpus_before_ = ReadGpus();
     RememberGpusBefore(plan_.layout(), reservation, plan_.intent().IsRollback(), gpus_before_);
-    RETURN_IF_ERROR(Switch());
+    const Status switched = Switch();
+    if (NeedsReboot(switched)) return ContinueAfterReboot(reservation, switched);
+    RETURN_IF_ERROR(switched);
+    return VerifyAndCommit();
+  }
+
+  // Stores what Resume will need. The unit that watches the change then reboots the host.
+  Status ContinueAfterReboot(const std::string& reservation, const Status& reason) {
+    stored::Journal journal = journal_;
+    stored::Continuation& saved = *journal.mutable_continuation() = ContinuationOf(plan_);
+    *saved.mutable_report() = RenderPlan(plan_);
+    if (gate_) *saved.mutable_gate() = gate_->Save();
+    saved.set_gpus_before(gpus_before_.SerializeAsString());
+    saved.set_reservation(reservation);
+    RETURN_IF_ERROR(AwaitBoot(store_, plan_.layout(), journal));
+    progress_("rebooting, since " + MessageOf(reason));
+    awaits_boot_ = true;
+    return OkStatus();
+  }
+
+  Status VerifyAndCommit() {
     ASSIGN_OR_RETURN(const NodePlan live, VerifySwitchedStack());
     if (!MayContinue()) return OkStatus();
     StartAndVerifyServices(live);
     // A GPU's fault may also be why a service has failed.
     gpus_after_ = ReadGpus();
     if (!MayContinue()) return OkStatus();
+    if (plan_.state.driver.change) RETURN_IF_ERROR(AcceptNewDriver(plan_.layout()));
     RETURN_IF_ERROR(Commit(live));
     RestrictKeptDropIns();
     return OkStatus();
@@ -89,7 +129,8 @@ class Transaction {
 
   // Makes the report, and undoes the change unless all went well.
   v1::Report ReportOrUndo(const Status& done) {
-    v1::Report report = RenderPlan(plan_);
+    v1::Report report = planned_ ? *planned_ : RenderPlan(plan_);
+    if (awaits_boot_) return AsRebooting(report);
     report.mutable_checks()->Assign(verdict_.checks.begin(), verdict_.checks.end());
     if (!done.ok()) AddFailure(report, done, FindingId::kChangeFailed);
     ExplainFailedChecks(plan_.intent().waivers, report);
@@ -130,10 +171,18 @@ class Transaction {
     // The stored journal keeps the instances' steps, in case this undo is cut short.
     stored::Journal journal = journal_;
     const std::vector<stored::StaleRun> instances = TakeInstanceSteps(journal);
-    const Status undone = Undo(store_, plan_.layout(), journal, [&] {
+    Status undone = Undo(store_, plan_.layout(), journal, [&] {
       for (const v1::Finding& finding : RestoreInstances(plan_, instances, progress_))
         *report.add_findings() = finding;
     });
+    if (NeedsReboot(undone)) {
+      progress_("rebooting to finish the undo, since " + MessageOf(undone));
+      undone = AwaitBootToUndo(store_, plan_.layout(), journal_, report);
+      if (undone.ok()) {
+        report = AsRebooting(report);
+        return;
+      }
+    }
     if (!undone.ok()) {
       AddFailure(report, undone, FindingId::kChangeUndo);
       if (HasSwitched()) report.set_outcome(v1::Report::ROLLBACK_FAILED);
@@ -146,9 +195,11 @@ class Transaction {
       *report.add_findings() = finding;
   }
 
-  // Only a change that starts services can harm a GPU, so no other is worth starting GPUs for.
+  // Only a change that starts services or a driver can harm a GPU, so no other is worth starting
+  // GPUs for.
   probe::Gpus ReadGpus() const {
-    return FindGpus(plan_.layout(), {.may_start = !plan_.state.restarts.empty()});
+    return FindGpus(plan_.layout(),
+                    {.may_start = !plan_.state.restarts.empty() || plan_.state.driver.Reloads()});
   }
 
   // Undoing a rollback would not mend a GPU, and could leave the node between two bad stacks.
@@ -205,8 +256,10 @@ class Transaction {
     RETURN_IF_ERROR(AddSteps(plan_.steps, switching));
     // Once the new trees are live others can put files into them, which an undo must tell apart.
     switching.mutable_records()->Assign(plan_.trees.built.begin(), plan_.trees.built.end());
+    if (plan_.state.driver.change) RETURN_IF_ERROR(ArmResumeUnit(plan_.layout()));
     RETURN_IF_ERROR(store_.Put(switching));
     journal_ = std::move(switching);
+    if (plan_.state.driver.change) RETURN_IF_ERROR(StartResumeUnit(plan_.layout()));
     return TakeSteps(journal_, {plan_.layout(), progress_}, "switching");
   }
 
@@ -218,8 +271,8 @@ class Transaction {
       added.set_actor(journal_.actor());
       added.set_created_at(journal_.started_at());
     }
-    ASSIGN_OR_RETURN(NodePlan live,
-                     ObserveLiveStack(plan_.layout(), plan_.snapshot().gpus, next_, false));
+    const probe::Gpus gpus = plan_.state.driver.change ? ReadGpus() : plan_.snapshot().gpus;
+    ASSIGN_OR_RETURN(NodePlan live, ObserveLiveStack(plan_.layout(), gpus, next_, false));
     verdict_ = Verify(live, VerifyPhase::kLive, next_.evidence, progress_);
     if (gate_ && MayContinue()) gate_->AfterSwitch();
     return live;
@@ -311,6 +364,11 @@ class Transaction {
   std::optional<probe::Gpus> gpus_after_;
   // The commit was sent to SQLite, whatever it answered.
   bool commit_was_sent_ = false;
+  // The journal says that the change goes on after a reboot.
+  bool awaits_boot_ = false;
+  // After that reboot: the report of the whole plan, of which `plan_` has only what is still
+  // needed.
+  std::optional<v1::Report> planned_;
 };
 
 }  // namespace
@@ -319,6 +377,13 @@ v1::Report RunTransaction(Store& store, const Records& records, NodePlan plan,
                           const std::string& actor, const std::string& reservation,
                           const ProgressCallback& progress) {
   return Transaction(store, records, std::move(plan), actor, progress).Run(reservation);
+}
+
+v1::Report ResumeTransaction(Store& store, const Records& records, const Layout& layout,
+                             const stored::Journal& journal, const ProgressCallback& progress) {
+  return Transaction(store, records, PlanOfContinuation(layout, records, journal), journal.actor(),
+                     progress)
+      .Resume(journal);
 }
 
 v1::Report StageAhead(Store& store, const Records& records, NodePlan plan, const std::string& actor,

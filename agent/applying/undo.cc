@@ -12,7 +12,11 @@ Status Undo(Store& store, const Layout& layout, const stored::Journal& journal,
   // undo must not lose it.
   Status result = store.Sync();
   const ProgressCallback silent = [](const std::string&) {};
-  result.Update(UndoSteps(journal, {layout, silent}));
+  result.Update(UndoSteps(journal, {layout, silent, !journal.continuation().undoes()}));
+  if (NeedsReboot(result)) return result;
+  // Undoing the steps again would not bring a driver back whose files are all in place.
+  const Status lost =
+      IdOf(result) == FindingId::kDriverLost ? std::exchange(result, OkStatus()) : OkStatus();
   if (after_steps) after_steps();
   const StatusOr<Strings> left = result.ok() ? DeleteJournalPaths(store, layout, journal) : result;
   // A journal from a newer agent has a fix of its own: this agent could never finish that undo.
@@ -25,7 +29,7 @@ Status Undo(Store& store, const Layout& layout, const stored::Journal& journal,
         .Fix("Correct that error. The next apply or rollback finishes the undo first.");
   }
   for (const std::string& reason : *left) LogWarning(reason + "; `gpuform gc` will try again");
-  return OkStatus();
+  return lost;
 }
 
 }  // namespace gpuform::agent

@@ -3,6 +3,7 @@
 #include "agent/diagnose/faults.h"
 #include "agent/diagnose/gpu_health.h"
 #include "agent/diagnose/package_names.h"
+#include "agent/inspect/boot_kernels.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/releases.h"
 #include "common/cuda_releases.h"
@@ -45,10 +46,8 @@ const Machine::Kernel* KernelWithOldInitramfs(const Machine& machine) {
   return is_old ? &newest : nullptr;
 }
 
-std::string RebuildInitramfsCommand(const Machine::Kernel& kernel) {
-  if (StrContains(kernel.initramfs(), "/initrd.img-"))
-    return "update-initramfs -u -k " + kernel.release();
-  return "dracut --force --kver " + kernel.release();
+std::string HowToRebuild(const Machine::Kernel& kernel) {
+  return Join(RebuildInitramfsCommand(kernel.initramfs(), kernel.release()), " ");
 }
 
 // The driver's libraries must have exactly the loaded kernel module's version.
@@ -66,12 +65,14 @@ void CheckDriverLibraries(const Machine& machine, FindingSet& findings) {
   if (const Machine::Kernel* kernel = KernelWithOldInitramfs(machine)) {
     cause = Format("The initramfs {} holds the module {}, so a reboot alone does not help.",
                    kernel->initramfs(), kernel->initramfs_module());
-    fix = Format("Run `{}`. Then drain the host and reboot it.", RebuildInitramfsCommand(*kernel));
+    fix = Format("Run `{}`. Then drain the host and reboot it.", HowToRebuild(*kernel));
   }
-  findings.Add(kError, FindingId::kDriverMismatch, "the driver",
-               Format("the loaded kernel module is {}, and the driver's libraries are {}", module,
-                      libraries),
-               cause + " " + kNoRestart, FixOnHost(IsInContainer(machine), fix));
+  v1::Finding& finding =
+      findings.Add(kError, FindingId::kDriverMismatch, "the driver",
+                   Format("the loaded kernel module is {}, and the driver's libraries are {}",
+                          module, libraries),
+                   cause + " " + kNoRestart, FixOnHost(IsInContainer(machine), fix));
+  if (!IsInContainer(machine)) finding.mutable_remedy()->set_kind(v1::Remedy::DRIVER);
 }
 
 // The NVSwitches of an HGX B200 or B300 are not on the PCI bus. A virtual machine may have its GPUs
@@ -156,7 +157,7 @@ void CheckNewestKernel(const Machine& machine, FindingSet& findings) {
   if (!newest.has_module()) {
     const std::string headers =
         PackageFor("linux-headers-", "kernel-devel-", machine) + newest.release();
-    findings.Add(
+    v1::Finding& finding = findings.Add(
         ErrorIf(any_has_module), FindingId::kDriverReboot, newest.release(),
         Format("the newest kernel, {}, has no NVIDIA module", newest.release()),
         any_has_module
@@ -165,6 +166,7 @@ void CheckNewestKernel(const Machine& machine, FindingSet& findings) {
               "loses the GPUs.",
         Format("Before any reboot: {} && dkms autoinstall -k {}",
                InstallCommand({headers}, machine), newest.release()));
+    if (any_has_module) finding.mutable_remedy()->set_kind(v1::Remedy::DRIVER);
   }
   if (KernelWithOldInitramfs(machine) != nullptr) {
     findings.Add(kError, FindingId::kDriverReboot, newest.initramfs(),
@@ -172,7 +174,7 @@ void CheckNewestKernel(const Machine& machine, FindingSet& findings) {
                         newest.initramfs_module()),
                  Format("The next boot loads that one, and the driver's libraries are {}.",
                         VersionOfDriverLibraries(machine)),
-                 "Before any reboot: " + RebuildInitramfsCommand(newest));
+                 "Before any reboot: " + HowToRebuild(newest));
   }
   findings.AddSummaryCheck(mark, CheckId::kDriverReboot, "the next boot",
                            "looked for the module of kernel " + newest.release());

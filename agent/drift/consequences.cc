@@ -3,6 +3,7 @@
 #include <map>
 
 #include "agent/verifying/gate.h"
+#include "agent/verifying/outside_drift.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/protocol.h"
@@ -139,7 +140,7 @@ class ImpactAssessor {
   // For a drift of a toolkit or the loader that holds only if gpuform verified the service: any
   // other service may have had errors all along.
   bool DependsOn(const v1::ServiceHealth& service, const v1::Drift& drift) const {
-    if (drift.id() == FindingId::kDriftDriver) return true;
+    if (drift.id() == FindingId::kDriftDriver) return drift.subject() == kDriverSubject;
     if (drift.id() == FindingId::kDriftService) return IsWithin(drift.subject(), service.name());
     if (drift.id() == FindingId::kDriftPython)
       return IsSameFolder(EnvironmentOf(service), drift.subject());
@@ -172,7 +173,9 @@ class ImpactAssessor {
 
   // What the drift breaks even though no service is affected.
   Strings FaultsOutsideServices(const v1::Drift& drift) const {
-    if (drift.id() == FindingId::kDriftDriver) return {"no new process can use the GPUs"};
+    if (drift.id() == FindingId::kDriftDriver)
+      return drift.subject() == kDriverSubject ? Strings{"no new process can use the GPUs"}
+                                               : Strings();
     Strings faults;
     if (const auto own = environment_diagnoses_.find(drift.subject());
         own != environment_diagnoses_.end()) {

@@ -58,7 +58,7 @@ class DriftExplainer {
       if (check.result() == v1::Check::FAIL && check.subject() == finding.subject())
         ExplainCheck(check);
     }
-    if (finding.id() == FindingId::kDriftDriver) ExplainDriver();
+    if (finding.id() == FindingId::kDriftDriver) ExplainDriver(finding);
     if (drift.summary().empty()) detail_.AddSummary(finding.summary());
     for (const std::string& path : detail_.changed_paths) {
       drift.set_changed_at(std::max(drift.changed_at(), ChangeTime(path)));
@@ -330,8 +330,18 @@ class DriftExplainer {
     if (!needs_drop_in) detail_.AddWaiverEdit(FindingId::kServiceEnvironment, unit);
   }
 
-  void ExplainDriver() {
+  // A node that repairs itself puts back the driver's settings, and nothing else of it.
+  void ExplainDriver(const v1::Finding& finding) {
+    const bool is_of_settings = Any(plan_.desired_paths, [&](const DesiredPaths& desired) {
+      return desired.check == CheckId::kDriverSettings && desired.subject == finding.subject();
+    });
+    if (is_of_settings) return;
     detail_.drift.set_repairable(false);
+    if (finding.subject() != kDriverSubject) {
+      if (detail_.drift.summary().empty())
+        detail_.AddSummary(Format("{}: {}", finding.summary(), finding.cause()));
+      return;
+    }
     const auto change = FindDriverChange(plan_.layout(), records_);
     if (!change) return;
     detail_.AddValues(change->module, change->libraries);

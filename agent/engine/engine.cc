@@ -25,6 +25,8 @@ constexpr std::chrono::milliseconds kReservationPoll{100};
 // One line for the list of generations.
 std::string Summarize(const v1::Stack& stack) {
   Strings parts;
+  if (ManagesDriver(stack) && !stack.driver().as_found())
+    parts.push_back("driver " + stack.driver().version());
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     parts.push_back(Format("CUDA {}{}", toolkit.release(),
                            toolkit.version() == stack.default_toolkit() ? " (default)" : ""));

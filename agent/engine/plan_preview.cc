@@ -26,10 +26,10 @@ void AddRefusal(const Status& permitted, v1::Report& planned) {
 
 // Whether the plan puts back files. A restart by itself does not, and nor does a migration.
 bool RestoresFiles(const NodePlan& plan) {
-  return plan.state.loader.runs_ldconfig || !plan.state.packages.installs.empty() ||
-         !plan.state.packages.removals.empty() || Any(plan.desired_paths, [](auto& desired) {
-           return !desired.differences.empty() && !desired.is_migration;
-         });
+  return plan.state.driver.change || plan.state.loader.runs_ldconfig ||
+         !plan.state.packages.installs.empty() || !plan.state.packages.removals.empty() ||
+         Any(plan.desired_paths,
+             [](auto& desired) { return !desired.differences.empty() && !desired.is_migration; });
 }
 
 // Sets the node's state as far as it can be told without running anything.

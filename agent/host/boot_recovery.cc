@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/host/systemd.h"
 #include "common/file.h"
 #include "common/folder.h"
 #include "common/process.h"
@@ -12,13 +13,27 @@ namespace gpuform::agent {
 namespace {
 
 constexpr char kRecoveryUnit[] = "gpuform-recover.service";
+constexpr char kResumeUnit[] = "gpuform-resume.service";
 
 std::string UnitFolder(const Layout& layout) { return layout.etc + "/systemd/system"; }
 // The unit needs its own copy of the agent, since the running one may be in /tmp. The copy is in
 // the store, since /var may be mounted noexec.
 std::string RecoveryProgram(const Layout& layout) { return layout.store + "/recovery-agent"; }
-std::string WantsLink(const Layout& layout) {
-  return Format("{}/sysinit.target.wants/{}", UnitFolder(layout), kRecoveryUnit);
+std::string WantsLink(const Layout& layout, std::string_view unit) {
+  return Format("{}/{}.target.wants/{}", UnitFolder(layout),
+                unit == kRecoveryUnit ? "sysinit" : "multi-user", unit);
+}
+
+bool IsBootedBySystemd(const Layout& layout) {
+  return IsFolder(layout.root + "/run/systemd/system");
+}
+
+Status InstallBootUnit(const Layout& layout, const char* unit, const std::string& text) {
+  const std::string wants = Parent(WantsLink(layout, unit));
+  RETURN_IF_ERROR(WriteFileAtomically(Format("{}/{}", UnitFolder(layout), unit), text));
+  RETURN_IF_ERROR(MakeFolders(wants));
+  RETURN_IF_ERROR(MakeLinkInside(wants, unit, Format("../{}", unit)));
+  return SyncFolder(wants);
 }
 
 // A hard link takes no space, so a rollback can start on a disk that is nearly full. Returns false
@@ -42,11 +57,12 @@ Status InstallProgram(const std::string& path) {
   return program.Commit();
 }
 
-// The unit and the program, and any half-written copies of them.
+// The units and the program, and any half-written copies of them.
 Strings RecoveryFiles(const Layout& layout) {
   Strings paths;
   for (const std::string& path :
-       {Format("{}/{}", UnitFolder(layout), kRecoveryUnit), RecoveryProgram(layout)}) {
+       {Format("{}/{}", UnitFolder(layout), kResumeUnit),
+        Format("{}/{}", UnitFolder(layout), kRecoveryUnit), RecoveryProgram(layout)}) {
     if (Exists(path)) paths.push_back(path);
     for (const std::string& partial : AbandonedFiles(Parent(path), BaseName(path)))
       paths.push_back(partial);
@@ -62,11 +78,11 @@ bool IsEmptyFolder(const std::string& path) {
 }  // namespace
 
 Status ArmBootRecovery(const Layout& layout) {
-  if (!IsFolder(layout.root + "/run/systemd/system")) return OkStatus();
+  if (!IsBootedBySystemd(layout)) return OkStatus();
   RETURN_IF_ERROR(MakeFolders(layout.store));
   RETURN_IF_ERROR(InstallProgram(RecoveryProgram(layout)));
-  RETURN_IF_ERROR(WriteFileAtomically(
-      Format("{}/{}", UnitFolder(layout), kRecoveryUnit),
+  return InstallBootUnit(
+      layout, kRecoveryUnit,
       Format(R"([Unit]
 Description=Undo a gpuform change that was interrupted
 DefaultDependencies=no
@@ -79,18 +95,39 @@ Type=oneshot
 ExecStart={} {}
 TimeoutStartSec=10min
 )",
-             layout.state, layout.store, layout.prefix, RecoveryProgram(layout), kRecoverCommand)));
-  RETURN_IF_ERROR(MakeFolders(Parent(WantsLink(layout))));
-  RETURN_IF_ERROR(
-      MakeLinkInside(Parent(WantsLink(layout)), kRecoveryUnit, Format("../{}", kRecoveryUnit)));
-  return SyncFolder(Parent(WantsLink(layout)));
+             layout.state, layout.store, layout.prefix, RecoveryProgram(layout), kRecoverCommand));
+}
+
+Status ArmResumeUnit(const Layout& layout) {
+  if (!IsBootedBySystemd(layout)) return OkStatus();
+  return InstallBootUnit(layout, kResumeUnit,
+                         Format(R"([Unit]
+Description=Finish or undo a gpuform change of the driver
+After=remote-fs.target
+
+[Service]
+ExecStart={} {}
+Restart=on-abnormal
+OOMPolicy=continue
+)",
+                                RecoveryProgram(layout), kResumeCommand));
+}
+
+Status StartResumeUnit(const Layout& layout) {
+  if (!IsBootedBySystemd(layout)) return OkStatus();
+  Systemctl({"reset-failed", "--", kResumeUnit}).IgnoreError();
+  return Systemctl({"restart", "--no-block", "--", kResumeUnit}).status();
 }
 
 void DisarmBootRecovery(const Layout& layout) {
-  // The link must be durably gone first, or a boot could run a unit that has lost its program.
-  if (Exists(WantsLink(layout)) && unlink(WantsLink(layout).c_str()) != 0) return;
-  const Status synced = SyncFolder(Parent(WantsLink(layout)));
-  if (!synced.ok() && !absl::IsNotFound(synced)) return;
+  // The links must be durably gone first, or a boot could run a unit that has lost its program.
+  for (const char* unit : {kResumeUnit, kRecoveryUnit}) {
+    const std::string link = WantsLink(layout, unit);
+    if (!Exists(Format("{}/{}", UnitFolder(layout), unit)) && !Exists(link)) continue;
+    if (Exists(link) && unlink(link.c_str()) != 0) return;
+    const Status synced = SyncFolder(Parent(link));
+    if (!synced.ok() && !absl::IsNotFound(synced)) return;
+  }
   for (const std::string& path : RecoveryFiles(layout)) unlink(path.c_str());
   for (const std::string& folder : {layout.Trees(), layout.store}) {
     if (IsEmptyFolder(folder)) rmdir(folder.c_str());
@@ -98,7 +135,7 @@ void DisarmBootRecovery(const Layout& layout) {
 }
 
 bool HasBootRecovery(const Layout& layout) {
-  return Exists(WantsLink(layout)) || !RecoveryFiles(layout).empty() ||
+  return Exists(WantsLink(layout, kRecoveryUnit)) || !RecoveryFiles(layout).empty() ||
          IsEmptyFolder(layout.Trees()) || IsEmptyFolder(layout.store);
 }
 

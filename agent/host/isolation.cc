@@ -15,6 +15,7 @@
 #include <map>
 #include <thread>
 
+#include "agent/host/boot.h"
 #include "agent/host/mounts.h"
 #include "agent/host/overlays.h"
 #include "common/folder.h"
@@ -26,11 +27,6 @@ namespace {
 constexpr char kScratchOptions[] = "mode=1777,size=1g";
 // Mounts that are deeper than this are mostly containers' and pods', and can be thousands.
 constexpr size_t kMaxOverlayDepth = 3;
-
-Status WriteKernelSetting(const std::string& path, const std::string& value) {
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY));
-  return WriteAll(file.get(), value, path);
-}
 
 // Gives an ordinary user the right to make the other namespaces.
 Status EnterUserNamespace() {
@@ -182,7 +178,8 @@ Status IsolateFiles(const probe::Isolation& isolation, const std::set<std::strin
                     uid_t uid, gid_t gid) {
   const Strings folders = FoldersToOverlay(isolation);
   OverlayNamespace overlays(kIsolatedScratch);
-  RETURN_IF_ERROR(overlays.Enter("mode=700,size=1g"));
+  RETURN_IF_ERROR(
+      overlays.Enter(isolation.writes_much() ? "mode=700,size=50%" : "mode=700,size=1g"));
   RETURN_IF_ERROR(SetReadOnly("/", true));
   RETURN_IF_ERROR(SetReadOnly(kIsolatedScratch, false));
   // A folder that takes no overlay stays read-only.

@@ -11,7 +11,8 @@ add_library(agent_inspect STATIC
   cuda_driver.cc gpu_jobs.cc host_settings.cc initramfs.cc kernel_log.cc nvml_health.cc
   nvml_library.cc peer_probe.cc
   cdi_specs.cc compose_file.cc container_command.cc container_gpus.cc container_survey.cc
-  container_ports.cc container_start.cc docker_daemon.cc document.cc podman_store.cc)
+  container_ports.cc container_start.cc docker_daemon.cc document.cc podman_store.cc
+  boot_kernels.cc)
 
 # The agent is one file, so it carries the Python side of a trial as text.
 file(READ trial.py trial_script)

@@ -63,24 +63,27 @@ bool IsNvidiaModule(std::string_view path) {
          name.starts_with("nvidia-current-open.ko");
 }
 
-std::string NvidiaModuleInInitramfs(std::string_view image) {
+GpuModulesInInitramfs ReadGpuModules(std::string_view image) {
+  GpuModulesInInitramfs found;
   // An image is plain archives, as of microcode, each padded with zeros, and then a compressed one.
   while (true) {
     image.remove_prefix(std::min(image.find_first_not_of('\0'), image.size()));
     const ArchiveReader reader = OpenCompressed(image, archive_read_support_format_cpio);
-    if (!reader) return "";
+    if (!reader) return found;
     archive_entry* entry = nullptr;
     int status = ARCHIVE_OK;
     // A name that is not ASCII gives only a warning.
     while (status = archive_read_next_header(reader.get(), &entry),
            status == ARCHIVE_OK || status == ARCHIVE_WARN) {
       const char* path = archive_entry_pathname(entry);
-      if (path == nullptr || !IsNvidiaModule(path)) continue;
-      if (std::string version = VersionOfModule(ReadMember(reader.get())); !version.empty())
-        return version;
+      if (path == nullptr) continue;
+      found.has_nouveau |= BaseName(path).starts_with("nouveau.ko");
+      if (IsNvidiaModule(path)) found.nvidia = VersionOfModule(ReadMember(reader.get()));
+      if (!found.nvidia.empty()) return found;
     }
     const la_int64_t length = archive_filter_bytes(reader.get(), 0);
-    if (status != ARCHIVE_EOF || archive_filter_count(reader.get()) > 1 || length <= 0) return "";
+    if (status != ARCHIVE_EOF || archive_filter_count(reader.get()) > 1 || length <= 0)
+      return found;
     image.remove_prefix(std::min<size_t>(length, image.size()));
   }
 }

@@ -10,8 +10,14 @@ namespace gpuform::agent {
 // Whether `path` names the driver's core module, compressed or not, by any distribution's name.
 bool IsNvidiaModule(std::string_view path);
 
-// The version of that module in the initramfs whose bytes are `image`. Empty if it has none, or if
-// the image cannot be read.
-std::string NvidiaModuleInInitramfs(std::string_view image);
+struct GpuModulesInInitramfs {
+  // The version of that module. Empty if there is none.
+  std::string nvidia;
+  // Not known for sure once `nvidia` is set.
+  bool has_nouveau = false;
+};
+
+// Reads the initramfs whose bytes are `image`, as far as it can be read.
+GpuModulesInInitramfs ReadGpuModules(std::string_view image);
 
 }  // namespace gpuform::agent

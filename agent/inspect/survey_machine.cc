@@ -1,11 +1,10 @@
 // Reads the facts that belong to the whole machine: its PCI bus, kernels, packages and toolkits.
 #include <unistd.h>
 
-#include <cstring>
-
 #include "agent/host/file_system.h"
 #include "agent/host/machine.h"
 #include "agent/host/package_manager.h"
+#include "agent/inspect/boot_kernels.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/host_settings.h"
 #include "agent/inspect/initramfs.h"
@@ -64,37 +63,25 @@ void ReadInitramfs(const std::string& module, const facts::Machine& machine,
   const bool is_mismatched = Any(machine.driver_libraries(), [&](const std::string& library) {
     return !library.ends_with(machine.gpus().driver()) && !StrContains(library, "/compat");
   });
-  for (const std::string& path :
-       {"/boot/initrd.img-" + kernel.release(), "/boot/initramfs-" + kernel.release() + ".img",
-        "/boot/initrd-" + kernel.release()}) {
-    struct stat of_image{};
-    struct stat of_module{};
-    if (stat(path.c_str(), &of_image) != 0 || stat(module.c_str(), &of_module) != 0) continue;
-    if (!is_mismatched && of_image.st_mtime > of_module.st_ctime) continue;
-    const auto image = MappedFile::Open(path);
-    const std::string version = image.ok() ? NvidiaModuleInInitramfs(image->bytes()) : "";
-    if (version.empty()) continue;
-    kernel.set_initramfs(path);
-    kernel.set_initramfs_module(version);
-  }
+  const std::string path = InitramfsOf("", kernel.release());
+  struct stat of_image{};
+  struct stat of_module{};
+  if (stat(path.c_str(), &of_image) != 0 || stat(module.c_str(), &of_module) != 0) return;
+  if (!is_mismatched && of_image.st_mtime > of_module.st_ctime) return;
+  const auto image = MappedFile::Open(path);
+  const std::string version = image.ok() ? ReadGpuModules(image->bytes()).nvidia : "";
+  if (version.empty()) return;
+  kernel.set_initramfs(path);
+  kernel.set_initramfs_module(version);
 }
 
 // Lists the installed kernels, oldest first, and whether each has NVIDIA's module.
 void ReadKernels(facts::Machine& machine) {
-  Strings releases = ListFolder(IsFolder("/lib/modules") ? "/lib/modules" : "/usr/lib/modules")
-                         .value_or(Strings());
-  // A removed kernel leaves its folder behind.
-  const auto boots = [](const std::string& release) {
-    return Exists("/boot/vmlinuz-" + release) || Exists("/lib/modules/" + release + "/vmlinuz");
-  };
-  if (Any(releases, boots)) std::erase_if(releases, std::not_fn(boots));
-  std::sort(releases.begin(), releases.end(),
-            [](auto& a, auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  const Strings releases = InstalledKernels("");
   for (const std::string& release : releases) {
     facts::Machine::Kernel& kernel = *machine.add_kernels();
     kernel.set_release(release);
-    const std::string module = FindNvidiaModule(
-        (IsFolder("/lib/modules") ? "/lib/modules/" : "/usr/lib/modules/") + release);
+    const std::string module = FindNvidiaModule(ModulesFolder("", release));
     kernel.set_has_module(!module.empty());
     // The next boot starts the newest kernel.
     if (release == releases.back()) ReadInitramfs(module, machine, kernel);

@@ -95,15 +95,23 @@ class NodePolicy::Reader {
     if (name == "folders") return ReadRule(key, value, policy_.folders_);
     if (name == "packages") return ReadRule(key, value, policy_.packages_);
     if (name == "command_users") return ReadRule(key, value, policy_.command_users_);
+    if (name == "driver") return ReadDriverRule(key, value);
     if (name != "read_only") {
       return ErrorAt(key, Format("there is no key `{}`. {}", name,
                                  SpellingHint(name, {"version", "read_only", "units", "folders",
-                                                     "packages", "command_users"})));
+                                                     "packages", "command_users", "driver"})));
     }
     bool read_only = false;
     if (!YAML::convert<bool>::decode(value, read_only))
       return ErrorAt(key, "`read_only` must be true or false");
     if (read_only) policy_.read_only_line_ = LineOf(key);
+    return OkStatus();
+  }
+
+  Status ReadDriverRule(const YAML::Node& key, const YAML::Node& value) {
+    if (!Contains(Strings{"never", "reload", "reboot"}, value.Scalar()))
+      return ErrorAt(key, "`driver` must be never, reload or reboot");
+    policy_.driver_ = {LineOf(key), {value.Scalar()}};
     return OkStatus();
   }
 
@@ -197,6 +205,28 @@ Status NodePolicy::CheckCommand(const Strings& accounts, const std::string& plac
 Status NodePolicy::CheckPackage(const std::string& name, const std::string& doing) const {
   if (!packages_.line || AnyMatches(packages_.patterns, name)) return OkStatus();
   return Deny(packages_, "packages", doing);
+}
+
+Status NodePolicy::CheckDriver(const std::string& doing) const {
+  const auto refuse = [&](int line, const std::string& why) {
+    return Refused("the node's policy does not let gpuform {}: {}:{} {}", doing, file_, line, why)
+        .Id(FindingId::kPolicyDenied)
+        .Fix(
+            "Leave `driver` out, or have root on the node set `driver: reload` or `driver: reboot` "
+            "there.");
+  };
+  if (driver_.line)
+    return driver_.patterns[0] == "never" ? refuse(*driver_.line, "has `driver: never`")
+                                          : OkStatus();
+  for (const auto& [key, rule] :
+       {std::pair("packages", &packages_), {"units", &units_}, {"folders", &folders_}}) {
+    if (rule->line) return refuse(*rule->line, Format("limits `{}`, and has no `driver`", key));
+  }
+  return OkStatus();
+}
+
+bool NodePolicy::AllowsReboot() const {
+  return driver_.line ? driver_.patterns[0] == "reboot" : CheckDriver("").ok();
 }
 
 Status NodePolicy::CheckPlace(const std::string& place, const std::string& doing) const {

@@ -31,6 +31,10 @@ class NodePolicy {
   Status CheckCommand(const Strings& accounts, const std::string& place,
                       const std::string& doing) const;
   Status CheckPackage(const std::string& name, const std::string& doing) const;
+  // Checks a change of the driver, with its packages, daemons and settings. Without the key
+  // `driver`, that is allowed only if the policy limits neither packages, units nor folders.
+  Status CheckDriver(const std::string& doing) const;
+  bool AllowsReboot() const;
   // Checks a path against `folders`. The caller must have resolved the symbolic links in its
   // parents.
   Status CheckPlace(const std::string& place, const std::string& doing) const;
@@ -51,6 +55,8 @@ class NodePolicy {
   Rule folders_;
   Rule packages_;
   Rule command_users_;
+  // Its one pattern is "never", "reload" or "reboot".
+  Rule driver_;
 };
 
 }  // namespace gpuform::agent

@@ -7,6 +7,7 @@
 #include "agent/host/safe_path.h"
 #include "agent/inspect/users.h"
 #include "agent/planning/node_policy.h"
+#include "agent/resources/driver_settings.h"
 #include "agent/resources/units.h"
 #include "common/findings.h"
 #include "common/folder.h"
@@ -50,6 +51,7 @@ class PolicyCheck {
   Status Run() {
     RETURN_IF_ERROR(policy_.CheckWritable("change anything"));
     RETURN_IF_ERROR(CheckPackages());
+    if (plan_.state.driver.change) RETURN_IF_ERROR(policy_.CheckDriver("change the driver"));
     for (const stored::Restart& restart : plan_.state.restarts) {
       const std::string& unit = restart.service().unit();
       RETURN_IF_ERROR(
@@ -80,6 +82,8 @@ class PolicyCheck {
   }
 
   Status CheckStep(const stored::Step& step) {
+    if (IsDriverSetting(layout_, step.path()))
+      return policy_.CheckDriver("change the driver's settings");
     const stored::Entry& choice = step.after().has_alternative() ? step.after() : step.before();
     const std::string& path = choice.has_alternative() ? choice.alternative().link() : step.path();
     ASSIGN_OR_RETURN(const std::string place, ResolveParentSafely(path));

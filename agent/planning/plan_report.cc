@@ -44,7 +44,9 @@ v1::Report RenderPlan(const NodePlan& plan) {
   Fill(shown.mutable_needs_contents(), plan.needs.contents);
   Fill(shown.mutable_needs_release(), plan.needs.releases);
   Fill(shown.mutable_needs_interpreter(), plan.needs.interpreters);
+  Fill(shown.mutable_needs_driver(), plan.needs.drivers);
   if (plan.needs.HasQuestions()) return report;
+  shown.set_reboot(plan.state.driver.reboot);
   Fill(report.mutable_changes(), plan.summary.changes);
   shown.set_token(plan.summary.token);
   Fill(shown.mutable_needs_blobs(), plan.needs.blobs);

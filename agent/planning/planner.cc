@@ -31,10 +31,13 @@ void PlanResources(NodePlan& plan) {
   }
 }
 
-// Whether the node's policy leaves the choice of OS packages open.
-bool MayInstallAnyPackage(const Layout& layout) {
+// Tells the resources which of their optional means the node's policy leaves open.
+void AddPolicyToIntent(const Layout& layout, Intent& intent) {
   const auto policy = NodePolicy::Load(layout);
-  return policy.ok() && policy->CheckPackage("", "").ok();
+  if (!policy.ok()) return;
+  intent.wants_useful_packages = intent.kind == Intent::Kind::kPlaybook && intent.new_generation &&
+                                 policy->CheckPackage("", "").ok();
+  intent.may_reboot = policy->AllowsReboot();
 }
 
 void AddRollbackLine(const Records& records, NodePlan& plan) {
@@ -110,8 +113,7 @@ std::string PlanToken(const NodePlan& plan) {
 
 NodePlan PlanWithRefusals(const Layout& layout, const probe::Gpus& gpus, const Records& records,
                           Intent intent) {
-  intent.wants_useful_packages = intent.kind == Intent::Kind::kPlaybook && intent.new_generation &&
-                                 MayInstallAnyPackage(layout);
+  AddPolicyToIntent(layout, intent);
   NodePlan plan(std::make_shared<NodeSnapshot>(layout, gpus, records), std::move(intent),
                 records.trees);
   if (plan.intent().IsRollback()) AddRollbackLine(records, plan);

@@ -44,6 +44,7 @@ StatusOr<Intent> IntentOfRollback(const v1::Rollback& rollback, const Records& r
 // The toolkits, environments, units and drop-ins of a stack, each in words.
 Strings DescribeParts(const v1::Stack& stack) {
   Strings parts;
+  if (stack.has_driver()) parts.emplace_back("the driver's settings");
   for (const v1::Toolkit& toolkit : stack.toolkits()) parts.push_back("CUDA " + toolkit.version());
   for (const v1::Python& python : stack.python())
     parts.push_back("the environment " + python.path());

@@ -4,6 +4,7 @@
 #include "agent/host/machine.h"
 #include "agent/host/systemd.h"
 #include "agent/inspect/unit_syntax.h"
+#include "agent/resources/driver_state.h"
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/service_command.h"
@@ -136,7 +137,24 @@ Status CheckService(const v1::Stack& stack, const v1::Service& service) {
   return CheckServiceRequest(service.smoke());
 }
 
+// Its texts become lines of modprobe's configuration, and arguments of apt and dnf.
+Status CheckPackagedDriver(const v1::Driver& driver) {
+  const std::string& version = driver.version().empty() ? driver.wanted() : driver.version();
+  const size_t fewest = driver.version().empty() ? 1 : 2;
+  RETURN_IF_ERROR(
+      CheckValue(driver.as_found() || Version::Of(version).size() >= fewest, "driver", version));
+  for (const v1::Driver::Parameter& one : driver.parameters()) {
+    RETURN_IF_ERROR(CheckValue(one.module().starts_with("nvidia") && IsWord(one.module(), "_"),
+                               "module", one.module()));
+    RETURN_IF_ERROR(CheckValue(IsWord(one.name(), "_"), "parameter", one.name()));
+    RETURN_IF_ERROR(
+        CheckValue(IsWord(one.value(), "._-+,:;=/@ "), "value of a parameter", one.value()));
+  }
+  return OkStatus();
+}
+
 Status CheckStack(const v1::Stack& stack) {
+  if (ManagesDriver(stack)) RETURN_IF_ERROR(CheckPackagedDriver(stack.driver()));
   RETURN_IF_ERROR(CheckValue(IsWord(stack.name(), "._-"), "name", stack.name()));
   RETURN_IF_ERROR(CheckValue(stack.platform() == kPlatform, "platform", stack.platform()));
   for (const v1::Python& python : stack.python()) RETURN_IF_ERROR(CheckPython(python));

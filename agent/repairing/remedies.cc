@@ -72,6 +72,10 @@ Status AddRemedy(const RepairNode& node, const v1::Finding& finding, const v1::S
                  v1::Stack& stack) {
   const v1::Remedy& remedy = finding.remedy();
   if (remedy.kind() == v1::Remedy::CLEAR) return ClearCaches(finding, live, stack);
+  if (remedy.kind() == v1::Remedy::DRIVER) {
+    stack.mutable_driver()->set_as_found(true);
+    return OkStatus();
+  }
   ASSIGN_OR_RETURN(v1::Toolkit* const toolkit, FindOrAddToolkit(node, remedy.toolkit(), stack));
   switch (remedy.kind()) {
     case v1::Remedy::REGISTER:

@@ -4,6 +4,7 @@
 #include "agent/inspect/driver_library.h"
 #include "agent/repairing/remedies.h"
 #include "agent/resources/baselines.h"
+#include "agent/resources/driver_state.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/protocol.h"
@@ -31,8 +32,17 @@ bool IsBeyondRestoring(const v1::Finding& finding, const v1::Stack& live) {
          IsForeignSubject(finding.subject());
 }
 
+// Whether the finding should go once the stack's own driver is installed, built and loaded.
+bool IsMendedByDriver(const v1::Finding& finding, const v1::Stack& stack) {
+  const bool is_about_driver =
+      InfoOf(finding).area == Area::kDriver || finding.id() == FindingId::kDriftDriver ||
+      (finding.subject() == kDriverLibrary && finding.id() != FindingId::kLoaderStub);
+  return ManagesDriver(stack) && is_about_driver;
+}
+
 // Whether putting the active stack back should make the finding go away.
 bool IsFixedByRestoring(const v1::Finding& finding, const Layout& layout, const v1::Stack& live) {
+  if (IsMendedByDriver(finding, live)) return true;
   if (IsBeyondRestoring(finding, live)) return false;
   const Area area = InfoOf(finding).area;
   const bool is_in_toolkit =
@@ -96,6 +106,8 @@ class RemedyPlanner {
   void StartFromEarlierRepair() {
     // An earlier repair's stack is given up if it names something that has been removed since.
     if (!live_.name().empty() && node_.Preview(live_).ok()) repair_.stack = live_;
+    // The driver is touched only for a fault that it has now.
+    repair_.stack.clear_driver();
     repair_.stack.set_name(kRepairStack);
     repair_.stack.set_platform(kPlatform);
     repair_.stack.set_from_repair(true);
@@ -136,7 +148,8 @@ class RemedyPlanner {
 
   // Most remedies are verified by compiling, and one that failed there would undo all the others.
   Status CheckCompilerWorks(const v1::Remedy& remedy) const {
-    if (remedy.kind() == v1::Remedy::REGISTER || remedy.kind() == v1::Remedy::CLEAR)
+    if (remedy.kind() == v1::Remedy::REGISTER || remedy.kind() == v1::Remedy::CLEAR ||
+        remedy.kind() == v1::Remedy::DRIVER)
       return OkStatus();
     for (const v1::Finding& other : repair_.remaining) {
       const bool is_of_toolkit =
@@ -156,10 +169,14 @@ class RemedyPlanner {
   }
 
   // Whether the finding's remedy is in the stack, but no rehearsal can show its effect. A rehearsal
-  // builds no new files, and sets no cache aside.
+  // builds no new files, sets no cache aside, and loads no module.
   bool IsAssumedFixed(const v1::Finding& finding) const {
     const v1::Remedy::Kind kind = finding.remedy().kind();
-    const bool shows_in_rehearsal = kind != v1::Remedy::CLEAR && kind != v1::Remedy::COMPLETE;
+    // The driver's library fails to load for as long as the module differs.
+    if (finding.subject() == kDriverLibrary && IsMendedByDriver(finding, repair_.stack))
+      return true;
+    const bool shows_in_rehearsal =
+        kind != v1::Remedy::CLEAR && kind != v1::Remedy::COMPLETE && kind != v1::Remedy::DRIVER;
     return repair_.remedied.contains(FaultKey(finding)) && !(was_rehearsed_ && shows_in_rehearsal);
   }
 

@@ -37,6 +37,8 @@ void CheckDriverLoads(const NodePlan& plan, VerifyPhase phase, Checklist& list) 
   const bool uses_it = stack.toolkits_size() + stack.python_size() + stack.services_size() > 0;
   // A layout below another root folder, as in tests, is not what this machine's loader sees.
   if (!has_driver || !uses_it || !plan.layout().root.empty()) return;
+  // Until the switch, the libraries are those of the old driver.
+  if (plan.state.driver.IsReplaced()) return;
   // Not every node can rehearse, so the host-wide load is also tried while staging. That proves
   // something only if the change leaves the loader's cache alone.
   const bool is_staged = phase == VerifyPhase::kStaged;

@@ -170,6 +170,7 @@ std::string WhyStartsForbidTurns(const NodePlan& plan, const Instances& instance
 
 // Why the running instances of one template cannot take turns. Empty if they can.
 std::string WhyNoTurns(const NodePlan& plan, const Instances& instances) {
+  if (plan.state.driver.Reloads()) return "the driver is unloaded";
   std::vector<v1::Service> before;
   std::vector<v1::Service> after;
   for (const ServiceState* instance : instances) {

@@ -63,6 +63,8 @@ struct Intent {
   RestartLimit may_restart = RestartLimit::kAllAffected;
   // Whether OS packages may be installed that would only be of use, and are not sure to be needed.
   bool wants_useful_packages = false;
+  // Whether the node's policy lets a driver's change reboot the host.
+  bool may_reboot = false;
   // Hash every file, even those whose inodes are unchanged.
   bool hash_all = false;
 };

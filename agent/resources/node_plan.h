@@ -23,6 +23,7 @@ using ProgressCallback = std::function<void(const std::string&)>;
 
 // The names under which users see a line of a plan. The node's records hold them too.
 inline constexpr std::string_view kStackResource = "stack";
+inline constexpr std::string_view kDriverResource = "driver";
 inline constexpr std::string_view kPackagesResource = "packages";
 inline constexpr std::string_view kToolkitResource = "toolkit";
 inline constexpr std::string_view kHeadersResource = "headers";
@@ -76,7 +77,7 @@ struct TreeInventory {
 struct PlanNeeds {
   // Planning cannot go on until the controller has answered.
   bool HasQuestions() const {
-    return !contents.empty() || !releases.empty() || !interpreters.empty();
+    return !contents.empty() || !releases.empty() || !interpreters.empty() || !drivers.empty();
   }
 
   // The archives, by SHA-256, whose lists of files the node lacks.
@@ -85,6 +86,8 @@ struct PlanNeeds {
   std::vector<v1::FoundRelease> releases;
   // The environments, by name, that need a standalone Python.
   Strings interpreters;
+  // The versions of the driver that the node offers, for the lock to choose from.
+  Strings drivers;
   // The archives that must be sent before the change.
   Strings blobs;
   uint64_t transfer_bytes = 0;

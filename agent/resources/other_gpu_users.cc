@@ -3,6 +3,7 @@
 #include "agent/host/machine.h"
 #include "agent/host/systemd_reload.h"
 #include "agent/inspect/gpus.h"
+#include "agent/resources/driver_reload.h"
 #include "agent/resources/services.h"
 #include "agent/resources/systemd_reload.h"
 #include "agent/resources/units.h"
@@ -112,6 +113,12 @@ Status CheckOtherGpuUsers(const NodePlan& plan, bool is_last_look) {
     if (const Status safe = CheckReloadCanBeMadeSafe(); !safe.ok())
       return Error(safe).In("packages' scripts may reload systemd");
   }
+  if (plan.state.driver.IsReplaced() && !plan.state.driver.Reloads()) {
+    if (const Status safe = CheckReloadCanBeMadeSafe(); !safe.ok())
+      return Error(safe).In("a new driver's units make systemd reload");
+  }
+  // That test is the stricter one, and needs no NVML.
+  if (plan.state.driver.Reloads()) return CheckDriverHolders(plan);
   return CheckGpusAreFree(plan, is_last_look);
 }
 

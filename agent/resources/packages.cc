@@ -87,7 +87,7 @@ StatusOr<SimulatedOrder> SimulateAndCheck(const NodePlan& plan, const PackageOrd
   if (!driver.empty()) {
     return Refused("{} would touch the driver: {}", doing, JoinSome(driver))
         .Id(FindingId::kPackagesDriver)
-        .Fix("gpuform never changes a driver. {}",
+        .Fix("Only the playbook's `driver` may change that. {}",
              order.verb == Verb::kRemove
                  ? "Removing those packages would take the GPUs from this host, so keep the "
                    "toolkit, or first remove by hand only its own packages."

@@ -69,10 +69,11 @@ void CheckEnvironmentFiles(const NodePlan& plan, const EnvironmentState& environ
 
 Probe ImportProbe(const NodePlan& plan, const EnvironmentState& environment) {
   const v1::Python& spec = environment.spec;
-  Probe probe = {.id = CheckId::kPythonImport,
-                 .subject = spec.path(),
-                 .fingerprint = environment.scan.fingerprint,
-                 .may_lack_driver = plan.snapshot().gpus.gpus().empty()};
+  Probe probe = {
+      .id = CheckId::kPythonImport,
+      .subject = spec.path(),
+      .fingerprint = environment.scan.fingerprint,
+      .may_lack_driver = plan.snapshot().gpus.gpus().empty() || plan.state.driver.IsReplaced()};
   // An import also loads the loader's libraries, the driver, and the files of the checkouts.
   probe.fingerprint += std::to_string(StampOf(plan.layout().LoaderCache())) +
                        std::to_string(StampOf(spec.path() + "/bin/python")) +

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/host/package_manager.h"
+#include "agent/resources/driver_state.h"
 #include "agent/resources/foreign_part.h"
 #include "agent/resources/toolkit_state.h"
 #include "gpuform/internal/facts.pb.h"
@@ -81,6 +82,7 @@ struct LoaderState {
 
 // A resource that must remember something from one hook to the next has a member here.
 struct ResourceStates {
+  DriverState driver;
   std::vector<ToolkitState> toolkits;
   PackagesState packages;
   HeadersState headers;

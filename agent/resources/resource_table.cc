@@ -9,6 +9,7 @@ namespace gpuform::agent {
 #define GPUFORM_RESOURCES(ROW) \
   ROW(LivePaths)        /* links and files at live paths, for all the others */ \
   ROW(Requirements)     /* the GPUs and the driver that the stack needs */ \
+  ROW(Driver)           /* the driver's packages, modules and settings */ \
   ROW(ToolkitContents)  /* what each toolkit holds and lacks */ \
   ROW(Compilers)        /* g++ and Python.h, for what compiles on the node */ \
   ROW(Packages)         /* apt and dnf */ \
@@ -24,6 +25,7 @@ namespace gpuform::agent {
   ROW(Carries)          /* users' files, from tree to tree */ \
   ROW(UnitPrograms)     /* whether each `command` will be there */ \
   ROW(Restarts)         /* units that are stopped and started */ \
+  ROW(DriverReload)     /* loading the driver, and what holds the old one */ \
   ROW(ReadyRequests)    /* whether another server answers for a new unit */ \
   ROW(InstanceRestarts) /* instances that restart one at a time */ \
   ROW(JitCaches)        /* the services' compiled kernels */ \

@@ -125,6 +125,14 @@ Status AddRestartStep(NodePlan& plan) {
   return OkStatus();
 }
 
+std::vector<stored::Restart> RestartsOf(const stored::Journal& journal) {
+  stored::Restarts units;
+  for (const stored::Action& action : journal.actions()) {
+    if (action.kind() == kRestartStepName) units.ParseFromString(action.record());
+  }
+  return {units.restarts().begin(), units.restarts().end()};
+}
+
 std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restarts,
                                      const ProgressCallback& progress) {
   std::map<const stored::Restart*, Status> started;

@@ -16,6 +16,9 @@ StepKind RestartStepKind();
 // Adds one step for all of the plan's restarts, except the instances that restart in turn.
 Status AddRestartStep(NodePlan& plan);
 
+// The units that the step in `journal` stops.
+std::vector<stored::Restart> RestartsOf(const stored::Journal& journal);
+
 // Starts all of the units, and then waits for each. Returns a failed check for the first that does
 // not come up, or nothing if all do.
 std::vector<v1::Check> StartServices(const std::vector<stored::Restart>& restarts,

@@ -51,6 +51,7 @@ class RestartPlanner {
     RETURN_IF_ERROR(CheckEnvironmentsStay(plan_, others));
     for (const ServiceState& service : plan_.state.services) PlanService(service);
     for (const std::string& unit : plan_.intent().must_restart) RETURN_IF_ERROR(AddRequested(unit));
+    for (const std::string& unit : plan_.state.driver.other_units) AddDriverUser(unit);
     RETURN_IF_ERROR(AddDependents());
     for (const UnmanagedUnit& other : others) {
       TrackRun(plan_, other.unit, other.pid, other.impact, stale_);
@@ -179,6 +180,13 @@ class RestartPlanner {
     if (is_by_operator) spec.set_ignore_other_gpu_processes(true);
     AddRestart(spec, state.Runs(), "which does not serve");
     return OkStatus();
+  }
+
+  void AddDriverUser(const std::string& unit) {
+    if (IsRestarted(unit)) return;
+    v1::Service spec;
+    spec.set_unit(unit);
+    AddRestart(spec, true, "which has the driver open");
   }
 
   // `other` depends on `cause`, whose unit is removed. A rollback must be possible all the same.

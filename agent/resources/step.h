@@ -21,14 +21,21 @@ enum class StepOrder {
   kUserFiles,
   kPaths,
   kSettings,
-  // Has the system read what the other steps wrote, so it comes after them in an undo too.
+  kDriver,
+  // These have the system read what the other steps wrote, so they come after them in an undo too.
   kRefresh,
+  kLoad,
 };
 
 struct StepContext {
   const Layout& layout;
   const ProgressCallback& progress;
+  // False once the host has been rebooted for this switch, or for this undo.
+  bool may_reboot = true;
 };
+
+// Whether a step's error only says that it can be finished after a reboot.
+inline bool NeedsReboot(const Status& status) { return IdOf(status) == FindingId::kRebootNeeded; }
 
 // A kind of step as the journal's runner sees it, with the record still serialized.
 struct StepKind {

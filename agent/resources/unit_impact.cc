@@ -206,6 +206,8 @@ UnitImpact ImpactOn(const NodePlan& plan, const ServiceState& service) {
       impact.replaced[step.path()] = DigestOfEntry(step.before());
   }
   AddLibraryImpact(plan, mapped, impact);
+  if (plan.state.driver.Reloads() && !service.spec.never_restart())
+    AddOnce(impact.reasons, kNewDriver);
   if (ChangesCacheEpoch(plan, service.spec.unit())) {
     AddOnce(impact.reasons, kNewCaches);
     impact.outdates_caches = true;

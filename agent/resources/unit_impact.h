@@ -12,6 +12,7 @@ inline constexpr char kNewEnvironment[] = "environment";
 inline constexpr char kNewToolkit[] = "toolkit";
 inline constexpr char kNewLibraries[] = "libraries";
 inline constexpr char kNewCaches[] = "caches";
+inline constexpr char kNewDriver[] = "driver";
 
 struct UnitImpact {
   bool ChangesOnlySettings() const { return reasons == Strings{kNewSettings}; }

@@ -1,5 +1,6 @@
 #include "agent/rpc/service.h"
 
+#include "agent/host/boot.h"
 #include "agent/host/machine.h"
 #include "agent/inspect/survey.h"
 #include "agent/planning/permission.h"
@@ -42,6 +43,7 @@ grpc::Status AgentService::Hello(grpc::ServerContext* context, const v1::HelloRe
     response->set_protocol(kProtocol);
     response->set_platform(kPlatform);
     response->set_hostname(HostName());
+    response->set_boot_id(BootId(engine_.layout()));
     return OkStatus();
   });
 }

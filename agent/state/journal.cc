@@ -1,5 +1,6 @@
 #include "agent/state/journal.h"
 
+#include "agent/host/boot.h"
 #include "common/text.h"
 
 namespace gpuform::agent {
@@ -43,6 +44,14 @@ stored::Action MakeAction(std::string_view kind, const google::protobuf::Message
   action.set_kind(std::string(kind));
   action.set_record(record.SerializeAsString());
   return action;
+}
+
+bool AwaitsBoot(const Layout& layout, const stored::Journal& journal) {
+  constexpr std::chrono::minutes kPatience{30};
+  if (journal.phase() != stored::Journal::AWAITING_BOOT) return false;
+  const stored::Continuation& asked = journal.continuation();
+  const std::chrono::seconds since(BootId(layout) == asked.boot_id() ? asked.uptime_seconds() : 0);
+  return Uptime() < since + kPatience;
 }
 
 stored::Journal MigrateJournal(const stored::Journal& journal) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "agent/host/layout.h"
 #include "gpuform/internal/stored.pb.h"
 
 namespace gpuform::agent {
@@ -26,5 +27,9 @@ stored::Action MakeAction(std::string_view kind, const google::protobuf::Message
 // Converts a journal of format 1, which has a field for each kind of step, to a list of typed
 // steps. Any other journal is returned unchanged.
 stored::Journal MigrateJournal(const stored::Journal& journal);
+
+// Whether the journal's change is waiting for a reboot that can still be expected to go on with it.
+// A shutdown, or a boot, that takes longer leaves it an interrupted change like any other.
+bool AwaitsBoot(const Layout& layout, const stored::Journal& journal);
 
 }  // namespace gpuform::agent

@@ -4,6 +4,7 @@
 
 #include "agent/host/node_lock.h"
 #include "agent/state/blob_writer.h"
+#include "agent/state/journal.h"
 #include "agent/state/spare_records.h"
 #include "common/findings.h"
 
@@ -14,7 +15,12 @@ void SetGenerationAndPlaybook(const Records& records, v1::Report& report) {
   report.set_playbook(records.LiveStack().name());
 }
 
-Error InterruptedChangeError(const stored::Journal& journal) {
+Error UnfinishedChangeError(const Layout& layout, const stored::Journal& journal) {
+  if (AwaitsBoot(layout, journal)) {
+    return Refused("the node is rebooting, for a change by {}", journal.actor())
+        .Id(FindingId::kNodeBusy)
+        .Fix("Wait: the node finishes or undoes that change by itself.");
+  }
   return Refused("a change by {}, begun at {}, was interrupted", journal.actor(),
                  journal.started_at())
       .Id(FindingId::kChangeInterrupted)
@@ -38,6 +44,8 @@ v1::Report ReportOrFailure(v1::Report::Outcome on_error,
     if (IdOf(error) == FindingId::kNodeBusy || IdOf(error) == FindingId::kChangeInterrupted) {
       report.set_state(v1::Report::PENDING);
       report.mutable_plan()->set_busy(IdOf(error) == FindingId::kNodeBusy);
+      report.mutable_plan()->set_rebooting(report.plan().busy() && records.journal &&
+                                           records.journal->has_continuation());
       report.mutable_plan()->set_needs_recovery(IdOf(error) == FindingId::kChangeInterrupted);
     }
   }
@@ -56,14 +64,14 @@ Status ReadRecordsWhenIdle(const Layout& layout, Records& records) {
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
   if (!records.journal) return OkStatus();
   RETURN_IF_ERROR(NodeLock::CheckFree(layout.LockFile()));
-  return InterruptedChangeError(*records.journal);
+  return UnfinishedChangeError(layout, *records.journal);
 }
 
 StatusOr<NodeLock> LockNode(const Layout& layout, const std::string& holder, Records& records) {
   RETURN_IF_ERROR(MakeStateFolder(layout));
   auto lock = NodeLock::Acquire(layout.LockFile(), holder);
   ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
-  if (lock.ok() && records.journal) return InterruptedChangeError(*records.journal);
+  if (lock.ok() && records.journal) return UnfinishedChangeError(layout, *records.journal);
   RETURN_IF_ERROR(CheckRecordsNotLost(layout, records));
   return lock;
 }

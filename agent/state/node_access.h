@@ -18,8 +18,9 @@ Status ReadRecordsWhenIdle(const Layout& layout, Records& records);
 // as ReadRecordsWhenIdle does.
 StatusOr<NodeLock> LockNode(const Layout& layout, const std::string& holder, Records& records);
 
-// The error for a journal that no running change owns.
-Error InterruptedChangeError(const stored::Journal& journal);
+// The error for a journal that no running change owns: node.busy while it awaits a reboot, and
+// otherwise change.interrupted.
+Error UnfinishedChangeError(const Layout& layout, const stored::Journal& journal);
 
 // Runs `body`, which loads the records, and returns its report with the generation and the playbook
 // set. If it fails, the report has that error as a finding, and the outcome `on_error`.

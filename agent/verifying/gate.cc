@@ -75,6 +75,12 @@ std::vector<MovedLink> ListMovedLinks(const NodePlan& plan) {
   return links;
 }
 
+// Trials take long, and get no GPU that would tell one driver from another.
+DoctorOptions WithoutTrials(DoctorOptions options) {
+  options.tries_managed = false;
+  return options;
+}
+
 // The switch sets such a cache aside, though the rehearsal does not.
 bool IsInSwappedCache(const v1::Finding& finding, const NodePlan& plan) {
   if (InfoOf(finding).area != Area::kCache) return false;
@@ -161,23 +167,46 @@ Gate::Gate(const NodePlan& plan, const std::vector<stored::Tree>& trees)
 void Gate::BeforeSwitch(const std::function<void()>& in_rehearsal) {
   // A rollback must always be possible. Below another root there is no real node to judge.
   if (plan_.intent().IsRollback() || !plan_.layout().root.empty()) return;
-  v1::Report after;
-  const Status rehearsed = Rehearse(plan_, [&] {
-    after = DiagnoseNewStack();
-    in_rehearsal();
-  });
-  if (rehearsed.ok()) {
-    JudgeErrors(after);
-    return;
+  // Without any driver, much would fail in a rehearsal that says nothing about the change.
+  if (!plan_.state.driver.IsFirst()) {
+    v1::Report after;
+    const Status rehearsed = Rehearse(plan_, [&] {
+      after = DiagnoseNewStack();
+      in_rehearsal();
+    });
+    if (rehearsed.ok()) return JudgeRehearsal(after);
+    LogWarning("the change is judged after the switch, since it cannot be rehearsed: " +
+               MessageOf(rehearsed));
   }
-  LogWarning("the change is judged after the switch, since it cannot be rehearsed: " +
-             MessageOf(rehearsed));
-  must_judge_after_switch_ = true;
+  pending_ = stored::GateState::EVERYTHING;
   before_ = DiagnosisOrUnknown(old_options_);
 }
 
+void Gate::JudgeRehearsal(const v1::Report& after) {
+  if (!plan_.state.driver.IsReplaced()) return JudgeErrors(after);
+  JudgeErrors(after, [](const v1::Finding& error) { return !DependsOnDriver(error); });
+  pending_ = stored::GateState::DRIVER;
+  if (!before_) before_ = DiagnosisOrUnknown(WithoutTrials(old_options_));
+}
+
 void Gate::AfterSwitch() {
-  if (must_judge_after_switch_) JudgeErrors(DiagnoseNewStack());
+  if (pending_ == stored::GateState::EVERYTHING) JudgeErrors(DiagnoseNewStack());
+  if (pending_ == stored::GateState::DRIVER)
+    JudgeErrors(DiagnosisOrUnknown(WithoutTrials(new_options_)), DependsOnDriver);
+}
+
+stored::GateState Gate::Save() const {
+  stored::GateState state;
+  state.set_pending(pending_);
+  state.mutable_findings()->Assign(findings_.begin(), findings_.end());
+  if (before_) *state.mutable_before() = *before_;
+  return state;
+}
+
+void Gate::Restore(const stored::GateState& state) {
+  pending_ = state.pending();
+  findings_.assign(state.findings().begin(), state.findings().end());
+  if (state.has_before()) before_ = state.before();
 }
 
 void Gate::ExplainServiceFailure() {
@@ -216,11 +245,13 @@ v1::Report Gate::DiagnoseNewStack() {
   return findings.report();
 }
 
-void Gate::JudgeErrors(const v1::Report& after) {
+void Gate::JudgeErrors(const v1::Report& after, bool (*is_judged)(const v1::Finding&)) {
   ChangeFacts change = FactsOfChange(plan_);
   change.moved_links = moved_links_;
   std::vector<v1::Finding> errors = ErrorsToJudge(after, change);
-  std::erase_if(errors, [&](const v1::Finding& error) { return IsInSwappedCache(error, plan_); });
+  std::erase_if(errors, [&](const v1::Finding& error) {
+    return IsInSwappedCache(error, plan_) || (is_judged != nullptr && !is_judged(error));
+  });
   if (errors.empty()) return;
 
   const v1::Report& before = before_ ? *before_ : before_.emplace(DiagnosisOrUnknown(old_options_));

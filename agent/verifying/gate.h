@@ -25,8 +25,13 @@ class Gate {
   // Call it before the switch. `plan` must outlive the gate, and its trees must be built.
   Gate(const NodePlan& plan, const std::vector<stored::Tree>& trees);
 
+  // These carry what BeforeSwitch has found across a reboot.
+  stored::GateState Save() const;
+  void Restore(const stored::GateState& state);
+
   // Judges a rehearsal of the switch, and calls `in_rehearsal` inside it. On a node that cannot
-  // rehearse, it only diagnoses the old stack, and AfterSwitch judges the real switch.
+  // rehearse, it only diagnoses the old stack, and AfterSwitch judges the real switch. A rehearsal
+  // has the old driver, so AfterSwitch also judges what depends on a new one.
   void BeforeSwitch(const std::function<void()>& in_rehearsal);
   void AfterSwitch();
   // After a managed service has failed: adds what the doctor finds wrong with the stack's services.
@@ -38,10 +43,12 @@ class Gate {
   const std::vector<v1::Finding>& findings() const { return findings_; }
 
  private:
+  void JudgeRehearsal(const v1::Report& after);
   // Must run where the new stack is live: in the rehearsal, or after the switch.
   v1::Report DiagnoseNewStack();
-  // Adds the errors of `after` to the findings, each marked as preexisting or not.
-  void JudgeErrors(const v1::Report& after);
+  // Adds the errors of `after` to the findings, each marked as preexisting or not. With
+  // `is_judged`, it adds only those.
+  void JudgeErrors(const v1::Report& after, bool (*is_judged)(const v1::Finding&) = nullptr);
 
   const NodePlan& plan_;
   DoctorOptions old_options_;
@@ -50,7 +57,7 @@ class Gate {
   std::vector<MovedLink> moved_links_;
   // The diagnosis of the old stack. It is made only if it is needed.
   std::optional<v1::Report> before_;
-  bool must_judge_after_switch_ = false;
+  stored::GateState::Judgement pending_ = stored::GateState::NOTHING;
   std::vector<v1::Finding> findings_;
 };
 

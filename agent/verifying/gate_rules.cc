@@ -101,6 +101,13 @@ bool IsToleratedAsPreexisting(const v1::Finding& error, const v1::Report& before
   return !Any(error.affects(), [&](const std::string& name) { return MustWork(name, change); });
 }
 
+bool DependsOnDriver(const v1::Finding& error) {
+  return InfoOf(error).area == Area::kDriver || error.id() == FindingId::kGpuFabric ||
+         error.id() == FindingId::kGpuCode || error.id() == FindingId::kContainerCdi ||
+         (error.id() != FindingId::kLoaderStub &&
+          (Involves(error, "libcuda.so") || Involves(error, "libnvidia-")));
+}
+
 std::vector<v1::Finding> FurtherCauses(const v1::Report& diagnosis,
                                        const std::vector<v1::Finding>& known) {
   std::vector<v1::Finding> causes;

@@ -65,4 +65,7 @@ bool IsToleratedAsPreexisting(const v1::Finding& error, const v1::Report& before
 std::vector<v1::Finding> FurtherCauses(const v1::Report& diagnosis,
                                        const std::vector<v1::Finding>& known);
 
+// Whether another driver could make the error come or go.
+bool DependsOnDriver(const v1::Finding& error);
+
 }  // namespace gpuform::agent

@@ -6,6 +6,7 @@
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/releases.h"
+#include "agent/resources/driver_state.h"
 #include "common/findings.h"
 #include "common/folder.h"
 
@@ -85,12 +86,14 @@ void AddOutsideDrift(const Layout& layout, const Records& records, v1::Report& r
   const auto change = FindDriverChange(layout, records);
   if (!change) return;
   v1::Finding finding = MakeFinding(
-      v1::Finding::ERROR, FindingId::kDriverMismatch, "the driver",
+      v1::Finding::ERROR, FindingId::kDriverMismatch, kDriverSubject,
       Format("the driver's libraries became {} under the loaded module {}", change->libraries,
              change->module),
       "Running processes keep working, but a restarted service will not come back.",
-      "Drain the host and reboot it. Then hold the driver's packages, so that unattended upgrades "
-      "leave them alone.");
+      ManagesDriver(records.LiveStack())
+          ? "Run `gpuform repair`, which puts the stack's driver back."
+          : "Drain the host and reboot it, or apply the playbook with `driver: {version: " +
+                change->libraries + "}`, which also holds the packages against upgrades.");
   // Drift cannot be waived, so the waivers are tried on the fault first.
   ApplyWaivers(records.node.accept(), finding);
   if (!finding.waived().empty()) {

@@ -10,6 +10,9 @@
 
 namespace gpuform::agent {
 
+// The subject of the drift for libraries that have changed under the loaded module.
+inline constexpr char kDriverSubject[] = "the driver";
+
 struct DriverChange {
   // The versions of the loaded kernel module, and of the libraries on disk.
   std::string module;

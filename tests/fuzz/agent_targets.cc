@@ -220,7 +220,7 @@ void KernelLogRecords(const std::string& input) {
 }
 
 void InitramfsImage(const std::string& input) {
-  const std::string version = NvidiaModuleInInitramfs(input);
+  const std::string version = ReadGpuModules(input).nvidia;
   Require(Printable(version) == version);
 }
 
