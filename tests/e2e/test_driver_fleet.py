@@ -51,7 +51,7 @@ def test_one_playbook_takes_a_fleet_from_570_and_12_8_to_580_and_13_0(
         assert node.smi("persistence_mode") == ["Enabled"] * 8
         assert "EnableStreamMemOPs: 1" in node.sh("cat /proc/driver/nvidia/params")
         assert node.sh("cat /sys/module/nvidia_uvm/parameters/uvm_disable_hmm") in ("1", "Y")
-        assert "blacklist nouveau" in node.sh("cat /etc/modprobe.d/gpuform.conf")
+        assert "blacklist nouveau" in node.sh("cat /etc/modprobe.d/zz-gpuform.conf")
         assert f"libcuda.so.{NEW}" in node.sh(f"cat {CDI_SPEC}")
 
     # The repository has a newer Fabric Manager under the same name.

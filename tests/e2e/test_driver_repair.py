@@ -5,7 +5,7 @@ from lab.driver_layers import NEW, OLD
 from lab.reports import check, errors, finding, summaries
 from lab.simulated_kernels import NEWER, add_kernel
 
-SETTINGS = "/etc/modprobe.d/gpuform.conf"
+SETTINGS = "/etc/modprobe.d/zz-gpuform.conf"
 
 
 def upgrade_under_the_module(node, version):

@@ -77,7 +77,8 @@ def bind_gpus(driver, gpus):
 
 def make_device(name, major, minor):
     with suppress(FileExistsError):
-        os.mknod(f"/dev/{name}", stat.S_IFCHR | 0o666, os.makedev(major, minor))
+        os.mknod(f"/dev/{name}", stat.S_IFCHR, os.makedev(major, minor))
+    os.chmod(f"/dev/{name}", 0o666)
 
 
 def change_references(module, change):
