@@ -24,9 +24,11 @@ std::string PanicSetting(const Layout& layout) { return layout.root + "/proc/sys
 
 Status GuardAgainstLoads(const Layout& layout) {
   std::string text = "# gpuform is changing the NVIDIA driver, and removes this when it is done.\n";
-  // Debian renames the core module. Every other module needs it.
+  // Debian renames the core module. Every other module needs it. modprobe ignores the `install`
+  // line of a module that has soft dependencies, as NVIDIA's packages give it, so those are
+  // emptied.
   for (const char* module : {"nvidia", "nvidia-current", "nvidia-current-open"})
-    text += Format("blacklist {0}\ninstall {0} /bin/false\n", module);
+    text += Format("blacklist {0}\nsoftdep {0} pre:\ninstall {0} /bin/false\n", module);
   RETURN_IF_ERROR(MakeFolders(Parent(GuardFile(layout))));
   RETURN_IF_ERROR(WriteFileAtomically(GuardFile(layout), text));
   return RemoveTree(GuardMask(layout));

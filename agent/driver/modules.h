@@ -18,8 +18,8 @@ Strings LoadedDriverModules(const Layout& layout);
 // Whether something other than a module holds `module`, such as an open device or the console.
 bool IsModuleInUse(const Layout& layout, const std::string& module);
 
-// Unloads them all. A module that is busy is tried again for some seconds, since a process that has
-// just been stopped may still be closing its devices.
+// Unloads them all. Those that CUDA opens are tried again for some seconds while they are busy,
+// since a probe may have them, or a process may still be ending.
 Status UnloadDriverModules(const Layout& layout);
 
 // Loads those that are not loaded, in order. An error has the id driver.start.

@@ -25,10 +25,8 @@ std::string CanonicalParameterValue(const std::string& text) {
 
 std::string ModprobeSettings(const ModuleParameters& parameters) {
   std::string text = "# Written by gpuform, from the playbook's `driver`.\nblacklist nouveau\n";
-  for (const v1::Driver::Parameter& one : parameters) {
-    const char* quote = StrContains(one.value(), " ") ? "\"" : "";
-    text += Format("options {} {}={}{}{}\n", one.module(), one.name(), quote, one.value(), quote);
-  }
+  for (const v1::Driver::Parameter& one : parameters)
+    text += Format("options {} {}={}\n", one.module(), one.name(), one.value());
   return text;
 }
 

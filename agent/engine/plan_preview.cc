@@ -70,10 +70,12 @@ StatusOr<v1::Report> PreviewStack(const Layout& layout, const probe::Gpus& gpus,
   if (!plan.summary.refusals.empty()) return RenderRefusals(plan);
   v1::Report report = RenderPlan(plan);
   SetStateFromEvidence(plan, records, report);
-  // The plan keeps its token, since a drain may yet free the GPUs.
-  if (const Status free = CheckOtherGpuUsers(plan); !free.ok())
-    AddFailure(report, free, FindingId::kGpuBusy);
-  if (!plan.needs.HasQuestions()) AddRefusal(EnforcePolicy(plan), report);
+  if (!plan.needs.HasQuestions()) {
+    // The plan keeps its token, since a drain may yet free the GPUs.
+    if (const Status free = CheckOtherGpuUsers(plan); !free.ok())
+      AddFailure(report, free, FindingId::kGpuBusy);
+    AddRefusal(EnforcePolicy(plan), report);
+  }
   WarnOfBrokenPolicy(layout, report);
   return report;
 }

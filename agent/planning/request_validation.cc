@@ -148,7 +148,7 @@ Status CheckPackagedDriver(const v1::Driver& driver) {
                                "module", one.module()));
     RETURN_IF_ERROR(CheckValue(IsWord(one.name(), "_"), "parameter", one.name()));
     RETURN_IF_ERROR(
-        CheckValue(IsWord(one.value(), "._-+,:;=/@ "), "value of a parameter", one.value()));
+        CheckValue(IsWord(one.value(), "._-+,:;=/@"), "value of a parameter", one.value()));
   }
   return OkStatus();
 }

@@ -83,8 +83,8 @@ Status PrepareSystemFor(const Layout& layout, const DriverSwitch& change, const 
     for (const std::string& kernel : change.kernels())
       RETURN_IF_ERROR(RefreshInitramfs(layout, kernel, set.version(), change.changes_settings()));
   }
-  RETURN_IF_ERROR(EnableDriverDaemons(set));
-  return change.installs() && SystemdIsRunning() ? ReloadSystemdKeepingGpus() : OkStatus();
+  if (change.installs() && SystemdIsRunning()) RETURN_IF_ERROR(ReloadSystemdKeepingGpus());
+  return EnableDriverDaemons(set);
 }
 
 // `other` is the set that ran before this one.
