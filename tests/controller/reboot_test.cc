@@ -1,13 +1,13 @@
 // Commands and rollouts whose hosts reboot, against scripted agents on loopback.
 #include <fcntl.h>
 
-#include <atomic>
 #include <mutex>
 
 #include "common/findings.h"
 #include "controller/cli/console.h"
 #include "controller/operations/roll_out.h"
 #include "controller/rollout/host_executor.h"
+#include "controller/rollout/store.h"
 #include "controller/watch/fleet_state.h"
 #include "tests/controller/loopback_agents.h"
 
@@ -283,7 +283,7 @@ TEST_F(RebootTest, AHostThatDoesNotReturnKeepsTheNextFromRebooting) {
 
 TEST_F(RebootTest, ALocalCommandSaysThatTheMachineRebootsAndPauses) {
   hosts_.pop_back();
-  const ChangeResult result = RollBack({.local = true, .yes = true});
+  const ChangeResult result = RollBack({.yes = true, .local = true});
   const v1::Report& report = result.reports[0].report;
   EXPECT_EQ(report.outcome(), v1::Report::REBOOTING);
   EXPECT_EQ(report.findings(0).id(), "reboot.pending");
