@@ -136,7 +136,11 @@ bool PrepareResumeAtBoot(const Layout& layout) {
   const auto load = [&]() -> Status {
     ASSIGN_OR_RETURN(const NodeLock lock, NodeLock::Acquire(layout.LockFile(), kResumeActor));
     ASSIGN_OR_RETURN(Records records, Store::Read(layout.Database()));
-    if (!records.journal || !MayGoOnInThisBoot(layout, *records.journal)) return OkStatus();
+    if (!records.journal) return OkStatus();
+    // The boot has queued their starts. They are started once their stack is verified, or undone.
+    for (const stored::Restart& restart : RestartsOf(*records.journal))
+      Systemctl({"stop", "--no-block", "--", restart.service().unit()}).IgnoreError();
+    if (!MayGoOnInThisBoot(layout, *records.journal)) return OkStatus();
     ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
     return TryNewDriver(store, layout, *records.journal);
   };

@@ -92,7 +92,7 @@ Status TakeSteps(const stored::Journal& journal, const StepContext& context,
 Status FinishStepsAfterBoot(const stored::Journal& journal, const StepContext& context) {
   ASSIGN_OR_RETURN(StepGroups groups, GroupSteps(journal));
   std::erase_if(groups.refreshes, [](auto& step) { return step.kind->order != StepOrder::kLoad; });
-  // The boot has started the services, before anything was verified.
+  // A socket or a timer may have started a service since the boot.
   RETURN_IF_ERROR(TakeEach(groups.stops, context));
   RETURN_IF_ERROR(TakeEach(groups.refreshes, context));
   return TakeEach(groups.stops, context);

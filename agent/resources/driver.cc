@@ -90,6 +90,9 @@ class DriverPlanner {
     if (spec_.as_found()) {
       if (to.version().empty()) return OkStatus();
       AskForModules();
+      // A daemon that was restarted under the wrong module has failed.
+      for (const std::string& unit : to.enabled_units())
+        AddToList(*to.mutable_running_units(), unit);
       return Packages().PlanOnlyModules();
     }
     RETURN_IF_ERROR(CheckDriverSupportsGpus(gpus_, spec_.version(), spec_.proprietary()));
@@ -123,6 +126,7 @@ class DriverPlanner {
       AddToList(*to.mutable_enabled_units(), unit);
       AddToList(*to.mutable_running_units(), unit);
     };
+    for (const std::string& unit : change_.from().enabled_units()) ask_for(unit.c_str());
     if (!spec_.no_persistence()) ask_for(kPersistenceDaemon);
     if (WishOf(plan_, packager_->is_rpm(), installed_).needs_fabric_manager)
       ask_for(kFabricManagerUnit);
