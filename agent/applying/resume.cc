@@ -7,6 +7,7 @@
 #include "agent/applying/transaction.h"
 #include "agent/applying/undo.h"
 #include "agent/host/boot.h"
+#include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/node_lock.h"
 #include "agent/host/systemd.h"
@@ -140,7 +141,8 @@ bool PrepareResumeAtBoot(const Layout& layout) {
     // The boot has queued their starts. They are started once their stack is verified, or undone.
     for (const stored::Restart& restart : RestartsOf(*records.journal))
       Systemctl({"stop", "--no-block", "--", restart.service().unit()}).IgnoreError();
-    if (!MayGoOnInThisBoot(layout, *records.journal)) return OkStatus();
+    // Someone who runs the command by hand expects the undo, and no boot has queued that.
+    if (!MayGoOnInThisBoot(layout, *records.journal)) return StartResumeUnit(layout);
     ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
     return TryNewDriver(store, layout, *records.journal);
   };

@@ -12,7 +12,8 @@ Strings FilesWithOtherDigests(const std::string& report) {
   Strings files;
   // "S.5....T.  c /etc/file": each of the first nine characters stands for one test.
   for (const std::string& line : Split(report, "\n")) {
-    if (const size_t path = line.find(" /"); path != std::string::npos && line[2] == '5')
+    if (const size_t path = line.find(" /");
+        path != std::string::npos && path > 2 && line[2] == '5')
       files.push_back(line.substr(path + 1));
   }
   return files;

@@ -34,6 +34,22 @@ TEST(NodePolicy, AUnitNeedsNoSuffixAndMatchesWhole) {
   EXPECT_FALSE(policy.CheckUnit("sglang2.service", "restart").ok());
 }
 
+TEST(NodePolicy, AnyLimitKeepsTheDriverOutOfReachUntilThePolicySaysOtherwise) {
+  for (const auto& [rules, may_change, may_reboot] :
+       {std::tuple("command_users: []", true, true),
+        {"packages: ['nvidia-*']", false, false},
+        {"units: [vllm]", false, false},
+        {"folders: [/opt]", false, false},
+        {"driver: never", false, false},
+        {"packages: []\ndriver: reload", true, false},
+        {"packages: []\ndriver: reboot", true, true}}) {
+    const NodePolicy policy = Must(PolicyOf(rules));
+    EXPECT_EQ(policy.CheckDriver("change it").ok(), may_change) << rules;
+    EXPECT_EQ(policy.AllowsReboot(), may_reboot) << rules;
+  }
+  EXPECT_THAT(Said(PolicyOf("driver: true")), HasSubstr("must be never, reload or reboot"));
+}
+
 TEST(NodePolicy, ReadsAFileAsEditorsSaveIt) {
   const auto policy =
       NodePolicy::Parse("p", "\xEF\xBB\xBF---\r\n# ours\r\nversion: 1 \r\nread_only: Yes\r\n");

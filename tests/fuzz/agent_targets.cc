@@ -7,8 +7,11 @@
 #include <thread>
 
 #include "agent/drift/package_logs.h"
+#include "agent/driver/packager.h"
+#include "agent/driver/runfile.h"
 #include "agent/host/alternatives.h"
 #include "agent/host/answer_fields.h"
+#include "agent/host/apt_command.h"
 #include "agent/host/dnf_keys.h"
 #include "agent/host/http.h"
 #include "agent/host/package_manager.h"
@@ -235,6 +238,10 @@ void PackageRecords(const std::string& input) {
   Require(Printable(work) == work);
   MakeAptManager({})->Installed().IgnoreError();
   ReadAlternative("/var/lib/dpkg/alternatives/cuda").IgnoreError();
+  ReadAptSimulation(input, true);
+  FilesWithOtherDigests(input);
+  const std::string driver = ParseRunfileLog(input).version;
+  Require(Printable(driver) == driver);
 }
 
 // The input is what a server of this process's own answers.
