@@ -152,5 +152,5 @@ def test_a_driver_that_does_not_unload_is_changed_or_undone_by_rebooting(
         assert fleet.answer(node) == f"CUDA 13 new on {NEW}"
         return
     assert report["outcome"] == "rolled_back" and node.driver() == before
-    assert finding(report, "driver.start" if fault == "does not load" else "service.start")
+    assert finding(report, "driver.start" if fault == "does not load" else "service.down")
     wait_until(lambda: fleet.answer(node) == answer)

@@ -28,9 +28,9 @@ def planned_reboot(gpuform, **driver):
 
 def test_a_version_that_no_repository_has(gpuform, driver_hosts):
     node = driver_hosts.one()
-    for version in (575, "580.82.07"):
-        said = refusal(gpuform, node, "driver.unavailable", version=version)
-        assert str(version) in said and NEW in said
+    assert "no driver 575" in refusal(gpuform, node, "driver.unavailable", version=575)
+    said = refusal(gpuform, node, "driver.unavailable", version="580.82.07")
+    assert "no driver 580.82.07" in said and NEW in said
 
 
 def test_a_gpu_that_the_driver_does_not_support(gpuform, driver_hosts):
@@ -75,7 +75,7 @@ def test_the_playbook_and_the_policy_can_each_forbid_a_reboot(gpuform, driver_ho
     said = refusal(gpuform, node, "reboot.forbidden", reboot="never")
     assert "nvidia_drm" in said and "reboot: never" in said
     node.write(POLICY, "version: 1\ndriver: reload\n")
-    assert POLICY in refusal(gpuform, node, "reboot.forbidden")
+    assert "policy does not have `driver: reboot`" in refusal(gpuform, node, "reboot.forbidden")
 
 
 def test_a_policy_that_limits_packages_forbids_the_driver_until_it_allows_it(gpuform, driver_hosts):

@@ -75,7 +75,7 @@ def test_debian_s_names_when_the_repository_has_dropped_the_old_version(gpuform,
 @pytest.mark.heavy
 @pytest.mark.parametrize("kind", ["ubuntu", "debian", "rpm"])
 def test_proprietary_modules_and_then_the_next_branch(gpuform, driver_hosts, kind):
-    node = driver_hosts.one(kind)
+    node = driver_hosts.one(kind, host="hgx-h100", switches=0, fabric=0)
     before = node.driver()
     there(gpuform, node, modules="proprietary")
     assert "Open" not in node.sh("cat /proc/driver/nvidia/version")
