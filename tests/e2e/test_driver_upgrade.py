@@ -38,14 +38,11 @@ def test_570_to_580_by_a_reload_and_back_with_no_network(gpuform, guest):
     before = installed_driver(guest)
     # This once, the compiler runs in the guest too.
     guest.sh(f"rm {stand_in.MEMOIZING_FILE}")
-    parameters = {
-        "nvidia": {"NVreg_RestrictProfilingToAdminUsers": 0},
-        "nvidia_uvm": {"uvm_disable_hmm": 1},
-    }
+    parameters = {"nvidia": {"NVreg_EnableStreamMemOPs": 1}, "nvidia_uvm": {"uvm_disable_hmm": 1}}
     report = gpuform.apply(stack("580", parameters=parameters))
     assert (report["outcome"], report["state"]) == ("changed", "verified")
     assert (loaded_driver(guest), answer(guest)) == (NEW, NEW)
-    assert "RestrictProfilingToAdminUsers: 0" in guest.sh("cat /proc/driver/nvidia/params")
+    assert "EnableStreamMemOPs: 1" in guest.sh("cat /proc/driver/nvidia/params")
     assert guest.sh("cat /sys/module/nvidia_uvm/parameters/uvm_disable_hmm") == "Y"
     modes = guest.sh("nvidia-smi --query-gpu=persistence_mode --format=csv,noheader")
     assert modes.split() == ["Enabled"] * stand_in.GPUS
@@ -72,10 +69,13 @@ def test_570_to_580_by_a_reboot(gpuform, guest):
     assert (report["outcome"], report["state"]) == ("changed", "verified")
     assert len(guest.consoles) == 2
     assert (loaded_driver(guest), answer(guest)) == (NEW, NEW)
+    # The boot did not start the service before the driver had been verified.
+    assert guest.sh("journalctl --boot -u server | grep -c Started") == "1"
     # Nothing that served the reboot is left to act on the next one.
     assert guest.sh("cat /proc/sys/kernel/panic") == "0"
-    assert guest.sh("ls /etc/systemd/system | grep gpuform") == "gpuform-agent.service"
-    assert "nvidia.ko" in guest.sh("modprobe --use-blacklist --show-depends nvidia")
+    units = guest.sh("ls /etc/systemd/system | grep gpuform").split()
+    assert units == ["gpuform-agent.service", "gpuform-persistence.service"]
+    assert guest.sh("modprobe --showconfig | grep -E '^(blacklist|install) nvidia'", expect=1) == ""
 
 
 def test_a_module_that_does_not_build_is_refused(gpuform, guest):
@@ -91,7 +91,7 @@ def test_a_module_that_does_not_load_is_undone(gpuform, guest):
     before = installed_driver(guest)
     report = gpuform.apply(stack(DOES_NOT_LOAD), expect=1)
     assert (report["outcome"], errors(report)) == ("rolled_back", ["driver.start"])
-    assert "None of the NVIDIA devices were initialized" in says(report, "driver.start")
+    assert "No such device" in says(report, "driver.start")
     assert (loaded_driver(guest), answer(guest)) == (OLD, OLD)
     assert installed_driver(guest) == before and len(guest.consoles) == 1
 
@@ -114,4 +114,4 @@ def test_a_module_that_panics_at_boot_is_undone_with_the_controller_gone(gpuform
     assert installed_driver(guest) == before
     assert len(guest.consoles) == 3
     last_change = gpuform.host("status", expect=None)["last_change"]
-    assert last_change["outcome"] == "rolled_back" and "driver.start" in str(last_change)
+    assert (last_change["outcome"], errors(last_change)) == ("rolled_back", ["driver.start"])

@@ -32,12 +32,17 @@ def test_debians_real_packages_go_there_and_back(gpuform, tmp_path):
         before = installed_driver(guest)
         assert old != new and loaded_driver(guest) == old
         driver = {"version": new, "modules": "proprietary", "persistence": False}
+        driver["parameters"] = {"nvidia": {"NVreg_EnableMSI": 0}}
         assert gpuform.apply({"driver": driver}, timeout=HOUR)["outcome"] == "changed"
         assert f"x86_64 Kernel Module  {new}" in guest.sh("cat /proc/driver/nvidia/version")
         assert f"/usr/lib/x86_64-linux-gnu/nvidia/current/libcuda.so.{new}" in installed_driver(
             guest
         )
         assert guest.sh("dpkg --audit") == ""
+        # Debian loads the modules under other names, and its initramfs has a copy of their settings.
+        guest.reboot()
+        assert loaded_driver(guest) == new
+        assert "EnableMSI: 0" in guest.sh("cat /proc/driver/nvidia/params")
 
         guest.offer(None)
         guest.sh("rm -rf /var/lib/apt/lists/* /var/cache/apt/*")
@@ -45,7 +50,7 @@ def test_debians_real_packages_go_there_and_back(gpuform, tmp_path):
         assert f"Open Kernel Module for x86_64  {old}" in guest.sh(
             "cat /proc/driver/nvidia/version"
         )
-        assert installed_driver(guest) == before and len(guest.consoles) == 1
+        assert installed_driver(guest) == before and len(guest.consoles) == 2
 
 
 def test_the_real_module_that_does_not_compile_for_the_next_kernel_is_refused(gpuform, tmp_path):

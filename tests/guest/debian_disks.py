@@ -1,4 +1,6 @@
-"""Disks for the tests of Debian's real driver. Their hosts have no GPU: it would not start one."""
+"""Disks for the tests of Debian's real driver. They have no GPU, since it cannot drive a simulated one."""
+
+import inspect
 
 from guest import debian_driver
 from guest.chroot import Chroot
@@ -28,11 +30,11 @@ def build_with_newer_kernel(folder, _recipe):
 
 def open_driver_disk():
     """A host that runs the release's open modules."""
-    inputs = [*recipe(), debian_driver.repository()]
+    inputs = [*recipe(), inspect.getsource(debian_driver), debian_driver.repository()]
     return cached("guest-open-driver", build_with_open_driver, inputs) / "disk.img"
 
 
 def newer_kernel_disk():
     """A host with no driver. It runs the release's kernel, and has the security update's too."""
-    inputs = [*recipe(), debian_driver.newer_kernel_repository()]
+    inputs = [*recipe(), inspect.getsource(debian_driver), debian_driver.newer_kernel_repository()]
     return cached("guest-newer-kernel", build_with_newer_kernel, inputs) / "disk.img"

@@ -1,4 +1,4 @@
-"""Debian's real driver packages: the release's open modules, and the security update's others.
+"""Debian's real driver packages: the release's open modules, and an update's proprietary ones.
 
 The packages are as Debian made them. Their modules are compiled natively, by the guest's own DKMS
 and compiler, and with one change to the source: see WITHOUT_GPU.

@@ -1,5 +1,6 @@
 """Flat repositories of Debian's own packages, with what they need beyond the guest's system."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -47,9 +48,9 @@ def build_repository(folder, root, wanted):
     for suite, packages in wanted.items():
         download(folder, root, suite, packages)
     (folder / "partial").rmdir()
-    # apt writes a version's epoch as %3a, which it would decode again in a URL.
-    for deb in list(folder.glob("*%*.deb")):
-        deb.rename(deb.with_name(deb.name.replace("%", "_")))
+    # apt would escape these in a URL, and lab.server takes a path as it comes.
+    for deb in list(folder.glob("*.deb")):
+        deb.rename(deb.with_name(re.sub("[%+~]", "_", deb.name)))
     index = run("dpkg-scanpackages", "--multiversion", ".", cwd=folder).stdout
     (folder / "Packages").write_text(index)
 

@@ -91,14 +91,9 @@ def configure_boot(chroot):
 
 def master_boot_record(grub):
     """GRUB's first stage, and one bootable Linux partition that fills the disk."""
-    partition = struct.pack(
-        "<B3xB3xII", 0x80, 0x83, FIRST_SECTOR, DISK_BYTES // SECTOR - FIRST_SECTOR
-    )
-    return (
-        (grub / "i386-pc/boot.img").read_bytes()[:440].ljust(446, b"\0")
-        + partition.ljust(64, b"\0")
-        + b"\x55\xaa"
-    )
+    code = (grub / "i386-pc/boot.img").read_bytes()[:440]
+    sectors = DISK_BYTES // SECTOR - FIRST_SECTOR
+    return struct.pack("<440s6xB3xB3xII48xH", code, 0x80, 0x83, FIRST_SECTOR, sectors, 0xAA55)
 
 
 def write_disk(chroot, disk):

@@ -117,6 +117,12 @@ class Guest:
     def wait_for_boot(self):
         self.wait_for(self.is_up)
 
+    def reboot(self):
+        boots = len(self.consoles)
+        # The shutdown may end the connection first.
+        self.sh("systemctl reboot", expect=None)
+        self.wait_for(lambda: len(self.consoles) > boots and self.is_up())
+
     def ssh_command(self, script):
         # One login serves all commands of a boot, since each login costs the guest a second.
         settings = [*SSH_SETTINGS.split(), f"ControlPath=ssh-{len(self.consoles)}"]

@@ -25,8 +25,8 @@ static struct proc_dir_entry* folder;
 static struct proc_dir_entry* gpus_folder;
 
 /* As in the real module, sysfs does not show it, and `params` does. */
-static int NVreg_RestrictProfilingToAdminUsers = 1;
-module_param(NVreg_RestrictProfilingToAdminUsers, int, 0);
+static int NVreg_EnableStreamMemOPs;
+module_param(NVreg_EnableStreamMemOPs, int, 0);
 
 /* The other modules call it, which makes them holders of this one. */
 const char* nvidia_version(void) { return VERSION; }
@@ -40,8 +40,7 @@ static int ShowVersion(struct seq_file* file, void* unused) {
 }
 
 static int ShowParameters(struct seq_file* file, void* unused) {
-  seq_printf(file, "EnableMSI: 0\nRestrictProfilingToAdminUsers: %d\n",
-             NVreg_RestrictProfilingToAdminUsers);
+  seq_printf(file, "EnableMSI: 0\nEnableStreamMemOPs: %d\n", NVreg_EnableStreamMemOPs);
   return 0;
 }
 
