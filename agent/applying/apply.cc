@@ -162,7 +162,8 @@ v1::Report RunAndReportChange(Store& store, const Records& records, NodePlan pla
 
 void LogOutcome(const v1::Report& report) {
   for (const v1::Change& change : report.changes()) LogInfo(change.summary());
-  for (const v1::Finding& finding : report.findings()) LogWarning(finding.summary());
+  for (const v1::Finding& finding : report.findings())
+    LogWarning(Format("{}: {}", finding.id(), finding.summary()));
   LogInfo("outcome: " + Lower(v1::Report::Outcome_Name(report.outcome())));
 }
 

@@ -28,6 +28,7 @@ Strings HalfWrittenFiles(const Layout& layout) {
 // Whether the last change has cleaned up after itself, and has saved its spare copy of the records.
 bool IsTidy(const Layout& layout, const Records& records) {
   return !HasBootRecovery(layout) && HalfWrittenFiles(layout).empty() &&
+         !Exists(DriverScratchParent(layout)) &&
          (records.node.changes() == 0 || Exists(layout.SpareDatabase()));
 }
 

@@ -17,6 +17,9 @@ namespace {
 using ArchiveHandle = std::unique_ptr<archive, decltype(&archive_free)>;
 
 Status ArchiveError(archive* handle, const std::string& action) {
+  // libarchive says only "Write error" of a full disk. EILSEQ is its code for a bad format.
+  if (const int number = archive_errno(handle); number > 0 && number != EILSEQ)
+    return ErrnoError(number, "cannot " + action);
   const char* why = archive_error_string(handle);
   return Failed("cannot {}: {}", action, why == nullptr ? "libarchive gives no reason" : why);
 }

@@ -124,16 +124,37 @@ StatusOr<std::string> ReadKernelRecords() {
   return records;
 }
 
+// Unset for the indented lines of the form KEY=value with which a record may go on.
+std::optional<uint64_t> SequenceOf(std::string_view record) {
+  if (record.starts_with(' ')) return std::nullopt;
+  const std::string_view numbers = TextAfter(record, ",").value_or("");
+  return ParseNumber(numbers.substr(0, numbers.find(',')));
+}
+
 }  // namespace
+
+Strings DriverMessagesIn(std::string_view records, uint64_t after) {
+  Strings messages;
+  for (const std::string& record : Split(records, "\n")) {
+    const std::string_view message = TextAfter(record, ";").value_or("");
+    const bool is_about_driver = message.starts_with("NVRM: ") || message.starts_with("nvidia") ||
+                                 StrContains(message, "Loading of");
+    if (SequenceOf(record).value_or(0) > after && is_about_driver)
+      AddOnce(messages, Printable(message.substr(0, message.find("\\x0a"))));
+  }
+  return messages;
+}
+
+Strings ReadDriverMessages(uint64_t after) {
+  return DriverMessagesIn(ReadKernelRecords().value_or(""), after);
+}
 
 probe::KernelLog ParseKernelLog(std::string_view records) {
   probe::KernelLog log;
   log.set_result(v1::Check::PASS);
   for (const std::string& record : Split(records, "\n")) {
-    const std::string_view numbers = TextAfter(record, ",").value_or("");
-    const auto sequence = ParseNumber(numbers.substr(0, numbers.find(',')));
-    // A record may go on with indented lines of the form KEY=value.
-    if (!sequence || record.starts_with(' ')) continue;
+    const std::optional<uint64_t> sequence = SequenceOf(record);
+    if (!sequence) continue;
     log.set_last_sequence(*sequence);
     const std::string_view message = TextAfter(record, ";").value_or("");
     // The driver's first words as it is loaded. Its banner comes only after it has probed the GPUs.

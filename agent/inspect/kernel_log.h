@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/text.h"
 #include "gpuform/internal/probe.pb.h"
 
 namespace gpuform::agent {
@@ -14,5 +15,9 @@ probe::KernelLog ReadKernelLog();
 // `records` are lines as /dev/kmsg gives them: "PRIORITY,SEQUENCE,TIME,FLAGS;MESSAGE". Xids from
 // before the driver was last loaded are left out.
 probe::KernelLog ParseKernelLog(std::string_view records);
+
+// The first line of each message from or about the driver whose number is above `after`.
+Strings DriverMessagesIn(std::string_view records, uint64_t after);
+Strings ReadDriverMessages(uint64_t after);
 
 }  // namespace gpuform::agent

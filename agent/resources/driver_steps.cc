@@ -11,6 +11,7 @@
 #include "agent/host/systemd.h"
 #include "agent/host/systemd_reload.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/kernel_log.h"
 #include "agent/resources/driver_sets.h"
 #include "agent/resources/driver_settings.h"
 #include "agent/resources/driver_staging.h"
@@ -87,13 +88,26 @@ Status PrepareSystemFor(const Layout& layout, const DriverSwitch& change, const 
   return EnableDriverDaemons(set);
 }
 
+// modprobe and NVML have only an error's number. The reason is in the kernel's log.
+Status WithKernelsReason(const Status& failure, uint64_t logged_before) {
+  constexpr ptrdiff_t kQuoted = 4;
+  Strings messages = ReadDriverMessages(logged_before);
+  if (messages.empty()) return failure;
+  messages.erase(messages.begin(), messages.end() - std::min(kQuoted, std::ssize(messages)));
+  return Failed("{}\nThe kernel says:\n{}", MessageOf(failure), Join(messages, "\n"))
+      .Id(FindingId::kDriverStart)
+      .Fix("{}", FixOf(failure));
+}
+
 // `other` is the set that ran before this one.
 Status StartDriver(const Layout& layout, const DriverSet& set, const DriverSet& other,
                    const Strings& gpus) {
-  RETURN_IF_ERROR(BringUpDriver(layout, set));
-  if (set.modules().empty()) return OkStatus();
-  RETURN_IF_ERROR(ProveGpus(layout, gpus));
-  if (!set.persistence_mode() && !other.persistence_mode()) return OkStatus();
+  const uint64_t logged = ReadKernelLog().last_sequence();
+  Status started = BringUpDriver(layout, set);
+  if (started.ok() && !set.modules().empty()) started = ProveGpus(layout, gpus);
+  if (!started.ok()) return WithKernelsReason(started, logged);
+  if (set.modules().empty() || (!set.persistence_mode() && !other.persistence_mode()))
+    return OkStatus();
   return SetPersistenceMode(layout, set.persistence_mode());
 }
 

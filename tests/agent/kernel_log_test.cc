@@ -68,5 +68,13 @@ TEST(KernelLog, RepeatsAreCountedUntilTheDriverIsLoadedAgain) {
             "0000:01:00.0 13 APPLICATION x1");
 }
 
+TEST(KernelLog, QuotesWhatWasSaidOfTheDriverSinceAMessage) {
+  EXPECT_THAT(DriverMessagesIn("4,7,1,-;NVRM: earlier\n6,8,2,-;eth0: link up\n"
+                               "4,9,3,-;NVRM: No NVIDIA GPU found.\\x0aNVRM: more\n DEVICE=+pci:0\n"
+                               "5,10,4,-;Loading of unsigned module is rejected\n",
+                               7),
+              ElementsAre("NVRM: No NVIDIA GPU found.", "Loading of unsigned module is rejected"));
+}
+
 }  // namespace
 }  // namespace gpuform::agent
