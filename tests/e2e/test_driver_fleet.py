@@ -14,20 +14,21 @@ PARAMETERS = {"nvidia": {"NVreg_EnableStreamMemOPs": 1}, "nvidia_uvm": {"uvm_dis
 
 
 def test_one_playbook_takes_a_fleet_from_570_and_12_8_to_580_and_13_0(
-    gpuform, driver_hosts, server
+    gpuform, driver_hosts, server, heavy
 ):
-    fleet = driver_hosts.fleet(3, server.url, host="hgx-h100")
+    count = 4 if heavy else 2
+    fleet = driver_hosts.fleet(count, server.url, host="hgx-h100")
     for node in fleet.nodes:
         node.sh("apt-get install --yes nvidia-fabricmanager-570")
         node.write_cdi_spec(CDI_SPEC)
     before = [node.driver() for node in fleet.nodes]
 
     # Without the key, the driver is left alone, even where that blocks the stack.
-    gpuform("apply", fleet.playbook("old", "12.8.1", canary=0, max_unavailable=3), "-y")
+    gpuform("apply", fleet.playbook("old", "12.8.1", canary=0, max_unavailable=count), "-y")
     refused = gpuform.hosts("apply", fleet.playbook("new"), "-y", expect=1)
-    assert [errors(host) for host in refused] == [["driver.old"]] * 3
+    assert [errors(host) for host in refused] == [["driver.old"]] * count
     assert [node.driver() for node in fleet.nodes] == before
-    assert fleet.answers() == [f"CUDA 12 old on {OLD}"] * 3
+    assert fleet.answers() == [f"CUDA 12 old on {OLD}"] * count
 
     fleet.reset()
     driver = {"version": 580, "parameters": PARAMETERS}
@@ -36,9 +37,9 @@ def test_one_playbook_takes_a_fleet_from_570_and_12_8_to_580_and_13_0(
     assert {host["plan"]["reboot"] for host in planned} == {"possible"}
     assert OLD in summaries(planned[0]) and NEW in summaries(planned[0])
     result = gpuform.json("apply", playbook, "-y")
-    assert outcomes(result) == ["changed"] * 3
+    assert outcomes(result) == ["changed"] * count
     assert NEW in (gpuform.folder / "play.lock").read_text()
-    assert fleet.answers() == [f"CUDA 13 new on {NEW}"] * 3
+    assert fleet.answers() == [f"CUDA 13 new on {NEW}"] * count
     assert fleet.max_out_of_service() == 1 and fleet.outages()[-1] == set()
 
     for node, report in zip(fleet.nodes, result["hosts"], strict=True):
@@ -60,12 +61,12 @@ def test_one_playbook_takes_a_fleet_from_570_and_12_8_to_580_and_13_0(
     assert fleet[1].driver_packages() == installed
     fleet[1].reboot()
     wait_until(lambda: fleet.answer(fleet[1]) == f"CUDA 13 new on {NEW}")
-    assert outcomes(gpuform.json("apply", playbook, "-y")) == ["unchanged"] * 3
+    assert outcomes(gpuform.json("apply", playbook, "-y")) == ["unchanged"] * count
 
     fleet.reset()
     driver_hosts.withdraw_repository()
-    assert outcomes(gpuform.json("rollback", "all", "-y")) == ["changed"] * 3
-    assert fleet.answers() == [f"CUDA 12 old on {OLD}"] * 3 and fleet.max_out_of_service() == 1
+    assert outcomes(gpuform.json("rollback", "all", "-y")) == ["changed"] * count
+    assert fleet.answers() == [f"CUDA 12 old on {OLD}"] * count and fleet.max_out_of_service() == 1
     assert [node.driver() for node in fleet.nodes] == before
 
 
@@ -99,7 +100,7 @@ def test_a_rollout_goes_on_across_a_reboot_and_counts_a_host_that_stays_down(
     playbook = fleet.playbook("new", driver={"version": NEW}, **policy)
     result = gpuform.json("apply", playbook, "-y", expect=1)
     assert "reboot.lost" in errors(result["hosts"][1])
-    assert "node2" in says(result["hosts"][2], "rollout.budget")
+    assert "node2 is out of service" in says(result["hosts"][2], "change.halted")
     assert "node3" not in fleet.hosts_with("drain") and fleet[3].driver() == untouched
 
     # With no controller, the node finishes its change by itself.
@@ -114,7 +115,7 @@ def test_a_failed_smoke_test_or_a_missing_gpu_brings_the_old_driver_back(
     fleet = driver_hosts.fleet(1, server.url)
     (node,) = fleet.nodes
     node.write_cdi_spec(CDI_SPEC)
-    before, answer = (node.driver(), node.stack()), fleet.answer(node)
+    before, answer = node.driver(), fleet.answer(node)
     playbook = fleet.playbook("new", driver={"version": NEW, "parameters": PARAMETERS})
 
     def undone():
@@ -122,12 +123,12 @@ def test_a_failed_smoke_test_or_a_missing_gpu_brings_the_old_driver_back(
         report = gpuform.host("apply", playbook, "-y", expect=1)
         assert report["outcome"] == "rolled_back", json.dumps(report, indent=1)
         assert f"load nvidia {NEW}" in node.kernel_events()[events:] and node.boots() == 1
-        assert (node.driver(), node.stack()) == before
+        assert node.driver() == before and not node.has("/usr/local/cuda")
         wait_until(lambda: fleet.answer(node) == answer)
         return report
 
     node.write("/run/faults/sick", "new")
-    assert "500" in says(undone(), "service.smoke")
+    assert "answered 500" in says(undone(), "service.down")
     node.sh("rm /run/faults/sick")
     node.set_gpus(NEW, count=7)
     assert "0000:08:00.0" in says(undone(), "driver.start")

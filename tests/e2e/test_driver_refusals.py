@@ -87,6 +87,7 @@ def test_a_policy_that_limits_packages_forbids_the_driver_until_it_allows_it(gpu
     assert planned_reboot(gpuform) == "never"
 
 
+@pytest.mark.heavy
 def test_a_driver_that_does_not_unload_stays_if_the_node_may_not_reboot(gpuform, driver_hosts):
     node = driver_hosts.one()
     before = node.driver()

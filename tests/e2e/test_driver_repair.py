@@ -11,7 +11,10 @@ SETTINGS = "/etc/modprobe.d/zz-gpuform.conf"
 def upgrade_under_the_module(node, version):
     """As an unattended upgrade does: the libraries change, and the old module stays loaded."""
     names = " ".join(f"{name}={version}-1" for name in node.driver_packages())
-    node.sh(f"apt-get install --yes --only-upgrade --allow-change-held-packages {names}")
+    node.sh(f"""
+        automatic=$(apt-mark showauto)
+        apt-get install --yes --allow-change-held-packages {names}
+        apt-mark auto $automatic""")
     node.run("nvidia-smi", expect=18)
 
 

@@ -44,7 +44,7 @@ def test_a_runfile(gpuform, driver_hosts, with_dkms):
         node.sh(f"dkms install nvidia/{OLD} --force")
     before = node.driver()
     assert "runfile" in summaries(there(gpuform, node))
-    left = [line for line in node.driver()["files"] if OLD in line or "/var/lib/nvidia" in line]
+    left = [line for line in node.driver() if OLD in line or "/var/lib/nvidia" in line]
     assert not left and not node.has("/usr/bin/nvidia-uninstall")
     and_back(gpuform, driver_hosts, node, before)
     assert node.smi("driver_version") == [OLD] * 8
@@ -69,7 +69,7 @@ def test_debian_s_names_when_the_repository_has_dropped_the_old_version(gpuform,
     node.sh("apt-get dist-upgrade --yes")
     assert set(node.driver_packages().values()) == {NEW}
     and_back(gpuform, driver_hosts, node, before)
-    assert node.sh(f"dpkg --verify {' '.join(before['packages'])}") == ""
+    assert node.sh(f"dpkg --verify {' '.join(node.driver_packages())}") == ""
 
 
 @pytest.mark.heavy

@@ -10,7 +10,9 @@ import pytest
 
 from lab.caches import fill_once, online
 from lab.cpython import python_mirror
+from lab.driver_layers import NEW
 from lab.manual import Terminal
+from lab.nodes import COMPILING, offer_stock_packages
 from lab.programs import BIN, DEV_CACHE, TOP, wait_until
 from lab.real import uv
 from lab.reports import check, errors, summaries
@@ -94,11 +96,17 @@ def request(node, port, path, body):
 
 
 @pytest.mark.memoized_nvcc
-def test_the_first_guide(gpuform, ssh, stock_node, small_sources, tmp_path_factory):
+def test_the_first_guide(gpuform, ssh, driver_hosts, small_sources, tmp_path_factory):
     """Debian 13 has no Python 3.11, and so gets a standalone one."""
-    node = stock_node("debian13", agent=False)
-    require_stock(node)
-    node.simulate_gpus()
+    (node,) = driver_hosts.create(1, "none", system="debian13")
+    node.boot()
+    ssh.admit(node)
+    # The kernel's headers have brought gcc, but DKMS is to come with the driver.
+    node.sh("dpkg --purge dkms")
+    assert node.run("sh", "-c", "command -v g++ python3.12 nvidia-smi", expect=None).stdout == ""
+    for packages in (COMPILING, ["dkms"]):
+        offer_stock_packages(node, "debian13", packages)
+    driver_hosts.offer([node], "debian")
     ssh.forget_fleet()
     for starter in ("inventory.yaml", "playbook.yaml"):
         (gpuform.folder / starter).unlink()
@@ -108,6 +116,8 @@ def test_the_first_guide(gpuform, ssh, stock_node, small_sources, tmp_path_facto
         faults = Terminal(ssh, [node]).follow("first-model.md", substitutes)
     assert not faults, faults
     assert not node.has("/etc/systemd/system/vllm.service") and not node.has("/opt/venvs/vllm")
+    assert f"load nvidia {NEW}" in node.kernel_events() and node.boots() == 2
+    assert not node.loaded() and not node.driver_packages()
 
 
 def test_a_standalone_python_is_checked_and_kept(gpuform, stock_node, small_sources, tmp_path):

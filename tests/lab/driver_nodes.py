@@ -5,6 +5,19 @@ from lab.gpus import STATE, state_text
 from lab.nodes import Node, lab_cgroup
 from lab.programs import TOP, wait_until
 
+DESCRIBE_DRIVER = r"""
+    find /usr/bin /usr/lib/x86_64-linux-gnu /usr/lib64 /usr/lib/firmware /usr/lib/modules /usr/src \
+      /usr/lib/modprobe.d /var/lib/nvidia /etc/modprobe.d /etc/dkms /etc/systemd/system /etc/cdi \
+      \( -path '*nvidia*' -o -name 'libcuda*' -o -name 'nv-*' -o -path '*/modprobe.d/*' \
+         -o -name 'gpuform-[pr]*' \) \
+      \( -type f -exec md5sum {} + -o -type l -printf '%p %l\n' \)
+    sed -n '/^Package: /h; /^Status: hold/{g;s/Package:/held/p}' /var/lib/dpkg/status
+    sed -n '/^Package: /h; /^Auto-Installed: 1/{g;s/Package:/automatic/p}' /var/lib/apt/extended_states
+    sed 's/^/locked /' /etc/dnf/plugins/versionlock.list
+    ls -d /sys/module/n*
+    ps -eo comm= | sed -n 's/^nv/running nv/p'
+    [ -z "$(ls /run/gpu-persistence)" ] || echo persistence mode"""
+
 
 class DriverNode(Node):
     """A node with GPUs and the OLD driver. Creating it boots nothing.
@@ -92,21 +105,7 @@ class DriverNode(Node):
         }
 
     def driver(self):
-        """All of the driver that is on the disk or runs: equal before and after means as it was."""
-        folders = "/usr/bin /usr/lib/x86_64-linux-gnu /usr/lib64 /usr/lib/firmware /usr/src"
-        folders += " /usr/lib/modules /var/lib/nvidia /etc/modprobe.d /etc/systemd/system /etc/cdi"
-        names = "-path '*nvidia*' -o -name 'libcuda*' -o -name 'nv-*' -o -path '/etc/modprobe.d/*'"
-        files = self.sh(
-            f"find {folders} \\( {names} \\) \\( -type f -exec md5sum {{}} + -o -type l -printf '%p %l\\n' \\)"
-            " 2>/dev/null | sort"
-        )
-        marks = "apt-mark showhold; echo; apt-mark showauto; cat /etc/dnf/plugins/versionlock.list"
-        return {
-            "loaded": self.loaded(),
-            "modules": sorted(path.name for path in self.root.glob("sys/module/n*")),
-            "packages": self.driver_packages(),
-            "files": files.splitlines(),
-            "marks": self.run("sh", "-c", marks, expect=None).stdout.split(),
-            "daemons": sorted(self.run("pgrep", "-l", "^nv", expect=None).stdout.split()[1::2]),
-            "persistence": bool(list(self.root.glob("run/gpu-persistence/*"))),
-        }
+        """Lines for all of the driver that is on the disk or runs: equal means as it was."""
+        lines = self.run("sh", "-c", DESCRIBE_DRIVER, expect=None).stdout.splitlines()
+        lines += [f"package {name} {version}" for name, version in self.driver_packages().items()]
+        return {*lines, f"loaded {self.loaded()}"}

@@ -175,12 +175,16 @@ class StockNode(Node):
 
     def offer(self, *packages):
         """Lets the node's apt install those packages of Debian, with their dependencies."""
-        repository = stock_repository(self.system, packages)
-        shared = Path(os.environ["LAB_SHARED"], repository.name)
-        fill_once(shared, lambda folder: run("cp", "-alT", repository, folder))
-        source = f"deb [trusted=yes] file:/run/lab/{shared.name} ./\n"
-        self.write(f"/etc/apt/sources.list.d/{shared.name}.list", source)
-        self.sh("apt-get update")
+        offer_stock_packages(self, self.system, packages)
+
+
+def offer_stock_packages(node, system, packages):
+    repository = stock_repository(system, packages)
+    shared = Path(os.environ["LAB_SHARED"], repository.name)
+    fill_once(shared, lambda folder: run("cp", "-alT", repository, folder))
+    source = f"deb [trusted=yes] file:/run/lab/{shared.name} ./\n"
+    node.write(f"/etc/apt/sources.list.d/{shared.name}.list", source)
+    node.sh("apt-get update")
 
 
 def boot_with_agents(controller, nodes):
