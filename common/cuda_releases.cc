@@ -84,6 +84,14 @@ uint32_t DriverReleasedWith(const Version& toolkit) {
   return 0;
 }
 
+Version NewestCudaOf(uint32_t branch) {
+  Version newest;
+  for (const Release& release : kReleases) {
+    if (release.driver <= branch) newest = Version::Of(release.toolkit);
+  }
+  return newest;
+}
+
 uint32_t DriverForPtx(uint32_t major, uint32_t minor) {
   const uint32_t ptx = major * 10 + minor;
   if (ptx < kReleases.front().ptx) return 0;

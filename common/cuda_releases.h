@@ -20,6 +20,8 @@ std::optional<uint32_t> ParseCapability(std::string_view text);
 uint32_t MinimumDriverFor(uint32_t cuda_major);
 // The driver branch that was released with CUDA X.Y. 0 if that release is not in the table.
 uint32_t DriverReleasedWith(const Version& toolkit);
+// The newest X.Y in the table that came with that branch or an earlier one. Empty if none did.
+Version NewestCudaOf(uint32_t branch);
 // The oldest driver branch that can compile PTX of that version. 0 for PTX older than the table.
 uint32_t DriverForPtx(uint32_t major, uint32_t minor);
 

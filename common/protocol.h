@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "gpuform/v1/report.pb.h"
@@ -41,6 +42,8 @@ std::string_view ProgramVersion();
 
 // Whether the stack has a toolkit, an environment or a service that is to be left as found.
 bool KeepsAsFound(const v1::Stack& stack);
+// The archives of its toolkits, and of its driver's forward-compatibility libraries.
+std::vector<v1::Artifact> ArchivesOf(const v1::Stack& stack);
 // The stack's entry for `unit`. Null if it has none.
 const v1::Service* FindService(const v1::Stack& stack, const std::string& unit);
 

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 
+#include "common/compat_note.h"
 #include "common/elf.h"
 #include "common/folder.h"
 #include "common/sha256.h"
@@ -70,8 +71,19 @@ StatusOr<std::string> Destination(const char* member, const v1::Artifact& artifa
   parts.erase(parts.begin());
   if (parts.empty() || parts == Strings{"lib64"}) return "";
   if (parts[0] == "lib64") parts[0] = "lib";
+  if (parts[0] == "lib" && artifact.component() == kCompatComponent) parts[0] = kCompatFolder;
   // Every archive has a LICENSE at its top.
   return parts.size() == 1 ? documents : Join(parts, "/");
+}
+
+// Fills in the soname of a forward-compatibility library, and the note of its libcuda.
+void DescribeCompatLibrary(const std::string& path, v1::File& file) {
+  if (Parent(file.path()) != kCompatFolder || !GlobMatches("lib*.so*", BaseName(path))) return;
+  const auto elf = ElfFile::Open(path);
+  if (!elf.ok() || !IsWord(elf->soname(), "._+-")) return;
+  file.set_soname(elf->soname());
+  if (const auto note = ParseCompatNote(elf->Section(kCompatNoteSection)))
+    *file.mutable_compat_note() = *note;
 }
 
 // Unpacks one archive. Run may be called once.
@@ -192,7 +204,11 @@ class Unpacker {
     if (!out.valid() && (ReadLink(full) || Sha256OfFile(full).value_or("") != file.sha256())) {
       return Corrupt("another component has a different '{}'", file.path());
     }
-    DescribeLibrary(full, file);
+    if (artifact_.component() == kCompatComponent) {
+      DescribeCompatLibrary(full, file);
+    } else {
+      DescribeLibrary(full, file);
+    }
     return OkStatus();
   }
 

@@ -15,6 +15,7 @@
 #include "common/file.h"
 #include "common/findings.h"
 #include "common/folder.h"
+#include "common/protocol.h"
 #include "common/python_blobs.h"
 #include "common/sha256.h"
 
@@ -210,9 +211,8 @@ class GcPlanner {
   void PlanArchives() {
     std::set<std::string> needed;
     for (const stored::Generation* one : kept_generations_) {
-      for (const v1::Toolkit& toolkit : one->stack().toolkits()) {
-        for (const v1::Artifact& artifact : toolkit.artifacts()) needed.insert(artifact.sha256());
-      }
+      for (const v1::Artifact& artifact : ArchivesOf(one->stack()))
+        needed.insert(artifact.sha256());
       for (const v1::Python& python : one->stack().python()) {
         for (const PythonBlob& blob : BlobsOf(python)) needed.insert(blob.sha256);
       }

@@ -11,6 +11,11 @@
 namespace gpuform::agent {
 namespace {
 
+// For drift.driver: whether the libcuda that a new process gets no longer fits the loaded module.
+bool BreaksDriverLibrary(const v1::Drift& drift) {
+  return drift.subject() == kDriverSubject || drift.subject() == kCompatSubject;
+}
+
 using Answer = v1::ServiceHealth::Answer;
 
 // Whether the finding is an error of a kind that this kind of drift can bring about.
@@ -140,7 +145,7 @@ class ImpactAssessor {
   // For a drift of a toolkit or the loader that holds only if gpuform verified the service: any
   // other service may have had errors all along.
   bool DependsOn(const v1::ServiceHealth& service, const v1::Drift& drift) const {
-    if (drift.id() == FindingId::kDriftDriver) return drift.subject() == kDriverSubject;
+    if (drift.id() == FindingId::kDriftDriver) return BreaksDriverLibrary(drift);
     if (drift.id() == FindingId::kDriftService) return IsWithin(drift.subject(), service.name());
     if (drift.id() == FindingId::kDriftPython)
       return IsSameFolder(EnvironmentOf(service), drift.subject());
@@ -174,8 +179,7 @@ class ImpactAssessor {
   // What the drift breaks even though no service is affected.
   Strings FaultsOutsideServices(const v1::Drift& drift) const {
     if (drift.id() == FindingId::kDriftDriver)
-      return drift.subject() == kDriverSubject ? Strings{"no new process can use the GPUs"}
-                                               : Strings();
+      return BreaksDriverLibrary(drift) ? Strings{"no new process can use the GPUs"} : Strings();
     Strings faults;
     if (const auto own = environment_diagnoses_.find(drift.subject());
         own != environment_diagnoses_.end()) {

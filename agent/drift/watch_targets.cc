@@ -149,6 +149,8 @@ std::vector<Target> StackTargets(const NodePlan& plan) {
   };
   AddDesiredPathTargets(plan, targets);
   AddLibraryTargets(plan, targets);
+  if (!plan.state.compat.folder.empty())
+    targets.push_back(WatchTree(plan.state.compat.tree.folder()));
   if (!plan.stack().packages().empty()) {
     targets.push_back(WatchPath(layout.root + "/var/lib/dpkg/status", kNamesOnly));
     targets.push_back(WatchPath(layout.root + "/var/log/dnf.rpm.log"));

@@ -89,6 +89,8 @@ StatusOr<nvml::Device> OpenGpu(const NvmlLibrary& library, unsigned index, probe
   gpu.set_capability(major * 10 + minor);
   if (library.Require("nvmlDeviceGetUUID", device, text.data(), room).ok())
     gpu.set_uuid(Printable(text.data()));
+  if (unsigned brand = 0; library.Require("nvmlDeviceGetBrand", device, &brand).ok())
+    gpu.set_brand(brand);
   return device;
 }
 

@@ -5,6 +5,7 @@
 #include "agent/host/systemd.h"
 #include "agent/inspect/unit_syntax.h"
 #include "agent/resources/driver_state.h"
+#include "common/compat_note.h"
 #include "common/components.h"
 #include "common/folder.h"
 #include "common/service_command.h"
@@ -42,6 +43,13 @@ Status CheckToolkit(const v1::Toolkit& toolkit) {
                    "component", artifact.component()));
   }
   return OkStatus();
+}
+
+Status CheckCompatDriver(const v1::Driver& driver) {
+  const v1::Artifact& artifact = driver.artifact();
+  RETURN_IF_ERROR(CheckValue(Version::Of(driver.version()).size() > 1, "driver", driver.version()));
+  RETURN_IF_ERROR(CheckValue(IsSha256(artifact.sha256()), "hash", artifact.sha256()));
+  return CheckValue(artifact.component() == kCompatComponent, "component", artifact.component());
 }
 
 Status CheckPath(const std::string& path) {
@@ -159,6 +167,8 @@ Status CheckStack(const v1::Stack& stack) {
   RETURN_IF_ERROR(CheckValue(stack.platform() == kPlatform, "platform", stack.platform()));
   for (const v1::Python& python : stack.python()) RETURN_IF_ERROR(CheckPython(python));
   for (const v1::Service& service : stack.services()) RETURN_IF_ERROR(CheckService(stack, service));
+  if (stack.driver().source() == v1::Driver::COMPAT)
+    RETURN_IF_ERROR(CheckCompatDriver(stack.driver()));
   Strings versions;
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     RETURN_IF_ERROR(CheckToolkit(toolkit));

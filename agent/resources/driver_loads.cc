@@ -34,7 +34,8 @@ void CheckDriverLoads(const NodePlan& plan, VerifyPhase phase, Checklist& list) 
   const v1::Stack& stack = plan.stack();
   const bool has_driver =
       !plan.snapshot().gpus.gpus().empty() && !plan.snapshot().gpus.driver().empty();
-  const bool uses_it = stack.toolkits_size() + stack.python_size() + stack.services_size() > 0;
+  const bool uses_it = stack.toolkits_size() + stack.python_size() + stack.services_size() > 0 ||
+                       !plan.state.compat.folder.empty();
   // A layout below another root folder, as in tests, is not what this machine's loader sees.
   if (!has_driver || !uses_it || !plan.layout().root.empty()) return;
   // Until the switch, the libraries are those of the old driver.

@@ -34,6 +34,9 @@ class FileSystemView {
   // toolkit's path, so that a new tree of the same toolkit is not seen as a handover.
   std::string Find(const std::string& path) const {
     const std::string soname = BaseName(path);
+    // The forward-compatibility libraries may not be built yet.
+    if (const CompatState& compat = plan_.state.compat; after_ && Parent(path) == compat.folder)
+      return Contains(compat.sonames, soname) ? path : "";
     const Strings parts = Split(path, "/");
     std::deque<std::string> rest(parts.begin(), parts.end());
     std::string here;
@@ -120,13 +123,13 @@ std::vector<v1::Handover> PredictHandovers(const NodePlan& plan) {
   }
   const Strings folders = ConfiguredFolders(plan.layout().LoaderMainConf(), pending_confs);
 
-  std::set<std::string> sonames;
+  std::set<std::string> sonames(plan.state.compat.sonames.begin(), plan.state.compat.sonames.end());
   for (const ToolkitState& toolkit : plan.state.toolkits) {
     for (const std::string& soname : toolkit.Sonames()) sonames.insert(soname);
   }
   for (const auto& [soname, path] : cache) {
-    const bool affected = path.starts_with(plan.layout().DefaultToolkit()) ||
-                          path.starts_with(plan.layout().LibraryLinks());
+    const bool affected =
+        path.starts_with(plan.layout().DefaultToolkit()) || IsWithin(path, plan.layout().store);
     if (affected && !soname.ends_with(".so")) sonames.insert(soname);
   }
 

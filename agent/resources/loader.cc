@@ -160,10 +160,14 @@ Status AddLoaderConf(NodePlan& plan, const Strings& folders) {
   return OkStatus();
 }
 
-// Registers the sonames of each toolkit that has `ldconfig`. Returns the folders for gpuform's
-// file.
-Strings RegisterToolkits(NodePlan& plan, const LoaderCache& cache) {
+// Registers the sonames of any forward-compatibility libraries, and of each toolkit that has
+// `ldconfig`. Returns the folders for gpuform's file.
+Strings RegisterFolders(NodePlan& plan, const LoaderCache& cache) {
   Strings folders;
+  const CompatState& compat = plan.state.compat;
+  if (!compat.folder.empty()) folders.push_back(compat.folder);
+  for (const std::string& soname : compat.sonames)
+    plan.state.loader.registered.emplace(soname, compat.folder + "/" + soname);
   for (const ToolkitState* toolkit : ByPrecedence(plan)) {
     if (!toolkit->spec.ldconfig()) continue;
     const bool may_adopt = toolkit->spec.as_found() || plan.stack().from_repair();
@@ -178,7 +182,7 @@ Strings RegisterToolkits(NodePlan& plan, const LoaderCache& cache) {
 // Asks for the file in ld.so.conf.d and the links, and fills in LoaderState::registered.
 Status PlanLoader(NodePlan& plan) {
   const LoaderCache cache = ReadLoaderCache(plan.layout().LoaderCache()).value_or(LoaderCache());
-  Strings folders = RegisterToolkits(plan, cache);
+  Strings folders = RegisterFolders(plan, cache);
   const std::vector<const ToolkitState*> toolkits = ByPrecedence(plan);
   for (const std::string& soname : plan.stack().libraries()) {
     if (plan.state.loader.registered.contains(soname) || AdoptCachedLibrary(plan, soname, cache))

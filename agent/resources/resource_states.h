@@ -70,6 +70,20 @@ struct HeadersState {
   std::map<std::string, Strings> borrowers;
 };
 
+// The subject of the checks of the forward-compatibility libraries.
+inline constexpr char kCompatSubject[] = "cuda-compat";
+
+// CUDA's forward-compatibility libraries. All is empty unless the driver has `source: compat`.
+struct CompatState {
+  stored::Tree tree;
+  // How `tree` compares with its record. Empty while the tree is still to be built.
+  TreeScan scan;
+  bool to_build = false;
+  // The folder of the libraries, and what they give the loader.
+  std::string folder;
+  Strings sonames;
+};
+
 struct LoaderState {
   // For each soname that gpuform puts in the loader's cache, the file that it must give.
   std::map<std::string, std::string> registered;
@@ -86,6 +100,7 @@ struct ResourceStates {
   std::vector<ToolkitState> toolkits;
   PackagesState packages;
   HeadersState headers;
+  CompatState compat;
   LoaderState loader;
   std::vector<ServiceState> services;
   std::vector<EnvironmentState> environments;

@@ -16,6 +16,7 @@ namespace gpuform::agent {
   ROW(Headers)          /* needed headers, and bridges */ \
   ROW(Retirements)      /* toolkits with `state: absent` */ \
   ROW(Toolkits)         /* their trees and links */ \
+  ROW(DriverCompat)     /* CUDA's forward-compatibility libraries */ \
   ROW(Loader)           /* ld.so.conf.d and ldconfig */ \
   ROW(Services)         /* units and drop-ins */ \
   ROW(Containers)       /* images and CDI specs of the services' containers */ \

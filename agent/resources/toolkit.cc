@@ -89,7 +89,7 @@ Status PlanToolkitContents(NodePlan& plan) {
       RETURN_IF_ERROR(PlanCompletion(plan, toolkit));
       continue;
     }
-    for (const v1::Artifact& artifact : spec.artifacts()) AddPart(plan, toolkit, artifact);
+    for (const v1::Artifact& artifact : spec.artifacts()) AddPart(plan, toolkit.tree, artifact);
   }
   return OkStatus();
 }

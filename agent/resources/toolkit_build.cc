@@ -100,15 +100,6 @@ StatusOr<v1::Contents> GenerateFiles(const NodePlan& plan, const ToolkitState& t
   return generated;
 }
 
-Status UnpackPart(const NodePlan& plan, const stored::Tree::Part& part, const std::string& root) {
-  const v1::Artifact& artifact = part.artifact();
-  ASSIGN_OR_RETURN(const v1::Contents unpacked,
-                   Unpack(plan.layout().Blob(artifact.sha256()), artifact, root));
-  if (unpacked.SerializeAsString() == part.contents().SerializeAsString()) return OkStatus();
-  return Corrupt("{} does not hold the files that were planned", artifact.file_name())
-      .Fix("Use the same version of gpuform on the controller and the node.");
-}
-
 // The stamp of each file, by its path in the tree.
 using Stamps = std::map<std::string, uint64_t>;
 
@@ -222,6 +213,15 @@ Strings GeneratedFiles(const ToolkitState& toolkit) {
     paths.emplace_back(kStub);
   }
   return paths;
+}
+
+Status UnpackPart(const NodePlan& plan, const stored::Tree::Part& part, const std::string& root) {
+  const v1::Artifact& artifact = part.artifact();
+  ASSIGN_OR_RETURN(const v1::Contents unpacked,
+                   Unpack(plan.layout().Blob(artifact.sha256()), artifact, root));
+  if (unpacked.SerializeAsString() == part.contents().SerializeAsString()) return OkStatus();
+  return Corrupt("{} does not hold the files that were planned", artifact.file_name())
+      .Fix("Use the same version of gpuform on the controller and the node.");
 }
 
 Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const ProgressCallback& progress) {

@@ -81,7 +81,7 @@ void CompleteFromArchives(NodePlan& plan, ToolkitState& toolkit, const Strings& 
              ContainingComponent(*FindComponent(name), MajorOf(toolkit)).name ==
                  artifact.component();
     };
-    if (std::any_of(lacking.begin(), lacking.end(), brings)) AddPart(plan, toolkit, artifact);
+    if (std::any_of(lacking.begin(), lacking.end(), brings)) AddPart(plan, toolkit.tree, artifact);
   }
 }
 
@@ -91,7 +91,7 @@ void AddMissingAddOns(NodePlan& plan, ToolkitState& toolkit, Strings& lacking) {
     const std::string& name = artifact.component();
     const auto is_entry = [&](auto& entry) { return FindComponent(entry)->name == name; };
     if (IsAddOn(name) && AddOnVersion(toolkit, name).empty() && Any(lacking, is_entry))
-      AddPart(plan, toolkit, artifact);
+      AddPart(plan, toolkit.tree, artifact);
   }
   std::erase_if(lacking, IsAddOn);
 }

@@ -226,12 +226,12 @@ stored::Tree* LiveTree(NodePlan& plan, const std::string& key) {
   return nullptr;
 }
 
-void AddPart(NodePlan& plan, ToolkitState& toolkit, const v1::Artifact& artifact) {
+void AddPart(NodePlan& plan, stored::Tree& tree, const v1::Artifact& artifact) {
   const ContentsByHash& offered = plan.intent().offered_contents;
-  stored::Tree::Part& part = *toolkit.tree.add_parts();
+  stored::Tree::Part& part = *tree.add_parts();
   *part.mutable_artifact() = artifact;
   const auto known = std::find_if(plan.trees.all.begin(), plan.trees.all.end(),
-                                  [&](auto& tree) { return FindPart(tree, artifact) >= 0; });
+                                  [&](auto& one) { return FindPart(one, artifact) >= 0; });
   if (known != plan.trees.all.end()) {
     *part.mutable_contents() = known->parts(FindPart(*known, artifact)).contents();
   } else if (offered.contains(artifact.sha256())) {

@@ -11,9 +11,9 @@ namespace gpuform::agent {
 // it has none.
 stored::Tree* LiveTree(NodePlan& plan, const std::string& key);
 
-// Adds `artifact` to the toolkit's tree, and asks the controller for its list of files unless the
+// Adds `artifact` to the tree, and asks the controller for its list of files unless the
 // node or the intent has that.
-void AddPart(NodePlan& plan, ToolkitState& toolkit, const v1::Artifact& artifact);
+void AddPart(NodePlan& plan, stored::Tree& tree, const v1::Artifact& artifact);
 
 // Picks an intact tree with the toolkit's parts and bridges, or plans a new one.
 Status PlanTree(NodePlan& plan, ToolkitState& toolkit);
@@ -27,6 +27,8 @@ StatusOr<std::map<std::string, std::string>> LayoutLinks(const NodePlan& plan,
 // The regular files that gpuform writes into the toolkit's tree.
 Strings GeneratedFiles(const ToolkitState& toolkit);
 
+// Unpacks the part's archive into the folder `root`. Fails unless it holds what was planned.
+Status UnpackPart(const NodePlan& plan, const stored::Tree::Part& part, const std::string& root);
 // Builds `toolkit.tree` and completes its record. After a failure the folder may hold some files.
 Status BuildToolkit(const NodePlan& plan, ToolkitState& toolkit, const ProgressCallback& progress);
 

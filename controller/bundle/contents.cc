@@ -1,6 +1,7 @@
 // Decides what goes into a bundle.
 #include <sys/stat.h>
 
+#include "common/protocol.h"
 #include "common/python_blobs.h"
 #include "common/sha256.h"
 #include "controller/bundle/bundle.h"
@@ -14,9 +15,7 @@ namespace {
 using Artifacts = std::map<std::string, std::string>;
 
 void AddArchives(const v1::Stack& stack, Artifacts& artifacts) {
-  for (const v1::Toolkit& toolkit : stack.toolkits()) {
-    for (const v1::Artifact& one : toolkit.artifacts()) artifacts[one.sha256()] = one.file_name();
-  }
+  for (const v1::Artifact& one : ArchivesOf(stack)) artifacts[one.sha256()] = one.file_name();
 }
 
 // Adds the archives and wheels of one stack, including the archives that the lock has for hosts

@@ -134,8 +134,8 @@ class Fleet {
 // Shows a node's progress lines on `task`, which must outlive the result.
 ProgressCallback ShowOn(Progress::Task& task);
 
-// Lowers the finding gpu.busy to a note. For a host that will be drained before its switch, since
-// the jobs on its GPUs will have ended by then.
+// Lowers gpu.busy and driver.busy to notes. For a host that will be drained before its switch,
+// since the jobs on its GPUs will have ended by then.
 void ExcuseBusyGpus(v1::Report& planned);
 
 // The error for a change to which the user said no.

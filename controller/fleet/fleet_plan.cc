@@ -49,12 +49,10 @@ StatusOr<v1::Contents> CachedContents(const v1::Artifact& artifact, const Cache&
 
 // Adds to `request` the lists of files that `plan` asks for.
 Status AddCachedContents(const v1::Plan& plan, const Cache& cache, v1::PlanRequest& request) {
-  for (const v1::Toolkit& toolkit : request.stack().toolkits()) {
-    for (const v1::Artifact& artifact : toolkit.artifacts()) {
-      if (!Contains(plan.needs_contents(), artifact.sha256())) continue;
-      ASSIGN_OR_RETURN((*request.mutable_contents())[artifact.sha256()],
-                       CachedContents(artifact, cache));
-    }
+  for (const v1::Artifact& artifact : ArchivesOf(request.stack())) {
+    if (!Contains(plan.needs_contents(), artifact.sha256())) continue;
+    ASSIGN_OR_RETURN((*request.mutable_contents())[artifact.sha256()],
+                     CachedContents(artifact, cache));
   }
   return OkStatus();
 }
@@ -64,7 +62,7 @@ Status AddCachedContents(const v1::Plan& plan, const Cache& cache, v1::PlanReque
 void ExcuseBusyGpus(v1::Report& planned) {
   if (planned.plan().token().empty()) return;
   for (v1::Finding& finding : *planned.mutable_findings()) {
-    if (finding.id() != FindingId::kGpuBusy) continue;
+    if (finding.id() != FindingId::kGpuBusy && finding.id() != FindingId::kDriverBusy) continue;
     finding.set_severity(v1::Finding::INFO);
     planned.set_state(v1::Report::PENDING);
     finding.set_fix("The host is drained first, and is refused if its GPUs are still in use then.");

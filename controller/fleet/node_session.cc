@@ -63,11 +63,14 @@ StatusOr<std::optional<v1::Report>> NodeSession::AwaitRunningChange(IdleWait& wa
 
   const std::string boot_id = client_->hello().boot_id();
   if (busy.plan().rebooting() || wait.reboot.running()) wait.reboot.OnAnswer(boot_id);
-  // A node that is about to reboot has nothing more to show in this boot.
-  if (attach && !wait.reboot.IsLeaving(boot_id)) {
-    const StatusOr<v1::Report> ended = client_->Attach(wait.progress);
+  if (attach) {
+    // A node that waits to reboot repeats its log at each call. It is asked all the same, since
+    // just after a boot it still repeats the announcement of the last one.
+    const ProgressCallback quiet = [](const std::string&) {};
+    const auto began = RebootTimer::Clock::now();
+    const auto ended = client_->Attach(wait.reboot.IsLeaving(boot_id) ? quiet : wait.progress);
     // Attach lasts for as long as the node works, which is no part of its silence.
-    if (wait.reboot.running()) wait.reboot.OnAnswer(boot_id);
+    wait.reboot.Extend(RebootTimer::Clock::now() - began);
     RETURN_IF_ERROR(ended.status());
     if (!NoteReboot(wait, *ended) && options.on_change_ended && options.on_change_ended(*ended))
       return *ended;
@@ -87,7 +90,12 @@ StatusOr<std::optional<v1::Report>> NodeSession::AskOrAdvance(IdleWait& wait) {
   wait.has_recovered = true;
   wait.progress("undoing a change that was interrupted");
   ASSIGN_OR_RETURN(const v1::Report recovered, Recover(/*restore_records=*/false));
-  if (!NoteReboot(wait, recovered) && HasBlockingFinding(recovered)) return recovered;
+  if (NoteReboot(wait, recovered) || recovered.plan().rebooting()) {
+    // What the next boot leaves interrupted may need a recovery of its own.
+    wait.has_recovered = false;
+    return std::nullopt;
+  }
+  if (HasBlockingFinding(recovered)) return recovered;
   return std::nullopt;
 }
 

@@ -37,7 +37,7 @@ Status RebootTimer::Check(const Status& silence, Clock::time_point now) const {
     what = Format("it was to reboot, and has not begun to within {}", TimeoutText(timeout_));
   }
   return Unavailable("{}", what)
-      .ReceivedId("reboot.lost")
+      .Id(FindingId::kRebootLost)
       .Fix(
           "Look at the host's console. Once it has booted, it finishes or undoes the change by "
           "itself. If it is only slow, raise `reboot_timeout` under the playbook's `rollout`.");

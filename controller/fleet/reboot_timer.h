@@ -27,6 +27,7 @@ class RebootTimer {
   // The node has answered, in that boot, that its change goes on. That starts the time again,
   // unless the node should have left that boot, or has rebooted more often than any change does.
   void OnAnswer(const std::string& boot_id, Clock::time_point now = Clock::now());
+  void Extend(Clock::duration time) { deadline_ += time; }
 
   bool running() const { return running_; }
   // Whether the node has said that it is about to leave that boot.

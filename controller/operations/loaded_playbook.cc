@@ -3,6 +3,7 @@
 #include "common/folder.h"
 #include "controller/operations/workspace.h"
 #include "controller/sources/lock_file.h"
+#include "controller/sources/nvidia_compat.h"
 
 namespace gpuform::controller {
 namespace {
@@ -80,7 +81,8 @@ StatusOr<lock::File> UpdatedLock(const LoadedPlaybook& loaded, const lock::File&
   ASSIGN_OR_RETURN(
       const bool python_fits,
       options.locked ? LockCoversEnvironments(old, loaded.stacks, needed, sources.cache()) : true);
-  if (options.locked && !(python_fits && LockCoversToolkits(old, loaded.stacks))) {
+  if (options.locked && !(python_fits && LockCoversToolkits(old, loaded.stacks) &&
+                          LockCoversCompat(old, loaded.stacks))) {
     return Invalid(
                "{} {}, and --locked forbids changing that", loaded.playbook.LockPath(),
                old.lock_version() == 0 ? "does not exist" : "does not fit the playbook any more")
@@ -92,6 +94,7 @@ StatusOr<lock::File> UpdatedLock(const LoadedPlaybook& loaded, const lock::File&
   ASSIGN_OR_RETURN(lock::File lock, UpdateLock(pins, loaded.stacks, sources, keep_unused));
   RETURN_IF_ERROR(LockPython(pins, loaded.stacks, needed, keep_unused, sources, lock));
   KeepDriverPins(pins, loaded.stacks, keep_unused, lock);
+  RETURN_IF_ERROR(LockCompat(loaded.stacks, sources.cache(), lock));
   if (options.upgrade) AskForNewestDrivers(loaded.stacks, lock);
   return lock;
 }

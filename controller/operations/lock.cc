@@ -1,5 +1,6 @@
 #include "controller/operations/lock.h"
 
+#include "common/protocol.h"
 #include "common/python_blobs.h"
 #include "controller/sources/lock_file.h"
 #include "controller/sources/python_request.h"
@@ -15,9 +16,7 @@ Status FetchAll(const std::vector<StackSpec>& stacks, const std::string& platfor
   std::set<std::string> wheels;
   for (const StackSpec& spec : stacks) {
     ASSIGN_OR_RETURN(const v1::Stack stack, artifacts.FullStackFor(spec, platform));
-    for (const v1::Toolkit& toolkit : stack.toolkits()) {
-      for (const v1::Artifact& artifact : toolkit.artifacts()) archives.insert(artifact.sha256());
-    }
+    for (const v1::Artifact& artifact : ArchivesOf(stack)) archives.insert(artifact.sha256());
     for (const v1::Python& python : stack.python()) {
       for (const PythonBlob& blob : BlobsOf(python)) wheels.insert(blob.sha256);
     }

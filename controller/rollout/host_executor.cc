@@ -14,10 +14,8 @@ constexpr char kFetchAgainFix[] =
 
 // As in "nvcc 13.0.88", or else the hash itself.
 std::string NameOfBlob(const v1::Stack& stack, const std::string& sha256) {
-  for (const v1::Toolkit& toolkit : stack.toolkits()) {
-    for (const v1::Artifact& artifact : toolkit.artifacts()) {
-      if (artifact.sha256() == sha256) return artifact.component() + " " + artifact.version();
-    }
+  for (const v1::Artifact& artifact : ArchivesOf(stack)) {
+    if (artifact.sha256() == sha256) return artifact.component() + " " + artifact.version();
   }
   for (const v1::Python& python : stack.python()) {
     for (const PythonBlob& blob : BlobsOf(python)) {

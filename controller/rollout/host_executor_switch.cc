@@ -97,7 +97,7 @@ StatusOr<std::optional<v1::Report>> HostExecutor::AskSwitchOutcomeWithRetries() 
   while (true) {
     session_.Disconnect();
     auto outcome = AskSwitchOutcome(RebootTimerAfterSilence());
-    const bool has_waited = IdOf(outcome.status()) == "reboot.lost";
+    const bool has_waited = IdOf(outcome.status()) == FindingId::kRebootLost;
     if (!absl::IsUnavailable(outcome.status()) || has_waited ||
         std::chrono::steady_clock::now() >= deadline) {
       return outcome;
@@ -145,7 +145,7 @@ StepResult HostExecutor::EndWithOwnReboot(v1::Report announced) {
   const std::string why = "this machine is about to reboot, and the change goes on after that";
   announced.set_state(v1::Report::PENDING);
   *announced.add_findings() = MakeFinding(
-      v1::Finding::WARNING, FindingId::kRolloutPaused, "", why,
+      v1::Finding::WARNING, FindingId::kRebootPending, "", why,
       "The machine finishes or undoes the change by itself as it boots.",
       Format("Once it is back, `gpuform rollout resume {}` waits for the result and records it. "
              "`gpuform status --local` shows it too.",
@@ -194,7 +194,7 @@ StatusOr<StepResult> HostExecutor::Switch() {
 
   // Whatever broke the call, the node may have gone on with the change.
   const auto outcome = AskSwitchOutcomeWithRetries();
-  if (IdOf(outcome.status()) == "reboot.lost")
+  if (IdOf(outcome.status()) == FindingId::kRebootLost)
     return EndWithUnknownOutcome(outcome.status());
   if (!outcome.ok()) return EndWithUnknownOutcome(applied.status());
   if (const std::optional<v1::Report>& report = *outcome) return EndWithSwitchReport(*report);

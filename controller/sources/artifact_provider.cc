@@ -3,6 +3,7 @@
 #include "common/folder.h"
 #include "common/gpu_packages.h"
 #include "common/parallel.h"
+#include "controller/sources/nvidia_compat.h"
 #include "controller/sources/python_check.h"
 #include "controller/sources/python_request.h"
 
@@ -52,22 +53,46 @@ Status ArtifactProvider::FillToolkit(const ToolkitSpec& wanted, const lock::Tool
   }
   toolkit.clear_artifacts();
   toolkit.set_release(entry.release());
-  for (const lock::Artifact& pin : locked->artifacts()) {
-    v1::Artifact& artifact = *toolkit.add_artifacts();
-    artifact.set_component(pin.component());
-    artifact.set_version(pin.version());
-    artifact.set_file_name(BaseName(pin.file()));
-    artifact.set_sha256(pin.sha256());
-    artifact.set_format(pin.file().ends_with(".whl") ? v1::Artifact::WHEEL
-                                                     : v1::Artifact::REDISTRIBUTABLE);
-    Source& source = sources_.Get(toolkit.source(), wanted.mirror);
-    const auto fetch = [this, pin, &source] {
-      return cache_.Fetch(pin.sha256(), BaseName(pin.file()), [&] { return source.Locate(pin); });
-    };
-    // An environment may have registered the same wheel, without the fields that unpacking needs.
-    Item& item = items_.try_emplace(pin.sha256(), Item{artifact, pin.size(), fetch}).first->second;
-    if (item.artifact.sha256().empty()) item.artifact = artifact;
+  Source& source = sources_.Get(toolkit.source(), wanted.mirror);
+  for (const lock::Artifact& pin : locked->artifacts())
+    *toolkit.add_artifacts() = AddArchive(pin, [pin, &source] { return source.Locate(pin); });
+  return OkStatus();
+}
+
+v1::Artifact ArtifactProvider::AddArchive(const lock::Artifact& pin,
+                                          const std::function<StatusOr<Address>()>& locate) {
+  v1::Artifact artifact;
+  artifact.set_component(pin.component());
+  artifact.set_version(pin.version());
+  artifact.set_file_name(BaseName(pin.file()));
+  artifact.set_sha256(pin.sha256());
+  artifact.set_format(pin.file().ends_with(".whl") ? v1::Artifact::WHEEL
+                                                   : v1::Artifact::REDISTRIBUTABLE);
+  const auto fetch = [this, pin, locate] {
+    return cache_.Fetch(pin.sha256(), BaseName(pin.file()), locate);
+  };
+  // An environment may have registered the same wheel, without the fields that unpacking needs.
+  Item& item = items_.try_emplace(pin.sha256(), Item{artifact, pin.size(), fetch}).first->second;
+  if (item.artifact.sha256().empty()) item.artifact = artifact;
+  return artifact;
+}
+
+Status ArtifactProvider::FillCompat(const DriverSpec& wanted, const std::string& platform,
+                                    v1::Driver& driver) {
+  const lock::Driver& entry = *FindDriverPin(lock_, DriverRequestOf(driver));
+  const auto locked = std::ranges::find(entry.platforms(), platform, &lock::Platform::name);
+  if (locked == entry.platforms().end() || locked->artifacts().empty()) {
+    return Refused("the lock has no forward-compatibility libraries {} for {}", entry.version(),
+                   platform)
+        .Id(FindingId::kArtifactMissing)
+        .Fix(
+            "Put them on the `mirror`, or ask for another version. Then run `gpuform lock "
+            "--upgrade`.");
   }
+  const lock::Artifact& pin = locked->artifacts(0);
+  driver.set_version(entry.version());
+  *driver.mutable_artifact() =
+      AddArchive(pin, [pin, mirror = wanted.mirror] { return LocateCompat(mirror, pin); });
   return OkStatus();
 }
 
@@ -177,6 +202,8 @@ StatusOr<v1::Stack> ArtifactProvider::StackFor(const StackSpec& spec, const std:
   v1::Stack stack = spec.stack;
   stack.set_platform(platform);
   UsePinnedDriver(host, stack);
+  if (stack.driver().source() == v1::Driver::COMPAT)
+    RETURN_IF_ERROR(FillCompat(spec.driver, platform, *stack.mutable_driver()));
   for (int i = 0; i < stack.toolkits_size(); ++i) {
     const ToolkitSpec& wanted = spec.toolkits[i];
     if (!wanted.HasArchives()) continue;

@@ -73,6 +73,10 @@ class ArtifactProvider {
   };
   Status FillToolkit(const ToolkitSpec& wanted, const lock::Toolkit& entry,
                      const std::string& platform, v1::Toolkit& toolkit);
+  Status FillCompat(const DriverSpec& wanted, const std::string& platform, v1::Driver& driver);
+  // Registers an archive, and returns it as a stack names it.
+  v1::Artifact AddArchive(const lock::Artifact& pin,
+                          const std::function<StatusOr<Address>()>& locate);
   Status FillEnvironment(const StackSpec& spec, const PythonSpec& wanted,
                          const std::string& platform, v1::Python& python);
   // Registers a wheel or a Python, unless a toolkit's entry for the same file serves both.

@@ -13,12 +13,7 @@ constexpr int kHighestUpdate = 9;
 class NvidiaRedistributables final : public Source {
  public:
   NvidiaRedistributables(const std::string& mirror, const Cache& cache)
-      : base_(mirror.empty() ? kNvidia : ToUrl(mirror)), cache_(cache) {
-    // Users often give the manifest's URL as the mirror, in place of its folder's.
-    const std::string path = base_.substr(0, base_.find('?'));
-    if (path.ends_with(".json")) base_.replace(0, path.size(), Parent(path));
-    base_ = UrlBelow(base_, "");
-  }
+      : base_(CudaFolderOf(mirror)), cache_(cache) {}
 
   StatusOr<std::string> FindRelease(const Version& version) override {
     Status denied;
@@ -53,7 +48,8 @@ class NvidiaRedistributables final : public Source {
   }
 
   StatusOr<Address> Locate(const lock::Artifact& artifact) override {
-    if (IsAddOn(artifact.component())) return LocateNvidiaAddOn(base_, artifact);
+    if (IsAddOn(artifact.component()))
+      return LocateInFolders(FoldersBesideCuda(base_, artifact.component()), artifact);
     return Address{UrlBelow(base_, artifact.file())};
   }
 
@@ -64,6 +60,14 @@ class NvidiaRedistributables final : public Source {
 };
 
 }  // namespace
+
+std::string CudaFolderOf(const std::string& mirror) {
+  std::string folder = mirror.empty() ? kNvidia : ToUrl(mirror);
+  // Users often give the manifest's URL as the mirror, in place of its folder's.
+  const std::string path = folder.substr(0, folder.find('?'));
+  if (path.ends_with(".json")) folder.replace(0, path.size(), Parent(path));
+  return UrlBelow(folder, "");
+}
 
 std::unique_ptr<Source> NvidiaSource(const std::string& mirror, const Cache& cache) {
   return std::make_unique<NvidiaRedistributables>(mirror, cache);

@@ -14,34 +14,6 @@ constexpr size_t kMaxBuilds = 1000;
 // CUDA's own manifests may share a folder with the add-ons'. The first of them is for 11.0.
 constexpr uint32_t kFirstCudaWithManifest = 11;
 
-// The folders in which an add-on may be, in the order in which they are tried.
-Strings FoldersOf(const std::string& cuda_folder, const std::string& name) {
-  const size_t query = std::min(cuda_folder.find('?'), cuda_folder.size());
-  const std::string path = cuda_folder.substr(0, query);
-  Strings folders = {cuda_folder};
-  const auto add_beside = [&](std::string_view ending, const std::string& other) {
-    if (!path.ends_with(ending)) return;
-    folders.insert(folders.begin(), Format("{}/{}/{}", path.substr(0, path.size() - ending.size()),
-                                           other, cuda_folder.substr(query)));
-  };
-  if (name == "nccl") add_beside("/cuda/redist/", "redist/nccl");
-  add_beside("/cuda/redist/", name + "/redist");
-  add_beside("/cuda/", name);
-  return folders;
-}
-
-// The names in a folder. There are none if it is absent, or if its server does not list it.
-StatusOr<std::set<std::string>> ListRemoteFolder(const std::string& url) {
-  if (const std::string path = LocalPath(url); !path.empty()) {
-    const Strings names = ListFolder(path).value_or(Strings());
-    return std::set<std::string>(names.begin(), names.end());
-  }
-  const auto page = GetPage({url});
-  if (IsNotOnServer(page.status())) return std::set<std::string>();
-  RETURN_IF_ERROR(page.status());
-  return NamesInListing(page->body);
-}
-
 // Whether a release that is named `label` may have a version that starts with `wanted`.
 bool MayHold(const Version& label, const Version& wanted) {
   const size_t shared = std::min(label.size(), wanted.size());
@@ -53,7 +25,7 @@ class AddOnSearch {
  public:
   AddOnSearch(const std::string& cuda_folder, const Component& add_on, const Version& cuda,
               Manifests& manifests, const Cache& cache)
-      : folders_(FoldersOf(cuda_folder, add_on.name)),
+      : folders_(FoldersBesideCuda(cuda_folder, add_on.name)),
         add_on_(add_on),
         cuda_(cuda),
         manifests_(manifests),
@@ -204,6 +176,32 @@ class AddOnSearch {
 
 }  // namespace
 
+Strings FoldersBesideCuda(const std::string& cuda_folder, const std::string& name) {
+  const size_t query = std::min(cuda_folder.find('?'), cuda_folder.size());
+  const std::string path = cuda_folder.substr(0, query);
+  Strings folders = {cuda_folder};
+  const auto add_beside = [&](std::string_view ending, const std::string& other) {
+    if (!path.ends_with(ending)) return;
+    folders.insert(folders.begin(), Format("{}/{}/{}", path.substr(0, path.size() - ending.size()),
+                                           other, cuda_folder.substr(query)));
+  };
+  if (name == "nccl") add_beside("/cuda/redist/", "redist/nccl");
+  add_beside("/cuda/redist/", name + "/redist");
+  add_beside("/cuda/", name);
+  return folders;
+}
+
+StatusOr<std::set<std::string>> ListRemoteFolder(const std::string& url) {
+  if (const std::string path = LocalPath(url); !path.empty()) {
+    const Strings names = ListFolder(path).value_or(Strings());
+    return std::set<std::string>(names.begin(), names.end());
+  }
+  const auto page = GetPage({url});
+  if (IsNotOnServer(page.status())) return std::set<std::string>();
+  RETURN_IF_ERROR(page.status());
+  return NamesInListing(page->body);
+}
+
 std::optional<AddOnBuild> ReadBuildName(const std::string& name) {
   if (!IsWord(name, "._+-")) return std::nullopt;
   AddOnBuild build;
@@ -240,9 +238,7 @@ StatusOr<ComponentOffer> FindNvidiaAddOn(const std::string& cuda_folder, const C
   return AddOnSearch(cuda_folder, add_on, cuda, manifests, cache).Find(wanted);
 }
 
-StatusOr<Address> LocateNvidiaAddOn(const std::string& cuda_folder,
-                                    const lock::Artifact& artifact) {
-  const Strings folders = FoldersOf(cuda_folder, artifact.component());
+StatusOr<Address> LocateInFolders(const Strings& folders, const lock::Artifact& artifact) {
   for (size_t i = 0; folders.size() > 1 && i < folders.size(); ++i) {
     const Address address = {UrlBelow(folders[i], artifact.file())};
     const Status probed = ProbeFile(address).status();

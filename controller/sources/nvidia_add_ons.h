@@ -12,11 +12,18 @@
 
 namespace gpuform::controller {
 
-// These two implement Source's methods. `cuda_folder` is the URL of the folder of CUDA's manifests.
+// Implements Source's method. `cuda_folder` is the URL of the folder of CUDA's manifests.
 StatusOr<ComponentOffer> FindNvidiaAddOn(const std::string& cuda_folder, const Component& add_on,
                                          const Version& wanted, const Version& cuda,
                                          Manifests& manifests, const Cache& cache);
-StatusOr<Address> LocateNvidiaAddOn(const std::string& cuda_folder, const lock::Artifact& artifact);
+
+// The folders in which the product `name` may be, in the order in which they are tried.
+// `cuda_folder` is the last.
+Strings FoldersBesideCuda(const std::string& cuda_folder, const std::string& name);
+// The address of the archive in the first of those folders that has it.
+StatusOr<Address> LocateInFolders(const Strings& folders, const lock::Artifact& artifact);
+// The names in a folder. There are none if it is absent, or if its server does not list it.
+StatusOr<std::set<std::string>> ListRemoteFolder(const std::string& url);
 
 // A manifest or a tarball, as far as its name tells.
 struct AddOnBuild {

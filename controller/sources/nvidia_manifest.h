@@ -9,6 +9,9 @@
 
 namespace gpuform::controller {
 
+// The URL of the folder of CUDA's manifests, for a playbook's `mirror`, which may be empty.
+std::string CudaFolderOf(const std::string& mirror);
+
 // Reads manifests, and downloads each only once. Safe to call from many threads.
 class Manifests {
  public:

@@ -221,6 +221,8 @@ TEST_F(FleetTest, JobsOnTheGpusDoNotRefuseAHostThatWillBeDrained) {
   for (const size_t i : {0, 1})
     agents_[i]->findings = {
         MakeFinding(v1::Finding::ERROR, FindingId::kGpuBusy, "", "in use", "", "")};
+  agents_[0]->findings.push_back(
+      MakeFinding(v1::Finding::ERROR, FindingId::kDriverBusy, "", "held", "", ""));
   hosts_[0].drain.before = {"true"};
   const Fleet fleet = Planned();
   EXPECT_TRUE(fleet.members()[0].Changes());

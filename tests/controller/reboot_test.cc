@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include <mutex>
+#include <thread>
 
 #include "common/findings.h"
 #include "controller/cli/console.h"
@@ -74,6 +75,9 @@ class RebootingAgent final : public GreetingAgent {
   grpc::Status Attach(grpc::ServerContext* /*context*/, const v1::AttachRequest* /*request*/,
                       grpc::ServerWriter<v1::ApplyEvent>* writer) override {
     const std::lock_guard lock(mutex_);
+    if (phase_ != kResuming || std::exchange(repeats_announcement, false))
+      return End(v1::Report::REBOOTING, *writer);
+    std::this_thread::sleep_for(resume_time);
     if (reboots_left_ > 0) {
       phase_ = kLeaving;
       return End(v1::Report::REBOOTING, *writer);
@@ -109,6 +113,9 @@ class RebootingAgent final : public GreetingAgent {
   bool announces = true;
   bool goes_down = true;
   bool returns = true;
+  // Just after a boot, Attach still gives the report of the last one.
+  bool repeats_announcement = false;
+  std::chrono::seconds resume_time{0};
   v1::Report::Outcome outcome = v1::Report::CHANGED;
 
   // What has happened.
@@ -229,6 +236,14 @@ TEST_F(RebootTest, EachRebootOfAnUndoHasTheWholeTimeout) {
   EXPECT_EQ(result.verdict, StepResult::kFailed) << result.why;
   EXPECT_EQ(report_.outcome(), v1::Report::ROLLED_BACK);
   EXPECT_EQ(a_.boots, 3);
+}
+
+TEST_F(RebootTest, TheTimeThatANodeWorksAfterItsBootIsNoSilence) {
+  rollout_.members[0].set_reboot_timeout_seconds(3);
+  a_.repeats_announcement = true;
+  a_.resume_time = std::chrono::seconds(4);
+  const StepResult result = Switch();
+  EXPECT_EQ(result.verdict, StepResult::kDone) << result.why;
 }
 
 TEST_F(RebootTest, SilenceIsARebootIfThePlanAllowsOneThoughNoneWasAnnounced) {

@@ -26,7 +26,8 @@ list(APPEND parsers
   agent/inspect/unit_confinement.cc common/python_version.cc
   agent/host/answer_fields.cc common/field_path.cc agent/inspect/build_label.cc
   agent/resources/link_stub.cc common/abi.cc common/cuda_releases.cc common/elf.cc
-  common/elf_symbols.cc common/json_limits.cc common/percent_decode.cc common/revocations.cc
+  common/compat_note.cc common/elf_symbols.cc
+  common/json_limits.cc common/percent_decode.cc common/revocations.cc
   common/text.cc common/unpack.cc common/url.cc common/version.cc common/wheel_labels.cc
   controller/adopt/image.cc controller/adopt/image_archive.cc controller/adopt/layers.cc
   controller/bundle/manifest.cc controller/match/symbol_tables.cc controller/sources/lock_file.cc

@@ -39,6 +39,7 @@
 #include "agent/planning/node_policy.h"
 #include "agent/resources/link_stub.h"
 #include "common/abi.h"
+#include "common/compat_note.h"
 #include "common/python_requirement.h"
 #include "common/revocations.h"
 #include "common/unpack.h"
@@ -55,6 +56,7 @@ namespace {
 void Elf(const std::string& input) {
   const auto elf = ElfFile::Open(Put("/lib.so", input));
   ReleaseInProgram("/lib.so");
+  ParseCompatNote(input);
   if (!elf.ok()) return;
   ElfFile::Open(Put("/cut.so", controller::SymbolTablesOf(*elf))).IgnoreError();
   for (const ElfSymbol& symbol : elf->Imports()) elf->Defines(symbol);

@@ -80,6 +80,12 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* text, unsigned room) {
   return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetBrand(nvmlDevice_t device, nvmlBrandType_t* brand) {
+  BEGIN(IndexOf(device));
+  *brand = Number("brand", gpu);
+  return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* text, unsigned room) {
   BEGIN(IndexOf(device));
   snprintf(text, room, "GPU-%d", gpu);
