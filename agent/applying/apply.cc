@@ -132,6 +132,7 @@ Status RunPackagesAndTransaction(Store& store, const Records& records, NodePlan 
   if (!plan.state.packages.installs.empty()) {
     ASSIGN_OR_RETURN(plan, packages.InstallAndReplan(plan, records));
   }
+  plan.state.driver.package_wait = packages.LockTimeout();
   const std::vector<SimulatedOrder> removals = plan.state.packages.removals;
   RETURN_IF_ERROR(PrepareBaselines(plan, progress));
   report = RunTransaction(store, records, std::move(plan), actor, reservation, progress);

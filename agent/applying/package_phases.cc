@@ -84,8 +84,7 @@ void PackagePhases::AddToReport(v1::Report& report) const {
 Status PackagePhases::RunOrders(const std::vector<SimulatedOrder>& orders) {
   const auto manager = PackageManager::Detect(layout_);
   if (!manager) return Failed("the node no longer has apt or dnf");
-  const std::chrono::seconds patience(request_.package_wait_seconds());
-  ASSIGN_OR_RETURN(auto steps, PreparePackageSteps(*manager, orders, patience, progress_));
+  ASSIGN_OR_RETURN(auto steps, PreparePackageSteps(*manager, orders, LockTimeout(), progress_));
   stored::Journal journal = StartJournal(actor_, stored::Journal::PACKAGES);
   RETURN_IF_ERROR(AddSteps(std::move(steps), journal));
   RETURN_IF_ERROR(store_.Put(journal));

@@ -29,6 +29,10 @@ class PackagePhases {
   // Adds the installs to the change's report, and a warning if it has failed and left them behind.
   void AddToReport(v1::Report& report) const;
 
+  std::chrono::seconds LockTimeout() const {
+    return std::chrono::seconds(request_.package_wait_seconds());
+  }
+
  private:
   // Runs the package manager under a journal of its own, so that an interrupted run is finished.
   Status RunOrders(const std::vector<SimulatedOrder>& orders);

@@ -67,7 +67,7 @@ v1::Report AsRebooting(v1::Report report) {
   return report;
 }
 
-v1::Report InterruptedReport(const stored::Journal& journal) {
+v1::Report InterruptedReport(const Layout& layout, const stored::Journal& journal) {
   const stored::Continuation& saved = journal.continuation();
   v1::Report report = saved.report();
   report.clear_toolkits();
@@ -76,7 +76,7 @@ v1::Report InterruptedReport(const stored::Journal& journal) {
   if (saved.undoes()) return report;
   const std::string version =
       DriverSwitchOf(journal).value_or(stored::DriverSwitch()).to().version();
-  if (saved.tried_in_boot().empty()) {
+  if (saved.tried_in_boot().empty() || saved.tried_in_boot() == BootId(layout)) {
     *report.add_findings() = MakeFinding(
         v1::Finding::ERROR, FindingId::kChangeInterrupted, "",
         "the agent or its host stopped during the change", "",

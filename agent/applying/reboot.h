@@ -22,6 +22,6 @@ Status AwaitBootToUndo(Store& store, const Layout& layout, stored::Journal journ
 // The report, with the outcome REBOOTING.
 v1::Report AsRebooting(v1::Report report);
 // The report of a change that did not reach its own end, with why that is as far as can be told.
-v1::Report InterruptedReport(const stored::Journal& journal);
+v1::Report InterruptedReport(const Layout& layout, const stored::Journal& journal);
 
 }  // namespace gpuform::agent

@@ -41,7 +41,7 @@ Status UndoInterrupted(const Layout& layout, const stored::Journal& journal, v1:
   ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
   Status undone = Undo(store, layout, journal);
   if (NeedsReboot(undone)) {
-    undone = AwaitBootToUndo(store, layout, journal, InterruptedReport(journal));
+    undone = AwaitBootToUndo(store, layout, journal, InterruptedReport(layout, journal));
     if (undone.ok()) undone = StartResumeUnit(layout);
     if (undone.ok()) {
       report.set_outcome(v1::Report::REBOOTING);

@@ -23,6 +23,7 @@ namespace {
 
 constexpr char kResumeActor[] = "the node itself";
 constexpr std::chrono::milliseconds kResumePoll{250};
+constexpr std::chrono::seconds kRetryPause{10};
 // The change's report must reach its caller before a shutdown ends the connection.
 constexpr std::chrono::seconds kRebootDelay{2};
 
@@ -66,7 +67,7 @@ v1::Report GoOnAfterBoot(Store& store, const Layout& layout, const Records& reco
 
 v1::Report UndoWithoutCaller(Store& store, const Layout& layout, const stored::Journal& journal,
                              const ProgressCallback& progress) {
-  v1::Report report = InterruptedReport(journal);
+  v1::Report report = InterruptedReport(layout, journal);
   progress("undoing the change");
   Status undone = Undo(store, layout, journal);
   if (NeedsReboot(undone)) {
@@ -103,7 +104,9 @@ StatusOr<ResumeResult> TakeOverChange(const Layout& layout, Records& records,
                               : UndoWithoutCaller(store, layout, journal, progress);
   report.set_rollback(journal.continuation().intent() ==
                       static_cast<uint32_t>(Intent::Kind::kRollback));
-  ConcludeChange(store, layout, log, /*is_unheard=*/true, last, records, report);
+  // The caller was told of the reboot, so only a failure is news that the next one must hear.
+  ConcludeChange(store, layout, log, report.outcome() != v1::Report::CHANGED, last, records,
+                 report);
   KeepSpareRecords(layout);
   if (report.outcome() == v1::Report::REBOOTING) return ResumeResult::kNeedsReboot;
   return records.journal ? ResumeResult::kUndoFailed : ResumeResult::kNothingLeft;
@@ -168,7 +171,14 @@ StatusOr<ResumeResult> ResumeDriverChange(const Layout& layout) {
 
 Status WatchDriverChange(const Layout& layout) {
   for (bool has_asked = false;; std::this_thread::sleep_for(kResumePoll)) {
-    ASSIGN_OR_RETURN(const ResumeResult result, ResumeDriverChange(layout));
+    const StatusOr<ResumeResult> resumed = ResumeDriverChange(layout);
+    // The services are stopped, and a disk that is full may be freed.
+    if (!resumed.ok()) {
+      LogWarning(MessageOf(resumed.status()));
+      std::this_thread::sleep_for(kRetryPause);
+      continue;
+    }
+    const ResumeResult result = *resumed;
     if (result == ResumeResult::kNothingLeft) return OkStatus();
     if (result == ResumeResult::kUndoFailed)
       return Failed("the undo has failed; the next boot, apply or rollback tries it again");

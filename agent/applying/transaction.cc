@@ -124,6 +124,8 @@ class Transaction {
     if (plan_.state.driver.change) RETURN_IF_ERROR(AcceptNewDriver(plan_.layout()));
     RETURN_IF_ERROR(Commit(live));
     RestrictKeptDropIns();
+    if (const auto& change = plan_.state.driver.change)
+      RemoveGuardFromInitramfs(plan_.layout(), *change);
     return OkStatus();
   }
 

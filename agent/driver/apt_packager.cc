@@ -105,11 +105,16 @@ class AptPackager final : public DriverPackager {
     // the pins that name a package, the first counts.
     ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::Create("/tmp"));
     const std::string pins = scratch.path() + "/preferences";
-    RETURN_IF_ERROR(WriteFileAtomically(
-        pins,
-        Format("Package: /nvidia|cuda|^libnv|xnvctrl/\nPin: version /^([0-9]+:)?{}([-+~]|$)/\n"
-               "Pin-Priority: 1001\n\n{}",
-               version, ReadFile("/etc/apt/preferences").value_or(""))));
+    static constexpr char kPin[] =
+        "Package: /nvidia|cuda|^libnv|xnvctrl/\nPin: version {}\nPin-Priority: {}\n\n";
+    std::string text;
+    // Two repositories may have the version, and the libraries' revision tells which is meant.
+    for (const auto& [name, revision] : order.installs) {
+      if (HoldsLibcuda(name) && !revision.empty()) text = Format(kPin, revision, 1002);
+    }
+    text += Format(kPin, Format("/^([0-9]+:)?{}([-+~]|$)/", version), 1001);
+    RETURN_IF_ERROR(
+        WriteFileAtomically(pins, text + ReadFile("/etc/apt/preferences").value_or("")));
     Strings arguments = lists_.QueryArguments(AptInstallArguments(order.removals));
     arguments.insert(arguments.end(), {"--simulate", "-oDir::Etc::Preferences=" + pins});
     for (const auto& [name, revision] : order.installs)
@@ -143,11 +148,12 @@ class AptPackager final : public DriverPackager {
 
   Status Fetch(const std::map<std::string, std::string>& packages,
                const std::string& folder) const override {
-    // apt-get downloads to its working directory.
-    Strings arguments = lists_.QueryArguments({"env", "--chdir=" + folder, "apt-get", "download",
-                                               "--quiet", "-oAPT::Cmd::Pattern-Only=true"});
+    // apt-get downloads to its working directory, which only root can enter.
+    Strings arguments =
+        lists_.QueryArguments({"apt-get", "download", "--quiet", "-oAPT::Cmd::Pattern-Only=true",
+                               "-oAPT::Sandbox::User=root"});
     for (const auto& [name, version] : packages) arguments.push_back(name + "=" + version);
-    return CallApt(arguments, kAptDeadline).status();
+    return CallApt(arguments, kAptDeadline, {}, folder).status();
   }
 
   Status Save(const std::map<std::string, std::string>& packages,

@@ -6,6 +6,7 @@
 
 #include "agent/driver/daemons.h"
 #include "agent/driver/modules.h"
+#include "agent/driver/obstacles.h"
 #include "agent/driver/programs.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/cdi_specs.h"
@@ -66,8 +67,10 @@ Status ProveGpu(const probe::Gpus& found, const std::string& bus_id) {
 }  // namespace
 
 Status BringUpDriver(const Layout& layout, const stored::DriverSet& set) {
-  RETURN_IF_ERROR(LoadModules(layout, {set.modules().begin(), set.modules().end()}));
-  if (!Contains(set.modules(), "nvidia")) return OkStatus();
+  if (set.modules().empty()) return OkStatus();
+  for (const char* module : kCudaModules) {
+    if (Contains(set.modules(), module)) RETURN_IF_ERROR(LoadModules(layout, {module}));
+  }
   if (const std::string loaded = LoadedDriver(layout); loaded != set.version()) {
     return Failed("the module that loads is {}, and not {}", loaded, set.version())
         .Id(FindingId::kDriverStart)
@@ -75,7 +78,9 @@ Status BringUpDriver(const Layout& layout, const stored::DriverSet& set) {
   }
   // The numbers of the devices can change with each load, and only root may make their files.
   RunSystemProgram(layout, {"nvidia-modprobe", "-u", "-c", "0"}).IgnoreError();
-  RETURN_IF_ERROR(StartDriverDaemons(set));
+  // If this fails, so does Fabric Manager, and says why.
+  if (HasNvswitchesBehindBridges(layout)) LoadModules(layout, {kNvlsmModule}).IgnoreError();
+  RETURN_IF_ERROR(StartDriverDaemons(set, HasNvswitches(layout)));
   RunSystemProgram(layout, {"nvidia-smi", "-L"}).IgnoreError();
   return OkStatus();
 }

@@ -6,8 +6,8 @@
 
 namespace gpuform::agent {
 
-// Loads the set's modules, makes their device files, and starts its daemons. It fails if the module
-// that then runs has another version. Safe to repeat. An error has the id driver.start.
+// Loads the set's modules for CUDA, makes their device files, and starts its daemons. It fails if
+// the module that then runs has another version. Safe to repeat. An error has the id driver.start.
 Status BringUpDriver(const Layout& layout, const stored::DriverSet& set);
 
 Status SetPersistenceMode(const Layout& layout, bool is_on);

@@ -39,13 +39,16 @@ std::string UnitFileStateOf(const std::string& unit) {
 
 bool IsDriverDaemon(const std::string& unit) { return Contains(kDriverDaemons, unit); }
 
+bool IsUnitEnabled(const std::string& unit) {
+  return SystemdIsRunning() && UnitFileStateOf(unit) == "enabled";
+}
+
 void RecordDriverDaemons(stored::DriverSet& set) {
   const Strings running = RunningDaemons();
   set.mutable_running_units()->Assign(running.begin(), running.end());
   set.clear_enabled_units();
-  for (size_t i = 0; i < kOwnDaemons && SystemdIsRunning(); ++i) {
-    if (UnitFileStateOf(kDriverDaemons.at(i)) == "enabled")
-      set.add_enabled_units(kDriverDaemons.at(i));
+  for (size_t i = 0; i < kOwnDaemons; ++i) {
+    if (IsUnitEnabled(kDriverDaemons.at(i))) set.add_enabled_units(kDriverDaemons.at(i));
   }
 }
 
@@ -68,7 +71,7 @@ Status EnableDriverDaemons(const stored::DriverSet& set) {
   return OkStatus();
 }
 
-Status StartDriverDaemons(const stored::DriverSet& set) {
+Status StartDriverDaemons(const stored::DriverSet& set, bool has_switches) {
   for (const char* unit : kDriverDaemons) {
     if (!Contains(set.running_units(), unit) || !SystemdIsRunning()) continue;
     // A set lists the daemons that it should have, and its packages may lack one.
@@ -77,7 +80,7 @@ Status StartDriverDaemons(const stored::DriverSet& set) {
     Systemctl({"reset-failed", "--", unit}).IgnoreError();
     const Status started = Systemctl({"start", "--", unit}, kDaemonStartDeadline).status();
     if (started.ok()) continue;
-    if (std::string_view(unit) == kFabricManagerUnit) {
+    if (std::string_view(unit) == kFabricManagerUnit && has_switches) {
       return Error(started)
           .In("Fabric Manager does not start")
           .Id(FindingId::kDriverStart)

@@ -157,7 +157,15 @@ class DnfPackager final : public DriverPackager {
 
   Status Fetch(const std::map<std::string, std::string>& packages,
                const std::string& folder) const override {
-    return Download("install", packages, folder);
+    // `install` would pass over a package that is installed at that version.
+    ASSIGN_OR_RETURN(const InstalledPackages installed, Installed());
+    std::map<bool, std::map<std::string, std::string>> by_presence;
+    for (const auto& [name, version] : packages)
+      by_presence[installed.whole.contains(name) && installed.whole.at(name).version() == version]
+                 [name] = version;
+    for (const auto& [is_installed, some] : by_presence)
+      RETURN_IF_ERROR(Download(is_installed ? "reinstall" : "install", some, folder));
+    return OkStatus();
   }
 
   // An rpm cannot be made from what is installed.

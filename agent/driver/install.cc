@@ -53,36 +53,70 @@ class SetInstaller {
         was_interrupted_(IsDriverHalfInstalled(layout)) {}
 
   Status Run() {
-    if (packager_) RETURN_IF_ERROR(AwaitPackageManager(layout_));
+    if (!packager_) return Failed("the node no longer has apt or dnf");
+    // An install that never began needs no lock, which someone else may be holding.
+    if (is_undo_ && !was_interrupted_ && IsThereAlready())
+      return SyncFileSystem(layout_.root + "/var/lib");
+    RETURN_IF_ERROR(AwaitPackageManager(layout_));
     if (change_.installs()) RETURN_IF_ERROR(ReplaceFiles());
-    if (!packager_) return OkStatus();
-    Strings released;
-    for (const DriverPackage& package : other_.packages()) {
-      if (!HasPackage(wanted_, package.name())) released.push_back(package.name());
-    }
-    RETURN_IF_ERROR(
-        packager_->Mark({wanted_.packages().begin(), wanted_.packages().end()}, released));
+    RETURN_IF_ERROR(RestoreMarks());
     return SyncFileSystem(layout_.root + "/var/lib");
   }
 
  private:
+  bool IsThereAlready() const {
+    const StatusOr<InstalledPackages> installed = packager_->Installed();
+    if (!installed.ok() || wanted_.has_runfile() == InstalledRunfileVersion(layout_).empty())
+      return false;
+    const auto differs = [&](const DriverPackage& package) {
+      return !IsInstalledAsIs(package, *installed) ||
+             installed->whole.at(package.name()).held() != package.held() ||
+             installed->whole.at(package.name()).automatic() != package.automatic();
+    };
+    const auto is_extra = [&](const DriverPackage& package) {
+      return installed->whole.contains(package.name()) && !HasPackage(wanted_, package.name());
+    };
+    return !Any(wanted_.packages(), differs) && !Any(other_.packages(), is_extra) &&
+           std::ranges::is_permutation(wanted_.kernel_holds(), other_.kernel_holds());
+  }
+
+  Status RestoreMarks() const {
+    std::vector<DriverPackage> marked(wanted_.packages().begin(), wanted_.packages().end());
+    Strings released;
+    for (const DriverPackage& package : other_.packages()) {
+      if (!HasPackage(wanted_, package.name())) released.push_back(package.name());
+    }
+    for (const std::string& name : other_.kernel_holds()) {
+      if (!Contains(wanted_.kernel_holds(), name)) released.push_back(name);
+    }
+    if (!wanted_.kernel_holds().empty()) {
+      ASSIGN_OR_RETURN(const InstalledPackages installed, packager_->Installed());
+      for (const auto& [name, package] : installed.whole) {
+        if (Contains(wanted_.kernel_holds(), name)) marked.emplace_back(package).set_held(true);
+      }
+    }
+    return packager_->Mark(marked, released);
+  }
+
   Status ReplaceFiles() {
     RETURN_IF_ERROR(WriteFileAtomically(InstallMarker(layout_), ""));
     RETURN_IF_ERROR(AllowDkmsBuilds(layout_, other_));
     if (other_.has_runfile() && !wanted_.has_runfile())
       RETURN_IF_ERROR(RemoveRunfile(layout_, other_.runfile()));
     RETURN_IF_ERROR(SkipDkmsBuilds(layout_, wanted_));
-    Status replaced = packager_ ? ReplacePackages() : OkStatus();
+    Status replaced = ReplacePackages();
     replaced.Update(AllowDkmsBuilds(layout_, wanted_));
-    RETURN_IF_ERROR(replaced);
+    // A script that fails for its own reasons must not keep the old modules from coming back.
+    if (!is_undo_) RETURN_IF_ERROR(replaced);
     if (wanted_.has_runfile() && !other_.has_runfile())
       RETURN_IF_ERROR(RestoreRunfile(layout_, wanted_.runfile()));
-    RETURN_IF_ERROR(InstallDkmsModules(layout_, wanted_, Kernels()));
+    replaced.Update(InstallDkmsModules(layout_, wanted_, Kernels()));
     if (!change_.edits_sha256().empty() && !wanted_.packages().empty())
       RETURN_IF_ERROR(RestorePaths(layout_, change_.edits_sha256()));
     for (const char* folder : {"/usr/lib", "/etc", "/var/lib", "/boot"}) {
       if (IsFolder(layout_.root + folder)) RETURN_IF_ERROR(SyncFileSystem(layout_.root + folder));
     }
+    RETURN_IF_ERROR(replaced);
     RETURN_IF_ERROR(RemoveTree(InstallMarker(layout_)));
     return SyncFolder(layout_.state);
   }
@@ -130,7 +164,6 @@ class SetInstaller {
   const bool is_undo_;
   const stored::DriverSet& wanted_;
   const stored::DriverSet& other_;
-  // Null on a host without apt or dnf, whose driver can only be a runfile's.
   const std::unique_ptr<const DriverPackager> packager_;
   const bool was_interrupted_;
 };
@@ -177,6 +210,25 @@ bool IsDriverHalfInstalled(const Layout& layout) { return Exists(InstallMarker(l
 
 Status InstallDriverSet(const Layout& layout, const stored::DriverSwitch& change) {
   return SetInstaller(layout, change, /*is_undo=*/false).Run();
+}
+
+Status CheckRestoreResolves(const Layout& layout, const stored::DriverSwitch& change) {
+  const auto packager = DriverPackager::Detect(layout);
+  if (!packager) return OkStatus();
+  ASSIGN_OR_RETURN(const InstalledPackages installed, packager->Installed());
+  ASSIGN_OR_RETURN(const PackageFiles files, PackageFiles::Create(layout, *packager));
+  ASSIGN_OR_RETURN(const LocalOrder order,
+                   OrderForSet(change.from(), change.to(), installed, files, false));
+  if (order.files.empty()) return OkStatus();
+  const StatusOr<PackageEffects> effects = packager->Preview(order);
+  Strings removed = effects.ok() ? KeysOf(effects->removes) : Strings();
+  std::erase_if(removed, GoesWithDriver);
+  if (effects.ok() && removed.empty()) return OkStatus();
+  return Refused(
+             "the change could not be undone: {}",
+             effects.ok() ? "that would remove " + JoinSome(removed) : MessageOf(effects.status()))
+      .Id(FindingId::kDriverIrreversible)
+      .Fix("Remove the package that ties the old driver to others, or upgrade those first.");
 }
 
 Status RestoreDriverSet(const Layout& layout, const stored::DriverSwitch& change) {

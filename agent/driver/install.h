@@ -36,6 +36,8 @@ bool IsDriverHalfInstalled(const Layout& layout);
 
 // Installs `change.to`. After a failure or a kill, RestoreDriverSet still works.
 Status InstallDriverSet(const Layout& layout, const stored::DriverSwitch& change);
+// Refuses unless the package manager can go back from what is installed now to `change.from`.
+Status CheckRestoreResolves(const Layout& layout, const stored::DriverSwitch& change);
 // Installs `change.from`, however far the other got. Safe to repeat.
 Status RestoreDriverSet(const Layout& layout, const stored::DriverSwitch& change);
 

@@ -92,6 +92,7 @@ Status RehearseIsolated(const Layout& layout, const stored::DriverSwitch& change
   for (const std::string& kernel : change.kernels())
     RETURN_IF_ERROR(CheckInstalledModules(layout, change, kernel, answer));
   RETURN_IF_ERROR(CheckInstalledLibraries(layout, version));
+  RETURN_IF_ERROR(CheckRestoreResolves(layout, change));
   for (const DkmsBuild& build : FindDkmsBuilds(layout, version)) {
     RETURN_IF_ERROR(ArchivePaths(out + "/" + build.record.kernel(), build.paths));
     *answer.add_builds() = build.record;

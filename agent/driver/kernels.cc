@@ -19,6 +19,13 @@ std::string LoadedNameOf(const std::string& file) {
   return Join(words, "_");
 }
 
+// The files that a kernel's modules.dep lists, relative to its folder.
+Strings IndexedModules(const std::string& folder) {
+  Strings paths = Split(ReadFile(folder + "/modules.dep").value_or(""), "\n");
+  for (std::string& line : paths) line.resize(std::min(line.find(':'), line.size()));
+  return paths;
+}
+
 }  // namespace
 
 Strings KernelsToServe(const Layout& layout) {
@@ -35,13 +42,20 @@ std::map<std::string, std::string> NvidiaModuleFiles(const Layout& layout,
                                                      const std::string& kernel) {
   const std::string folder = ModulesFolder(layout.root, kernel);
   std::map<std::string, std::string> files;
-  for (const std::string& line : Split(ReadFile(folder + "/modules.dep").value_or(""), "\n")) {
-    const std::string path = line.substr(0, line.find(':'));
-    const std::string name = LoadedNameOf(path);
-    if (Contains(kNvidiaModules, name) && Exists(folder + "/" + path))
-      files.try_emplace(name, folder + "/" + path);
+  for (const std::string& path : IndexedModules(folder)) {
+    if (IsNvidiaModuleFile(path) && Exists(folder + "/" + path))
+      files.try_emplace(LoadedNameOf(path), folder + "/" + path);
   }
   return files;
+}
+
+bool IsNvidiaModuleFile(const std::string& path) {
+  return Contains(kNvidiaModules, LoadedNameOf(path));
+}
+
+bool IsKnownToModprobe(const Layout& layout, const std::string& kernel, const std::string& module) {
+  return Any(IndexedModules(ModulesFolder(layout.root, kernel)),
+             [&](auto& path) { return LoadedNameOf(path) == module; });
 }
 
 std::string ModuleField(const Layout& layout, const std::string& file, const std::string& field) {
@@ -53,15 +67,13 @@ std::string ModuleVersionOnDisk(const Layout& layout, const std::string& kernel)
   return files.contains("nvidia") ? ModuleField(layout, files.at("nvidia"), "version") : "";
 }
 
-Status RefreshInitramfs(const Layout& layout, const std::string& kernel, const std::string& version,
-                        bool settings_changed) {
+Status RefreshInitramfs(const Layout& layout, const std::string& kernel,
+                        const std::function<bool(const GpuModulesInInitramfs&)>& is_stale) {
   const std::string path = InitramfsOf(layout.root, kernel);
   if (path.empty()) return OkStatus();
   {
     ASSIGN_OR_RETURN(const MappedFile image, MappedFile::Open(path));
-    const GpuModulesInInitramfs held = ReadGpuModules(image.bytes());
-    const bool is_old = !held.nvidia.empty() && (held.nvidia != version || settings_changed);
-    if (!is_old && !(held.has_nouveau && settings_changed)) return OkStatus();
+    if (!is_stale(ReadGpuModules(image.bytes()))) return OkStatus();
   }
   RETURN_IF_ERROR(
       RunSystemProgram(layout, RebuildInitramfsCommand(path, kernel), std::chrono::hours(1))

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 
 #include "agent/host/layout.h"
+#include "agent/inspect/initramfs.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -24,16 +26,18 @@ bool HasKernelHeaders(const Layout& layout, const std::string& kernel);
 std::map<std::string, std::string> NvidiaModuleFiles(const Layout& layout,
                                                      const std::string& kernel);
 
+bool IsNvidiaModuleFile(const std::string& path);
+bool IsKnownToModprobe(const Layout& layout, const std::string& kernel, const std::string& module);
+
 // A field of a module's file, as modinfo prints it. Empty if it has none or cannot be read.
 std::string ModuleField(const Layout& layout, const std::string& file, const std::string& field);
 
 // The version of the core module for a kernel. Empty if it has none.
 std::string ModuleVersionOnDisk(const Layout& layout, const std::string& kernel);
 
-// Rebuilds a kernel's initramfs if a boot would load another NVIDIA module from it than `version`.
-// With `settings_changed`, it also does so if that holds any NVIDIA module, or nouveau.
-Status RefreshInitramfs(const Layout& layout, const std::string& kernel, const std::string& version,
-                        bool settings_changed);
+// Rebuilds a kernel's initramfs if `is_stale` holds of the modules in it.
+Status RefreshInitramfs(const Layout& layout, const std::string& kernel,
+                        const std::function<bool(const GpuModulesInInitramfs&)>& is_stale);
 
 // Refuses if /boot has no room for a second copy of each initramfs, which a rebuild needs.
 Status CheckRoomForInitramfs(const Layout& layout, const Strings& kernels);

@@ -49,7 +49,7 @@ Status UnloadDriverModules(const Layout& layout) {
     if (modules.empty()) return OkStatus();
     const Status removed = RunSystemProgram(layout, {"rmmod", modules.back()}).status();
     if (!IsModuleLoaded(layout, modules.back())) continue;
-    const bool may_be_brief = modules.back() == "nvidia" || modules.back() == "nvidia_uvm";
+    const bool may_be_brief = Contains(kCudaModules, modules.back());
     if (++failures == kUnloadTries || !may_be_brief || absl::IsDeadlineExceeded(removed)) {
       return Refused("the module {} cannot be unloaded: {}", modules.back(), MessageOf(removed))
           .Id(FindingId::kDriverBusy);

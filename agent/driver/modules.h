@@ -1,6 +1,8 @@
 // The driver's modules in the running kernel. A name has underscores, as in /sys/module.
 #pragma once
 
+#include <array>
+
 #include "agent/host/layout.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -8,6 +10,10 @@
 namespace gpuform::agent {
 
 inline constexpr char kNouveau[] = "nouveau";
+// NVLSM reaches the NVSwitches through it, and nothing loads it by itself.
+inline constexpr char kNvlsmModule[] = "ib_umad";
+// The modules that CUDA opens.
+inline constexpr std::array<const char*, 2> kCudaModules = {"nvidia", "nvidia_uvm"};
 
 bool IsModuleLoaded(const Layout& layout, const std::string& module);
 

@@ -48,6 +48,9 @@ constexpr auto kNamingSchemes = std::to_array<NamingScheme>({
 constexpr char kFabricManagers[] =
     "nvidia-fabricmanager-# nvidia-fabricmanager nvidia-fabric-manager";
 constexpr char kNvlsm[] = "nvlsm";
+// Fabric Manager's start script finds NVLSM's port with it.
+constexpr char kInfinibandTools[] = "infiniband-diags";
+constexpr char kMatchedHeaders[] = "kernel-devel-matched";
 // Holds apt to one branch. It has a version of its own.
 constexpr char kPinning[] = "nvidia-driver-pinning-#";
 // Ubuntu's compiled and signed modules. The kernel's release or flavour follows.
@@ -239,6 +242,8 @@ Status AddFabric(const DriverWish& wish, const OfferedPackages& offered, DriverO
         .Id(FindingId::kDriverUnavailable);
   }
   order.installs[kNvlsm] = "";
+  if (offered.contains(kInfinibandTools) && !wish.installed.contains(kInfinibandTools))
+    order.installs[kInfinibandTools] = "";
   return OkStatus();
 }
 
@@ -256,6 +261,44 @@ bool CanStay(const std::string& name, const std::string& version, const DriverWi
 // Ubuntu's package that brings the compiled modules for each new kernel of a flavour.
 bool FollowsKernelFlavour(const std::string& name) {
   return name.starts_with(kPrecompiled) && !GlobMatches("*-[0-9].[0-9]*.[0-9]*-*", name);
+}
+
+// "linux-modules-nvidia-580-server-open-", of a name that goes on with a kernel or its flavour.
+std::string PrecompiledPrefixOf(const std::string& name) {
+  size_t end = name.find('-', std::strlen(kPrecompiled)) + 1;
+  for (const std::string_view word : {"server-", "open-"}) {
+    if (name.substr(end).starts_with(word)) end += word.size();
+  }
+  return name.substr(0, end);
+}
+
+// On Red Hat, dkms needs this package, whose newest version would bring a new kernel.
+void AddMatchedHeaders(const DriverWish& wish, const OfferedPackages& offered, DriverOrder& order) {
+  if (!offered.contains(kMatchedHeaders) || wish.installed.contains(kMatchedHeaders)) return;
+  for (const std::string& kernel : wish.kernels) {
+    const std::string release = kernel.substr(0, kernel.rfind('.'));
+    if (Contains(offered.at(kMatchedHeaders), release)) order.installs[kMatchedHeaders] = release;
+  }
+}
+
+// Ubuntu's archive and NVIDIA's repository have packages of the same names and versions, which are
+// split differently and cannot be mixed. Only the archive's revisions name Ubuntu's release.
+bool IsFromUbuntusArchive(const std::string& version) {
+  return GlobMatches("*ubuntu*[.~][0-9][0-9].[01][04]*", version);
+}
+
+// Leaves only one of those two origins. Fabric Manager works with either, and stays if it has only
+// the other.
+OfferedPackages FromOneOrigin(OfferedPackages offered, bool from_archive) {
+  for (auto& [name, versions] : offered) {
+    Strings own = versions;
+    std::erase_if(own, [&](auto& one) {
+      return !DriverVersionIn(one).empty() && IsFromUbuntusArchive(one) != from_archive;
+    });
+    if (!own.empty() || !IsFabricManager(name)) versions = own;
+  }
+  std::erase_if(offered, [](auto& one) { return one.second.empty(); });
+  return offered;
 }
 
 void ReplaceInstalled(const DriverWish& wish, const OfferedPackages& offered, DriverOrder& order) {
@@ -286,10 +329,13 @@ std::string DriverVersionIn(const std::string& package_version) {
 bool GoesWithDriver(const std::string& name) {
   // Ubuntu has a flavour of kernel that is called nvidia.
   if (name.starts_with("linux-"))
-    return MatchesAny(name, "linux-modules-nvidia-[0-9]* linux-objects-nvidia-[0-9]*");
+    return MatchesAny(
+        name, "linux-modules-nvidia-[0-9]* linux-objects-nvidia-[0-9]* linux-signatures-nvidia-*");
   if (MatchesAny(name, "nvidia-driver-local-repo-* nvidia-vgpu-*")) return false;
   return IsDriverPackage(name) ||
-         MatchesAny(name, "libcudadebugger1* libnvcuvid1* libnvoptix1* libnvsdm* libxnvctrl*");
+         MatchesAny(
+             name,
+             "libcudadebugger1* libnvcuvid1* libnvoptix1* libnvsdm* libxnvctrl* lib*-nvidia[0-9]*");
 }
 
 bool IsTiedToDriver(const std::string& name, const std::string& version) {
@@ -308,7 +354,8 @@ bool HoldsLibcuda(const std::string& name) {
 }
 
 Strings CandidatePackages(const DriverWish& wish) {
-  Strings names = WithBranch(Format("{} {}", kFabricManagers, kNvlsm), wish);
+  Strings names = WithBranch(
+      Format("{} {} {} {}", kFabricManagers, kNvlsm, kInfinibandTools, kMatchedHeaders), wish);
   for (const NamingScheme& scheme : kNamingSchemes) {
     if (scheme.is_rpm != wish.is_rpm) continue;
     const char* modules = wish.proprietary ? scheme.proprietary_modules : scheme.open_modules;
@@ -346,6 +393,12 @@ StatusOr<DriverOrder> ChooseDriverPackages(const DriverWish& wish, const Offered
     if (IsTiedToDriver(name, version) && DriverVersionIn(version) == wish.version)
       usable[name] = {version};
   }
+  bool from_archive = Any(wish.installed, [](auto& one) {
+    return HoldsLibcuda(one.first) && IsFromUbuntusArchive(one.second);
+  });
+  if (ChooseScheme(wish, FromOneOrigin(usable, from_archive)) == nullptr)
+    from_archive = !from_archive;
+  usable = FromOneOrigin(std::move(usable), from_archive);
   const NamingScheme* scheme = ChooseScheme(wish, usable);
   if (scheme == nullptr) {
     return Refused("the node's repositories have no driver {} with the {} kernel modules",
@@ -356,7 +409,24 @@ StatusOr<DriverOrder> ChooseDriverPackages(const DriverWish& wish, const Offered
   AddTools(*scheme, wish, usable, order);
   RETURN_IF_ERROR(AddFabric(wish, usable, order));
   ReplaceInstalled(wish, usable, order);
+  AddMatchedHeaders(wish, usable, order);
   return order;
+}
+
+Strings KernelsToHold(const Strings& driver_packages) {
+  Strings names;
+  for (const std::string& package : driver_packages) {
+    if (!FollowsKernelFlavour(package)) continue;
+    names.push_back("linux-image-" + package.substr(PrecompiledPrefixOf(package).size()));
+  }
+  return names;
+}
+
+std::string PrecompiledModulesFor(const Strings& driver_packages, const std::string& kernel) {
+  for (const std::string& package : driver_packages) {
+    if (package.starts_with(kPrecompiled)) return PrecompiledPrefixOf(package) + kernel;
+  }
+  return "";
 }
 
 bool IsDriverInstalled(const DriverWish& wish) {

@@ -56,6 +56,13 @@ Strings OfferedDrivers(const DriverWish& wish, const OfferedPackages& offered);
 // driver.unavailable, and no fix.
 StatusOr<DriverOrder> ChooseDriverPackages(const DriverWish& wish, const OfferedPackages& offered);
 
+// Ubuntu's compiled modules are each for one kernel and one version of the driver. While the driver
+// is held, a new kernel would come without them. Given the driver's packages, this names the
+// packages that bring new kernels.
+Strings KernelsToHold(const Strings& driver_packages);
+// The package with those modules for another kernel. Empty if the driver's modules are not such.
+std::string PrecompiledModulesFor(const Strings& driver_packages, const std::string& kernel);
+
 // Whether the installed packages are that driver already, and nothing of another.
 bool IsDriverInstalled(const DriverWish& wish);
 

@@ -19,8 +19,7 @@ Status CheckDriverSupportsGpus(const probe::Gpus& gpus, const std::string& versi
 // machines, or that the present driver cannot open.
 Strings GpusToDrive(const Layout& layout, const probe::Gpus& gpus);
 
-// Whether the host has NVSwitches on its PCI bus.
-bool HasNvswitchesOnBus(const Layout& layout);
+bool HasNvswitches(const Layout& layout);
 // Whether it reaches its NVSwitches through InfiniBand devices, as B200 and later do.
 bool HasNvswitchesBehindBridges(const Layout& layout);
 

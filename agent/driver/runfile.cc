@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/driver/file_archive.h"
+#include "agent/driver/kernels.h"
 #include "agent/driver/naming.h"
 #include "agent/driver/programs.h"
 #include "agent/host/ldconfig.h"
@@ -28,8 +29,9 @@ Strings PathsMadeByDkms(const Layout& layout, const std::string& version) {
   std::ranges::move(Glob(tree + "/kernel-*"), std::back_inserter(paths));
   for (const char* folder : {"updates/dkms", "extra", "kernel/drivers/video"}) {
     for (std::string& module :
-         Glob(Format("{}/{}/nvidia*.ko*", ModulesFolder(layout.root, "*"), folder)))
-      paths.push_back(std::move(module));
+         Glob(Format("{}/{}/nvidia*.ko*", ModulesFolder(layout.root, "*"), folder))) {
+      if (IsNvidiaModuleFile(module)) paths.push_back(std::move(module));
+    }
   }
   return paths;
 }

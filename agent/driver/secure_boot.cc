@@ -39,7 +39,8 @@ Status CheckModuleSignature(const Layout& layout, const ModuleSignature& signatu
       .Fix(
           "Enrol the key that DKMS signs with: `mokutil --import /var/lib/dkms/mok.pub`, or on "
           "Ubuntu /var/lib/shim-signed/mok/MOK.der. That takes a reboot, with someone at the "
-          "console.");
+          "console. If that file does not exist yet, `dkms generate_mok` or a first `dkms build` "
+          "makes it.");
 }
 
 }  // namespace gpuform::agent

@@ -144,7 +144,7 @@ v1::Report Engine::Prescribe(const v1::PrescribeRequest& request) const {
   const auto propose = [&](Records& records, const probe::Gpus& gpus) -> StatusOr<v1::Report> {
     RETURN_IF_ERROR(ReadRecordsWhenIdle(layout_, records));
     const LocalRepairNode node(layout_, gpus, records);
-    return ProposeRepair(node, layout_, records, status, request.restart());
+    return ProposeRepair(node, layout_, records, status, request);
   };
   return ReportOnNode(layout_, propose);
 }

@@ -8,10 +8,14 @@
 namespace gpuform::agent {
 
 StatusOr<std::string> CallApt(Strings arguments, std::chrono::minutes deadline,
-                              const Strings& variables) {
+                              const Strings& variables, const std::string& folder) {
   ASSIGN_OR_RETURN(arguments[0], FindProgram(arguments[0]));
   Command command = {
       .arguments = arguments, .environment = CleanEnvironment(), .deadline = deadline};
+  if (!folder.empty()) {
+    ASSIGN_OR_RETURN(const std::string env, FindProgram("env"));
+    command.arguments.insert(command.arguments.begin(), {env, "--chdir=" + folder});
+  }
   // needrestart would otherwise restart services.
   command.environment.insert(command.environment.end(),
                              {"DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"});

@@ -10,10 +10,10 @@
 namespace gpuform::agent {
 
 // Returns the program's output. It is looked up on the system's PATH, and asks no questions.
-// `variables` are added to its environment.
+// `variables` are added to its environment, and `folder` becomes its working directory.
 StatusOr<std::string> CallApt(Strings arguments,
                               std::chrono::minutes deadline = std::chrono::minutes(5),
-                              const Strings& variables = {});
+                              const Strings& variables = {}, const std::string& folder = "");
 
 // Without these options, even a query rewrites apt's caches and logs.
 Strings WithReadOnlyOptions(Strings arguments);

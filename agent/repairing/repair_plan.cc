@@ -88,8 +88,9 @@ void ForbidRestarts(v1::Stack& stack) {
 // Plans the repair of a node that has no playbook, from the doctor's remedies.
 class RemedyPlanner {
  public:
-  RemedyPlanner(const RepairNode& node, const v1::Stack& live, const FindingList& findings)
-      : node_(node), live_(live), findings_(findings) {}
+  RemedyPlanner(const RepairNode& node, const v1::Stack& live, const FindingList& findings,
+                bool may_touch_driver)
+      : node_(node), live_(live), findings_(findings), may_touch_driver_(may_touch_driver) {}
 
   RepairPlan Run() && {
     repair_.remaining = findings_;
@@ -137,6 +138,8 @@ class RemedyPlanner {
   // Adds the remedy to the stack, if it is safe and the node would accept the result. After a
   // failure the stack is as it was.
   Status TryRemedy(const v1::Finding& finding) {
+    if (finding.remedy().kind() == v1::Remedy::DRIVER && !may_touch_driver_)
+      return Refused("it touches the driver only if asked. Add --driver, and read that plan");
     RETURN_IF_ERROR(CheckCompilerWorks(finding.remedy()));
     v1::Stack stack = repair_.stack;
     RETURN_IF_ERROR(AddRemedy(node_, finding, live_, stack));
@@ -220,6 +223,7 @@ class RemedyPlanner {
   const v1::Stack& live_;
   // What the doctor finds on the node now.
   const FindingList& findings_;
+  const bool may_touch_driver_;
   RepairPlan repair_;
   // Whether `repair_.remaining` comes from a rehearsal of the latest stack.
   bool was_rehearsed_ = false;
@@ -237,10 +241,10 @@ bool RepairPlan::CouldStart(const std::string& unit) const {
 }
 
 RepairPlan PlanRepair(const RepairNode& node, const Layout& layout, const v1::Stack& live,
-                      v1::Report& diagnosis) {
+                      bool may_touch_driver, v1::Report& diagnosis) {
   const bool has_playbook = !live.name().empty() && !live.from_repair();
   if (has_playbook) return PlanRestoration(node, layout, live, diagnosis);
-  return RemedyPlanner(node, live, diagnosis.findings()).Run();
+  return RemedyPlanner(node, live, diagnosis.findings(), may_touch_driver).Run();
 }
 
 }  // namespace gpuform::agent

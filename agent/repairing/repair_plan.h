@@ -41,7 +41,8 @@ struct RepairPlan {
 
 // Plans the repair of what `diagnosis` has found on a node whose active stack is `live`.
 // `diagnosis` gains a failure if that stack is a playbook's and cannot be restored.
+// `may_touch_driver` is for a node without a playbook.
 RepairPlan PlanRepair(const RepairNode& node, const Layout& layout, const v1::Stack& live,
-                      v1::Report& diagnosis);
+                      bool may_touch_driver, v1::Report& diagnosis);
 
 }  // namespace gpuform::agent

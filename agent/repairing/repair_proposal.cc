@@ -151,13 +151,13 @@ void AddRepairDetails(const RepairPlan& repair, v1::Report& report) {
 
 StatusOr<v1::Report> ProposeRepair(const RepairNode& node, const Layout& layout,
                                    const Records& records, const v1::Report& status,
-                                   bool restart_anyway) {
+                                   const v1::PrescribeRequest& request) {
   const v1::Stack& live = records.LiveStack();
   ASSIGN_OR_RETURN(v1::Report report, node.DiagnoseLiveStack());
   MergeStatus(status, report);
-  RepairPlan repair = PlanRepair(node, layout, live, report);
+  RepairPlan repair = PlanRepair(node, layout, live, request.driver(), report);
   if (!repair.restores_playbook) AllowSafeRestarts(node, repair);
-  ChooseRestarts(node, live, restart_anyway, repair, report);
+  ChooseRestarts(node, live, request.restart(), repair, report);
   AddUncoveredErrors(repair, report);
   AddRepairDetails(repair, report);
 

@@ -9,10 +9,9 @@ namespace gpuform::agent {
 
 // `status` is the node's status, taken just now. The result has its checks and findings and the
 // doctor's, and each error has a detail that says whether the repair fixes it. The result has no
-// stack if there is nothing to do. With `restart_anyway`, a service that is down is restarted even
-// if the repair fixes nothing of its own. Writes nothing.
+// stack if there is nothing to do. Writes nothing.
 StatusOr<v1::Report> ProposeRepair(const RepairNode& node, const Layout& layout,
                                    const Records& records, const v1::Report& status,
-                                   bool restart_anyway);
+                                   const v1::PrescribeRequest& request);
 
 }  // namespace gpuform::agent

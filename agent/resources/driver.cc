@@ -2,6 +2,7 @@
 #include "agent/driver/bring_up.h"
 #include "agent/driver/daemons.h"
 #include "agent/driver/kernels.h"
+#include "agent/driver/modules.h"
 #include "agent/driver/obstacles.h"
 #include "agent/driver/programs.h"
 #include "agent/inspect/gpus.h"
@@ -12,6 +13,7 @@
 #include "agent/resources/driver_settings.h"
 #include "agent/resources/driver_staging.h"
 #include "agent/resources/driver_steps.h"
+#include "agent/resources/package_step.h"
 #include "agent/resources/resource.h"
 
 namespace gpuform::agent {
@@ -79,7 +81,7 @@ class DriverPlanner {
   }
 
   Status PlanEarlierSet(const stored::DriverSet& earlier) {
-    *change_.mutable_to() = earlier;
+    *change_.mutable_to() = WithPresentCompany(earlier, change_.from());
     change_.set_restores(true);
     return Packages().PlanReturn();
   }
@@ -90,9 +92,7 @@ class DriverPlanner {
     if (spec_.as_found()) {
       if (to.version().empty()) return OkStatus();
       AskForModules();
-      // A daemon that was restarted under the wrong module has failed.
-      for (const std::string& unit : to.enabled_units())
-        AddToList(*to.mutable_running_units(), unit);
+      RestartFailedDaemons();
       return Packages().PlanOnlyModules();
     }
     RETURN_IF_ERROR(CheckDriverSupportsGpus(gpus_, spec_.version(), spec_.proprietary()));
@@ -116,8 +116,16 @@ class DriverPlanner {
   void AskForModules() {
     if (change_.gpus().empty() && change_.was_loaded().empty()) return;
     auto& modules = *change_.mutable_to()->mutable_modules();
-    for (const char* module : {"nvidia", "nvidia_uvm"}) AddToList(modules, module);
+    for (const char* module : kCudaModules) AddToList(modules, module);
     for (const v1::Driver::Parameter& one : spec_.parameters()) AddToList(modules, one.module());
+  }
+
+  // A daemon that was restarted under the wrong module has failed.
+  void RestartFailedDaemons() {
+    for (const std::string& unit : change_.from().enabled_units()) {
+      if (unit != kFabricManagerUnit || HasNvswitches(layout_))
+        AddToList(*change_.mutable_to()->mutable_running_units(), unit);
+    }
   }
 
   void AskForDaemons() {
@@ -126,10 +134,9 @@ class DriverPlanner {
       AddToList(*to.mutable_enabled_units(), unit);
       AddToList(*to.mutable_running_units(), unit);
     };
-    for (const std::string& unit : change_.from().enabled_units()) ask_for(unit.c_str());
+    RestartFailedDaemons();
     if (!spec_.no_persistence()) ask_for(kPersistenceDaemon);
-    if (WishOf(plan_, packager_->is_rpm(), installed_).needs_fabric_manager)
-      ask_for(kFabricManagerUnit);
+    if (HasNvswitches(layout_)) ask_for(kFabricManagerUnit);
   }
 
   void AddMarkLines() {
@@ -143,6 +150,16 @@ class DriverPlanner {
     if (!held.empty()) {
       plan_.AddChange(kDriverResource, Format("hold {} of the driver against upgrades",
                                               Count(held.size(), "package")));
+    }
+    for (const std::string& name : change_.to().kernel_holds()) {
+      if (!Contains(change_.from().kernel_holds(), name))
+        plan_.AddChange(
+            kDriverResource,
+            Format("hold {}, since a new kernel would have no signed modules for this driver",
+                   name));
+    }
+    for (const std::string& name : change_.from().kernel_holds()) {
+      if (!Contains(change_.to().kernel_holds(), name)) released.push_back(name);
     }
     if (!released.empty())
       plan_.AddChange(kDriverResource, "release the hold on " + JoinSome(released));
@@ -186,6 +203,20 @@ class DriverPlanner {
   stored::DriverSwitch change_;
 };
 
+// Once the services are stopped, a wait for the lock would be downtime.
+Status RecheckPackages(NodePlan& plan) {
+  if (!plan.state.driver.change) return OkStatus();
+  const PackageManager& manager = *plan.snapshot().package_manager;
+  RETURN_IF_ERROR(AwaitPackageLock(manager, plan.state.driver.package_wait, [](auto&) {}));
+  if (!plan.state.driver.change->installs()) return OkStatus();
+  ASSIGN_OR_RETURN(const auto* staged_on, plan.snapshot().InstalledPackages());
+  ASSIGN_OR_RETURN(const auto now, manager.Installed());
+  if (now == *staged_on) return OkStatus();
+  return Refused("the node's packages have changed since the driver's install was rehearsed")
+      .Id(FindingId::kPlanStale)
+      .Fix("Run the command again.");
+}
+
 Status ObserveDriver(NodePlan& plan) {
   AskForDriverSettings(plan);
   return OkStatus();
@@ -211,6 +242,7 @@ Resource DriverResource() {
   return {.observe = ObserveDriver,
           .plan = PlanDriver,
           .build = StageDriver,
+          .recheck = RecheckPackages,
           .add_steps = AddDriverSteps,
           .step = DriverInstallStepKind(),
           .check = InAnyPhase<CheckStackDriver>,

@@ -41,7 +41,7 @@ DriverWish WishOf(const NodePlan& plan, bool is_rpm, const InstalledPackages& in
   return {.is_rpm = is_rpm,
           .version = driver.version().empty() ? driver.wanted() : driver.version(),
           .proprietary = driver.proprietary(),
-          .needs_fabric_manager = needs_nvlsm || HasNvswitchesOnBus(plan.layout()),
+          .needs_fabric_manager = HasNvswitches(plan.layout()),
           .needs_nvlsm = needs_nvlsm,
           .installed = installed.Versions(),
           .kernels = KernelsToServe(plan.layout())};
@@ -99,6 +99,10 @@ Status DriverPackagePlanner::PlanStackVersion() {
   RETURN_IF_ERROR(Finish());
   for (DriverPackage& package : *to.mutable_packages()) {
     if (DriverVersionIn(package.version()) == wish.version) package.set_held(true);
+  }
+  for (const std::string& name : KernelsToHold(PackageNamesOf(to))) {
+    if (installed_.whole.contains(name) && !Contains(to.kernel_holds(), name))
+      to.add_kernel_holds(name);
   }
   return OkStatus();
 }
@@ -189,6 +193,13 @@ void DriverPackagePlanner::AddMissingHeaders() {
   for (const std::string& kernel : change_.kernels()) {
     if (keeps_modules && ModuleVersionOnDisk(plan_.layout(), kernel) == to.version()) continue;
     change_.set_installs(true);
+    const std::string compiled = PrecompiledModulesFor(PackageNamesOf(to), kernel);
+    if (!compiled.empty() && !Any(KeysOf(order_.installs), HoldsModules) &&
+        FindPackage(to, compiled) == nullptr) {
+      order_.installs[compiled] = "";
+      plan_.state.driver.needs_rehearsal = true;
+      continue;
+    }
     if (keeps_modules)
       plan_.AddChange(kDriverResource, Format("build its modules for the kernel {}", kernel));
     const bool is_kept = Any(to.builds(), [&](auto& build) { return build.kernel() == kernel; }) ||

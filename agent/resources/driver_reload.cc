@@ -7,6 +7,7 @@
 #include "agent/driver/parameters.h"
 #include "agent/host/systemd.h"
 #include "agent/resources/services.h"
+#include "common/findings.h"
 #include "common/protocol.h"
 
 namespace gpuform::agent {
@@ -93,23 +94,49 @@ Status PlanReboot(NodePlan& plan, stored::DriverSwitch& change) {
   if (!forbidden.empty()) return OkStatus();
   change.set_may_reboot(true);
   plan.state.driver.reboot = needed.empty() ? v1::Plan::POSSIBLE : v1::Plan::EXPECTED;
-  plan.AddChange(kDriverResource,
-                 needed.empty()
-                     ? "reboot only if the modules cannot be unloaded, or if an undo needs that"
-                     : "reboot the host, since " + needed);
+  const std::string in_case =
+      Format("reboot only if the modules cannot be unloaded, {}or if an undo needs that",
+             change.restores() ? "if the GPUs do not start, " : "");
+  plan.AddChange(kDriverResource, needed.empty() ? in_case : "reboot the host, since " + needed);
   return OkStatus();
 }
 
-// A reload deletes the instances, and only the MIG manager would make them again.
-Status CheckMigSurvives(const NodePlan& plan, const stored::DriverSwitch& change) {
-  const bool uses_mig =
-      Any(plan.snapshot().gpus.gpus(), [](auto& gpu) { return gpu.health().mig_mode(); });
-  if (!uses_mig || plan.intent().IsRollback() ||
+// Only a rollback goes ahead in spite of what a reload would lose.
+Status RefuseOrWarn(NodePlan& plan, const Status& loss) {
+  if (!plan.intent().IsRollback()) return loss;
+  plan.summary.findings.push_back(
+      FindingFromError(v1::Finding::WARNING, loss, FindingId::kDriverUnsupported));
+  return OkStatus();
+}
+
+// A reload deletes the instances. The MIG manager makes them, in a job that ends when it has.
+Status PlanMigInstances(NodePlan& plan, stored::DriverSwitch& change) {
+  if (!Any(plan.snapshot().gpus.gpus(), [](auto& gpu) { return gpu.health().mig_mode(); }) ||
       Contains(change.from().running_units(), kMigManagerUnit))
     return OkStatus();
-  return Refused("the GPUs are in MIG mode, and nothing would make their instances again")
-      .Id(FindingId::kDriverUnsupported)
-      .Fix("Have {} make them, or turn MIG off for the change.", kMigManagerUnit);
+  if (IsUnitEnabled(kMigManagerUnit)) {
+    change.mutable_from()->add_running_units(kMigManagerUnit);
+    change.mutable_to()->add_running_units(kMigManagerUnit);
+    return OkStatus();
+  }
+  return RefuseOrWarn(
+      plan, Refused("the GPUs are in MIG mode, and nothing would make their instances again")
+                .Id(FindingId::kDriverUnsupported)
+                .Fix("Enable {} to make them, or turn MIG off for the change.", kMigManagerUnit));
+}
+
+// Some modules that use the driver are loaded from a file of their own, by insmod.
+Status CheckOtherModulesCanReturn(NodePlan& plan, const stored::DriverSwitch& change) {
+  for (const std::string& module : change.to().modules()) {
+    if (Contains(kNvidiaModules, module) ||
+        IsKnownToModprobe(plan.layout(), change.kernels(0), module))
+      continue;
+    RETURN_IF_ERROR(RefuseOrWarn(
+        plan, Refused("the module {} uses the driver, and modprobe could not load it again", module)
+                  .Id(FindingId::kDriverBusy)
+                  .Fix("Unload it for the change, or install it with DKMS.")));
+  }
+  return OkStatus();
 }
 
 // A job that a scheduler, cron or sshd has started would not come back with its unit.
@@ -136,7 +163,8 @@ Status PlanDriverReload(NodePlan& plan, stored::DriverSwitch& change) {
   const std::string reload = WhyReload(plan, change);
   if (reload.empty()) return OkStatus();
   change.set_reloads(true);
-  RETURN_IF_ERROR(CheckMigSurvives(plan, change));
+  RETURN_IF_ERROR(PlanMigInstances(plan, change));
+  RETURN_IF_ERROR(CheckOtherModulesCanReturn(plan, change));
   const auto& daemons = change.from().running_units();
   plan.AddChange(kDriverResource,
                  reload + (daemons.empty() ? "" : Format(", restarting {}", Join(daemons))));

@@ -7,17 +7,22 @@
 #include "agent/host/boot.h"
 #include "agent/inspect/gpus.h"
 #include "common/folder.h"
+#include "common/version.h"
 
 namespace gpuform::agent {
 namespace {
 
-// The version of the packaged libraries, or else of the packaged modules.
+// The version of the packaged libraries, or else of the packaged modules. Ubuntu leaves the
+// packages of an older branch behind, empty, so the highest counts.
 std::string PackagedVersionOf(const stored::DriverSet& set) {
+  std::pair<bool, Version> best;
   std::string version;
   for (const DriverPackage& package : set.packages()) {
     const std::string own = DriverVersionIn(package.version());
-    if (HoldsLibcuda(package.name()) && !own.empty()) return own;
-    if (HoldsModules(package.name()) && !own.empty()) version = own;
+    const std::pair rank(HoldsLibcuda(package.name()), Version::Of(own));
+    if (own.empty() || (!rank.first && !HoldsModules(package.name())) || rank <= best) continue;
+    best = rank;
+    version = own;
   }
   return version;
 }
@@ -46,6 +51,12 @@ const DriverPackage* FindPackage(const stored::DriverSet& set, const std::string
   return found == set.packages().end() ? nullptr : &*found;
 }
 
+Strings PackageNamesOf(const stored::DriverSet& set) {
+  Strings names;
+  for (const DriverPackage& package : set.packages()) names.push_back(package.name());
+  return names;
+}
+
 void DropPackage(const std::string& name, stored::DriverSet& set) {
   auto& packages = *set.mutable_packages();
   const auto found = std::ranges::find(packages, name, &DriverPackage::name);
@@ -67,6 +78,10 @@ StatusOr<stored::DriverSet> ReadDriverSet(const NodeSnapshot& snapshot,
     if (IsTiedToDriver(name, package.version()) ||
         FindPackage(snapshot.node.driver(), name) != nullptr)
       FindKeptBlob(layout, snapshot.node, *set.add_packages() = package);
+  }
+  for (const std::string& name : KernelsToHold(PackageNamesOf(set))) {
+    if (installed.whole.contains(name) && installed.whole.at(name).held())
+      set.add_kernel_holds(name);
   }
   set.set_version(PackagedVersionOf(set));
   if (const std::string runfile = InstalledRunfileVersion(layout); !runfile.empty()) {
@@ -142,6 +157,23 @@ void RecordDriverSwitch(const stored::Node& now, const stored::DriverSwitch& cha
     if (number != next.generation() && EarlierDriverOf(now, number) == nullptr)
       left.add_generations(number);
   }
+}
+
+stored::DriverSet WithPresentCompany(stored::DriverSet earlier, const stored::DriverSet& now) {
+  const auto merge = [](auto& list, const auto& present, const Strings& own) {
+    Strings merged;
+    std::ranges::copy_if(list, std::back_inserter(merged),
+                         [&](auto& one) { return Contains(own, one); });
+    std::ranges::copy_if(present, std::back_inserter(merged),
+                         [&](auto& one) { return !Contains(own, one); });
+    list.Assign(merged.begin(), merged.end());
+  };
+  const Strings daemons = {kPersistenceDaemon, kFabricManagerUnit};
+  merge(*earlier.mutable_running_units(), now.running_units(), daemons);
+  merge(*earlier.mutable_enabled_units(), now.enabled_units(), daemons);
+  if (!earlier.modules().empty())
+    merge(*earlier.mutable_modules(), now.modules(), {kCudaModules.begin(), kCudaModules.end()});
+  return earlier;
 }
 
 Strings BlobsOfDriver(const stored::DriverSet& set) {

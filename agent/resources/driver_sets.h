@@ -8,6 +8,7 @@ namespace gpuform::agent {
 
 // The set's entry for a package. Null if it has none.
 const DriverPackage* FindPackage(const stored::DriverSet& set, const std::string& name);
+Strings PackageNamesOf(const stored::DriverSet& set);
 // Adds the entry, or replaces the one of its name.
 void PutPackage(const DriverPackage& package, stored::DriverSet& set);
 void DropPackage(const std::string& name, stored::DriverSet& set);
@@ -32,6 +33,10 @@ const stored::DriverSet* EarlierDriverOf(const stored::Node& node, uint32_t gene
 // Records in `next` that `change` has replaced the driver of `now`. Pure.
 void RecordDriverSwitch(const stored::Node& now, const stored::DriverSwitch& change,
                         stored::Node& next);
+
+// `earlier`, with the monitors and the further modules that the host has `now` in place of its own.
+// gpuform did not choose those, so a rollback must leave them as they are. Pure.
+stored::DriverSet WithPresentCompany(stored::DriverSet earlier, const stored::DriverSet& now);
 
 Strings BlobsOfDriver(const stored::DriverSet& set);
 

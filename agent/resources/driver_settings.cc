@@ -1,5 +1,7 @@
 #include "agent/resources/driver_settings.h"
 
+#include "agent/driver/modules.h"
+#include "agent/driver/obstacles.h"
 #include "agent/driver/parameters.h"
 #include "agent/host/entry.h"
 #include "agent/host/systemd.h"
@@ -29,6 +31,10 @@ std::string PersistenceUnitFile(const Layout& layout) {
 
 std::string PersistenceUnitLink(const Layout& layout) {
   return Format("{}/systemd/system/multi-user.target.wants/{}", layout.etc, kPersistenceUnit);
+}
+
+std::string ModulesLoadFile(const Layout& layout) {
+  return layout.etc + "/modules-load.d/gpuform.conf";
 }
 
 void AddEntryWithFolder(const NodePlan& plan, const std::string& path, stored::Entry entry,
@@ -61,6 +67,11 @@ void AskForDriverSettings(NodePlan& plan) {
     AddEntryWithFolder(plan, PersistenceUnitLink(layout), LinkEntry(PersistenceUnitFile(layout)),
                        desired);
   }
+  if (HasNvswitchesBehindBridges(layout)) {
+    parts.push_back(Format("load {}", kNvlsmModule));
+    AddEntryWithFolder(plan, ModulesLoadFile(layout), FileEntry(Format("{}\n", kNvlsmModule)),
+                       desired);
+  }
   AddEntryWithFolder(plan, ModprobeSettingsFile(layout),
                      FileEntry(ModprobeSettings(driver.parameters())), desired);
   desired.summary = "at each boot: " + Join(parts);
@@ -68,7 +79,8 @@ void AskForDriverSettings(NodePlan& plan) {
 }
 
 bool IsDriverSetting(const Layout& layout, const std::string& path) {
-  return Any(Strings{ModprobeSettingsFile(layout), PersistenceUnitLink(layout)},
+  return Any(Strings{ModprobeSettingsFile(layout), ModulesLoadFile(layout),
+                     PersistenceUnitLink(layout)},
              [&](auto& own) { return path == own || path == Parent(own); }) ||
          path == PersistenceUnitFile(layout);
 }

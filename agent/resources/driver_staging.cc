@@ -6,6 +6,7 @@
 #include "agent/driver/runfile.h"
 #include "agent/host/blobs.h"
 #include "agent/resources/driver_sets.h"
+#include "agent/resources/packages.h"
 #include "common/folder.h"
 #include "common/protocol.h"
 #include "common/sha256.h"
@@ -32,6 +33,7 @@ class DriverStager {
         packager_(DriverPackager::Detect(layout_)) {}
 
   Status Run() {
+    if (!packager_) return Failed("the node no longer has apt or dnf");
     RETURN_IF_ERROR(RemoveTree(DriverScratchParent(layout_)));
     RETURN_IF_ERROR(MakeFolders(DriverScratchParent(layout_), 0700));
     ASSIGN_OR_RETURN(const std::string key, KeyOfChange());
@@ -112,7 +114,7 @@ class DriverStager {
     ASSIGN_OR_RETURN(const ScratchFolder folder,
                      ScratchFolder::Create(DriverScratchParent(layout_)));
     if (const Status fetched = packager_->Fetch(wanted, folder.path()); !fetched.ok())
-      return Error(fetched).In("cannot download the driver");
+      return Error(fetched).In("cannot download the driver").Fix("{}", HowToFindPackages(plan_));
     return KeepPackagesIn(folder.path());
   }
 
@@ -155,8 +157,7 @@ class DriverStager {
 
   // Fabric Manager's settings lie in /usr/share, where a package overwrites them.
   Status SaveEdits() {
-    Strings names;
-    for (const DriverPackage& package : change_.from().packages()) names.push_back(package.name());
+    const Strings names = PackageNamesOf(change_.from());
     if (names.empty()) return OkStatus();
     Strings edited = packager_->EditedFiles(names);
     std::erase_if(edited, [](const std::string& path) {
@@ -172,7 +173,6 @@ class DriverStager {
   const Layout& layout_;
   stored::DriverSwitch& change_;
   const ProgressCallback& progress_;
-  // Null on a host without apt or dnf, whose sets have no packages.
   const std::unique_ptr<const DriverPackager> packager_;
 };
 

@@ -1,6 +1,7 @@
 // What a plan has decided about the driver.
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <optional>
 #include <string>
@@ -28,6 +29,8 @@ struct DriverState {
   std::map<std::string, std::string> to_fetch;
   // The modules must be compiled, or the packages have never been installed here.
   bool needs_rehearsal = false;
+  // How long the switch may wait for the package manager's lock.
+  std::chrono::seconds package_wait{0};
   v1::Plan::Reboot reboot = v1::Plan::NEVER;
   // The units that use the GPUs of a node without a playbook, which its repair restarts.
   Strings other_units;

@@ -7,6 +7,7 @@
 #include "agent/driver/kernels.h"
 #include "agent/driver/load_guard.h"
 #include "agent/driver/modules.h"
+#include "agent/host/boot.h"
 #include "agent/host/log.h"
 #include "agent/host/systemd.h"
 #include "agent/host/systemd_reload.h"
@@ -78,14 +79,22 @@ Status RestoreOldDriver(const StepContext& context, const DriverSwitch& change) 
   return RestoreDriverSet(layout, change);
 }
 
-// Has the next boot, and systemd, see what was installed.
-Status PrepareSystemFor(const Layout& layout, const DriverSwitch& change, const DriverSet& set) {
-  if (change.installs() || change.changes_settings()) {
-    for (const std::string& kernel : change.kernels())
-      RETURN_IF_ERROR(RefreshInitramfs(layout, kernel, set.version(), change.changes_settings()));
-  }
+// Has systemd see the units that were installed.
+Status RefreshDaemons(const DriverSwitch& change, const DriverSet& set) {
   if (change.installs() && SystemdIsRunning()) RETURN_IF_ERROR(ReloadSystemdKeepingGpus());
   return EnableDriverDaemons(set);
+}
+
+// A boot loads the modules of the initramfs, with its own copy of their settings.
+Status RefreshInitramfsFor(const Layout& layout, const DriverSwitch& change, const DriverSet& set) {
+  if (!change.installs() && !change.changes_settings()) return OkStatus();
+  for (const std::string& kernel : change.kernels()) {
+    RETURN_IF_ERROR(RefreshInitramfs(layout, kernel, [&](const GpuModulesInInitramfs& held) {
+      if (held.nvidia.empty()) return held.has_nouveau && change.changes_settings();
+      return held.nvidia != set.version() || change.changes_settings();
+    }));
+  }
+  return OkStatus();
 }
 
 // modprobe and NVML have only an error's number. The reason is in the kernel's log.
@@ -99,26 +108,27 @@ Status WithKernelsReason(const Status& failure, uint64_t logged_before) {
       .Fix("{}", FixOf(failure));
 }
 
-// `other` is the set that ran before this one.
-Status StartDriver(const Layout& layout, const DriverSet& set, const DriverSet& other,
-                   const Strings& gpus) {
+// Starts what CUDA needs, and proves that it works.
+Status StartDriver(const Layout& layout, const DriverSwitch& change, const DriverSet& set,
+                   const google::protobuf::RepeatedPtrField<std::string>& gpus) {
   const uint64_t logged = ReadKernelLog().last_sequence();
   Status started = BringUpDriver(layout, set);
-  if (started.ok() && !set.modules().empty()) started = ProveGpus(layout, gpus);
-  if (!started.ok()) return WithKernelsReason(started, logged);
-  if (set.modules().empty() || (!set.persistence_mode() && !other.persistence_mode()))
-    return OkStatus();
-  return SetPersistenceMode(layout, set.persistence_mode());
+  if (started.ok() && change.reloads() && !set.modules().empty())
+    started = ProveGpus(layout, {gpus.begin(), gpus.end()});
+  return started.ok() ? started : WithKernelsReason(started, logged);
 }
 
-Status StartNewDriver(const StepContext& context, const DriverSwitch& change) {
-  const Layout& layout = context.layout;
-  if (!change.reloads()) return StartDriver(layout, change.to(), change.from(), {});
-  RETURN_IF_ERROR(BeginDriverTrial(layout));
-  if (!change.to().modules().empty())
-    context.progress(Format("loading driver {}, and testing the GPUs", change.to().version()));
-  RETURN_IF_ERROR(StartDriver(layout, change.to(), change.from(),
-                              {change.gpus().begin(), change.gpus().end()}));
+// Loads the further modules and sets persistence mode, neither of which a reboot would help with.
+// `other` is the set that ran before this one.
+Status CompleteDriver(const Layout& layout, const DriverSet& set, const DriverSet& other) {
+  Status completed;
+  for (const std::string& module : set.modules()) completed.Update(LoadModules(layout, {module}));
+  if (!set.modules().empty() && (set.persistence_mode() || other.persistence_mode()))
+    completed.Update(SetPersistenceMode(layout, set.persistence_mode()));
+  return completed;
+}
+
+Status CheckParametersTookEffect(const Layout& layout, const DriverSwitch& change) {
   const Strings wrong = DescribeWrongParameters(layout, change.parameters());
   if (wrong.empty()) return OkStatus();
   return Failed("the driver has not taken its parameters: {}", JoinSome(wrong))
@@ -126,39 +136,47 @@ Status StartNewDriver(const StepContext& context, const DriverSwitch& change) {
       .Fix("Look for another value on the kernel's command line, and in `modprobe --showconfig`.");
 }
 
-Status LoadNewDriver(const StepContext& context, const DriverSwitch& change) {
-  const Layout& layout = context.layout;
+// Readies the system for the new modules, and lets them load unless that takes a reboot.
+Status PrepareLoad(const Layout& layout, const DriverSwitch& change) {
   // After a reboot the trial has begun already.
-  if (!change.reloads() || !IsDriverOnTrial(layout)) {
-    RETURN_IF_ERROR(PrepareSystemFor(layout, change, change.to()));
-    if (change.must_reboot()) return RebootNeededFor("nouveau has the GPUs");
-    if (change.reloads() && IsModuleLoaded(layout, "nvidia"))
-      return RebootNeededFor("the old driver cannot be unloaded");
-  }
-  const Status started = StartNewDriver(context, change);
-  // A GPU whose firmware has failed to start stays so until it is reset.
-  if (IdOf(started) == FindingId::kDriverStart && change.restores() && change.may_reboot() &&
-      context.may_reboot)
-    return RebootNeededFor(MessageOf(started));
-  RETURN_IF_ERROR(started);
-  if (change.to().modules().empty() || (!change.reloads() && !change.installs())) return OkStatus();
-  return GenerateCdiSpecs(layout, change);
+  if (change.reloads() && IsDriverOnTrial(layout)) return OkStatus();
+  RETURN_IF_ERROR(RefreshInitramfsFor(layout, change, change.to()));
+  RETURN_IF_ERROR(RefreshDaemons(change, change.to()));
+  if (!change.reloads()) return OkStatus();
+  if (change.must_reboot()) return RebootNeededFor("nouveau has the GPUs");
+  if (IsModuleLoaded(layout, "nvidia")) return RebootNeededFor("the old driver cannot be unloaded");
+  return BeginDriverTrial(layout);
 }
 
-Status LoadOldDriver(const StepContext& context, const DriverSwitch& change) {
+Status LoadNewDriver(const StepContext& context, const DriverSwitch& change) {
   const Layout& layout = context.layout;
-  if (IsDriverHalfInstalled(layout)) return Failed("the old driver is not whole yet");
-  RETURN_IF_ERROR(RemoveLoadGuard(layout));
-  RETURN_IF_ERROR(RestoreCdiSpecs(change));
-  // The files are back, so a reload that would harm a container can wait.
-  if (const Status prepared = PrepareSystemFor(layout, change, change.from());
-      IdOf(prepared) != FindingId::kServiceReload)
-    RETURN_IF_ERROR(prepared);
+  RETURN_IF_ERROR(PrepareLoad(layout, change));
+  if (change.to().modules().empty()) return OkStatus();
+  if (change.reloads())
+    context.progress(Format("loading driver {}, and testing the GPUs", change.to().version()));
+  const Status started = StartDriver(layout, change, change.to(), change.gpus());
+  // A GPU whose firmware has failed to start stays so until it is reset.
+  if (!started.ok() && change.restores() && change.may_reboot() && context.may_reboot)
+    return RebootNeededFor(MessageOf(started));
+  RETURN_IF_ERROR(started);
+  // A return to a driver that the node has had must not fail for less than its GPUs.
+  if (const Status completed = CompleteDriver(layout, change.to(), change.from());
+      !completed.ok()) {
+    if (!change.restores()) return completed;
+    context.progress(MessageOf(completed));
+  }
+  if (change.reloads()) RETURN_IF_ERROR(CheckParametersTookEffect(layout, change));
+  return change.reloads() || change.installs() ? GenerateCdiSpecs(layout, change) : OkStatus();
+}
+
+Status StartOldDriver(const StepContext& context, const DriverSwitch& change) {
+  const Layout& layout = context.layout;
   Status started = Failed("driver {} cannot be unloaded", LoadedDriver(layout));
   if (!RunsNewDriver(layout, change)) {
-    const auto& gpus = change.gpus_before();
-    started = StartDriver(layout, change.from(), change.to(),
-                          change.reloads() ? Strings(gpus.begin(), gpus.end()) : Strings());
+    started = StartDriver(layout, change, change.from(), change.gpus_before());
+    const Status completed =
+        started.ok() ? CompleteDriver(layout, change.from(), change.to()) : started;
+    if (!completed.ok()) LogWarning(MessageOf(completed));
     // A driver that did not work before the change is not expected to now.
     if (started.ok() || change.was_loaded() != change.from().version()) return OkStatus();
   }
@@ -170,6 +188,25 @@ Status LoadOldDriver(const StepContext& context, const DriverSwitch& change) {
       .Fix("{}", context.may_reboot ? "Keep the host drained, and reboot it."
                                     : "A reboot did not help. Keep the host drained, power-cycle "
                                       "it, and run `gpuform doctor`.");
+}
+
+// Whatever else fails, the old driver is started if its module is there. The journal then stays
+// for another try, but the host can serve.
+Status LoadOldDriver(const StepContext& context, const DriverSwitch& change) {
+  const Layout& layout = context.layout;
+  if (IsDriverHalfInstalled(layout) &&
+      ModuleVersionOnDisk(layout, KernelRelease(layout)) != change.from().version())
+    return Failed("the old driver is not whole yet");
+  RETURN_IF_ERROR(RemoveLoadGuard(layout));
+  Status result = RestoreCdiSpecs(change);
+  result.Update(RefreshInitramfsFor(layout, change, change.from()));
+  RemoveGuardFromInitramfs(layout, change);
+  // A reload of systemd that would harm a container can wait.
+  if (const Status refreshed = RefreshDaemons(change, change.from());
+      IdOf(refreshed) != FindingId::kServiceReload)
+    result.Update(refreshed);
+  result.Update(StartOldDriver(context, change));
+  return result;
 }
 
 // dpkg hangs if it runs before sysinit.target.
@@ -217,6 +254,16 @@ void LoadDriverAtBoot(const Layout& layout, const DriverSwitch& change) {
   if (loaded.ok())
     loaded = LoadModules(layout, {change.to().modules().begin(), change.to().modules().end()});
   if (!loaded.ok()) LogWarning(MessageOf(loaded));
+}
+
+void RemoveGuardFromInitramfs(const Layout& layout, const DriverSwitch& change) {
+  if (!change.reloads()) return;
+  for (const std::string& kernel : change.kernels()) {
+    const Status rebuilt =
+        RefreshInitramfs(layout, kernel, [](auto& held) { return !held.nvidia.empty(); });
+    if (!rebuilt.ok())
+      LogWarning("a boot will load the driver later than it did: " + MessageOf(rebuilt));
+  }
 }
 
 Status AcceptNewDriver(const Layout& layout) {

@@ -23,5 +23,8 @@ void LoadDriverAtBoot(const Layout& layout, const stored::DriverSwitch& change);
 
 // Lets every boot load the new driver. Call it once that is proved, just before the commit.
 Status AcceptNewDriver(const Layout& layout);
+// An initramfs that was built meanwhile has a copy of the load guard, which matters only if it
+// holds the modules too. Call it once the guard is gone.
+void RemoveGuardFromInitramfs(const Layout& layout, const stored::DriverSwitch& change);
 
 }  // namespace gpuform::agent

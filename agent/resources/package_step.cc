@@ -12,25 +12,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kLockPoll{200};
 
-Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds lock_timeout,
-                        const ProgressCallback& progress) {
-  const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
-  int announced = 0;
-  while (const int holder = manager.LockHolder()) {
-    const std::string who = ProcessName(holder);
-    if (std::chrono::steady_clock::now() >= deadline) {
-      return Refused("{} still holds {}'s lock after {} s", who, manager.name(),
-                     lock_timeout.count())
-          .Id(FindingId::kPackagesLock)
-          .Fix("Let it finish, or wait longer with --package-wait. Do not delete the lock's file.");
-    }
-    if (std::exchange(announced, holder) != holder)
-      progress(Format("waiting for {}, which holds {}'s lock", who, manager.name()));
-    std::this_thread::sleep_for(kLockPoll);
-  }
-  return OkStatus();
-}
-
 stored::PackageRun PackageRunOf(const SimulatedOrder& simulated) {
   const PackageOrder& order = simulated.order;
   stored::PackageRun run;
@@ -79,6 +60,25 @@ constexpr StepDefinition<stored::PackageRun> kPackageStep = {
     .must_wait_for_boot = [](const stored::PackageRun&) { return true; }};
 
 }  // namespace
+
+Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds lock_timeout,
+                        const ProgressCallback& progress) {
+  const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
+  int announced = 0;
+  while (const int holder = manager.LockHolder()) {
+    const std::string who = ProcessName(holder);
+    if (std::chrono::steady_clock::now() >= deadline) {
+      return Refused("{} still holds {}'s lock after {} s", who, manager.name(),
+                     lock_timeout.count())
+          .Id(FindingId::kPackagesLock)
+          .Fix("Let it finish, or wait longer with --package-wait. Do not delete the lock's file.");
+    }
+    if (std::exchange(announced, holder) != holder)
+      progress(Format("waiting for {}, which holds {}'s lock", who, manager.name()));
+    std::this_thread::sleep_for(kLockPoll);
+  }
+  return OkStatus();
+}
 
 StepKind PackageStepKind() { return kPackageStep.Kind(); }
 

@@ -10,6 +10,10 @@ namespace gpuform::agent {
 
 StepKind PackageStepKind();
 
+// Waits until no other process holds the package manager's lock.
+Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds lock_timeout,
+                        const ProgressCallback& progress);
+
 // Waits up to `lock_timeout` for the package manager's lock, and returns the steps for `orders`.
 // Refuses if an order would no longer do what was planned.
 StatusOr<std::vector<stored::Action>> PreparePackageSteps(const PackageManager& manager,

@@ -1,5 +1,6 @@
 // Which units a change restarts, and how it will tell that each is up again.
 #include "agent/doctor/readiness.h"
+#include "agent/driver/daemons.h"
 #include "agent/host/systemd.h"
 #include "agent/inspect/gpus.h"
 #include "agent/inspect/ports.h"
@@ -201,17 +202,25 @@ class RestartPlanner {
     return OkStatus();
   }
 
+  // A reload of the driver stops its daemons too.
+  Strings StoppedUnits() const {
+    Strings units;
+    for (const stored::Restart& restart : plan_.state.restarts)
+      units.push_back(restart.service().unit());
+    if (const auto& change = plan_.state.driver.change; change && change->reloads())
+      std::ranges::copy(change->from().running_units(), std::back_inserter(units));
+    return units;
+  }
+
   // Stopping a unit stops those that require it, and starting it does not bring them back.
   Status AddDependents() {
-    const size_t planned = plan_.state.restarts.size();
-    for (size_t i = 0; i < planned; ++i) {
-      for (const auto& [other, cause] :
-           RunningDependentsOf(plan_.state.restarts[i].service().unit())) {
+    for (const std::string& stopped : StoppedUnits()) {
+      for (const auto& [other, cause] : RunningDependentsOf(stopped)) {
         if (StopsForGood(plan_, cause) && !StopsForGood(plan_, other)) {
           RETURN_IF_ERROR(ReportLostDependent(other, cause));
           continue;
         }
-        if (IsRestarted(other)) continue;
+        if (IsRestarted(other) || (plan_.state.driver.Reloads() && IsDriverDaemon(other))) continue;
         if (QueryUnitState(other).value_or(UnitState()).cannot_restart) {
           return Refused("systemd would stop {} with {}, and it cannot be started again", other,
                          cause)

@@ -107,6 +107,8 @@ void CommandLine::DeclareRepair() {
   repair.add_flag("--dry-run", options_.repair.dry_run, "Only show what it would do");
   repair.add_flag("--restart", options_.repair.restart,
                   "Also restart a service that is down or hung although its files are intact");
+  repair.add_flag("--driver", options_.repair.driver,
+                  "On a host with no playbook, also reload or build the driver's modules");
   AddConnectionFlags(repair);
   AddChangeFlags(repair);
   AddDiscardLocalFlag(repair);

@@ -51,6 +51,7 @@ struct RolloutOptions {
 struct RepairOptions {
   bool dry_run = false;
   bool restart = false;
+  bool driver = false;
 };
 
 struct DriftOptions {

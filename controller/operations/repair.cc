@@ -7,6 +7,13 @@
 namespace gpuform::controller {
 namespace {
 
+v1::PrescribeRequest RequestOf(const Options& options) {
+  v1::PrescribeRequest request;
+  request.set_restart(options.repair.restart);
+  request.set_driver(options.repair.driver);
+  return request;
+}
+
 // The hosts to repair, and the means to reach them and their agents' installations.
 struct RepairTargets {
   Inventory inventory;
@@ -39,7 +46,7 @@ StatusOr<RepairTargets> ConnectForRepair(FleetAccess intent, const Options& opti
 StatusOr<std::vector<HostReport>> PlanRepair(const Options& options, UserInterface& user) {
   ASSIGN_OR_RETURN(const RepairTargets targets,
                    ConnectForRepair(FleetAccess::kRead, options, user));
-  RepairSession repair(*targets.fleet, targets.enroller.get(), options.repair.restart);
+  RepairSession repair(*targets.fleet, targets.enroller.get(), RequestOf(options));
   repair.Diagnose();
   repair.PlanStacks(Cache(CacheFolder(), user.progress()));
   return repair.DryRunReports();
@@ -49,7 +56,7 @@ StatusOr<ChangeResult> RepairHosts(const Options& options, UserInterface& user) 
   ASSIGN_OR_RETURN(const RepairTargets targets,
                    ConnectForRepair(FleetAccess::kChange, options, user));
   Fleet& fleet = *targets.fleet;
-  RepairSession repair(fleet, targets.enroller.get(), options.repair.restart);
+  RepairSession repair(fleet, targets.enroller.get(), RequestOf(options));
   // Asks for consent to the steps that are taken outside a rollout. RollOut asks for its own.
   const auto ask_to_change = [&](size_t hosts) {
     user.ShowDiagnoses(repair.Diagnoses(), /*with_changes=*/true);

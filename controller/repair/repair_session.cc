@@ -47,9 +47,10 @@ v1::Report::Outcome OutcomeWithoutPlan(const v1::Report& diagnosis, const String
 
 }  // namespace
 
-RepairSession::RepairSession(Fleet& fleet, const Enroller* enroller, bool restart)
+RepairSession::RepairSession(Fleet& fleet, const Enroller* enroller,
+                             const v1::PrescribeRequest& request)
     : fleet_(fleet), enroller_(enroller), hosts_(fleet.members().size()) {
-  request_.set_restart(restart);
+  request_ = request;
 }
 
 Status RepairSession::DiagnoseStack(Fleet::Member& member, Progress::Task& task) {

@@ -14,9 +14,8 @@ namespace gpuform::controller {
 class RepairSession {
  public:
   // With no `enroller`, as under --local, agents are not inspected. It and `fleet` must outlive the
-  // session. With `restart`, a service that is down or hung is restarted though its files are
-  // sound.
-  RepairSession(Fleet& fleet, const Enroller* enroller, bool restart);
+  // session. `request` says what a repair may do besides its usual fixes.
+  RepairSession(Fleet& fleet, const Enroller* enroller, const v1::PrescribeRequest& request);
 
   // Asks each node for its findings and the stack that would repair them. Changes nothing.
   void Diagnose();

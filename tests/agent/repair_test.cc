@@ -111,7 +111,9 @@ class RepairTest : public testing::Test {
     records.node.set_generation(1);
     records.generations.emplace_back().set_number(1);
     *records.generations[0].mutable_stack() = node_.live;
-    report_ = Must(ProposeRepair(node_, Layout(), records, status_, restart_anyway));
+    v1::PrescribeRequest request;
+    request.set_restart(restart_anyway);
+    report_ = Must(ProposeRepair(node_, Layout(), records, status_, request));
   }
 
   // The text of the detail `label` of the finding about `subject`. Empty if there is none.

@@ -87,6 +87,9 @@ TEST_F(DriverHost, FindsDebiansRenamedModulesForBothKernels) {
   root_.Write("lib/modules/6.1.0-9-amd64/updates/nvidia-current-open-uvm.ko.xz", "");
   EXPECT_THAT(KernelsToServe(layout_), ElementsAre("6.1.0-9-amd64", "6.1.0-50-amd64"));
   EXPECT_THAT(KeysOf(NvidiaModuleFiles(layout_, "6.1.0-9-amd64")), ElementsAre("nvidia_uvm"));
+  EXPECT_FALSE(IsNvidiaModuleFile("updates/dkms/nvidia-fs.ko"));
+  EXPECT_TRUE(IsKnownToModprobe(layout_, "6.1.0-9-amd64", "nvidiafb"));
+  EXPECT_FALSE(IsKnownToModprobe(layout_, "6.1.0-9-amd64", "gdrdrv"));
 }
 
 TEST_F(DriverHost, ComparesParametersAsTheKernelReadsThem) {

@@ -130,6 +130,46 @@ TEST(DriverNaming, DebiansToolsKeepTheirOwnVersions) {
   EXPECT_FALSE(IsDriverInstalled(wish));
 }
 
+TEST(DriverNaming, UbuntusArchiveAndNvidiasRepositoryAreNotMixed) {
+  const Versions nvidia =
+      At("580.95.05-0ubuntu1", "nvidia-dkms-580-open libnvidia-compute-580 nvidia-persistenced");
+  const Versions archive =
+      At("580.95.05-0ubuntu0.24.04.2",
+         "nvidia-dkms-580-open libnvidia-compute-580 nvidia-utils-580 nvidia-compute-utils-580");
+  DriverWish wish = {.version = "580.95.05",
+                     .installed = At("570.1-0ubuntu1", "libnvidia-compute-570 nvidia-utils-570")};
+  EXPECT_EQ(Must(Choose(wish, Offer({nvidia, archive}))).installs, nvidia);
+  EXPECT_EQ(Must(Choose(wish, Offer({archive}))).installs, archive);
+  wish.installed = At("570.1-0ubuntu0.24.04.1", "libnvidia-compute-570");
+  EXPECT_EQ(Must(Choose(wish, Offer({nvidia, archive}))).installs, archive);
+}
+
+TEST(DriverNaming, SignedModulesTieTheKernelToTheDriver) {
+  const Strings packages = {"libnvidia-compute-580-server",
+                            "linux-modules-nvidia-580-server-open-6.8.0-60-generic",
+                            "linux-modules-nvidia-580-server-open-generic-hwe-24.04"};
+  EXPECT_THAT(KernelsToHold(packages), ElementsAre("linux-image-generic-hwe-24.04"));
+  EXPECT_EQ(PrecompiledModulesFor(packages, "6.8.0-62-generic"),
+            "linux-modules-nvidia-580-server-open-6.8.0-62-generic");
+  EXPECT_EQ(PrecompiledModulesFor({"nvidia-dkms-580"}, kKernel), "");
+}
+
+TEST(DriverNaming, DebiansOpenGlLibrariesAndUbuntusSignaturesAreSavedWithTheDriver) {
+  for (const char* name :
+       {"libglx-nvidia0", "libgles-nvidia2:i386", "linux-signatures-nvidia-6.8.0-60-generic"})
+    EXPECT_TRUE(GoesWithDriver(name)) << name;
+}
+
+TEST(DriverNaming, DkmsBringsNoNewKernelOnRedHat) {
+  OfferedPackages offered =
+      Offer({At("580.65.06-1.el9", "kmod-nvidia-open-dkms nvidia-driver-cuda")});
+  offered["kernel-devel-matched"] = {"5.14.0-570.el9", "5.14.0-611.el9"};
+  const DriverWish wish = {
+      .is_rpm = true, .version = "580.65.06", .kernels = {"5.14.0-570.el9.x86_64"}};
+  EXPECT_EQ(Must(ChooseDriverPackages(wish, offered)).installs.at("kernel-devel-matched"),
+            "5.14.0-570.el9");
+}
+
 TEST(DriverNaming, OnlyWholeVersionsAreOffered) {
   const char* core = "kmod-nvidia-open-dkms nvidia-driver-cuda";
   const OfferedPackages offered =

@@ -65,6 +65,35 @@ TEST(DriverRecords, APackageThatWasAlwaysThereIsNotRemovedByADistantRollback) {
   EXPECT_EQ(FindPackage(*EarlierDriverOf(node, 0), "nvidia-added"), nullptr);
 }
 
+TEST(DriverRecords, ARollbackKeepsTheMonitorsAndModulesThatTheHostHasNow) {
+  stored::DriverSet earlier;
+  stored::DriverSet now;
+  for (const char* module : {"nvidia", "gdrdrv"}) earlier.add_modules(module);
+  for (const char* module : {"nvidia", "nvidia_uvm", "nvidia_peermem"}) now.add_modules(module);
+  for (const char* unit : {"nvidia-fabricmanager.service", "dcgm.service"})
+    earlier.add_running_units(unit);
+  for (const char* unit : {"nvidia-persistenced.service", "nvidia-dcgm.service"})
+    now.add_running_units(unit);
+  const stored::DriverSet merged = WithPresentCompany(earlier, now);
+  EXPECT_THAT(merged.modules(), ElementsAre("nvidia", "nvidia_peermem"));
+  EXPECT_THAT(merged.running_units(),
+              ElementsAre("nvidia-fabricmanager.service", "nvidia-dcgm.service"));
+  EXPECT_THAT(WithPresentCompany({}, now).modules(), IsEmpty());
+}
+
+TEST(DriverRecords, UbuntusEmptyPackagesOfAnOlderBranchAreNotTheDriver) {
+  const Scratch root;
+  InstalledPackages installed;
+  for (const auto& [name, version] : {std::pair("libnvidia-compute-550", "550.163.01-0ubuntu1"),
+                                      {"libnvidia-compute-580", "580.95.05-0ubuntu1"},
+                                      {"nvidia-settings", "590.48.01-0ubuntu1"}}) {
+    installed.whole[name].set_name(name);
+    installed.whole[name].set_version(version);
+  }
+  const NodeSnapshot snapshot(Layout::Below(root.Path()), {}, {});
+  EXPECT_EQ(Must(ReadDriverSet(snapshot, installed)).version(), "580.95.05");
+}
+
 TEST(DriverRecords, ANodeIsBusyOnlyWhileItsRebootCanStillCome) {
   const Scratch root;
   const Layout layout = Layout::Below(root.Path());
