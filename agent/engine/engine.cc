@@ -27,6 +27,8 @@ std::string Summarize(const v1::Stack& stack) {
   Strings parts;
   if (ManagesDriver(stack) && !stack.driver().as_found())
     parts.push_back("driver " + stack.driver().version());
+  if (stack.driver().source() == v1::Driver::COMPAT)
+    parts.push_back("cuda-compat " + stack.driver().version());
   for (const v1::Toolkit& toolkit : stack.toolkits()) {
     parts.push_back(Format("CUDA {}{}", toolkit.release(),
                            toolkit.version() == stack.default_toolkit() ? " (default)" : ""));
