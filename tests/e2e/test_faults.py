@@ -31,10 +31,27 @@ RECOVERY_SAMPLE = 16
 # These survey a unit in many child processes, so without --heavy their first faults are sampled too.
 COSTLY = {"service", "caches"}
 FIRST_SAMPLE = 6
+# Each recovery of these runs about a hundred programs, and may boot the node.
+DRIVER_SCENARIOS = [
+    "driver-reload",
+    "driver-reboot",
+    *(
+        pytest.param(f"driver-{name}", marks=pytest.mark.heavy)
+        for name in ("first", "service", "rejected", "rollback")
+    ),
+]
 
 
 def faults(*arguments, **options):
     return run(BUILD / "tests/faults/faults", *arguments, **options)
+
+
+def explore(scenario, *options):
+    """Requires that no fault is found, and returns what was counted."""
+    output = faults(scenario, *options, "EIO", "ENOSPC", timeout=3600).stdout
+    counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
+    print(scenario, counts)
+    return counts
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -48,14 +65,22 @@ def test_the_node_ends_wholly_old_or_wholly_new(scenario, heavy):
         options.append(f"first-sample={FIRST_SAMPLE}")
     options.append(f"error-sample={error_sample}")
     options += ["copied-agent"] if scenario == "install" else []
-    output = faults(scenario, *options, "crashes=2", "EIO", "ENOSPC").stdout
-    counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
-    print(scenario, counts)
+    counts = explore(scenario, *options, "crashes=2")
     failures = counts["points"] * 2 // error_sample
     assert min(counts["EIO"], counts["ENOSPC"]) >= (counts["points"] if heavy else 1) > 0
     assert counts["EIO"] + counts["ENOSPC"] >= (failures // 2 if is_sampled else failures)
     assert counts["points_in_recovery"] > 0
     assert scenario in ONE_SIDED or min(counts["old"], counts["new"]) > 0
+
+
+@pytest.mark.parametrize("scenario", DRIVER_SCENARIOS)
+def test_the_node_ends_with_the_old_driver_or_the_new_one_loaded(scenario, heavy):
+    counts = explore(scenario, "first-sample=40", "sample=128", "error-sample=80", "crashes=2")
+    assert counts["disks_in_recovery"] > 0 and counts["EIO"] > 0 and counts["ENOSPC"] > 0
+    if heavy:
+        counts = explore(scenario, "error-sample=2", "crashes=1")
+        assert counts["EIO"] + counts["ENOSPC"] >= counts["points"]
+    assert scenario == "driver-rejected" or min(counts["old"], counts["new"]) > 0
 
 
 def test_a_disk_that_ignores_syncs_is_caught():

@@ -7,13 +7,16 @@ target_link_libraries(faulty_disk PRIVATE common)
 # The model of the disk is where these tests spend their time.
 target_compile_options(faulty_disk PRIVATE -O2)
 
-add_executable(faults explorer.cc judge.cc main.cc scenarios.cc)
+add_executable(faults driver_node.cc explorer.cc judge.cc main.cc scenarios.cc)
 target_link_libraries(faults PRIVATE faulty_disk agent_engine static_openssl)
 # Each probe starts the program again, thousands of times in all.
 target_link_options(faults PRIVATE -static-libstdc++)
 
 add_executable(stand_in stand_in.c)
-add_dependencies(faults stand_in)
+add_executable(driver_stand_in driver_stand_in.cc)
+target_link_libraries(driver_stand_in PRIVATE common static_openssl)
+target_link_options(driver_stand_in PRIVATE -static-libstdc++)
+add_dependencies(faults stand_in driver_stand_in)
 foreach(major 12 13)
   add_library(tiny${major} SHARED tiny.c)
   set_target_properties(tiny${major} PROPERTIES OUTPUT_NAME tiny SUFFIX .so.${major})

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "common/folder.h"
+#include "tests/faults/kernel.h"
 #include "tests/faults/must.h"
 
 namespace gpuform::agent::faults {
@@ -77,6 +78,10 @@ size_t Mix(size_t digest, size_t more) {
 }
 
 std::string Steady(const std::string& path) {
+  // mkdtemp ends the name of a scratch folder with six characters.
+  constexpr std::string_view kScratch = "/driver-scratch/gpuform-";
+  if (const size_t start = path.find(kScratch); start != std::string::npos)
+    return std::string(path).erase(start + kScratch.size(), 6);
   const size_t mark = path.rfind(".partial-");
   return mark == std::string::npos ? path : path.substr(0, mark) + ".partial";
 }
@@ -94,9 +99,16 @@ std::shared_ptr<const Volume> Volume::AtRest(Files files) {
   return std::make_shared<const Volume>(std::move(volume));
 }
 
+bool OutlastsPowerCut(const std::string& path) {
+  return path == kVolumes[kRun] || path == kBootCount || IsWithin(path, "/run/systemd");
+}
+
 std::vector<Disk> AfterPowerCut(const Disk& disk) {
+  Files run = disk[kRun]->files;
+  std::erase_if(run, [](const auto& one) { return !OutlastsPowerCut(one.first); });
   std::vector<Disk> disks = {disk};
-  for (size_t i = 0; i < disk.size(); ++i) {
+  disks[0][kRun] = Volume::AtRest(run);
+  for (size_t i = kRun + 1; i < disk.size(); ++i) {
     const Volume& volume = *disk[i];
     if (DigestOf(volume.files) == DigestOf(volume.worst)) continue;
     Files names_only = volume.files;
@@ -115,6 +127,10 @@ std::vector<Disk> AfterPowerCut(const Disk& disk) {
 }
 
 bool Drive::Holds(const std::string& path) { return VolumeOf(path) < kVolumes.size(); }
+
+bool Drive::IsPoint(const Call& call) {
+  return !IsWithin(call.path, kKernel) && call.path != kBootCount && !Exists(kBetweenBoots);
+}
 
 void Drive::Restore(const Disk& disk) {
   ids_.clear();
@@ -135,6 +151,11 @@ void Drive::Restore(const Disk& disk) {
       ids_[{info.st_dev, info.st_ino}] = file.id;
     }
     synced_[i] = disk[i]->synced;
+  }
+  // The agent archives DKMS's builds with their times, and equal disks must give equal archives.
+  for (const auto& [path, file] : disk.back()->files) {
+    constexpr std::array<timespec, 2> kEpoch{};
+    if (IsWithin(path, "/var/lib/dkms")) utimensat(AT_FDCWD, path.c_str(), kEpoch.data(), 0);
   }
   last_ = disk;
   touched_ = {};
@@ -192,6 +213,7 @@ Disk Drive::Capture() {
     Volume volume = {.synced = synced_[i]};
     ReadBelow(kVolumes[i], volume.files);
     AddSynced(volume.synced, kVolumes[i], volume.files.at(kVolumes[i]), volume.worst);
+    if (i == kRun) volume.worst = volume.files;
     last_[i] = std::make_shared<const Volume>(std::move(volume));
   }
   return last_;

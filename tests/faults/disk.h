@@ -17,7 +17,10 @@
 namespace gpuform::agent::faults {
 
 // Each is a file system of its own, as it may be on a real node.
-inline constexpr std::array kVolumes = {"/etc", "/home", "/opt", "/usr/local", "/var"};
+inline constexpr std::array kVolumes = {"/run",     "/etc",       "/home", "/opt",
+                                        "/usr/lib", "/usr/local", "/var"};
+// The index of /run, which is in memory.
+inline constexpr size_t kRun = 0;
 // The harness runs from here when its agent is to be on the same volume as the store.
 inline constexpr char kProgramInOpt[] = "/opt/agent";
 
@@ -56,8 +59,10 @@ struct Volume {
 using Disk = std::array<std::shared_ptr<const Volume>, kVolumes.size()>;
 
 // Every disk that a power cut may leave. Each volume keeps what was not synced, or keeps only its
-// names, or loses all of it, whatever the others do.
+// names, or loses all of it, whatever the others do. /run is always lost.
 std::vector<Disk> AfterPowerCut(const Disk& disk);
+// For a path in /run: whether it is there at the start of each boot.
+bool OutlastsPowerCut(const std::string& path);
 
 // `path` without the random part of a temporary name.
 std::string Steady(const std::string& path);
@@ -71,6 +76,8 @@ class Drive {
   explicit Drive(bool keeps_promises) : keeps_promises_(keeps_promises) {}
 
   static bool Holds(const std::string& path);
+  // Whether a call on a volume is one before which the node may crash, and which may fail.
+  static bool IsPoint(const Call& call);
   void Restore(const Disk& disk);
   // For a call on a volume that is about to be made.
   void Note(const Call& call);

@@ -48,8 +48,10 @@ v1::Report Explorer::Trace(const std::function<v1::Report()>& work, const std::s
   Intercept([&] { report = work(); },
             [&](const Call& call) {
               if (!Drive::Holds(call.path)) return 0;
-              ++counts_[story.empty() ? "points" : "points_in_recovery"];
-              wreck("before " + points.Next(call));
+              if (Drive::IsPoint(call)) {
+                ++counts_[story.empty() ? "points" : "points_in_recovery"];
+                wreck("before " + points.Next(call));
+              }
               drive_.Note(call);
               return 0;
             });
@@ -78,10 +80,12 @@ Side Explorer::RecoverWithAndWithoutPower(const Wreck& wreck) {
     return side->second;
   };
   const Side side = side_of(wreck);
+  // A change that still awaits its boot has no outcome yet: a boot finishes it, and time undoes it.
+  const bool has_ended = !LedgerOf(wreck.disk.back()->files, NodeLayout().Database()).awaits_boot;
   for (const Disk& after : AfterPowerCut(wreck.disk)) {
     const std::string story = wreck.story + ", then a power cut";
     const Side then = side_of({after, story});
-    if (!scenario_.goes_only_forward || wreck.story.empty())
+    if (has_ended && (!scenario_.goes_only_forward || wreck.story.empty()))
       judge_.CheckSame(side, then, "what it was before the power cut");
     Collect(story);
   }
@@ -129,6 +133,10 @@ void Explorer::Fail(int error, size_t one_in) {
     v1::Report report;
     const auto decide = [&](const Call& call) {
       if (!Drive::Holds(call.path)) return 0;
+      if (!Drive::IsPoint(call)) {
+        drive_.Note(call);
+        return 0;
+      }
       if (const std::string point = points.Next(call);
           failed.empty() && std::hash<std::string>()(point) % one_in == chosen &&
           done.insert(point).second) {

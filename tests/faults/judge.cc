@@ -5,11 +5,13 @@
 #include <cstring>
 
 #include "agent/engine/engine.h"
+#include "agent/resources/driver_steps.h"
 #include "agent/state/journal.h"
 #include "agent/state/last_change.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/process.h"
+#include "tests/faults/driver_files.h"
 #include "tests/faults/must.h"
 
 namespace gpuform::agent::faults {
@@ -35,6 +37,11 @@ Ledger Summarize(const StatusOr<Records>& records) {
         Any(journal->actions(), [](auto& step) { return step.kind() == kPathStepName; });
     ledger.text +=
         Format("\njournal of {} and {}", journal->actions_size(), Join(journal->new_trees()));
+    const stored::Continuation& saved = journal->continuation();
+    ledger.changes_driver = DriverSwitchOf(*journal).has_value();
+    ledger.awaits_boot = journal->phase() == stored::Journal::AWAITING_BOOT;
+    ledger.text += Format(" {} {} {} {}", ledger.awaits_boot, saved.boot_id(),
+                          saved.tried_in_boot(), saved.undoes());
   }
   return ledger;
 }
@@ -50,6 +57,26 @@ size_t MeaningOf(const Files& var) {
 
 // Such a list differs from one build to the next. The check of the node's health reads all of it.
 bool HasStamps(const std::string& path) { return BaseName(path) == ".gpuform-files"; }
+
+// Of /run: the driver that is loaded, its daemon, and what a change sets for the time of its trial.
+// The rest differs from one boot to the next.
+bool IsPartOfPicture(const std::string& path) {
+  const Layout& layout = NodeLayout();
+  if (IsWithin(path, layout.state)) return Parent(path) == layout.Blobs();
+  if (!IsWithin(path, kVolumes[kRun])) return path != kDpkgScratch;
+  if (Steady(path).ends_with(".partial")) return false;
+  return path == kDaemonRuns || path.ends_with("/module/nvidia/version") ||
+         path.ends_with("/module/nvidia_uvm") || path.ends_with("/panic") ||
+         Parent(path) == "/run/modprobe.d" || StrContains(path, "driver-trial");
+}
+
+// A staged driver stays for the next try, as its archives do. The next change deletes the mark of
+// one that had no caller.
+bool MayStay(const std::string& path) {
+  const std::string& state = NodeLayout().state;
+  return path == state + "/driver-staged" || path == state + "/change.unattended" ||
+         path == kDpkgScratch;
+}
 
 // With every file hashed and every probe run.
 std::string Health() {
@@ -129,8 +156,7 @@ Judge::Picture Judge::PictureOf(const Disk& disk) {
   Picture picture;
   for (const auto& volume : disk) {
     for (const auto& [path, file] : volume->files) {
-      if (!IsWithin(path, layout.state) || Parent(path) == layout.Blobs())
-        picture.facts[Steady(path)] = HasStamps(path) ? 0 : file.digest;
+      if (IsPartOfPicture(path)) picture.facts[Steady(path)] = HasStamps(path) ? 0 : file.digest;
     }
   }
   picture.facts["the records"] = Hash(LedgerOf(disk[kVar]->files, layout.Database()).text);
@@ -179,8 +205,15 @@ void Judge::CheckBootUnit(const Disk& disk) {
                      program != nullptr && program->size == FileSize(OwnProgram()) &&
                      (program->mode & S_IXUSR) != 0;
   if (is_wanted && !works) complaints_.emplace_back("a boot would run a broken unit");
-  if (!is_wanted && LedgerOf(disk[kVar]->files, NodeLayout().Database()).is_switching)
+  const Ledger& ledger = LedgerOf(disk[kVar]->files, NodeLayout().Database());
+  if (!is_wanted && ledger.is_switching)
     complaints_.emplace_back("a boot would not undo the switch");
+  const File* resume = Find(disk, "/etc/systemd/system/gpuform-resume.service");
+  const bool resumes =
+      works && resume != nullptr && StrContains(*resume->content, "ExecStart") &&
+      Find(disk, "/etc/systemd/system/multi-user.target.wants/gpuform-resume.service") != nullptr;
+  if (ledger.changes_driver && !resumes)
+    complaints_.emplace_back("a boot would leave the driver's change unfinished");
 }
 
 void Judge::CheckStateFolder(const Disk& disk) {
@@ -188,7 +221,7 @@ void Judge::CheckStateFolder(const Disk& disk) {
   const Files& var = disk[kVar]->files;
   for (const auto& [path, file] : var) {
     // SQLite ignores a journal that it had only begun, and the next write takes its place.
-    if (!usual_names_.contains(path) && !path.starts_with(layout.Database()))
+    if (!usual_names_.contains(path) && !path.starts_with(layout.Database()) && !MayStay(path))
       complaints_.push_back(Steady(path) + " is left over");
   }
   const std::string& records = LedgerOf(var, layout.Database()).text;
@@ -224,7 +257,10 @@ void Judge::CheckReport(const v1::Report& report, int error, const Disk& disk, S
   const std::string said = Said(report);
   const bool is_done = report.outcome() == scenario_.outcome;
   // SQLite does not always tell why it failed.
-  if (!is_done && !StrContains(said, std::strerror(error)) && !StrContains(said, "/state."))
+  const bool names_cause = StrContains(said, std::strerror(error)) || StrContains(said, "/state.");
+  // After a reboot the report is only stored, which a full disk prevents.
+  const bool is_unstored = error == ENOSPC && Find(disk, kResumeUnitFailed) != nullptr;
+  if (!is_done && !names_cause && !is_unstored)
     complaints_.push_back("the report does not name the cause: " + said);
   if (report.outcome() == v1::Report::ROLLBACK_FAILED || (!is_done && scenario_.goes_only_forward))
     return;

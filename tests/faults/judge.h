@@ -14,6 +14,8 @@ struct Ledger {
   std::string text;
   bool has_journal = false;
   bool is_switching = false;
+  bool changes_driver = false;
+  bool awaits_boot = false;
 };
 
 const Ledger& LedgerOf(const Files& var, const std::string& database);

@@ -1,5 +1,6 @@
 #include "tests/faults/room.h"
 
+#include <fcntl.h>
 #include <link.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -10,6 +11,7 @@
 #include "common/folder.h"
 #include "common/process.h"
 #include "tests/faults/disk.h"
+#include "tests/faults/kernel.h"
 #include "tests/faults/must.h"
 
 namespace gpuform::agent::faults {
@@ -39,6 +41,37 @@ Strings LoadedLibraries() {
   return paths;
 }
 
+// The agent sets kernel.panic, which must never be this machine's.
+void CoverKernel(const std::string& root) {
+  Mount("tmpfs", root + "/proc/driver", "mode=755");
+  const std::string settings = root + "/proc/sys/kernel";
+  Mount("tmpfs", settings, "mode=755");
+  Must(WriteFileAtomically(settings + "/osrelease", kKernelRelease));
+  Must(MakeLinkInside(settings, "panic", Format("{}/panic", kKernel)));
+  Must(MakeLinkInside(settings, "random/boot_id", Format("{}/boot_id", kKernel)));
+  Must(MakeLinkInside(root, "sys", Format("{}/sys", kKernel)));
+}
+
+// All that the driver's packages write is on the volume /usr/lib.
+void AddDriverPrograms(const std::string& root, const std::string& stand_in) {
+  Copy(stand_in, root + "/bin/driver_stand_in");
+  for (const std::string& name : Split("apt-cache apt-get apt-mark dkms dpkg dpkg-deb dpkg-query "
+                                       "modinfo modprobe nvidia-smi rmmod",
+                                       " "))
+    Must(MakeLinkInside(root, "bin/" + name, "driver_stand_in"));
+  Copy(Must(FindProgram("env")), root + "/bin/env");
+  Must(MakeLinkInside(root, "lib/modprobe.d", "../usr/lib/modprobe.d"));
+  Must(MakeLinkInside(root, "usr/src", "lib/src"));
+}
+
+// The agent leaves a change to its boot unit while the boot is young. For this process's children
+// it is always old, whenever this machine was started.
+void AgeBootClock() {
+  Require(unshare(CLONE_NEWTIME) == 0, "make a time namespace");
+  const Fd offsets = Must(OpenFile("/proc/self/timens_offsets", O_WRONLY));
+  Must(WriteAll(offsets.get(), "boottime 86400 0", "the clock's offsets"));
+}
+
 void Furnish(const std::string& root, const std::string& program) {
   const std::string own = RealPath(OwnProgram()).value_or("");
   Require(unshare(CLONE_NEWNS) == 0 && mount("", "/", "", MS_REC | MS_PRIVATE, nullptr) == 0,
@@ -54,7 +87,11 @@ void Furnish(const std::string& root, const std::string& program) {
   }
   Must(MakeFolders(root + "/run/systemd/system"));
   Copy(own, root + program);
-  for (const std::string& library : LoadedLibraries()) Copy(library, root + library);
+  // /usr/lib is a volume, and the loader looks in /lib too.
+  for (const std::string& library : LoadedLibraries())
+    Copy(library, root + library.substr(library.starts_with("/usr/lib") ? 4 : 0));
+  CoverKernel(root);
+  AddDriverPrograms(root, Parent(own) + "/driver_stand_in");
   Copy(Must(FindProgram("ldconfig", "/usr/sbin:/sbin")), root + "/sbin/ldconfig");
   for (const char* name : {"/bin/systemctl", "/bin/g++", "/bin/python3.11"})
     Copy(Parent(own) + "/stand_in", root + name);
@@ -68,6 +105,7 @@ void Furnish(const std::string& root, const std::string& program) {
 int RunInRoom(const std::string& program, const Strings& arguments) {
   const ScratchFolder root = Must(ScratchFolder::Create("/tmp"));
   Require(unshare(CLONE_NEWPID) == 0, "make a process namespace");
+  AgeBootClock();
   const pid_t child = fork();
   Require(child >= 0, "start the room's process");
   if (child > 0) return Wait(child);

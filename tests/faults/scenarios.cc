@@ -14,6 +14,8 @@
 #include "common/folder.h"
 #include "common/unpack.h"
 #include "tests/faults/disk.h"
+#include "tests/faults/driver_files.h"
+#include "tests/faults/driver_node.h"
 #include "tests/faults/must.h"
 #include "tests/faults/room.h"
 
@@ -114,6 +116,14 @@ class Order {
     offer(*python.add_wheels(), "app", build);
     offer(*python.mutable_installer(), "uv",
           Pack({{"uv.data/scripts/uv", Must(ReadFile("/bin/g++"))}}, archive_write_set_format_zip));
+    return *this;
+  }
+
+  Order& Driver(const std::string& version) {
+    stack().set_name("faults");
+    stack().set_platform(kPlatform);
+    stack().mutable_driver()->set_wanted(version);
+    stack().mutable_driver()->set_version(version);
     return *this;
   }
 
@@ -293,6 +303,33 @@ void HaveOldCaches() {
   RollBack(2).Prepare();
 }
 
+Order NewDriver() { return Order().Driver(kNewDriver); }
+
+void HaveConsoleOnDriver() {
+  HaveOldDriver();
+  GiveConsoleToDriver();
+}
+
+void HaveServiceOnDriver() {
+  HaveConsoleOnDriver();
+  HaveService();
+}
+
+void HaveDriverThatFails() {
+  HaveOldDriver();
+  Write(kNewDriverFails, "");
+}
+
+void HaveNewDriver() {
+  HaveOldDriver();
+  NewDriver().Prepare();
+}
+
+Scenario DriverScenario(const std::string& name, void (*prepare)(), const Order& order,
+                        v1::Report::Outcome outcome = v1::Report::CHANGED) {
+  return {name, prepare, [order] { return AcrossReboots(order); }, outcome, RecoverDriverNode};
+}
+
 v1::Report Mend() { return Engine(NodeLayout()).MendRecords("an operator"); }
 
 }  // namespace
@@ -331,6 +368,12 @@ std::vector<Scenario> Scenarios() {
       {"discard", HaveGarbage, Collect(true), v1::Report::CHANGED, Restart, true},
       {"gc-caches", HaveOldCaches, Collect(false), v1::Report::CHANGED, Restart, true},
       {"recovery", HaveHalfAChange, Restart, v1::Report::ROLLED_BACK, Restart, true},
+      DriverScenario("driver-reload", HaveOldDriver, OnlyNew().Driver(kNewDriver)),
+      DriverScenario("driver-reboot", HaveConsoleOnDriver, NewDriver()),
+      DriverScenario("driver-service", HaveServiceOnDriver, Serving(1).Driver(kNewDriver)),
+      DriverScenario("driver-first", HaveNouveau, NewDriver()),
+      DriverScenario("driver-rejected", HaveDriverThatFails, NewDriver(), v1::Report::ROLLED_BACK),
+      DriverScenario("driver-rollback", HaveNewDriver, RollBack(0)),
   };
 }
 

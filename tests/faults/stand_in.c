@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static const char kDaemonRuns[] = "/run/kernel/persistenced";
 // While the one service runs, this link says with which variables it was started.
 static const char kRunning[] = "/home/running";
 static const char kVariables[] = "/etc/systemd/system/model.service.d/90-gpuform.env";
@@ -33,7 +34,23 @@ static void Write(const char* path, const char* text) {
   Require(fd >= 0 && write(fd, text, strlen(text)) >= 0 && close(fd) == 0);
 }
 
-static void Systemctl(char** words) {
+// The daemon starts only with the driver, and its unit is always enabled.
+static void ControlDaemon(char** words) {
+  if (HasWord(words, "--value")) puts("enabled");
+  if (HasWord(words, "show") && !HasWord(words, "--value"))
+    printf("ActiveState=%s\n", access(kDaemonRuns, F_OK) == 0 ? "active" : "inactive");
+  if (HasWord(words, "stop")) Require(unlink(kDaemonRuns) == 0 || errno == ENOENT);
+  if (!HasWord(words, "start")) return;
+  Require(access("/sys/module/nvidia", F_OK) == 0);
+  Write(kDaemonRuns, "");
+}
+
+static void Systemctl(int count, char** words) {
+  const char* unit = words[count - 1];
+  if (strcmp(unit, "nvidia-persistenced.service") == 0) ControlDaemon(words);
+  if (strcmp(unit, "gpuform-resume.service") == 0 && HasWord(words, "restart"))
+    Write("/run/kernel/resume", "");
+  if (strchr(unit, '.') != NULL && !HasWord(words, "model.service")) return;
   char run[256] = "";
   const int runs = readlink(kRunning, run, sizeof(run) - 1) > 0;
   if (HasWord(words, "show") && !HasWord(words, "--value"))
@@ -73,7 +90,7 @@ static void Uv(int count, char** words) {
 
 int main(int count, char** words) {
   const char* name = strrchr(words[0], '/') + 1;
-  if (strcmp(name, "systemctl") == 0) Systemctl(words);
+  if (strcmp(name, "systemctl") == 0) Systemctl(count, words);
   if (strcmp(name, "uv") == 0) Uv(count, words);
   return 0;
 }
