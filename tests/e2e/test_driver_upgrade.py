@@ -91,7 +91,7 @@ def test_a_module_that_does_not_load_is_undone(gpuform, guest):
     before = installed_driver(guest)
     report = gpuform.apply(stack(DOES_NOT_LOAD), expect=1)
     assert (report["outcome"], errors(report)) == ("rolled_back", ["driver.start"])
-    assert "No such device" in says(report, "driver.start")
+    assert "None of the NVIDIA devices were initialized" in says(report, "driver.start")
     assert (loaded_driver(guest), answer(guest)) == (OLD, OLD)
     assert installed_driver(guest) == before and len(guest.consoles) == 1
 
