@@ -105,7 +105,8 @@ Status ReadDkmsFailure(const Layout& layout, const std::string& version) {
   const auto word = std::ranges::find(heading, "kernel");
   Strings errors;
   for (const std::string& line : lines) {
-    if (StrContains(Lower(line), "error") && !StrContains(line, "-Werror ") &&
+    // A verbose build has -Werror on most of its lines.
+    if ((StrContains(Lower(line), "error: ") || StrContains(line, "*** ")) &&
         errors.size() < kQuotedErrors)
       errors.push_back(line.substr(0, 400));
   }

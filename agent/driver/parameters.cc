@@ -25,8 +25,11 @@ std::string CanonicalParameterValue(const std::string& text) {
 
 std::string ModprobeSettings(const ModuleParameters& parameters) {
   std::string text = "# Written by gpuform, from the playbook's `driver`.\nblacklist nouveau\n";
-  for (const v1::Driver::Parameter& one : parameters)
-    text += Format("options {} {}={}\n", one.module(), one.name(), one.value());
+  for (const v1::Driver::Parameter& one : parameters) {
+    // Debian's `install` lines pass the options through a shell. The kernel drops quotes too.
+    const char* quote = StrContains(one.value(), ";") ? "\"" : "";
+    text += Format("options {0} {1}={3}{2}{3}\n", one.module(), one.name(), one.value(), quote);
+  }
   return text;
 }
 

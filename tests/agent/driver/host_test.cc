@@ -105,6 +105,7 @@ TEST_F(DriverHost, ComparesParametersAsTheKernelReadsThem) {
     *parameters.Add() = ParameterOf("nvidia", name, value);
   *parameters.Add() = ParameterOf("nvidia_uvm", "uvm_disable_hmm", "1");
   EXPECT_THAT(DescribeWrongParameters(layout_, parameters), IsEmpty());
+  EXPECT_THAT(ModprobeSettings(parameters), HasSubstr("NVreg_RegistryDwords=\"A=1;B=2\"\n"));
   parameters.Mutable(0)->set_value("0");
   EXPECT_THAT(DescribeWrongParameters(layout_, parameters),
               ElementsAre("NVreg_EnableMSI of nvidia is 1, not 0"));
