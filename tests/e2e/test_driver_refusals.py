@@ -3,18 +3,26 @@
 import pytest
 
 from lab.driver_layers import NEW, OLD
+from lab.programs import wait_until
 from lab.reports import errors, says
 from lab.simulated_kernels import NEWER, add_kernel
 from lab.stacks import unit
 
 POLICY = "/etc/gpuform/policy.yaml"
 HOLDS_GPU = "import ctypes, time; ctypes.CDLL('libnvidia-ml.so.1').nvmlInit_v2(); time.sleep(9999)"
+HOLDS_LOCK = """import fcntl, time
+lock = open("/var/lib/dpkg/lock-frontend", "w")
+fcntl.lockf(lock, fcntl.LOCK_EX)
+open("/run/held", "w")
+time.sleep(9999)
+"""
+FOREIGN_MODULE = '#include <module.h>\nMODULE_INFO(depends, "nvidia");\n'
 
 
-def refusal(gpuform, node, why, **driver):
+def refusal(gpuform, node, why, *arguments, **driver):
     """All the text of the one error with which an apply is refused."""
     before = node.driver(), node.kernel_events()
-    report = gpuform.apply({"driver": {"version": 580} | driver}, expect=1)
+    report = gpuform.apply({"driver": {"version": 580} | driver}, *arguments, expect=1)
     assert (report["outcome"], errors(report)) == ("refused", [why]), report["findings"]
     assert (node.driver(), node.kernel_events()) == before
     (gpuform.folder / "play.lock").unlink(missing_ok=True)
@@ -50,6 +58,23 @@ def test_a_process_that_holds_the_gpu_is_named(gpuform, driver_hosts):
     said = refusal(gpuform, node, "driver.busy")
     assert pid in said and "training.service" in said
     assert node.sh("systemctl show -P MainPID training") == pid
+
+
+def test_a_module_that_holds_the_driver_and_could_not_be_loaded_again(gpuform, driver_hosts):
+    node = driver_hosts.one()
+    node.write("/srv/gdrdrv/gdrdrv.c", FOREIGN_MODULE)
+    node.write("/srv/gdrdrv/Makefile", "obj-m := gdrdrv.o\n")
+    node.sh("make -C /lib/modules/$(uname -r)/build M=/srv/gdrdrv; insmod /srv/gdrdrv/gdrdrv.ko")
+    assert "gdrdrv" in refusal(gpuform, node, "driver.busy")
+
+
+@pytest.mark.heavy
+def test_a_package_manager_that_keeps_its_lock(gpuform, driver_hosts):
+    node = driver_hosts.one()
+    node.write("/srv/hold.py", HOLDS_LOCK)
+    node.sh("systemd-run python3 /srv/hold.py")
+    wait_until(lambda: node.has("/run/held"))
+    assert "python3" in refusal(gpuform, node, "packages.lock", "--package-wait", "1")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from lab.drift import Watch, playbook
 from lab.driver_layers import NEW, OLD
-from lab.reports import check, errors, finding, summaries
+from lab.reports import check, errors, finding, says, summaries
 from lab.simulated_kernels import NEWER, add_kernel
 
 SETTINGS = "/etc/modprobe.d/zz-gpuform.conf"
@@ -25,7 +25,9 @@ def test_with_no_playbook_a_mismatch_is_mended_by_loading_the_installed_driver(
     upgrade_under_the_module(node, NEW)
     packages = node.driver_packages()
     assert finding(gpuform.host("doctor", expect=1), "driver.mismatch")
-    assert gpuform.host("repair", node.name, "--yes")["outcome"] == "changed"
+    left = gpuform.host("repair", node.name, "--yes", expect=1)
+    assert "--driver" in says(left, "driver.mismatch") and node.loaded() == OLD
+    assert gpuform.host("repair", node.name, "--driver", "--yes")["outcome"] == "changed"
     assert node.smi("driver_version") == [NEW] * 8 and node.boots() == 1
     assert node.driver_packages() == packages and node.sh("apt-mark showhold") == ""
     assert not errors(gpuform.host("doctor"))
@@ -35,7 +37,7 @@ def test_with_no_playbook_the_next_kernel_gets_its_module(gpuform, driver_hosts)
     node = driver_hosts.one()
     add_kernel(node.root, NEWER)
     events = node.kernel_events()
-    assert NEWER in summaries(gpuform.host("repair", node.name, "--yes"))
+    assert NEWER in summaries(gpuform.host("repair", node.name, "--driver", "--yes"))
     assert node.sh(f"modinfo -k {NEWER} -F version nvidia") == OLD
     assert node.kernel_events() == events
 

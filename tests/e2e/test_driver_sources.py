@@ -8,6 +8,7 @@ import pytest
 from lab.driver_layers import NEW, OLD
 from lab.reports import summaries
 from lab.simulated_kernels import NEWER, NOUVEAU, add_kernel
+from lab.stacks import unit
 
 
 def there(gpuform, node, version=NEW, **driver):
@@ -70,6 +71,20 @@ def test_debian_s_names_when_the_repository_has_dropped_the_old_version(gpuform,
     assert set(node.driver_packages().values()) == {NEW}
     and_back(gpuform, driver_hosts, node, before)
     assert node.sh(f"dpkg --verify {' '.join(node.driver_packages())}") == ""
+
+
+@pytest.mark.heavy
+def test_an_image_with_an_idle_fabric_manager_and_a_unit_that_needs_the_daemon(
+    gpuform, driver_hosts
+):
+    node = driver_hosts.one()
+    # With no NVSwitch, it fails at each start.
+    node.sh("apt-get install --yes nvidia-fabricmanager-570")
+    needs = "[Unit]\nRequires=nvidia-persistenced.service"
+    unit(node, f"ExecStart=/bin/sleep infinity\n{needs}", "containers", start=True)
+    there(gpuform, node)
+    assert "nvidia-fabricmanager" in node.driver_packages()
+    assert node.sh("systemctl is-active containers") == "active"
 
 
 @pytest.mark.heavy

@@ -150,7 +150,7 @@ def load(file, options):
         return errno.ENOEXEC
     if needed and not (MODULES / needed).exists():
         return errno.ENOENT
-    if needed and (MODULES / needed / "version").read_text().strip() != version:
+    if needed and version and (MODULES / needed / "version").read_text().strip() != version:
         log(f"{name}: disagrees about version of symbol nvidia_interface")
         return errno.EINVAL
     for key, _, value in (option.partition("=") for option in shlex.split(options)):
