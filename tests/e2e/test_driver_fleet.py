@@ -94,7 +94,7 @@ def test_a_rollout_goes_on_across_a_reboot_and_counts_a_host_that_stays_down(
     own = [event for _, event, _ in fleet.events()]
     assert own == ["drain", "stop", "start:new", "serve", "smoke", "return"]
     assert fleet[1].sh("cat /proc/sys/kernel/panic") == "0"
-    assert "change.unheard" not in ids(gpuform.host("status", "--limit", "node1"))
+    assert "change.unheard" not in ids(gpuform.host("status", "node1"))
 
     fleet[2].stay_down()
     policy = {"canary": 0, "max_unavailable": 1, "max_failures": 1, "reboot_timeout": "3s"}

@@ -14,7 +14,7 @@ inline constexpr char kNewDriverFails[] = "/etc/new-driver-fails";
 inline constexpr char kDpkgScratch[] = "/var/lib/dpkg/status-new";
 // While this exists, nvidia-persistenced runs. stand_in.c has the same path.
 inline constexpr char kDaemonRuns[] = "/run/kernel/persistenced";
-// gpuform-resume.service has ended with an error in this boot.
+// gpuform-resume.service has met an error in this boot.
 inline constexpr char kResumeUnitFailed[] = "/run/kernel/resume-failed";
 
 }  // namespace gpuform::agent::faults

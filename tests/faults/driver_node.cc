@@ -72,12 +72,12 @@ void ShutDown() {
 Status RunResumeUnit() {
   for (int reboots = 0; Exists(kResumeUnitRuns); ++reboots) {
     const StatusOr<ResumeResult> result = ResumeDriverChange(NodeLayout());
+    if (!result.ok() || *result == ResumeResult::kUndoFailed) Set(kResumeUnitFailed, "");
+    // After an error the unit goes on trying, which the next recovery stands for.
+    RETURN_IF_ERROR(result.status());
     Must(RemoveTree(kResumeUnitRuns));
-    if (result.ok() && *result == ResumeResult::kNothingLeft) break;
-    if (!result.ok() || *result != ResumeResult::kNeedsReboot) {
-      Set(kResumeUnitFailed, "");
-      return result.ok() ? Failed("the undo has not been finished") : result.status();
-    }
+    if (*result == ResumeResult::kNothingLeft) break;
+    if (*result != ResumeResult::kNeedsReboot) return Failed("the undo has not been finished");
     if (reboots == kMaxReboots) return Failed("the node reboots again and again");
     ShutDown();
     Boot();
