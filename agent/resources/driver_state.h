@@ -21,7 +21,7 @@ struct DriverState {
   // Whether the driver that the node has now says nothing about the new stack.
   bool IsReplaced() const { return change && (change->reloads() || change->installs()); }
   // Whether the node has no driver's libraries until the switch.
-  bool IsFirst() const { return IsReplaced() && change->from().version().empty(); }
+  bool IsFirst() const { return change && IsReplaced() && change->from().version().empty(); }
 
   // Unset if the driver needs no step. Its blobs are named only once the change is staged.
   std::optional<stored::DriverSwitch> change;

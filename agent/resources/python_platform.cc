@@ -55,9 +55,8 @@ void CompareCudaMinor(NodePlan& plan, const v1::Python& spec) {
   const Version cuda = Version::Of(latest->cuda());
   const std::string built =
       Format("{} {} is built for CUDA {}", latest->name(), latest->version(), cuda.Text(2));
-  const std::string& driver = plan.state.driver.IsReplaced()
-                                  ? plan.state.driver.change->to().version()
-                                  : plan.snapshot().gpus.driver();
+  const auto& change = plan.state.driver.change;
+  const std::string& driver = change ? change->to().version() : plan.snapshot().gpus.driver();
   if (!driver.empty() && Version::Of(driver)[0] < DriverReleasedWith(cuda)) {
     plan.AddFinding(
         v1::Finding::WARNING, FindingId::kPythonPlatform, spec.path(),
