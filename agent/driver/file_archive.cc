@@ -100,6 +100,8 @@ Status RestorePaths(const Layout& layout, const std::string& sha256) {
   int status = ARCHIVE_OK;
   while (status = archive_read_next_header(reader.get(), &entry), status != ARCHIVE_EOF) {
     if (status < ARCHIVE_WARN) return ArchiveError(reader.get(), "read " + blob);
+    // libarchive would make the folder too, but loses the reason if it cannot.
+    RETURN_IF_ERROR(MakeFolders(Parent(archive_entry_pathname(entry))));
     if (archive_read_extract2(reader.get(), entry, disk.get()) != ARCHIVE_OK)
       return ArchiveError(reader.get(), Format("put back {}", archive_entry_pathname(entry)));
   }
