@@ -120,6 +120,10 @@ const v1::Drift* FindDrift(const Drifts& drifts, const v1::Drift& like) {
 // Only the summary holds all that is known of a change. One program words one change in one way.
 bool ShowsSameChange(const v1::Drift& a, const v1::Drift& b) { return a.summary() == b.summary(); }
 
+int64_t NoticeTime(const v1::Drift& drift, int64_t began, int64_t ended) {
+  return std::min(std::max(began, drift.changed_at()), ended);
+}
+
 const v1::Drift* FindRecorded(const DriftHistory& history, const v1::Drift& drift) {
   const v1::Drift* old = FindDrift(history.drifts(), drift);
   if (old == nullptr) return nullptr;

@@ -27,6 +27,9 @@ bool IsSameDrift(const v1::Drift& a, const v1::Drift& b);
 const v1::Drift* FindDrift(const Drifts& drifts, const v1::Drift& like);
 // Whether two scans by this program found the same change.
 bool ShowsSameChange(const v1::Drift& a, const v1::Drift& b);
+// When a scan that ran from `began` to `ended` first saw `drift`. A scan also sees what changes
+// while it runs, and a file's time may lie ahead of a clock that was set back.
+int64_t NoticeTime(const v1::Drift& drift, int64_t began, int64_t ended);
 // The history's record of `drift`. Null if it has none, or if more has changed since.
 const v1::Drift* FindRecorded(const DriftHistory& history, const v1::Drift& drift);
 

@@ -85,7 +85,8 @@ void AddOrigins(const Layout& layout, const watch::Job& job, int64_t began, Drif
       continue;
     }
     const v1::Drift* noticed = FindDrift(job.noticed(), drift);
-    drift.set_noticed_at(noticed != nullptr ? noticed->noticed_at() : began);
+    drift.set_noticed_at(noticed != nullptr ? noticed->noticed_at()
+                                            : NoticeTime(drift, began, WallClock()));
     if (drift.by().empty() && drift.diagnosed())
       drift.set_by(DescribePackageRunAt(layout, drift.changed_at() / 1000));
   }

@@ -42,6 +42,17 @@ TEST(DriftHistory, ADriftIsOneEventUntilItChanges) {
   EXPECT_THAT(Kinds(history), ElementsAre("DRIFTED", "DRIFTED", "CLEARED"));
 }
 
+TEST(DriftHistory, AChangeDuringAScanIsNotNoticedBeforeItWasMade) {
+  const auto noticed = [](int64_t changed) {
+    v1::Drift drift;
+    drift.set_changed_at(changed);
+    return NoticeTime(drift, /*began=*/1000, /*ended=*/2000);
+  };
+  EXPECT_EQ(noticed(500), 1000);
+  EXPECT_EQ(noticed(1500), 1500);
+  EXPECT_EQ(noticed(kHour), 2000);
+}
+
 TEST(DriftHistory, AReleaseThatRewordsADriftDoesNotTellItAgain) {
   DriftHistory history;
   RecordDrifts(history, Found("removed"), 1, 2);
