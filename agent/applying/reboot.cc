@@ -54,11 +54,17 @@ Status AwaitBoot(Store& store, const Layout& layout, stored::Journal journal) {
   return store.Put(journal);
 }
 
-Status AwaitBootToUndo(Store& store, const Layout& layout, stored::Journal journal,
-                       const v1::Report& failure) {
+StatusOr<v1::Report::Outcome> ConcludeUndo(Store& store, const Layout& layout,
+                                           stored::Journal journal, const Status& undone,
+                                           const v1::Report& failure,
+                                           const ProgressCallback& progress) {
+  if (undone.ok()) return v1::Report::ROLLED_BACK;
+  if (!NeedsReboot(undone)) return undone;
+  progress("rebooting to finish the undo, since " + MessageOf(undone));
   journal.mutable_continuation()->set_undoes(true);
   *journal.mutable_continuation()->mutable_report() = failure;
-  return AwaitBoot(store, layout, std::move(journal));
+  RETURN_IF_ERROR(AwaitBoot(store, layout, std::move(journal)));
+  return v1::Report::REBOOTING;
 }
 
 v1::Report AsRebooting(v1::Report report) {

@@ -15,9 +15,13 @@ NodePlan PlanOfContinuation(const Layout& layout, const Records& records,
 
 // Stores the journal, which has its continuation, in the phase AWAITING_BOOT.
 Status AwaitBoot(Store& store, const Layout& layout, stored::Journal journal);
-// The same for an undo that needs a reboot. `failure` is the report of the change so far.
-Status AwaitBootToUndo(Store& store, const Layout& layout, stored::Journal journal,
-                       const v1::Report& failure);
+// Turns `undone`, the result of Undo, into the change's outcome. If the undo needs a reboot, the
+// journal is stored to wait for that, with `failure`, the report of the change so far. An error
+// means that the undo has failed.
+StatusOr<v1::Report::Outcome> ConcludeUndo(Store& store, const Layout& layout,
+                                           stored::Journal journal, const Status& undone,
+                                           const v1::Report& failure,
+                                           const ProgressCallback& progress);
 
 // The report, with the outcome REBOOTING.
 v1::Report AsRebooting(v1::Report report);

@@ -39,17 +39,13 @@ Status UndoInterrupted(const Layout& layout, const stored::Journal& journal, v1:
   if (AwaitsBoot(layout, journal)) return unfinished;
   LogWarning(MessageOf(unfinished) + "; undoing it");
   ASSIGN_OR_RETURN(Store store, Store::Open(layout.Database()));
-  Status undone = Undo(store, layout, journal);
-  if (NeedsReboot(undone)) {
-    undone = AwaitBootToUndo(store, layout, journal, InterruptedReport(layout, journal));
-    if (undone.ok()) undone = StartResumeUnit(layout);
-    if (undone.ok()) {
-      report.set_outcome(v1::Report::REBOOTING);
-      return OkStatus();
-    }
+  auto outcome = ConcludeUndo(store, layout, journal, Undo(store, layout, journal),
+                              InterruptedReport(layout, journal), LogInfo);
+  if (outcome.ok() && *outcome == v1::Report::REBOOTING) {
+    if (const Status started = StartResumeUnit(layout); !started.ok()) outcome = started;
   }
-  report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
-  if (!undone.ok()) AddFailure(report, undone, FindingId::kChangeUndo);
+  report.set_outcome(outcome.value_or(v1::Report::ROLLBACK_FAILED));
+  if (!outcome.ok()) AddFailure(report, outcome.status(), FindingId::kChangeUndo);
   return OkStatus();
 }
 
@@ -88,7 +84,11 @@ v1::Report RecoverNode(const Layout& layout, const std::string& actor, bool at_b
     ASSIGN_OR_RETURN(records, Store::Read(layout.Database()));
     if (records.journal) {
       RETURN_IF_ERROR(UndoInterrupted(layout, *records.journal, report));
-      if (report.outcome() != v1::Report::ROLLED_BACK) return report;
+      // An undo that has lost the driver has failed, but has left nothing to try again.
+      const bool has_ended =
+          report.outcome() == v1::Report::ROLLED_BACK ||
+          Any(report.findings(), [](auto& one) { return one.id() == FindingId::kDriverLost; });
+      if (!has_ended) return report;
     }
     DeleteLeftovers(layout);
     KeepSpareRecords(layout);

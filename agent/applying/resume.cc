@@ -69,17 +69,14 @@ v1::Report UndoWithoutCaller(Store& store, const Layout& layout, const stored::J
                              const ProgressCallback& progress) {
   v1::Report report = InterruptedReport(layout, journal);
   progress("undoing the change");
-  Status undone = Undo(store, layout, journal);
-  if (NeedsReboot(undone)) {
-    progress("rebooting to finish the undo, since " + MessageOf(undone));
-    undone = AwaitBootToUndo(store, layout, journal, report);
-    if (undone.ok()) return AsRebooting(report);
-  }
-  report.set_outcome(undone.ok() ? v1::Report::ROLLED_BACK : v1::Report::ROLLBACK_FAILED);
-  if (!undone.ok()) {
-    AddFailure(report, undone, FindingId::kChangeUndo);
+  const auto outcome =
+      ConcludeUndo(store, layout, journal, Undo(store, layout, journal), report, progress);
+  report.set_outcome(outcome.value_or(v1::Report::ROLLBACK_FAILED));
+  if (!outcome.ok()) {
+    AddFailure(report, outcome.status(), FindingId::kChangeUndo);
     return report;
   }
+  if (*outcome == v1::Report::REBOOTING) return AsRebooting(report);
   for (const v1::Finding& finding : AwaitResumedServices(RestartsOf(journal), progress))
     *report.add_findings() = finding;
   return report;

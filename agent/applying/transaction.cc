@@ -173,21 +173,18 @@ class Transaction {
     // The stored journal keeps the instances' steps, in case this undo is cut short.
     stored::Journal journal = journal_;
     const std::vector<stored::StaleRun> instances = TakeInstanceSteps(journal);
-    Status undone = Undo(store_, plan_.layout(), journal, [&] {
+    const Status undone = Undo(store_, plan_.layout(), journal, [&] {
       for (const v1::Finding& finding : RestoreInstances(plan_, instances, progress_))
         *report.add_findings() = finding;
     });
-    if (NeedsReboot(undone)) {
-      progress_("rebooting to finish the undo, since " + MessageOf(undone));
-      undone = AwaitBootToUndo(store_, plan_.layout(), journal_, report);
-      if (undone.ok()) {
-        report = AsRebooting(report);
-        return;
-      }
-    }
-    if (!undone.ok()) {
-      AddFailure(report, undone, FindingId::kChangeUndo);
+    const auto outcome = ConcludeUndo(store_, plan_.layout(), journal_, undone, report, progress_);
+    if (!outcome.ok()) {
+      AddFailure(report, outcome.status(), FindingId::kChangeUndo);
       if (HasSwitched()) report.set_outcome(v1::Report::ROLLBACK_FAILED);
+      return;
+    }
+    if (*outcome == v1::Report::REBOOTING) {
+      report = AsRebooting(report);
       return;
     }
     if (!HasSwitched()) return;
