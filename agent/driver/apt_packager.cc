@@ -88,15 +88,7 @@ class AptPackager final : public DriverPackager {
   }
 
   StatusOr<OfferedPackages> Offered(const Strings& names) const override {
-    const Strings madison = {"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"};
-    ASSIGN_OR_RETURN(const std::string table,
-                     CallApt(Concatenated(lists_.QueryArguments(madison), names)));
-    OfferedPackages versions;
-    for (const std::string& line : Split(table, "\n")) {
-      const Strings cells = Split(line, " |");
-      if (cells.size() > 2 && cells.back() == "Packages") AddOnce(versions[cells[0]], cells[1]);
-    }
-    return versions;
+    return lists_.OfferedVersions(names);
   }
 
   StatusOr<PackageEffects> Resolve(const DriverOrder& order,

@@ -6,11 +6,11 @@
 
 #include "agent/driver/daemons.h"
 #include "agent/driver/modules.h"
-#include "agent/driver/obstacles.h"
 #include "agent/driver/programs.h"
 #include "agent/host/sandbox.h"
 #include "agent/inspect/cdi_specs.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/host_settings.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {

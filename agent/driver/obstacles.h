@@ -19,8 +19,4 @@ Status CheckDriverSupportsGpus(const probe::Gpus& gpus, const std::string& versi
 // machines, or that the present driver cannot open.
 Strings GpusToDrive(const Layout& layout, const probe::Gpus& gpus);
 
-bool HasNvswitches(const Layout& layout);
-// Whether it reaches its NVSwitches through InfiniBand devices, as B200 and later do.
-bool HasNvswitchesBehindBridges(const Layout& layout);
-
 }  // namespace gpuform::agent

@@ -48,16 +48,7 @@ class AptManager final : public PackageManager {
   }
 
   StatusOr<std::map<std::string, Strings>> Available(const Strings& names) const override {
-    Strings arguments =
-        lists_.QueryArguments({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
-    arguments.insert(arguments.end(), names.begin(), names.end());
-    ASSIGN_OR_RETURN(const std::string table, CallApt(arguments));
-    std::map<std::string, Strings> versions;
-    for (const std::string& line : Split(table, "\n")) {
-      const Strings cells = Split(line, " |");
-      if (cells.size() > 2 && cells.back() == "Packages") versions[cells[0]].push_back(cells[1]);
-    }
-    return versions;
+    return lists_.OfferedVersions(names);
   }
 
   StatusOr<PackageEffects> Simulate(const PackageOrder& order) const override {

@@ -68,6 +68,18 @@ Strings AptLists::QueryArguments(Strings arguments) const {
   return WithReadOnlyOptions(std::move(arguments));
 }
 
+StatusOr<std::map<std::string, Strings>> AptLists::OfferedVersions(const Strings& names) const {
+  Strings arguments = QueryArguments({"apt-cache", "madison", "-oAPT::Cmd::Pattern-Only=true"});
+  arguments.insert(arguments.end(), names.begin(), names.end());
+  ASSIGN_OR_RETURN(const std::string table, CallApt(arguments));
+  std::map<std::string, Strings> versions;
+  for (const std::string& line : Split(table, "\n")) {
+    const Strings cells = Split(line, " |");
+    if (cells.size() > 2 && cells.back() == "Packages") AddOnce(versions[cells[0]], cells[1]);
+  }
+  return versions;
+}
+
 // The hooks that would tell others of an update are left out.
 void AptLists::FetchOwnLists() const {
   auto scratch = ScratchFolder::Create("/tmp");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 
 #include "agent/host/package_manager.h"
@@ -32,6 +33,8 @@ class AptLists {
   // Arguments that let apt look packages up without changing the node. If the node has no lists,
   // they are fetched into a temporary folder, which lasts as long as this object.
   Strings QueryArguments(Strings arguments) const;
+  // The versions that the repositories have of each of `names`. One that they lack is left out.
+  StatusOr<std::map<std::string, Strings>> OfferedVersions(const Strings& names) const;
 
  private:
   void FetchOwnLists() const;

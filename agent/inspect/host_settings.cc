@@ -56,6 +56,21 @@ std::string ContainerKind() {
              : "";
 }
 
+bool HasNvswitches(const Layout& layout) {
+  const auto is_switch = [](const std::string& device) {
+    return ReadTrimmed(device + "/vendor") == "0x10de" &&
+           ReadTrimmed(device + "/class").starts_with("0x0680");
+  };
+  return !Glob(layout.root + "/proc/driver/nvidia-nvswitch/devices/*").empty() ||
+         Any(Glob(layout.root + "/sys/bus/pci/devices/*"), is_switch) ||
+         HasNvswitchesBehindBridges(layout);
+}
+
+bool HasNvswitchesBehindBridges(const Layout& layout) {
+  return Any(Glob(layout.root + "/sys/class/infiniband/*/device/vpd"),
+             [](const std::string& vpd) { return StrContains(ReadTrimmed(vpd), "SW_MNG"); });
+}
+
 bool RedirectsPeerTraffic(std::string_view config) {
   constexpr size_t kFirstExtendedCapability = 0x100;
   constexpr uint32_t kAcsCapability = 0x0d;

@@ -16,13 +16,11 @@
 namespace gpuform::agent {
 namespace {
 
-// Finds NVIDIA's devices on the PCI bus. Class 0x03 is a GPU, and 0x0680 an NVSwitch.
+// Finds NVIDIA's GPUs on the PCI bus, where their class is 0x03.
 void ReadPciBus(facts::Machine& machine) {
   for (const std::string& device : Glob("/sys/bus/pci/devices/*")) {
     if (ReadTrimmed(device + "/vendor") != "0x10de") continue;
-    const std::string kind = ReadTrimmed(device + "/class");
-    if (kind.starts_with("0x0680")) machine.set_nvswitch(true);
-    if (!kind.starts_with("0x03")) continue;
+    if (!ReadTrimmed(device + "/class").starts_with("0x03")) continue;
     facts::Machine::PciDevice& gpu = *machine.add_pci_gpus();
     gpu.set_bus_id(BaseName(device));
     gpu.set_capability(CapabilityOfDevice(ReadTrimmed(device + "/device")));
@@ -35,7 +33,6 @@ void ReadPciBus(facts::Machine& machine) {
   }
   for (const std::string& gpu : Glob("/proc/driver/nvidia/gpus/*"))
     machine.add_driven(BaseName(gpu));
-  if (!Glob("/proc/driver/nvidia-nvswitch/devices/*").empty()) machine.set_nvswitch(true);
 }
 
 // The path of NVIDIA's module in a kernel's folder of modules, or "".
@@ -132,6 +129,7 @@ void SurveyMachine(facts::Machine& machine) {
   machine.set_container(ContainerKind());
   machine.set_os_release(ReadTrimmed("/etc/os-release"));
   ReadPciBus(machine);
+  machine.set_nvswitch(HasNvswitches(Layout()));
   ReadPackages(machine);
   LoaderModel model({});
   machine.set_glibc(model.glibc());

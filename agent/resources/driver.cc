@@ -6,6 +6,7 @@
 #include "agent/driver/obstacles.h"
 #include "agent/driver/programs.h"
 #include "agent/inspect/gpus.h"
+#include "agent/inspect/host_settings.h"
 #include "agent/resources/driver_checks.h"
 #include "agent/resources/driver_packages.h"
 #include "agent/resources/driver_reload.h"

@@ -2,7 +2,7 @@
 
 #include "agent/driver/install.h"
 #include "agent/driver/kernels.h"
-#include "agent/driver/obstacles.h"
+#include "agent/inspect/host_settings.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/resources/driver_sets.h"
 #include "agent/resources/packages.h"

@@ -1,10 +1,10 @@
 #include "agent/resources/driver_settings.h"
 
 #include "agent/driver/modules.h"
-#include "agent/driver/obstacles.h"
 #include "agent/driver/parameters.h"
 #include "agent/host/entry.h"
 #include "agent/host/systemd.h"
+#include "agent/inspect/host_settings.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
