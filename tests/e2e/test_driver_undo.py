@@ -7,7 +7,9 @@ from lab.programs import wait_until
 from lab.reports import says
 
 STACK = {"driver": {"version": NEW, "reboot": "never"}}
-FIND_LEFTOVERS = "find /etc/systemd/system /lib/modprobe.d -name 'gpuform-re*' -o -name '*-guard.conf'"
+FIND_LEFTOVERS = (
+    "find /etc/systemd/system /lib/modprobe.d -name 'gpuform-re*' -o -name '*-guard.conf'"
+)
 
 
 def assert_lost_and_mendable(gpuform, node, report, packages):
