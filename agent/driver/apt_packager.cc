@@ -49,11 +49,6 @@ Strings AptLocalArguments(const LocalOrder& order) {
   return WithReadOnlyOptions(arguments);
 }
 
-Status RunAptMark(const char* verb, const Strings& names) {
-  if (names.empty()) return OkStatus();
-  return CallApt(WithReadOnlyOptions(Concatenated({"apt-mark", verb}, names))).status();
-}
-
 class AptPackager final : public DriverPackager {
  public:
   explicit AptPackager(const Layout& layout) : lists_(layout) {}
@@ -194,7 +189,9 @@ class AptPackager final : public DriverPackager {
       const auto now = installed.whole.find(name);
       if (now != installed.whole.end() && now->second.held()) by_verb["unhold"].push_back(name);
     }
-    for (const auto& [verb, names] : by_verb) RETURN_IF_ERROR(RunAptMark(verb.c_str(), names));
+    for (const auto& [verb, names] : by_verb)
+      RETURN_IF_ERROR(
+          CallApt(WithReadOnlyOptions(Concatenated({"apt-mark", verb}, names))).status());
     return OkStatus();
   }
 

@@ -1,7 +1,5 @@
 #include "agent/driver/install.h"
 
-#include <thread>
-
 #include "agent/driver/dkms.h"
 #include "agent/driver/file_archive.h"
 #include "agent/driver/runfile.h"
@@ -18,7 +16,7 @@ constexpr std::chrono::minutes kPackageLockPatience{30};
 std::string InstallMarker(const Layout& layout) { return layout.state + "/driver-installing"; }
 
 bool HasPackage(const stored::DriverSet& set, const std::string& name) {
-  return Any(set.packages(), [&](const DriverPackage& one) { return one.name() == name; });
+  return FindPackage(set, name) != nullptr;
 }
 
 bool IsInstalledAsIs(const DriverPackage& package, const InstalledPackages& installed) {
@@ -29,15 +27,10 @@ bool IsInstalledAsIs(const DriverPackage& package, const InstalledPackages& inst
 // An apt or dnf that a killed agent started goes on by itself, and so may an unattended upgrade.
 Status AwaitPackageManager(const Layout& layout) {
   const auto manager = PackageManager::Detect(layout);
-  const auto deadline = std::chrono::steady_clock::now() + kPackageLockPatience;
-  while (const int holder = manager ? manager->LockHolder() : 0) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      return Refused("{} does not let go of {}'s lock", ProcessName(holder), manager->name())
-          .Id(FindingId::kPackagesLock);
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  }
-  return OkStatus();
+  const int holder = manager ? manager->AwaitLock(kPackageLockPatience, [](int) {}) : 0;
+  if (holder == 0) return OkStatus();
+  return Refused("{} does not let go of {}'s lock", ProcessName(holder), manager->name())
+      .Id(FindingId::kPackagesLock);
 }
 
 // One installation, in either direction. Use it once.

@@ -19,13 +19,6 @@ std::string LoadedNameOf(const std::string& file) {
   return Join(words, "_");
 }
 
-// The files that a kernel's modules.dep lists, relative to its folder.
-Strings IndexedModules(const std::string& folder) {
-  Strings paths = Split(ReadFile(folder + "/modules.dep").value_or(""), "\n");
-  for (std::string& line : paths) line.resize(std::min(line.find(':'), line.size()));
-  return paths;
-}
-
 }  // namespace
 
 Strings KernelsToServe(const Layout& layout) {

@@ -2,6 +2,11 @@
 
 namespace gpuform::agent {
 
+const DriverPackage* FindPackage(const stored::DriverSet& set, const std::string& name) {
+  const auto found = std::ranges::find(set.packages(), name, &DriverPackage::name);
+  return found == set.packages().end() ? nullptr : &*found;
+}
+
 std::map<std::string, std::string> InstalledPackages::Versions() const {
   std::map<std::string, std::string> versions;
   for (const auto& [name, package] : whole) versions[name] = package.version();

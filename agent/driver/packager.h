@@ -12,6 +12,9 @@ namespace gpuform::agent {
 
 using DriverPackage = stored::DriverSet::Package;
 
+// The set's entry for a package. Null if it has none.
+const DriverPackage* FindPackage(const stored::DriverSet& set, const std::string& name);
+
 struct InstalledPackages {
   // The version of each of `whole`.
   std::map<std::string, std::string> Versions() const;

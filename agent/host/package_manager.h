@@ -1,6 +1,8 @@
 // The node's own package manager, apt or dnf, with the repositories that the node already has.
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -50,6 +52,10 @@ class PackageManager {
   // The pid of the process that holds the package manager's lock; -1 if that is not known, and 0
   // if the lock is free.
   virtual int LockHolder() const = 0;
+
+  // Waits up to `timeout` for that lock to be free, and returns its holder then. `on_holder` is
+  // told of each process that is waited for.
+  int AwaitLock(std::chrono::seconds timeout, const std::function<void(int)>& on_holder) const;
 
   // This cannot be undone, and after a failure it may be partly done.
   virtual Status Run(const PackageOrder& order) const = 0;

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <functional>
 
+#include "common/file.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -22,6 +23,12 @@ Strings InstalledKernels(const std::string& root) {
 
 std::string ModulesFolder(const std::string& root, const std::string& kernel) {
   return root + (IsFolder(root + "/lib/modules") ? "/lib/modules/" : "/usr/lib/modules/") + kernel;
+}
+
+Strings IndexedModules(const std::string& folder) {
+  Strings paths = Split(ReadFile(folder + "/modules.dep").value_or(""), "\n");
+  for (std::string& line : paths) line.resize(std::min(line.find(':'), line.size()));
+  return paths;
 }
 
 std::string InitramfsOf(const std::string& root, const std::string& kernel) {

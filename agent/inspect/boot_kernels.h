@@ -9,6 +9,8 @@ namespace gpuform::agent {
 Strings InstalledKernels(const std::string& root);
 
 std::string ModulesFolder(const std::string& root, const std::string& kernel);
+// The files that modules.dep in such a folder lists, relative to it. modprobe loads no others.
+Strings IndexedModules(const std::string& folder);
 
 // The path of a kernel's initramfs. Empty if it has none.
 std::string InitramfsOf(const std::string& root, const std::string& kernel);

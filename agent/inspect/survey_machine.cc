@@ -37,10 +37,8 @@ void ReadPciBus(facts::Machine& machine) {
 
 // The path of NVIDIA's module in a kernel's folder of modules, or "".
 std::string FindNvidiaModule(const std::string& folder) {
-  // modprobe loads only what this index lists.
-  if (const auto index = ReadFile(folder + "/modules.dep"); index.ok() && !index->empty()) {
-    for (const std::string& line : Split(*index, "\n")) {
-      const std::string path = line.substr(0, line.find(':'));
+  if (const Strings indexed = IndexedModules(folder); !indexed.empty()) {
+    for (const std::string& path : indexed) {
       if (IsNvidiaModule(path)) return folder + "/" + path;
     }
     return "";

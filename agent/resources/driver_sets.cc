@@ -46,11 +46,6 @@ void AddUntrackedPackages(const stored::Node& now, const stored::DriverSet& from
 
 }  // namespace
 
-const DriverPackage* FindPackage(const stored::DriverSet& set, const std::string& name) {
-  const auto found = std::ranges::find(set.packages(), name, &DriverPackage::name);
-  return found == set.packages().end() ? nullptr : &*found;
-}
-
 Strings PackageNamesOf(const stored::DriverSet& set) {
   Strings names;
   for (const DriverPackage& package : set.packages()) names.push_back(package.name());

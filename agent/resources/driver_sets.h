@@ -6,8 +6,6 @@
 
 namespace gpuform::agent {
 
-// The set's entry for a package. Null if it has none.
-const DriverPackage* FindPackage(const stored::DriverSet& set, const std::string& name);
 Strings PackageNamesOf(const stored::DriverSet& set);
 // Adds the entry, or replaces the one of its name.
 void PutPackage(const DriverPackage& package, stored::DriverSet& set);

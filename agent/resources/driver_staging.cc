@@ -142,10 +142,11 @@ class DriverStager {
         *from.add_builds() = build.record;
       }
     }
-    if (UnsavedPackages().empty()) return OkStatus();
+    const auto unsaved = UnsavedPackages();
+    if (unsaved.empty()) return OkStatus();
     ASSIGN_OR_RETURN(const ScratchFolder folder,
                      ScratchFolder::Create(DriverScratchParent(layout_)));
-    RETURN_IF_ERROR(packager_->Save(UnsavedPackages(), folder.path()));
+    RETURN_IF_ERROR(packager_->Save(unsaved, folder.path()));
     RETURN_IF_ERROR(KeepPackagesIn(folder.path()));
     const auto lacking = UnsavedPackages();
     if (lacking.empty()) return OkStatus();

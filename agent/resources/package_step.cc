@@ -1,7 +1,5 @@
 #include "agent/resources/package_step.h"
 
-#include <thread>
-
 #include "agent/host/alternatives.h"
 #include "agent/host/log.h"
 #include "agent/host/machine.h"
@@ -9,8 +7,6 @@
 
 namespace gpuform::agent {
 namespace {
-
-constexpr std::chrono::milliseconds kLockPoll{200};
 
 stored::PackageRun PackageRunOf(const SimulatedOrder& simulated) {
   const PackageOrder& order = simulated.order;
@@ -63,21 +59,14 @@ constexpr StepDefinition<stored::PackageRun> kPackageStep = {
 
 Status AwaitPackageLock(const PackageManager& manager, std::chrono::seconds lock_timeout,
                         const ProgressCallback& progress) {
-  const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
-  int announced = 0;
-  while (const int holder = manager.LockHolder()) {
-    const std::string who = ProcessName(holder);
-    if (std::chrono::steady_clock::now() >= deadline) {
-      return Refused("{} still holds {}'s lock after {} s", who, manager.name(),
-                     lock_timeout.count())
-          .Id(FindingId::kPackagesLock)
-          .Fix("Let it finish, or wait longer with --package-wait. Do not delete the lock's file.");
-    }
-    if (std::exchange(announced, holder) != holder)
-      progress(Format("waiting for {}, which holds {}'s lock", who, manager.name()));
-    std::this_thread::sleep_for(kLockPoll);
-  }
-  return OkStatus();
+  const int holder = manager.AwaitLock(lock_timeout, [&](int pid) {
+    progress(Format("waiting for {}, which holds {}'s lock", ProcessName(pid), manager.name()));
+  });
+  if (holder == 0) return OkStatus();
+  return Refused("{} still holds {}'s lock after {} s", ProcessName(holder), manager.name(),
+                 lock_timeout.count())
+      .Id(FindingId::kPackagesLock)
+      .Fix("Let it finish, or wait longer with --package-wait. Do not delete the lock's file.");
 }
 
 StepKind PackageStepKind() { return kPackageStep.Kind(); }
