@@ -33,7 +33,8 @@ int CommandLine::Run(int argc, char** argv) {
     const Strings words(argv + 1, argv + argc);
     return Console(Contains(words, "--json"), false).PrintError(UsageError(error, words));
   }
-  Console console(options_.json, options_.yes);
+  // Static, since a connection attempt may outlive the command and still print.
+  static Console console(options_.json, options_.yes);
   if (action_ == nullptr) {
     return console.PrintError(Invalid("no command was given").Fix("See `gpuform --help`."));
   }

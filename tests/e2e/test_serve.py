@@ -14,10 +14,16 @@ from contextlib import closing
 from lab.programs import DEV_CACHE, TOP, run, wait_until
 from lab.serve import Serving
 from lab.simulated import Simulated, drift, node_state, now
+from lab.wheels import library
 
 PROMETHEUS = DEV_CACHE / "prometheus/usr/bin"
 RULES = TOP / "deploy/gpuform-alerts.yml"
 HOUR = 3600 * 1000
+# Lets a program's other threads run on for a second after its main function is done.
+SLOW_EXIT = """#include <sys/syscall.h>
+#include <unistd.h>
+extern "C" void _exit(int status) { sleep(1); for (;;) syscall(SYS_exit_group, status); }
+"""
 
 
 def history(serve, host=""):
@@ -187,3 +193,15 @@ def test_prometheus_scrapes_it_and_sees_one_cause_on_forty_hosts(gpuform):
                 wait_until(lambda: not ask(alerts), 60)
             finally:
                 prometheus.kill()
+
+
+def test_it_stops_cleanly_while_it_is_still_connecting(gpuform):
+    preload = gpuform.folder / "slow_exit.so"
+    preload.write_bytes(library(SLOW_EXIT))
+    # Each attempt prints a warning from its own thread, since these agents take no revocations.
+    with (
+        Simulated(gpuform, 300),
+        Serving(gpuform, "--parallel", "300", env={"LD_PRELOAD": str(preload)}) as serve,
+    ):
+        wait_until(lambda: "may still accept" in serve.log())
+    assert serve.process.returncode == 0 and "stopping" in serve.log()
