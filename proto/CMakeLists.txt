@@ -27,6 +27,10 @@ add_library(proto_rollout STATIC gpuform/internal/rollout.proto)
 protobuf_generate(TARGET proto_rollout LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(proto_rollout PUBLIC proto)
 
+add_library(proto_origins STATIC gpuform/internal/origins.proto)
+protobuf_generate(TARGET proto_origins LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(proto_origins PUBLIC proto)
+
 add_library(proto_enrollment STATIC gpuform/v1/enrollment.proto)
 protobuf_generate(TARGET proto_enrollment LANGUAGE cpp IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
 protobuf_generate(TARGET proto_enrollment LANGUAGE grpc IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}

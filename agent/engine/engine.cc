@@ -12,6 +12,7 @@
 #include "agent/repairing/repair_proposal.h"
 #include "agent/state/blob_writer.h"
 #include "agent/state/node_access.h"
+#include "agent/state/records_mark.h"
 #include "agent/state/spare_records.h"
 #include "agent/verifying/gate.h"
 #include "agent/verifying/status.h"
@@ -54,7 +55,9 @@ v1::Generation RenderGeneration(const stored::Generation& generation) {
 }  // namespace
 
 v1::Report Engine::Plan(const v1::PlanRequest& request) const {
-  return PreviewPlan(layout_, request);
+  v1::Report report = PreviewPlan(layout_, request);
+  AddRecordsMark(layout_, report);
+  return report;
 }
 
 v1::Report Engine::Apply(const v1::ApplyRequest& request, const Caller& caller) const {
@@ -65,15 +68,18 @@ v1::Report Engine::Stage(const v1::ApplyRequest& request, const Caller& caller) 
   return StageRequest(layout_, request, caller);
 }
 
-void Engine::Reserve(const std::string& id, const Caller& caller,
+void Engine::Reserve(const v1::ReserveRequest& request, const Caller& caller,
                      const std::function<void(const v1::Report&)>& answer) const {
   const Status made = MakeStateFolder(layout_);
+  v1::Report granted;
+  const auto admit = [&] { return AdmitAndMark(layout_, request, granted); };
   const auto held =
-      made.ok() ? Reservation::Take(layout_.ReservationFile(), id, caller.actor) : made;
+      made.ok() ? Reservation::Take(layout_.ReservationFile(), request.id(), caller.actor, admit)
+                : made;
   answer(ReportOrFailure(v1::Report::REFUSED, [&](Records& records) -> StatusOr<v1::Report> {
     records = Store::Read(layout_.Database()).value_or(Records());
     RETURN_IF_ERROR(held.status());
-    return v1::Report();
+    return granted;
   }));
   while (held.ok() && !caller.has_gone()) std::this_thread::sleep_for(kReservationPoll);
 }
@@ -155,6 +161,7 @@ v1::Report Engine::Check(bool anew, bool smoke, const std::string& since_reserva
   v1::Report report =
       CheckNode(layout_, {.anew = anew, .smoke = smoke, .since_reservation = since_reservation});
   WarnOfBrokenPolicy(layout_, report);
+  AddRecordsMark(layout_, report);
   return report;
 }
 

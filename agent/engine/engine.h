@@ -23,9 +23,9 @@ class Engine {
   v1::Report Apply(const v1::ApplyRequest& request, const Caller& caller) const;
   // Builds the change's trees ahead of time, and changes nothing live.
   v1::Report Stage(const v1::ApplyRequest& request, const Caller& caller) const;
-  // Reserves the node for the rollout `id`, and calls `answer` once with the result. Unless that is
+  // Reserves the node for a rollout, and calls `answer` once with the result. Unless that is
   // a refusal, it then holds the reservation, and returns only when the caller has gone.
-  void Reserve(const std::string& id, const Caller& caller,
+  void Reserve(const v1::ReserveRequest& request, const Caller& caller,
                const std::function<void(const v1::Report&)>& answer) const;
   // Follows the progress of a change that another caller began, and returns its report.
   v1::Report Attach(const Caller& caller) const { return ChangeLog::Follow(layout_, caller); }

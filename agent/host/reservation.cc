@@ -47,11 +47,13 @@ Status WaitUntilAvailable(const Fd& fd, const std::string& path, const std::stri
 }  // namespace
 
 StatusOr<Reservation> Reservation::Take(const std::string& path, const std::string& id,
-                                        const std::string& actor) {
+                                        const std::string& actor,
+                                        const std::function<Status()>& admit) {
   if (id.empty() || id.size() > 200 || Contains(id, '\n'))
     return Invalid("a reservation needs an id of one short line");
   ASSIGN_OR_RETURN(Fd fd, OpenFile(path, O_RDWR | O_CREAT, 0600));
   RETURN_IF_ERROR(WaitUntilAvailable(fd, path, id));
+  RETURN_IF_ERROR(admit());
   // Overwritten in place, so that a full disk cannot keep a rollback from starting.
   const std::string text = Format("{}\nof {}\nsince {}\n", id, actor, Timestamp());
   RETURN_IF_ERROR(WriteAll(fd.get(), text, path));
@@ -59,6 +61,14 @@ StatusOr<Reservation> Reservation::Take(const std::string& path, const std::stri
   RETURN_IF_ERROR(LockByte(fd, F_RDLCK, kHeldByte));
   RETURN_IF_ERROR(LockByte(fd, F_UNLCK, kTextByte));
   return Reservation(std::move(fd));
+}
+
+bool Reservation::IsHeld(const std::string& path, const std::string& id) {
+  const auto fd = OpenFile(path, O_RDONLY);
+  if (!fd.ok() || !LockByte(*fd, F_RDLCK, kTextByte).ok()) return false;
+  struct flock held = {.l_type = F_WRLCK, .l_start = kHeldByte, .l_len = 1};
+  if (fcntl(fd->get(), F_OFD_GETLK, &held) != 0 || held.l_type == F_UNLCK) return false;
+  return ReadFile(path).value_or("").starts_with(id + "\n");
 }
 
 Status Reservation::Admit(const std::string& path, const std::string& id) {

@@ -99,8 +99,7 @@ grpc::Status AgentService::Reserve(grpc::ServerContext* context, const v1::Reser
   return guard_.Run(context, Access::kChange, [&](const std::string& certificate_name) {
     const Caller caller = {.actor = Actor(request->actor(), certificate_name),
                            .has_gone = [&] { return context->IsCancelled(); }};
-    engine_.Reserve(request->id(), caller,
-                    [&](const v1::Report& report) { writer->Write(report); });
+    engine_.Reserve(*request, caller, [&](const v1::Report& report) { writer->Write(report); });
     return OkStatus();
   });
 }

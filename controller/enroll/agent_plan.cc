@@ -227,6 +227,7 @@ StatusOr<AgentPlan> PlanAgent(const Host& host, const AgentFacts& facts, AgentGo
 
   const std::optional<CertificateFault> fault = FindCertificateFault(host, facts, goal);
   if (fault) PlanCertificate(host, facts, *fault, enrolling, plan);
+  plan.leaves_fleet = enrolling && BelongsToAnotherFleet(facts);
   const bool can_start = plan.new_certificate || !fault || !fault->prevents_start;
   const bool is_left_alone = !enrolling && fault && fault->is_deliberate;
 

@@ -59,6 +59,8 @@ struct AgentPlan {
   // The port to listen on. 0 leaves it as it is.
   int port = 0;
   bool new_certificate = false;
+  // The host is taken from another authority, so that fleet's records no longer have it.
+  bool leaves_fleet = false;
   bool send_revocations = false;
   bool enable = false;
   // Starts the daemon, or restarts it.

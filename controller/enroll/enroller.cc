@@ -230,7 +230,7 @@ Status Enroller::Install(Job& job, const Callbacks& callbacks, EnrollResult& res
     return ReportUndo("the agent does not work: " + MessageOf(verified), undone, found, result);
   }
   result.outcome = v1::Report::CHANGED;
-  RETURN_IF_ERROR(login.Run(CommitScript(found, plan.install_program ? copy : "")).status());
+  RETURN_IF_ERROR(login.Run(CommitScript(found, plan, copy)).status());
   return verified;
 }
 

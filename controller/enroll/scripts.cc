@@ -68,6 +68,9 @@ if [ -d /run/systemd/system ]; then
   reload
 fi)sh";
 
+// A host that leaves its fleet must not refuse its next owner for having other records.
+constexpr char kForgetRecords[] = "\nrm -f /var/lib/gpuform/records-mark";
+
 constexpr char kRemoveCopies[] = R"sh(
 for folder in $folders; do rm -f "$folder"/agent-*; rmdir "$folder" || true; done)sh";
 
@@ -169,13 +172,16 @@ std::string UndoScript(const Installation& found, const AgentPlan& plan, const s
                 UndoFunction(found, plan));
 }
 
-std::string CommitScript(const Installation& found, const std::string& copy) {
-  return Format("{} copy={}{}", ScriptVariables(found), ShellQuote(copy), kCommit);
+std::string CommitScript(const Installation& found, const AgentPlan& plan,
+                         const std::string& copy) {
+  return Format("{} copy={}{}{}", ScriptVariables(found),
+                ShellQuote(plan.install_program ? copy : ""),
+                plan.leaves_fleet ? kForgetRecords : "", kCommit);
 }
 
 std::string RemovalScript(const Installation& found, const std::string& copy) {
   const std::string program = found.from_tarball ? "" : Format("\nrm -f {}", kInstalledAgent);
-  return Preamble(found, {}, copy) + kRemoveService + program + kRemoveCopies;
+  return Preamble(found, {}, copy) + kForgetRecords + kRemoveService + program + kRemoveCopies;
 }
 
 }  // namespace gpuform::controller

@@ -19,9 +19,9 @@ std::string InstallScript(const Installation& found, const AgentPlan& plan,
 // After a successful InstallScript, one of these two must follow. The first restores what was
 // there, and prints the same lines. The second deletes the backups.
 std::string UndoScript(const Installation& found, const AgentPlan& plan, const std::string& copy);
-std::string CommitScript(const Installation& found, const std::string& copy);
+std::string CommitScript(const Installation& found, const AgentPlan& plan, const std::string& copy);
 
-// Removes the agent, but leaves the stack and the node's records of it. With no `copy`, systemd is
+// Removes the agent, but leaves the stack and the node's generations. With no `copy`, systemd is
 // not reloaded.
 std::string RemovalScript(const Installation& found, const std::string& copy);
 // Run it before a new key is made, so that an undo can put the old one back.

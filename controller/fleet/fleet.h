@@ -93,7 +93,7 @@ class Fleet {
   void VerifyUnchanged();
   // Downloads what the plans need, and reserves the hosts that they change. A host that cannot get
   // either drops out.
-  void PrepareRollout(const std::string& reservation_id);
+  void PrepareRollout(const v1::ReserveRequest& reservation);
   // Applies all plans at once, with no rollout. Only for plans that restart nothing and need no
   // artifact, as a garbage collection's.
   void ApplyAtOnce();

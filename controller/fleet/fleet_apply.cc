@@ -31,7 +31,7 @@ void Fleet::VerifyUnchanged() {
   });
 }
 
-void Fleet::PrepareRollout(const std::string& reservation_id) {
+void Fleet::PrepareRollout(const v1::ReserveRequest& reservation) {
   if (CountChanging() == 0) return;
   if (artifacts_ != nullptr) artifacts_->Fetch(HashesIn(&v1::Plan::needs_blobs));
   ForEach([&](Member& member, Progress::Task&) {
@@ -41,8 +41,13 @@ void Fleet::PrepareRollout(const std::string& reservation_id) {
           artifacts_ == nullptr ? OkStatus() : artifacts_->PathOf(sha256).status();
       if (!fetched.ok()) return DownloadRefusal(fetched);
     }
-    ASSIGN_OR_RETURN(const v1::Report answer, member.session.Reserve(reservation_id));
-    if (!HasBlockingFinding(answer)) return OkStatus();
+    ASSIGN_OR_RETURN(const v1::Report answer, member.session.Reserve(reservation));
+    if (!HasBlockingFinding(answer)) {
+      for (const v1::Finding& warning : answer.findings())
+        progress_.PrintLine(
+            Printable(Format("warning: {}: {}", member.host.name, warning.summary())));
+      return OkStatus();
+    }
     member.report.mutable_findings()->MergeFrom(answer.findings());
     Decline(member, OkStatus());
     return OkStatus();

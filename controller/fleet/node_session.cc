@@ -119,15 +119,20 @@ StatusOr<v1::Report> NodeSession::AskWhenIdle(const Request& request, const Wait
   }
 }
 
-StatusOr<v1::Report> NodeSession::Reserve(const std::string& reservation_id) {
-  if (connected() && client_->holds_reservation()) return v1::Report();
-  return Ask([&](AgentClient& agent) { return agent.Reserve(reservation_id, actor_); });
+StatusOr<v1::Report> NodeSession::Reserve(v1::ReserveRequest request) {
+  const bool is_held = connected() && client_->holds_reservation();
+  if (is_held && !request.records().shared()) return v1::Report();
+  request.set_actor(actor_);
+  return Ask([&](AgentClient& agent) { return agent.Reserve(request); });
 }
 
 StatusOr<bool> NodeSession::AwaitUnreserved(const ProgressCallback& progress) {
   // The only way to learn whether a node is reserved is to try to reserve it.
+  v1::ReserveRequest request;
+  request.set_id("in waiting");
+  request.set_actor(actor_);
   const auto try_to_reserve = [&](AgentClient& agent) {
-    StatusOr<v1::Report> answer = agent.Reserve("in waiting", actor_);
+    StatusOr<v1::Report> answer = agent.Reserve(request);
     agent.Release();
     return answer;
   };

@@ -67,9 +67,11 @@ class NodeSession {
   StatusOr<v1::Report> AskWhenIdle(const Request& request, const WaitOptions& options,
                                    const ProgressCallback& progress);
 
-  // Keeps other controllers from changing the node until the connection ends. Does nothing if this
-  // connection already holds a reservation. A refusal is a report with an error finding.
-  StatusOr<v1::Report> Reserve(const std::string& reservation_id);
+  // Keeps other controllers from changing the node until the connection ends. A refusal is a report
+  // with an error finding. The session fills in the request's actor. If this connection holds a
+  // reservation already, the node is asked again only for shared records: there alone can a
+  // controller be replaced while it lives, and the node then says so.
+  StatusOr<v1::Report> Reserve(v1::ReserveRequest request);
 
   // Waits until no other rollout has the node reserved, and leaves it unreserved. Returns whether
   // it had to wait, in which case an earlier plan may be stale.

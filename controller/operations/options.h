@@ -41,6 +41,8 @@ struct RolloutOptions {
   // In place of the playbook's: a number or a share.
   std::string max_unavailable;
   bool no_drain = false;
+  // Moves hosts that are in other records to this controller's.
+  bool switch_records = false;
   Strings skip;
   bool skip_failed = false;
   bool roll_back = false;
@@ -52,6 +54,7 @@ struct RepairOptions {
   bool dry_run = false;
   bool restart = false;
   bool driver = false;
+  bool without_database = false;
 };
 
 struct DriftOptions {

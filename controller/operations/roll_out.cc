@@ -226,7 +226,9 @@ StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, cons
   }
 
   fleet.VerifyUnchanged();
-  fleet.PrepareRollout(spec.order.token());
+  v1::ReserveRequest reservation;
+  reservation.set_id(spec.order.token());
+  fleet.PrepareRollout(reservation);
   ASSIGN_OR_RETURN(Rollout rollout, StoreRollout(fleet, spec, store));
   if (rollout.id == 0) return ChangeResult{fleet.Reports()};
   WarnBeforeRollout(rollout, store, options, user);

@@ -43,6 +43,15 @@ HostHealth HealthFromStatus(const v1::Report& status, const rollout::Member& mem
           Format("{}: {}", down_units.begin()->first, down_units.begin()->second)};
 }
 
+std::optional<HostHealth> ReservedElsewhere(const v1::Report& status, const v1::RecordsMark& own) {
+  const v1::RecordsMark& theirs = status.records();
+  // A copy of a state folder has the id of the original, but none of its later rollouts.
+  const bool is_own = theirs.id() == own.id() && (own.shared() || theirs.place() == own.place());
+  if (!status.reserved() || is_own) return std::nullopt;
+  return HostHealth{Health::kPresumedDown,
+                    Format("a rollout that is recorded in {} has it", Printable(theirs.place()))};
+}
+
 HostHealth HealthFromError(const Status& error) {
   // An agent that is too old cannot be asked, and its host may be down.
   if (IdOf(error) == FindingId::kAgentVersion) return {Health::kPresumedDown, MessageOf(error)};

@@ -1,6 +1,8 @@
 // Works out whether a host serves, from what its agent reports.
 #pragma once
 
+#include <optional>
+
 #include "controller/rollout/host_progress.h"
 #include "controller/transport/agent_client.h"
 #include "gpuform/internal/rollout.pb.h"
@@ -20,6 +22,9 @@ bool ShowsServiceDown(const v1::Check& check);
 // so the agent's doctor is asked about the member's other units.
 HostHealth HealthFromStatus(const v1::Report& status, const rollout::Member& member,
                             AgentClient& agent);
+// For a host that a running rollout of other records than `own` has reserved. That rollout may take
+// it out of service at any moment, and `own` would not show it. Unset for any other host.
+std::optional<HostHealth> ReservedElsewhere(const v1::Report& status, const v1::RecordsMark& own);
 // The health of a host whose agent could not be asked.
 HostHealth HealthFromError(const Status& error);
 

@@ -110,7 +110,9 @@ StatusOr<v1::Report> HostExecutor::AskWhenIdle(const NodeSession::Request& reque
 }
 
 Status HostExecutor::Reserve() {
-  ASSIGN_OR_RETURN(const v1::Report report, session_.Reserve(order_.token()));
+  v1::ReserveRequest request = context_.reservation;
+  request.set_id(order_.token());
+  ASSIGN_OR_RETURN(const v1::Report report, session_.Reserve(std::move(request)));
   for (const v1::Finding& finding : report.findings()) {
     if (!Blocks(finding)) continue;
     return Refused("{}", finding.summary()).ReceivedId(finding.id()).Fix("{}", finding.fix());
@@ -202,6 +204,8 @@ StatusOr<StepResult> HostExecutor::Drain() {
   ASSIGN_OR_RETURN(const bool planned, RefreshPlan());
   if (!planned) return EndWithRefusal(member_.report());
   RETURN_IF_ERROR(Reserve());
+  // The node may have lost an archive since it was staged, and this machine may not have it.
+  RETURN_IF_ERROR(SendBlobs());
   if (!job_->host.IsDrained()) return StepResult();
   ShowActivity("draining");
   drain_command_ran_ = true;

@@ -23,6 +23,11 @@ class HostExecutor {
     Progress& progress;
     // As user@host.
     std::string actor;
+    // The rollout's records and this controller's epoch, which each node is told as it is reserved.
+    // The executor fills in the id.
+    v1::ReserveRequest reservation;
+    // Gets an archive into `cache`, for a rollout that another machine began. May be null.
+    std::function<Status(const std::string& sha256)> fetch;
   };
 
   // One step to run.

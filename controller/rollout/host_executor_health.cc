@@ -44,6 +44,7 @@ std::optional<std::string> HostExecutor::WhyUnfit(const v1::Report& status) {
 HostHealth HostExecutor::AskHealth() {
   const auto status = session_.Ask(StatusRequest());
   if (!status.ok()) return HealthFromError(status.status());
+  if (auto taken = ReservedElsewhere(*status, context_.reservation.records())) return *taken;
   HostHealth health = HealthFromStatus(*status, member_, session_.client());
   if (health.state == Health::kServing && drained_by_another_) {
     return {Health::kUnknown, "someone else has drained it"};

@@ -5,6 +5,6 @@ add_library(controller_sources STATIC
   source_build.cc source_files.cc artifact_provider.cc tar_reader.cc toolkit_pins.cc urls.cc uv.cc
   wheel_archive.cc wheel_cuda.cc wheel_finder.cc wheel_tags.cc broken_requirements.cc
   git_checkout.cc locked_wheels.cc pylock.cc python_project.cc standalone_python.cc
-  driver_pins.cc nvidia_compat.cc)
-target_link_libraries(controller_sources PUBLIC controller_playbook controller_progress
+  driver_pins.cc nvidia_compat.cc origins.cc)
+target_link_libraries(controller_sources PUBLIC controller_playbook controller_progress proto_origins
                       PRIVATE libcurl nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -170,21 +170,20 @@ StatusOr<v1::Report> AgentClient::Recover(const std::string& actor, bool restore
   return report;
 }
 
-StatusOr<v1::Report> AgentClient::Reserve(const std::string& id, const std::string& actor) {
+StatusOr<v1::Report> AgentClient::Reserve(const v1::ReserveRequest& request) {
+  auto context = std::make_unique<grpc::ClientContext>();
+  auto call = connection_->stub->Reserve(context.get(), request);
+  v1::Report report;
+  const bool answered = call->Read(&report);
   Release();
-  v1::ReserveRequest request;
-  request.set_id(id);
-  request.set_actor(actor);
-  Connection& connection = *connection_;
-  connection.reservation_context = std::make_unique<grpc::ClientContext>();
-  connection.reservation = connection.stub->Reserve(connection.reservation_context.get(), request);
-  if (v1::Report report; connection.reservation->Read(&report)) {
-    if (Any(report.findings(), Blocks)) Release();
-    return report;
+  if (!answered) {
+    RETURN_IF_ERROR(FromGrpc(call->Finish(), *context));
+    return Failed("the agent gave no answer");
   }
-  RETURN_IF_ERROR(FromGrpc(std::exchange(connection.reservation, nullptr)->Finish(),
-                           *connection.reservation_context));
-  return Failed("the agent gave no answer");
+  connection_->reservation_context = std::move(context);
+  connection_->reservation = std::move(call);
+  if (Any(report.findings(), Blocks)) Release();
+  return report;
 }
 
 void AgentClient::Release() {

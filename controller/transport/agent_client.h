@@ -64,7 +64,8 @@ class AgentClient {
   StatusOr<v1::Report> Recover(const std::string& actor, bool restore_records = false);
 
   // Unless the report has an error, the node is reserved until Release or the connection's end.
-  StatusOr<v1::Report> Reserve(const std::string& id, const std::string& actor);
+  // An earlier reservation lasts until the node has answered, so that no other gets in between.
+  StatusOr<v1::Report> Reserve(const v1::ReserveRequest& request);
   void Release();
   bool holds_reservation() const;
 

@@ -165,11 +165,11 @@ TEST_F(NodeSessionTest, ARecoveryThatFailsIsTheAnswer) {
 TEST_F(NodeSessionTest, ALostConnectionIsReplacedOnceAndItsReservationMadeAgain) {
   v1::Report gone;
   gone.set_state(v1::Report::UNREACHABLE);
-  Must(session_.Reserve("rollout"));
-  Must(session_.Reserve("rollout"));
+  Must(session_.Reserve({}));
+  Must(session_.Reserve({}));
   agent_.Queue({gone});
   EXPECT_EQ(Must(session_.Ask(PlanNothing)).generation(), 7);
-  Must(session_.Reserve("rollout"));
+  Must(session_.Reserve({}));
   EXPECT_EQ(connections_, 2);
   EXPECT_THAT(agent_.calls(), ElementsAre("Reserve", "Plan", "Plan", "Reserve"));
 
@@ -177,10 +177,19 @@ TEST_F(NodeSessionTest, ALostConnectionIsReplacedOnceAndItsReservationMadeAgain)
   EXPECT_TRUE(absl::IsUnavailable(session_.Ask(PlanNothing).status()));
 }
 
+TEST_F(NodeSessionTest, WithSharedRecordsTheNodeIsAskedBeforeEachStepWhetherItStillObeys) {
+  v1::ReserveRequest request;
+  request.mutable_records()->set_shared(true);
+  EXPECT_FALSE(HasBlockingFinding(Must(session_.Reserve(request))));
+  agent_.Queue({Busy()});
+  EXPECT_TRUE(HasBlockingFinding(Must(session_.Reserve(request))));
+  EXPECT_FALSE(session_.client().holds_reservation());
+}
+
 TEST_F(NodeSessionTest, ARefusedReservationIsTriedAgain) {
   agent_.Queue({Busy()});
-  EXPECT_TRUE(HasBlockingFinding(Must(session_.Reserve("rollout"))));
-  EXPECT_FALSE(HasBlockingFinding(Must(session_.Reserve("rollout"))));
+  EXPECT_TRUE(HasBlockingFinding(Must(session_.Reserve({}))));
+  EXPECT_FALSE(HasBlockingFinding(Must(session_.Reserve({}))));
   EXPECT_THAT(agent_.calls(), ElementsAre("Reserve", "Reserve"));
 }
 
