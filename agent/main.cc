@@ -13,6 +13,7 @@
 #include "agent/doctor_command.h"
 #include "agent/drift/watch_job.h"
 #include "agent/driver/install_rehearsal.h"
+#include "agent/fetch/download_child.h"
 #include "agent/host/boot_recovery.h"
 #include "agent/host/log.h"
 #include "agent/host/sandbox.h"
@@ -112,6 +113,9 @@ int Main(int argc, char** argv) {
   CLI::App* watch_job = app.add_subcommand(kWatchJobCommand)->group("");
   CLI::App* rehearse_driver = app.add_subcommand(kRehearseDriverCommand)->group("");
   CLI::App* resume = app.add_subcommand(kResumeCommand)->group("");
+  uint64_t download_offset = 0;
+  CLI::App* download = app.add_subcommand(kDownloadCommand)->group("");
+  download->add_option("offset", download_offset);
   DeclareGenerate(app);
   try {
     app.parse(argc, argv);
@@ -126,6 +130,7 @@ int Main(int argc, char** argv) {
   // _exit skips the exit handlers of a probed library, which could crash after a good result.
   if (*probe) _exit(ServeProbe(RunJobOrProbe));
   if (*watch_job) return ServeWatchJob(Layout());
+  if (*download) return ServeDownload(download_offset);
   if (*reload) return RunReloadCommand(only_check);
   if (*rehearse_driver) return ServeDriverRehearsal(Layout());
   if (*serve || *recover || *resume) StartLogging();

@@ -37,9 +37,9 @@ target_link_libraries(static_microhttpd INTERFACE GnuTLS::GnuTLS)
 static_group(static_openssl ssl crypto z)
 target_link_libraries(static_grpc INTERFACE static_protobuf static_absl)
 
-# The programs load the host's libcurl, which knows the host's certificate authorities and gets its
-# security updates. They are linked against a stub of it, since Debian's would tie them to symbol
-# versions that RHEL's lacks. With no ".so" in its name, the stub stays out of their RUNPATH.
+# The controller loads the host's libcurl, which knows the host's certificate authorities and gets its
+# security updates. It is linked against a stub of that, since Debian's would tie it to symbol
+# versions that RHEL's lacks. With no ".so" in its name, the stub stays out of its RUNPATH.
 set(curl_names ${CMAKE_CURRENT_LIST_DIR}/libcurl-7.76.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${curl_names})
 file(STRINGS ${curl_names} curl_functions REGEX "^curl_")
@@ -56,14 +56,32 @@ target_include_directories(libcurl SYSTEM INTERFACE ${CURL_INCLUDE_DIRS})
 # What replaces the deprecated options is newer than 7.76.
 target_compile_definitions(libcurl INTERFACE CURL_DISABLE_DEPRECATION)
 
+# Where ./run keeps the libraries that it builds.
+set(dev_caches "$ENV{GPUFORM_DEV_CACHE}" /var/cache/gpuform-dev "$ENV{XDG_CACHE_HOME}/gpuform-dev"
+               "$ENV{HOME}/.cache/gpuform-dev")
+
+# A node may have no libcurl, so the agent has a small one linked in.
+set(AGENT_LIBCURL_PREFIX "" CACHE PATH "What tools/build-libcurl has built; by default ./run's")
+set(curl_places ${AGENT_LIBCURL_PREFIX})
+if(NOT curl_places)
+  list(TRANSFORM dev_caches APPEND /libcurl-8 OUTPUT_VARIABLE curl_places)
+endif()
+find_path(curl_prefix lib/libcurl.a PATHS ${curl_places} NO_DEFAULT_PATH NO_CACHE)
+if(NOT curl_prefix)
+  message(FATAL_ERROR
+    "The agent needs a static libcurl. Run `./run build`, which builds it, or run "
+    "`tools/build-libcurl DIR` and name that with -DAGENT_LIBCURL_PREFIX=DIR.")
+endif()
+add_library(static_curl INTERFACE)
+target_include_directories(static_curl SYSTEM INTERFACE ${curl_prefix}/include)
+target_link_libraries(static_curl INTERFACE ${curl_prefix}/lib/libcurl.a static_openssl)
+
 # Debian 12's libssh2 1.10 cannot use RSA keys, so ./run builds 1.11 into its cache. The search is
 # not cached, so that a build folder moves to 1.11 once that is there.
 set(LIBSSH2_PREFIX "" CACHE PATH "Where libssh2 is installed; by default ./run's, else the system's")
 set(ssh2_places ${LIBSSH2_PREFIX})
 if(NOT ssh2_places)
-  set(ssh2_places "$ENV{GPUFORM_DEV_CACHE}" /var/cache/gpuform-dev "$ENV{XDG_CACHE_HOME}/gpuform-dev"
-                  "$ENV{HOME}/.cache/gpuform-dev")
-  list(TRANSFORM ssh2_places APPEND /libssh2-1.11)
+  list(TRANSFORM dev_caches APPEND /libssh2-1.11 OUTPUT_VARIABLE ssh2_places)
 endif()
 find_path(ssh2_headers libssh2.h HINTS ${ssh2_places} PATH_SUFFIXES include NO_CACHE REQUIRED)
 find_library(ssh2_library ssh2 HINTS ${ssh2_places} PATH_SUFFIXES lib NO_CACHE REQUIRED)

@@ -10,6 +10,7 @@
 #include "agent/host/safe_path.h"
 #include "agent/host/systemd.h"
 #include "common/folder.h"
+#include "common/percent_decode.h"
 
 namespace gpuform::agent {
 namespace {
@@ -54,6 +55,19 @@ bool AnyMatches(const Strings& patterns, const std::string& name) {
   });
 }
 
+// Whether `url` is on the server that an entry of `artifacts` names, and below its path.
+bool IsAllowedSource(const std::string& entry, const WebUrl& url) {
+  const auto allowed = WebUrl::Parse(entry);
+  if (!allowed || url.scheme != allowed->scheme || url.port != allowed->port) return false;
+  // The brackets of an IPv6 address would be a set of characters in a pattern.
+  const bool host_matches = allowed->host.starts_with('[') ? url.host == allowed->host
+                                                           : GlobMatches(allowed->host, url.host);
+  // Servers differ in which spellings of ".." they resolve, so none passes.
+  const bool may_climb = StrContains(PercentDecode(url.path), "..");
+  const std::string& folder = allowed->path;
+  return host_matches && (folder.empty() || (!may_climb && url.path.starts_with(folder + "/")));
+}
+
 }  // namespace
 
 // Turns the parsed YAML into a NodePolicy, and stops at the first mistake.
@@ -95,11 +109,13 @@ class NodePolicy::Reader {
     if (name == "folders") return ReadRule(key, value, policy_.folders_);
     if (name == "packages") return ReadRule(key, value, policy_.packages_);
     if (name == "command_users") return ReadRule(key, value, policy_.command_users_);
+    if (name == "artifacts") return ReadRule(key, value, policy_.artifacts_);
     if (name == "driver") return ReadDriverRule(key, value);
     if (name != "read_only") {
-      return ErrorAt(key, Format("there is no key `{}`. {}", name,
-                                 SpellingHint(name, {"version", "read_only", "units", "folders",
-                                                     "packages", "command_users", "driver"})));
+      return ErrorAt(
+          key, Format("there is no key `{}`. {}", name,
+                      SpellingHint(name, {"version", "read_only", "units", "folders", "packages",
+                                          "command_users", "driver", "artifacts"})));
     }
     bool read_only = false;
     if (!YAML::convert<bool>::decode(value, read_only))
@@ -134,6 +150,15 @@ class NodePolicy::Reader {
         return ErrorAt(item, Format("'{}' is not an absolute path without '.' and '..'", text));
       // The root folder becomes "", which FNM_LEADING_DIR matches with every absolute path.
       text = names.empty() ? "" : "/" + Join(names, "/");
+    } else if (key.Scalar() == "artifacts") {
+      const auto url = WebUrl::Parse(text);
+      if (!url || url->has_login || StrContains(text, "?") || StrContains(url->path, "*")) {
+        return ErrorAt(item,
+                       "each entry of `artifacts` must be an http:// or https:// URL with no login "
+                       "or query, and with a * only in its host");
+      }
+      text = url->WithoutSecrets();
+      text.resize(text.find_last_not_of('/') + 1);
     } else if (text.find_first_of(" ,/\n") != std::string::npos) {
       return ErrorAt(item, Format("'{}' is not one name. Write a list as [a, b]", text));
     } else if (key.Scalar() == "units" && !HasUnitType(text)) {
@@ -238,6 +263,12 @@ Status NodePolicy::CheckPlace(const std::string& place, const std::string& doing
     return OkStatus();
   }
   return Deny(folders_, "folders", doing);
+}
+
+Status NodePolicy::CheckSource(const WebUrl& url, const std::string& doing) const {
+  const auto allows = [&](const std::string& entry) { return IsAllowedSource(entry, url); };
+  if (!artifacts_.line || Any(artifacts_.patterns, allows)) return OkStatus();
+  return Deny(artifacts_, "artifacts", doing);
 }
 
 Status NodePolicy::Deny(const Rule& rule, const char* key, const std::string& doing) const {

@@ -7,6 +7,7 @@
 #include "agent/host/layout.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "common/web_url.h"
 
 namespace gpuform::agent {
 
@@ -38,6 +39,8 @@ class NodePolicy {
   // Checks a path against `folders`. The caller must have resolved the symbolic links in its
   // parents.
   Status CheckPlace(const std::string& place, const std::string& doing) const;
+  // Checks a URL from which the node would download an archive against `artifacts`.
+  Status CheckSource(const WebUrl& url, const std::string& doing) const;
 
  private:
   struct Rule {
@@ -55,6 +58,7 @@ class NodePolicy {
   Rule folders_;
   Rule packages_;
   Rule command_users_;
+  Rule artifacts_;
   // Its one pattern is "never", "reload" or "reboot".
   Rule driver_;
 };

@@ -1,5 +1,6 @@
 #include "agent/rpc/service.h"
 
+#include "agent/fetch/blob_fetch.h"
 #include "agent/host/boot.h"
 #include "agent/host/machine.h"
 #include "agent/inspect/survey.h"
@@ -75,6 +76,27 @@ grpc::Status AgentService::PutBlob(grpc::ServerContext* context,
     } while (reader->Read(&chunk));
     // A broken connection ends the stream just as a complete upload does. Finish checks the hash.
     return blob.Finish();
+  });
+}
+
+grpc::Status AgentService::FetchBlob(grpc::ServerContext* context,
+                                     const v1::FetchBlobRequest* request,
+                                     grpc::ServerWriter<v1::FetchBlobEvent>* writer) {
+  return guard_.Run(context, Access::kChange, [&](const std::string&) {
+    v1::FetchBlobEvent event;
+    auto next_event = std::chrono::steady_clock::now();
+    const auto progress = [&](uint64_t received) -> absl::Status {
+      event.set_received(received);
+      const auto now = std::chrono::steady_clock::now();
+      if (now < next_event) return OkStatus();
+      next_event = now + std::chrono::milliseconds(400);
+      if (!writer->Write(event)) return absl::CancelledError("the caller has gone");
+      return guard_.Recheck(*context, Access::kChange);
+    };
+    absl::Status result = FetchIntoBlobs(engine_.layout(), *request, progress);
+    // The last count tells the caller whether a download that failed is worth resuming.
+    writer->Write(event);
+    return result;
   });
 }
 

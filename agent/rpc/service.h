@@ -19,6 +19,8 @@ class AgentService final : public v1::Agent::Service {
                     v1::Report* report) override;
   grpc::Status PutBlob(grpc::ServerContext* context, grpc::ServerReader<v1::BlobChunk>* reader,
                        v1::PutBlobResponse* response) override;
+  grpc::Status FetchBlob(grpc::ServerContext* context, const v1::FetchBlobRequest* request,
+                         grpc::ServerWriter<v1::FetchBlobEvent>* writer) override;
   grpc::Status Apply(grpc::ServerContext* context, const v1::ApplyRequest* request,
                      grpc::ServerWriter<v1::ApplyEvent>* writer) override;
   grpc::Status Recover(grpc::ServerContext* context, const v1::RecoverRequest* request,

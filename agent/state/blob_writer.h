@@ -26,5 +26,7 @@ class BlobWriter {
 
 // Makes the state folder, which only root may read.
 Status MakeStateFolder(const Layout& layout);
+// Checks that `sha256` can be a blob's name, and makes the folder for it.
+Status PrepareForBlob(const Layout& layout, const std::string& sha256);
 
 }  // namespace gpuform::agent

@@ -238,9 +238,10 @@ StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, cons
   std::vector<std::unique_ptr<AgentClient>> agents;
   for (Fleet::Member& member : fleet.members()) agents.push_back(member.session.TakeClient());
   const Cache cache(CacheFolder(), user.progress());
-  RETURN_IF_ERROR(RolloutRunner(rollout, store, std::move(agents),
-                                {fleet.connector(), cache, user.progress(), Actor()})
-                      .Run());
+  const HostExecutor::Context context = {fleet.connector(), cache, user.progress(), Actor()};
+  for (const Fleet::Member& member : fleet.members())
+    context.stores->UseLoginOf(member.host.artifacts);
+  RETURN_IF_ERROR(RolloutRunner(rollout, store, std::move(agents), context).Run());
   return ChangeResult{FinalReportsOf(rollout), std::move(rollout)};
 }
 

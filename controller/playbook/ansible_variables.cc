@@ -2,6 +2,7 @@
 
 #include "controller/playbook/quote_state.h"
 #include "controller/playbook/scalars.h"
+#include "controller/playbook/store_location.h"
 
 namespace gpuform::controller {
 namespace {
@@ -159,6 +160,18 @@ void ApplyAgentPort(const std::string& text, const FilePosition& place, Host& ho
   host.port = static_cast<int>(port);
 }
 
+// Takes the variable out of the host's, which become labels that others see: it may hold a login.
+void ApplyStore(const AnsibleVariables& variables, Host& host) {
+  const auto given = variables.find("gpuform_artifacts");
+  if (given == variables.end()) return;
+  const auto text = host.variables.extract(given->first);
+  if (!text || host.unresolved.contains(given->first)) return;
+  const auto store = ReadStoreSetting(text.mapped());
+  if (!store.ok())
+    given->second.place.AddError("`gpuform_artifacts`: " + MessageOf(store.status()));
+  host.artifacts = store.value_or("");
+}
+
 // A login that needs Jinja is no error here, since the host may never be reached over SSH.
 void ApplyLogin(const AnsibleVariables& variables, Host& host) {
   const auto first = [&](const char* name, const char* other) {
@@ -209,6 +222,7 @@ void ApplyAnsibleVariables(AnsibleVariables variables, Host& host, limits::Memor
     if (name == address_name) ApplyAddress(name, text, value.place, host);
     if (name == "gpuform_port") ApplyAgentPort(text, value.place, host);
   }
+  ApplyStore(variables, host);
   host.labels = host.variables;
   ApplyLogin(variables, host);
   ApplyDrain(variables, host, budget);

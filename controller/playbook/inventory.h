@@ -54,6 +54,9 @@ struct Host {
   // Variables whose value only Ansible could work out, each with a message that says where it is
   // set. Whatever uses one must fail, and for this host alone.
   Variables unresolved;
+  // The URL of the store from which it fetches archives, or empty. It may hold a login: show or
+  // store only what StoreWithoutSecrets makes of it.
+  std::string artifacts;
 };
 
 struct Inventory {

@@ -4,6 +4,7 @@
 #include "controller/playbook/duration.h"
 #include "controller/playbook/inventory.h"
 #include "controller/playbook/limits.h"
+#include "controller/playbook/store_location.h"
 
 namespace gpuform::controller {
 namespace {
@@ -21,12 +22,14 @@ struct HostSettings {
     if (user) host.ssh.user = *user;
     if (ssh_port) host.ssh.port = static_cast<int>(*ssh_port);
     if (identity) host.ssh.identity = *identity;
+    if (artifacts) host.artifacts = *artifacts;
     if (drain_seconds != 0) host.drain.timeout_seconds = drain_seconds;
   }
 
   uint64_t BytesPerHost() const {
     return MemoryBudget::CostOf(labels) + MemoryBudget::CostOf(variables) +
-           address.value_or("").size() + user.value_or("").size() + identity.value_or("").size();
+           address.value_or("").size() + user.value_or("").size() + identity.value_or("").size() +
+           artifacts.value_or("").size();
   }
 
   std::optional<std::string> address;
@@ -37,6 +40,7 @@ struct HostSettings {
   std::optional<std::string> user;
   std::optional<uint64_t> ssh_port;
   std::optional<std::string> identity;
+  std::optional<std::string> artifacts;
   uint32_t drain_seconds = 0;
   // The drain commands. They are read last, once the host has all its variables.
   Yaml before;
@@ -46,7 +50,7 @@ struct HostSettings {
 // Checks that `map` has only the keys of HostSettings and those in `more`.
 Fields SettingKeys(const Yaml& map, Strings more = {}) {
   more.insert(more.end(), {"address", "port", "labels", "vars", "transport", "user", "ssh_port",
-                           "identity", "drain"});
+                           "identity", "drain", "artifacts"});
   return map.Keys(more);
 }
 
@@ -56,6 +60,14 @@ std::optional<std::string> ReadSingleLine(const Yaml& value) {
     value.AddError("expected one line with no control characters.");
   }
   return text;
+}
+
+std::optional<std::string> ReadStore(const Yaml& value) {
+  const auto text = value.Text();
+  if (!text) return std::nullopt;
+  const auto store = ReadStoreSetting(*text);
+  if (!store.ok()) value.AddError(MessageOf(store.status()));
+  return store.value_or("");
 }
 
 std::string ResolveRelative(const std::string& folder, const std::string& path) {
@@ -94,6 +106,7 @@ HostSettings ReadSettings(const Fields& fields, const std::string& folder) {
                            .user = ReadSingleLine(fields["user"]),
                            .ssh_port = fields["ssh_port"].Number(1, 65535),
                            .identity = ReadSingleLine(fields["identity"]),
+                           .artifacts = ReadStore(fields["artifacts"]),
                            .drain_seconds = ReadSeconds(drain["timeout"], 0),
                            .before = drain["before"],
                            .after = drain["after"]};

@@ -3,4 +3,4 @@ add_library(controller_rollout STATIC
   host_executor_switch.cc host_progress.cc pools.cc results.cc rollout.cc runner.cc schedule.cc
   schedule_record.cc scheduler.cc store.cc summary.cc health_poll.cc rendering.cc conflicts.cc
   host_executor_blobs.cc)
-target_link_libraries(controller_rollout PUBLIC controller_fleet common_database common_report)
+target_link_libraries(controller_rollout PUBLIC controller_artifacts controller_fleet common_database common_report)

@@ -54,6 +54,7 @@ StepResult HostExecutor::Run(const Job& job) {
   if (job.host.step == Step::kDrain && !job.was_drained && !drain_command_ran_) {
     result.not_drained = true;
   }
+  KeepStoreWarning();
   drain_command_ran_ = false;
   job_ = nullptr;
   task_ = nullptr;

@@ -5,6 +5,7 @@
 
 #include <stop_token>
 
+#include "controller/artifacts/artifact_stores.h"
 #include "controller/fleet/fleet.h"
 #include "controller/fleet/node_session.h"
 #include "controller/rollout/drain.h"
@@ -28,6 +29,7 @@ class HostExecutor {
     v1::ReserveRequest reservation;
     // Gets an archive into `cache`, for a rollout that another machine began. May be null.
     std::function<Status(const std::string& sha256)> fetch;
+    std::shared_ptr<ArtifactStores> stores = std::make_shared<ArtifactStores>();
   };
 
   // One step to run.
@@ -84,8 +86,10 @@ class HostExecutor {
   Status CheckGeneration(uint32_t generation) const;
   // The request for the switch in the host's current direction.
   v1::ApplyRequest MakeApplyRequest() const;
-  // Sends the archives that `plan_` says the node lacks.
+  // Gets to the node the archives that `plan_` says it lacks.
   Status SendBlobs();
+  // Puts `store_warning_` in the member's report, which each answer of the node replaces.
+  void KeepStoreWarning();
 
   // Asks the node how the job's switch ended. Unset if the switch never began there.
   StatusOr<std::optional<v1::Report>> AskSwitchOutcome(const RebootTimer& reboot);
@@ -124,6 +128,8 @@ class HostExecutor {
   v1::Report attached_report_;
   // The drain command has said that someone else had taken the host out of service.
   bool drained_by_another_ = false;
+  // Set if the host's artifact store has failed it.
+  std::optional<v1::Finding> store_warning_;
 
   // These are set only while a step runs.
   const Job* job_ = nullptr;

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "common/findings.h"
+#include "controller/playbook/store_location.h"
 
 namespace gpuform::controller {
 
@@ -47,6 +48,7 @@ rollout::Address AddressOf(const Host& host) {
   address.mutable_before()->Assign(host.drain.before.begin(), host.drain.before.end());
   address.mutable_after()->Assign(host.drain.after.begin(), host.drain.after.end());
   address.set_drain_seconds(host.drain.timeout_seconds);
+  address.set_artifacts(StoreWithoutSecrets(host.artifacts));
   // Only the variables that say how to connect are stored, since others may be secrets.
   for (const auto& [name, value] : host.variables) {
     if (GlobMatches("ansible_ssh*_args", name)) (*address.mutable_ssh_arguments())[name] = value;
@@ -67,7 +69,8 @@ Host HostAt(const rollout::Address& address) {
       .ssh = {address.ssh_user(), static_cast<int>(address.ssh_port()), address.ssh_identity()},
       .drain = {{address.before().begin(), address.before().end()},
                 {address.after().begin(), address.after().end()},
-                address.drain_seconds()}};
+                address.drain_seconds()},
+      .artifacts = address.artifacts()};
   for (const auto& [name, value] : address.ssh_arguments()) host.variables[name] = value;
   for (const auto& [name, why] : address.unresolved()) host.unresolved[name] = why;
   return host;

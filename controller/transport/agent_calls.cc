@@ -143,6 +143,25 @@ Status AgentClient::PutBlob(const std::string& sha256, const std::string& path,
   return WithDeadline(upload, FileSize(path).value_or(0));
 }
 
+Status AgentClient::FetchBlob(const v1::FetchBlobRequest& request,
+                              const std::function<Status(uint64_t)>& on_received) {
+  const auto download = [&](grpc::ClientContext& context) -> Status {
+    const auto reader = connection_->stub->FetchBlob(&context, request);
+    Status ended_here;
+    for (v1::FetchBlobEvent event; reader->Read(&event);) {
+      if (ended_here.ok()) ended_here = on_received(event.received());
+      if (!ended_here.ok()) context.TryCancel();
+    }
+    const grpc::Status finished = reader->Finish();
+    RETURN_IF_ERROR(ended_here);
+    Status result = FromGrpc(finished, context);
+    if (result.ok() || !IdOf(result).empty()) return result;
+    return Error(result).ReceivedId(FindingInTrailer(context));
+  };
+  // A store may be four times slower than an upload before it counts as stalled.
+  return WithDeadline(download, 4 * request.size());
+}
+
 StatusOr<v1::Report> AgentClient::Stage(const v1::ApplyRequest& request,
                                         const ProgressCallback& progress) {
   grpc::ClientContext context;

@@ -55,6 +55,10 @@ class AgentClient {
   // Uploads the file at `path`. `on_sent` gets the size of each chunk as it goes.
   Status PutBlob(const std::string& sha256, const std::string& path,
                  const std::function<void(size_t)>& on_sent);
+  // Has the node download an archive. `on_received` gets how many bytes it has so far, and an error
+  // from that ends the call. An error of the store's is never Unavailable.
+  Status FetchBlob(const v1::FetchBlobRequest& request,
+                   const std::function<Status(uint64_t)>& on_received);
 
   // These have no deadline, since a change may take long. If the connection is lost, the node goes
   // on with the change, and its outcome is not known.

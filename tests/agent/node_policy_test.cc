@@ -27,6 +27,29 @@ TEST(NodePolicy, AFolderCoversWhatIsBelowItAndAWildcardOneName) {
   EXPECT_EQ(Said(Must(PolicyOf("folders: /")).CheckPlace("/none", "write")), "ok");
 }
 
+TEST(NodePolicy, ASourceMustHaveAnEntrysSchemeHostAndPortAndBeBelowItsPath) {
+  const NodePolicy policy = Must(PolicyOf(
+      "artifacts: ['https://Store.example.com/a/', 'http://*.example.net', 'http://[::1]:81']"));
+  const auto allows = [&](const char* text) {
+    const auto url = WebUrl::Parse(text);
+    return url && policy.CheckSource(*url, "fetch").ok();
+  };
+  for (const char* url :
+       {"https://store.example.com/a/x?y=/..", "https://store.example.com:443/a/x",
+        "http://a.b.example.net/x", "http://[::1]:81/x"})
+    EXPECT_TRUE(allows(url)) << url;
+  for (const char* url :
+       {"http://store.example.com/a/x", "https://store.example.com:444/a/x",
+        "https://store.example.com/ab/x", "https://store.example.com/a/../x",
+        "https://store.example.com/a/%2e%2E/x", "https://store.example.com.example.org/a/x",
+        "https://store.example.com@example.org/a/x", "http://example.org/.example.net",
+        "http://example.org?.example.net", "http://example.org#.example.net",
+        "http://example.org\\@a.example.net", "http://1:81/x"})
+    EXPECT_FALSE(allows(url)) << url;
+  for (const char* entry : {"store.example.com", "s3://bucket", "https://me:pw@example.com"})
+    EXPECT_EQ(IdOf(PolicyOf(Format("artifacts: ['{}']", entry)).status()), "policy.invalid");
+}
+
 TEST(NodePolicy, AUnitNeedsNoSuffixAndMatchesWhole) {
   const NodePolicy policy = Must(PolicyOf("units: [sglang, 'vllm@*.service', 'a\\x2db']"));
   for (const char* unit : {"sglang.service", "vllm@0.service", "a\\x2db.service"})

@@ -16,7 +16,7 @@ FOR_VIEWERS = {
     "Enrollment": ["CheckKey", "ShareRevocations"],
 }
 FOR_OPERATORS = {
-    "Agent": ["PutBlob", "Apply", "Stage", "Recover", "Reserve", "Prescribe"],
+    "Agent": ["PutBlob", "FetchBlob", "Apply", "Stage", "Recover", "Reserve", "Prescribe"],
     "DriftWatch": ["Hold"],
     "Enrollment": ["MakeKey", "Certify"],
 }

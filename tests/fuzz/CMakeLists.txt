@@ -29,6 +29,7 @@ list(APPEND parsers
   common/compat_note.cc common/elf_symbols.cc
   common/json_limits.cc common/percent_decode.cc common/revocations.cc
   common/text.cc common/unpack.cc common/url.cc common/version.cc common/wheel_labels.cc
+  common/web_url.cc
   controller/adopt/image.cc controller/adopt/image_archive.cc controller/adopt/layers.cc
   controller/bundle/manifest.cc controller/match/symbol_tables.cc controller/sources/lock_file.cc
   controller/sources/nvidia.cc controller/sources/pip_config.cc controller/sources/pylock.cc

@@ -9,8 +9,8 @@ from lab.server import Handler, Server
 class BadMirror(Server):
     """Serves a folder at /FAULT/. FaultyHandler's method FAULT answers for files of one kind."""
 
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, **options):
+        super().__init__(folder, **options)
         self.RequestHandlerClass = FaultyHandler
         self.closing = threading.Event()
         # The ending of the affected files' names, for each fault.
@@ -28,7 +28,7 @@ class FaultyHandler(Handler):
         if not name.endswith(self.server.affected_suffix.get(fault, "nothing")):
             return super().do_GET()
         with contextlib.suppress(ConnectionError):
-            getattr(self, fault)((self.server.folder / name).read_bytes())
+            getattr(self, fault)((self.server.folder / name.partition("?")[0]).read_bytes())
 
     def answer(self, body, length, status=200, **headers):
         self.send_response(status)
@@ -72,6 +72,9 @@ class FaultyHandler(Handler):
 
     def looping(self, _):
         self.answer(b"", None, 302, Location="/looping" + self.path)
+
+    def moved(self, _):
+        self.answer(b"moved", 5, 302, Location="/sound" + self.path)
 
     def far(self, _):
         self.answer(b"", None, 302, Location=f"/sound{self.path}?{'a' * 8192}")
