@@ -202,7 +202,7 @@ StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& comm
 
 StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, const Options& options,
                                UserInterface& user) {
-  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(StateFolder()));
+  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(PlaceOfRecords()));
   ASSIGN_OR_RETURN(RolloutSpec spec, SpecOf(fleet, command, options, &store));
 
   // Leave out the hosts that cannot take part, so that the user is asked only about the others.
@@ -242,6 +242,8 @@ StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, cons
   for (const Fleet::Member& member : fleet.members())
     context.stores->UseLoginOf(member.host.artifacts);
   RETURN_IF_ERROR(RolloutRunner(rollout, store, std::move(agents), context).Run());
+  // The change is made, whether or not old history can be deleted. The next rollout tries again.
+  store.PruneIfDue().IgnoreError();
   return ChangeResult{FinalReportsOf(rollout), std::move(rollout)};
 }
 

@@ -15,7 +15,7 @@ constexpr std::chrono::milliseconds kStorePollInterval{100};
 
 // A folder that cannot be written must not read as one with no rollouts.
 StatusOr<RolloutStore> OpenSavedStore() {
-  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(StateFolder()));
+  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(PlaceOfRecords()));
   RETURN_IF_ERROR(store.unsaved());
   return store;
 }
@@ -28,7 +28,8 @@ StatusOr<std::vector<uint32_t>> LikeliestRollouts(RolloutStore& store, bool pref
   std::vector<uint32_t> unfinished;
   std::vector<uint32_t> all;
   for (const Rollout& one : open) {
-    if (prefer_live && store.IsLive(one.id)) live.push_back(one.id);
+    ASSIGN_OR_RETURN(const bool is_live, store.IsLive(one.id));
+    if (prefer_live && is_live) live.push_back(one.id);
     if (one.IsUnfinished()) unfinished.push_back(one.id);
     all.push_back(one.id);
   }
@@ -53,22 +54,25 @@ StatusOr<uint32_t> ChooseRollout(RolloutStore& store, const Options& options, bo
 
 StatusOr<RolloutStatus> StatusOfRollout(uint32_t id, RolloutStore& store) {
   RolloutStatus status;
-  ASSIGN_OR_RETURN(const std::vector<Rollout> open, store.LoadOpen(id));
-  for (const Rollout& one : open) status.others.push_back(one.id);
+  ASSIGN_OR_RETURN(status.others, store.OpenIds());
+  std::erase(status.others, id);
   // Asked before loading, so that a rollout that has just ended is not shown as interrupted.
-  status.live = store.IsLive(id);
-  ASSIGN_OR_RETURN(Rollout rollout, store.Load(id));
+  ASSIGN_OR_RETURN(status.live, store.IsLive(id));
+  ASSIGN_OR_RETURN(Rollout rollout, store.Peek(id));
   if (!status.live) ForgetRunningSteps(rollout.schedule);
   status.rollout = std::move(rollout);
   return status;
 }
 
-// Makes this process the rollout's controller. Returns nothing if it has a live one.
-StatusOr<std::optional<Rollout>> TryTakeControl(uint32_t id, RolloutStore& store) {
+// Makes this process the rollout's controller. Returns nothing if it has a live one. Only to
+// pause a rollout, one need not be able to run it.
+StatusOr<std::optional<Rollout>> TryTakeControl(uint32_t id, RolloutStore& store,
+                                                bool to_pause = false) {
   std::optional<Rollout> taken;
   RETURN_IF_ERROR(store.Atomically([&] {
-    if (!store.Control(id)) return OkStatus();
-    ASSIGN_OR_RETURN(Rollout rollout, store.Load(id));
+    ASSIGN_OR_RETURN(const bool controls, store.Control(id));
+    if (!controls) return OkStatus();
+    ASSIGN_OR_RETURN(Rollout rollout, to_pause ? store.Peek(id) : store.Load(id));
     ForgetRunningSteps(rollout.schedule);
     taken = std::move(rollout);
     return store.SetControlRequest(id, {});
@@ -85,7 +89,8 @@ StatusOr<std::optional<Rollout>> RequestOrTakeControl(uint32_t id,
     ASSIGN_OR_RETURN(const auto pending, store.PendingControlRequest(id));
     if (requested && pending.kind == RolloutStore::ControlRequest::kNone)
       return std::optional<Rollout>();
-    ASSIGN_OR_RETURN(auto rollout, TryTakeControl(id, store));
+    ASSIGN_OR_RETURN(auto rollout,
+                     TryTakeControl(id, store, kind == RolloutStore::ControlRequest::kPause));
     if (rollout) return rollout;
     if (!requested) RETURN_IF_ERROR(store.SetControlRequest(id, {kind, Actor()}));
     std::this_thread::sleep_for(kStorePollInterval);
@@ -97,7 +102,7 @@ StatusOr<Rollout> TakeControlOnceStopped(uint32_t id, RolloutStore& store, Progr
   for (bool announced = false;; announced = true) {
     ASSIGN_OR_RETURN(std::optional<Rollout> taken, TryTakeControl(id, store));
     if (taken) return *std::move(taken);
-    ASSIGN_OR_RETURN(const Rollout live, store.Load(id));
+    ASSIGN_OR_RETURN(const Rollout live, store.Peek(id));
     if (live.IsRunning()) {
       return Refused("rollout {} is running already", id)
           .Id(FindingId::kRolloutHeld)
@@ -140,7 +145,10 @@ StatusOr<RolloutStatus> ReadRolloutStatus(const Options& options) {
   ASSIGN_OR_RETURN(RolloutStore store, OpenSavedStore());
   if (options.rollout.id) return StatusOfRollout(*options.rollout.id, store);
   ASSIGN_OR_RETURN(const auto likely, LikeliestRollouts(store, /*prefer_live=*/true));
-  if (!likely.empty() && store.IsLive(likely.back())) return StatusOfRollout(likely.back(), store);
+  if (!likely.empty()) {
+    ASSIGN_OR_RETURN(const bool live, store.IsLive(likely.back()));
+    if (live) return StatusOfRollout(likely.back(), store);
+  }
   ASSIGN_OR_RETURN(const uint32_t latest, store.LatestId());
   if (latest == 0) return RolloutStatus();
   return StatusOfRollout(latest, store);
@@ -154,7 +162,7 @@ StatusOr<RolloutStatus> PauseRollout(const Options& options) {
   if (taken) {
     if (!taken->IsUnfinished()) return RolloutHasEnded(id);
     Pause(taken->schedule, Actor() + " paused it", true);
-    RETURN_IF_ERROR(store.Save(*taken));
+    RETURN_IF_ERROR(store.Save(*taken, {.head = true}));
   }
   return StatusOfRollout(id, store);
 }
@@ -188,7 +196,7 @@ StatusOr<Rollout> AbortRollout(const Options& options, UserInterface& user) {
   ASSIGN_OR_RETURN(auto taken, RequestOrTakeControl(id, kind, store));
   if (!taken) {
     user.progress().PrintLine("waiting for its controller to end it");
-    while (store.IsLive(id)) std::this_thread::sleep_for(kStorePollInterval);
+    RETURN_IF_ERROR(store.AwaitController(id));
     return store.Load(id);
   }
   Abort(taken->schedule, roll_back, Actor() + " aborted it", Now());
@@ -210,7 +218,8 @@ StatusOr<std::vector<rollout::Entry>> ReadHistory(const Options& options) {
     return names.contains(host) ||
            Any(globs, [&](const std::string& glob) { return GlobMatches(glob, host); });
   };
-  ASSIGN_OR_RETURN(auto entries, store.History(is_selected, options.rollout.last));
+  ASSIGN_OR_RETURN(auto entries, globs.empty() ? store.HistoryOf(names, options.rollout.last)
+                                               : store.History(is_selected, options.rollout.last));
   if (entries.empty()) RETURN_IF_ERROR(hosts.status());
   return entries;
 }

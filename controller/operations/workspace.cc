@@ -42,6 +42,8 @@ std::string StateFolder() {
   return named.empty() ? XdgFolder("XDG_STATE_HOME", ".local/state") : named;
 }
 
+RecordsPlace PlaceOfRecords() { return {StateFolder(), Environment("GPUFORM_DATABASE")}; }
+
 std::string CacheFolder() { return XdgFolder("XDG_CACHE_HOME", ".cache"); }
 
 std::string Actor() {

@@ -3,6 +3,7 @@
 
 #include "controller/operations/options.h"
 #include "controller/playbook/inventory.h"
+#include "controller/records/place.h"
 
 namespace gpuform::controller {
 
@@ -10,6 +11,8 @@ inline constexpr char kDefaultInventory[] = "inventory.yaml";
 
 // Holds the certificate authority and the rollouts: $GPUFORM_STATE, else the XDG state folder.
 std::string StateFolder();
+// The state folder, and $GPUFORM_DATABASE.
+RecordsPlace PlaceOfRecords();
 // Holds the downloads.
 std::string CacheFolder();
 // Who runs this command, as user@host. Under sudo it is the user who ran sudo.

@@ -1,14 +1,10 @@
 #include "controller/rollout/conflicts.h"
 
-#include <thread>
-
 #include "common/catalogue.h"
 #include "controller/rollout/host_executor.h"
 
 namespace gpuform::controller {
 namespace {
-
-constexpr std::chrono::milliseconds kLiveRolloutPollInterval{200};
 
 // A host of an earlier rollout that the new command names too.
 struct SharedHost {
@@ -18,10 +14,9 @@ struct SharedHost {
 };
 
 std::vector<SharedHost> SharedHosts(const Rollout& old, const Fleet& fleet,
-                                    const rollout::Order& order) {
+                                    const rollout::Order& order, const RolloutStore& store) {
   std::vector<SharedHost> shared;
-  // --local's host is not the inventory's host of the same name.
-  if (old.order.local() != order.local()) return shared;
+  if (!store.ShareHostNames(old.order, order)) return shared;
   std::map<std::string, size_t> fleet_indexes;
   for (const Fleet::Member& member : fleet.members()) {
     fleet_indexes.emplace(member.host.name, fleet_indexes.size());
@@ -36,9 +31,8 @@ std::vector<SharedHost> SharedHosts(const Rollout& old, const Fleet& fleet,
 }
 
 // An error if `old` keeps its hosts from the command that `order` describes.
-Status CheckReleasesHosts(const Rollout& old, const rollout::Order& order,
-                          const RolloutStore& store) {
-  if (store.IsLive(old.id)) {
+Status CheckReleasesHosts(const Rollout& old, const rollout::Order& order, bool live) {
+  if (live) {
     return Refused("the node is in rollout {}, which {} began at {}", old.id, old.order.actor(),
                    old.order.started_at())
         .Id(FindingId::kNodeBusy)
@@ -88,6 +82,8 @@ void TransferDrain(Rollout& old, Rollout& rollout, const SharedHost& shared) {
   HostProgress& from = old.schedule.hosts[shared.old_index];
   HostProgress& to = rollout.schedule.hosts[shared.new_index];
   if (!from.IsDrained()) return;
+  // Nobody here could return it: the old `after` is sealed, and the new command has none.
+  if (!to.has_drain_commands && IsOutline(old.members[shared.old_index])) return;
   from.drain = DrainState::kNotDrained;
   to.drain = DrainState::kDrained;
   to.must_verify = true;
@@ -108,8 +104,8 @@ Status ClaimHostsOf(Rollout& old, const Fleet& fleet, Rollout& rollout, RolloutS
   const bool supersedes = Supersedes(rollout.order, old);
   const std::string why =
       Format("a later {} by {} has taken over", rollout.order.verb(), rollout.order.actor());
-  std::vector<size_t> claimed;
-  for (const SharedHost& shared : SharedHosts(old, fleet, rollout.order)) {
+  bool claimed = false;
+  for (const SharedHost& shared : SharedHosts(old, fleet, rollout.order, store)) {
     const Fleet::Member& member = fleet.members()[shared.new_index];
     // A host that has dropped out of the new command stays with the old rollout.
     if (!member.active() && member.report.outcome() != v1::Report::CHANGED) continue;
@@ -127,15 +123,15 @@ Status ClaimHostsOf(Rollout& old, const Fleet& fleet, Rollout& rollout, RolloutS
       host.Requeue(Phase::kQueued, Now());
       Skip(host, why, Now());
     }
-    claimed.push_back(shared.old_index);
+    claimed = true;
   }
-  if (claimed.empty()) return OkStatus();
+  if (!claimed) return OkStatus();
   if (supersedes && old.IsUnfinished() &&
       std::ranges::all_of(old.schedule.hosts, &HostProgress::IsSettled)) {
     old.schedule.mode = Schedule::Mode::kSuperseded;
     old.schedule.reason = why;
   }
-  return store.Save(old, claimed);
+  return store.Save(old);
 }
 
 }  // namespace
@@ -143,9 +139,10 @@ Status ClaimHostsOf(Rollout& old, const Fleet& fleet, Rollout& rollout, RolloutS
 Status DeclineHeldHosts(Fleet& fleet, const rollout::Order& order, RolloutStore& store) {
   ASSIGN_OR_RETURN(const std::vector<Rollout> rollouts, store.LoadOpen());
   for (const Rollout& old : rollouts) {
-    const Status released = CheckReleasesHosts(old, order, store);
+    ASSIGN_OR_RETURN(const bool live, store.IsLive(old.id));
+    const Status released = CheckReleasesHosts(old, order, live);
     if (released.ok()) continue;
-    for (const SharedHost& shared : SharedHosts(old, fleet, order)) {
+    for (const SharedHost& shared : SharedHosts(old, fleet, order, store)) {
       Fleet::Member& member = fleet.members()[shared.new_index];
       if (member.Changes()) fleet.Decline(member, released);
     }
@@ -159,8 +156,8 @@ Status AwaitLiveRollouts(const Fleet& fleet, const rollout::Order& order, Rollou
     return fleet.members()[shared.new_index].Changes();
   };
   for (const Rollout& old : rollouts) {
-    if (!Any(SharedHosts(old, fleet, order), would_change)) continue;
-    while (store.IsLive(old.id)) std::this_thread::sleep_for(kLiveRolloutPollInterval);
+    if (!Any(SharedHosts(old, fleet, order, store), would_change)) continue;
+    RETURN_IF_ERROR(store.AwaitController(old.id));
   }
   return OkStatus();
 }
@@ -168,7 +165,8 @@ Status AwaitLiveRollouts(const Fleet& fleet, const rollout::Order& order, Rollou
 Status ClaimFromEarlierRollouts(const Fleet& fleet, Rollout& rollout, RolloutStore& store) {
   ASSIGN_OR_RETURN(std::vector<Rollout> rollouts, store.LoadOpen());
   for (Rollout& old : rollouts) {
-    if (!CheckReleasesHosts(old, rollout.order, store).ok()) continue;
+    ASSIGN_OR_RETURN(const bool live, store.IsLive(old.id));
+    if (!CheckReleasesHosts(old, rollout.order, live).ok()) continue;
     RETURN_IF_ERROR(ClaimHostsOf(old, fleet, rollout, store));
   }
   return OkStatus();

@@ -26,6 +26,8 @@ struct Rollout {
   std::vector<rollout::Member> members;
   // By Member.request. They may hold secrets.
   std::map<std::string, v1::PlanRequest> requests;
+  // Where its archives came from, serialized. It may hold secrets too, and is kept as long.
+  std::string origins;
 
   bool IsUnfinished() const { return !schedule.IsOver(); }
   // It is neither paused, stopped nor ended. Its controller may have died all the same.

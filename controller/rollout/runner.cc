@@ -164,13 +164,10 @@ bool RolloutRunner::NeedsHealthPoll(const Decision& decision) const {
 }
 
 StatusOr<std::set<std::string>> RolloutRunner::HostsOutForOtherRollouts() {
-  ASSIGN_OR_RETURN(const std::vector<Rollout> others, store_.LoadOpen(rollout_.id));
+  ASSIGN_OR_RETURN(const auto hosts, store_.HostsOutForOthers(rollout_.id));
   std::set<std::string> names;
-  for (const Rollout& other : others) {
-    const bool live = store_.IsLive(other.id);
-    for (const HostProgress& host : other.schedule.hosts) {
-      if (host.IsDrained() || (live && host.IsBeingDisrupted())) names.insert(host.name);
-    }
+  for (const RolloutStore::HostOut& host : hosts) {
+    if (host.out_of_service) names.insert(host.name);
   }
   return names;
 }
@@ -193,7 +190,7 @@ void RolloutRunner::AddHistory(const std::string& key, size_t index) {
 Status RolloutRunner::Store() {
   RETURN_IF_ERROR(store_.Atomically([&] {
     for (const auto& [key, entry] : history_) RETURN_IF_ERROR(store_.Record(key, entry));
-    return store_.Save(rollout_, changed_members_);
+    return store_.Save(rollout_);
   }));
   history_.clear();
   changed_members_.clear();

@@ -108,12 +108,31 @@ bool IsValidRecord(const rollout::Schedule& record) {
 }  // namespace
 
 rollout::Schedule ToRecord(const Schedule& schedule) {
+  rollout::Schedule record = HeadRecord(schedule);
+  for (const HostProgress& host : schedule.hosts) WriteHost(host, *record.add_turns());
+  return record;
+}
+
+rollout::Turn ToRecord(const HostProgress& host) {
+  HostRecord record;
+  WriteHost(host, record);
+  return record;
+}
+
+int64_t ActivityOf(const HostProgress& host) {
+  int64_t bits = 0;
+  if (!host.IsIdle() || host.IsMoving()) bits |= kIsUnderWay;
+  if (host.IsBeingDisrupted()) bits |= kIsDisrupted;
+  if (host.IsDrained()) bits |= kIsDrained;
+  return bits;
+}
+
+rollout::Schedule HeadRecord(const Schedule& schedule) {
   rollout::Schedule record;
   record.set_mode(static_cast<rollout::Schedule::Mode>(schedule.mode));
   record.set_goal(static_cast<rollout::Schedule::Goal>(schedule.goal));
   record.set_reason(schedule.reason);
   record.set_holds(schedule.holds_hosts);
-  for (const HostProgress& host : schedule.hosts) WriteHost(host, *record.add_turns());
   for (const Budget& budget : schedule.budgets) {
     rollout::Budget& stored = *record.add_budgets();
     stored.set_name(budget.name);

@@ -1,232 +1,288 @@
+// Opening the store, its key, its transactions, and who controls a rollout.
 #include "controller/rollout/store.h"
 
-#include <fcntl.h>
-#include <unistd.h>
+#include <sys/utsname.h>
 
-#include <numeric>
+#include <thread>
 
-#include "common/catalogue.h"
 #include "common/folder.h"
+#include "controller/records/key_files.h"
+#include "controller/records/schema.h"
 #include "controller/rollout/schedule_record.h"
+#include "controller/rollout/store_file.h"
 
 namespace gpuform::controller {
 namespace {
 
-using Row = Database::Row;
+constexpr std::chrono::milliseconds kLeasePollInterval{100};
 
-constexpr char kIfDamaged[] =
-    "The hosts are not affected. Move that file away and run the command again; the history is "
-    "lost, and hosts that are drained must be returned by hand.";
+LeaseName LeaseOf(uint32_t id) { return {"rollouts", id}; }
 
-// `asked` is an Order, and `wish` and `wished_by` are a pending pause or abort. Each `record` is
-// the message of rollout.proto that its table is named for, but a request is a PlanRequest.
-constexpr std::array kTables = {
-    "rollouts (id INTEGER PRIMARY KEY AUTOINCREMENT, asked BLOB, schedule BLOB, open INTEGER, "
-    "wish INTEGER DEFAULT 0, wished_by BLOB)",
-    "members (rollout INTEGER, position INTEGER, record BLOB, PRIMARY KEY (rollout, position))",
-    "requests (rollout INTEGER, hash BLOB, record BLOB, PRIMARY KEY (rollout, hash))",
-    "history (id INTEGER PRIMARY KEY, key BLOB UNIQUE, host BLOB, record BLOB)",
-    "policies (playbook BLOB PRIMARY KEY, record BLOB)"};
-
-// Returns the lock file. Stacks may hold secrets, so the database is made private before SQLite
-// sees it.
-StatusOr<Fd> MakeFiles(const std::string& folder, const std::string& path) {
-  RETURN_IF_ERROR(MakeFolders(folder, 0700));
-  if (access(folder.c_str(), W_OK) != 0) return SystemError("cannot write in {}", folder);
-  if (!Exists(path)) RETURN_IF_ERROR(OpenFile(path, O_WRONLY | O_CREAT, 0600).status());
-  if (access(path.c_str(), R_OK | W_OK) != 0) return SystemError("cannot write {}", path);
-  return OpenFile(folder + "/rollouts.lock", O_RDWR | O_CREAT, 0600);
+std::string ThisMachine() {
+  utsname machine{};
+  uname(&machine);
+  return Printable(machine.nodename);
 }
 
-struct flock LockRangeOf(uint32_t id) {
-  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = id, .l_len = 1};
+// For people, as scp writes it.
+std::string PlaceOnThisMachine(const std::string& folder) {
+  return Printable(Format("{}:{}", ThisMachine(), RealPath(folder).value_or(folder)));
 }
 
 }  // namespace
 
-StatusOr<RolloutStore> RolloutStore::Open(const std::string& folder) {
-  const std::string path = folder + "/rollouts.db";
-  StatusOr<Fd> locks = MakeFiles(folder, path);
-  ASSIGN_OR_RETURN(Database database,
-                   Database::Open(locks.ok() ? path : ":memory:", true, kIfDamaged));
-  RolloutStore store(std::move(database));
-  store.unsaved_ = locks.status();
-  if (locks.ok()) store.locks_ = *std::move(locks);
-  RETURN_IF_ERROR(store.PrepareSchema());
+StatusOr<RolloutStore> RolloutStore::Open(const RecordsPlace& place,
+                                          std::chrono::milliseconds lease_time) {
+  RolloutStore store;
+  store.folder_ = place.folder;
+  store.lease_time_ = lease_time;
+  store.mark_.set_shared(place.shared());
+  if (place.shared()) {
+    ASSIGN_OR_RETURN(store.sql_, OpenSharedDatabase(place.url));
+    store.leases_ = SharedLeases(*store.sql_, place.url, lease_time);
+    store.codec_ = RecordCodec(*store.sql_, RecordsKeysIn(place.folder));
+    store.mark_.set_place(store.sql_->name());
+  } else {
+    const StatusOr<std::string> path = MakeRolloutsFile(place.folder);
+    store.unsaved_ = path.status();
+    ASSIGN_OR_RETURN(store.sql_, OpenRolloutsFile(path.value_or(":memory:")));
+    store.leases_ = FileLeases(path.ok() ? place.folder : "");
+    store.codec_ = RecordCodec(*store.sql_, std::nullopt);
+    store.mark_.set_place(PlaceOnThisMachine(place.folder));
+  }
+  RETURN_IF_ERROR(store.ReadMark());
   return store;
 }
 
-Status RolloutStore::PrepareSchema() {
-  // So that a deleted request's secrets do not stay in the file.
-  RETURN_IF_ERROR(database_.Execute("PRAGMA secure_delete = ON"));
-  ASSIGN_OR_RETURN(const uint64_t version, database_.Number("PRAGMA user_version"));
-  if (version == kFormatVersion) return OkStatus();
-  if (version > kFormatVersion) {
-    return Refused("{} has format {}, and this gpuform knows only up to {}", database_.path(),
-                   version, kFormatVersion)
-        .Id(FindingId::kStateNewer)
-        .Fix("Upgrade gpuform. The file was not touched.");
-  }
-  return Atomically([&] {
-    for (const char* table : kTables) {
-      RETURN_IF_ERROR(database_.Execute(Format("CREATE TABLE IF NOT EXISTS {}", table)));
-    }
-    return database_.Execute(Format("PRAGMA user_version = {}", kFormatVersion));
+Status RolloutStore::ReadMark() {
+  RETURN_IF_ERROR(sql_->Execute("SELECT id FROM records", {}, [&](const Sql::Row& row) {
+    mark_.set_id(Printable(row[0]));
+    return OkStatus();
+  }));
+  if (mark_.id().empty()) return sql_->Damaged("the records have no id");
+  former_ids_.clear();
+  return sql_->Execute("SELECT id FROM former_records ORDER BY id", {}, [&](const Sql::Row& row) {
+    former_ids_.push_back(Printable(row[0]));
+    return OkStatus();
   });
 }
 
-Status RolloutStore::Parse(std::string_view bytes, google::protobuf::Message& record) const {
-  if (record.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return OkStatus();
-  return database_.Damaged("a record cannot be read");
-}
-
-StatusOr<Schedule> RolloutStore::ParseSchedule(std::string_view bytes) const {
-  rollout::Schedule record;
-  RETURN_IF_ERROR(Parse(bytes, record));
-  std::optional<Schedule> schedule = FromRecord(record);
-  if (!schedule)
-    return database_.Damaged("a rollout names a state or a budget that does not exist");
-  return *std::move(schedule);
-}
-
-Status RolloutStore::Create(Rollout& rollout) {
+Status RolloutStore::RequireKey() {
+  if (codec_.CanSeal()) return OkStatus();
   return Atomically([&]() -> Status {
-    ASSIGN_OR_RETURN(const uint64_t id,
-                     database_.Number("INSERT INTO rollouts (asked) VALUES (?1) RETURNING id",
-                                      {rollout.order.SerializeAsString()}));
-    rollout.id = static_cast<uint32_t>(id);
-    if (!Control(rollout.id)) return SystemError("cannot lock rollout {}", id);
-    for (const auto& [hash, request] : rollout.requests) {
-      RETURN_IF_ERROR(database_.Execute("INSERT INTO requests VALUES (?1, ?2, ?3)",
-                                        {rollout.id, hash, request.SerializeAsString()}));
+    std::string id;
+    std::string holder;
+    RETURN_IF_ERROR(
+        sql_->Execute("SELECT key_id, key_holder FROM records", {}, [&](const Sql::Row& row) {
+          id = row[0];
+          holder = Printable(row[1]);
+          return OkStatus();
+        }));
+    if (id.empty()) {
+      ASSIGN_OR_RETURN(const RecordsKey key, ChooseRecordsKey(folder_));
+      id = key.id();
+      transaction_->set_key = true;
+      RETURN_IF_ERROR(sql_->Execute("UPDATE records SET key_id = ?1, key_holder = ?2",
+                                    {id, PlaceOnThisMachine(RecordsKeyFile(folder_))}));
     }
-    std::vector<size_t> all(rollout.members.size());
-    std::iota(all.begin(), all.end(), 0);
-    return Save(rollout, all);
+    const std::vector<RecordsKey> keys = RecordsKeysIn(folder_);
+    const auto key = std::ranges::find(keys, id, &RecordsKey::id);
+    if (key == keys.end()) {
+      return Refused("this controller lacks the key that seals the secrets in {}", sql_->name())
+          .Id(FindingId::kRecordsKey)
+          .Fix(
+              "Copy {} to {}. Or ask that operator for a new certificate, which brings the key: "
+              "`gpuform cert issue NAME --role operator`.",
+              holder, RecordsKeyFile(folder_));
+    }
+    codec_ = RecordCodec(*sql_, keys);
+    codec_.SetKey(*key);
+    return OkStatus();
   });
 }
 
-Status RolloutStore::Save(const Rollout& rollout, const std::vector<size_t>& members) {
-  return Atomically([&] {
-    for (const size_t index : members) {
-      RETURN_IF_ERROR(database_.Execute(
-          "REPLACE INTO members VALUES (?1, ?2, ?3)",
-          {rollout.id, static_cast<int64_t>(index), rollout.members[index].SerializeAsString()}));
-    }
-    const bool open = rollout.IsOpen();
-    if (!open) {
-      RETURN_IF_ERROR(database_.Execute("DELETE FROM requests WHERE rollout = ?1", {rollout.id}));
-    }
-    return database_.Execute(
-        "UPDATE rollouts SET schedule = ?2, open = ?3 WHERE id = ?1",
-        {rollout.id, ToRecord(rollout.schedule).SerializeAsString(), open ? 1 : 0});
+Status RolloutStore::Atomically(const std::function<Status()>& body) {
+  if (transaction_) return body();
+  Transaction& transaction = transaction_.emplace();
+  Status result = sql_->Atomically([&] {
+    RETURN_IF_ERROR(body());
+    if (transaction.written.empty()) return OkStatus();
+    RETURN_IF_ERROR(sql_->Execute("UPDATE records SET revision = revision + 1"));
+    return ConfirmLeases();
   });
+  // The database may not have taken the key.
+  if (!result.ok() && transaction.set_key) codec_.SetKey(std::nullopt);
+  transaction_.reset();
+  return result;
 }
 
-StatusOr<Rollout> RolloutStore::LoadWithoutRequests(uint32_t id) {
-  Rollout rollout;
-  RETURN_IF_ERROR(database_.Execute("SELECT asked, schedule FROM rollouts WHERE id = ?1", {id},
-                                    [&](const Row& row) {
-                                      rollout.id = id;
-                                      RETURN_IF_ERROR(Parse(row[0], rollout.order));
-                                      ASSIGN_OR_RETURN(rollout.schedule, ParseSchedule(row[1]));
-                                      return OkStatus();
-                                    }));
-  if (rollout.id == 0) {
-    return Invalid("there is no rollout {}", id).Fix("`gpuform history` shows their numbers.");
+// This comes last in a transaction, so that the leases are fresh at its commit however long it
+// took.
+Status RolloutStore::ConfirmLeases() {
+  for (const uint32_t id : transaction_->written) {
+    if (!epochs_.contains(id)) continue;
+    ASSIGN_OR_RETURN(const bool held, leases_->Holds(LeaseOf(id)));
+    if (held) continue;
+    return Refused(
+               "this controller has lost its lease on rollout {}: it was not heard from for {} s, "
+               "and another command has taken its place",
+               id, lease_time_.count() / 1000)
+        .Id(FindingId::kRolloutLease)
+        .Fix("`gpuform rollout status {0}` shows it, and `gpuform rollout resume {0}` goes on.",
+             id);
   }
-  RETURN_IF_ERROR(database_.Execute(
-      "SELECT record FROM members WHERE rollout = ?1 ORDER BY position", {id},
-      [&](const Row& row) { return Parse(row[0], rollout.members.emplace_back()); }));
-  if (rollout.members.size() != rollout.schedule.hosts.size()) {
-    return database_.Damaged(Format("rollout {} lacks some of its hosts", id));
-  }
-  return rollout;
+  return OkStatus();
+}
+
+Status RolloutStore::BeginWriting(uint32_t id) {
+  const bool is_first = transaction_->written.insert(id).second;
+  if (!is_first || id == 0 || epochs_.contains(id)) return OkStatus();
+  ASSIGN_OR_RETURN(const bool is_free, leases_->Revoke(LeaseOf(id)));
+  if (is_free) return OkStatus();
+  return Refused("rollout {} has another controller", id)
+      .Id(FindingId::kRolloutLease)
+      .Fix("`gpuform rollout status {}` shows it. Run the command again.", id);
+}
+
+StatusOr<uint64_t> RolloutStore::Revision() { return sql_->Number("SELECT revision FROM records"); }
+
+std::string RolloutStore::MachineOf(const rollout::Order& order) const {
+  if (!mark_.shared() || !order.local()) return "";
+  return order.actor().substr(order.actor().rfind('@') + 1);
+}
+
+bool RolloutStore::ShareHostNames(const rollout::Order& one, const rollout::Order& other) const {
+  return one.local() == other.local() && MachineOf(one) == MachineOf(other);
 }
 
 StatusOr<Rollout> RolloutStore::Load(uint32_t id) {
-  ASSIGN_OR_RETURN(Rollout rollout, LoadWithoutRequests(id));
-  RETURN_IF_ERROR(database_.Execute(
-      "SELECT hash, record FROM requests WHERE rollout = ?1", {id},
-      [&](const Row& row) { return Parse(row[1], rollout.requests[std::string(row[0])]); }));
-  return rollout;
+  Rollout rollout;
+  RETURN_IF_ERROR(RequireKey());
+  RETURN_IF_ERROR(sql_->Consistently([&] {
+    RETURN_IF_ERROR(ReadRows(id, rollout));
+    return ReadSecrets(rollout);
+  }));
+  const std::string machine = MachineOf(rollout.order);
+  if (machine.empty() || machine == ThisMachine()) return rollout;
+  return Refused("rollout {} was begun with --local on {}, and this is {}", id, machine,
+                 ThisMachine())
+      .Id(FindingId::kRolloutHeld)
+      .Fix("Run the command on {}.", machine);
 }
 
-StatusOr<std::vector<Rollout>> RolloutStore::LoadOpen(uint32_t except) {
-  std::vector<Rollout> rollouts;
-  RETURN_IF_ERROR(database_.Execute(
-      "SELECT id FROM rollouts WHERE open AND id != ?1 ORDER BY id", {except}, [&](const Row& row) {
-        const auto id = static_cast<uint32_t>(ParseNumber(row[0]).value_or(0));
-        ASSIGN_OR_RETURN(rollouts.emplace_back(), LoadWithoutRequests(id));
-        return OkStatus();
-      }));
-  return rollouts;
+StatusOr<bool> RolloutStore::Control(uint32_t id) {
+  bool taken = false;
+  RETURN_IF_ERROR(Atomically([&] {
+    ASSIGN_OR_RETURN(taken, leases_->Take(LeaseOf(id)));
+    if (!taken) return OkStatus();
+    ASSIGN_OR_RETURN(
+        epochs_[id],
+        sql_->Number("UPDATE rollouts SET epoch = epoch + 1 WHERE id = ?1 RETURNING epoch", {id}));
+    return BeginWriting(id);
+  }));
+  return taken;
 }
 
-StatusOr<uint32_t> RolloutStore::LatestId() {
-  ASSIGN_OR_RETURN(const uint64_t id, database_.Number("SELECT max(id) FROM rollouts"));
-  return static_cast<uint32_t>(id);
+uint32_t RolloutStore::Epoch(uint32_t id) const {
+  const auto found = epochs_.find(id);
+  return found == epochs_.end() ? 0 : found->second;
 }
 
-bool RolloutStore::Control(uint32_t id) {
-  struct flock byte = LockRangeOf(id);
-  // A store in memory has no lock file, and no other process can see it.
-  return !locks_.valid() || fcntl(locks_.get(), F_OFD_SETLK, &byte) == 0;
+bool RolloutStore::MayAct(uint32_t id) const { return leases_->SurelyHolds(LeaseOf(id)); }
+
+StatusOr<bool> RolloutStore::IsLive(uint32_t id) {
+  ASSIGN_OR_RETURN(const LeaseState lease, leases_->Inspect(LeaseOf(id)));
+  return lease.live;
 }
 
-bool RolloutStore::IsLive(uint32_t id) const {
-  struct flock byte = LockRangeOf(id);
-  return fcntl(locks_.get(), F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
+StatusOr<bool> RolloutStore::IsProvenLive(
+    uint32_t id, const std::function<void(std::chrono::seconds)>& on_wait) {
+  ASSIGN_OR_RETURN(const LeaseState first, leases_->Inspect(LeaseOf(id)));
+  LeaseState lease = first;
+  bool announced = !on_wait;
+  while (lease.live && lease.renewed_at != 0 && lease.renewed_at == first.renewed_at) {
+    if (!announced && lease.remaining < lease_time_ * 4 / 5) {
+      on_wait(std::chrono::ceil<std::chrono::seconds>(lease.remaining));
+      announced = true;
+    }
+    std::this_thread::sleep_for(kLeasePollInterval);
+    ASSIGN_OR_RETURN(lease, leases_->Inspect(LeaseOf(id)));
+  }
+  return lease.live;
+}
+
+Status RolloutStore::AwaitController(uint32_t id) {
+  while (true) {
+    ASSIGN_OR_RETURN(const bool live, IsLive(id));
+    if (!live) return OkStatus();
+    std::this_thread::sleep_for(kLeasePollInterval);
+  }
+}
+
+StatusOr<std::vector<RolloutStore::HostOut>> RolloutStore::HostsOutForOthers(uint32_t id) {
+  std::vector<HostOut> hosts;
+  std::map<uint32_t, bool> live;
+  const auto add = [&](const Sql::Row& row) {
+    const auto other = static_cast<uint32_t>(ColumnNumber(row[1]));
+    const int64_t activity = ColumnNumber(row[2]);
+    if (!live.contains(other)) {
+      ASSIGN_OR_RETURN(live[other], IsLive(other));
+    }
+    // Its place in the budgets is about to be given away, so its controller must not come back.
+    if (!live[other] && (activity & kIsDisrupted) != 0) {
+      ASSIGN_OR_RETURN(const bool revoked, leases_->Revoke(LeaseOf(other)));
+      live[other] = !revoked;
+    }
+    const int64_t counted = live[other] ? activity : activity & kIsDrained;
+    if (counted == 0) return OkStatus();
+    hosts.push_back({.name = std::string(row[0]),
+                     .rollout = other,
+                     .live = live[other],
+                     .out_of_service = (counted & (kIsDrained | kIsDisrupted)) != 0,
+                     .under_way = (counted & kIsUnderWay) != 0});
+    return OkStatus();
+  };
+  RETURN_IF_ERROR(sql_->Execute(
+      "SELECT host, rollout, activity FROM turns WHERE activity > 0 AND rollout IN (SELECT id FROM "
+      "rollouts WHERE open = 1 AND id <> ?1 AND machine = (SELECT machine FROM rollouts WHERE id = "
+      "?1))",
+      {id}, add));
+  return hosts;
 }
 
 Status RolloutStore::SetControlRequest(uint32_t id, const ControlRequest& wish) {
-  return database_.Execute("UPDATE rollouts SET wish = ?2, wished_by = ?3 WHERE id = ?1",
-                           {id, int64_t{wish.kind}, wish.actor});
+  return Atomically([&] {
+    // Anyone may leave a request, but only the controller clears one.
+    if (wish.kind == ControlRequest::kNone) RETURN_IF_ERROR(BeginWriting(id));
+    return sql_->Execute("UPDATE rollouts SET wish = ?2, wished_by = ?3 WHERE id = ?1",
+                         {id, int64_t{wish.kind}, wish.actor});
+  });
 }
 
 StatusOr<RolloutStore::ControlRequest> RolloutStore::PendingControlRequest(uint32_t id) {
   ControlRequest wish;
-  RETURN_IF_ERROR(database_.Execute(
-      "SELECT wish, wished_by FROM rollouts WHERE id = ?1", {id}, [&](const Row& row) {
-        wish = {static_cast<ControlRequest::Kind>(ParseNumber(row[0]).value_or(0)),
-                std::string(row[1])};
+  RETURN_IF_ERROR(sql_->Execute(
+      "SELECT wish, wished_by FROM rollouts WHERE id = ?1", {id}, [&](const Sql::Row& row) {
+        wish = {static_cast<ControlRequest::Kind>(ColumnNumber(row[0])), Printable(row[1])};
         return OkStatus();
       }));
   return wish;
-}
-
-Status RolloutStore::Record(const std::string& key, const rollout::Entry& entry) {
-  return database_.Execute(
-      "INSERT INTO history (key, host, record) VALUES (?1, ?2, ?3) "
-      "ON CONFLICT (key) DO UPDATE SET record = ?3",
-      {key, entry.host(), entry.SerializeAsString()});
-}
-
-StatusOr<std::vector<rollout::Entry>> RolloutStore::History(
-    const std::function<bool(const std::string&)>& wanted, size_t limit) {
-  std::vector<rollout::Entry> entries;
-  RETURN_IF_ERROR(database_.Execute("SELECT host, record FROM history ORDER BY id DESC", {},
-                                    [&](const Row& row) {
-                                      if (entries.size() == limit || !wanted(std::string(row[0])))
-                                        return OkStatus();
-                                      return Parse(row[1], entries.emplace_back());
-                                    }));
-  std::reverse(entries.begin(), entries.end());
-  return entries;
 }
 
 Status RolloutStore::SavePolicy(const std::string& playbook, const rollout::Policy& policy) {
   const std::string record = policy.SerializeAsString();
   ASSIGN_OR_RETURN(const auto kept, PolicyOf(playbook));
   if (kept && kept->SerializeAsString() == record) return OkStatus();
-  return database_.Execute("REPLACE INTO policies VALUES (?1, ?2)", {playbook, record});
+  return sql_->Execute(
+      "INSERT INTO policies VALUES (?1, ?2) ON CONFLICT (playbook) DO UPDATE SET record = ?2",
+      {playbook, record});
 }
 
 StatusOr<std::optional<rollout::Policy>> RolloutStore::PolicyOf(const std::string& playbook) {
   std::optional<rollout::Policy> policy;
   RETURN_IF_ERROR(
-      database_.Execute("SELECT record FROM policies WHERE playbook = ?1", {playbook},
-                        [&](const Row& row) { return Parse(row[0], policy.emplace()); }));
+      sql_->Execute("SELECT record FROM policies WHERE playbook = ?1", {playbook},
+                    [&](const Sql::Row& row) { return codec_.Parse(row[0], policy.emplace()); }));
   return policy;
 }
 

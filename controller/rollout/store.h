@@ -1,18 +1,26 @@
-// The controller's rollouts and history, in rollouts.db in its state folder. Use it from one
-// thread; other processes share the file. Every write survives a power cut.
+// The controller's rollouts and history: in rollouts.db in its state folder, or in the database
+// that a team shares. Use it from one thread; other processes share the records. Every write
+// survives a power cut.
+//
+// With a shared database any call may fail as Unavailable, with records.unreachable. The next call
+// connects again, and every write is safe to repeat.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 
-#include "common/database/database.h"
-#include "common/file.h"
+#include "controller/records/leases.h"
+#include "controller/records/place.h"
+#include "controller/rollout/record_codec.h"
 #include "controller/rollout/rollout.h"
 
 namespace gpuform::controller {
 
 class RolloutStore {
  public:
-  static constexpr int kFormatVersion = 1;
+  // Of rollouts.db. controller/records/schema.cc has the shared database's.
+  static constexpr int kFormatVersion = 2;
 
   // A pause or an abort, which a command in another terminal leaves for the rollout's controller.
   struct ControlRequest {
@@ -22,30 +30,104 @@ class RolloutStore {
     std::string actor;
   };
 
-  // Where the folder cannot be written, the store is in memory, and `unsaved` says why.
-  static StatusOr<RolloutStore> Open(const std::string& folder);
+  // The parts of a rollout that have changed.
+  struct Changes {
+    // All of the schedule but its hosts, and whether the rollout is open.
+    bool head = false;
+    // Indexes into Schedule::hosts, and into Rollout::members. They may repeat.
+    std::vector<size_t> hosts;
+    std::vector<size_t> members;
+  };
+
+  // A host on which another rollout is at work, or which one has left drained.
+  struct HostOut {
+    std::string name;
+    uint32_t rollout = 0;
+    // That rollout has a controller.
+    bool live = false;
+    // It is drained, or that controller is disrupting it.
+    bool out_of_service = false;
+    // That controller runs a step on it, or has not ended its turn.
+    bool under_way = false;
+  };
+
+  // What Import has added.
+  struct Imported {
+    // The folder's numbers, and the new ones.
+    std::map<uint32_t, uint32_t> rollouts;
+    size_t history_lines = 0;
+  };
+
+  // What Prune has deleted.
+  struct Pruned {
+    size_t rollouts = 0;
+    size_t history_lines = 0;
+  };
+
+  // Where a state folder cannot be written, the store is in memory, and `unsaved` says why.
+  static StatusOr<RolloutStore> Open(const RecordsPlace& place,
+                                     std::chrono::milliseconds lease_time = kLeaseTime);
+  RolloutStore(RolloutStore&&) = default;
+  // Assigning would close the old connection before its leases are freed through it.
+  RolloutStore& operator=(RolloutStore&&) = delete;
   const Status& unsaved() const { return unsaved_; }
+  // What a node remembers these records by.
+  const v1::RecordsMark& mark() const { return mark_; }
+  // The ids of the state folders that were imported.
+  const Strings& former_ids() const { return former_ids_; }
+
+  // OK if this controller can seal and unseal the shared records, which all but reading and pausing
+  // needs. Otherwise records.key. The first controller to ask gives the database its key.
+  Status RequireKey();
 
   // No other process writes while `body` runs, and all that it writes stands or falls together.
-  Status Atomically(const std::function<Status()>& body) { return database_.Atomically(body); }
+  // Refused with rollout.lease if it wrote to a rollout that this object has ceased to control.
+  Status Atomically(const std::function<Status()>& body);
+  // Changes with every write to a rollout or to the history.
+  StatusOr<uint64_t> Revision();
 
-  // Stores a new rollout, gives it its id, and controls it.
+  // Stores a new rollout, gives it its id, and controls it. An earlier try is known by its token.
   Status Create(Rollout& rollout);
-  // Stores its schedule, and the members at those indexes. Deletes its requests, which may hold
-  // secrets, once it is no longer open.
-  Status Save(const Rollout& rollout, const std::vector<size_t>& members = {});
-  // Invalid if there is no such rollout.
+  // Stores all that can change. Once the rollout is no longer open, that deletes its requests and
+  // origins, which may hold secrets. If this object does not control it, a controller whose lease
+  // has lapsed loses it for good, and one that is live makes this fail with rollout.lease.
+  Status Save(const Rollout& rollout);
+  // The same for some parts. Unless `head` is set, the cost does not depend on the fleet's size.
+  Status Save(const Rollout& rollout, const Changes& changes);
+  // All that is needed to run it here. Invalid if there is no such rollout.
   StatusOr<Rollout> Load(uint32_t id);
-  // The open rollouts, oldest first, without their requests.
+  // A rollout to show or to pause, which needs no key. It has no requests or origins, and without
+  // the key it lacks what is sealed.
+  StatusOr<Rollout> Peek(uint32_t id);
+  // The open rollouts, oldest first, as Peek gives them.
   StatusOr<std::vector<Rollout>> LoadOpen(uint32_t except = 0);
-  // 0 if there is none.
+  StatusOr<std::vector<uint32_t>> OpenIds();
+  // Of the rollout that began last. 0 if there is none.
   StatusOr<uint32_t> LatestId();
+  // The cost follows the number of such hosts. A controller whose lease has lapsed, and whose hosts
+  // therefore no longer count, loses that lease for good.
+  StatusOr<std::vector<HostOut>> HostsOutForOthers(uint32_t id);
+  // Whether the same name means the same host in both. It does not across --local, and in a shared
+  // database --local means another host on each machine.
+  bool ShareHostNames(const rollout::Order& one, const rollout::Order& other) const;
 
-  // Makes this object the rollout's one live controller, until it is destroyed or its process dies.
+  // Makes this object the rollout's one live controller, until it is destroyed or loses its lease.
   // False if the rollout already has another.
-  bool Control(uint32_t id);
+  StatusOr<bool> Control(uint32_t id);
+  // The number of this object's spell as the rollout's controller. Each later controller has a
+  // higher one. 0 if it never was.
+  uint32_t Epoch(uint32_t id) const;
+  // Whether this object is sure to control it still. It asks no server, and any thread may call it.
+  bool MayAct(uint32_t id) const;
   // Whether another object, in any process, controls it.
-  bool IsLive(uint32_t id) const;
+  StatusOr<bool> IsLive(uint32_t id);
+  // The same, but a controller that was killed a moment ago does not count: this waits until the
+  // lease is renewed or lapses. `on_wait` is called once if a renewal is overdue, with the time
+  // left.
+  StatusOr<bool> IsProvenLive(uint32_t id,
+                              const std::function<void(std::chrono::seconds)>& on_wait = nullptr);
+  // Returns when it is no longer live.
+  Status AwaitController(uint32_t id);
 
   // A rollout has one pending request at most. Its controller clears it when it has acted on it.
   Status SetControlRequest(uint32_t id, const ControlRequest& wish);
@@ -56,23 +138,85 @@ class RolloutStore {
   // The newest `limit` entries of the hosts that are `wanted`, oldest first.
   StatusOr<std::vector<rollout::Entry>> History(
       const std::function<bool(const std::string&)>& wanted, size_t limit);
+  // The same, and for a few hosts it reads only their lines.
+  StatusOr<std::vector<rollout::Entry>> HistoryOf(const std::set<std::string>& hosts, size_t limit);
+
+  // How long the history and the ended rollouts are kept. Unset means for ever.
+  StatusOr<std::optional<std::chrono::seconds>> Retention();
+  Status SetRetention(std::optional<std::chrono::seconds> retention);
+  // Deletes what is older than that. The newest rollouts, and each host's newest lines, always
+  // stay.
+  StatusOr<Pruned> Prune();
+  // Prunes once a day at most.
+  Status PruneIfDue();
 
   // A playbook's `rollout` section is kept for `rollback` and `repair`, which read no playbook.
   // Saving the same policy again writes nothing.
   Status SavePolicy(const std::string& playbook, const rollout::Policy& policy);
   StatusOr<std::optional<rollout::Policy>> PolicyOf(const std::string& playbook);
 
- private:
-  explicit RolloutStore(Database database) : database_(std::move(database)) {}
-  Status PrepareSchema();
-  Status Parse(std::string_view bytes, google::protobuf::Message& record) const;
-  StatusOr<Schedule> ParseSchedule(std::string_view bytes) const;
-  StatusOr<Rollout> LoadWithoutRequests(uint32_t id);
+  // Copies in what `folder`, a store in a state folder, has and this one lacks. Rollouts get new
+  // numbers. Refused if one of them is running. It may be cut short and run again.
+  StatusOr<Imported> Import(RolloutStore& folder);
 
-  Database database_;
-  // rollouts.lock. A live controller locks the byte at its rollout's id.
-  Fd locks_;
+ private:
+  // A row of the history, and the columns from which ReadLine makes it.
+  static constexpr char kLineColumns[] = "record, sealed, at, id, key";
+  struct Line {
+    int64_t at = 0;
+    int64_t id = 0;
+    std::string key;
+    rollout::Entry entry;
+  };
+
+  RolloutStore() = default;
+  Status ReadMark();
+  // Call it inside Atomically, before writing to the rollout.
+  Status BeginWriting(uint32_t id);
+  Status ConfirmLeases();
+  // What tells one machine's --local from another's. Empty for other rollouts, and in a folder.
+  std::string MachineOf(const rollout::Order& order) const;
+
+  // 0 if there is none.
+  StatusOr<uint32_t> IdOfToken(const std::string& token);
+  // Adds a rollout's first row, and returns its id.
+  StatusOr<uint32_t> AddRollout(const rollout::Order& order, int64_t at, uint32_t epoch);
+  // Writes the rest of a rollout that is new.
+  Status WriteWhole(const Rollout& rollout);
+  Status Write(const Rollout& rollout, const Changes& changes);
+  Status WriteHead(const Rollout& rollout);
+  Status WriteHosts(const Rollout& rollout, const std::set<size_t>& indexes);
+  Status WriteMembers(const Rollout& rollout, const std::set<size_t>& indexes);
+  // Call these two inside a transaction.
+  Status ReadRows(uint32_t id, Rollout& rollout);
+  Status ReadSecrets(Rollout& rollout);
+
+  StatusOr<Line> ReadLine(const Sql::Row& row) const;
+  StatusOr<int64_t> TimeOfDay();
+  StatusOr<size_t> PruneHistory(int64_t before);
+  StatusOr<size_t> PruneRollouts(int64_t before);
+
+  // Returns the id here of each of the folder's rollouts.
+  StatusOr<std::map<uint32_t, uint32_t>> ImportRollouts(RolloutStore& folder, Imported& imported);
+  StatusOr<size_t> ImportHistory(RolloutStore& folder, const std::map<uint32_t, uint32_t>& ids);
+
+  std::string folder_;
+  std::unique_ptr<Sql> sql_;
+  std::unique_ptr<Leases> leases_;
+  std::chrono::milliseconds lease_time_{0};
+  RecordCodec codec_;
   Status unsaved_;
+  v1::RecordsMark mark_;
+  Strings former_ids_;
+  // The rollouts that this object controls or has controlled, with its epochs.
+  std::map<uint32_t, uint32_t> epochs_;
+
+  // What the running transaction has done. `written` has 0 for a line of no rollout.
+  struct Transaction {
+    std::set<uint32_t> written;
+    bool set_key = false;
+  };
+  std::optional<Transaction> transaction_;
 };
 
 }  // namespace gpuform::controller

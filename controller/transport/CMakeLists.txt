@@ -3,3 +3,4 @@ add_library(controller_transport STATIC
   reloading_trust.cc tls_diagnosis.cc trust.cc watch_calls.cc)
 target_link_libraries(controller_transport PUBLIC controller_ssh proto_drift
                       PRIVATE proto_drift_grpc proto_enrollment proto_grpc)
+target_link_libraries(controller_transport PRIVATE controller_records_key)

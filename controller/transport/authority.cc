@@ -11,6 +11,7 @@
 #include "common/folder.h"
 #include "common/openssl.h"
 #include "common/sha256.h"
+#include "controller/records/key_files.h"
 #include "controller/transport/certificate_advice.h"
 #include "controller/transport/earlier_certificate.h"
 
@@ -93,13 +94,15 @@ StatusOr<Certificate> Sign(const CertificateOrder& order, const Extensions& exte
   return certificate;
 }
 
+// `more_secrets` is PEM that follows the key in its file.
 Status Save(const std::string& folder, const PrivateKey& key, const Certificate& certificate,
-            const Certificate& authority) {
+            const Certificate& authority, const std::string& more_secrets = "") {
   const std::string key_pem = CaptureBioOutput([&](BIO* bio) {
     PEM_write_bio_PrivateKey(bio, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
   });
   RETURN_IF_ERROR(MakeFolders(folder, 0700));
-  RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kKeyFile, key_pem, 0600));
+  RETURN_IF_ERROR(
+      WriteFileAtomically(folder + Credentials::kKeyFile, key_pem + more_secrets, 0600));
   RETURN_IF_ERROR(WriteFileAtomically(folder + Credentials::kAuthorityFile, authority.Pem()));
   return WriteFileAtomically(folder + Credentials::kCertificateFile, certificate.Pem());
 }
@@ -204,7 +207,10 @@ StatusOr<Certificate> Authority::Issue(const CertificateOrder& order,
   ASSIGN_OR_RETURN(const Credentials signer, Signer());
   const PrivateKey key = NewKey();
   ASSIGN_OR_RETURN(const Certificate certificate, Certify(order, PublicPem(key.get())));
-  RETURN_IF_ERROR(Save(folder, key, certificate, signer.certificate));
+  std::string records_key;
+  if (const auto keys = RecordsKeysIn(folder_); order.role == kOperatorRole && !keys.empty())
+    records_key = keys.front().Pem();
+  RETURN_IF_ERROR(Save(folder, key, certificate, signer.certificate, records_key));
   return certificate;
 }
 

@@ -19,7 +19,7 @@ std::string StampOf(const std::string& folder) {
 
 // The store is opened for each use, since the fix for a damaged one is to move it away.
 StatusOr<RolloutStore> OpenStore(const std::string& folder) {
-  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(folder));
+  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open({folder}));
   RETURN_IF_ERROR(store.unsaved());
   return store;
 }
@@ -58,7 +58,8 @@ StatusOr<bool> RolloutFeed::Read() {
   if (stamp == file_stamp_ && live_.empty()) return false;
   ASSIGN_OR_RETURN(RolloutStore store, OpenStore(folder_));
   // A controller that is killed writes nothing, so an unchanged file is not enough.
-  if (stamp == file_stamp_ && !Any(live_, [&](uint32_t id) { return !store.IsLive(id); }))
+  if (stamp == file_stamp_ &&
+      !Any(live_, [&](uint32_t id) { return !store.IsLive(id).value_or(false); }))
     return false;
 
   std::vector<uint32_t> live;
@@ -66,7 +67,8 @@ StatusOr<bool> RolloutFeed::Read() {
   std::string json = "null";
   ASSIGN_OR_RETURN(const std::vector<Rollout> open, store.LoadOpen());
   for (const Rollout& one : open) {
-    if (!store.IsLive(one.id)) continue;
+    ASSIGN_OR_RETURN(const bool is_live, store.IsLive(one.id));
+    if (!is_live) continue;
     live.push_back(one.id);
     for (const std::string& host : HostsWhere(one.schedule, &HostProgress::IsMoving))
       moving.insert(host);
@@ -74,7 +76,7 @@ StatusOr<bool> RolloutFeed::Read() {
   }
   ASSIGN_OR_RETURN(const uint32_t latest, store.LatestId());
   if (live.empty() && latest != 0) {
-    ASSIGN_OR_RETURN(Rollout last, store.Load(latest));
+    ASSIGN_OR_RETURN(Rollout last, store.Peek(latest));
     ForgetRunningSteps(last.schedule);
     json = render_(last, false);
   }

@@ -285,7 +285,7 @@ TEST_F(RebootTest, ARebootThatWasNotAgreedToIsRefused) {
 TEST_F(RebootTest, AHostThatDoesNotReturnKeepsTheNextFromRebooting) {
   rollout::Policy policy;
   policy.set_reboot_timeout_seconds(1);
-  Must(Must(RolloutStore::Open(servers_.state_folder())).SavePolicy("", policy));
+  Must(Must(RolloutStore::Open({servers_.state_folder()})).SavePolicy("", policy));
   a_.returns = false;
   const ChangeResult result = RollBack();
   const v1::Report& lost = result.reports[0].report;

@@ -109,7 +109,7 @@ TEST(ScheduleRecord, TheRolloutsOfEverySampleOpenAndResume) {
     ++samples;
     const Scratch scratch;
     RestoreRolloutStore(file.path().string(), scratch);
-    RolloutStore store = Must(RolloutStore::Open(scratch.Path(".")));
+    RolloutStore store = Must(RolloutStore::Open({scratch.Path(".")}));
     EXPECT_EQ(RolloutStateName(Must(store.Load(1)).schedule, false), "finished");
     std::vector<Rollout> open = Must(store.LoadOpen());
     ASSERT_EQ(open.size(), 1U);

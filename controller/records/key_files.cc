@@ -1,0 +1,48 @@
+#include "controller/records/key_files.h"
+
+#include "common/certificate.h"
+#include "common/file.h"
+#include "common/folder.h"
+
+namespace gpuform::controller {
+
+std::string RecordsKeyFile(const std::string& state_folder) {
+  return state_folder + "/records.key";
+}
+
+std::vector<RecordsKey> RecordsKeysIn(const std::string& state_folder) {
+  std::vector<RecordsKey> keys;
+  for (const std::string& path :
+       {RecordsKeyFile(state_folder), state_folder + "/tls" + Credentials::kKeyFile}) {
+    if (const auto key = RecordsKey::FromPem(ReadTrimmed(path) + "\n")) keys.push_back(*key);
+  }
+  // A backup may have changed the file's line ends.
+  const Strings lines =
+      Split(ReadTrimmed(state_folder + "/authority" + Credentials::kKeyFile), "\r\n");
+  if (!lines.empty()) keys.push_back(RecordsKey::DerivedFrom(Join(lines, "")));
+  return keys;
+}
+
+StatusOr<RecordsKey> ChooseRecordsKey(const std::string& state_folder) {
+  const std::string path = RecordsKeyFile(state_folder);
+  if (Exists(path)) {
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+    if (const auto key = RecordsKey::FromPem(text)) return *key;
+    return Refused("{} holds no key that this gpuform knows", path)
+        .Id(FindingId::kRecordsKey)
+        .Fix("Copy it again from a colleague, or move it away.");
+  }
+  const std::vector<RecordsKey> keys = RecordsKeysIn(state_folder);
+  if (keys.empty() && Exists(state_folder + "/tls" + Credentials::kCertificateFile)) {
+    return Refused("the certificate in {}/tls came without the key that seals the shared records",
+                   state_folder)
+        .Id(FindingId::kRecordsKey)
+        .Fix("Ask for a new one: `gpuform cert issue NAME --role operator`.");
+  }
+  ASSIGN_OR_RETURN(const RecordsKey key, keys.empty() ? RecordsKey::Random() : keys.front());
+  RETURN_IF_ERROR(MakeFolders(state_folder, 0700));
+  RETURN_IF_ERROR(WriteFileAtomically(path, key.Pem(), 0600));
+  return key;
+}
+
+}  // namespace gpuform::controller
