@@ -9,6 +9,7 @@
 #include "agent/state/blob_writer.h"
 #include "common/findings.h"
 #include "common/protocol.h"
+#include "common/store_errors.h"
 #include "common/text.h"
 
 namespace gpuform::agent {
@@ -94,8 +95,9 @@ grpc::Status AgentService::FetchBlob(grpc::ServerContext* context,
       return guard_.Recheck(*context, Access::kChange);
     };
     absl::Status result = FetchIntoBlobs(engine_.layout(), *request, progress);
-    // The last count tells the caller whether a download that failed is worth resuming.
-    writer->Write(event);
+    // The last count tells the caller whether a broken download is worth resuming. After any other
+    // end it would come late, behind the hashing, and so look like a stall.
+    if (result.code() == kStoreIsFailing) writer->Write(event);
     return result;
   });
 }

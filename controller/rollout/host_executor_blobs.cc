@@ -109,7 +109,7 @@ class BlobSender {
                               const StoreDelivery::OnReceived& on_received) {
       return CallAgent([&](AgentClient& agent) { return agent.FetchBlob(request, on_received); });
     };
-    delivery_.emplace(*store_, fetch, std::move(control));
+    delivery_ = std::make_unique<StoreDelivery>(*store_, fetch, std::move(control));
     return OkStatus();
   }
 
@@ -200,7 +200,7 @@ class BlobSender {
   // Why the host's store could not even be opened.
   Status store_error_;
   std::shared_ptr<ArtifactStore> store_;
-  std::optional<StoreDelivery> delivery_;
+  std::unique_ptr<StoreDelivery> delivery_;
   Strings streamed_instead_;
   Status first_failure_;
 

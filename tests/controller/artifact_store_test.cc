@@ -97,7 +97,8 @@ class ArtifactStoreTest : public ::testing::Test {
   const WantedArchive a_ = Cached("aaaaaa");
   const WantedArchive b_ = Cached("bbbbbb");
   StoreInMemory state_;
-  std::optional<ArtifactStore> store_{std::make_unique<ObjectsInMemory>(state_)};
+  std::unique_ptr<ArtifactStore> store_ =
+      std::make_unique<ArtifactStore>(std::make_unique<ObjectsInMemory>(state_));
   StoreDelivery::NodeFetch fetch_ = [this](auto& request, auto&) { return HonestFetch(request); };
   TransferControl control_;
   std::string said_;
@@ -189,7 +190,8 @@ TEST_F(ArtifactStoreTest, AMirrorThatOnlyNodesReachIsUsed) {
 }
 
 TEST_F(ArtifactStoreTest, AStoreThatHasRecoveredIsUsedAgain) {
-  store_.emplace(std::make_unique<ObjectsInMemory>(state_), std::chrono::seconds(0));
+  store_ = std::make_unique<ArtifactStore>(std::make_unique<ObjectsInMemory>(state_),
+                                           std::chrono::seconds(0));
   state_.head_error = StoreError(kStoreIsSilent, "timed out");
   EXPECT_EQ(Deliver(1, 1, {a_}), 1);
   state_.head_error = OkStatus();

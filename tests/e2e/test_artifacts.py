@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from lab.bad_mirror import BadMirror
 from lab.fixtures import HUB
 from lab.programs import run, wait_until
 from lab.reports import errors, ids, says
+from lab.rollouts import kill
 from lab.rpc import OK, call
 from lab.server import Server
 from lab.stores import PASSWORD, USER, Nginx, SeaweedFs
@@ -101,12 +103,14 @@ def test_a_store_that_lies_is_mended_and_one_that_fails_is_passed_by(
         assert blobs(node) == []
 
         assert apply_from(store.url_with_login) is None
-        assert any(file.read_bytes() == content for file, content in right.items())
+        assert {file: file.read_bytes() for file in right} == right
 
         node.write("/etc/gpuform/policy.yaml", "version: 1\nartifacts: []\n")
         fetched = store.requests("GET")
+        for file in right:
+            node.write(f"{BLOBS}/.{file.name}.download", "the start")
         assert "policy.yaml:2 allows none" in apply_from(store.url)
-        assert store.requests("GET") == fetched
+        assert store.requests("GET") == fetched and blobs(node) == []
         node.sh("rm /etc/gpuform/policy.yaml")
 
     # It accepts connections, and never answers.
@@ -115,6 +119,29 @@ def test_a_store_that_lies_is_mended_and_one_that_fails_is_passed_by(
         said = apply_from(url, env={"GPUFORM_STORE_TIMEOUT": "1"})
         assert "next to nothing for 1 s" in said
         wait_until(lambda: node.sh("pgrep -fc 'exe [d]ownload' || true") == "0")
+
+
+def test_a_rollout_is_resumed_from_the_store_by_a_controller_with_no_archives(
+    gpuform, node, toolkit, cold_cache, ssh, tmp_path
+):
+    ssh.admit(node)
+    playbook = gpuform.playbook({"toolkits": [toolkit("13.0.1")]})
+    gpuform("lock", playbook, "--fetch", "linux-x86_64")
+    with Nginx(tmp_path / "mirror") as mirror:
+        use_stores(gpuform, {node: mirror.url})
+        mirror.process.send_signal(signal.SIGSTOP)
+        first = gpuform.start("apply", playbook, "--yes", "--ssh")
+        wait_until(lambda: gpuform("rollout", "status", expect=None).stdout.count("staging") > 0)
+        kill(first)
+        mirror.process.send_signal(signal.SIGCONT)
+        for file in cold_cache.glob("?" * 64):
+            file.rename(mirror.archives / file.name)
+
+        assert gpuform.host("rollout", "resume")["state"] == "verified"
+        assert sorted(get.path for get in mirror.requests("GET")) == [
+            f"/gpuform/{blob}" for blob in blobs(node)
+        ]
+        assert list(cold_cache.glob("?" * 64)) == []
 
 
 def test_a_node_resumes_and_keeps_only_what_matches_its_hash(gpuform, node, tmp_path):
@@ -154,6 +181,11 @@ def test_a_node_resumes_and_keeps_only_what_matches_its_hash(gpuform, node, tmp_
         node.write(partial, content[:5])
         assert fetch(url) == "ok" and len(offsets()) == 2
 
+        proxy = f"[Service]\nEnvironment=http_proxy={store.url} no_proxy={HUB}\n"
+        node.write("/etc/systemd/system/gpuform-agent.service.d/proxy.conf", proxy)
+        node.sh("systemctl daemon-reload; systemctl restart gpuform-agent")
+        assert fetch("http://store.example.com/a.xz") == "ok"
+
         assert "HTTP 404" in fetch(f"{store.url}/none")
         assert "not a valid http" in fetch(f"file://{tmp_path}/a.xz")
 
@@ -186,6 +218,10 @@ def test_a_node_resumes_and_keeps_only_what_matches_its_hash(gpuform, node, tmp_
                 store.closing.set()
             assert waiting.result() != "ok"
     assert "sesame" not in node.sh("journalctl -u gpuform-agent")
+
+    node.write(partial, content[:5])
+    gpuform("gc", "--yes")
+    assert blobs(node) == []
 
 
 def bytes_from_controller(work, *servers):
