@@ -163,6 +163,11 @@ Strings InheritedEnvironment() {
   for (char** variable = environ; *variable != nullptr; ++variable) {
     variables.emplace_back(*variable);
   }
+  // A package's build script, for one, has no business with the login to a team's records.
+  if (Environment("GPUFORM_DATABASE").empty()) return variables;
+  std::erase_if(variables, [](const std::string& variable) {
+    return variable.starts_with("GPUFORM_DATABASE=") || variable.starts_with("PGPASSWORD=");
+  });
   return variables;
 }
 

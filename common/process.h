@@ -53,7 +53,7 @@ inline constexpr char kSystemPath[] =
 StatusOr<std::string> FindProgram(const std::string& name, std::string_view folders = kSystemPath);
 // Only the system's PATH and the C locale, for a program whose output will be parsed.
 Strings CleanEnvironment();
-// This process's own variables.
+// This process's own variables, but for the login to the controller's database.
 Strings InheritedEnvironment();
 // A path with which to run this same executable again.
 std::string OwnProgram();

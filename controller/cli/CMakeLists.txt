@@ -12,6 +12,7 @@ add_library(controller_commands STATIC
   lock_view.cc
   match_command.cc
   playbook_commands.cc
+  records_commands.cc
   repair_command.cc
   repair_view.cc
   rollout_commands.cc
@@ -34,5 +35,6 @@ set_source_files_properties(setup_commands.cc PROPERTIES SKIP_UNITY_BUILD_INCLUS
 
 # Apart, since CLI11 takes long to compile.
 add_library(controller_cli STATIC
-  command_line.cc file_flags.cc fleet_flags.cc match_flags.cc serve_flags.cc setup_flags.cc)
+  command_line.cc file_flags.cc fleet_flags.cc match_flags.cc records_flags.cc serve_flags.cc
+  setup_flags.cc)
 target_link_libraries(controller_cli PUBLIC controller_commands PRIVATE CLI11::CLI11 common_manual)

@@ -21,6 +21,7 @@ CommandLine::CommandLine() {
   DeclareDrift();
   DeclareRepair();
   DeclareServe();
+  DeclareRecords();
   DeclareGenerate(app_);
 }
 

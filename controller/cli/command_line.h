@@ -38,6 +38,7 @@ class CommandLine {
   void DeclareMatch();
   void DeclareRepair();
   void DeclareServe();
+  void DeclareRecords();
 
   CLI::App app_{
       "Makes the CUDA stack of Linux GPU hosts match a playbook, and proves that it works.",

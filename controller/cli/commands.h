@@ -37,6 +37,11 @@ StatusOr<int> RunRolloutResume(const Options& options, Console& console);
 StatusOr<int> RunRolloutAbort(const Options& options, Console& console);
 StatusOr<int> RunHistory(const Options& options, Console& console);
 
+// In records_commands.cc.
+StatusOr<int> RunRecordsShow(const Options& options, Console& console);
+StatusOr<int> RunRecordsImport(const Options& options, Console& console);
+StatusOr<int> RunRecordsKeep(const Options& options, Console& console);
+
 // In drift_commands.cc and drift_watch_command.cc.
 StatusOr<int> RunDrift(const Options& options, Console& console);
 StatusOr<int> RunDriftWatch(const Options& options, Console& console);

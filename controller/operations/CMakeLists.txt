@@ -6,6 +6,7 @@ add_library(controller_operations STATIC
   enroll.cc
   loaded_playbook.cc
   lock.cc
+  records.cc
   repair.cc
   revoke.cc
   roll_out.cc

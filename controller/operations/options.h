@@ -97,6 +97,12 @@ struct ServeOptions {
   int64_t reconnect = 0;
 };
 
+struct RecordsOptions {
+  // Empty for this controller's state folder.
+  std::string folder;
+  std::string keep;
+};
+
 struct Options {
   bool json = false;
   bool yes = false;
@@ -142,6 +148,7 @@ struct Options {
   AdoptOptions adopt;
   BundleOptions bundle;
   ServeOptions serve;
+  RecordsOptions records;
 
   // For `cert`. `enroll` uses the certificate's days.
   Strings names;

@@ -23,25 +23,30 @@ std::vector<RecordsKey> RecordsKeysIn(const std::string& state_folder) {
   return keys;
 }
 
-StatusOr<RecordsKey> ChooseRecordsKey(const std::string& state_folder) {
+Status CheckCanChooseRecordsKey(const std::string& state_folder) {
   const std::string path = RecordsKeyFile(state_folder);
   if (Exists(path)) {
     ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
-    if (const auto key = RecordsKey::FromPem(text)) return *key;
+    if (RecordsKey::FromPem(text)) return OkStatus();
     return Refused("{} holds no key that this gpuform knows", path)
         .Id(FindingId::kRecordsKey)
         .Fix("Copy it again from a colleague, or move it away.");
   }
+  const bool is_certified = Exists(state_folder + "/tls" + Credentials::kCertificateFile);
+  if (!is_certified || !RecordsKeysIn(state_folder).empty()) return OkStatus();
+  return Refused("the certificate in {}/tls came without the key that seals the shared records",
+                 state_folder)
+      .Id(FindingId::kRecordsKey)
+      .Fix("Ask for a new one: `gpuform cert issue NAME --role operator`.");
+}
+
+StatusOr<RecordsKey> ChooseRecordsKey(const std::string& state_folder) {
+  RETURN_IF_ERROR(CheckCanChooseRecordsKey(state_folder));
   const std::vector<RecordsKey> keys = RecordsKeysIn(state_folder);
-  if (keys.empty() && Exists(state_folder + "/tls" + Credentials::kCertificateFile)) {
-    return Refused("the certificate in {}/tls came without the key that seals the shared records",
-                   state_folder)
-        .Id(FindingId::kRecordsKey)
-        .Fix("Ask for a new one: `gpuform cert issue NAME --role operator`.");
-  }
   ASSIGN_OR_RETURN(const RecordsKey key, keys.empty() ? RecordsKey::Random() : keys.front());
+  if (Exists(RecordsKeyFile(state_folder))) return key;
   RETURN_IF_ERROR(MakeFolders(state_folder, 0700));
-  RETURN_IF_ERROR(WriteFileAtomically(path, key.Pem(), 0600));
+  RETURN_IF_ERROR(WriteFileAtomically(RecordsKeyFile(state_folder), key.Pem(), 0600));
   return key;
 }
 

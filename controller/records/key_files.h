@@ -20,5 +20,7 @@ std::vector<RecordsKey> RecordsKeysIn(const std::string& state_folder);
 // RecordsKeyFile afterwards. The error is records.key if the fleet has an authority elsewhere,
 // whose key the other operators would use.
 StatusOr<RecordsKey> ChooseRecordsKey(const std::string& state_folder);
+// Gives that error beforehand, and writes nothing.
+Status CheckCanChooseRecordsKey(const std::string& state_folder);
 
 }  // namespace gpuform::controller

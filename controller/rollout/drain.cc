@@ -55,6 +55,12 @@ class DrainProcess {
     });
     command.environment.push_back("GPUFORM_HOST=" + call_.host);
     command.environment.push_back(Format("GPUFORM_ROLLOUT={}", call_.rollout));
+    // It is the operator's own program, and may run gpuform or psql.
+    if (const std::string url = Environment("GPUFORM_DATABASE"); !url.empty()) {
+      command.environment.push_back("GPUFORM_DATABASE=" + url);
+      if (const std::string password = Environment("PGPASSWORD"); !password.empty())
+        command.environment.push_back("PGPASSWORD=" + password);
+    }
     ASSIGN_OR_RETURN(const Fd no_input, OpenFile("/dev/null", O_RDONLY));
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot make a pipe");

@@ -69,36 +69,37 @@ Status RolloutStore::ReadMark() {
 
 Status RolloutStore::RequireKey() {
   if (codec_.CanSeal()) return OkStatus();
-  return Atomically([&]() -> Status {
-    std::string id;
-    std::string holder;
-    RETURN_IF_ERROR(
-        sql_->Execute("SELECT key_id, key_holder FROM records", {}, [&](const Sql::Row& row) {
-          id = row[0];
-          holder = Printable(row[1]);
-          return OkStatus();
-        }));
-    if (id.empty()) {
-      ASSIGN_OR_RETURN(const RecordsKey key, ChooseRecordsKey(folder_));
-      id = key.id();
-      transaction_->set_key = true;
-      RETURN_IF_ERROR(sql_->Execute("UPDATE records SET key_id = ?1, key_holder = ?2",
-                                    {id, PlaceOnThisMachine(RecordsKeyFile(folder_))}));
-    }
-    const std::vector<RecordsKey> keys = RecordsKeysIn(folder_);
-    const auto key = std::ranges::find(keys, id, &RecordsKey::id);
-    if (key == keys.end()) {
-      return Refused("this controller lacks the key that seals the secrets in {}", sql_->name())
-          .Id(FindingId::kRecordsKey)
-          .Fix(
-              "Copy {} to {}. Or ask that operator for a new certificate, which brings the key: "
-              "`gpuform cert issue NAME --role operator`.",
-              holder, RecordsKeyFile(folder_));
-    }
-    codec_ = RecordCodec(*sql_, keys);
-    codec_.SetKey(*key);
-    return OkStatus();
-  });
+  // Until there is a rollout the key may be replaced, so that a stray command locks nobody out.
+  std::string id;
+  std::string holder;
+  RETURN_IF_ERROR(
+      sql_->Execute("SELECT key_id, key_holder FROM records WHERE EXISTS (SELECT 1 FROM rollouts)",
+                    {}, [&](const Sql::Row& row) {
+                      id = row[0];
+                      holder = Printable(row[1]);
+                      return OkStatus();
+                    }));
+  if (id.empty()) {
+    if (!transaction_) return CheckCanChooseRecordsKey(folder_);
+    ASSIGN_OR_RETURN(const RecordsKey key, ChooseRecordsKey(folder_));
+    id = key.id();
+    transaction_->set_key = true;
+    RETURN_IF_ERROR(sql_->Execute("UPDATE records SET key_id = ?1, key_holder = ?2",
+                                  {id, PlaceOnThisMachine(RecordsKeyFile(folder_))}));
+  }
+  const std::vector<RecordsKey> keys = RecordsKeysIn(folder_);
+  const auto key = std::ranges::find(keys, id, &RecordsKey::id);
+  if (key == keys.end()) {
+    return Refused("this controller lacks the key that seals the secrets in {}", sql_->name())
+        .Id(FindingId::kRecordsKey)
+        .Fix(
+            "Copy {} to {}. If the fleet has an authority, a new certificate brings the key too: "
+            "`gpuform cert issue NAME --role operator`.",
+            holder, RecordsKeyFile(folder_));
+  }
+  codec_ = RecordCodec(*sql_, keys);
+  codec_.SetKey(*key);
+  return OkStatus();
 }
 
 Status RolloutStore::Atomically(const std::function<Status()>& body) {
@@ -110,8 +111,8 @@ Status RolloutStore::Atomically(const std::function<Status()>& body) {
     RETURN_IF_ERROR(sql_->Execute("UPDATE records SET revision = revision + 1"));
     return ConfirmLeases();
   });
-  // The database may not have taken the key.
-  if (!result.ok() && transaction.set_key) codec_.SetKey(std::nullopt);
+  // The database may not have taken the key, or may yet take another.
+  if (transaction.set_key) codec_.SetKey(std::nullopt);
   transaction_.reset();
   return result;
 }

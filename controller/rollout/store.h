@@ -77,7 +77,7 @@ class RolloutStore {
   const Strings& former_ids() const { return former_ids_; }
 
   // OK if this controller can seal and unseal the shared records, which all but reading and pausing
-  // needs. Otherwise records.key. The first controller to ask gives the database its key.
+  // needs. Otherwise records.key. The first rollout gives the database its key, for good.
   Status RequireKey();
 
   // No other process writes while `body` runs, and all that it writes stands or falls together.

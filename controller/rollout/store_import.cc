@@ -45,6 +45,7 @@ StatusOr<std::map<uint32_t, uint32_t>> RolloutStore::ImportRollouts(RolloutStore
     const auto old_id = static_cast<uint32_t>(ColumnNumber(row[0]));
     ASSIGN_OR_RETURN(Rollout rollout, folder.Load(old_id));
     return Atomically([&] {
+      RETURN_IF_ERROR(RequireKey());
       ASSIGN_OR_RETURN(ids[old_id], IdOfToken(rollout.order.token()));
       if (ids[old_id] != 0) return OkStatus();
       // The epoch comes along, since the nodes remember it.
@@ -60,37 +61,43 @@ StatusOr<std::map<uint32_t, uint32_t>> RolloutStore::ImportRollouts(RolloutStore
 
 StatusOr<size_t> RolloutStore::ImportHistory(RolloutStore& folder,
                                              const std::map<uint32_t, uint32_t>& ids) {
+  int64_t after = 0;
+  // A deque, so that the rows' views stay valid as it grows.
+  std::deque<std::pair<Line, RecordCodec::Columns>> page;
+  std::vector<Sql::Values> rows;
+  const auto add_row = [&](const Sql::Row& row) {
+    auto& [line, columns] = page.emplace_back();
+    ASSIGN_OR_RETURN(line, folder.ReadLine(row));
+    // A line may have outlived its rollout, whose number would mean another one here.
+    const auto id = ids.find(line.entry.rollout());
+    line.entry.set_rollout(id == ids.end() ? 0 : id->second);
+    ASSIGN_OR_RETURN(columns, codec_.Encode(line.entry, "line " + line.key));
+    rows.push_back({line.key, line.entry.host(), line.at, columns.record, columns.sealed});
+    after = line.id;
+    return OkStatus();
+  };
   size_t added = 0;
-  for (int64_t after = 0;;) {
-    std::deque<std::pair<Line, RecordCodec::Columns>> page;
-    std::vector<Sql::Values> rows;
-    const auto add = [&](const Sql::Row& row) {
-      auto& [line, columns] = page.emplace_back();
-      ASSIGN_OR_RETURN(line, folder.ReadLine(row));
-      // A line may have outlived its rollout, whose number would mean another one here.
-      const auto id = ids.find(line.entry.rollout());
-      line.entry.set_rollout(id == ids.end() ? 0 : id->second);
-      ASSIGN_OR_RETURN(columns, codec_.Encode(line.entry, "line " + line.key));
-      rows.push_back({line.key, line.entry.host(), line.at, columns.record, columns.sealed});
-      after = line.id;
-      return OkStatus();
-    };
+  const auto count_row = [&](const Sql::Row&) {
+    ++added;
+    return BeginWriting(0);
+  };
+  const auto copy_page = [&] {
+    rows.clear();
+    page.clear();
+    RETURN_IF_ERROR(RequireKey());
     RETURN_IF_ERROR(folder.sql_->Execute(
         Format("SELECT {} FROM history WHERE id > ?1 ORDER BY id LIMIT ?2", kLineColumns),
-        {after, kLinesInOneImport}, add));
-    if (rows.empty()) return added;
-    RETURN_IF_ERROR(Atomically([&] {
-      RETURN_IF_ERROR(BeginWriting(0));
-      ASSIGN_OR_RETURN(const uint64_t last, sql_->Number("SELECT max(id) FROM history"));
-      RETURN_IF_ERROR(
-          sql_->Insert("history (key, host, at, record, sealed)", rows, "ON CONFLICT DO NOTHING"));
-      ASSIGN_OR_RETURN(
-          const uint64_t count,
-          sql_->Number("SELECT count(*) FROM history WHERE id > ?1", {static_cast<int64_t>(last)}));
-      added += count;
-      return OkStatus();
-    }));
-  }
+        {after, kLinesInOneImport}, add_row));
+    ASSIGN_OR_RETURN(const uint64_t last, sql_->Number("SELECT max(id) FROM history"));
+    RETURN_IF_ERROR(
+        sql_->Insert("history (key, host, at, record, sealed)", rows, "ON CONFLICT DO NOTHING"));
+    return sql_->Execute("SELECT id FROM history WHERE id > ?1", {static_cast<int64_t>(last)},
+                         count_row);
+  };
+  do {
+    RETURN_IF_ERROR(Atomically(copy_page));
+  } while (!rows.empty());
+  return added;
 }
 
 }  // namespace gpuform::controller

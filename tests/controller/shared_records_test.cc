@@ -254,11 +254,29 @@ TEST_F(SharedRecords, TheKeyComesWithAnOperatorsCertificateAndNoOther) {
 }
 
 TEST_F(SharedRecords, AFleetThatGetsAnAuthorityLaterKeepsItsKey) {
-  Must(Open("alice").RequireKey());
+  RolloutStore alice = Open("alice");
+  CreatedIn(alice);
   const Authority authority(scratch_.Path("alice"));
   Must(authority.Create());
   Must(authority.Issue({"bob", kOperatorRole}, scratch_.Path("bob/tls")));
   EXPECT_EQ(Said(Open("bob").RequireKey()), "ok");
+}
+
+TEST_F(SharedRecords, OnlyARolloutFixesTheKey) {
+  RolloutStore stranger = Open("stranger");
+  Must(stranger.RequireKey());
+  EXPECT_FALSE(Exists(RecordsKeyFile(scratch_.Path("stranger"))));
+  Must(stranger.Record("refused", LineFor("gpu0", 0)));
+  RolloutStore alice = Open("alice");
+  CreatedIn(alice);
+  Rollout second = RolloutWithSecrets();
+  EXPECT_EQ(IdOf(stranger.Create(second)), Name(FindingId::kRecordsKey));
+
+  // The manual's way to go on when the key is lost.
+  AsAdmin("UPDATE records SET key_id = NULL");
+  Must(stranger.Create(second));
+  EXPECT_EQ(IdOf(stranger.Load(1).status()), Name(FindingId::kRecordsKey));
+  EXPECT_EQ(Must(stranger.LoadOpen()).size(), 2U);
 }
 
 TEST_F(SharedRecords, EachMachinesLocalHostIsAnother) {
