@@ -26,6 +26,8 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME gpuform)
 install(DIRECTORY playbooks DESTINATION share/gpuform FILES_MATCHING PATTERN *.yaml)
 install(FILES schema/playbook.schema.json deploy/cloud-init.yaml deploy/gpuform-alerts.yml
         DESTINATION share/gpuform)
+install(FILES deploy/postgresql.sql deploy/prometheus.yml deploy/serve.env
+        DESTINATION share/gpuform)
 # Not in bin, where kubectl would take two of them for its plug-ins.
 install(PROGRAMS deploy/kubectl-drain deploy/kubectl-resume deploy/slurm-drain deploy/slurm-resume
         DESTINATION share/gpuform/drain)

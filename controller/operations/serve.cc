@@ -1,11 +1,16 @@
 #include "controller/operations/serve.h"
 
+#include <unistd.h>
+
 #include <csignal>
 
 #include "common/systemd_notifier.h"
 #include "controller/operations/connections.h"
 #include "controller/operations/workspace.h"
+#include "controller/records/database_wait.h"
+#include "controller/rollout/steady_time.h"
 #include "controller/transport/reloading_trust.h"
+#include "controller/watch/inventory_watch.h"
 #include "controller/watch/monitor.h"
 #include "controller/watch/streams.h"
 #include "controller/web/dashboard.h"
@@ -48,10 +53,25 @@ StatusOr<Fleet::Connector> MakeReloadingConnector(const std::vector<Host>& hosts
   });
 }
 
+StatusOr<std::vector<Host>> HostsToServe(const Options& options) {
+  ASSIGN_OR_RETURN(std::vector<Host> hosts, SelectHosts(options));
+  if (hosts.empty()) return Invalid("no host is selected").Fix("Add hosts to the inventory.");
+  RETURN_IF_ERROR(Streams::RaiseOpenFileLimit(hosts.size()));
+  return hosts;
+}
+
+void FollowInventory(InventoryWatch& inventory, Monitor& monitor, Streams& streams) {
+  const auto hosts = inventory.Poll(SteadyNow());
+  if (!hosts) return;
+  if (!hosts->ok()) inventory.RetryLater(SteadyNow());
+  streams.Change(monitor.OnInventory(*hosts));
+}
+
 }  // namespace
 
 Status ServeFleet(const Options& options, UserInterface& user, const ServeCallbacks& callbacks) {
   using std::chrono::seconds;
+  using namespace std::chrono_literals;
   const ServeOptions& given = options.serve;
   // Blocked before any thread starts, so that only the loop below gets these signals.
   sigset_t stop;
@@ -62,17 +82,20 @@ Status ServeFleet(const Options& options, UserInterface& user, const ServeCallba
   const Trust::Say say = [&user](const std::string& line) { user.progress().PrintLine(line); };
 
   ASSIGN_OR_RETURN(const auto webhook, TakeWebhook(given.webhook_file));
-  ASSIGN_OR_RETURN(const std::vector<Host> hosts, SelectHosts(options));
-  if (hosts.empty()) return Invalid("no host is selected").Fix("Add hosts to the inventory.");
+  InventoryWatch inventory(options.inventory.value_or(kDefaultInventory),
+                           [&] { return HostsToServe(options); });
+  ASSIGN_OR_RETURN(const std::vector<Host> hosts, HostsToServe(options));
   ASSIGN_OR_RETURN(const auto connect, MakeReloadingConnector(hosts, options, user, say));
   ASSIGN_OR_RETURN(
       const auto monitor,
-      Monitor::Open(hosts, {.state_folder = StateFolder(),
+      Monitor::Open(hosts, {.place = PlaceOfRecords(),
+                            .name = Format("{} (process {})", Actor(), getpid()),
                             .keep_for = given.keep * 1000,
                             .keep_events = given.keep_events,
                             .webhook = webhook,
                             .alert_times = {given.alert_wait * 1000, given.alert_interval * 1000,
                                             given.silent_after * 1000},
+                            .database_wait = DatabaseWait() / 1ms,
                             .render_rollout = callbacks.render_rollout,
                             .say = say}));
   ASSIGN_OR_RETURN(const auto dashboard,
@@ -98,6 +121,7 @@ Status ServeFleet(const Options& options, UserInterface& user, const ServeCallba
   // The monitor's upkeep takes the lock on the fleet's state. So a deadlock in any thread that
   // holds it stops the heartbeat to systemd, which then restarts this process.
   while (sigtimedwait(&stop, nullptr, &kTick) < 0) {
+    FollowInventory(inventory, *monitor, *streams);
     monitor->RunPeriodicTasks();
     supervisor.PingWatchdog();
   }

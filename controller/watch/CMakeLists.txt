@@ -5,6 +5,9 @@ add_library(controller_watch STATIC dialer.cc streams.cc)
 target_link_libraries(controller_watch PUBLIC controller_fleet)
 
 add_library(controller_monitor STATIC
-  alert_message.cc alerts.cc fleet_state.cc gpu_summary.cc host_assessment.cc metrics.cc monitor.cc
-  notifier.cc retention_clock.cc rollout_feed.cc serve_store.cc webhook.cc)
-target_link_libraries(controller_monitor PUBLIC controller_rollout PRIVATE common_report libcurl)
+  alert_message.cc alert_queue.cc alerts.cc fleet_state.cc gpu_summary.cc history_writer.cc
+  host_assessment.cc inventory_watch.cc membership.cc metrics.cc monitor.cc notifier.cc
+  reopening_database.cc retention_clock.cc rollout_feed.cc roster.cc serve_file.cc serve_import.cc
+  serve_store.cc webhook.cc)
+target_link_libraries(controller_monitor
+  PUBLIC controller_records controller_rollout PRIVATE common_report libcurl)

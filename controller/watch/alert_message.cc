@@ -98,4 +98,13 @@ std::string AlertMessage(const Alert& before, const Alert& after) {
   return body.dump();
 }
 
+std::string MarkedAsMayRepeat(const std::string& body) {
+  Json json = Json::parse(body, nullptr, false);
+  if (!json.is_object() || !json["text"].is_string()) return body;
+  json["text"] = json["text"].get<std::string>() +
+                 "\ngpuform's database is out of reach, so this alert may come twice";
+  json["may_repeat"] = true;
+  return json.dump();
+}
+
 }  // namespace gpuform::controller

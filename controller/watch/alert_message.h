@@ -22,5 +22,7 @@ struct Alert {
 // The body of the webhook's request. `before` is the alert as it was last announced, and has no
 // hosts if it is new.
 std::string AlertMessage(const Alert& before, const Alert& after);
+// The same body, with a note that another `gpuform serve` may send it too.
+std::string MarkedAsMayRepeat(const std::string& body);
 
 }  // namespace gpuform::controller

@@ -12,6 +12,8 @@ constexpr int kMaxGatherPeriods = 6;
 constexpr int kPendingGracePeriods = 15;
 // Nothing is resolved on a host that stays unsettled, so its alerts could pile up.
 constexpr size_t kMaxAlertsPerHost = 1000;
+// One hour.
+constexpr int64_t kRememberDepartedFor = 3600000;
 
 // A time in the future shows that the clock was set back, which must not delay an alert by as much.
 int64_t Age(int64_t time, int64_t now) { return std::abs(now - time); }
@@ -20,6 +22,20 @@ void AddHostToAlert(Alert& alert, const std::string& host, const AlertCondition&
   const bool is_worse = condition.is_error && !alert.condition.is_error;
   if (alert.hosts.empty() || is_worse) alert.condition = condition;
   alert.hosts.emplace(host, condition.detail);
+}
+
+Json StoredAlertJson(const Alert& alert) {
+  const AlertCondition& condition = alert.condition;
+  return Json::array({condition.kind, condition.id, condition.subject, condition.summary,
+                      condition.detail, condition.is_error, alert.hosts, alert.started_at,
+                      alert.sent_at, alert.messages});
+}
+
+// Throws if `row` has another form.
+Alert StoredAlertFrom(const Json& row) {
+  const AlertCondition condition = {row.at(0), row.at(1), row.at(2),
+                                    row.at(3), row.at(4), row.at(5)};
+  return {condition, row.at(6), row.at(7), row.at(8), row.at(9)};
 }
 
 }  // namespace
@@ -31,48 +47,91 @@ struct Alerts::Observation {
   }
 
   AlertMap alerts;
-  std::set<std::string> watched;
-  // Hosts that do not answer, or have not been tried yet.
-  std::set<std::string> unheard;
+  // Hosts that answer, and that it is this process's job to alert about.
+  std::set<std::string> heard;
   // Hosts that answer, but were not fully examined.
   std::set<std::string> unsettled;
   std::map<std::string, size_t> alerts_per_host;
 };
 
 std::string Alerts::Serialize() const {
-  const auto alert_json = [](const AlertMap::value_type& entry) {
-    const Alert& alert = entry.second;
-    const AlertCondition& condition = alert.condition;
-    return Json::array({condition.kind, condition.id, condition.subject, condition.summary,
-                        condition.detail, condition.is_error, alert.hosts, alert.started_at,
-                        alert.sent_at, alert.messages});
+  const auto announced = [](const auto& entry) { return StoredAlertJson(entry.second); };
+  const auto departed = [](const auto& entry) {
+    return Json::array({StoredAlertJson(entry.second.alert), entry.second.at});
   };
-  return Json({{"announced", ListOf(announced_, alert_json)}, {"unsent", unsent_}}).dump();
+  return Json({{"announced", ListOf(announced_, announced)},
+               {"unsent", unsent_},
+               {"departed", ListOf(departed_, departed)},
+               {"resolved", resolved_at_}})
+      .dump();
 }
 
 bool Alerts::Restore(const std::string& text) {
+  announced_.clear();
+  departed_.clear();
+  unsent_.clear();
+  if (text.empty()) return true;
   try {
     const Json json = Json::parse(text);
     for (const Json& row : json.at("announced")) {
-      const AlertCondition condition = {row.at(0), row.at(1), row.at(2),
-                                        row.at(3), row.at(4), row.at(5)};
-      announced_[condition.Key()] = {condition, row.at(6), row.at(7), row.at(8), row.at(9)};
+      const Alert alert = StoredAlertFrom(row);
+      announced_[alert.condition.Key()] = alert;
+    }
+    for (const Json& row : json.value("departed", Json::array())) {
+      const Alert alert = StoredAlertFrom(row.at(0));
+      departed_[alert.condition.Key()] = {alert, row.at(1)};
     }
     json.at("unsent").get_to(unsent_);
+    json.value("resolved", Json::object()).get_to(resolved_at_);
     return true;
   } catch (const Json::exception&) {
     return false;
   }
 }
 
+void Alerts::AddEarlier(const Alerts& earlier) {
+  announced_.insert(earlier.announced_.begin(), earlier.announced_.end());
+  unsent_.insert(unsent_.begin(), earlier.unsent_.begin(), earlier.unsent_.end());
+}
+
+bool Alerts::FollowInventory(const std::function<bool(const std::string&)>& is_watched,
+                             int64_t now) {
+  bool moved = false;
+  const auto without_hosts = [](Alert alert) {
+    alert.hosts.clear();
+    return alert;
+  };
+  for (auto& [key, departure] : departed_) {
+    for (const std::string& host : KeysOf(departure.alert.hosts)) {
+      if (!is_watched(host)) continue;
+      if (!announced_.contains(key)) announced_[key] = without_hosts(departure.alert);
+      announced_[key].hosts.insert(departure.alert.hosts.extract(host));
+      moved = true;
+    }
+  }
+  // A host that has left the inventory is dropped silently, since nothing was resolved on it.
+  for (auto& [key, alert] : announced_) {
+    for (const std::string& host : KeysOf(alert.hosts)) {
+      if (is_watched(host)) continue;
+      if (!departed_.contains(key)) departed_[key].alert = without_hosts(alert);
+      departed_[key].alert.hosts.insert(alert.hosts.extract(host));
+      departed_[key].at = now;
+      moved = true;
+    }
+  }
+  std::erase_if(announced_, [](const auto& entry) { return entry.second.hosts.empty(); });
+  std::erase_if(departed_, [&](const auto& entry) {
+    return entry.second.alert.hosts.empty() || Age(entry.second.at, now) >= kRememberDepartedFor;
+  });
+  return moved;
+}
+
 void Alerts::ObserveHost(const std::string& host, const HostAssessment& assessment, int64_t now,
                          Observation& seen) {
   const HostOverview& overview = assessment.overview;
   const bool unreachable = overview.state == v1::Report::UNREACHABLE;
-  seen.watched.insert(host);
-  if (unreachable || overview.state == v1::Report::STATE_UNSPECIFIED) {
-    seen.unheard.insert(host);
-  } else {
+  if (!unreachable && overview.state != v1::Report::STATE_UNSPECIFIED) {
+    seen.heard.insert(host);
     if (!assessment.settled) seen.unsettled.insert(host);
     for (const AlertCondition& condition : assessment.conditions) {
       const auto known = announced_.find(condition.Key());
@@ -83,7 +142,9 @@ void Alerts::ObserveHost(const std::string& host, const HostAssessment& assessme
     }
   }
   // Time that the host spent in a rollout's hands does not count.
-  const int64_t lasted = std::min(Age(overview.since, now), Age(last_moving_at_[host], now));
+  int64_t lasted = Age(overview.since, now);
+  if (const auto moved = last_moving_at_.find(host); moved != last_moving_at_.end())
+    lasted = std::min(lasted, Age(moved->second, now));
   if (unreachable && lasted >= times_.grace) {
     seen.Add(host, {.kind = kSilentAlert, .detail = overview.why});
   }
@@ -94,17 +155,12 @@ void Alerts::ObserveHost(const std::string& host, const HostAssessment& assessme
 }
 
 void Alerts::CarryOverAnnounced(Observation& seen) {
-  // A host that has left the inventory is dropped silently, since nothing was resolved on it.
-  for (auto& [key, alert] : announced_) {
-    std::erase_if(alert.hosts, [&](auto& host) { return !seen.watched.contains(host.first); });
-  }
-  std::erase_if(announced_, [](const auto& entry) { return entry.second.hosts.empty(); });
   // Nothing is resolved on a host that cannot say so. But any answer ends a silence.
   for (const auto& [key, alert] : announced_) {
     AlertCondition condition = alert.condition;
     for (const auto& [host, detail] : alert.hosts) {
       condition.detail = detail;
-      const bool cannot_tell = seen.unheard.contains(host) ||
+      const bool cannot_tell = !seen.heard.contains(host) ||
                                (seen.unsettled.contains(host) && condition.kind != kSilentAlert);
       if (cannot_tell) seen.Add(host, condition);
     }
@@ -112,13 +168,13 @@ void Alerts::CarryOverAnnounced(Observation& seen) {
   }
 }
 
-Alerts::AlertMap Alerts::Observe(const FleetState& fleet, int64_t now) {
+Alerts::AlertMap Alerts::Observe(const FleetState& fleet, const SharedHosts& shared, int64_t now) {
   Observation seen;
   for (const auto& [key, alert] : announced_) {
     for (const auto& [host, detail] : alert.hosts) ++seen.alerts_per_host[host];
   }
   fleet.ForEach([&](const Host& host, const HostAssessment& assessment) {
-    ObserveHost(host.name, assessment, now, seen);
+    if (!shared.alerted_elsewhere(host.name)) ObserveHost(host.name, assessment, now, seen);
   });
   CarryOverAnnounced(seen);
   return std::move(seen.alerts);
@@ -135,6 +191,7 @@ void Alerts::Announce(const std::string& key, const Alert& before, Alert alert, 
   alert.sent_at = now;
   alert.messages = before.messages + 1;
   unsent_.push_back(AlertMessage(before, alert));
+  departed_.erase(key);
   if (alert.hosts.empty()) {
     announced_.erase(key);
     resolved_at_[key] = now;
@@ -143,11 +200,16 @@ void Alerts::Announce(const std::string& key, const Alert& before, Alert alert, 
   }
 }
 
-bool Alerts::Update(const FleetState& fleet, const std::set<std::string>& moving, int64_t now) {
+bool Alerts::Update(const FleetState& fleet, const std::set<std::string>& moving, int64_t now,
+                    const SharedHosts& shared) {
   for (const std::string& host : moving) last_moving_at_[host] = now;
+  const auto is_watched = [&](const std::string& host) {
+    return fleet.Watches(host) || shared.watched_elsewhere(host);
+  };
+  const bool hosts_moved = FollowInventory(is_watched, now);
   const size_t unsent_before = unsent_.size();
   const auto was_pending = std::exchange(pending_, {});
-  for (auto& [key, alert] : Observe(fleet, now)) {
+  for (auto& [key, alert] : Observe(fleet, shared, now)) {
     const Alert before = LastAnnouncement(key, now);
     const bool got_worse = alert.condition.is_error && !before.condition.is_error;
     PendingChange change = {KeysOf(alert.hosts), now, now};
@@ -167,7 +229,7 @@ bool Alerts::Update(const FleetState& fleet, const std::set<std::string>& moving
   }
   std::erase_if(resolved_at_,
                 [&](const auto& entry) { return Age(entry.second, now) >= times_.interval; });
-  return unsent_.size() != unsent_before;
+  return hosts_moved || unsent_.size() != unsent_before;
 }
 
 }  // namespace gpuform::controller

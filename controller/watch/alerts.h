@@ -20,19 +20,30 @@ struct AlertTimes {
   int64_t grace = 0;
 };
 
+// The hosts that other `gpuform serve` processes watch for the same webhook.
+struct SharedHosts {
+  // Whether another one watches the host, and whether it is that one's job to alert about it.
+  std::function<bool(const std::string&)> watched_elsewhere = [](auto&) { return false; };
+  std::function<bool(const std::string&)> alerted_elsewhere = [](auto&) { return false; };
+};
+
 class Alerts {
  public:
   explicit Alerts(const AlertTimes& times) : times_(times) {}
 
   // What has been announced, and what has not been delivered, so that a restart repeats nothing.
-  // serve.db holds this text, so its form never changes.
+  // This text is stored, so its form is only ever added to.
   std::string Serialize() const;
-  // Returns whether `text` could be read.
+  // Replaces all that with `text`, and returns whether it could be read. An empty one has nothing.
   bool Restore(const std::string& text);
+  // Adds what `earlier` has announced or not delivered, for a process that began without it.
+  void AddEarlier(const Alerts& earlier);
 
-  // Adds the messages that are due to unsent(), and returns whether there were any. `moving` names
-  // the hosts that a rollout has out of service, which may be silent or pending.
-  bool Update(const FleetState& fleet, const std::set<std::string>& moving, int64_t now);
+  // Adds the messages that are due to unsent(), and returns whether there is something new to
+  // store. `moving` names the hosts that a rollout has out of service, which may be silent or
+  // pending.
+  bool Update(const FleetState& fleet, const std::set<std::string>& moving, int64_t now,
+              const SharedHosts& shared = {});
   // Bodies for the webhook, oldest first. The caller removes those that it has delivered.
   std::deque<std::string>& unsent() { return unsent_; }
 
@@ -46,10 +57,17 @@ class Alerts {
     int64_t first_at = 0;
     int64_t last_at = 0;
   };
+  // An announced alert, with those of its hosts that are no longer watched, and since when.
+  struct Departure {
+    Alert alert;
+    int64_t at = 0;
+  };
   struct Observation;
 
+  // Moves hosts between `announced_` and `departed_`, and returns whether it moved any.
+  bool FollowInventory(const std::function<bool(const std::string&)>& is_watched, int64_t now);
   // Every alert as it now stands. One that has been resolved is there, with no hosts.
-  AlertMap Observe(const FleetState& fleet, int64_t now);
+  AlertMap Observe(const FleetState& fleet, const SharedHosts& shared, int64_t now);
   void ObserveHost(const std::string& host, const HostAssessment& assessment, int64_t now,
                    Observation& seen);
   // Completes `seen` from the alerts that have been announced.
@@ -60,6 +78,8 @@ class Alerts {
 
   const AlertTimes times_;
   AlertMap announced_;
+  // By AlertCondition::Key. A host that is soon back in the inventory raises no alert anew.
+  std::map<std::string, Departure> departed_;
   std::deque<std::string> unsent_;
   std::map<std::string, PendingChange> pending_;
   // When each alert was last resolved, so that a fault which comes and goes waits for the interval.

@@ -22,7 +22,6 @@ struct Dialer::Shared {
     wake();
   }
 
-  const std::vector<Host> hosts;
   const Fleet::Connector connect;
   std::function<void()> wake;
   std::mutex mutex;
@@ -31,19 +30,29 @@ struct Dialer::Shared {
 
 Dialer::Dialer(std::vector<Host> hosts, Fleet::Connector connect, size_t at_once,
                std::function<void()> wake)
-    : shared_(new Shared{std::move(hosts), std::move(connect), std::move(wake)}),
-      at_once_(at_once),
-      slow_(shared_->hosts.size()),
-      old_(shared_->hosts.size()) {}
+    : shared_(new Shared{std::move(connect), std::move(wake)}), at_once_(at_once) {
+  for (size_t id = 0; id < hosts.size(); ++id) Add(id, std::move(hosts[id]));
+}
 
 Dialer::~Dialer() {
   const std::lock_guard lock(shared_->mutex);
   shared_->wake = nullptr;
 }
 
+void Dialer::Add(size_t id, Host host) { targets_[id].host = std::move(host); }
+
+void Dialer::Remove(size_t id, std::unique_ptr<AgentClient> old) {
+  Target& target = targets_.at(id);
+  for (Queue& queue : queues_) queue.waiting.erase({target.due_at, id});
+  unwanted_.push_back(old ? std::move(old) : std::move(target.old));
+  targets_.erase(id);
+}
+
 void Dialer::Schedule(size_t host, Clock::time_point when, std::unique_ptr<AgentClient> old) {
-  old_[host] = std::move(old);
-  queues_[slow_[host] ? 1 : 0].waiting.emplace(when, host);
+  Target& target = targets_.at(host);
+  target.old = std::move(old);
+  target.due_at = when;
+  queues_[target.slow ? 1 : 0].waiting.emplace(when, host);
 }
 
 std::vector<Dialer::Attempt> Dialer::Advance(Clock::time_point now) {
@@ -52,13 +61,21 @@ std::vector<Dialer::Attempt> Dialer::Advance(Clock::time_point now) {
     const std::lock_guard lock(shared_->mutex);
     ended.swap(shared_->ended);
   }
-  for (const Attempt& attempt : ended) {
-    const auto began = queues_[slow_[attempt.host] ? 1 : 0].running.extract(attempt.host).mapped();
-    slow_[attempt.host] = !attempt.agent.ok() && now - began > kSlowAttempt;
+  for (Attempt& attempt : ended) {
+    Queue& queue = queues_[queues_[1].running.contains(attempt.host) ? 1 : 0];
+    const auto began = queue.running.extract(attempt.host).mapped();
+    const auto target = targets_.find(attempt.host);
+    if (target == targets_.end()) {
+      if (attempt.agent.ok()) unwanted_.push_back(*std::move(attempt.agent));
+      continue;
+    }
+    target->second.slow = !attempt.agent.ok() && now - began > kSlowAttempt;
     if (!attempt.agent.ok()) continue;
     connected_at_ = now;
     connecting_took_ = now - began;
   }
+  std::erase_if(ended, [&](const Attempt& attempt) { return !targets_.contains(attempt.host); });
+  CloseUnwanted();
   for (Queue& queue : queues_) BeginDueAttempts(queue, now);
   return ended;
 }
@@ -84,13 +101,24 @@ void Dialer::BeginDueAttempts(Queue& queue, Clock::time_point now) {
 }
 
 void Dialer::BeginAttempt(size_t host) {
+  Target& target = targets_.at(host);
   try {
-    std::thread([shared = shared_, host, old = std::move(old_[host])]() mutable {
+    std::thread([shared = shared_, host, settings = target.host,
+                 old = std::move(target.old)]() mutable {
       old.reset();
-      shared->End({host, shared->connect(shared->hosts[host])});
+      shared->End({host, shared->connect(settings)});
     }).detach();
   } catch (const std::system_error& error) {
     shared_->End({host, Status(Failed("this controller cannot start a thread: {}", error.what()))});
+  }
+}
+
+void Dialer::CloseUnwanted() {
+  if (unwanted_.empty()) return;
+  try {
+    std::thread([agents = std::exchange(unwanted_, {})]() mutable { agents.clear(); }).detach();
+  } catch (const std::system_error&) {
+    // The connections have been closed on this thread instead.
   }
 }
 

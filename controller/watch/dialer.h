@@ -26,7 +26,11 @@ class Dialer {
   // Leaves the attempts that are under way to end by themselves.
   ~Dialer();
 
-  // Queues an attempt for the host at that index. `old`, its last connection, is closed on the
+  // Makes a host known by an id that has not been used. The first hosts' ids are their indexes.
+  void Add(size_t id, Host host);
+  // No attempt for that host is begun or returned after this. `old` is closed on another thread.
+  void Remove(size_t id, std::unique_ptr<AgentClient> old);
+  // Queues an attempt for the host with that id. `old`, its last connection, is closed on the
   // attempt's thread, since closing can block too.
   void Schedule(size_t host, Clock::time_point when, std::unique_ptr<AgentClient> old = nullptr);
   // Begins the attempts that are due and have room, and returns those that have ended.
@@ -41,20 +45,30 @@ class Dialer {
     // When each host's attempt began.
     std::map<size_t, Clock::time_point> running;
   };
+  struct Target {
+    Host host;
+    // Its last attempt failed slowly.
+    bool slow = false;
+    // When its last attempt was due.
+    Clock::time_point due_at;
+    std::unique_ptr<AgentClient> old;
+  };
   // How long an attempt counts against `at_once`.
   Clock::duration Patience(Clock::time_point now) const;
   void BeginDueAttempts(Queue& queue, Clock::time_point now);
   void BeginAttempt(size_t host);
+  void CloseUnwanted();
 
   std::shared_ptr<Shared> shared_;
   size_t at_once_;
   // Indexed by whether the host is slow.
   std::array<Queue, 2> queues_;
-  std::vector<bool> slow_;
+  std::map<size_t, Target> targets_;
   // When the latest successful attempt ended, and how long it took.
   Clock::time_point connected_at_;
   Clock::duration connecting_took_{};
-  std::vector<std::unique_ptr<AgentClient>> old_;
+  // Connections to hosts that have been removed.
+  std::vector<std::unique_ptr<AgentClient>> unwanted_;
 };
 
 }  // namespace gpuform::controller

@@ -3,36 +3,97 @@
 #include "controller/fleet/reboot_timer.h"
 
 namespace gpuform::controller {
+namespace {
 
-FleetState::FleetState(const std::vector<Host>& hosts,
-                       std::map<std::string, ServeStore::KnownHost> known)
-    : hosts_(hosts), entries_(hosts.size()) {
-  for (size_t host = 0; host < hosts.size(); ++host) {
-    index_by_name_[hosts[host].name] = host;
-    ServeStore::KnownHost& stored = known[hosts[host].name];
-    Entry& entry = entries_[host];
-    if (v1::NodeState state;
-        !stored.last_message.empty() && state.ParseFromString(stored.last_message)) {
-      entry.assessment.Update(state);
-      entry.last_message = std::move(stored.last_message);
+bool ConnectsAlike(const Host& one, const Host& other) {
+  const auto settings = [](const Host& host) {
+    Strings ssh_arguments;
+    for (const auto& [name, value] : host.variables) {
+      if (name.starts_with("ansible_ssh_")) ssh_arguments.push_back(Format("{}={}", name, value));
     }
-    entry.last_state = stored.state;
-    HostOverview& overview = entry.assessment.overview;
-    overview.state = v1::Report::STATE_UNSPECIFIED;
-    overview.why = "the controller is connecting to it";
-    overview.since = stored.since;
-    overview.heard_at = stored.heard_at;
+    return std::tuple(host.ConnectAddress(), host.port, host.over_ssh, host.ssh.user, host.ssh.port,
+                      host.ssh.identity, ssh_arguments, host.CheckTlsVariables().ok(),
+                      host.CheckSshVariables().ok());
+  };
+  return settings(one) == settings(other);
+}
+
+void ShowAsConnecting(HostOverview& overview) {
+  overview.state = v1::Report::STATE_UNSPECIFIED;
+  overview.why = "the controller is connecting to it";
+}
+
+}  // namespace
+
+FleetState::Entry FleetState::StoredEntry(ServeStore::KnownHost stored) {
+  Entry entry;
+  if (v1::NodeState state;
+      !stored.last_message.empty() && state.ParseFromString(stored.last_message)) {
+    entry.assessment.Update(state);
+    entry.last_message = std::move(stored.last_message);
   }
+  entry.last_state = stored.state;
+  entry.assessment.overview.since = stored.since;
+  entry.assessment.overview.heard_at = stored.heard_at;
+  return entry;
+}
+
+FleetState::InventoryChange FleetState::SetHosts(const std::vector<Host>& hosts, KnownHosts known) {
+  const std::lock_guard lock(mutex_);
+  InventoryChange change;
+  std::map<std::string, Strings> names_by_verb;
+  std::map<std::string, size_t> former_ids = std::exchange(id_by_name_, {});
+  order_.clear();
+  for (const Host& host : hosts) {
+    const auto former = former_ids.extract(host.name);
+    const bool stays = former && ConnectsAlike(entries_.at(former.mapped()).host, host);
+    const size_t id = stays ? former.mapped() : next_id_++;
+    Entry& entry = entries_[id];
+    if (!former) {
+      entry = StoredEntry(std::move(known[host.name]));
+      names_by_verb["added"].push_back(host.name);
+    } else if (!stays) {
+      entry = std::move(entries_.extract(former.mapped()).mapped());
+      change.connections.removed.push_back(former.mapped());
+      names_by_verb["reconnecting to"].push_back(host.name);
+    } else if (entry.host.groups != host.groups || entry.host.labels != host.labels) {
+      names_by_verb["new groups or labels for"].push_back(host.name);
+    }
+    if (!stays) {
+      ShowAsConnecting(entry.assessment.overview);
+      change.connections.added.emplace_back(id, host);
+    }
+    entry.host = host;
+    id_by_name_[host.name] = id;
+    order_.push_back(&entry);
+  }
+  for (const auto& [name, id] : former_ids) {
+    entries_.erase(id);
+    change.connections.removed.push_back(id);
+    names_by_verb["removed"].push_back(name);
+  }
+  Strings clauses;
+  for (const auto& [verb, names] : names_by_verb)
+    clauses.push_back(Format("{} {}", verb, JoinSome(names)));
+  change.summary = Join(clauses, "; ");
+  ++version_;
+  return change;
+}
+
+bool FleetState::Watches(const std::string& host) const {
+  const std::lock_guard lock(mutex_);
+  return id_by_name_.contains(host);
 }
 
 void FleetState::OnState(size_t host, const StatusOr<v1::NodeState>& state, int64_t now) {
   const std::lock_guard lock(mutex_);
-  Entry& entry = entries_[host];
+  if (!entries_.contains(host)) return;
+  Entry& entry = entries_.at(host);
   HostOverview& overview = entry.assessment.overview;
   if (state.ok()) {
     if (entry.last_state == v1::Report::UNREACHABLE)
-      events_.push_back({{now, hosts_[host].name, "reachable", "it answers again"}});
-    AddNewEvents(host, *state);
+      events_.push_back({{now, entry.host.name, kReachableEvent, "it answers again"}});
+    AddNewEvents(entry, *state);
     entry.last_message = state->SerializeAsString();
     entry.assessment.Update(*state);
     entry.reboots = state->report().plan().rebooting();
@@ -41,7 +102,7 @@ void FleetState::OnState(size_t host, const StatusOr<v1::NodeState>& state, int6
     return Touch(entry, now);
   }
   const std::string why = Join(Split(Printable(MessageOf(state.status())), "\n"), " ");
-  if (!entry.reboots) return MarkUnreachable(host, why, now);
+  if (!entry.reboots) return MarkUnreachable(entry, why, now);
   entry.silence = why;
   overview.state = v1::Report::PENDING;
   overview.why = "a change is rebooting it";
@@ -50,23 +111,21 @@ void FleetState::OnState(size_t host, const StatusOr<v1::NodeState>& state, int6
 
 void FleetState::GiveUpOnReboots(int64_t now) {
   const std::lock_guard lock(mutex_);
-  for (size_t host = 0; host < entries_.size(); ++host) {
-    Entry& entry = entries_[host];
+  for (auto& [id, entry] : entries_) {
     // The distance is absolute, since the clock may have been set back.
     const std::chrono::milliseconds silent_for(std::abs(now - entry.assessment.overview.heard_at));
     if (entry.silence.empty() || silent_for < kDefaultRebootTimeout) continue;
     entry.reboots = false;
     const std::string why = std::exchange(entry.silence, "");
-    MarkUnreachable(host, "it has not come back from its reboot: " + why, now);
+    MarkUnreachable(entry, "it has not come back from its reboot: " + why, now);
   }
 }
 
-void FleetState::MarkUnreachable(size_t host, const std::string& why, int64_t now) {
-  Entry& entry = entries_[host];
+void FleetState::MarkUnreachable(Entry& entry, const std::string& why, int64_t now) {
   entry.assessment.overview.state = v1::Report::UNREACHABLE;
   entry.assessment.overview.why = why;
   if (entry.last_state != v1::Report::UNREACHABLE)
-    events_.push_back({{now, hosts_[host].name, "unreachable", why}});
+    events_.push_back({{now, entry.host.name, kUnreachableEvent, why}});
   Touch(entry, now);
 }
 
@@ -77,10 +136,10 @@ void FleetState::Touch(Entry& entry, int64_t now) {
   ++version_;
 }
 
-void FleetState::AddNewEvents(size_t host, const v1::NodeState& state) {
+void FleetState::AddNewEvents(const Entry& entry, const v1::NodeState& state) {
   if (state.events().empty()) return;
   v1::NodeState before;
-  before.ParseFromString(entries_[host].last_message);
+  before.ParseFromString(entry.last_message);
   std::set<std::pair<uint64_t, int64_t>> seen;
   for (const v1::DriftEvent& event : before.events()) seen.emplace(event.number(), event.at());
   for (int i = std::max(0, state.events_size() - kMaxNewEvents); i < state.events_size(); ++i) {
@@ -88,7 +147,7 @@ void FleetState::AddNewEvents(size_t host, const v1::NodeState& state) {
     if (seen.contains({event.number(), event.at()})) continue;
     // A newer agent may have a kind that has no name here.
     const std::string kind = Lower(v1::DriftEvent::Kind_Name(event.kind()));
-    events_.push_back({{event.at(), hosts_[host].name, kind.empty() ? "other" : kind,
+    events_.push_back({{event.at(), entry.host.name, kind.empty() ? "other" : kind,
                         TruncateUtf8(kMaxEventBytes, Printable(event.summary()))},
                        event.number()});
   }
@@ -96,21 +155,20 @@ void FleetState::AddNewEvents(size_t host, const v1::NodeState& state) {
 
 void FleetState::OnHeartbeat(size_t host, int64_t now) {
   const std::lock_guard lock(mutex_);
-  entries_[host].assessment.overview.heard_at = now;
+  if (entries_.contains(host)) entries_.at(host).assessment.overview.heard_at = now;
 }
 
 void FleetState::ForEach(
     const std::function<void(const Host&, const HostAssessment&)>& visit) const {
   const std::lock_guard lock(mutex_);
-  for (size_t host = 0; host < hosts_.size(); ++host)
-    visit(hosts_[host], entries_[host].assessment);
+  for (const Entry* entry : order_) visit(entry->host, entry->assessment);
 }
 
 std::optional<v1::NodeState> FleetState::StateOf(const std::string& host) const {
-  const auto found = index_by_name_.find(host);
-  if (found == index_by_name_.end()) return std::nullopt;
   const std::lock_guard lock(mutex_);
-  const std::string& last_message = entries_[found->second].last_message;
+  const auto found = id_by_name_.find(host);
+  if (found == id_by_name_.end()) return std::nullopt;
+  const std::string& last_message = entries_.at(found->second).last_message;
   v1::NodeState state;
   if (last_message.empty() || !state.ParseFromString(last_message)) return std::nullopt;
   return state;
@@ -119,12 +177,11 @@ std::optional<v1::NodeState> FleetState::StateOf(const std::string& host) const 
 FleetState::Changes FleetState::TakeChanges(bool all_hosts) {
   const std::lock_guard lock(mutex_);
   Changes changes = {.events = std::exchange(events_, {})};
-  for (size_t host = 0; host < hosts_.size(); ++host) {
-    Entry& entry = entries_[host];
+  for (auto& [id, entry] : entries_) {
     const bool unsaved = std::exchange(entry.unsaved, false);
     if (!unsaved && !all_hosts) continue;
     const HostOverview& overview = entry.assessment.overview;
-    changes.hosts.push_back({hosts_[host].name, entry.last_state, overview.since, overview.heard_at,
+    changes.hosts.push_back({entry.host.name, entry.last_state, overview.since, overview.heard_at,
                              unsaved ? entry.last_message : ""});
   }
   return changes;
@@ -132,8 +189,10 @@ FleetState::Changes FleetState::TakeChanges(bool all_hosts) {
 
 void FleetState::PutBack(const Changes& changes) {
   const std::lock_guard lock(mutex_);
-  for (const ServeStore::KnownHost& host : changes.hosts)
-    entries_[index_by_name_[host.name]].unsaved = true;
+  for (const ServeStore::KnownHost& host : changes.hosts) {
+    const auto found = id_by_name_.find(host.name);
+    if (found != id_by_name_.end()) entries_.at(found->second).unsaved = true;
+  }
   events_.insert(events_.begin(), changes.events.begin(), changes.events.end());
   if (std::ssize(events_) > kMaxUnsavedEvents)
     events_.erase(events_.begin(), events_.end() - kMaxUnsavedEvents);

@@ -6,23 +6,39 @@
 #include <atomic>
 
 #include "controller/watch/host_assessment.h"
+#include "controller/watch/host_changes.h"
 #include "controller/watch/serve_store.h"
 
 namespace gpuform::controller {
 
 class FleetState {
  public:
-  // `hosts` must outlive it. `known` is what the last run stored, by host name.
-  FleetState(const std::vector<Host>& hosts, std::map<std::string, ServeStore::KnownHost> known);
+  // What is stored of hosts, by name.
+  using KnownHosts = std::map<std::string, ServeStore::KnownHost>;
 
-  // Takes a message from the agent of the host at that index. An error means that the host has
-  // become unreachable, unless it had said that a change reboots it: it then stays pending.
+  // The hosts' ids are their indexes.
+  FleetState(const std::vector<Host>& hosts, KnownHosts known) {
+    SetHosts(hosts, std::move(known));
+  }
+
+  struct InventoryChange {
+    HostChanges connections;
+    // In words, such as "added gpu07; removed gpu01". Empty if nothing that shows has changed.
+    std::string summary;
+  };
+  // Replaces the hosts. One that stays keeps its state, and a new one starts from `known`.
+  InventoryChange SetHosts(const std::vector<Host>& hosts, KnownHosts known);
+  bool Watches(const std::string& host) const;
+
+  // Takes a message from the agent of the host with that id, if it is still watched. An error means
+  // that the host has become unreachable, unless it had said that a change reboots it: it then
+  // stays pending.
   void OnState(size_t host, const StatusOr<v1::NodeState>& state, int64_t now);
   void OnHeartbeat(size_t host, int64_t now);
   // Makes unreachable the hosts that have been silent for longer than a reboot takes.
   void GiveUpOnReboots(int64_t now);
 
-  // Grows with each OnState.
+  // Grows with each OnState and SetHosts.
   uint64_t version() const { return version_; }
   // In the inventory's order. `visit` runs under the lock, so it must not call this object.
   void ForEach(const std::function<void(const Host&, const HostAssessment&)>& visit) const;
@@ -46,6 +62,7 @@ class FleetState {
   static constexpr size_t kMaxEventBytes = 4096;
 
   struct Entry {
+    Host host;
     HostAssessment assessment;
     // The host's last NodeState. It is kept serialized, which takes less memory.
     std::string last_message;
@@ -58,16 +75,20 @@ class FleetState {
     // Why such a host does not answer. Empty while it does.
     std::string silence;
   };
-  void MarkUnreachable(size_t host, const std::string& why, int64_t now);
+  static Entry StoredEntry(ServeStore::KnownHost stored);
+  void MarkUnreachable(Entry& entry, const std::string& why, int64_t now);
   // Notes that the host's assessment has changed.
   void Touch(Entry& entry, int64_t now);
   // Each message repeats the node's recent events. This queues those that the last one lacked.
-  void AddNewEvents(size_t host, const v1::NodeState& state);
+  void AddNewEvents(const Entry& entry, const v1::NodeState& state);
 
-  const std::vector<Host>& hosts_;
-  std::map<std::string_view, size_t> index_by_name_;
   mutable std::mutex mutex_;
-  std::vector<Entry> entries_;
+  // By id.
+  std::map<size_t, Entry> entries_;
+  std::map<std::string, size_t> id_by_name_;
+  // In the inventory's order.
+  std::vector<Entry*> order_;
+  size_t next_id_ = 0;
   std::vector<ServeStore::Event> events_;
   std::atomic<uint64_t> version_ = 1;
 };

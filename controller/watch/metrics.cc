@@ -167,7 +167,13 @@ std::string MetricsText(const FleetState& fleet, const std::set<std::string>& mo
   page.Add({{"version", std::string(ProgramVersion())}}, 1);
   page.AddUnlabelled("store_failing", "Whether the history cannot be written.",
                      health.store_failing);
+  page.AddUnlabelled("inventory_failing", "Whether the inventory has changed and cannot be used.",
+                     health.inventory_failing);
+  page.AddUnlabelled("serve_peers", "Other processes that serve on the same database.",
+                     health.peers);
   if (const WebhookCounts* webhook = health.webhook) {
+    page.AddUnlabelled("webhook_sending", "Whether this process sends the alerts.",
+                       webhook->sending);
     page.AddUnlabelled("webhook_waiting", "Messages that the webhook has not taken.",
                        webhook->waiting);
     page.AddUnlabelled("webhook_sent_total", "Messages that it has taken.", webhook->sent);

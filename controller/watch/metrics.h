@@ -10,6 +10,9 @@ struct ServeHealth {
   // Null without a webhook.
   const WebhookCounts* webhook = nullptr;
   bool store_failing = false;
+  bool inventory_failing = false;
+  // How many others run on its database.
+  size_t peers = 0;
 };
 
 // `moving` are the hosts that a rollout has out of service.

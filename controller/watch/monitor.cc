@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "common/catalogue.h"
 #include "controller/rollout/steady_time.h"
 #include "controller/watch/metrics.h"
 
@@ -13,39 +14,93 @@ constexpr int64_t kReadRolloutsEvery = 500;
 constexpr int64_t kRetryAfter = 5000;
 constexpr int64_t kPruneEvery = 600000;
 
+Strings HostNames(const std::vector<Host>& hosts) {
+  Strings names;
+  for (const Host& host : hosts) names.push_back(host.name);
+  return names;
+}
+
 }  // namespace
 
-Monitor::Monitor(const std::vector<Host>& hosts, Options options, std::unique_ptr<ServeStore> store,
-                 std::map<std::string, ServeStore::KnownHost> known, RetentionClock retention_clock)
+Monitor::Monitor(Options options, Stores stores, std::unique_ptr<Membership> membership)
     : options_(std::move(options)),
-      store_(std::move(store)),
+      stores_(std::move(stores)),
+      membership_(std::move(membership)),
       started_at_(SteadyNow()),
-      fleet_state_(hosts, std::move(known)),
-      rollouts_(options_.state_folder, options_.render_rollout),
-      retention_clock_(retention_clock),
-      retention_advanced_at_(started_at_) {}
+      fleet_state_({}, {}),
+      history_(fleet_state_, *stores_.writing, {options_.keep_for, options_.keep_events},
+               [this](const HostEvent& event) { OnStored(event); }),
+      rollouts_(options_.place, options_.render_rollout) {}
 
 StatusOr<std::unique_ptr<Monitor>> Monitor::Open(const std::vector<Host>& hosts, Options options) {
-  ASSIGN_OR_RETURN(auto store, ServeStore::Open(options.state_folder));
-  ASSIGN_OR_RETURN(auto known, store->Hosts());
-  ASSIGN_OR_RETURN(const RetentionClock retention_clock, store->LoadRetentionClock(Now()));
-  return std::unique_ptr<Monitor>(
-      new Monitor(hosts, std::move(options), std::move(store), std::move(known), retention_clock));
+  ASSIGN_OR_RETURN(const std::shared_ptr<ServeStore> store, ServeStore::Open(options.place));
+  Stores stores = {store, store, store};
+  std::unique_ptr<Membership> membership;
+  if (options.place.shared()) {
+    ASSIGN_OR_RETURN(stores.reading, ServeStore::Open(options.place));
+    ASSIGN_OR_RETURN(stores.alerts, ServeStore::Open(options.place));
+    const Roster::Member self = {options.name,
+                                 options.webhook ? options.webhook->Fingerprint() : "",
+                                 options.keep_for, options.keep_events};
+    ASSIGN_OR_RETURN(membership,
+                     Membership::Join(options.place.url, self, HostNames(hosts), options.say));
+  }
+  std::unique_ptr<Monitor> monitor(
+      new Monitor(std::move(options), std::move(stores), std::move(membership)));
+  auto known = monitor->LoadNewHosts(hosts);
+  if (IdOf(known.status()) != FindingId::kRecordsUnreachable) RETURN_IF_ERROR(known.status());
+  monitor->fleet_state_.SetHosts(hosts, std::move(known).value_or(FleetState::KnownHosts()));
+  return monitor;
 }
 
 Monitor::~Monitor() {
   notifier_.reset();
   // A monitor that never ran its tasks has nothing to store.
-  if (storing_.done_at != 0) RecordRun(storing_, Store(true, Now()), Now());
+  if (storing_.done_at != 0) Store(true, Now());
 }
 
 Status Monitor::StartAlerts() {
   if (!options_.webhook) return OkStatus();
-  ASSIGN_OR_RETURN(notifier_, Notifier::Start(*options_.webhook, options_.alert_times,
-                                              {fleet_state_, rollouts_, *store_, webhook_counts_,
-                                               options_.say}));
+  ASSIGN_OR_RETURN(notifier_,
+                   Notifier::Start(*options_.webhook,
+                                   {options_.alert_times, options_.webhook->Fingerprint(),
+                                    options_.database_wait},
+                                   {fleet_state_, rollouts_, *stores_.alerts, webhook_counts_,
+                                    [this] { return CurrentDuties(); }, options_.say}));
   options_.say("alerts go to the webhook at " + options_.webhook->server());
   return OkStatus();
+}
+
+StatusOr<FleetState::KnownHosts> Monitor::LoadNewHosts(const std::vector<Host>& hosts) const {
+  RETURN_IF_ERROR(CurrentDuties().failure);
+  Strings names = HostNames(hosts);
+  std::erase_if(names, [&](const std::string& name) { return fleet_state_.Watches(name); });
+  return stores_.writing->Hosts(names);
+}
+
+HostChanges Monitor::OnInventory(const StatusOr<std::vector<Host>>& hosts) {
+  const std::string failure = hosts.ok() ? "" : MessageOf(hosts.status());
+  const bool is_news = std::exchange(inventory_failure_, failure) != failure;
+  inventory_failing_ = !hosts.ok();
+  if (!hosts.ok()) {
+    if (is_news) {
+      options_.say(
+          "warning: the changed inventory cannot be used, so the same hosts stay watched: " +
+          std::string(Trim(Format("{}\n{}", failure, FixOf(hosts.status())))));
+    }
+    return {};
+  }
+  // Without its stored state, a new host only lacks its last report until it answers.
+  auto known = LoadNewHosts(*hosts).value_or(FleetState::KnownHosts());
+  FleetState::InventoryChange change = fleet_state_.SetHosts(*hosts, std::move(known));
+  if (membership_) membership_->SetHosts(HostNames(*hosts));
+  if (!change.summary.empty()) {
+    options_.say(Format("the inventory has changed: {}; watching {}", change.summary,
+                        Count(hosts->size(), "host")));
+  } else if (is_news) {
+    options_.say("the inventory can be used again");
+  }
+  return std::move(change.connections);
 }
 
 void Monitor::RunPeriodicTasks() {
@@ -55,14 +110,11 @@ void Monitor::RunPeriodicTasks() {
   const auto is_due = [&](int64_t done_at, int64_t every) {
     return std::abs(now - done_at) >= every;
   };
-  if (is_due(storing_.done_at, storing_.failure.empty() ? 0 : kRetryAfter)) {
-    const bool prune = is_due(pruned_at_, std::min(kPruneEvery, options_.keep_for));
-    const Status stored = Store(prune, now);
-    if (prune && stored.ok()) pruned_at_ = now;
-    store_failing_ = !stored.ok();
-    RecordRun(storing_, stored, now);
-  }
+  if (is_due(storing_.done_at, storing_.failure.empty() ? 0 : kRetryAfter))
+    Store(is_due(pruned_at_, std::min(kPruneEvery, options_.keep_for)), now);
   if (is_due(reading_.done_at, reading_.failure.empty() ? kReadRolloutsEvery : kRetryAfter)) {
+    // A database that is known to be away is neither waited for nor reported a second time.
+    if (!CurrentDuties().failure.ok()) return rollouts_.Forget();
     const StatusOr<bool> changed = rollouts_.Refresh();
     if (changed.value_or(false)) ++stored_version_;
     RecordRun(reading_, changed.status(), now);
@@ -76,34 +128,25 @@ void Monitor::RecordRun(PeriodicTask& task, const Status& result, int64_t now) c
   options_.say(std::string(Trim(Format("warning: {}. {}", failure, FixOf(result)))));
 }
 
-int64_t Monitor::AdvanceExpiryTime(int64_t now) {
-  const int64_t steady_now = SteadyNow();
-  const int64_t elapsed = steady_now - std::exchange(retention_advanced_at_, steady_now);
-  retention_clock_.Advance(elapsed, now, options_.keep_for);
-  return retention_clock_.time - options_.keep_for;
-}
-
-Status Monitor::Store(bool prune, int64_t now) {
-  FleetState::Changes changes = fleet_state_.TakeChanges(prune);
-  if (changes.hosts.empty()) return OkStatus();
-  const int64_t oldest = AdvanceExpiryTime(now);
-  // A node repeats its recent events, so those that have expired here would otherwise come back.
-  std::erase_if(changes.events, [&](const auto& one) { return one.event.at < oldest; });
-  if (Status saved = store_->Save(changes.hosts, changes.events); !saved.ok()) {
-    fleet_state_.PutBack(changes);
-    return saved;
-  }
-  for (const auto& [event, number] : changes.events) {
-    // What happened before this start is history, and not news for the log.
-    if (event.at < started_at_) continue;
-    options_.say(Format("{}  {}  {}  {}", Timestamp(event.at / 1000), event.host, event.kind,
-                        Join(Split(event.summary, "\n"), " ")));
-  }
-  if (!changes.events.empty()) ++stored_version_;
-  if (!prune) return OkStatus();
+void Monitor::Store(bool prune, int64_t now) {
+  const Duties duties = CurrentDuties();
+  // After it was suspended, this process must first learn whether another has taken over.
+  if (duties.failure.ok() && !duties.confirmed) return;
+  const Status stored = duties.failure.ok() ? history_.Write(duties, prune, now) : duties.failure;
+  if (store_failing_.exchange(!stored.ok()) && stored.ok()) options_.say("history is stored again");
+  RecordRun(storing_, stored, now);
+  if (!prune || !stored.ok()) return;
+  pruned_at_ = now;
   // Returns to the OS the memory that a burst of connections or a large rollout has freed.
   malloc_trim(0);
-  return store_->Prune(oldest, options_.keep_events, retention_clock_);
+}
+
+void Monitor::OnStored(const HostEvent& event) {
+  ++stored_version_;
+  // What happened before this start is history, and not news for the log.
+  if (event.at < started_at_) return;
+  options_.say(Format("{}  {}  {}  {}", Timestamp(event.at / 1000), event.host, event.kind,
+                      Join(Split(event.summary, "\n"), " ")));
 }
 
 void Monitor::ForEachHost(
@@ -113,8 +156,16 @@ void Monitor::ForEachHost(
 }
 
 std::vector<HostEvent> Monitor::History(const std::string& host, size_t limit) const {
+  // The dashboard must not wait for a database that is known to be away.
+  if (const Duties duties = CurrentDuties(); !duties.failure.ok())
+    return {{Now(), host, "error", MessageOf(duties.failure)}};
   std::vector<HostEvent> events;
-  for (const auto& part : {store_->Events(host, limit), rollouts_.History(host, limit)}) {
+  // The error itself stays in the log, since it may quote the inventory.
+  if (inventory_failing_ && host.empty()) {
+    events.push_back({Now(), "", "error",
+                      "the changed inventory cannot be used; the log of `gpuform serve` says why"});
+  }
+  for (const auto& part : {stores_.reading->Events(host, limit), rollouts_.History(host, limit)}) {
     if (part.ok()) {
       events.insert(events.end(), part->begin(), part->end());
     } else {
@@ -129,7 +180,8 @@ std::vector<HostEvent> Monitor::History(const std::string& host, size_t limit) c
 
 std::string Monitor::Metrics() const {
   return MetricsText(fleet_state_, rollouts_.MovingHosts(),
-                     {options_.webhook ? &webhook_counts_ : nullptr, store_failing_});
+                     {options_.webhook ? &webhook_counts_ : nullptr, store_failing_,
+                      inventory_failing_, CurrentDuties().peers.size()});
 }
 
 }  // namespace gpuform::controller

@@ -1,6 +1,7 @@
 #include "controller/watch/notifier.h"
 
-#include "controller/rollout/rollout.h"
+#include "common/catalogue.h"
+#include "controller/rollout/steady_time.h"
 
 namespace gpuform::controller {
 namespace {
@@ -9,21 +10,17 @@ using std::chrono::seconds;
 using std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kNotifyTick{500};
-// Beyond this many, the oldest messages are dropped.
-constexpr size_t kMaxUnsent = 1000;
 constexpr int kMaxBackoffDoublings = 6;
 constexpr seconds kMaxRetryAfter{3600};
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Notifier>> Notifier::Start(const Webhook& webhook, const AlertTimes& times,
+StatusOr<std::unique_ptr<Notifier>> Notifier::Start(const Webhook& webhook,
+                                                    const AlertQueue::Options& options,
                                                     const Context& context) {
-  std::unique_ptr<Notifier> notifier(new Notifier(webhook, times, context));
-  ASSIGN_OR_RETURN(const std::string stored, context.store.LoadAlerts());
-  if (!stored.empty() && !notifier->alerts_.Restore(stored)) {
-    return context.store.Damaged("its alerts cannot be read");
-  }
-  context.counts.waiting = notifier->alerts_.unsent().size();
+  std::unique_ptr<Notifier> notifier(new Notifier(webhook, options, context));
+  const Status loaded = context.duties().confirmed ? notifier->queue_.Load() : OkStatus();
+  if (IdOf(loaded) != FindingId::kRecordsUnreachable) RETURN_IF_ERROR(loaded);
   notifier->thread_ = std::thread(&Notifier::Run, notifier.get());
   return notifier;
 }
@@ -38,7 +35,6 @@ Notifier::~Notifier() {
 }
 
 void Notifier::Run() {
-  std::deque<std::string>& unsent = alerts_.unsent();
   for (bool just_sent = false;;) {
     {
       std::unique_lock lock(mutex_);
@@ -47,25 +43,28 @@ void Notifier::Run() {
                                [&] { return stopping_; }))
         return;
     }
-    if (alerts_.Update(context_.fleet, context_.rollouts.MovingHosts(), Now())) unsaved_ = true;
-    for (; unsent.size() > kMaxUnsent; ++context_.counts.dropped) unsent.pop_front();
-    Save();
-    just_sent = !unsent.empty() && steady_clock::now() >= retry_at_ && SendOldest();
-    if (!just_sent) continue;
-    unsent.pop_front();
-    unsaved_ = true;
-    Save();
+    UpdateQueue();
+    const std::optional<std::string> body = queue_.Next();
+    just_sent = body && steady_clock::now() >= retry_at_ && Send(*body);
+    if (just_sent) queue_.Pop();
   }
 }
 
-// A full disk must not stop the alerts. The monitor reports it.
-void Notifier::Save() {
-  if (unsaved_) unsaved_ = !context_.store.SaveAlerts(alerts_.Serialize()).ok();
-  context_.counts.waiting = alerts_.unsent().size();
+void Notifier::UpdateQueue() {
+  const bool was_alone = queue_.alone();
+  queue_.Update(context_.fleet, context_.rollouts.MovingHosts(), context_.duties(), Now(),
+                SteadyNow());
+  if (context_.store.shared() && queue_.alone() != was_alone) {
+    context_.say(was_alone ? "alerts are stored in the database again"
+                           : "warning: alerts are now sent without the database");
+  }
+  context_.counts.sending = queue_.sends();
+  context_.counts.waiting = queue_.CountWaiting();
+  context_.counts.dropped += queue_.TakeOverflow();
 }
 
-bool Notifier::SendOldest() {
-  const auto [status, retry_after] = webhook_.Post(alerts_.unsent().front());
+bool Notifier::Send(const std::string& body) {
+  const auto [status, retry_after] = webhook_.Post(body);
   const std::string webhook_name = "the webhook at " + webhook_.server();
   const std::string failure = MessageOf(status);
   if (absl::IsUnavailable(status)) {

@@ -1,11 +1,10 @@
-// Sends alerts to a webhook, in order, on a thread of its own. A message is stored before it is
-// sent, and stays stored until the webhook has accepted it, so a restart loses none.
+// Sends the messages of an AlertQueue to a webhook, in order, on a thread of its own.
 #pragma once
 
 #include <condition_variable>
 #include <thread>
 
-#include "controller/watch/alerts.h"
+#include "controller/watch/alert_queue.h"
 #include "controller/watch/rollout_feed.h"
 #include "controller/watch/webhook.h"
 
@@ -13,6 +12,8 @@ namespace gpuform::controller {
 
 // Numbers of messages, for the metrics. `failed` counts attempts.
 struct WebhookCounts {
+  // Whether this process sends them, and not another.
+  std::atomic<bool> sending = false;
   std::atomic<uint64_t> waiting = 0;
   std::atomic<uint64_t> sent = 0;
   std::atomic<uint64_t> failed = 0;
@@ -27,27 +28,31 @@ class Notifier {
     const RolloutFeed& rollouts;
     ServeStore& store;
     WebhookCounts& counts;
+    std::function<Duties()> duties;
     std::function<void(const std::string&)> say;
   };
 
-  // Goes on from the alerts that are stored. Fails if they cannot be read.
-  static StatusOr<std::unique_ptr<Notifier>> Start(const Webhook& webhook, const AlertTimes& times,
+  // Goes on from the alerts that are stored. Fails if they cannot be read, unless a shared
+  // database is only out of reach.
+  static StatusOr<std::unique_ptr<Notifier>> Start(const Webhook& webhook,
+                                                   const AlertQueue::Options& options,
                                                    const Context& context);
   // Waits for the answer to a message that is on its way, so that it is not sent again.
   ~Notifier();
 
  private:
-  Notifier(Webhook webhook, const AlertTimes& times, Context context)
-      : webhook_(std::move(webhook)), context_(std::move(context)), alerts_(times) {}
+  Notifier(Webhook webhook, const AlertQueue::Options& options, Context context)
+      : webhook_(std::move(webhook)),
+        context_(std::move(context)),
+        queue_(context_.store, options) {}
   void Run();
   // Returns whether the message has been delivered or dropped. If not, it is tried again later.
-  bool SendOldest();
-  void Save();
+  bool Send(const std::string& body);
+  void UpdateQueue();
 
   const Webhook webhook_;
   const Context context_;
-  Alerts alerts_;
-  bool unsaved_ = false;
+  AlertQueue queue_;
   // How many attempts in a row have failed, and the last error, so that each is reported once.
   int failures_ = 0;
   std::string failure_;

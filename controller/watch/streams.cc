@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <atomic>
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -25,19 +26,6 @@ constexpr std::chrono::minutes kPauseAfterRefusedLogin{20};
 constexpr milliseconds kTick{200};
 constexpr rlim_t kSpareFiles = 128;
 
-Status RaiseOpenFileLimit(size_t hosts) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (limit.rlim_max < hosts + kSpareFiles) {
-    return Refused("watching {} needs {} open files, and the limit is {}", Count(hosts, "host"),
-                   hosts + kSpareFiles, limit.rlim_max)
-        .Fix("Raise it with `ulimit -n`, or with LimitNOFILE in the unit.");
-  }
-  limit.rlim_cur = limit.rlim_max;
-  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) return SystemError("cannot allow more open files");
-  return OkStatus();
-}
-
 // One thread serves all the streams, through gRPC's asynchronous calls, so that a large fleet does
 // not cost a thread for each host.
 class StreamLoop final : public Streams {
@@ -48,14 +36,18 @@ class StreamLoop final : public Streams {
       : options_(options),
         on_update_(std::move(on_update)),
         on_heartbeat_(std::move(on_heartbeat)),
-        streams_(hosts.size()),
         dialer_(hosts, std::move(connect), options.at_once, [this] { calls_.Wake(); }),
-        thread_([this] { Run(); }) {}
+        thread_([this, count = hosts.size()] { Run(count); }) {}
 
   ~StreamLoop() override {
     stopping_ = true;
     calls_.Wake();
     thread_.join();
+  }
+
+  void Change(HostChanges changes) override {
+    const std::lock_guard lock(changes_mutex_);
+    changes_.push_back(std::move(changes));
   }
 
  private:
@@ -67,25 +59,55 @@ class StreamLoop final : public Streams {
     // Until the host counts as silent. This is a count and not a deadline, so that a controller
     // that was itself suspended does not blame its hosts.
     int64_t seconds_left = 0;
-    // This side has cancelled the call: to renew the connection, or else because of silence.
+    // This side has cancelled the call: to renew the connection, because the host was removed,
+    // or else because of silence.
     bool cancelled = false;
     bool renewing = false;
+    bool removed = false;
     // Failures in a row. Each doubles the pause before the next attempt.
     int failures = 0;
     size_t last_update_hash = 0;
   };
 
-  void Run() {
+  void Run(size_t first_hosts) {
     Clock::time_point counted_at = Clock::now();
-    for (size_t host = 0; host < streams_.size(); ++host) dialer_.Schedule(host, counted_at);
+    for (size_t host = 0; host < first_hosts; ++host) Begin(host);
     while (!stopping_) {
       for (Dialer::Attempt& attempt : dialer_.Advance(Clock::now())) OnDialed(attempt);
       if (const auto event = calls_.Next(kTick)) OnCallEvent(*event);
       if (const Clock::time_point now = Clock::now(); now - counted_at >= std::chrono::seconds(1)) {
         counted_at = now;
-        for (size_t host = 0; host < streams_.size(); ++host) CheckDeadlines(host, now);
+        ApplyChanges();
+        for (auto& [host, stream] : streams_) CheckDeadlines(host, stream, now);
       }
     }
+  }
+
+  void Begin(size_t host) {
+    streams_.try_emplace(host);
+    dialer_.Schedule(host, Clock::now());
+  }
+
+  void ApplyChanges() {
+    const std::lock_guard lock(changes_mutex_);
+    for (HostChanges& changes : std::exchange(changes_, {})) {
+      for (const size_t host : changes.removed) Remove(host);
+      for (auto& [id, host] : changes.added) {
+        dialer_.Add(id, std::move(host));
+        Begin(id);
+      }
+    }
+  }
+
+  // An open call needs its connection until it has ended, and this is then called again.
+  void Remove(size_t host, bool call_ended = false) {
+    HostStream& stream = streams_.at(host);
+    if (stream.agent && !call_ended) {
+      stream.removed = stream.cancelled = true;
+      return calls_.Cancel(host);
+    }
+    dialer_.Remove(host, std::move(stream.agent));
+    streams_.erase(host);
   }
 
   void OnDialed(Dialer::Attempt& attempt) {
@@ -116,6 +138,7 @@ class StreamLoop final : public Streams {
       if (!published && on_heartbeat_) on_heartbeat_(event.id);
       return;
     }
+    if (stream.removed) return Remove(event.id, true);
     if (stream.renewing) return dialer_.Schedule(event.id, Clock::now(), std::move(stream.agent));
     if (!stream.cancelled) Publish(event.id, event.state);
     // An agent that keeps dying just after it answers gets the longer pauses too.
@@ -123,8 +146,7 @@ class StreamLoop final : public Streams {
     ScheduleRetry(event.id);
   }
 
-  void CheckDeadlines(size_t host, Clock::time_point now) {
-    HostStream& stream = streams_[host];
+  void CheckDeadlines(size_t host, HostStream& stream, Clock::time_point now) {
     if (!stream.agent || stream.cancelled) return;
     const bool silent = --stream.seconds_left < 0;
     if (!silent && now < stream.renew_at) return;
@@ -164,8 +186,10 @@ class StreamLoop final : public Streams {
   const std::function<void(const Update&)> on_update_;
   const std::function<void(size_t)> on_heartbeat_;
   std::minstd_rand random_{std::random_device()()};
+  std::mutex changes_mutex_;
+  std::vector<HostChanges> changes_;
   // In this order, each is destroyed before what it uses.
-  std::vector<HostStream> streams_;
+  std::map<size_t, HostStream> streams_;
   WatchCalls calls_;
   Dialer dialer_;
   std::atomic<bool> stopping_ = false;
@@ -173,6 +197,19 @@ class StreamLoop final : public Streams {
 };
 
 }  // namespace
+
+Status Streams::RaiseOpenFileLimit(size_t hosts) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (limit.rlim_max < hosts + kSpareFiles) {
+    return Refused("watching {} needs {} open files, and the limit is {}", Count(hosts, "host"),
+                   hosts + kSpareFiles, limit.rlim_max)
+        .Fix("Raise it with `ulimit -n`, or with LimitNOFILE in the unit.");
+  }
+  limit.rlim_cur = limit.rlim_max;
+  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) return SystemError("cannot allow more open files");
+  return OkStatus();
+}
 
 StatusOr<std::unique_ptr<Streams>> Streams::Start(const std::vector<Host>& hosts,
                                                   Fleet::Connector connect,

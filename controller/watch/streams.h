@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "controller/fleet/fleet.h"
+#include "controller/watch/host_changes.h"
 #include "gpuform/v1/drift.pb.h"
 
 namespace gpuform::controller {
@@ -21,7 +22,7 @@ struct StreamOptions {
 class Streams {
  public:
   struct Update {
-    // An index into the hosts.
+    // The host's id. For those that Start was given, it is their index.
     size_t host;
     // An error means that the host is unreachable. The same state or error never comes twice in a
     // row.
@@ -36,6 +37,12 @@ class Streams {
       std::function<void(const Update&)> on_update,
       std::function<void(size_t host)> on_heartbeat = {}, const StreamOptions& options = {});
   virtual ~Streams() = default;
+
+  // Refused if the limit on open files is too low for so many hosts.
+  static Status RaiseOpenFileLimit(size_t hosts);
+  // Soon ends the streams of the hosts that were removed, and opens those of the added ones. The
+  // others are left alone. Safe to call from any thread.
+  virtual void Change(HostChanges changes) = 0;
 };
 
 }  // namespace gpuform::controller

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "common/protocol.h"
+#include "common/sha256.h"
 #include "controller/sources/download.h"
 
 namespace gpuform::controller {
@@ -22,6 +23,8 @@ StatusOr<Webhook> Webhook::At(const std::string& url, const std::string& origin)
   const std::unique_ptr<char, void (*)(void*)> owner(server, curl_free);
   return Webhook(url, server);
 }
+
+std::string Webhook::Fingerprint() const { return Sha256Of(url_).substr(0, 6); }
 
 Webhook::Answer Webhook::Post(const std::string& body) const {
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(

@@ -24,6 +24,8 @@ class Webhook {
   static StatusOr<Webhook> At(const std::string& url, const std::string& origin);
 
   const std::string& server() const { return server_; }
+  // Tells webhooks apart. It has only 24 bits, so that the URL cannot be worked out from it.
+  std::string Fingerprint() const;
   // One attempt, of at most 10 seconds.
   Answer Post(const std::string& body) const;
 

@@ -49,7 +49,7 @@ class ServeHistory : public ::testing::Test {
  protected:
   void SetUp() override {
     const int64_t last_run = Now() - 365 * kDay;
-    Must(Must(ServeStore::Open(scratch_.Path()))
+    Must(Must(ServeStore::Open({scratch_.Path()}))
              ->Save({{.name = "a", .state = v1::Report::VERIFIED, .heard_at = last_run}},
                     {{{last_run - kRetention - kDay, "a", "drifted", "expired"}},
                      {{last_run - kDay, "a", "drifted", "recent"}}}));
@@ -57,7 +57,7 @@ class ServeHistory : public ::testing::Test {
 
   // Runs the monitor once, with the host answering, and returns the history that is left.
   Strings ServeBriefly() const {
-    const auto monitor = Must(Monitor::Open(hosts_, {.state_folder = scratch_.Path(),
+    const auto monitor = Must(Monitor::Open(hosts_, {.place = {scratch_.Path()},
                                                      .keep_for = kRetention,
                                                      .keep_events = 100,
                                                      .say = [](const std::string&) {}}));

@@ -156,3 +156,45 @@ tests:
     promql_expr_test:
       - {eval_time: 9m, expr: ALERTS, exp_samples: []}
       - {eval_time: 90m, expr: ALERTS, exp_samples: []}
+
+  - name: two processes on one fleet raise each alert once, and one's own lost network raises none
+    interval: 1m
+    input_series:
+      - {series: 'gpuform_drift_hosts{instance="1",breaks="true"}', values: 40x40}
+      - {series: 'gpuform_drift_hosts{instance="2",breaks="true"}', values: 39x40}
+      - {series: 'gpuform_host_state{instance="1",host="a",state="unreachable"}', values: 1x40}
+      - {series: 'gpuform_host_state{instance="2",host="a",state="unreachable"}', values: 1x40}
+      - {series: 'gpuform_host_state{instance="1",host="b",state="unreachable"}', values: 1x40}
+      - {series: 'gpuform_host_state{instance="2",host="b",state="verified"}', values: 1x40}
+      - {series: 'gpuform_host_gpus_lost{instance="1",host="b"}', values: 1x40}
+      - {series: 'gpuform_host_gpus_lost{instance="2",host="b"}', values: 1x40}
+      - {series: 'gpuform_host_xids{instance="1",host="b",class="reset",code="48"}', values: 1x40}
+      - {series: 'gpuform_host_xids{instance="2",host="b",class="reset",code="48"}', values: 1x40}
+      - {series: 'gpuform_inventory_failing{instance="1"}', values: 1x40}
+      - {series: 'gpuform_inventory_failing{instance="2"}', values: 1x40}
+      - {series: 'gpuform_store_failing{instance="1"}', values: 1x40}
+      - {series: 'gpuform_store_failing{instance="2"}', values: 1x40}
+      - {series: 'up{job="gpuform"}', values: 1x40}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: GpuformAgentsSilent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: 1 agent(s) do not answer, description: *silent}
+      - eval_time: 20m
+        alertname: GpuformGpuIsLost
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: 1 host(s) have a GPU that cannot be opened
+              description: *doctor
+    promql_expr_test:
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="GpuformDriftBreaksStack"}', value: 1}
+          - {labels: '{alertname="GpuformAgentsSilent"}', value: 1}
+          - {labels: '{alertname="GpuformGpuIsLost"}', value: 1}
+          - {labels: '{alertname="GpuformGraveXid"}', value: 1}
+          - {labels: '{alertname="GpuformInventoryIsNotFollowed"}', value: 1}
+          - {labels: '{alertname="GpuformHistoryIsNotStored"}', value: 1}

@@ -33,6 +33,7 @@ SHARED = [
     "gpuform-alerts.yml",
     "playbook.schema.json",
     "playbooks/side-by-side.yaml",
+    "postgresql.sql",
 ]
 
 

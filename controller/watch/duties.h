@@ -1,0 +1,61 @@
+// How the work is divided among the `gpuform serve` processes on one database, as one of them sees
+// it. The senior of two is the one that joined first. Each duty falls to the most senior process
+// that can do it, so they need not watch the same hosts, nor have the same webhook. Plain data.
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "common/status.h"
+#include "common/text.h"
+
+namespace gpuform::controller {
+
+struct Duties {
+  struct Peer {
+    std::string name;
+    bool senior = false;
+    bool same_webhook = false;
+    std::shared_ptr<const std::set<std::string>> hosts;
+    // Its --keep, in milliseconds, and its --keep-events.
+    int64_t keep_for = 0;
+    size_t keep_events = 0;
+
+    bool SendsFirst() const { return senior && same_webhook; }
+  };
+
+  bool DeletesOldHistory() const {
+    return !Any(peers, [](const Peer& peer) { return peer.senior; });
+  }
+  // Whether this process stores the events of losing that host and reaching it again.
+  bool RecordsReachability(const std::string& host) const {
+    return !Any(peers, [&](const Peer& peer) { return peer.senior && peer.hosts->contains(host); });
+  }
+  bool SharesWebhook() const {
+    return Any(peers, [](const Peer& peer) { return peer.same_webhook; });
+  }
+  // Whether it delivers the webhook's messages, whichever process has made them.
+  bool Sends() const {
+    return !Any(peers, [](const Peer& peer) { return peer.SendsFirst(); });
+  }
+  // These two count only the peers that have the same webhook.
+  bool IsWatchedElsewhere(const std::string& host) const {
+    return Any(peers,
+               [&](const Peer& one) { return one.same_webhook && one.hosts->contains(host); });
+  }
+  bool IsAlertedElsewhere(const std::string& host) const {
+    return Any(peers,
+               [&](const Peer& one) { return one.SendsFirst() && one.hosts->contains(host); });
+  }
+
+  // The other processes, as they last were. With a state folder there are none.
+  std::vector<Peer> peers;
+  // The database has answered at least once.
+  bool known = true;
+  // It has answered so recently that no peer can have taken this process for dead.
+  bool confirmed = true;
+  // The error of the last attempt to ask it.
+  Status failure;
+};
+
+}  // namespace gpuform::controller
