@@ -2,6 +2,7 @@
 
 #include "common/folder.h"
 #include "controller/operations/workspace.h"
+#include "controller/watch/serve_import.h"
 
 namespace gpuform::controller {
 namespace {
@@ -46,6 +47,7 @@ StatusOr<ImportResult> ImportRecords(const std::string& folder) {
       if (Contains(open, id)) result.open_rollouts.push_back(id);
     }
   }
+  ASSIGN_OR_RETURN(result.events, ImportServeFile(result.folder, place));
   return result;
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/folder.h"
 #include "controller/records/schema.h"
+#include "controller/watch/report_seal.h"
 #include "controller/watch/serve_file.h"
 
 namespace gpuform::controller {
@@ -14,6 +15,8 @@ struct ImportedTable {
   const char* columns;
   // Which of those columns are numbers: a 'n' for each that is, and a 'b' for each that is not.
   std::string_view types;
+  // Set for the table whose rows are a host's name and its report.
+  const ReportSeal* seal = nullptr;
 };
 
 // Copies the rows that are new, and returns how many they were. It reads a few at a time, so that a
@@ -24,13 +27,19 @@ StatusOr<uint64_t> ImportTable(const ImportedTable& table, Sql& file, Sql& share
   for (int64_t last_row = 0;;) {
     std::deque<std::string> texts;
     std::vector<Sql::Values> rows;
-    const auto read_row = [&](const Sql::Row& row) {
+    const auto read_row = [&](const Sql::Row& row) -> Status {
+      last_row = ColumnNumber(row.back());
+      if (table.seal != nullptr) {
+        const std::string& host = texts.emplace_back(row[0]);
+        ASSIGN_OR_RETURN(texts.emplace_back(), table.seal->Seal(host, row[1]));
+        rows.push_back({host, texts.back()});
+        return OkStatus();
+      }
       Sql::Values& values = rows.emplace_back();
       for (size_t column = 0; column < table.types.size(); ++column) {
         const std::string_view text = texts.emplace_back(row[column]);
         values.push_back(table.types[column] == 'n' ? Sql::Value(ColumnNumber(text)) : text);
       }
-      last_row = ColumnNumber(row.back());
       return OkStatus();
     };
     RETURN_IF_ERROR(
@@ -49,16 +58,17 @@ StatusOr<uint64_t> ImportTable(const ImportedTable& table, Sql& file, Sql& share
 
 }  // namespace
 
-StatusOr<uint64_t> ImportServeFile(const RecordsPlace& place) {
-  if (!Exists(ServeFilePath(place.folder))) return 0;
-  ASSIGN_OR_RETURN(const auto file, OpenServeFile(place.folder));
+StatusOr<uint64_t> ImportServeFile(const std::string& folder, const RecordsPlace& place) {
+  if (!Exists(ServeFilePath(folder))) return 0;
+  ASSIGN_OR_RETURN(const auto file, OpenServeFile(folder));
   ASSIGN_OR_RETURN(const auto shared, OpenSharedDatabase(place.url));
   ASSIGN_OR_RETURN(
       const uint64_t events,
       ImportTable({"events", "host, at, number, kind, summary", "bnnbb"}, *file, *shared));
   RETURN_IF_ERROR(
       ImportTable({"hosts", "name, state, since, heard_at", "bnnn"}, *file, *shared).status());
-  RETURN_IF_ERROR(ImportTable({"told", "name, record", "bb"}, *file, *shared).status());
+  const ReportSeal seal(place.folder);
+  RETURN_IF_ERROR(ImportTable({"told", "name, record", "bb", &seal}, *file, *shared).status());
   // With the alerts that stand, the first `serve` on the database does not send them again.
   RETURN_IF_ERROR(file->Execute("SELECT record FROM alerts", {}, [&](const Sql::Row& row) {
     return shared->Execute(

@@ -6,8 +6,8 @@
 
 namespace gpuform::controller {
 
-// Does nothing if `place.folder` has no serve.db. What the database has already stays, so it is
+// Does nothing if `folder` has no serve.db. What the database has already stays, so it is
 // safe to repeat. Returns how many events were new.
-StatusOr<uint64_t> ImportServeFile(const RecordsPlace& place);
+StatusOr<uint64_t> ImportServeFile(const std::string& folder, const RecordsPlace& place);
 
 }  // namespace gpuform::controller

@@ -1,6 +1,9 @@
 #include "controller/watch/serve_store.h"
 
+#include <deque>
+
 #include "controller/watch/reopening_database.h"
+#include "controller/watch/report_seal.h"
 #include "controller/watch/serve_file.h"
 
 namespace gpuform::controller {
@@ -36,10 +39,10 @@ std::string ParameterList(size_t first, size_t last) {
 
 StatusOr<std::unique_ptr<ServeStore>> ServeStore::Open(const RecordsPlace& place) {
   if (place.shared())
-    return std::unique_ptr<ServeStore>(new ServeStore(Fd(), ReopeningDatabase(place.url), true));
+    return std::unique_ptr<ServeStore>(new ServeStore(Fd(), ReopeningDatabase(place.url), place));
   ASSIGN_OR_RETURN(Fd lock, LockServeFolder(place.folder));
   ASSIGN_OR_RETURN(std::unique_ptr<Sql> sql, OpenServeFile(place.folder));
-  return std::unique_ptr<ServeStore>(new ServeStore(std::move(lock), std::move(sql), false));
+  return std::unique_ptr<ServeStore>(new ServeStore(std::move(lock), std::move(sql), place));
 }
 
 StatusOr<std::map<std::string, ServeStore::KnownHost>> ServeStore::Hosts(const Strings& names) {
@@ -57,6 +60,9 @@ StatusOr<std::map<std::string, ServeStore::KnownHost>> ServeStore::Hosts(const S
                                 Table("hosts"), Table("told"), ParameterList(1, some.size())),
                          Sql::Values(some.begin(), some.end()), read_row);
   }));
+  if (!shared_) return hosts;
+  const ReportSeal seal(folder_);
+  for (auto& [name, host] : hosts) host.last_message = seal.Open(name, host.last_message);
   return hosts;
 }
 
@@ -107,9 +113,16 @@ Status ServeStore::SaveEvents(std::span<const Event> events) {
 Status ServeStore::SaveHosts(std::span<const KnownHost> hosts) {
   std::vector<Sql::Values> states;
   std::vector<Sql::Values> messages;
+  const auto seal = shared_ ? std::optional(ReportSeal(folder_)) : std::nullopt;
+  std::deque<std::string> sealed;
   for (const KnownHost& host : hosts) {
     states.push_back({host.name, int64_t{host.state}, host.since, host.heard_at});
-    if (!host.last_message.empty()) messages.push_back({host.name, host.last_message});
+    std::string_view message = host.last_message;
+    if (seal && !message.empty()) {
+      ASSIGN_OR_RETURN(sealed.emplace_back(), seal->Seal(host.name, message));
+      message = sealed.back();
+    }
+    if (!message.empty()) messages.push_back({host.name, message});
   }
   RETURN_IF_ERROR(sql_->Insert(
       Table("hosts"), states,

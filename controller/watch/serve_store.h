@@ -77,8 +77,11 @@ class ServeStore {
   Error Damaged(const std::string& what) const { return sql_->Damaged(what); }
 
  private:
-  ServeStore(Fd lock, std::unique_ptr<Sql> sql, bool shared)
-      : lock_(std::move(lock)), sql_(std::move(sql)), shared_(shared) {}
+  ServeStore(Fd lock, std::unique_ptr<Sql> sql, const RecordsPlace& place)
+      : lock_(std::move(lock)),
+        sql_(std::move(sql)),
+        folder_(place.folder),
+        shared_(place.shared()) {}
   std::string Table(const char* name) const {
     return Format("{}{}", shared_ ? "serve_" : "", name);
   }
@@ -91,6 +94,7 @@ class ServeStore {
   Fd lock_;
   std::mutex mutex_;
   const std::unique_ptr<Sql> sql_;
+  const std::string folder_;
   const bool shared_;
 };
 

@@ -1,11 +1,14 @@
 // Several `gpuform serve` on one PostgreSQL. The tests give them the time.
 #include "common/report/json.h"
+#include "controller/records/key_files.h"
 #include "controller/watch/alert_queue.h"
 #include "controller/watch/history_writer.h"
 #include "controller/watch/reopening_database.h"
+#include "controller/watch/rollout_feed.h"
 #include "controller/watch/roster.h"
 #include "controller/watch/serve_import.h"
 #include "tests/controller/postgres_server.h"
+#include "tests/controller/stored_rollouts.h"
 
 namespace gpuform::controller::shared_serve_test {
 namespace {
@@ -64,6 +67,8 @@ struct Process {
 
 class SharedServe : public ::testing::Test {
  protected:
+  SharedServe() { Must(ChooseRecordsKey(scratch_.Path())); }
+
   // Names are in the order in which the processes get their turns.
   Process& Start(const std::string& name, const Settings& settings = {}) {
     Process& process = processes_.try_emplace(name, name, place_, settings).first->second;
@@ -232,15 +237,15 @@ TEST_F(SharedServe, NoneDeletesWhatAnotherKeeps) {
 }
 
 TEST_F(SharedServe, AnImportBringsTheHistoryAndTheAlertsThatStand) {
-  EXPECT_EQ(Must(ImportServeFile(place_)), 0U);
+  EXPECT_EQ(Must(ImportServeFile(scratch_.Path(), place_)), 0U);
   Process alone("alone", {scratch_.Path()}, {});
   alone.fleet.OnState(0, Drifted("x"), now_);
   alone.fleet.OnState(1, Status(Unavailable("it is down")), now_);
   Must(alone.history.Write({}, true, now_));
   alone.queue.Update(alone.fleet, {}, {}, now_, now_);
   alone.queue.Pop();
-  EXPECT_EQ(Must(ImportServeFile(place_)), 1U);
-  EXPECT_EQ(Must(ImportServeFile(place_)), 0U);
+  EXPECT_EQ(Must(ImportServeFile(scratch_.Path(), place_)), 1U);
+  EXPECT_EQ(Must(ImportServeFile(scratch_.Path(), place_)), 0U);
 
   Process& shared = Start("1");
   EXPECT_EQ(Must(shared.store->Hosts({"a"}))["a"].last_message, Drifted("x").SerializeAsString());
@@ -273,6 +278,53 @@ TEST_F(SharedServe, BothStoresKeepHostsAndEventsAlike) {
     EXPECT_EQ(left[0].at, kEvents - 1);
     EXPECT_EQ(left[0].summary, events[0].event.summary);
     EXPECT_EQ(Must(store->LoadRetentionClock(0)).gap_age, 9);
+  }
+}
+
+TEST_F(SharedServe, AReportIsSealedAndAProcessWithoutTheKeyDoesWithout) {
+  const auto keyless = Must(ServeStore::Open({scratch_.Path("viewer"), place_.url}));
+  const auto keyed = Must(ServeStore::Open(place_));
+  Must(keyed->Save({{.name = "a", .last_message = kStoredSecret}}, {}));
+  Must(keyless->Save({{.name = "a", .since = 5, .last_message = kStoredSecret}}, {}));
+  EXPECT_EQ(Must(keyed->Hosts({"a"}))["a"].last_message, kStoredSecret);
+  EXPECT_EQ(Must(keyless->Hosts({"a"}))["a"].last_message, "");
+  EXPECT_EQ(Must(keyless->Hosts({"a"}))["a"].since, 5);
+  const std::string plain = "SELECT count(*) FROM serve_told WHERE position(?1 IN record) > 0";
+  EXPECT_EQ(Must(ReopeningDatabase(place_.url)->Number(plain, {kStoredSecret})), 0U);
+}
+
+TEST_F(SharedServe, TheFeedRereadsARolloutOnlyWhenItOrItsControllerChanges) {
+  for (const RecordsPlace& place : {place_, RecordsPlace{scratch_.Path()}}) {
+    int renderings = 0;
+    RolloutFeed feed(place, [&](const Rollout& rollout, bool live) {
+      ++renderings;
+      return Format("{} {}", rollout.id, live);
+    });
+    // The feed rests after each reading.
+    const auto await = [&](const std::string& json) {
+      for (int tries = 0; tries < 6000 && feed.CurrentJson() != json; ++tries) {
+        Must(feed.Refresh());
+        usleep(10000);
+      }
+      EXPECT_EQ(feed.CurrentJson(), json);
+    };
+    Must(feed.Refresh());
+    EXPECT_THAT(Must(feed.History("", 10)), IsEmpty());
+    {
+      RolloutStore store = Must(RolloutStore::Open(place));
+      Rollout rollout = RolloutWithSecrets();
+      rollout.schedule.hosts[1].phase = Phase::kSwitching;
+      CreatedIn(store, rollout);
+      Must(store.Record("key", LineFor("gpu1", 2)));
+      await("1 true");
+      EXPECT_THAT(feed.MovingHosts(), ElementsAre("gpu1"));
+      EXPECT_EQ(Must(feed.History("gpu1", 10)).size(), 1U);
+      EXPECT_THAT(Must(feed.History("gpu0", 10)), IsEmpty());
+      for (int poll = 0; poll < 20; ++poll, usleep(10000)) EXPECT_FALSE(Must(feed.Refresh()));
+    }
+    await("1 false");
+    EXPECT_THAT(feed.MovingHosts(), IsEmpty());
+    EXPECT_EQ(renderings, 2);
   }
 }
 

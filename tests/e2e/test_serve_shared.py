@@ -110,6 +110,24 @@ def test_it_watches_and_alerts_from_a_start_without_its_database(gpuform, server
             assert (resolved["status"], resolved["alert"]) == ("resolved", alone["alert"])
 
 
+def test_an_import_keeps_the_history_and_the_alerts(gpuform, server, hook):
+    env = hook.env | {"GPUFORM_DATABASE": server.url}
+    with Simulated(gpuform, 1) as fleet:
+        fleet.tell("gpu01", drifted("one"))
+        with Serving(gpuform, *QUICK, env=hook.env):
+            fired = hook.next()
+        assert gpuform.json("records", "import", env=env)["imported"]["events"] == 1
+
+        fleet.mode("gpu01", "down")
+        with Serving(gpuform, *QUICK, env=env) as serve:
+            assert ("gpu01", "drifted") in history(serve) and serve.api("hosts/gpu01")["report"]
+            fleet.tell("gpu01", node_state())
+            fleet.mode("gpu01", "up")
+            resolved = hook.next()
+            assert (resolved["status"], resolved["alert"]) == ("resolved", fired["alert"])
+    assert b"libcudart".hex() not in server.dump()
+
+
 @pytest.mark.heavy
 def test_neither_a_suspended_process_nor_a_silent_database_repeats_an_alert(gpuform, server, hook):
     env = hook.env | {"GPUFORM_DATABASE": server.url}

@@ -55,7 +55,7 @@ export function eventItem(event, hosts) {
 export function drawEvents(history, shown) {
   const events = history.filter((event) => !isFiltered() || shown.has(event.host));
   const alike = [...groupBy(events, (event) => [`${event.kind} ${event.summary}`]).values()];
-  const item = (same) => eventItem(same[0], [...new Set(same.map((event) => event.host))].sort());
+  const item = (same) => eventItem(same[0], [...new Set(same.map((event) => event.host).filter(Boolean))].sort());
   draw(
     byId("events"),
     h("h2", {}, "Recent events"),
