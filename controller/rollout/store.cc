@@ -104,15 +104,15 @@ Status RolloutStore::RequireKey() {
 
 Status RolloutStore::Atomically(const std::function<Status()>& body) {
   if (transaction_) return body();
-  Transaction& transaction = transaction_.emplace();
+  transaction_ = std::make_unique<Transaction>();
   Status result = sql_->Atomically([&] {
     RETURN_IF_ERROR(body());
-    if (transaction.written.empty()) return OkStatus();
+    if (transaction_->written.empty()) return OkStatus();
     RETURN_IF_ERROR(sql_->Execute("UPDATE records SET revision = revision + 1"));
     return ConfirmLeases();
   });
   // The database may not have taken the key, or may yet take another.
-  if (transaction.set_key) codec_.SetKey(std::nullopt);
+  if (transaction_->set_key) codec_.SetKey(std::nullopt);
   transaction_.reset();
   return result;
 }

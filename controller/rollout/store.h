@@ -216,7 +216,7 @@ class RolloutStore {
     std::set<uint32_t> written;
     bool set_key = false;
   };
-  std::optional<Transaction> transaction_;
+  std::unique_ptr<Transaction> transaction_;
 };
 
 }  // namespace gpuform::controller

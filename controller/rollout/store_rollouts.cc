@@ -9,6 +9,9 @@
 namespace gpuform::controller {
 namespace {
 
+// A member has a plan and a report, so a large fleet's are not all encoded at once.
+constexpr size_t kMembersInMemory = 100;
+
 // The label under which a part is sealed. It has the token, since an import changes the id.
 std::string PartLabel(const rollout::Order& order, const char* part, size_t position = 0) {
   return Format("{} {} {}", part, position, order.token());
@@ -134,7 +137,17 @@ Status RolloutStore::WriteHosts(const Rollout& rollout, const std::set<size_t>& 
 Status RolloutStore::WriteMembers(const Rollout& rollout, const std::set<size_t>& indexes) {
   std::deque<RecordCodec::Columns> encoded;
   std::vector<Sql::Values> rows;
+  const auto flush = [&] {
+    Status inserted =
+        sql_->Insert("members", rows,
+                     "ON CONFLICT (rollout, position) DO UPDATE SET record = excluded.record, "
+                     "sealed = excluded.sealed");
+    rows.clear();
+    encoded.clear();
+    return inserted;
+  };
   for (const size_t index : indexes) {
+    if (rows.size() == kMembersInMemory) RETURN_IF_ERROR(flush());
     // What is stored is worth more, to whoever has its key.
     if (IsOutline(rollout.members[index])) continue;
     ASSIGN_OR_RETURN(
@@ -143,9 +156,7 @@ Status RolloutStore::WriteMembers(const Rollout& rollout, const std::set<size_t>
     rows.push_back(
         {rollout.id, static_cast<int64_t>(index), encoded.back().record, encoded.back().sealed});
   }
-  return sql_->Insert("members", rows,
-                      "ON CONFLICT (rollout, position) DO UPDATE SET record = excluded.record, "
-                      "sealed = excluded.sealed");
+  return flush();
 }
 
 Status RolloutStore::ReadRows(uint32_t id, Rollout& rollout) {

@@ -8,6 +8,7 @@ Packager: @MAINTAINER@
 # rpmbuild adds the libraries by their sonames, so libcurl-minimal will do as well as libcurl.
 Requires: gpuform-agent = @VERSION@-1
 Recommends: ca-certificates, python3-pip
+Suggests: libpq
 
 %global __os_install_post %{nil}
 %global _build_id_links none

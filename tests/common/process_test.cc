@@ -18,6 +18,15 @@ TEST(Process, GivesInputAndCollectsBothOutputs) {
   EXPECT_EQ(done.exit_status, 3);
 }
 
+TEST(Process, TheLoginToTheDatabaseIsNotHandedOn) {
+  setenv("PGPASSWORD", "hunter2", 1);
+  EXPECT_TRUE(Contains(InheritedEnvironment(), "PGPASSWORD=hunter2")) << "it is not for gpuform";
+  setenv("GPUFORM_DATABASE", "postgresql://alice:hunter2@db.example.com/gpuform", 1);
+  EXPECT_FALSE(StrContains(Join(InheritedEnvironment()), "hunter2"));
+  unsetenv("GPUFORM_DATABASE");
+  unsetenv("PGPASSWORD");
+}
+
 TEST(Process, EndsAProgramThatHangs) {
   const Command hangs = {.arguments = {"/bin/sleep", "600"}, .deadline = std::chrono::seconds(1)};
   EXPECT_THAT(Said(gpuform::Run(hangs)), HasSubstr("did not finish within 1 s"));

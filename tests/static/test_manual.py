@@ -101,7 +101,7 @@ def test_the_page_of_commands_has_every_command_and_flag_and_no_other(flags):
     for usage, named in re.findall(r"^\| (`gpuform.*?) \|.*\|(.*)\|$", own, re.MULTILINE):
         for command in re.findall(r"`(gpuform[a-z -]*?)(?: [A-Z\[][^`]*)?`", usage):
             listed[command] = set(FLAG.findall(named))
-    groups = {"gpuform", "gpuform-agent", "gpuform cert", "gpuform rollout"}
+    groups = {"gpuform", "gpuform-agent", "gpuform cert", "gpuform records", "gpuform rollout"}
     assert set(listed) == set(flags) - groups
     for command, known in flags.items():
         named = listed.get(command, set())
