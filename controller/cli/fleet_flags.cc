@@ -109,16 +109,21 @@ void CommandLine::DeclareRepair() {
                   "Also restart a service that is down or hung although its files are intact");
   repair.add_flag("--driver", options_.repair.driver,
                   "On a host with no playbook, also reload or build the driver's modules");
+  repair.add_flag("--without-database", options_.repair.without_database,
+                  "Repair one host even if the shared database cannot be used, with no budget");
   AddConnectionFlags(repair);
   AddChangeFlags(repair);
   AddDiscardLocalFlag(repair);
   AddRolloutFlags(repair);
+  repair.get_option("--without-database")->excludes("--switch-records");
 }
 
 void CommandLine::AddRolloutFlags(CLI::App& command) {
   AddBudgetFlag(command, options_.rollout);
   command.add_flag("--no-drain", options_.rollout.no_drain,
                    "Do not run the inventory's drain commands");
+  command.add_flag("--switch-records", options_.rollout.switch_records,
+                   "Move hosts whose rollouts are recorded elsewhere to this controller's records");
 }
 
 void CommandLine::DeclareRollout() {
@@ -137,9 +142,22 @@ void CommandLine::DeclareRollout() {
     command->add_option_function<uint32_t>(
         "ID", [&given](uint32_t number) { given.id = number; },
         "The rollout's number (default: the one that is unfinished)");
-    // A rollout has stored its hosts. This lets a script give every command the same flags.
+  }
+  // A rollout has stored its hosts. This lets a script give every command the same flags.
+  for (CLI::App* command : {&status, &pause}) {
     command->add_option_function<std::string>("-i,--inventory", [](const std::string&) {})
         ->group("");
+  }
+  for (CLI::App* command : {&resume, &abort}) {
+    command
+        ->add_option_function<std::string>(
+            "-i,--inventory", [this](const std::string& path) { options_.inventory = path; },
+            "Has this machine's drain programs and SSH keys (default: ./inventory.yaml, if any)")
+        ->type_name("FILE");
+    command
+        ->add_option("-F,--ssh-config", options_.ssh.config,
+                     "Read this file in place of the one with which the rollout began")
+        ->type_name("FILE");
   }
   resume.add_option("--skip", given.skip, "Continue without these hosts: names or globs")
       ->allow_extra_args(false);

@@ -13,7 +13,7 @@ StatusOr<int> RunRolloutStatus(const Options& options, Console& console) {
 }
 
 StatusOr<int> RunRolloutPause(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const RolloutStatus status, PauseRollout(options));
+  ASSIGN_OR_RETURN(const RolloutStatus status, PauseRollout(options, console));
   PrintRolloutStatus(status, console);
   return 0;
 }

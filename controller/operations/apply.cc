@@ -3,6 +3,7 @@
 #include "controller/operations/connections.h"
 #include "controller/operations/workspace.h"
 #include "controller/sources/lock_file.h"
+#include "controller/sources/origins.h"
 
 namespace gpuform::controller {
 namespace {
@@ -14,15 +15,20 @@ class PlannedPlaybook {
   PlannedPlaybook(const Options& options, UserInterface& user)
       : options_(options), user_(user), cache_(CacheFolder(), user.progress()), sources_(cache_) {}
 
-  // Loads the playbook, connects to its hosts, resolves the lock, and has each node plan.
-  Status Plan(FleetAccess intent) {
+  // Reads the playbook and the inventory.
+  Status Load() {
     ASSIGN_OR_RETURN(loaded_, LoadPlaybook(options_, InventoryUse::kRequired));
-    ASSIGN_OR_RETURN(const std::vector<StackSpec> stacks, ConnectWithinLimit(intent));
+    return OkStatus();
+  }
+
+  // After Load: connects to the hosts, resolves the lock, and has each node plan.
+  Status Plan(FleetAccess intent) {
+    ASSIGN_OR_RETURN(stacks_, ConnectWithinLimit(intent));
     ASSIGN_OR_RETURN(old_lock_, ReadLock(loaded_.playbook.LockPath()));
     ASSIGN_OR_RETURN(const lock::File lock, UpdatedLock(loaded_, old_lock_, options_,
                                                         fleet_->ActivePlatforms(), sources_));
     artifacts_ = std::make_unique<ArtifactProvider>(lock, options_.locked, sources_, cache_);
-    fleet_->PlanStacks(stacks, *artifacts_, options_.replace);
+    fleet_->PlanStacks(stacks_, *artifacts_, options_.replace);
     return OkStatus();
   }
 
@@ -32,7 +38,8 @@ class PlannedPlaybook {
     return {.verb = kApplyVerb,
             .inventory = loaded_.inventory.hosts,
             .loaded = &loaded_,
-            .on_consent = [this] { return WriteLockIfChanged(); }};
+            .on_consent = [this] { return WriteLockIfChanged(); },
+            .origins = [this] { return OriginsOfNeededArchives(); }};
   }
 
  private:
@@ -69,11 +76,23 @@ class PlannedPlaybook {
     return OkStatus();
   }
 
+  std::string OriginsOfNeededArchives() const {
+    OriginsBuilder builder(artifacts_->lock(), cache_);
+    const auto is_new = [&](const std::string& sha256) { return !builder.Has(sha256); };
+    for (const Fleet::Member& member : fleet_->members()) {
+      if (member.Changes() && Any(member.report.plan().needs_blobs(), is_new))
+        builder.Add(stacks_[fleet_->IndexOf(member)], member.request.stack().platform());
+    }
+    return builder.origins().SerializeAsString();
+  }
+
   const Options& options_;
   UserInterface& user_;
   const Cache cache_;
   Sources sources_;
   LoadedPlaybook loaded_;
+  // One for each member of the fleet.
+  std::vector<StackSpec> stacks_;
   lock::File old_lock_;
   std::unique_ptr<ArtifactProvider> artifacts_;
   std::unique_ptr<Fleet> fleet_;
@@ -83,14 +102,17 @@ class PlannedPlaybook {
 
 StatusOr<RolloutPreview> PlanPlaybook(const Options& options, UserInterface& user) {
   PlannedPlaybook planned(options, user);
+  RETURN_IF_ERROR(planned.Load());
   RETURN_IF_ERROR(planned.Plan(FleetAccess::kRead));
-  return PreviewRollout(planned.fleet(), planned.Command(), options);
+  return PreviewRollout(planned.fleet(), planned.Command(), options, user);
 }
 
 StatusOr<ChangeResult> ApplyPlaybook(const Options& options, UserInterface& user) {
   PlannedPlaybook planned(options, user);
+  RETURN_IF_ERROR(planned.Load());
+  ASSIGN_OR_RETURN(ChangeRecords records, OpenChangeRecords());
   RETURN_IF_ERROR(planned.Plan(FleetAccess::kChange));
-  return RollOut(planned.fleet(), planned.Command(), options, user);
+  return RollOut(planned.fleet(), planned.Command(), records, options, user);
 }
 
 StatusOr<ChangeResult> RollBackHosts(const Options& options, UserInterface& user) {
@@ -99,9 +121,11 @@ StatusOr<ChangeResult> RollBackHosts(const Options& options, UserInterface& user
   if (options.to) rollback.set_to(*options.to);
   ASSIGN_OR_RETURN(const Inventory inventory, LoadInventory(options));
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, inventory.Select(options.hosts));
+  ASSIGN_OR_RETURN(ChangeRecords records, OpenChangeRecords());
   ASSIGN_OR_RETURN(const auto fleet, ConnectFleet(hosts, FleetAccess::kChange, options, user));
   fleet->PlanSameForAll(request);
-  return RollOut(*fleet, {.verb = kRollbackVerb, .inventory = inventory.hosts}, options, user);
+  return RollOut(*fleet, {.verb = kRollbackVerb, .inventory = inventory.hosts}, records, options,
+                 user);
 }
 
 StatusOr<std::vector<HostReport>> CollectGarbage(const Options& options, UserInterface& user) {

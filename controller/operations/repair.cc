@@ -17,6 +17,8 @@ v1::PrescribeRequest RequestOf(const Options& options) {
 // The hosts to repair, and the means to reach them and their agents' installations.
 struct RepairTargets {
   Inventory inventory;
+  // Unset for a dry run.
+  std::optional<ChangeRecords> records;
   std::unique_ptr<Fleet> fleet;
   // Null under --local, which has no daemon.
   std::unique_ptr<Enroller> enroller;
@@ -27,6 +29,19 @@ StatusOr<RepairTargets> ConnectForRepair(FleetAccess intent, const Options& opti
   RepairTargets targets;
   ASSIGN_OR_RETURN(targets.inventory, LoadInventory(options));
   ASSIGN_OR_RETURN(const std::vector<Host> hosts, targets.inventory.Select(options.hosts));
+  const bool may_do_without = options.repair.without_database;
+  if (may_do_without && hosts.size() > 1) {
+    return Invalid(
+               "--without-database repairs one host, since it knows no budget, and {} are "
+               "selected",
+               hosts.size())
+        .Fix("Name one, and check the fleet with `gpuform status` before you go on to the next.");
+  }
+  if (intent == FleetAccess::kChange) {
+    ASSIGN_OR_RETURN(ChangeRecords records,
+                     may_do_without ? OpenChangeRecordsOrFolder(user) : OpenChangeRecords());
+    targets.records.emplace(std::move(records));
+  }
   ASSIGN_OR_RETURN(const Fleet::Connector connect,
                    MakeConnector(hosts, options, user, TlsFailure::kTrySsh));
   if (!options.local) {
@@ -49,12 +64,12 @@ StatusOr<std::vector<HostReport>> PlanRepair(const Options& options, UserInterfa
   RepairSession repair(*targets.fleet, targets.enroller.get(), RequestOf(options));
   repair.Diagnose();
   repair.PlanStacks(Cache(CacheFolder(), user.progress()));
+  if (!options.repair.without_database) PreviewHostRecords(*targets.fleet, options, user);
   return repair.DryRunReports();
 }
 
 StatusOr<ChangeResult> RepairHosts(const Options& options, UserInterface& user) {
-  ASSIGN_OR_RETURN(const RepairTargets targets,
-                   ConnectForRepair(FleetAccess::kChange, options, user));
+  ASSIGN_OR_RETURN(RepairTargets targets, ConnectForRepair(FleetAccess::kChange, options, user));
   Fleet& fleet = *targets.fleet;
   RepairSession repair(fleet, targets.enroller.get(), RequestOf(options));
   // Asks for consent to the steps that are taken outside a rollout. RollOut asks for its own.
@@ -83,7 +98,7 @@ StatusOr<ChangeResult> RepairHosts(const Options& options, UserInterface& user) 
     };
     const RolloutCommand command = {
         .verb = kRepairVerb, .inventory = targets.inventory.hosts, .on_consent = repair_agents};
-    ASSIGN_OR_RETURN(result, RollOut(fleet, command, options, user));
+    ASSIGN_OR_RETURN(result, RollOut(fleet, command, *targets.records, options, user));
   } else if (const size_t hosts = repair.CountNeedingAgentRepair(); hosts > 0) {
     ASSIGN_OR_RETURN(const bool agreed, ask_to_change(hosts));
     if (!agreed) return ChangeResult{repair.DeclinedReports()};

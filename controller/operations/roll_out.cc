@@ -4,6 +4,7 @@
 
 #include "common/findings.h"
 #include "common/sha256.h"
+#include "controller/operations/host_records.h"
 #include "controller/operations/workspace.h"
 #include "controller/playbook/rollout_section.h"
 #include "controller/rollout/builder.h"
@@ -134,12 +135,14 @@ Status RecordRefusals(const Fleet& fleet, const rollout::Order& order, uint32_t 
 
 // Stores the rollout, unless it has nothing to do; its id then stays 0. The checks are made again
 // within the transaction, since another command may have taken hosts while the user was asked.
-StatusOr<Rollout> StoreRollout(Fleet& fleet, const RolloutSpec& spec, RolloutStore& store) {
+StatusOr<Rollout> StoreRollout(Fleet& fleet, const RolloutSpec& spec, const std::string& origins,
+                               RolloutStore& store) {
   Rollout rollout;
   RETURN_IF_ERROR(store.Atomically([&] {
     RETURN_IF_ERROR(DeclineHeldHosts(fleet, spec.order, store));
     DeclineBrokenReplicas(fleet, spec);
     rollout = BuildRollout(fleet, spec);
+    rollout.origins = origins;
     RETURN_IF_ERROR(ClaimFromEarlierRollouts(fleet, rollout, store));
     if (!spec.order.playbook().empty() && fleet.CountActive() > 0)
       RETURN_IF_ERROR(store.SavePolicy(spec.order.playbook(), spec.policies.front()));
@@ -147,6 +150,23 @@ StatusOr<Rollout> StoreRollout(Fleet& fleet, const RolloutSpec& spec, RolloutSto
     return RecordRefusals(fleet, spec.order, rollout.id, store);
   }));
   return rollout;
+}
+
+// Leaves out the hosts that cannot take part, so that the user is asked only about the others.
+Status DeclineUnavailableHosts(Fleet& fleet, const RolloutSpec& spec, ChangeRecords& records,
+                               const Options& options, UserInterface& user) {
+  if (records.reservation.has_records())
+    CheckHostRecords(fleet, options.rollout.switch_records, records.reservation);
+  ASSIGN_OR_RETURN(const auto rivals, RolloutsWithSameHosts(fleet, spec.order, records.store));
+  for (const uint32_t id : rivals) {
+    // A controller that has just been killed must not keep its hosts from this command.
+    ASSIGN_OR_RETURN(const bool live, HasLiveController(id, records.store, user.progress()));
+    if (live && options.wait) RETURN_IF_ERROR(records.store.AwaitController(id));
+  }
+  RETURN_IF_ERROR(DeclineHeldHosts(fleet, spec.order, records.store));
+  CheckDrains(fleet, options);
+  DeclineBrokenReplicas(fleet, spec);
+  return OkStatus();
 }
 
 void WarnBeforeRollout(const Rollout& rollout, const RolloutStore& store, const Options& options,
@@ -189,32 +209,51 @@ StatusOr<bool> AskForConsent(Fleet& fleet, const std::string& footer, const Opti
   return agreed;
 }
 
-StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& command,
-                                        const Options& options) {
-  ASSIGN_OR_RETURN(const RolloutSpec spec, SpecOf(fleet, command, options, nullptr));
-  CheckDrains(fleet, options);
-  DeclineBrokenReplicas(fleet, spec);
-  return RolloutPreview{.reports = fleet.Reports(),
-                        .schedule = ScheduleWithCurrentHealth(BuildRollout(fleet, spec), fleet),
-                        .warnings = LabelWarnings(spec),
-                        .has_changes = fleet.CountChanging() > 0};
+v1::RecordsMark PreviewHostRecords(Fleet& fleet, const Options& options, UserInterface& user) {
+  const auto has_mark = [](const Fleet::Member& member) { return member.report.has_records(); };
+  // A first plan must not create a state folder.
+  if (!PlaceOfRecords().shared() && !Any(fleet.members(), has_mark)) return {};
+  const StatusOr<RolloutStore> store = RolloutStore::Open(PlaceOfRecords());
+  if (!store.ok()) {
+    user.progress().PrintLine(
+        "warning: cannot tell whether the hosts are in this controller's "
+        "records: " +
+        MessageOf(store.status()));
+    return {};
+  }
+  v1::ReserveRequest own = ReservationFor(*store);
+  CheckHostRecords(fleet, options.rollout.switch_records, own);
+  return own.records();
 }
 
-StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, const Options& options,
-                               UserInterface& user) {
-  ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open(PlaceOfRecords()));
-  ASSIGN_OR_RETURN(RolloutSpec spec, SpecOf(fleet, command, options, &store));
-
-  // Leave out the hosts that cannot take part, so that the user is asked only about the others.
-  if (options.wait) RETURN_IF_ERROR(AwaitLiveRollouts(fleet, spec.order, store));
-  RETURN_IF_ERROR(DeclineHeldHosts(fleet, spec.order, store));
+StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& command,
+                                        const Options& options, UserInterface& user) {
+  ASSIGN_OR_RETURN(const RolloutSpec spec, SpecOf(fleet, command, options, nullptr));
+  const v1::RecordsMark own = PreviewHostRecords(fleet, options, user);
   CheckDrains(fleet, options);
   DeclineBrokenReplicas(fleet, spec);
+  return RolloutPreview{
+      .reports = fleet.Reports(),
+      .schedule = ScheduleWithCurrentHealth(BuildRollout(fleet, spec), fleet, own),
+      .warnings = LabelWarnings(spec),
+      .has_changes = fleet.CountChanging() > 0};
+}
+
+StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, ChangeRecords& records,
+                               const Options& options, UserInterface& user) {
+  RolloutStore& store = records.store;
+  ASSIGN_OR_RETURN(RolloutSpec spec, SpecOf(fleet, command, options, &store));
+  RETURN_IF_ERROR(DeclineUnavailableHosts(fleet, spec, records, options, user));
+  // A plan that is shown has these warnings itself.
+  if (!user.ShowsPlans()) {
+    for (const std::string& line : HostRecordsWarnings(fleet)) user.progress().PrintLine(line);
+  }
 
   // Predicting the order asks every host for its health, so it is done only to be shown.
   std::string footer;
   if (user.ShowsPlans() && fleet.CountChanging() > 0) {
-    footer = OrderText(ScheduleWithCurrentHealth(BuildRollout(fleet, spec), fleet)) +
+    footer = OrderText(ScheduleWithCurrentHealth(BuildRollout(fleet, spec), fleet,
+                                                 records.reservation.records())) +
              LabelWarnings(spec);
   }
   ASSIGN_OR_RETURN(const bool agreed, AskForConsent(fleet, footer, options, user));
@@ -225,11 +264,14 @@ StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, cons
     spec.order.set_lock_sha256(Sha256OfFile(command.loaded->playbook.LockPath()).value_or(""));
   }
 
-  fleet.VerifyUnchanged();
-  v1::ReserveRequest reservation;
+  v1::ReserveRequest reservation = records.reservation;
   reservation.set_id(spec.order.token());
+  MarkUnchangedHosts(fleet, options.rollout.switch_records, reservation);
+  fleet.VerifyUnchanged();
   fleet.PrepareRollout(reservation);
-  ASSIGN_OR_RETURN(Rollout rollout, StoreRollout(fleet, spec, store));
+  // Only shared records can be resumed on a machine that has another download cache.
+  const std::string origins = command.origins && store.mark().shared() ? command.origins() : "";
+  ASSIGN_OR_RETURN(Rollout rollout, StoreRollout(fleet, spec, origins, store));
   if (rollout.id == 0) return ChangeResult{fleet.Reports()};
   WarnBeforeRollout(rollout, store, options, user);
 
@@ -238,7 +280,9 @@ StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, cons
   std::vector<std::unique_ptr<AgentClient>> agents;
   for (Fleet::Member& member : fleet.members()) agents.push_back(member.session.TakeClient());
   const Cache cache(CacheFolder(), user.progress());
-  const HostExecutor::Context context = {fleet.connector(), cache, user.progress(), Actor()};
+  reservation.set_epoch(store.Epoch(rollout.id));
+  const HostExecutor::Context context = {fleet.connector(), cache, user.progress(), Actor(),
+                                         reservation};
   for (const Fleet::Member& member : fleet.members())
     context.stores->UseLoginOf(member.host.artifacts);
   RETURN_IF_ERROR(RolloutRunner(rollout, store, std::move(agents), context).Run());

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "controller/fleet/fleet.h"
+#include "controller/operations/change_records.h"
 #include "controller/operations/loaded_playbook.h"
 #include "controller/operations/user_interface.h"
 #include "controller/rollout/rollout.h"
@@ -18,6 +19,8 @@ struct RolloutCommand {
   const LoadedPlaybook* loaded = nullptr;
   // If set, it is called once the user has agreed, before anything changes.
   std::function<Status()> on_consent;
+  // If set, it gives Rollout::origins for the fleet's plans.
+  std::function<std::string()> origins;
 };
 
 struct ChangeResult {
@@ -28,8 +31,8 @@ struct ChangeResult {
 
 // Every active member of `fleet` must have a plan. Afterwards the fleet may have no connections. A
 // host that fails or is refused is in the result; an error means that the controller itself failed.
-StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, const Options& options,
-                               UserInterface& user);
+StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, ChangeRecords& records,
+                               const Options& options, UserInterface& user);
 
 // What RollOut would show before its question.
 struct RolloutPreview {
@@ -42,7 +45,12 @@ struct RolloutPreview {
 
 // Changes and stores nothing. `command.loaded` must be set.
 StatusOr<RolloutPreview> PreviewRollout(Fleet& fleet, const RolloutCommand& command,
-                                        const Options& options);
+                                        const Options& options, UserInterface& user);
+
+// Compares the hosts' records with this controller's, as RollOut would, and returns the latter if
+// it had to open them. Records that cannot be opened are only warned of, since a plan must work
+// without them.
+v1::RecordsMark PreviewHostRecords(Fleet& fleet, const Options& options, UserInterface& user);
 
 // Shows the fleet's plans, then `footer`, and asks, unless nothing would change. Returns whether to
 // go on; if not, the plans have been declined. Under --yes, a plan that would lose local work is

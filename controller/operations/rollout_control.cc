@@ -2,11 +2,14 @@
 
 #include <thread>
 
+#include "common/folder.h"
 #include "controller/operations/connections.h"
 #include "controller/operations/workspace.h"
 #include "controller/rollout/builder.h"
+#include "controller/rollout/local_paths.h"
 #include "controller/rollout/runner.h"
 #include "controller/rollout/summary.h"
+#include "controller/sources/origins.h"
 
 namespace gpuform::controller {
 namespace {
@@ -84,7 +87,7 @@ StatusOr<std::optional<Rollout>> TryTakeControl(uint32_t id, RolloutStore& store
 // no such controller, or it ends first, this one takes control, and must act on the request itself.
 StatusOr<std::optional<Rollout>> RequestOrTakeControl(uint32_t id,
                                                       RolloutStore::ControlRequest::Kind kind,
-                                                      RolloutStore& store) {
+                                                      RolloutStore& store, Progress& progress) {
   for (bool requested = false;; requested = true) {
     ASSIGN_OR_RETURN(const auto pending, store.PendingControlRequest(id));
     if (requested && pending.kind == RolloutStore::ControlRequest::kNone)
@@ -92,23 +95,30 @@ StatusOr<std::optional<Rollout>> RequestOrTakeControl(uint32_t id,
     ASSIGN_OR_RETURN(auto rollout,
                      TryTakeControl(id, store, kind == RolloutStore::ControlRequest::kPause));
     if (rollout) return rollout;
-    if (!requested) RETURN_IF_ERROR(store.SetControlRequest(id, {kind, Actor()}));
+    if (!requested) {
+      RETURN_IF_ERROR(store.SetControlRequest(id, {kind, Actor()}));
+      // This only tells the user if the wait is for a dead controller's lease.
+      RETURN_IF_ERROR(HasLiveController(id, store, progress).status());
+    }
     std::this_thread::sleep_for(kStorePollInterval);
   }
 }
 
 // The controller of a paused rollout stays until the hosts under way are done, so wait for it.
 StatusOr<Rollout> TakeControlOnceStopped(uint32_t id, RolloutStore& store, Progress& progress) {
-  for (bool announced = false;; announced = true) {
+  for (bool announced = false;;) {
     ASSIGN_OR_RETURN(std::optional<Rollout> taken, TryTakeControl(id, store));
     if (taken) return *std::move(taken);
+    ASSIGN_OR_RETURN(const bool is_alive, HasLiveController(id, store, progress));
+    if (!is_alive) continue;
     ASSIGN_OR_RETURN(const Rollout live, store.Peek(id));
     if (live.IsRunning()) {
       return Refused("rollout {} is running already", id)
           .Id(FindingId::kRolloutHeld)
           .Fix("`gpuform rollout status` shows it.");
     }
-    if (!announced) progress.PrintLine("waiting for its controller to finish the hosts under way");
+    if (!std::exchange(announced, true))
+      progress.PrintLine("waiting for its controller to finish the hosts under way");
     std::this_thread::sleep_for(kStorePollInterval);
   }
 }
@@ -119,16 +129,41 @@ Error RolloutHasEnded(uint32_t id) {
       .Fix("Apply the playbook again.");
 }
 
-// Runs a rollout that this process has taken over. It reaches the hosts as the command that began
-// the rollout did.
+// The hosts of this machine's inventory, if it has one. A rollout has stored its own, so an
+// inventory that cannot be read does not stop it.
+std::vector<Host> HostsOfOwnInventory(const Options& options, UserInterface& user) {
+  const std::string path = options.inventory.value_or(kDefaultInventory);
+  if (options.local || !Exists(path)) return {};
+  StatusOr<Inventory> inventory = Inventory::Load(path);
+  if (inventory.ok()) return std::move(inventory->hosts);
+  user.progress().PrintLine("warning: going on without the inventory: " +
+                            MessageOf(inventory.status()));
+  return {};
+}
+
+// `given`, with the ways in which the command that began the rollout reached its hosts.
+StatusOr<Options> OptionsForTakenOver(const Rollout& rollout, Options given) {
+  given.local = rollout.order.local();
+  given.ssh.only = rollout.order.ssh();
+  if (!given.ssh.config.empty()) return given;
+  given.ssh.config = rollout.order.ssh_config();
+  // As for ssh, "none" names no file.
+  if (!given.ssh.config.starts_with('/') || Exists(given.ssh.config)) return given;
+  return Refused("rollout {} was begun with the SSH configuration {}, which is not on this machine",
+                 rollout.id, Printable(given.ssh.config))
+      .Id(FindingId::kSshConfig)
+      .Fix("Name your own with -F. Nothing was changed.");
+}
+
+// Runs a rollout that this process has taken over, which another machine may have begun.
 Status RunTakenOver(Rollout& rollout, RolloutStore& store, const Options& given,
                     UserInterface& user) {
   ASSIGN_OR_RETURN(const auto budget, BudgetFlag(given));
   if (budget) ReplaceBudgets(rollout.schedule, *budget);
-  Options options = given;
-  options.local = rollout.order.local();
-  options.ssh.only = rollout.order.ssh();
-  options.ssh.config = rollout.order.ssh_config();
+  ASSIGN_OR_RETURN(const Options options, OptionsForTakenOver(rollout, given));
+  const std::vector<Host> inventory = HostsOfOwnInventory(options, user);
+  RETURN_IF_ERROR(AdaptPathsToThisMachine(
+      rollout, inventory, Parent(options.inventory.value_or(kDefaultInventory)), Actor()));
   std::vector<Host> hosts;
   for (const rollout::Member& member : rollout.members) hosts.push_back(HostAt(member.address()));
   const TlsFailure on_tls_failure =
@@ -136,7 +171,16 @@ Status RunTakenOver(Rollout& rollout, RolloutStore& store, const Options& given,
   ASSIGN_OR_RETURN(const Fleet::Connector connect,
                    MakeConnector(hosts, options, user, on_tls_failure));
   const Cache cache(CacheFolder(), user.progress());
-  return RolloutRunner(rollout, store, {}, {connect, cache, user.progress(), Actor()}).Run();
+  HostExecutor::Context context = {connect, cache, user.progress(), Actor(), ReservationFor(store)};
+  context.reservation.set_epoch(store.Epoch(rollout.id));
+  for (const Host& host : inventory) context.stores->UseLoginOf(host.artifacts);
+  origins::Origins origins;
+  std::optional<OriginFetcher> fetcher;
+  if (!rollout.origins.empty() && origins.ParseFromString(rollout.origins)) {
+    fetcher.emplace(origins, cache);
+    context.fetch = [&](const std::string& sha256) { return fetcher->Fetch(sha256); };
+  }
+  return RolloutRunner(rollout, store, {}, context).Run();
 }
 
 }  // namespace
@@ -154,11 +198,11 @@ StatusOr<RolloutStatus> ReadRolloutStatus(const Options& options) {
   return StatusOfRollout(latest, store);
 }
 
-StatusOr<RolloutStatus> PauseRollout(const Options& options) {
+StatusOr<RolloutStatus> PauseRollout(const Options& options, UserInterface& user) {
   ASSIGN_OR_RETURN(RolloutStore store, OpenSavedStore());
   ASSIGN_OR_RETURN(const uint32_t id, ChooseRollout(store, options, /*prefer_live=*/true));
-  ASSIGN_OR_RETURN(auto taken,
-                   RequestOrTakeControl(id, RolloutStore::ControlRequest::kPause, store));
+  ASSIGN_OR_RETURN(auto taken, RequestOrTakeControl(id, RolloutStore::ControlRequest::kPause, store,
+                                                    user.progress()));
   if (taken) {
     if (!taken->IsUnfinished()) return RolloutHasEnded(id);
     Pause(taken->schedule, Actor() + " paused it", true);
@@ -193,7 +237,7 @@ StatusOr<Rollout> AbortRollout(const Options& options, UserInterface& user) {
 
   const auto kind =
       roll_back ? RolloutStore::ControlRequest::kRollBack : RolloutStore::ControlRequest::kAbort;
-  ASSIGN_OR_RETURN(auto taken, RequestOrTakeControl(id, kind, store));
+  ASSIGN_OR_RETURN(auto taken, RequestOrTakeControl(id, kind, store, user.progress()));
   if (!taken) {
     user.progress().PrintLine("waiting for its controller to end it");
     RETURN_IF_ERROR(store.AwaitController(id));

@@ -20,7 +20,7 @@ struct RolloutStatus {
 StatusOr<RolloutStatus> ReadRolloutStatus(const Options& options);
 
 // Has the rollout begin no more hosts.
-StatusOr<RolloutStatus> PauseRollout(const Options& options);
+StatusOr<RolloutStatus> PauseRollout(const Options& options, UserInterface& user);
 
 // Runs a paused or interrupted rollout in this process. Fails if it is running already.
 StatusOr<Rollout> ResumeRollout(const Options& options, UserInterface& user);

@@ -1,4 +1,5 @@
 add_library(controller_rollout STATIC
+  local_paths.cc
   admission.cc builder.cc drain.cc transitions.cc health.cc host_executor.cc host_executor_health.cc
   host_executor_switch.cc host_progress.cc pools.cc results.cc rollout.cc runner.cc schedule.cc
   schedule_record.cc scheduler.cc summary.cc health_poll.cc rendering.cc conflicts.cc

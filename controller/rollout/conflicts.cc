@@ -150,16 +150,18 @@ Status DeclineHeldHosts(Fleet& fleet, const rollout::Order& order, RolloutStore&
   return OkStatus();
 }
 
-Status AwaitLiveRollouts(const Fleet& fleet, const rollout::Order& order, RolloutStore& store) {
+StatusOr<std::vector<uint32_t>> RolloutsWithSameHosts(const Fleet& fleet,
+                                                      const rollout::Order& order,
+                                                      RolloutStore& store) {
   ASSIGN_OR_RETURN(const std::vector<Rollout> rollouts, store.LoadOpen());
   const auto would_change = [&](const SharedHost& shared) {
     return fleet.members()[shared.new_index].Changes();
   };
+  std::vector<uint32_t> ids;
   for (const Rollout& old : rollouts) {
-    if (!Any(SharedHosts(old, fleet, order, store), would_change)) continue;
-    RETURN_IF_ERROR(store.AwaitController(old.id));
+    if (Any(SharedHosts(old, fleet, order, store), would_change)) ids.push_back(old.id);
   }
-  return OkStatus();
+  return ids;
 }
 
 Status ClaimFromEarlierRollouts(const Fleet& fleet, Rollout& rollout, RolloutStore& store) {

@@ -11,8 +11,10 @@ namespace gpuform::controller {
 // paused on purpose.
 Status DeclineHeldHosts(Fleet& fleet, const rollout::Order& order, RolloutStore& store);
 
-// Returns when no live rollout has a host that the fleet would change.
-Status AwaitLiveRollouts(const Fleet& fleet, const rollout::Order& order, RolloutStore& store);
+// The open rollouts that have a host which the fleet would change.
+StatusOr<std::vector<uint32_t>> RolloutsWithSameHosts(const Fleet& fleet,
+                                                      const rollout::Order& order,
+                                                      RolloutStore& store);
 
 // Takes the fleet's hosts from the rollouts that have no controller, and with them the duty to
 // return those that are drained. `rollout` must have been built from `fleet`. A rollback or a

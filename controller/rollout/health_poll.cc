@@ -95,9 +95,10 @@ class HealthPoll {
   std::set<size_t> asked_;
 };
 
-Health QueryAgent(AgentClient& agent, const rollout::Member& member) {
+Health QueryAgent(AgentClient& agent, const rollout::Member& member, const v1::RecordsMark& own) {
   const auto status = agent.Check(/*anew=*/false);
   if (!status.ok()) return HealthFromError(status.status()).state;
+  if (const auto taken = ReservedElsewhere(*status, own)) return taken->state;
   return HealthFromStatus(*status, member, agent).state;
 }
 
@@ -117,7 +118,8 @@ void PollHealth(Schedule& schedule, bool first, int64_t now, const HealthQuery& 
   HealthPoll(schedule, now, query).Run(first);
 }
 
-Schedule ScheduleWithCurrentHealth(const Rollout& rollout, const Fleet& fleet) {
+Schedule ScheduleWithCurrentHealth(const Rollout& rollout, const Fleet& fleet,
+                                   const v1::RecordsMark& own) {
   Schedule schedule = rollout.schedule;
   if (!AnyHost(schedule, &HostProgress::IsDisruptive) || !DependsOnHealth(schedule)) {
     return schedule;
@@ -130,11 +132,11 @@ Schedule ScheduleWithCurrentHealth(const Rollout& rollout, const Fleet& fleet) {
     // The fleet has already connected, or tried to, to the hosts that the command named.
     if (member.selected()) {
       const Fleet::Member& planned = fleet.members()[index];
-      if (planned.active()) return QueryAgent(planned.client(), member);
+      if (planned.active()) return QueryAgent(planned.client(), member, own);
       if (planned.report.state() == v1::Report::UNREACHABLE) return Health::kDown;
     }
     const auto agent = fleet.connector()(HostAt(member.address()));
-    return agent.ok() ? QueryAgent(**agent, member) : HealthFromError(agent.status()).state;
+    return agent.ok() ? QueryAgent(**agent, member, own) : HealthFromError(agent.status()).state;
   });
   return schedule;
 }

@@ -26,7 +26,8 @@ bool GivesUpOnBudget(const Schedule& before, const Decision& decision);
 void PollHealth(Schedule& schedule, bool first, int64_t now, const HealthQuery& query);
 
 // The schedule of a rollout that has not begun, as it would be once its hosts had been staged and
-// polled. `rollout` must have been built from `fleet`.
-Schedule ScheduleWithCurrentHealth(const Rollout& rollout, const Fleet& fleet);
+// polled. `rollout` must have been built from `fleet`. `own` is this controller's records.
+Schedule ScheduleWithCurrentHealth(const Rollout& rollout, const Fleet& fleet,
+                                   const v1::RecordsMark& own);
 
 }  // namespace gpuform::controller

@@ -18,6 +18,7 @@ IN_FILE = {
     # It stands for the lists and their states too.
     "baselines": (f"{NODE}/baselines/change-2", rb"format (\d+)"),
     "last-change": (f"{NODE}/last-change", rb"format (\d+)"),
+    "records-mark": (f"{NODE}/records-mark", rb"format (\d+)"),
     "writable folders": ("/opt/gpuform/trees/python-model-2/.gpuform-writable", rb"writable (\d+)"),
     "replaced unit": ("/etc/systemd/system/side.service", rb"Format=(\d+)"),
     "state folder": (f"{CONTROLLER}/format", rb"(\d+)"),

@@ -61,6 +61,7 @@ class ScriptedAgent final : public GreetingAgent {
     report->add_changes()->set_summary("change");
     report->mutable_findings()->Assign(findings.begin(), findings.end());
     *report->mutable_plan() = plan;
+    if (status.has_records()) *report->mutable_records() = status.records();
     return grpc::Status::OK;
   }
 
@@ -135,7 +136,8 @@ class FleetTest : public ::testing::Test {
   // Gives each host's finding, or else its outcome.
   Strings RollOutPlans(Fleet fleet, const Options& options = {.yes = true}) {
     Console console(true, options.yes);
-    reports_ = Must(RollOut(fleet, {kRollbackVerb, hosts_}, options, console)).reports;
+    ChangeRecords records = Must(OpenChangeRecords());
+    reports_ = Must(RollOut(fleet, {kRollbackVerb, hosts_}, records, options, console)).reports;
     Strings results;
     for (const auto& [host, report] : reports_)
       results.push_back(report.findings().empty() ? v1::Report::Outcome_Name(report.outcome())
@@ -169,6 +171,18 @@ TEST_F(FleetTest, NoServiceIsRestartedAfterAHostHasFailed) {
   EXPECT_FALSE(agents_[2]->applied.has_value());
   EXPECT_EQ(reports_[2].report.outcome(), v1::Report::REFUSED);
   EXPECT_THAT(reports_[2].report.findings(0).summary(), HasSubstr("failed on b"));
+}
+
+TEST_F(FleetTest, AHostOfASharedDatabaseIsChangedOnlyIfItIsMovedOnPurpose) {
+  for (const auto& agent : agents_) agent->plan.clear_restarts();
+  agents_[0]->status.mutable_records()->set_id("another state folder");
+  agents_[1]->status.mutable_records()->set_id("a database");
+  agents_[1]->status.mutable_records()->set_shared(true);
+  EXPECT_THAT(RollOutPlans(Planned()),
+              ElementsAre("CHANGED", "records.other", "CHANGED", "CHANGED"));
+  EXPECT_FALSE(agents_[1]->applied.has_value());
+  EXPECT_THAT(RollOutPlans(Planned(), {.yes = true, .rollout = {.switch_records = true}}),
+              ::testing::Each("CHANGED"));
 }
 
 TEST_F(FleetTest, TheLastHostThatServesIsTakenOnlyWithTheFlag) {

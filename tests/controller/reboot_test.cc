@@ -189,7 +189,8 @@ class RebootTest : public ::testing::Test {
     request.mutable_rollback();
     fleet.PlanSameForAll(request);
     Console console(true, true);
-    return Must(RollOut(fleet, {kRollbackVerb, hosts_}, options, console));
+    ChangeRecords records = Must(OpenChangeRecords());
+    return Must(RollOut(fleet, {kRollbackVerb, hosts_}, records, options, console));
   }
 
   std::map<std::string, RebootingAgent> agents_ = [] {

@@ -8,6 +8,7 @@ from lab.programs import BIN, run
 from lab.reports import finding, summaries
 from lab.simulated import Simulated
 
+RECORDS_MARK = "/var/lib/gpuform/records-mark"
 PROGRAM = "/usr/local/bin/gpuform-agent"
 
 
@@ -54,7 +55,9 @@ def test_a_bare_node_is_enrolled_provisioned_and_unenrolled(gpuform, ssh, bare, 
     assert gpuform.host("status", "node2")["state"] == "verified"
 
     stack = second.stack()
+    second.write(RECORDS_MARK, "format 1\n")
     assert gpuform.host("unenroll", "node2", "--yes")["outcome"] == "changed"
+    assert not second.has(RECORDS_MARK)
     assert not second.sh("find /etc /usr/local/bin /var/cache -name '*gpuform*' -not -name '00-*'")
     assert not second.sh("pgrep gpuform || true") and second.stack() == stack
     assert gpuform.host("unenroll", "node2")["outcome"] == "unchanged"
@@ -130,7 +133,9 @@ def test_a_second_operator_does_not_lock_the_first_out(gpuform, bare):
     shutil.copytree(gpuform.folder / "certs/bob", gpuform.folder / "bob/tls")
     gpuform("status", env={"GPUFORM_STATE": "bob"})
 
+    node.write(RECORDS_MARK, "format 1\n")
     assert "lock out" in summaries(second.host("enroll", "--yes", "--take-over"))
+    assert not node.has(RECORDS_MARK)
     assert second.host("status")["state"] == "unmanaged"
     finding(gpuform.host("status", expect=3), "tls.authority")
 
