@@ -1,6 +1,7 @@
 #include "agent/drift/watch_targets.h"
 
 #include "agent/drift/drift_history.h"
+#include "agent/host/systemd.h"
 #include "agent/inspect/loader_config.h"
 #include "agent/inspect/settings.h"
 #include "agent/resources/node_plan.h"
@@ -62,9 +63,7 @@ void AddUnitTargets(const NodePlan& plan, const ServiceState& service,
       AddOnce(files, setting.origin().substr(0, setting.origin().rfind(':')));
   }
   for (const std::string& file : files) targets.push_back(WatchPath(file));
-  // systemd keeps this link while the unit runs.
-  targets.push_back(WatchPath(
-      Format("{}/run/systemd/units/invocation:{}", plan.layout().root, unit), kNamesOnly));
+  targets.push_back(WatchPath(InvocationLink(plan.layout().root, unit), kNamesOnly));
   targets.back().set_kind(Target::UNIT);
 }
 

@@ -12,6 +12,10 @@ bool IsUnitName(const std::string& name) {
          name.size() < 256;
 }
 
+std::string InvocationLink(const std::string& root, const std::string& unit) {
+  return Format("{}/run/systemd/units/invocation:{}", root, unit);
+}
+
 bool HasUnitType(const std::string& name) {
   return Any(
       Split(".service .target .socket .timer .path .mount .automount .swap .scope .slice", " "),

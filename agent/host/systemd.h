@@ -19,6 +19,10 @@ bool IsUnitName(const std::string& name);
 // Whether the name ends in a unit type, such as .service or .socket.
 bool HasUnitType(const std::string& name);
 
+// The link that systemd keeps while the unit runs, whose target is the id of that run. `root` is
+// Layout::root.
+std::string InvocationLink(const std::string& root, const std::string& unit);
+
 // What `systemctl show` says about a unit.
 struct UnitState {
   // ActiveState and SubState, such as "active" and "running", or "activating" and "auto-restart".

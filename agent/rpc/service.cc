@@ -1,5 +1,8 @@
 #include "agent/rpc/service.h"
 
+#include <thread>
+
+#include "agent/engine/serving_watch.h"
 #include "agent/fetch/blob_fetch.h"
 #include "agent/host/boot.h"
 #include "agent/host/machine.h"
@@ -14,6 +17,8 @@
 
 namespace gpuform::agent {
 namespace {
+
+constexpr std::chrono::milliseconds kServingPoll{100};
 
 // Runs `work`, and streams its progress and then its report. Failed writes are ignored, since a
 // change must go on when its caller has gone.
@@ -159,6 +164,21 @@ grpc::Status AgentService::Attach(grpc::ServerContext* context,
   return guard_.Run(context, Access::kRead, [&](const std::string& certificate_name) {
     return StreamProgress(*context, *writer, certificate_name,
                           [&](const Caller& caller) { return engine_.Attach(caller); });
+  });
+}
+
+grpc::Status AgentService::WatchServing(grpc::ServerContext* context,
+                                        const v1::WatchServingRequest* request,
+                                        grpc::ServerWriter<v1::ServingEvent>* writer) {
+  return guard_.Run(context, Access::kRead, [&](const std::string&) -> absl::Status {
+    ServingWatch watch(engine_, {request->units().begin(), request->units().end()});
+    for (; !context->IsCancelled(); std::this_thread::sleep_for(kServingPoll)) {
+      if (!watch.HasNews()) continue;
+      // The certificate may have been revoked, or have expired, since the stream began.
+      RETURN_IF_ERROR(guard_.Recheck(*context, Access::kRead));
+      writer->Write({});
+    }
+    return OkStatus();
   });
 }
 

@@ -27,6 +27,8 @@ class AgentService final : public v1::Agent::Service {
                        v1::Report* report) override;
   grpc::Status Status(grpc::ServerContext* context, const v1::StatusRequest* request,
                       v1::Report* report) override;
+  grpc::Status WatchServing(grpc::ServerContext* context, const v1::WatchServingRequest* request,
+                            grpc::ServerWriter<v1::ServingEvent>* writer) override;
   grpc::Status Attach(grpc::ServerContext* context, const v1::AttachRequest* request,
                       grpc::ServerWriter<v1::ApplyEvent>* writer) override;
   grpc::Status Generations(grpc::ServerContext* context, const v1::GenerationsRequest* request,

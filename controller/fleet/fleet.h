@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "controller/fleet/node_session.h"
+#include "controller/fleet/request_pool.h"
 #include "controller/sources/artifact_provider.h"
 
 namespace gpuform::controller {
@@ -39,11 +40,12 @@ class Fleet {
     AgentClient& client() const { return session.client(); }
     // Whether the host has a plan that would change something.
     bool Changes() const { return active() && !report.changes().empty(); }
+    const v1::PlanRequest& request() const { return pooled_request->message; }
 
     Host host;
     NodeSession session;
     // What the node was asked to plan. Apply sends it again, with the plan's token.
-    v1::PlanRequest request;
+    std::shared_ptr<const PooledRequest> pooled_request = std::make_shared<PooledRequest>();
     // The node's latest answer, or why the host dropped out.
     v1::Report report;
   };
@@ -115,8 +117,10 @@ class Fleet {
   // The SHA-256 hashes that any member's plan has in that list.
   std::set<std::string> HashesIn(HashList list) const;
 
-  // Gets the node's plan for `member.request` into `member.report`.
+  // Gets the node's plan for `member.request()` into `member.report`.
   Status AskForPlan(Member& member, Progress::Task& task) const;
+  // The same, once `request` has become the member's.
+  Status AskForPlan(Member& member, v1::PlanRequest request, Progress::Task& task);
   Status AskForPlanWhenIdle(Member& member, Progress::Task& task) const;
   void ReplanWithPinnedDrivers();
   void ReplanForWhatNodesHave(const std::vector<StackSpec>& stacks);
@@ -124,6 +128,7 @@ class Fleet {
   Status ApplyPlan(Member& member, Progress::Task& task) const;
 
   std::vector<Member> members_;
+  std::unique_ptr<RequestPool> requests_ = std::make_unique<RequestPool>();
   Connector connect_;
   Options options_;
   Progress& progress_;

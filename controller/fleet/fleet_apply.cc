@@ -6,7 +6,7 @@ namespace gpuform::controller {
 Status Fleet::ApplyPlan(Member& member, Progress::Task& task) const {
   const v1::Plan plan = member.report.plan();
   v1::ApplyRequest request;
-  *request.mutable_request() = member.request;
+  *request.mutable_request() = member.request();
   request.set_token(plan.token());
   request.set_actor(options_.actor);
   request.set_package_wait_seconds(options_.package_wait_seconds);

@@ -70,7 +70,7 @@ void ExcuseBusyGpus(v1::Report& planned) {
 }
 
 Status Fleet::AskForPlanWhenIdle(Member& member, Progress::Task& task) const {
-  const auto plan = [&](AgentClient& agent) { return agent.Plan(member.request); };
+  const auto plan = [&](AgentClient& agent) { return agent.Plan(member.request()); };
   if (!options_.changing) {
     ASSIGN_OR_RETURN(member.report, member.session.Ask(plan));
     return OkStatus();
@@ -78,7 +78,8 @@ Status Fleet::AskForPlanWhenIdle(Member& member, Progress::Task& task) const {
 
   // A user whose rollback lost its connection runs it again. If the first one is still running,
   // its end is the result: planning again would go back a second generation.
-  const bool goes_back_one = member.request.has_rollback() && !member.request.rollback().has_to();
+  const bool goes_back_one =
+      member.request().has_rollback() && !member.request().rollback().has_to();
   bool already_rolled_back = false;
   const auto on_change_ended = [&](const v1::Report& ended) {
     if (ended.outcome() != v1::Report::OUTCOME_UNSPECIFIED) {
@@ -110,6 +111,11 @@ Status Fleet::AskForPlan(Member& member, Progress::Task& task) const {
   }
 }
 
+Status Fleet::AskForPlan(Member& member, v1::PlanRequest request, Progress::Task& task) {
+  member.pooled_request = requests_->Add(std::move(request));
+  return AskForPlan(member, task);
+}
+
 std::set<std::string> Fleet::HashesIn(HashList list) const {
   std::set<std::string> hashes;
   for (const Member& member : members_) {
@@ -125,7 +131,7 @@ void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& a
     if (!member.active()) continue;
     auto request = PlanRequestFor(stacks[IndexOf(member)], member, artifacts, replace);
     if (request.ok()) {
-      member.request = *std::move(request);
+      member.pooled_request = requests_->Add(*std::move(request));
     } else {
       Drop(member, request.status());
     }
@@ -150,14 +156,14 @@ void Fleet::PlanStacks(const std::vector<StackSpec>& stacks, ArtifactProvider& a
 // All the offers are gathered before any is taken, so that the hosts get one version if they can.
 void Fleet::ReplanWithPinnedDrivers() {
   const auto has_asked = [](const Member& member) {
-    return NamesPackagedBranch(member.request.stack()) &&
+    return NamesPackagedBranch(member.request().stack()) &&
            !member.report.plan().needs_driver().empty();
   };
   // By the serialised request, since variables may give hosts different branches.
   std::map<std::string, std::pair<lock::DriverRequest, std::vector<DriverOffer>>> offers;
   for (const Member& member : members_) {
     if (!has_asked(member)) continue;
-    const lock::DriverRequest request = DriverRequestOf(member.request.stack().driver());
+    const lock::DriverRequest request = DriverRequestOf(member.request().stack().driver());
     const auto& versions = member.report.plan().needs_driver();
     auto& group = offers[request.SerializeAsString()];
     group.first = request;
@@ -167,9 +173,10 @@ void Fleet::ReplanWithPinnedDrivers() {
   for (const auto& [unused, group] : offers) artifacts_->PinDriver(group.first, group.second);
   ForEach([&](Member& member, Progress::Task& task) -> Status {
     if (!has_asked(member)) return OkStatus();
-    v1::Stack& stack = *member.request.mutable_stack();
+    v1::PlanRequest request = member.request();
+    v1::Stack& stack = *request.mutable_stack();
     artifacts_->UsePinnedDriver(member.host.name, stack);
-    if (!NamesPackagedBranch(stack)) return AskForPlan(member, task);
+    if (!NamesPackagedBranch(stack)) return AskForPlan(member, std::move(request), task);
     return Failed("the node has offered no full version of driver {}", stack.driver().wanted());
   });
 }
@@ -177,31 +184,33 @@ void Fleet::ReplanWithPinnedDrivers() {
 // Components that are added to an existing toolkit must be of its release, which only the node
 // knows. And only a node that lacks an environment's Python gets a standalone one.
 void Fleet::ReplanForWhatNodesHave(const std::vector<StackSpec>& stacks) {
-  bool any_found = false;
+  const auto has_asked = [](const Member& member) {
+    const v1::Plan& plan = member.report.plan();
+    return !plan.needs_release().empty() || !plan.needs_interpreter().empty();
+  };
+  if (!Any(members_, has_asked)) return;
   for (Member& member : members_) {
+    if (!has_asked(member)) continue;
+    v1::PlanRequest request = member.request();
     Status completed;
     for (const v1::FoundRelease& found : member.report.plan().needs_release()) {
       completed.Update(artifacts_->UseInstalledRelease(stacks[IndexOf(member)], found,
-                                                       *member.request.mutable_stack()));
-      any_found = true;
+                                                       *request.mutable_stack()));
     }
     for (const std::string& name : member.report.plan().needs_interpreter()) {
       const Status pinned = artifacts_->UseStandalonePython(stacks[IndexOf(member)], name, true,
-                                                            *member.request.mutable_stack());
+                                                            *request.mutable_stack());
       if (!pinned.ok()) {
         completed.Update(Error(pinned)
                              .In(Format("the node lacks the Python of '{}'", Printable(name)))
                              .Id(FindingId::kPythonInterpreter));
       }
-      any_found = true;
     }
+    member.pooled_request = requests_->Add(std::move(request));
     if (!completed.ok()) Drop(member, completed);
   }
-  if (!any_found) return;
   ForEach([&](Member& member, Progress::Task& task) {
-    const v1::Plan& plan = member.report.plan();
-    const bool has_asked = !plan.needs_release().empty() || !plan.needs_interpreter().empty();
-    return has_asked ? AskForPlan(member, task) : OkStatus();
+    return has_asked(member) ? AskForPlan(member, task) : OkStatus();
   });
 }
 
@@ -213,30 +222,29 @@ void Fleet::ReplanWithFileLists() {
   artifacts_->ReadContents(unknown);
   ForEach([&](Member& member, Progress::Task& task) {
     if (member.report.plan().needs_contents().empty()) return OkStatus();
+    v1::PlanRequest request = member.request();
     for (const std::string& sha256 : member.report.plan().needs_contents()) {
       const auto contents = artifacts_->ContentsOf(sha256);
       if (!contents.ok()) return DownloadRefusal(contents.status());
-      (*member.request.mutable_contents())[sha256] = *contents;
+      (*request.mutable_contents())[sha256] = *contents;
     }
-    return AskForPlan(member, task);
+    return AskForPlan(member, std::move(request), task);
   });
 }
 
 void Fleet::PlanFromCache(const std::vector<v1::PlanRequest>& requests, const Cache& cache) {
-  for (Member& member : members_) member.request = requests[IndexOf(member)];
+  for (Member& member : members_) member.pooled_request = requests_->Add(requests[IndexOf(member)]);
   ForEach([&](Member& member, Progress::Task& task) {
     RETURN_IF_ERROR(AskForPlan(member, task));
     if (member.report.plan().needs_contents().empty()) return OkStatus();
-    RETURN_IF_ERROR(AddCachedContents(member.report.plan(), cache, member.request));
-    return AskForPlan(member, task);
+    v1::PlanRequest request = member.request();
+    RETURN_IF_ERROR(AddCachedContents(member.report.plan(), cache, request));
+    return AskForPlan(member, std::move(request), task);
   });
 }
 
 void Fleet::PlanSameForAll(const v1::PlanRequest& request) {
-  ForEach([&](Member& member, Progress::Task& task) {
-    member.request = request;
-    return AskForPlan(member, task);
-  });
+  ForEach([&](Member& member, Progress::Task& task) { return AskForPlan(member, request, task); });
 }
 
 }  // namespace gpuform::controller

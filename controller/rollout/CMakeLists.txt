@@ -1,9 +1,9 @@
 add_library(controller_rollout STATIC
-  local_paths.cc
-  admission.cc builder.cc drain.cc transitions.cc health.cc host_executor.cc host_executor_health.cc
-  host_executor_switch.cc host_progress.cc pools.cc results.cc rollout.cc runner.cc schedule.cc
-  schedule_record.cc scheduler.cc summary.cc health_poll.cc rendering.cc conflicts.cc
-  host_executor_blobs.cc)
+  admission.cc builder.cc census.cc conflicts.cc drain.cc health.cc health_poll.cc health_tracker.cc
+  host_executor.cc host_executor_blobs.cc host_executor_health.cc host_executor_switch.cc
+  host_progress.cc interrupt_catcher.cc local_paths.cc pools.cc rendering.cc replica_rules.cc
+  results.cc rollout.cc runner.cc runner_outage.cc schedule.cc schedule_editor.cc schedule_record.cc
+  scheduler.cc step_workers.cc summary.cc transitions.cc)
 target_link_libraries(controller_rollout
   PUBLIC controller_artifacts controller_fleet controller_records common_report)
 target_sources(controller_rollout PRIVATE

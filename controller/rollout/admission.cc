@@ -1,303 +1,279 @@
 #include "controller/rollout/admission.h"
 
-#include <map>
-#include <set>
+#include <queue>
 
 #include "common/format.h"
-#include "controller/rollout/pools.h"
 
 namespace gpuform::controller {
 namespace {
 
+constexpr size_t kMaxListed = 100;
+
 // The hosts of one replica that wait for their turn. They are admitted together or not at all.
 struct Candidate {
-  Replica hosts;
-  // The kinds for which these hosts could be a canary.
-  std::set<std::string_view> kinds;
-  // No host of the replica is still staging, or running a step.
-  bool ready = true;
-  bool already_out_of_service = false;
-  bool disruptive = false;
-  // One of the replica's hosts has failed, whether it waits or not.
-  bool failed = false;
+  size_t replica = 0;
+  // Valid until the candidate is admitted.
+  const Demand& demand;
 };
 
-std::set<std::string_view> KindsOf(const Replica& replica) {
-  std::set<std::string_view> kinds;
-  for (const HostProgress* host : replica) {
-    if (host->impact != Impact::kRecordsOnly) kinds.insert(host->kind);
-  }
-  return kinds;
-}
-
-// Whether the host takes up room in `budget`, which must be one of its own.
-bool UsesBudget(const HostProgress& host, const Budget& budget) {
-  return host.IsBeingDisrupted() ||
-         (budget.counts_down_hosts && (host.CountsAsDown() || host.IsDrained()));
+size_t CountOf(const std::map<std::string, size_t>& counts, const std::string& kind) {
+  const auto found = counts.find(kind);
+  return found == counts.end() ? 0 : found->second;
 }
 
 std::string OutOfServiceText(const Strings& hosts) {
   return Format("{} {} out of service", JoinSome(hosts), hosts.size() == 1 ? "is" : "are");
 }
 
-// One round of admission. It first counts what is under way, and then offers each candidate a turn.
+// One round of admission, which offers each candidate a turn.
 class Admission {
  public:
-  Admission(Schedule& schedule, int64_t now)
-      : schedule_(schedule), now_(now), pools_(schedule), budget_users_(schedule.budgets.size()) {}
+  Admission(ScheduleEditor& editor, size_t explained, int64_t now)
+      : editor_(editor), explanations_left_(explained), now_(now) {}
 
-  void Run(const std::vector<Replica>& replicas) {
-    for (const HostProgress& host : schedule_.hosts) CountHost(host);
-    for (const Replica& replica : replicas) CountReplica(replica);
-
-    std::vector<Candidate> canaries;
-    std::vector<Candidate> others;
-    for (const Replica& replica : replicas) {
-      const Candidate rollback = CandidateOf(replica, /*reversed=*/true);
-      if (!rollback.hosts.empty()) AdmitRollback(rollback);
-      Candidate forward = CandidateOf(replica, /*reversed=*/false);
-      if (forward.hosts.empty()) continue;
-      const bool unproven = Any(forward.kinds, [&](std::string_view kind) {
-        return passed_canaries_[kind] < schedule_.canaries;
-      });
-      (unproven ? canaries : others).push_back(std::move(forward));
-    }
+  bool Run() {
+    // One that goes back whoever serves comes first, so that no other relies on it to serve.
+    OfferInOrder(&Admission::AdmitRollback, [&](const Demand& demand) -> Rank {
+      if (!demand.reversed) return std::nullopt;
+      return MustGoBack(demand) ? 0 : 1;
+    });
     // A host that is down goes first: it costs nothing, and may free a budget. But a canary proves
     // little unless it restarts, so among canaries that counts for more.
-    std::stable_sort(canaries.begin(), canaries.end(), [](const auto& a, const auto& b) {
-      return std::pair(a.disruptive, a.already_out_of_service) >
-             std::pair(b.disruptive, b.already_out_of_service);
+    OfferInOrder(&Admission::AdmitCanary, [&](const Demand& demand) -> Rank {
+      if (demand.reversed || !IsUnproven(demand)) return std::nullopt;
+      return (demand.disruptive ? 0 : 2) + (demand.already_out_of_service ? 0 : 1);
     });
-    std::ranges::stable_partition(others, &Candidate::already_out_of_service);
-    for (const Candidate& candidate : canaries) AdmitCanary(candidate);
-    for (const Candidate& candidate : others) AdmitToWave(candidate);
+    OfferInOrder(&Admission::AdmitToWave, [&](const Demand& demand) -> Rank {
+      if (demand.reversed || IsUnproven(demand)) return std::nullopt;
+      return demand.already_out_of_service ? 0 : 1;
+    });
     // This comes last, so that it names the hosts that were admitted in this round too.
     ExplainFullBudgets();
+    return lacked_room_;
   }
 
  private:
-  void CountHost(const HostProgress& host) {
-    for (const size_t budget : host.budgets) {
-      if (UsesBudget(host, schedule_.budgets[budget])) budget_users_[budget].push_back(host.name);
-    }
-    if (host.IsMoving() && !host.IsLost()) ++moving_;
-    if (host.batch.wave() > wave_) {
-      wave_ = host.batch.wave();
-      hosts_in_wave_ = 0;
-    }
-    if (host.batch.wave() == wave_) ++hosts_in_wave_;
-  }
+  // A lower one goes first. Unset for a demand that is not to be offered a turn now.
+  using Rank = std::optional<int>;
 
-  void CountReplica(const Replica& replica) {
-    const bool under_way = AnyHost(replica, [](const HostProgress& host) {
-      return !host.IsSettled() && (!host.IsWaiting() || host.IsReversed());
-    });
-    if (!AnyHost(replica, &HostProgress::IsCanary)) {
-      const bool in_wave = AnyHost(replica, [](auto& host) { return host.batch.wave() != 0; });
-      // A host that does not answer must not keep its wave open for ever.
-      wave_under_way_ |= under_way && in_wave && !AnyHost(replica, &HostProgress::IsLost);
-    } else if (under_way) {
-      CountRunningCanary(replica);
-    } else if (!AnyHost(replica, std::not_fn(InPhase(Phase::kDone)))) {
-      for (const std::string_view kind : KindsOf(replica)) ++passed_canaries_[kind];
-    }
-  }
-
-  void CountRunningCanary(const Replica& canary) {
-    for (const std::string_view kind : KindsOf(canary)) ++running_canaries_[kind];
-    for (const HostProgress* host : canary) running_canary_names_.push_back(host->name);
-  }
-
-  // The replica's hosts that wait to be rolled back, or else those that wait to go forward.
-  Candidate CandidateOf(const Replica& replica, bool reversed) const {
-    Candidate candidate;
-    for (HostProgress* host : replica) {
-      candidate.ready &= host->IsIdle() && host->phase != Phase::kStaging &&
-                         !(reversed && host->phase == Phase::kSwitching);
-      candidate.failed |= host->HasFailed();
-      if (!host->IsWaiting() || host->IsReversed() != reversed || !MayMove(schedule_, *host)) {
-        continue;
+  // Calls `admit` for the waiting replicas, by rank and then in their own order. Once one has been
+  // refused, the rest of its queue would be too, so those are visited only to be told why.
+  void OfferInOrder(bool (Admission::*admit)(const Candidate&),
+                    const std::function<Rank(const Demand&)>& rank_of) {
+    using Head = std::tuple<int, size_t, const Census::Queues::value_type*>;
+    std::vector<Head> firsts;
+    for (const auto& queue : census_.queues()) {
+      if (const Rank rank = rank_of(queue.first)) {
+        firsts.emplace_back(*rank, *queue.second.begin(), &queue);
       }
-      candidate.hosts.push_back(host);
-      candidate.already_out_of_service |= host->CountsAsDown() || host->IsDrained();
-      candidate.disruptive |= host->IsDisruptive();
     }
-    candidate.kinds = KindsOf(candidate.hosts);
-    return candidate;
+    std::priority_queue heads(std::greater<>(), std::move(firsts));
+    while (!heads.empty()) {
+      const auto [rank, replica, queue] = heads.top();
+      heads.pop();
+      // Admitting a queue's last replica deletes the queue, so look for the next one first.
+      const auto after = queue->second.upper_bound(replica);
+      const auto next = after == queue->second.end() ? std::nullopt : std::optional(*after);
+      const bool admitted = (this->*admit)({replica, queue->first});
+      if (!admitted && explanations_left_ > 0) --explanations_left_;
+      if (next && (admitted || explanations_left_ > 0)) heads.emplace(rank, *next, queue);
+    }
+  }
+
+  bool IsUnproven(const Demand& demand) const {
+    return Any(demand.kinds, [&](const std::string& kind) {
+      return CountOf(counts_.passed_canaries_by_kind, kind) < schedule_.canaries;
+    });
+  }
+
+  Replica HostsOf(const Candidate& candidate) const {
+    return census_.WaitingHostsOf(candidate.replica, candidate.demand.reversed);
   }
 
   // Notes why the candidate's queued hosts wait. Those that are still staging are not waiting yet.
-  void Defer(const Candidate& candidate, WaitReason reason, const std::string& why) const {
-    for (HostProgress* host : candidate.hosts) {
-      if (host->phase == Phase::kQueued) host->Await(reason, why, now_);
+  // Returns false, as the callers do for a candidate that was not admitted.
+  bool Defer(const Candidate& candidate, WaitReason reason,
+             const std::function<std::string()>& why) {
+    if (explanations_left_ == 0) return false;
+    for (HostProgress* host : HostsOf(candidate)) {
+      if (host->phase == Phase::kQueued) editor_.Explain(*host, reason, why(), now_);
     }
+    return false;
   }
 
-  void DeferForCanary(const Candidate& candidate) const {
-    const std::string names =
-        running_canary_names_.empty() ? next_canary_ : JoinSome(running_canary_names_);
-    Defer(candidate, WaitReason::kCanary, Format("the canary has not passed: {}", names));
+  bool DeferForCanary(const Candidate& candidate) {
+    return Defer(candidate, WaitReason::kCanary, [&] {
+      Strings names;
+      for (const size_t replica : counts_.running_canaries) {
+        for (const HostProgress* host : census_.MoversOf(replica)) names.push_back(host->name);
+      }
+      return "the canary has not passed: " + (names.empty() ? next_canary_ : JoinSome(names));
+    });
   }
 
-  void DeferForWave(const Candidate& candidate) const {
-    Defer(candidate, WaitReason::kWave, Format("wave {} has not ended", wave_));
+  bool DeferForWave(const Candidate& candidate) {
+    return Defer(candidate, WaitReason::kWave,
+                 [&] { return Format("wave {} has not ended", LatestWave()); });
   }
 
-  // Whether admitting the host would take another place in the budget at `index`.
-  bool NeedsRoomIn(size_t index, const HostProgress& host) const {
-    return host.IsDisruptive() && !UsesBudget(host, schedule_.budgets[index]);
+  // 0 before the first.
+  uint32_t LatestWave() const {
+    return counts_.wave_sizes.empty() ? 0 : counts_.wave_sizes.rbegin()->first;
   }
+
+  bool IsWaveUnderWay() const { return admitted_to_wave_ || !counts_.under_way_in_wave.empty(); }
 
   // If the candidate does not fit, ExplainFullBudgets will tell its hosts why.
   bool FitsBudgets(const Candidate& candidate) {
-    std::map<size_t, size_t> needed_by_budget;
-    for (const HostProgress* host : candidate.hosts) {
-      for (const size_t index : host->budgets) {
-        if (NeedsRoomIn(index, *host)) ++needed_by_budget[index];
-      }
-    }
-    for (const auto& [index, needed] : needed_by_budget) {
+    for (const auto& [index, needed] : candidate.demand.places) {
       const Budget& budget = schedule_.budgets[index];
-      const size_t used = budget_users_[index].size();
+      size_t used = counts_.budget_users[index].size();
+      // The repair of a host that is down takes nothing away, and must not wait for a long rollout.
+      if (!candidate.demand.already_out_of_service) {
+        used += counts_.disrupted_by_others[index].size();
+      }
       const bool takes_any_one_replica = used == 0 && !budget.counts_down_hosts;
       if (used + needed <= budget.limit || takes_any_one_replica) continue;
-      for (HostProgress* host : candidate.hosts) {
-        if (host->phase == Phase::kQueued) over_budget_.emplace_back(host, index);
+      lacked_room_ = true;
+      if (explanations_left_ == 0) return false;
+      for (HostProgress* host : HostsOf(candidate)) {
+        if (host->phase == Phase::kQueued) over_budget_[index].push_back(host);
       }
       return false;
     }
     return true;
   }
 
-  void ExplainFullBudgets() const {
-    for (const auto& [host, index] : over_budget_) {
+  void ExplainFullBudgets() {
+    for (const auto& [index, hosts] : over_budget_) {
       const Budget& budget = schedule_.budgets[index];
-      const Strings& users = budget_users_[index];
-      const std::string detail =
-          users.empty() ? "too small for its replica" : "and " + OutOfServiceText(users);
-      host->Await(WaitReason::kBudget, Format("{} is {}, {}", budget.name, budget.limit, detail),
-                  now_);
+      const std::string why = Format("{} is {}, {}", budget.name, budget.limit, UsersText(index));
+      for (HostProgress* host : hosts) editor_.Explain(*host, WaitReason::kBudget, why, now_);
     }
   }
 
+  std::string UsersText(size_t budget) const {
+    const std::set<size_t>& own = counts_.budget_users[budget];
+    const std::set<size_t>& others = counts_.disrupted_by_others[budget];
+    const size_t count = own.size() + others.size();
+    if (count == 0) return "too small for its replica";
+    // A whole fleet may be down, and listing it in each decision would cost too much.
+    if (count > kMaxListed) return Format("and {} hosts are out of service", count);
+    Strings names;
+    for (const size_t index : own) names.push_back(schedule_.hosts[index].name);
+    for (const size_t index : others) names.push_back(schedule_.hosts[index].name);
+    return "and " + OutOfServiceText(names);
+  }
+
   // Whether another replica serves while the candidate is out. If not, defers the candidate.
-  bool LeavesOneServing(const Candidate& candidate) const {
-    const HostProgress& first = *candidate.hosts[0];
-    if (!candidate.disruptive || !pools_.IsLastToServe(first)) return true;
-    const bool alone = first.replica.empty();
-    Defer(candidate, WaitReason::kBudget,
-          Format("{} is the last {} that serves, and {}", alone ? first.name : first.replica,
-                 alone ? "host" : "replica", OutOfServiceText(pools_.OthersOutOfService(first))));
-    return false;
+  bool LeavesOneServing(const Candidate& candidate) {
+    if (!candidate.demand.disruptive || candidate.demand.pool == 0) return true;
+    const HostProgress& first = *HostsOf(candidate)[0];
+    if (!census_.pools().IsLastToServe(census_.IndexOf(first))) return true;
+    lacked_room_ = true;
+    return Defer(candidate, WaitReason::kBudget, [&] {
+      const bool alone = first.replica.empty();
+      return Format("{} is the last {} that serves, and {}", alone ? first.name : first.replica,
+                    alone ? "host" : "replica",
+                    OutOfServiceText(census_.pools().OthersOutOfService(census_.IndexOf(first))));
+    });
   }
 
   bool HasRoom(const Candidate& candidate) {
     return FitsBudgets(candidate) && LeavesOneServing(candidate);
   }
 
-  // Begins the candidate's turn. If it is not ready, or no slot is free, defers it and returns
-  // false.
-  bool TryBeginTurn(const Candidate& candidate) {
-    if (!candidate.ready) {
-      Defer(candidate, WaitReason::kReplica, "the rest of its replica is not ready");
-      return false;
+  // Begins the candidate's turn, in `batch` if that is set. If it is not ready, or no slot is free,
+  // defers it and returns false.
+  bool TryBeginTurn(const Candidate& candidate, std::optional<Batch> batch = std::nullopt) {
+    if (!candidate.demand.ready) {
+      return Defer(candidate, WaitReason::kReplica,
+                   [] { return "the rest of its replica is not ready"; });
     }
-    if (moving_ >= schedule_.hosts_at_once) {
-      Defer(candidate, WaitReason::kSlot, Format("--parallel is {}", schedule_.hosts_at_once));
-      return false;
+    if (counts_.moving >= schedule_.hosts_at_once) {
+      return Defer(candidate, WaitReason::kSlot,
+                   [&] { return Format("--parallel is {}", schedule_.hosts_at_once); });
     }
-    for (HostProgress* host : candidate.hosts) {
-      for (const size_t index : host->budgets) {
-        if (NeedsRoomIn(index, *host)) budget_users_[index].push_back(host->name);
+    editor_.Edit(candidate.replica, [&] {
+      for (HostProgress* host : HostsOf(candidate)) {
+        host->Enter(Phase::kDraining, now_);
+        host->batch = batch.value_or(host->batch);
       }
-      host->Enter(Phase::kDraining, now_);
-      ++moving_;
-    }
+    });
     return true;
   }
 
-  void AdmitRollback(const Candidate& candidate) {
-    // A replica that has failed on the new stack goes back even if it is the last that serves.
-    const bool broken = candidate.failed || schedule_.goal != Schedule::Goal::kRollBack;
-    if (broken ? FitsBudgets(candidate) : HasRoom(candidate)) TryBeginTurn(candidate);
+  // A replica that has failed on the new stack goes back even if it is the last that serves.
+  bool MustGoBack(const Demand& demand) const {
+    return demand.failed || schedule_.goal != Schedule::Goal::kRollBack;
+  }
+
+  bool AdmitRollback(const Candidate& candidate) {
+    return (MustGoBack(candidate.demand) ? FitsBudgets(candidate) : HasRoom(candidate)) &&
+           TryBeginTurn(candidate);
   }
 
   // Canaries go one kind at a time, so a playbook that is bad for every kind costs only the first.
-  void AdmitCanary(const Candidate& candidate) {
-    const bool joins_running = std::ranges::all_of(candidate.kinds, [&](std::string_view kind) {
-      return running_canaries_.contains(kind) &&
-             passed_canaries_[kind] + running_canaries_[kind] < schedule_.canaries;
-    });
-    if (!next_canary_.empty() || (!running_canary_names_.empty() && !joins_running)) {
-      return DeferForCanary(candidate);
+  bool AdmitCanary(const Candidate& candidate) {
+    const auto joins_running = [&](const std::string& kind) {
+      const size_t running = CountOf(counts_.running_canaries_by_kind, kind);
+      return running > 0 &&
+             CountOf(counts_.passed_canaries_by_kind, kind) + running < schedule_.canaries;
+    };
+    const bool may_run = counts_.running_canaries.empty() ||
+                         std::ranges::all_of(candidate.demand.kinds, joins_running);
+    if (!next_canary_.empty() || !may_run) return DeferForCanary(candidate);
+    if (!HasRoom(candidate)) return false;
+    if (IsWaveUnderWay() ? DeferForWave(candidate) : TryBeginTurn(candidate, Batch::Canary())) {
+      return true;
     }
-    if (!HasRoom(candidate)) return;
-    if (wave_under_way_) DeferForWave(candidate);
-    if (wave_under_way_ || !TryBeginTurn(candidate)) {
-      next_canary_ = candidate.hosts[0]->name;
-      return;
-    }
-    for (HostProgress* host : candidate.hosts) host->batch = Batch::Canary();
-    CountRunningCanary(candidate.hosts);
+    next_canary_ = HostsOf(candidate)[0]->name;
+    return false;
   }
 
-  void AdmitToWave(const Candidate& candidate) {
+  bool AdmitToWave(const Candidate& candidate) {
     // A change to the records alone waits for no canary or wave.
-    if (candidate.kinds.empty()) {
-      if (HasRoom(candidate)) TryBeginTurn(candidate);
-      return;
-    }
-    if (!running_canary_names_.empty() || !next_canary_.empty()) return DeferForCanary(candidate);
-    const bool overfills_wave =
-        schedule_.wave_size != 0 && hosts_in_wave_ + candidate.hosts.size() > schedule_.wave_size;
-    const bool needs_new_wave = wave_ == 0 || overfills_wave;
-    if (needs_new_wave && wave_under_way_) return DeferForWave(candidate);
-    if (!HasRoom(candidate)) return;
+    if (candidate.demand.kinds.empty()) return HasRoom(candidate) && TryBeginTurn(candidate);
+    if (!counts_.running_canaries.empty() || !next_canary_.empty())
+      return DeferForCanary(candidate);
+    const uint32_t wave = LatestWave();
+    const bool needs_new_wave =
+        wave == 0 || (schedule_.wave_size != 0 &&
+                      counts_.wave_sizes.at(wave) + candidate.demand.hosts > schedule_.wave_size);
+    if (needs_new_wave && IsWaveUnderWay()) return DeferForWave(candidate);
+    if (!HasRoom(candidate)) return false;
     // No host overtakes one that is only slow, so that the order is the one that the plan showed.
     if (!next_in_wave_.empty()) {
-      return Defer(candidate, WaitReason::kSlot, next_in_wave_ + " is ahead of it");
+      return Defer(candidate, WaitReason::kSlot, [&] { return next_in_wave_ + " is ahead of it"; });
     }
-    if (!TryBeginTurn(candidate)) {
-      next_in_wave_ = candidate.hosts[0]->name;
-      return;
+    if (TryBeginTurn(candidate, Batch::Wave(needs_new_wave ? wave + 1 : wave))) {
+      admitted_to_wave_ = true;
+      return true;
     }
-    if (needs_new_wave) {
-      ++wave_;
-      hosts_in_wave_ = 0;
-    }
-    for (HostProgress* host : candidate.hosts) host->batch = Batch::Wave(wave_);
-    hosts_in_wave_ += candidate.hosts.size();
-    wave_under_way_ = true;
+    next_in_wave_ = HostsOf(candidate)[0]->name;
+    return false;
   }
 
-  Schedule& schedule_;
+  ScheduleEditor& editor_;
+  const Schedule& schedule_ = editor_.schedule();
+  const Census& census_ = editor_.census();
+  const Census::Counts& counts_ = census_.counts();
+  size_t explanations_left_;
   const int64_t now_;
-  const Pools pools_;
-  // For each budget, the hosts that take up its room.
-  std::vector<Strings> budget_users_;
-  // Hosts that did not fit, each with the index of the budget that is full.
-  std::vector<std::pair<HostProgress*, size_t>> over_budget_;
-  size_t moving_ = 0;
 
-  // Numbers of replicas, by kind.
-  std::map<std::string_view, uint32_t> passed_canaries_;
-  std::map<std::string_view, uint32_t> running_canaries_;
-  Strings running_canary_names_;
-  // A host that has been chosen as the next canary, but cannot go yet.
+  bool lacked_room_ = false;
+  // Hosts that did not fit, by the index of the budget that is full.
+  std::map<size_t, Replica> over_budget_;
+  bool admitted_to_wave_ = false;
+  // A host that has been chosen as the next canary, or is next in its wave, but cannot go yet.
   std::string next_canary_;
-
-  // The latest wave's number.
-  uint32_t wave_ = 0;
-  size_t hosts_in_wave_ = 0;
-  bool wave_under_way_ = false;
-  // A host that is next in its wave, but cannot go yet.
   std::string next_in_wave_;
 };
 
 }  // namespace
 
-void Admit(Schedule& schedule, const std::vector<Replica>& replicas, int64_t now) {
-  Admission(schedule, now).Run(replicas);
+bool Admit(ScheduleEditor& editor, size_t explained, int64_t now) {
+  return Admission(editor, explained, now).Run();
 }
 
 }  // namespace gpuform::controller

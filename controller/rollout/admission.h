@@ -2,12 +2,12 @@
 // and pools.
 #pragma once
 
-#include "controller/rollout/schedule.h"
+#include "controller/rollout/schedule_editor.h"
 
 namespace gpuform::controller {
 
-// Moves the replicas whose turn has come from kQueued to kDraining, and gives each of the others
-// the reason why it waits. `replicas` must be those of `schedule`.
-void Admit(Schedule& schedule, const std::vector<Replica>& replicas, int64_t now);
+// Moves the replicas whose turn has come from kQueued to kDraining, and tells the first `explained`
+// of the others why they wait. Returns whether a budget or a pool has held any back.
+bool Admit(ScheduleEditor& editor, size_t explained, int64_t now);
 
 }  // namespace gpuform::controller

@@ -1,28 +1,12 @@
 #include "controller/rollout/builder.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-
 #include "common/catalogue.h"
-#include "common/sha256.h"
 #include "controller/playbook/rollout_section.h"
 
 namespace gpuform::controller {
 namespace {
 
 using rollout::Policy;
-
-// Hosts with the same request share one stored copy, so its maps must be written in order.
-std::string HashOf(const v1::PlanRequest& request) {
-  std::string bytes;
-  {
-    google::protobuf::io::StringOutputStream stream(&bytes);
-    google::protobuf::io::CodedOutputStream coded(&stream);
-    coded.SetSerializationDeterministic(true);
-    request.SerializeToCodedStream(&coded);
-  }
-  return Sha256Of(bytes);
-}
 
 std::string KindOf(const v1::Kind& kind) {
   Strings parts = {kind.gpu_model(), kind.driver().empty() ? "" : "driver " + kind.driver(),
@@ -57,7 +41,7 @@ Impact ImpactOf(const v1::Report& planned, bool has_drain_commands) {
 // it restarts stand in.
 Strings ServingUnitsOf(const Fleet::Member& planned) {
   Strings units;
-  for (const v1::Service& service : planned.request.stack().services()) {
+  for (const v1::Service& service : planned.request().stack().services()) {
     units.push_back(service.unit());
   }
   const auto& restarts = planned.report.plan().restarts();
@@ -119,8 +103,8 @@ class RolloutBuilder {
     host.phase = Phase::kStaging;
     host.kind = KindOf(report.kind());
     host.impact = ImpactOf(report, host.has_drain_commands);
-    member.set_request(HashOf(planned.request));
-    rollout_.requests.emplace(member.request(), planned.request);
+    member.set_request(planned.pooled_request->sha256);
+    rollout_.requests.try_emplace(member.request(), planned.request());
     *member.mutable_agreed() = report.plan();
     member.set_from_generation(report.generation());
   }

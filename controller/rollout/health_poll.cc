@@ -9,40 +9,34 @@
 namespace gpuform::controller {
 namespace {
 
-bool AnyBudgetCountsDownHosts(const Schedule& schedule) {
-  return std::ranges::any_of(schedule.budgets, &Budget::counts_down_hosts);
-}
-
 bool IsInPool(const HostProgress& host) { return host.pool != 0; }
+
+template <typename Predicate>
+std::set<size_t> IndexesWhere(const Schedule& schedule, Predicate holds) {
+  std::set<size_t> indexes;
+  for (size_t i = 0; i < schedule.hosts.size(); ++i) {
+    if (holds(schedule.hosts[i])) indexes.insert(indexes.end(), i);
+  }
+  return indexes;
+}
 
 class HealthPoll {
  public:
-  HealthPoll(Schedule& schedule, int64_t now, const HealthQuery& query)
-      : schedule_(schedule), now_(now), query_(query) {}
+  HealthPoll(Scheduler& scheduler, int64_t now, const HealthQuery& query)
+      : scheduler_(scheduler), now_(now), query_(query) {}
 
-  void Run(bool first) {
-    const bool everyone = AnyBudgetCountsDownHosts(schedule_);
-    Ask(IndexesWhere([&](const HostProgress& host) {
-      return everyone || (first && IsInPool(host) && host.IsDisruptive() && host.IsWaiting());
-    }));
+  std::set<size_t> Run(const std::set<size_t>& hosts) && {
+    Ask(hosts);
     // An answer may change the decision, and so whom to ask. Each round can cost a time-out, so
     // each tries twice as many substitutes as the last.
     size_t substitutes = 1;
     while (Ask(HostsToConfirm(substitutes))) {
       substitutes = std::min(2 * substitutes, schedule_.hosts.size());
     }
+    return std::move(asked_);
   }
 
  private:
-  template <typename Predicate>
-  std::set<size_t> IndexesWhere(Predicate holds) const {
-    std::set<size_t> indexes;
-    for (size_t i = 0; i < schedule_.hosts.size(); ++i) {
-      if (holds(schedule_.hosts[i])) indexes.insert(i);
-    }
-    return indexes;
-  }
-
   // A host cannot be asked during a step or its turn, so its last answer stands.
   bool CanAsk(size_t index) const {
     const HostProgress& host = schedule_.hosts[index];
@@ -58,7 +52,7 @@ class HealthPoll {
     std::vector<Health> answers(indexes.size());
     InParallel(indexes.size(), schedule_.hosts_at_once,
                [&](size_t i) { answers[i] = query_(indexes[i]); });
-    for (size_t i = 0; i < indexes.size(); ++i) schedule_.hosts[indexes[i]].health = answers[i];
+    for (size_t i = 0; i < indexes.size(); ++i) scheduler_.SetHealth(indexes[i], answers[i]);
     asked_.insert(indexes.begin(), indexes.end());
     return !indexes.empty();
   }
@@ -66,22 +60,30 @@ class HealthPoll {
   // The hosts that the next decision takes out of service. For each, also up to `max_substitutes`
   // replicas that could serve in its place, unless one has said so already.
   std::set<size_t> HostsToConfirm(size_t max_substitutes) const {
-    const Decision decision = Decide(schedule_, now_);
-    if (GivesUpOnBudget(schedule_, decision)) return IndexesWhere(IsInPool);
-    const Pools pools(schedule_);
-    const auto is_taken = [&](size_t index) {
-      return decision.next.hosts[index].IsBeingDisrupted() && !schedule_.hosts[index].IsMoving();
-    };
+    const Decision decision = scheduler_.Decide(now_);
+    std::set<size_t> taken;
+    for (const size_t index : decision.start) {
+      const HostProgress& host = schedule_.hosts[index];
+      const bool is_taken = host.IsBeingDisrupted() && !decision.before.at(index).IsMoving();
+      if (is_taken && IsInPool(host)) taken.insert(index);
+    }
+    scheduler_.Undo(decision);
+    if (decision.gives_up_on_budget) {
+      return IndexesWhere(schedule_, [&](const HostProgress& host) {
+        return IsInPool(host) || host.health != Health::kServing;
+      });
+    }
     const auto is_confirmed = [&](const Pools::HostIndexes& replica) {
       return !Any(replica, [&](size_t index) { return CanAsk(index); });
     };
+    const Pools& pools = scheduler_.pools();
     std::set<size_t> wanted;
-    for (const size_t index : decision.start) {
-      const HostProgress& host = schedule_.hosts[index];
-      if (!IsInPool(host) || !is_taken(index)) continue;
-      wanted.insert(pools.ReplicaOf(host).begin(), pools.ReplicaOf(host).end());
-      std::vector<Pools::HostIndexes> substitutes = pools.SubstitutesFor(host);
-      std::erase_if(substitutes, [&](const auto& replica) { return Any(replica, is_taken); });
+    for (const size_t index : taken) {
+      wanted.insert(pools.ReplicaOf(index).begin(), pools.ReplicaOf(index).end());
+      auto substitutes = pools.SubstitutesFor(index, max_substitutes + taken.size());
+      std::erase_if(substitutes, [&](const auto& replica) {
+        return Any(replica, [&](size_t host) { return taken.contains(host); });
+      });
       if (Any(substitutes, is_confirmed)) continue;
       substitutes.resize(std::min(substitutes.size(), max_substitutes));
       for (const auto& replica : substitutes) wanted.insert(replica.begin(), replica.end());
@@ -89,7 +91,8 @@ class HealthPoll {
     return wanted;
   }
 
-  Schedule& schedule_;
+  Scheduler& scheduler_;
+  const Schedule& schedule_ = scheduler_.schedule();
   const int64_t now_;
   const HealthQuery& query_;
   std::set<size_t> asked_;
@@ -104,18 +107,23 @@ Health QueryAgent(AgentClient& agent, const rollout::Member& member, const v1::R
 
 }  // namespace
 
+bool CountsDownHosts(const Schedule& schedule) {
+  return std::ranges::any_of(schedule.budgets, &Budget::counts_down_hosts);
+}
+
 bool DependsOnHealth(const Schedule& schedule) {
-  return AnyBudgetCountsDownHosts(schedule) || AnyHost(schedule, IsInPool);
+  return CountsDownHosts(schedule) || AnyHost(schedule, IsInPool);
 }
 
-bool GivesUpOnBudget(const Schedule& before, const Decision& decision) {
-  const bool stops = before.IsRunning() && decision.next.mode == Schedule::Mode::kStopped;
-  const auto lacks_room = [](const HostProgress& host) { return host.wait == WaitReason::kBudget; };
-  return decision.over && (stops || AnyHost(decision.next, lacks_room));
+std::set<size_t> HostsToAskFirst(const Schedule& schedule) {
+  return IndexesWhere(schedule, [all = CountsDownHosts(schedule)](const HostProgress& host) {
+    return all || (IsInPool(host) && host.IsDisruptive() && host.IsWaiting());
+  });
 }
 
-void PollHealth(Schedule& schedule, bool first, int64_t now, const HealthQuery& query) {
-  HealthPoll(schedule, now, query).Run(first);
+std::set<size_t> PollHealth(Scheduler& scheduler, const std::set<size_t>& hosts, int64_t now,
+                            const HealthQuery& query) {
+  return HealthPoll(scheduler, now, query).Run(hosts);
 }
 
 Schedule ScheduleWithCurrentHealth(const Rollout& rollout, const Fleet& fleet,
@@ -127,7 +135,8 @@ Schedule ScheduleWithCurrentHealth(const Rollout& rollout, const Fleet& fleet,
   for (HostProgress& host : schedule.hosts) {
     if (host.phase == Phase::kStaging) host.phase = Phase::kQueued;
   }
-  PollHealth(schedule, /*first=*/true, Now(), [&](size_t index) {
+  Scheduler scheduler(schedule);
+  PollHealth(scheduler, HostsToAskFirst(schedule), Now(), [&](size_t index) {
     const rollout::Member& member = rollout.members[index];
     // The fleet has already connected, or tried to, to the hosts that the command named.
     if (member.selected()) {

@@ -14,16 +14,20 @@ namespace gpuform::controller {
 // for each host.
 using HealthQuery = std::function<Health(size_t)>;
 
+// Whether one of its budgets counts the hosts that are down, and so needs the health of them all.
+bool CountsDownHosts(const Schedule& schedule);
 // Whether any decision about `schedule` rests on which hosts are down.
 bool DependsOnHealth(const Schedule& schedule);
-// Whether `decision`, made from `before`, gives up because of hosts that are out of service.
-bool GivesUpOnBudget(const Schedule& before, const Decision& decision);
+// Those that a budget counts, and those that wait for their turn, since one that is down goes
+// first.
+std::set<size_t> HostsToAskFirst(const Schedule& schedule);
 
-// Updates the health of the hosts on which the schedule's next decision rests. A budget that counts
-// hosts that are down needs them all. A pool needs only the hosts that go next and a replica that
-// serves in their place, so a change to one host of a thousand asks two. The `first` poll also asks
-// every host that waits for its turn, since those that are down go first.
-void PollHealth(Schedule& schedule, bool first, int64_t now, const HealthQuery& query);
+// Updates the health of `hosts`, and then of those on which a pool rests the next decision: the
+// hosts that go next, and a replica that serves in their place. So a change to one host of a
+// thousand asks two. Returns the hosts that were asked, which leaves out those that are in a step
+// or in their turn.
+std::set<size_t> PollHealth(Scheduler& scheduler, const std::set<size_t>& hosts, int64_t now,
+                            const HealthQuery& query);
 
 // The schedule of a rollout that has not begun, as it would be once its hosts had been staged and
 // polled. `rollout` must have been built from `fleet`. `own` is this controller's records.

@@ -1,10 +1,16 @@
 // The steps before the switch, and what all steps share.
 #include "controller/rollout/host_executor.h"
 
+#include <thread>
+
 #include "common/findings.h"
 
 namespace gpuform::controller {
 namespace {
+
+// A lease that has lapsed while the database was away is renewed within this time of its return.
+constexpr std::chrono::seconds kLeaseRenewalWait{5};
+constexpr std::chrono::milliseconds kLeasePollInterval{100};
 
 Error StalePlanError(const std::string& why) {
   return Refused("{}", why)
@@ -25,11 +31,6 @@ const v1::PlanRequest& RequestOf(const Rollout& rollout, size_t index) {
   return found == rollout.requests.end() ? v1::PlanRequest::default_instance() : found->second;
 }
 
-bool ChangesSeveralHosts(const Rollout& rollout) {
-  const auto has_request = [](const rollout::Member& member) { return !member.request().empty(); };
-  return std::ranges::count_if(rollout.members, has_request) > 1;
-}
-
 }  // namespace
 
 HostExecutor::HostExecutor(const Rollout& rollout, size_t index, std::unique_ptr<AgentClient> agent,
@@ -38,7 +39,6 @@ HostExecutor::HostExecutor(const Rollout& rollout, size_t index, std::unique_ptr
       rollout_id_(rollout.id),
       order_(rollout.order),
       request_(RequestOf(rollout, index)),
-      rollout_changes_other_hosts_(ChangesSeveralHosts(rollout)),
       member_(rollout.members[index]),
       target_(HostAt(member_.address())),
       session_(context.actor, std::move(agent), [this] { return context_.connect(target_); }),
@@ -136,6 +136,17 @@ v1::ApplyRequest HostExecutor::MakeApplyRequest() const {
   return request;
 }
 
+Status HostExecutor::CheckLease() const {
+  const auto deadline = std::chrono::steady_clock::now() + kLeaseRenewalWait;
+  while (!job_->holds_lease()) {
+    if (job_->stop.stop_requested() || std::chrono::steady_clock::now() >= deadline) {
+      return absl::CancelledError("the rollout's lease has lapsed");
+    }
+    std::this_thread::sleep_for(kLeasePollInterval);
+  }
+  return OkStatus();
+}
+
 Status HostExecutor::CheckGeneration(uint32_t generation) const {
   if (generation == member_.from_generation()) return OkStatus();
   // A rollback with no --to means "one back", which is another stack once the node has moved.
@@ -187,7 +198,7 @@ StatusOr<StepResult> HostExecutor::Stage() {
   if (job_->stop.stop_requested()) return absl::CancelledError("it was stopped");
   // Building ahead shortens a drain, or overlaps with other hosts' turns. With neither, the switch
   // builds the stack itself while the host still serves.
-  const bool saves_time = job_->host.has_drain_commands || rollout_changes_other_hosts_;
+  const bool saves_time = job_->host.has_drain_commands || job_->rollout_changes_other_hosts;
   if (job_->host.impact == Impact::kRecordsOnly || !saves_time) return StepResult();
   member_.set_plan_again(true);
   ASSIGN_OR_RETURN(v1::Report report,
@@ -208,6 +219,7 @@ StatusOr<StepResult> HostExecutor::Drain() {
   // The node may have lost an archive since it was staged, and this machine may not have it.
   RETURN_IF_ERROR(SendBlobs());
   if (!job_->host.IsDrained()) return StepResult();
+  RETURN_IF_ERROR(CheckLease());
   ShowActivity("draining");
   drain_command_ran_ = true;
   ASSIGN_OR_RETURN(const bool drained_by_us, DrainHost(target_.drain, MakeDrainCall()));

@@ -44,6 +44,12 @@ class HostExecutor {
     bool switch_is_wanted = true;
     // A drain command may have run before this step.
     bool was_drained = false;
+    bool rollout_changes_other_hosts = false;
+    // Whether this controller is still sure to be the rollout's.
+    std::function<bool()> holds_lease = [] { return true; };
+    // The store could not be told of this step, so it cannot say that no other controller has taken
+    // over. The node is asked instead.
+    bool is_unrecorded = false;
     std::stop_token stop;
   };
 
@@ -56,6 +62,8 @@ class HostExecutor {
   StepResult Run(const Job& job);
   // Asks the node whether it serves. No step may be running.
   HostHealth AskHealth();
+  // AgentClient::WatchServing, if there is a connection. No step may be running.
+  void WatchServing(const std::function<void()>& on_news);
   // Keeps other controllers from changing the node while this executor is connected to it.
   Status Reserve();
 
@@ -82,6 +90,9 @@ class HostExecutor {
   // Leaves in `plan_` a current plan that goes no further than the one the user agreed to. False
   // means that the node has refused, and the member's report says why.
   StatusOr<bool> RefreshPlan();
+  // Call it just before the host is taken out of service. Cancelled if this controller has lost its
+  // lease since the step began, as when it was suspended: others may have spent the budget by now.
+  Status CheckLease() const;
   // Refuses a rollback from a generation that someone else has made since.
   Status CheckGeneration(uint32_t generation) const;
   // The request for the switch in the host's current direction.
@@ -119,7 +130,6 @@ class HostExecutor {
   const uint32_t rollout_id_;
   const rollout::Order order_;
   const v1::PlanRequest& request_;
-  const bool rollout_changes_other_hosts_;
   rollout::Member member_;
   const Host target_;
   NodeSession session_;

@@ -52,6 +52,11 @@ HostHealth HostExecutor::AskHealth() {
   return health;
 }
 
+void HostExecutor::WatchServing(const std::function<void()>& on_news) {
+  if (!session_.connected()) return;
+  session_.client().WatchServing({member_.units().begin(), member_.units().end()}, on_news);
+}
+
 StatusOr<StepResult> HostExecutor::Return() {
   const HostProgress& host = job_->host;
   v1::Report& report = *member_.mutable_report();
@@ -82,6 +87,7 @@ StatusOr<StepResult> HostExecutor::Return() {
     }
   }
   if (!host.IsDrained()) return result;
+  if (job_->is_unrecorded) RETURN_IF_ERROR(Reserve());
   ShowActivity("returning it to service");
   RETURN_IF_ERROR(ReturnHost(target_.drain, MakeDrainCall()));
   return result;

@@ -185,6 +185,12 @@ StatusOr<StepResult> HostExecutor::Switch() {
   if (!planned) return EndWithRefusal(member_.report());
   RETURN_IF_ERROR(Reserve());
   RETURN_IF_ERROR(SendBlobs());
+  // A controller that lost its records may have returned the host since it stored this switch.
+  if (job_->switch_was_begun && job_->host.IsDrained()) {
+    ShowActivity("draining");
+    RETURN_IF_ERROR(DrainHost(target_.drain, MakeDrainCall()).status());
+  }
+  RETURN_IF_ERROR(CheckLease());
   v1::ApplyRequest request = MakeApplyRequest();
   request.set_change_id(job_->change_id);
   const auto applied = session_.client().Apply(request, ActivityCallback());

@@ -7,7 +7,7 @@
 // A reboot is part of the switch, and has no phase of its own. To add a phase:
 //  1. Add it to Phase, and to Turn.Phase in rollout.proto with the same number. Do the same for the
 //     Step that does its work. The compiler then names each switch that must handle them.
-//  2. Enter it from the step before it (EndStep), and start its step in Scheduler::Advance.
+//  2. Enter it from the step before it (EndStep), and start its step in replica_rules.cc.
 //  3. Raise RolloutStore::kFormatVersion, since an older controller could not resume it.
 #pragma once
 
@@ -220,6 +220,8 @@ struct HostProgress {
   bool must_verify = false;
   // The user, or a later command, has told this rollout to leave it alone.
   bool skipped = false;
+  // Another rollout is keeping it from serving at this moment. This alone is not stored.
+  bool disrupted_by_another = false;
 
   WaitReason wait = WaitReason::kNone;
   // Why it waits, or why its turn ended as it did. Only for people to read.

@@ -3,11 +3,6 @@
 namespace gpuform::controller {
 namespace {
 
-// A replica's name has a '=', so it is never the same as a host's.
-std::string_view ReplicaName(const HostProgress& host) {
-  return host.replica.empty() ? host.name : host.replica;
-}
-
 Serving BestCaseOf(const HostProgress& host) {
   if (host.IsDrained() || host.IsBeingDisrupted() || host.health == Health::kDown) {
     return Serving::kNothing;
@@ -15,57 +10,84 @@ Serving BestCaseOf(const HostProgress& host) {
   return host.health == Health::kPartlyServing ? Serving::kPart : Serving::kAll;
 }
 
+Serving WorstCaseOf(const HostProgress& host) {
+  return host.IsHealthUncertain() ? Serving::kNothing : BestCaseOf(host);
+}
+
 }  // namespace
 
-Pools::Pools(const Schedule& schedule) : schedule_(schedule) {
+Pools::Pools(const Schedule& schedule) : schedule_(schedule), replica_of_(schedule.hosts.size()) {
+  std::map<std::pair<uint32_t, std::string_view>, size_t> by_name;
   for (size_t i = 0; i < schedule.hosts.size(); ++i) {
     const HostProgress& host = schedule.hosts[i];
-    if (host.pool != 0) pools_[host.pool][ReplicaName(host)].push_back(i);
+    if (host.pool == 0) continue;
+    size_t replica = replicas_.size();
+    if (!host.replica.empty()) {
+      replica = by_name.try_emplace({host.pool, host.replica}, replica).first->second;
+    }
+    if (replica == replicas_.size()) replicas_.emplace_back();
+    replicas_[replica].hosts.push_back(i);
+    replica_of_[i] = replica;
+  }
+  for (const PooledReplica& replica : replicas_) {
+    if (!replica.hosts.empty()) Recount(replica.hosts[0]);
   }
 }
 
-const Pools::HostIndexes& Pools::ReplicaOf(const HostProgress& host) const {
-  return pools_.at(host.pool).at(ReplicaName(host));
+void Pools::Recount(size_t host) {
+  if (schedule_.hosts[host].pool == 0) return;
+  Pool& pool = pools_[schedule_.hosts[host].pool];
+  PooledReplica& replica = replicas_[replica_of_[host]];
+  pool[replica.at_least].erase(replica_of_[host]);
+  replica.at_most = replica.at_least = Serving::kAll;
+  for (const size_t index : replica.hosts) {
+    replica.at_most = std::min(replica.at_most, BestCaseOf(schedule_.hosts[index]));
+    replica.at_least = std::min(replica.at_least, WorstCaseOf(schedule_.hosts[index]));
+  }
+  pool[replica.at_least].insert(replica_of_[host]);
 }
 
-Serving Pools::ServesAtMost(const HostIndexes& replica) const {
-  Serving worst = Serving::kAll;
-  for (const size_t index : replica) worst = std::min(worst, BestCaseOf(schedule_.hosts[index]));
-  return worst;
-}
+Serving Pools::ServesAtMost(size_t host) const { return replicas_[replica_of_[host]].at_most; }
 
-Serving Pools::ServesAtLeast(const HostIndexes& replica) const {
-  const bool uncertain =
-      Any(replica, [&](size_t index) { return schedule_.hosts[index].IsHealthUncertain(); });
-  return uncertain ? Serving::kNothing : ServesAtMost(replica);
-}
+Serving Pools::ServesAtLeast(size_t host) const { return replicas_[replica_of_[host]].at_least; }
 
-bool Pools::IsLastToServe(const HostProgress& host) const {
+bool Pools::IsLastToServe(size_t host) const {
+  if (ServesAtMost(host) == Serving::kNothing) return false;
+  size_t size = 0;
+  for (const auto& [level, replicas] : pools_.at(schedule_.hosts[host].pool)) {
+    size += replicas.size();
+  }
   // With no other replica, nothing could serve in its place however long the rollout waited.
-  if (host.pool == 0 || pools_.at(host.pool).size() == 1) return false;
-  const Serving own = ServesAtMost(ReplicaOf(host));
-  return own != Serving::kNothing && !Any(pools_.at(host.pool), [&](const auto& other) {
-           return other.first != ReplicaName(host) && ServesAtLeast(other.second) >= own;
-         });
+  return size > 1 && SubstitutesFor(host, 1).empty();
 }
 
-Strings Pools::OthersOutOfService(const HostProgress& host) const {
-  Strings names;
-  for (const auto& [name, replica] : pools_.at(host.pool)) {
-    if (name == ReplicaName(host)) continue;
-    for (const size_t index : replica) {
-      if (ServesAtLeast({index}) != Serving::kAll) names.push_back(schedule_.hosts[index].name);
+Strings Pools::OthersOutOfService(size_t host) const {
+  std::set<size_t> out;
+  for (const auto& [level, replicas] : pools_.at(schedule_.hosts[host].pool)) {
+    if (level == Serving::kAll) continue;
+    for (const size_t replica : replicas) {
+      if (replica == replica_of_[host]) continue;
+      out.insert(replicas_[replica].hosts.begin(), replicas_[replica].hosts.end());
     }
+  }
+  Strings names;
+  for (const size_t index : out) {
+    const HostProgress& other = schedule_.hosts[index];
+    if (WorstCaseOf(other) != Serving::kAll) names.push_back(other.name);
   }
   return names;
 }
 
-std::vector<Pools::HostIndexes> Pools::SubstitutesFor(const HostProgress& host) const {
+std::vector<Pools::HostIndexes> Pools::SubstitutesFor(size_t host, size_t limit) const {
   std::vector<HostIndexes> substitutes;
-  const Serving own = ServesAtMost(ReplicaOf(host));
+  const Serving own = ServesAtMost(host);
   if (own == Serving::kNothing) return substitutes;
-  for (const auto& [name, replica] : pools_.at(host.pool)) {
-    if (name != ReplicaName(host) && ServesAtLeast(replica) >= own) substitutes.push_back(replica);
+  for (const auto& [level, replicas] : pools_.at(schedule_.hosts[host].pool)) {
+    if (level < own) continue;
+    for (const size_t replica : replicas) {
+      if (substitutes.size() == limit) return substitutes;
+      if (replica != replica_of_[host]) substitutes.push_back(replicas_[replica].hosts);
+    }
   }
   return substitutes;
 }

@@ -189,7 +189,7 @@ Strings Columns(const std::vector<Strings>& rows) {
 
 Strings StatusTable(const Rollout& rollout, bool live, int64_t now) {
   std::vector<HostRow> rows;
-  for (const HostProgress& host : rollout.schedule.hosts) {
+  for (const HostProgress& host : WithWaitsExplained(rollout.schedule).hosts) {
     if (HasRow(host)) rows.push_back(RowOf(host, now));
   }
   return TableOf(rollout, live, rows);
@@ -198,7 +198,7 @@ Strings StatusTable(const Rollout& rollout, bool live, int64_t now) {
 Strings LiveTable(const Rollout& rollout, int64_t now) {
   Groups alike;
   std::map<std::string, HostRow> first_rows;
-  for (const HostProgress& host : rollout.schedule.hosts) {
+  for (const HostProgress& host : WithWaitsExplained(rollout.schedule).hosts) {
     if (!HasRow(host)) continue;
     HostRow row = RowOf(host, now);
     // The waves that are done share one row.
@@ -215,12 +215,13 @@ Strings LiveTable(const Rollout& rollout, int64_t now) {
   return TableOf(rollout, /*live=*/true, rows);
 }
 
-Strings ProgressLines(const Schedule& before, const Schedule& after) {
-  const HostProgress not_seen_before;
+Strings ProgressLines(const Schedule& schedule, const std::set<size_t>& changed,
+                      std::vector<HostProgress>& told) {
+  told.resize(schedule.hosts.size());
   Groups news;
-  for (size_t i = 0; i < after.hosts.size(); ++i) {
-    const HostProgress& host = after.hosts[i];
-    const HostProgress& was = i < before.hosts.size() ? before.hosts[i] : not_seen_before;
+  for (const size_t index : changed) {
+    const HostProgress& host = schedule.hosts[index];
+    const HostProgress was = std::exchange(told[index], host);
     const bool went_down = host.CountsAsDown() && !was.CountsAsDown() && !host.IsMoving();
     if (went_down) AddToGroup(news, "is down", host.name);
     const bool moved_on = host.phase != was.phase || host.wait != was.wait;

@@ -1,6 +1,8 @@
 // Renders a rollout for people: the names of its states, its tables, and its progress lines.
 #pragma once
 
+#include <set>
+
 #include "controller/rollout/rollout.h"
 
 namespace gpuform::controller {
@@ -18,9 +20,10 @@ bool IsSingleSwitch(const Schedule& schedule);
 Strings StatusTable(const Rollout& rollout, bool live, int64_t now);
 // The same, but hosts in the same state share a row, so that it fits a terminal.
 Strings LiveTable(const Rollout& rollout, int64_t now);
-// What has changed between two schedules, for output that is not a terminal. Hosts with the same
-// news share a line. `before` may have no hosts.
-Strings ProgressLines(const Schedule& before, const Schedule& after);
+// The news of the `changed` hosts, for output that is not a terminal. Hosts with the same news
+// share a line. `told` has the hosts as earlier lines have told of them, and starts empty.
+Strings ProgressLines(const Schedule& schedule, const std::set<size_t>& changed,
+                      std::vector<HostProgress>& told);
 // The order in which hosts will go if all goes well. Empty if there is nothing to tell.
 std::string OrderText(const Schedule& schedule);
 

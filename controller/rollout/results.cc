@@ -16,17 +16,42 @@ void AddWarning(v1::Report& report, FindingId id, const std::string& summary,
   *report.add_findings() = MakeFinding(v1::Finding::WARNING, id, "", summary, "", fix);
 }
 
-// How many hosts would be out of service during this one's turn.
-size_t BudgetNeededFor(const Schedule& schedule, const HostProgress& host) {
-  return std::ranges::count_if(schedule.hosts, [&](const HostProgress& other) {
-    const bool moves_with_it =
-        !host.replica.empty() && other.replica == host.replica && other.IsDisruptive();
-    return &other == &host || moves_with_it || other.CountsAsDown() || other.IsDrained();
-  });
-}
+// What each host's report needs to know of the others.
+class FleetOutcome {
+ public:
+  explicit FleetOutcome(const Schedule& schedule)
+      : has_failure_(AnyHost(schedule, &HostProgress::IsBlamed)) {
+    for (const HostProgress& host : schedule.hosts) {
+      if (IsOut(host)) {
+        ++out_;
+      } else if (GoesWithReplica(host)) {
+        ++serving_by_replica_[host.replica];
+      }
+    }
+  }
+
+  bool has_failure() const { return has_failure_; }
+  // How many hosts would be out of service during this one's turn.
+  size_t BudgetNeededFor(const HostProgress& host) const {
+    const auto mates = serving_by_replica_.find(host.replica);
+    return out_ + (mates == serving_by_replica_.end() ? 0 : mates->second) +
+           (IsOut(host) || GoesWithReplica(host) ? 0 : 1);
+  }
+
+ private:
+  static bool IsOut(const HostProgress& host) { return host.CountsAsDown() || host.IsDrained(); }
+  static bool GoesWithReplica(const HostProgress& host) {
+    return !host.replica.empty() && host.IsDisruptive();
+  }
+
+  bool has_failure_;
+  size_t out_ = 0;
+  std::map<std::string, size_t> serving_by_replica_;
+};
 
 // Rewrites the plan's report for a host that was not changed, through no fault of its own.
-void ExplainUnchanged(const Rollout& rollout, const HostProgress& host, v1::Report& report) {
+void ExplainUnchanged(const Rollout& rollout, const FleetOutcome& fleet, const HostProgress& host,
+                      v1::Report& report) {
   const Schedule& schedule = rollout.schedule;
   const std::string resume = Format("gpuform rollout resume {}", rollout.id);
   report.clear_plan();
@@ -45,7 +70,7 @@ void ExplainUnchanged(const Rollout& rollout, const HostProgress& host, v1::Repo
     report.clear_outcome();
     AddWarning(report, FindingId::kRolloutPaused,
                "it has not been changed, since the rollout is paused", resume);
-  } else if (AnyHost(schedule, &HostProgress::IsBlamed)) {
+  } else if (fleet.has_failure()) {
     AddError(report, FindingId::kChangeHalted, "it was not changed, since " + schedule.reason,
              "Fix that host or leave it out, and run the command again.");
   } else {
@@ -55,12 +80,12 @@ void ExplainUnchanged(const Rollout& rollout, const HostProgress& host, v1::Repo
         Format(
             "Fix the hosts that are out of service and run `{}`. To go on while they are out, add "
             "--max-unavailable {}.",
-            resume, BudgetNeededFor(schedule, host)));
+            resume, fleet.BudgetNeededFor(host)));
   }
 }
 
 // The node's last report, with whatever only the rollout knows of the host.
-v1::Report FinalReportOf(const Rollout& rollout, size_t index) {
+v1::Report FinalReportOf(const Rollout& rollout, const FleetOutcome& fleet, size_t index) {
   const HostProgress& host = rollout.schedule.hosts[index];
   v1::Report report = rollout.members[index].report();
   if (rollout.schedule.goal == Schedule::Goal::kRollBack && host.skipped && host.HasNewStack()) {
@@ -88,7 +113,7 @@ v1::Report FinalReportOf(const Rollout& rollout, size_t index) {
       break;
     case StackState::kOld:
       if (host.phase == Phase::kFailed || (host.phase == Phase::kLeftOut && has_own_error)) break;
-      ExplainUnchanged(rollout, host, report);
+      ExplainUnchanged(rollout, fleet, host, report);
       break;
   }
   return report;
@@ -97,10 +122,11 @@ v1::Report FinalReportOf(const Rollout& rollout, size_t index) {
 }  // namespace
 
 std::vector<HostReport> FinalReportsOf(const Rollout& rollout) {
+  const FleetOutcome fleet(rollout.schedule);
   std::vector<HostReport> reports;
   for (size_t i = 0; i < rollout.members.size(); ++i) {
     if (!rollout.members[i].selected()) continue;
-    reports.push_back({rollout.schedule.hosts[i].name, FinalReportOf(rollout, i)});
+    reports.push_back({rollout.schedule.hosts[i].name, FinalReportOf(rollout, fleet, i)});
   }
   return reports;
 }

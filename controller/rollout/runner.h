@@ -3,12 +3,11 @@
 // that the store does not know of. Use it from one thread.
 #pragma once
 
-#include <condition_variable>
 #include <set>
-#include <thread>
 
+#include "controller/rollout/health_tracker.h"
 #include "controller/rollout/host_executor.h"
-#include "controller/rollout/scheduler.h"
+#include "controller/rollout/step_workers.h"
 #include "controller/rollout/store.h"
 
 namespace gpuform::controller {
@@ -22,48 +21,70 @@ class RolloutRunner {
                 std::vector<std::unique_ptr<AgentClient>> agents, HostExecutor::Context context);
 
   // Returns when the rollout has ended, or has paused or stopped and every step has ended. The
-  // first Ctrl-C pauses it. An error means that it could not be stored.
+  // first Ctrl-C pauses it. An error means that it could not be stored, and every step has ended
+  // then too.
   Status Run();
 
  private:
-  // Waits briefly, and applies to the schedule whatever has happened meanwhile. Returns whether the
-  // scheduler has anything new to decide on.
-  StatusOr<bool> CollectEvents();
-  // Applies a Ctrl-C, or a pause or abort from another terminal. Returns whether there was one.
-  StatusOr<bool> ApplyControlRequest();
+  // Takes the rollout one decision further. Returns whether it is over. After an error nothing has
+  // been started, and it may be called again.
+  StatusOr<bool> Advance();
+  // Returns when the scheduler has something new to decide on, or after a short while.
+  void AwaitEvents();
+  // Applies the results of the steps that end within `timeout`. Returns whether there were any.
+  bool CollectSteps(std::chrono::milliseconds timeout);
   void OnStepEnded(size_t index, const StepResult& result);
-  // Whether `decision` rests on health that is too old to trust.
-  bool NeedsHealthPoll(const Decision& decision) const;
-  Status RefreshHealth();
-  StatusOr<std::set<std::string>> HostsOutForOtherRollouts();
+  // Each of these returns whether there was one: a Ctrl-C; a pause or abort from another terminal.
+  bool ApplyInterrupt();
+  StatusOr<bool> ApplyControlRequest();
+  Status ReadOtherRollouts();
   StatusOr<Decision> DecideAndStore();
-  void PrintProgressLines();
-  // `before` is the schedule from which `decision` was made.
-  void StartAndCancelSteps(const Schedule& before, const Decision& decision);
-  // Queues a line of history for the next Store. It replaces any line with the same key.
-  void AddHistory(const std::string& key, size_t index);
-  Status Store();
+  HostExecutor::Job JobFor(size_t index, const HostProgress& before) const;
+  void StartStep(size_t index, HostExecutor::Job job);
+  void ShowProgress();
+
+  void OnHostChanged(size_t index);
+  void OnAnythingChanged();
+  // Stores what has changed, within a transaction that the caller has begun.
+  Status WriteChanges();
+  void ForgetWrittenChanges();
+
+  // For when the store has failed, in runner_outage.cc. Whether to try it again, after a pause.
+  bool AwaitStore(const Status& error);
+  // Ends the running steps and starts no other, except to return the hosts that are drained.
+  // Returns `error`, with what has become of them.
+  Status WindDown(const Status& error);
+  void ReturnDrainedHosts();
 
   Rollout& rollout_;
+  Schedule& schedule_ = rollout_.schedule;
   RolloutStore& store_;
   const HostExecutor::Context context_;
+  const bool is_single_switch_;
+  const bool changes_several_hosts_;
+  std::map<std::string, size_t> index_by_name_;
+  Scheduler scheduler_;
+  // Before the executors, whose connections bring it news.
+  HealthTracker health_;
   std::vector<std::unique_ptr<HostExecutor>> executors_;
   int64_t wake_at_ = 0;
-  // When the hosts' health was last polled. 0 once a step has ended since.
-  int64_t polled_at_ = 0;
-  bool has_polled_ = false;
-  // The schedule as the progress lines have told it so far.
-  Schedule printed_;
-  // These two are not stored yet.
-  std::vector<size_t> changed_members_;
-  std::vector<std::pair<std::string, rollout::Entry>> history_;
+  // When the store was first found out of reach. 0 while it answers.
+  int64_t unreachable_since_ = 0;
 
-  // Guards `results_`, to which the workers add.
-  std::mutex mutex_;
-  std::condition_variable step_ended_;
-  std::vector<std::pair<size_t, StepResult>> results_;
+  // The hosts as the progress lines have told of them, and those that have changed since.
+  std::vector<HostProgress> printed_;
+  std::set<size_t> unprinted_;
+  int64_t redraw_at_ = 0;
+
+  // These are not stored yet.
+  bool all_unsaved_ = true;
+  std::set<size_t> unsaved_hosts_;
+  std::set<size_t> unsaved_members_;
+  // Lines of history, by their key.
+  std::vector<std::pair<std::string, rollout::Entry>> unsaved_history_;
+
   // Last, so that the threads end before what they use.
-  std::vector<std::jthread> workers_;
+  StepWorkers workers_;
 };
 
 }  // namespace gpuform::controller

@@ -25,7 +25,9 @@ HostSummary SummarizeHost(const HostProgress& host) {
 RolloutSummary Summarize(const Rollout& rollout, bool live) {
   const Schedule& schedule = rollout.schedule;
   RolloutSummary summary = {.state = RolloutStateName(schedule, live), .reason = schedule.reason};
-  for (const HostProgress& host : schedule.hosts) summary.hosts.push_back(SummarizeHost(host));
+  for (const HostProgress& host : WithWaitsExplained(schedule).hosts) {
+    summary.hosts.push_back(SummarizeHost(host));
+  }
   return summary;
 }
 

@@ -109,6 +109,10 @@ void ResumeHost(const Schedule& schedule, HostProgress& host, bool replica_skipp
   } else if (host.IsLost() || replica_skipped) {
     host.ExcuseFailure();
   }
+  // A controller that lost its records returned the host, and could not store that it had.
+  if (host.phase == Phase::kSwitching && !host.switches.outcome_pending && host.IsDrained()) {
+    host.Enter(Phase::kDraining, now);
+  }
   // Time in which nobody probed the host does not count.
   if (host.phase == Phase::kSoaking) BeginSoak(schedule, host, now);
 }
@@ -218,6 +222,11 @@ void Abort(Schedule& schedule, bool roll_back, const std::string& reason, int64_
   for (HostProgress& host : schedule.hosts) {
     host.ExcuseFailure();
     host.RetryReturn();
+    // A plain abort has given up on this host's switch, which may have been made all the same.
+    const bool was_abandoned = host.phase == Phase::kFailed && host.switches.outcome_pending;
+    if (roll_back && was_abandoned && host.IsIdle() && !host.skipped) {
+      host.Enter(Phase::kSwitching, now);
+    }
     if (!host.IsIdle() || !host.HasNewStack()) continue;
     if (roll_back) {
       RetryRollback(host);

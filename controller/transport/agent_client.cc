@@ -60,6 +60,7 @@ Status SkipToMarker(int fd) {
 AgentClient::AgentClient() : connection_(std::make_unique<Connection>()) {}
 
 AgentClient::~AgentClient() {
+  connection_->serving_watch.reset();
   Release();
   if (connection_->child == 0) return;
   shutdown(connection_->socket.get(), SHUT_RDWR);

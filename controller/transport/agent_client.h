@@ -52,6 +52,10 @@ class AgentClient {
   StatusOr<v1::Report> Describe(const v1::DescribeRequest& request);
   StatusOr<v1::Report> Prescribe(const v1::PrescribeRequest& request);
 
+  // From now on, another thread calls `on_news` whenever the node may have begun or ceased to
+  // serve, and once more when the connection is lost or closed. Does nothing if that is so already.
+  void WatchServing(const Strings& units, const std::function<void()>& on_news);
+
   // Uploads the file at `path`. `on_sent` gets the size of each chunk as it goes.
   Status PutBlob(const std::string& sha256, const std::string& path,
                  const std::function<void(size_t)>& on_sent);

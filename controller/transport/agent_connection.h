@@ -12,6 +12,13 @@
 
 namespace gpuform::controller {
 
+// A call that goes on in the background. Destroying it cancels it.
+class OpenCall {
+ public:
+  virtual ~OpenCall() = default;
+  virtual bool HasEnded() = 0;
+};
+
 struct AgentClient::Connection {
   // Bounds gRPC's buffers. A channel on a descriptor does not keep its quota alive, so this does.
   grpc::ResourceQuota buffers;
@@ -28,6 +35,7 @@ struct AgentClient::Connection {
   // The open Reserve call, if any. The node is reserved for as long as it lasts.
   std::unique_ptr<grpc::ClientContext> reservation_context;
   std::unique_ptr<grpc::ClientReader<v1::Report>> reservation;
+  std::unique_ptr<OpenCall> serving_watch;
 };
 
 }  // namespace gpuform::controller

@@ -8,12 +8,12 @@
 //   state GLOB,... JSON    the NodeState that those hosts tell; its report is also their status
 //   mode GLOB,... MODE     up; silent (tells nothing); down (ends every call); hung (answers no
 //                          call); or old (speaks too old a protocol)
+//   count GLOB,... RPC     answers with how often that RPC was called on those hosts
 #include <google/protobuf/util/json_util.h>
 #include <grpcpp/grpcpp.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <deque>
 #include <iostream>
 #include <mutex>
 #include <sstream>
@@ -22,115 +22,25 @@
 #include "common/openssl.h"
 #include "controller/playbook/inventory.h"
 #include "controller/transport/authority.h"
-#include "gpuform/v1/agent.grpc.pb.h"
 #include "gpuform/v1/drift.grpc.pb.h"
+#include "tests/bench/simulated_agent_service.h"
 
 namespace gpuform::controller {
 namespace {
 
-using Event = std::shared_ptr<const v1::WatchEvent>;
-class Stream;
-
-struct Node {
-  grpc::Status Refusal() const {
-    if (mode == "down") return {grpc::UNAVAILABLE, "the node is down"};
-    if (mode == "old") return {grpc::FAILED_PRECONDITION, "agent 0.1.0 speaks protocol 4"};
-    return grpc::Status::OK;
-  }
-
-  std::string mode = "up";
-  Event state = std::make_shared<v1::WatchEvent>();
-  std::set<Stream*> streams;
-};
-
-// It guards the nodes and their streams.
-std::recursive_mutex mutex;
-std::map<std::string, Node> nodes;
-
-Node& NodeOf(const grpc::CallbackServerContext& context) {
-  const grpc::string_ref name = context.ExperimentalGetAuthority();
-  return nodes.at({name.data(), name.size()});
-}
-
-class Stream final : public grpc::ServerWriteReactor<v1::WatchEvent> {
+class WatchStream final : public NodeStream<v1::WatchEvent> {
  public:
-  Stream(Node& node, uint32_t heartbeat) : node_(node), heartbeat_(heartbeat) {
-    node_.streams.insert(this);
-    Tell();
-  }
+  WatchStream(Node& node, uint32_t heartbeat) : NodeStream(node), heartbeat_(heartbeat) { Tell(); }
 
-  void Tell() {
-    if (const grpc::Status refusal = node_.Refusal(); !refusal.ok()) return End(refusal);
-    Send(node_.state);
-  }
-  void CountSecond() {
+  void CountSecond() override {
     if (++seconds_ % heartbeat_ == 0) Send(std::make_shared<v1::WatchEvent>());
   }
 
  private:
-  void Send(const Event& event) {
-    if (end_ || node_.mode != "up") return;
-    unsent_.push_back(event);
-    if (unsent_.size() == 1) StartWrite(event.get());
-  }
-  void End(const grpc::Status& status) {
-    if (end_) return;
-    end_ = status;
-    if (unsent_.empty()) Finish(status);
-  }
-  void OnWriteDone(bool ok) override {
-    const std::lock_guard lock(mutex);
-    unsent_.pop_front();
-    if (!ok && !end_) end_ = grpc::Status::CANCELLED;
-    if (end_) return Finish(*end_);
-    if (!unsent_.empty()) StartWrite(unsent_.front().get());
-  }
-  void OnCancel() override {
-    const std::lock_guard lock(mutex);
-    End(grpc::Status::CANCELLED);
-  }
-  void OnDone() override {
-    const std::lock_guard lock(mutex);
-    node_.streams.erase(this);
-    delete this;
-  }
+  void SendNews() override { Send(node().state); }
 
-  Node& node_;
   const uint32_t heartbeat_;
   uint32_t seconds_ = 0;
-  std::deque<Event> unsent_;
-  std::optional<grpc::Status> end_;
-};
-
-class Unanswered final : public grpc::ServerUnaryReactor {
-  void OnCancel() override { Finish(grpc::Status::CANCELLED); }
-  void OnDone() override { delete this; }
-};
-
-grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext& context, const grpc::Status& status) {
-  if (NodeOf(context).mode == "hung") return new Unanswered;
-  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-  reactor->Finish(status);
-  return reactor;
-}
-
-class AgentService final : public v1::Agent::WithCallbackMethod_Hello<
-                               v1::Agent::WithCallbackMethod_Status<v1::Agent::Service>> {
-  grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context, const v1::StatusRequest*,
-                                   v1::Report* report) override {
-    const std::lock_guard lock(mutex);
-    *report = NodeOf(*context).state->state().report();
-    return Answer(*context, NodeOf(*context).Refusal());
-  }
-  grpc::ServerUnaryReactor* Hello(grpc::CallbackServerContext* context, const v1::HelloRequest*,
-                                  v1::HelloResponse* response) override {
-    const std::lock_guard lock(mutex);
-    const Node& node = NodeOf(*context);
-    response->set_version(std::string(ProgramVersion()));
-    response->set_protocol(kProtocol);
-    response->set_platform(std::string(kPlatforms[0]));
-    return Answer(*context, node.Refusal());
-  }
 };
 
 class DriftService final : public v1::DriftWatch::CallbackService {
@@ -144,11 +54,11 @@ class DriftService final : public v1::DriftWatch::CallbackService {
                                                   const v1::WatchRequest* request) override {
     const std::lock_guard lock(mutex);
     const uint32_t seconds = request->heartbeat_seconds();
-    return new Stream(NodeOf(*context), seconds == 0 ? 30 : seconds);
+    return new WatchStream(NodeOf(*context), seconds == 0 ? 30 : seconds);
   }
 };
 
-Status Obey(const std::string& line) {
+StatusOr<std::string> Obey(const std::string& line) {
   std::istringstream words(line);
   std::string verb, globs, rest;
   std::getline(words >> verb >> globs >> std::ws, rest);
@@ -156,22 +66,28 @@ Status Obey(const std::string& line) {
   if (verb == "state") {
     const auto parsed = google::protobuf::util::JsonStringToMessage(rest, event->mutable_state());
     if (!parsed.ok()) return Invalid("{}", Join(Split(parsed.ToString(), "\n"), " "));
-  } else if (verb != "mode" || !Contains(Strings{"up", "silent", "down", "hung", "old"}, rest)) {
+  } else if (verb != "count" &&
+             (verb != "mode" || !Contains(Strings{"up", "silent", "down", "hung", "old"}, rest))) {
     return Invalid("cannot understand '{}'", line);
   }
   const std::lock_guard lock(mutex);
+  size_t calls = 0;
   for (const std::string& glob : Split(globs, ",")) {
     bool matched = false;
     for (auto& [name, node] : nodes) {
       if (!GlobMatches(glob, name)) continue;
       matched = true;
+      if (verb == "count") {
+        calls += node.calls[rest];
+        continue;
+      }
       if (verb == "state") node.state = event;
       if (verb == "mode") node.mode = rest;
-      for (Stream* stream : std::set(node.streams)) stream->Tell();
+      for (OpenStream* stream : std::set(node.streams)) stream->Tell();
     }
     if (!matched) return Invalid("no host matches '{}'", glob);
   }
-  return OkStatus();
+  return verb == "count" ? std::to_string(calls) : "ok";
 }
 
 // The name that the controller asks for picks the certificate.
@@ -207,6 +123,7 @@ Status Simulate(const std::string& state_folder, const std::string& pattern) {
   int port = 0;
   builder.AddListeningPort("127.0.0.1:0", grpc::SslServerCredentials(tls), &port);
   // As the agent has them.
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kKeepaliveMilliseconds / 2);
@@ -220,13 +137,13 @@ Status Simulate(const std::string& state_folder, const std::string& pattern) {
     for (;; sleep(1)) {
       const std::lock_guard lock(mutex);
       for (const auto& [name, node] : nodes) {
-        for (Stream* stream : std::set(node.streams)) stream->CountSecond();
+        for (OpenStream* stream : std::set(node.streams)) stream->CountSecond();
       }
     }
   }).detach();
   for (std::string line; std::getline(std::cin, line);) {
-    const Status obeyed = Obey(line);
-    std::cout << (obeyed.ok() ? "ok" : MessageOf(obeyed)) << std::endl;
+    const StatusOr<std::string> answer = Obey(line);
+    std::cout << (answer.ok() ? *answer : MessageOf(answer.status())) << std::endl;
   }
   _exit(0);
 }

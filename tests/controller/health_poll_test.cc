@@ -16,7 +16,8 @@ TEST(HealthPoll, AsksHostsOutsideTheChangeOnlyUntilOneServes) {
     for (size_t i = 1; i < 100; ++i) MakeBystander(schedule.hosts[i]);
     std::mutex mutex;
     size_t asked = 0;
-    PollHealth(schedule, /*first=*/true, 1, [&](size_t index) {
+    Scheduler scheduler(schedule);
+    PollHealth(scheduler, HostsToAskFirst(schedule), 1, [&](size_t index) {
       const std::lock_guard lock(mutex);
       ++asked;
       return index >= 1 && index <= down ? Health::kDown : Health::kServing;

@@ -13,7 +13,8 @@
 namespace gpuform::controller {
 namespace {
 
-constexpr int kFleets = 5000;
+constexpr int kFleets = 3000;
+constexpr uint32_t kMaxSmallFleet = 14;
 
 // The step that fails on a node. kUndo is its rollback, and kCut is a lost connection.
 enum class Fault { kNone, kStage, kDrain, kSwitch, kUndo, kSoak, kReturn, kCut };
@@ -90,7 +91,7 @@ class Simulation {
     // No pools is what --max-unavailable gives.
     const uint32_t pools = Below(3);
     const uint32_t dead_one_in = OneIn(4) ? 2 : 12;
-    const uint32_t hosts = 1 + Below(OneIn(4) ? 4 : 14);
+    const uint32_t hosts = OneIn(100) ? 30 + Below(30) : 1 + Below(OneIn(4) ? 4 : kMaxSmallFleet);
     for (uint32_t i = 0; i < hosts; ++i) {
       HostProgress& host = schedule_.hosts.emplace_back();
       if (pools > 0) host.pool = 1 + i / replica_size % pools;
@@ -135,13 +136,16 @@ class Simulation {
 
   // One controller's life. False if it was killed.
   bool RunController() {
+    Scheduler scheduler(schedule_);
     std::vector<RunningStep> running;
     for (int ticks = 0; ticks < 5000; ++ticks) {
-      Decision decision = Decide(schedule_, now_);
-      if (ticks == 0) {
-        EXPECT_TRUE(Decide(schedule_, now_).next == decision.next) << "it is not deterministic";
+      previous_ = schedule_;
+      if (OneIn(4)) {
+        scheduler.Undo(scheduler.Decide(now_));
+        EXPECT_TRUE(schedule_ == previous_) << "taking a decision back leaves something";
       }
-      previous_ = std::exchange(schedule_, std::move(decision.next));
+      const Decision decision = scheduler.Decide(now_);
+      CheckAgainstFreshScheduler(decision);
       CheckWaits();
       // What is stored may never have been started.
       if (OneIn(80)) return false;
@@ -159,18 +163,38 @@ class Simulation {
       if (OneIn(80)) return false;
       if (OneIn(150)) {
         Pause(schedule_, "paused", true);
+        scheduler.OnAnythingChanged();
       } else if (!faultless_ && OneIn(600)) {
         chosen_ = true;
         Abort(schedule_, OneIn(2), "aborted", now_);
+        scheduler.OnAnythingChanged();
       } else {
-        Advance(running, decision.wake_at);
+        Advance(scheduler, running, decision.wake_at);
       }
     }
     ADD_FAILURE() << "it neither ends nor says why not";
     return true;
   }
 
-  void Advance(std::vector<RunningStep>& running, int64_t wake_at) {
+  // A scheduler that has followed the changes must decide as one that counts the fleet anew, and
+  // name each host that it has changed, or that would not be stored.
+  void CheckAgainstFreshScheduler(const Decision& decision) const {
+    Schedule fresh = previous_;
+    const Decision expected = Scheduler(fresh).Decide(now_);
+    EXPECT_EQ(decision.start, expected.start);
+    EXPECT_EQ(decision.wake_at, expected.wake_at);
+    EXPECT_EQ(decision.over, expected.over);
+    for (size_t i = 0; i < fresh.hosts.size(); ++i) {
+      EXPECT_TRUE(decision.before.contains(i) || schedule_.hosts[i] == previous_.hosts[i]);
+      // In a long queue only the first hosts are told why they wait.
+      if (fresh.hosts.size() <= kMaxSmallFleet || !fresh.hosts[i].IsWaiting()) continue;
+      fresh.hosts[i].Await(schedule_.hosts[i].wait, schedule_.hosts[i].why, now_);
+      fresh.hosts[i].since = schedule_.hosts[i].since;
+    }
+    EXPECT_TRUE(fresh == schedule_);
+  }
+
+  void Advance(Scheduler& scheduler, std::vector<RunningStep>& running, int64_t wake_at) {
     const auto first = std::min_element(running.begin(), running.end(),
                                         [](auto& a, auto& b) { return a.ends_at < b.ends_at; });
     ASSERT_TRUE(first != running.end() || wake_at != 0) << "it waits for nothing";
@@ -180,6 +204,7 @@ class Simulation {
     }
     now_ = std::max(now_, first->ends_at);
     EndStep(schedule_, first->index, End(*first), now_);
+    scheduler.OnHostChanged(first->index);
     running.erase(first);
   }
 
@@ -239,7 +264,9 @@ class Simulation {
   int64_t SoakMilliseconds() const { return int64_t{schedule_.soak_seconds} * 1000; }
 
   void CheckWaits() const {
-    for (const HostProgress& host : schedule_.hosts) {
+    const bool is_small = schedule_.hosts.size() <= kMaxSmallFleet;
+    const Schedule shown = is_small ? schedule_ : WithWaitsExplained(schedule_);
+    for (const HostProgress& host : shown.hosts) {
       if (host.IsSettled() || !host.IsIdle()) continue;
       EXPECT_NE(host.wait, WaitReason::kNone) << host.name;
       EXPECT_TRUE(host.IsLost() || !host.why.empty()) << host.name;

@@ -1,5 +1,6 @@
 // The order in which hosts go, by example. scheduler_simulation_test.cc has the random fleets.
 #include "controller/rollout/rendering.h"
+#include "controller/rollout/transitions.h"
 #include "tests/controller/schedule_fixtures.h"
 #include "tests/support.h"
 
@@ -74,6 +75,39 @@ TEST(Scheduler, AReplicaServesOnlyIfAllItsHostsDo) {
   EXPECT_THAT(PredictedSwitches(schedule), ElementsAre("h1", "h2"));
   schedule.hosts[3].health = Health::kDown;
   EXPECT_THAT(PredictedSwitches(schedule), ElementsAre(HasSubstr("pair=a is the last replica")));
+}
+
+TEST(Scheduler, AHostIsNotRolledBackOnTheStrengthOfOneThatGoesBackToo) {
+  Schedule schedule = DefaultSchedule(2);
+  schedule.budgets[0].limit = 2;
+  for (HostProgress& host : schedule.hosts) {
+    host.phase = Phase::kDone;
+    host.stack = StackState::kNew;
+  }
+  schedule.hosts[1].failure = Failure::kFailed;
+  Abort(schedule, /*roll_back=*/true, "aborted", 1);
+  EXPECT_THAT(Scheduler(schedule).Decide(1).start, ElementsAre(1));
+}
+
+TEST(Scheduler, ARollbackAsksAboutASwitchThatAPlainAbortGaveUpOn) {
+  Schedule schedule = DefaultSchedule(1);
+  HostProgress& host = schedule.hosts[0];
+  host.phase = Phase::kSwitching;
+  host.switches = {.count = 1, .outcome_pending = true};
+  Abort(schedule, /*roll_back=*/false, "aborted", 1);
+  host.failure = Failure::kContactLost;
+  ASSERT_TRUE(Scheduler(schedule).Decide(1).over);
+  Abort(schedule, /*roll_back=*/true, "aborted", 2);
+  EXPECT_EQ(Predict(schedule).end.hosts[0].stack, StackState::kRolledBack);
+}
+
+TEST(Scheduler, AResumeDrainsAgainBeforeItSwitches) {
+  Schedule schedule = DefaultSchedule(1);
+  schedule.hosts[0].phase = Phase::kSwitching;
+  schedule.hosts[0].drain = DrainState::kDrained;
+  Resume(schedule, 1);
+  Scheduler(schedule).Decide(1);
+  EXPECT_EQ(schedule.hosts[0].step, Step::kDrain);
 }
 
 }  // namespace

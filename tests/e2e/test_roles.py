@@ -11,7 +11,16 @@ LIST_SERVICES = b"\x3a\x00"
 # A new RPC fails the test until it is in one of these.
 FOR_ANY_CLIENT = ["grpc.health.v1.Health/Check", "grpc.health.v1.Health/Watch", REFLECTION]
 FOR_VIEWERS = {
-    "Agent": ["Hello", "Plan", "Status", "Attach", "Generations", "Doctor", "Describe"],
+    "Agent": [
+        "Hello",
+        "Plan",
+        "Status",
+        "WatchServing",
+        "Attach",
+        "Generations",
+        "Doctor",
+        "Describe",
+    ],
     "DriftWatch": ["Look", "Watch"],
     "Enrollment": ["CheckKey", "ShareRevocations"],
 }

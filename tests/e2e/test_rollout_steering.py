@@ -155,6 +155,20 @@ def test_hosts_that_are_down_count_and_go_first(fleet, gpuform):
     assert fleet.hosts_with("drain") == names(4, 1) and fleet.max_out_of_service() == 1
 
 
+def test_a_fleet_too_large_to_ask_at_once_tells_when_a_host_goes_down(fleet, gpuform):
+    playbook = fleet.playbook("told", max_unavailable=1)
+    fleet.hold("after", 1)
+    hosts = ["--limit", "node1,node2", "--parallel", "1"]
+    applying = gpuform.start("apply", playbook, "-y", "--json", *hosts)
+    fleet.wait_for_hold("after", 1)
+    fleet[4].sh("systemctl stop model")
+    wait_until(lambda: fleet.turn(4)["down"])
+    fleet.release("after", 1)
+    result = result_of(applying, 1)
+    assert "node4 is out" in finding(result["hosts"][1], "rollout.budget")["summary"]
+    assert fleet.hosts_with("drain") == names(1)
+
+
 def test_with_no_budget_the_last_host_that_serves_is_not_taken(fleet, gpuform):
     fleet[2].sh("systemctl stop model")
     playbook = fleet.playbook("last", hosts="node[1-2]")

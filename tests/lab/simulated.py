@@ -94,17 +94,22 @@ class Simulated:
         self.tell("*", node_state())
 
     def tell(self, hosts, state):
-        self._order("state", hosts, json.dumps(state))
+        answer = self._order("state", hosts, json.dumps(state))
+        assert answer == "ok", answer
 
     def mode(self, hosts, mode):
         """up; silent (no heartbeats); down (lost at once); hung (no answer); or old."""
-        self._order("mode", hosts, mode)
+        answer = self._order("mode", hosts, mode)
+        assert answer == "ok", answer
+
+    def calls(self, hosts, rpc):
+        """How often Status, Apply or WatchServing has been called on those hosts, in all."""
+        return int(self._order("count", hosts, rpc))
 
     def _order(self, verb, hosts, rest):
         hosts = hosts if isinstance(hosts, str) else ",".join(hosts)
         print(verb, hosts, rest, file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline()
-        assert answer == "ok\n", answer
+        return self.process.stdout.readline().rstrip("\n")
 
     def __enter__(self):
         return self
