@@ -81,7 +81,7 @@ class PlannedPlaybook {
     const auto is_new = [&](const std::string& sha256) { return !builder.Has(sha256); };
     for (const Fleet::Member& member : fleet_->members()) {
       if (member.Changes() && Any(member.report.plan().needs_blobs(), is_new))
-        builder.Add(stacks_[fleet_->IndexOf(member)], member.request.stack().platform());
+        builder.Add(stacks_[fleet_->IndexOf(member)], member.request().stack().platform());
     }
     return builder.origins().SerializeAsString();
   }

@@ -73,10 +73,10 @@ class Admission {
       heads.pop();
       // Admitting a queue's last replica deletes the queue, so look for the next one first.
       const auto after = queue->second.upper_bound(replica);
-      const auto next = after == queue->second.end() ? std::nullopt : std::optional(*after);
+      const bool has_next = after != queue->second.end();
       const bool admitted = (this->*admit)({replica, queue->first});
       if (!admitted && explanations_left_ > 0) --explanations_left_;
-      if (next && (admitted || explanations_left_ > 0)) heads.emplace(rank, *next, queue);
+      if (has_next && (admitted || explanations_left_ > 0)) heads.emplace(rank, *after, queue);
     }
   }
 
