@@ -185,6 +185,17 @@ TEST_F(FleetTest, AHostOfASharedDatabaseIsChangedOnlyIfItIsMovedOnPurpose) {
               ::testing::Each("CHANGED"));
 }
 
+TEST_F(FleetTest, AHostThatARolloutOfOtherRecordsHasReservedUsesTheBudget) {
+  agents_[0]->status.mutable_records()->set_id("another state folder");
+  agents_[0]->status.set_reserved(true);
+  *agents_[0]->reservation.add_findings() =
+      MakeFinding(v1::Finding::ERROR, FindingId::kNodeBusy, "", "it is held", "", "");
+  const Strings results =
+      RollOutPlans(Planned(), {.yes = true, .rollout = {.max_unavailable = "1"}});
+  EXPECT_EQ(results[1], "rollout.budget");
+  EXPECT_EQ(downtime_.peak, 0);
+}
+
 TEST_F(FleetTest, TheLastHostThatServesIsTakenOnlyWithTheFlag) {
   for (const size_t i : {1, 2, 3}) agents_[i]->StopService();
   EXPECT_THAT(RollOutPlans(Planned()),

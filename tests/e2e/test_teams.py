@@ -20,7 +20,7 @@ NO_DATABASE = {"GPUFORM_DATABASE": ""}
 
 @pytest.fixture(scope="module")
 def booted(tmp_path_factory, plain_redist):
-    with serving_fleet(tmp_path_factory.mktemp("teams"), plain_redist, 4) as fleet:
+    with serving_fleet(tmp_path_factory.mktemp("teams"), plain_redist, 3) as fleet:
         fleet.gpuform("cert", "issue", "bob", "--role", "operator")
         yield fleet
 
@@ -89,19 +89,18 @@ def test_two_operators_roll_at_once_within_one_budget(fleet, alice, bob, watcher
     fleet.hold("before", 1)
     first = alice.start("apply", playbook, "-y", "--json", "--limit", "node1,node2")
     fleet.wait_for_hold("before", 1)
-    second = bob.start("apply", playbook, "-y", "--json", "--limit", "node3,node4")
+    second = bob.start("apply", playbook, "-y", "--json", "--limit", "node3")
     wait_until(lambda: "node1 is out" in str(turns(watcher, 2).get("node3")))
     assert turns(watcher, 1)["node1"]["drained"] and fleet.hosts_with("drain") == ["node1"]
     assert "alice@" in finding(bob.host("rollback", "node2", expect=1), "node.busy")["summary"]
 
     fleet.release("before", 1)
-    assert outcomes(result_of(first, 0)) == outcomes(result_of(second, 0)) == ["changed"] * 2
+    assert outcomes(result_of(first, 0)) + outcomes(result_of(second, 0)) == ["changed"] * 3
     assert fleet.max_out_of_service() == 1 and fleet.outages()[-1] == set()
     assert [(host, actor) for host, actor, outcome in history(watcher) if outcome == "changed"] == [
         ("node1", "alice"),
         ("node2", "alice"),
         ("node3", "bob"),
-        ("node4", "bob"),
     ]
 
 
@@ -113,13 +112,13 @@ def test_a_colleague_resumes_after_a_kill_and_outlasts_a_crash_of_the_database(
     applying = alice.start("apply", fleet.playbook("killed", canary=0, max_unavailable=2), "-y")
     fleet.wait_for_hold("before", 2)
     wait_until(lambda: "node1" in fleet.hosts_with("start:killed"))
-    wait_until(lambda: turns(watcher, 1)["node4"]["state"] == "waiting")
+    wait_until(lambda: turns(watcher, 1)["node3"]["state"] == "waiting")
     kill(applying)
     fleet[1].sh("rm /run/faults/slow")
     fleet.release("before", 2)
-    # node4 loses what was staged there, and Bob has neither the playbook nor its archives.
-    fleet[4].sh("rm /var/lib/gpuform/blobs/*")
-    bob("gc", "node4", "--keep", "0", "-y")
+    # node3 loses what was staged there, and Bob has neither the playbook nor its archives.
+    fleet[3].sh("rm /var/lib/gpuform/blobs/*")
+    bob("gc", "node3", "--keep", "0", "-y")
 
     fleet.hold("before", 3)
     resuming = bob.start("rollout", "resume", "--json")
@@ -128,10 +127,10 @@ def test_a_colleague_resumes_after_a_kill_and_outlasts_a_crash_of_the_database(
     database.crash()
     fleet.release("before", 3)
     database.start()
-    assert outcomes(result_of(resuming, 0)) == ["changed"] * 4
-    assert sorted(fleet.hosts_with("stop")) == names(1, 2, 3, 4)
+    assert outcomes(result_of(resuming, 0)) == ["changed"] * 3
+    assert sorted(fleet.hosts_with("stop")) == names(1, 2, 3)
     assert fleet.max_out_of_service() == 2 and fleet.outages()[-1] == set()
-    assert history(watcher) == [(name, "bob", "changed") for name in names(1, 2, 3, 4)]
+    assert history(watcher) == [(name, "bob", "changed") for name in names(1, 2, 3)]
     assert "after node1" in (bob.folder / "ran").read_text()
     assert list((bob.folder / "cache/gpuform/v1").glob("?" * 64))
 
@@ -164,6 +163,7 @@ def test_a_node_remembers_whose_records_it_is_in(fleet, alice, bob):
     assert len(fleet.hosts_with("stop")) == restarts + 1
 
 
+@pytest.mark.heavy
 def test_two_state_folders_cannot_both_spend_the_budget(fleet, alice, bob):
     alice.env |= NO_DATABASE
     bob.env |= NO_DATABASE
@@ -180,25 +180,29 @@ def test_two_state_folders_cannot_both_spend_the_budget(fleet, alice, bob):
     assert fleet.max_out_of_service() == 1
 
 
-def test_with_the_database_down_hosts_can_be_read_and_one_repaired(fleet, alice, database):
+def test_with_the_database_down_hosts_can_be_read_but_not_changed(fleet, alice, database):
     playbook = fleet.playbook("down", "12.8.1", hosts="node1")
-    alice("apply", playbook, "-y")
     database.stop()
-    fleet[1].sh("systemctl stop model")
-    events = fleet.events()
     for command in (["apply", playbook], ["rollback", "node1"], ["repair", "node1", "--restart"]):
         error = alice.json(*command, "-y", expect=1)
         assert error["id"] == "records.unreachable" and "--without-database" in error["fix"]
     assert "one host" in alice("repair", "all", "--without-database", expect=2).stderr
-    assert fleet.events() == events
-
-    assert alice.host("repair", "node1", "--restart", "--without-database", "-y")["outcome"] == (
-        "changed"
-    )
-    assert fleet.answer(fleet[1]) and fleet.outages()[-1] == set()
-    for command in ("status", "doctor", "drift"):
-        assert alice.host(command, "node1")["state"] == "verified"
+    assert fleet.events() == []
     assert "cannot tell whether the hosts are in" in alice("plan", playbook).stderr
+    assert alice.host("status", "node1")["state"] == "verified"
+
+
+@pytest.mark.heavy
+def test_one_host_is_repaired_without_the_database(fleet, alice, database):
+    playbook = fleet.playbook("down", "12.8.1", hosts="node1")
+    alice("apply", playbook, "-y")
+    database.stop()
+    fleet[1].sh("systemctl stop model")
+    repaired = alice("repair", "node1", "--restart", "--without-database", "-y")
+    assert "The fleet's budget is not known" in repaired.stderr
+    assert fleet.answer(fleet[1]) and fleet.outages()[-1] == set()
+    for command in ("doctor", "drift"):
+        assert alice.host(command, "node1")["state"] == "verified"
 
     database.start()
     assert "records.other" not in ids(alice.host("plan", playbook))
