@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "absl/synchronization/mutex.h"
 #include "controller/cli/commands.h"
 #include "controller/ssh/prompter.h"
 
@@ -16,6 +17,9 @@ int main(int argc, char** argv) {
   // Resolve names as ssh and ping do, and leave the explaining of failures to gpuform.
   setenv("GRPC_DNS_RESOLVER", "native", 0);
   setenv("GRPC_VERBOSITY", "NONE", 0);
+  // Debian's Abseil keeps a graph of every mutex, to find deadlocks. With thousands of connections
+  // that costs more than all else.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gpuform::controller::TakeSecretsFromEnvironment();
   const int status = gpuform::controller::RunCommandLine(argc, argv);
   std::cout.flush();

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/protocol.h"
+#include "common/revocations.h"
 #include "gpuform/v1/agent.grpc.pb.h"
 #include "tests/bench/simulated_node.h"
 
@@ -71,6 +72,7 @@ class AgentService final : public v1::Agent::CallbackService {
   grpc::ServerUnaryReactor* Hello(Context* context, const v1::HelloRequest* /*request*/,
                                   v1::HelloResponse* response) override {
     const std::lock_guard lock(mutex);
+    context->AddTrailingMetadata(kRevocationsTrailer, Revocations().Digest());
     response->set_version(std::string(ProgramVersion()));
     response->set_protocol(kProtocol);
     response->set_platform(std::string(kPlatforms[0]));

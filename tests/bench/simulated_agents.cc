@@ -19,6 +19,7 @@
 #include <sstream>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "common/openssl.h"
 #include "controller/playbook/inventory.h"
 #include "controller/transport/authority.h"
@@ -152,6 +153,8 @@ Status Simulate(const std::string& state_folder, const std::string& pattern) {
 }  // namespace gpuform::controller
 
 int main(int argc, char** argv) {
+  // As in the controller.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   std::cerr << (argc == 3 ? gpuform::MessageOf(gpuform::controller::Simulate(argv[1], argv[2]))
                           : "usage: simulated_agents STATE_FOLDER NAMES")
             << "\n";
