@@ -121,14 +121,16 @@ Status HostExecutor::Reserve() {
   return OkStatus();
 }
 
-v1::ApplyRequest HostExecutor::MakeApplyRequest() const {
+const v1::PlanRequest& HostExecutor::CurrentRequest() {
+  if (!job_->host.IsReversed()) return request_;
+  rollback_request_.mutable_rollback()->set_to(member_.from_generation());
+  return rollback_request_;
+}
+
+v1::ApplyRequest HostExecutor::MakeApplyRequest() {
   v1::ApplyRequest request;
-  if (job_->host.IsReversed()) {
-    request.mutable_request()->mutable_rollback()->set_to(member_.from_generation());
-  } else {
-    *request.mutable_request() = request_;
-    request.set_discard_local(!member_.agreed().losses().empty());
-  }
+  *request.mutable_request() = CurrentRequest();
+  request.set_discard_local(!job_->host.IsReversed() && !member_.agreed().losses().empty());
   request.set_token(plan_.token());
   request.set_actor(context_.actor);
   request.set_package_wait_seconds(order_.package_wait_seconds());
@@ -166,7 +168,7 @@ StatusOr<bool> HostExecutor::RefreshPlan() {
   const bool agreed_plan_holds = !member_.plan_again() && !rolls_back && !job_->switch_was_begun;
   if (agreed_plan_holds) return true;
 
-  const v1::PlanRequest request = MakeApplyRequest().request();
+  const v1::PlanRequest& request = CurrentRequest();
   ASSIGN_OR_RETURN(v1::Report report,
                    AskWhenIdle([&](AgentClient& agent) { return agent.Plan(request); }));
   const bool drain_is_ahead = !target_.drain.before.empty() && job_->host.step != Step::kSwitch;

@@ -96,7 +96,8 @@ class HostExecutor {
   // Refuses a rollback from a generation that someone else has made since.
   Status CheckGeneration(uint32_t generation) const;
   // The request for the switch in the host's current direction.
-  v1::ApplyRequest MakeApplyRequest() const;
+  const v1::PlanRequest& CurrentRequest();
+  v1::ApplyRequest MakeApplyRequest();
   // Gets to the node the archives that `plan_` says it lacks.
   Status SendBlobs();
   // Puts `store_warning_` in the member's report, which each answer of the node replaces.
@@ -130,6 +131,7 @@ class HostExecutor {
   const uint32_t rollout_id_;
   const rollout::Order order_;
   const v1::PlanRequest& request_;
+  v1::PlanRequest rollback_request_;
   rollout::Member member_;
   const Host target_;
   NodeSession session_;

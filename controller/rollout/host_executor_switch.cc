@@ -76,7 +76,7 @@ StatusOr<std::optional<v1::Report>> HostExecutor::AskSwitchOutcome(const RebootT
 
   // The node's record of the switch is damaged, or a repair has replaced it. So ask whether the
   // node has the stack that the switch was for.
-  const v1::PlanRequest request = MakeApplyRequest().request();
+  const v1::PlanRequest& request = CurrentRequest();
   ASSIGN_OR_RETURN(const v1::Report planned,
                    AskWhenIdle([&](AgentClient& agent) { return agent.Plan(request); }));
   const bool has_our_stack = planned.changes().empty() || planned.state() == v1::Report::DRIFTED;
