@@ -4,8 +4,10 @@
 #include <yaml-cpp/emitfromevents.h>
 #include <yaml-cpp/yaml.h>
 
+#include <span>
 #include <sstream>
 
+#include "absl/strings/str_split.h"
 #include "agent/host/identity.h"
 #include "agent/host/safe_path.h"
 #include "agent/host/systemd.h"
@@ -55,6 +57,23 @@ bool AnyMatches(const Strings& patterns, const std::string& name) {
   });
 }
 
+// Whether a URL's `path` is below `folder`, however either is escaped. Each name is decoded by
+// itself, since to some servers an escaped slash is part of a name.
+bool IsBelowUrlFolder(const std::string& path, const std::string& folder) {
+  const Strings names = absl::StrSplit(path, '/');
+  const Strings start = absl::StrSplit(folder, '/');
+  if (names.size() <= start.size()) return false;
+  for (size_t i = 0; i < start.size(); ++i) {
+    const std::string name = PercentDecode(names[i]);
+    if (name != PercentDecode(start[i]) || name == "..") return false;
+  }
+  // Servers differ in which spellings of ".." they resolve, so none passes. A proxy and the server
+  // behind it may each decode once.
+  return std::ranges::none_of(std::span(names).subspan(start.size()), [](const std::string& name) {
+    return StrContains(PercentDecode(PercentDecode(name)), "..");
+  });
+}
+
 // Whether `url` is on the server that an entry of `artifacts` names, and below its path.
 bool IsAllowedSource(const std::string& entry, const WebUrl& url) {
   const auto allowed = WebUrl::Parse(entry);
@@ -62,10 +81,7 @@ bool IsAllowedSource(const std::string& entry, const WebUrl& url) {
   // The brackets of an IPv6 address would be a set of characters in a pattern.
   const bool host_matches = allowed->host.starts_with('[') ? url.host == allowed->host
                                                            : GlobMatches(allowed->host, url.host);
-  // Servers differ in which spellings of ".." they resolve, so none passes.
-  const bool may_climb = StrContains(PercentDecode(url.path), "..");
-  const std::string& folder = allowed->path;
-  return host_matches && (folder.empty() || (!may_climb && url.path.starts_with(folder + "/")));
+  return host_matches && (allowed->path.empty() || IsBelowUrlFolder(url.path, allowed->path));
 }
 
 }  // namespace

@@ -8,7 +8,9 @@ namespace gpuform::controller {
 namespace {
 
 // One node that times out may only be behind a firewall.
-constexpr int kMaxNodeTimeouts = 3;
+constexpr size_t kMaxNodeTimeouts = 3;
+// One node that gets a 404 or wrong bytes may only have a bad proxy or name server.
+constexpr size_t kMaxNodesFailingOnCopy = 2;
 
 bool IsStoreOutOfReach(const Status& error) {
   return error.code() == kStoreIsSilent || error.code() == kStoreIsFailing ||
@@ -24,10 +26,13 @@ StatusOr<ArtifactStore::Copy> ArtifactStore::Ensure(const WantedArchive& archive
   if (!entry_freed_.wait(lock, control.stop, [&] { return !entry.busy; }))
     return absl::CancelledError("it was stopped");
   RETURN_IF_ERROR(unreachable_by_nodes_.Current());
-  if (entry.ready && (entry.copy.doubt.ok() || Clock::now() < entry.doubted_until))
-    return entry.copy;
+  if (entry.ready && !entry.copy.IsLastResort()) return entry.copy;
   const bool is_cached = Exists(archive.path);
-  if (entry.was_uncached && is_cached) entry.unusable = {};
+  if (entry.was_uncached && is_cached) {
+    entry.unusable = {};
+  } else if (entry.ready && Clock::now() < entry.doubted_until) {
+    return entry.copy;
+  }
   RETURN_IF_ERROR(entry.unusable.Current());
 
   entry.was_uncached = !is_cached;
@@ -48,8 +53,8 @@ StatusOr<ArtifactStore::Copy> ArtifactStore::Ensure(const WantedArchive& archive
     return offer.status();
   }
   entry.ready = true;
-  entry.unproven_upload = offer->uploaded;
-  entry.copy = {entry.copy.version + 1, offer->doubt};
+  entry.failed_nodes.clear();
+  entry.copy = {entry.copy.version + 1, offer->doubt, offer->uploaded};
   entry.doubted_until = Clock::now() + retry_after_;
   return entry.copy;
 }
@@ -57,8 +62,8 @@ StatusOr<ArtifactStore::Copy> ArtifactStore::Ensure(const WantedArchive& archive
 StatusOr<ArtifactStore::Offer> ArtifactStore::FindOrUpload(const WantedArchive& archive,
                                                            Status defect,
                                                            const TransferControl& control) {
-  bool may_be_there = false;
-  if (defect.ok()) {
+  const bool is_reported_by_node = !defect.ok();
+  if (!is_reported_by_node) {
     const StatusOr<uint64_t> size = Find(archive.sha256, control);
     if (absl::IsCancelled(size.status())) return size.status();
     if (IsStoreOutOfReach(size.status()))
@@ -67,16 +72,18 @@ StatusOr<ArtifactStore::Offer> ArtifactStore::FindOrUpload(const WantedArchive& 
     defect = size.ok() ? StoreError(kStoreGaveOtherBytes,
                                     Format("its copy has {} bytes, not {}", *size, archive.size))
                        : size.status();
-    // A server may keep the controller from looking, and yet let the nodes read.
-    may_be_there = defect.code() == kStoreRefuses;
   }
   const Status uploaded = Upload(archive, control);
   if (uploaded.ok()) return Offer{.uploaded = true};
   if (absl::IsCancelled(uploaded)) return uploaded;
+  // The copy may be good for all other nodes.
+  if (is_reported_by_node)
+    return Offer{.doubt = Error(uploaded).In("the controller cannot replace it")};
   const Status error = Error(uploaded).In(
       Format("{}, and the controller cannot put it there",
              defect.code() == kStoreLacksArchive ? "it lacks the archive" : MessageOf(defect)));
-  if (may_be_there) return Offer{.doubt = error};
+  // A server may keep the controller from looking, and yet let the nodes read.
+  if (defect.code() == kStoreRefuses) return Offer{.doubt = error};
   return error;
 }
 
@@ -103,40 +110,51 @@ void ArtifactStore::NoteFetched(const std::string& sha256) {
   NoteNodeHeard();
   const std::scoped_lock lock(mutex_);
   Entry& entry = entries_[sha256];
-  entry.unproven_upload = false;
+  entry.copy.is_new_upload = false;
   entry.copy.doubt = OkStatus();
+  entry.unusable = {};
 }
 
 void ArtifactStore::NoteBadCopy(const std::string& sha256, const Copy& copy, const Status& why) {
   const std::scoped_lock lock(mutex_);
   Entry& entry = entries_[sha256];
   // Another node has reported the same copy first.
-  if (!entry.ready || entry.copy.version != copy.version) return;
+  if (!entry.Offers(copy)) return;
   entry.ready = false;
-  if (!entry.copy.doubt.ok()) {
-    entry.unusable = SetbackOf(Error(entry.copy.doubt).In(MessageOf(why)));
-  } else if (entry.unproven_upload) {
-    entry.unusable = SetbackOf(
-        Error(why)
-            .In("it took the upload, but does not give it back")
-            .Fix("Check the store's disk, and any cache or proxy between it and the nodes."));
-  } else {
-    entry.defect = why;
-  }
+  entry.defect = why;
+}
+
+void ArtifactStore::NoteRefused(const std::string& sha256, const Copy& copy) {
+  const std::scoped_lock lock(mutex_);
+  Entry& entry = entries_[sha256];
+  if (entry.Offers(copy)) entry.ready = false;
+}
+
+void ArtifactStore::NoteLastCopyFailed(const std::string& node, const std::string& sha256,
+                                       const Copy& copy, const Status& why) {
+  const std::scoped_lock lock(mutex_);
+  Entry& entry = entries_[sha256];
+  if (!entry.Offers(copy) || !entry.copy.IsLastResort()) return;
+  entry.failed_nodes.insert(node);
+  if (entry.failed_nodes.size() < kMaxNodesFailingOnCopy) return;
+  entry.ready = false;
+  entry.unusable = SetbackOf(why);
 }
 
 void ArtifactStore::NoteNodeHeard() {
   const std::scoped_lock lock(mutex_);
   node_heard_at_ = Clock::now();
-  node_timeouts_ = 0;
+  timed_out_nodes_.clear();
   unreachable_by_nodes_ = {};
 }
 
-void ArtifactStore::NoteNodeTimedOut(Clock::time_point since, const Status& why) {
+void ArtifactStore::NoteNodeTimedOut(const std::string& node, Clock::time_point since,
+                                     const Status& why) {
   const std::scoped_lock lock(mutex_);
   if (node_heard_at_ > since) return;
   const bool is_silent_for_all = !unreachable_by_controller_.Current().ok();
-  if (++node_timeouts_ >= kMaxNodeTimeouts || is_silent_for_all)
+  timed_out_nodes_.insert(node);
+  if (timed_out_nodes_.size() >= kMaxNodeTimeouts || is_silent_for_all)
     unreachable_by_nodes_ = SetbackOf(Error(why).In("other nodes have waited for it in vain"));
 }
 

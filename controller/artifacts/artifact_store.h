@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "controller/artifacts/object_store.h"
 
@@ -35,6 +36,11 @@ class ArtifactStore {
     // OK if the controller saw or uploaded it. Otherwise why it could do neither. A node may still
     // get it, as from a mirror that only the nodes can reach.
     Status doubt;
+    // This command has uploaded it, and no node has got it yet.
+    bool is_new_upload = false;
+
+    // Whether the controller has just done what it can, so that a node's failure calls for no more.
+    bool IsLastResort() const { return is_new_upload || !doubt.ok(); }
   };
 
   // What has failed is tried again after `retry_after`, so that a long rollout returns to a store
@@ -51,15 +57,21 @@ class ArtifactStore {
 
   // A node has got the archive.
   void NoteFetched(const std::string& sha256);
-  // A node has found `copy` missing or wrong. The next Ensure replaces it, unless it is this
-  // command's own upload and has never been good: then uploading again would not help.
+  // A node has found `copy` missing or wrong. The next Ensure replaces it.
   void NoteBadCopy(const std::string& sha256, const Copy& copy, const Status& why);
+  // A node was refused `copy`, which is also how S3 tells a caller who may not list the bucket that
+  // an object has gone. The next Ensure looks for it again.
+  void NoteRefused(const std::string& sha256, const Copy& copy);
+  // `node` has failed on a copy that the controller will not replace. One node may only have a bad
+  // proxy, but if two fail on a copy that none has got, Ensure fails for a while.
+  void NoteLastCopyFailed(const std::string& node, const std::string& sha256, const Copy& copy,
+                          const Status& why);
 
   // The store has sent a node something.
   void NoteNodeHeard();
   // A node has waited for the store in vain since `since`. If several have, while no other node
   // heard from it, Ensure fails for a while.
-  void NoteNodeTimedOut(Clock::time_point since, const Status& why);
+  void NoteNodeTimedOut(const std::string& node, Clock::time_point since, const Status& why);
 
  private:
   // An error that stands for a while.
@@ -70,19 +82,21 @@ class ArtifactStore {
   };
 
   struct Entry {
+    bool Offers(const Copy& one) const { return ready && copy.version == one.version; }
+
     // A host is looking for it or uploading it, without the mutex.
     bool busy = false;
     // `copy` can be handed out.
     bool ready = false;
     Copy copy;
-    // When a copy with a doubt is looked for again.
+    // When a copy that is the last resort is looked for again.
     Clock::time_point doubted_until;
     // What a node found wrong with the copy, until that is replaced.
     Status defect;
-    // The copy was uploaded by this command, and no node has got it yet.
-    bool unproven_upload = false;
+    // The nodes that have failed on `copy` while it was the last resort.
+    std::set<std::string> failed_nodes;
     Setback unusable;
-    // The download cache lacked it at the last try, so `unusable` ends as soon as it is there.
+    // The download cache lacked it at the last try, so the next is due as soon as it is there.
     bool was_uncached = false;
   };
 
@@ -113,7 +127,7 @@ class ArtifactStore {
   Setback takes_no_uploads_;
   Clock::time_point node_heard_at_;
   // Since a node last heard from the store.
-  int node_timeouts_ = 0;
+  std::set<std::string> timed_out_nodes_;
 };
 
 }  // namespace gpuform::controller

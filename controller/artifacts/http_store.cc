@@ -36,6 +36,10 @@ class HttpStore final : public ObjectStore {
 
   std::string CaFile() const override { return CaBundle({}); }
 
+  std::string FixForRefusedNode() const override {
+    return "Let the nodes read the store with no login, or use an s3:// store.";
+  }
+
  private:
   StoreRequest RequestFor(const char* method, const std::string& sha256) const {
     return {.method = method,

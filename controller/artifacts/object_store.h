@@ -41,6 +41,8 @@ class ObjectStore {
   virtual StatusOr<std::string> UrlForNode(const std::string& sha256) const = 0;
   // The controller's file of certificate authorities for this store. Empty for the system's own.
   virtual std::string CaFile() const = 0;
+  // What a user can do if the store refuses a node an archive that it has.
+  virtual std::string FixForRefusedNode() const = 0;
 };
 
 std::unique_ptr<ObjectStore> OpenHttpStore(const StoreLocation& location);

@@ -56,6 +56,10 @@ class S3Store final : public ObjectStore {
 
   std::string CaFile() const override { return settings_.ca_file; }
 
+  std::string FixForRefusedNode() const override {
+    return "Check that the bucket's policy, and any proxy of the node, let it read from there.";
+  }
+
  private:
   using Query = std::map<std::string, std::string>;
 

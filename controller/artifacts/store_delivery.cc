@@ -39,20 +39,17 @@ bool IsFromStore(const Status& error, absl::StatusCode code) {
   return error.code() == code && IdOf(error) == FindingId::kArtifactStore;
 }
 
-bool ShowsBadCopy(const Status& error, const ArtifactStore::Copy& copy) {
-  // To a caller who may not list the bucket, S3 answers 403 for a missing object.
-  return IsFromStore(error, kStoreLacksArchive) || IsFromStore(error, kStoreGaveOtherBytes) ||
-         (IsFromStore(error, kStoreRefuses) && !copy.doubt.ok());
+bool ShowsBadCopy(const Status& error) {
+  return IsFromStore(error, kStoreLacksArchive) || IsFromStore(error, kStoreGaveOtherBytes);
 }
 
 // Says what to do about a failure that is this node's own, and not the archive's.
-Status WithNodeAdvice(const Status& error) {
+Status WithNodeAdvice(const Status& error, const ObjectStore& objects) {
   if (IsFromStore(error, kStoreIsUntrusted)) {
     return Error(error).Fix(
         "Have the node trust the store's authority, or set GPUFORM_CA_BUNDLE to its file.");
   }
-  if (IsFromStore(error, kStoreRefuses))
-    return Error(error).Fix("Let the nodes read the store with no login, or use an s3:// store.");
+  if (IsFromStore(error, kStoreRefuses)) return Error(error).Fix("{}", objects.FixForRefusedNode());
   if (IdOf(error) == FindingId::kPolicyDenied) {
     return Error(error).Fix(
         "Have root on the node allow the store there, or give the host `artifacts: none`.");
@@ -72,15 +69,33 @@ Status StoreDelivery::Deliver(const WantedArchive& archive,
     if (fetched.ok()) store_.NoteFetched(archive.sha256);
     if (fetched.ok() || absl::IsCancelled(fetched) || absl::IsUnavailable(fetched)) return fetched;
 
-    const bool is_bad_copy = ShowsBadCopy(fetched, copy);
     fetched = Error(fetched).In("the node cannot fetch it");
-    if (!is_bad_copy) {
-      given_up_ = WithNodeAdvice(fetched);
-      return given_up_;
+    if (tried == kMaxCopiesTried || copy.IsLastResort()) return GiveUp(archive, copy, fetched);
+    if (ShowsBadCopy(fetched)) {
+      store_.NoteBadCopy(archive.sha256, copy, fetched);
+    } else if (IsFromStore(fetched, kStoreRefuses)) {
+      store_.NoteRefused(archive.sha256, copy);
+    } else {
+      return GiveUp(archive, copy, fetched);
     }
-    store_.NoteBadCopy(archive.sha256, copy, fetched);
-    if (tried == kMaxCopiesTried) return fetched;
   }
+}
+
+Status StoreDelivery::GiveUp(const WantedArchive& archive, const ArtifactStore::Copy& copy,
+                             const Status& error) {
+  if (!copy.doubt.ok() && (ShowsBadCopy(error) || IsFromStore(error, kStoreRefuses))) {
+    // A mirror that lacks this archive may have the node's others.
+    Status why = Error(copy.doubt).In(MessageOf(error));
+    store_.NoteLastCopyFailed(node_, archive.sha256, copy, why);
+    return why;
+  }
+  if (!ShowsBadCopy(error)) return given_up_ = WithNodeAdvice(error, store_.objects());
+  given_up_ =
+      Error(error)
+          .In("it took the upload, but does not give it back")
+          .Fix("Check the node's proxy and DNS, any cache on the way, and the store's disk.");
+  store_.NoteLastCopyFailed(node_, archive.sha256, copy, given_up_);
+  return given_up_;
 }
 
 Status StoreDelivery::FetchWithRetries(const WantedArchive& archive,
@@ -99,7 +114,7 @@ Status StoreDelivery::FetchWithRetries(const WantedArchive& archive,
 
     const bool timed_out = IsFromStore(result, kStoreIsSilent);
     if (timed_out && !advanced) {
-      store_.NoteNodeTimedOut(began, result);
+      store_.NoteNodeTimedOut(node_, began, result);
       return result;
     }
     failures = advanced ? 0 : failures + 1;

@@ -14,9 +14,12 @@ class StoreDelivery {
   // Makes the FetchBlob RPC. Unavailable means that the agent is lost.
   using NodeFetch = std::function<Status(const v1::FetchBlobRequest&, const OnReceived&)>;
 
-  // `store` must outlive it.
-  StoreDelivery(ArtifactStore& store, NodeFetch fetch, TransferControl control)
-      : store_(store), fetch_(std::move(fetch)), control_(std::move(control)) {}
+  // `store` must outlive it. `node` is the host's name.
+  StoreDelivery(ArtifactStore& store, std::string node, NodeFetch fetch, TransferControl control)
+      : store_(store),
+        node_(std::move(node)),
+        fetch_(std::move(fetch)),
+        control_(std::move(control)) {}
 
   // Fails if the store is known to be unable to give the archive. Uploads it if need be.
   Status Offer(const WantedArchive& archive) { return store_.Ensure(archive, control_).status(); }
@@ -26,6 +29,8 @@ class StoreDelivery {
   Status Deliver(const WantedArchive& archive, const std::function<void(uint64_t)>& on_received);
 
  private:
+  // Records that the node has failed on `copy` and tries no other. Returns the error with advice.
+  Status GiveUp(const WantedArchive& archive, const ArtifactStore::Copy& copy, const Status& error);
   // Calls the node again for as long as that gets it further.
   Status FetchWithRetries(const WantedArchive& archive,
                           const std::function<void(uint64_t)>& on_received);
@@ -38,6 +43,7 @@ class StoreDelivery {
   bool LoadAuthorities();
 
   ArtifactStore& store_;
+  const std::string node_;
   const NodeFetch fetch_;
   const TransferControl control_;
   // Sent only once the node's own have failed, since a bundle can be larger than a wheel.

@@ -109,7 +109,7 @@ class BlobSender {
                               const StoreDelivery::OnReceived& on_received) {
       return CallAgent([&](AgentClient& agent) { return agent.FetchBlob(request, on_received); });
     };
-    delivery_ = std::make_unique<StoreDelivery>(*store_, fetch, std::move(control));
+    delivery_ = std::make_unique<StoreDelivery>(*store_, host_.name, fetch, std::move(control));
     return OkStatus();
   }
 

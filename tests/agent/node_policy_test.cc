@@ -50,6 +50,22 @@ TEST(NodePolicy, ASourceMustHaveAnEntrysSchemeHostAndPortAndBeBelowItsPath) {
     EXPECT_EQ(IdOf(PolicyOf(Format("artifacts: ['{}']", entry)).status()), "policy.invalid");
 }
 
+TEST(NodePolicy, ASourcesPathMatchesHoweverItIsEscapedButNoEscapeLeadsOutOfIt) {
+  for (const char* folder : {"b/k=v+1..2", "b/k%3dv%2B1..2"}) {
+    const NodePolicy policy = Must(PolicyOf(Format("artifacts: https://example.com/{}", folder)));
+    const auto allows = [&](const std::string& path) {
+      return policy.CheckSource(WebUrl{"https", false, "example.com", 443, path}, "fetch").ok();
+    };
+    for (const char* path : {"/b/k%3Dv%2B1..2/x", "/b/k=v+1..2/x", "/%62/k=v+1..2/x%2Fy"})
+      EXPECT_TRUE(allows(path)) << folder << " " << path;
+    for (const char* path :
+         {"", "/b/k=v+1..2", "/b/k=v+1..23/x", "/b/k=v%201..2/x", "/b/k%253Dv+1..2/x",
+          "/b%2Fk=v+1..2/x", "/b/k=v+1..2%2Fx", "//b/k=v+1..2/x", "/b/k=v+1..2/%2e%2e/x",
+          "/b/k=v+1..2/x%2F..%2F..%2Fy", "/b/k=v+1..2/%252e%252e/x"})
+      EXPECT_FALSE(allows(path)) << folder << " " << path;
+  }
+}
+
 TEST(NodePolicy, AUnitNeedsNoSuffixAndMatchesWhole) {
   const NodePolicy policy = Must(PolicyOf("units: [sglang, 'vllm@*.service', 'a\\x2db']"));
   for (const char* unit : {"sglang.service", "vllm@0.service", "a\\x2db.service"})

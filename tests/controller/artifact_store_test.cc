@@ -19,6 +19,8 @@ struct StoreInMemory {
   Status head_error;
   Status put_error;
   bool spoils_uploads = false;
+  // S3 refuses a caller who may not list the bucket.
+  absl::StatusCode missing = kStoreLacksArchive;
   int heads = 0;
   int puts = 0;
   int gets = 0;
@@ -33,7 +35,7 @@ class ObjectsInMemory final : public ObjectStore {
     const std::scoped_lock lock(state_.mutex);
     ++state_.heads;
     RETURN_IF_ERROR(state_.head_error);
-    if (!state_.files.contains(sha256)) return StoreError(kStoreLacksArchive, "404");
+    if (!state_.files.contains(sha256)) return StoreError(state_.missing, "missing");
     return state_.files[sha256].size();
   }
 
@@ -50,6 +52,7 @@ class ObjectsInMemory final : public ObjectStore {
 
   StatusOr<std::string> UrlForNode(const std::string& sha256) const override { return sha256; }
   std::string CaFile() const override { return ""; }
+  std::string FixForRefusedNode() const override { return "Let it in."; }
 
  private:
   StoreInMemory& state_;
@@ -64,7 +67,7 @@ class ArtifactStoreTest : public ::testing::Test {
   Status HonestFetch(const v1::FetchBlobRequest& request) {
     const std::scoped_lock lock(state_.mutex);
     ++state_.gets;
-    if (!state_.files.contains(request.url())) return StoreError(kStoreLacksArchive, "404");
+    if (!state_.files.contains(request.url())) return StoreError(state_.missing, "missing");
     if (Sha256Of(state_.files[request.url()]) == request.sha256()) return OkStatus();
     return StoreError(kStoreGaveOtherBytes, "another hash");
   }
@@ -73,7 +76,7 @@ class ArtifactStoreTest : public ::testing::Test {
   int Deliver(size_t hosts, size_t at_once, const std::vector<WantedArchive>& archives) {
     std::atomic<int> failures = 0;
     InParallel(hosts, at_once, [&](size_t) {
-      StoreDelivery delivery(*store_, fetch_, control_);
+      StoreDelivery delivery(*store_, Format("gpu{}", ++hosts_), fetch_, control_);
       for (const WantedArchive& archive : archives) {
         const Status result = delivery.Deliver(archive, [](uint64_t) {});
         if (result.ok()) continue;
@@ -82,6 +85,15 @@ class ArtifactStoreTest : public ::testing::Test {
         said_ = Said(result);
       }
     });
+    return failures;
+  }
+
+  // As Deliver, for one host whose every download fails.
+  int DeliverToBadHost(absl::StatusCode code, const std::vector<WantedArchive>& archives) {
+    const StoreDelivery::NodeFetch usual = fetch_;
+    FailNodesWith(code);
+    const int failures = Deliver(1, 1, archives);
+    fetch_ = usual;
     return failures;
   }
 
@@ -102,6 +114,7 @@ class ArtifactStoreTest : public ::testing::Test {
   StoreDelivery::NodeFetch fetch_ = [this](auto& request, auto&) { return HonestFetch(request); };
   TransferControl control_;
   std::string said_;
+  std::atomic<int> hosts_ = 0;
 };
 
 TEST_F(ArtifactStoreTest, AMissingArchiveIsUploadedOnceHoweverManyHostsWait) {
@@ -122,12 +135,95 @@ TEST_F(ArtifactStoreTest, AWrongCopyIsReplacedOnce) {
   EXPECT_EQ(state_.puts, 3);
 }
 
-TEST_F(ArtifactStoreTest, AStoreThatSpoilsAnUploadGetsNoSecondOneAndNoMoreRequests) {
+TEST_F(ArtifactStoreTest, AStoreThatSpoilsAnUploadGetsNoSecondOneAndOnlyTwoRequests) {
   state_.spoils_uploads = true;
   EXPECT_EQ(Deliver(20, 1, {a_}), 20);
   EXPECT_EQ(state_.puts, 1);
-  EXPECT_EQ(state_.gets, 1);
+  EXPECT_EQ(state_.gets, 2);
   EXPECT_THAT(said_, HasSubstr("it took the upload, but does not give it back"));
+}
+
+TEST_F(ArtifactStoreTest, AHostWithABadProxyCostsOneUploadAndGivesUpOnlyForItself) {
+  EXPECT_EQ(Deliver(3, 1, {a_, b_}), 0);
+  for (const absl::StatusCode code : {kStoreLacksArchive, kStoreGaveOtherBytes}) {
+    state_.puts = state_.gets = 0;
+    EXPECT_EQ(DeliverToBadHost(code, {a_, b_}), 2);
+    EXPECT_EQ(state_.gets, 2);
+    EXPECT_EQ(Deliver(10, 1, {a_, b_}), 0);
+    EXPECT_EQ(state_.puts, 1);
+  }
+}
+
+TEST_F(ArtifactStoreTest, ABadHostThatComesFirstAndTwiceDoesNotTakeTheStoreFromTheOthers) {
+  EXPECT_EQ(DeliverToBadHost(kStoreLacksArchive, {a_}), 1);
+  hosts_ = 0;
+  EXPECT_EQ(DeliverToBadHost(kStoreLacksArchive, {a_}), 1);
+  EXPECT_EQ(Deliver(10, 1, {a_}), 0);
+  EXPECT_EQ(state_.puts, 1);
+}
+
+TEST_F(ArtifactStoreTest, ABadHostDoesNotTakeAMirrorFromTheOthers) {
+  state_.files = {{a_.sha256, "aaaaaa"}, {b_.sha256, "bbbbbb"}};
+  state_.put_error = StoreError(kStoreRefuses, "405");
+  EXPECT_EQ(DeliverToBadHost(kStoreGaveOtherBytes, {a_}), 1);
+  EXPECT_THAT(said_, HasSubstr("the controller cannot replace it: 405"));
+  state_.head_error = StoreError(kStoreIsFailing, "no such host");
+  EXPECT_EQ(DeliverToBadHost(kStoreLacksArchive, {b_}), 1);
+  EXPECT_EQ(Deliver(10, 1, {a_, b_}), 0);
+}
+
+TEST_F(ArtifactStoreTest, AHostThatGetsAnArchiveOutweighsThoseThatFailed) {
+  const auto two_fail_meanwhile = [&](auto& request, auto&) {
+    for (int i = 0; i < 2; ++i) DeliverToBadHost(kStoreLacksArchive, {a_});
+    EXPECT_EQ(Deliver(1, 1, {a_}), 1);
+    return HonestFetch(request);
+  };
+  StoreDelivery slow(*store_, "slow", two_fail_meanwhile, control_);
+  EXPECT_EQ(Said(slow.Deliver(a_, [](uint64_t) {})), "ok");
+  EXPECT_EQ(Deliver(10, 1, {a_}), 0);
+  EXPECT_EQ(state_.puts, 1);
+}
+
+TEST_F(ArtifactStoreTest, AnObjectThatExpiresIsUploadedAgainThoughTheStoreOnlyRefusesIt) {
+  state_.missing = kStoreRefuses;
+  EXPECT_EQ(Deliver(10, 1, {a_}), 0);
+  state_.files.clear();
+  EXPECT_EQ(Deliver(100, 16, {a_}), 0);
+  EXPECT_EQ(state_.heads, 2);
+  EXPECT_EQ(state_.puts, 2);
+}
+
+TEST_F(ArtifactStoreTest, AHostThatIsRefusedWhatTheStoreHasCostsOneLookAndNoUpload) {
+  state_.files = {{a_.sha256, "aaaaaa"}, {b_.sha256, "bbbbbb"}};
+  EXPECT_EQ(DeliverToBadHost(kStoreRefuses, {a_, b_}), 2);
+  EXPECT_THAT(said_, HasSubstr("Let it in."));
+  EXPECT_EQ(state_.heads, 2);
+  EXPECT_EQ(Deliver(10, 1, {a_, b_}), 0);
+  EXPECT_EQ(state_.puts, 0);
+}
+
+TEST_F(ArtifactStoreTest, AStoreThatLetsNobodyReadGetsOneUpload) {
+  state_.head_error = StoreError(kStoreRefuses, "403");
+  FailNodesWith(kStoreRefuses);
+  EXPECT_EQ(Deliver(10, 1, {a_}), 10);
+  EXPECT_EQ(state_.puts, 1);
+}
+
+TEST_F(ArtifactStoreTest, AWrongCopyIsReplacedAsSoonAsTheCacheHasGainedTheArchive) {
+  state_.files[a_.sha256] = "AAAAAA";
+  Must(RemoveTree(a_.path));
+  StoreDelivery delivery(*store_, "gpu", fetch_, control_);
+  EXPECT_THAT(Said(delivery.Deliver(a_, [](uint64_t) {})), HasSubstr("no intact copy"));
+  EXPECT_EQ(Said(delivery.Deliver(Cached("aaaaaa"), [](uint64_t) {})), "ok");
+  EXPECT_EQ(state_.puts, 1);
+}
+
+TEST_F(ArtifactStoreTest, OneHostThatTimesOutThreeTimesCountsOnce) {
+  for (int i = 0; i < 3; ++i) {
+    hosts_ = 0;
+    EXPECT_EQ(DeliverToBadHost(kStoreIsSilent, {a_}), 1);
+  }
+  EXPECT_EQ(Deliver(5, 1, {a_}), 0);
 }
 
 TEST_F(ArtifactStoreTest, AMirrorServesWhatItHasAndIsAskedForOneUpload) {
@@ -178,7 +274,8 @@ TEST_F(ArtifactStoreTest, AStoreThatNoNodeReachesIsGivenUpAfterThree) {
 TEST_F(ArtifactStoreTest, NodesBehindAFirewallDoNotTakeTheStoreFromTheOthers) {
   const auto began = ArtifactStore::Clock::now();
   EXPECT_EQ(Deliver(1, 1, {a_}), 0);
-  for (int i = 0; i < 5; ++i) store_->NoteNodeTimedOut(began, StoreError(kStoreIsSilent, "no"));
+  for (int i = 0; i < 5; ++i)
+    store_->NoteNodeTimedOut(std::to_string(i), began, StoreError(kStoreIsSilent, "no"));
   EXPECT_EQ(Deliver(5, 1, {a_}), 0);
 }
 
@@ -186,7 +283,7 @@ TEST_F(ArtifactStoreTest, AMirrorThatOnlyNodesReachIsUsed) {
   state_.files[a_.sha256] = "aaaaaa";
   state_.head_error = StoreError(kStoreIsFailing, "no such host");
   EXPECT_EQ(Deliver(10, 1, {b_, a_}), 10);
-  EXPECT_EQ(state_.gets, 11);
+  EXPECT_EQ(state_.gets, 12);
 }
 
 TEST_F(ArtifactStoreTest, AStoreThatHasRecoveredIsUsedAgain) {

@@ -30,11 +30,12 @@ dynamic_shared_memory_type = mmap
 """
 # The role `admin` may do anything. `gpuform` owns the database of that name, as in deploy/.
 SETUP = "CREATE ROLE gpuform LOGIN\nCREATE DATABASE gpuform OWNER gpuform\n"
-# PostgreSQL refuses to run as root.
-NOBODY = pwd.getpwnam("nobody")
+# PostgreSQL refuses to run as root. Under sudo the cache, and so the programs, may be in a home that
+# only its owner can enter.
+ACCOUNT = pwd.getpwuid(CACHE.stat().st_uid or pwd.getpwnam("nobody").pw_uid)
 AS_SERVER: dict = {"cwd": "/", "env": {"LC_ALL": "C"}}
 if os.geteuid() == 0:
-    AS_SERVER |= {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []}
+    AS_SERVER |= {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []}
 
 
 def call(*command, **options):
@@ -45,14 +46,15 @@ def call(*command, **options):
 
 def hand_to_server(path):
     if "user" in AS_SERVER:
-        os.chown(path, NOBODY.pw_uid, NOBODY.pw_gid)
+        os.chown(path, ACCOUNT.pw_uid, ACCOUNT.pw_gid)
 
 
 def template():
     """A new cluster to copy, since initdb takes a second."""
     assert PROGRAMS.exists(), "PostgreSQL is missing: run ./run setup"
     recipe = hashlib.sha256((SETTINGS + SETUP).encode()).hexdigest()[:12]
-    folder = CACHE / f"postgresql-15/cluster-{recipe}"
+    # A developer's unit tests could not open the lock or the files of their tests under sudo.
+    folder = CACHE / f"postgresql-15/cluster-{recipe}-{os.geteuid()}"
     with open(f"{folder}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / ".complete").exists():
