@@ -1,6 +1,7 @@
 #include "controller/operations/connections.h"
 
 #include "controller/operations/workspace.h"
+#include "controller/transport/open_files.h"
 
 namespace gpuform::controller {
 
@@ -32,6 +33,7 @@ StatusOr<std::unique_ptr<AgentClient>> Connections::OverTls(const Host& host) {
 StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const Options& options,
                                          UserInterface& user, TlsFailure on_tls_failure) {
   if (options.local) return Fleet::Connector([](const Host&) { return AgentClient::AsChild(); });
+  RETURN_IF_ERROR(RaiseOpenFileLimit(hosts.size()));
   Connections& connections = Connections::Shared(options, user);
   const auto by_ssh = [only = options.ssh.only](const Host& host) { return only || host.over_ssh; };
   // A fault of the controller's is reported once, and not for each host.

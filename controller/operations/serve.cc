@@ -9,6 +9,7 @@
 #include "controller/operations/workspace.h"
 #include "controller/records/database_wait.h"
 #include "controller/rollout/steady_time.h"
+#include "controller/transport/open_files.h"
 #include "controller/transport/reloading_trust.h"
 #include "controller/watch/inventory_watch.h"
 #include "controller/watch/monitor.h"
@@ -56,7 +57,7 @@ StatusOr<Fleet::Connector> MakeReloadingConnector(const std::vector<Host>& hosts
 StatusOr<std::vector<Host>> HostsToServe(const Options& options) {
   ASSIGN_OR_RETURN(std::vector<Host> hosts, SelectHosts(options));
   if (hosts.empty()) return Invalid("no host is selected").Fix("Add hosts to the inventory.");
-  RETURN_IF_ERROR(Streams::RaiseOpenFileLimit(hosts.size()));
+  RETURN_IF_ERROR(RaiseOpenFileLimit(hosts.size()));
   return hosts;
 }
 

@@ -22,6 +22,7 @@ namespace gpuform::controller {
 namespace {
 
 constexpr std::chrono::seconds kHelloDeadline{10};
+constexpr char kWatchVariable[] = "GPUFORM_WATCH_SECONDS";
 
 grpc::ChannelArguments ChannelLimits(grpc::ResourceQuota& buffers) {
   grpc::ChannelArguments arguments;
@@ -110,8 +111,13 @@ StatusOr<std::unique_ptr<AgentClient>> AgentClient::AsChild() {
   connection.socket = Fd(ends[0]);
   {
     const Fd far(ends[1]);
+    Strings environment = CleanEnvironment();
+    // This agent has no unit in which the variable could be set.
+    if (const std::string watch = Environment(kWatchVariable); !watch.empty()) {
+      environment.push_back(Format("{}={}", kWatchVariable, watch));
+    }
     ASSIGN_OR_RETURN(connection.child,
-                     Spawn({.arguments = {*program, "stdio"}, .environment = CleanEnvironment()},
+                     Spawn({.arguments = {*program, "stdio"}, .environment = environment},
                            far.get(), far.get(), STDERR_FILENO));
   }
   const Status started = SkipToMarker(ends[0]);

@@ -1,7 +1,5 @@
 #include "controller/watch/streams.h"
 
-#include <sys/resource.h>
-
 #include <atomic>
 #include <mutex>
 #include <random>
@@ -24,7 +22,6 @@ constexpr milliseconds kFirstPause{1000};
 // Servers lock an account or ban an address that keeps failing to log in.
 constexpr std::chrono::minutes kPauseAfterRefusedLogin{20};
 constexpr milliseconds kTick{200};
-constexpr rlim_t kSpareFiles = 128;
 
 // One thread serves all the streams, through gRPC's asynchronous calls, so that a large fleet does
 // not cost a thread for each host.
@@ -198,25 +195,11 @@ class StreamLoop final : public Streams {
 
 }  // namespace
 
-Status Streams::RaiseOpenFileLimit(size_t hosts) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (limit.rlim_max < hosts + kSpareFiles) {
-    return Refused("watching {} needs {} open files, and the limit is {}", Count(hosts, "host"),
-                   hosts + kSpareFiles, limit.rlim_max)
-        .Fix("Raise it with `ulimit -n`, or with LimitNOFILE in the unit.");
-  }
-  limit.rlim_cur = limit.rlim_max;
-  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) return SystemError("cannot allow more open files");
-  return OkStatus();
-}
-
 StatusOr<std::unique_ptr<Streams>> Streams::Start(const std::vector<Host>& hosts,
                                                   Fleet::Connector connect,
                                                   std::function<void(const Update&)> on_update,
                                                   std::function<void(size_t)> on_heartbeat,
                                                   const StreamOptions& options) {
-  RETURN_IF_ERROR(RaiseOpenFileLimit(hosts.size()));
   return std::make_unique<StreamLoop>(hosts, std::move(connect), std::move(on_update),
                                       std::move(on_heartbeat), options);
 }

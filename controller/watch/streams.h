@@ -38,8 +38,6 @@ class Streams {
       std::function<void(size_t host)> on_heartbeat = {}, const StreamOptions& options = {});
   virtual ~Streams() = default;
 
-  // Refused if the limit on open files is too low for so many hosts.
-  static Status RaiseOpenFileLimit(size_t hosts);
   // Soon ends the streams of the hosts that were removed, and opens those of the added ones. The
   // others are left alone. Safe to call from any thread.
   virtual void Change(HostChanges changes) = 0;

@@ -2,7 +2,7 @@
 
 import json
 
-from lab.programs import wait_until
+from lab.programs import BIN, run, wait_until
 from lab.reports import finding
 from lab.rollouts import outcomes, result_of
 from lab.simulated import Simulated
@@ -43,3 +43,12 @@ def test_each_host_is_asked_a_few_times_and_one_that_dies_is_noticed(gpuform):
         assert outcomes(gpuform.json("rollout", "resume")) == ["changed"] * HOSTS
         assert fleet.calls("*", "Apply") == HOSTS
         assert fleet.calls("*", "Status") < 12 * HOSTS
+
+
+def test_a_fleet_that_needs_more_open_files_than_allowed_is_told_so(gpuform):
+    gpuform.write("inventory.yaml", json.dumps({"hosts": {"gpu[001-500].example.com": {}}}))
+    command = ["prlimit", "--nofile=300", BIN / "gpuform", "status"]
+    refused = run(
+        *command, cwd=gpuform.folder, env=gpuform.env | {"GPUFORM_STATE": "none"}, expect=1
+    )
+    assert "500 hosts needs 628 open files, and the limit is 300" in refused.stderr
