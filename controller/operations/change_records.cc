@@ -29,7 +29,8 @@ StatusOr<ChangeRecords> OpenChangeRecordsOrFolder(UserInterface& user) {
   std::string why = "GPUFORM_DATABASE is not set";
   if (PlaceOfRecords().shared()) {
     StatusOr<ChangeRecords> shared = OpenChangeRecords();
-    if (shared.ok()) return shared;
+    // A database that answers knows the budget, so a fault of this controller's is to be mended.
+    if (IdOf(shared.status()) != FindingId::kRecordsUnreachable) return shared;
     why = MessageOf(shared.status());
   }
   ASSIGN_OR_RETURN(RolloutStore store, RolloutStore::Open({.folder = StateFolder()}));

@@ -83,6 +83,13 @@ StatusOr<std::optional<Rollout>> TryTakeControl(uint32_t id, RolloutStore& store
   return taken;
 }
 
+bool HasTakenEffect(RolloutStore::ControlRequest::Kind kind, const Schedule& schedule) {
+  using Request = RolloutStore::ControlRequest;
+  if (kind == Request::kPause) return !schedule.IsRunning();
+  return schedule.goal ==
+         (kind == Request::kRollBack ? Schedule::Goal::kRollBack : Schedule::Goal::kAbort);
+}
+
 // Leaves a request for the live controller, and returns nothing once that has taken it. If there is
 // no such controller, or it ends first, this one takes control, and must act on the request itself.
 StatusOr<std::optional<Rollout>> RequestOrTakeControl(uint32_t id,
@@ -90,8 +97,12 @@ StatusOr<std::optional<Rollout>> RequestOrTakeControl(uint32_t id,
                                                       RolloutStore& store, Progress& progress) {
   for (bool requested = false;; requested = true) {
     ASSIGN_OR_RETURN(const auto pending, store.PendingControlRequest(id));
-    if (requested && pending.kind == RolloutStore::ControlRequest::kNone)
-      return std::optional<Rollout>();
+    if (requested && pending.kind == RolloutStore::ControlRequest::kNone) {
+      // The request is also gone if another command has taken a dead controller's place meanwhile.
+      ASSIGN_OR_RETURN(const Rollout now, store.Peek(id));
+      if (HasTakenEffect(kind, now.schedule)) return std::optional<Rollout>();
+      requested = false;
+    }
     ASSIGN_OR_RETURN(auto rollout,
                      TryTakeControl(id, store, kind == RolloutStore::ControlRequest::kPause));
     if (rollout) return rollout;

@@ -37,10 +37,8 @@ class HealthPoll {
   }
 
  private:
-  // A host cannot be asked during a step or its turn, so its last answer stands.
   bool CanAsk(size_t index) const {
-    const HostProgress& host = schedule_.hosts[index];
-    return !asked_.contains(index) && host.IsIdle() && !host.IsMoving();
+    return !asked_.contains(index) && CanBeAsked(schedule_.hosts[index]);
   }
 
   // Returns whether any of them was left to ask.

@@ -14,6 +14,9 @@ namespace gpuform::controller {
 // for each host.
 using HealthQuery = std::function<Health(size_t)>;
 
+// A host cannot be asked during a step or its turn, so its last answer stands.
+inline bool CanBeAsked(const HostProgress& host) { return host.IsIdle() && !host.IsMoving(); }
+
 // Whether one of its budgets counts the hosts that are down, and so needs the health of them all.
 bool CountsDownHosts(const Schedule& schedule);
 // Whether any decision about `schedule` rests on which hosts are down.

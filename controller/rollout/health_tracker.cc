@@ -60,6 +60,9 @@ void HealthTracker::Refresh() {
   if (!released_.empty()) {
     const std::set<size_t> released = std::exchange(released_, {});
     TellSchedulerOfOthers();
+    for (const size_t index : released) {
+      if (!CanBeAsked(schedule_.hosts[index])) OnNews(index);
+    }
     Poll(released);
     fresh_until_ = 0;
   }
@@ -95,9 +98,14 @@ bool HealthTracker::NextDecisionNeedsHealth() {
 
 std::set<size_t> HealthTracker::TakeHostsToAsk() {
   if (!has_polled_ || (counts_down_hosts_ && !follows_hosts_)) return HostsToAskFirst(schedule_);
-  // One that cannot be asked now has a step still to end, which brings it back.
+  // A host that cannot be asked now keeps its news, which may be that its watch has ended.
+  std::set<size_t> hosts;
   const std::lock_guard lock(mutex_);
-  return std::exchange(stale_, {});
+  for (const size_t index : stale_) {
+    if (CanBeAsked(schedule_.hosts[index])) hosts.insert(index);
+  }
+  for (const size_t index : hosts) stale_.erase(index);
+  return hosts;
 }
 
 void HealthTracker::Poll(const std::set<size_t>& hosts) {

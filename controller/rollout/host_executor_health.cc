@@ -87,7 +87,8 @@ StatusOr<StepResult> HostExecutor::Return() {
     }
   }
   if (!host.IsDrained()) return result;
-  if (job_->is_unrecorded) RETURN_IF_ERROR(Reserve());
+  // A controller that has taken over may have drained the host anew. The node would know of it.
+  if (job_->is_unrecorded || !job_->holds_lease()) RETURN_IF_ERROR(Reserve());
   ShowActivity("returning it to service");
   RETURN_IF_ERROR(ReturnHost(target_.drain, MakeDrainCall()));
   return result;

@@ -187,6 +187,7 @@ StatusOr<StepResult> HostExecutor::Switch() {
   RETURN_IF_ERROR(SendBlobs());
   // A controller that lost its records may have returned the host since it stored this switch.
   if (job_->switch_was_begun && job_->host.IsDrained()) {
+    RETURN_IF_ERROR(CheckLease());
     ShowActivity("draining");
     RETURN_IF_ERROR(DrainHost(target_.drain, MakeDrainCall()).status());
   }

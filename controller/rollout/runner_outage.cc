@@ -53,7 +53,7 @@ void RolloutRunner::ReturnDrainedHosts() {
 }
 
 Status RolloutRunner::WindDown(const Status& error) {
-  // The new controller sees to the hosts, and two must not.
+  // A new controller may be seeing to the hosts, and two must not.
   const bool is_replaced = IdOf(error) == FindingId::kRolloutLease;
   for (const size_t index : workers_.Running()) {
     const Step step = schedule_.hosts[index].step;
@@ -67,13 +67,18 @@ Status RolloutRunner::WindDown(const Status& error) {
     CollectSteps(kStoreRetryPause);
     if (!is_replaced) ReturnDrainedHosts();
   } while (!workers_.Running().empty());
-  if (is_replaced) return error;
+  const Strings drained = HostsWhere(schedule_, &HostProgress::IsDrained);
+  if (is_replaced && drained.empty()) return error;
+  if (is_replaced) {
+    return Error(error).Fix(
+        "Unless another controller has gone on with it, {} must still be returned to service. {}",
+        JoinSome(drained, 12), FixOf(error));
+  }
 
   // The store may be back by now.
   Pause(schedule_, "its records could not be written", /*hold_hosts=*/false);
   OnAnythingChanged();
   store_.Atomically([&] { return WriteChanges(); }).IgnoreError();
-  const Strings drained = HostsWhere(schedule_, &HostProgress::IsDrained);
   const Strings unknown = HostsWhere(schedule_, &HostProgress::IsLost);
   std::string outcome = "No further host was begun, and those under way have ended.";
   if (!drained.empty()) outcome += Format(" Still drained: {}.", JoinSome(drained, 12));

@@ -121,7 +121,8 @@ rollout::Turn ToRecord(const HostProgress& host) {
 
 int64_t ActivityOf(const HostProgress& host) {
   int64_t bits = 0;
-  if (!host.IsIdle() || host.IsMoving()) bits |= kIsUnderWay;
+  // A host that was lost in its turn stays in it, and nobody must wait for that turn to end.
+  if (!host.IsIdle() || (host.IsMoving() && !host.IsLost())) bits |= kIsUnderWay;
   if (host.IsBeingDisrupted()) bits |= kIsDisrupted;
   if (host.IsDrained()) bits |= kIsDrained;
   return bits;

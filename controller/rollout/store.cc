@@ -220,6 +220,14 @@ Status RolloutStore::AwaitController(uint32_t id) {
   }
 }
 
+bool RolloutStore::NoteContactWithServer() {
+  if (!mark_.shared()) return false;
+  const auto now = std::chrono::steady_clock::now();
+  if (contact_at_ && now - *contact_at_ > lease_time_ / 2) doubts_until_ = now + lease_time_ / 2;
+  contact_at_ = now;
+  return now < doubts_until_;
+}
+
 StatusOr<std::vector<RolloutStore::HostOut>> RolloutStore::HostsOutForOthers(uint32_t id) {
   std::vector<HostOut> hosts;
   std::map<uint32_t, bool> live;
@@ -227,7 +235,9 @@ StatusOr<std::vector<RolloutStore::HostOut>> RolloutStore::HostsOutForOthers(uin
     const auto other = static_cast<uint32_t>(ColumnNumber(row[1]));
     const int64_t activity = ColumnNumber(row[2]);
     if (!live.contains(other)) {
-      ASSIGN_OR_RETURN(live[other], IsLive(other));
+      ASSIGN_OR_RETURN(const LeaseState lease, leases_->Inspect(LeaseOf(other)));
+      const bool may_be_renewed = NoteContactWithServer() && lease.renewed_at != 0;
+      live[other] = lease.live || may_be_renewed;
     }
     // Its place in the budgets is about to be given away, so its controller must not come back.
     if (!live[other] && (activity & kIsDisrupted) != 0) {

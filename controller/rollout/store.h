@@ -174,6 +174,10 @@ class RolloutStore {
   // Call it inside Atomically, before writing to the rollout.
   Status BeginWriting(uint32_t id);
   Status ConfirmLeases();
+  // Call it as the server tells of other rollouts' hosts. Returns true for a while after a gap in
+  // such answers: the server may have stalled, and then the others must have time to renew their
+  // leases.
+  bool NoteContactWithServer();
   // What tells one machine's --local from another's. Empty for other rollouts, and in a folder.
   std::string MachineOf(const rollout::Order& order) const;
 
@@ -204,6 +208,8 @@ class RolloutStore {
   std::unique_ptr<Sql> sql_;
   std::unique_ptr<Leases> leases_;
   std::chrono::milliseconds lease_time_{0};
+  std::optional<std::chrono::steady_clock::time_point> contact_at_;
+  std::chrono::steady_clock::time_point doubts_until_;
   RecordCodec codec_;
   Status unsaved_;
   v1::RecordsMark mark_;

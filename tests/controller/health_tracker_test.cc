@@ -85,6 +85,16 @@ TEST(HealthTracker, NewsOfAHostThatIsDownStopsALargeRollout) {
   EXPECT_THAT(rollout.schedule.reason, HasSubstr("h100 is out of service"));
 }
 
+TEST(HealthTracker, NewsThatComesDuringAHostsTurnIsKept) {
+  TrackedRollout rollout(WithBystander(ScheduleOf(Strings(100), 1)));
+  rollout.RunUntilSwitched(10);
+  ASSERT_TRUE(rollout.schedule.hosts[9].IsMoving());
+  rollout.health[9] = Health::kDown;
+  rollout.RunUntilSwitched(99);
+  EXPECT_LE(rollout.switched.size(), 11U);
+  EXPECT_THAT(rollout.schedule.reason, HasSubstr("h10 is out of service"));
+}
+
 TEST(HealthTracker, ASmallFleetIsAskedBeforeEachDrainWithNoNews) {
   TrackedRollout rollout(WithBystander(ScheduleOf(Strings(5), 1)));
   rollout.RunUntilSwitched(2);

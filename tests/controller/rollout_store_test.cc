@@ -123,6 +123,9 @@ TEST_P(EitherStore, KnowsWhichHostsOtherRolloutsHaveOut) {
     Must(other.Save(rollout, {.hosts = {0, 1, 2}}));
     EXPECT_THAT(out(), ElementsAre("gpu0 busy", "gpu1 out busy", "gpu2 out"));
     EXPECT_THAT(Must(other.HostsOutForOthers(rollout.id)), IsEmpty());
+    rollout.schedule.hosts[1].failure = Failure::kContactLost;
+    Must(other.Save(rollout, {.hosts = {1}}));
+    EXPECT_THAT(out(), ElementsAre("gpu0 busy", "gpu1 out", "gpu2 out"));
   }
   EXPECT_THAT(out(), ElementsAre("gpu2 out"));
 }

@@ -70,6 +70,20 @@ TEST_F(SharedRecords, WhoeverReliesOnALapseTakesTheLeaseAway) {
   EXPECT_EQ(Said(frozen.Save(idle)), "ok");
 }
 
+TEST_F(SharedRecords, AfterAStallTheOthersGetTimeToRenew) {
+  RolloutStore stalled = OpenFrozen();
+  Rollout switching = RolloutWithSecrets();
+  switching.schedule.hosts[0].phase = Phase::kSwitching;
+  switching = CreatedIn(stalled, switching);
+  constexpr std::chrono::seconds kShortLease{4};
+  RolloutStore waiting = Open("alice", kShortLease);
+  ASSERT_EQ(Must(waiting.HostsOutForOthers(0)).size(), 1U);
+  std::this_thread::sleep_for(kShortLease * 3 / 4);
+  LetLeasesLapse();
+  EXPECT_EQ(Must(waiting.HostsOutForOthers(0)).size(), 1U);
+  EXPECT_EQ(Said(stalled.Save(switching)), "ok");
+}
+
 TEST_F(SharedRecords, ARenewalTellsALiveControllerFromOneThatWasJustKilled) {
   RolloutStore running = Open();
   RolloutStore killed = OpenFrozen();

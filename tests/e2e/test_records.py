@@ -8,7 +8,9 @@ import pytest
 
 from compat import formats, snapshot
 from lab.postgres import Postgres, hand_to_server
-from lab.programs import BUILD, TOP, run
+from lab.programs import BUILD, TOP, run, wait_until
+from lab.rollouts import kill, result_of
+from lab.simulated import Simulated
 
 SECRET = "Zq7x"
 DUMPS = TOP / "tests/compat/databases"
@@ -134,3 +136,41 @@ def test_each_sample_of_the_database_opens_whole(gpuform, database, file):
     assert gpuform.json("records", "show")["records"]["open_rollouts"] == [2]
     # Its host is gone. But a resume unseals the whole rollout before it looks at --skip.
     assert "typo" in gpuform.json("rollout", "resume", "--skip", "typo", expect=2)["error"]
+
+
+def test_an_abort_that_a_takeover_has_wiped_is_asked_for_again(gpuform, database):
+    playbook = {"name": "held", "stack": {"services": [{"unit": "model"}]}}
+    gpuform.write("play.yaml", json.dumps(playbook))
+
+    def count(condition):
+        return int(database.sql(f"SELECT count(*) FROM rollouts WHERE {condition}"))
+
+    def is_renewed():
+        """As the controller that took over would."""
+        return database.sql("UPDATE leases SET renewed_at = renewed_at + 1 RETURNING 1")
+
+    with Simulated(gpuform, 2) as fleet:
+        drain = {"before": ["sh", "-c", ": >held; while [ -e hold ]; do sleep 0.1; done"]}
+        inventory = {"defaults": {"drain": drain | {"after": ["true"]}}, "hosts": fleet.hosts}
+        gpuform.write("inventory.yaml", json.dumps(inventory))
+        gpuform.write("hold", "")
+        applying = gpuform.start("apply", "play.yaml", "-y")
+        wait_until((gpuform.folder / "held").exists)
+        kill(applying)
+        (gpuform.folder / "hold").unlink()
+        # The dead controller's lease lasts for as long as the test needs.
+        database.sql("UPDATE leases SET renewed_at = renewed_at + 3600000")
+        aborting = gpuform.start("rollout", "abort", "--json")
+        wait_until(lambda: count("wish <> 0"))
+        database.sql("UPDATE rollouts SET wish = 0")
+        wait_until(lambda: is_renewed() and count("wish <> 0"))
+        database.sql("DELETE FROM leases")
+        assert result_of(aborting, 0)["rollout"]["state"] == "aborted"
+        assert fleet.calls("*", "Apply") == 0
+
+
+def test_a_repair_does_not_go_on_without_a_database_that_answers(gpuform, database):
+    gpuform.env["GPUFORM_DATABASE"] = database.url.replace("/gpuform?", "/mistyped?")
+    with Simulated(gpuform, 2):
+        error = gpuform.json("repair", "gpu01", "--without-database", "-y", expect=1)
+    assert error["id"] == "records.unusable"
