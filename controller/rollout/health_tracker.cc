@@ -18,7 +18,10 @@ HealthTracker::HealthTracker(Schedule& schedule, Scheduler& scheduler, HealthQue
       clock_(std::move(clock)),
       depends_on_health_(DependsOnHealth(schedule)),
       counts_down_hosts_(CountsDownHosts(schedule)),
-      follows_hosts_(counts_down_hosts_ && schedule.hosts.size() > schedule.hosts_at_once) {}
+      follows_hosts_(counts_down_hosts_ && schedule.hosts.size() > schedule.hosts_at_once),
+      starts_with_poll_(AnyHost(schedule, [&](const HostProgress& host) {
+        return host.IsDisruptive() && host.IsWaiting() && MayMove(schedule, host);
+      })) {}
 
 void HealthTracker::OnNews(size_t index) {
   const std::lock_guard lock(mutex_);
@@ -84,12 +87,12 @@ bool HealthTracker::AskThoseWithNews() {
 }
 
 bool HealthTracker::NextDecisionNeedsHealth() {
-  const Decision decision = scheduler_.Decide(clock_());
   // A host cannot be asked while it is being staged, so the first poll comes before that.
+  if (!has_polled_ && starts_with_poll_) return true;
+  const Decision decision = scheduler_.Decide(clock_());
   const bool disrupts = Any(decision.start, [&](size_t index) {
     const HostProgress& host = schedule_.hosts[index];
-    return host.IsDisruptive() &&
-           (host.step == Step::kDrain || (host.step == Step::kStage && !has_polled_));
+    return host.IsDisruptive() && host.step == Step::kDrain;
   });
   scheduler_.Undo(decision);
   // The hosts that were down may have come back since.

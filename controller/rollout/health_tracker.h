@@ -60,6 +60,7 @@ class HealthTracker {
   const bool depends_on_health_;
   const bool counts_down_hosts_;
   const bool follows_hosts_;
+  const bool starts_with_poll_;
 
   bool has_polled_ = false;
   // Until then the last poll's answers stand, unless a step ends.

@@ -77,10 +77,11 @@ TEST_F(SharedRecords, AfterAStallTheOthersGetTimeToRenew) {
   switching = CreatedIn(stalled, switching);
   constexpr std::chrono::seconds kShortLease{4};
   RolloutStore waiting = Open("alice", kShortLease);
-  ASSERT_EQ(Must(waiting.HostsOutForOthers(0)).size(), 1U);
+  const uint32_t own = CreatedIn(waiting).id;
+  ASSERT_EQ(Must(waiting.HostsOutForOthers(own)).size(), 1U);
   std::this_thread::sleep_for(kShortLease * 3 / 4);
   LetLeasesLapse();
-  EXPECT_EQ(Must(waiting.HostsOutForOthers(0)).size(), 1U);
+  EXPECT_EQ(Must(waiting.HostsOutForOthers(own)).size(), 1U);
   EXPECT_EQ(Said(stalled.Save(switching)), "ok");
 }
 
