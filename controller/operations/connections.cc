@@ -34,6 +34,7 @@ StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const O
                                          UserInterface& user, TlsFailure on_tls_failure) {
   if (options.local) return Fleet::Connector([](const Host&) { return AgentClient::AsChild(); });
   RETURN_IF_ERROR(RaiseOpenFileLimit(hosts.size()));
+  AgentClient::PaceKeepalivesFor(hosts.size());
   Connections& connections = Connections::Shared(options, user);
   const auto by_ssh = [only = options.ssh.only](const Host& host) { return only || host.over_ssh; };
   // A fault of the controller's is reported once, and not for each host.

@@ -42,11 +42,20 @@ HostExecutor::HostExecutor(const Rollout& rollout, size_t index, std::unique_ptr
       member_(rollout.members[index]),
       target_(HostAt(member_.address())),
       session_(context.actor, std::move(agent), [this] { return context_.connect(target_); }),
-      plan_(member_.agreed()) {}
+      plan_(member_.agreed()) {
+  member_.clear_report();
+}
+
+rollout::Member HostExecutor::TakeMember() {
+  rollout::Member member = member_;
+  member_.clear_report();
+  return member;
+}
 
 StepResult HostExecutor::Run(const Job& job) {
   Progress::Task task(context_.progress, target_.name);
   job_ = &job;
+  *member_.mutable_report() = job.report;
   task_ = &task;
   const StatusOr<StepResult> ran = RunStep(job.host.step);
   StepResult result = ran.ok() ? *ran : EndWithError(ran.status());

@@ -36,6 +36,8 @@ class HostExecutor {
   struct Job {
     // A copy of the host's progress. Its `step` is the one to run.
     HostProgress host;
+    // The report in the host's record.
+    v1::Report report;
     // The id by which the node knows the host's latest switch.
     std::string change_id;
     // That switch was begun before, so the node may have made it already.
@@ -58,7 +60,7 @@ class HostExecutor {
   HostExecutor(const Rollout& rollout, size_t index, std::unique_ptr<AgentClient> agent,
                const Context& context);
 
-  // Blocks until the step has ended. After a failure, member()'s report says why.
+  // Blocks until the step has ended. After a failure, TakeMember's report says why.
   StepResult Run(const Job& job);
   // Asks the node whether it serves. No step may be running.
   HostHealth AskHealth();
@@ -67,8 +69,9 @@ class HostExecutor {
   // Keeps other controllers from changing the node while this executor is connected to it.
   Status Reserve();
 
-  // The host's record, as the last step left it.
-  const rollout::Member& member() const { return member_; }
+  // The host's record, as the last step left it. Its report is most of its size, so the executor
+  // keeps no copy of that between steps.
+  rollout::Member TakeMember();
 
  private:
   // The steps. An error is turned into a result by EndWithError.

@@ -121,7 +121,7 @@ void RolloutRunner::OnStepEnded(size_t index, const StepResult& result) {
   health_.OnStepEnded(index);
   const bool failed = result.verdict == StepResult::kFailed || result.verdict == StepResult::kLost;
   if (failed) context_.progress.PrintLine(Format("{}: {}", host.name, result.why));
-  rollout_.members[index] = executors_[index]->member();
+  rollout_.members[index] = executors_[index]->TakeMember();
   unsaved_members_.insert(index);
   const auto add_history = [&](const std::string& key) {
     unsaved_history_.emplace_back(key, rollout_.HistoryEntry(index, context_.actor));
@@ -251,6 +251,7 @@ void RolloutRunner::ShowProgress() {
 HostExecutor::Job RolloutRunner::JobFor(size_t index, const HostProgress& before) const {
   const HostProgress& host = schedule_.hosts[index];
   return {.host = host,
+          .report = rollout_.members[index].report(),
           .change_id = rollout_.ChangeId(index),
           .switch_was_begun = before.switches.outcome_pending,
           .switch_is_wanted = IsSwitchWanted(schedule_, host),

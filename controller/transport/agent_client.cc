@@ -8,7 +8,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <thread>
 
 #include "common/process.h"
@@ -24,6 +26,11 @@ namespace {
 constexpr std::chrono::seconds kHelloDeadline{10};
 constexpr char kWatchVariable[] = "GPUFORM_WATCH_SECONDS";
 
+// A fleet is pinged this often at most, until each host is pinged as seldom as its agent pings.
+constexpr size_t kMillisecondsBetweenPings = 6;
+constexpr size_t kLongestKeepaliveMilliseconds = size_t{4} * kKeepaliveMilliseconds;
+std::atomic<int> keepalive_milliseconds = kKeepaliveMilliseconds;
+
 grpc::ChannelArguments ChannelLimits(grpc::ResourceQuota& buffers) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
@@ -35,7 +42,7 @@ grpc::ChannelArguments ChannelLimits(grpc::ResourceQuota& buffers) {
   // A proxy in the environment is meant for downloads, not for reaching nodes.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // A change has no deadline, since it may take long. Pings tell a slow agent from a dead one.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_milliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * kKeepaliveMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return arguments;
@@ -70,6 +77,11 @@ AgentClient::~AgentClient() {
   } else {
     Wait(connection_->child);
   }
+}
+
+void AgentClient::PaceKeepalivesFor(size_t hosts) {
+  keepalive_milliseconds = static_cast<int>(std::clamp<size_t>(
+      hosts * kMillisecondsBetweenPings, kKeepaliveMilliseconds, kLongestKeepaliveMilliseconds));
 }
 
 StatusOr<std::unique_ptr<AgentClient>> AgentClient::OverTls(const Host& host,

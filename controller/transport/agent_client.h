@@ -39,6 +39,10 @@ class AgentClient {
                                                         const std::string& program);
   ~AgentClient();
 
+  // Call it before connecting to so many hosts. Pings are most of what an idle connection costs, so
+  // those of a large fleet are pinged less often.
+  static void PaceKeepalivesFor(size_t hosts);
+
   const v1::HelloResponse& hello() const { return hello_; }
   bool over_tls() const { return node_certificate_.has_value(); }
 

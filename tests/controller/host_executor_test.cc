@@ -82,7 +82,7 @@ TEST_F(HostExecutorTest, ASwitchThatWasBegunIsAskedAboutAndNotMadeAgain) {
   const StepResult result = executor.Run(job);
   EXPECT_EQ(result.verdict, StepResult::kDone);
   EXPECT_TRUE(result.switched);
-  EXPECT_EQ(executor.member().to_generation(), 7U);
+  EXPECT_EQ(executor.TakeMember().to_generation(), 7U);
   EXPECT_EQ(agent_.switches, 0);
 }
 

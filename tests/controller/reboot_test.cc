@@ -177,7 +177,7 @@ class RebootTest : public ::testing::Test {
     job.change_id = "change";
     HostExecutor executor(rollout_, 0, nullptr, context_);
     StepResult result = executor.Run(job);
-    report_ = executor.member().report();
+    report_ = executor.TakeMember().report();
     return result;
   }
 
