@@ -62,7 +62,7 @@ constexpr std::array kServeTables = {
      "gap_age INTEGER)"),
     ("TABLE serve_roster (place INTEGER PRIMARY KEY AUTOINCREMENT, id BLOB UNIQUE, name BLOB, "
      "webhook BLOB, keep_for INTEGER, keep_events INTEGER, beats INTEGER, hosts_version INTEGER, "
-     "hosts BLOB)")};
+     "hosts BLOB, unheard_version INTEGER, unheard BLOB)")};
 
 Status CreateInPostgres(Sql& sql, Definitions definitions) {
   const std::array<std::pair<std::regex, const char*>, 3> types = {

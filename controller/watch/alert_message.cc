@@ -98,11 +98,23 @@ std::string AlertMessage(const Alert& before, const Alert& after) {
   return body.dump();
 }
 
+std::string RepeatResolvedMessage(const Alert& alert, int64_t now) {
+  Json json = Json::parse(
+      AlertMessage(alert, {alert.condition, {}, alert.started_at, now, alert.messages + 1}));
+  // The usual text would tell people that the fault is gone.
+  json["text"] =
+      EscapeForSlack(Format("Closed as a repeat of another alert on {}: {}",
+                            HostListText(KeysOf(alert.hosts)), SummaryOf(alert.condition)));
+  json["repeat"] = true;
+  return json.dump();
+}
+
 std::string MarkedAsMayRepeat(const std::string& body) {
   Json json = Json::parse(body, nullptr, false);
   if (!json.is_object() || !json["text"].is_string()) return body;
-  json["text"] = json["text"].get<std::string>() +
-                 "\ngpuform's database is out of reach, so this alert may come twice";
+  json["text"] =
+      json["text"].get<std::string>() +
+      "\ngpuform's database is out of reach or cannot be written, so this alert may come twice";
   json["may_repeat"] = true;
   return json.dump();
 }

@@ -22,7 +22,9 @@ struct Alert {
 // The body of the webhook's request. `before` is the alert as it was last announced, and has no
 // hosts if it is new.
 std::string AlertMessage(const Alert& before, const Alert& after);
-// The same body, with a note that another `gpuform serve` may send it too.
+// The body that resolves `alert` because its cause has also been announced under another id.
+std::string RepeatResolvedMessage(const Alert& alert, int64_t now);
+// The same body, with a note that it is not stored, so another `gpuform serve` may send it too.
 std::string MarkedAsMayRepeat(const std::string& body);
 
 }  // namespace gpuform::controller

@@ -2,8 +2,10 @@
 // message is stored before it is sent, and stays stored until the webhook has accepted it. So a
 // restart loses none, and of several processes with one webhook, only one announces a cause.
 //
-// While the store fails, no process can tell whether the others live. Each then waits, and at last
-// alerts alone: a message that comes twice is better than a fleet that nobody watches.
+// While the store fails, no process can tell whether the others live. Each then goes on deciding
+// about its own hosts, but holds the messages back. At last it alerts alone, about all hosts: a
+// message that comes twice is better than a fleet that nobody watches. When the store is back, each
+// adds its decisions to the stored ones.
 //
 // It reads no clock and sends nothing; Notifier does both. Use it from one thread.
 #pragma once
@@ -28,7 +30,7 @@ class AlertQueue {
   AlertQueue(ServeStore& store, Options options);
 
   // Adopts the stored alerts, if another process has written them since this one last did.
-  Status Load();
+  Status Load() { return Load(false); }
   // Adds the messages that are due. `steady_now` is by a clock that cannot be set.
   void Update(const FleetState& fleet, const std::set<std::string>& moving, const Duties& duties,
               int64_t now, int64_t steady_now);
@@ -46,6 +48,15 @@ class AlertQueue {
   size_t TakeOverflow() { return std::exchange(overflow_, 0); }
 
  private:
+  // With `drop_held`, the decisions that have not been sent are given up.
+  Status Load(bool drop_held);
+  // Makes this process's unstored decisions again, on alerts that have just been restored.
+  void RedoUnstored();
+  // Loads, if this process can tell what its job is. Returns whether it has.
+  bool Rejoin(const Duties& duties);
+  void Decide(const FleetState& fleet, const std::set<std::string>& moving, const Duties& duties,
+              bool for_all_hosts, int64_t now);
+  void RemoveOldest();
   // Aborted if another process has written meanwhile.
   Status Save();
   int64_t WaitBeforeAlone(const Duties& duties) const;
@@ -59,10 +70,17 @@ class AlertQueue {
   bool unsaved_ = false;
   // The messages that Pop has removed, and that the store may still have.
   std::deque<std::string> popped_;
+  // The decisions that are not stored: those whose messages wait, oldest first, and the sum of
+  // those that have been sent, by each alert's start and key.
+  std::deque<Announcement> held_;
+  std::map<std::pair<int64_t, std::string>, Announcement> sent_;
+  // Since the last Load, it has decided as the one that sends.
+  bool decided_as_sender_ = false;
+  // The `now` of the last Update.
+  int64_t updated_at_ = 0;
   std::optional<int64_t> failing_since_;
   bool alone_ = false;
   bool sends_ = false;
-  bool may_repeat_ = false;
   size_t overflow_ = 0;
 };
 

@@ -89,9 +89,19 @@ bool Alerts::Restore(const std::string& text) {
   }
 }
 
-void Alerts::AddEarlier(const Alerts& earlier) {
-  announced_.insert(earlier.announced_.begin(), earlier.announced_.end());
-  unsent_.insert(unsent_.begin(), earlier.unsent_.begin(), earlier.unsent_.end());
+bool Alerts::Stands(const Alert& alert) const {
+  const auto found = announced_.find(alert.condition.Key());
+  return found != announced_.end() && found->second.started_at == alert.started_at;
+}
+
+bool Alerts::Redo(const Announcement& announcement) {
+  const std::string key = announcement.alert.condition.Key();
+  const bool fits =
+      announcement.follows == 0
+          ? !announced_.contains(key)
+          : Stands(announcement.alert) && announced_.at(key).messages == announcement.follows;
+  if (fits) RecordAnnounced(key, announcement.alert);
+  return fits;
 }
 
 bool Alerts::FollowInventory(const std::function<bool(const std::string&)>& is_watched,
@@ -141,10 +151,9 @@ void Alerts::ObserveHost(const std::string& host, const HostAssessment& assessme
       }
     }
   }
-  // Time that the host spent in a rollout's hands does not count.
   int64_t lasted = Age(overview.since, now);
-  if (const auto moved = last_moving_at_.find(host); moved != last_moving_at_.end())
-    lasted = std::min(lasted, Age(moved->second, now));
+  if (const auto excused = excused_at_.find(host); excused != excused_at_.end())
+    lasted = std::min(lasted, Age(excused->second, now));
   if (unreachable && lasted >= times_.grace) {
     seen.Add(host, {.kind = kSilentAlert, .detail = overview.why});
   }
@@ -174,6 +183,10 @@ Alerts::AlertMap Alerts::Observe(const FleetState& fleet, const SharedHosts& sha
     for (const auto& [host, detail] : alert.hosts) ++seen.alerts_per_host[host];
   }
   fleet.ForEach([&](const Host& host, const HostAssessment& assessment) {
+    if (assessment.overview.state == v1::Report::UNREACHABLE && shared.heard_elsewhere(host.name)) {
+      excused_at_[host.name] = now;
+      return;
+    }
     if (!shared.alerted_elsewhere(host.name)) ObserveHost(host.name, assessment, now, seen);
   });
   CarryOverAnnounced(seen);
@@ -191,10 +204,15 @@ void Alerts::Announce(const std::string& key, const Alert& before, Alert alert, 
   alert.sent_at = now;
   alert.messages = before.messages + 1;
   unsent_.push_back(AlertMessage(before, alert));
+  latest_.push_back({alert, before.messages, unsent_.back()});
+  RecordAnnounced(key, std::move(alert));
+}
+
+void Alerts::RecordAnnounced(const std::string& key, Alert alert) {
   departed_.erase(key);
   if (alert.hosts.empty()) {
     announced_.erase(key);
-    resolved_at_[key] = now;
+    resolved_at_[key] = alert.sent_at;
   } else {
     announced_[key] = std::move(alert);
   }
@@ -202,12 +220,12 @@ void Alerts::Announce(const std::string& key, const Alert& before, Alert alert, 
 
 bool Alerts::Update(const FleetState& fleet, const std::set<std::string>& moving, int64_t now,
                     const SharedHosts& shared) {
-  for (const std::string& host : moving) last_moving_at_[host] = now;
+  for (const std::string& host : moving) excused_at_[host] = now;
   const auto is_watched = [&](const std::string& host) {
     return fleet.Watches(host) || shared.watched_elsewhere(host);
   };
   const bool hosts_moved = FollowInventory(is_watched, now);
-  const size_t unsent_before = unsent_.size();
+  latest_.clear();
   const auto was_pending = std::exchange(pending_, {});
   for (auto& [key, alert] : Observe(fleet, shared, now)) {
     const Alert before = LastAnnouncement(key, now);
@@ -229,7 +247,7 @@ bool Alerts::Update(const FleetState& fleet, const std::set<std::string>& moving
   }
   std::erase_if(resolved_at_,
                 [&](const auto& entry) { return Age(entry.second, now) >= times_.interval; });
-  return hosts_moved || unsent_.size() != unsent_before;
+  return hosts_moved || !latest_.empty();
 }
 
 }  // namespace gpuform::controller

@@ -22,9 +22,19 @@ struct AlertTimes {
 
 // The hosts that other `gpuform serve` processes watch for the same webhook.
 struct SharedHosts {
-  // Whether another one watches the host, and whether it is that one's job to alert about it.
+  // Whether another one watches the host, hears it, and has the job of alerting about it.
   std::function<bool(const std::string&)> watched_elsewhere = [](auto&) { return false; };
+  std::function<bool(const std::string&)> heard_elsewhere = [](auto&) { return false; };
   std::function<bool(const std::string&)> alerted_elsewhere = [](auto&) { return false; };
+};
+
+// A change to an alert that Alerts::Update has decided on.
+struct Announcement {
+  // As it is afterwards.
+  Alert alert;
+  // How many messages the alert had before.
+  uint32_t follows = 0;
+  std::string body;
 };
 
 class Alerts {
@@ -36,8 +46,11 @@ class Alerts {
   std::string Serialize() const;
   // Replaces all that with `text`, and returns whether it could be read. An empty one has nothing.
   bool Restore(const std::string& text);
-  // Adds what `earlier` has announced or not delivered, for a process that began without it.
-  void AddEarlier(const Alerts& earlier);
+  // Makes again a change that Restore has undone, but adds no message. Returns false, and does
+  // nothing, if another process has announced something else about that cause.
+  bool Redo(const Announcement& announcement);
+  // Whether that alert stands, under the same id.
+  bool Stands(const Alert& alert) const;
 
   // Adds the messages that are due to unsent(), and returns whether there is something new to
   // store. `moving` names the hosts that a rollout has out of service, which may be silent or
@@ -46,6 +59,8 @@ class Alerts {
               const SharedHosts& shared = {});
   // Bodies for the webhook, oldest first. The caller removes those that it has delivered.
   std::deque<std::string>& unsent() { return unsent_; }
+  // What the last Update has announced.
+  const std::vector<Announcement>& latest() const { return latest_; }
 
  private:
   // By AlertCondition::Key.
@@ -75,17 +90,19 @@ class Alerts {
   // The alert as it was last announced, or one with no hosts.
   Alert LastAnnouncement(const std::string& key, int64_t now) const;
   void Announce(const std::string& key, const Alert& before, Alert alert, int64_t now);
+  void RecordAnnounced(const std::string& key, Alert alert);
 
   const AlertTimes times_;
   AlertMap announced_;
   // By AlertCondition::Key. A host that is soon back in the inventory raises no alert anew.
   std::map<std::string, Departure> departed_;
   std::deque<std::string> unsent_;
+  std::vector<Announcement> latest_;
   std::map<std::string, PendingChange> pending_;
   // When each alert was last resolved, so that a fault which comes and goes waits for the interval.
   std::map<std::string, int64_t> resolved_at_;
-  // When a rollout last had each host out of service.
-  std::map<std::string, int64_t> last_moving_at_;
+  // When each host's silence last did not count: a rollout had it, or another process heard it.
+  std::map<std::string, int64_t> excused_at_;
 };
 
 }  // namespace gpuform::controller

@@ -92,7 +92,7 @@ void FleetState::OnState(size_t host, const StatusOr<v1::NodeState>& state, int6
   HostOverview& overview = entry.assessment.overview;
   if (state.ok()) {
     if (entry.last_state == v1::Report::UNREACHABLE)
-      events_.push_back({{now, entry.host.name, kReachableEvent, "it answers again"}});
+      AddEvent({{now, entry.host.name, kReachableEvent, "it answers again"}});
     AddNewEvents(entry, *state);
     entry.last_message = state->SerializeAsString();
     entry.assessment.Update(*state);
@@ -125,7 +125,7 @@ void FleetState::MarkUnreachable(Entry& entry, const std::string& why, int64_t n
   entry.assessment.overview.state = v1::Report::UNREACHABLE;
   entry.assessment.overview.why = why;
   if (entry.last_state != v1::Report::UNREACHABLE)
-    events_.push_back({{now, entry.host.name, kUnreachableEvent, why}});
+    AddEvent({{now, entry.host.name, kUnreachableEvent, why}});
   Touch(entry, now);
 }
 
@@ -134,6 +134,11 @@ void FleetState::Touch(Entry& entry, int64_t now) {
   if (std::exchange(entry.last_state, overview.state) != overview.state) overview.since = now;
   entry.unsaved = true;
   ++version_;
+}
+
+void FleetState::AddEvent(ServeStore::Event event) {
+  events_.push_back(std::move(event));
+  if (std::ssize(events_) > kMaxUnsavedEvents) events_.pop_front();
 }
 
 void FleetState::AddNewEvents(const Entry& entry, const v1::NodeState& state) {
@@ -147,9 +152,9 @@ void FleetState::AddNewEvents(const Entry& entry, const v1::NodeState& state) {
     if (seen.contains({event.number(), event.at()})) continue;
     // A newer agent may have a kind that has no name here.
     const std::string kind = Lower(v1::DriftEvent::Kind_Name(event.kind()));
-    events_.push_back({{event.at(), entry.host.name, kind.empty() ? "other" : kind,
-                        TruncateUtf8(kMaxEventBytes, Printable(event.summary()))},
-                       event.number()});
+    AddEvent({{event.at(), entry.host.name, kind.empty() ? "other" : kind,
+               TruncateUtf8(kMaxEventBytes, Printable(event.summary()))},
+              event.number()});
   }
 }
 
@@ -164,6 +169,18 @@ void FleetState::ForEach(
   for (const Entry* entry : order_) visit(entry->host, entry->assessment);
 }
 
+Strings FleetState::UnheardHosts() const {
+  const std::lock_guard lock(mutex_);
+  Strings names;
+  for (const Entry* entry : order_) {
+    const v1::Report::State state = entry->assessment.overview.state;
+    if (state == v1::Report::STATE_UNSPECIFIED || state == v1::Report::UNREACHABLE ||
+        !entry->silence.empty())
+      names.push_back(entry->host.name);
+  }
+  return names;
+}
+
 std::optional<v1::NodeState> FleetState::StateOf(const std::string& host) const {
   const std::lock_guard lock(mutex_);
   const auto found = id_by_name_.find(host);
@@ -176,7 +193,10 @@ std::optional<v1::NodeState> FleetState::StateOf(const std::string& host) const 
 
 FleetState::Changes FleetState::TakeChanges(bool all_hosts) {
   const std::lock_guard lock(mutex_);
-  Changes changes = {.events = std::exchange(events_, {})};
+  Changes changes;
+  changes.events.assign(std::make_move_iterator(events_.begin()),
+                        std::make_move_iterator(events_.end()));
+  events_.clear();
   for (auto& [id, entry] : entries_) {
     const bool unsaved = std::exchange(entry.unsaved, false);
     if (!unsaved && !all_hosts) continue;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 
 #include "controller/watch/host_assessment.h"
 #include "controller/watch/host_changes.h"
@@ -42,6 +43,8 @@ class FleetState {
   uint64_t version() const { return version_; }
   // In the inventory's order. `visit` runs under the lock, so it must not call this object.
   void ForEach(const std::function<void(const Host&, const HostAssessment&)>& visit) const;
+  // The hosts that have not answered yet, or have stopped answering.
+  Strings UnheardHosts() const;
   // The host's last message. Unset if it has never answered, or is not watched.
   std::optional<v1::NodeState> StateOf(const std::string& host) const;
 
@@ -79,6 +82,8 @@ class FleetState {
   void MarkUnreachable(Entry& entry, const std::string& why, int64_t now);
   // Notes that the host's assessment has changed.
   void Touch(Entry& entry, int64_t now);
+  // Drops the oldest event if too many are unsaved.
+  void AddEvent(ServeStore::Event event);
   // Each message repeats the node's recent events. This queues those that the last one lacked.
   void AddNewEvents(const Entry& entry, const v1::NodeState& state);
 
@@ -89,7 +94,7 @@ class FleetState {
   // In the inventory's order.
   std::vector<Entry*> order_;
   size_t next_id_ = 0;
-  std::vector<ServeStore::Event> events_;
+  std::deque<ServeStore::Event> events_;
   std::atomic<uint64_t> version_ = 1;
 };
 

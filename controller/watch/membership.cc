@@ -35,6 +35,7 @@ StatusOr<std::unique_ptr<Membership>> Membership::Join(const std::string& url,
                                                        const Strings& hosts, Say say) {
   std::unique_ptr<Membership> member(new Membership(url, self, std::move(say)));
   member->SetHosts(hosts);
+  member->SetUnheard(hosts);
   const Status joined = member->Beat();
   if (IdOf(joined) != FindingId::kRecordsUnreachable) RETURN_IF_ERROR(joined);
   member->thread_ =

@@ -21,6 +21,7 @@ class Membership {
   ~Membership();
 
   void SetHosts(const Strings& hosts) { roster_.SetHosts(hosts); }
+  void SetUnheard(const Strings& hosts) { roster_.SetUnheard(hosts); }
   Duties duties() const;
 
  private:

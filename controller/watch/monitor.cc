@@ -106,6 +106,9 @@ HostChanges Monitor::OnInventory(const StatusOr<std::vector<Host>>& hosts) {
 void Monitor::RunPeriodicTasks() {
   const int64_t now = Now();
   fleet_state_.GiveUpOnReboots(now);
+  const uint64_t version = fleet_state_.version();
+  if (membership_ && std::exchange(published_version_, version) != version)
+    membership_->SetUnheard(fleet_state_.UnheardHosts());
   // The distance is absolute, since the clock may have been set back.
   const auto is_due = [&](int64_t done_at, int64_t every) {
     return std::abs(now - done_at) >= every;

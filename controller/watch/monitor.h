@@ -86,6 +86,8 @@ class Monitor final : public FleetSource {
   PeriodicTask storing_;
   PeriodicTask reading_;
   int64_t pruned_at_ = 0;
+  // The version of `fleet_state_` whose unheard hosts `membership_` has.
+  uint64_t published_version_ = 0;
   std::atomic<bool> store_failing_ = false;
   // Why the inventory cannot be used. Empty while it can.
   std::string inventory_failure_;

@@ -33,7 +33,9 @@ class Roster {
   Roster(std::unique_ptr<Sql> sql, Member self);
 
   // The hosts that this process watches. The peers learn of them after the next beat.
-  void SetHosts(const Strings& names);
+  void SetHosts(const Strings& names) { Replace(hosts_, names); }
+  // Those of them that do not answer it. This list changes often, but is mostly short.
+  void SetUnheard(const Strings& names) { Replace(unheard_, names); }
   // Shows that this process is alive, and reads the others' rows. It joins, as the most junior, if
   // it is not on the roster.
   Status Beat(int64_t now);
@@ -42,14 +44,22 @@ class Roster {
   Duties DutiesAt(int64_t now) const;
 
  private:
+  // A column of host names. It is written and read only when its version has grown.
+  struct HostList {
+    Duties::HostSet names = std::make_shared<std::set<std::string>>();
+    int64_t version = 1;
+  };
   struct SeenPeer {
     Duties::Peer peer;
-    int64_t hosts_version = 0;
+    int64_t hosts_version = -1;
+    int64_t unheard_version = -1;
     // Its count of beats, and when that was first seen. No count is negative.
     int64_t beats = -1;
     int64_t beats_seen_at = 0;
   };
-  Status WriteOwnRow();
+  void Replace(HostList& list, const Strings& names);
+  Status WriteOwnRow(const HostList& hosts, const HostList& unheard);
+  StatusOr<Duties::HostSet> ReadList(const char* column, std::string_view id);
   StatusOr<std::vector<Duties::Peer>> ReadPeers(int64_t now);
   // Takes a peer's row of the query in ReadPeers.
   Status UpdatePeer(const Sql::Row& row, int64_t now, SeenPeer& seen);
@@ -61,9 +71,8 @@ class Roster {
   std::map<std::string, SeenPeer> seen_;
 
   mutable std::mutex mutex_;
-  // A name on each line. The version grows with each change.
-  std::shared_ptr<const std::string> hosts_ = std::make_shared<std::string>();
-  int64_t hosts_version_ = 1;
+  HostList hosts_;
+  HostList unheard_;
   Duties duties_ = {.known = false};
   int64_t confirmed_at_ = 0;
 };

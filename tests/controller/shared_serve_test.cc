@@ -41,6 +41,7 @@ struct Settings {
   Strings hosts = {"a", "b"};
   std::string webhook = "hook";
   size_t keep_events = 100;
+  int64_t grace = kYear;
 };
 
 // The parts of one process, without its threads.
@@ -50,9 +51,10 @@ struct Process {
         fleet(HostsNamed(hosts), {}),
         store(Must(ServeStore::Open(place))),
         roster(ReopeningDatabase(place.url), {name, settings.webhook, kYear, settings.keep_events}),
-        queue(*store, {{.grace = kYear}, settings.webhook, kWait}),
+        queue(*store, {{.grace = settings.grace}, settings.webhook, kWait}),
         history(fleet, *store, {kYear, settings.keep_events}, [](const HostEvent&) {}) {
     roster.SetHosts(hosts);
+    roster.SetUnheard(hosts);
   }
 
   Strings hosts;
@@ -96,7 +98,8 @@ class SharedServe : public ::testing::Test {
     return sent;
   }
 
-  void TakeTurn(const std::string& name, Process& process, Strings& sent) const {
+  void TakeTurn(const std::string& name, Process& process, Strings& sent) {
+    process.roster.SetUnheard(process.fleet.UnheardHosts());
     process.roster.Beat(now_).IgnoreError();
     const Duties duties = process.roster.DutiesAt(now_);
     if (duties.confirmed) Must(process.history.Write(duties, true, now_));
@@ -106,6 +109,12 @@ class SharedServe : public ::testing::Test {
       sent.push_back(Format("{}: {} {}{}", name, json["status"].get<std::string>(),
                             json["summary"].get<std::string>(),
                             json.contains("may_repeat") ? ", may repeat" : ""));
+      if (json.contains("repeat")) sent.back() += ", a repeat";
+      if (json["status"] == "resolved") {
+        open_ids_.erase(json["alert"].get<std::string>());
+      } else {
+        open_ids_.insert(json["alert"].get<std::string>());
+      }
       process.queue.Pop();
     }
   }
@@ -115,6 +124,8 @@ class SharedServe : public ::testing::Test {
   const RecordsPlace place_ = {scratch_.Path(), server_.url()};
   int64_t now_ = 50 * kYear;
   std::map<std::string, Process> processes_;
+  // The alerts that stand, as the webhook sees it.
+  std::set<std::string> open_ids_;
 };
 
 TEST_F(SharedServe, TheJuniorTakesOverWhatTheSeniorLeftUndone) {
@@ -209,6 +220,106 @@ TEST_F(SharedServe, OneThatStartsWithoutTheDatabaseAlertsAndLaterResolvesTheOldA
   EXPECT_THAT(RunFor(70), ElementsAre("2: firing y, may repeat"));
   server_.Do("start");
   EXPECT_THAT(RunFor(20), ElementsAre("2: resolved x"));
+}
+
+TEST_F(SharedServe, AHostFallsToTheOneThatHearsItAndIsSilentOnlyIfNoneDoes) {
+  Process& senior = Start("1", {.hosts = {"a"}, .grace = 40000});
+  Process& junior = Start("2", {.hosts = {"a"}, .grace = 40000});
+  Start("3", {.hosts = {"a"}, .webhook = ""}).webhook_is_down = true;
+  Tell("a", Drifted(""));
+  senior.fleet.OnState(0, Status(Unavailable("no route")), now_);
+  EXPECT_THAT(RunFor(60), IsEmpty());
+  junior.fleet.OnState(0, Drifted("x"), now_);
+  EXPECT_THAT(RunFor(8), ElementsAre("1: firing x"));
+
+  // They keep to that through a short outage.
+  server_.Do("stop");
+  junior.fleet.OnState(0, Drifted(""), now_);
+  EXPECT_THAT(RunFor(44), IsEmpty());
+  junior.fleet.OnState(0, Drifted("y"), now_);
+  server_.Do("start");
+  EXPECT_THAT(RunFor(16), ElementsAre("1: resolved x", "1: firing y"));
+
+  // The silence counts from when the last one with this webhook lost it.
+  junior.fleet.OnState(0, Status(Unavailable("it is down")), now_);
+  EXPECT_THAT(RunFor(36), IsEmpty());
+  EXPECT_THAT(RunFor(12), ElementsAre("1: firing the agent is silent"));
+  junior.fleet.OnState(0, Drifted("y"), now_);
+  EXPECT_THAT(RunFor(8), ElementsAre("1: resolved the agent is silent"));
+}
+
+TEST_F(SharedServe, AFaultThatComesAndGoesWithinAnOutageIsStillSent) {
+  Start("1", {.hosts = {"a"}});
+  Start("2", {.hosts = {"a", "b"}});
+  RunFor(4);
+  server_.Do("stop");
+  Tell("a", Drifted("x"));
+  Tell("b", Drifted("y"));
+  EXPECT_THAT(RunFor(36), IsEmpty());
+  Tell("a", Drifted(""));
+  Tell("b", Drifted(""));
+  EXPECT_THAT(RunFor(4), IsEmpty());
+  server_.Do("start");
+  EXPECT_THAT(RunFor(20), ::testing::UnorderedElementsAre("1: firing x", "1: resolved x",
+                                                          "1: firing y", "1: resolved y"));
+  EXPECT_THAT(open_ids_, IsEmpty());
+}
+
+TEST_F(SharedServe, ARestartInAnOutageCarriesOnWhatWasSentOrHeld) {
+  Process& stopped = Start("1");
+  RunFor(4);
+  server_.Do("stop");
+  stopped.suspended = true;
+  Process& restarted = Start("2");
+  Tell("a", Drifted("x"));
+  EXPECT_THAT(RunFor(70), ElementsAre("2: firing x, may repeat"));
+  restarted.webhook_is_down = true;
+  Tell("b", Drifted("y"));
+  RunFor(4);
+  Tell("b", Drifted(""));
+  server_.Do("start");
+  RunFor(32);
+  restarted.webhook_is_down = false;
+  EXPECT_THAT(RunFor(20), ElementsAre("2: firing y", "2: resolved y"));
+  Tell("a", Drifted(""));
+  EXPECT_THAT(RunFor(4), ElementsAre("2: resolved x"));
+  EXPECT_THAT(open_ids_, IsEmpty());
+}
+
+TEST_F(SharedServe, OneWithNoPeerMarksWhatItHasNotStored) {
+  Start("1");
+  RunFor(4);
+  server_.Do("stop");
+  Tell("a", Drifted("x"));
+  EXPECT_THAT(RunFor(12), ElementsAre("1: firing x, may repeat"));
+}
+
+TEST_F(SharedServe, OfTwoIdsForOneCauseOneGoesOnAndTheOtherIsResolved) {
+  Start("1");
+  Start("2");
+  RunFor(4);
+  server_.Do("stop");
+  Tell("a", Drifted("x"));
+  EXPECT_THAT(RunFor(320), ElementsAre("1: firing x, may repeat", "2: firing x, may repeat"));
+  server_.Do("start");
+  EXPECT_THAT(RunFor(20), ElementsAre("1: resolved x, a repeat"));
+  EXPECT_EQ(open_ids_.size(), 1U);
+  Tell("a", Drifted(""));
+  EXPECT_THAT(RunFor(8), ElementsAre("1: resolved x"));
+  EXPECT_THAT(open_ids_, IsEmpty());
+}
+
+TEST(UnsavedEvents, OnlyTheNewestAreKeptThoughNothingTriesToStoreThem) {
+  FleetState fleet(HostsNamed({"a"}), {});
+  v1::NodeState state = Drifted("");
+  for (int at = 1; at <= 1000; ++at) state.add_events();
+  for (int round = 0; round < 101; ++round) {
+    for (int i = 0; i < 1000; ++i) state.mutable_events(i)->set_at((round * 1000) + i);
+    fleet.OnState(0, state, 1);
+  }
+  const std::vector<ServeStore::Event> events = fleet.TakeChanges(false).events;
+  ASSERT_EQ(events.size(), 100000U);
+  EXPECT_EQ(events.front().event.at, 1000);
 }
 
 TEST_F(SharedServe, ADatabaseThatIsMadeAnewRepeatsNoAlert) {
