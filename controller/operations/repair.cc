@@ -17,8 +17,8 @@ v1::PrescribeRequest RequestOf(const Options& options) {
 // The hosts to repair, and the means to reach them and their agents' installations.
 struct RepairTargets {
   Inventory inventory;
-  // Unset for a dry run.
-  std::optional<ChangeRecords> records;
+  // Null for a dry run.
+  std::unique_ptr<ChangeRecords> records;
   std::unique_ptr<Fleet> fleet;
   // Null under --local, which has no daemon.
   std::unique_ptr<Enroller> enroller;
@@ -40,7 +40,7 @@ StatusOr<RepairTargets> ConnectForRepair(FleetAccess intent, const Options& opti
   if (intent == FleetAccess::kChange) {
     ASSIGN_OR_RETURN(ChangeRecords records,
                      may_do_without ? OpenChangeRecordsOrFolder(user) : OpenChangeRecords());
-    targets.records.emplace(std::move(records));
+    targets.records = std::make_unique<ChangeRecords>(std::move(records));
   }
   ASSIGN_OR_RETURN(const Fleet::Connector connect,
                    MakeConnector(hosts, options, user, TlsFailure::kTrySsh));

@@ -180,7 +180,8 @@ Status RolloutRunner::ReadOtherRollouts() {
 }
 
 StatusOr<Decision> RolloutRunner::DecideAndStore() {
-  std::optional<Decision> decision;
+  Decision decision;
+  bool has_decided = false;
   const auto note_changed = [&](size_t index) {
     unsaved_hosts_.insert(index);
     unprinted_.insert(index);
@@ -190,22 +191,23 @@ StatusOr<Decision> RolloutRunner::DecideAndStore() {
     RETURN_IF_ERROR(ReadOtherRollouts());
     const Schedule::Mode mode = schedule_.mode;
     decision = scheduler_.Decide(SteadyNow());
-    all_unsaved_ |= decision->over || schedule_.mode != mode;
+    has_decided = true;
+    all_unsaved_ |= decision.over || schedule_.mode != mode;
     for (const size_t index : health_.TakeChanged()) note_changed(index);
-    for (const auto& [index, before] : decision->before) note_changed(index);
+    for (const auto& [index, before] : decision.before) note_changed(index);
     RETURN_IF_ERROR(WriteChanges());
     // A switch is in the history before it begins. Its outcome replaces that line later.
-    for (const size_t index : decision->start) {
+    for (const size_t index : decision.start) {
       if (schedule_.hosts[index].step != Step::kSwitch) continue;
       RETURN_IF_ERROR(
           store_.Record(rollout_.ChangeId(index), rollout_.HistoryEntry(index, context_.actor)));
     }
     return OkStatus();
   });
-  if (!stored.ok() && decision) scheduler_.Undo(*decision);
+  if (!stored.ok() && has_decided) scheduler_.Undo(decision);
   RETURN_IF_ERROR(stored);
   ForgetWrittenChanges();
-  return *std::move(decision);
+  return decision;
 }
 
 void RolloutRunner::OnHostChanged(size_t index) {

@@ -59,36 +59,42 @@ class DriftService final : public v1::DriftWatch::CallbackService {
   }
 };
 
+StatusOr<std::vector<Node*>> NodesMatching(const std::string& globs) {
+  std::vector<Node*> found;
+  for (const std::string& glob : Split(globs, ",")) {
+    const size_t before = found.size();
+    for (auto& [name, node] : nodes) {
+      if (GlobMatches(glob, name)) found.push_back(&node);
+    }
+    if (found.size() == before) return Invalid("no host matches '{}'", glob);
+  }
+  return found;
+}
+
 StatusOr<std::string> Obey(const std::string& line) {
   std::istringstream words(line);
   std::string verb, globs, rest;
   std::getline(words >> verb >> globs >> std::ws, rest);
+  const std::lock_guard lock(mutex);
+  ASSIGN_OR_RETURN(const std::vector<Node*> chosen, NodesMatching(globs));
+  if (verb == "count") {
+    size_t calls = 0;
+    for (Node* node : chosen) calls += node->calls[rest];
+    return std::to_string(calls);
+  }
   const auto event = std::make_shared<v1::WatchEvent>();
   if (verb == "state") {
     const auto parsed = google::protobuf::util::JsonStringToMessage(rest, event->mutable_state());
     if (!parsed.ok()) return Invalid("{}", Join(Split(parsed.ToString(), "\n"), " "));
-  } else if (verb != "count" &&
-             (verb != "mode" || !Contains(Strings{"up", "silent", "down", "hung", "old"}, rest))) {
+  } else if (verb != "mode" || !Contains(Strings{"up", "silent", "down", "hung", "old"}, rest)) {
     return Invalid("cannot understand '{}'", line);
   }
-  const std::lock_guard lock(mutex);
-  size_t calls = 0;
-  for (const std::string& glob : Split(globs, ",")) {
-    bool matched = false;
-    for (auto& [name, node] : nodes) {
-      if (!GlobMatches(glob, name)) continue;
-      matched = true;
-      if (verb == "count") {
-        calls += node.calls[rest];
-        continue;
-      }
-      if (verb == "state") node.state = event;
-      if (verb == "mode") node.mode = rest;
-      for (OpenStream* stream : std::set(node.streams)) stream->Tell();
-    }
-    if (!matched) return Invalid("no host matches '{}'", glob);
+  for (Node* node : chosen) {
+    if (verb == "state") node->state = event;
+    if (verb == "mode") node->mode = rest;
+    for (OpenStream* stream : std::set(node->streams)) stream->Tell();
   }
-  return verb == "count" ? std::to_string(calls) : "ok";
+  return "ok";
 }
 
 // The name that the controller asks for picks the certificate.
