@@ -57,6 +57,16 @@ Status AddCachedContents(const v1::Plan& plan, const Cache& cache, v1::PlanReque
   return OkStatus();
 }
 
+StatusOr<std::shared_ptr<const PooledRequest>> WithFileLists(v1::PlanRequest request,
+                                                             const Strings& hashes,
+                                                             ArtifactProvider& artifacts,
+                                                             RequestPool& pool) {
+  for (const std::string& sha256 : hashes) {
+    ASSIGN_OR_RETURN((*request.mutable_contents())[sha256], artifacts.ContentsOf(sha256));
+  }
+  return pool.Add(std::move(request));
+}
+
 }  // namespace
 
 void ExcuseBusyGpus(v1::Report& planned) {
@@ -220,15 +230,24 @@ void Fleet::ReplanWithFileLists() {
   const std::set<std::string> unknown = HashesIn(&v1::Plan::needs_contents);
   if (unknown.empty()) return;
   artifacts_->ReadContents(unknown);
-  ForEach([&](Member& member, Progress::Task& task) {
-    if (member.report.plan().needs_contents().empty()) return OkStatus();
-    v1::PlanRequest request = member.request();
-    for (const std::string& sha256 : member.report.plan().needs_contents()) {
-      const auto contents = artifacts_->ContentsOf(sha256);
-      if (!contents.ok()) return DownloadRefusal(contents.status());
-      (*request.mutable_contents())[sha256] = *contents;
+  // The lists are long, so they are added once for all the hosts that have the same request and
+  // need.
+  std::map<std::string, StatusOr<std::shared_ptr<const PooledRequest>>> completed;
+  for (Member& member : members_) {
+    const auto& needed = member.report.plan().needs_contents();
+    if (!member.active() || needed.empty()) continue;
+    const Strings hashes(needed.begin(), needed.end());
+    const auto [entry, is_new] =
+        completed.try_emplace(member.pooled_request->sha256 + Join(hashes));
+    if (is_new) entry->second = WithFileLists(member.request(), hashes, *artifacts_, *requests_);
+    if (entry->second.ok()) {
+      member.pooled_request = *entry->second;
+    } else {
+      Drop(member, DownloadRefusal(entry->second.status()));
     }
-    return AskForPlan(member, std::move(request), task);
+  }
+  ForEach([&](Member& member, Progress::Task& task) {
+    return member.report.plan().needs_contents().empty() ? OkStatus() : AskForPlan(member, task);
   });
 }
 

@@ -136,14 +136,17 @@ const v1::PlanRequest& HostExecutor::CurrentRequest() {
   return rollback_request_;
 }
 
-v1::ApplyRequest HostExecutor::MakeApplyRequest() {
-  v1::ApplyRequest request;
-  *request.mutable_request() = CurrentRequest();
-  request.set_discard_local(!job_->host.IsReversed() && !member_.agreed().losses().empty());
-  request.set_token(plan_.token());
-  request.set_actor(context_.actor);
-  request.set_package_wait_seconds(order_.package_wait_seconds());
-  request.set_reservation(order_.token());
+std::shared_ptr<v1::ApplyRequest> HostExecutor::MakeApplyRequest() {
+  std::shared_ptr<v1::ApplyRequest> request(new v1::ApplyRequest, [](v1::ApplyRequest* done) {
+    done->unsafe_arena_release_request();
+    delete done;
+  });
+  request->unsafe_arena_set_allocated_request(const_cast<v1::PlanRequest*>(&CurrentRequest()));
+  request->set_discard_local(!job_->host.IsReversed() && !member_.agreed().losses().empty());
+  request->set_token(plan_.token());
+  request->set_actor(context_.actor);
+  request->set_package_wait_seconds(order_.package_wait_seconds());
+  request->set_reservation(order_.token());
   return request;
 }
 
@@ -213,7 +216,7 @@ StatusOr<StepResult> HostExecutor::Stage() {
   if (job_->host.impact == Impact::kRecordsOnly || !saves_time) return StepResult();
   member_.set_plan_again(true);
   ASSIGN_OR_RETURN(v1::Report report,
-                   session_.client().Stage(MakeApplyRequest(), ActivityCallback()));
+                   session_.client().Stage(*MakeApplyRequest(), ActivityCallback()));
   if (HasBlockingFinding(report)) return EndWithRefusal(std::move(report));
   return StepResult();
 }

@@ -100,7 +100,8 @@ class HostExecutor {
   Status CheckGeneration(uint32_t generation) const;
   // The request for the switch in the host's current direction.
   const v1::PlanRequest& CurrentRequest();
-  v1::ApplyRequest MakeApplyRequest();
+  // It borrows CurrentRequest(), which lists every file of its archives and is slow to copy.
+  std::shared_ptr<v1::ApplyRequest> MakeApplyRequest();
   // Gets to the node the archives that `plan_` says it lacks.
   Status SendBlobs();
   // Puts `store_warning_` in the member's report, which each answer of the node replaces.

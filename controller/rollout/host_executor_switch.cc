@@ -192,9 +192,9 @@ StatusOr<StepResult> HostExecutor::Switch() {
     RETURN_IF_ERROR(DrainHost(target_.drain, MakeDrainCall()).status());
   }
   RETURN_IF_ERROR(CheckLease());
-  v1::ApplyRequest request = MakeApplyRequest();
-  request.set_change_id(job_->change_id);
-  const auto applied = session_.client().Apply(request, ActivityCallback());
+  const std::shared_ptr<v1::ApplyRequest> request = MakeApplyRequest();
+  request->set_change_id(job_->change_id);
+  const auto applied = session_.client().Apply(*request, ActivityCallback());
   if (applied.ok() && applied->outcome() == v1::Report::REBOOTING)
     return FinishAfterReboot(*applied);
   if (applied.ok()) return EndWithSwitchReport(*applied);
