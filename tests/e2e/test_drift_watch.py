@@ -258,6 +258,8 @@ def test_dpkg_and_dnf_are_named(gpuform, node, apt, redist):
         node.write("/etc/yum.repos.d/a.repo", "[a]\nname=a\nbaseurl=file:///srv/rpms\ngpgcheck=0\n")
         node.write("/etc/dnf/vars/releasever", "9\n")
         node.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
+        # Once apt is gone the agent asks rpm, and the two would create its database at once.
+        node.sh("rpm --initdb")
         node.sh("rm /usr/bin/apt-get; dnf install --assumeyes cuda-cudart-devel-13-0")
         toolkit = {"version": "13.0", "source": "existing", "components": ["cudart"]}
         gpuform.apply({"toolkits": [toolkit]})

@@ -199,6 +199,8 @@ def test_it_stops_cleanly_while_it_is_still_connecting(gpuform):
     preload = gpuform.folder / "slow_exit.so"
     preload.write_bytes(library(SLOW_EXIT))
     # Each attempt prints a warning from its own thread, since these agents take no revocations.
+    gpuform("cert", "issue", "gone", "--role", "viewer")
+    gpuform("cert", "revoke", "gone", "--yes")
     with (
         Simulated(gpuform, 300),
         Serving(gpuform, "--parallel", "300", env={"LD_PRELOAD": str(preload)}) as serve,
