@@ -12,7 +12,8 @@ struct GpuPackage {
   // What a program that uses it imports sooner or later. Each is a shell pattern, and those that a
   // release does not have are passed over.
   Strings modules;
-  // It can be asked for its CUDA back end: agent/inspect/trial.py has a function for modules[0].
+  // It can be asked for its CUDA back end: gpuform_trial/back_ends.py has a function for
+  // modules[0].
   bool is_framework = false;
   // It is loaded wherever it is installed, even if only as another package's dependency.
   bool is_always_loaded = true;

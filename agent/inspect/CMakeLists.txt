@@ -15,8 +15,13 @@ add_library(agent_inspect STATIC
   boot_kernels.cc)
 
 # The agent is one file, so it carries the Python side of a trial as text.
-file(READ trial.py trial_script)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS trial.py)
+file(GLOB trial_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     trial.py gpuform_trial/*.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${trial_files})
+foreach(name IN LISTS trial_files)
+  file(READ ${name} text)
+  string(APPEND trial_texts "{\"${name}\", R\"python(${text})python\"},\n")
+endforeach()
 configure_file(trial_script.h.in generated/agent/inspect/trial_script.h @ONLY)
 target_include_directories(agent_inspect PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 

@@ -264,7 +264,9 @@ class TrialRunner {
   // Runs steps from `first` on in one process, and returns the index at which the next must begin.
   StatusOr<int> RunPythonSteps(int first) {
     const std::string script = folder_ + "/trial.py";
-    RETURN_IF_ERROR(WriteFileAtomically(script, kTrialScript));
+    RETURN_IF_ERROR(MakeFolders(folder_ + "/gpuform_trial"));
+    for (const auto& [name, text] : kTrialFiles)
+      RETURN_IF_ERROR(WriteFileAtomically(folder_ + "/" + name, text));
     const auto done = RunTraced({interpreter_, script}, Variables(), PythonRequest(first), end_);
     if (!done.ok() && !absl::IsDeadlineExceeded(done.status())) return done.status();
     if (done.ok() && !Exists(folder_ + "/results"))

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include "common/folder.h"
+#include "common/newer_format.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
@@ -42,12 +43,7 @@ StatusOr<baseline::Index> BaselineStore::ReadIndex(uint32_t changes) const {
   const auto format =
       has_header ? ParseNumber(text.substr(kFormatPrefix.size(), end - kFormatPrefix.size()))
                  : std::nullopt;
-  if (format && *format > kBaselineFormat) {
-    return Refused("{} has format {}, and this agent knows only up to {}", path, *format,
-                   kBaselineFormat)
-        .Id(FindingId::kStateNewer)
-        .Fix("Upgrade gpuform-agent on this node. The file was not touched.");
-  }
+  if (format && *format > kBaselineFormat) return NewerThanAgent(path, *format, kBaselineFormat);
   if (!format || !index.ParseFromString(text.substr(end + 1)))
     return Corrupt("{} is damaged", path);
   return index;

@@ -4,6 +4,7 @@
 #include "agent/host/reservation.h"
 #include "common/file.h"
 #include "common/findings.h"
+#include "common/newer_format.h"
 
 namespace gpuform::agent {
 namespace {
@@ -24,12 +25,7 @@ StatusOr<v1::ReserveRequest> ReadMark(const Layout& layout) {
   if (!text.starts_with(kMarkPrefix) || end == std::string::npos) return v1::ReserveRequest();
   const uint64_t format =
       ParseNumber(text.substr(kMarkPrefix.size(), end - kMarkPrefix.size())).value_or(0);
-  if (format > kMarkFormat) {
-    return Refused("{} has format {}, and this agent knows only up to {}", path, format,
-                   kMarkFormat)
-        .Id(FindingId::kStateNewer)
-        .Fix("Upgrade gpuform-agent on this node. The file was not touched.");
-  }
+  if (format > kMarkFormat) return NewerThanAgent(path, format, kMarkFormat);
   v1::ReserveRequest mark;
   if (!mark.ParseFromString(text.substr(end + 1)) || mark.records().id().empty()) mark.Clear();
   return mark;

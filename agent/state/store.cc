@@ -4,6 +4,7 @@
 
 #include "agent/state/journal.h"
 #include "common/folder.h"
+#include "common/newer_format.h"
 
 namespace gpuform::agent {
 namespace {
@@ -15,10 +16,7 @@ constexpr char kIfDamaged[] =
 StatusOr<uint64_t> FormatVersion(Database& database) {
   ASSIGN_OR_RETURN(const uint64_t version, database.Number("PRAGMA user_version"));
   if (version <= Store::kFormatVersion) return version;
-  return Refused("{} has format {}, and this agent knows only up to {}", database.path(), version,
-                 Store::kFormatVersion)
-      .Id(FindingId::kStateNewer)
-      .Fix("Upgrade gpuform-agent on this node. The file was not touched.");
+  return NewerThanAgent(database.path(), version, Store::kFormatVersion);
 }
 
 template <typename Record>

@@ -5,6 +5,7 @@
 #include <regex>
 #include <span>
 
+#include "common/newer_format.h"
 #include "common/text.h"
 #include "controller/records/postgres.h"
 
@@ -102,10 +103,7 @@ StatusOr<uint64_t> SharedSchemaVersion(Sql& sql) {
   if (tables == 0) return 0;
   ASSIGN_OR_RETURN(const uint64_t version, sql.Number("SELECT version FROM gpuform_schema"));
   if (version <= kMigrations.size()) return version;
-  return Refused("the database {} has format {}, and this gpuform knows only up to {}", sql.name(),
-                 version, kMigrations.size())
-      .Id(FindingId::kStateNewer)
-      .Fix("Upgrade gpuform. The database was not touched.");
+  return NewerThanController("the database " + sql.name(), version, kMigrations.size());
 }
 
 Status MigrateSharedSchema(Sql& sql) {

@@ -5,6 +5,7 @@
 
 #include "common/file.h"
 #include "common/folder.h"
+#include "common/newer_format.h"
 #include "controller/records/schema.h"
 #include "controller/rollout/schedule_record.h"
 #include "controller/rollout/store.h"
@@ -90,10 +91,7 @@ Status MigrateFromFormat1(Sql& file) {
 StatusOr<uint64_t> RolloutsFileFormat(Sql& file) {
   ASSIGN_OR_RETURN(const uint64_t version, file.Number("PRAGMA user_version"));
   if (version <= RolloutStore::kFormatVersion) return version;
-  return Refused("{} has format {}, and this gpuform knows only up to {}", file.name(), version,
-                 RolloutStore::kFormatVersion)
-      .Id(FindingId::kStateNewer)
-      .Fix("Upgrade gpuform. The file was not touched.");
+  return NewerThanController(file.name(), version, RolloutStore::kFormatVersion);
 }
 
 }  // namespace

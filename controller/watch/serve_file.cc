@@ -8,6 +8,7 @@
 
 #include "common/catalogue.h"
 #include "common/folder.h"
+#include "common/newer_format.h"
 
 namespace gpuform::controller {
 namespace {
@@ -28,12 +29,8 @@ constexpr std::array kSchema = {
 Status PrepareSchema(Sql& database) {
   ASSIGN_OR_RETURN(const uint64_t version, database.Number("PRAGMA user_version"));
   if (version == kServeFileFormat) return OkStatus();
-  if (version > kServeFileFormat) {
-    return Refused("{} has format {}, and this gpuform knows only up to {}", database.name(),
-                   version, kServeFileFormat)
-        .Id(FindingId::kStateNewer)
-        .Fix("Upgrade gpuform. The file was not touched.");
-  }
+  if (version > kServeFileFormat)
+    return NewerThanController(database.name(), version, kServeFileFormat);
   return database.Atomically([&] {
     for (const char* part : kSchema) RETURN_IF_ERROR(database.Execute(Format("CREATE {}", part)));
     return database.Execute(Format("PRAGMA user_version = {}", kServeFileFormat));

@@ -24,11 +24,18 @@ class StatusAgent final : public GreetingAgent {
     return {grpc::INTERNAL, "this agent does not switch"};
   }
 
+  grpc::Status Reserve(grpc::ServerContext* /*context*/, const v1::ReserveRequest* /*request*/,
+                       grpc::ServerWriter<v1::Report>* writer) override {
+    writer->Write(answer_to_reserve);
+    return grpc::Status::OK;
+  }
+
   void AddCheck(CheckId id, const std::string& unit, v1::Check::Result result) {
     *status.add_checks() = MakeCheck(id, unit, result, "");
   }
 
   v1::Report status;
+  v1::Report answer_to_reserve;
   int switches = 0;
 };
 
@@ -84,6 +91,27 @@ TEST_F(HostExecutorTest, ASwitchThatWasBegunIsAskedAboutAndNotMadeAgain) {
   EXPECT_TRUE(result.switched);
   EXPECT_EQ(executor.TakeMember().to_generation(), 7U);
   EXPECT_EQ(agent_.switches, 0);
+}
+
+TEST_F(HostExecutorTest, AControllerThatLostItsLeaseReturnsAHostOnlyIfTheNodeKnowsNoSuccessor) {
+  const std::string returned = scratch_.Path("returned");
+  Host host = HostAt(rollout_.members[0].address());
+  host.drain = {.before = {"/bin/true"}, .after = {"/bin/touch", returned}};
+  *rollout_.members[0].mutable_address() = AddressOf(host);
+  HostExecutor executor(rollout_, 0, nullptr, context_);
+  HostExecutor::Job job = {.holds_lease = [] { return false; }};
+  job.host.step = Step::kReturn;
+  job.host.drain = DrainState::kDrained;
+  job.host.must_verify = false;
+
+  *agent_.answer_to_reserve.add_findings() =
+      MakeFinding(v1::Finding::ERROR, FindingId::kRolloutLease, "", "it was taken over", "", "");
+  EXPECT_EQ(executor.Run(job).verdict, StepResult::kFailed);
+  EXPECT_FALSE(Exists(returned));
+
+  agent_.answer_to_reserve.Clear();
+  EXPECT_EQ(executor.Run(job).why, "");
+  EXPECT_TRUE(Exists(returned));
 }
 
 }  // namespace

@@ -55,6 +55,13 @@ def test_an_import_that_fails_with_no_library_involved(node):
     assert "tokenizers 0.20.3, transformers 4.57.1" in says(report, "python.import")
 
 
+def test_a_service_with_a_safe_path_keeps_its_pythonpath(node):
+    Venv(node).torch()
+    node.write("/srv/lib/helper.py", "")
+    report = serve(node, "import helper, torch", "Environment=PYTHONSAFEPATH=1 PYTHONPATH=/srv/lib")
+    assert errors(report) == [] and was_tried(report)
+
+
 def test_a_fault_counts_only_if_something_loads_the_file(node):
     env = Venv(node)
     env.torch()
