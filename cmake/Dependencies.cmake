@@ -115,3 +115,20 @@ function(link_portably program role)
       COMMAND ${PROJECT_SOURCE_DIR}/tools/check-portable ${role} $<TARGET_FILE:${program}>)
   endif()
 endfunction()
+
+# use_jemalloc(PROGRAM) replaces the C library's malloc. That one spreads short-lived objects over the
+# gaps between thousands of connections, so each host costs more as the fleet grows.
+function(use_jemalloc program)
+  if(SANITIZE)
+    return()
+  endif()
+  # Shared libraries must call the same malloc, and link_portably hides what comes from an archive.
+  find_library(ARCHIVE_jemalloc libjemalloc_pic.a REQUIRED)
+  add_custom_command(OUTPUT jemalloc.o DEPENDS ${ARCHIVE_jemalloc}
+    COMMAND ${CMAKE_LINKER} --relocatable --whole-archive ${ARCHIVE_jemalloc} -o jemalloc.o)
+  target_sources(${program} PRIVATE jemalloc.o)
+  foreach(name malloc calloc realloc free aligned_alloc memalign posix_memalign valloc
+          malloc_usable_size)
+    target_link_options(${program} PRIVATE LINKER:--export-dynamic-symbol=${name})
+  endforeach()
+endfunction()

@@ -10,6 +10,11 @@
 #include "controller/cli/commands.h"
 #include "controller/ssh/prompter.h"
 
+// jemalloc's settings. Its thread gives freed memory back while `serve` is idle.
+extern "C" {
+const char* malloc_conf = "background_thread:true";
+}
+
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   // libarchive needs this to read file names that are not ASCII.

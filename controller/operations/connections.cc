@@ -1,32 +1,17 @@
 #include "controller/operations/connections.h"
 
-#include <malloc.h>
-
 #include "controller/operations/workspace.h"
 #include "controller/transport/open_files.h"
 
 namespace gpuform::controller {
-namespace {
-
-constexpr size_t kLargeFleet = 500;
-
-Status PrepareProcessFor(size_t hosts) {
-  AgentClient::PaceKeepalivesFor(hosts);
-  if (hosts >= kLargeFleet) {
-    // A large message that is freed would otherwise leave a hole among the connections' lasting
-    // memory, in each of many heaps.
-    mallopt(M_MMAP_THRESHOLD, 64 << 10);
-    mallopt(M_ARENA_MAX, 4);
-  }
-  return RaiseOpenFileLimit(hosts);
-}
-
-}  // namespace
 
 Connections::Connections(const Options& options, UserInterface& user)
     : say_([&user](const std::string& line) { user.progress().PrintLine(line); }),
       logins_(options.ssh.config, options.ssh.accept_new_keys, say_),
-      copies_(options.agent) {}
+      copies_(options.agent) {
+  // A login takes several descriptors. Under a low limit, the first few still work.
+  RaiseOpenFileLimit(/*hosts=*/0).IgnoreError();
+}
 
 Connections& Connections::Shared(const Options& options, UserInterface& user) {
   static Connections connections(options, user);
@@ -51,7 +36,8 @@ StatusOr<std::unique_ptr<AgentClient>> Connections::OverTls(const Host& host) {
 StatusOr<Fleet::Connector> MakeConnector(const std::vector<Host>& hosts, const Options& options,
                                          UserInterface& user, TlsFailure on_tls_failure) {
   if (options.local) return Fleet::Connector([](const Host&) { return AgentClient::AsChild(); });
-  RETURN_IF_ERROR(PrepareProcessFor(hosts.size()));
+  AgentClient::PaceKeepalivesFor(hosts.size());
+  RETURN_IF_ERROR(RaiseOpenFileLimit(hosts.size()));
   Connections& connections = Connections::Shared(options, user);
   const auto by_ssh = [only = options.ssh.only](const Host& host) { return only || host.over_ssh; };
   // A fault of the controller's is reported once, and not for each host.

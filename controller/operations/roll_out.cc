@@ -1,7 +1,5 @@
 #include "controller/operations/roll_out.h"
 
-#include <malloc.h>
-
 #include <random>
 
 #include "common/findings.h"
@@ -288,8 +286,6 @@ StatusOr<ChangeResult> RollOut(Fleet& fleet, const RolloutCommand& command, Chan
   for (const Fleet::Member& member : fleet.members())
     context.stores->UseLoginOf(member.host.artifacts);
   RETURN_IF_ERROR(RolloutRunner(rollout, store, std::move(agents), context).Run());
-  // The connections were made on other threads, whose heaps this one cannot use for the reports.
-  malloc_trim(0);
   // The change is made, whether or not old history can be deleted. The next rollout tries again.
   store.PruneIfDue().IgnoreError();
   return ChangeResult{FinalReportsOf(rollout), std::move(rollout)};

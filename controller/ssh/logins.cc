@@ -1,7 +1,6 @@
 #include "controller/ssh/logins.h"
 
 #include <netdb.h>
-#include <sys/resource.h>
 
 #include <random>
 
@@ -125,13 +124,7 @@ class SshLogins::LoginSlot {
 };
 
 SshLogins::SshLogins(std::string config, bool accept_new_keys, Say say)
-    : config_(std::move(config)), accept_new_keys_(accept_new_keys), say_(std::move(say)) {
-  // Each host takes several descriptors.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
-}
+    : config_(std::move(config)), accept_new_keys_(accept_new_keys), say_(std::move(say)) {}
 
 StatusOr<const SshLogins::ConfigFiles*> SshLogins::LoadConfigOnce(const std::string& config) {
   const std::lock_guard lock(mutex_);

@@ -24,6 +24,7 @@ namespace gpuform::controller {
 namespace {
 
 constexpr std::chrono::seconds kHelloDeadline{10};
+constexpr int kReadBufferBytes = 4096;
 constexpr char kWatchVariable[] = "GPUFORM_WATCH_SECONDS";
 
 // A fleet is pinged this often at most, until each host is pinged as seldom as its agent pings.
@@ -35,6 +36,11 @@ grpc::ChannelArguments ChannelLimits(grpc::ResourceQuota& buffers) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetResourceQuota(buffers.Resize(kMaxBufferedBytes));
+  // An idle connection keeps its buffer, which would otherwise grow to the size of a whole report.
+  arguments.SetInt(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, kReadBufferBytes);
+  // Both take memory in each connection. Nothing reads channelz, and NodeSession asks again itself.
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   // No agent compresses, and gRPC would inflate without a limit.
   arguments.SetInt(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   // A second connection must not inherit the first one's wait before it dials again.

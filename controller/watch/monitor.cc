@@ -1,7 +1,5 @@
 #include "controller/watch/monitor.h"
 
-#include <malloc.h>
-
 #include "common/catalogue.h"
 #include "controller/rollout/steady_time.h"
 #include "controller/watch/metrics.h"
@@ -138,10 +136,7 @@ void Monitor::Store(bool prune, int64_t now) {
   const Status stored = duties.failure.ok() ? history_.Write(duties, prune, now) : duties.failure;
   if (store_failing_.exchange(!stored.ok()) && stored.ok()) options_.say("history is stored again");
   RecordRun(storing_, stored, now);
-  if (!prune || !stored.ok()) return;
-  pruned_at_ = now;
-  // Returns to the OS the memory that a burst of connections or a large rollout has freed.
-  malloc_trim(0);
+  if (prune && stored.ok()) pruned_at_ = now;
 }
 
 void Monitor::OnStored(const HostEvent& event) {

@@ -52,7 +52,9 @@ def test_a_rollout_over_thousands_of_agents(gpuform, demo_playbook, budget):
     text = (gpuform.folder / demo_playbook).read_text()
     text += f"  services: [{{unit: sglang.service, toolkit: 13.0}}]\nrollout: {BUDGETS[budget]}\n"
     gpuform.write(demo_playbook, text)
-    few, many = (measure(gpuform, demo_playbook, count) for count in (1000, 10000))
+    # A short run is at the mercy of the machine's speed, so one comes before and one after.
+    first, many, last = (measure(gpuform, demo_playbook, count) for count in (1000, 10000, 1000))
+    few = [(one + other) / 2 for one, other in zip(first, last, strict=True)]
     print(f"""
 Ten times the hosts: {many[0] / few[0]:.1f} times the processor (goal: 12), in {many[1] / 1024:.2f} GiB (goal: 3)
 Each further host: {(many[1] - few[1]) / 9000:.3f} MiB""")
