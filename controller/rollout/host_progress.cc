@@ -37,6 +37,7 @@ void HostProgress::Enter(Phase next, int64_t now, const std::string& explanation
   wait = WaitReason::kNone;
   why = explanation;
   since = now;
+  place_in_doubt &= HasSwitchAhead();
 }
 
 void HostProgress::Requeue(Phase next, int64_t now) {

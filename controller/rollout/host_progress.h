@@ -152,6 +152,7 @@ struct HostProgress {
   // Nothing more is done to it, unless the user asks.
   bool IsSettled() const;
 
+  bool HasSwitchAhead() const { return phase == Phase::kDraining || phase == Phase::kSwitching; }
   bool IsBystander() const { return phase == Phase::kBystander; }
   bool HasDroppedOut() const { return phase == Phase::kFailed || phase == Phase::kLeftOut; }
   bool IsIdle() const { return step == Step::kIdle; }
@@ -220,6 +221,9 @@ struct HostProgress {
   bool must_verify = false;
   // The user, or a later command, has told this rollout to leave it alone.
   bool skipped = false;
+  // Its controller died before its switch had ended, so another rollout may have used its place in
+  // a budget since. Unless its replica has been switched already, it must be admitted again.
+  bool place_in_doubt = false;
   // Another rollout is keeping it from serving at this moment. This alone is not stored.
   bool disrupted_by_another = false;
 

@@ -11,17 +11,16 @@ using StoredWords = google::protobuf::RepeatedPtrField<std::string>;
 
 class PathAdapter {
  public:
-  PathAdapter(std::string folder, bool is_other_user)
-      : folder_(std::move(folder)), is_other_user_(is_other_user) {}
+  explicit PathAdapter(std::string folder) : folder_(std::move(folder)) {}
 
   // `listed` is the inventory's command for the same step, if it has one. False if there is none
   // that can be run.
-  bool AdaptCommand(StoredWords& stored, const Strings& listed) {
+  bool AdaptCommand(StoredWords& stored, const Strings& listed, bool is_other_user) {
     if (stored.empty()) return true;
     const std::string name = BaseName(stored[0]);
     const bool exists = !Locate(stored[0]).empty();
     const bool is_listed = !listed.empty() && BaseName(listed[0]) == name;
-    if (is_listed && (is_other_user_ || !exists) && !Locate(listed[0]).empty()) {
+    if (is_listed && (is_other_user || !exists) && !Locate(listed[0]).empty()) {
       stored.Assign(listed.begin(), listed.end());
       stored[0] = Locate(listed[0]);
       return true;
@@ -33,11 +32,11 @@ class PathAdapter {
   }
 
   // `listed` may be null.
-  void AdaptLogin(rollout::Address& stored, const Host* listed) const {
+  static void AdaptLogin(rollout::Address& stored, const Host* listed, bool is_other_user) {
     // A path that starts with ~ is each user's own already.
     const std::string& key = stored.ssh_identity();
     const bool lacks_key = !key.empty() && !key.starts_with('~') && !Exists(key);
-    if (listed != nullptr && (is_other_user_ || lacks_key)) {
+    if (listed != nullptr && (is_other_user || lacks_key)) {
       const rollout::Address own = AddressOf(*listed);
       stored.set_ssh_user(own.ssh_user());
       stored.set_ssh_identity(own.ssh_identity());
@@ -57,7 +56,6 @@ class PathAdapter {
   }
 
   const std::string folder_;
-  const bool is_other_user_;
   std::map<std::string, std::string> located_;
 };
 
@@ -83,18 +81,23 @@ Status AdaptPathsToThisMachine(Rollout& rollout, const std::vector<Host>& invent
                                const std::string& folder, const std::string& actor) {
   std::map<std::pair<std::string, std::string>, const Host*> by_name_and_address;
   for (const Host& host : inventory) by_name_and_address[{host.name, host.address}] = &host;
-  PathAdapter adapter(folder, /*is_other_user=*/actor != rollout.order.actor());
+  PathAdapter adapter(folder);
   for (size_t i = 0; i < rollout.members.size(); ++i) {
     rollout::Address& address = *rollout.members[i].mutable_address();
     const HostProgress& host = rollout.schedule.hosts[i];
     const Host* const listed = by_name_and_address[{address.name(), address.address()}];
-    adapter.AdaptLogin(address, listed);
+    const bool is_other_user =
+        actor != (address.adapted_for().empty() ? rollout.order.actor() : address.adapted_for());
+    if (listed != nullptr && is_other_user) address.set_adapted_for(actor);
+    PathAdapter::AdaptLogin(address, listed, is_other_user);
     const Drain own = listed == nullptr ? Drain() : listed->drain;
     const bool may_be_drained = MayBeDrained(rollout.schedule, host);
-    if (!adapter.AdaptCommand(*address.mutable_before(), own.before) && may_be_drained)
+    if (!adapter.AdaptCommand(*address.mutable_before(), own.before, is_other_user) &&
+        may_be_drained)
       return MissingDrainProgram(rollout, host.name, address.before(0));
     const bool may_be_returned = may_be_drained || host.IsDrained();
-    if (!adapter.AdaptCommand(*address.mutable_after(), own.after) && may_be_returned)
+    if (!adapter.AdaptCommand(*address.mutable_after(), own.after, is_other_user) &&
+        may_be_returned)
       return MissingDrainProgram(rollout, host.name, address.after(0));
   }
   return OkStatus();

@@ -10,7 +10,7 @@ namespace gpuform::controller {
 //
 // `inventory` is this machine's, and may be empty; `folder` is where it lies. For a host that it
 // lists at the same address, its SSH login and its commands for the same programs replace stored
-// ones that do not exist here. If `actor` did not begin the rollout they replace them in any case,
+// ones that do not exist here. If the stored ones are not `actor`'s, they replace them in any case,
 // since an argument may name a file of the other user's. A program that is still missing is looked
 // for on PATH by its name, and a missing key is left to ssh's configuration.
 //

@@ -8,9 +8,7 @@ namespace {
 
 // The host's switch has not begun, so it can still be held back.
 bool IsUncommitted(const HostProgress& host) {
-  const bool before_switch =
-      host.IsWaiting() || host.phase == Phase::kDraining || host.phase == Phase::kSwitching;
-  return before_switch && !host.switches.outcome_pending;
+  return (host.IsWaiting() || host.HasSwitchAhead()) && !host.switches.outcome_pending;
 }
 
 // A host of the replica that cannot go where `host` is going, or null.
@@ -31,6 +29,7 @@ class ReplicaRules {
 
   void UpdatePhases(const Replica& replica) {
     if (schedule_.goal == Goal::kAbort) AbandonLostHosts(replica);
+    SettleDoubtedPlaces(replica);
     for (HostProgress* host : replica) HoldBackIfNeeded(*host, replica);
     QueueRollbacks(replica);
     SkipEmptyPhases(replica);
@@ -53,6 +52,20 @@ class ReplicaRules {
       host->ClearLostContact();
       if (host->IsDrained()) host->drain = DrainState::kLeftDrained;
       host->Enter(Phase::kFailed, now_, host->why);
+    }
+  }
+
+  // Once each node has said whether a dead controller's switch reached it, a replica that is
+  // untouched queues again. One that is half switched goes on, since it is out of service anyway.
+  void SettleDoubtedPlaces(const Replica& replica) const {
+    const auto is_being_asked = [](const HostProgress& host) {
+      return host.place_in_doubt && (host.switches.outcome_pending || !host.IsIdle());
+    };
+    if (AnyHost(replica, is_being_asked)) return;
+    const bool is_half_switched = AnyHost(replica, InPhase(Phase::kReturning));
+    for (HostProgress* host : replica) {
+      if (std::exchange(host->place_in_doubt, false) && !is_half_switched)
+        host->Requeue(Phase::kQueued, now_);
     }
   }
 
@@ -105,8 +118,7 @@ class ReplicaRules {
     return AnyHost(replica, [&](const HostProgress& host) {
       const bool about_to_roll_back =
           host.phase == Phase::kQueued && host.IsReversed() && MayMove(schedule_, host);
-      return host.phase == Phase::kDraining || host.phase == Phase::kSwitching ||
-             about_to_roll_back;
+      return host.HasSwitchAhead() || about_to_roll_back;
     });
   }
 
@@ -164,6 +176,9 @@ class ReplicaRules {
     if (!host.switches.outcome_pending) {
       if (AnyHost(replica, InPhase(Phase::kDraining))) {
         return host.Await(WaitReason::kReplica, "the rest of its replica is not drained", now_);
+      }
+      if (host.place_in_doubt) {
+        return host.Await(WaitReason::kReplica, "the rest of its replica has not answered", now_);
       }
       host.switches = {.count = host.switches.count + 1, .outcome_pending = true};
     }

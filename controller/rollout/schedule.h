@@ -80,7 +80,7 @@ bool MayMove(const Schedule& schedule, const HostProgress& host);
 
 // Whether a switch that was stored as begun, but never reached its node, should still be made.
 inline bool IsSwitchWanted(const Schedule& schedule, const HostProgress& host) {
-  return host.IsReversed() || schedule.GoesForward();
+  return !host.place_in_doubt && (host.IsReversed() || schedule.GoesForward());
 }
 
 // In these, `holds` takes a HostProgress, and may be one of its methods.

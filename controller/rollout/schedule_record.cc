@@ -35,6 +35,7 @@ void WriteHost(const HostProgress& host, HostRecord& record) {
   record.set_probe_at(host.soak.probe_at);
   record.set_suspect(host.must_verify);
   record.set_skipped(host.skipped);
+  record.set_place_in_doubt(host.place_in_doubt);
 
   record.set_wait(static_cast<HostRecord::Wait>(host.wait));
   record.set_why(host.why);
@@ -87,6 +88,7 @@ HostProgress ReadHost(const HostRecord& record) {
           .soak = {.ends_at = record.soak_until(), .probe_at = record.probe_at()},
           .must_verify = record.suspect(),
           .skipped = record.skipped(),
+          .place_in_doubt = record.place_in_doubt(),
           .wait = static_cast<WaitReason>(record.wait()),
           .why = record.why(),
           .since = record.since()};

@@ -165,6 +165,14 @@ void ForgetRunningSteps(Schedule& schedule) {
     host.step = Step::kIdle;
     if (host.switches.outcome_pending) host.must_verify = true;
   }
+  // Other rollouts go on counting only the hosts that a dead controller has drained.
+  const auto is_uncounted = [](const HostProgress& host) {
+    return host.HasSwitchAhead() && host.IsDisruptive() && !host.IsDrained();
+  };
+  for (const Replica& replica : ReplicasOf(schedule)) {
+    if (!AnyHost(replica, is_uncounted)) continue;
+    for (HostProgress* host : replica) host->place_in_doubt = host->HasSwitchAhead();
+  }
 }
 
 void Pause(Schedule& schedule, const std::string& reason, bool hold_hosts) {

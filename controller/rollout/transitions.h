@@ -38,7 +38,8 @@ void EndStep(Schedule& schedule, size_t index, const StepResult& result, int64_t
 // Moves a host that has been switched and returned on to its soak, or to the end of its turn.
 void BackInService(const Schedule& schedule, HostProgress& host, int64_t now);
 
-// Forgets the steps of a controller that has died. Each can be started again.
+// Forgets the steps of a controller that has died. Each can be started again, but a host that was
+// not drained keeps its place in the budgets only if its switch has reached it.
 void ForgetRunningSteps(Schedule& schedule);
 
 // Begins no more switches. Those that have begun run to their end, and their hosts are returned.

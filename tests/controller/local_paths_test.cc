@@ -75,6 +75,12 @@ TEST_F(LocalPathsTest, OnlyAColleaguesArgumentsReplaceThoseOfACommandThatCanBeRu
   EXPECT_EQ(Adapted().drain.before[1], "KUBECONFIG=/home/alice/config");
   Must(Adapt({listed_}));
   EXPECT_EQ(Adapted().drain.before[1], "KUBECONFIG=/home/bob/config");
+
+  listed_.drain.before = {"env", "KUBECONFIG=/home/alice/config"};
+  listed_.ssh.user = "alice";
+  Must(Adapt({listed_}, "alice@laptop"));
+  EXPECT_EQ(Adapted().drain.before[1], "KUBECONFIG=/home/alice/config") << "she has it back";
+  EXPECT_EQ(Adapted().ssh.user, "alice");
 }
 
 TEST_F(LocalPathsTest, AnAbortNeedsOnlyToReturnTheHostsThatAreDrained) {

@@ -110,5 +110,44 @@ TEST(Scheduler, AResumeDrainsAgainBeforeItSwitches) {
   EXPECT_EQ(schedule.hosts[0].step, Step::kDrain);
 }
 
+// Two hosts whose controller was killed in their turn. Another rollout has since taken h3, and so
+// the budget's room.
+Schedule ResumedBesideAnotherRollout(Phase phase) {
+  Schedule schedule = ScheduleOf(Strings(3), 2);
+  schedule.canaries = 0;
+  for (HostProgress& host : schedule.hosts) {
+    host.phase = phase;
+    host.switches = {.count = 1, .outcome_pending = phase == Phase::kSwitching};
+  }
+  schedule.hosts[0].replica = schedule.hosts[1].replica = "pair";
+  schedule.hosts[2] = {.name = "h3", .budgets = {0}, .health = Health::kDown};
+  ForgetRunningSteps(schedule);
+  Resume(schedule, 1);
+  return schedule;
+}
+
+TEST(Scheduler, AfterATakeoverAHostThatStillServesNeedsRoomAgain) {
+  Schedule schedule = ResumedBesideAnotherRollout(Phase::kDraining);
+  EXPECT_THAT(PredictedSwitches(schedule),
+              ElementsAre("max_unavailable is 2, and h3 is out of service"));
+  schedule.hosts[2].health = Health::kServing;
+  EXPECT_THAT(PredictedSwitches(schedule), ElementsAre("h1", "h2"));
+}
+
+TEST(Scheduler, AfterATakeoverAReplicaGoesOnWithoutRoomOnlyIfASwitchHasReachedIt) {
+  for (const bool has_reached_h2 : {false, true}) {
+    Schedule schedule = ResumedBesideAnotherRollout(Phase::kSwitching);
+    ASSERT_THAT(Scheduler(schedule).Decide(1).start, ElementsAre(0, 1));
+    EXPECT_FALSE(IsSwitchWanted(schedule, schedule.hosts[0])) << "the nodes are only asked";
+    const StepResult never_heard = {.verdict = StepResult::kCancelled};
+    EndStep(schedule, 0, never_heard, 2);
+    EXPECT_THAT(Scheduler(schedule).Decide(2).start, IsEmpty());
+    EndStep(schedule, 1, has_reached_h2 ? StepResult{.switched = true} : never_heard, 3);
+    EXPECT_THAT(
+        PredictedSwitches(schedule),
+        ElementsAre(has_reached_h2 ? "h1" : "max_unavailable is 2, and h3 is out of service"));
+  }
+}
+
 }  // namespace
 }  // namespace gpuform::controller
