@@ -50,10 +50,21 @@ Status CheckAgainstMark(const v1::ReserveRequest& mark, const v1::ReserveRequest
       .Fix("Use the host's records, or apply again with --switch-records to move it.");
 }
 
+// A client that names no records keeps budgets of its own, if any.
+Status AdmitUnawareClient(const Layout& layout) {
+  ASSIGN_OR_RETURN(const v1::ReserveRequest mark, ReadMark(layout));
+  if (!mark.records().shared()) return OkStatus();
+  return Refused("the host's rollouts are recorded in {}, and this controller knows of no database",
+                 mark.records().place())
+      .Id(FindingId::kRecordsOther)
+      .Fix("Upgrade gpuform, and set GPUFORM_DATABASE.");
+}
+
 }  // namespace
 
 Status AdmitAndMark(const Layout& layout, const v1::ReserveRequest& request, v1::Report& answer) {
-  if (!request.has_records()) return OkStatus();
+  if (!request.has_records()) return AdmitUnawareClient(layout);
+  if (request.records().ByteSizeLong() == 0) return OkStatus();
   if (request.records().id().empty() || request.records().ByteSizeLong() > kMaxMarkBytes)
     return Invalid("a reservation's records need an id, and at most {} bytes", kMaxMarkBytes);
   ASSIGN_OR_RETURN(const v1::ReserveRequest old, ReadMark(layout));

@@ -123,6 +123,8 @@ StatusOr<v1::Report> NodeSession::Reserve(v1::ReserveRequest request) {
   const bool is_held = connected() && client_->holds_reservation();
   if (is_held && !request.records().shared()) return v1::Report();
   request.set_actor(actor_);
+  // With no records, an empty mark tells the node that this is on purpose.
+  request.mutable_records();
   return Ask([&](AgentClient& agent) { return agent.Reserve(request); });
 }
 
@@ -130,6 +132,7 @@ StatusOr<bool> NodeSession::AwaitUnreserved(const ProgressCallback& progress) {
   // The only way to learn whether a node is reserved is to try to reserve it.
   v1::ReserveRequest request;
   request.set_id("in waiting");
+  request.mutable_records();
   request.set_actor(actor_);
   const auto try_to_reserve = [&](AgentClient& agent) {
     StatusOr<v1::Report> answer = agent.Reserve(request);

@@ -85,7 +85,10 @@ TEST_F(RecordsMarkTest, ItIsReservedOnlyWhileTheRolloutOfItsRecordsHoldsIt) {
   }
   EXPECT_FALSE(Seen().reserved());
   v1::ReserveRequest unrecorded;
+  unrecorded.set_id("a controller that knows of no records");
+  EXPECT_EQ(IdOf(Reserve(unrecorded).status()), Name(FindingId::kRecordsOther));
   unrecorded.set_id("a repair without the database");
+  unrecorded.mutable_records();
   const Reservation held = Must(Reserve(unrecorded));
   EXPECT_EQ(Seen().records().id(), "db");
   EXPECT_FALSE(Seen().reserved());
