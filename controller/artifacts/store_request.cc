@@ -10,6 +10,7 @@
 #include "common/file.h"
 #include "common/protocol.h"
 #include "common/store_errors.h"
+#include "common/url.h"
 
 namespace gpuform::controller {
 namespace {
@@ -152,6 +153,12 @@ Status StoreAnswer::ToStatus(const std::string& detail) const {
   if (ok()) return OkStatus();
   const std::string why = Format("it answers HTTP {}{}", status, detail);
   if (status == 404 || status == 410) return StoreError(kStoreLacksArchive, why);
+  // An upload follows no redirect, which could take its login to another server.
+  if (const std::string target = Header("location"); status / 100 == 3 && !target.empty()) {
+    return StoreError(kStoreRefuses,
+                      Format("{}, and redirects to {}", why, Printable(RedactUrl(target))))
+        .Fix("Give `artifacts` the store's final address.");
+  }
   if (status == 413) {
     return StoreError(kStoreLimitsSize, why)
         .Fix("Raise the server's limit on uploads, such as nginx's client_max_body_size.");

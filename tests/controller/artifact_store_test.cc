@@ -7,6 +7,7 @@
 #include "common/store_errors.h"
 #include "controller/artifacts/s3_settings.h"
 #include "controller/artifacts/store_delivery.h"
+#include "controller/artifacts/store_request.h"
 #include "controller/playbook/inventory.h"
 #include "tests/support.h"
 
@@ -317,6 +318,12 @@ TEST_F(ArtifactStoreTest, AHostThatIsStoppedLeavesTheUploadToTheNext) {
 }
 
 // The example in Amazon's "Authenticating Requests: Using Query Parameters".
+TEST(StoreAnswer, ARedirectOfAnUploadIsNamedWithoutItsToken) {
+  const StoreAnswer answer = {308, {{"location", "https://store.example.com/a?token=hunter2"}}};
+  EXPECT_THAT(Said(answer.ToStatus()), AllOf(HasSubstr("redirects to https://store.example.com/a"),
+                                             Not(HasSubstr("hunter2"))));
+}
+
 TEST(S3, SignsAsAmazonsExampleDoes) {
   const S3Call call = {"GET",
                        WebUrl{"https", false, "examplebucket.s3.amazonaws.com", 443, "/test.txt"}};
