@@ -1,5 +1,5 @@
 -- Makes the database for a team's records, and one login to it. gpuform creates its own tables.
--- Run it as PostgreSQL's superuser, once for each operator, CI job and `gpuform serve`. It is safe
+-- Run it as the server's administrator, once for each operator, CI job and `gpuform serve`. It is safe
 -- to repeat.
 --
 --   sudo -u postgres psql -v login=alice < postgresql.sql
@@ -13,6 +13,8 @@
 
 SELECT 'CREATE ROLE gpuform NOLOGIN'
 WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = 'gpuform') \gexec
+-- A managed service's administrator is no superuser, and must belong to the role.
+SELECT 'GRANT gpuform TO CURRENT_USER' WHERE NOT pg_has_role('gpuform', 'USAGE') \gexec
 SELECT 'CREATE DATABASE gpuform OWNER gpuform'
 WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = 'gpuform') \gexec
 REVOKE ALL ON DATABASE gpuform FROM PUBLIC;

@@ -6,5 +6,5 @@ target_link_libraries(controller_records_key PUBLIC common)
 
 add_library(controller_records STATIC
   file_leases.cc libpq.cc postgres.cc postgres_connection.cc schema.cc shared_leases.cc sql.cc)
-target_include_directories(controller_records SYSTEM PRIVATE ${LIBPQ_HEADERS})
+target_include_directories(controller_records SYSTEM PUBLIC ${LIBPQ_HEADERS})
 target_link_libraries(controller_records PUBLIC common_database controller_records_key PRIVATE ${CMAKE_DL_LIBS})

@@ -61,11 +61,6 @@ bool RunGcm(bool encrypt, std::string_view key, std::string_view nonce, std::str
 RecordsKey::RecordsKey(std::string bytes)
     : bytes_(std::move(bytes)), id_(Sha256Of(kPemName + bytes_).substr(0, kIdBytes)) {}
 
-StatusOr<RecordsKey> RecordsKey::Random() {
-  ASSIGN_OR_RETURN(std::string bytes, RandomBytes(kKeyBytes));
-  return RecordsKey(std::move(bytes));
-}
-
 // HKDF's extraction (RFC 5869), which is enough for one key of the digest's size.
 RecordsKey RecordsKey::DerivedFrom(std::string_view secret) {
   std::string bytes(kKeyBytes, '\0');

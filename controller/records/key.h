@@ -11,7 +11,6 @@ namespace gpuform::controller {
 
 class RecordsKey {
  public:
-  static StatusOr<RecordsKey> Random();
   // The same `secret` always gives the same key, and the key does not reveal it.
   static RecordsKey DerivedFrom(std::string_view secret);
   // Reads the key's block from PEM text, which may have other blocks too. Unset if it has none.

@@ -32,8 +32,16 @@ Status CheckCanChooseRecordsKey(const std::string& state_folder) {
         .Id(FindingId::kRecordsKey)
         .Fix("Copy it again from a colleague, or move it away.");
   }
-  const bool is_certified = Exists(state_folder + "/tls" + Credentials::kCertificateFile);
-  if (!is_certified || !RecordsKeysIn(state_folder).empty()) return OkStatus();
+  if (!RecordsKeysIn(state_folder).empty()) return OkStatus();
+  // A key that was made up here would lock the team out, and be lost with a CI job's machine.
+  if (!Exists(state_folder + "/tls" + Credentials::kCertificateFile)) {
+    return Refused("{} has no key to seal the shared records with", state_folder)
+        .Id(FindingId::kRecordsKey)
+        .Fix(
+            "Ask whoever holds the fleet's authority for `gpuform cert issue NAME --role "
+            "operator`. "
+            "If nobody does, run `gpuform init` on a machine that you back up.");
+  }
   return Refused("the certificate in {}/tls came without the key that seals the shared records",
                  state_folder)
       .Id(FindingId::kRecordsKey)
@@ -42,10 +50,8 @@ Status CheckCanChooseRecordsKey(const std::string& state_folder) {
 
 StatusOr<RecordsKey> ChooseRecordsKey(const std::string& state_folder) {
   RETURN_IF_ERROR(CheckCanChooseRecordsKey(state_folder));
-  const std::vector<RecordsKey> keys = RecordsKeysIn(state_folder);
-  ASSIGN_OR_RETURN(const RecordsKey key, keys.empty() ? RecordsKey::Random() : keys.front());
+  const RecordsKey key = RecordsKeysIn(state_folder).at(0);
   if (Exists(RecordsKeyFile(state_folder))) return key;
-  RETURN_IF_ERROR(MakeFolders(state_folder, 0700));
   RETURN_IF_ERROR(WriteFileAtomically(RecordsKeyFile(state_folder), key.Pem(), 0600));
   return key;
 }

@@ -1,6 +1,6 @@
 // Where a state folder has the key of the shared records. So that a team needs no step for it, the
-// key is derived from the fleet's authority, and travels in each operator's key.pem. A fleet with
-// no authority has a random one, which its operators copy.
+// key is derived from the fleet's authority, and travels in each operator's key.pem. Operators who
+// have no certificate copy a file instead.
 #pragma once
 
 #include <vector>
@@ -16,9 +16,8 @@ std::string RecordsKeyFile(const std::string& state_folder);
 // controller's certificate, and that of the authority.
 std::vector<RecordsKey> RecordsKeysIn(const std::string& state_folder);
 
-// The key for a database that has none yet: the folder's best, or else a new one. It is in
-// RecordsKeyFile afterwards. The error is records.key if the fleet has an authority elsewhere,
-// whose key the other operators would use.
+// The key for a database that has none yet: the folder's best. It is in RecordsKeyFile
+// afterwards. The error is records.key if the folder has none.
 StatusOr<RecordsKey> ChooseRecordsKey(const std::string& state_folder);
 // Gives that error beforehand, and writes nothing.
 Status CheckCanChooseRecordsKey(const std::string& state_folder);

@@ -43,9 +43,36 @@ int64_t FromNetworkOrder(std::string_view bytes) {
   return static_cast<int64_t>(bits);
 }
 
+// The two lists that libpq takes for a login. A later setting overrides an earlier one.
+class LoginArguments {
+ public:
+  // `url` must outlive it.
+  LoginArguments(const std::string& url, const PostgresConnection::Settings& overrides) {
+    if (Environment("PGCONNECT_TIMEOUT").empty()) Add("connect_timeout", timeout_.c_str());
+    Add("fallback_application_name", "gpuform");
+    Add("dbname", url.c_str());
+    for (const auto& [key, value] : overrides) Add(key, value);
+    Add(nullptr, nullptr);
+  }
+
+  const char* const* keys() const { return keys_.data(); }
+  const char* const* values() const { return values_.data(); }
+
+ private:
+  void Add(const char* key, const char* value) {
+    keys_.push_back(key);
+    values_.push_back(value);
+  }
+
+  const std::string timeout_ = std::to_string(kConnectTimeout.count());
+  std::vector<const char*> keys_;
+  std::vector<const char*> values_;
+};
+
 }  // namespace
 
-StatusOr<PostgresConnection> PostgresConnection::For(const std::string& url) {
+StatusOr<PostgresConnection> PostgresConnection::For(const std::string& url,
+                                                     std::chrono::milliseconds max_idle) {
   ASSIGN_OR_RETURN(const Libpq* pq, Libpq::Load());
   // libpq would take "mysql://a:b@c/d?e=f" for a list of settings.
   const bool is_url = url.starts_with("postgresql://") || url.starts_with("postgres://");
@@ -63,42 +90,60 @@ StatusOr<PostgresConnection> PostgresConnection::For(const std::string& url) {
     return BadDatabaseUrl("has an @ in its host or its database's name");
   if (given["port"].find_first_not_of("0123456789,") != std::string::npos)
     return BadDatabaseUrl("has a port that is not a number");
-  return PostgresConnection(*pq, url, DatabaseName(given["host"], given["port"], given["dbname"]));
+  return PostgresConnection(*pq, url, DatabaseName(given["host"], given["port"], given["dbname"]),
+                            max_idle);
+}
+
+bool PostgresConnection::IsFitForReuse() const {
+  if (!connection_ || std::chrono::system_clock::now() - used_at_ > max_idle_) return false;
+  // A server sends an idle client nothing but its reason for hanging up.
+  pollfd idle = {.fd = pq_->PQsocket(connection_.get()), .events = POLLIN};
+  return poll(&idle, 1, 0) == 0;
+}
+
+bool PostgresConnection::LogIn(const Settings& overrides) {
+  const LoginArguments arguments(url_, overrides);
+  connection_.reset(pq_->PQconnectdbParams(arguments.keys(), arguments.values(), 1));
+  used_at_ = std::chrono::system_clock::now();
+  return pq_->PQstatus(connection_.get()) == CONNECTION_OK;
+}
+
+// libpq gives no code for a failed connection, so further tries tell a refusal from an outage.
+Status PostgresConnection::ExplainFailedLogin() {
+  const std::string why = LastMessage();
+  const auto ping = [&](const Settings& overrides) {
+    const LoginArguments arguments(url_, overrides);
+    return pq_->PQpingParams(arguments.keys(), arguments.values(), 1);
+  };
+  PGPing answer = ping({});
+  // A server that fails the client's own TLS checks looks silent. It is not trusted with the
+  // password.
+  if (answer == PQPING_NO_RESPONSE &&
+      ping({{"sslmode", "prefer"}, {"sslrootcert", "/dev/null/none"}, {"password", "none"}}) ==
+          PQPING_OK) {
+    answer = PQPING_OK;
+  }
+  if (answer == PQPING_REJECT || answer == PQPING_NO_RESPONSE) return Lost(why);
+  // The server may have come up meanwhile.
+  if (LogIn()) return OkStatus();
+  const std::string refusal = LastMessage();
+  // The login is good, but only a standby answers.
+  if (LogIn({{"target_session_attrs", "any"}})) return Lost(refusal);
+  Close();
+  return Refused("cannot log in to the database {}: {}", name_, refusal)
+      .Id(FindingId::kRecordsUnusable)
+      .Fix("Check GPUFORM_DATABASE and the password. `psql \"$GPUFORM_DATABASE\"` must work.");
 }
 
 Status PostgresConnection::Connect() {
-  if (connection_) {
-    // A server sends an idle client nothing but its reason for hanging up.
-    pollfd idle = {.fd = pq_->PQsocket(connection_.get()), .events = POLLIN};
-    if (poll(&idle, 1, 0) == 0) return OkStatus();
-  }
-  // The URL, which libpq reads from `dbname`, overrides what comes before it.
-  const std::string timeout =
-      Environment("PGCONNECT_TIMEOUT").empty() ? std::to_string(kConnectTimeout.count()) : "";
-  const std::array<const char*, 4> keys = {"connect_timeout", "fallback_application_name",
-                                           "dbname"};
-  const std::array<const char*, 4> values = {timeout.c_str(), "gpuform", url_.c_str()};
-  const auto log_in = [&] {
-    connection_.reset(pq_->PQconnectdbParams(keys.data(), values.data(), 1));
-    return pq_->PQstatus(connection_.get()) == CONNECTION_OK;
-  };
+  if (IsFitForReuse()) return OkStatus();
   const auto began = std::chrono::steady_clock::now();
-  if (!log_in()) {
-    // libpq gives no code for a failed connection, so a ping tells a refusal from an outage. A
-    // login that has worked before is refused only for a while, as by a server with too many
+  if (!LogIn()) {
+    // A login that has worked before is refused only for a while, as by a server with too many
     // clients.
     const bool timed_out = std::chrono::steady_clock::now() - began > kConnectTimeout / 2;
     if (has_connected_ || timed_out) return Lost(LastMessage());
-    const PGPing ping = pq_->PQpingParams(keys.data(), values.data(), 1);
-    if (ping == PQPING_REJECT || ping == PQPING_NO_RESPONSE) return Lost(LastMessage());
-    // The server may have come up between the two.
-    if (!log_in()) {
-      const std::string why = LastMessage();
-      Close();
-      return Refused("cannot log in to the database {}: {}", name_, why)
-          .Id(FindingId::kRecordsUnusable)
-          .Fix("Check GPUFORM_DATABASE and the password. `psql \"$GPUFORM_DATABASE\"` must work.");
-    }
+    RETURN_IF_ERROR(ExplainFailedLogin());
   }
   PGconn* connection = connection_.get();
   // libpq would print the server's notices.
@@ -169,6 +214,7 @@ StatusOr<PostgresConnection::Result> PostgresConnection::AwaitResult() {
     if (next == nullptr) break;
     last.reset(next);
   }
+  used_at_ = std::chrono::system_clock::now();
   const ExecStatusType status = pq_->PQresultStatus(last.get());
   if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK) return last;
   return StatementError(last.get());
@@ -222,8 +268,10 @@ Error PostgresConnection::Lost(const std::string& why) {
 }
 
 std::string PostgresConnection::LastMessage() const {
-  const Strings lines = Split(pq_->PQerrorMessage(connection_.get()), "\n");
-  return lines.empty() ? "the connection was lost" : Printable(lines[0]);
+  // Each server that was tried has a line. Indented lines are only general advice.
+  Strings lines = Split(pq_->PQerrorMessage(connection_.get()), "\n");
+  std::erase_if(lines, [](const std::string& line) { return line.starts_with('\t'); });
+  return lines.empty() ? "the connection was lost" : Printable(Join(lines, "; "));
 }
 
 }  // namespace gpuform::controller

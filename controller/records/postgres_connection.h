@@ -2,6 +2,8 @@
 // thread at a time. Its errors never quote a password.
 #pragma once
 
+#include <chrono>
+
 #include "controller/records/libpq.h"
 #include "controller/records/sql.h"
 
@@ -9,14 +11,19 @@ namespace gpuform::controller {
 
 class PostgresConnection {
  public:
-  // Checks the URL, and does not connect yet.
-  static StatusOr<PostgresConnection> For(const std::string& url);
+  // Keywords of libpq's, with their values.
+  using Settings = std::vector<std::pair<const char*, const char*>>;
+
+  // Checks the URL, and does not connect yet. A connection is not used again after `max_idle`,
+  // since a firewall or a NAT may have dropped it in silence, as during a download or a question.
+  static StatusOr<PostgresConnection> For(
+      const std::string& url, std::chrono::milliseconds max_idle = std::chrono::seconds(30));
 
   // The server and the database.
   const std::string& name() const { return name_; }
 
-  // Connects, unless there is a connection that the server has not closed. Not for use within a
-  // transaction.
+  // Connects, unless there is a connection that has neither idled nor been closed. Not for use
+  // within a transaction.
   Status Connect();
   // Ends the session, and with it any transaction.
   void Close() { connection_.reset(); }
@@ -31,8 +38,17 @@ class PostgresConnection {
  private:
   using Result = std::unique_ptr<PGresult, void (*)(PGresult*)>;
 
-  PostgresConnection(const Libpq& pq, std::string url, std::string name)
-      : pq_(&pq), url_(std::move(url)), name_(std::move(name)), connection_(nullptr, pq.PQfinish) {}
+  PostgresConnection(const Libpq& pq, std::string url, std::string name,
+                     std::chrono::milliseconds max_idle)
+      : pq_(&pq),
+        url_(std::move(url)),
+        name_(std::move(name)),
+        max_idle_(max_idle),
+        connection_(nullptr, pq.PQfinish) {}
+  bool IsFitForReuse() const;
+  bool LogIn(const Settings& overrides = {});
+  // OK if a second try has worked.
+  Status ExplainFailedLogin();
   Status AwaitSocket(short events);
   // Sends what is queued, and returns the last result.
   StatusOr<Result> AwaitResult();
@@ -45,6 +61,9 @@ class PostgresConnection {
   const Libpq* pq_;
   std::string url_;
   std::string name_;
+  std::chrono::milliseconds max_idle_;
+  // By the time of day, which goes on while a laptop sleeps.
+  std::chrono::system_clock::time_point used_at_;
   std::unique_ptr<PGconn, void (*)(PGconn*)> connection_;
   bool has_connected_ = false;
 };

@@ -81,7 +81,24 @@ Status NameRecords(Sql& sql) {
   return sql.Execute("INSERT INTO records (id) VALUES (?1)", {RandomId()});
 }
 
+// With a schema for each login, each would otherwise get records and budgets of its own.
+Status CheckNoOtherSchemaHasRecords(Sql& sql) {
+  return sql.Execute(
+      "SELECT schemaname FROM pg_tables WHERE tablename = 'gpuform_schema'", {},
+      [&](const Sql::Row& row) -> Status {
+        return Refused(
+                   "the database {} has gpuform's tables in the schema {}, which this login does "
+                   "not use",
+                   sql.name(), Printable(row[0]))
+            .Id(FindingId::kRecordsUnusable)
+            .Fix(
+                "Put that schema in the login's search_path, and let it act as the tables' owner. "
+                "Another fleet needs a database of its own.");
+      });
+}
+
 Status CreateFirstSchema(Sql& sql) {
+  RETURN_IF_ERROR(CheckNoOtherSchemaHasRecords(sql));
   RETURN_IF_ERROR(sql.Execute("CREATE TABLE gpuform_schema (version bigint)"));
   RETURN_IF_ERROR(sql.Execute("INSERT INTO gpuform_schema VALUES (0)"));
   RETURN_IF_ERROR(CreateInPostgres(sql, kRolloutTables));

@@ -21,6 +21,7 @@ class RolloutStore {
  public:
   // Of rollouts.db. controller/records/schema.cc has the shared database's.
   static constexpr int kFormatVersion = 2;
+  static constexpr std::chrono::seconds kDefaultRetention = std::chrono::days(400);
 
   // A pause or an abort, which a command in another terminal leaves for the rollout's controller.
   struct ControlRequest {
@@ -200,6 +201,7 @@ class RolloutStore {
   StatusOr<size_t> PruneHistory(int64_t before);
   StatusOr<size_t> PruneRollouts(int64_t before);
 
+  Status ImportRetention(RolloutStore& folder);
   // Returns the id here of each of the folder's rollouts.
   StatusOr<std::map<uint32_t, uint32_t>> ImportRollouts(RolloutStore& folder, Imported& imported);
   StatusOr<size_t> ImportHistory(RolloutStore& folder, const std::map<uint32_t, uint32_t>& ids);

@@ -9,7 +9,6 @@ constexpr int64_t kLinesInOnePage = 1000;
 // With more hosts than this, one pass over the newest lines is quicker than a query for each.
 constexpr size_t kMaxHostsByIndex = 32;
 
-constexpr std::chrono::seconds kDefaultRetention = std::chrono::days(400);
 constexpr std::chrono::seconds kPruneInterval = std::chrono::days(1);
 // So many rollouts, and so many lines of each host, stay whatever the clock says.
 constexpr int64_t kAlwaysKept = 20;

@@ -25,6 +25,7 @@ StatusOr<RolloutStore::Imported> RolloutStore::Import(RolloutStore& folder) {
           .Id(FindingId::kRolloutHeld)
           .Fix("Let it end, or interrupt it with Ctrl-C. It can be resumed after the import.");
     }
+    RETURN_IF_ERROR(ImportRetention(folder));
     ASSIGN_OR_RETURN(const auto ids, ImportRollouts(folder, imported));
     ASSIGN_OR_RETURN(imported.history_lines, ImportHistory(folder, ids));
     return folder.sql_->Execute(
@@ -36,6 +37,14 @@ StatusOr<RolloutStore::Imported> RolloutStore::Import(RolloutStore& folder) {
   RETURN_IF_ERROR(sql_->Insert("former_records", {{folder.mark_.id()}}, "ON CONFLICT DO NOTHING"));
   RETURN_IF_ERROR(ReadMark());
   return imported;
+}
+
+// What the folder was told to keep must not expire here, unless the team has chosen a shorter time.
+Status RolloutStore::ImportRetention(RolloutStore& folder) {
+  ASSIGN_OR_RETURN(const auto theirs, folder.Retention());
+  ASSIGN_OR_RETURN(const auto own, Retention());
+  const bool is_longer = own && *own >= kDefaultRetention && (!theirs || *theirs > *own);
+  return is_longer ? SetRetention(theirs) : OkStatus();
 }
 
 StatusOr<std::map<uint32_t, uint32_t>> RolloutStore::ImportRollouts(RolloutStore& folder,

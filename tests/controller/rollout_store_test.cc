@@ -14,6 +14,7 @@ class EitherStore : public testing::TestWithParam<std::string> {
  protected:
   EitherStore() {
     if (GetParam() == "PostgreSQL") place_.url = server_.emplace().url();
+    scratch_.Write("state/records.key", RecordsKey::DerivedFrom("team").Pem());
   }
   RolloutStore Open() const { return Must(RolloutStore::Open(place_)); }
 

@@ -3,6 +3,7 @@
 
 #include "controller/records/key_files.h"
 #include "controller/records/postgres.h"
+#include "controller/records/postgres_connection.h"
 #include "controller/transport/authority.h"
 #include "tests/controller/postgres_server.h"
 #include "tests/controller/stored_rollouts.h"
@@ -12,6 +13,12 @@ namespace {
 
 class SharedRecords : public testing::Test {
  protected:
+  // Each of them has a key, and no two the same.
+  SharedRecords() {
+    for (const char* user : {"alice", "bob", "stranger"})
+      scratch_.Write(RecordsKeyFile(user), RecordsKey::DerivedFrom(user).Pem());
+  }
+
   RolloutStore Open(const std::string& user = "alice",
                     std::chrono::milliseconds lease_time = kLeaseTime) const {
     return Must(RolloutStore::Open({scratch_.Path(user), server_.url()}, lease_time));
@@ -190,6 +197,48 @@ TEST_F(SharedRecords, WhatCannotWorkIsNamedWithoutThePassword) {
   EXPECT_EQ(IdOf(OpenSharedDatabase(server_.url()).status()), Name(FindingId::kStateNewer));
 }
 
+TEST_F(SharedRecords, ALoginWithASchemaOfItsOwnDoesNotBeginOtherRecords) {
+  AsAdmin("CREATE ROLE carol LOGIN IN ROLE gpuform");
+  AsAdmin("CREATE SCHEMA carol AUTHORIZATION carol");
+  Must(OpenSharedDatabase(server_.url() + "&user=carol"));
+  EXPECT_THAT(Said(OpenSharedDatabase(server_.url())), HasSubstr("in the schema carol"));
+}
+
+TEST_F(SharedRecords, ASecondServerTellsARefusalFromAnOutage) {
+  const std::string both = Join(Split(server_.url(), "="), "=/no/primary,");
+  const Status refused = ConnectToPostgres(both + "&user=nobody").status();
+  EXPECT_EQ(IdOf(refused), Name(FindingId::kRecordsUnusable));
+  EXPECT_THAT(Said(refused), AllOf(HasSubstr("/no/primary"), HasSubstr("\"nobody\"")));
+
+  AsAdmin("ALTER ROLE gpuform SET default_transaction_read_only = on");
+  EXPECT_EQ(IdOf(ConnectToPostgres(both + "&target_session_attrs=read-write").status()),
+            Name(FindingId::kRecordsUnreachable));
+}
+
+TEST_F(SharedRecords, AConnectionThatHasIdledIsNotReliedOn) {
+  const auto keeps_its_session = [&](std::chrono::milliseconds max_idle) {
+    PostgresConnection connection = Must(PostgresConnection::For(server_.url(), max_idle));
+    Must(connection.Connect());
+    Must(connection.ExecuteScript("CREATE TEMPORARY TABLE mine ()"));
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    Must(connection.Connect());
+    return connection.ExecuteScript("TABLE mine").ok();
+  };
+  EXPECT_TRUE(keeps_its_session(std::chrono::hours(1)));
+  EXPECT_FALSE(keeps_its_session(std::chrono::milliseconds(1)));
+}
+
+TEST_F(SharedRecords, AnImportKeepsALongerRetentionUnlessTheTeamChoseAShortOne) {
+  RolloutStore shared = Open();
+  RolloutStore folder = Must(RolloutStore::Open({scratch_.Path("folder")}));
+  Must(folder.SetRetention(std::nullopt));
+  Must(shared.Import(folder));
+  EXPECT_FALSE(Must(shared.Retention()).has_value());
+  Must(shared.SetRetention(std::chrono::days(90)));
+  Must(shared.Import(folder));
+  EXPECT_TRUE(Must(shared.Retention()) == std::chrono::days(90));
+}
+
 TEST_F(SharedRecords, SecretsAreSealedAndWatchingOrPausingNeedsNoKey) {
   {
     RolloutStore alice = Open();
@@ -252,35 +301,35 @@ TEST_F(SharedRecords, WhatAResumerWouldRunCannotBeAltered) {
 }
 
 TEST_F(SharedRecords, TheKeyComesWithAnOperatorsCertificateAndNoOther) {
-  const Authority authority(scratch_.Path("alice"));
+  const Authority authority(scratch_.Path("holder"));
   Must(authority.Create());
   for (const char* role : {kOperatorRole, kViewerRole, kNodeRole}) {
     const std::string folder = scratch_.Path(role) + "/tls";
     Must(authority.Issue({"someone", role}, folder));
     EXPECT_EQ(Said(Credentials::Load(folder)), "ok");
   }
-  // A certificate with no key must not make one up, and so lock the others out.
+  // A controller with no key must not make one up, and so lock the others out.
+  EXPECT_THAT(Said(Open("new CI job").RequireKey()), HasSubstr("gpuform init"));
   EXPECT_THAT(Said(Open(kViewerRole).RequireKey()), HasSubstr("Ask for a new one"));
   RolloutStore colleague = Open(kOperatorRole);
   CreatedIn(colleague);
-  EXPECT_EQ(Said(Open("alice").Load(1)), "ok");
+  EXPECT_EQ(Said(Open("holder").Load(1)), "ok");
   EXPECT_EQ(IdOf(Open(kViewerRole).RequireKey()), Name(FindingId::kRecordsKey));
   EXPECT_EQ(IdOf(Open(kNodeRole).RequireKey()), Name(FindingId::kRecordsKey));
 }
 
-TEST_F(SharedRecords, AFleetThatGetsAnAuthorityLaterKeepsItsKey) {
+TEST_F(SharedRecords, ANewAuthorityHandsOutTheKeyThatItsFolderHad) {
   RolloutStore alice = Open("alice");
   CreatedIn(alice);
   const Authority authority(scratch_.Path("alice"));
   Must(authority.Create());
-  Must(authority.Issue({"bob", kOperatorRole}, scratch_.Path("bob/tls")));
-  EXPECT_EQ(Said(Open("bob").RequireKey()), "ok");
+  Must(authority.Issue({"carol", kOperatorRole}, scratch_.Path("carol/tls")));
+  EXPECT_EQ(Said(Open("carol").RequireKey()), "ok");
 }
 
 TEST_F(SharedRecords, OnlyARolloutFixesTheKey) {
   RolloutStore stranger = Open("stranger");
   Must(stranger.RequireKey());
-  EXPECT_FALSE(Exists(RecordsKeyFile(scratch_.Path("stranger"))));
   Must(stranger.Record("refused", LineFor("gpu0", 0)));
   RolloutStore alice = Open("alice");
   CreatedIn(alice);

@@ -69,7 +69,7 @@ struct Process {
 
 class SharedServe : public ::testing::Test {
  protected:
-  SharedServe() { Must(ChooseRecordsKey(scratch_.Path())); }
+  SharedServe() { scratch_.Write("records.key", RecordsKey::DerivedFrom("team").Pem()); }
 
   // Names are in the order in which the processes get their turns.
   Process& Start(const std::string& name, const Settings& settings = {}) {

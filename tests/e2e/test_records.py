@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from compat import formats, snapshot
-from lab.postgres import Postgres, hand_to_server
+from lab.postgres import CLIENTS, Postgres, hand_to_server
 from lab.programs import BUILD, TOP, run, wait_until
 from lab.rollouts import kill, result_of
 from lab.simulated import Simulated
@@ -58,10 +58,11 @@ def test_a_password_and_tls_are_given_as_libpq_takes_them(gpuform, database):
     gpuform.write(".pgpass", f"127.0.0.1:*:gpuform:gpuform:p@{SECRET}\n")
     (gpuform.folder / ".pgpass").chmod(0o600)
     assert show()["records"]["can_change"]
+    # The server is up, so a mistake in the client's TLS settings is no outage.
     stranger = gpuform.folder / "state/tls/ca.pem"
-    assert (
-        "certificate verify" in show(query=f"sslmode=verify-full&sslrootcert={stranger}")["error"]
-    )
+    for query, words in ((f"&sslrootcert={stranger}", "certificate verify"), ("", "root.crt")):
+        refused = show(query="sslmode=verify-full" + query)
+        assert refused["id"] == "records.unusable" and words in refused["error"], refused
 
 
 def test_a_state_folder_of_the_first_release_is_imported_once(gpuform, database, tmp_path):
@@ -174,3 +175,15 @@ def test_a_repair_does_not_go_on_without_a_database_that_answers(gpuform, databa
     with Simulated(gpuform, 2):
         error = gpuform.json("repair", "gpu01", "--without-database", "-y", expect=1)
     assert error["id"] == "records.unusable"
+
+
+def test_the_set_up_script_needs_no_superuser(gpuform, database):
+    def psql(user, script):
+        login = ["-h", database.folder, "-U", user, "-d", "postgres"]
+        run(CLIENTS / "psql", "-Xq", *login, "-v", "login=alice", input=script)
+
+    # As on a managed service.
+    psql("admin", "DROP DATABASE gpuform; DROP ROLE gpuform; CREATE USER boss CREATEROLE CREATEDB")
+    psql("boss", (TOP / "deploy/postgresql.sql").read_text())
+    gpuform.env["GPUFORM_DATABASE"] = database.url.replace("gpuform@", "alice@")
+    assert gpuform.json("records", "show")["records"]["can_change"]
