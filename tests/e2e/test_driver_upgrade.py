@@ -34,10 +34,11 @@ def give_the_console_to_the_driver(guest):
     guest.sh("modprobe nvidia-drm modeset=1")
 
 
-def test_570_to_580_by_a_reload_and_back_with_no_network(gpuform, guest):
+def test_570_to_580_by_a_reload_and_back_with_no_network(gpuform, guest, heavy):
     before = installed_driver(guest)
-    # This once, the compiler runs in the guest too.
-    guest.sh(f"rm {stand_in.MEMOIZING_FILE}")
+    if heavy:
+        # The compiler then runs in the guest too.
+        guest.sh(f"rm {stand_in.MEMOIZING_FILE}")
     parameters = {"nvidia": {"NVreg_EnableStreamMemOPs": 1}, "nvidia_uvm": {"uvm_disable_hmm": 1}}
     report = gpuform.apply(stack("580", parameters=parameters))
     assert (report["outcome"], report["state"]) == ("changed", "verified")
@@ -78,6 +79,7 @@ def test_570_to_580_by_a_reboot(gpuform, guest):
     assert guest.sh("modprobe --showconfig | grep -E '^(blacklist|install) nvidia'", expect=1) == ""
 
 
+@pytest.mark.heavy
 def test_a_module_that_does_not_build_is_refused(gpuform, guest):
     before = installed_driver(guest), server_run(guest)
     report = gpuform.apply(stack(DOES_NOT_COMPILE), expect=1)
@@ -87,6 +89,7 @@ def test_a_module_that_does_not_build_is_refused(gpuform, guest):
     assert (loaded_driver(guest), answer(guest)) == (OLD, OLD)
 
 
+@pytest.mark.heavy
 def test_a_module_that_does_not_load_is_undone(gpuform, guest):
     before = installed_driver(guest)
     report = gpuform.apply(stack(DOES_NOT_LOAD), expect=1)
@@ -96,6 +99,7 @@ def test_a_module_that_does_not_load_is_undone(gpuform, guest):
     assert installed_driver(guest) == before and len(guest.consoles) == 1
 
 
+@pytest.mark.heavy
 def test_a_module_that_panics_at_boot_is_undone_with_the_controller_gone(gpuform, guest):
     before = installed_driver(guest)
     give_the_console_to_the_driver(guest)

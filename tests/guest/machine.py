@@ -68,7 +68,11 @@ class Guest:
             command += ["-incoming", f"exec:cat {shlex.quote(str(memory))}"]
         with open(self.folder / "qemu.log", "a") as log:
             pipes = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
-            self.qemu = subprocess.Popen(command, cwd=self.folder, text=True, **pipes)
+            # The kernel shares the processors out by session, and a starved guest spends much of
+            # its time on its timers.
+            self.qemu = subprocess.Popen(
+                command, cwd=self.folder, text=True, start_new_session=True, **pipes
+            )
 
     def keep_running(self, memory, started):
         """Runs one QEMU after another, until the power is cut or QEMU fails."""
