@@ -6,6 +6,19 @@
 #include "common/sha256.h"
 
 namespace gpuform::agent {
+namespace {
+
+// Any other object or library may be a user's. The build file is only searched, since it may be one
+// that cannot be parsed: ninja puts a colon after an output. FlashInfer may spell its library with
+// a variable, and always names it as the folder.
+bool IsBuiltByModule(const std::string& name, const std::string& module,
+                     const std::string& build_file) {
+  if (!name.ends_with(".o") && !name.ends_with(".so")) return false;
+  return name == BaseName(module) + ".so" || StrContains(build_file, "/" + name + ":") ||
+         StrContains(build_file, "build " + name + ":");
+}
+
+}  // namespace
 
 Strings FindNinjaModules(const std::string& cache) {
   Strings modules;
@@ -25,9 +38,10 @@ Strings FindNinjaModules(const std::string& cache) {
 
 Status DiscardNinjaModule(const std::string& cache, const std::string& module) {
   ASSIGN_OR_RETURN(const Strings names, ListFolder(cache + "/" + module));
+  const std::string build_file = ReadFile(cache + "/" + module + kNinjaBuildFile).value_or("");
   Strings paths;
   for (const std::string& name : names) {
-    if (name.starts_with(".ninja_") || name.ends_with(".o") || name.ends_with(".so"))
+    if (name.starts_with(".ninja_") || IsBuiltByModule(name, module, build_file))
       paths.push_back(module + "/" + name);
   }
   // Last, since it marks the folder as a module. Some releases of FlashInfer never rewrite it.

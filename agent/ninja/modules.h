@@ -26,7 +26,8 @@ inline constexpr char kNinjaRecordFile[] = "/.ninja_inputs";
 // build is not among them. It reads only names, so root may call it.
 Strings FindNinjaModules(const std::string& cache);
 
-// Deletes what a module's framework would build again. It follows no link, so root may call it.
+// Deletes what a module's framework would build again. It deletes through no link, so root may
+// call it.
 Status DiscardNinjaModule(const std::string& cache, const std::string& module);
 
 // Where a path of a module's ninja files leads.

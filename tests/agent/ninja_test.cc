@@ -203,8 +203,21 @@ TEST_F(NinjaModule, OnlyAFrameworksModuleIsFoundAndDiscarded) {
   scratch_.Write("cache/0.6.7/120f/cached_ops/norm/build.ninja", "name = norm\n");
   EXPECT_THAT(FindNinjaModules(scratch_.Path("cache")),
               ElementsAre("0.6.7/120f/cached_ops/norm", "ops"));
+  scratch_.Write("cache/ops/libvendor.so", "put here by hand");
+  scratch_.Write("cache/ops/vendor.o", "put here by hand");
   Must(DiscardNinjaModule(scratch_.Path("cache"), "ops"));
-  EXPECT_THAT(Must(ListFolder(module_)), ElementsAre("kernel.cu"));
+  EXPECT_THAT(Must(ListFolder(module_)), ElementsAre("kernel.cu", "libvendor.so", "vendor.o"));
+}
+
+TEST_F(NinjaModule, ALibraryThatItsBuildFileSpellsWithAVariableIsDiscarded) {
+  const std::string norm = "0.2.6/cached_ops/norm";
+  scratch_.Write("cache/" + norm + "/build.ninja",
+                 "build $name/norm.cuda.o: cuda_compile norm.cu\n"
+                 "build $name/$name.so: link $name/norm.cuda.o libvendor.so\n");
+  for (const char* name : {"norm.cuda.o", "norm.so", "libvendor.so"})
+    scratch_.Write(Format("cache/{}/{}", norm, name), "");
+  Must(DiscardNinjaModule(scratch_.Path("cache"), norm));
+  EXPECT_THAT(Must(ListFolder(scratch_.Path("cache/" + norm))), ElementsAre("libvendor.so"));
 }
 
 // From the logs of ninja 1.10.2 and 1.13.0.
