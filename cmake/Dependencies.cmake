@@ -37,7 +37,7 @@ find_library(ARCHIVE_lzma liblzma.a HINTS ${lzma_places} NO_CACHE REQUIRED)
 static_group(static_absl ${absl})
 static_group(static_protobuf protobuf)
 static_group(static_grpc grpc++_reflection grpc++ grpc gpr upb address_sorting re2 cares)
-static_group(static_archive archive nettle acl lzma zstd lz4 bz2 deflate)
+static_group(static_archive archive nettle acl lzma zstd lz4 bz2)
 static_group(static_sqlite sqlite3)
 static_group(static_yaml yaml-cpp)
 static_group(static_microhttpd microhttpd)
@@ -81,6 +81,21 @@ endif()
 add_library(static_curl INTERFACE)
 target_include_directories(static_curl SYSTEM INTERFACE ${curl_prefix}/include)
 target_link_libraries(static_curl INTERFACE ${curl_prefix}/lib/libcurl.a static_openssl)
+
+# ISA-L unpacks wheels.
+set(LIBISAL_PREFIX "" CACHE PATH "What tools/build-libisal has built; by default ./run's")
+list(TRANSFORM dev_caches APPEND /libisal-2.31 OUTPUT_VARIABLE isal_places)
+find_path(isal_prefix lib/libisal.a PATHS ${LIBISAL_PREFIX} ${isal_places} NO_DEFAULT_PATH NO_CACHE)
+if(NOT isal_prefix)
+  message(FATAL_ERROR
+    "gpuform needs a static ISA-L. Run `./run build`, which builds it, or run "
+    "`tools/build-libisal DIR` and name that with -DLIBISAL_PREFIX=DIR.")
+endif()
+add_library(static_isal INTERFACE)
+target_include_directories(static_isal SYSTEM INTERFACE ${isal_prefix}/include)
+target_link_libraries(static_isal INTERFACE ${isal_prefix}/lib/libisal.a)
+# For the notices of the packages.
+file(COPY_FILE ${isal_prefix}/LICENSE ${PROJECT_BINARY_DIR}/isa-l.license)
 
 # Debian 12's libssh2 1.10 cannot use RSA keys, so ./run builds 1.11 into its cache. The search is
 # not cached, so that a build folder moves to 1.11 once that is there.

@@ -6,7 +6,7 @@ add_library(common STATIC
   unpack.cc url.cc version.cc wheel_labels.cc field_path.cc service_command.cc
   python_requirement.cc compat_note.cc web_url.cc page_cache.cc zip_archive.cc)
 target_include_directories(common PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(common PUBLIC proto static_absl static_archive)
+target_link_libraries(common PUBLIC proto static_absl static_archive static_isal)
 set_source_files_properties(protocol.cc PROPERTIES
   COMPILE_DEFINITIONS GPUFORM_VERSION="${PROJECT_VERSION}")
 add_subdirectory(database)

@@ -1,10 +1,11 @@
 // Unpacks one member of a zip archive as its bytes arrive.
 #pragma once
 
-#include <libdeflate.h>
-#include <zlib.h>
+#include <isa-l/crc.h>
+#include <isa-l/igzip_lib.h>
 
 #include <algorithm>
+#include <memory>
 #include <string>
 
 #include "common/file.h"
@@ -20,26 +21,25 @@ class Inflater {
         left_(size),
         sink_(sink),
         damaged_(std::move(damaged)),
-        // Most members are small, and zlib is fastest with a few hundred bytes to spare.
+        // Most members are small, and the inflater is fastest with a few hundred bytes to spare.
         buffer_(std::min(size + 512, kMaxBufferBytes), '\0') {
-    inflateInit2(&stream_, -MAX_WBITS);
+    isal_inflate_init(stream_.get());
   }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
-  ~Inflater() { inflateEnd(&stream_); }
 
   Status Add(std::string_view packed) {
     if (stored_) return Emit(packed);
-    stream_.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data()));
-    stream_.avail_in = packed.size();
-    do {
-      stream_.next_out = reinterpret_cast<Bytef*>(buffer_.data());
-      stream_.avail_out = buffer_.size();
-      const int result = inflate(&stream_, Z_NO_FLUSH);
-      if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) return damaged_;
-      RETURN_IF_ERROR(Emit({buffer_.data(), buffer_.size() - stream_.avail_out}));
-    } while (stream_.avail_out == 0);
-    return OkStatus();
+    stream_->next_in = reinterpret_cast<uint8_t*>(const_cast<char*>(packed.data()));
+    stream_->avail_in = packed.size();
+    // The inflater may hold output back after it has taken all of its input.
+    while (true) {
+      const uint32_t unread = stream_->avail_in;
+      stream_->next_out = reinterpret_cast<uint8_t*>(buffer_.data());
+      stream_->avail_out = buffer_.size();
+      if (isal_inflate(stream_.get()) != ISAL_DECOMP_OK) return damaged_;
+      const size_t produced = buffer_.size() - stream_->avail_out;
+      if (produced == 0 && stream_->avail_in == unread) return OkStatus();
+      RETURN_IF_ERROR(Emit({buffer_.data(), produced}));
+    }
   }
 
   // Fails unless the member had its stated size and checksum.
@@ -51,8 +51,7 @@ class Inflater {
   Status Emit(std::string_view data) {
     if (data.size() > left_) return damaged_;
     left_ -= data.size();
-    // zlib's own CRC would add half again to the time of unpacking.
-    crc_ = libdeflate_crc32(crc_, data.data(), data.size());
+    crc_ = crc32_gzip_refl(crc_, reinterpret_cast<const uint8_t*>(data.data()), data.size());
     return sink_(data);
   }
 
@@ -61,7 +60,8 @@ class Inflater {
   const ChunkSink& sink_;
   const Status damaged_;
   std::string buffer_;
-  z_stream stream_{};
+  // 85 KiB, which is too much for a thread's stack.
+  std::unique_ptr<inflate_state> stream_ = std::make_unique_for_overwrite<inflate_state>();
   uint32_t crc_ = 0;
 };
 
