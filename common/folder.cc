@@ -123,20 +123,23 @@ Status Rename(const std::string& from, const std::string& to) {
   return SyncFolder(Parent(to));
 }
 
+StatusOr<Fd> MakeAndOpenFolder(const Fd& parent, const std::string& name, const std::string& root,
+                               const std::string& path) {
+  const bool made = mkdirat(parent.get(), name.c_str(), 0755) == 0;
+  if (!made && errno != EEXIST) return SystemError("cannot make a folder for {}/{}", root, path);
+  Fd folder(openat(parent.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (folder.valid()) return folder;
+  if (errno != ENOTDIR && errno != ELOOP) return SystemError("cannot open {}/{}", root, path);
+  return Corrupt("'{}' would be written through '{}', which is not a folder", path, name);
+}
+
 StatusOr<Fd> OpenParentInside(const std::string& root, const std::string& path) {
   if (!IsSafeRelativePath(path)) return Corrupt("'{}' leads out of its folder", Printable(path));
   ASSIGN_OR_RETURN(Fd folder, OpenFile(root, O_RDONLY | O_DIRECTORY));
   Strings parts = Split(path, "/");
   parts.pop_back();
   for (const std::string& part : parts) {
-    const bool made = mkdirat(folder.get(), part.c_str(), 0755) == 0;
-    if (!made && errno != EEXIST) return SystemError("cannot make a folder for {}/{}", root, path);
-    Fd next(openat(folder.get(), part.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-    if (!next.valid()) {
-      if (errno != ENOTDIR && errno != ELOOP) return SystemError("cannot open {}/{}", root, path);
-      return Corrupt("'{}' would be written through '{}', which is not a folder", path, part);
-    }
-    folder = std::move(next);
+    ASSIGN_OR_RETURN(folder, MakeAndOpenFolder(folder, part, root, path));
   }
   return folder;
 }

@@ -46,6 +46,9 @@ Status Rename(const std::string& from, const std::string& to);
 // Opens the folder that holds `root`/`path`, making what is missing. It follows no link below
 // `root`, so whatever is made through the result lies inside `root`.
 StatusOr<Fd> OpenParentInside(const std::string& root, const std::string& path);
+// One step of that, which follows no link either. `root` and `path` are for the errors.
+StatusOr<Fd> MakeAndOpenFolder(const Fd& parent, const std::string& name, const std::string& root,
+                               const std::string& path);
 // Makes `root`/`path` a symbolic link, following no link below `root`. Succeeds if a link to the
 // same target is already there.
 Status MakeLinkInside(const std::string& root, const std::string& path, const std::string& target);

@@ -1,5 +1,7 @@
-// OpenParentInside for many files, of which neighbours are mostly in one folder.
+// OpenParentInside for many files, of which neighbours are mostly in one folder or in nearby ones.
 #pragma once
+
+#include <vector>
 
 #include "common/folder.h"
 
@@ -10,18 +12,18 @@ class FolderOpener {
   explicit FolderOpener(std::string root) : root_(std::move(root)) {}
 
   // The descriptor stays open until the next call.
-  StatusOr<int> ParentOf(const std::string& path) {
-    if (std::string parent = Parent(path); !folder_.valid() || parent != open_path_) {
-      ASSIGN_OR_RETURN(folder_, OpenParentInside(root_, path));
-      open_path_ = std::move(parent);
-    }
-    return folder_.get();
-  }
+  StatusOr<int> ParentOf(const std::string& path);
 
  private:
+  struct OpenFolder {
+    // Its relative path and a slash, or nothing for the root.
+    std::string prefix;
+    Fd fd;
+  };
+
   std::string root_;
-  std::string open_path_;
-  Fd folder_;
+  // From the root down to the last file's folder.
+  std::vector<OpenFolder> open_;
 };
 
 }  // namespace gpuform::agent

@@ -16,10 +16,10 @@ class FileLister {
  public:
   FileLister(const std::string& root, const BuildFacts& facts) : root_(root), facts_(facts) {}
 
-  StatusOr<stored::FileList> Run() && {
+  StatusOr<stored::FileList> Run(const TreeListing& listing) && {
     Status result;
-    RETURN_IF_ERROR(Walk(root_, [&](const std::string& name, const struct stat& info) {
-      if (S_ISDIR(info.st_mode)) return BaseName(name) != ".git";
+    RETURN_IF_ERROR(listing.Walk([&](const std::string& name, const struct stat& info) {
+      if (S_ISDIR(info.st_mode)) return true;
       if (IsListed(name)) {
         result.Update(AddFile(name, info));
       } else if (name.ends_with(".pyc") && S_ISREG(info.st_mode)) {
@@ -106,9 +106,10 @@ class FileLister {
 
 Status RecordEnvironment(stored::Tree& tree, const BuildFacts& facts) {
   stored::Tree::Environment& record = *tree.mutable_environment();
-  // First, so that no edit can slip in between a file's hash and the fingerprint.
-  record.set_fingerprint(FingerprintOf(tree.folder()));
-  ASSIGN_OR_RETURN(const stored::FileList list, FileLister(tree.folder(), facts).Run());
+  // The inodes are read before any file is hashed, so the next scan notices a later edit.
+  const TreeListing listing(tree.folder(), [](auto& folder) { return BaseName(folder) != ".git"; });
+  record.set_fingerprint(FingerprintOf(tree.folder(), listing));
+  ASSIGN_OR_RETURN(const stored::FileList list, FileLister(tree.folder(), facts).Run(listing));
   const std::string bytes = list.SerializeAsString();
   record.set_list_sha256(Sha256Of(bytes));
   record.set_files(list.contents().files_size());

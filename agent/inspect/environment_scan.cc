@@ -22,11 +22,12 @@ nanoseconds TimeOf(const timespec& time) {
   return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
 }
 
-// Digests the inodes below `folder`. What is in __pycache__ goes to `bytecode` instead.
-std::string Fingerprint(const std::string& folder, const Visitor& bytecode) {
+// Digests the inodes that `walk` visits. What is in __pycache__ goes to `bytecode` instead.
+std::string Fingerprint(const WritableFolders& writable,
+                        const std::function<Status(const Visitor&)>& walk,
+                        const Visitor& bytecode) {
   Sha256 digest;
-  const WritableFolders writable(folder);
-  const Status walked = Walk(folder, [&](const std::string& path, const struct stat& info) {
+  const Status walked = walk([&](const std::string& path, const struct stat& info) {
     if (writable.Holds(path)) {
       digest.AddField(path);
       return false;
@@ -40,20 +41,15 @@ std::string Fingerprint(const std::string& folder, const Visitor& bytecode) {
   return digest.Finish();
 }
 
-stored::Tree AsTree(const std::string& folder, stored::FileList& list,
-                    const VerifiedStamps& verified) {
+bool SkipBytecode(const std::string& /*path*/, const struct stat& /*info*/) { return false; }
+
+// Takes the contents and the stamps out of `list`.
+stored::Tree AsTree(const std::string& folder, stored::FileList& list) {
   stored::Tree tree;
   tree.set_folder(folder);
   stored::Tree::Part& part = *tree.add_parts();
   part.mutable_contents()->Swap(list.mutable_contents());
   part.mutable_stamps()->Swap(list.mutable_stamps());
-  for (int i = 0; i < std::min(part.contents().files_size(), part.stamps_size()); ++i) {
-    const v1::File& file = part.contents().files(i);
-    struct stat info{};
-    if (file.link().empty() && lstat((folder + "/" + file.path()).c_str(), &info) == 0 &&
-        verified.Has(MarkOf(Stamp(info), file.sha256())))
-      part.set_stamps(i, Stamp(info));
-  }
   return tree;
 }
 
@@ -61,7 +57,11 @@ stored::Tree AsTree(const std::string& folder, stored::FileList& list,
 class EnvironmentScanner {
  public:
   EnvironmentScanner(const stored::Tree& tree, bool hash_all)
-      : tree_(tree), record_(tree.environment()), hash_all_(hash_all) {}
+      : tree_(tree),
+        record_(tree.environment()),
+        hash_all_(hash_all),
+        writable_(tree.folder()),
+        listing_(tree.folder(), [&](const std::string& path) { return Enters(path); }) {}
 
   StatusOr<TreeScan> Run() && {
     // The list is the last file that the build writes, so its time marks the end of the build.
@@ -69,7 +69,8 @@ class EnvironmentScanner {
     lstat(Format("{}/{}", tree_.folder(), kListFile).c_str(), &list);
     built_at_ = TimeOf(list.st_mtim);
     const std::string fingerprint = Fingerprint(
-        tree_.folder(), [&](auto& path, auto& info) { return CollectBytecode(path, info); });
+        writable_, [&](const Visitor& visit) { return listing_.Walk(visit); },
+        [&](auto& path, auto& info) { return CollectBytecode(path, info); });
     scan_.files = record_.files();
     const bool is_as_built = fingerprint == record_.fingerprint() && bytecode_.empty();
     const uint64_t whole = MarkOf(0, record_.list_sha256() + fingerprint + touched_.Finish());
@@ -82,6 +83,12 @@ class EnvironmentScanner {
   }
 
  private:
+  bool Enters(const std::string& folder) {
+    if (BaseName(folder) != ".git") return !writable_.Holds(folder);
+    scan_.has_repository |= IsInSitePackages(folder);
+    return false;
+  }
+
   bool HasDrift() const { return !scan_.damage.empty() || !scan_.extras.empty(); }
 
   bool CollectBytecode(const std::string& path, const struct stat& info) {
@@ -104,20 +111,19 @@ class EnvironmentScanner {
       return OkStatus();
     }
     const VerifiedStamps verified(tree_.folder());
-    RETURN_IF_ERROR(CompareFiles(AsTree(tree_.folder(), *list, verified)));
+    RETURN_IF_ERROR(CompareFiles(AsTree(tree_.folder(), *list), verified));
     CheckBytecode(*list, verified);
     if (!HasDrift()) marks_.insert(marks_.begin(), whole);
     SaveMarks(tree_.folder(), marks_);
     return OkStatus();
   }
 
-  Status CompareFiles(stored::Tree listed) {
-    ASSIGN_OR_RETURN(TreeScan found, ScanTree(listed, hash_all_));
+  Status CompareFiles(stored::Tree listed, const VerifiedStamps& verified) {
+    ASSIGN_OR_RETURN(TreeScan found, ScanTree(listed, hash_all_, listing_, verified));
     const std::set<std::string> installed = FilesOfAddedPackages(tree_.folder(), found.extras);
-    const WritableFolders writable(tree_.folder());
-    std::erase_if(found.damage, [&](const Damage& one) { return writable.Holds(one.path); });
+    std::erase_if(found.damage, [&](const Damage& one) { return writable_.Holds(one.path); });
     std::erase_if(found.extras, [&](const std::string& path) {
-      return !IsListed(path) || writable.Holds(path) ||
+      return !IsListed(path) || writable_.Holds(path) ||
              (!IsInSitePackages(path) && !installed.contains(path));
     });
     scan_.damage = std::move(found.damage);
@@ -164,6 +170,9 @@ class EnvironmentScanner {
   Sha256 rewritten_;
   std::vector<uint64_t> marks_;
   TreeScan scan_;
+  const WritableFolders writable_;
+  // Last, since making it uses the two above.
+  const TreeListing listing_;
 };
 
 }  // namespace
@@ -174,8 +183,10 @@ bool IsListed(const std::string& path) {
 }
 
 bool IsInSitePackages(const std::string& path) {
-  const Strings parts = Split(path, "/");
-  return parts.size() > 2 && parts[0] == "lib" && parts[2] == "site-packages";
+  constexpr std::string_view kLib = "lib/";
+  const size_t slash = path.find('/', kLib.size());
+  return path.starts_with(kLib) && slash != std::string::npos &&
+         IsWithin(std::string_view(path).substr(slash + 1), "site-packages");
 }
 
 bool IsByProduct(const std::string& path) {
@@ -208,7 +219,13 @@ std::set<std::string> FilesOfAddedPackages(const std::string& root, const String
 }
 
 std::string FingerprintOf(const std::string& folder) {
-  return Fingerprint(folder, [](auto&, auto&) { return false; });
+  const auto walk = [&](const Visitor& visit) { return Walk(folder, visit); };
+  return Fingerprint(WritableFolders(folder), walk, SkipBytecode);
+}
+
+std::string FingerprintOf(const std::string& folder, const TreeListing& listing) {
+  const auto walk = [&](const Visitor& visit) { return listing.Walk(visit); };
+  return Fingerprint(WritableFolders(folder), walk, SkipBytecode);
 }
 
 StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all) {
@@ -218,7 +235,17 @@ StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all) {
 std::optional<stored::Tree> LoadFileList(const stored::Tree& tree) {
   auto list = ReadFileList(tree);
   if (!list) return std::nullopt;
-  return AsTree(tree.folder(), *list, VerifiedStamps(tree.folder()));
+  stored::Tree listed = AsTree(tree.folder(), *list);
+  stored::Tree::Part& part = *listed.mutable_parts(0);
+  const VerifiedStamps verified(tree.folder());
+  for (int i = 0; i < std::min(part.contents().files_size(), part.stamps_size()); ++i) {
+    const v1::File& file = part.contents().files(i);
+    struct stat info{};
+    if (file.link().empty() && lstat((tree.folder() + "/" + file.path()).c_str(), &info) == 0 &&
+        verified.Has(MarkOf(Stamp(info), file.sha256())))
+      part.set_stamps(i, Stamp(info));
+  }
+  return listed;
 }
 
 void TouchDamagedFiles(const stored::Tree& tree, const TreeScan& scan) {

@@ -10,6 +10,7 @@
 // What a scan has verified is remembered in the tree: see verified_stamps.h.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "agent/inspect/tree_scan.h"
@@ -20,6 +21,21 @@ namespace gpuform::agent {
 // environment are not drift, and nor is anything in a writable folder. With `hash_all` it hashes
 // even files whose inode has not changed.
 StatusOr<TreeScan> ScanEnvironment(const stored::Tree& tree, bool hash_all);
+
+// Scans each tree once, for a plan that has several questions about it.
+class EnvironmentScans {
+ public:
+  // `hash_all` counts only the first time that a tree is asked for.
+  const StatusOr<TreeScan>& Of(const stored::Tree& tree, bool hash_all = false) {
+    const auto [scan, is_new] = by_folder_.try_emplace(tree.folder());
+    if (is_new) scan->second = ScanEnvironment(tree, hash_all);
+    return scan->second;
+  }
+
+ private:
+  std::map<std::string, StatusOr<TreeScan>> by_folder_;
+};
+
 // Reads the list of files, and returns it as a Tree with one part, ready for ScanTree. A file that
 // has been verified under its present stamp has that stamp. Returns nothing if the list is missing
 // or does not match the record's hash.
@@ -47,6 +63,7 @@ std::string DescribeDrift(const TreeScan& scan);
 // A digest of the inodes below `folder`, which changes when any file does. Ignores bytecode and
 // .git.
 std::string FingerprintOf(const std::string& folder);
+std::string FingerprintOf(const std::string& folder, const TreeListing& listing);
 
 // The temporary folder for the inputs of the build of the environment at `folder`.
 inline std::string BuildFolderOf(const std::string& folder) { return folder + ".workshop"; }

@@ -1,6 +1,7 @@
 #include "agent/inspect/local_files.h"
 
 #include "agent/host/file_classifier.h"
+#include "agent/inspect/environment_record.h"
 #include "agent/inspect/environment_scan.h"
 #include "common/folder.h"
 
@@ -71,12 +72,15 @@ StatusOr<Strings> FindLocalFiles(const stored::Tree& tree, const Strings& being_
 
 StatusOr<Strings> FindFilesToCarry(const stored::Tree& environment) {
   const std::string& root = environment.folder();
-  const auto listed = LoadFileList(environment);
+  const auto listed = ReadFileList(environment);
   Strings records = Glob(root + "/lib/*/site-packages/*.dist-info/RECORD");
   for (std::string& record : records) record.erase(0, root.size() + 1);
   std::set<std::string> installed;
   if (listed) {
-    for (const v1::File& file : listed->parts(0).contents().files()) installed.insert(file.path());
+    for (const v1::File& file : listed->contents().files()) {
+      if (!IsInSitePackages(file.path()) || file.path().ends_with("/RECORD"))
+        installed.insert(file.path());
+    }
   }
   std::erase_if(records, [&](auto& record) { return installed.contains(record); });
   installed.merge(FilesOfAddedPackages(root, records));

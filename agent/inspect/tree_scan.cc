@@ -65,11 +65,13 @@ bool IsKnownAs(const v1::File& file, uint64_t stamp, const FilesByStamp& known) 
 
 class TreeScanner {
  public:
-  TreeScanner(stored::Tree& tree, bool hash_all, const std::vector<stored::Tree>& others)
-      : tree_(tree), hash_all_(hash_all), others_(others) {}
+  // `marks` may be null.
+  TreeScanner(stored::Tree& tree, bool hash_all, const std::vector<stored::Tree>& others,
+              const VerifiedStamps* marks)
+      : tree_(tree), hash_all_(hash_all), others_(others), marks_(marks) {}
 
-  StatusOr<TreeScan> Run() && {
-    RETURN_IF_ERROR(StatAll());
+  StatusOr<TreeScan> Run(const std::function<Status(const Visitor&)>& walk) && {
+    RETURN_IF_ERROR(StatAll(walk));
     for (int index = 0; index < tree_.parts_size(); ++index) ComparePart(index);
     for (const auto& [path, file] : on_disk_) {
       if (!file.is_recorded) scan_.extras.push_back(path);
@@ -85,7 +87,7 @@ class TreeScanner {
   };
 
   // Fills `on_disk_` and the fingerprint, and checks the modes of folders.
-  Status StatAll() {
+  Status StatAll(const std::function<Status(const Visitor&)>& walk) {
     Sha256 fingerprint;
     const auto visit = [&](const std::string& path, const struct stat& info) {
       fingerprint.AddField(path);
@@ -102,7 +104,7 @@ class TreeScanner {
     struct stat top{};
     if (lstat(tree_.folder().c_str(), &top) == 0 && S_ISDIR(top.st_mode)) {
       visit(".", top);
-      RETURN_IF_ERROR(Walk(tree_.folder(), visit));
+      RETURN_IF_ERROR(walk(visit));
     }
     scan_.fingerprint = fingerprint.Finish();
     return OkStatus();
@@ -115,7 +117,8 @@ class TreeScanner {
       const v1::File& file = part.contents().files(i);
       const auto found = on_disk_.find(file.path());
       if (found == on_disk_.end()) {
-        scan_.damage.push_back({file.path(), "is missing", index});
+        scan_.damage.push_back(
+            {.path = file.path(), .how = "is missing", .part = index, .is_missing = true});
         continue;
       }
       found->second.is_recorded = true;
@@ -132,6 +135,9 @@ class TreeScanner {
   }
 
   std::optional<Damage> FindDamage(const v1::File& file, const struct stat& info, int part) {
+    if (marks_ != nullptr && !hash_all_ && file.link().empty() &&
+        marks_->Has(MarkOf(Stamp(info), file.sha256())))
+      return std::nullopt;
     if (!verified_) verified_ = hash_all_ ? FilesByStamp() : HashedFiles(others_);
     if (IsKnownAs(file, Stamp(info), *verified_)) return std::nullopt;
     Damage damage = {file.path(), ContentFault(tree_.folder() + "/" + file.path(), file, info),
@@ -150,6 +156,7 @@ class TreeScanner {
   stored::Tree& tree_;
   const bool hash_all_;
   const std::vector<stored::Tree>& others_;
+  const VerifiedStamps* marks_;
   // Everything but folders, by relative path.
   std::unordered_map<std::string, DiskFile> on_disk_;
   // The files of `others_`. Built on first use, since most scans find no changed stamp.
@@ -161,7 +168,16 @@ class TreeScanner {
 
 StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all,
                             const std::vector<stored::Tree>& others) {
-  return TreeScanner(tree, hash_all, others).Run();
+  return TreeScanner(tree, hash_all, others, nullptr).Run([&](const Visitor& visit) {
+    return Walk(tree.folder(), visit);
+  });
+}
+
+StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all, const TreeListing& listing,
+                            const VerifiedStamps& verified) {
+  return TreeScanner(tree, hash_all, {}, &verified).Run([&](const Visitor& visit) {
+    return listing.Walk(visit);
+  });
 }
 
 std::string DescribeDamage(const std::vector<Damage>& damage) {

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "agent/host/tree_listing.h"
+#include "agent/inspect/verified_stamps.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "gpuform/internal/stored.pb.h"
@@ -21,6 +23,7 @@ struct Damage {
   bool is_replaced = false;
   // It is a regular file, with another size than the recorded one.
   bool size_differs = false;
+  bool is_missing = false;
 };
 
 struct TreeScan {
@@ -33,6 +36,8 @@ struct TreeScan {
   size_t files = 0;
   // The scan updated stamps in the record, so saving it spares the next scan some hashing.
   bool restamped = false;
+  // An environment's packages hold a .git, into which its scan does not look.
+  bool has_repository = false;
 };
 
 // Stats every file, and hashes those whose stamp (a digest of the inode) has changed, or all of
@@ -40,6 +45,11 @@ struct TreeScan {
 // of `others` has recorded the same content under its new stamp.
 StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all,
                             const std::vector<stored::Tree>& others = {});
+
+// The same for a tree whose files have just been listed. One that `verified` has seen with its
+// recorded content is not hashed.
+StatusOr<TreeScan> ScanTree(stored::Tree& tree, bool hash_all, const TreeListing& listing,
+                            const VerifiedStamps& verified);
 
 // "lib/a.so is missing, lib/b.so has other content and 3 more".
 std::string DescribeDamage(const std::vector<Damage>& damage);

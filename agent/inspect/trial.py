@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import importlib.util
 import json
@@ -80,6 +81,8 @@ def main() -> None:
     observer.script = "" if flag else target
     # The subject's program will take the name __main__, and this module must outlive that.
     sys.modules["__runner__"] = sys.modules[__name__]
+    # Imports make many objects and little garbage, so frequent collections only cost time.
+    gc.set_threshold(1_000_000)
     sys.addaudithook(observer.audit)
     sys.meta_path.append(observer)
     for step in request["steps"]:

@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "common/bytes.h"
 #include "common/folder.h"
 
@@ -53,11 +51,10 @@ VerifiedStamps::VerifiedStamps(const std::string& folder) {
     if (!bytes.starts_with(kStampsHeading)) continue;
     const std::string_view marks = Slice(bytes, kStampsHeading.size());
     for (size_t i = 0; i < marks.size() / sizeof(uint64_t); ++i)
-      marks_.push_back(ElementAt<uint64_t>(marks, i));
+      marks_.insert(ElementAt<uint64_t>(marks, i));
   }
-  std::ranges::sort(marks_);
 }
 
-bool VerifiedStamps::Has(uint64_t mark) const { return std::ranges::binary_search(marks_, mark); }
+bool VerifiedStamps::Has(uint64_t mark) const { return marks_.contains(mark); }
 
 }  // namespace gpuform::agent

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
+
 namespace gpuform::agent {
 
 // In each environment's tree.
@@ -30,8 +32,7 @@ class VerifiedStamps {
   bool Has(uint64_t mark) const;
 
  private:
-  // Sorted.
-  std::vector<uint64_t> marks_;
+  absl::flat_hash_set<uint64_t> marks_;
 };
 
 }  // namespace gpuform::agent

@@ -55,7 +55,8 @@ void BuildBytecode(const EnvironmentState& environment, const std::string& inter
 
   ByteCounter counter(Format("compiling the bytecode of '{}'", environment.spec.name()), total,
                       progress);
-  InParallel(batches.size(), ProcessorsUpTo(kMaxCompilers), [&](size_t i) {
+  // One more than there are processors, since each often waits for the disk.
+  InParallel(batches.size(), ProcessorsUpTo(kMaxCompilers) + 1, [&](size_t i) {
     // -S keeps .pth files from running, and -B keeps Python from writing any other bytecode.
     Run({.arguments = {interpreter, "-ISB", "-Wignore", "-m", "compileall", "-qq", "-i", "-"},
          .environment = CleanEnvironment(),

@@ -5,7 +5,9 @@
 #include "agent/host/mounts.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/inspect/local_files.h"
+#include "agent/resources/python.h"
 #include "agent/resources/resource.h"
+#include "agent/resources/trees.h"
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -18,8 +20,8 @@ bool IsRealFolder(const std::string& path) { return IsFolder(path) && !ReadLink(
 const EnvironmentState* SuccessorOf(const NodePlan& plan, const std::string& folder) {
   const EnvironmentState* next = nullptr;
   for (const v1::Python& old : plan.snapshot().live_stack.python()) {
-    const auto tree = plan.snapshot().node.trees().find("python " + old.name());
-    if (tree == plan.snapshot().node.trees().end() || tree->second != folder) continue;
+    const stored::Tree* tree = LiveTree(plan, TreeKeyOf(old));
+    if (tree == nullptr || tree->folder() != folder) continue;
     for (const EnvironmentState& one : plan.state.environments) {
       if (one.spec.as_found()) continue;
       if (one.spec.path() == old.path()) return &one;

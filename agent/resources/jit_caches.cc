@@ -198,12 +198,6 @@ class CachePlanner {
     return !folder.empty() && OwnerOfFolder(KeptCachePath(folder, key)) == subject_.user().uid();
   }
 
-  bool HasHadKey(const std::string& key) const {
-    return key == CacheKeyOf({}, unit_) || Any(plan_.snapshot().generations, [&](auto& one) {
-             return CacheKeyOf(one.stack(), unit_) == key;
-           });
-  }
-
   // A cache that stays through some changes is kept under the key of the last stack that had it. So
   // the new stack may find its cache under the key of another generation.
   std::string KeyToBringBack(const std::string& folder, const Strings& owners) const {
@@ -231,7 +225,8 @@ class CachePlanner {
     AddCacheSwap(plan_, folder, from_, to);
     if (HasCompilersOutput(folder)) changes_.moved.push_back(folder);
     if (has_kept && !ListFolder(kept).value_or(Strings()).empty())
-      (HasHadKey(to) ? changes_.restored : changes_.waiting).push_back(folder);
+      (HasHadCacheKey(plan_.snapshot(), unit_, to) ? changes_.restored : changes_.waiting)
+          .push_back(folder);
     if (!Contains(plan_.next_node.cache_folders(), folder))
       plan_.next_node.add_cache_folders(folder);
   }
@@ -327,6 +322,11 @@ void PlanUnchangedCaches(NodePlan& plan, const ServiceState& service) {
 // The swaps are planned with the restarts, since they follow from the same UnitImpact.
 Resource JitCachesResource() {
   return {.add_steps = AddCacheSwapSteps, .step = kCacheSwapStep.Kind()};
+}
+
+bool HasHadCacheKey(const NodeSnapshot& node, const std::string& unit, const std::string& key) {
+  return key == CacheKeyOf({}, unit) ||
+         Any(node.generations, [&](auto& one) { return CacheKeyOf(one.stack(), unit) == key; });
 }
 
 }  // namespace gpuform::agent

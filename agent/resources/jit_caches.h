@@ -21,5 +21,7 @@ inline bool StaysInPlace(const stored::CacheSwap& swap) { return swap.from() == 
 // A digest of all in a stack that may decide what a unit compiles. It names the unit's kept caches,
 // and is "0" for a unit that the stack does not have.
 std::string CacheKeyOf(const v1::Stack& stack, const std::string& unit);
+// Whether the unit has had that key in some generation, or before gpuform managed it.
+bool HasHadCacheKey(const NodeSnapshot& node, const std::string& unit, const std::string& key);
 
 }  // namespace gpuform::agent

@@ -136,8 +136,7 @@ Status CheckEnvironmentPath(const NodePlan& plan, const v1::Python& spec) {
   return OkStatus();
 }
 
-void PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment,
-                          const ScansByFolder& scans) {
+void PlanEnvironmentBuild(NodePlan& plan, EnvironmentState& environment, EnvironmentScans& scans) {
   const v1::Python& spec = environment.spec;
   if (!plan.intent().Restores()) CheckPlatform(plan, spec);
   if (!spec.has_standalone() && !Contains(plan.needs.interpreters, spec.name())) {
@@ -180,7 +179,7 @@ bool IsOutdated(const stored::Tree& tree, const v1::Python& spec) {
 }
 
 // Picks an intact tree of the environment's recipe, the live one first, or plans a new one.
-Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment) {
+Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment, EnvironmentScans& scans) {
   const std::string recipe = environment.tree.recipe();
   std::vector<const stored::Tree*> candidates;
   const stored::Tree* live = LiveTree(plan, TreeKeyOf(environment.spec));
@@ -188,19 +187,18 @@ Status PlanEnvironmentTree(NodePlan& plan, EnvironmentState& environment) {
   for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     if (&*tree != live) candidates.push_back(&*tree);
   }
-  ScansByFolder scans;
   for (const stored::Tree* tree : candidates) {
     if (tree->recipe() != recipe) continue;
     if (tree != live && !plan.intent().Restores() && IsOutdated(*tree, environment.spec)) continue;
-    ASSIGN_OR_RETURN(environment.scan, ScanEnvironment(*tree, plan.intent().hash_all));
-    const std::string drift = DescribeDrift(environment.scan);
+    ASSIGN_OR_RETURN(const TreeScan scan, scans.Of(*tree, plan.intent().hash_all));
+    const std::string drift = DescribeDrift(scan);
     if (drift.empty()) {
+      environment.scan = scan;
       environment.tree = *tree;
       environment.repairs.clear();
       return OkStatus();
     }
     if (tree == live) environment.repairs = drift;
-    scans.emplace(tree->folder(), environment.scan);
   }
   PlanEnvironmentBuild(plan, environment, scans);
   return OkStatus();
@@ -218,9 +216,21 @@ void AddEnvironmentLink(NodePlan& plan, const EnvironmentState& environment) {
                                 .entries = {{spec.path(), LinkEntry(environment.tree.folder())}}});
 }
 
+// Whether `path` leads to a live tree in which nobody has added or edited anything. A scan is much
+// quicker than listing the losses, and misses no more.
+bool HasOnlyBuiltFiles(const NodePlan& plan, const std::string& path, EnvironmentScans& scans) {
+  const auto& live = plan.snapshot().live_stack.python();
+  const auto spec = std::ranges::find(live, path, &v1::Python::path);
+  const stored::Tree* tree = spec == live.end() ? nullptr : LiveTree(plan, TreeKeyOf(*spec));
+  if (tree == nullptr || !plan.snapshot().IsAsWritten(path)) return false;
+  const StatusOr<TreeScan>& scan = scans.Of(*tree);
+  return scan.ok() && scan->extras.empty() && !scan->has_repository &&
+         std::ranges::all_of(scan->damage, &Damage::is_missing);
+}
+
 // Lists what was changed by hand in the trees that a rollback leaves. An environment that was built
 // by hand needs no such list, since it is kept and comes back.
-Status ListLossesOfRollback(NodePlan& plan) {
+Status ListLossesOfRollback(NodePlan& plan, EnvironmentScans& scans) {
   for (const v1::Python& live : plan.snapshot().live_stack.python()) {
     const stored::Tree* tree = LiveTree(plan, TreeKeyOf(live));
     if (tree == nullptr || !plan.snapshot().IsAsWritten(live.path())) continue;
@@ -228,9 +238,8 @@ Status ListLossesOfRollback(NodePlan& plan) {
         plan.state.environments, [&](auto& one) { return one.spec.path() == live.path(); });
     const bool replaced = next != plan.state.environments.end();
     if (replaced && next->tree.folder() == tree->folder()) continue;
-    // A scan is much quicker than listing the packages, and a rollback should not wait for nothing.
-    const auto scan = ScanEnvironment(*tree, false);
-    if (!scan.ok() || DescribeDrift(*scan).empty()) continue;
+    // A tree that cannot be read must not hold up a rollback.
+    if (!scans.Of(*tree).ok() || HasOnlyBuiltFiles(plan, live.path(), scans)) continue;
     RETURN_IF_ERROR(ListLosses(plan, replaced ? next->spec : live));
   }
   return OkStatus();
@@ -254,7 +263,7 @@ Status ObserveEnvironments(NodePlan& plan) {
   return OkStatus();
 }
 
-Status PlanEnvironment(NodePlan& plan, const v1::Python& spec) {
+Status PlanEnvironment(NodePlan& plan, const v1::Python& spec, EnvironmentScans& scans) {
   const bool is_rollback = plan.intent().IsRollback();
   if (spec.as_found()) {
     EnvironmentState& environment =
@@ -265,18 +274,21 @@ Status PlanEnvironment(NodePlan& plan, const v1::Python& spec) {
   plan.Require(CheckEnvironmentPath(plan, spec));
   if (WantsStandalonePython(plan, spec)) plan.needs.interpreters.push_back(spec.name());
   EnvironmentState& environment = AddBuiltEnvironment(plan, spec);
-  RETURN_IF_ERROR(PlanEnvironmentTree(plan, environment));
+  RETURN_IF_ERROR(PlanEnvironmentTree(plan, environment, scans));
   // Listing the losses reads the whole of the old environment, which only a whole plan is worth.
   const bool is_whole = plan.summary.refusals.empty() && !plan.needs.HasQuestions();
-  if (is_whole && !is_rollback && ReadLink(spec.path()) != environment.tree.folder())
+  if (is_whole && !is_rollback && ReadLink(spec.path()) != environment.tree.folder() &&
+      !HasOnlyBuiltFiles(plan, spec.path(), scans))
     RETURN_IF_ERROR(ListLosses(plan, environment.spec));
   AddEnvironmentLink(plan, environment);
   return OkStatus();
 }
 
 Status PlanEnvironments(NodePlan& plan) {
-  for (const v1::Python& spec : plan.stack().python()) plan.Require(PlanEnvironment(plan, spec));
-  return plan.intent().IsRollback() ? ListLossesOfRollback(plan) : OkStatus();
+  EnvironmentScans scans;
+  for (const v1::Python& spec : plan.stack().python())
+    plan.Require(PlanEnvironment(plan, spec, scans));
+  return plan.intent().IsRollback() ? ListLossesOfRollback(plan, scans) : OkStatus();
 }
 
 Status BuildEnvironments(NodePlan& plan, const ProgressCallback& progress) {

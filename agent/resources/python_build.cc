@@ -207,7 +207,6 @@ Status BuildEnvironment(const NodePlan& plan, EnvironmentState& environment,
   ASSIGN_OR_RETURN(const BuildFacts facts, EnvironmentBuilder(plan, environment).Run(progress));
   RETURN_IF_ERROR(RecordEnvironment(environment.tree, facts));
   RETURN_IF_ERROR(GrantWritableFolders(environment.tree.folder(), environment.writers));
-  ASSIGN_OR_RETURN(environment.scan, ScanEnvironment(environment.tree, false));
   return SyncFileSystem(environment.tree.folder());
 }
 

@@ -8,15 +8,19 @@
 namespace gpuform::agent {
 namespace {
 
-// The modules' names are passed as arguments, so that none can be taken for code.
+// The modules' names are passed as arguments, so that none can be taken for code. Python's
+// collector of cycles would take a fifth of the time, as torch is imported and again at the exit.
 constexpr char kImporter[] = R"(
-import importlib, sys
+import gc, importlib, sys
+gc.set_threshold(1_000_000)
 for name in sys.argv[1:]:
     try:
         importlib.import_module(name)
     except BaseException as error:
         sys.exit(f"import {name}: {type(error).__name__}: {str(error)[-1500:]}")
 print("a fresh Python " + sys.version.split()[0] + " imported " + (", ".join(sys.argv[1:]) or "nothing"))
+if sys.version_info >= (3, 7):
+    gc.freeze()
 )";
 
 // A sandbox with the user and the variables of the first service that uses the environment.

@@ -22,7 +22,8 @@ struct EnvironmentState {
   std::vector<uint32_t> writers;
   // The tree that its path will lead to. Empty for an environment that is as found.
   stored::Tree tree;
-  // How `tree` compares with its record. Empty while the tree is still to be built.
+  // How `tree` compares with its record. Empty for a tree that this change builds, which is scanned
+  // once it is live.
   TreeScan scan;
   bool to_build = false;
   // How the live tree has drifted, if that is the reason for the build.

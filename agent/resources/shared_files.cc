@@ -9,26 +9,30 @@
 #include "agent/host/folder_opener.h"
 #include "agent/inspect/environment_scan.h"
 #include "agent/resources/python.h"
+#include "agent/resources/trees.h"
 #include "agent/resources/wheel_layout.h"
 #include "common/findings.h"
 #include "common/folder.h"
 #include "common/page_cache.h"
+#include "common/parallel.h"
 
 namespace gpuform::agent {
 namespace {
 
 // Each list takes time to read, and older trees seldom have more to give.
 constexpr size_t kMaxDonors = 3;
+constexpr size_t kMaxLinkingThreads = 8;
+// Neighbours in a list share their folders, so a thread takes many at once.
+constexpr size_t kBytecodeFilesPerBatch = 512;
 
 // The environment's live tree, and the newest of its others. Another environment gives nothing,
 // since an edit or a chown in one that is for experiments would reach one that serves.
 std::vector<const stored::Tree*> LikelyDonors(const NodePlan& plan, const v1::Python& spec) {
-  const auto& live = plan.snapshot().node.trees();
-  const auto own = live.find(TreeKeyOf(spec));
+  const stored::Tree* live = LiveTree(plan, TreeKeyOf(spec));
   std::vector<const stored::Tree*> donors;
   for (auto tree = plan.trees.all.rbegin(); tree != plan.trees.all.rend(); ++tree) {
     const std::string name = BaseName(tree->folder());
-    if (own != live.end() && own->second == tree->folder()) {
+    if (&*tree == live) {
       donors.insert(donors.begin(), &*tree);
     } else if (name.substr(0, name.rfind('-')) == TreeNameOf(spec) && donors.size() < kMaxDonors) {
       donors.push_back(&*tree);
@@ -72,10 +76,16 @@ SharedFiles::SharedFiles(const NodePlan& plan, const EnvironmentState& environme
   for (const std::string& folder : environment.spec.writable())
     writable_.push_back(SiteFolderOf(environment.spec.version()) + "/" + folder);
   const std::string site = SiteFolderOf(environment.spec.version());
-  for (const stored::Tree* tree : LikelyDonors(plan, environment.spec)) {
-    // Under another version of Python, every path differs.
-    if (!tree->has_environment() || !IsFolder(tree->folder() + "/" + site)) continue;
-    if (auto list = ReadFileList(*tree)) donors_.emplace_back(*tree, *std::move(list));
+  std::vector<const stored::Tree*> trees = LikelyDonors(plan, environment.spec);
+  // Under another version of Python, every path differs.
+  std::erase_if(trees, [&](const stored::Tree* tree) {
+    return !tree->has_environment() || !IsFolder(tree->folder() + "/" + site);
+  });
+  std::vector<std::optional<stored::FileList>> lists(trees.size());
+  InParallel(trees.size(), ProcessorsUpTo(kMaxLinkingThreads),
+             [&](size_t i) { lists[i] = ReadFileList(*trees[i]); });
+  for (size_t i = 0; i < trees.size(); ++i) {
+    if (auto& list = lists[i]) donors_.emplace_back(*trees[i], *std::move(list));
   }
 }
 
@@ -94,15 +104,14 @@ bool SharedFiles::MayShare(const Donor& donor, const std::string& path) const {
          !Any(writable_, [&](const std::string& folder) { return IsWithin(path, folder); });
 }
 
-std::map<std::string, uint64_t> SharedFiles::BytesToUnpack(const ScansByFolder& scans) const {
+std::map<std::string, uint64_t> SharedFiles::BytesToUnpack(EnvironmentScans& scans) const {
   std::map<const Donor*, std::set<std::string>> damaged;
   std::map<std::string, uint64_t> bytes_of;
   for (const v1::Wheel& wanted : environment_.spec.wheels()) {
     const auto [donor, wheel] = FindWheel(wanted.sha256());
     if (donor == nullptr) continue;
     if (!damaged.contains(donor)) {
-      const auto made = scans.find(donor->tree.folder());
-      const auto scan = made == scans.end() ? ScanEnvironment(donor->tree, false) : made->second;
+      const StatusOr<TreeScan>& scan = scans.Of(donor->tree);
       if (!scan.ok()) continue;
       std::set<std::string>& paths = damaged[donor];
       for (const Damage& one : scan->damage) paths.insert(one.path);
@@ -189,44 +198,56 @@ void SharedFiles::ShareWritten(KnownFile& written, int folder) const {
   written.stamp = fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0 ? Stamp(info) : 0;
 }
 
+std::optional<KnownFile> SharedFiles::LinkBytecodeFile(const Donor& donor, const v1::File& bytecode,
+                                                       const KnownFiles& files,
+                                                       FolderOpener& folders) const {
+  const std::string source = SourceOfBytecode(bytecode.path());
+  const auto ours = files.find(source);
+  const auto theirs = donor.index.find(source);
+  struct stat info{};
+  if (ours == files.end() || theirs == donor.index.end() ||
+      ours->second.file.sha256() != donor.list.contents().files(theirs->second).sha256() ||
+      lstat((environment_.tree.folder() + "/" + source).c_str(), &info) != 0 ||
+      !IsBytecodeOf(donor.tree.folder() + "/" + bytecode.path(), info))
+    return std::nullopt;
+  const auto folder = folders.ParentOf(bytecode.path());
+  if (!folder.ok()) return std::nullopt;
+  return LinkFrom(donor, bytecode, 0, *folder, BaseName(bytecode.path()));
+}
+
 std::set<std::string> SharedFiles::LinkBytecode(const std::string& interpreter,
                                                 KnownFiles& files) const {
-  const std::string& root = environment_.tree.folder();
   std::set<std::string> sources;
-  FolderOpener folders(root);
   for (const Donor& donor : donors_) {
     if (donor.list.interpreter() != interpreter) continue;
+    std::vector<const v1::File*> wanted;
     for (const v1::File& bytecode : donor.list.bytecode()) {
-      std::string source = SourceOfBytecode(bytecode.path());
-      const auto ours = files.find(source);
-      const auto theirs = donor.index.find(source);
-      struct stat info{};
-      if (ours == files.end() || theirs == donor.index.end() || sources.contains(source) ||
-          ours->second.file.sha256() != donor.list.contents().files(theirs->second).sha256() ||
-          lstat((root + "/" + source).c_str(), &info) != 0 ||
-          !IsBytecodeOf(donor.tree.folder() + "/" + bytecode.path(), info))
-        continue;
-      const auto folder = folders.ParentOf(bytecode.path());
-      if (!folder.ok()) continue;
-      if (auto linked = LinkFrom(donor, bytecode, 0, *folder, BaseName(bytecode.path()))) {
-        files.insert_or_assign(bytecode.path(), *std::move(linked));
-        sources.insert(std::move(source));
-      }
+      if (!files.contains(bytecode.path())) wanted.push_back(&bytecode);
+    }
+    std::vector<std::optional<KnownFile>> linked(wanted.size());
+    const size_t batches = (wanted.size() + kBytecodeFilesPerBatch - 1) / kBytecodeFilesPerBatch;
+    InParallel(batches, ProcessorsUpTo(kMaxLinkingThreads), [&](size_t batch) {
+      FolderOpener folders(environment_.tree.folder());
+      const size_t end = std::min((batch + 1) * kBytecodeFilesPerBatch, wanted.size());
+      for (size_t i = batch * kBytecodeFilesPerBatch; i < end; ++i)
+        linked[i] = LinkBytecodeFile(donor, *wanted[i], files, folders);
+    });
+    for (std::optional<KnownFile>& one : linked) {
+      if (!one) continue;
+      std::string path = one->file.path();
+      sources.insert(SourceOfBytecode(path));
+      files.emplace(std::move(path), *std::move(one));
     }
   }
   return sources;
 }
 
 std::vector<v1::Finding> FindDamageInRestoredEnvironments(const NodePlan& plan) {
-  const auto folder_in = [](const stored::Node& node, const v1::Python& spec) {
-    const auto found = node.trees().find(TreeKeyOf(spec));
-    return found == node.trees().end() ? "" : found->second;
-  };
   std::vector<v1::Finding> findings;
   for (const v1::Python& spec : plan.snapshot().live_stack.python()) {
-    const std::string folder = folder_in(plan.snapshot().node, spec);
-    const auto tree = std::ranges::find(plan.trees.all, folder, &stored::Tree::folder);
-    if (tree == plan.trees.all.end() || folder == folder_in(plan.next_node, spec)) continue;
+    const stored::Tree* tree = LiveTree(plan, TreeKeyOf(spec));
+    const auto stays = [&](auto& next) { return next.second == tree->folder(); };
+    if (tree == nullptr || Any(plan.next_node.trees(), stays)) continue;
     const auto scan = ScanEnvironment(*tree, false);
     if (!scan.ok() || scan->damage.empty()) continue;
     findings.push_back(MakeFinding(

@@ -8,14 +8,14 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "agent/host/folder_opener.h"
 #include "agent/inspect/environment_record.h"
+#include "agent/inspect/environment_scan.h"
 #include "agent/inspect/verified_stamps.h"
 #include "agent/inspect/writable_folders.h"
 #include "agent/resources/node_plan.h"
 
 namespace gpuform::agent {
-
-using ScansByFolder = std::map<std::string, TreeScan>;
 
 // Immutable once made, so safe to share between threads.
 class SharedFiles {
@@ -24,9 +24,8 @@ class SharedFiles {
   SharedFiles(const NodePlan& plan, const EnvironmentState& environment);
 
   // For each of the environment's wheels that an earlier tree has, by its SHA-256: how many bytes
-  // must be unpacked all the same. One that is not a key must be unpacked whole. A tree that is not
-  // in `scans` is scanned.
-  std::map<std::string, uint64_t> BytesToUnpack(const ScansByFolder& scans) const;
+  // must be unpacked all the same. One that is not a key must be unpacked whole.
+  std::map<std::string, uint64_t> BytesToUnpack(EnvironmentScans& scans) const;
   // About how many bytes of the earlier trees' bytecode another Python may have to compile again.
   uint64_t BytecodeToRecompile() const;
 
@@ -60,6 +59,9 @@ class SharedFiles {
   std::optional<KnownFile> LinkFrom(const Donor& donor, const v1::File& file,
                                     uint64_t recorded_stamp, int folder,
                                     const std::string& name) const;
+  // Only if its source among `files` is the one that it was compiled from.
+  std::optional<KnownFile> LinkBytecodeFile(const Donor& donor, const v1::File& bytecode,
+                                            const KnownFiles& files, FolderOpener& folders) const;
 
   const EnvironmentState& environment_;
   // The folders in which the new environment's services may write, relative to it.

@@ -224,13 +224,15 @@ void NeedBlob(NodePlan& plan, const std::string& sha256, uint64_t size) {
   needs.disk_bytes += size;
 }
 
-stored::Tree* LiveTree(NodePlan& plan, const std::string& key) {
+const stored::Tree* LiveTree(const NodePlan& plan, const std::string& key) {
   const auto folder = plan.snapshot().node.trees().find(key);
   if (folder == plan.snapshot().node.trees().end()) return nullptr;
-  for (stored::Tree& tree : plan.trees.all) {
-    if (tree.folder() == folder->second) return &tree;
-  }
-  return nullptr;
+  const auto tree = std::ranges::find(plan.trees.all, folder->second, &stored::Tree::folder);
+  return tree == plan.trees.all.end() ? nullptr : &*tree;
+}
+
+stored::Tree* LiveTree(NodePlan& plan, const std::string& key) {
+  return const_cast<stored::Tree*>(LiveTree(std::as_const(plan), key));
 }
 
 void AddPart(NodePlan& plan, stored::Tree& tree, const v1::Artifact& artifact) {

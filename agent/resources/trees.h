@@ -9,6 +9,7 @@ namespace gpuform::agent {
 
 // The active generation's tree for `key`, which is a toolkit's X.Y or an environment's key. Null if
 // it has none.
+const stored::Tree* LiveTree(const NodePlan& plan, const std::string& key);
 stored::Tree* LiveTree(NodePlan& plan, const std::string& key);
 
 // Adds `artifact` to the tree, and asks the controller for its list of files unless the

@@ -137,9 +137,7 @@ class CacheImporter {
       return Refused("its instances restart in turn, and would all have to stop to get it");
     // What the node compiled while it served is worth keeping. What a failed try has left is not.
     place.key = swap->to();
-    place.replaces = !Any(plan_.snapshot().generations, [&](auto& one) {
-      return CacheKeyOf(one.stack(), uses[0].unit) == place.key;
-    });
+    place.replaces = !HasHadCacheKey(plan_.snapshot(), uses[0].unit, place.key);
     return place;
   }
 
