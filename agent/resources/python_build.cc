@@ -45,8 +45,9 @@ class EnvironmentBuilder {
     ASSIGN_OR_RETURN(const std::string interpreter, MakeVenv());
     BuildFacts facts;
     RETURN_IF_ERROR(AdoptVenvFiles(facts));
+    BytecodeBuilder bytecode(environment_, interpreter);
     if (const Status installed =
-            InstallWheels(plan_.layout(), environment_, shared_, progress, facts);
+            InstallWheels(plan_.layout(), environment_, shared_, bytecode, progress, facts);
         !installed.ok()) {
       if (absl::IsCancelled(installed) || IdOf(installed) == FindingId::kArtifactMissing)
         return installed;
@@ -55,7 +56,7 @@ class EnvironmentBuilder {
     for (const std::string& checkout : spec_.editable())
       RETURN_IF_ERROR(InstallEditable(checkout, root_, root_ + "/" + site_));
     RETURN_IF_ERROR(MakeWritable());
-    BuildBytecode(environment_, interpreter, shared_, progress, facts);
+    bytecode.Finish(shared_, progress, facts);
     return facts;
   }
 

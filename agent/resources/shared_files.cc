@@ -187,15 +187,16 @@ std::optional<KnownFile> SharedFiles::Link(const v1::File& file, int folder,
   return std::nullopt;
 }
 
-void SharedFiles::ShareWritten(KnownFile& written, int folder) const {
+bool SharedFiles::ShareWritten(KnownFile& written, int folder) const {
   const std::string name = BaseName(written.file.path());
   const std::string temporary = "." + name + ".shared";
-  if (!Link(written.file, folder, temporary)) return;
+  if (!Link(written.file, folder, temporary)) return false;
   if (renameat(folder, temporary.c_str(), folder, name.c_str()) != 0)
     unlinkat(folder, temporary.c_str(), 0);
   // The rename has changed the ctime once more.
   struct stat info{};
   written.stamp = fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0 ? Stamp(info) : 0;
+  return true;
 }
 
 std::optional<KnownFile> SharedFiles::LinkBytecodeFile(const Donor& donor, const v1::File& bytecode,

@@ -34,8 +34,9 @@ class SharedFiles {
   // Links an intact copy of `file` as `name` in the open folder. Returns nothing if no tree has
   // one, or the link cannot be made, as when that name is taken.
   std::optional<KnownFile> Link(const v1::File& file, int folder, const std::string& name) const;
-  // Puts such a link in the place of a file that has been written, if there is a copy of it.
-  void ShareWritten(KnownFile& written, int folder) const;
+  // Puts such a link in the place of a file that has been written, and says whether there was a
+  // copy.
+  bool ShareWritten(KnownFile& written, int folder) const;
   // Links the bytecode that `interpreter` has compiled from the shared sources among `files`, and
   // adds it to them. Returns the sources that now have theirs.
   std::set<std::string> LinkBytecode(const std::string& interpreter, KnownFiles& files) const;

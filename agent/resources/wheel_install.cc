@@ -59,13 +59,15 @@ std::vector<WheelState> InOrderOfPrecedence(const v1::Python& spec) {
 class WheelInstaller {
  public:
   WheelInstaller(const Layout& layout, const EnvironmentState& environment,
-                 const SharedFiles& shared, const ProgressCallback& progress, BuildFacts& facts)
+                 const SharedFiles& shared, BytecodeBuilder& bytecode,
+                 const ProgressCallback& progress, BuildFacts& facts)
       : layout_(layout),
         spec_(environment.spec),
         root_(environment.tree.folder()),
         site_(SiteFolderOf(spec_.version())),
         python_(root_ + "/bin/python"),
         shared_(shared),
+        bytecode_(bytecode),
         progress_(progress),
         facts_(facts),
         wheels_(InOrderOfPrecedence(spec_)) {}
@@ -227,7 +229,7 @@ class WheelInstaller {
     if (fstat(out.get(), &info) != 0) return SystemError("cannot examine {}", full);
     KnownFile written = {file, Stamp(info)};
     // A new version of a wheel has most of the old one's files.
-    shared_.ShareWritten(written, folder);
+    if (!shared_.ShareWritten(written, folder)) bytecode_.Offer(written);
     Remember(std::move(written));
     return file;
   }
@@ -316,6 +318,7 @@ class WheelInstaller {
   const std::string site_;
   const std::string python_;
   const SharedFiles& shared_;
+  BytecodeBuilder& bytecode_;
   const ProgressCallback& progress_;
   std::optional<ByteCounter> counter_;
 
@@ -343,9 +346,9 @@ StatusOr<ZipArchive> OpenWheelBlob(const Layout& layout, const v1::Wheel& wheel)
 }
 
 Status InstallWheels(const Layout& layout, const EnvironmentState& environment,
-                     const SharedFiles& shared, const ProgressCallback& progress,
-                     BuildFacts& facts) {
-  return WheelInstaller(layout, environment, shared, progress, facts).Run();
+                     const SharedFiles& shared, BytecodeBuilder& bytecode,
+                     const ProgressCallback& progress, BuildFacts& facts) {
+  return WheelInstaller(layout, environment, shared, bytecode, progress, facts).Run();
 }
 
 }  // namespace gpuform::agent
