@@ -43,6 +43,21 @@ std::string Fingerprint(const WritableFolders& writable,
 
 bool SkipBytecode(const std::string& /*path*/, const struct stat& /*info*/) { return false; }
 
+// For TreeScan::has_unlisted.
+bool HasUnlistedInPackages(const TreeListing& listing, const WritableFolders& writable) {
+  bool found = false;
+  // The folder that was visited last, until something in it is.
+  std::string empty;
+  const Status walked = listing.Walk([&](const std::string& path, const struct stat& info) {
+    if (!IsInSitePackages(path)) return path == "lib" || Parent(path) == "lib";
+    if (StrContains(path, "__pycache__")) return false;
+    found |= path.ends_with("/.git") || (!empty.empty() && !IsWithin(path, empty));
+    empty = S_ISDIR(info.st_mode) && !writable.Holds(path) ? path : "";
+    return true;
+  });
+  return found || !empty.empty() || !walked.ok();
+}
+
 // Takes the contents and the stamps out of `list`.
 stored::Tree AsTree(const std::string& folder, stored::FileList& list) {
   stored::Tree tree;
@@ -61,7 +76,9 @@ class EnvironmentScanner {
         record_(tree.environment()),
         hash_all_(hash_all),
         writable_(tree.folder()),
-        listing_(tree.folder(), [&](const std::string& path) { return Enters(path); }) {}
+        listing_(tree.folder(), [&](const std::string& folder) {
+          return BaseName(folder) != ".git" && !writable_.Holds(folder);
+        }) {}
 
   StatusOr<TreeScan> Run() && {
     // The list is the last file that the build writes, so its time marks the end of the build.
@@ -72,6 +89,7 @@ class EnvironmentScanner {
         writable_, [&](const Visitor& visit) { return listing_.Walk(visit); },
         [&](auto& path, auto& info) { return CollectBytecode(path, info); });
     scan_.files = record_.files();
+    scan_.has_unlisted = HasUnlistedInPackages(listing_, writable_);
     const bool is_as_built = fingerprint == record_.fingerprint() && bytecode_.empty();
     const uint64_t whole = MarkOf(0, record_.list_sha256() + fingerprint + touched_.Finish());
     if (hash_all_ || (!is_as_built && !IsFirstMark(tree_.folder(), whole)))
@@ -83,12 +101,6 @@ class EnvironmentScanner {
   }
 
  private:
-  bool Enters(const std::string& folder) {
-    if (BaseName(folder) != ".git") return !writable_.Holds(folder);
-    scan_.has_repository |= IsInSitePackages(folder);
-    return false;
-  }
-
   bool HasDrift() const { return !scan_.damage.empty() || !scan_.extras.empty(); }
 
   bool CollectBytecode(const std::string& path, const struct stat& info) {
@@ -171,7 +183,6 @@ class EnvironmentScanner {
   std::vector<uint64_t> marks_;
   TreeScan scan_;
   const WritableFolders writable_;
-  // Last, since making it uses the two above.
   const TreeListing listing_;
 };
 

@@ -36,8 +36,9 @@ struct TreeScan {
   size_t files = 0;
   // The scan updated stamps in the record, so saving it spares the next scan some hashing.
   bool restamped = false;
-  // An environment's packages hold a .git, into which its scan does not look.
-  bool has_repository = false;
+  // An environment's packages hold what is no drift and yet may be a user's: a .git, or a folder
+  // with no files.
+  bool has_unlisted = false;
 };
 
 // Stats every file, and hashes those whose stamp (a digest of the inode) has changed, or all of

@@ -10,6 +10,7 @@
 #include "agent/resources/shared_files.h"
 #include "agent/resources/trees.h"
 #include "agent/resources/units.h"
+#include "agent/resources/wheel_layout.h"
 #include "common/folder.h"
 #include "common/python_blobs.h"
 #include "common/sha256.h"
@@ -216,15 +217,19 @@ void AddEnvironmentLink(NodePlan& plan, const EnvironmentState& environment) {
                                 .entries = {{spec.path(), LinkEntry(environment.tree.folder())}}});
 }
 
-// Whether `path` leads to a live tree in which nobody has added or edited anything. A scan is much
-// quicker than listing the losses, and misses no more.
+// Whether `path` leads to a live tree in which nobody has added or edited anything. A scan tells
+// that much sooner than a listing of the losses would.
 bool HasOnlyBuiltFiles(const NodePlan& plan, const std::string& path, EnvironmentScans& scans) {
   const auto& live = plan.snapshot().live_stack.python();
   const auto spec = std::ranges::find(live, path, &v1::Python::path);
   const stored::Tree* tree = spec == live.end() ? nullptr : LiveTree(plan, TreeKeyOf(*spec));
   if (tree == nullptr || !plan.snapshot().IsAsWritten(path)) return false;
+  // If the packages were moved and a link was left, they are all missing to a scan.
+  const std::string site = BaseName(tree->folder()) + "/" + SiteFolderOf(spec->version());
+  const std::string trees = RealPath(Parent(tree->folder())).value_or("");
+  if (RealPath(trees + "/" + site) != trees + "/" + site) return false;
   const StatusOr<TreeScan>& scan = scans.Of(*tree);
-  return scan.ok() && scan->extras.empty() && !scan->has_repository &&
+  return scan.ok() && scan->extras.empty() && !scan->has_unlisted &&
          std::ranges::all_of(scan->damage, &Damage::is_missing);
 }
 
@@ -238,8 +243,9 @@ Status ListLossesOfRollback(NodePlan& plan, EnvironmentScans& scans) {
         plan.state.environments, [&](auto& one) { return one.spec.path() == live.path(); });
     const bool replaced = next != plan.state.environments.end();
     if (replaced && next->tree.folder() == tree->folder()) continue;
-    // A tree that cannot be read must not hold up a rollback.
-    if (!scans.Of(*tree).ok() || HasOnlyBuiltFiles(plan, live.path(), scans)) continue;
+    // A scan is much quicker than listing the packages, and a rollback should not wait for nothing.
+    const StatusOr<TreeScan>& scan = scans.Of(*tree);
+    if (!scan.ok() || DescribeDrift(*scan).empty()) continue;
     RETURN_IF_ERROR(ListLosses(plan, replaced ? next->spec : live));
   }
   return OkStatus();

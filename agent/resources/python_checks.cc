@@ -8,8 +8,8 @@
 namespace gpuform::agent {
 namespace {
 
-// The modules' names are passed as arguments, so that none can be taken for code. Python's
-// collector of cycles would take a fifth of the time, as torch is imported and again at the exit.
+// The modules' names are passed as arguments, so that none can be taken for code. Imports make
+// many objects and little garbage, so frequent collections only cost time.
 constexpr char kImporter[] = R"(
 import gc, importlib, sys
 gc.set_threshold(1_000_000)
@@ -19,8 +19,6 @@ for name in sys.argv[1:]:
     except BaseException as error:
         sys.exit(f"import {name}: {type(error).__name__}: {str(error)[-1500:]}")
 print("a fresh Python " + sys.version.split()[0] + " imported " + (", ".join(sys.argv[1:]) or "nothing"))
-if sys.version_info >= (3, 7):
-    gc.freeze()
 )";
 
 // A sandbox with the user and the variables of the first service that uses the environment.

@@ -216,7 +216,9 @@ TEST_F(NinjaModule, ALibraryThatItsBuildFileSpellsWithAVariableIsDiscarded) {
                  "build $name/$name.so: link $name/norm.cuda.o libvendor.so\n");
   for (const char* name : {"norm.cuda.o", "norm.so", "libvendor.so"})
     scratch_.Write(Format("cache/{}/{}", norm, name), "");
-  Must(DiscardNinjaModule(scratch_.Path("cache"), norm));
+  // The agent names a user's cache by a descriptor.
+  const Fd cache = Must(OpenFile(scratch_.Path("cache"), O_PATH));
+  Must(DiscardNinjaModule(Format("/proc/self/fd/{}/.", cache.get()), norm));
   EXPECT_THAT(Must(ListFolder(scratch_.Path("cache/" + norm))), ElementsAre("libvendor.so"));
 }
 

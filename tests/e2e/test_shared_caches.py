@@ -114,6 +114,22 @@ def test_a_canary_that_cannot_be_asked_costs_a_cold_start(gpuform, boot, stack):
 
 
 @pytest.mark.heavy
+def test_the_next_canary_is_asked_when_the_first_gives_nothing(gpuform, boot, stack):
+    nodes = boot(4)
+    install_small_server(nodes)
+    add_drains(gpuform)
+    (gpuform.folder / "hold-after-node3").touch()
+    applying = gpuform.start("apply", playbook(gpuform, stack("a"), canary=2), "--yes")
+    wait_until((gpuform.folder / "held-after-node3").exists)
+    kill(applying)
+    (gpuform.folder / "hold-after-node3").unlink()
+    nodes[0].sh("systemctl stop gpuform-agent")
+    host = gpuform.hosts("rollout", "resume", "--max-unavailable", "4", expect=None)[3]
+    assert "start with the JIT caches of node2" in summaries(host)
+    assert compiled(nodes[3:]) == [[]] and "cache.share" not in ids(host)
+
+
+@pytest.mark.heavy
 def test_instances_get_their_one_cache_over_ssh_but_not_against_a_policy(gpuform, boot, ssh, stack):
     nodes = boot(3)
     install_small_server(nodes)

@@ -1,5 +1,6 @@
 """A change of an environment costs what it changes, and a second try builds nothing."""
 
+import re
 import zlib
 from pathlib import Path
 
@@ -68,6 +69,46 @@ def test_unchanged_files_are_shared_and_damage_is_mended_in_each_generation(gpuf
         assert node.sh(show) == owner and node.sh(f"head -c 3 {SITE}/big/weights.bin") == "www"
         assert gpuform.host("status", "--verify")["state"] == "verified"
         gpuform("rollback", "node1", "--yes")
+
+
+def test_bytecode_that_was_compiled_early_gives_way_to_the_winner_of_a_clash(gpuform, node, index):
+    """The large wheel is unpacked first, and has enough source to be compiled at once."""
+    filler = {f"shared/part{number}.py": "#" * (1 << 20) for number in range(4)}
+    index.add("aaa", "1", {"shared/__init__.py": "owner = 'aaa'"} | filler)
+    index.add("zzz", "1", {"shared/__init__.py": "owner = 'zzz'"})
+    gpuform.apply(stack(index, "aaa", "zzz"))
+    imported = node.sh("/opt/ml/bin/python -vBc 'import shared; print(\"is\", shared.owner)' 2>&1")
+    assert "is zzz" in imported
+    assert re.search(r"code object from .*/shared/__pycache__/__init__", imported)
+    assert len(node.sh(f"ls {SITE}/shared/__pycache__").split()) == 5
+
+
+def test_a_change_names_what_was_added_and_minds_no_missing_file(gpuform, node, index):
+    index.add("big", "1.0", BIG)
+    for version in "12":
+        index.add("small", version)
+    gpuform.apply(stack(index, "big", "small==1"))
+    later = stack(index, "big", "small==2")
+    added = {
+        "big/.git": ["mkdir big/.git; echo ref >big/.git/HEAD", "echo gitdir >big/.git"],
+        "big/patch.py": ["touch big/patch.py"],
+        "big/scratch": ["mkdir big/scratch", "mkdir -p big/scratch/__pycache__"],
+        "zzz": ["mkdir -p zzz/empty"],
+    }
+    for loss, scripts in added.items():
+        for script in scripts:
+            node.sh(f"cd {SITE}; {script}")
+            refused = gpuform.apply(later, expect=1)
+            assert f"{loss}, which belongs to no package" in error_text(refused), script
+            node.sh(f"rm -r {SITE}/{loss}")
+
+    # The packages are moved to another disk, and edited there.
+    node.sh(f"mv /opt/ml/lib /srv/lib; ln -s /srv/lib /opt/ml/lib; touch {SITE}/patch.py")
+    assert "patch.py, which belongs to no package" in error_text(gpuform.apply(later, expect=1))
+    node.sh(f"rm {SITE}/patch.py /opt/ml/lib; mv /srv/lib /opt/ml/lib")
+
+    node.sh(f"rm {SITE}/big/weights.bin")
+    assert gpuform.apply(later)["state"] == "verified"
 
 
 def test_a_second_try_builds_nothing(gpuform, node, index, toolkit):
