@@ -17,6 +17,10 @@ struct PythonBlob {
   uint64_t unpacked_size = 0;
 };
 
+// Such wheels are sent and unpacked before the others. They are mostly Python source, whose
+// compiling keeps a node busy whenever it waits for a large one.
+inline bool IsSmallWheel(uint64_t size) { return size < (32 << 20); }
+
 // Its wheels, its installer, and any pip and standalone Python. None if it is as found.
 inline std::vector<PythonBlob> BlobsOf(const v1::Python& python) {
   std::vector<PythonBlob> blobs;

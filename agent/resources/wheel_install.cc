@@ -14,6 +14,7 @@
 #include "agent/resources/wheel_layout.h"
 #include "common/page_cache.h"
 #include "common/parallel.h"
+#include "common/python_blobs.h"
 #include "common/sha256.h"
 #include "common/version.h"
 
@@ -99,12 +100,14 @@ class WheelInstaller {
     return Error(result).In("cannot install " + wheel.spec->file_name());
   }
 
-  // The largest goes first, so that it does not run on alone at the end. Blobs arrive so too.
+  // After the small ones comes the largest, so that it does not run on alone at the end. Blobs
+  // arrive so too.
   Status ForEachWheel(const std::function<Status(WheelState&)>& work) {
     std::vector<WheelState*> order;
     order.reserve(wheels_.size());
     for (WheelState& wheel : wheels_) order.push_back(&wheel);
     std::ranges::stable_sort(order, std::greater(), [](auto* one) { return one->spec->size(); });
+    std::ranges::stable_partition(order, [](auto* one) { return IsSmallWheel(one->spec->size()); });
     Status result;
     InParallel(order.size(), ProcessorsUpTo(kMaxWheelsAtOnce), [&](size_t i) {
       std::unique_lock lock(mutex_);

@@ -32,7 +32,8 @@ std::map<std::string, WantedArchive> ArchivesInRequest(const v1::PlanRequest& re
   return archives;
 }
 
-// Sorts the archives as the node uses them: tree by tree, and in each tree the largest first.
+// Sorts the archives as the node uses them: tree by tree, and in each tree the largest first, but
+// for small wheels.
 void SortForBuilding(const v1::Stack& stack, std::vector<WantedArchive>& archives) {
   std::map<std::string, int> turn_of;
   int turn = 0;
@@ -46,8 +47,9 @@ void SortForBuilding(const v1::Stack& stack, std::vector<WantedArchive>& archive
     // An environment is made with these two, before any wheel goes into it.
     turn_of.emplace(python.installer().sha256(), turn);
     turn_of.emplace(python.standalone().sha256(), turn++);
-    for (const PythonBlob& blob : BlobsOf(python)) turn_of.emplace(blob.sha256, turn);
-    ++turn;
+    for (const PythonBlob& blob : BlobsOf(python))
+      turn_of.emplace(blob.sha256, IsSmallWheel(blob.size) ? turn : turn + 1);
+    turn += 2;
   }
   std::ranges::stable_sort(archives, std::greater(), &WantedArchive::size);
   std::ranges::stable_sort(archives, {}, [&](const auto& one) { return turn_of[one.sha256]; });
