@@ -55,7 +55,7 @@ foreach(name IN LISTS units)
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${clang} -std=c++20 -O1 -gline-tables-only -w -DNDEBUG
             -D_GLIBCXX_ASSERTIONS -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=vptr
             -fno-sanitize-recover=all -I${PROJECT_SOURCE_DIR} -isystem ${PROJECT_BINARY_DIR}/proto
-            -MD -MF ${name}.o.d -c ${name}.cxx -o ${name}.o
+            -isystem ${isal_prefix}/include -MD -MF ${name}.o.d -c ${name}.cxx -o ${name}.o
     DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${name}.cxx proto_facts proto_file_list proto_rollout
     DEPFILE ${name}.o.d VERBATIM)
   list(APPEND objects ${name}.o)
