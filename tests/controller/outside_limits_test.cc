@@ -106,7 +106,8 @@ TEST_F(InputLimitsOutsideDeathTest, AnImagesManifests) {
   const std::string index =
       R"({"manifests": [{"digest": "a:b"}], "x": ")" + std::string(8 << 20, 'a') + "\"}";
   for (const char* name : {"image/index.json", "image/blobs/a/b"}) scratch_.Write(name, index);
-  ExpectRefused([&] { return OfImage(); }, "its manifests are over 64.0 MiB in all");
+  // The tests' JSON parser is not optimised, and takes about 9 s for that much.
+  ExpectRefused([&] { return OfImage(); }, "its manifests are over 64.0 MiB in all", 60);
   scratch_.Write("image/c", "{}");
   scratch_.Write("image/manifest.json", R"([{"Config": "c"}, {"Config": "c", "RepoTags": [)" +
                                             Repeated("\"{0}\",", 500000) + "\"\"]}]");
