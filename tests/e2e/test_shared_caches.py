@@ -35,6 +35,20 @@ def add_drains(gpuform):
     (gpuform.folder / gpuform.write("hook", HOOK)).chmod(0o755)
 
 
+def roll_out_and_lose_node1(gpuform, nodes, play):
+    """Before the last host's turn the controller dies, and node1's agent stops. Returns that host's report."""
+    install_small_server(nodes)
+    add_drains(gpuform)
+    hold = gpuform.folder / f"hold-after-{nodes[-2].name}"
+    hold.touch()
+    applying = gpuform.start("apply", play, "--yes")
+    wait_until((gpuform.folder / f"held-after-{nodes[-2].name}").exists)
+    kill(applying)
+    hold.unlink()
+    nodes[0].sh("systemctl stop gpuform-agent")
+    return gpuform.hosts("rollout", "resume", "--max-unavailable", str(len(nodes)), expect=None)[-1]
+
+
 def test_a_host_starts_with_what_its_canary_compiled(gpuform, boot, stack):
     nodes = boot(3)
     install_small_server(nodes)
@@ -99,15 +113,7 @@ def test_shared_caches_through_a_resume_a_rollback_and_gc(gpuform, boot, stack):
 @pytest.mark.heavy
 def test_a_canary_that_cannot_be_asked_costs_a_cold_start(gpuform, boot, stack):
     nodes = boot(3)
-    install_small_server(nodes)
-    add_drains(gpuform)
-    (gpuform.folder / "hold-after-node2").touch()
-    applying = gpuform.start("apply", playbook(gpuform, stack("a")), "--yes")
-    wait_until((gpuform.folder / "held-after-node2").exists)
-    kill(applying)
-    (gpuform.folder / "hold-after-node2").unlink()
-    nodes[0].sh("systemctl stop gpuform-agent")
-    host = gpuform.hosts("rollout", "resume", "--max-unavailable", "3", expect=None)[2]
+    host = roll_out_and_lose_node1(gpuform, nodes, playbook(gpuform, stack("a")))
     assert (host["outcome"], host["state"]) == ("changed", "verified")
     assert "node1 did not give them" in says(host, "cache.share")
     assert compiled(nodes) == [["extension", "a"], [], ["extension", "a"]]
@@ -116,15 +122,7 @@ def test_a_canary_that_cannot_be_asked_costs_a_cold_start(gpuform, boot, stack):
 @pytest.mark.heavy
 def test_the_next_canary_is_asked_when_the_first_gives_nothing(gpuform, boot, stack):
     nodes = boot(4)
-    install_small_server(nodes)
-    add_drains(gpuform)
-    (gpuform.folder / "hold-after-node3").touch()
-    applying = gpuform.start("apply", playbook(gpuform, stack("a"), canary=2), "--yes")
-    wait_until((gpuform.folder / "held-after-node3").exists)
-    kill(applying)
-    (gpuform.folder / "hold-after-node3").unlink()
-    nodes[0].sh("systemctl stop gpuform-agent")
-    host = gpuform.hosts("rollout", "resume", "--max-unavailable", "4", expect=None)[3]
+    host = roll_out_and_lose_node1(gpuform, nodes, playbook(gpuform, stack("a"), canary=2))
     assert "start with the JIT caches of node2" in summaries(host)
     assert compiled(nodes[3:]) == [[]] and "cache.share" not in ids(host)
 
