@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <map>
+
 #include "common/folder.h"
 
 namespace gpuform::agent {
@@ -42,27 +44,48 @@ bool IsNinjaModule(const std::string& folder) {
   return file.ok() && read(file->get(), &first, 1) >= 0 && first != '#';
 }
 
-constexpr char kNinjaFiles[] = "build.ninja .ninja_* lock *.o *.o.d *.so";
+// Empty if it cannot be read.
+std::string BuildFileIn(const std::string& folder) {
+  constexpr size_t kMaxBytes = 4 << 20;
+  const std::string path = folder + "/build.ninja";
+  return ReadLink(path) ? "" : ReadFile(path, kMaxBytes).value_or("");
+}
+
+// Tells what ninja and its framework have put in modules' folders. Reads each build file once.
+class NinjaFiles {
+ public:
+  bool Include(const std::string& path) {
+    const std::string name = BaseName(path);
+    if (MatchesOneOf(name, "build.ninja .ninja_* lock")) return true;
+    return MatchesOneOf(name, "*.o *.o.d *.so") &&
+           outputs_.try_emplace(Parent(path), Parent(path)).first->second.Include(name);
+  }
+
+ private:
+  // By the module's folder.
+  std::map<std::string, ModuleOutputs> outputs_;
+};
 
 // VERSION/ARCHS/cached_ops/MODULE/ and VERSION/ARCHS/generated/. Old releases have no VERSION.
-bool IsFlashInferOutput(const Strings& parts) {
+bool IsFlashInferOutput(const std::string& path, const Strings& parts, NinjaFiles& ninja_files) {
   if (!MatchesOneOf(parts[0], "[0-9]* noarch")) return false;
   if (parts.back() == "flashinfer_jit.log") return true;
   for (size_t i = 1; i <= 2 && i + 1 < parts.size(); ++i) {
     if (parts[i] != "cached_ops" && parts[i] != "generated") continue;
-    return MatchesOneOf(parts.back(), kNinjaFiles) ||
+    return ninja_files.Include(path) ||
            MatchesOneOf(parts.back(), "*.lock *.cu *.cuh *.inc *.h *.hpp *.cc *.cpp *.cubin");
   }
   return false;
 }
 
 // torch's extensions and tvm-ffi: MODULE/, or py312_cu130/MODULE/.
-bool IsNinjaModuleOutput(const std::string& path, const Strings& parts, InlineSources sources) {
+bool IsNinjaModuleOutput(const std::string& path, const Strings& parts, InlineSources sources,
+                         NinjaFiles& ninja_files) {
   const bool is_torch_folder = parts.size() == 3 && GlobMatches("py3*_c*", parts[0]);
   if (!is_torch_folder && parts.size() != 2) return false;
   const bool is_inline_source = (is_torch_folder || sources == InlineSources::kAll) &&
                                 MatchesOneOf(parts.back(), "main.cpp cuda.cu");
-  return (is_inline_source || MatchesOneOf(parts.back(), kNinjaFiles)) &&
+  return (is_inline_source || ninja_files.Include(path)) &&
          (is_torch_folder || IsNinjaModule(Parent(path)));
 }
 
@@ -120,16 +143,41 @@ bool MayHoldOutput(const std::string& folder, const std::string& name) {
 
 }  // namespace
 
+ModuleOutputs::ModuleOutputs(const std::string& folder)
+    : ModuleOutputs(folder, BuildFileIn(folder)) {}
+
+// The build file is only split into words, since it may be one that cannot be parsed. ninja puts a
+// colon after an output.
+ModuleOutputs::ModuleOutputs(const std::string& folder, std::string_view build_file)
+    : module_(BaseName(folder)) {
+  for (const std::string& word : Split(build_file, " \n")) {
+    if (!word.ends_with(".o:") && !word.ends_with(".so:")) continue;
+    const std::string name = BaseName(word.substr(0, word.size() - 1));
+    listed_.insert(name);
+    if (name.ends_with(".o")) listed_.insert(name + ".d");
+  }
+}
+
+bool ModuleOutputs::Include(const std::string& name) const {
+  if (listed_.contains(name)) return true;
+  // The library is named as its folder. FlashInfer may spell that with a variable, and torch adds a
+  // number for each new version, of which the build file has only the last.
+  return name.starts_with(module_) &&
+         MatchesOneOf(name.substr(module_.size()), ".so _v[0-9].so _v[0-9][0-9].so");
+}
+
 StatusOr<ClassifiedFiles> ClassifyJitCache(const std::string& folder, InlineSources sources) {
+  NinjaFiles ninja_files;
   return ClassifyFiles(folder, [&](const std::string& name, const struct stat& info) {
     const Strings parts = Split(name, "/");
     if (S_ISDIR(info.st_mode))
       return parts.size() > 1 || MayHoldOutput(folder, name) ? FileOrigin::kUndecided
                                                              : FileOrigin::kOther;
     const std::string path = folder + "/" + name;
-    const bool is_output = IsFlashInferOutput(parts) || IsTritonOutput(path, parts) ||
-                           IsInductorOutput(parts) || IsVllmOutput(parts) ||
-                           IsDeepGemmOutput(parts) || IsNinjaModuleOutput(path, parts, sources);
+    const bool is_output = IsFlashInferOutput(path, parts, ninja_files) ||
+                           IsTritonOutput(path, parts) || IsInductorOutput(parts) ||
+                           IsVllmOutput(parts) || IsDeepGemmOutput(parts) ||
+                           IsNinjaModuleOutput(path, parts, sources, ninja_files);
     return is_output && S_ISREG(info.st_mode) ? FileOrigin::kOwn : FileOrigin::kOther;
   });
 }

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "agent/ninja/build_file.h"
+#include "agent/host/jit_cache_layout.h"
 #include "agent/ninja/command_hash.h"
 #include "agent/ninja/logs.h"
 #include "common/folder.h"
@@ -116,13 +116,12 @@ class ModuleAdoption {
   }
 
   // Some frameworks load a library that exists without asking ninja, and would run the old kernel.
-  // Only what the build file makes is deleted, since any other library there may be a user's.
   Status RemoveOtherOutputs(const Outputs& valid) const {
-    const auto edges = ParseNinjaFile(record_.build_file()).value_or(std::vector<NinjaEdge>());
-    for (const NinjaEdge& edge : edges) {
-      const std::string name = BaseName(edge.output);
+    const ModuleOutputs outputs(module_, record_.build_file());
+    ASSIGN_OR_RETURN(const Strings names, ListFolder(module_));
+    for (const std::string& name : names) {
       const auto is_it = [&](auto& one) { return BaseName(one.first) == name; };
-      if ((name.ends_with(".o") || name.ends_with(".so")) && !Any(valid, is_it))
+      if (outputs.Include(name) && !Any(valid, is_it))
         RETURN_IF_ERROR(RemoveTree(module_ + "/" + name));
     }
     return OkStatus();

@@ -1,32 +1,11 @@
 #include "agent/ninja/modules.h"
 
-#include <set>
-
 #include "agent/host/file_system.h"
 #include "agent/host/jit_cache_layout.h"
-#include "agent/host/safe_path.h"
 #include "common/folder.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
-namespace {
-
-constexpr size_t kMaxBuildFileBytes = 4 << 20;
-
-// The names of what the module builds. Its build file is only split into words, since it may be one
-// that cannot be parsed: ninja puts a colon after an output. FlashInfer may spell its library with
-// a variable, and always names it as the folder.
-std::set<std::string> OutputsOfModule(const std::string& folder) {
-  std::set<std::string> names = {BaseName(folder) + ".so"};
-  const auto text = ReadFileSafely(folder + kNinjaBuildFile, kMaxBuildFileBytes);
-  for (const std::string& word : Split(text.value_or(""), " \n")) {
-    if (word.ends_with(".o:") || word.ends_with(".so:"))
-      names.insert(BaseName(word.substr(0, word.size() - 1)));
-  }
-  return names;
-}
-
-}  // namespace
 
 Strings FindNinjaModules(const std::string& cache) {
   Strings modules;
@@ -46,11 +25,10 @@ Strings FindNinjaModules(const std::string& cache) {
 
 Status DiscardNinjaModule(const std::string& cache, const std::string& module) {
   ASSIGN_OR_RETURN(const Strings names, ListFolder(cache + "/" + module));
-  // Any other object or library there may be a user's.
-  const std::set<std::string> outputs = OutputsOfModule(cache + "/" + module);
+  const ModuleOutputs outputs(cache + "/" + module);
   Strings paths;
   for (const std::string& name : names) {
-    if (name.starts_with(".ninja_") || outputs.contains(name)) paths.push_back(module + "/" + name);
+    if (name.starts_with(".ninja_") || outputs.Include(name)) paths.push_back(module + "/" + name);
   }
   // Last, since it marks the folder as a module. Some releases of FlashInfer never rewrite it.
   paths.push_back(module + kNinjaBuildFile);

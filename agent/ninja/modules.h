@@ -23,7 +23,7 @@ inline constexpr char kNinjaDepsFile[] = "/.ninja_deps";
 inline constexpr char kNinjaRecordFile[] = "/.ninja_inputs";
 
 // The folders of the modules among the compilers' output in `cache`, relative to it. A user's own
-// build is not among them. It reads only names, so root may call it.
+// build is not among them. It yields only names, so root may call it.
 Strings FindNinjaModules(const std::string& cache);
 
 // Deletes what a module's framework would build again. It deletes through no link, so root may

@@ -28,6 +28,7 @@ Strings CompilersFiles() {
           "0.6.7/120f/cached_ops/sampling/sampling.so",
           "0.6.7/120f/generated/gemm/gemm_f16.cu",
           "py312_cu130/fused/lock",
+          "py312_cu130/fused/fused_v2.so",
           "fused/build.ninja",
           "fused/fused.so",
           "qq/c" + inductor + ".py",
@@ -43,6 +44,9 @@ Strings OthersFiles() {
           std::string(64, 'a') + "/config.json",
           std::string(52, 'Q') + "/notes.txt",
           "0.6.7/120f/cached_ops/sampling/notes.txt",
+          "0.6.7/120f/cached_ops/sampling/libvendor.so",
+          "py312_cu130/fused/fused_vendor.so",
+          "fused/vendor.o",
           "2024/kernel.cubin",
           "fused/fused.cu",
           "fused/main.cpp",
@@ -89,6 +93,17 @@ TEST(JitCache, AUsersOwnBuildIsNoCache) {
   scratch.Write("build/build.ninja", "# CMAKE generated file: DO NOT EDIT!\n");
   scratch.Write("build/libmine.so", "x");
   EXPECT_THAT(Must(ClassifyJitCache(scratch.Path())).own, IsEmpty());
+}
+
+TEST(JitCache, OfAKeptModulesLibrariesOnlyThoseThatItBuildsAreDeleted) {
+  const Scratch scratch;
+  scratch.Write("kept/ops_1f/build.ninja",
+                "build a.o: compile a.cc\nbuild ops.so: link a.o vendor.o libvendor.so\n");
+  for (const char* name : {"a.o", "a.o.d", "ops.so", "vendor.o", "libvendor.so"})
+    scratch.Write(Format("kept/ops_1f/{}", name), "x");
+  Must(EmptyKeptCache(scratch.Path("kept")));
+  EXPECT_THAT(Must(ListFolder(scratch.Path("kept/ops_1f"))),
+              ElementsAre("libvendor.so", "vendor.o"));
 }
 
 TEST(JitCache, WeightsThatAnEarlierReleaseSetAsideAreNotDeleted) {
