@@ -51,7 +51,12 @@ Status BulkWriter::WriteBehind() {
   // This only starts the writing. An error in it is reported by the sync that follows.
   sync_file_range(fd_, static_cast<off_t>(start), static_cast<off_t>(written_ - start),
                   SYNC_FILE_RANGE_WRITE);
-  if (!MachineIsShortOfMemory()) return OkStatus();
+  if (!MachineIsShortOfMemory()) {
+    // Only pages that have probably reached the disk, so that nothing is waited for.
+    if (kind_ == BulkFile::kUnpacked && start > kWindowBytes)
+      DropPages(fd_, 0, start - kWindowBytes);
+    return OkStatus();
+  }
   // The window before this one is waited for, so that it can be dropped. The kernel reports a
   // failed write once for each open file, so it must not be ignored here.
   if (start != 0 &&
@@ -76,6 +81,10 @@ Status BulkWriter::Finish() {
 
 void ReleasePages(int fd, uint64_t offset, uint64_t length) {
   if (MachineIsShortOfMemory()) DropPages(fd, offset, length);
+}
+
+void DropArchivePages(const std::string& path) {
+  if (const auto file = OpenRegularFile(path); file.ok()) DropPages(file->get(), 0, 0);
 }
 
 Status StreamBulkFile(const std::string& path, const ChunkSink& sink) {

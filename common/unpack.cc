@@ -197,7 +197,7 @@ class Unpacker {
     const Fd out(openat(folder.get(), BaseName(full).c_str(),
                         O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file.executable() ? 0755 : 0644));
     if (!out.valid() && errno != EEXIST) return SystemError("cannot write {}", full);
-    BulkWriter writer(out.get(), full);
+    BulkWriter writer(out.get(), full, BulkFile::kUnpacked);
     Sha256 hash;
     RETURN_IF_ERROR(stream([&](std::string_view chunk) -> Status {
       hash.Add(chunk);

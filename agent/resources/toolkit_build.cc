@@ -14,6 +14,7 @@
 #include "agent/resources/trees.h"
 #include "common/components.h"
 #include "common/folder.h"
+#include "common/page_cache.h"
 #include "common/parallel.h"
 #include "common/sha256.h"
 #include "common/unpack.h"
@@ -141,6 +142,7 @@ Status UnpackArrivedPart(const NodePlan& plan, const stored::Tree::Part& part,
   const std::string blob = plan.layout().Blob(artifact.sha256());
   RETURN_IF_ERROR(AwaitBlob(blob));
   ASSIGN_OR_RETURN(const v1::Contents unpacked, Unpack(blob, artifact, root, on_written));
+  DropArchivePages(blob);
   if (unpacked.SerializeAsString() == part.contents().SerializeAsString()) return OkStatus();
   return Corrupt("{} does not hold the files that were planned", artifact.file_name())
       .Fix("Use the same version of gpuform on the controller and the node.");

@@ -184,6 +184,7 @@ class WheelInstaller {
       wheel.missing.erase(path);
     }
     wheel.is_listed = true;
+    DropArchivePages(layout_.Blob(wheel.spec->sha256()));
     return wheel.missing.empty() ? OkStatus()
                                  : archive.Damaged("it has nothing for " + *wheel.missing.begin());
   }
@@ -212,7 +213,7 @@ class WheelInstaller {
     const Fd out(openat(folder, BaseName(path).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                         executable ? 0755 : 0644));
     if (!out.valid() && errno != EEXIST) return SystemError("cannot write {}", full);
-    BulkWriter writer(out.get(), full);
+    BulkWriter writer(out.get(), full, BulkFile::kUnpacked);
     Sha256 hash;
     v1::File file;
     file.set_path(path);

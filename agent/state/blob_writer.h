@@ -20,7 +20,9 @@ class BlobWriter {
 
  private:
   BlobWriter(PendingFile file, std::string path)
-      : file_(std::move(file)), path_(std::move(path)), writer_(file_.fd(), path_) {}
+      : file_(std::move(file)),
+        path_(std::move(path)),
+        writer_(file_.fd(), path_, BulkFile::kArchive) {}
   PendingFile file_;
   std::string path_;
   BulkWriter writer_;

@@ -56,7 +56,7 @@ Status PartialBlob::Append(std::string_view data) {
 Status PartialBlob::Clear() {
   if (ftruncate(fd_.get(), 0) != 0) return SystemError("cannot write {}", blob_);
   size_ = 0;
-  writer_ = BulkWriter(fd_.get(), blob_);
+  writer_ = BulkWriter(fd_.get(), blob_, BulkFile::kArchive);
   hash_.emplace();
   return OkStatus();
 }

@@ -35,7 +35,10 @@ class PartialBlob {
 
  private:
   PartialBlob(Fd fd, std::string blob, uint64_t size)
-      : fd_(std::move(fd)), blob_(std::move(blob)), size_(size), writer_(fd_.get(), blob_, size) {
+      : fd_(std::move(fd)),
+        blob_(std::move(blob)),
+        size_(size),
+        writer_(fd_.get(), blob_, BulkFile::kArchive, size) {
     if (size == 0) hash_.emplace();
   }
 

@@ -25,7 +25,7 @@ TEST(PageCache, AFileOfSeveralWindowsIsWrittenAndReadWhole) {
   const Scratch scratch;
   const std::string path = scratch.Path("large");
   const Fd file = Must(OpenFile(path, O_WRONLY | O_CREAT, 0600));
-  BulkWriter writer(file.get(), path);
+  BulkWriter writer(file.get(), path, BulkFile::kUnpacked);
   Sha256 written;
   for (char letter = 'a'; letter <= 'g'; ++letter) {
     const std::string piece(3'000'001, letter);

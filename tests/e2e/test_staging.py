@@ -135,6 +135,16 @@ def real_syncs(monkeypatch):
     monkeypatch.delenv("LAB_SKIP_SYNC", raising=False)
 
 
+def test_unpacked_archives_leave_the_page_cache_even_with_memory_to_spare(
+    real_syncs, gpuform, node, plain_redist, cold_cache, tmp_path
+):
+    toolkit = padded_toolkit(tmp_path / "mirror", plain_redist, 0, header_mebibytes=20)
+    assert gpuform.apply({"toolkits": [toolkit]})["state"] == "verified"
+    archives = list(node.files.glob("var/lib/gpuform/blobs/*"))
+    assert sum(file.stat().st_size for file in archives) > 40 << 20
+    assert resident_mebibytes(*archives) < 8
+
+
 def test_staging_takes_no_page_cache_on_a_host_that_has_no_free_memory(
     real_syncs, gpuform, node, plain_redist, cold_cache, tmp_path
 ):
