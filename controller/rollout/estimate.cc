@@ -14,7 +14,7 @@ using EarlierTurns = std::vector<const rollout::Entry*>;
 
 // Of the turns that fit best, only those of so many of the latest rollouts count.
 constexpr size_t kRolloutsToGoBy = 3;
-// Below this size, the time that staging takes says nothing of a larger change.
+// Below this size, staging is mostly checks, so its time does not scale to or from a larger change.
 constexpr uint64_t kSmallChangeBytes = 32 << 20;
 
 // Keeps the turns that `fit`, unless none does. Returns whether any did.
@@ -131,7 +131,7 @@ class RolloutEstimator {
       return AreOfLikeSize(turn.pace().bytes(), traits.bytes());
     });
     const auto is_large = [](const auto& turn) { return turn.pace().bytes() > kSmallChangeBytes; };
-    if (!has_like_size && !PreferTurns(turns, is_large)) {
+    if (!has_like_size && (traits.bytes() <= kSmallChangeBytes || !PreferTurns(turns, is_large))) {
       estimate_.lacks_staging = true;
       return 0;
     }

@@ -98,6 +98,13 @@ TEST_F(Estimate, ScalesStagingByItsSizeButNotFromATinyChange) {
   EXPECT_EQ(Seconds(), 80 + 100);
 }
 
+TEST_F(Estimate, DoesNotScaleStagingDownToATinyChange) {
+  PlanFor({"a"}, 1);
+  rollout_.members[0].mutable_agreed()->set_disk_bytes(1000);
+  AddTurn(1, "a", 100);
+  EXPECT_THAT(Text(), AllOf(HasSubstr("1m40s"), HasSubstr("building come on top")));
+}
+
 TEST_F(Estimate, WithSharedCachesTheCanarysTimeIsNotTheOthers) {
   PlanFor(Strings(5, "a"), 1);
   rollout_.schedule.shares_caches = true;
