@@ -278,11 +278,11 @@ Status PlanRemoval(NodePlan& plan, const std::string& version, const Strings& pa
   }
   ASSIGN_OR_RETURN(const SimulatedOrder step, SimulateAndCheck(plan, order));
   plan.state.packages.removals.push_back(step);
-  plan.AddChange(
-      kPackagesResource,
-      Format("last, with {}, and not undone by a rollback: retire CUDA {} by removing {}{}",
-             plan.snapshot().package_manager->name(), version, Join(packages),
-             order.keeps.empty() ? "" : "; the driver's packages are marked to stay"));
+  plan.AddChange(kPackagesResource,
+                 Format("last, with {}, and undone only by a rollback to `source: apt`: retire "
+                        "CUDA {} by removing {}{}",
+                        plan.snapshot().package_manager->name(), version, Join(packages),
+                        order.keeps.empty() ? "" : "; the driver's packages are marked to stay"));
   return OkStatus();
 }
 

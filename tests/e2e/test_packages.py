@@ -160,6 +160,18 @@ def test_retiring_the_package_that_brought_the_driver_leaves_it_wanted(gpuform, 
     assert "nvidia-open" in node.packages() and "cuda-13-0" not in node.packages()
 
 
+def test_a_rollback_installs_a_retired_toolkits_packages_again(gpuform, node, apt):
+    apt(node, "cuda-cudart-dev-12-8", "cuda-cudart-dev-13-0")
+    old, new = from_apt("12.8", "cudart"), from_apt("13.0", "cudart")
+    stack = {"toolkits": [old, new], "default_toolkit": "13.0"}
+    gpuform.apply(stack)
+    retired = gpuform.apply(stack | {"toolkits": [{"version": "12.8", "state": "absent"}, new]})
+    assert "undone only by a rollback to `source: apt`" in summaries(retired)
+    assert "cuda-cudart-dev-12-8" not in node.packages()
+    assert gpuform.host("rollback", "node1", "--yes")["state"] == "verified"
+    assert "cuda-cudart-dev-12-8" in node.packages()
+
+
 def test_a_toolkit_of_only_runtime_packages_is_kept_and_completed(gpuform, node, apt, toolkit):
     apt(node, "cuda-cudart-12-8")
     existing = gpuform.apply({"toolkits": [{"version": "12.8", "source": "existing"}]})
