@@ -27,7 +27,9 @@ uint32_t ReadSeconds(const Yaml& value, uint32_t fallback) {
   const auto text = value.Text();
   if (!text) return fallback;
   const auto seconds = ParseSeconds(*text);
-  if (!seconds) value.AddError(Format("expected a time such as 90s, 20m or 1h, not '{}'.", *text));
+  if (!seconds)
+    value.AddError(
+        Format("expected a time from 1s to 168h, such as 90s, 20m or 1h, not '{}'.", *text));
   return seconds.value_or(0);
 }
 
