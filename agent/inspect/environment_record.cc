@@ -6,6 +6,7 @@
 #include "agent/inspect/environment_scan.h"
 #include "agent/inspect/verified_stamps.h"
 #include "common/folder.h"
+#include "common/parallel.h"
 #include "common/sha256.h"
 
 namespace gpuform::agent {
@@ -17,6 +18,7 @@ class FileLister {
   FileLister(const std::string& root, const BuildFacts& facts) : root_(root), facts_(facts) {}
 
   StatusOr<stored::FileList> Run(const TreeListing& listing) && {
+    RETURN_IF_ERROR(HashUnknownFiles(listing));
     Status result;
     RETURN_IF_ERROR(listing.Walk([&](const std::string& name, const struct stat& info) {
       if (S_ISDIR(info.st_mode)) return true;
@@ -35,16 +37,37 @@ class FileLister {
   }
 
  private:
+  bool IsKnown(const std::string& name, const struct stat& info) const {
+    const auto known = facts_.files.find(name);
+    return known != facts_.files.end() && known->second.stamp == Stamp(info);
+  }
+
+  // These are mostly new bytecode: thousands of small files, which may have left the page cache.
+  Status HashUnknownFiles(const TreeListing& listing) {
+    constexpr size_t kMaxHashers = 8;
+    Strings names;
+    RETURN_IF_ERROR(listing.Walk([&](const std::string& name, const struct stat& info) {
+      if (!S_ISDIR(info.st_mode) && !S_ISLNK(info.st_mode) && !IsKnown(name, info)) {
+        names.push_back(name);
+        hashes_.try_emplace(name);
+      }
+      return true;
+    }));
+    InParallel(names.size(), ProcessorsUpTo(kMaxHashers),
+               [&](size_t i) { hashes_.at(names[i]) = Sha256OfFile(root_ + "/" + names[i]); });
+    return OkStatus();
+  }
+
   StatusOr<v1::File> Describe(const std::string& name, const struct stat& info) {
     const auto known = facts_.files.find(name);
     v1::File file;
-    if (known != facts_.files.end() && known->second.stamp == Stamp(info)) {
+    if (IsKnown(name, info)) {
       file = known->second.file;
     } else {
       file.set_path(name);
       file.set_size(info.st_size);
       file.set_executable((info.st_mode & 0100) != 0);
-      ASSIGN_OR_RETURN(*file.mutable_sha256(), Sha256OfFile(root_ + "/" + name));
+      ASSIGN_OR_RETURN(*file.mutable_sha256(), hashes_.at(name));
     }
     // A shared file can be edited through the live tree at any time.
     if (known != facts_.files.end() && known->second.file.sha256() != file.sha256()) {
@@ -99,6 +122,8 @@ class FileLister {
   stored::FileList list_;
   // For each path, its index in the list's `contents`.
   std::unordered_map<std::string, int> index_;
+  // Of the files that `facts_` does not have as they now are.
+  std::unordered_map<std::string, StatusOr<std::string>> hashes_;
   std::vector<uint64_t> marks_;
 };
 

@@ -1,5 +1,7 @@
 #include "agent/resources/bytecode_build.h"
 
+#include <sys/resource.h>
+
 #include "agent/host/byte_counter.h"
 #include "common/folder.h"
 #include "common/parallel.h"
@@ -45,8 +47,7 @@ uint64_t MarkOfFile(const KnownFile& known) { return MarkOf(known.stamp, known.f
 
 BytecodeBuilder::BytecodeBuilder(const EnvironmentState& environment, std::string interpreter)
     : environment_(environment), interpreter_(std::move(interpreter)) {
-  // The other half of the processors is for unpacking.
-  const size_t count = (ProcessorsUpTo(kMaxCompilers) + 1) / 2;
+  const size_t count = ProcessorsUpTo(kMaxCompilers);
   early_compilers_.reserve(count);
   for (size_t i = 0; i < count; ++i)
     early_compilers_.emplace_back([this](const std::stop_token& stop) { CompileOffers(stop); });
@@ -61,6 +62,10 @@ void BytecodeBuilder::Offer(const KnownFile& known) {
 }
 
 void BytecodeBuilder::CompileOffers(const std::stop_token& stop) {
+  // Receiving and unpacking come first. Compiling needs no disk and no network, so it fills the
+  // time in which they wait, and what is left of it runs while the files go to the disk.
+  constexpr int kLowestPriority = 19;
+  setpriority(PRIO_PROCESS, 0, kLowestPriority);
   std::unique_lock lock(mutex_);
   while (has_batch_.wait(lock, stop, [&] { return offered_bytes_ >= kBatchBytes; }) &&
          !stop.stop_requested()) {
@@ -83,7 +88,9 @@ void BytecodeBuilder::Compile(const std::string& paths) const {
   Run({.arguments = {interpreter_, "-ISB", "-Wignore", "-m", "compileall", "-fqq", "-i", "-"},
        .environment = CleanEnvironment(),
        .input = paths,
-       .deadline = kBatchDeadline})
+       .deadline = kBatchDeadline,
+       // A session of its own would have its share of the processors whatever its priority.
+       .own_session = false})
       .IgnoreError();
 }
 
