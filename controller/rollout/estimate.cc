@@ -14,8 +14,10 @@ using EarlierTurns = std::vector<const rollout::Entry*>;
 
 // Of the turns that fit best, only those of so many of the latest rollouts count.
 constexpr size_t kRolloutsToGoBy = 3;
-// Below this size, staging is mostly checks, so its time does not scale to or from a larger change.
+// Below this size, the time that staging takes says nothing of a larger change.
 constexpr uint64_t kSmallChangeBytes = 32 << 20;
+// Scaled down by more than this, a time would leave out the checks that every staging runs.
+constexpr uint64_t kMaxScalingDown = 16;
 
 // Keeps the turns that `fit`, unless none does. Returns whether any did.
 template <typename Predicate>
@@ -130,8 +132,11 @@ class RolloutEstimator {
     const bool has_like_size = PreferTurns(turns, [&](const rollout::Entry& turn) {
       return AreOfLikeSize(turn.pace().bytes(), traits.bytes());
     });
-    const auto is_large = [](const auto& turn) { return turn.pace().bytes() > kSmallChangeBytes; };
-    if (!has_like_size && (traits.bytes() <= kSmallChangeBytes || !PreferTurns(turns, is_large))) {
+    const auto scales = [&](const rollout::Entry& turn) {
+      const uint64_t bytes = turn.pace().bytes();
+      return bytes > kSmallChangeBytes && bytes / kMaxScalingDown <= traits.bytes();
+    };
+    if (!has_like_size && !PreferTurns(turns, scales)) {
       estimate_.lacks_staging = true;
       return 0;
     }

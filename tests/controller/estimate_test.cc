@@ -98,9 +98,9 @@ TEST_F(Estimate, ScalesStagingByItsSizeButNotFromATinyChange) {
   EXPECT_EQ(Seconds(), 80 + 100);
 }
 
-TEST_F(Estimate, DoesNotScaleStagingDownToATinyChange) {
+TEST_F(Estimate, DoesNotScaleStagingDownToAFarSmallerChange) {
   PlanFor({"a"}, 1);
-  rollout_.members[0].mutable_agreed()->set_disk_bytes(1000);
+  rollout_.members[0].mutable_agreed()->set_disk_bytes(43 << 20);
   AddTurn(1, "a", 100);
   EXPECT_THAT(Text(), AllOf(HasSubstr("1m40s"), HasSubstr("building come on top")));
 }
