@@ -1,8 +1,9 @@
 #include "agent/host/jit_cache_layout.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
-#include <map>
+#include <optional>
 
 #include "common/folder.h"
 
@@ -47,32 +48,39 @@ bool IsNinjaModule(const std::string& folder) {
 // Empty if it cannot be read.
 std::string BuildFileIn(const std::string& folder) {
   constexpr size_t kMaxBytes = 4 << 20;
-  const std::string path = folder + "/build.ninja";
-  return ReadLink(path) ? "" : ReadFile(path, kMaxBytes).value_or("");
+  const auto file = OpenFile(folder + "/build.ninja", O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  return file.ok() ? ReadAll(file->get(), folder, kMaxBytes).value_or("") : "";
 }
 
-// Tells what ninja and its framework have put in modules' folders. Reads each build file once.
-class NinjaFiles {
+constexpr char kNinjaFiles[] = "build.ninja .ninja_* lock";
+constexpr char kObjectFiles[] = "*.o *.o.d *.so";
+
+// For a walk, which asks about one folder's files after another.
+class BuiltObjects {
  public:
   bool Include(const std::string& path) {
-    const std::string name = BaseName(path);
-    if (MatchesOneOf(name, "build.ninja .ninja_* lock")) return true;
-    return MatchesOneOf(name, "*.o *.o.d *.so") &&
-           outputs_.try_emplace(Parent(path), Parent(path)).first->second.Include(name);
+    if (!MatchesOneOf(BaseName(path), kObjectFiles)) return false;
+    if (!outputs_ || folder_ != Parent(path)) {
+      folder_ = Parent(path);
+      outputs_.emplace(folder_);
+    }
+    return outputs_->Include(BaseName(path));
   }
 
  private:
-  // By the module's folder.
-  std::map<std::string, ModuleOutputs> outputs_;
+  std::string folder_;
+  std::optional<ModuleOutputs> outputs_;
 };
 
 // VERSION/ARCHS/cached_ops/MODULE/ and VERSION/ARCHS/generated/. Old releases have no VERSION.
-bool IsFlashInferOutput(const std::string& path, const Strings& parts, NinjaFiles& ninja_files) {
+// Every object there counts: FlashInfer builds many without ninja, and empties these folders
+// itself.
+bool IsFlashInferOutput(const Strings& parts) {
   if (!MatchesOneOf(parts[0], "[0-9]* noarch")) return false;
   if (parts.back() == "flashinfer_jit.log") return true;
   for (size_t i = 1; i <= 2 && i + 1 < parts.size(); ++i) {
     if (parts[i] != "cached_ops" && parts[i] != "generated") continue;
-    return ninja_files.Include(path) ||
+    return MatchesOneOf(parts.back(), kNinjaFiles) || MatchesOneOf(parts.back(), kObjectFiles) ||
            MatchesOneOf(parts.back(), "*.lock *.cu *.cuh *.inc *.h *.hpp *.cc *.cpp *.cubin");
   }
   return false;
@@ -80,12 +88,12 @@ bool IsFlashInferOutput(const std::string& path, const Strings& parts, NinjaFile
 
 // torch's extensions and tvm-ffi: MODULE/, or py312_cu130/MODULE/.
 bool IsNinjaModuleOutput(const std::string& path, const Strings& parts, InlineSources sources,
-                         NinjaFiles& ninja_files) {
+                         BuiltObjects& built) {
   const bool is_torch_folder = parts.size() == 3 && GlobMatches("py3*_c*", parts[0]);
   if (!is_torch_folder && parts.size() != 2) return false;
   const bool is_inline_source = (is_torch_folder || sources == InlineSources::kAll) &&
                                 MatchesOneOf(parts.back(), "main.cpp cuda.cu");
-  return (is_inline_source || ninja_files.Include(path)) &&
+  return (is_inline_source || MatchesOneOf(parts.back(), kNinjaFiles) || built.Include(path)) &&
          (is_torch_folder || IsNinjaModule(Parent(path)));
 }
 
@@ -167,19 +175,24 @@ bool ModuleOutputs::Include(const std::string& name) const {
 }
 
 StatusOr<ClassifiedFiles> ClassifyJitCache(const std::string& folder, InlineSources sources) {
-  NinjaFiles ninja_files;
-  return ClassifyFiles(folder, [&](const std::string& name, const struct stat& info) {
+  BuiltObjects built;
+  const auto origin_of = [&](const std::string& name, const struct stat& info) {
     const Strings parts = Split(name, "/");
     if (S_ISDIR(info.st_mode))
       return parts.size() > 1 || MayHoldOutput(folder, name) ? FileOrigin::kUndecided
                                                              : FileOrigin::kOther;
     const std::string path = folder + "/" + name;
-    const bool is_output = IsFlashInferOutput(path, parts, ninja_files) ||
-                           IsTritonOutput(path, parts) || IsInductorOutput(parts) ||
-                           IsVllmOutput(parts) || IsDeepGemmOutput(parts) ||
-                           IsNinjaModuleOutput(path, parts, sources, ninja_files);
+    const bool is_output = IsFlashInferOutput(parts) || IsTritonOutput(path, parts) ||
+                           IsInductorOutput(parts) || IsVllmOutput(parts) ||
+                           IsDeepGemmOutput(parts) ||
+                           IsNinjaModuleOutput(path, parts, sources, built);
     return is_output && S_ISREG(info.st_mode) ? FileOrigin::kOwn : FileOrigin::kOther;
-  });
+  };
+  ASSIGN_OR_RETURN(ClassifiedFiles files, ClassifyFiles(folder, origin_of));
+  // A module is known by its build file, so a move or a deletion that is cut short must leave that.
+  std::ranges::stable_partition(files.own,
+                                [](auto& path) { return BaseName(path) != "build.ninja"; });
+  return files;
 }
 
 }  // namespace gpuform::agent

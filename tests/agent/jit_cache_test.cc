@@ -26,6 +26,8 @@ Strings CompilersFiles() {
           triton + "/__grp__add.json",
           std::string(64, 'e') + "/cuda_utils.so",
           "0.6.7/120f/cached_ops/sampling/sampling.so",
+          "0.7.8/120f/cached_ops/gemm_sm120_cute_dsl/f16.o",
+          "0.7.8/120f/cached_ops/kda_tirx_0123/kernel.so",
           "0.6.7/120f/generated/gemm/gemm_f16.cu",
           "py312_cu130/fused/lock",
           "py312_cu130/fused/fused_v2.so",
@@ -44,7 +46,6 @@ Strings OthersFiles() {
           std::string(64, 'a') + "/config.json",
           std::string(52, 'Q') + "/notes.txt",
           "0.6.7/120f/cached_ops/sampling/notes.txt",
-          "0.6.7/120f/cached_ops/sampling/libvendor.so",
           "py312_cu130/fused/fused_vendor.so",
           "fused/vendor.o",
           "2024/kernel.cubin",
@@ -101,6 +102,7 @@ TEST(JitCache, OfAKeptModulesLibrariesOnlyThoseThatItBuildsAreDeleted) {
                 "build a.o: compile a.cc\nbuild ops.so: link a.o vendor.o libvendor.so\n");
   for (const char* name : {"a.o", "a.o.d", "ops.so", "vendor.o", "libvendor.so"})
     scratch.Write(Format("kept/ops_1f/{}", name), "x");
+  EXPECT_EQ(Must(ClassifyJitCache(scratch.Path("kept"))).own.back(), "ops_1f/build.ninja");
   Must(EmptyKeptCache(scratch.Path("kept")));
   EXPECT_THAT(Must(ListFolder(scratch.Path("kept/ops_1f"))),
               ElementsAre("libvendor.so", "vendor.o"));
