@@ -245,7 +245,7 @@ Status ListLossesOfRollback(NodePlan& plan, EnvironmentScans& scans) {
     if (replaced && next->tree.folder() == tree->folder()) continue;
     // A scan is much quicker than listing the packages, and a rollback should not wait for nothing.
     const StatusOr<TreeScan>& scan = scans.Of(*tree);
-    if (!scan.ok() || DescribeDrift(*scan).empty()) continue;
+    if (!scan.ok() || (DescribeDrift(*scan).empty() && !scan->has_unlisted)) continue;
     RETURN_IF_ERROR(ListLosses(plan, replaced ? next->spec : live));
   }
   return OkStatus();
