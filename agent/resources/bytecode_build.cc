@@ -64,8 +64,8 @@ void BytecodeBuilder::Offer(const KnownFile& known) {
 void BytecodeBuilder::CompileOffers(const std::stop_token& stop) {
   // Receiving and unpacking come first. Compiling needs no disk and no network, so it fills the
   // time in which they wait, and what is left of it runs while the files go to the disk.
-  constexpr int kLowestPriority = 19;
-  setpriority(PRIO_PROCESS, 0, kLowestPriority);
+  constexpr int kMoreNiceness = 10;
+  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kMoreNiceness);
   std::unique_lock lock(mutex_);
   while (has_batch_.wait(lock, stop, [&] { return offered_bytes_ >= kBatchBytes; }) &&
          !stop.stop_requested()) {
