@@ -244,8 +244,9 @@ Status ListLossesOfRollback(NodePlan& plan, EnvironmentScans& scans) {
     const bool replaced = next != plan.state.environments.end();
     if (replaced && next->tree.folder() == tree->folder()) continue;
     // A scan is much quicker than listing the packages, and a rollback should not wait for nothing.
+    // What is no drift does not hold it up: the tree stays, and gc keeps others' files.
     const StatusOr<TreeScan>& scan = scans.Of(*tree);
-    if (!scan.ok() || (DescribeDrift(*scan).empty() && !scan->has_unlisted)) continue;
+    if (!scan.ok() || DescribeDrift(*scan).empty()) continue;
     RETURN_IF_ERROR(ListLosses(plan, replaced ? next->spec : live));
   }
   return OkStatus();

@@ -83,13 +83,14 @@ def test_bytecode_that_was_compiled_early_gives_way_to_the_winner_of_a_clash(gpu
     assert len(node.sh(f"ls {SITE}/shared/__pycache__").split()) == 5
 
 
-def test_a_rollback_names_a_repository_that_was_added_to_a_package(gpuform, node, index):
+def test_a_repository_in_a_package_holds_up_no_rollback_and_is_not_lost(gpuform, node, index):
     for version in "12":
         index.add("small", version)
         gpuform.apply(stack(index, f"small=={version}"))
     node.sh(f"cd {SITE}/small; mkdir .git; echo ref >.git/HEAD")
-    said = gpuform("rollback", "node1", "--yes").stdout
-    assert "small/.git, which belongs to no package" in said
+    assert gpuform.host("rollback", "node1", "--yes")["state"] == "verified"
+    gpuform("gc", "node1", "--keep", "0", "--yes")
+    assert node.sh("find /opt/gpuform -path '*/small/.git/HEAD' -exec cat {} +") == "ref"
 
 
 def test_a_change_names_what_was_added_and_minds_no_missing_file(gpuform, node, index):
