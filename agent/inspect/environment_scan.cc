@@ -126,7 +126,7 @@ class EnvironmentScanner {
     RETURN_IF_ERROR(CompareFiles(AsTree(tree_.folder(), *list), verified));
     CheckBytecode(*list, verified);
     if (!HasDrift()) marks_.insert(marks_.begin(), whole);
-    SaveMarks(tree_.folder(), marks_);
+    verified.Save(std::move(marks_));
     return OkStatus();
   }
 

@@ -18,6 +18,15 @@ std::string BytesOfMarks(const std::vector<uint64_t>& marks) {
       .append(reinterpret_cast<const char*>(marks.data()), marks.size() * sizeof(uint64_t));
 }
 
+std::vector<uint64_t> ReadMarks(const std::string& folder) {
+  const std::string bytes = ReadFile(StampsPath(folder)).value_or("");
+  if (!bytes.starts_with(kStampsHeading)) return {};
+  const std::string_view packed = Slice(bytes, kStampsHeading.size());
+  std::vector<uint64_t> marks(packed.size() / sizeof(uint64_t));
+  for (size_t i = 0; i < marks.size(); ++i) marks[i] = ElementAt<uint64_t>(packed, i);
+  return marks;
+}
+
 }  // namespace
 
 uint64_t MarkOf(uint64_t stamp, std::string_view found) {
@@ -45,14 +54,16 @@ bool IsFirstMark(const std::string& folder, uint64_t mark) {
   return file.ok() && read(file->get(), start.data(), start.size()) > 0 && start == wanted;
 }
 
-VerifiedStamps::VerifiedStamps(const std::string& folder) {
+VerifiedStamps::VerifiedStamps(const std::string& folder) : folder_(folder) {
   for (const std::string& name : ListFolder(Parent(folder)).value_or(Strings())) {
-    const std::string bytes = ReadFile(StampsPath(Parent(folder) + "/" + name)).value_or("");
-    if (!bytes.starts_with(kStampsHeading)) continue;
-    const std::string_view marks = Slice(bytes, kStampsHeading.size());
-    for (size_t i = 0; i < marks.size() / sizeof(uint64_t); ++i)
-      marks_.insert(ElementAt<uint64_t>(marks, i));
+    for (const uint64_t mark : ReadMarks(Parent(folder) + "/" + name)) marks_.insert(mark);
   }
+}
+
+void VerifiedStamps::Save(std::vector<uint64_t> marks) const {
+  std::ranges::copy_if(ReadMarks(folder_), std::back_inserter(marks),
+                       [&](uint64_t mark) { return !Has(mark); });
+  SaveMarks(folder_, marks);
 }
 
 bool VerifiedStamps::Has(uint64_t mark) const { return marks_.contains(mark); }

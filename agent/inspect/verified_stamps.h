@@ -30,8 +30,12 @@ class VerifiedStamps {
  public:
   explicit VerifiedStamps(const std::string& folder);
   bool Has(uint64_t mark) const;
+  // SaveMarks, but it keeps what has been saved for the tree since this was made. A slow scan may
+  // end after a later one, whose marks are the ones that fit the files.
+  void Save(std::vector<uint64_t> marks) const;
 
  private:
+  std::string folder_;
   absl::flat_hash_set<uint64_t> marks_;
 };
 

@@ -53,6 +53,19 @@ TEST_F(SharedFile, IsNotHashedAgainBecauseOfItsLink) {
   EXPECT_TRUE(ScanReads(old_, /*hash_all=*/true));
 }
 
+TEST(VerifiedStamps, ASlowScanKeepsWhatALaterOneHasSaved) {
+  const Scratch scratch;
+  const std::string tree = Parent(scratch.Write("tree/file", ""));
+  SaveMarks(tree, {1});
+  const VerifiedStamps slow(tree);
+  VerifiedStamps(tree).Save({2});
+  slow.Save({3});
+  const VerifiedStamps next(tree);
+  EXPECT_FALSE(next.Has(1));
+  EXPECT_TRUE(next.Has(2));
+  EXPECT_TRUE(next.Has(3));
+}
+
 TEST_F(SharedFile, IsHashedOnceForAllTreesAfterItsCtimeHasChanged) {
   ASSERT_EQ(chmod(path_.c_str(), 0644), 0);
   EXPECT_TRUE(ScanReads(new_));
